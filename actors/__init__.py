@@ -1,0 +1,1 @@
+"""The running tree: connections, sessions and what they own."""

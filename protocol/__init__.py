@@ -1,0 +1,1 @@
+"""Framing, JSON-RPC, the event vocabulary and the ACP versions."""

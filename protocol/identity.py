@@ -1,0 +1,4 @@
+"""How acptree names itself to editors, agents and users."""
+
+NAME = "acptree"
+VERSION = "0.1.0"

@@ -1,0 +1,1 @@
+"""The Engine interface, and one folder for each engine."""
