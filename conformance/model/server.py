@@ -14,11 +14,19 @@ from urllib.parse import urlsplit
 
 from acptree.conformance.model.chat_completions import ChatCompletions
 from acptree.conformance.model.dialect import Dialect
+from acptree.conformance.model.generate_content import GenerateContent
+from acptree.conformance.model.messages import Messages
 from acptree.conformance.model.requests import Request
+from acptree.conformance.model.responses import Responses
 from acptree.conformance.model.scripts import ByPrompt, Script
 from acptree.conformance.model.steps import Drop, Fail, Finish, Pause, Step
 
-DIALECTS: dict[str, type[Dialect]] = {"/chat/completions": ChatCompletions}  # by how the path ends
+DIALECTS: dict[str, type[Dialect]] = {  # by how the path ends
+    "/chat/completions": ChatCompletions,
+    "/messages": Messages,
+    "/responses": Responses,
+    ":streamGenerateContent": GenerateContent,
+}
 POLL_SECONDS = 0.01
 
 
