@@ -1,0 +1,3 @@
+from acptree.cli.main import main
+
+main()

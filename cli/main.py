@@ -1,0 +1,36 @@
+"""The entry point. It imports one command and nothing else, since start-up time is felt."""
+
+import sys
+
+# Each command is a module with `run(argv: list[str]) -> int`.
+COMMANDS = {
+    "pi": ("pi", "Serve pi to an editor on standard input and output"),
+    "zcode": ("zcode", "Serve ZCode to an editor, or report on its install and account"),
+    "run": ("run", "Send one prompt to an agent from a terminal or a script"),
+    "conform": ("conform", "Judge any ACP agent against the specification"),
+}
+
+
+def main(argv: list[str] | None = None) -> None:
+    arguments = sys.argv[1:] if argv is None else argv
+    if arguments and arguments[0] in COMMANDS:
+        module = __import__(f"acptree.cli.{COMMANDS[arguments[0]][0]}", fromlist=["run"])
+        try:
+            sys.exit(module.run(arguments[1:]))
+        except KeyboardInterrupt:
+            sys.exit(130)
+    from acptree.cli.overview import run
+
+    sys.exit(run(arguments))
+
+
+def main_pi() -> None:
+    main(["pi", *sys.argv[1:]])
+
+
+def main_atomic() -> None:
+    main(["atomic", *sys.argv[1:]])
+
+
+def main_zcode() -> None:
+    main(["zcode", *sys.argv[1:]])

@@ -1,0 +1,292 @@
+"""The one vocabulary between engines and editors. It is shaped like ACP v2; only a renderer knows the wire."""
+
+import enum
+from typing import Any
+
+from attrs import frozen
+
+from acptree.protocol.errors import Failure
+
+# Content. Plain text is a `str`.
+
+
+@frozen
+class Image:
+    data: str
+    mime_type: str
+
+
+@frozen
+class Link:
+    uri: str
+    name: str
+
+
+@frozen
+class Resource:
+    """Context embedded in a prompt. It has `text`, or else `blob` in base64."""
+
+    uri: str
+    mime_type: str | None = None
+    text: str | None = None
+    blob: str | None = None
+
+
+Block = str | Image | Link | Resource
+
+
+# Messages
+
+
+class Role(enum.Enum):
+    USER = "user_message"
+    AGENT = "agent_message"
+    THOUGHT = "agent_thought"
+
+
+@frozen
+class Chunk:
+    """More text for a message."""
+
+    role: Role
+    id: str
+    text: str
+
+
+@frozen
+class Message:
+    """A whole message. If `seen`, the editor already has it, from chunks or because it sent it."""
+
+    role: Role
+    id: str
+    content: tuple[Block, ...]
+    seen: bool = False
+
+
+# Tool calls
+
+
+class ToolKind(enum.Enum):
+    READ = "read"
+    EDIT = "edit"
+    DELETE = "delete"
+    MOVE = "move"
+    SEARCH = "search"
+    EXECUTE = "execute"
+    THINK = "think"
+    FETCH = "fetch"
+    SWITCH_MODE = "switch_mode"
+    OTHER = "other"
+
+
+class ToolStatus(enum.Enum):
+    PENDING = "pending"
+    RUNNING = "in_progress"
+    PAUSED = "paused"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def final(self) -> bool:
+        return self in (ToolStatus.COMPLETED, ToolStatus.FAILED, ToolStatus.CANCELLED)
+
+
+@frozen
+class Diff:
+    """A change to the file at an absolute path. `old` is None for a new file, or when the old text is not known.
+
+    The texts are the whole file, or else an excerpt that starts at `line`.
+    """
+
+    path: str
+    old: str | None
+    new: str
+    line: int = 1
+
+
+@frozen
+class Location:
+    path: str
+    line: int | None = None
+
+
+@frozen
+class Terminal:
+    """Says that a tool call runs a command, whose output follows as TerminalOutput."""
+
+    command: str
+    cwd: str
+
+
+@frozen
+class ToolCall:
+    """Creates or changes a tool call; None leaves a field as it is. `terminal` belongs on the first event for an id.
+
+    A call that is still open when its turn ends is closed by the session, unless it is `background` work.
+    """
+
+    id: str
+    status: ToolStatus | None = None
+    title: str | None = None
+    name: str | None = None
+    kind: ToolKind | None = None
+    content: tuple[Block | Diff, ...] | None = None
+    locations: tuple[Location, ...] | None = None
+    input: Any = None
+    terminal: Terminal | None = None
+    background: bool | None = None
+
+
+@frozen
+class TerminalOutput:
+    """More output from the command of the tool call `id`."""
+
+    id: str
+    text: str
+
+
+@frozen
+class TerminalExit:
+    id: str
+    code: int | None
+
+
+# The state of a thread
+
+
+@frozen
+class PlanEntry:
+    content: str
+    status: str = "pending"
+    priority: str = "medium"
+
+
+@frozen
+class Plan:
+    entries: tuple[PlanEntry, ...]
+
+
+@frozen
+class Command:
+    name: str
+    description: str
+    hint: str | None = None
+
+
+@frozen
+class Commands:
+    commands: tuple[Command, ...]
+
+
+@frozen
+class Choice:
+    value: str
+    name: str
+    description: str | None = None
+    group: str | None = None
+
+
+@frozen
+class Option:
+    """A picker. The one of category `mode` also appears as ACP v1's modes."""
+
+    id: str
+    name: str
+    category: str
+    value: str
+    choices: tuple[Choice, ...]
+
+
+@frozen
+class Options:
+    options: tuple[Option, ...]
+
+
+@frozen
+class Title:
+    title: str
+
+
+@frozen
+class Usage:
+    used: int
+    size: int
+    cost: float | None = None
+
+
+class Severity(enum.Enum):
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+@frozen
+class Notice:
+    """Something that the user should know, and that is no part of the conversation."""
+
+    text: str
+    severity: Severity = Severity.INFO
+
+
+@frozen
+class Compaction:
+    """`status` is in_progress, completed, failed or cancelled. `detail` is the summary, or the error."""
+
+    id: str
+    status: str
+    detail: str | None = None
+
+
+# Turns. Only the session sends these.
+
+
+class StopReason(enum.Enum):
+    END_TURN = "end_turn"
+    MAX_TOKENS = "max_tokens"
+    MAX_TURN_REQUESTS = "max_turn_requests"
+    REFUSAL = "refusal"
+    CANCELLED = "cancelled"
+
+
+Outcome = StopReason | Failure
+
+
+@frozen
+class Running:
+    """Work is under way. If `waiting`, it waits for the user."""
+
+    waiting: bool = False
+
+
+@frozen
+class Idle:
+    outcome: Outcome | None = None
+
+
+Event = (
+    Chunk
+    | Message
+    | ToolCall
+    | TerminalOutput
+    | TerminalExit
+    | Plan
+    | Commands
+    | Options
+    | Title
+    | Usage
+    | Notice
+    | Compaction
+    | Running
+    | Idle
+)
+
+
+@frozen
+class ThreadInfo:
+    """One row of a list of threads. `updated` is in seconds since the epoch."""
+
+    id: str
+    cwd: str
+    title: str | None = None
+    updated: float | None = None

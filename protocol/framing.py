@@ -1,0 +1,110 @@
+"""Bytes to lines to JSON and back, within limits. No I/O."""
+
+import json
+import re
+from typing import Any
+
+Json = dict[str, Any]
+
+MAX_MESSAGE_BYTES = 64 << 20
+MAX_DEPTH = 200
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class BadFrame(ValueError):
+    """A line that is not JSON, or is past a limit."""
+
+
+class Oversized(bytes):
+    """Stands for a line over the limit. It holds the start of that line, which may tell whose message it was."""
+
+
+class LineSplitter:
+    """Splits on LF alone, skips blank lines, and holds at most `limit` bytes of a line."""
+
+    def __init__(self, limit: int = MAX_MESSAGE_BYTES) -> None:
+        self._limit = limit
+        self._partial = bytearray()
+        self._skipping = False
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """The lines that `data` completes. An over-long line is reported as soon as it passes the limit."""
+        *lines, rest = data.split(b"\n")
+        if lines:
+            if self._skipping:
+                lines[0] = b""
+            elif self._partial:
+                lines[0] = b"".join((self._partial, lines[0]))
+            self._partial.clear()
+            self._skipping = False
+        if not self._skipping:
+            self._partial += rest
+        if len(self._partial) > self._limit:
+            lines.append(bytes(self._partial))
+            self._partial.clear()
+            self._skipping = True
+        limit = self._limit
+        return [line if len(line) <= limit else Oversized(line[:512]) for line in lines if line and not line.isspace()]
+
+    def finish(self) -> list[bytes]:
+        """The last line of a stream that did not end with a newline."""
+        return self.feed(b"\n")
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON value")
+
+
+def _finite(text: str) -> float:
+    if (number := float(text)) - number:
+        raise ValueError(f"the number {text:.40} is too large")
+    return number
+
+
+_decode = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite).decode
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+_encode_ascii = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def decode(line: bytes) -> Any:
+    """Parse one line, or raise BadFrame with the cause. Half a surrogate pair is kept, so that it can be rejoined."""
+    if type(line) is Oversized:
+        raise BadFrame(f"the message is larger than the limit of {MAX_MESSAGE_BYTES >> 20} MiB")
+    try:
+        value = _decode(line.decode().removeprefix("\ufeff"))
+        if len(line) <= 2 * MAX_DEPTH or line.count(b"{") + line.count(b"[") <= MAX_DEPTH or not _too_deep(value):
+            return value
+    except UnicodeDecodeError as error:
+        raise BadFrame(f"the message is not UTF-8 (at byte {error.start})") from None
+    except ValueError as error:
+        raise BadFrame(f"the message is not JSON ({error})") from None
+    except RecursionError:
+        pass
+    raise BadFrame(f"the message is nested deeper than the limit of {MAX_DEPTH}")
+
+
+def _too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        members = (member for item in level for member in (item.values() if type(item) is dict else item))
+        level = [member for member in members if type(member) in (dict, list)]
+        if not level:
+            return False
+    return True
+
+
+def encode(value: Any, *, ascii_only: bool = False) -> bytes:
+    """One message as UTF-8, with no newline in it or after it. Half a surrogate pair becomes U+FFFD."""
+    if ascii_only:
+        return _encode_ascii(value).encode()
+    text = _encode(value)
+    # Raw, these two end the line for clients that read with Node's readline or Python's splitlines.
+    if not text.isascii():
+        text = whole_characters(text).replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
+    return text.encode()
+
+
+def whole_characters(text: str) -> str:
+    """Join the surrogate pairs in `text`, and replace the halves that have no partner."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if _SURROGATE.search(text) else text

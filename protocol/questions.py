@@ -1,0 +1,82 @@
+"""What an engine can ask a person, and which answers fit."""
+
+import enum
+from typing import Any
+
+from attrs import frozen
+
+from acptree.protocol.events import Choice, ToolCall
+
+
+class Verdict(enum.Enum):
+    ALLOW_ONCE = "allow_once"
+    ALLOW_ALWAYS = "allow_always"
+    REJECT_ONCE = "reject_once"
+    REJECT_ALWAYS = "reject_always"
+
+
+@frozen
+class PermissionOption:
+    id: str
+    name: str
+    kind: Verdict
+
+
+@frozen
+class Permission:
+    """May this tool call run? Some editors draw the request from `tool` alone, so it should be complete."""
+
+    tool: ToolCall
+    options: tuple[PermissionOption, ...]
+
+
+class FieldKind(enum.Enum):
+    TEXT = "string"
+    NUMBER = "number"
+    INTEGER = "integer"
+    YES_NO = "boolean"
+    MANY = "array"
+
+
+@frozen
+class Field:
+    """One input of a form. TEXT with `choices` is a single choice; MANY picks any number of them."""
+
+    name: str
+    title: str
+    kind: FieldKind = FieldKind.TEXT
+    choices: tuple[Choice, ...] = ()
+    description: str | None = None
+    default: Any = None
+    required: bool = True
+
+    def fits(self, value: object) -> bool:
+        allowed = [choice.value for choice in self.choices]
+        match self.kind:
+            case FieldKind.TEXT:
+                return isinstance(value, str) and (not allowed or value in allowed)
+            case FieldKind.NUMBER:
+                return type(value) in (int, float)
+            case FieldKind.INTEGER:
+                return type(value) is int
+            case FieldKind.YES_NO:
+                return isinstance(value, bool)
+            case FieldKind.MANY:
+                return isinstance(value, list) and all(item in allowed for item in value)
+
+
+@frozen
+class Form:
+    message: str
+    fields: tuple[Field, ...]
+    tool_id: str | None = None
+
+    def check(self, content: object) -> dict[str, Any] | None:
+        """The answers by field name, or None if they do not fit this form."""
+        if not isinstance(content, dict):
+            return None
+        answers = {field.name: content[field.name] for field in self.fields if content.get(field.name) is not None}
+        for field in self.fields:
+            if not (field.fits(answers[field.name]) if field.name in answers else not field.required):
+                return None
+        return answers

@@ -1,0 +1,28 @@
+"""Preparing text from tools, engines and users for an editor, which shows it as Markdown."""
+
+import re
+
+TITLE_LENGTH = 80
+
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
+_BOX_DRAWING = re.compile("[\u2500-\u257f]")
+
+
+def fenced(text: str) -> str:
+    """A code block that `text` cannot close."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`{3,}", text)), default=0))
+    return f"{fence}\n{text.rstrip()}\n{fence}"
+
+
+def without_escapes(text: str) -> str:
+    return _ESCAPES.sub("", text)
+
+
+def from_terminal(text: str) -> str:
+    """Text that was written for a terminal: no colours, and drawings kept in their shape."""
+    text = without_escapes(text)
+    return fenced(text) if _BOX_DRAWING.search(text) else text
+
+
+def title_from(text: str) -> str:
+    return " ".join(text.split(maxsplit=TITLE_LENGTH)[:TITLE_LENGTH])[:TITLE_LENGTH].rstrip()

@@ -1,0 +1,211 @@
+"""What a session needs from an engine, and what it offers in return. An engine is one folder that implements this."""
+
+import enum
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from typing import Any, Protocol
+
+import trio
+from attrs import define, frozen
+
+from acptree.protocol.errors import Failure, invalid_params
+from acptree.protocol.events import Block, Event, Outcome, StopReason, ThreadInfo
+from acptree.protocol.handshake import Features
+from acptree.protocol.params import McpServer
+from acptree.protocol.questions import Form, Permission
+from acptree.supervision.child import Child
+from acptree.supervision.policy import Policy
+from acptree.supervision.spawn import Launch
+from acptree.supervision.supervisor import Actor
+
+PAGE_SIZE = 50
+
+
+@frozen
+class Workspace:
+    cwd: str
+    extra_directories: tuple[str, ...] = ()
+    mcp_servers: tuple[McpServer, ...] = ()
+
+
+def same_folder(one: str, other: str) -> bool:
+    return os.path.normcase(os.path.realpath(one)) == os.path.normcase(os.path.realpath(other))
+
+
+def require_folder(thread_id: str, stored: str, asked: Workspace | None) -> None:
+    """Refuse to open a thread from a project other than its own."""
+    if asked and not same_folder(stored, asked.cwd):
+        raise invalid_params(f"Thread {thread_id} belongs to {stored}, not to {asked.cwd}.")
+
+
+@define
+class Turn:
+    """One prompt on its way through an engine."""
+
+    content: tuple[Block, ...]
+    # The engine calls this just before it writes the prompt, with no `await` in between. Until then a cancel simply
+    # cancels `Engine.prompt`. It may raise, and then the prompt must not be written.
+    deliver: Callable[[], None]
+    # The engine calls this once the prompt is in the conversation, with the id that it has in history, if any.
+    accept: Callable[[str | None], None]
+    # Whether the engine may have seen the prompt. The engine clears it when it is explicitly refused.
+    delivered: bool = False
+    cancelled: bool = False
+
+    @property
+    def text(self) -> str:
+        return "".join(block for block in self.content if isinstance(block, str))
+
+    @property
+    def command(self) -> tuple[str, str] | None:
+        """The name and argument of a slash command, in a prompt of text alone."""
+        plain = all(isinstance(block, str) for block in self.content)
+        found = re.match(r"\s*/(\S+)", self.text) if plain else None
+        return (found[1], self.text[found.end() :].strip()) if found else None
+
+
+class Start(enum.Enum):
+    """Why an engine's process is being started."""
+
+    NEW = "new"  # for a new or forked thread
+    LOAD = "load"  # the editor opened a stored thread
+    RESTART = "restart"  # after an exit, a sleep or /restart
+
+
+class Host(Protocol):
+    """The session, as its engine sees it."""
+
+    @property
+    def actor(self) -> Actor:
+        """The parent for any further actors that the engine needs."""
+
+    @property
+    def has_forms(self) -> bool: ...
+
+    def spawn(self, launch: Launch) -> Child:
+        """Start the engine's process. It is stopped when `Engine.run` ends."""
+
+    def adopt(self, launch: Launch) -> Child | None:
+        """Like `spawn`, with a process that was started ahead of time from an equal launch, if there is one."""
+
+    def emit(self, event: Event) -> None: ...
+
+    async def pace(self) -> None:
+        """The engine's reader awaits this after each batch. It is a sign of life, and waits for a slow editor."""
+
+    def began(self) -> None:
+        """Report that work has begun, whether or not a prompt caused it."""
+
+    def ended(self, outcome: Outcome) -> None:
+        """Report the end of work that `began`. It is ignored while `Engine.prompt` runs, whose end is the turn's."""
+
+    async def permit(self, question: Permission) -> str | None:
+        """The id of the option chosen. None for anything else, a cancelled turn included. Cancelling withdraws it."""
+
+    async def fill(self, question: Form) -> dict[str, Any] | None:
+        """The checked answers, or None. An editor without forms is asked what permission requests can express."""
+
+
+class Engine(ABC):
+    """One thread. It outlives its processes, and holds the thread's claim until `release`.
+
+    Methods that talk to the process are called only between the start and the end of `run`. They raise Failure with
+    words for the user, or Disconnected if the process ends under them.
+    """
+
+    # Known from the start for a stored thread, and once `run` has started for a new one.
+    thread_id: str | None
+    workspace: Workspace
+
+    @abstractmethod
+    async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
+        """Start a process, emit Options and Commands, report started, and read it. Ends only by raising why it did."""
+
+    @abstractmethod
+    def history(self) -> AsyncGenerator[Iterable[Event]]:
+        """The stored conversation in batches. It is called beside `run`, and may wait until that has started."""
+
+    @abstractmethod
+    async def prompt(self, turn: Turn) -> StopReason:
+        """Run a turn to its end, after its retries and whatever else holds it. Never sends a delivered prompt again."""
+
+    async def steer(self, turn: Turn) -> bool:
+        """Put a prompt into the running turn. False if that is not possible and it was not delivered."""
+        return False
+
+    @abstractmethod
+    async def abort(self) -> None:
+        """Ask the work to stop. Its end is still reported in the usual way, or the process is killed."""
+
+    @abstractmethod
+    async def set_option(self, option_id: str, value: str) -> None:
+        """Choose among the emitted Options, and emit them again."""
+
+    async def set_title(self, title: str) -> None:
+        """Store the title and emit it. Called only if the features offer it."""
+        raise NotImplementedError
+
+    def spare(self) -> Launch | None:
+        """What to start ahead of time for the next thread."""
+        return None
+
+    @abstractmethod
+    def release(self) -> None:
+        """Give up the claim. Every process has stopped."""
+
+
+class Runtime(ABC):
+    """One kind of engine, with its settings and its stored threads."""
+
+    name: str  # in lower case, as in `acptree NAME`
+    features: Features
+    policy: Policy
+    # The parent for processes that serve no thread. Set before any method is called.
+    actor: Actor
+
+    @abstractmethod
+    async def create(self, host: Host, workspace: Workspace) -> Engine: ...
+
+    @abstractmethod
+    async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
+        """Claim a stored thread. `workspace` is None when a request named the thread without loading it."""
+
+    async def fork(self, host: Host, thread_id: str, workspace: Workspace) -> Engine:
+        """A new thread with a copy of the history. Called only if the features offer it."""
+        raise NotImplementedError
+
+    @abstractmethod
+    async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
+        """A page of stored threads, newest first, and the cursor of the next."""
+
+    @abstractmethod
+    async def delete(self, thread_id: str) -> None:
+        """Remove a thread that is not open here. An unknown id is no error."""
+
+    async def rename(self, thread_id: str, title: str) -> bool:
+        """Set the title of a thread that is not open here. False has the thread opened for it."""
+        return False
+
+
+async def exit_failure(name: str, title: str, child: Child, *, started: bool) -> Failure:
+    """Why a child's output ended, for the user."""
+    with trio.move_on_after(1):
+        await child.wait()
+    if child.exit is None:
+        child.kill()
+    status = await child.wait()
+    where = "" if started else f" ({' '.join(child.spawned.launch.argv[:2])})"
+    message = f"{title}{where} {status}{'' if started or status.cause else ' before it was ready'}."
+    if tail := child.stderr_tail:
+        message += f" Its last output:\n{tail[-1500:]}"
+    kind = f"{name}Exited" if started else f"{name}Spawn"
+    return Failure(kind, message, exitCode=status.code, signal=status.signal, stderr=tail)
+
+
+async def within(seconds: float, what: str, work: Callable[[], Awaitable[Any]]) -> Any:
+    """The result of a control request, or a Failure if it takes too long."""
+    with trio.move_on_after(seconds):
+        return await work()
+    raise Failure("rpcTimeout", f"{what} took longer than the limit of {seconds:g} s.")

@@ -1,0 +1,81 @@
+"""Our own files: private, written atomically, and one writer for each thread."""
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from acptree.protocol.errors import Failure
+from acptree.protocol.identity import NAME
+
+
+def state_folder() -> Path:
+    if chosen := os.environ.get("ACPTREE_STATE_DIR", "").strip():
+        return Path(chosen).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_state_path(NAME, appauthor=False)
+
+
+def file_name(thread_id: str, suffix: str) -> str:
+    """A name that stays inside its folder, whatever the id holds."""
+    return quote(thread_id, safe="", errors="replace")[:200] + suffix
+
+
+def make_private_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        make_private_folder(folder.parent)
+        folder.mkdir(mode=0o700, exist_ok=True)
+
+
+def write_private(path: Path, data: bytes, *, durable: bool = False) -> None:
+    """Replace `path` in one step, or leave it as it was. If `durable`, the data is on disk when this returns."""
+    make_private_folder(path.parent)
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f"{path.stem}-", suffix=".tmp")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(descriptor)
+        os.replace(temporary, path)
+    except OSError as error:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+class Claim:
+    """The right to write one thread. The system holds it for us, so an owner that dies blocks nobody."""
+
+    def __init__(self, folder: Path, thread_id: str) -> None:
+        """Take the claim at once, or raise a Failure that names the process that has it."""
+        import filelock
+
+        make_private_folder(folder)
+        self._path = folder / file_name(thread_id, ".lock")
+        self._owner = folder / file_name(thread_id, ".owner")
+        self._lock = filelock.FileLock(self._path, mode=0o600, thread_local=False)
+        try:
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            owner = "unknown"
+            with suppress(OSError):
+                owner = self._owner.read_text()
+            message = f"Thread {thread_id} is open in another acptree (process {owner}). Close it there, or fork it."
+            raise Failure("threadLocked", message, sessionId=thread_id) from None
+        with suppress(OSError):
+            write_private(self._owner, str(os.getpid()).encode())
+
+    def release(self) -> None:
+        if self._lock.is_locked:
+            with suppress(OSError):
+                self._owner.unlink()
+            self._lock.release()
+
+    def __enter__(self) -> "Claim":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()

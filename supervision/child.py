@@ -1,0 +1,87 @@
+"""The child-process actor: one program, and everything that it starts."""
+
+import logging
+from contextlib import suppress
+
+import trio
+
+from acptree.supervision.pipes import PipeReader, PipeWriter
+from acptree.supervision.policy import NEVER, Policy
+from acptree.supervision.spawn import Launch, Spawned
+from acptree.supervision.supervisor import Actor
+from acptree.supervision.tree import Exit, Tree
+
+log = logging.getLogger(__name__)
+
+STDERR_TAIL_BYTES = 4096
+
+
+class Child:
+    """A running program under `parent`. Its pipes are `stdin` and `stdout`; its standard error is drained here.
+
+    Stopping the actor closes stdin, sends SIGTERM to the tree at 2 s and kills it at 3 s. When the program exits by
+    itself its tree is swept at once, `stdout` ends after what was already written, and the actor stays until stopped.
+    """
+
+    def __init__(
+        self, parent: Actor, name: str, program: Launch | Spawned, policy: Policy = NEVER, kind: str = "process"
+    ) -> None:
+        """Start `program`, or take over one that is already started. Raises OSError if the system refuses."""
+        self.spawned = program if isinstance(program, Spawned) else Spawned(program)
+        self.stdin = PipeWriter(self.spawned.stdin)
+        self.stdout = PipeReader(self.spawned.stdout)
+        self.exit: Exit | None = None
+        self._stderr = PipeReader(self.spawned.stderr)
+        self._tail = b""
+        self._tree = Tree(self.spawned)
+        self._exit_known = trio.Event()
+        self._ended = trio.Event()
+        self.actor = parent.start(kind, name, self._run, policy)
+
+    @property
+    def stderr_tail(self) -> str:
+        return self._tail.decode(errors="replace").strip()
+
+    async def wait(self) -> Exit:
+        """Wait until the program has exited and its last words on standard error are read."""
+        await self._ended.wait()
+        assert self.exit is not None
+        return self.exit
+
+    def kill(self) -> None:
+        """Kill the program now, and sweep its tree."""
+        self._tree.kill()
+
+    async def stop(self, reason: str) -> None:
+        """Return once the whole tree is gone."""
+        await self.actor.stop(reason)
+
+    async def _run(self, actor: Actor) -> None:
+        async with self.stdout, self._stderr, trio.open_nursery() as nursery:
+            nursery.start_soon(self._own)
+            try:
+                await trio.sleep_forever()
+            finally:
+                await trio.aclose_forcefully(self.stdin)
+                self._tree.release()
+
+    async def _own(self) -> None:
+        with trio.CancelScope(shield=True):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._tree.watch, self._started, self._exited)
+                with suppress(trio.BrokenResourceError):
+                    async for data in self._stderr:
+                        log.debug("%s: %s", self.actor.name, data.decode(errors="replace").rstrip())
+                        self._tail = (self._tail + data)[-STDERR_TAIL_BYTES:]
+                await self._exit_known.wait()
+                self._ended.set()
+
+    def _started(self, pid: int) -> None:
+        self.actor.pid = pid
+
+    def _exited(self, status: Exit) -> None:
+        if self.exit is None:
+            self.exit = status
+            self.stdout.hang_up()
+            self._stderr.hang_up()
+            self._exit_known.set()
