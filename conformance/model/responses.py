@@ -82,7 +82,7 @@ def _event(name: str, **fields: Any) -> str:
 
 def _conversation(body: dict[str, Any]) -> tuple[Message, ...]:
     messages = [Message("system", body["instructions"])] if body.get("instructions") else []
-    items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
+    items: list[Any] = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
     for item in items:
         match item:
             case {"type": "function_call", "name": name, "arguments": arguments, "call_id": id}:
@@ -91,7 +91,8 @@ def _conversation(body: dict[str, Any]) -> tuple[Message, ...]:
                 messages.append(attrs.evolve(reply, calls=(*reply.calls, Call(name, json.loads(arguments), id))))
             case {"type": "function_call_output", "output": output, "call_id": id}:
                 messages.append(Message("tool", text_of(output), call_id=id))
-            case {"role": role, "content": content}:
+            case {"role": "user" | "assistant" | "system" | "developer", "content": content}:
+                role: Any = "system" if item["role"] == "developer" else item["role"]
                 images = tuple(part["image_url"] for part in parts(content) if "image_url" in part)
-                messages.append(Message("system" if role == "developer" else role, text_of(content), images))
+                messages.append(Message(role, text_of(content), images))
     return tuple(messages)

@@ -9,6 +9,12 @@ Script = Callable[[Request], Iterable[Step]]
 Reply = str | Sequence[Step] | Script
 
 
+def steps_of(reply: Reply, request: Request) -> Iterable[Step]:
+    if isinstance(reply, str):
+        return [Text(reply)]
+    return reply(request) if callable(reply) else reply
+
+
 class ByPrompt:
     """Answers by the first key that the latest user message contains; `script[key] = replies` adds one at any time.
 
@@ -26,10 +32,7 @@ class ByPrompt:
         self._replies = {**self._replies, key: replies}  # a new dict, as server threads may be reading the old one
 
     def __call__(self, request: Request) -> Iterable[Step]:
-        reply = self._choose(request) if request.tools else self._otherwise
-        if isinstance(reply, str):
-            return [Text(reply)]
-        return reply(request) if callable(reply) else reply
+        return steps_of(self._choose(request) if request.tools else self._otherwise, request)
 
     def _choose(self, request: Request) -> Reply:
         position = 0

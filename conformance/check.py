@@ -1,0 +1,92 @@
+"""What a check is, and the two ways in which one does not pass."""
+
+import enum
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Literal, TypeVar
+
+import attrs
+
+from acptree.conformance.wire import Line
+
+if TYPE_CHECKING:
+    from acptree.conformance.bench import Bench
+
+T = TypeVar("T")
+
+SPEC = "https://agentclientprotocol.com/protocol"
+
+
+class Level(enum.StrEnum):
+    MUST = "must"
+    SHOULD = "should"
+    BEYOND = "beyond"
+
+
+MUST, SHOULD, BEYOND = Level
+
+# A check passes by returning, perhaps with a figure to show.
+Judge = Callable[["Bench"], Awaitable[str | None]]
+
+# `alone` runs before the rest, for timings. `last` reads what all the others put on the wire.
+Phase = Literal["alone", "together", "last"]
+
+
+@attrs.frozen
+class Check:
+    id: str
+    levels: dict[int, Level]  # by the ACP versions that it applies to
+    place: str
+    rule: str
+    judge: Judge
+    phase: Phase
+
+    def spec(self, version: int) -> str:
+        """The address of the rule, or nothing for one that the spec does not have."""
+        if not self.place or self.place.startswith("https:"):
+            return self.place
+        page = self.place if version == 1 else self.place.replace("prompt-turn", "prompt-lifecycle")
+        return f"{SPEC}/v{version}/{page}"
+
+
+def check(
+    id: str, place: str = "", *, v1: Level | None = None, v2: Level | None = None, phase: Phase = "together"
+) -> Callable[[Judge], Check]:
+    """Makes a check of a function, whose docstring is the rule. `place` is a page of the spec."""
+    levels = {version: level for version, level in ((1, v1), (2, v2)) if level}
+    return lambda judge: Check(id, levels, place, " ".join((inspect.getdoc(judge) or "").split()), judge, phase)
+
+
+class Failed(Exception):
+    """The agent broke a rule. `lines` show it."""
+
+    def __init__(self, detail: str, *lines: Line | None) -> None:
+        super().__init__(detail)
+        self.lines = [line for line in lines if line]
+        self.owner: str | None = None
+
+
+class Skipped(Exception):
+    """The rule could not be exercised, for the reason given."""
+
+
+def expect(holds: object, otherwise: str, *lines: Line | None) -> None:
+    if not holds:
+        raise Failed(otherwise, *lines)
+
+
+def need(condition: T | None, otherwise: str) -> T:
+    if not condition:
+        raise Skipped(otherwise)
+    return condition
+
+
+@contextmanager
+def blame(owner: str) -> Iterator[None]:
+    """A failure in this block belongs to the check `owner`. Any other that runs into it is skipped, not failed."""
+    try:
+        yield
+    except Failed as failure:
+        failure.owner = failure.owner or owner
+        raise

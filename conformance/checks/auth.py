@@ -1,0 +1,48 @@
+"""Logging in and out. Whatever could change a login is done in a home made for that alone."""
+
+from acptree.conformance.bench import Bench, scene
+from acptree.conformance.check import MUST, SHOULD, blame, check, expect, need
+from acptree.conformance.wire import Line, dig
+from acptree.protocol import errors
+
+
+@check("auth.status", "authentication#querying-the-status", v1=MUST, v2=MUST)
+async def status(bench: Bench) -> None:
+    """auth/status, if advertised, succeeds whether or not the user is logged in."""
+    link = await bench.shared()
+    link.require("auth", "status")
+    await link.call("auth/status", {})
+
+
+@scene
+async def _log_in_and_out(bench: Bench) -> tuple[Line, Line | None]:
+    bench.need_model()
+    need(dig((await bench.shared()).hello.result, "authMethods"), "the agent lists no way to log in")
+    login, logout = ("authenticate", "logout") if bench.version == 1 else ("auth/login", "auth/logout")
+    async with bench.connect(env=bench.lab.fresh_home(bench.lab.profile)) as link:
+        with blame("auth.login"):
+            refusal = await link.ask(login, {"methodId": "no-such-method"})
+        with blame("auth.logout"):
+            return refusal, await link.ask(logout, {}) if link.offers("auth", "logout") else None
+
+
+@check("auth.login", "authentication", v1=SHOULD, v2=MUST)
+async def login(bench: Bench) -> None:
+    """An agent that lists a way to log in implements the login method."""
+    answer, _ = await _log_in_and_out(bench)
+    expect(answer.code != errors.METHOD_NOT_FOUND, "Expected the method to exist.", answer.request, answer)
+
+
+@check("auth.unknown-method", "error#invalid-parameters", v1=SHOULD, v2=SHOULD)
+async def unknown_method(bench: Bench) -> None:
+    """Logging in by a method that was not listed fails."""
+    answer, _ = await _log_in_and_out(bench)
+    expect(not answer.ok, "Expected an error.", answer.request, answer)
+
+
+@check("auth.logout", "authentication#logging-out", v1=MUST, v2=MUST)
+async def logout(bench: Bench) -> None:
+    """An agent that advertises logout, as any login method does in v2, implements it."""
+    (await bench.shared()).require("auth", "logout")
+    answer = need((await _log_in_and_out(bench))[1], "the agent does not advertise auth.logout")
+    expect(answer.code != errors.METHOD_NOT_FOUND, "Expected the method to exist.", answer.request, answer)

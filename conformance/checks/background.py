@@ -1,0 +1,114 @@
+"""v2's work that outlives a turn, and stopping one item of it."""
+
+import attrs
+
+from acptree.conformance.bench import Bench, scene
+from acptree.conformance.check import MUST, blame, check, expect, need
+from acptree.conformance.profile import Purpose
+from acptree.conformance.scenes import (
+    Job,
+    alive,
+    running_job,
+    streaming,
+)
+from acptree.conformance.threads import Thread
+from acptree.conformance.wire import Line, dig, objects
+
+BACKGROUND = "prompt-lifecycle#background-work"
+ID_FIELDS = {"terminal": "terminalId", "tool_call": "toolCallId"}
+
+
+def _listed(line: Line) -> set[tuple[str, str]]:
+    items = (item for item in objects(line.update.get("background")) if item.get("type") in ID_FIELDS)
+    return {(item["type"], str(item.get(ID_FIELDS[item["type"]]))) for item in items}
+
+
+def _subject(line: Line) -> tuple[str, str] | None:
+    kind = line.kind.removesuffix("_update")
+    return (
+        (kind, str(line.update.get(ID_FIELDS[kind]))) if line.kind.endswith("_update") and kind in ID_FIELDS else None
+    )
+
+
+def _is_final(line: Line) -> bool:
+    return (
+        line.update.get("status") in ("completed", "failed", "cancelled") or line.update.get("exitStatus") is not None
+    )
+
+
+@attrs.frozen
+class Work:
+    lines: list[Line]
+    survived_cancel: bool
+    stopped_by_close: bool
+
+
+async def _start(bench: Bench, thread: Thread) -> Job:
+    job = await running_job(bench, thread, "background")
+    with blame("tools.turn-ends"):
+        await job.turn.finish()
+    need(_listed(job.turn.end), "the agent lists no background work")
+    return job
+
+
+@scene
+async def _outlive(bench: Bench) -> Work:
+    bench.tool("background")
+    async with bench.thread() as thread:
+        job = await _start(bench, thread)
+        turn = await streaming(bench, thread)
+        thread.cancel()
+        with blame("cancel.streaming"):
+            await turn.finish()
+        await thread.link.settle()
+        survived = alive(job.process)
+    return Work(thread.heard(), survived, await job.stops(bench))
+
+
+@check("background.listed", BACKGROUND, v2=MUST)
+async def listed(bench: Bench) -> None:
+    """Once `background` is used it is on every state update. An item is announced first, and finished last."""
+    announced, finished = set(), set()
+    previous: Line | None = None
+    for line in (await _outlive(bench)).lines:
+        announced.add(_subject(line))
+        if _is_final(line):
+            finished.add(_subject(line))
+        if line.state and (previous or _listed(line)):
+            expect("background" in line.update, "A state update leaves `background` out.", previous, line)
+            expect(_listed(line) <= announced, "An item was listed before it was announced.", line)
+            dropped = _listed(previous) - _listed(line) if previous else set()
+            expect(dropped <= finished, "An item was dropped before it had finished.", previous, line)
+            previous = line
+
+
+@check("background.survives-cancel", BACKGROUND, v2=MUST)
+async def survives_cancel(bench: Bench) -> None:
+    """session/cancel spares background work."""
+    expect((await _outlive(bench)).survived_cancel, "Cancelling a later turn ended the background command.")
+
+
+@check("background.ends-with-close", BACKGROUND, v2=MUST)
+async def ends_with_close(bench: Bench) -> None:
+    """session/close stops background work."""
+    work = await _outlive(bench)
+    need(work.survived_cancel, "the command had already ended")
+    expect(work.stopped_by_close, f"The background command still ran {bench.limits.stop_seconds:g} s after close.")
+
+
+@check("background.cancel-one", "tool-calls#cancelling-tool-calls", v2=MUST)
+async def cancel_one(bench: Bench) -> None:
+    """A tool call or terminal that advertises `cancel` can be stopped by itself, and is then reported as over."""
+    purpose: Purpose = "background" if "background" in bench.lab.profile.tools else "shell"
+    bench.tool(purpose)
+    async with bench.thread() as thread:
+        job = await (_start(bench, thread) if purpose == "background" else running_job(bench, thread))
+        await thread.link.settle()
+        latest = {_subject(line): line for line in thread.heard() if "capabilities" in line.update or _is_final(line)}
+        offers = [
+            item for item, line in latest.items() if item and dig(line.update, "capabilities", "cancel") is not None
+        ]
+        kind, id = item = need(offers, "nothing advertised `cancel`")[0]
+        answer = await thread.call(f"{kind}/cancel", **{ID_FIELDS[kind]: id})
+        expect(await job.stops(bench), "The command went on running.", answer.request, answer)
+        await thread.link.until(lambda line: _subject(line) == item and _is_final(line), "its end", job.turn.request)

@@ -1,0 +1,162 @@
+"""Stopping a turn."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import attrs
+
+from acptree.conformance.bench import Bench, scene
+from acptree.conformance.check import BEYOND, MUST, SHOULD, Failed, Skipped, blame, check, expect, need
+from acptree.conformance.link import expect_error
+from acptree.conformance.model import Pause, Text
+from acptree.conformance.scenes import (
+    chat_turn,
+    running_job,
+    streaming,
+)
+from acptree.conformance.threads import CONTENT_UPDATES, Turn
+from acptree.conformance.wire import Line
+from acptree.protocol import errors
+
+CANCEL = "prompt-turn#cancellation"
+
+
+@attrs.frozen
+class Stop:
+    turn: Turn
+    cancel: Line
+    stopped: bool  # the model call or the command ended
+    afterwards: list[Line]
+
+
+async def _stop(turn: Turn, stops: Callable[[], Awaitable[bool]]) -> Stop:
+    cancel = turn.thread.cancel()
+    await turn.finish()
+    stopped = await stops()
+    await turn.thread.link.settle()
+    return Stop(turn, cancel, stopped, turn.thread.heard(turn.end))
+
+
+@scene
+async def _while_streaming(bench: Bench) -> tuple[Stop, Turn | Failed]:
+    async def hangs_up() -> bool:
+        calls = turn.cue.calls
+        return await bench.eventually(lambda: all(c.hung_up.is_set() for c in calls), bench.limits.stop_seconds)
+
+    following = bench.chat()
+    async with bench.thread() as thread:
+        turn = await streaming(bench, thread)
+        with blame("cancel.streaming"):
+            stop = await _stop(turn, hangs_up)
+        thread.cancel()
+        await thread.link.settle()
+        try:
+            return stop, await thread.prompt(following).finish()
+        except Failed as failure:
+            return stop, failure
+
+
+@scene
+async def _while_running(bench: Bench) -> Stop:
+    bench.tool("shell")
+    async with bench.thread() as thread:
+        job = await running_job(bench, thread)
+        with blame("cancel.tool"):
+            return await _stop(job.turn, lambda: job.stops(bench))
+
+
+@check("cancel.streaming", CANCEL, v1=MUST, v2=MUST)
+async def while_streaming(bench: Bench) -> None:
+    """A turn cancelled while the model is answering ends with `cancelled`, not with an error."""
+    stop, _ = await _while_streaming(bench)
+    need(bench.scripted or stop.turn.stop_reason != "end_turn", "the real model may have finished first")
+    stop.turn.expect_stop("cancelled", stop.cancel)
+
+
+@check("cancel.stops-model", CANCEL, v1=SHOULD, v2=SHOULD)
+async def stops_model(bench: Bench) -> None:
+    """Cancelling ends the call to the model."""
+    bench.need_model()
+    stop, _ = await _while_streaming(bench)
+    expect(stop.stopped, f"The model call was still open after {bench.limits.stop_seconds:g} s.", stop.cancel)
+
+
+@check("cancel.next-prompt", CANCEL, v1=MUST, v2=MUST)
+async def next_prompt(bench: Bench) -> None:
+    """After a cancel, and another while idle, the next prompt runs normally."""
+    await chat_turn(bench)
+    stop, following = await _while_streaming(bench)
+    if isinstance(following, Failed):
+        raise following
+    following.expect_stop("end_turn", stop.cancel)
+
+
+@check("cancel.tool", CANCEL, v1=MUST, v2=MUST)
+async def while_running(bench: Bench) -> None:
+    """A turn cancelled while a command runs ends with `cancelled`."""
+    stop = await _while_running(bench)
+    stop.turn.expect_stop("cancelled", stop.cancel)
+
+
+@check("cancel.stops-tool", CANCEL, v1=SHOULD, v2=SHOULD)
+async def stops_tool(bench: Bench) -> None:
+    """Cancelling ends the command that is running."""
+    stop = await _while_running(bench)
+    need(not stop.turn.end.update.get("background"), "the agent moved the command to the background")
+    expect(stop.stopped, f"The command was still running after {bench.limits.stop_seconds:g} s.", stop.cancel)
+
+
+@check("cancel.last-word", CANCEL, v1=MUST, v2=MUST)
+async def last_word(bench: Bench) -> None:
+    """The cancelled turn's message and tool updates all come before its end."""
+    stops = [(await _while_streaming(bench))[0]]
+    with suppress(Failed, Skipped):
+        stops.append(await _while_running(bench))
+    for stop in stops:
+        late = [line for line in stop.afterwards if line.kind in CONTENT_UPDATES]
+        if not stop.turn.end.update.get("background"):
+            expect(not late, "The turn had ended, but its updates went on.", stop.cancel, stop.turn.end, *late)
+
+
+@check("cancel.at-once", CANCEL, v1=BEYOND, v2=BEYOND)
+async def at_once(bench: Bench) -> None:
+    """A cancel that follows its prompt without a pause still applies."""
+    cue = bench.cue([Pause(bench.limits.stop_seconds), Text("Not cancelled.")])
+    async with bench.thread() as thread:
+        turn, cancel = thread.prompt(cue), thread.cancel()
+        await turn.finish()
+    if not (bench.version == 2 and turn.end.code == errors.REQUEST_CANCELLED):
+        turn.expect_stop("cancelled", cancel)
+
+
+@check("cancel.held-prompt", CANCEL, v2=MUST)
+async def held_prompt(bench: Bench) -> None:
+    """Cancelling answers a prompt that was being held with -32800."""
+    bench.need_model()
+    async with bench.thread() as thread:
+        turn = await streaming(bench, thread)
+        held = thread.prompt(bench.chat())
+        await thread.link.settle()
+        thread.cancel()
+        answer = await thread.link.answer(held.request)
+        with blame("cancel.streaming"):
+            await turn.finish()
+    need(not answer.ok or answer.index > turn.end.index, "the agent inserted the prompt at once")
+    expect_error(answer, errors.REQUEST_CANCELLED)
+
+
+@check("cancel.request", "cancellation", v1=MUST, v2=MUST)
+async def cancel_request(bench: Bench) -> None:
+    """A request that $/cancel_request names still gets one response: its result, or -32800."""
+    cue = bench.cue([Text("Working."), Pause(0.3), Text(" Done.")])
+    async with bench.thread() as thread:
+        turn = thread.prompt(cue)
+        if bench.version == 1:  # in v2 the response does not wait for the model
+            await bench.eventually(lambda: cue.calls or turn.over)
+        withdrawal = thread.link.notify("$/cancel_request", {"requestId": turn.request.message["id"]})
+        answer = await thread.link.answer(turn.request)
+        await thread.link.settle()
+    answers = [line for line in thread.link.wire.heard(turn.request) if line.request is turn.request]
+    expect(len(answers) == 1, "The request was answered more than once.", withdrawal, *answers)
+    if not answer.ok:
+        expect_error(answer, errors.REQUEST_CANCELLED)

@@ -1,0 +1,81 @@
+"""Closing sessions."""
+
+import attrs
+
+from acptree.conformance.bench import Bench, scene
+from acptree.conformance.check import MUST, SHOULD, blame, check, expect, need
+from acptree.conformance.checks.errors import expect_not_found
+from acptree.conformance.link import succeeded
+from acptree.conformance.scenes import (
+    streaming,
+    tour,
+    unknown_id,
+)
+from acptree.conformance.threads import Turn
+from acptree.conformance.wire import Line
+
+CLOSE = "session-setup#closing-active-sessions"
+
+
+@attrs.frozen
+class Closing:
+    turn: Turn
+    answer: Line
+    afterwards: list[Line]
+    late_prompt: Line | None
+
+
+@scene
+async def _close_at_work(bench: Bench) -> Closing:
+    (await bench.shared()).require("session", "close")
+    bench.need_model()
+    async with bench.thread() as thread:
+        turn = await streaming(bench, thread)
+        with blame("close.cancels"):
+            answer = await thread.call("session/close")
+            await turn.finish()
+        await bench.eventually(turn.cue.calls[-1].hung_up.is_set, bench.limits.stop_seconds)
+        await thread.link.settle()
+        afterwards, late = thread.heard(answer), None
+        if bench.version == 2:
+            with blame("close.deactivates"):
+                late = await thread.link.answer(thread.prompt(bench.chat()).request)
+        return Closing(turn, answer, afterwards, late)
+
+
+@check("close.idle", CLOSE, v1=MUST, v2=MUST)
+async def idle(bench: Bench) -> None:
+    """session/close, if advertised, succeeds on an idle session."""
+    (await bench.shared()).require("session", "close")
+    thread = (await tour(bench)).thread
+    closes = [line for line in thread.link.wire.lines if line.method == "session/close" and line.session == thread.id]
+    succeeded(await thread.link.answer(need(closes, "the connection did not get that far")[0]))
+
+
+@check("close.unknown", CLOSE, v2=SHOULD)
+async def unknown(bench: Bench) -> None:
+    """Closing a session that does not exist succeeds."""
+    link = await bench.shared()
+    link.require("session", "close")
+    await link.call("session/close", {"sessionId": unknown_id()})
+
+
+@check("close.cancels", CLOSE, v1=MUST, v2=MUST)
+async def cancels(bench: Bench) -> None:
+    """Closing a session cancels its turn, as session/cancel would."""
+    closing = await _close_at_work(bench)
+    closing.turn.expect_stop("cancelled", closing.answer)
+
+
+@check("close.last-word", CLOSE, v2=MUST)
+async def last_word(bench: Bench) -> None:
+    """The turn's last updates and its idle state come before the response to close, and nothing comes after."""
+    closing = await _close_at_work(bench)
+    expect(not closing.afterwards, "The session went on after close was answered.", closing.answer, *closing.afterwards)
+
+
+@check("close.deactivates", "error#unknown-sessions", v2=MUST)
+async def deactivates(bench: Bench) -> None:
+    """A prompt for a closed session gets -32002."""
+    closing = await _close_at_work(bench)
+    expect_not_found(need(closing.late_prompt, "no prompt was sent"), closing.turn.thread.id)

@@ -1,0 +1,122 @@
+"""Config options and modes. An agent may remember a choice, so they are changed only in a scratch home."""
+
+from typing import Any
+
+import attrs
+
+from acptree.conformance.bench import Bench, scene
+from acptree.conformance.check import MUST, SHOULD, blame, check, expect, need
+from acptree.conformance.link import expect_error, succeeded
+from acptree.conformance.scenes import (
+    expect_none,
+    heard,
+    tour,
+)
+from acptree.conformance.threads import Thread, choices
+from acptree.conformance.wire import Line, dig, objects
+from acptree.protocol import errors
+from acptree.protocol.framing import Json
+
+SETTING = "session-config-options#setting-a-config-option"
+
+
+def _options(line: Line) -> list[Json]:
+    return objects(dig(line.update or line.result, "configOptions"))
+
+
+def _modes(thread: Thread) -> list[Any]:
+    return [mode.get("id") for mode in objects(dig(thread.opened.result, "modes", "availableModes"))]
+
+
+def mode_option(thread: Thread) -> Json | None:
+    return next((option for option in thread.options if option.get("category") == "mode"), None)
+
+
+async def switch_mode(thread: Thread, mode: str) -> None:
+    """Switches by whichever means the session offers, if it has that mode at all."""
+    if (option := mode_option(thread)) and mode in choices(option):
+        await thread.set_option(option, mode)
+    elif mode in _modes(thread):
+        await thread.ask("session/set_mode", modeId=mode)
+
+
+@check("config.current-value", "session-config-options#initial-state", v1=MUST, v2=MUST, phase="last")
+async def current_value(bench: Bench) -> None:
+    """A select option's currentValue is one of its choices."""
+    expect_none(
+        (f"{option.get('currentValue')!r} is no choice of {option.get('name')!r}", line)
+        for line in await heard(bench, _options, "config options")
+        for option in _options(line)
+        if option.get("type") == "select" and option.get("currentValue") not in choices(option)
+    )
+
+
+@attrs.frozen
+class Change:
+    thread: Thread
+    option: Json
+    value: Any
+    answer: Line
+    updates: list[Line]
+    bad_value: Line
+    bad_id: Line
+
+
+@scene
+async def _change(bench: Bench) -> Change:
+    bench.need_model()
+    # In a home of its own where that can be had, or the other checks' sessions might start with this choice.
+    home = None if bench.lab.target.url else bench.lab.fresh_home(bench.lab.profile)
+    async with bench.connect(env=home) as link, bench.thread(link) as thread:
+        selects = [option for option in thread.options if len(choices(option)) > 1]
+        option = mode_option(thread) or need(selects, "the agent has no option with two choices")[0]
+        values = [value for value in choices(option) if value != option["currentValue"]]
+        value = need(values, "the agent has no option with two choices")[0]
+        with blame("config.set"):
+            answer = await thread.set_option(option, value)
+            await link.settle()
+            updates = thread.heard(answer.request)
+            await thread.set_option(option, option["currentValue"])
+        with blame("config.bad-value"):
+            bad_value = await thread.set_option(option, "no-such-value")
+            bad_id = await thread.set_option({"id": "no-such-option", "configId": "no-such-option"}, value)
+    return Change(thread, option, value, answer, updates, bad_value, bad_id)
+
+
+@check("config.set", SETTING, v1=MUST, v2=MUST)
+async def set_option(bench: Bench) -> None:
+    """Setting an option answers with the whole list, and the new value in it."""
+    change = await _change(bench)
+    answer, name = succeeded(change.answer), change.thread.option_id
+    values = {name(option): option.get("currentValue") for option in _options(answer)}
+    expect(values.get(name(change.option)) == change.value, "Expected the new value.", answer.request, answer)
+    # Another model may well bring other options. Another mode does not take the model picker away.
+    lasting = [name(option) for option in change.thread.options if option.get("category") in ("mode", "model")]
+    expect(values.keys() >= set(lasting), f"Expected {lasting} in the list, but got {list(values)}.", answer)
+
+
+@check("config.bad-value", "error#invalid-parameters", v1=SHOULD, v2=SHOULD)
+async def bad_value(bench: Bench) -> None:
+    """An unknown option or value gets -32602."""
+    change = await _change(bench)
+    expect_error(change.bad_value, errors.INVALID_PARAMS)
+    expect_error(change.bad_id, errors.INVALID_PARAMS)
+
+
+@check("config.modes-in-step", "session-config-options#relationship-to-session-modes", v1=SHOULD)
+async def modes_in_step(bench: Bench) -> None:
+    """A mode-like option is also offered as `modes`, and the two are kept in step."""
+    change = await _change(bench)
+    need(change.option.get("category") == "mode" and change.answer.ok, "the agent has no option of the category mode")
+    expect(_modes(change.thread), "Expected `modes` beside the mode option.", change.thread.opened)
+    told = any(line.update.get("currentModeId") == change.value for line in change.updates)
+    expect(told, "Expected a current_mode_update for the new mode.", change.answer.request, change.answer)
+
+
+@check("config.set-mode", "session-modes#setting-the-current-mode", v1=MUST)
+async def set_mode(bench: Bench) -> None:
+    """A mode that the session lists can be set."""
+    bench.need_model()
+    need(_modes((await tour(bench)).thread), "the agent lists no modes")
+    async with bench.thread() as thread:
+        await thread.call("session/set_mode", modeId=dig(thread.opened.result, "modes", "currentModeId"))

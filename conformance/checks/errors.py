@@ -1,0 +1,184 @@
+"""Bad requests, and the codes that answer them."""
+
+from contextlib import suppress
+
+import attrs
+
+from acptree.conformance.bench import Bench, scene
+from acptree.conformance.check import MUST, SHOULD, Failed, blame, check, expect, need
+from acptree.conformance.editors import ZED
+from acptree.conformance.link import Link, expect_error
+from acptree.conformance.scenes import (
+    expect_none,
+    heard,
+    unknown_id,
+)
+from acptree.conformance.wire import Line, dig
+from acptree.protocol import errors
+
+CODES = "error#error-codes"
+DEFINED = {-32700, -32600, -32601, -32602, -32603, -32800, -32000, -32002, -32003, -32004, -32022}
+
+BAD_LINES = {
+    "json": b'{"jsonrpc": "2.0", "id": ',
+    "envelope": b'{"jsonrpc":"2.0","id":"numbered","method":7}',
+    "batch": b'[{"jsonrpc":"2.0","id":"batched","method":"_acptree/ping","params":{}}]',
+}
+
+
+@attrs.frozen
+class Reaction:
+    sent: Line
+    replies: list[Line]
+    fatal: Failed | None
+
+
+@scene
+async def _bad_lines(bench: Bench) -> dict[str, Reaction]:
+    """Each bad line in turn, on a connection that is replaced if one of them ends it."""
+    reactions: dict[str, Reaction] = {}
+    while len(reactions) < len(BAD_LINES):
+        async with bench.connect() as link:
+            await link.settle()
+            link.abused = True
+            for name in list(BAD_LINES)[len(reactions) :]:
+                sent, fatal = link.put(BAD_LINES[name]), None
+                try:
+                    await link.settle()
+                except Failed as failure:
+                    fatal = failure
+                replies = [line for line in link.wire.heard(sent) if not line.method and line.request in (None, sent)]
+                reactions[name] = Reaction(sent, replies, fatal)
+                if fatal:
+                    break
+    return reactions
+
+
+def _expect_refusal(reaction: Reaction, code: int, ids: tuple[str | None, ...] = (None,)) -> None:
+    codes = [reply.code if reply.message.get("id", "") in ids else "another reply" for reply in reaction.replies]
+    detail = f"Expected one error {code} with a null id, but got {', '.join(map(str, codes)) or 'no reply'}."
+    expect(codes == [code], detail, reaction.sent, *reaction.replies)
+
+
+@check("errors.bad-json", CODES, v1=SHOULD, v2=SHOULD)
+async def bad_json(bench: Bench) -> None:
+    """A line that is not JSON gets -32700 with a null id."""
+    _expect_refusal((await _bad_lines(bench))["json"], errors.PARSE_ERROR)
+
+
+@check("errors.bad-envelope", CODES, v1=SHOULD, v2=MUST)
+async def bad_envelope(bench: Bench) -> None:
+    """A request whose method is not a string gets -32600."""
+    _expect_refusal((await _bad_lines(bench))["envelope"], errors.INVALID_REQUEST, (None, "numbered"))
+
+
+@check("errors.batch", "transports", v1=SHOULD, v2=MUST)
+async def batch(bench: Bench) -> None:
+    """A JSON array gets one -32600 with a null id: ACP has no batches."""
+    _expect_refusal((await _bad_lines(bench))["batch"], errors.INVALID_REQUEST)
+
+
+@check("errors.carries-on", CODES, v1=SHOULD, v2=SHOULD)
+async def carries_on(bench: Bench) -> None:
+    """After a bad line the agent goes on serving."""
+    for reaction in (await _bad_lines(bench)).values():
+        expect(not reaction.fatal, str(reaction.fatal), reaction.sent)
+
+
+@scene
+async def _out_of_order(bench: Bench) -> tuple[Line, Link]:
+    async with bench.connect(greet=False) as link:
+        with blame("errors.before-initialize"):
+            early = await link.ask("session/list", {"cwd": str(bench.lab.folder())})
+        with suppress(Failed):
+            link.hello = await link.call("initialize", ZED.hello(bench.version))
+            if bench.version == 2:
+                await link.ask("session/list", {"cwd": str(bench.lab.folder())})
+                await link.answer(link.send("initialize", ZED.hello(2), "again"))
+        return early, link
+
+
+@check("errors.before-initialize", "error#requests-before-initialization", v1=SHOULD, v2=MUST)
+async def before_initialize(bench: Bench) -> None:
+    """A request before initialize gets -32600."""
+    expect_error((await _out_of_order(bench))[0], errors.INVALID_REQUEST)
+
+
+@check("errors.second-initialize", "error#requests-before-initialization", v2=MUST)
+async def second_initialize(bench: Bench) -> None:
+    """Once another request has been made, initialize gets -32600."""
+    _, link = await _out_of_order(bench)
+    answers = [line for line in link.wire.heard() if line.request and line.message["id"] == "again"]
+    expect_error(need(answers, "the connection did not get that far")[0], errors.INVALID_REQUEST)
+
+
+@check("errors.unknown-method", "error#unknown-methods", v1=SHOULD, v2=MUST)
+async def unknown_method(bench: Bench) -> None:
+    """An unknown method gets -32601."""
+    expect_error(await (await bench.shared()).ask("session/no_such_method", {}), errors.METHOD_NOT_FOUND)
+
+
+@check("errors.unadvertised-method", "error#unknown-methods", v1=SHOULD, v2=MUST)
+async def unadvertised_method(bench: Bench) -> None:
+    """A method whose capability the agent did not advertise gets -32601."""
+    link = await bench.shared()
+    absent = {"sessionId": unknown_id()}
+    gated = [
+        (("session", "delete"), "session/delete", absent),
+        (("session", "title"), "session/set_title", {**absent, "title": "A title"}),
+        (("session", "close"), "session/close", absent),
+        (("session", "list"), "session/list", {}),
+        (("auth", "status"), "auth/status", {}),
+    ]
+    unadvertised = [(method, params) for path, method, params in gated if not link.offers(*path)]
+    for method, params in need(unadvertised, "the agent advertises every method that is safe to try"):
+        expect_error(await link.ask(method, params), errors.METHOD_NOT_FOUND)
+
+
+@check("errors.invalid-params", "error#invalid-parameters", v1=SHOULD, v2=SHOULD)
+async def invalid_params(bench: Bench) -> None:
+    """A request without a required parameter gets -32602."""
+    expect_error(await (await bench.shared()).ask("session/new", {"mcpServers": []}), errors.INVALID_PARAMS)
+
+
+def expect_not_found(answer: Line, id: str) -> None:
+    expect_error(answer, errors.NOT_FOUND)
+    named = dig(answer.message, "error", "data", "sessionId") == id
+    expect(named, "Expected the session's id as error.data.sessionId.", answer.request, answer)
+
+
+@check("errors.unknown-session", "error#unknown-sessions", v1=SHOULD, v2=MUST)
+async def unknown_session(bench: Bench) -> None:
+    """A prompt for a session that does not exist gets -32002, with the id in its data."""
+    prompt, id = [{"type": "text", "text": bench.chat().prompt}], unknown_id()
+    expect_not_found(await (await bench.shared()).ask("session/prompt", {"sessionId": id, "prompt": prompt}), id)
+
+
+@check("errors.unknown-history", "error#unknown-sessions", v1=SHOULD, v2=MUST)
+async def unknown_history(bench: Bench) -> None:
+    """Loading or resuming a session that does not exist gets -32002, with the id in its data."""
+    link, id = await bench.shared(), unknown_id()
+    verbs = [verb for verb in ("load", "resume")[bench.version - 1 :] if link.offers("session", verb)]
+    for verb in need(verbs, "the agent advertises neither load nor resume"):
+        params = {"sessionId": id, "cwd": bench.lab.target.cwd or str(bench.lab.folder()), "mcpServers": []}
+        expect_not_found(await link.ask(f"session/{verb}", params), id)
+
+
+@check("errors.own-codes", CODES, v1=SHOULD, v2=SHOULD, phase="last")
+async def own_codes(bench: Bench) -> None:
+    """An agent's own error codes lie outside the reserved ranges."""
+    await (await bench.shared()).settle()
+    lines = await heard(bench, lambda line: isinstance(line.code, int), "errors")
+    reserved = (line for line in lines if -32768 <= line.code <= -32000 or -32899 <= line.code <= -32800)
+    expect_none((f"The code {line.code} is reserved", line) for line in reserved if line.code not in DEFINED)
+
+
+@check("errors.login-code", CODES, v1=SHOULD, v2=SHOULD, phase="last")
+async def login_code(bench: Bench) -> None:
+    """-32000 opens an editor's login screen, so an agent that is logged in uses it for nothing else."""
+    bench.need_model()
+    await (await bench.shared()).settle()
+    lines = await heard(bench, lambda line: line.code is not None and line.request, "errors")
+    misused = (line for line in lines if line.code == errors.AUTH_REQUIRED and line.request)
+    methods = (((line.request and line.request.method) or "", line) for line in misused)
+    expect_none((f"{method} got -32000", line) for method, line in methods if not method.startswith("auth"))

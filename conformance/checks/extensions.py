@@ -1,0 +1,89 @@
+"""Room for growth: private methods, `_meta`, and reserved names."""
+
+import re
+from collections.abc import Iterator
+
+from acptree.conformance.bench import Bench
+from acptree.conformance.check import MUST, SHOULD, check, expect
+from acptree.conformance.checks.wire import has_definition, schema_problems
+from acptree.conformance.definitions import definitions
+from acptree.conformance.scenes import (
+    expect_none,
+    heard,
+    tour,
+)
+from acptree.conformance.wire import Line
+
+# Not an agent's own inventions: the spec has had these, as unstable fields that the schema at hand lacks.
+UNSTABLE_FIELD = re.compile(r"( result: 'models'|( result|\.update|\.state): 'usage') ")
+
+V2_VALUES = {
+    ("state_update", "state"): {"running", "idle", "requires_action", "unknown"},
+    ("state_update", "stopReason"): {"end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled", "error"},
+    ("tool_call_update", "status"): {"pending", "in_progress", "paused", "completed", "failed", "cancelled"},
+    ("tool_call_update", "kind"): {
+        *("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other")
+    },
+}
+
+
+@check("extensions.unknown-request", "extensibility#custom-requests", v1=MUST, v2=MUST)
+async def unknown_request(bench: Bench) -> None:
+    """A private request that the agent does not know still gets a response."""
+    await (await bench.shared()).settle()
+
+
+@check("extensions.unknown-notification", "extensibility#custom-notifications", v1=SHOULD, v2=SHOULD)
+async def unknown_notification(bench: Bench) -> None:
+    """A notification that the agent does not know is ignored."""
+    link = await bench.shared()
+    await link.settle()
+    sent = link.notify("_acptree/notice", {})
+    await link.settle()
+    replies = [line for line in link.wire.heard(sent) if line.is_response and not line.request]
+    expect(not replies, "Expected no reply to a notification.", sent, *replies)
+
+
+@check("extensions.meta", "extensibility#the-_meta-field", v1=MUST, v2=MUST)
+async def meta(bench: Bench) -> None:
+    """A request may carry any `_meta`."""
+    await tour(bench)
+    async with bench.thread(_meta={"example.org/tag": [1, {"deep": None}]}):
+        pass
+
+
+@check("extensions.root-keys", "extensibility#the-_meta-field", v1=MUST, v2=MUST, phase="last")
+async def root_keys(bench: Bench) -> None:
+    """The spec's objects get no fields of the agent's own: private data goes in `_meta`."""
+    lines = await heard(bench, lambda line: has_definition(line, bench.version), "messages")
+    expect_none(
+        (problem, line)
+        for line in lines
+        for problem in schema_problems(line, bench.version, closed=True)
+        if problem.endswith("is not a field of this object") and not UNSTABLE_FIELD.search(problem)
+    )
+
+
+@check("extensions.method-names", "extensibility#extension-methods", v1=MUST, v2=MUST, phase="last")
+async def method_names(bench: Bench) -> None:
+    """A method of the agent's own begins with an underscore."""
+    lines = await heard(bench, lambda line: line.method, "requests or notifications")
+    known = {key.rpartition(" ")[2] for key in definitions(bench.version)}
+    strange = (line for line in lines if line.method not in known and not str(line.method).startswith("_"))
+    expect_none((f"ACP v{bench.version} has no method {line.method}", line) for line in strange)
+
+
+@check("extensions.enum-values", "extensibility#enum-and-tagged-union-variants", v2=MUST, phase="last")
+async def enum_values(bench: Bench) -> None:
+    """An update type, state, stop reason, tool status or tool kind of the agent's own begins with an underscore."""
+    variants = definitions(2)["agent notification session/update"]["properties"]["update"]["anyOf"]
+    kinds = {variant["tags"].get("sessionUpdate") for variant in variants}
+
+    def strange(line: Line) -> Iterator[str]:
+        allowed = {field: values for (kind, field), values in V2_VALUES.items() if kind == line.kind}
+        for field, values in {"sessionUpdate": kinds, **allowed}.items():
+            if isinstance(value := line.update.get(field), str) and value not in values and value[:1] != "_":
+                yield f"The {field} {value!r} is not in the spec"
+
+    lines = await heard(bench, lambda line: line.kind, "updates")
+    expect_none((fault, line) for line in lines for fault in strange(line))

@@ -1,0 +1,37 @@
+"""Start-up time and memory. The limits are the profile's."""
+
+from contextlib import suppress
+
+import psutil
+
+from acptree.conformance.bench import Bench
+from acptree.conformance.check import BEYOND, blame, check, expect
+
+
+@check("footprint.start-up", v1=BEYOND, v2=BEYOND, phase="alone")
+async def start_up(bench: Bench) -> str:
+    """The agent answers initialize soon after it is started."""
+    bench.need_stdio()
+    link = await bench.shared()
+    assert link.child
+    seconds, limit = link.hello.at - link.child.spawned.started, bench.limits.start_seconds
+    expect(seconds <= limit, f"Expected an answer within {limit:g} s, but it took {seconds:.1f} s.")
+    return f"{seconds:.2f} s"
+
+
+@check("footprint.memory", v1=BEYOND, v2=BEYOND, phase="alone")
+async def memory(bench: Bench) -> str:
+    """With one thread open, the agent and its children hold a modest amount of memory."""
+    bench.need_stdio()
+    async with bench.thread() as thread:
+        if bench.scripted:
+            with blame("prompts.text"):
+                await thread.say(bench.chat())
+        assert thread.link.child
+        agent, size = psutil.Process(thread.link.child.actor.pid), 0
+        for process in (agent, *agent.children(recursive=True)):
+            with suppress(psutil.Error):
+                size += process.memory_info().rss
+    mib, limit = size / (1 << 20), bench.limits.memory_mib
+    expect(mib <= limit, f"Expected at most {limit:g} MiB resident, but it holds {mib:.0f} MiB.")
+    return f"{mib:.0f} MiB"

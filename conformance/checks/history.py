@@ -1,0 +1,226 @@
+"""Coming back to a session from a new connection, which on stdio is a new process."""
+
+from typing import Any
+
+import attrs
+
+from acptree.conformance.bench import Bench, scene
+from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect, need
+from acptree.conformance.cues import Cue
+from acptree.conformance.link import Link, expect_error, succeeded
+from acptree.conformance.model import Text
+from acptree.conformance.scenes import (
+    AWKWARD_TEXT,
+)
+from acptree.conformance.threads import CONTENT_UPDATES, Thread, Turn, conversation
+from acptree.conformance.wire import Line
+from acptree.protocol import errors
+
+LOAD = "session-setup#loading-sessions"
+RESUME = "session-setup#resuming-sessions"
+FROM_START = {"replayFrom": {"type": "start"}}
+KEY = "the-first-prompt"
+
+
+@attrs.frozen
+class Past:
+    thread: Thread
+    turns: list[Turn]
+
+
+@attrs.frozen
+class Return:
+    past: Past
+    answer: Line
+    replay: list[Line]
+    late: list[Line]  # what came between the response and the next request
+    retry: Turn | None
+    next_cue: Cue | None
+
+
+async def _past(bench: Bench) -> Past:
+    """A conversation whose connection has ended."""
+    cues = [bench.chat(AWKWARD_TEXT)]
+    if "shell" in bench.lab.profile.tools:
+        cues.append(bench.cue([Text("Looking."), bench.tool("shell", COMMAND="echo output")], "Found it."))
+    async with bench.connect() as link, bench.thread(link, keep=True) as thread:
+        with blame("prompts.text"):
+            turns = [await thread.say(cues[0], **({"idempotencyKey": KEY} if bench.version == 2 else {}))]
+            return Past(thread, turns + [await thread.say(cue) for cue in cues[1:]])
+
+
+async def _reopen(link: Link, old: Thread, verb: str, **params: Any) -> Thread:
+    answer = await link.ask(f"session/{verb}", {"sessionId": old.id, "cwd": str(old.cwd), "mcpServers": [], **params})
+    return Thread(link, old.id, old.cwd, answer)
+
+
+@scene
+async def _returns(bench: Bench) -> dict[str, Any]:
+    link = await bench.shared()
+    replays = link.offers("session", "load")
+    need(replays or link.offers("session", "resume"), "the agent advertises neither load nor resume")
+    past = await _past(bench)
+    evidence: dict[str, Any] = {}
+    if bench.version == 2:
+        evidence["bad cursor"] = (await _reopen(link, past.thread, "resume", replayFrom={"type": "_nowhere"})).opened
+    if link.offers("session", "resume"):
+        with blame("history.resume"):
+            evidence["resumed"] = thread = await _reopen(link, past.thread, "resume")
+        await link.settle()
+        await bench.close(thread)
+    if replays:
+        with blame("history.replay"):
+            thread = await (
+                _reopen(link, past.thread, "load")
+                if bench.version == 1
+                else _reopen(link, past.thread, "resume", **FROM_START)
+            )
+        evidence["replayed"] = await _carry_on(bench, past, thread)
+        await bench.close(thread)
+    await bench.forget(thread)
+    return evidence
+
+
+async def _carry_on(bench: Bench, past: Past, thread: Thread) -> Return:
+    await thread.link.settle()
+    replay, late = thread.heard(thread.opened.request, thread.opened), thread.heard(thread.opened)
+    retry = cue = None
+    if thread.opened.ok and bench.scripted:
+        with blame("history.context"):
+            await thread.say(cue := bench.cue("Still here."))
+    if thread.opened.ok and bench.version == 2:
+        retry = thread.prompt(past.turns[0].cue, idempotencyKey=KEY)
+        with blame("history.retry-key"):
+            await thread.link.answer(retry.request)
+    return Return(past, thread.opened, replay, late, retry, cue)
+
+
+async def _replayed(bench: Bench) -> Return:
+    (await bench.shared()).require("session", "load")
+    back: Return = (await _returns(bench))["replayed"]
+    with blame("history.replay"):
+        succeeded(back.answer)
+    return back
+
+
+def _said(lines: list[Line], role: str) -> str:
+    return "".join(text for speaker, text in conversation(lines) if speaker == role)
+
+
+@check("history.replay", LOAD, v1=MUST, v2=MUST)
+async def replay(bench: Bench) -> None:
+    """Loading a session, or in v2 resuming it from the start, replays the whole conversation before the response."""
+    back = await _replayed(bench)
+    late = [line for line in back.late if line.kind in CONTENT_UPDATES]
+    for turn in back.past.turns:
+        told = turn.cue.key in _said(back.replay, "user") and bool(_said(back.replay, "agent"))
+        detail = "came after the response" if late else "was not replayed"
+        expect(told, f"Part of the conversation {detail}.", back.answer.request, back.answer, *late[:2])
+    overdue = [line for line in late if line.kind.startswith("user_") or _said([line], "agent") in ("Found it.",)]
+    expect(not overdue, "Part of the conversation came after the response.", back.answer, *overdue)
+
+
+@check("history.faithful", LOAD, v1=BEYOND, v2=BEYOND)
+async def faithful(bench: Bench) -> None:
+    """The replay has what was said, each thing once and in order, with tool calls in their places."""
+    bench.need_model()
+    back = await _replayed(bench)
+    wanted = [back.past.turns[0].cue.prompt, AWKWARD_TEXT]
+    for turn in back.past.turns[1:]:
+        wanted += [turn.cue.prompt, "Looking.", "(a tool call)", "Found it."]
+    shown = [
+        "(a tool call)" if role == "tool" else text.strip() for role, text in conversation(back.replay + back.late)
+    ]
+    expect(shown == wanted, f"Expected the replay to show {wanted}, but it shows {shown}.", back.answer.request)
+
+
+@check("history.context", LOAD, v1=SHOULD, v2=SHOULD)
+async def context(bench: Bench) -> None:
+    """After that, the session goes on as if it had never been interrupted: the model gets the earlier turns."""
+    bench.need_model()
+    back = await _replayed(bench)
+    cue = need(back.next_cue, "no prompt was sent")
+    expect(cue.follows(back.past.turns[0].cue), "The model did not get the earlier conversation.", back.answer.request)
+
+
+@check("history.no-notices", "prompt-turn", v1=MUST, v2=MUST, phase="last")
+async def no_notices(bench: Bench) -> None:
+    """A notice is live only, and is not replayed."""
+    back = await _replayed(bench)
+    live = [line.update for turn in back.past.turns for line in turn.lines if line.kind == "notice"]
+    need(live, "the agent sent no notice during the conversation")
+    # One that stands ahead of the history or behind it may be news about this very connection.
+    content = [line.index for line in back.replay if line.kind in CONTENT_UPDATES] or [0]
+    again = [line for line in back.replay if line.update in live and content[0] < line.index < content[-1]]
+    expect(not again, "A notice was replayed.", *again)
+
+
+@check("history.resume", RESUME, v1=MUST, v2=MUST)
+async def resume(bench: Bench) -> None:
+    """Resuming without replayFrom succeeds, and replays nothing."""
+    (await bench.shared()).require("session", "resume")
+    thread: Thread = (await _returns(bench))["resumed"]
+    answer = succeeded(thread.opened)
+    lines = [
+        line for line in thread.heard(answer.request, answer) if line.kind in (*CONTENT_UPDATES, "replay_complete")
+    ]
+    expect(not lines, "Expected no history.", answer.request, *lines)
+
+
+def _expect_closing_order(lines: list[Line], answer: Line) -> None:
+    marks = [line for line in lines if line.kind == "replay_complete"]
+    expect(len(marks) == 1, f"Expected one replay_complete before the response, but got {len(marks)}.", *marks, answer)
+    late = [line for line in lines if line.kind in CONTENT_UPDATES and line.index > marks[0].index]
+    expect(not late, "History came after replay_complete.", *marks, *late)
+
+
+@check("history.replay-complete", "session-setup#replay-complete", v2=MUST)
+async def replay_complete(bench: Bench) -> None:
+    """One replay_complete follows the history and comes before the response."""
+    back = await _replayed(bench)
+    _expect_closing_order(back.replay, back.answer)
+
+
+@check("history.empty-replay", "session-setup#replay-complete", v2=MUST)
+async def empty_replay(bench: Bench) -> None:
+    """replay_complete is sent even when there is no history."""
+    async with bench.thread() as thread:
+        answer = (await _reopen(thread.link, thread, "resume", **FROM_START)).opened
+    need(answer.ok, f"a session without history cannot be resumed: {answer.outcome}")
+    _expect_closing_order(thread.heard(answer.request, answer), answer)
+
+
+@check("history.state", RESUME, v2=MUST)
+async def state(bench: Bench) -> None:
+    """Every resume reports the session's state before its response, and after the replay if there is one."""
+    back = await _replayed(bench)
+    plain: Thread = (await _returns(bench))["resumed"]
+    for lines, answer in (back.replay, back.answer), (plain.heard(plain.opened.request, plain.opened), plain.opened):
+        kinds = [line.kind for line in lines if line.kind in ("replay_complete", "state_update")]
+        expect(not answer.ok or kinds[-1:] == ["state_update"], "Expected a state_update.", answer.request, answer)
+
+
+@check("history.message-ids", RESUME, v2=MUST)
+async def message_ids(bench: Bench) -> None:
+    """A replayed user message keeps the id that its prompt was answered with."""
+    back = await _replayed(bench)
+    users = need([line for line in back.replay if line.kind.startswith("user_message")], "no message was replayed")
+    for turn in back.past.turns:
+        kept = any(line.update.get("messageId") == turn.message_id for line in users)
+        expect(kept, f"No replayed message has the id {turn.message_id!r}.", turn.request.answer, *users)
+
+
+@check("history.bad-cursor", RESUME, v2=MUST)
+async def bad_cursor(bench: Bench) -> None:
+    """A replayFrom of an unknown type gets -32602."""
+    expect_error((await _returns(bench))["bad cursor"], errors.INVALID_PARAMS)
+
+
+@check("history.retry-key", "prompt-lifecycle#retrying-a-prompt", v2=MUST)
+async def retry_key(bench: Bench) -> None:
+    """An idempotencyKey lasts as long as its message, across connections and restarts."""
+    back = await _replayed(bench)
+    first, retry = back.past.turns[0], need(back.retry, "no prompt was sent")
+    need(first.cue.key in _said(back.replay, "user"), "the agent did not retain the message")
+    detail = f"Expected the first messageId, {first.message_id!r}, again."
+    expect(retry.message_id == first.message_id, detail, first.request.answer, retry.request, retry.request.answer)

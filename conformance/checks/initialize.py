@@ -1,0 +1,66 @@
+"""The handshake, and choosing a version."""
+
+from acptree.conformance.bench import Bench
+from acptree.conformance.check import MUST, SHOULD, check, expect
+from acptree.conformance.editors import BARE
+from acptree.conformance.link import expect_error, succeeded
+from acptree.conformance.scenes import (
+    everything,
+    expect_none,
+)
+from acptree.conformance.wire import Line, dig
+from acptree.protocol import errors
+
+NEGOTIATION = "initialization#version-negotiation"
+
+
+@check("initialize.answers", "initialization", v1=MUST, v2=MUST)
+async def answers(bench: Bench) -> None:
+    """The agent answers initialize, from a client with any capabilities or none."""
+    async with bench.connect(BARE) as link:
+        version = dig(link.hello.result, "protocolVersion")
+        expect(version == bench.version, f"Expected version {bench.version}, but got {version!r}.", link.hello)
+
+
+@check("initialize.info", "initialization#implementation-information", v1=SHOULD)
+async def info(bench: Bench) -> None:
+    """The agent gives its name and version."""
+    hello = (await bench.shared()).hello
+    named = all(dig(hello.result, "agentInfo", key) for key in ("name", "version"))
+    expect(named, "Expected agentInfo with a name and a version.", hello)
+
+
+async def _offered(bench: Bench, version: int) -> Line:
+    async with bench.connect(greet=False) as link:
+        return await link.ask("initialize", {**BARE.hello(1), **BARE.hello(2), "protocolVersion": version})
+
+
+@check("initialize.newer-client", NEGOTIATION, v1=MUST, v2=MUST)
+async def newer_client(bench: Bench) -> None:
+    """Asked for a version above all that it knows, the agent answers with its newest."""
+    answer = succeeded(await _offered(bench, 9999))
+    version, newest = dig(answer.result, "protocolVersion"), max(bench.lab.versions)
+    detail = f"Expected a real version, {newest} or later, but got {version!r}."
+    expect(isinstance(version, int) and newest <= version < 100, detail, answer.request, answer)
+
+
+@check("initialize.older-client", NEGOTIATION, v2=MUST)
+async def older_client(bench: Bench) -> None:
+    """Asked for a version below all that it knows, the agent fails with -32022 and lists those that it supports."""
+    answer = await _offered(bench, 0)
+    if dig(answer.result, "protocolVersion") in (1, 2):
+        fallback = await _offered(bench, 1)
+        if dig(fallback.result, "protocolVersion") == 1:
+            return  # v1's rule, by which it may go as well, is to answer with a version of its own
+    expect_error(answer, errors.UNSUPPORTED_VERSION)
+    data = dig(answer.message, "error", "data")
+    described = dig(data, "requested") == 0 and 2 in (dig(data, "supported") or ())
+    expect(described, "Expected error.data with `requested` and `supported`.", answer)
+
+
+@check("initialize.silent-before", "initialization#before-initialization-completes", v2=MUST, phase="last")
+async def silent_before(bench: Bench) -> None:
+    """The agent sends no request or notification until it has answered initialize."""
+    links = [link for link in await everything(bench) if hasattr(link, "hello")]
+    early = (line for link in links for line in link.wire.heard(before=link.hello) if line.method)
+    expect_none((f"{line.method} came before the response to initialize", line) for line in early)

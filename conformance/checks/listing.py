@@ -1,0 +1,179 @@
+"""Stored sessions: listing, renaming and deleting them. Only sessions that the suite made are changed."""
+
+import re
+
+import attrs
+
+from acptree.conformance.bench import Bench, scene
+from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect, need
+from acptree.conformance.link import expect_error, succeeded
+from acptree.conformance.scenes import (
+    tour,
+    unknown_id,
+)
+from acptree.conformance.threads import Thread
+from acptree.conformance.wire import Line, dig, objects
+from acptree.protocol import errors
+from acptree.protocol.framing import Json
+
+LIST = "session-list#listing-sessions"
+TITLES = "session-titles#setting-a-title"
+MAX_PAGES = 20
+
+
+@attrs.frozen
+class Listing:
+    entry: Json | None  # the thread's own
+    entries: list[Json]
+    answer: Line
+
+
+async def _list(thread: Thread) -> Listing:
+    entries: list[Json] = []
+    page: Json = {}
+    for _ in range(MAX_PAGES):
+        with blame("list.finds"):
+            answer = await thread.link.call("session/list", {"cwd": str(thread.cwd), **page})
+        entries += objects(dig(answer.result, "sessions"))
+        if not (cursor := dig(answer.result, "nextCursor")):
+            break
+        page = {"cursor": cursor}
+    return Listing(next((entry for entry in entries if entry.get("sessionId") == thread.id), None), entries, answer)
+
+
+@attrs.frozen
+class Step:
+    answer: Line | None
+    listing: Listing
+
+
+@scene
+async def _life(bench: Bench) -> dict[str, Step]:
+    """One stored thread from its first turn to its deletion, with how it is listed after each step."""
+    link = await bench.shared()
+    link.require("session", "list")
+    first, second = bench.chat(), bench.chat()
+    await tour(bench)  # so that there is a session in another folder
+    steps: dict[str, Step] = {}
+
+    async def step(name: str, answer: Line | None = None) -> None:
+        steps[name] = Step(answer, await _list(thread))
+
+    async with bench.thread(link, keep=True) as thread:
+        with blame("prompts.text"):
+            await thread.say(first)
+        await step("stored")
+        if link.offers("session", "title"):
+            await step("renamed", await thread.ask("session/set_title", title="First name"))
+            with blame("prompts.text"):
+                await thread.say(second)
+            await link.settle()
+            await step("continued")
+    if link.offers("session", "title") and link.offers("session", "close"):
+        await step("renamed closed", await thread.ask("session/set_title", title="Second name"))
+    if link.offers("session", "archive"):
+        await step("archived", await thread.ask("session/archive"))
+        await step("unarchived", await thread.ask("session/unarchive"))
+    if link.offers("session", "delete"):
+        await step("deleted", await thread.ask("session/delete"))
+    return steps
+
+
+async def _after(bench: Bench, name: str, *capabilities: str) -> Listing:
+    for capability in capabilities:
+        (await bench.shared()).require("session", capability)
+    steps = await _life(bench)
+    need(steps["stored"].listing.entry, "the session was never listed")
+    if answer := steps[name].answer:
+        succeeded(answer)
+    return steps[name].listing
+
+
+@check("list.finds", LIST, v1=MUST, v2=MUST)
+async def finds(bench: Bench) -> None:
+    """session/list, if advertised, finds a session that has had a turn."""
+    listing = (await _life(bench))["stored"].listing
+    expect(listing.entry, "Expected the session in the list.", listing.answer.request, listing.answer)
+
+
+@check("list.filters", LIST, v1=MUST, v2=MUST)
+async def filters(bench: Bench) -> None:
+    """With a cwd, only that folder's sessions are listed."""
+    listing = await _after(bench, "stored")
+    folders = {str(entry.get("cwd")) for entry in listing.entries}
+    expect(len(folders) == 1, f"Expected one folder, but got {len(folders)}.", listing.answer.request, listing.answer)
+
+
+@check("list.empty", LIST, v1=MUST, v2=MUST)
+async def empty(bench: Bench) -> None:
+    """When nothing matches, the list is an empty array."""
+    link = await bench.shared()
+    link.require("session", "list")
+    answer = await link.ask("session/list", {"cwd": str(bench.lab.folder())})
+    need(bench.scripted or answer.code != errors.AUTH_REQUIRED, "the agent asks for a login")
+    expect(dig(succeeded(answer).result, "sessions") == [], "Expected `sessions: []`.", answer.request, answer)
+
+
+@check("list.bad-cursor", "session-list#pagination", v1=SHOULD, v2=SHOULD)
+async def bad_cursor(bench: Bench) -> None:
+    """A cursor that the agent never gave out gets -32602."""
+    link = await bench.shared()
+    link.require("session", "list")
+    expect_error(await link.ask("session/list", {"cursor": "not a cursor!"}), errors.INVALID_PARAMS)
+
+
+@check("list.timestamps", LIST, v1=BEYOND, v2=BEYOND)
+async def timestamps(bench: Bench) -> None:
+    """updatedAt is RFC 3339 with an offset. Zed discards any other form."""
+    listing = await _after(bench, "stored")
+    stamp = need(dig(listing.entry, "updatedAt"), "the agent sends no updatedAt")
+    shaped = re.fullmatch(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)", str(stamp))
+    expect(shaped, f"{stamp!r} is not RFC 3339.", listing.answer)
+
+
+def _expect_title(listing: Listing, title: str) -> None:
+    listed = dig(listing.entry, "title")
+    expect(listed == title, f"Expected the title {title!r}, but got {listed!r}.", listing.answer)
+
+
+@check("title.set", TITLES, v1=MUST, v2=MUST)
+async def set_title(bench: Bench) -> None:
+    """session/set_title, if advertised, has stored the title when it answers."""
+    _expect_title(await _after(bench, "renamed", "title"), "First name")
+
+
+@check("title.kept", TITLES, v1=SHOULD, v2=SHOULD)
+async def title_kept(bench: Bench) -> None:
+    """A title that the user set is not replaced by a generated one."""
+    with blame("title.set"):
+        _expect_title(await _after(bench, "renamed", "title"), "First name")
+    _expect_title(await _after(bench, "continued"), "First name")
+
+
+@check("title.inactive", TITLES, v1=MUST, v2=MUST)
+async def title_inactive(bench: Bench) -> None:
+    """A session can be renamed while it is not active."""
+    _expect_title(await _after(bench, "renamed closed", "title", "close"), "Second name")
+
+
+@check("list.archive", "draft/session-list", v1=BEYOND, v2=BEYOND)
+async def archive(bench: Bench) -> None:
+    """session/archive (unstable) takes a session off the list, and session/unarchive brings it back."""
+    archived, restored = await _after(bench, "archived", "archive"), await _after(bench, "unarchived")
+    expect(not archived.entry, "The archived session is still listed.", archived.answer)
+    expect(restored.entry, "The unarchived session is not listed.", restored.answer)
+
+
+@check("delete.unlists", "session-delete#semantics", v1=MUST, v2=MUST)
+async def delete(bench: Bench) -> None:
+    """A deleted session is no longer listed."""
+    listing = await _after(bench, "deleted", "delete")
+    expect(not listing.entry, "The deleted session is still listed.", listing.answer)
+
+
+@check("delete.unknown", "session-delete#semantics", v1=SHOULD, v2=SHOULD)
+async def delete_unknown(bench: Bench) -> None:
+    """Deleting a session that does not exist succeeds."""
+    link = await bench.shared()
+    link.require("session", "delete")
+    await link.call("session/delete", {"sessionId": unknown_id()})

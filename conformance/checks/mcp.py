@@ -1,0 +1,98 @@
+"""MCP servers that the client names."""
+
+import json
+import secrets
+import sys
+from collections.abc import Callable
+
+import attrs
+import psutil
+
+from acptree.conformance import mcp_witness
+from acptree.conformance.bench import Bench, scene
+from acptree.conformance.check import BEYOND, MUST, blame, check, expect, need
+from acptree.conformance.scenes import (
+    command_line,
+)
+from acptree.conformance.threads import Thread
+from acptree.protocol.framing import Json
+
+SERVERS = "session-setup#mcp-servers"
+AWKWARD_ARGUMENT = "two words; $HOME 'quoted'"
+
+
+@attrs.frozen
+class Visit:
+    thread: Thread
+    secret: str
+    stdio: Json | None  # what the stdio server was started with
+    http: list[dict[str, str]]  # the headers of each request to the HTTP server
+    model_saw: str
+    command_lines: list[str]
+
+
+@scene
+async def _with_servers(bench: Bench) -> Visit:
+    need(bench.lab.target.command, "needs an agent on this machine")
+    link, secret = await bench.shared(), f"secret-{secrets.token_hex(8)}"
+    log = bench.lab.folder("mcp") / "started.json"
+    with mcp_witness.serve_http() as http:
+        stdio = {"name": "witness", "command": sys.executable, "env": [{"name": "WITNESS_KEY", "value": secret}]}
+        servers: dict[str, Json] = {
+            "stdio": {**stdio, "args": ["-I", "-S", mcp_witness.__file__, str(log), AWKWARD_ARGUMENT]},
+            "http": {"name": "remote", "url": http.url, "headers": [{"name": "X-Witness-Key", "value": secret}]},
+        }
+        offered = {kind: server for kind, server in servers.items() if link.offers("session", "mcp", kind)}
+        need(offered, "the agent advertises no MCP transport")
+        listed = [
+            server if (kind, bench.version) == ("stdio", 1) else {"type": kind, **server}
+            for kind, server in offered.items()
+        ]
+        with blame("mcp.stdio" if "stdio" in offered else "mcp.http"):
+            async with bench.thread(link, mcpServers=listed) as thread:
+                with blame("prompts.text"):
+                    calls = (await thread.say(bench.chat())).cue.calls if bench.can_prompt else []
+                reached: dict[str, Callable[[], bool]] = {"stdio": log.exists, "http": lambda: bool(http.seen)}
+                await bench.eventually(lambda: all(reached[kind]() for kind in offered), bench.limits.stop_seconds)
+                commands = [" ".join(command_line(process)) for process in psutil.Process().children(recursive=True)]
+    started = json.loads(log.read_bytes()) if log.exists() else None
+    return Visit(thread, secret, started, http.seen, json.dumps([call.body for call in calls]), commands)
+
+
+def _expect_reached(bench: Bench, visit: Visit, reached: object) -> None:
+    need(reached or bench.can_prompt, "the agent may connect only on the first prompt: pass --profile or --live")
+    expect(reached, "The agent never spoke to the server.", visit.thread.opened.request, visit.thread.opened)
+
+
+@check("mcp.stdio", SERVERS, v1=MUST, v2=MUST)
+async def stdio(bench: Bench) -> None:
+    """A stdio server is started, without a shell, with the arguments and variables given. v1 requires this."""
+    (await bench.shared()).require("session", "mcp", "stdio")
+    visit = await _with_servers(bench)
+    _expect_reached(bench, visit, visit.stdio)
+    given = {"arguments": [AWKWARD_ARGUMENT], "key": visit.secret}
+    expect(visit.stdio == given, f"Expected the server to get {given}, but it got {visit.stdio}.")
+
+
+@check("mcp.http", SERVERS, v1=MUST, v2=MUST)
+async def http(bench: Bench) -> None:
+    """An HTTP server, if that transport is advertised, is called with the headers given."""
+    (await bench.shared()).require("session", "mcp", "http")
+    visit = await _with_servers(bench)
+    _expect_reached(bench, visit, visit.http)
+    sent = any(headers.get("x-witness-key") == visit.secret for headers in visit.http)
+    expect(sent, "The server's header was not sent.", visit.thread.opened.request)
+
+
+@check("mcp.secrets", "security#secrets", v1=BEYOND, v2=MUST)
+async def kept_secret(bench: Bench) -> None:
+    """A server's env and headers stay out of updates, errors, command lines and the model's context."""
+    visit = await _with_servers(bench)
+    need(visit.stdio or visit.http, "the agent did not use the servers")
+    echoes = [line for line in visit.thread.link.wire.heard() if visit.secret.encode() in line.raw]
+    expect(not echoes, "The agent sent a server's credential back.", *echoes)
+    expect(visit.secret not in visit.model_saw, "A server's credential was sent to the model.")
+    for command in visit.command_lines:
+        before, found, _ = command.partition(visit.secret)
+        shown = f"{before.split(' ')[0]} … {before[-120:]}{found}"
+        expect(not found, f"A server's credential is on a command line, which any user can read: {shown}")

@@ -1,0 +1,123 @@
+"""What is left running after each way of ending, with a command under way."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Awaitable, Callable
+
+import psutil
+
+from acptree.conformance.bench import Bench
+from acptree.conformance.check import BEYOND, check, expect, need
+from acptree.conformance.checks.faults import stall
+from acptree.conformance.link import Link
+from acptree.conformance.scenes import (
+    alive,
+    command_line,
+    running_job,
+)
+from acptree.supervision.sweep import members
+
+Ending = Callable[[Link, psutil.Process], Awaitable[None]]
+
+
+def _tree(link: Link) -> list[psutil.Process]:
+    """The agent and all that came from it, orphans included."""
+    assert link.child
+    spawned = link.child.spawned
+    ours = (spawned.process.pid, link.child.actor.pid)
+    found = members(spawned.marker, spawned.launch.keep, lambda pid: pid == spawned.process.pid)
+    return [process for process in found if process.pid not in ours and command_line(process)]
+
+
+async def _expect_nothing_left(bench: Bench, link: Link, what: str) -> None:
+    deadline = time.monotonic() + bench.limits.stop_seconds
+    while (left := _tree(link)) and (remaining := deadline - time.monotonic()) > 0:
+        await bench.eventually(lambda: not any(map(alive, left)), remaining)
+    names = "; ".join(" ".join(command_line(process))[:100] for process in left[:4])
+    assert link.child
+    link.child.kill()
+    link.reading.set()
+    expect(not left, f"{bench.limits.stop_seconds:g} s after {what}, {len(left)} still ran: {names}")
+
+
+def _need_signals() -> None:
+    need(sys.platform != "win32", "needs POSIX process groups and signals")
+
+
+async def _end_with(bench: Bench, what: str, end: Ending) -> None:
+    _need_signals()
+    bench.tool("shell")
+    async with bench.connect(held=True) as link, bench.thread(link) as thread:
+        await running_job(bench, thread)
+        assert link.child
+        agents = psutil.Process(link.child.actor.pid).children()
+        link.abused = True
+        await end(link, need(agents, "the agent's first process has gone")[0])
+        await _expect_nothing_left(bench, link, what)
+
+
+async def _close_input(link: Link, agent: psutil.Process) -> None:
+    assert link.child
+    await link.child.stdin.aclose()
+
+
+@check("processes.end-of-input", v1=BEYOND, v2=BEYOND)
+async def end_of_input(bench: Bench) -> None:
+    """When its standard input ends, the agent exits and leaves nothing running."""
+    await _end_with(bench, "the end of input", _close_input)
+
+
+@check("processes.sigterm", v1=BEYOND, v2=BEYOND)
+async def sigterm(bench: Bench) -> None:
+    """On SIGTERM, the agent exits and leaves nothing running."""
+
+    async def end(link: Link, agent: psutil.Process) -> None:
+        agent.terminate()
+
+    await _end_with(bench, "SIGTERM", end)
+
+
+@check("processes.sigkill", v1=BEYOND, v2=BEYOND)
+async def sigkill(bench: Bench) -> None:
+    """SIGKILL to the agent's process group, which is how Zed stops it, leaves nothing running."""
+
+    async def end(link: Link, agent: psutil.Process) -> None:
+        os.killpg(agent.pid, signal.SIGKILL)  # the holder made it the leader of a group of its own
+        await _close_input(link, agent)
+
+    await _end_with(bench, "SIGKILL to its group", end)
+
+
+@check("processes.sigkill-one", v1=BEYOND)
+async def sigkill_one(bench: Bench) -> None:
+    """SIGKILL to the agent's own process alone, which is how avante.nvim stops it, leaves nothing running."""
+
+    async def end(link: Link, agent: psutil.Process) -> None:
+        agent.kill()
+        await _close_input(link, agent)
+
+    await _end_with(bench, "SIGKILL", end)
+
+
+@check("processes.close", v1=BEYOND, v2=BEYOND)
+async def close(bench: Bench) -> None:
+    """session/close ends the command that the session is running."""
+    (await bench.shared()).require("session", "close")
+    bench.tool("shell")
+    async with bench.thread() as thread:
+        job = await running_job(bench, thread)
+    expect(await job.stops(bench), f"{bench.limits.stop_seconds:g} s after close, the command still ran.")
+
+
+@check("processes.stalled-editor", v1=BEYOND, v2=BEYOND)
+async def stalled_editor(bench: Bench) -> None:
+    """The end of input takes effect even while the editor is not reading."""
+    _need_signals()
+    bench.need_model()
+    async with bench.connect(held=True) as link, bench.thread(link) as thread:
+        assert link.child
+        await stall(bench, thread)
+        await link.child.stdin.aclose()
+        await _expect_nothing_left(bench, link, "the end of input")

@@ -1,0 +1,88 @@
+"""Opening sessions."""
+
+from acptree.conformance.bench import Bench
+from acptree.conformance.check import BEYOND, MUST, blame, check, expect, need
+from acptree.conformance.scenes import (
+    everything,
+    shell_turn,
+    tour,
+)
+from acptree.conformance.threads import Thread
+from acptree.conformance.wire import Line, dig
+
+
+@check("sessions.new", "session-setup#creating-a-session", v1=MUST, v2=MUST)
+async def new(bench: Bench) -> None:
+    """session/new answers with the id of a new session."""
+    await tour(bench)
+
+
+@check("sessions.unique-ids", "session-setup#session-id", v1=MUST, v2=MUST, phase="last")
+async def unique_ids(bench: Bench) -> None:
+    """No two sessions of a connection have the same id."""
+    async with bench.thread() as thread:
+        pass
+    await everything(bench)
+    seen: dict[str, Line] = {}
+    for line in thread.link.wire.heard():
+        if line.ok and line.request and line.request.method == "session/new":
+            first = seen.setdefault(str(dig(line.result, "sessionId")), line)
+            expect(first is line, "Two sessions got the same id.", first, line)
+    need(len(seen) > 1, "only one session could be opened")
+
+
+@check("sessions.cwd", "session-setup#working-directory", v1=MUST, v2=MUST)
+async def cwd(bench: Bench) -> None:
+    """Commands run in the session's cwd, wherever the agent was started."""
+    turn = await shell_turn(bench)
+    results = [result.text for result in turn.cue.calls[-1].results]
+    need(any("printed" in result for result in results), "the command did not run")
+    detail = f"Expected the command to see the files of {turn.thread.cwd}, but it printed {results[-1]!r:.200}."
+    expect("in-the-project" in results[-1], detail, turn.request)
+
+
+@check("sessions.relative-cwd", "session-setup#working-directory", v1=BEYOND, v2=BEYOND)
+async def relative_cwd(bench: Bench) -> None:
+    """A relative cwd, which a client must not send, is refused instead of being guessed at."""
+    bench.need_model()
+    answer = await (await bench.shared()).ask("session/new", {"cwd": "no/such/folder", "mcpServers": []})
+    expect(not answer.ok, "Expected an error.", answer.request, answer)
+
+
+@check("sessions.extra-roots", "session-setup#additional-workspace-roots", v1=MUST, v2=MUST)
+async def extra_roots(bench: Bench) -> None:
+    """additionalDirectories, if advertised, is accepted."""
+    (await bench.shared()).require("session", "additionalDirectories")
+    need(not bench.lab.target.cwd, "needs a second folder where the agent runs")
+    async with bench.thread(additionalDirectories=[str(bench.lab.folder())]):
+        pass
+
+
+@check("sessions.system-prompt", "session-setup", v1=MUST, v2=MUST)
+async def system_prompt(bench: Bench) -> None:
+    """systemPrompt, if advertised, reaches the model."""
+    (await bench.shared()).require("session", "systemPrompt")
+    cue, words = bench.cue("Done."), "Always answer like a lighthouse keeper."
+    async with bench.thread(systemPrompt={"mode": "append", "content": [{"type": "text", "text": words}]}) as thread:
+        with blame("prompts.text"):
+            await thread.say(cue)
+    told = any(words in message.text for call in cue.calls for message in call.messages)
+    expect(told, "The model never saw the system prompt.", thread.opened.request)
+
+
+@check("sessions.fork", "draft/session-setup", v1=BEYOND, v2=BEYOND)
+async def fork(bench: Bench) -> None:
+    """session/fork (unstable) makes a new session that knows the conversation, and leaves the source alone."""
+    (await bench.shared()).require("session", "fork")
+    before, in_fork, in_source = bench.cue("First."), bench.cue("Second."), bench.cue("Third.")
+    async with bench.thread() as source:
+        with blame("prompts.text"):
+            await source.say(before)
+        answer = await source.call("session/fork", cwd=str(source.cwd), mcpServers=[])
+        copy = Thread(source.link, answer.result["sessionId"], source.cwd, answer)
+        expect(copy.id != source.id, "Expected a new session id.", answer.request, answer)
+        await copy.say(in_fork)
+        await source.say(in_source)
+        await bench.close(copy)
+    expect(in_fork.follows(before), "The fork's model did not get the earlier conversation.", answer)
+    expect(not in_source.follows(in_fork), "What was said in the fork reached the source.", answer)

@@ -1,0 +1,135 @@
+"""Framing, JSON-RPC and the schema."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath, PureWindowsPath
+
+import trio
+
+from acptree.conformance.bench import Bench
+from acptree.conformance.check import MUST, Failed, check
+from acptree.conformance.definitions import definitions
+from acptree.conformance.scenes import (
+    everything,
+    expect_none,
+    heard,
+    unknown_id,
+)
+from acptree.conformance.schema import envelope_problems, payload_problems
+from acptree.conformance.wire import Line, dig, objects
+from acptree.protocol.framing import encode
+
+
+@check("wire.json", "transports#stdio", v1=MUST, v2=MUST, phase="last")
+async def json_only(bench: Bench) -> None:
+    """Every line that the agent writes is one JSON object in UTF-8."""
+    lines = await heard(bench, lambda line: not _answers_a_batch(line), "output")
+    expect_none((f"Expected a JSON object, but {line.fault}", line) for line in lines if line.fault)
+
+
+def _answers_a_batch(line: Line) -> bool:
+    """That is for errors.batch to judge."""
+    return line.raw.startswith(b"[") and b'"batched"' in line.raw
+
+
+@check("wire.envelope", "overview#communication-model", v1=MUST, v2=MUST, phase="last")
+async def envelope(bench: Bench) -> None:
+    """Every message is a JSON-RPC 2.0 request, notification or response."""
+    lines = await heard(bench, lambda line: not line.fault, "messages")
+    expect_none((problem, line) for line in lines for problem in envelope_problems(line.message))
+
+
+@check("wire.schema", "schema", v1=MUST, v2=MUST, phase="last")
+async def schema(bench: Bench) -> str:
+    """Every message fits the schema of its own method."""
+    lines = await heard(bench, lambda line: has_definition(line, bench.version), "messages")
+    expect_none((problem, line) for line in lines for problem in schema_problems(line, bench.version))
+    return f"{len(lines)} messages"
+
+
+def has_definition(line: Line, version: int) -> bool:
+    """Whether the schema is what to judge a line by. Other checks deal with the rest."""
+    if line.fault or envelope_problems(line.message):
+        return False
+    if line.method:
+        return any(f"agent {kind} {line.method}" in definitions(version) for kind in ("request", "notification"))
+    if not line.ok:
+        return True
+    method = line.request and line.request.method
+    same_version = method != "initialize" or dig(line.result, "protocolVersion") == version
+    return same_version and f"agent result {method}" in definitions(version)
+
+
+def schema_problems(line: Line, version: int, *, closed: bool = False) -> list[str]:
+    method = (line.request or line).method
+    found = payload_problems(line.message, sender="agent", version=version, method=method, closed=closed)
+    return [f"{method} {problem}" if method else problem for problem in found]
+
+
+@check("wire.one-response", "overview#communication-model", v1=MUST, v2=MUST, phase="last")
+async def one_response(bench: Bench) -> None:
+    """A request gets one response, and nothing else gets any."""
+    lines = await heard(bench, lambda line: line.is_response and line.message.get("id") is not None, "responses")
+    expect_none(
+        ("A request was answered twice" if line.request else "A response has an id that no request had", line)
+        for line in lines
+        if not line.request or line.request.answer is not line
+    )
+
+
+@check("wire.stays-up", "overview#communication-model", v1=MUST, v2=MUST, phase="last")
+async def stays_up(bench: Bench) -> None:
+    """While its client behaves, the agent neither exits nor leaves a request or a turn hanging."""
+    for link in await everything(bench):
+        if link.stalls and not link.abused:
+            raise Failed(str(link.stalls[0]), *link.stalls[0].lines)
+
+
+@check("wire.string-ids", "overview#communication-model", v1=MUST, v2=MUST)
+async def string_ids(bench: Bench) -> None:
+    """A request's id may be a string, as Zed's are, and comes back unchanged."""
+    link = await bench.shared()
+    await link.settle()
+    for id in (unknown_id(), "9000001"):
+        await link.answer(link.send("_acptree/ping", {}, id))
+
+
+@check("wire.split-writes", "transports#stdio", v1=MUST, v2=MUST)
+async def split_writes(bench: Bench) -> None:
+    """Only a newline ends a message: one may come in pieces, cut even inside a character, or two at once."""
+    bench.need_stdio()
+    async with bench.connect() as link:
+        await link.settle()
+        link.abused = True
+        assert link.child
+        frames = [encode({"jsonrpc": "2.0", "id": id, "method": "_acptree/ping", "params": {}}) for id in ("é", "two")]
+        requests = [link.wire.add(True, frame) for frame in frames]
+        data = b"\n".join([*frames, b""])
+        cut = data.index("é".encode()) + 1
+        await link.child.stdin.send_all(data[:cut])
+        await trio.sleep(0.1)
+        await link.child.stdin.send_all(data[cut:])
+        for request in requests:
+            await link.answer(request)
+
+
+@check("wire.absolute-paths", "overview#argument-requirements", v1=MUST, v2=MUST, phase="last")
+async def absolute_paths(bench: Bench) -> None:
+    """Every path in a location, a diff, a file request or a session list is absolute."""
+    lines = await heard(bench, lambda line: any(_paths(line)), "paths")
+    expect_none(
+        (f"{path!r} is not absolute", line)
+        for line in lines
+        for path in _paths(line)
+        if not (PurePosixPath(path).is_absolute() or PureWindowsPath(path).is_absolute())
+    )
+
+
+def _paths(line: Line) -> Iterator[str]:
+    call = line.update or dig(line.params, "toolCall") or dig(line.params, "subject", "toolCall")
+    diffs = [item for item in objects(dig(call, "content")) if item.get("type") == "diff"]
+    holders = [line.update, *objects(dig(call, "locations")), *diffs, *objects(dig(line.result, "sessions"))]
+    holders += [change for diff in diffs for change in objects(diff.get("changes"))]
+    if (line.method or "").startswith(("fs/", "terminal/")):
+        holders.append(line.params)
+    paths = (dig(holder, key) for holder in holders for key in ("path", "oldPath", "cwd"))
+    return (path for path in paths if isinstance(path, str))

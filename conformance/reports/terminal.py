@@ -1,0 +1,89 @@
+"""The live view, and the account that follows it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from acptree.conformance.check import Level
+from acptree.conformance.plan import Planned
+from acptree.conformance.results import Outcome, Report, Result
+
+HEADINGS = {Level.MUST: "Must", Level.SHOULD: "Should", Level.BEYOND: "Beyond the spec"}
+FAILURE_STYLES = {Level.MUST: "bold red", Level.SHOULD: "yellow", Level.BEYOND: "cyan"}
+
+
+def open_console() -> Console:
+    return Console(markup=False, emoji=False, highlight=False)
+
+
+def show_plan(console: Console, plan: Sequence[Planned]) -> None:
+    for check in {check.id: check for check, _ in plan}.values():
+        levels = ", ".join(f"v{version} {level}" for version, level in check.levels.items())
+        console.print(Text.assemble((f"{check.id:<34}", "bold"), (f"{levels:<22}", "dim"), check.rule), soft_wrap=True)
+
+
+@contextmanager
+def live(console: Console, total: int) -> Iterator[Callable[[Result], None]]:
+    """Gives the function that shows each result as it comes. Skips are left for the end, where they are grouped."""
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("", total=total)
+
+        def show(result: Result) -> None:
+            progress.advance(task)
+            if result.outcome is not Outcome.SKIP:
+                figure = "" if result.failed else f"  {result.detail}".rstrip()
+                console.print(Text.assemble(_title(result), (figure, "dim")), soft_wrap=True)
+
+        yield show
+
+
+def _title(result: Result) -> Text:
+    mark = ("FAIL", FAILURE_STYLES[result.level]) if result.failed else ("pass", "green")
+    notes = f"  v{result.version} {result.level}" + (", known" if result.failed and result.known else "")
+    return Text.assemble(mark, " ", (result.id, "bold" if result.failed else ""), (notes, "dim"))
+
+
+def show_report(console: Console, report: Report) -> None:
+    if not report.error:
+        _show_skips(console, report)
+    for level in reversed(Level):  # the gravest last, where the eye is
+        if failures := [result for result in report.checks if result.failed and result.level is level]:
+            console.print(f"\n{HEADINGS[level]}: {len(failures)} failed", style=FAILURE_STYLES[level])
+            for result in failures:
+                _show_failure(console, result)
+    if mended := [result.name for result in report.checks if result.known and result.outcome is Outcome.PASS]:
+        console.print(f"\nIn the baseline, but passing now: {', '.join(mended)}")
+    if report.versions:
+        table = Table("", *HEADINGS.values(), box=None, header_style="bold")
+        for version in report.versions:
+            table.add_row(f"ACP v{version}", *(report.tally(version, level) for level in Level))
+        console.line()
+        console.print(table)
+    style = "bold green" if report.verdict == "conformant" else "bold red"
+    console.print(Text.assemble("\n", f"{report.agent}: ", (report.verdict, style), report.qualifier), soft_wrap=True)
+
+
+def _show_failure(console: Console, result: Result) -> None:
+    console.print(Text.assemble("\n", _title(result)))
+    console.print(f"  {result.rule}", style="italic", soft_wrap=True)
+    console.print(f"  {result.detail}", soft_wrap=True)
+    for line in filter(None, (*result.wire, result.spec)):
+        console.print(f"  {line}", style="dim", soft_wrap=True)
+
+
+def _show_skips(console: Console, report: Report) -> None:
+    reasons: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for result in report.checks:
+        if result.outcome is Outcome.SKIP:
+            reasons[result.detail][result.id] = None
+    if reasons:
+        console.print("\nSkipped", style="bold")
+    for reason, ids in reasons.items():
+        names = ", ".join(ids) if len(ids) <= 6 else f"{len(ids)} checks"
+        console.print(Text.assemble("  ", reason, (f": {names}", "dim")), soft_wrap=True)
