@@ -1,0 +1,125 @@
+"""The commands of `acptree zcode` that print one line of JSON. Hosts poll some, so each imports only what it needs."""
+
+import json
+import os
+import sys
+from typing import Any
+
+from acptree.protocol.errors import Failure
+from acptree.protocol.identity import NAME, VERSION
+from acptree.runtimes.zcode.config import Config
+from acptree.runtimes.zcode.files import BadFile
+from acptree.runtimes.zcode.install import Install, find_install
+
+RUNTIME = "python"
+
+
+def report(command: str, config: Config, plan: str) -> int:
+    try:
+        match command:
+            case "version":
+                return _show(name=NAME, version=VERSION, runtime=RUNTIME)
+            case "runtime-info":
+                return _show(version=VERSION, runtime=RUNTIME, cliPath=_own_path(), revision=VERSION)
+            case "inventory":
+                return _inventory(config)
+            case "account-scope":
+                return _show(scope=_scope(config))
+            case "usage":
+                return _usage(config, plan)
+            case _:
+                return _doctor(config)
+    except (Failure, OSError) as error:
+        return fail(str(error))
+
+
+def fail(message: str) -> int:
+    """A host reads the JSON. An editor shows only standard error, and a person at a terminal sees both."""
+    _print({"ok": False, "error": message, "modelRequestsSent": 0})
+    if not sys.stdout.isatty():
+        _explain(message)
+    return 1
+
+
+def _print(value: dict[str, Any]) -> None:
+    print(json.dumps(value, separators=(",", ":")), flush=True)
+
+
+def _show(**facts: Any) -> int:
+    _print({"schemaVersion": 1, **facts})
+    return 0
+
+
+def _explain(message: str) -> None:
+    print(f"{NAME} zcode: {message}", file=sys.stderr)
+
+
+def _own_path() -> str:
+    """An executable that takes these same arguments, as hosts run it again."""
+    import sysconfig
+
+    name = "acptree-zcode.exe" if sys.platform == "win32" else "acptree-zcode"
+    beside = os.path.join(os.path.dirname(os.path.realpath(sys.argv[0])), name)
+    return beside if os.path.isfile(beside) else os.path.join(sysconfig.get_path("scripts"), name)
+
+
+def _installed(config: Config) -> Install | None:
+    try:
+        return find_install(config.machine, config.entry)
+    except Failure as failure:
+        _explain(failure.message)
+        return None
+
+
+def _inventory(config: Config) -> int:
+    if (install := _installed(config)) is None:
+        return _show(installed=False)
+    runtime = install.runtime(config.node)._asdict()
+    return _show(installed=True, nativeEntry=install.entry, desktopVersion=install.version(), nativeRuntime=runtime)
+
+
+def _scope(config: Config) -> str:
+    from acptree.runtimes.zcode.credentials import read_login
+
+    if _installed(config) is None:
+        return "not-installed"
+    try:
+        login = read_login(config.machine)
+    except BadFile as error:
+        _explain(error.message)
+        return "unreadable"
+    return login.scope if login else "signed-out"
+
+
+def _usage(config: Config, plan: str) -> int:
+    import trio
+
+    from acptree.runtimes.zcode.usage import usage
+
+    _print(trio.run(usage, config.machine, config.entry, plan))
+    return 0
+
+
+def _doctor(config: Config) -> int:
+    import trio
+
+    from acptree.actors.adapter import until_signal
+    from acptree.runtimes.zcode.doctor import examine
+    from acptree.supervision.spawn import adopt_orphans
+
+    status = 1
+
+    async def work() -> None:
+        nonlocal status
+        try:
+            findings = await examine(config, os.getcwd())
+        except (Failure, OSError) as error:
+            fail(str(error))
+        else:
+            _show(**findings)
+            status = 0 if findings["ok"] else 1
+
+    adopt_orphans()
+    # Ended by a signal, it still removes its session.
+    number = trio.run(until_signal, work)
+    return status if number is None else 128 + number

@@ -1,0 +1,26 @@
+"""What the command line and the variables say about ZCode."""
+
+from typing import NamedTuple
+
+from acptree.runtimes.node import Machine
+from acptree.runtimes.zcode.install import Install, NativeRuntime, find_install
+from acptree.runtimes.zcode.modes import Permissions
+from acptree.supervision.spared import SPARED
+
+
+class Config(NamedTuple):
+    """`entry` and `node` are the values of --native-entry and --node; `arguments` are added to the engine's."""
+
+    machine: Machine
+    entry: str | None = None
+    node: str | None = None
+    permissions: Permissions = Permissions()
+    memory: bool = False
+    arguments: tuple[str, ...] = ()
+    keep: frozenset[str] = SPARED
+
+    def locate(self) -> tuple[Install, NativeRuntime, dict[str, str]]:
+        """The engine, its runtime and its environment, as the files are now. It may run `node --version`."""
+        install = find_install(self.machine, self.entry)
+        runtime = install.checked(install.runtime(self.node))
+        return install, runtime, install.environment(runtime)

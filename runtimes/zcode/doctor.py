@@ -1,0 +1,85 @@
+"""The `--doctor` report: it opens a real session in plan mode, sends no prompt, and leaves nothing behind."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from acptree.protocol.errors import as_failure
+from acptree.protocol.events import Event, Outcome
+from acptree.protocol.framing import Json
+from acptree.protocol.questions import Form, Permission
+from acptree.runtimes.engine import Start, Workspace
+from acptree.runtimes.modes import Mode
+from acptree.runtimes.zcode.account import CODING, START
+from acptree.runtimes.zcode.binding import Binding
+from acptree.runtimes.zcode.config import Config
+from acptree.runtimes.zcode.engine import ZCode
+from acptree.runtimes.zcode.modes import Permissions
+from acptree.supervision.child import Child
+from acptree.supervision.spawn import Launch
+from acptree.supervision.supervisor import Actor, root_cause
+
+
+class _Unattended:
+    """A host with no editor: it shows nothing and allows nothing."""
+
+    has_forms = False
+
+    def __init__(self, actor: Actor) -> None:
+        self.actor = actor
+
+    def spawn(self, launch: Launch) -> Child:
+        return Child(self.actor, "zcode", launch)
+
+    def adopt(self, launch: Launch) -> None: ...
+
+    def emit(self, event: Event) -> None: ...
+
+    async def pace(self) -> None: ...
+
+    def began(self) -> None: ...
+
+    def ended(self, outcome: Outcome) -> None: ...
+
+    async def permit(self, question: Permission) -> str | None: ...
+
+    async def fill(self, question: Form) -> dict[str, Any] | None: ...
+
+
+async def examine(config: Config, cwd: str) -> Json:
+    """The report's findings. Raises Failure if no session can be opened."""
+    install, runtime, env = config.locate()
+    try:
+        with tempfile.TemporaryDirectory(prefix="acptree-doctor-") as scratch:
+            binding = Binding.create(Path(scratch), cwd)
+            try:
+                async with Actor("doctor", "zcode").running() as actor, trio.open_nursery() as nursery:
+                    planning = config._replace(permissions=Permissions(Mode.PLAN))
+                    engine = ZCode(_Unattended(actor), planning, binding, Workspace(cwd))
+                    await nursery.start(engine.run, Start.NEW)
+                    loaded = engine.running()
+                    nursery.cancel_scope.cancel()
+            finally:
+                binding.release()
+    except Exception as error:
+        raise as_failure(root_cause(error)) from None
+    account, models = loaded.account, loaded.settings.models.values()
+    return {
+        "ok": bool(models),
+        "platform": install.machine.platform,
+        "adapterRuntime": "python",
+        "desktopVersion": env["ZCODE_APP_VERSION"],
+        "nativeRuntime": runtime._asdict(),
+        "transport": "ACP -> ZCode app-server stdio",
+        "desktopCodingPlanVerified": CODING in account.verified,
+        "planLabel": account.grant and account.grant.plan_name,
+        "startPlanVerified": START in account.verified,
+        "accountDiagnostics": account.diagnostics,
+        "models": [{"id": model.choice.value, "name": model.choice.name} for model in models],
+        "permissions": "plan",
+        "sessionStorage": "separate-from-desktop",
+        "modelRequestsSent": 0,
+        "generationVerified": False,
+    }

@@ -1,0 +1,187 @@
+"""One ZCode thread: starting its process, and seeing each prompt through."""
+
+import os
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import trio
+
+from acptree.protocol import events as ev
+from acptree.protocol.calls import Disconnected
+from acptree.protocol.errors import INTERNAL_ERROR, Failure
+from acptree.runtimes.engine import Engine, Host, Start, Turn, Workspace, exit_failure
+from acptree.runtimes.zcode import requests, translate
+from acptree.runtimes.zcode.account import Account
+from acptree.runtimes.zcode.binding import DATABASE, Binding
+from acptree.runtimes.zcode.config import Config
+from acptree.runtimes.zcode.install import store_folder
+from acptree.runtimes.zcode.link import BUSY, NO_MODEL, REQUEST_SECONDS, Refused
+from acptree.runtimes.zcode.loaded import Loaded
+from acptree.runtimes.zcode.loose import dig, items, text
+from acptree.runtimes.zcode.turns import Work, turn_failure
+from acptree.supervision.spawn import Launch
+
+BUSY_PAUSE_SECONDS = 0.1
+
+
+class ZCode(Engine):
+    def __init__(self, host: Host, config: Config, binding: Binding, workspace: Workspace) -> None:
+        self.thread_id = binding.id
+        self.workspace = workspace
+        self.loaded: Loaded | None = None
+        self._host = host
+        self._config = config
+        self._binding = binding
+        self._crashed = False
+        self._changed = trio.lowlevel.ParkingLot()
+
+    async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
+        config, binding, cwd = self._config, self._binding, self.workspace.cwd
+        self._crashed = False
+        install, runtime, env = await trio.to_thread.run_sync(config.locate, abandon_on_cancel=True)
+        env |= {"ZCODE_SESSION_DB_PATH": str(binding.folder / DATABASE), "ZCODE_LOG_DIR": str(binding.folder / "logs")}
+        argv = (runtime.executable, install.entry, "app-server", "--stdio", "--cwd", cwd, *config.arguments)
+        child = self._host.spawn(Launch(argv, cwd, env, config.keep))
+        loaded = Loaded(self._host, child, binding, Account(install), config.permissions, memory=config.memory)
+        try:
+            async with trio.open_nursery() as nursery:
+                await nursery.start(loaded.link.peer.run)
+                with suppress(Disconnected):
+                    await loaded.open(
+                        self.workspace, config.permissions.restored(text(binding.saved, "preferences", "mode"))
+                    )
+                    if loaded.account.diagnostics and not loaded.account.verified:
+                        self._host.emit(ev.Notice("\n".join(loaded.account.diagnostics), ev.Severity.WARNING))
+                    self.loaded = loaded
+                    self._changed.unpark_all()
+                    task_status.started()
+                await loaded.link.peer.ended.wait()
+                self._crashed = True
+                raise await exit_failure("zcode", "ZCode", child, started=self.loaded is loaded)
+        finally:
+            self.loaded = None
+            self._changed.unpark_all()
+
+    async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
+        # Loading an open thread with other MCP servers replaces its process, perhaps under our request.
+        lost, snapshot = None, None
+        while snapshot is None:
+            while (loaded := self.loaded) is None or loaded is lost:
+                if lost and self._crashed:
+                    raise Disconnected
+                await self._changed.park()
+            lost = loaded
+            with suppress(Disconnected):
+                snapshot = await loaded.read(history=True) or {}
+        translator = translate.Translator(self.workspace.cwd)
+        for message in items(snapshot, "messages"):
+            yield translator.stored(message)
+
+    async def prompt(self, turn: Turn) -> ev.StopReason:
+        loaded = self.running()
+        name, argument = turn.command or ("", "")
+        if name == "plan":
+            await self.set_option("mode", "plan")
+            if not argument:
+                return self._reply(turn, "Plan mode is on: ZCode reads, and changes nothing.")
+        sending = requests.input_for(turn)
+        if sending.stored and loaded.settings.model is None:
+            raise self._no_model(loaded, "")
+        work = loaded.turns.work = Work(turn)
+        try:
+            answer = await loaded.retried(partial(self._send_when_free, loaded, work, sending))
+            work.acknowledged = True
+            if sending.method == "session/goal" and not dig(answer, "startedTurn"):
+                return self._reply(turn, text(answer, "response") or "Done.")
+            # Now a stop can no longer overtake the prompt.
+            self._host.began()
+            if sending.method == "session/compact":
+                return await self._compaction(loaded, work)
+            return await self._outcome(loaded, work)
+        finally:
+            loaded.turns.work = None
+
+    async def abort(self) -> None:
+        self.running().stop()
+
+    async def set_option(self, option_id: str, value: str) -> None:
+        loaded = self.running()
+        await loaded.retried(partial(loaded.settings.choose, option_id, value))
+
+    def release(self) -> None:
+        self._binding.release()
+
+    def running(self) -> Loaded:
+        if self.loaded is None:
+            raise Disconnected
+        return self.loaded
+
+    async def _send_when_free(self, loaded: Loaded, work: Work, sending: requests.Input) -> Any:
+        patience = trio.current_time() + REQUEST_SECONDS
+        while True:
+            try:
+                return await self._send(loaded, work, sending)
+            except Refused as refusal:
+                if refusal.remote == NO_MODEL:
+                    raise self._no_model(loaded, refusal.message) from None
+                if refusal.remote != BUSY or trio.current_time() > patience:
+                    raise
+            await trio.sleep(BUSY_PAUSE_SECONDS)
+
+    async def _send(self, loaded: Loaded, work: Work, sending: requests.Input) -> Any:
+        """The attempt is on disk before the engine can know of it, and is taken back only if it surely never did."""
+        first = sending.stored and not self._binding.attempted
+        # What was announced before this attempt concerns something else.
+        work.release = work.outcome = None
+        try:
+            if first:
+                self._binding.save(inputSubmitted=True)
+            work.turn.deliver()
+            return await loaded.call(sending.method, inputId=work.input_id, **sending.params)
+        except Refused as refusal:
+            work.turn.delivered = refusal.remote == INTERNAL_ERROR
+            raise
+        finally:
+            if first and not work.turn.delivered:
+                self._binding.save(inputSubmitted=False)
+
+    async def _outcome(self, loaded: Loaded, work: Work) -> ev.StopReason:
+        await loaded.turns.finished(work)
+        outcome = work.verdict
+        if outcome is None:
+            # A failure before the turn began has no event, and at best a trace in the snapshot.
+            outcome = turn_failure(dig(await loaded.read(), "projection", "lastError"))
+            outcome = outcome.but(f"ZCode's log is in {self._binding.folder / 'logs'}.")
+            await loaded.turns.finished(work)
+        if isinstance(outcome, Failure):
+            raise outcome
+        return outcome
+
+    async def _compaction(self, loaded: Loaded, work: Work) -> ev.StopReason:
+        work.turn.accept(None)
+        self._host.emit(ev.Compaction(work.input_id, "in_progress"))
+        try:
+            reason = await self._outcome(loaded, work)
+        except Failure as failure:
+            self._host.emit(ev.Compaction(work.input_id, "failed", failure.message))
+            raise
+        self._host.emit(ev.Compaction(work.input_id, "cancelled" if reason is ev.StopReason.CANCELLED else "completed"))
+        for event in translate.standing(await loaded.read()):
+            self._host.emit(event)
+        await loaded.turns.finished(work)
+        return reason
+
+    def _reply(self, turn: Turn, words: str) -> ev.StopReason:
+        turn.accept(None)
+        self._host.emit(ev.Message(ev.Role.AGENT, f"reply-{os.urandom(6).hex()}", (words,)))
+        return ev.StopReason.END_TURN
+
+    def _no_model(self, loaded: Loaded, cause: str) -> Failure:
+        current = loaded.settings.current
+        problem = f"The model {current.provider}/{current.model} is unavailable." if current else "ZCode has no model."
+        providers = f"{store_folder(self._config.machine)}{os.sep}provider_config.json"
+        advice = f"sign in to ZCode Desktop or add a provider to {providers}, and type /restart."
+        advice = f"Choose another, or {advice}" if loaded.settings.models else f"To get one, {advice}"
+        return Failure("noModel", " ".join(filter(None, (problem, cause, *loaded.account.diagnostics, advice))))

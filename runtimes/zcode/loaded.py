@@ -1,0 +1,189 @@
+"""One engine process, and the one session that it has loaded."""
+
+import logging
+import time
+import uuid
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import trio
+
+from acptree.protocol import events as ev
+from acptree.protocol.calls import Disconnected
+from acptree.protocol.errors import Failure
+from acptree.protocol.framing import Json
+from acptree.protocol.identity import NAME
+from acptree.protocol.text import title_from
+from acptree.runtimes.engine import Host, Workspace, same_folder
+from acptree.runtimes.modes import Mode
+from acptree.runtimes.zcode import requests, translate
+from acptree.runtimes.zcode.account import Account
+from acptree.runtimes.zcode.binding import DATABASE, Binding
+from acptree.runtimes.zcode.dialogs import Dialogs
+from acptree.runtimes.zcode.link import NOT_LOADED, OPENING_SECONDS, Link, Refused
+from acptree.runtimes.zcode.loose import dig, items, text
+from acptree.runtimes.zcode.models import Selection
+from acptree.runtimes.zcode.modes import Permissions
+from acptree.runtimes.zcode.settings import Settings
+from acptree.runtimes.zcode.turns import Turns
+from acptree.supervision.child import Child
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Loaded:
+    def __init__(
+        self, host: Host, child: Child, binding: Binding, account: Account, permissions: Permissions, *, memory: bool
+    ) -> None:
+        cwd = child.spawned.launch.cwd
+        self.account = account
+        self._dialogs = Dialogs(host, cwd)
+        self.link = Link(child, account, self._dialogs, self._notified, memory=memory)
+        self.link.peer.pace = host.pace
+        self.settings = Settings(self.link, binding.id, permissions, self._settings_changed)
+        self.turns = Turns(host, self.stop)
+        self.cwd = cwd
+        self._host = host
+        self._child = child
+        self._binding = binding
+        self._translator = translate.Translator(cwd)
+        self._workspace = Workspace(cwd)
+        self._ready = False
+
+    async def call(self, method: str, **params: Any) -> Any:
+        return await self.link.call(method, {"sessionId": self._binding.id, **params})
+
+    async def open(self, workspace: Workspace, mode: Mode) -> None:
+        self._workspace = workspace
+        if overlay := await self.account.overlay():
+            await self.link.call("provider/updateAccountConfig", overlay, OPENING_SECONDS)
+        await self._load(mode)
+        # An overlay that the engine does not like is acknowledged all the same.
+        listed = {model.ref.provider for model in self.settings.models.values()}
+        if any(provider.id not in listed for provider in self.account.verified.values()):
+            self.account.diagnostics.append(
+                "ZCode was told of the account's plans, and does not list all their models."
+            )
+
+    async def retried(self, work: Callable[[], Awaitable[T]]) -> T:
+        """`work`, done once more if the engine refused it for having unloaded an idle session."""
+        try:
+            return await work()
+        except Refused as refusal:
+            if refusal.remote != NOT_LOADED:
+                raise
+        # Half loaded, the session would run turns unheard, or in a mode that nobody chose.
+        with trio.CancelScope(shield=True):
+            try:
+                await self._load(self.settings.mode)
+            except Failure:
+                self._child.kill()
+                raise
+        return await work()
+
+    async def read(self, *, history: bool = False) -> Any:
+        params = {"sessionId": self._binding.id, "messageLimit": None if history else 1}
+        return await self.retried(partial(self.link.call, "session/read", params, OPENING_SECONDS))
+
+    def stop(self) -> None:
+        """Send both kinds of stop: the old one misses turns that the engine began, and an old engine lacks the new."""
+        command = {"commandId": str(uuid.uuid4()), "clientId": NAME, "issuedAt": int(time.time() * 1000)}
+        self._beside(partial(self.call, "v4/command", type="stop", payload={}, **command))
+        self._beside(partial(self.call, "session/stop"))
+        self.turns.poke()
+
+    async def _load(self, mode: Mode) -> None:
+        binding = self._binding
+        self._ready = False
+        snapshot = await self._create_or_resume()
+        if dig(snapshot, "session", "sessionId") != binding.id:
+            raise Failure("protocol", f"ZCode was asked for session {binding.id}, and opened another.")
+        await self.settings.open(snapshot, mode, Selection.parse(dig(binding.saved, "preferences", "model")))
+        await self.call("session/subscribe", deliveryKind="desktop-continuous")
+        binding.save(ready=True, preferences=self.settings.preferences)
+        self._ready = True
+        self._settings_changed()
+        for event in (translate.commands(snapshot), *translate.standing(snapshot)):
+            self._host.emit(event)
+        self._retitle(text(snapshot, "session", "title") if binding.attempted else "")
+
+    async def _create_or_resume(self) -> Any:
+        binding = self._binding
+        params: Json = {"sessionId": binding.id, **requests.opening(self._workspace)}
+        if binding.saved["ready"]:
+            listing = await self.link.call("session/list", {"sessionIds": [binding.id]}, OPENING_SECONDS)
+            for stored in items(listing, "sessions"):
+                if stored.get("sessionId") == binding.id:
+                    # The engine compares paths as text, and the editor may have come by another link this time.
+                    if (spelled := text(stored, "workspace", "workspacePath")) and same_folder(spelled, self.cwd):
+                        self.link.cwd = spelled
+                    params["workspace"] = self.link.workspace
+                    return await self.link.call("session/resume", params, OPENING_SECONDS)
+            if binding.attempted:
+                message = (
+                    f"A prompt was sent to this thread, yet {binding.folder / DATABASE} holds no history of it. "
+                    "Nothing was sent again. Check what the prompt may have done, and start a new thread."
+                )
+                raise Failure("historyMissing", message, sessionId=binding.id)
+        # The engine stores a session only at its first input. Until then it is simply made again.
+        params |= {"workspace": self.link.workspace, "mode": "build", "persistence": "immediate"}
+        return await self.link.call("session/create", {**params, "titleGenerationEnabled": False}, OPENING_SECONDS)
+
+    def _notified(self, method: str, params: Any) -> None:
+        if not isinstance(params, dict) or params.get("sessionId") != self._binding.id:
+            if method == "startup/storageState" and dig(params, "phase") == "failed":
+                log.error("ZCode cannot open %s: %s", self._binding.folder / DATABASE, params.get("errorCode"))
+        elif method == "session/event":
+            self._on_event(params)
+        elif method == "state.updated":
+            self.turns.on_state(text(params, "reason"))
+            self.settings.follow(params.get("patch"))
+
+    def _on_event(self, event: Json) -> None:
+        for translated in self._translator.live(event):
+            self._host.emit(translated)
+        kind, payload = event.get("type"), event.get("payload")
+        if kind == "model.streaming":
+            return
+        self.turns.on_event(kind, payload)
+        match kind, payload:
+            case "turn.completed" | "turn.failed", _:
+                self._dialogs.turn_ended()
+                self._translator.forget_turn()
+            case "permission.resolved", {"toolCallId": str(tool_id)}:
+                self._dialogs.resolved(tool_id)
+            case "session.titleUpdated", {"title": str(title)}:
+                self._retitle(title)
+            case "session.updated", {"mode": _, "previousMode": _} if self.settings.follow_mode(payload):
+                self._beside(self._undo_mode)
+
+    async def _undo_mode(self) -> None:
+        try:
+            await self.settings.reassert()
+        except Failure as failure:
+            # It must not go on with more freedom than the user gave it.
+            self._host.emit(ev.Notice(f"{failure.message} It was stopped.", ev.Severity.ERROR))
+            self._child.kill()
+
+    def _settings_changed(self) -> None:
+        if self._ready:
+            self._translator.window = self.settings.model.window if self.settings.model else 0
+            self._host.emit(self.settings.options)
+            self._binding.save(preferences=self.settings.preferences)
+
+    def _retitle(self, title: str) -> None:
+        """Kept in the binding too, so that listing threads starts no engine."""
+        if title := title_from(title):
+            self._host.emit(ev.Title(title))
+            self._binding.save(title=title)
+
+    def _beside(self, work: Callable[[], Awaitable[Any]]) -> None:
+        async def run() -> None:
+            with suppress(Failure, Disconnected):
+                await work()
+
+        self.link.peer.tasks.start_soon(run)

@@ -1,0 +1,79 @@
+"""The params of what we ask of the engine. It refuses unknown keys and nulls, so they are spelled out here."""
+
+from typing import NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from acptree.protocol.events import Block, Image, Link, Resource
+from acptree.protocol.framing import Json
+from acptree.protocol.params import McpServer, Pair
+from acptree.protocol.text import fenced
+from acptree.runtimes.engine import Turn, Workspace
+
+# These tools need a scheduler in the host, which only ZCode Desktop has.
+_SCHEDULING_TOOLS = ("CronCreate", "CronList", "CronUpdate", "CronDelete", "CronPauseSelf")
+_GOAL_ACTIONS = ("show", "pause", "resume", "clear")
+
+
+class Input(NamedTuple):
+    """A prompt as a request. If it is `stored`, the engine keeps the session from then on."""
+
+    method: str
+    params: Json
+    stored: bool = True
+
+
+def opening(workspace: Workspace) -> Json:
+    """What is fixed when a session is created or resumed, and must be given each time."""
+    return {
+        "mcpServers": [_mcp_server(server) for server in workspace.mcp_servers],
+        "toolDenylist": _SCHEDULING_TOOLS,
+        "additionalDirectories": workspace.extra_directories or None,
+    }
+
+
+def _mcp_server(server: McpServer) -> Json:
+    if server.type == "stdio":
+        return {"name": server.name, "command": server.command, "args": server.args, "env": _pairs(server.env)}
+    return {"name": server.name, "type": server.type, "url": server.url, "headers": _pairs(server.headers)}
+
+
+def _pairs(pairs: tuple[Pair, ...]) -> list[Json]:
+    return [{"name": pair.name, "value": pair.value} for pair in pairs]
+
+
+def input_for(turn: Turn) -> Input:
+    """The engine expands its other slash commands itself, when they come as text."""
+    match turn.command:
+        case "compact", instructions:
+            return Input("session/compact", {"instructions": instructions or None}, stored=False)
+        case "goal", argument if (action := argument.lower() or "show") in _GOAL_ACTIONS:
+            return Input("session/goal", {"action": action}, stored=False)
+        case "goal", objective:
+            return Input("session/goal", {"action": "set", "objective": objective.removeprefix("replace ")})
+        case "plan", request:
+            return _send((request,))
+    return _send(turn.content)
+
+
+def _send(content: tuple[Block, ...]) -> Input:
+    words, context = [], []
+    attachments: list[Json] = []
+    for block in content:
+        match block:
+            case str():
+                words.append(block)
+            case Image(data, mime_type):
+                attachments.append({"kind": "image", "mimeType": mime_type, "dataBase64": data})
+            case Link(uri, name):
+                words.append(f"[{name}]({uri})")
+            case Resource(uri, _, str(text)):
+                words.append(uri)
+                context.append(f"\n\nContents of {uri}:\n{fenced(text)}")
+            case Resource(uri, mime_type, _, blob):
+                kind = "pdf" if mime_type == "application/pdf" else (mime_type or "").partition("/")[0]
+                # The engine drops other kinds without a word.
+                if kind in ("image", "pdf", "video"):
+                    name = unquote(urlsplit(uri).path.rpartition("/")[2]) or "attachment"
+                    attachments.append({"kind": kind, "filename": name, "mimeType": mime_type, "dataBase64": blob})
+                words.append(uri)
+    return Input("session/send", {"content": "".join(words + context), "attachments": attachments or None})

@@ -1,0 +1,57 @@
+"""ZCode as a kind of engine: what it offers, what follows its failure, and its stored threads."""
+
+import math
+import re
+
+import trio
+
+from acptree.protocol.errors import invalid_params
+from acptree.protocol.events import ThreadInfo
+from acptree.protocol.handshake import Features
+from acptree.runtimes.engine import PAGE_SIZE, Engine, Host, Runtime, Workspace
+from acptree.runtimes.zcode.binding import Binding, delete_thread, stored_threads, threads_folder
+from acptree.runtimes.zcode.config import Config
+from acptree.runtimes.zcode.engine import ZCode
+from acptree.supervision.policy import Policy, Restart
+
+POLICY = Policy(restart=Restart.NEVER)
+
+# No fork: ZCode's own puts the workspace's files back as they were.
+FEATURES = Features(
+    "ZCode", embedded_context=True, mcp_transports=frozenset({"stdio", "http", "sse"}), extra_directories=True
+)
+
+
+class ZCodeRuntime(Runtime):
+    name = "zcode"
+    features = FEATURES
+    policy = POLICY
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._folder = threads_folder(config.machine)
+
+    async def create(self, host: Host, workspace: Workspace) -> Engine:
+        return ZCode(host, self._config, Binding.create(self._folder, workspace.cwd), workspace)
+
+    async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
+        binding = Binding.open(self._folder, thread_id, workspace)
+        return ZCode(host, self._config, binding, workspace or Workspace(binding.saved["cwd"]))
+
+    async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
+        """The cursor is the place of the last row, so threads that come or go between pages shift nothing."""
+        last = (math.inf, "")
+        if cursor is not None:
+            if not (place := re.fullmatch(r"([0-9]+\.[0-9]+):(bb-native-.+)", cursor)):
+                raise invalid_params(f"{cursor!r:.100} is not a cursor from session/list.")
+            last = (float(place[1]), place[2])
+        rows = [
+            row
+            for row in await trio.to_thread.run_sync(stored_threads, self._folder, cwd)
+            if (row.updated or 0, row.id) < last
+        ]
+        page = rows[:PAGE_SIZE]
+        return page, f"{page[-1].updated}:{page[-1].id}" if len(rows) > PAGE_SIZE else None
+
+    async def delete(self, thread_id: str) -> None:
+        await trio.to_thread.run_sync(delete_thread, self._folder, thread_id)

@@ -1,0 +1,118 @@
+"""ZCode's tool calls as cards: what each is about, and what came of it."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from attrs import evolve
+
+from acptree.protocol.events import Block, Diff, Location, ToolCall, ToolKind, ToolStatus
+from acptree.protocol.text import fenced, title_from, without_escapes
+from acptree.runtimes.zcode.loose import dig, items, number, text, texts
+
+MAX_SHOWN_OUTPUT = 16_000
+MAX_PREVIEW_BYTES = 1 << 20
+
+# A tool's kind, the words of its title, and the input that completes them.
+_TOOLS = {
+    "Bash": (ToolKind.EXECUTE, "", "command"),
+    "Read": (ToolKind.READ, "Read", "file_path"),
+    "Write": (ToolKind.EDIT, "Write", "file_path"),
+    "Edit": (ToolKind.EDIT, "Edit", "file_path"),
+    "Glob": (ToolKind.SEARCH, "Find", "pattern"),
+    "Grep": (ToolKind.SEARCH, "Search for", "pattern"),
+    "WebFetch": (ToolKind.FETCH, "Fetch", "url"),
+    "WebSearch": (ToolKind.FETCH, "Search the web for", "query"),
+    "TodoWrite": (ToolKind.THINK, "Update the plan", ""),
+    "Agent": (ToolKind.THINK, "Agent:", "description"),
+    "Skill": (ToolKind.OTHER, "Skill:", "skill"),
+    "AskUserQuestion": (ToolKind.OTHER, "Ask a question", ""),
+    "EnterPlanMode": (ToolKind.SWITCH_MODE, "Start planning", ""),
+    "ExitPlanMode": (ToolKind.SWITCH_MODE, "Propose a plan", ""),
+}
+
+
+def card(call_id: str, name: str, arguments: Any, cwd: str) -> ToolCall:
+    kind, words, key = _TOOLS.get(name, (ToolKind.OTHER, name, ""))
+    subject, locations = text(arguments, key), None
+    if subject and key == "file_path":
+        path = _absolute(subject, cwd)
+        locations = (Location(path, int(number(arguments, "offset") or 0) or None),)
+        subject = path.removeprefix(os.path.join(cwd, ""))
+    title = subject if kind is ToolKind.EXECUTE else f"{words} {title_from(subject)}"
+    plan = text(arguments, "plan") if name == "ExitPlanMode" else ""
+    return ToolCall(
+        call_id,
+        ToolStatus.PENDING,
+        title.strip(" :") or name or "Tool call",
+        name or None,
+        kind,
+        content=(plan,) if plan else None,
+        locations=locations,
+        input=arguments,
+    )
+
+
+def progress(call_id: str, report: Any) -> ToolCall | None:
+    """The engine reports the ends of a command's output, not what is new, so each report replaces the last."""
+    tails = (text(report, key).rstrip() for key in ("stdoutTail", "stderrTail"))
+    shown = _output("\n".join(filter(None, tails)) or text(report, "message"))
+    return ToolCall(call_id, content=shown) if shown else None
+
+
+def result(call: ToolCall, succeeded: bool, output: str, display: Any, cwd: str) -> ToolCall:
+    status = ToolStatus.COMPLETED if succeeded else ToolStatus.FAILED
+    if succeeded and dig(display, "kind") == "file_diff" and (hunks := items(display, "structuredPatch")):
+        path = _absolute(text(display, "filePath") or text(call.input, "file_path"), cwd)
+        content: tuple[Block | Diff, ...] = tuple(_hunk(path, texts(hunk, "lines")) for hunk in hunks)
+        if display.get("truncated"):
+            content += ("ZCode left out the rest of this change.",)
+        line = int(number(hunks[0], "newStart") or 0) or None
+        return ToolCall(call.id, status, content=content, locations=(Location(path, line),))
+    if succeeded and call.kind is ToolKind.EDIT and (change := _stated_change(call)):
+        return ToolCall(call.id, status, content=(change,))
+    return ToolCall(call.id, status, content=(call.content or ()) + _output(output))
+
+
+def with_preview(call: ToolCall) -> ToolCall:
+    """The card with what the call would do, for a person to approve. It reads the file that would change."""
+    if call.kind is ToolKind.EXECUTE:
+        return evolve(call, content=(fenced(text(call.input, "command")),))
+    change = _stated_change(call)
+    if change is None:
+        return call
+    with suppress(OSError, ValueError):
+        if os.path.isfile(change.path) and os.path.getsize(change.path) <= MAX_PREVIEW_BYTES:
+            with open(change.path, encoding="utf-8", newline="") as file:
+                old = file.read()
+            if change.old is None:
+                change = Diff(change.path, old, change.new)
+            elif change.old and change.old in old:
+                times = -1 if dig(call.input, "replace_all") else 1
+                change = Diff(change.path, old, old.replace(change.old, change.new, times))
+    return evolve(call, content=(change,))
+
+
+def _stated_change(call: ToolCall) -> Diff | None:
+    match call.name, call.locations, call.input:
+        case "Write", [Location(path)], {"content": str(new)}:
+            return Diff(path, None, new)
+        case "Edit", [Location(path)], {"old_string": str(old), "new_string": str(new)}:
+            return Diff(path, old, new)
+    return None
+
+
+def _hunk(path: str, lines: list[str]) -> Diff:
+    old, new = ("".join(f"{line[1:]}\n" for line in lines if line[:1] in ("", " ", sign)) for sign in "-+")
+    return Diff(path, old or None, new)
+
+
+def _absolute(path: str, cwd: str) -> str:
+    return os.path.normpath(os.path.join(cwd, path))
+
+
+def _output(output: str) -> tuple[str, ...]:
+    if len(output) > MAX_SHOWN_OUTPUT:
+        half = MAX_SHOWN_OUTPUT // 2
+        output = f"{output[:half]}\n[{len(output) - 2 * half:,} characters left out]\n{output[-half:]}"
+    return (fenced(without_escapes(output)),) if output.strip() else ()

@@ -1,0 +1,174 @@
+"""ZCode's session events and stored messages as our events. No I/O."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from attrs import evolve
+
+from acptree.protocol import events as ev
+from acptree.protocol.framing import Json
+from acptree.runtimes.zcode import tools
+from acptree.runtimes.zcode.loose import dig, items, number, text
+
+_STATUSES = ("pending", "in_progress", "completed")
+_PRIORITIES = ("high", "medium", "low")
+
+
+class Translator:
+    """`window` is the context size of the current model, for events that do not give it."""
+
+    def __init__(self, cwd: str) -> None:
+        self.window = 0
+        self._cwd = cwd
+        self._calls: dict[str, ev.ToolCall] = {}
+        self._answered = False
+
+    def live(self, event: Json) -> Iterator[ev.Event]:
+        payload = event.get("payload")
+        match event.get("type"), payload:
+            case "model.streaming", {"kind": "text_delta", "delta": str(delta)} if delta:
+                self._answered = True
+                yield ev.Chunk(ev.Role.AGENT, _message_id(event), delta)
+            case "model.streaming", {"kind": "reasoning_delta", "delta": str(delta)} if delta:
+                yield ev.Chunk(ev.Role.THOUGHT, _thought_id(_message_id(event)), delta)
+            case "model.streaming", {"kind": "tool_input_start" | "tool_call", "toolCallId": str(call_id)}:
+                yield self._open(call_id, text(payload, "toolName"), dig(payload, "input"))
+            case "tool.updated", {"kind": str(kind), "toolCallId": str(call_id)}:
+                yield from self._tool_update(kind, call_id, payload)
+            case "permission.resolved", {"decision": "deny", "toolCallId": str(call_id)}:
+                yield from self._close(call_id, False, text(payload, "reason") or "Not allowed.")
+            case "turn.started", _:
+                self._answered = False
+            case "turn.completed", {"response": str(response), "resultType": "success"}:
+                if response and not self._answered:
+                    yield ev.Message(ev.Role.AGENT, _message_id(event), (response,))
+            case "session.updated", {"_meta": {"zcode": {"apiRetry": {"attempt": attempt} as retry}}}:
+                cause = text(retry, "error") or f"status {retry.get('errorStatus')}"
+                tries = f"attempt {attempt} of {retry.get('maxRetries', 'several')}"
+                yield ev.Notice(f"The model request failed ({cause}). Retrying, {tries}.", ev.Severity.WARNING)
+            case "session.updated", {"usage": dict(usage), "stopReason": _} if is_conversation(payload):
+                parts = (number(usage, key) or 0 for key in ("inputTokens", "outputTokens"))
+                used = number(usage, "totalTokens") or sum(parts)
+                if size := number(payload, "contextWindow") or self.window:
+                    yield ev.Usage(int(used), int(size))
+
+    def forget_turn(self) -> None:
+        """Drop the calls that the turn left open, since the session closes their cards."""
+        self._calls = {call.id: call for call in self._calls.values() if call.background}
+
+    def stored(self, message: Json) -> Iterator[ev.Event]:
+        info = message.get("info")
+        # The engine's reminders to the model are stored as messages from the user.
+        if (
+            dig(info, "synthetic")
+            or dig(info, "visibility") == "model-only"
+            or dig(info, "semantics", "uiVisibility") not in (None, "visible")
+        ):
+            return
+        message_id = text(info, "messageId") or text(info, "id")
+        parts = [part for part in items(message, "parts") if not (part.get("synthetic") or part.get("ignored"))]
+        if dig(info, "role") == "user":
+            if content := tuple(filter(None, map(_user_block, parts))):
+                yield ev.Message(ev.Role.USER, message_id, content)
+            return
+        for part in parts:
+            match part:
+                case {"type": "text", "text": str(said)} if said:
+                    yield ev.Chunk(ev.Role.AGENT, message_id, said)
+                case {"type": "reasoning", "text": str(thought)} if thought:
+                    yield ev.Chunk(ev.Role.THOUGHT, _thought_id(message_id), thought)
+                case {"type": "tool", "callId": str(call_id), "tool": str(name), "state": dict(state)}:
+                    yield self._open(call_id, name, state.get("input"))
+                    output = text(state, "output") or text(state, "error")
+                    done = state.get("status") == "completed"
+                    yield from self._close(call_id, done, output, dig(state, "metadata", "display"))
+
+    def _tool_update(self, kind: str, call_id: str, update: Any) -> Iterator[ev.Event]:
+        known = self._calls.get(call_id)
+        match kind:
+            # The input is sent once: with the model's stream, or else here.
+            case "scheduled" if known is None or "input" in update:
+                background = update.get("background") is True
+                yield self._open(call_id, text(update, "toolName"), update.get("input"), background)
+            case "started" if known:
+                yield ev.ToolCall(call_id, ev.ToolStatus.RUNNING)
+            case "progress" if known and (report := tools.progress(call_id, update)):
+                yield report
+            case "result":
+                result = update.get("result")
+                output = text(result, "content") or text(result, "error") or text(result, "error", "message")
+                succeeded, own = dig(result, "success") is not False, update.get("source") != "subagent"
+                yield from self._close(call_id, succeeded, output, dig(result, "display"), own)
+            case "error":
+                yield from self._close(call_id, False, text(update, "error", "message"))
+
+    def _open(self, call_id: str, name: str, arguments: Any, background: bool = False) -> ev.ToolCall:
+        call = tools.card(call_id, name, arguments, self._cwd)
+        call = self._calls[call_id] = evolve(call, background=True) if background else call
+        return call
+
+    def _close(
+        self, call_id: str, succeeded: bool, output: str, display: Any = None, own: bool = True
+    ) -> Iterator[ev.Event]:
+        if call := self._calls.pop(call_id, None):
+            yield tools.result(call, succeeded, output, display, self._cwd)
+            if succeeded and own and call.name == "TodoWrite":
+                yield plan(items(call.input, "todos"))
+
+
+def is_conversation(answer: Any) -> bool:
+    """The engine also calls the model for titles, summaries and subagents."""
+    return dig(answer, "querySource") in (None, "main_turn")
+
+
+def plan(todos: list[Json]) -> ev.Plan:
+    return ev.Plan(
+        tuple(
+            ev.PlanEntry(
+                text(todo, "content"),
+                todo["status"] if todo.get("status") in _STATUSES else "pending",
+                todo["priority"] if todo.get("priority") in _PRIORITIES else "medium",
+            )
+            for todo in todos
+        )
+    )
+
+
+def standing(snapshot: Any) -> Iterator[ev.Event]:
+    """The plan and the context's use, from a snapshot."""
+    if todos := items(snapshot, "todos"):
+        yield plan(todos)
+    usage = dig(snapshot, "runtime", "contextUsage")
+    if size := number(usage, "size"):
+        yield ev.Usage(int(number(usage, "used") or 0), int(size))
+
+
+def commands(snapshot: Any) -> ev.Commands:
+    listed = {
+        name: ev.Command(name, text(row, "description") or name, text(row, "inputHint") or None)
+        for row in items(snapshot, "slashCommands")
+        if (name := text(row, "name").lstrip("/"))
+    }
+    listed["plan"] = ev.Command("plan", "Switch to plan mode", "what to plan")
+    return ev.Commands(tuple(listed.values()))
+
+
+def _message_id(event: Json) -> str:
+    return text(event, "payload", "assistantMessageId") or f"answer-{event.get('turnId')}"
+
+
+def _thought_id(message_id: str) -> str:
+    return f"{message_id}-thought"
+
+
+def _user_block(part: Json) -> ev.Block | None:
+    match part:
+        case {"type": "text", "text": str(said)}:
+            return said
+        case {"type": "file", "url": str(url)}:
+            name = text(part, "filename")
+            if image := re.match(r"data:(image/[^;,]+);base64,", url):
+                return ev.Image(url[image.end() :], image[1])
+            return f"[{name or 'Attachment'}]" if url.startswith("data:") else ev.Link(url, name or url)
+    return None

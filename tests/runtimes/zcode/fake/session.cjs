@@ -1,0 +1,282 @@
+// One loaded session: its events, its turns, and its "database", which is a JSON file.
+
+const { randomUUID } = require("node:crypto");
+const fs = require("node:fs");
+const models = require("./models.cjs");
+const { EDITS, SIDE_EFFECTS, tools } = require("./tools.cjs");
+const { ask, faults, pause, send } = require("./wire.cjs");
+
+const DATABASE = process.env.ZCODE_SESSION_DB_PATH;
+// The engine stays busy for a while after it has announced the end of a turn.
+const LINGER_MS = 20;
+
+const sameModel = (a, b) => a.providerId === b?.providerId && a.modelId === b?.modelId;
+
+class Session {
+  static read = () => (fs.existsSync(DATABASE) ? JSON.parse(fs.readFileSync(DATABASE, "utf8")) : undefined);
+
+  subscribed = false;
+  seq = 0;
+  revision = 0;
+  busy = undefined; // the AbortController of what the host started
+  running = undefined; // the AbortController of the turn, whoever started it
+  queued = [];
+  allowed = new Set();
+
+  constructor(stored) {
+    this.stored = { planEnabled: false, messages: [], chat: [], todos: [], title: "", ...stored };
+    this.id = stored.id;
+    this.cwd = stored.cwd;
+    this.workspace = { workspacePath: this.cwd, workspaceKey: this.cwd };
+  }
+
+  // A session is stored only from its first input on.
+  save() {
+    if (!this.stored.chat.length) return;
+    fs.writeFileSync(`${DATABASE}.new`, JSON.stringify(this.stored));
+    fs.renameSync(`${DATABASE}.new`, DATABASE);
+  }
+
+  emit(type, payload) {
+    if (!this.subscribed) return;
+    const envelope = { eventId: `e${++this.seq}`, sessionId: this.id, seq: this.seq, turnId: this.turnId };
+    const rest = { traceId: "trace", timestamp: Date.now(), deliveryKind: "desktop-continuous", type, payload };
+    send({ method: "session/event", params: { ...envelope, ...rest } });
+  }
+
+  announce(reason) {
+    const patch = reason.endsWith("_started") ? { status: "running" } : this.settings(false);
+    const where = { scope: "session", sessionId: this.id, workspace: this.workspace };
+    send({ method: "state.updated", params: { type: "state.updated", ...where, revision: ++this.revision, reason, patch } });
+  }
+
+  get model() {
+    return models.available().find((model) => sameModel(model.ref, this.stored.model));
+  }
+
+  // The mode shown is the one beneath the plan flag.
+  settings(allModels) {
+    const reasoning = this.model?.reasoning;
+    return {
+      model: { current: this.stored.model, available: allModels ? models.available() : [this.model].filter(Boolean) },
+      mode: { current: this.stored.mode },
+      thoughtLevel: {
+        enabled: Boolean(reasoning),
+        current: this.stored.model?.options?.reasoningLevel,
+        available: reasoning?.levels ?? [],
+      },
+    };
+  }
+
+  snapshot({ allModels = false, messageLimit = Infinity } = {}) {
+    const { title, mode, messages, todos, used } = this.stored;
+    const size = this.model?.contextWindow ?? 0;
+    return {
+      protocol: { name: "ZCode Protocol", version: 1 },
+      session: { sessionId: this.id, workspace: this.workspace, sessionKind: "interactive", title, mode, status: "idle" },
+      settings: this.settings(allModels),
+      projection: { sessionId: this.id, mode, contextUsed: used ?? 0, contextWindow: size, lastError: this.lastError },
+      runtime: { eventSeq: this.seq, stateRevision: this.revision, contextUsage: used && { used, size, cost: null } },
+      messages: messages.slice(-messageLimit),
+      todos,
+      slashCommands: [
+        { name: "compact", description: "Summarise the conversation", source: "builtin" },
+        { name: "goal", description: "Set a goal", inputHint: "<objective>", source: "builtin" },
+        { name: "review", description: "Review the changes", source: "custom" },
+      ],
+    };
+  }
+
+  setMode(mode, source) {
+    const { mode: previousMode, planEnabled: previousPlanEnabled } = this.stored;
+    const next = mode === "plan" ? { mode: previousMode, planEnabled: true } : { mode, planEnabled: false };
+    if (next.mode === previousMode && next.planEnabled === previousPlanEnabled) return;
+    Object.assign(this.stored, next);
+    this.save();
+    this.emit("session.updated", { ...next, previousMode, previousPlanEnabled, source });
+  }
+
+  // Holds the busy flag over `work`, which returns the reason to announce.
+  async occupy(work) {
+    const controller = (this.busy = new AbortController());
+    await pause(0);
+    const reason = await work(controller);
+    await pause(faults.lingerMs ?? LINGER_MS);
+    this.busy = undefined;
+    this.announce(reason);
+    if (this.evictWhenIdle) this.evicted = true;
+    this.drain();
+  }
+
+  async drain() {
+    while (!this.running && this.queued.length) await this.turn(this.queued.shift(), new AbortController());
+  }
+
+  // Input that arrives during a turn of the engine's own is queued, and reported complete before it has begun.
+  async prompt(input, controller) {
+    if (faults.failsBeforeTurn) return "prompt_failed";
+    if (faults.racesPrompt && !this.running) {
+      this.turn({ content: faults.racesPrompt, inputSource: "background_task" }, new AbortController()).then(() =>
+        this.drain(),
+      );
+    }
+    if (!this.running) return (await this.turn(input, controller)) ? "prompt_completed" : "prompt_failed";
+    this.queued.push(input);
+    this.emit("turn.steerQueued", { pendingInputId: "pending", inputId: input.inputId, delivery: "queue" });
+    return "prompt_completed";
+  }
+
+  async turn({ content, attachments = [], inputId, inputSource }, controller) {
+    this.running = controller;
+    this.turnId = randomUUID();
+    const { signal } = controller;
+    this.remember(content, attachments, inputSource);
+    this.emit("turn.started", { turnNumber: this.stored.chat.length, input: content, inputId, inputSource });
+    const end = { inputId, response: "", tokenCount: 0, toolCallCount: 0, duration: 1 };
+    try {
+      for (let more = true; more; ) {
+        const { text, calls, message } = await this.answer(signal);
+        for (const call of calls) await this.use(call, message, signal);
+        [more, end.response] = [calls.length > 0, text];
+      }
+      this.emit("turn.completed", { ...end, resultType: faults.resultType ?? "success" });
+      return true;
+    } catch (error) {
+      if (signal.aborted) this.emit("turn.completed", { ...end, resultType: "cancelled" });
+      else this.emit("turn.failed", { inputId, turnPhase: "model", error: error.detail ?? wrapped(error) });
+      return signal.aborted;
+    } finally {
+      this.save();
+      this.running = this.turnId = undefined;
+    }
+  }
+
+  remember(content, attachments, inputSource) {
+    const { stored } = this;
+    if (!stored.title) {
+      stored.title = content.slice(0, 40);
+      this.emit("session.titleUpdated", { title: stored.title, previousTitle: "", source: "first_input" });
+    }
+    const url = (file) => `data:${file.mimeType};base64,${file.dataBase64}`;
+    const images = attachments.filter((file) => file.kind === "image" && file.dataBase64);
+    const files = images.map((file) => ({ type: "file", mime: file.mimeType, url: url(file) }));
+    this.record("user", [{ type: "text", text: content }, ...files], inputSource && { visibility: "model-only" });
+    this.record("user", [{ type: "text", text: "<system-reminder>Hidden.</system-reminder>" }], { synthetic: true });
+    const shown = images.map((file) => ({ type: "image_url", image_url: { url: url(file) } }));
+    stored.chat.push({ role: "user", content: [{ type: "text", text: content }, ...shown] });
+    this.save();
+  }
+
+  record(role, parts, more) {
+    const message = { info: { messageId: `msg_${randomUUID()}`, role, time: { created: Date.now() }, ...more }, parts };
+    this.stored.messages.push(message);
+    return message;
+  }
+
+  async authorize(signal) {
+    const { providerId } = this.stored.model;
+    const access = models.access(providerId);
+    if (!access) return;
+    const params = { requestId: randomUUID(), sessionId: this.id, workspace: this.workspace, providerId };
+    const about = { modelSelection: this.stored.model, accountAccess: { ...access, entitled: true } };
+    const method = "interaction/requestProviderRuntimeHeaders";
+    const reply = await ask(method, { ...params, ...about, reason: "model-request" }, { signal });
+    if (!reply.headersApplied) throw new Error(reply.errorMessage);
+    const requestHeaders = { authorization: `Bearer ${reply.requestAuth.apiKey}` };
+    this.emit("session.updated", { type: "model_request_started", requestHeaders });
+  }
+
+  async answer(signal) {
+    signal.throwIfAborted();
+    await this.authorize(signal);
+    const message = this.record("assistant", []);
+    const assistantMessageId = message.info.messageId;
+    const offered = Object.keys(tools).map((name) => ({ type: "function", function: { name } }));
+    const body = { model: this.stored.model.modelId, stream: true, messages: this.stored.chat, tools: offered };
+    const [calls, said] = [[], { reasoning: "", text: "" }];
+    try {
+      for await (const { error, choices, usage } of models.complete(body, signal)) {
+        if (error) throw Object.assign(new Error(error.message), { status: error.status });
+        const { delta, finish_reason } = choices[0];
+        for (const [type, piece] of Object.entries({ reasoning: delta.reasoning_content, text: delta.content })) {
+          if (!piece) continue;
+          said[type] += piece;
+          const event = { kind: `${type}_delta`, delta: piece, done: false, assistantMessageId };
+          if (!faults.streamsNothing) this.emit("model.streaming", event);
+        }
+        for (const { id, function: called } of delta.tool_calls ?? []) {
+          const call = { id, name: called.name, input: JSON.parse(called.arguments), raw: called };
+          calls.push(call);
+          const about = { toolCallId: id, toolName: call.name, assistantMessageId };
+          this.emit("model.streaming", { kind: "tool_input_start", ...about });
+          this.emit("model.streaming", { kind: "tool_input_delta", delta: called.arguments, ...about });
+          this.emit("model.streaming", { kind: "tool_call", input: call.input, ...about });
+        }
+        if (!usage) continue;
+        const tokens = { inputTokens: usage.prompt_tokens, outputTokens: usage.completion_tokens };
+        this.stored.used = tokens.totalTokens = usage.total_tokens;
+        const stopReason = finish_reason.replace("_", "-");
+        this.emit("session.updated", { usage: tokens, stopReason, content: said.text, querySource: "main_turn" });
+      }
+    } finally {
+      for (const [type, text] of Object.entries(said)) if (text) message.parts.push({ type, text });
+    }
+    const toolCalls = calls.map(({ id, raw }) => ({ id, type: "function", function: raw }));
+    this.stored.chat.push({ role: "assistant", content: said.text, tool_calls: toolCalls });
+    return { text: said.text, calls, message };
+  }
+
+  async permits(call, signal) {
+    const { mode, planEnabled } = this.stored;
+    if (!SIDE_EFFECTS.has(call.name)) return true;
+    if (planEnabled) return false;
+    if (["yolo", "guarded"].includes(mode) || (mode === "edit" && EDITS.has(call.name))) return true;
+    if (this.allowed.has(call.name)) return true;
+    const rule = { decision: "allow", permissionUpdates: [{ type: "addRules", rules: [{ toolName: call.name }] }] };
+    const options = [
+      { optionId: "allow_once", kind: "allow_once", name: "Allow once", response: { decision: "allow" } },
+      { optionId: "allow_project", kind: "allow_always", name: "Allow in this project", response: rule },
+      { optionId: "deny", kind: "deny", name: "Deny", response: { decision: "deny" } },
+    ];
+    const params = { requestId: `permit-${call.id}`, sessionId: this.id, toolCallId: call.id, toolName: call.name };
+    const request = { ...params, reason: "Has side effects", riskLevel: "medium", input: call.input, options };
+    this.emit("permission.requested", request);
+    const reply = await ask("interaction/requestPermission", request, { resend: true, signal });
+    if (reply.permissionUpdates) this.allowed.add(call.name);
+    return reply.decision === "allow";
+  }
+
+  async use(call, message, signal) {
+    const update = (kind, more) => this.emit("tool.updated", { kind, toolCallId: call.id, ...more });
+    const state = { status: "running", input: call.input };
+    message.parts.push({ type: "tool", callId: call.id, tool: call.name, state });
+    update("scheduled", { toolName: call.name, inputOmitted: true, inputRef: "model_stream" });
+    if (await this.permits(call, signal)) {
+      update("started", { startedAt: Date.now() });
+      try {
+        const context = { session: this, call, signal, progress: (tails) => update("progress", tails) };
+        const result = { success: true, ...(await tools[call.name](call.input, context)) };
+        signal.throwIfAborted();
+        update("result", { duration: 1, result });
+        const done = { status: "completed", output: result.content, metadata: { display: result.display } };
+        Object.assign(state, result.success ? done : { status: "error", error: result.content });
+      } catch (error) {
+        if (signal.aborted || error.detail) throw error;
+        update("error", { error: { type: "tool_execution_failed", message: error.message } });
+        Object.assign(state, { status: "error", error: error.message });
+      }
+    } else {
+      Object.assign(state, { status: "error", error: "Permission denied" });
+      this.emit("permission.resolved", { toolCallId: call.id, decision: "deny", reason: state.error });
+    }
+    this.stored.chat.push({ role: "tool", tool_call_id: call.id, content: state.output ?? state.error });
+  }
+}
+
+// ZCode puts the cause inside a failure that says nothing.
+function wrapped({ message, status }) {
+  const attribution = { source: "provider", reason: "request_failed", statusCode: status };
+  return { type: "unknown_error", message: "Turn execution failed", underlyingErrorMessage: message, attribution };
+}
+
+module.exports = { Session, sameModel };
