@@ -1,6 +1,7 @@
 """The one vocabulary between engines and editors. It is shaped like ACP v2; only a renderer knows the wire."""
 
 import enum
+import os
 from typing import Any
 
 from attrs import frozen
@@ -61,6 +62,11 @@ class Message:
     id: str
     content: tuple[Block, ...]
     seen: bool = False
+
+
+def reply(*content: Block) -> Message:
+    """An answer that comes from the adapter or an extension, and is in no stored thread."""
+    return Message(Role.AGENT, f"reply-{os.urandom(6).hex()}", content)
 
 
 # Tool calls

@@ -9,6 +9,9 @@ Json = dict[str, Any]
 MAX_MESSAGE_BYTES = 64 << 20
 MAX_DEPTH = 200
 
+# What code raises when it reads JSON of a shape that it did not expect.
+MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
+
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 

@@ -105,6 +105,10 @@ class Renderer(ABC):
         """The result of a prompt that has entered the conversation, unless that must wait for the turn's end."""
 
     @abstractmethod
+    def finished(self, reason: ev.StopReason) -> Json | None:
+        """The result of a prompt that is still unanswered at its end. None if that means that it never got in."""
+
+    @abstractmethod
     def commands(self, menu: ev.Commands) -> list[Json]: ...
 
     @abstractmethod

@@ -62,13 +62,20 @@ class Request:
             self.on_cancel = scope.cancel
 
         async def run() -> None:
+            with scope:
+                self.respond(await work())
+            self.fail(RpcError(errors.REQUEST_CANCELLED, "The request was cancelled."))
+
+        self.handle_with(run)
+
+    def handle_with(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Like `answer_with`, for `work` that sees to the answer itself unless it raises."""
+
+        async def run() -> None:
             try:
-                with scope:
-                    self.respond(await work())
+                await work()
             except Exception as error:
                 self.fail(error)
-            finally:
-                self.fail(RpcError(errors.REQUEST_CANCELLED, "The request was cancelled."))
 
         self._peer.tasks.start_soon(run, name=self.method)
 

@@ -39,7 +39,7 @@ class V1(Renderer):
     def render(self, event: ev.Event) -> Iterator[Json]:
         match event:
             case ev.Message(role, message_id, content, seen):
-                if self.replaying or not seen:
+                if not seen:
                     yield from (update(f"{role.value}_chunk", messageId=message_id, content=block(b)) for b in content)
             case ev.ToolCall():
                 yield self._tool_call(event)
@@ -117,6 +117,9 @@ class V1(Renderer):
 
     def accepted(self, message_id: str) -> Json | None:
         return None
+
+    def finished(self, reason: ev.StopReason) -> Json | None:
+        return {"stopReason": reason.value}
 
     def _modes(self, pickers: ev.Options) -> Json | None:
         mode = next((option for option in pickers.options if option.category == "mode"), None)

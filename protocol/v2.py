@@ -74,6 +74,9 @@ class V2(Renderer):
     def accepted(self, message_id: str) -> Json | None:
         return {"messageId": message_id}
 
+    def finished(self, reason: ev.StopReason) -> Json | None:
+        return None
+
     def commands(self, menu: ev.Commands) -> list[Json]:
         return [
             present(

@@ -79,7 +79,7 @@ class Host(Protocol):
 
     @property
     def actor(self) -> Actor:
-        """The parent for any further actors that the engine needs."""
+        """The parent for any further actors that the engine needs. They are stopped when `Engine.run` ends."""
 
     @property
     def has_forms(self) -> bool: ...
@@ -131,9 +131,11 @@ class Engine(ABC):
     async def prompt(self, turn: Turn) -> StopReason:
         """Run a turn to its end, after its retries and whatever else holds it. Never sends a delivered prompt again."""
 
-    async def steer(self, turn: Turn) -> bool:
-        """Put a prompt into the running turn. False if that is not possible and it was not delivered."""
-        return False
+    async def steer(self, turn: Turn) -> None:  # noqa: B027 (an engine that cannot steer does nothing)
+        """Offer a prompt to the turn that `prompt` is running, and `accept` it if it gets in.
+
+        One that does not must be undelivered by the time `prompt` returns. It then has a turn of its own.
+        """
 
     @abstractmethod
     async def abort(self) -> None:
@@ -146,6 +148,10 @@ class Engine(ABC):
     async def set_title(self, title: str) -> None:
         """Store the title and emit it. Called only if the features offer it."""
         raise NotImplementedError
+
+    def store_title(self, title: str) -> bool:
+        """Like `set_title`, while there is no process. False if that needs one."""
+        return False
 
     def spare(self) -> Launch | None:
         """What to start ahead of time for the next thread."""

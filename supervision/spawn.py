@@ -10,15 +10,27 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
+from acptree.supervision import keeper
 from acptree.supervision.spared import SPARED
 
-KEEPER = os.path.join(os.path.dirname(__file__), "keeper.py")
 MARKER_PREFIX = "ACPTREE_TREE_"
 
 # The children of this process that it started itself. Any other was inherited from a keeper that died.
 keepers: set[int] = set()
 # Held while a keeper exists but is not yet listed, so that a sweep in another thread cannot take it for an orphan.
 spawning = threading.Lock()
+adopting = False
+
+
+def adopt_orphans() -> None:
+    """Inherit the tree of a keeper that is killed, so that even its unmarked members can be swept.
+
+    For a program that starts every child through `Spawned`. One that already has other children does without, since
+    their orphans could not be told from ours.
+    """
+    global adopting
+    if sys.platform == "linux" and not keeper.has_children():
+        adopting = keeper.become_subreaper()
 
 
 class Launch(NamedTuple):
@@ -65,7 +77,7 @@ class Spawned:
                 self.orders, orders = pipe(inward=False)
                 self.reports, reports = pipe(inward=True)
                 self.process = subprocess.Popen(
-                    [sys.executable, "-S", "-P", KEEPER, str(orders), str(reports)],
+                    [sys.executable, "-S", "-P", keeper.__file__, str(orders), str(reports)],
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,

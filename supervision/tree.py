@@ -11,7 +11,7 @@ from functools import partial
 import attrs
 import trio
 
-from acptree.supervision import keeper
+from acptree.supervision import keeper, spawn
 from acptree.supervision.pipes import PipeReader
 from acptree.supervision.spawn import MARKER_PREFIX, Spawned, keepers, spawning
 
@@ -32,20 +32,6 @@ class Exit:
 
     def __str__(self) -> str:
         return self.cause or (f"was killed by {self.signal}" if self.signal else f"exited with code {self.code}")
-
-
-_adopting = False
-
-
-def adopt_orphans() -> None:
-    """Inherit the tree of a keeper that is killed, so that even its unmarked members can be swept.
-
-    For a program that starts every child through `Spawned`. One that already has other children does without, since
-    their orphans could not be told from ours.
-    """
-    global _adopting
-    if sys.platform == "linux" and not keeper.has_children():
-        _adopting = keeper.become_subreaper()
 
 
 if sys.platform == "win32":
@@ -127,7 +113,7 @@ else:
         """Whether a child of ours came from the keeper with `marker`, and is no keeper or other child's leftover."""
         import psutil
 
-        if not _adopting:
+        if not spawn.adopting:
             return False
         with spawning, suppress(psutil.Error):
             if pid not in keepers:
@@ -137,7 +123,7 @@ else:
 
     def _reap_adopted() -> None:
         with suppress(ChildProcessError):
-            while _adopting and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+            while spawn.adopting and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
                 if ended.si_pid in keepers:
                     break
                 os.waitpid(ended.si_pid, 0)

@@ -1,0 +1,70 @@
+"""The root of the tree: an adapter for one engine, and the ways in which it ends."""
+
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import trio
+
+from acptree.actors.connection import Connection
+from acptree.actors.hosting import Setting
+from acptree.actors.sessions import Sessions
+from acptree.actors.spare import Spares
+from acptree.actors.turns import Habits
+from acptree.protocol.transport import Lines, Transport
+from acptree.runtimes.engine import Runtime
+from acptree.supervision.pipes import take_stdio
+from acptree.supervision.spawn import Spawned
+from acptree.supervision.supervisor import Actor
+
+STOP_SIGNALS = [known for known in signal.Signals if known.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
+
+
+@asynccontextmanager
+async def adapter(
+    runtime: Runtime, habits: Habits, *, spare: bool = False, early: Spawned | None = None
+) -> AsyncIterator[tuple[Actor, Sessions]]:
+    """The root actor, under which connections are started, and its sessions. All of it is stopped after the block."""
+    async with Actor("acptree", runtime.name).running() as root:
+        runtime.actor = root
+        sessions = Sessions(root, Setting(runtime, habits, Spares(root, enabled=spare, early=early)))
+        try:
+            yield root, sessions
+        finally:
+            await sessions.close_all(root.stop_reason or "the adapter is ending")
+
+
+async def converse(root: Actor, sessions: Sessions, transport: Transport, name: str) -> Actor:
+    """Serve one editor, and return its connection's actor once that editor has gone."""
+    connection = Connection(transport, sessions)
+    actor = root.start("connection", name, connection.run)
+    await connection.peer.ended.wait()
+    return actor
+
+
+async def until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
+    """Run `work` until it ends or the process is told to stop. Returns the signal's number if it was."""
+    number = None
+    with trio.open_signal_receiver(*STOP_SIGNALS) as signals:
+        async with trio.open_nursery() as nursery:
+
+            async def listen() -> None:
+                nonlocal number
+                number = await anext(signals)
+                nursery.cancel_scope.cancel()
+
+            nursery.start_soon(listen)
+            await work()
+            nursery.cancel_scope.cancel()
+    return number
+
+
+async def serve_stdio(runtime: Runtime, habits: Habits, *, spare: bool = False, early: Spawned | None = None) -> int:
+    """Serve the editor on standard input and output until it goes. Returns the exit status."""
+
+    async def work() -> None:
+        async with adapter(runtime, habits, spare=spare, early=early) as (root, sessions):
+            await converse(root, sessions, Lines(*take_stdio()), "stdio")
+
+    number = await until_signal(work)
+    return 0 if number is None else 128 + number

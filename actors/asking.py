@@ -1,0 +1,122 @@
+"""A session's open questions. They follow the thread from editor to editor, and a cancel withdraws them all."""
+
+import os
+from typing import Any
+
+import trio
+
+from acptree.actors.outlet import Outlet
+from acptree.protocol import events as ev
+from acptree.protocol.calls import Disconnected
+from acptree.protocol.questions import Field, FieldKind, Form, Permission, PermissionOption, Verdict
+
+YES = PermissionOption("yes", "Yes", Verdict.ALLOW_ONCE)
+NO = PermissionOption("no", "No", Verdict.REJECT_ONCE)
+DISMISS = PermissionOption("dismiss", "Dismiss", Verdict.REJECT_ONCE)
+
+
+class Questions:
+    def __init__(self, outlet: Outlet) -> None:
+        self.refusing = False
+        self._outlet = outlet
+        self._open: set[trio.CancelScope] = set()
+        self._attempts: set[trio.CancelScope] = set()
+        self._all_closed = trio.lowlevel.ParkingLot()
+        outlet.on_change = self._ask_again
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
+    def withdraw(self) -> None:
+        for scope in self._open:
+            scope.cancel()
+
+    async def withdrawn(self) -> None:
+        """Wait until whoever asked has had the answer, and the chance to pass it on."""
+        while self._open:
+            await self._all_closed.park()
+
+    async def ask(self, question: Permission | Form) -> Any:
+        """The answer, or None."""
+        if self.refusing:
+            return None
+        answer = None
+        with trio.CancelScope() as scope:
+            self._open.add(scope)
+            self._show_waiting()
+            try:
+                answer = await self._ask_whoever_is_there(question)
+            finally:
+                self._open.discard(scope)
+                self._show_waiting()
+                self._all_closed.unpark_all()
+        # An answer that arrives together with the cancel is too late.
+        return None if scope.cancel_called else answer
+
+    def _show_waiting(self) -> None:
+        if isinstance(self._outlet.transcript.activity, ev.Running):
+            self._outlet.emit(ev.Running(waiting=bool(self._open)))
+
+    def _ask_again(self) -> None:
+        for attempt in self._attempts:
+            attempt.cancel()
+
+    async def _ask_whoever_is_there(self, question: Permission | Form) -> Any:
+        while True:
+            with trio.CancelScope() as attempt:
+                self._attempts.add(attempt)
+                try:
+                    if view := self._outlet.view:
+                        if isinstance(question, Form) and not view.client.forms:
+                            return await self._fill_by_permission(question)
+                        return await view.ask(question)
+                    await trio.sleep_forever()
+                except Disconnected:
+                    await trio.sleep_forever()
+                finally:
+                    self._attempts.discard(attempt)
+
+    async def _fill_by_permission(self, form: Form) -> dict[str, Any] | None:
+        fields = [field for field in form.fields if field.choices or field.kind is FieldKind.YES_NO]
+        if not fields or any(field.required and field not in fields for field in form.fields):
+            note = f"This editor cannot show a question that needs a typed answer, so it was dismissed: {form.message}"
+            self._outlet.emit(ev.Notice(note, ev.Severity.WARNING))
+            return None
+        answers: dict[str, Any] = {}
+        for field in fields:
+            answers[field.name] = await self._fill_field(form, field)
+            if answers[field.name] is None:
+                return None
+        return answers
+
+    async def _fill_field(self, form: Form, field: Field) -> Any:
+        text = form.message if len(form.fields) == 1 else f"{field.title}\n{field.description or ''}".strip()
+        if field.kind is FieldKind.YES_NO:
+            return {"yes": True, "no": False, None: None}[await self._choose(text, (YES, NO))]
+        if field.kind is FieldKind.MANY:
+            picked = []
+            for choice in field.choices:
+                if (answer := await self._choose(f"{choice.name}?\n{text}", (YES, NO))) is None:
+                    return None
+                picked += [choice.value] * (answer == "yes")
+            return picked
+        choices = {f"choice-{number}": choice for number, choice in enumerate(field.choices)}
+        options = (PermissionOption(key, choice.name, Verdict.ALLOW_ONCE) for key, choice in choices.items())
+        chosen = choices.get(await self._choose(text, (*options, DISMISS)) or "")
+        return chosen and chosen.value
+
+    async def _choose(self, text: str, options: tuple[PermissionOption, ...]) -> str | None:
+        title, _, rest = text.partition("\n")
+        content = (rest.strip(),) if rest.strip() else None
+        card = ev.ToolCall(
+            f"question-{os.urandom(6).hex()}", ev.ToolStatus.PENDING, title, None, ev.ToolKind.OTHER, content
+        )
+        self._outlet.emit(card)
+        answer: str | None = None
+        try:
+            if view := self._outlet.view:
+                answer = await view.ask(Permission(card, options))
+            return answer
+        finally:
+            if card.id in self._outlet.transcript.open_calls:
+                self._outlet.emit(ev.ToolCall(card.id, ev.ToolStatus.COMPLETED if answer else ev.ToolStatus.CANCELLED))

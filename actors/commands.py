@@ -1,0 +1,55 @@
+"""The slash commands that the session runs itself, whatever the engine."""
+
+from acptree.protocol import events as ev
+from acptree.protocol.errors import invalid_params
+from acptree.runtimes.engine import Engine
+
+RESTART = ev.Command("restart", "Start the agent again on this thread, keeping its history")
+
+# For editors without pickers: each command by the category of the option that it sets.
+PICKERS = {
+    "model": ev.Command("model", "Show or choose the model", "model"),
+    "thought_level": ev.Command("thinking", "Show or choose the thinking level", "level"),
+    "mode": ev.Command("mode", "Show or choose the permission mode", "mode"),
+}
+
+
+def menu(engines: ev.Commands, options: ev.Options) -> ev.Commands:
+    ours = [RESTART, *(PICKERS[option.category] for option in options.options if option.category in PICKERS)]
+    taken = {command.name for command in ours}
+    return ev.Commands((*(command for command in engines.commands if command.name not in taken), *ours))
+
+
+def picker_for(name: str, options: ev.Options) -> ev.Option | None:
+    return next(
+        (each for each in options.options if each.category in PICKERS and PICKERS[each.category].name == name), None
+    )
+
+
+def resolve(option: ev.Option, typed: str) -> str:
+    """The value that a person or an editor means: exact, or else a name or a bare model id, in any letter case."""
+    if any(choice.value == typed for choice in option.choices):
+        return typed
+    wanted = typed.strip().casefold()
+    matches = [
+        choice.value
+        for choice in option.choices
+        if wanted
+        in (choice.value.casefold(), choice.name.casefold(), choice.value.casefold().partition("/")[2] or None)
+    ]
+    if len(matches) == 1:
+        return matches[0]
+    offered = matches or [choice.value for choice in option.choices]
+    listed = ", ".join(offered[:20]) + (", …" if len(offered) > 20 else "")
+    raise invalid_params(
+        f"{typed!r:.200} is {'ambiguous' if matches else 'not a choice'} for {option.name}. Choose from: {listed}"
+    )
+
+
+async def run_picker(engine: Engine, option: ev.Option, argument: str) -> str:
+    if not argument:
+        rows = (f"- `{each.value}`{' (current)' * (each.value == option.value)}" for each in option.choices)
+        return f"{option.name}:\n\n" + "\n".join(rows)
+    value = resolve(option, argument)
+    await engine.set_option(option.id, value)
+    return f"{option.name} is now `{value}`."

@@ -1,0 +1,51 @@
+"""A thread's idempotency keys, kept so that a client's retry is not a second prompt, even after a restart."""
+
+import os
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from acptree.protocol.framing import BadFrame, decode, encode
+from acptree.runtimes.storage import file_name, make_private_folder, state_folder
+
+UNCONFIRMED = ""
+
+
+class Receipts:
+    """A log with one line for each change, of which the last for a key holds. Only the thread's owner writes it."""
+
+    def __init__(self, engine: str, thread_id: str) -> None:
+        self._engine = engine
+        self._thread_id = thread_id
+
+    @cached_property
+    def _path(self) -> Path:
+        return state_folder() / self._engine / "receipts" / file_name(self._thread_id, ".jsonl")
+
+    @cached_property
+    def _known(self) -> dict[str, str | None]:
+        known: dict[str, str | None] = {}
+        with suppress(FileNotFoundError):
+            for line in self._path.read_bytes().split(b"\n"):
+                # A line cut short by a crash was never acted on.
+                with suppress(BadFrame):
+                    match decode(line):
+                        case {"version": 1, "key": str(key), "messageId": str() | None as message_id}:
+                            known[key] = message_id
+        return known
+
+    def get(self, key: str) -> str | None:
+        """The id of the message with this key, UNCONFIRMED if it was sent and no more is known, or else None."""
+        return self._known.get(key)
+
+    def set(self, key: str, message_id: str | None) -> None:
+        make_private_folder(self._path.parent)
+        with open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(b"\n" + encode({"version": 1, "key": key, "messageId": message_id}))
+            if message_id == UNCONFIRMED:
+                file.flush()
+                os.fsync(file.fileno())
+        self._known[key] = message_id
+
+    def delete(self) -> None:
+        self._path.unlink(missing_ok=True)

@@ -1,0 +1,72 @@
+"""The spare: an engine process started ahead of time, so that the next thread does not wait for it."""
+
+import logging
+from collections.abc import Callable
+
+import trio
+
+from acptree.protocol.errors import Failure
+from acptree.supervision.child import Child
+from acptree.supervision.spawn import Launch, Spawned
+from acptree.supervision.supervisor import Actor
+
+log = logging.getLogger(__name__)
+
+KEPT_SECONDS = 600
+# A client that leaves after one turn should not have to wait for a spare to start and stop.
+START_DELAY = 0.25
+
+
+class Spare:
+    """One process, from before its start until it is adopted or dropped. Its output waits in its pipes till then."""
+
+    def __init__(self, parent: Actor, source: Spawned | Callable[[], Launch | None]) -> None:
+        self._source = source
+        self._spawned = source if isinstance(source, Spawned) else None
+        self.life = trio.CancelScope(deadline=trio.current_time() + KEPT_SECONDS)
+        self.actor = parent.start("spare", "spare", self._run)
+
+    def take(self, launch: Launch) -> Spawned | None:
+        """The process, if it was started from this same launch. Either way the spare ends."""
+        spawned = self._spawned if self._spawned and self._spawned.launch == launch else None
+        if spawned:
+            self._spawned = None
+        self.actor.cancel("adopted" if spawned else "did not fit")
+        return spawned
+
+    async def _run(self, actor: Actor) -> None:
+        try:
+            with self.life:
+                if not isinstance(self._source, Spawned):
+                    await trio.sleep(START_DELAY)
+                    launch = self._source()
+                    self._spawned = launch and Spawned(launch)
+                if self._spawned:
+                    actor.pid = self._spawned.process.pid
+                    await trio.sleep_forever()
+        except (OSError, Failure) as error:
+            log.debug("Could not start a spare: %s", error)
+        finally:
+            if self._spawned:
+                Child(actor, "spare", self._spawned)  # which is stopped with this actor
+                self._spawned = None
+
+
+class Spares:
+    """Keeps at most one."""
+
+    def __init__(self, parent: Actor, *, enabled: bool, early: Spawned | None = None) -> None:
+        self._parent = parent
+        self._enabled = enabled
+        self._spare = Spare(parent, early) if early else None
+
+    def take(self, launch: Launch) -> Spawned | None:
+        spare, self._spare = self._spare, None
+        return spare.take(launch) if spare else None
+
+    def want(self, launch: Callable[[], Launch | None]) -> None:
+        """Have a spare for the next ten minutes."""
+        if self._spare and not self._spare.actor.stopped.is_set():
+            self._spare.life.deadline = trio.current_time() + KEPT_SECONDS
+        elif self._enabled:
+            self._spare = Spare(self._parent, launch)

@@ -1,0 +1,99 @@
+"""What a session must remember of its events: enough to close a turn, and to bring a late editor up to date."""
+
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+
+import attrs
+
+from acptree.protocol import events as ev
+
+# Command output kept for an editor that arrives in the middle of a turn. The stored thread has each command's end.
+OUTPUT_KEPT = 1 << 20
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.options = ev.Options(())
+        self.commands = ev.Commands(())
+        self.title: ev.Title | None = None
+        self.usage: ev.Usage | None = None
+        self.plan: ev.Plan | None = None
+        self.activity: ev.Running | ev.Idle = ev.Idle()
+        self.open_calls: dict[str, ev.ToolCall] = {}
+        # The turn under way, which the engine's store does not hold yet, or holds only in part.
+        self.turn: list[ev.Event] = []
+        self._turn_ids: set[str] = set()
+        self._output = 0
+
+    def record(self, event: ev.Event) -> bool:
+        """Take note of an event. False if it would tell the editor nothing new."""
+        match event:
+            case ev.Chunk() | ev.Compaction():
+                self._keep(event.id, event)
+            case ev.Message(role, seen=seen):
+                if not seen or role is ev.Role.USER:
+                    self._keep(event.id, attrs.evolve(event, seen=False))
+            case ev.ToolCall():
+                self._record_call(event)
+            case ev.TerminalOutput(call_id, text):
+                if self._output < OUTPUT_KEPT:
+                    self._output += len(text)
+                    cut = "" if self._output < OUTPUT_KEPT else "\n[output left out]\n"
+                    self.turn.append(ev.TerminalOutput(call_id, text + cut))
+            case ev.TerminalExit():
+                self.turn.append(event)
+            case ev.Running() | ev.Idle():
+                news = isinstance(event, ev.Idle) or event != self.activity
+                self.activity = ev.Idle() if isinstance(event, ev.Idle) else event
+                return news
+            case ev.Options() | ev.Commands() | ev.Title() | ev.Usage() | ev.Plan():
+                name = type(event).__name__.lower()
+                if getattr(self, name) == event:
+                    return False
+                setattr(self, name, event)
+        return True
+
+    def _keep(self, event_id: str, event: ev.Event) -> None:
+        self.turn.append(event)
+        self._turn_ids.add(event_id)
+
+    def _record_call(self, event: ev.ToolCall) -> None:
+        changes = {name: value for name, value in attrs.asdict(event, recurse=False).items() if value is not None}
+        call = attrs.evolve(self.open_calls.get(event.id, event), **changes)
+        if call.status and call.status.final:
+            self.open_calls.pop(call.id, None)
+        else:
+            self.open_calls[call.id] = call
+        if call.background:
+            self.turn.append(event)
+        else:
+            self._keep(event.id, event)
+
+    @property
+    def tool_running(self) -> bool:
+        return any(call.status is ev.ToolStatus.RUNNING for call in self.open_calls.values())
+
+    def closing_events(self, status: ev.ToolStatus, *, background: bool) -> Iterator[ev.Event]:
+        """What ends the tool calls that the engine left open."""
+        for call in list(self.open_calls.values()):
+            if background or not call.background:
+                if call.terminal:
+                    yield ev.TerminalExit(call.id, None)
+                yield ev.ToolCall(call.id, status)
+
+    def forget_turn(self) -> None:
+        self.turn = list(self.open_calls.values())
+        self._turn_ids = set()
+        self._output = 0
+
+    def before_turn(self, stored: Iterable[ev.Event]) -> tuple[list[ev.Event], bool]:
+        """The stored events that precede the turn under way, and whether that turn was reached."""
+        events = list(stored)
+        if not self._turn_ids:
+            return events, False
+        earlier = list(takewhile(lambda event: getattr(event, "id", None) not in self._turn_ids, events))
+        return earlier, len(earlier) < len(events)
+
+    def standing(self) -> Iterator[ev.Event]:
+        """The state that is not in the result of opening a thread."""
+        return filter(None, (self.commands, self.title, self.usage, self.plan))

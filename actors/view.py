@@ -1,0 +1,116 @@
+"""One thread as one editor sees it: the place where events and questions become ACP messages."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import trio
+
+from acptree.actors.transcript import Transcript
+from acptree.protocol import events as ev
+from acptree.protocol import rendering
+from acptree.protocol.errors import AUTH_REQUIRED, REQUEST_CANCELLED, Failure, RpcError
+from acptree.protocol.framing import Json
+from acptree.protocol.handshake import Client
+from acptree.protocol.questions import Form, Permission
+from acptree.protocol.rpc import Peer, Request
+from acptree.protocol.v1 import V1
+from acptree.protocol.v2 import V2
+
+# Zed drops updates for a new thread until a moment after it has read the response that names it.
+NEW_THREAD_DELAY = 0.15
+
+
+class View:
+    def __init__(self, peer: Peer, client: Client, auth_methods: list[Json], thread_id: str | None = None) -> None:
+        self.peer = peer
+        self.client = client
+        self.thread_id = thread_id
+        self.renderer = (V2 if client.version == 2 else V1)(client)
+        self._auth_methods = auth_methods
+        self._delayed: list[Json] | None = None
+
+    def show(self, event: ev.Event) -> None:
+        self._send(self.renderer.render(event))
+
+    def replay(self, events: Iterable[ev.Event]) -> None:
+        self.renderer.replaying = True
+        try:
+            for event in events:
+                self.show(event)
+        finally:
+            self.renderer.replaying = False
+
+    def opened(self, request: Request, thread_id: str, transcript: Transcript, *, replayed: bool) -> None:
+        """Answer the request that opened this view, and say how the thread stands."""
+        result = self.renderer.opened(transcript.options, transcript.commands)
+        if self.thread_id is None:
+            self.thread_id = result["sessionId"] = thread_id
+            self._delayed = []
+            self.peer.tasks.start_soon(self._end_delay)
+            if isinstance(transcript.activity, ev.Running):
+                self.show(transcript.activity)
+        else:
+            self._send(self.renderer.before_opened(transcript.activity, replayed=replayed))
+        request.respond(result)
+        for event in transcript.standing():
+            self.show(event)
+
+    def resume(self, transcript: Transcript) -> None:
+        """Say how a thread stands that the editor has named without opening it."""
+        if isinstance(transcript.activity, ev.Running):
+            self.show(transcript.activity)
+        if transcript.options.options:
+            self.show(transcript.options)
+
+    def heard_from(self) -> None:
+        """The editor has named this thread, so it will not drop its updates."""
+        delayed, self._delayed = self._delayed, None
+        self._send(delayed or ())
+
+    async def _end_delay(self) -> None:
+        await trio.sleep(NEW_THREAD_DELAY)
+        self.heard_from()
+
+    def _send(self, updates: Iterable[Json]) -> None:
+        if self._delayed is not None:
+            self._delayed.extend(updates)
+            return
+        for update in updates:
+            self.peer.notify("session/update", {"sessionId": self.thread_id, "update": update})
+
+    def fail(self, request: Request, error: BaseException) -> None:
+        if isinstance(error, Failure) and error.code == AUTH_REQUIRED:
+            error = error.but(authMethods=self._auth_methods)
+        request.fail(error)
+
+    def accepted(self, request: Request, message_id: str) -> None:
+        if result := self.renderer.accepted(message_id):
+            request.respond(result)
+
+    def finished(self, request: Request, outcome: ev.Outcome) -> None:
+        if isinstance(outcome, Failure):
+            self.fail(request, outcome)
+        elif result := self.renderer.finished(outcome):
+            request.respond(result)
+        else:
+            request.fail(RpcError(REQUEST_CANCELLED, "The prompt was cancelled before it was sent."))
+
+    async def ask(self, question: Permission | Form) -> Any:
+        """The option id or the form's answers; None unless they are clear. Raises Disconnected."""
+        if self._delayed is not None:
+            await trio.sleep(NEW_THREAD_DELAY)
+            self.heard_from()
+        if isinstance(question, Form):
+            method, params = "elicitation/create", rendering.form(question)
+        else:
+            method, params = "session/request_permission", self.renderer.permission(question)
+        try:
+            answer = await self.peer.request(method, {"sessionId": self.thread_id, **params})
+        except RpcError:
+            return None
+        match question, answer:
+            case Form(), {"action": "accept"}:
+                return question.check(answer.get("content") or {})
+            case Permission(_, options), {"outcome": {"outcome": "selected", "optionId": chosen}}:
+                return next((option.id for option in options if option.id == chosen), None)
+        return None

@@ -1,0 +1,121 @@
+"""What every engine's command shares: its flags, its log, and the way from parsed settings to a running adapter.
+
+Nothing heavy is imported before `Plan.early` has been started, so that the engine's start-up overlaps our own.
+"""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
+
+from acptree.cli.arguments import Parser, seconds, word
+from acptree.protocol.errors import Failure
+from acptree.supervision.spared import SPARED
+from acptree.supervision.spawn import Launch, Spawned, adopt_orphans
+
+if TYPE_CHECKING:
+    from acptree.actors.turns import Habits
+    from acptree.runtimes.engine import Runtime
+
+LOG_LEVELS = {"error": 40, "warn": 30, "warning": 30, "info": 20, "debug": 10, "trace": 10}
+
+
+class Plan(NamedTuple):
+    """An engine, as its command line and variables describe it. Each engine's command has `plan(argv) -> Plan`."""
+
+    parser: Parser
+    options: argparse.Namespace
+    runtime: Callable[[], "Runtime"]
+    # What to start ahead of time for a folder. None for an engine that has no spares.
+    early: Callable[[str], Launch] | None = None
+
+    def habits(self) -> "Habits":
+        from acptree.actors.turns import Habits
+
+        return Habits(
+            silence_limit=self.options.silence_limit or float("inf"),
+            idle_timeout=self.options.idle_timeout or float("inf"),
+            steer=self.options.when_busy == "steer",
+        )
+
+
+def add_session_flags(parser: Parser) -> None:
+    group = parser.add_argument_group("threads")
+    group.add_argument(
+        "--silence-limit",
+        type=seconds,
+        default=parser.variable("PI_ACP_SETTLE_TIMEOUT_SECS", seconds, 600.0),
+        metavar="SECONDS",
+        help="fail a turn that is silent for this long while no tool runs; 0 for never (default: 600)",
+    )
+    group.add_argument(
+        "--idle-timeout",
+        type=seconds,
+        metavar="SECONDS",
+        help="stop an idle thread's processes, its dev servers too, until its next prompt (default: never)",
+    )
+    group.add_argument(
+        "--when-busy",
+        type=word,
+        choices=("queue", "steer"),
+        default="queue",
+        help="hold a prompt that arrives during a turn (the default), or put it into that turn",
+    )
+    add_sweep_flags(parser)
+
+
+def add_sweep_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("processes")
+    group.add_argument(
+        "--keep", action="append", type=word, default=[], metavar="NAME", help="also spare this program; repeatable"
+    )
+    group.add_argument(
+        "--reap",
+        type=word,
+        choices=("default", "all"),
+        default="default",
+        help="with `all`, spare nothing but what --keep names: not tmux, key agents, editors or browsers",
+    )
+
+
+def spared(options: argparse.Namespace) -> frozenset[str]:
+    return frozenset(options.keep) | (SPARED if options.reap == "default" else frozenset())
+
+
+def log_level(parser: Parser) -> int:
+    def level(text: str) -> int:
+        if text.lower() not in LOG_LEVELS:
+            raise argparse.ArgumentTypeError(f"{text!r} is not one of error, warning, info or debug")
+        return LOG_LEVELS[text.lower()]
+
+    # RUST_LOG also serves other programs, so only what it says of the adapter that we replace counts.
+    inherited = re.search(r"(?:^|,)\s*pi[_-]acp\w*=(\w+)", os.environ.get("RUST_LOG", "").lower())
+    return parser.variable("ACPTREE_LOG", level, LOG_LEVELS.get(inherited[1], 30) if inherited else 30)
+
+
+def start_logging(level: int) -> None:
+    import logging
+
+    logging.basicConfig(stream=sys.stderr, level=logging.WARNING, format="acptree %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("acptree").setLevel(level)
+
+
+def serve(plan: Plan) -> int:
+    """Serve ACP on standard input and output."""
+    level = log_level(plan.parser)
+    adopt_orphans()
+    spare = plan.early is not None and not plan.options.no_spare
+    early = None
+    if plan.early and spare:
+        # Whatever is wrong will be reported when a thread is opened.
+        with suppress(Failure, OSError):
+            early = Spawned(plan.early(os.getcwd()))
+    start_logging(level)
+    import trio
+
+    from acptree.actors.adapter import serve_stdio
+
+    return trio.run(lambda: serve_stdio(plan.runtime(), plan.habits(), spare=spare, early=early))

@@ -1,0 +1,244 @@
+"""An engine that speaks pi's RPC. A subclass says how its process starts and where its threads are."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from typing import ClassVar, NoReturn
+
+import trio
+
+from acptree.protocol import events as ev
+from acptree.protocol.calls import Disconnected
+from acptree.protocol.errors import Failure, RpcError
+from acptree.protocol.framing import Json
+from acptree.protocol.text import title_from
+from acptree.protocol.transport import Lines
+from acptree.runtimes.engine import Engine, Host, Turn, Workspace, exit_failure
+from acptree.runtimes.pi import slash
+from acptree.runtimes.pi.content import to_prompt
+from acptree.runtimes.pi.extensions import Extensions
+from acptree.runtimes.pi.launch import Settings
+from acptree.runtimes.pi.link import Link, Refused
+from acptree.runtimes.pi.panel import Panel
+from acptree.runtimes.pi.relay import Relay
+from acptree.runtimes.pi.runs import Runs
+from acptree.runtimes.pi.spill import Spill
+from acptree.runtimes.pi.tools import Spilled
+from acptree.runtimes.pi.translate import Translator
+from acptree.supervision.child import Child
+from acptree.supervision.supervisor import root_cause
+
+log = logging.getLogger(__name__)
+
+USAGE_SECONDS = 1.0
+
+
+class Dialect(Engine):
+    commands: ClassVar[dict[ev.Command, slash.Action]] = slash.COMMANDS
+    compact_argument = "customInstructions"
+    translator_class = Translator
+    extensions_class = Extensions
+
+    # These last as long as one process.
+    link: Link
+    runs: Runs
+    extensions: Extensions
+    relay: Relay
+    panel: Panel
+    tasks: trio.Nursery
+
+    def __init__(self, host: Host, settings: Settings, workspace: Workspace, thread_id: str | None) -> None:
+        self.host = host
+        self.settings = settings
+        self.workspace = workspace
+        self.thread_id = thread_id
+        self.title = settings.package.title
+        self.translator = self.translator_class(workspace.cwd)
+        self.titled = False
+        self.ready = False
+        self.turn: Turn | None = None
+        self._spills: dict[str, Spill] = {}
+
+    # One process
+
+    async def serve(
+        self, child: Child, prepare: Callable[[], Awaitable[None]], started: Callable[[], None]
+    ) -> NoReturn:
+        """Read `child` until it ends. `prepare` runs first, to put it on the right thread."""
+        self.link = Link(Lines(child.stdout, child.stdin), self.title, self.settings.rpc_timeout)
+        self.runs = Runs(self.host, self.link, self.title)
+        self.extensions, self.relay, self.panel = self.extensions_class(self), Relay(self), Panel(self)
+        self.ready, self._spills = False, {}
+        self.translator.tools.clear()
+
+        async def begin() -> None:
+            with suppress(Disconnected):
+                await prepare()
+                await self._open()
+                started()
+
+        try:
+            async with trio.open_nursery() as self.tasks:
+                self.tasks.start_soon(self.link.outbox.run)
+                self.tasks.start_soon(begin)
+                await self.link.read(self._receive, self._batch_done)
+                self.tasks.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            failures, others = group.split(RpcError)
+            raise root_cause(failures) if failures and not others else group from None
+        failure = await exit_failure(self.settings.package.command, self.title, child, started=self.ready)
+        if not self.ready and self.extensions.asked_too_early:
+            raise failure.but(
+                f"An extension opened a dialog while {self.title} was starting, which cannot be answered."
+            )
+        raise failure.but("" if self.ready else self.link.stray.decode(errors="replace"))
+
+    async def _open(self) -> None:
+        state = await self.link.request("get_state")
+        await self.identify(state)
+        try:
+            await self.panel.refresh()
+        except Refused as refusal:
+            update = f"npm install --global {self.settings.package.npm_name}"
+            message = f"This {self.title} is too old ({refusal}). Update it with `{update}`."
+            raise Failure("tooOld", message) from None
+        if isinstance(name := state.get("sessionName"), str):
+            self.show([ev.Title(name)])
+        if self.relay.session.get("trusted") is False:
+            skipped = (
+                f"{self.title} skipped this project's settings, extensions, skills and prompts: it is not trusted."
+            )
+            advice = f"run `{self.settings.package.command}` in this folder and type /trust, then /restart here"
+            self.host.emit(ev.Notice(f"{skipped}\nTo load them, {advice}.", ev.Severity.WARNING))
+        if self.relay.settings():
+            await self.relay.update()
+        self.ready = True
+
+    @abstractmethod
+    async def identify(self, state: Json) -> None:
+        """Check or learn which session the process is on: at its start, and whenever an extension may have moved it."""
+
+    def in_background(self, work: Callable[[], Awaitable[None]]) -> None:
+        async def run() -> None:
+            try:
+                await work()
+            except (RpcError, Disconnected) as error:
+                log.info("%s: %r", self.title, error)
+
+        self.tasks.start_soon(run)
+
+    # Its records
+
+    def _receive(self, record: Json) -> Awaitable[None] | None:
+        if self.translator.take_delta(record):
+            return None
+        self.show(self.translator.flush())
+        if self.on_record(record):
+            return None
+        events = list(self.translator.record(record))
+        if any(isinstance(event, Spilled) for event in events):
+            return self._show_spilled(events)
+        self.show(event for event in events if not isinstance(event, Spilled))
+        self.runs.observe(record)
+        return None
+
+    async def _batch_done(self) -> None:
+        self.show(self.translator.flush())
+        await self.host.pace()
+
+    def show(self, events: Iterable[ev.Event]) -> None:
+        for event in events:
+            self.titled |= isinstance(event, ev.Title)
+            self.host.emit(event)
+
+    async def _show_spilled(self, events: list[ev.Event | Spilled]) -> None:
+        for event in events:
+            if not isinstance(event, Spilled):
+                self.host.emit(event)
+                continue
+            spill = self._spills.pop(event.id, None) or Spill(event)
+            for text in spill.more(finished=event.finished):
+                if self.turn and self.turn.cancelled:
+                    break  # A command can write far faster than an editor reads, and the user has had enough.
+                self.host.emit(ev.TerminalOutput(event.id, text))
+                await self.host.pace()
+                await trio.lowlevel.checkpoint()
+            if not event.finished:
+                self._spills[event.id] = spill
+
+    def on_record(self, record: Json) -> bool:
+        """Act on a record. True if there is nothing more to do with it."""
+        match record:
+            case {"type": "extension_ui_request"}:
+                self.extensions.on_request(record)
+            case {"type": "message_end", "message": {"role": "user"} as message}:
+                if turn := self.runs.sender_of(message):
+                    turn.accept(self.translator.name(message))
+                    return True
+            case {"type": "turn_end"}:
+                self.in_background(self.panel.refresh_usage)
+            case {"type": "compaction_start"}:
+                self.runs.observe(record)  # first, so that it is shown inside a turn
+            case {"type": "compaction_end", "result": dict(result)}:
+                self.panel.estimate = result.get("estimatedTokensAfter")
+                self.in_background(self.panel.refresh_usage)
+            case {"type": "thinking_level_changed" | "model_changed"} if self.ready:
+                self.in_background(self.panel.refresh_options)
+            case {"type": "extension_error"}:
+                self.extensions.on_error(record)
+            case {"type": "oversized", "start": start} if '"agent_end"' not in start[:40]:
+                self.host.emit(
+                    ev.Notice(f"Skipped a message from {self.title}: {record['reason']}.", ev.Severity.WARNING)
+                )
+        return False
+
+    # Settings
+
+    async def set_option(self, option_id: str, value: str) -> None:
+        await self.panel.choose(option_id, value)
+
+    async def set_title(self, title: str) -> None:
+        await self.link.request("set_session_name", name=title)
+        self.show([ev.Title(title)])
+
+    # Turns
+
+    async def prompt(self, turn: Turn) -> ev.StopReason:
+        name, argument = turn.command or ("", "")
+        action = next((action for command, action in self.commands.items() if command.name == name), None)
+        self.turn, self.extensions.in_command = turn, name in self.panel.extension_commands and not action
+        try:
+            if action:
+                await self.runs.idle()
+                turn.deliver()
+                turn.accept(None)
+                answer = await action(self, argument)
+                self.host.emit(ev.reply(answer) if isinstance(answer, str) else ev.reply(*answer))
+                return ev.StopReason.END_TURN
+            if not (self.titled or turn.command) and (title := title_from(turn.text)):
+                self.name_by_prompt(title)
+            outcome = await self.converse(turn, to_prompt(turn.content))
+            with trio.move_on_after(USAGE_SECONDS), suppress(RpcError):
+                await self.panel.refresh_usage()
+        finally:
+            self.extensions.in_command = False
+            try:
+                await self.runs.idle()
+            finally:
+                self.turn = None
+        if isinstance(outcome, Failure):
+            raise outcome
+        return outcome
+
+    async def converse(self, turn: Turn, fields: Json) -> ev.Outcome:
+        return await self.runs.send(turn, fields, is_command=self.extensions.in_command)
+
+    def name_by_prompt(self, title: str) -> None:
+        self.show([ev.Title(title)])
+
+    async def steer(self, turn: Turn) -> None:
+        await self.runs.steer(turn)
+
+    async def abort(self) -> None:
+        await self.runs.abort()

@@ -1,0 +1,59 @@
+// acptree's extension. It only relays what the RPC stream leaves out; every decision is made in the adapter.
+import { readFileSync, statSync } from "node:fs";
+import { homedir } from "node:os";
+import { resolve } from "node:path";
+
+const CHANNEL = "acptree";
+const LARGEST_FILE = 8 << 20;
+
+// The factory below runs again for each session, and what the adapter has told us must outlive that.
+const shared = (globalThis[Symbol.for(CHANNEL)] ??= { settings: {} });
+
+const tell = (ctx, message) => ctx.ui.setStatus(CHANNEL, JSON.stringify(message));
+
+async function ask(ctx, message, signal) {
+  const answer = await ctx.ui.input(CHANNEL, JSON.stringify(message), { signal });
+  return answer === undefined ? undefined : JSON.parse(answer);
+}
+
+function currentText(path) {
+  try {
+    const file = statSync(path);
+    return file.isFile() && file.size <= LARGEST_FILE ? { text: readFileSync(path, "utf8") } : {};
+  } catch (error) {
+    return error.code === "ENOENT" ? { text: null } : {};
+  }
+}
+
+export default function relay(pi) {
+  pi.on("session_start", (_event, ctx) =>
+    tell(ctx, {
+      event: "session",
+      trusted: ctx.isProjectTrusted?.(),
+      models: ctx.scopedModels?.map(({ model }) => `${model.provider}/${model.id}`),
+      skillCommands: pi.getSettings?.().enableSkillCommands,
+    }),
+  );
+
+  pi.on("model_select", (_event, ctx) => tell(ctx, { event: "model" }));
+
+  // pi does not wait for the adapter before it writes, so only this hook is sure to see the old text.
+  pi.on("tool_call", ({ toolName, toolCallId, input }, ctx) => {
+    if ((toolName === "edit" || toolName === "write") && typeof input?.path === "string") {
+      const path = resolve(ctx.cwd, input.path.replace(/^~(?=$|[/\\])/, homedir));
+      tell(ctx, { event: "before", id: toolCallId, ...currentText(path) });
+    }
+  });
+
+  pi.on("before_agent_start", ({ systemPrompt }) =>
+    shared.settings.instructions ? { systemPrompt: `${systemPrompt}\n\n${shared.settings.instructions}` } : undefined,
+  );
+
+  // It fetches the settings instead of taking them as an argument, so that typing it can change nothing.
+  pi.registerCommand(`${CHANNEL}-relay`, {
+    description: "Used by acptree",
+    handler: async (_argument, ctx) => {
+      shared.settings = (await ask(ctx, { event: "settings" })) ?? shared.settings;
+    },
+  });
+}

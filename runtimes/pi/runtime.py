@@ -1,0 +1,76 @@
+"""pi as a kind of engine: its policy, its features and its stored threads."""
+
+import os
+from functools import partial
+
+from acptree.protocol.errors import invalid_params, unknown_thread
+from acptree.protocol.events import ThreadInfo
+from acptree.protocol.handshake import Features, Login
+from acptree.runtimes.engine import Engine, Host, Runtime, Workspace, require_folder
+from acptree.runtimes.pi.engine import PiEngine
+from acptree.runtimes.pi.launch import Settings
+from acptree.runtimes.pi.store import Store, Thread
+from acptree.runtimes.pi.updates import announce_update
+from acptree.supervision.policy import Policy, Restart
+
+POLICY = Policy(restart=Restart.NEVER)
+
+
+class PiRuntime(Runtime):
+    name = "pi"
+    policy = POLICY
+
+    def __init__(self, settings: Settings, own_command: tuple[str, ...]) -> None:
+        self.features = Features(
+            "pi",
+            embedded_context=settings.embedded_context,
+            extra_directories=True,
+            fork=True,
+            set_title=True,
+            login=Login("pi_terminal_login", "Sign in with pi", own_command),
+        )
+        self._settings = settings
+        self._store = Store(settings)
+        self._first = True
+
+    def _engine(
+        self, host: Host, workspace: Workspace, thread: Thread | None = None, fork_of: Thread | None = None
+    ) -> Engine:
+        first, self._first = self._first, False
+        check = partial(announce_update, self._settings) if first and self._settings.version_check else None
+        return PiEngine(
+            host, self._settings, self._store, workspace, thread=thread, fork_of=fork_of, first=first, after_start=check
+        )
+
+    def _require(self, thread_id: str, cwd: str | None) -> Thread:
+        thread = self._store.find(thread_id, cwd)
+        if thread is None:
+            raise unknown_thread(thread_id)
+        return thread
+
+    async def create(self, host: Host, workspace: Workspace) -> Engine:
+        return self._engine(host, workspace)
+
+    async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
+        thread = self._require(thread_id, workspace.cwd if workspace else None)
+        require_folder(thread_id, thread.cwd, workspace)
+        if not os.path.isdir(thread.cwd):
+            raise invalid_params(f"Thread {thread_id} belongs to {thread.cwd}, which no longer exists.")
+        return self._engine(host, workspace or Workspace(thread.cwd), thread)
+
+    async def fork(self, host: Host, thread_id: str, workspace: Workspace) -> Engine:
+        return self._engine(host, workspace, fork_of=self._require(thread_id, workspace.cwd))
+
+    async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
+        return self._store.page(cwd, cursor)
+
+    async def delete(self, thread_id: str) -> None:
+        if thread := self._store.find(thread_id, None):
+            with self._store.claim(thread_id):
+                self._store.delete(thread)
+
+    async def rename(self, thread_id: str, title: str) -> bool:
+        thread = self._require(thread_id, None)
+        with self._store.claim(thread_id):
+            self._store.rename(thread, title)
+        return True

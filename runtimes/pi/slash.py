@@ -1,0 +1,100 @@
+"""The slash commands that pi has only in its terminal, done over RPC."""
+
+import os
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from acptree.protocol.errors import invalid_params
+from acptree.protocol.events import Block, Command, Link
+from acptree.runtimes.storage import file_name
+
+if TYPE_CHECKING:
+    from acptree.runtimes.pi.dialect import Dialect
+
+Action = Callable[["Dialect", str], Awaitable[tuple[Block, ...] | str]]
+
+CHANGELOG_LENGTH = 20_000
+QUEUE_MODES = ("all", "one-at-a-time")
+SWITCH = dict.fromkeys(("on", "true", "enable", "enabled"), True) | dict.fromkeys(
+    ("off", "false", "disable", "disabled"), False
+)
+
+
+async def compact(engine: "Dialect", instructions: str) -> str:
+    result = await engine.link.work(
+        "compact", None, **({engine.compact_argument: instructions} if instructions else {})
+    )
+    before = result.get("tokensBefore")
+    return f"Compacted from {before:,} tokens." if isinstance(before, int) else "Compacted."
+
+
+async def autocompact(engine: "Dialect", argument: str) -> str:
+    if argument.lower() not in (*SWITCH, "toggle", ""):
+        raise invalid_params(f"/autocompact takes on, off or toggle, not {argument!r:.100}.")
+    state = await engine.link.request("get_state")
+    enabled = SWITCH.get(argument.lower(), not state.get("autoCompactionEnabled"))
+    await engine.link.request("set_auto_compaction", enabled=enabled)
+    return f"Automatic compaction is {'on' if enabled else 'off'}."
+
+
+async def session(engine: "Dialect", _: str) -> str:
+    stats = await engine.link.request("get_session_stats")
+    tokens = stats.get("tokens")
+    rows = {
+        "Id": f"`{stats.get('sessionId')}`",
+        "File": (place := stats.get("sessionFile") or stats.get("sessionLocation")) and f"`{place}`",
+        "Messages": stats.get("totalMessages"),
+        "Cost": f"${stats['cost']:.4f}" if isinstance(stats.get("cost"), int | float) else None,
+        "Tokens": isinstance(tokens, dict) and ", ".join(f"{count} {kind}" for kind, count in tokens.items()),
+    }
+    return "\n".join(f"- {name}: {value}" for name, value in rows.items() if value is not None and value is not False)
+
+
+async def name(engine: "Dialect", title: str) -> str:
+    if not title:
+        raise invalid_params("/name needs a name, as in: /name Fix the login page")
+    await engine.set_title(" ".join(title.split()))
+    return "The thread has its new name."
+
+
+async def queue_mode(label: str, key: str, command: str, engine: "Dialect", mode: str) -> str:
+    if mode and mode.lower() not in QUEUE_MODES:
+        raise invalid_params(f"The {label} mode is {' or '.join(QUEUE_MODES)}, not {mode!r:.100}.")
+    if mode:
+        await engine.link.request(command, mode=mode.lower())
+    return f"The {label} mode is {(await engine.link.request('get_state')).get(key)}."
+
+
+async def export(engine: "Dialect", _: str) -> tuple[Block, ...] | str:
+    if not (await engine.link.request("get_state")).get("messageCount"):
+        return "There is nothing to export yet."
+    file = Path(
+        engine.workspace.cwd, file_name(f"{engine.settings.package.command}-session-{engine.thread_id}", ".html")
+    )
+    await engine.link.request("export_html", outputPath=str(file))
+    return "Exported to ", Link(file.as_uri(), file.name)
+
+
+async def changelog(engine: "Dialect", _: str) -> str:
+    program = engine.settings.program()
+    path = os.path.join(program.root or os.path.dirname(os.path.realpath(program.path)), "CHANGELOG.md")
+    with open(path, encoding="utf-8", errors="replace") as file:
+        return file.read(CHANGELOG_LENGTH)
+
+
+COMMANDS: dict[Command, Action] = {
+    Command("compact", "Summarise the conversation to free up context", "instructions"): compact,
+    Command("autocompact", "Turn automatic compaction on or off, for every thread", "on|off|toggle"): autocompact,
+    Command("session", "Show this thread's id, file, cost and tokens"): session,
+    Command("name", "Name this thread", "name"): name,
+    Command("steering", "Show or set how steering messages are delivered", "|".join(QUEUE_MODES)): partial(
+        queue_mode, "steering", "steeringMode", "set_steering_mode"
+    ),
+    Command("follow-up", "Show or set how follow-up messages are delivered", "|".join(QUEUE_MODES)): partial(
+        queue_mode, "follow-up", "followUpMode", "set_follow_up_mode"
+    ),
+    Command("export", "Save this thread as an HTML page in the project"): export,
+    Command("changelog", "Show the agent's changelog"): changelog,
+}

@@ -1,0 +1,143 @@
+"""pi's threads: its own session files, and our notes on the threads that have no file yet."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+
+import attrs
+
+from acptree.protocol.errors import Failure, invalid_params
+from acptree.protocol.events import ThreadInfo
+from acptree.protocol.framing import encode
+from acptree.runtimes.engine import PAGE_SIZE, same_folder
+from acptree.runtimes.pi import files
+from acptree.runtimes.pi.launch import Settings
+from acptree.runtimes.programs import read_object
+from acptree.runtimes.storage import Claim, file_name, state_folder, write_private
+
+
+@attrs.frozen
+class Thread:
+    """pi writes `file` only at the first prompt. Until then `title` is kept here."""
+
+    id: str
+    cwd: str
+    file: str
+    title: str | None = None
+
+    @property
+    def saved(self) -> bool:
+        return os.path.exists(self.file)
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    @cached_property
+    def _folder(self) -> Path:
+        return state_folder() / "pi"
+
+    def claim(self, thread_id: str) -> Claim:
+        return Claim(self._folder / "claims", thread_id)
+
+    def _notes(self, thread_id: str) -> tuple[Path, Path]:
+        # The second folder is what a list must look through, so it has only unsaved threads that the user has named.
+        name = file_name(thread_id, ".json")
+        return self._folder / "threads" / name, self._folder / "named" / name
+
+    def remember(self, thread: Thread) -> None:
+        note, named = self._notes(thread.id)
+        for path in (note, named) if thread.title else (note,):
+            write_private(path, encode({"version": 1, **attrs.asdict(thread)}))
+
+    def _recall(self, note: Path) -> Thread | None:
+        match read_object(str(note)):
+            case {
+                "version": 1,
+                "id": str(thread_id),
+                "cwd": str(cwd),
+                "file": str(file),
+                "title": str() | None as title,
+            }:
+                return Thread(thread_id, cwd, file, title)
+        return None
+
+    def find(self, thread_id: str, cwd: str | None) -> Thread | None:
+        """A thread by its id. Users can choose ids, so one in the project `cwd` comes before one elsewhere."""
+        noted = self._recall(self._notes(thread_id)[0])
+        if noted and noted.saved and (cwd is None or same_folder(noted.cwd, cwd)):
+            found = files.header(noted.file)
+            if found is None or found.id != thread_id:
+                raise Failure(
+                    "damaged", f"{noted.file} is not a session file of thread {thread_id}. It was left as it is."
+                )
+            return attrs.evolve(noted, title=None)
+        matches = list(self._search(thread_id, cwd, by_name=True)) if cwd else []
+        matches = matches or list(self._search(thread_id, None, by_name=True))
+        if not (matches or noted):
+            matches = list(self._search(thread_id, cwd, by_name=False))
+        matches.sort(key=lambda thread: not (cwd and same_folder(thread.cwd, cwd)))
+        return matches[0] if matches else noted
+
+    def _search(self, thread_id: str, cwd: str | None, *, by_name: bool) -> Iterator[Thread]:
+        for entry in files.sessions_in(files.folders(self._settings, cwd)):
+            if entry.name.endswith(f"_{thread_id}.jsonl") == by_name:
+                found = files.header(entry.path)
+                if found and found.id == thread_id:
+                    yield Thread(thread_id, found.cwd, entry.path)
+
+    def rename(self, thread: Thread, title: str) -> Thread:
+        if thread.saved:
+            files.append_name(thread.file, title)
+            return thread
+        return self.rename_unsaved(thread, title)
+
+    def rename_unsaved(self, thread: Thread, title: str) -> Thread:
+        thread = attrs.evolve(thread, title=title)
+        self.remember(thread)
+        return thread
+
+    def delete(self, thread: Thread) -> None:
+        for path in (Path(thread.file), *self._notes(thread.id)):
+            path.unlink(missing_ok=True)
+
+    def page(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
+        """The cursor is the place of the last row, so threads that come or go between pages shift nothing."""
+        after = None
+        if cursor is not None:
+            time, _, name = cursor.partition(":")
+            if not (time.isascii() and time.isdecimal() and len(time) < 30 and name):
+                raise invalid_params(f"{cursor!r:.100} is not a cursor from session/list.")
+            after = (int(time), name)
+        candidates = []
+        named = files.scan(str(self._folder / "named"))
+        for entry in chain(files.sessions_in(files.folders(self._settings, cwd)), named):
+            with suppress(OSError):
+                candidates.append(((entry.stat().st_mtime_ns, entry.name), entry.path))
+        rows: list[ThreadInfo] = []
+        in_project: dict[str, bool] = {}
+        last = None
+        for place, path in sorted(candidates, reverse=True):
+            row = self._row(path) if after is None or place < after else None
+            if row and row.cwd not in in_project:
+                in_project[row.cwd] = cwd is None or same_folder(row.cwd, cwd)
+            if row and in_project[row.cwd]:
+                if len(rows) == PAGE_SIZE:
+                    return rows, last
+                # Editors match threads to a project by the very path that they asked with.
+                rows.append(ThreadInfo(row.id, cwd or row.cwd, row.title or files.title(path), place[0] / 1e9))
+                last = f"{place[0]}:{place[1]}"
+        return rows, None
+
+    def _row(self, path: str) -> ThreadInfo | None:
+        if path.endswith(".jsonl"):
+            return files.header(path)
+        thread = self._recall(Path(path))
+        if thread and thread.saved:
+            with suppress(OSError):
+                os.unlink(path)
+        return ThreadInfo(thread.id, thread.cwd, thread.title) if thread and not thread.saved else None

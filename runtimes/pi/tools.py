@@ -1,0 +1,166 @@
+"""How one tool call looks: its title, kind and files, its command output, and its diff. No I/O."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from attrs import define, frozen
+
+from acptree.protocol import events as ev
+from acptree.protocol import patches
+from acptree.protocol.framing import Json
+from acptree.protocol.text import fenced, without_escapes
+from acptree.runtimes.pi.content import blocks_of, text_of
+
+SHELLS = ("bash", "powershell")
+KINDS = {
+    **dict.fromkeys(SHELLS, ev.ToolKind.EXECUTE),
+    **dict.fromkeys(("edit", "write"), ev.ToolKind.EDIT),
+    **dict.fromkeys(("grep", "find", "search", "code_search"), ev.ToolKind.SEARCH),
+    **dict.fromkeys(("read", "ls"), ev.ToolKind.READ),
+    **dict.fromkeys(("web_search", "fetch_content"), ev.ToolKind.FETCH),
+}
+
+# Past this an edit is shown as excerpts, so that a small change to a huge file stays small.
+WHOLE_FILE_LIMIT = 1 << 20
+# Results that are still growing are sent whole each time, so only their end is.
+PROGRESS_TAIL = 4_000
+
+_STATUS_LINE = re.compile(r"(?:^|\n\n)(Command (?:exited with code (-?\d+)|aborted|timed out .*|terminated .*))\Z")
+
+
+@frozen
+class Spilled:
+    """A command's output has outgrown the engine's window. All of it is in the file at `path`."""
+
+    id: str
+    path: str
+    shown: int  # characters already sent
+    finished: bool
+
+
+@define
+class Tool:
+    id: str
+    name: str
+    cwd: str
+    arguments: Any = None
+    # The file's text just before the call: None if there was no file, and False if it is not known.
+    before: str | bool | None = False
+    after: str | None = None
+    output: str = ""
+    spill: str | None = None
+
+    def argument(self, name: str) -> str | None:
+        value = self.arguments.get(name) if isinstance(self.arguments, dict) else None
+        return value if isinstance(value, str) and value else None
+
+    def absolute(self, path: str) -> str:
+        home = re.match(r"~(?=$|[/\\])", path)
+        return os.path.normpath(os.path.join(self.cwd, os.path.expanduser("~") + path[1:] if home else path))
+
+    def paths(self) -> list[str]:
+        path = self.argument("path") if self.name in KINDS else None
+        return [self.absolute(path)] if path else []
+
+    def title(self) -> str:
+        if self.name in SHELLS:
+            return self.argument("command") or self.name
+        if self.name.startswith("mcp__"):
+            return ": ".join(self.name.split("__", 2)[1:])
+        inside = os.path.join(self.cwd, "")
+        subject = self.argument("pattern") or self.argument("query") or self.argument("url")
+        subject = subject or ", ".join(path.removeprefix(inside) for path in self.paths())
+        return f"{self.name} {' '.join(subject.split())[:200]}" if subject and self.name in KINDS else self.name
+
+    def describe(self, status: ev.ToolStatus) -> ev.ToolCall:
+        offset = self.arguments.get("offset") if isinstance(self.arguments, dict) else None
+        line = offset if type(offset) is int and 0 < offset < 1 << 31 else None
+        return ev.ToolCall(
+            self.id,
+            status,
+            self.title(),
+            self.name,
+            KINDS.get(self.name, ev.ToolKind.OTHER),
+            locations=tuple(ev.Location(path, line) for path in self.paths()) or None,
+            input=self.arguments,
+            terminal=ev.Terminal(self.title(), self.cwd) if self.name in SHELLS else None,
+        )
+
+    def progress(self, partial: Json) -> Iterator[ev.Event | Spilled]:
+        text, details = text_of(partial.get("content")), _details(partial)
+        if self.name not in SHELLS:
+            if text:
+                yield ev.ToolCall(self.id, content=(self.shown(text[-PROGRESS_TAIL:]),))
+        elif isinstance(path := details.get("fullOutputPath"), str):
+            self.spill = path
+            yield Spilled(self.id, path, len(self.output), finished=False)
+        elif not details.get("truncation"):
+            yield from self._more_output(text)
+
+    def _more_output(self, everything: str) -> Iterator[ev.Event]:
+        if everything.startswith(self.output):
+            more = everything[len(self.output) :]
+        else:
+            more = "" if self.output.startswith(everything) else f"\n[output left out]\n{everything}"
+        if more:
+            self.output = everything
+            yield ev.TerminalOutput(self.id, more)
+
+    def finish(self, result: Json, *, failed: bool) -> Iterator[ev.Event | Spilled]:
+        failed = failed or result.get("isError") is True
+        status = ev.ToolStatus.FAILED if failed else ev.ToolStatus.COMPLETED
+        if self.name in SHELLS:
+            yield from self._finish_command(result, status)
+        elif diffs := () if failed else tuple(self._diffs(_details(result))):
+            line = _details(result).get("firstChangedLine")
+            first = (ev.Location(diffs[0].path, line),) if type(line) is int and line > 0 else ()
+            others = (ev.Location(path) for path in dict.fromkeys(d.path for d in diffs) if path != diffs[0].path)
+            yield ev.ToolCall(self.id, status, content=diffs, locations=(*first, *others) if first else None)
+        else:
+            blocks = blocks_of(result.get("content"))
+            yield ev.ToolCall(
+                self.id, status, content=tuple(self.shown(b) if isinstance(b, str) else b for b in blocks)
+            )
+
+    def shown(self, text: str) -> str:
+        return fenced(without_escapes(text))
+
+    def _finish_command(self, result: Json, status: ev.ToolStatus) -> Iterator[ev.Event | Spilled]:
+        text, note = text_of(result.get("content")), None
+        code = 0 if status is ev.ToolStatus.COMPLETED else _details(result).get("exitCode")
+        if code != 0 and (ending := _STATUS_LINE.search(text)):
+            text = text[: ending.start()]
+            code, note = (int(ending[2]), None) if ending[2] else (code, ending[1])
+        elif code is None and not (self.output or self.spill):
+            text, note = "", self.shown(text)  # It never ran: it was blocked, or its arguments were invalid.
+        if self.spill:
+            yield Spilled(self.id, self.spill, len(self.output), finished=True)
+        elif text != "(no output)":
+            yield from self._more_output(text)
+        yield ev.TerminalExit(self.id, code if type(code) is int and code >= 0 else None)
+        yield ev.ToolCall(self.id, status, content=(note,) if note else None)
+
+    def _diffs(self, details: Json) -> Iterator[ev.Diff]:
+        paths = self.paths()
+        if self.name == "write" and paths and isinstance(content := self.arguments.get("content"), str):
+            self.after = content
+            yield ev.Diff(paths[0], self.before if isinstance(self.before, str) else None, content)
+        elif self.name == "edit" and isinstance(details.get("patch"), str):
+            for name, hunks in patches.read_patch(details["patch"]).items():
+                path = paths[0] if self.argument("path") else self.absolute(name)
+                before = self.before if isinstance(self.before, str) and len(self.before) <= WHOLE_FILE_LIMIT else None
+                self.after = None if before is None else patches.apply(hunks, before)
+                yield from patches.excerpts(path, hunks) if self.after is None else [ev.Diff(path, before, self.after)]
+        elif self.name == "edit" and paths:
+            # Threads from before pi reported patches.
+            for edit in self.arguments.get("edits") or [self.arguments]:
+                match edit:
+                    case {"oldText": str(old), "newText": str(new)}:
+                        yield ev.Diff(paths[0], old, new)
+
+
+def _details(result: Json) -> Json:
+    details = result.get("details")
+    return details if isinstance(details, dict) else {}

@@ -1,0 +1,106 @@
+"""Finding an engine that npm installs, and the command line that starts it. Standard library only."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from acptree.protocol.errors import Failure
+from acptree.runtimes import node
+from acptree.runtimes.node import Machine, Node, Version
+
+# The script behind a launcher that npm or pnpm wrote. Going through cmd.exe would have it parse our arguments.
+_LAUNCHED_SCRIPT = re.compile(r'"(?:%dp0%|%~dp0|\$basedir)[\\/]?([^"]+\.[cm]?js)"')
+
+
+class Package(NamedTuple):
+    command: str
+    title: str
+    npm_name: str
+    minimum_node: Version  # unless its package.json says otherwise
+    variable: str  # the one that overrides the search
+
+
+class Program(NamedTuple):
+    argv: tuple[str, ...]
+    path: str  # the executable that was found
+    source: str  # why that one
+    node: Node | None = None
+    root: str | None = None  # the package's folder
+    version: str | None = None
+
+    def environment(self, machine: Machine) -> dict[str, str]:
+        """Ours, with the folders of this program and its Node on PATH, where it looks for npm."""
+        folders = machine.env.get("PATH", os.defpath).split(os.pathsep)
+        homes = [os.path.dirname(path) for path in (self.node and self.node.path, self.path) if path]
+        # A launcher that we cannot see through picks its Node from PATH.
+        first = homes[:1] if self.node and self.argv[0] != self.node.path else []
+        return {**machine.env, "PATH": os.pathsep.join(dict.fromkeys([*first, *folders, *homes]))}
+
+
+def find_program(package: Package, machine: Machine, command: str | None, chosen_node: str | None) -> Program:
+    """Raises a Failure that says what to install or correct. An explicit choice is never replaced by another."""
+    path, source = _locate(package, machine, command)
+    script = _script_behind(path)
+    if script is None:
+        runtime = chosen_node and node.find_node(package.title, package.minimum_node, machine, chosen=chosen_node)
+        return Program((path,), path, source, runtime or None)
+    root, manifest = _manifest(script)
+    engines, version = manifest.get("engines"), manifest.get("version")
+    minimum = node.parse_version(str(engines.get("node"))) if isinstance(engines, dict) else ()
+    beside = (os.path.dirname(path),)
+    runtime = node.find_node(package.title, minimum or package.minimum_node, machine, chosen=chosen_node, beside=beside)
+    return Program((runtime.path, script), path, source, runtime, root, version if isinstance(version, str) else None)
+
+
+def _locate(package: Package, machine: Machine, command: str | None) -> tuple[str, str]:
+    kind = f"{package.command}Spawn"
+    if command is not None:
+        if command.strip().endswith((".js", ".mjs", ".cjs")) and os.path.isfile(machine.expand(command)):
+            return machine.expand(command), "chosen"
+        if path := node.chosen_program(command, machine):
+            return path, "chosen"
+        advice = f"Correct --command or {package.variable}, which name one executable, or leave them out."
+        raise Failure(kind, f"The chosen {package.title}, {command}, was not found or cannot be run. {advice}")
+    for source, folders in (("PATH", machine.path), ("installed", node.install_folders(machine))):
+        for folder in folders:
+            if path := node.program_in(folder, package.command, machine):
+                return path, source
+    raise Failure(
+        kind,
+        f"{package.title} was not found on PATH or in the usual places. Install it with "
+        f"`npm install --global {package.npm_name}`, or give its path in {package.variable}.",
+    )
+
+
+def _script_behind(path: str) -> str | None:
+    real = os.path.realpath(path)
+    if real.endswith((".js", ".mjs", ".cjs")):
+        return real
+    with suppress(OSError), open(real, encoding="utf-8", errors="replace") as file:
+        text = file.read(8192)
+        if re.match(r"#!.*\bnode\b", text):
+            return real
+        if launched := _LAUNCHED_SCRIPT.search(text):
+            script = os.path.normpath(os.path.join(os.path.dirname(real), launched[1].replace("\\", "/")))
+            return script if os.path.isfile(script) else None
+    return None
+
+
+def _manifest(script: str) -> tuple[str | None, dict[str, object]]:
+    folder = script
+    while (parent := os.path.dirname(folder)) != folder:
+        folder = parent
+        manifest = read_object(os.path.join(folder, "package.json"))
+        if "name" in manifest:
+            return folder, manifest
+    return None, {}
+
+
+def read_object(path: str) -> dict[str, object]:
+    """Another program's JSON file, or nothing if it cannot be read: that program is the one to complain."""
+    with suppress(OSError, ValueError, RecursionError), open(path, "rb") as file:
+        if isinstance(value := json.load(file), dict):
+            return value
+    return {}
