@@ -118,7 +118,7 @@ class Account:
                 raise Unavailable("ZCode asked on behalf of another account, provider or workspace")
             if self.grant and dig(asked, "rejectedProjectTokenFingerprint") == sha256(self.grant.token).hex():
                 self.grant = None
-            if model not in await self._models(plan, provider):
+            if model not in (await self._models(plan, provider) if plan == START else provider.models):
                 raise Unavailable(f"it does not cover {model}, or its balance is used up")
             if plan == START:
                 return {"headersApplied": True, "requestAuth": {"apiKey": login.jwt}}

@@ -103,10 +103,10 @@ class Dialogs:
 
     async def _approve_plan(self, asked: Any) -> Json:
         choices = (Choice("approve", "Approve and start"), Choice("reject", "Keep planning"))
-        fields = [Field("decision", "Go ahead with this plan?", choices=choices)]
+        fields = [Field("decision", "Decision", choices=choices)]
         if self._host.has_forms:
             fields.append(Field("feedback", "What should change?", required=False))
-        plan = text(asked, "input", "plan") or "ZCode has finished planning."
+        plan = f"Go ahead with this plan?\n\n{text(asked, 'input', 'plan')}".strip()
         answers = await self._host.fill(Form(plan, tuple(fields), text(asked, "toolCallId") or None)) or {}
         if answers.get("decision") == "approve":
             return {"action": "accept", "content": {"answer": "approve"}}

@@ -79,7 +79,8 @@ class Settings:
         """Take the settings that the engine announces after each change of state."""
         if dig(settings, "model", "current"):
             self._read(settings)
-            self._changed()
+            if not self._switching.locked():
+                self._changed()
 
     def follow_mode(self, change: Any) -> bool:
         """Take a change of mode. True if it is not allowed to stand, and `reassert` must undo it."""
@@ -102,14 +103,16 @@ class Settings:
     async def _enter(self, mode: Mode | None) -> None:
         async with self._switching:
             mode = mode or self.mode
-            for step in (Mode.ASK, Mode.PLAN) if mode is Mode.PLAN else (mode,):
-                snapshot = await self._link.call("session/setMode", {**self._about, "mode": NATIVE_NAME[step]})
-                now = text(snapshot, "settings", "mode", "current")
-                if step is not Mode.PLAN and now != NATIVE_NAME[step]:
-                    raise Failure(
-                        "zcodeMode", f"ZCode was told to enter {NATIVE_NAME[step]} mode, and is in {now!r:.40}."
-                    )
-                self.mode = step
+            try:
+                for step in (Mode.ASK, Mode.PLAN) if mode is Mode.PLAN else (mode,):
+                    name = NATIVE_NAME[step]
+                    snapshot = await self._link.call("session/setMode", {**self._about, "mode": name})
+                    # A snapshot shows only the mode beneath the plan flag.
+                    if step is not Mode.PLAN and (now := text(snapshot, "settings", "mode", "current")) != name:
+                        raise Failure("zcodeMode", f"ZCode was told to enter {name} mode, and is in {now!r:.40}.")
+                    self.mode = step
+            finally:
+                self._changed()
 
     async def _select(self, selection: Selection) -> None:
         if selection != self.current:

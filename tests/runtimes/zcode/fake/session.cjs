@@ -4,7 +4,7 @@ const { randomUUID } = require("node:crypto");
 const fs = require("node:fs");
 const models = require("./models.cjs");
 const { EDITS, SIDE_EFFECTS, tools } = require("./tools.cjs");
-const { ask, faults, pause, send } = require("./wire.cjs");
+const { ask, faults, note, pause, send } = require("./wire.cjs");
 
 const DATABASE = process.env.ZCODE_SESSION_DB_PATH;
 // The engine stays busy for a while after it has announced the end of a turn.
@@ -38,6 +38,7 @@ class Session {
   }
 
   emit(type, payload) {
+    if (type === "turn.completed") note({ ended: payload.resultType });
     if (!this.subscribed) return;
     const envelope = { eventId: `e${++this.seq}`, sessionId: this.id, seq: this.seq, turnId: this.turnId };
     const rest = { traceId: "trace", timestamp: Date.now(), deliveryKind: "desktop-continuous", type, payload };
@@ -105,7 +106,7 @@ class Session {
     this.busy = undefined;
     this.announce(reason);
     if (this.evictWhenIdle) this.evicted = true;
-    this.drain();
+    setTimeout(() => this.drain(), LINGER_MS);
   }
 
   async drain() {

@@ -3,7 +3,7 @@
 const { spawn } = require("node:child_process");
 const fs = require("node:fs");
 const { resolve } = require("node:path");
-const { ask, faults, note, send } = require("./wire.cjs");
+const { ask, faults, note, pause, send } = require("./wire.cjs");
 
 const TAIL = 40;
 
@@ -87,6 +87,7 @@ exports.tools = {
     if (input.stderr) process.stderr.write(input.stderr);
     if (input.stdout) process.stdout.write(input.stdout);
     if (input.exit) process.exit(input.exit);
+    if (input.delayMs) await pause(input.delayMs);
     if (input.fail) throw Object.assign(new Error(input.fail.message), { detail: input.fail });
     if (input.mode) session.setMode(input.mode, "system");
     if (input.thenStart) session.queued.push({ content: input.thenStart, inputSource: "background_task" });

@@ -40,7 +40,7 @@ function ask(method, params, { resend = false, signal } = {}) {
     };
     const announce = (gap) => {
       const id = `server-${nextId++}`;
-      ids.push(id);
+      if (ids.push(id) > 1) note({ resent: method });
       waiting.set(id, { method, resolve: settle(resolve), reject: settle(reject) });
       send({ id, method, params });
       if (resend) timer = setTimeout(announce, gap, Math.min(2 * gap, 10 * RESEND_MS));
