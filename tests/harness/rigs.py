@@ -39,4 +39,4 @@ class PiRig:
 
 
 # By name: the module and the class.
-RIGS = {"pi": "tests.harness.rigs:PiRig"}
+RIGS = {"pi": "tests.harness.rigs:PiRig", "zcode": "tests.runtimes.zcode.rig:ZCodeRig"}
