@@ -2,9 +2,9 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import ClassVar, NoReturn
+from typing import NoReturn
 
 import trio
 
@@ -35,7 +35,7 @@ USAGE_SECONDS = 1.0
 
 
 class Dialect(Engine):
-    commands: ClassVar[dict[ev.Command, slash.Action]] = slash.COMMANDS
+    commands: Mapping[ev.Command, slash.Action] = slash.COMMANDS
     compact_argument = "customInstructions"
     translator_class = Translator
     extensions_class = Extensions
@@ -58,6 +58,7 @@ class Dialect(Engine):
         self.titled = False
         self.ready = False
         self.turn: Turn | None = None
+        self.blocked_tools: dict[str, str] = {}  # each with the reason that the model is given
         self._spills: dict[str, Spill] = {}
 
     # One process

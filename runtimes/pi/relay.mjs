@@ -45,6 +45,11 @@ export default function relay(pi) {
     }
   });
 
+  pi.on("tool_call", ({ toolName }) => {
+    const reason = shared.settings.blocked?.[toolName];
+    return typeof reason === "string" ? { block: true, reason } : undefined;
+  });
+
   pi.on("before_agent_start", ({ systemPrompt }) =>
     shared.settings.instructions ? { systemPrompt: `${systemPrompt}\n\n${shared.settings.instructions}` } : undefined,
   );

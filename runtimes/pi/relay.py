@@ -42,10 +42,10 @@ class Relay:
         return self.settings() if question.get("event") == "settings" else None
 
     def settings(self) -> Json:
-        if not (folders := self._engine.workspace.extra_directories):
-            return {}
-        listed = "".join(f"\n- {folder}" for folder in folders)
-        return {"instructions": f"Besides the working directory, the user's workspace has these folders:{listed}"}
+        settings: Json = {"blocked": blocked} if (blocked := self._engine.blocked_tools) else {}
+        if listed := "".join(f"\n- {folder}" for folder in self._engine.workspace.extra_directories):
+            settings["instructions"] = f"Besides the working directory, the user's workspace has these folders:{listed}"
+        return settings
 
     async def update(self) -> None:
         """Have the extension fetch the settings."""

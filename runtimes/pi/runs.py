@@ -23,6 +23,7 @@ class Runs:
     def __init__(self, host: Host, link: Link, title: str) -> None:
         self.running = False
         self.compacting = False
+        self.latest: Outcome = StopReason.END_TURN  # how the last run came out, whoever began it
         self._fault: Failure | None = None
         self._host, self._link, self._title = host, link, title
         self._changed = trio.lowlevel.ParkingLot()
@@ -56,7 +57,7 @@ class Runs:
                     self._host.ended(StopReason.END_TURN)
                 self._changed.unpark_all()
             case {"type": "agent_settled"}:
-                outcome = self._outcome(aborted=record.get("aborted") is True)
+                outcome = self.latest = self._outcome(aborted=record.get("aborted") is True)
                 self.running, self.compacting, self._last_answer = False, False, None
                 if self._outcomes is not None:
                     self._outcomes.append(outcome)
