@@ -1,0 +1,1 @@
+"""Atomic, a fork of pi. Only what differs from `runtimes/pi` is here."""

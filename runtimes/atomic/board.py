@@ -1,0 +1,152 @@
+"""What Atomic's records say about its workflow runs. No I/O.
+
+No one source is enough. Entries and notices can each be turned off, a quit leaves no entry, what the model does through
+its tool leaves no notice, and a stage's question leaves neither.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from acptree.protocol.framing import Json
+from acptree.protocol.text import title_from
+from acptree.runtimes.atomic.workflow import RESUMABLE, RUNNING, STOPPED, Run, Stage
+
+NOTICE = "workflows:lifecycle-notice"
+SURFACE = "workflows:chat-surface"
+
+
+class Board:
+    """Each method returns the root runs that it has changed."""
+
+    def __init__(self) -> None:
+        self.runs: dict[str, Run] = {}
+
+    def observe(self, record: Json) -> list[Run]:
+        run = None
+        match record:
+            case {"type": "entry_appended", "entry": {"customType": str(kind), "data": {"runId": str()} as data}}:
+                run = self._entry(kind, data)
+            case {"type": "message_end", "message": {"role": "custom"} as message}:
+                run = self.message(message)
+            case {"type": "tool_execution_end", "toolName": "workflow", "result": {"details": dict(details)}}:
+                run = self._tool_result(details)
+        return [run.root] if run else []
+
+    def _entry(self, kind: str, data: Json) -> Run | None:
+        run = self._start(data) if kind == "workflow.run.start" else self.runs.get(data["runId"])
+        if run is None:
+            return None
+        match kind, data.get("stageId"):
+            case "workflow.stage.start", str(key):
+                run.stages[key] = run.active[key] = Stage(str(data.get("name", "stage")))
+                if str(data.get("replayKey")).startswith("prompt:"):
+                    run.root.prompts.add(key)
+                    run.root.questions.setdefault(key, "")
+            case "workflow.stage.end", str(key):
+                stage = run.stages.setdefault(key, Stage("stage"))
+                stage.status = str(data.get("status"))
+                stage.detail = title_from(str(data.get("error") or ("" if stage.child else data.get("summary")) or ""))
+                run.active.pop(key, None)
+                _answered(run.root, key)
+            case "workflow.run.end", _:
+                _stop(run, data["status"] if data.get("status") in STOPPED else "failed", data)
+            case "workflow.run.blocked", _:
+                _stop(run, "blocked", data)
+        return run
+
+    def _start(self, data: Json) -> Run:
+        run = self._known(data["runId"], data.get("name"))
+        parent = self.runs.get(data.get("parentRunId", "")) or self.runs.get(data.get("rootRunId", ""))
+        if parent and parent.root is not run.root:
+            run.parent = parent
+            parent.stages.setdefault(str(data.get("parentStageId", run.id)), Stage(run.name)).child = run
+        # It announces again whatever it still has to ask.
+        run.questions, run.prompts = {}, set()
+        return _resume(run)
+
+    def _known(self, run_id: str, name: object) -> Run:
+        return self.runs.setdefault(run_id, Run(run_id, str(name or run_id)))
+
+    def message(self, message: Json) -> Run | None:
+        details: Any = message.get("details")
+        match message.get("customType"), details:
+            case kind, {"scope": "run", "runId": str(run_id), "kind": str(event)} as notice if kind == NOTICE:
+                status = "paused" if event == "quit" else event
+                if status not in (*STOPPED, "started", "resumed"):
+                    return None
+                run = self._known(run_id, notice.get("workflowName"))
+                if status in STOPPED:
+                    _stop(run, status, notice)
+                return _resume(run) if status == "resumed" and run.status != "completed" else run
+            case kind, {"kind": "dispatch", "runId": str(run_id)} as card if kind == SURFACE:
+                return self._known(run_id, card.get("workflowName"))
+            case kind, {"kind": "detail", "detail": dict(detail)} if kind == SURFACE:
+                waiting = [
+                    {"stageId": stage.get("id"), "message": _question_in(stage)}
+                    for stage in detail.get("stages") or ()
+                    if stage.get("status") == "awaiting_input"
+                ]
+                return next(iter(self.listed([{**detail, "awaitingInput": waiting}])), None)
+        return None
+
+    def _tool_result(self, details: Json) -> Run | None:
+        run = self.runs.get(str(details.get("runId")))
+        match details:
+            case {"action": "run", "status": "running", "runId": str(run_id)} if run_id:
+                return self._known(run_id, details.get("name"))
+            case _ if run is None:
+                return None
+            case {"action": "resume", "status": "ok" | "running"} if run.status in RESUMABLE:
+                return _resume(run)
+            case {"action": "quit" | "pause", "status": "paused"} if run.live:
+                _stop(run, "paused", {})
+            case {"action": "answer", "status": "ok"} | {"action": "send", "status": "ok", "delivery": "answer"}:
+                _answered(run.root, str(details.get("stageId")))
+        return run
+
+    def listed(self, rows: list[Json]) -> list[Run]:
+        """Take in the run list. It also has other threads' runs and may lag, so it never starts or resumes one."""
+        asked: dict[Run, dict[str, str]] = {}
+        for row in rows:
+            run = self.runs.get(str(row.get("runId")))
+            if run and run.root.live:
+                asked.setdefault(run.root, {}).update(_questions(row))
+                if row.get("status") in STOPPED:
+                    _stop(run, row["status"], row)
+        for root, questions in asked.items():
+            root.questions = {key: text for key, text in root.questions.items() if key in root.prompts} | questions
+        return list(asked)
+
+
+def _resume(run: Run) -> Run:
+    run.status, run.result, run.error, run.resumable = RUNNING, None, None, False
+    return run
+
+
+def _stop(run: Run, status: str, facts: Json) -> None:
+    run.status = status
+    run.result = facts.get("result", run.result)
+    run.error = str(facts.get("error") or run.error or "") or None
+    run.resumable = facts.get("resumable", run.resumable or status in RESUMABLE) is True
+    run.questions = {key: text for key, text in run.questions.items() if key in run.prompts}
+
+
+def _answered(root: Run, stage: str) -> None:
+    root.questions.pop(stage, None)
+    root.prompts.discard(stage)
+
+
+def _questions(row: Json) -> Iterator[tuple[str, str]]:
+    for each in row.get("awaitingInput") or ():
+        yield str(each.get("stageId") or each.get("promptId")), str(each.get("message") or "")
+
+
+def _question_in(stage: Any) -> str:
+    match stage:
+        case {"pendingPrompt": {"message": str(text)}}:
+            return text
+        case {"inputRequest": {"questions": list(questions)}}:
+            return "\n".join(
+                f"{each['question']} ({', '.join(option['label'] for option in each['options'])})" for each in questions
+            )
+    return ""

@@ -1,0 +1,230 @@
+"""One thread of Atomic: starting a process on it, replaying it, and keeping a message open for its workflow runs."""
+
+import math
+import os
+import re
+import time
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import suppress
+
+import attrs
+import trio
+
+from acptree.protocol import events as ev
+from acptree.protocol.errors import Failure, unknown_thread
+from acptree.protocol.framing import Json
+from acptree.protocol.text import title_from
+from acptree.runtimes.atomic import questions, slash
+from acptree.runtimes.atomic.follower import QUIT_SECONDS, unconfirmed_quit
+from acptree.runtimes.atomic.launch import Preferences
+from acptree.runtimes.atomic.notes import Note, Notes
+from acptree.runtimes.atomic.replies import rows
+from acptree.runtimes.atomic.translate import INPUT_FORM, AtomicTranslator
+from acptree.runtimes.atomic.workflows import Workflows
+from acptree.runtimes.engine import Host, Start, Turn, Workspace
+from acptree.runtimes.pi.dialect import Dialect
+from acptree.runtimes.pi.launch import Settings
+from acptree.runtimes.pi.link import Refused
+from acptree.supervision.supervisor import Actor
+
+WORKFLOW_COMMANDS = ("workflow", "workflows")
+# Any other first word after /workflow is the name of one to launch.
+SUBCOMMANDS = ("", "attach", "connect", "inputs", "interrupt", "list", "pause", "quit", "reload", "resume", "status")
+NO_WORKFLOWS = "This Atomic has no workflows. Version 0.10 replaced them with skills: see /skill:workflow-files."
+
+
+class AtomicEngine(Dialect):
+    compact_argument = "instructions"
+    translator_class = AtomicTranslator
+    translator: AtomicTranslator
+    extensions_class = questions.AtomicExtensions
+
+    workflows: Workflows  # lasts as long as one process
+
+    def __init__(
+        self,
+        host: Host,
+        settings: Settings,
+        preferences: Preferences,
+        notes: Notes,
+        workspace: Workspace,
+        note: Note | None = None,
+        *,
+        loaded: bool = False,
+    ) -> None:
+        super().__init__(host, settings, workspace, note.id if note else None)
+        self.preferences = preferences
+        self.blocked_tools = {questions.TOOL: questions.NOBODY_THERE} if preferences.headless else {}
+        self.start_ended = trio.Event()  # set once the latest process is ready, or has failed
+        self.released = False
+        self.workflow_command: trio.CancelScope | None = None
+        self._notes = notes
+        # Where the conversation is now. An extension can move it away from the session that `thread_id` names.
+        self._note = note
+        self._claims = {note.id: notes.claim(note.id)} if note else {}
+        self._restored = note is not None and not loaded
+        self._offered: set[str] = set()
+        self._serving: Actor | None = None
+        self._now_serving = trio.lowlevel.ParkingLot()
+        self._workflow_fault: Failure | None = None
+
+    # One process
+
+    async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
+        # Recovery can repeat work, so it is for the user to ask for, by loading the thread.
+        recover, self._restored = start is Start.LOAD and not self._restored, False
+
+        def started() -> None:
+            self._serving = self.host.actor
+            self._now_serving.unpark_all()
+            self.start_ended.set()
+            task_status.started()
+            if recover:
+                self.in_background(self._recover)
+
+        if self.start_ended.is_set():
+            self.start_ended = trio.Event()
+        self.workflows = Workflows(self)
+        try:
+            child = self.host.spawn(self.settings.launch(self.workspace.cwd, *self._session_arguments()))
+            await self.serve(child, self._probe, started)
+        except Failure as failure:
+            if self._note and not self.ready and re.search("no session found", failure.message, re.IGNORECASE):
+                raise unknown_thread(self._note.id) from None
+            raise failure.but(self.workflows.how_to_resume()) from None
+        finally:
+            self.ready = False
+            self.start_ended.set()
+
+    def _session_arguments(self) -> tuple[str, ...]:
+        note = self._note
+        if note and note.file and not os.path.exists(note.file):
+            return ("--session-id", note.id)  # A session file is written only at the first prompt.
+        return ("--session", note.id) if note else ()
+
+    async def _probe(self) -> None:
+        self._offered = {str(each.get("name")) for each in rows(await self.link.request("get_commands"), "commands")}
+        self.commands = {**Dialect.commands, **(slash.COMMANDS if "workflow" in self._offered else {})}
+        if not self.preferences.headless:
+            with suppress(Refused):
+                await self.link.request("set_extension_ui_capabilities", questionnaire=True)
+
+    async def _recover(self) -> None:
+        await self.link.work("start_pending_recovery", None, reason="resume")
+
+    async def identify(self, state: Json) -> None:
+        session_id, file, known = state.get("sessionId"), state.get("sessionFile"), self._note
+        if not isinstance(session_id, str):
+            raise Failure("protocol", "Atomic did not say which session it is on.")
+        moved = known is not None and known.id != session_id
+        if moved and not self.ready:
+            raise Failure("damaged", f"Atomic could not open thread {self.thread_id}, and began another instead.")
+        if session_id not in self._claims:
+            self._claims[session_id] = self._notes.claim(session_id)
+        self.thread_id = self.thread_id or session_id
+        note = known if known and not moved else Note(session_id, self.workspace.cwd, updated=time.time())
+        self._keep(attrs.evolve(note, file=file if isinstance(file, str) else None))
+        if moved:
+            self._warn(f"An extension moved this thread to another session.\nIt is saved as a thread, {session_id}.")
+        if note.title and not state.get("sessionName"):
+            self.show([ev.Title(note.title)])
+        for fault in rows(state, "resourceErrors"):
+            self._warn(f"Atomic could not load {fault.get('path')}.\n{fault.get('error')}")
+        if state.get("modelFallbackMessage") and state.get("modelFallbackReason") != "no-models-available":
+            self._warn(str(state["modelFallbackMessage"]))
+
+    def _warn(self, text: str) -> None:
+        self.host.emit(ev.Notice(text, ev.Severity.WARNING))
+
+    def _keep(self, note: Note) -> None:
+        self._note = note
+        self._notes.write(note)
+
+    def release(self) -> None:
+        self.released = True
+        self.start_ended.set()
+        for claim in self._claims.values():
+            claim.release()
+
+    # Its records
+
+    def on_record(self, record: Json) -> bool:
+        if self.workflows.observe(record):
+            return True
+        match record:
+            case {"type": "message_end", "message": {"customType": kind}} if kind == INPUT_FORM:
+                self.workflow_failed("The workflow needs inputs. `/workflow inputs NAME` lists them.")
+                if self.workflow_command:
+                    self.workflow_command.cancel()  # Atomic now waits for a form that only its terminal can show.
+            case {"type": "compaction_end", "result": {"stats": {"tokensAfter": tokens}} as result}:
+                result["estimatedTokensAfter"] = tokens
+            case {"type": "agent_continue_error", "errorMessage": reason} if self.runs.running:
+                self.runs.fail("provider", f"Atomic could not go on with its turn: {reason}")
+            case {"type": "agent_continue_error", "errorMessage": reason}:
+                self._warn(f"Atomic could not go on with its turn.\n{reason}")
+            case {"type": "message_start", "message": {"role": "assistant"}} if self.turn and self.turn.delivered:
+                self.turn.accept(None)  # A new process can leave out the start of its first turn.
+            case {"type": "agent_start"} if self.workflow_command:
+                self.workflow_command.deadline = math.inf  # The model is being told of the quit, which takes its time.
+        return super().on_record(record)
+
+    def show(self, events: Iterable[ev.Event]) -> None:
+        for event in events:
+            if isinstance(event, ev.Title) and self._note and event.title != self._note.title:
+                self._keep(attrs.evolve(self._note, title=event.title))
+            super().show((event,))
+
+    async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
+        while self._serving is not self.host.actor:
+            await self._now_serving.park()
+        messages = rows(await self.link.request("get_messages"), "messages")
+        replayer = AtomicTranslator(self.workspace.cwd)
+        for events in replayer.replay([{"type": "message", "message": message} for message in messages]):
+            self.translator.used_ids |= replayer.used_ids
+            yield events
+
+    # Turns
+
+    def name_by_prompt(self, title: str) -> None:
+        super().name_by_prompt(title)
+        self.link.send({"type": "set_session_name", "name": title})
+
+    async def converse(self, turn: Turn, fields: Json) -> ev.Outcome:
+        name, argument = turn.command or ("", "")
+        if name not in self._offered and name in (*WORKFLOW_COMMANDS, *(each.name for each in slash.COMMANDS)):
+            return Failure("unsupported", NO_WORKFLOWS)
+        if self._note:
+            self._keep(attrs.evolve(self._note, updated=time.time()))
+        if name in WORKFLOW_COMMANDS and self.extensions.in_command:
+            outcome = await self._send_workflow_command(turn, fields, argument if name == "workflow" else "resume")
+        else:
+            note = "" if name else self.workflows.note_for_model()
+            outcome = await super().converse(turn, {**fields, "message": fields["message"] + note})
+        self.extensions.in_command, self.runs.latest = False, outcome
+        await self.workflows.hold(turn)
+        return self.runs.latest if outcome is ev.StopReason.END_TURN else outcome
+
+    async def _send_workflow_command(self, turn: Turn, fields: Json, argument: str) -> ev.Outcome:
+        action = "".join(argument.split()[:1])
+        if action not in SUBCOMMANDS:
+            if not self.titled:
+                self.name_by_prompt(title_from(turn.text))
+            if "--no-picker" not in argument.split():
+                fields = {**fields, "message": f"{fields['message'].rstrip()} --no-picker"}
+        await self.runs.idle()
+        self._workflow_fault = None
+        outcome: ev.Outcome = Failure("rpcTimeout", unconfirmed_quit())
+        try:
+            with trio.move_on_after(QUIT_SECONDS if action == "quit" else math.inf) as self.workflow_command:
+                outcome = await super().converse(turn, fields)
+        finally:
+            self.workflow_command = None
+        return self._workflow_fault or outcome
+
+    def workflow_failed(self, reason: str) -> None:
+        self._workflow_fault = Failure("workflow", reason)
+
+    async def abort(self) -> None:
+        if self.turn:
+            self.workflows.quit(self.turn)
+        await super().abort()

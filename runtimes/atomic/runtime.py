@@ -1,0 +1,56 @@
+"""Atomic as a kind of engine: its policy, its features and its stored threads."""
+
+import os
+
+from acptree.protocol.errors import invalid_params, unknown_thread
+from acptree.protocol.events import ThreadInfo
+from acptree.protocol.handshake import Features, Login
+from acptree.runtimes.atomic.catalogue import Catalogue
+from acptree.runtimes.atomic.engine import AtomicEngine
+from acptree.runtimes.atomic.launch import Preferences
+from acptree.runtimes.atomic.notes import Note, Notes
+from acptree.runtimes.engine import Engine, Host, Runtime, Workspace, require_folder
+from acptree.runtimes.pi.launch import Settings
+from acptree.supervision.policy import Intensity, Policy, Restart
+
+POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(failures=5, seconds=60))
+
+
+class AtomicRuntime(Runtime):
+    name = "atomic"
+    policy = POLICY
+
+    def __init__(self, settings: Settings, preferences: Preferences, own_command: tuple[str, ...]) -> None:
+        self.features = Features(
+            "Atomic",
+            embedded_context=settings.embedded_context,
+            extra_directories=True,
+            set_title=True,
+            login=Login("atomic_terminal_login", "Sign in with Atomic", own_command),
+        )
+        self._settings, self._preferences = settings, preferences
+        self._notes = Notes(preferences.notes_folder)
+        self._catalogue = Catalogue(self, settings, self._notes)
+
+    def _engine(self, host: Host, workspace: Workspace, note: Note | None = None, *, loaded: bool = False) -> Engine:
+        engine = AtomicEngine(host, self._settings, self._preferences, self._notes, workspace, note, loaded=loaded)
+        self._catalogue.add(engine)
+        return engine
+
+    async def create(self, host: Host, workspace: Workspace) -> Engine:
+        return self._engine(host, workspace)
+
+    async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
+        note = await self._catalogue.find(thread_id, workspace.cwd if workspace else None)
+        if note is None:
+            raise unknown_thread(thread_id)
+        require_folder(thread_id, note.cwd, workspace)
+        if not os.path.isdir(note.cwd):
+            raise invalid_params(f"The folder of thread {thread_id}, {note.cwd}, no longer exists.")
+        return self._engine(host, workspace or Workspace(note.cwd), note, loaded=workspace is not None)
+
+    async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
+        return await self._catalogue.page(cwd, cursor)
+
+    async def delete(self, thread_id: str) -> None:
+        await self._catalogue.delete(thread_id)

@@ -1,0 +1,132 @@
+"""The workflow runs of one Atomic process, and how they keep a message open."""
+
+import logging
+import math
+from typing import TYPE_CHECKING
+
+import trio
+
+from acptree.protocol.errors import Failure
+from acptree.protocol.framing import Json
+from acptree.runtimes.atomic.board import NOTICE, Board
+from acptree.runtimes.atomic.follower import Follower
+from acptree.runtimes.atomic.replies import is_unknown_command, rows
+from acptree.runtimes.atomic.translate import WAITING_NOTE
+from acptree.runtimes.atomic.workflow import Run
+from acptree.runtimes.engine import Turn
+from acptree.runtimes.pi.link import Refused
+
+if TYPE_CHECKING:
+    from acptree.runtimes.atomic.engine import AtomicEngine
+
+log = logging.getLogger(__name__)
+
+# The end of a run starts a model turn within about 10 ms, unless notices are turned off or held back by an abort.
+FOLLOW_UP_SECONDS = 1.0
+MODELS_COPY = "atomic:protected-streaming-reconciliation"
+
+
+class Workflows:
+    def __init__(self, engine: "AtomicEngine") -> None:
+        self.engine = engine
+        self.has_list = True  # until it is refused
+        self.changed = trio.lowlevel.ParkingLot()
+        self._board = Board()
+        self._followers: dict[Run, Follower] = {}
+        self._follow_up_by = -math.inf
+        self._looked = -math.inf
+        self._peeks: set[str] = set()
+
+    @property
+    def live(self) -> list[Follower]:
+        return [follower for follower in self._followers.values() if not follower.over]
+
+    def observe(self, record: Json) -> bool:
+        """Take in a record. True if it only answers a question of ours, and is not for the user."""
+        self._update(self._board.observe(record))
+        match record:
+            case {"type": "agent_start"}:
+                self._expect_turn(within=-math.inf)
+            case {"type": "message_end", "message": {"customType": kind}} if kind in (NOTICE, MODELS_COPY):
+                self._expect_turn(within=FOLLOW_UP_SECONDS if kind == NOTICE else -math.inf)
+            case {"type": "message_end", "message": {"details": {"kind": "detail", "detail": {"runId": str(run_id)}}}}:
+                return run_id in self._peeks
+        return False
+
+    def _expect_turn(self, within: float) -> None:
+        self._follow_up_by = trio.current_time() + within
+        self.changed.unpark_all()
+
+    def _update(self, changed: list[Run]) -> None:
+        message = self.engine.turn if self.engine.preferences.wait_for_workflows else None
+        for run in changed:
+            follower = self._followers.get(run)
+            if follower is None or (follower.over and run.live):
+                follower = self._followers[run] = Follower(self, run, message)
+            was_over, was_waiting = follower.over, follower.waiting
+            follower.update()
+            if follower.over and not was_over:
+                self._expect_turn(within=FOLLOW_UP_SECONDS)
+            elif was_waiting and not follower.waiting and message:
+                # The reply takes over from the message that was released for it, with all of that one's runs.
+                for each in [follower, *(self._runs_of(follower.message) if follower.message else ())]:
+                    each.message = message
+            if message and message.cancelled:
+                self.quit(message)
+            self.changed.unpark_all()
+
+    def _runs_of(self, message: Turn) -> list[Follower]:
+        return [follower for follower in self.live if follower.message is message]
+
+    def quit(self, message: Turn) -> None:
+        for follower in self._runs_of(message):
+            follower.quit("its message was cancelled")
+
+    async def hold(self, message: Turn) -> None:
+        """Return once the runs of `message` have stopped and the model has had its say, or one needs a reply."""
+        if self.live and self.has_list:
+            await self.look(None)
+        while True:
+            await self.engine.runs.idle()
+            runs = self._runs_of(message)
+            held = bool(runs) and (message.cancelled or not any(follower.waiting for follower in runs))
+            if not held and trio.current_time() >= self._follow_up_by:
+                return
+            with trio.move_on_at(math.inf if held else self._follow_up_by):
+                await self.changed.park()
+
+    async def look(self, run: Run | None, *, unless_within: float = 0) -> None:
+        """Ask how the runs stand. An Atomic without a run list is asked about `run` alone."""
+        link = self.engine.link
+        try:
+            if self.has_list and trio.current_time() - self._looked >= unless_within:
+                self._looked = trio.current_time()
+                try:
+                    listing = await link.request("list_workflow_runs")
+                    self._update(self._board.listed(rows(listing, "runs")))
+                except Refused as refusal:
+                    self.has_list = not is_unknown_command(refusal)
+            if run and not self.has_list:
+                self._peeks.add(run.id)
+                try:
+                    await link.request("prompt", message=f"/workflow status {run.id}")
+                finally:
+                    self._peeks.discard(run.id)
+        except Failure as failure:
+            log.info("Could not look at the workflow runs: %s", failure)
+
+    def note_for_model(self) -> str:
+        """Atomic never tells the model of a run's question, so it could not know what the user's reply is for."""
+        note = ""
+        for follower in self.live:
+            if follower.waiting and not follower.model_knows:
+                follower.model_knows, run = True, follower.run
+                note += (
+                    f"{WAITING_NOTE}Run {run.id} of {run.name} is waiting for the user's answer. If the message above "
+                    f"answers it, pass the answer on with the workflow tool.\n{run.question}"
+                )
+        return note
+
+    def how_to_resume(self) -> str:
+        """For the user, once the process has gone."""
+        return "\n".join(f"{each.run.title} was interrupted. {each.run.how_to_resume}" for each in self.live)
