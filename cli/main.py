@@ -5,10 +5,12 @@ import sys
 # Each command is a module with `run(argv: list[str]) -> int`.
 COMMANDS = {
     "pi": ("pi", "Serve pi to an editor on standard input and output"),
+    "atomic": ("atomic", "Serve Atomic to an editor on standard input and output"),
     "zcode": ("zcode", "Serve ZCode to an editor, or report on its install and account"),
     "run": ("run", "Send one prompt to an agent from a terminal or a script"),
     "conform": ("conform", "Judge any ACP agent against the specification"),
 }
+ENGINES = ("pi", "atomic", "zcode")
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -62,8 +62,8 @@ class Child:
             try:
                 await trio.sleep_forever()
             finally:
-                await trio.aclose_forcefully(self.stdin)
                 self._tree.release()
+                await self.stdin.aclose()
 
     async def _own(self) -> None:
         with trio.CancelScope(shield=True):

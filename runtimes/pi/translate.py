@@ -31,6 +31,7 @@ class Translator:
         self._message: str | None = None
         self._streamed: dict[int, list[str]] = {}
         self._unsent: dict[int, tuple[ev.Role, list[str]]] = {}
+        self._calls_wait = False
         self._compaction = ""
 
     def take_delta(self, record: Json) -> bool:
@@ -63,8 +64,10 @@ class Translator:
                 "type": "message_update",
                 "assistantMessageEvent": {"type": "toolcall_start", "id": str(call), "toolName": str(name)},
             }:
-                # Zed labels a terminal with its first title, so a command waits until it is known.
-                if call and name and name not in SHELLS:
+                # Zed labels a terminal with its first title, so a command waits until it is known, and so must the
+                # calls after it.
+                self._calls_wait |= name in SHELLS or not (call and name)
+                if not self._calls_wait:
                     yield self._tool(call, name, None).describe(ev.ToolStatus.PENDING)
             case {"type": "message_end", "message": dict(message)}:
                 yield from self.message(message)
@@ -158,7 +161,7 @@ class Translator:
     def _begin(self, message: Json) -> None:
         self._message = None
         self._message = self.name(message)
-        self._streamed, self._unsent = {}, {}
+        self._streamed, self._unsent, self._calls_wait = {}, {}, False
 
     def _answer(self, message: Json) -> Output:
         if self._message is None:

@@ -1,0 +1,117 @@
+"""Finding a program and its Node, on each system's layout."""
+
+import json
+
+import pytest
+
+from acptree.protocol.errors import Failure
+from acptree.runtimes.node import Machine
+from acptree.runtimes.pi.launch import PI
+from acptree.runtimes.programs import find_program
+
+
+def executable(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+    return str(path)
+
+
+def node(path, version):
+    return executable(path, f"#!/bin/sh\necho v{version}\n")
+
+
+def package(folder, needs=">=22.19.0"):
+    script = executable(folder / "dist/cli.js", "#!/usr/bin/env node\n")
+    (folder / "package.json").write_text(json.dumps({"name": "pi", "version": "1.2.3", "engines": {"node": needs}}))
+    return script
+
+
+def link(path, target):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.symlink_to(target)
+
+
+@pytest.fixture
+def home(tmp_path):
+    return tmp_path / "Zoë [work]"
+
+
+def machine(home, platform="linux", **env):
+    return Machine(
+        {"HOME": str(home), "USERPROFILE": str(home), "PATH": "", **env}, platform, (f"{home.parent}/brew/bin",)
+    )
+
+
+@pytest.mark.parametrize(
+    "folder",
+    [
+        ".nvm/versions/node/v24.1.0/bin",
+        ".local/share/fnm/node-versions/v24.1.0/installation/bin",
+        "Library/Application Support/fnm/node-versions/v24.1.0/installation/bin",
+        ".volta/bin",
+        ".bun/bin",
+        ".npm-global/bin",
+        "my prefix/bin",
+        "../brew/bin",
+    ],
+)
+def test_pi_is_found_where_each_installer_puts_it(home, folder):
+    script = package(home / "lib/pi")
+    (home / ".npmrc").write_bytes(b"\xef\xbb\xbfprefix = ~/my prefix\r\n")
+    link(home / folder / "pi", script)
+    node(home / folder / "node", "24.1.0")
+    found = find_program(PI, machine(home), None, None)
+    assert (found.argv[1], found.version, found.source, found.node.version) == (
+        script,
+        "1.2.3",
+        "installed",
+        (24, 1, 0),
+    )
+
+
+def test_an_old_node_on_path_gives_way_to_the_newest_installed(home):
+    link(home / "bin/pi", package(home / "lib/pi"))
+    old = node(home / "bin/node", "20.20.2")
+    here = machine(home, PATH=str(home / "bin"))
+    with pytest.raises(Failure, match="or pass --node") as failure:
+        find_program(PI, here, None, None)
+    assert failure.value.message.startswith(f"pi needs Node 22.19.0 or newer, and {old} is 20.20.2.")
+
+    _, newest = (node(home / f".nvm/versions/node/v{v}/bin/node", v) for v in ("22.19.0", "100.0.0"))
+    found = find_program(PI, here, None, None)
+    assert found.argv[0] == newest
+    assert found.environment(here)["PATH"].startswith(str(home / "bin"))  # the user's commands keep the user's Node
+    with pytest.raises(Failure, match=r"20\.20\.2"):
+        find_program(PI, here, None, old)
+
+
+def test_a_version_is_read_from_nodes_headers_without_running_it(home):
+    link(home / "bin/pi", package(home / "lib/pi"))
+    executable(home / "bin/node", "#!/bin/sh\nexit 1\n")
+    numbers = zip(("MAJOR", "MINOR", "PATCH"), (23, 4, 5), strict=True)
+    executable(home / "include/node/node_version.h", "".join(f"#define NODE_{k}_VERSION {v}\n" for k, v in numbers))
+    assert find_program(PI, machine(home, PATH=str(home / "bin")), None, None).node.version == (23, 4, 5)
+
+
+def test_a_missing_pi_says_what_to_install_and_the_project_cannot_supply_one(home, monkeypatch):
+    executable(home / "project/pi", "#!/bin/sh\n")
+    monkeypatch.chdir(home / "project")
+    with pytest.raises(Failure, match="npm install --global @earendil-works/pi-coding-agent"):
+        find_program(PI, machine(home, PATH=".::"), None, None)
+
+
+def test_on_windows_the_script_behind_pi_cmd_is_run_directly(home):
+    npm = home / "AppData/Roaming/npm"
+    script = package(npm / "node_modules/@scope/pi")
+    executable(npm / "pi", "#!/bin/sh\n")
+    executable(npm / "pi.cmd", '@ECHO off\r\n"%_prog%"  "%dp0%\\node_modules\\@scope\\pi\\dist\\cli.js" %*\r\n')
+    runtime = node(home / "Program Files/nodejs/node.exe", "22.19.0")
+    windows = machine(home, "win32", PROGRAMFILES=str(home / "Program Files"))
+    assert find_program(PI, windows, None, None).argv == (runtime, script)
+    assert find_program(PI, windows, f" {npm}/pi ", None).argv == (runtime, script)
+
+
+def test_a_program_that_is_no_script_needs_no_node(home):
+    binary = executable(home / "bin/pi", "\x7fELF")
+    assert find_program(PI, machine(home), "~/bin/pi", None).argv == (binary,)
