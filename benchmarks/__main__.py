@@ -1,0 +1,18 @@
+"""Runs the benchmarks and prints their table. Each module named in SUITES has `rows(rounds) -> Iterator[Row]`."""
+
+import argparse
+import importlib
+
+from benchmarks.table import HEADER
+
+SUITES = ["pi"]
+
+parser = argparse.ArgumentParser(prog="scripts/bench", description="Times acptree beside its peer, or beside a floor.")
+parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")
+parser.add_argument("--rounds", type=int, default=7, help="turns that each side takes; medians are shown (default: 7)")
+options = parser.parse_args()
+
+print(HEADER, flush=True)
+for suite in options.suites or SUITES:
+    for row in importlib.import_module(f"benchmarks.{suite}").rows(options.rounds):
+        print(row, flush=True)
