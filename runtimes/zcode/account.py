@@ -4,6 +4,7 @@ import json
 import os
 import time
 import uuid
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -36,14 +37,12 @@ class Provider:
 
 
 class Account:
-    """`secrets` gains each credential as it is learned, before the engine can have seen it."""
-
     def __init__(self, install: Install) -> None:
         self.verified: dict[str, Provider] = {}
         self.diagnostics: list[str] = []
         self.grant: Grant | None = None
         self._install = install
-        self.secrets: set[bytes] = set()
+        self._recent_grants: deque[Grant] = deque(maxlen=8)  # those before have long expired
         self._login: Login | None = None
         self._scope = os.urandom(32).hex()
         self._start_plan: StartPlan | None = None
@@ -53,9 +52,17 @@ class Account:
     async def sign_in(self) -> Login | None:
         """The sign-in that this account is bound to from now on."""
         self._login = await self._read_login()
-        if self._login:
-            self._keep_secret(self._login.token, self._login.jwt)
         return self._login
+
+    def conceal(self, output: bytes) -> bytes:
+        """The engine's output without the credentials that it was given, which an error or a command may repeat."""
+        if self._login:
+            granted = (value for grant in self._recent_grants for value in (grant.token, grant.key_id))
+            # A very short value is no credential, and hiding it would garble ordinary text.
+            for secret in (self._login.token, self._login.jwt, *granted):
+                if len(secret) >= 8:
+                    output = output.replace(secret.encode(errors="replace"), b"[secret]")
+        return output
 
     async def overlay(self) -> Json | None:
         """Check the plans, and say which exist in the engine's terms. What fails is only noted in `diagnostics`."""
@@ -149,7 +156,7 @@ class Account:
             if self.grant is None or self.grant.expires < time.time() + RENEW_SECONDS:
                 async with self.service() as service:
                     grant = await service.grant()
-                self._keep_secret(grant.token, grant.key_id)
+                self._recent_grants.append(grant)
                 self.grant = grant
             return self.grant
 
@@ -191,10 +198,6 @@ class Account:
 
     async def _read_login(self) -> Login | None:
         return await trio.to_thread.run_sync(read_login, self._install.machine, abandon_on_cancel=True)
-
-    def _keep_secret(self, *values: str) -> None:
-        # A very short value is no credential, and hiding it would garble ordinary text.
-        self.secrets.update(value.encode(errors="replace") for value in values if len(value) >= 8)
 
 
 def unavailable(plan: str, cause: Exception) -> str:

@@ -58,8 +58,9 @@ class Binding:
     def open(threads: Path, thread_id: str, workspace: Workspace | None) -> "Binding":
         """Claim a stored thread. If it cannot be used, nothing on disk has changed."""
         if not _ID.fullmatch(thread_id):
-            advice = "ZCode Desktop's own tasks cannot be opened here."
-            raise invalid_params(f"{thread_id!r:.200} is not the id of a thread (bb-native-UUID). {advice}")
+            raise unknown_thread(thread_id).but(
+                "Ids begin with bb-native-. ZCode Desktop's tasks cannot be opened here."
+            )
         folder = threads / thread_id
         cwd = _read(folder)["cwd"]
         require_folder(thread_id, cwd, workspace)

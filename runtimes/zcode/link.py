@@ -52,7 +52,7 @@ class Link:
         *,
         memory: bool,
     ) -> None:
-        self.peer = Peer(_Discreet(child, account.secrets), self, MANNER)
+        self.peer = Peer(_Concealed(child, account.conceal), self, MANNER)
         self.cwd = child.spawned.launch.cwd
         self.on_notification = notified
         self._version = child.spawned.launch.env["ZCODE_APP_VERSION"]
@@ -98,15 +98,15 @@ class Link:
                 raise RpcError(METHOD_NOT_FOUND, f"acptree does not offer {method}.")
 
 
-class _Discreet(Lines):
-    """The engine holds the user's tokens, and can repeat one in an error or a tool's output. None gets past here."""
+class _Concealed(Lines):
+    """The engine's pipes, with credentials taken out before anything can show or log them."""
 
-    def __init__(self, child: Child, secrets: set[bytes]) -> None:
+    def __init__(self, child: Child, conceal: Callable[[bytes], bytes]) -> None:
         super().__init__(child.stdout, child.stdin)
-        self._secrets = secrets
+        self._conceal = conceal
 
     async def receive(self) -> list[bytes]:
         frames = await super().receive()
-        for secret in self._secrets:
-            frames = [type(frame)(frame.replace(secret, b"[secret]")) if secret in frame else frame for frame in frames]
-        return frames
+        # One search of the whole batch keeps this off the cost of each token.
+        batch = b"".join(frames)
+        return frames if self._conceal(batch) == batch else [type(frame)(self._conceal(frame)) for frame in frames]

@@ -10,7 +10,7 @@ from attrs import frozen
 
 from acptree.protocol.events import Choice, Option
 from acptree.protocol.framing import Json
-from acptree.runtimes.zcode.loose import dig, items, number, text
+from acptree.runtimes.zcode.loose import items, number, text
 
 _FAMILIES = {"zai": "Z.ai", "bigmodel": "BigModel"}
 # In the order of the picker. Other providers follow.
@@ -55,7 +55,6 @@ class Model:
     levels: tuple[Choice, ...]
     default_level: str
     window: int
-    sees_images: bool
 
     def at(self, level: str | None) -> Selection:
         """This model at `level`, or at its default if it has no such level. The engine insists on one."""
@@ -66,12 +65,9 @@ class Model:
 
 def read_models(available: list[Json]) -> dict[str, Model]:
     """The models that can be chosen, by id."""
-    models = [_model(ref, row) for row in available if (ref := Selection.parse(row.get("ref"))) and _enabled(row)]
+    enabled = (row for row in available if not row.get("disabledReason"))
+    models = [_model(ref, row) for row in enabled if (ref := Selection.parse(row.get("ref")))]
     return {model.ref.id: model for model in sorted(models, key=lambda model: model.rank)}
-
-
-def _enabled(row: Json) -> bool:
-    return not row.get("disabledReason")
 
 
 def _model(ref: Selection, row: Json) -> Model:
@@ -84,7 +80,6 @@ def _model(ref: Selection, row: Json) -> Model:
         read_levels(items(row, "reasoning", "levels")),
         text(row, "reasoning", "defaultLevel"),
         int(number(row, "contextWindow") or 0),
-        dig(row, "properties", "inputFormat", "supportsImage") is not False,
     )
 
 

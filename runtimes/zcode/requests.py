@@ -25,7 +25,7 @@ class Input(NamedTuple):
 def opening(workspace: Workspace) -> Json:
     """What is fixed when a session is created or resumed, and must be given each time."""
     return {
-        "mcpServers": [_mcp_server(server) for server in workspace.mcp_servers],
+        "mcpServers": [_mcp_server(server) | {"isolation": "session"} for server in workspace.mcp_servers],
         "toolDenylist": _SCHEDULING_TOOLS,
         "additionalDirectories": workspace.extra_directories or None,
     }

@@ -82,7 +82,11 @@ class Turns:
         self._changed.unpark_all()
 
     def on_state(self, reason: str) -> None:
-        if (work := self.work) and reason in _RELEASES:
+        work = self.work
+        if work and reason == "prompt_started":
+            # What crossed our prompt on the wire concerns the turn before it.
+            work.release, work.queued = None, False
+        elif work and reason in _RELEASES:
             work.release = reason
             work.queued |= self._running and not work.running and work.outcome is None
             work.queued &= _RELEASES[reason] is not None

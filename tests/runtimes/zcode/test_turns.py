@@ -53,6 +53,7 @@ def test_a_turn_looks_the_same_live_and_reloaded(zcode, version):
     assert json.dumps(image)[1:-1] in json.dumps(history)
     assert history.messages()[1:] == [message for message in live.messages() if message[0] != "user_message"]
     assert history.tools == live.tools
+    assert version == 1 or history.messages()[0][1] == turn.message_id
 
 
 def test_links_selections_and_documents_reach_the_engine(zcode):
@@ -139,7 +140,7 @@ def test_cancel_is_answered_only_when_the_engine_is_idle(zcode):
 
 def test_a_prompt_refused_as_busy_or_not_loaded_is_sent_when_that_is_mended(zcode):
     thread = zcode.open("--permission=accept-edits").new()
-    for trouble in ({"faults": {"busyOnce": True}}, {"thenEvict": True}):
+    for trouble in ({"faults": {"busyOnce": True, "lateRelease": True}}, {"thenEvict": True}):
         thread.say(zcode.calls(Fake=trouble))
         prompt = zcode.answers("fine")
         assert (thread.say(prompt).text, zcode.times_seen(prompt)) == ("fine", 1)
@@ -226,6 +227,7 @@ def test_mcp_servers_of_all_three_kinds_are_handed_over_at_every_opening(zcode):
     thread.say("hello")
     assert editor.load(thread.id, mcpServers=servers[:1]).history.said("user_message") == ["hello"]
     [created], [resumed] = zcode.sent("session/create"), zcode.sent("session/resume")
-    assert (created["mcpServers"], resumed["mcpServers"]) == (servers, servers[:1])
+    expected = [server | {"isolation": "session"} for server in servers]
+    assert (created["mcpServers"], resumed["mcpServers"]) == (expected, expected[:1])
     assert "CronCreate" in created["toolDenylist"] and "CronCreate" in resumed["toolDenylist"]
     assert "planted" not in json.dumps(zcode.binding(thread.id))

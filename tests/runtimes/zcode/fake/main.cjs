@@ -4,7 +4,7 @@
 // Faults, from FAKE_ZCODE_FAULTS or the Fake tool:
 //   exitAtStart: CODE         stallBefore, stallAfter, refuses, lacks: METHOD      lingerMs: N
 //   ignoresStop               ignoresEndOfInput     failsBeforeTurn     streamsNothing     failsToCompact
-//   racesPrompt: TEXT         resultType: TYPE      busyOnce            picksItsOwnId
+//   racesPrompt: TEXT         resultType: TYPE      busyOnce            picksItsOwnId       lateRelease
 
 const models = require("./models.cjs");
 const { Session, sameModel } = require("./session.cjs");
@@ -75,6 +75,7 @@ const methods = {
   "session/send"(params) {
     if (!idle(params).model) throw new Refusal(-32031, "No model is selected", { code: "model_unavailable" });
     note({ accepted: params.content });
+    if (faults.lateRelease) session.announce("prompt_completed");
     session.occupy((controller) => session.prompt(params, controller));
     session.announce("prompt_started");
     return { sessionId: session.id, accepted: true, stateRevision: session.revision };

@@ -131,8 +131,8 @@ class Session {
     this.running = controller;
     this.turnId = randomUUID();
     const { signal } = controller;
-    this.remember(content, attachments, inputSource);
-    this.emit("turn.started", { turnNumber: this.stored.chat.length, input: content, inputId, inputSource });
+    const messageId = this.remember(content, attachments, inputSource);
+    this.emit("turn.started", { turnNumber: this.stored.chat.length, input: content, inputId, inputSource, messageId });
     const end = { inputId, response: "", tokenCount: 0, toolCallCount: 0, duration: 1 };
     try {
       for (let more = true; more; ) {
@@ -161,11 +161,13 @@ class Session {
     const url = (file) => `data:${file.mimeType};base64,${file.dataBase64}`;
     const images = attachments.filter((file) => file.kind === "image" && file.dataBase64);
     const files = images.map((file) => ({ type: "file", mime: file.mimeType, url: url(file) }));
-    this.record("user", [{ type: "text", text: content }, ...files], inputSource && { visibility: "model-only" });
+    const hidden = inputSource && { visibility: "model-only" };
+    const { info } = this.record("user", [{ type: "text", text: content }, ...files], hidden);
     this.record("user", [{ type: "text", text: "<system-reminder>Hidden.</system-reminder>" }], { synthetic: true });
     const shown = images.map((file) => ({ type: "image_url", image_url: { url: url(file) } }));
     stored.chat.push({ role: "user", content: [{ type: "text", text: content }, ...shown] });
     this.save();
+    return info.messageId;
   }
 
   record(role, parts, more) {
