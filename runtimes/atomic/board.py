@@ -16,7 +16,7 @@ SURFACE = "workflows:chat-surface"
 
 
 class Board:
-    """Each method returns the root runs that it has changed."""
+    """Each method returns the runs that it has changed."""
 
     def __init__(self) -> None:
         self.runs: dict[str, Run] = {}
@@ -24,15 +24,18 @@ class Board:
     def observe(self, record: Json) -> list[Run]:
         run = None
         match record:
-            case {"type": "entry_appended", "entry": {"customType": str(kind), "data": {"runId": str()} as data}}:
-                run = self._entry(kind, data)
+            case {"type": "entry_appended", "entry": dict(entry)}:
+                run = self.entry(entry)
             case {"type": "message_end", "message": {"role": "custom"} as message}:
                 run = self.message(message)
             case {"type": "tool_execution_end", "toolName": "workflow", "result": {"details": dict(details)}}:
                 run = self._tool_result(details)
         return [run.root] if run else []
 
-    def _entry(self, kind: str, data: Json) -> Run | None:
+    def entry(self, entry: Json) -> Run | None:
+        kind, data = entry.get("customType"), entry.get("data")
+        if not (isinstance(data, dict) and isinstance(data.get("runId"), str)):
+            return None
         run = self._start(data) if kind == "workflow.run.start" else self.runs.get(data["runId"])
         if run is None:
             return None
@@ -52,6 +55,8 @@ class Board:
                 _stop(run, data["status"] if data.get("status") in STOPPED else "failed", data)
             case "workflow.run.blocked", _:
                 _stop(run, "blocked", data)
+            case kind, _ if kind != "workflow.run.start":
+                return None
         return run
 
     def _start(self, data: Json) -> Run:
@@ -92,7 +97,7 @@ class Board:
     def _tool_result(self, details: Json) -> Run | None:
         run = self.runs.get(str(details.get("runId")))
         match details:
-            case {"action": "run", "status": "running", "runId": str(run_id)} if run_id:
+            case {"action": "run" | "fork", "status": "running", "runId": str(run_id)} if run_id:
                 return self._known(run_id, details.get("name"))
             case _ if run is None:
                 return None

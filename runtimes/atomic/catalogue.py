@@ -14,10 +14,10 @@ from acptree.protocol.framing import Json
 from acptree.protocol.text import title_from
 from acptree.protocol.transport import Lines
 from acptree.runtimes.atomic.notes import Note, Notes
-from acptree.runtimes.atomic.replies import is_unknown_command, rows
+from acptree.runtimes.atomic.replies import if_known, rows
 from acptree.runtimes.engine import PAGE_SIZE, Runtime, exit_failure, same_folder
 from acptree.runtimes.pi.launch import Settings
-from acptree.runtimes.pi.link import Link, Refused
+from acptree.runtimes.pi.link import Link
 from acptree.supervision.child import Child
 
 if TYPE_CHECKING:
@@ -92,20 +92,20 @@ class Catalogue:
         """The data of a command, or None if this Atomic does not have it."""
         if command in self._unknown_commands:
             return None
-        try:
-            for engine in self._engines:
-                if not engine.released and same_folder(engine.workspace.cwd, project):
-                    await engine.start_ended.wait()
-                    if engine.ready:
-                        with suppress(Disconnected):
-                            return await engine.link.request(command, **fields)
-            async with self._one_start:
-                return await self._ask_new_process(project, command, fields)
-        except Refused as refusal:
-            if not is_unknown_command(refusal):
-                raise
+        data = await if_known(self._ask_any_process(project, command, fields))
+        if data is None:
             self._unknown_commands.add(command)
-            return None
+        return data
+
+    async def _ask_any_process(self, project: str, command: str, fields: dict[str, str]) -> Json:
+        for engine in self._engines:
+            if not engine.released and same_folder(engine.workspace.cwd, project):
+                await engine.start_ended.wait()
+                if engine.ready:
+                    with suppress(Disconnected):
+                        return await engine.link.request(command, **fields)
+        async with self._one_start:
+            return await self._ask_new_process(project, command, fields)
 
     async def _ask_new_process(self, project: str, command: str, fields: dict[str, str]) -> Json:
         """The last resort, since every start of Atomic saves an empty thread."""

@@ -16,6 +16,7 @@ from acptree.protocol.framing import Json
 from acptree.protocol.text import title_from
 from acptree.runtimes.atomic import questions, slash
 from acptree.runtimes.atomic.follower import QUIT_SECONDS, unconfirmed_quit
+from acptree.runtimes.atomic.history import stored_entries
 from acptree.runtimes.atomic.launch import Preferences
 from acptree.runtimes.atomic.notes import Note, Notes
 from acptree.runtimes.atomic.replies import rows
@@ -158,6 +159,8 @@ class AtomicEngine(Dialect):
                     self.workflow_command.cancel()  # Atomic now waits for a form that only its terminal can show.
             case {"type": "compaction_end", "result": {"stats": {"tokensAfter": tokens}} as result}:
                 result["estimatedTokensAfter"] = tokens
+            case {"type": "model_fallback_start", "reason": reason}:
+                self._warn(f"The model failed, so Atomic is trying a fallback model.\n{reason}")
             case {"type": "agent_continue_error", "errorMessage": reason} if self.runs.running:
                 self.runs.fail("provider", f"Atomic could not go on with its turn: {reason}")
             case {"type": "agent_continue_error", "errorMessage": reason}:
@@ -177,11 +180,10 @@ class AtomicEngine(Dialect):
     async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
         while self._serving is not self.host.actor:
             await self._now_serving.park()
-        messages = rows(await self.link.request("get_messages"), "messages")
         replayer = AtomicTranslator(self.workspace.cwd)
-        for events in replayer.replay([{"type": "message", "message": message} for message in messages]):
-            self.translator.used_ids |= replayer.used_ids
+        for events in replayer.replay(await stored_entries(self.link)):
             yield events
+        self.translator.used_ids |= replayer.used_ids
 
     # Turns
 

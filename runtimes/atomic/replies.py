@@ -1,12 +1,19 @@
 """Reading Atomic's answers to the commands that only some of its versions have."""
 
+from collections.abc import Awaitable
+
 from acptree.protocol.framing import Json
 from acptree.runtimes.pi.link import Refused
 
 
-def is_unknown_command(refusal: Refused) -> bool:
-    """Atomic does not say which version it is, so this is how a missing feature shows."""
-    return refusal.message.startswith("Unknown command")
+async def if_known(request: Awaitable[Json]) -> Json | None:
+    """A command's data, or None if this Atomic does not have it. Atomic does not say which version it is."""
+    try:
+        return await request
+    except Refused as refusal:
+        if refusal.message.startswith("Unknown command"):
+            return None
+        raise
 
 
 def rows(data: Json, key: str) -> list[Json]:

@@ -7,10 +7,9 @@ from acptree.protocol.errors import Failure, invalid_params
 from acptree.protocol.events import Command
 from acptree.protocol.framing import Json
 from acptree.protocol.text import title_from
-from acptree.runtimes.atomic.replies import is_unknown_command, rows
+from acptree.runtimes.atomic.replies import if_known, rows
 from acptree.runtimes.atomic.workflow import STOPPED, Run, Stage, shown
 from acptree.runtimes.pi.dialect import Dialect
-from acptree.runtimes.pi.link import Refused
 from acptree.runtimes.pi.slash import Action
 
 STATUSES = sorted({*STOPPED, "pending", "running", "awaiting_input", "suspended"})
@@ -18,12 +17,10 @@ LISTED_RUNS = 50
 
 
 async def _ask(engine: Dialect, command: str, **fields: str) -> Json:
-    try:
-        return await engine.link.request(command, **fields)
-    except Refused as refusal:
-        if is_unknown_command(refusal):
-            raise Failure("unsupported", "This Atomic cannot report saved runs. Try /workflow status.") from None
-        raise
+    data = await if_known(engine.link.request(command, **fields))
+    if data is None:
+        raise Failure("unsupported", "This Atomic cannot report saved runs. Try /workflow status.")
+    return data
 
 
 def _facts(run: Json) -> list[str]:

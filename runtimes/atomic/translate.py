@@ -8,7 +8,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.framing import Json
 from acptree.protocol.text import title_from
 from acptree.runtimes.atomic.board import NOTICE, SURFACE, Board
-from acptree.runtimes.atomic.workflow import STOPPED
+from acptree.runtimes.atomic.workflow import STOPPED, Run
 from acptree.runtimes.pi.tools import Spilled, Tool
 from acptree.runtimes.pi.translate import Output, Translator
 
@@ -35,6 +35,11 @@ class AtomicTool(Tool):
 class AtomicTranslator(Translator):
     tool_class = AtomicTool
 
+    def __init__(self, cwd: str) -> None:
+        super().__init__(cwd)
+        self._stored_runs = Board()
+        self._stored_cards: dict[Run, str] = {}
+
     def card_id(self, run_id: str) -> str:
         """A tool call cannot be opened again, so a resumed run gets another."""
         return self._unique(f"workflow-run-{run_id}")
@@ -43,15 +48,18 @@ class AtomicTranslator(Translator):
         return super().summary({"summary": compaction.get("compactedText"), **compaction})
 
     def entry(self, entry: Json) -> Output:
-        """Stored messages hold no stages, so a run is replayed as the notice of its end describes it."""
-        message: Json = entry.get("message", {})
-        match message:
-            case {"role": "custom"} if (run := Board().message(message)) and not run.live:
-                yield attrs.evolve(run.card(self.card_id(run.id)), background=None)
-            case {"role": "compactionSummary"}:
-                yield ev.Compaction(self.name(message), "completed", self.summary(message))
-            case _:
-                yield from super().entry(entry)
+        """A stored run is shown where it stopped. One that never did is either live, or for Atomic to recover."""
+        message: Json = entry if entry.get("type") == "custom_message" else entry.get("message", {})
+        if run := self._stored_runs.entry(entry) or self._stored_runs.message(message):
+            if (run := run.root).live:
+                self._stored_cards.pop(run, None)
+            else:
+                self._stored_cards[run] = self._stored_cards.get(run) or self.card_id(run.id)
+                yield run.card(self._stored_cards[run])
+        if message.get("role") == "compactionSummary":
+            yield ev.Compaction(self.name(message), "completed", self.summary(message))
+        else:
+            yield from super().entry(entry)
 
     def message(self, message: Json) -> Output:
         match message.get("customType"), message.get("details"):

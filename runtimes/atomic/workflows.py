@@ -10,11 +10,10 @@ from acptree.protocol.errors import Failure
 from acptree.protocol.framing import Json
 from acptree.runtimes.atomic.board import NOTICE, Board
 from acptree.runtimes.atomic.follower import Follower
-from acptree.runtimes.atomic.replies import is_unknown_command, rows
+from acptree.runtimes.atomic.replies import if_known, rows
 from acptree.runtimes.atomic.translate import WAITING_NOTE
 from acptree.runtimes.atomic.workflow import Run
 from acptree.runtimes.engine import Turn
-from acptree.runtimes.pi.link import Refused
 
 if TYPE_CHECKING:
     from acptree.runtimes.atomic.engine import AtomicEngine
@@ -101,11 +100,9 @@ class Workflows:
         try:
             if self.has_list and trio.current_time() - self._looked >= unless_within:
                 self._looked = trio.current_time()
-                try:
-                    listing = await link.request("list_workflow_runs")
-                    self._update(self._board.listed(rows(listing, "runs")))
-                except Refused as refusal:
-                    self.has_list = not is_unknown_command(refusal)
+                listing = await if_known(link.request("list_workflow_runs"))
+                self.has_list = listing is not None
+                self._update(self._board.listed(rows(listing or {}, "runs")))
             if run and not self.has_list:
                 self._peeks.add(run.id)
                 try:

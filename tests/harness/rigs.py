@@ -39,4 +39,8 @@ class PiRig:
 
 
 # By name: the module and the class.
-RIGS = {"pi": "tests.harness.rigs:PiRig", "zcode": "tests.runtimes.zcode.rig:ZCodeRig"}
+RIGS = {
+    "pi": "tests.harness.rigs:PiRig",
+    "atomic": "tests.runtimes.atomic.rig:AtomicRig",
+    "zcode": "tests.runtimes.zcode.rig:ZCodeRig",
+}
