@@ -3,7 +3,7 @@
 import logging
 import time
 import uuid
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -43,7 +43,7 @@ class Loaded:
         self.account = account
         self._dialogs = Dialogs(host, cwd)
         self.link = Link(child, account, self._dialogs, self._notified, memory=memory)
-        self.link.peer.pace = host.pace
+        self.link.peer.pace = self._batch_done
         self.settings = Settings(self.link, binding.id, permissions, self._settings_changed)
         self.turns = Turns(host, self.stop)
         self.cwd = cwd
@@ -107,8 +107,7 @@ class Loaded:
         binding.save(ready=True, preferences=self.settings.preferences)
         self._ready = True
         self._settings_changed()
-        for event in (translate.commands(snapshot), *translate.standing(snapshot)):
-            self._host.emit(event)
+        self._show((translate.commands(snapshot), *translate.standing(snapshot)))
         self._retitle(text(snapshot, "session", "title") if binding.attempted else "")
 
     async def _create_or_resume(self) -> Any:
@@ -138,17 +137,16 @@ class Loaded:
             if method == "startup/storageState" and dig(params, "phase") == "failed":
                 log.error("ZCode cannot open %s: %s", self._binding.folder / DATABASE, params.get("errorCode"))
         elif method == "session/event":
-            self._on_event(params)
+            if not self._translator.take_delta(params):
+                self._on_event(params)
         elif method == "state.updated":
             self.turns.on_state(text(params, "reason"))
             self.settings.follow(params.get("patch"))
 
     def _on_event(self, event: Json) -> None:
-        for translated in self._translator.live(event):
-            self._host.emit(translated)
+        self._show(self._translator.flush())
+        self._show(self._translator.live(event))
         kind, payload = event.get("type"), event.get("payload")
-        if kind == "model.streaming":
-            return
         self.turns.on_event(kind, payload)
         match kind, payload:
             case "turn.completed" | "turn.failed", _:
@@ -160,6 +158,14 @@ class Loaded:
                 self._retitle(title)
             case "session.updated", {"mode": _, "previousMode": _} if self.settings.follow_mode(payload):
                 self._beside(self._undo_mode)
+
+    async def _batch_done(self) -> None:
+        self._show(self._translator.flush())
+        await self._host.pace()
+
+    def _show(self, events: Iterable[ev.Event]) -> None:
+        for event in events:
+            self._host.emit(event)
 
     async def _undo_mode(self) -> None:
         try:

@@ -23,15 +23,39 @@ class Translator:
         self._cwd = cwd
         self._calls: dict[str, ev.ToolCall] = {}
         self._answered = False
+        self._unsent: list[tuple[tuple[str, object], list[str]]] = []
+        self._half = ""
+
+    def take_delta(self, event: Json) -> bool:
+        """Keep streamed text for the next `flush`, which merges neighbours. False for any other event."""
+        payload = event.get("payload")
+        if type(payload) is not dict or (kind := payload.get("kind")) not in ("text_delta", "reasoning_delta"):
+            return False
+        if type(delta := payload.get("delta")) is not str:
+            return False
+        message = (kind, payload.get("assistantMessageId") or f"answer-{event.get('turnId')}")
+        if self._unsent and self._unsent[-1][0] == message:
+            self._unsent[-1][1].append(delta)
+        else:
+            self._unsent.append((message, [delta]))
+        return True
+
+    def flush(self) -> Iterator[ev.Event]:
+        unsent, self._unsent = self._unsent, []
+        for (kind, message_id), pieces in unsent:
+            # A provider can split a surrogate pair, whose first half must then wait for the second.
+            said, self._half = self._half + "".join(pieces), ""
+            if "\ud800" <= said[-1:] <= "\udbff":
+                said, self._half = said[:-1], said[-1]
+            if said and kind == "text_delta":
+                self._answered = True
+                yield ev.Chunk(ev.Role.AGENT, str(message_id), said)
+            elif said:
+                yield ev.Chunk(ev.Role.THOUGHT, _thought_id(str(message_id)), said)
 
     def live(self, event: Json) -> Iterator[ev.Event]:
         payload = event.get("payload")
         match event.get("type"), payload:
-            case "model.streaming", {"kind": "text_delta", "delta": str(delta)} if delta:
-                self._answered = True
-                yield ev.Chunk(ev.Role.AGENT, _message_id(event), delta)
-            case "model.streaming", {"kind": "reasoning_delta", "delta": str(delta)} if delta:
-                yield ev.Chunk(ev.Role.THOUGHT, _thought_id(_message_id(event)), delta)
             case "model.streaming", {"kind": "tool_input_start" | "tool_call", "toolCallId": str(call_id)}:
                 yield self._open(call_id, text(payload, "toolName"), dig(payload, "input"))
             case "tool.updated", {"kind": str(kind), "toolCallId": str(call_id)}:
@@ -42,7 +66,7 @@ class Translator:
                 self._answered = False
             case "turn.completed", {"response": str(response), "resultType": "success"}:
                 if response and not self._answered:
-                    yield ev.Message(ev.Role.AGENT, _message_id(event), (response,))
+                    yield ev.Message(ev.Role.AGENT, f"answer-{event.get('turnId')}", (response,))
             case "session.updated", {"_meta": {"zcode": {"apiRetry": {"attempt": attempt} as retry}}}:
                 cause = text(retry, "error") or f"status {retry.get('errorStatus')}"
                 tries = f"attempt {attempt} of {retry.get('maxRetries', 'several')}"
@@ -152,10 +176,6 @@ def commands(snapshot: Any) -> ev.Commands:
     }
     listed["plan"] = ev.Command("plan", "Switch to plan mode", "what to plan")
     return ev.Commands(tuple(listed.values()))
-
-
-def _message_id(event: Json) -> str:
-    return text(event, "payload", "assistantMessageId") or f"answer-{event.get('turnId')}"
 
 
 def _thought_id(message_id: str) -> str:

@@ -17,7 +17,15 @@ def test_a_turn_looks_the_same_live_and_reloaded(zcode, version):
     editor = zcode.editor(version=version)
     thread = editor.new()
     prompt = zcode.replies(
-        [Thought("Hm"), Thought("m."), Text("On "), Text("it \u2028 ✓"), Call("TodoWrite", {"todos": TODOS})],
+        [
+            Thought("Hm"),
+            Thought("m."),
+            Text("On "),
+            Text("it \u2028 \ud83c"),
+            Pause(0.05),
+            Text("\udf33"),
+            Call("TodoWrite", {"todos": TODOS}),
+        ],
         [Call("Read", {"file_path": "notes.txt", "offset": 2}), Call("Read", {"file_path": "gone.txt"})],
         [Call("Edit", {"file_path": "notes.txt", "old_string": "two", "new_string": "2"})],
         [Call("Bash", {"command": "echo '```'; exit 3"})],
@@ -27,7 +35,7 @@ def test_a_turn_looks_the_same_live_and_reloaded(zcode, version):
     turn = thread.say([{"type": "text", "text": f"{prompt} für Zoë 🌳"}, image])
 
     live = turn.updates
-    assert (turn.stop, live.said("agent_message")) == ("end_turn", ["On it \u2028 ✓", "Done."])
+    assert (turn.stop, live.said("agent_message")) == ("end_turn", ["On it \u2028 🌳", "Done."])
     assert live.said("agent_thought") == ["Hmm."]
     assert [(call["title"], call["kind"], call["status"]) for call in live.tools] == [
         ("Update the plan", "think", "completed"),

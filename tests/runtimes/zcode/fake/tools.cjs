@@ -94,9 +94,6 @@ exports.tools = {
     if (input.thenEvict) session.evictWhenIdle = true;
     for (const [type, payload] of input.events ?? []) session.emit(type, payload);
     for (const message of input.notify ?? []) send(message);
-    for (let n = 0; n < (input.flood ?? 0); n++) {
-      session.emit("model.streaming", { kind: "text_delta", delta: `word${n} `, assistantMessageId: "flood" });
-    }
     if (!input.ask) return { content: "done" };
     const params = { sessionId: session.id, workspace: session.workspace, ...input.params };
     const reply = await ask(input.ask, params, { signal, resend: input.resend }).catch((error) => error.code);
