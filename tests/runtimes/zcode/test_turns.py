@@ -162,7 +162,8 @@ def test_a_turn_that_the_engine_starts_is_shown_holds_prompts_and_can_be_cancell
     thread.say(zcode.calls(Fake={"thenStart": zcode.answers("The build finished.")}))
     thread.wait(lambda updates: "The build finished." in updates.text)
 
-    thread.say(zcode.calls(Fake={"thenStart": zcode.stalls()}))
+    # Not `say`: a turn that follows ours at once holds its answer.
+    thread.start(zcode.calls(Fake={"thenStart": zcode.stalls()}))
     thread.wait(lambda updates: "working" in updates.text)
     waiting = thread.start(prompt := zcode.answers("never"))
     thread.cancel()
