@@ -109,6 +109,8 @@ class Queue:
         pending = Pending(prompt, self)
         self.waiting.append(pending)
         prompt.request.on_cancel = partial(self._withdraw, pending)
+        if prompt.request.withdrawn:
+            self._withdraw(pending)
         return pending
 
     def _withdraw(self, pending: Pending) -> None:

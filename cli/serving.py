@@ -4,6 +4,7 @@ Nothing heavy is imported before `Plan.early` has been started, so that the engi
 """
 
 import argparse
+import gc
 import os
 import re
 import sys
@@ -114,8 +115,12 @@ def serve(plan: Plan) -> int:
         with suppress(Failure, OSError):
             early = Spawned(plan.early(os.getcwd()))
     start_logging(level)
+    gc.disable()  # Importing makes many objects and no garbage.
     import trio
 
     from acptree.actors.adapter import serve_stdio
 
-    return trio.run(lambda: serve_stdio(plan.runtime(), plan.habits(), spare=spare, early=early))
+    runtime, habits = plan.runtime(), plan.habits()
+    gc.freeze()
+    gc.enable()
+    return trio.run(lambda: serve_stdio(runtime, habits, spare=spare, early=early))

@@ -1,7 +1,6 @@
 """Bytes to lines to JSON and back, within limits. No I/O."""
 
 import json
-import re
 from typing import Any
 
 Json = dict[str, Any]
@@ -11,8 +10,6 @@ MAX_DEPTH = 200
 
 # What code raises when it reads JSON of a shape that it did not expect.
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class BadFrame(ValueError):
@@ -102,12 +99,16 @@ def encode(value: Any, *, ascii_only: bool = False) -> bytes:
     if ascii_only:
         return _encode_ascii(value).encode()
     text = _encode(value)
+    if text.isascii():
+        return text.encode()
     # Raw, these two end the line for clients that read with Node's readline or Python's splitlines.
-    if not text.isascii():
-        text = whole_characters(text).replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
-    return text.encode()
+    return whole_characters(text).replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").encode()
 
 
 def whole_characters(text: str) -> str:
     """Join the surrogate pairs in `text`, and replace the halves that have no partner."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if _SURROGATE.search(text) else text
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text

@@ -43,6 +43,7 @@ class Request:
         self.method = method
         self.params = params
         self.answered = False
+        self.withdrawn = False
         # Called when the other side withdraws the request. Unset, the withdrawal is ignored.
         self.on_cancel: Callable[[], None] | None = None
         self._peer = peer
@@ -188,8 +189,10 @@ class Peer:
         try:
             match method, params:
                 case "$/cancel_request", {"requestId": int(request_id) | str(request_id)}:
-                    if (request := self.unanswered.get(request_id)) and request.on_cancel:
-                        request.on_cancel()
+                    if request := self.unanswered.get(request_id):
+                        request.withdrawn = True
+                        if request.on_cancel:
+                            request.on_cancel()
                 case _:
                     self._handler.on_notification(method, params)
         except RpcError as error:

@@ -6,6 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
+import filelock
+import platformdirs
+
 from acptree.protocol.errors import Failure
 from acptree.protocol.identity import NAME
 
@@ -13,8 +16,6 @@ from acptree.protocol.identity import NAME
 def state_folder() -> Path:
     if chosen := os.environ.get("ACPTREE_STATE_DIR", "").strip():
         return Path(chosen).expanduser().absolute()
-    import platformdirs
-
     return platformdirs.user_state_path(NAME, appauthor=False)
 
 
@@ -51,8 +52,6 @@ class Claim:
 
     def __init__(self, folder: Path, thread_id: str) -> None:
         """Take the claim at once, or raise a Failure that names the process that has it."""
-        import filelock
-
         make_private_folder(folder)
         self._path = folder / file_name(thread_id, ".lock")
         self._owner = folder / file_name(thread_id, ".owner")

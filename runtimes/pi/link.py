@@ -2,7 +2,9 @@
 
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import trio
@@ -20,12 +22,28 @@ BUSY_GAP = 0.001
 BATCH_SECONDS = 0.003
 FULL_BATCH = 200
 
+_DELTA = b',"delta":"'
+
 
 class Refused(Failure):
     """The engine answered a command with `success: false`."""
 
     def __init__(self, reason: str) -> None:
         super().__init__("rpcFailed", reason)
+
+
+def merge_deltas(frames: list[bytes]) -> Iterator[bytes]:
+    """Join neighbouring records that differ only in their `delta`, so that a flood of tokens is parsed once."""
+    split = ((*frame.rpartition(_DELTA), frame) for frame in frames)
+    for head, members in groupby(split, itemgetter(0)):
+        group = list(members)
+        if len(group) > 1 and head.startswith(b'{"type":"message_update"'):
+            text = b"".join([tail[:-3] if tail.endswith(b'"}}') else b' "' for _, _, tail, _ in group])
+            # A bare quote means that something follows the delta, and joining would lose it.
+            if b'"' not in text.replace(b"\\\\", b"").replace(b'\\"', b""):
+                yield head + _DELTA + text + b'"}}'
+                continue
+        yield from map(itemgetter(3), group)
 
 
 class Link:
@@ -60,7 +78,7 @@ class Link:
         previous = -math.inf
         try:
             while frames := await self._transport.receive():
-                for frame in frames:
+                for frame in merge_deltas(frames):
                     try:
                         if waiting := self._receive(frame, on_record):
                             await waiting

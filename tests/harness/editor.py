@@ -156,7 +156,7 @@ class Turn:
             self.error = Refusal(outcome["error"])
         else:
             self.stop = outcome["stopReason"]
-        self.updates = self.thread.updates(self.call.sent_at, end)
+        self.updates = self.thread.updates(self.call.sent_at, end + 1)
         self.text = self.updates.text
         return self
 
