@@ -57,7 +57,8 @@ class Board:
                 _stop(run, "blocked", data)
             case kind, _ if kind != "workflow.run.start":
                 return None
-        return run
+        # A stopped run is drawn with all its stages, which must not happen again for each of them.
+        return run if run.root.live or (run is run.root and "stageId" not in data) else None
 
     def _start(self, data: Json) -> Run:
         run = self._known(data["runId"], data.get("name"))
@@ -108,6 +109,13 @@ class Board:
             case {"action": "answer", "status": "ok"} | {"action": "send", "status": "ok", "delivery": "answer"}:
                 _answered(run.root, str(details.get("stageId")))
         return run
+
+    def interrupt(self, *, but: set[str]) -> list[Run]:
+        """Stop the runs that a process left unfinished, as the next process reports them."""
+        left = [run for run in self.runs.values() if run.live and run is run.root and run.id not in but]
+        for run in left:
+            _stop(run, "paused", {})
+        return left
 
     def listed(self, rows: list[Json]) -> list[Run]:
         """Take in the run list. It also has other threads' runs and may lag, so it never starts or resumes one."""

@@ -1,6 +1,5 @@
 """One thread of Atomic: starting a process on it, replaying it, and keeping a message open for its workflow runs."""
 
-import math
 import os
 import re
 import time
@@ -15,12 +14,12 @@ from acptree.protocol.errors import Failure, unknown_thread
 from acptree.protocol.framing import Json
 from acptree.protocol.text import title_from
 from acptree.runtimes.atomic import questions, slash
-from acptree.runtimes.atomic.follower import QUIT_SECONDS, unconfirmed_quit
+from acptree.runtimes.atomic.command import WORKFLOW_COMMANDS, WorkflowCommand
 from acptree.runtimes.atomic.history import stored_entries
 from acptree.runtimes.atomic.launch import Preferences
 from acptree.runtimes.atomic.notes import Note, Notes
 from acptree.runtimes.atomic.replies import rows
-from acptree.runtimes.atomic.translate import INPUT_FORM, AtomicTranslator
+from acptree.runtimes.atomic.translate import AtomicTranslator
 from acptree.runtimes.atomic.workflows import Workflows
 from acptree.runtimes.engine import Host, Start, Turn, Workspace
 from acptree.runtimes.pi.dialect import Dialect
@@ -28,9 +27,6 @@ from acptree.runtimes.pi.launch import Settings
 from acptree.runtimes.pi.link import Refused
 from acptree.supervision.supervisor import Actor
 
-WORKFLOW_COMMANDS = ("workflow", "workflows")
-# Any other first word after /workflow is the name of one to launch.
-SUBCOMMANDS = ("", "attach", "connect", "inputs", "interrupt", "list", "pause", "quit", "reload", "resume", "status")
 NO_WORKFLOWS = "This Atomic has no workflows. Version 0.10 replaced them with skills: see /skill:workflow-files."
 
 
@@ -58,7 +54,6 @@ class AtomicEngine(Dialect):
         self.blocked_tools = {questions.TOOL: questions.NOBODY_THERE} if preferences.headless else {}
         self.start_ended = trio.Event()  # set once the latest process is ready, or has failed
         self.released = False
-        self.workflow_command: trio.CancelScope | None = None
         self._notes = notes
         # Where the conversation is now. An extension can move it away from the session that `thread_id` names.
         self._note = note
@@ -67,7 +62,6 @@ class AtomicEngine(Dialect):
         self._offered: set[str] = set()
         self._serving: Actor | None = None
         self._now_serving = trio.lowlevel.ParkingLot()
-        self._workflow_fault: Failure | None = None
 
     # One process
 
@@ -153,10 +147,8 @@ class AtomicEngine(Dialect):
         if self.workflows.observe(record):
             return True
         match record:
-            case {"type": "message_end", "message": {"customType": kind}} if kind == INPUT_FORM:
-                self.workflow_failed("The workflow needs inputs. `/workflow inputs NAME` lists them.")
-                if self.workflow_command:
-                    self.workflow_command.cancel()  # Atomic now waits for a form that only its terminal can show.
+            case {"type": "session_info_changed", "name": str(title)} if self._note:
+                self._keep(attrs.evolve(self._note, title=title))
             case {"type": "compaction_end", "result": {"stats": {"tokensAfter": tokens}} as result}:
                 result["estimatedTokensAfter"] = tokens
             case {"type": "model_fallback_start", "reason": reason}:
@@ -167,15 +159,7 @@ class AtomicEngine(Dialect):
                 self._warn(f"Atomic could not go on with its turn.\n{reason}")
             case {"type": "message_start", "message": {"role": "assistant"}} if self.turn and self.turn.delivered:
                 self.turn.accept(None)  # A new process can leave out the start of its first turn.
-            case {"type": "agent_start"} if self.workflow_command:
-                self.workflow_command.deadline = math.inf  # The model is being told of the quit, which takes its time.
         return super().on_record(record)
-
-    def show(self, events: Iterable[ev.Event]) -> None:
-        for event in events:
-            if isinstance(event, ev.Title) and self._note and event.title != self._note.title:
-                self._keep(attrs.evolve(self._note, title=event.title))
-            super().show((event,))
 
     async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
         while self._serving is not self.host.actor:
@@ -183,6 +167,7 @@ class AtomicEngine(Dialect):
         replayer = AtomicTranslator(self.workspace.cwd)
         for events in replayer.replay(await stored_entries(self.link)):
             yield events
+        yield replayer.unfinished_runs({follower.run.id for follower in self.workflows.live})
         self.translator.used_ids |= replayer.used_ids
 
     # Turns
@@ -198,33 +183,16 @@ class AtomicEngine(Dialect):
         if self._note:
             self._keep(attrs.evolve(self._note, updated=time.time()))
         if name in WORKFLOW_COMMANDS and self.extensions.in_command:
-            outcome = await self._send_workflow_command(turn, fields, argument if name == "workflow" else "resume")
+            command = WorkflowCommand(name, argument)
+            if command.launches and not self.titled:
+                self.name_by_prompt(title_from(turn.text))
+            outcome = await self.workflows.carry_out(command, turn, fields)
         else:
             note = "" if name else self.workflows.note_for_model()
             outcome = await super().converse(turn, {**fields, "message": fields["message"] + note})
         self.extensions.in_command, self.runs.latest = False, outcome
         await self.workflows.hold(turn)
         return self.runs.latest if outcome is ev.StopReason.END_TURN else outcome
-
-    async def _send_workflow_command(self, turn: Turn, fields: Json, argument: str) -> ev.Outcome:
-        action = "".join(argument.split()[:1])
-        if action not in SUBCOMMANDS:
-            if not self.titled:
-                self.name_by_prompt(title_from(turn.text))
-            if "--no-picker" not in argument.split():
-                fields = {**fields, "message": f"{fields['message'].rstrip()} --no-picker"}
-        await self.runs.idle()
-        self._workflow_fault = None
-        outcome: ev.Outcome = Failure("rpcTimeout", unconfirmed_quit())
-        try:
-            with trio.move_on_after(QUIT_SECONDS if action == "quit" else math.inf) as self.workflow_command:
-                outcome = await super().converse(turn, fields)
-        finally:
-            self.workflow_command = None
-        return self._workflow_fault or outcome
-
-    def workflow_failed(self, reason: str) -> None:
-        self._workflow_fault = Failure("workflow", reason)
 
     async def abort(self) -> None:
         if self.turn:

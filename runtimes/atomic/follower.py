@@ -20,6 +20,7 @@ SLOWEST_POLL_SECONDS = 300.0
 QUESTION_SECONDS = 3.0
 QUIT_SECONDS = 5.0
 QUIT_RETRY_SECONDS = 1.5
+UNCONFIRMED_QUIT = f"Atomic did not confirm the quit within {QUIT_SECONDS:g} s. Type /restart to stop it and its runs."
 
 
 class Follower:
@@ -86,7 +87,7 @@ class Follower:
         pause = POLL_SECONDS
         next_poll = trio.current_time() + pause
         with suppress(Disconnected):
-            while True:
+            while not self.over:
                 self._changed = trio.Event()
                 if self._quitting:
                     await self._see_it_quit()
@@ -109,8 +110,7 @@ class Follower:
         if not all(run.questions.values()):
             with trio.move_on_after(QUESTION_SECONDS):
                 await self._workflows.look(run)
-        await trio.lowlevel.checkpoint()
-        if not run.questions:
+        if self.over or not run.questions:
             return
         self.announced, self.model_knows = set(run.questions), False
         self._draw()
@@ -129,10 +129,6 @@ class Follower:
                 await self._workflows.look(self.run)
                 await trio.sleep(QUIT_RETRY_SECONDS * 2 / 3)
                 self._send_quit()
-        self._engine.host.emit(ev.Notice(unconfirmed_quit(), ev.Severity.WARNING))
+        self._engine.host.emit(ev.Notice(UNCONFIRMED_QUIT, ev.Severity.WARNING))
         self._quitting = self._quit_by_us = False
         self._workflows.changed.unpark_all()
-
-
-def unconfirmed_quit() -> str:
-    return f"Atomic did not confirm the quit within {QUIT_SECONDS:g} s. Type /restart to stop it and its runs."

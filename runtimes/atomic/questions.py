@@ -29,9 +29,9 @@ class AtomicExtensions(Extensions):
     dialog_methods = (*dialogs.METHODS, "questionnaire")
 
     def tell(self, text: str, severity: ev.Severity = ev.Severity.INFO) -> None:
-        if severity is ev.Severity.ERROR and self.engine.workflow_command:
+        if severity is ev.Severity.ERROR and (command := self.engine.workflows.command):
             # `/workflow` reports its failures only like this, and then responds with `success`.
-            self.engine.workflow_failed(without_escapes(text).strip())
+            command.fail(without_escapes(text).strip())
         elif not _NOT_NEWS.match(text):
             super().tell(text, severity)
 

@@ -48,7 +48,7 @@ class AtomicTranslator(Translator):
         return super().summary({"summary": compaction.get("compactedText"), **compaction})
 
     def entry(self, entry: Json) -> Output:
-        """A stored run is shown where it stopped. One that never did is either live, or for Atomic to recover."""
+        """A stored run is shown where it stopped."""
         message: Json = entry if entry.get("type") == "custom_message" else entry.get("message", {})
         if run := self._stored_runs.entry(entry) or self._stored_runs.message(message):
             if (run := run.root).live:
@@ -60,6 +60,10 @@ class AtomicTranslator(Translator):
             yield ev.Compaction(self.name(message), "completed", self.summary(message))
         else:
             yield from super().entry(entry)
+
+    def unfinished_runs(self, live: set[str]) -> list[ev.Event]:
+        """After a replay, the stored runs that never stopped and are not going on now."""
+        return [run.card(self.card_id(run.id)) for run in self._stored_runs.interrupt(but=live)]
 
     def message(self, message: Json) -> Output:
         match message.get("customType"), message.get("details"):

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 import trio
 
 from acptree.protocol.errors import Failure
+from acptree.protocol.events import Outcome
 from acptree.protocol.framing import Json
 from acptree.runtimes.atomic.board import NOTICE, Board
+from acptree.runtimes.atomic.command import WorkflowCommand
 from acptree.runtimes.atomic.follower import Follower
 from acptree.runtimes.atomic.replies import if_known, rows
 from acptree.runtimes.atomic.translate import WAITING_NOTE
@@ -30,6 +32,7 @@ class Workflows:
         self.engine = engine
         self.has_list = True  # until it is refused
         self.changed = trio.lowlevel.ParkingLot()
+        self.command: WorkflowCommand | None = None  # the one that is waiting for its response
         self._board = Board()
         self._followers: dict[Run, Follower] = {}
         self._follow_up_by = -math.inf
@@ -43,6 +46,8 @@ class Workflows:
     def observe(self, record: Json) -> bool:
         """Take in a record. True if it only answers a question of ours, and is not for the user."""
         self._update(self._board.observe(record))
+        if self.command:
+            self.command.observe(record)
         match record:
             case {"type": "agent_start"}:
                 self._expect_turn(within=-math.inf)
@@ -62,6 +67,9 @@ class Workflows:
             follower = self._followers.get(run)
             if follower is None or (follower.over and run.live):
                 follower = self._followers[run] = Follower(self, run, message)
+                if self.command:
+                    self.command.run_began()
+                    self._expect_turn(within=FOLLOW_UP_SECONDS)
             was_over, was_waiting = follower.over, follower.waiting
             follower.update()
             if follower.over and not was_over:
@@ -73,6 +81,14 @@ class Workflows:
             if message and message.cancelled:
                 self.quit(message)
             self.changed.unpark_all()
+
+    async def carry_out(self, command: WorkflowCommand, message: Turn, fields: Json) -> Outcome:
+        await self.engine.runs.idle()
+        self.command = command
+        try:
+            return await command.send(self.engine.runs, message, fields)
+        finally:
+            self.command = None
 
     def _runs_of(self, message: Turn) -> list[Follower]:
         return [follower for follower in self.live if follower.message is message]

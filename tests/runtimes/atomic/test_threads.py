@@ -4,15 +4,17 @@ import json
 import time
 
 from tests.harness.editor import Thread, values
-from tests.harness.lab import assert_gone
+from tests.harness.lab import eventually
 from tests.runtimes.atomic.rig import AtomicRig
 
 
 def kill(lab, editor):
-    [engine] = lab.engines(editor)
-    keepers = lab.keepers(editor)
+    """Kill the one engine, and wait until the adapter knows."""
+    [engine], [keeper] = lab.engines(editor), lab.keepers(editor)
     engine.kill()
-    assert_gone([engine, *keepers])
+    eventually(lambda: not keeper.is_running(), "the adapter to reap the keeper")
+    for _ in range(3):
+        editor.request("no/such").refusal()
 
 
 def titles(editor, **params):

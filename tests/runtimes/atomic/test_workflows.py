@@ -78,6 +78,17 @@ def test_a_question_releases_the_message_and_the_reply_takes_the_run_over(fake, 
     assert [(each["toolCallId"], each["text"]) for each in cards(history)] == [(card["toolCallId"], card["text"])]
 
 
+def test_a_resumed_run_that_asks_releases_the_message_though_the_resume_is_unanswered(fake):
+    thread = fake.editor().new()
+    turn = thread.start("/workflow gate+prompt")
+    [card] = showing(thread, "running   gate")
+    thread.cancel()
+    assert turn.end().stop == "cancelled"
+    fake.open_gate()
+    resumed = thread.say(f"/workflow resume {run_id(card)}")
+    assert (resumed.stop, QUESTION in resumed.text) == ("end_turn", True)
+
+
 def test_a_question_is_not_kept_waiting_behind_another_run(fake):
     thread = fake.editor().new()
     asked = thread.say(tool("run", workflow="gate") + "\n" + tool("run", workflow="prompt"))
@@ -141,6 +152,7 @@ def test_atomic_dying_fails_the_run_and_its_message(fake):
     assert "SIGKILL" in turn.end().error.message
     assert f"/workflow resume {run_id(card)}" in turn.error.message
     assert statuses(turn.updates) == ["failed"]
+    assert f"/workflow resume {run_id(card)}" in cards(editor.load(thread.id).history)[0]["text"]
 
 
 def test_without_waiting_the_message_ends_and_the_run_is_still_shown(fake):

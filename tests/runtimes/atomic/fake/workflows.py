@@ -89,6 +89,8 @@ class Workflows:
             case ["quit" | "resume" as action, run_id]:
                 self.runs[run_id].control(action)
                 self.runs[run_id].notice("quit" if action == "quit" else "resumed", resumable=True)
+                if action == "resume":
+                    await asyncio.wait([self.runs[run_id].task])  # As recorded, the response can wait for the run.
             case ["needs-input", *flags] if "--no-picker" in flags and "always-form" not in atomic.quirks:
                 atomic.notify('Workflow "needs-input" failed: required input "topic" not provided', "error")
             case ["needs-input", *_]:
