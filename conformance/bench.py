@@ -2,6 +2,7 @@
 
 import functools
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from pathlib import Path
@@ -33,19 +34,39 @@ class Bench:
         self.scripted = lab.target.profile is not None  # which also means that the agent's home is a scratch one
         self.can_prompt = self.scripted or lab.target.live
         self.links: list[Link] = []
-        self.others_done = trio.Event()
         self.scenes: dict[object, tuple[trio.Event, list[Any]]] = {}
-        self.lasting = AsyncExitStack()
+        self.pooled: list[Link] = []  # those that several checks have used at once
+        self._idle: list[Thread] = []
+        self._isolated = False
         self._patience = Patience(lab.target.timeout)
-        self._shared: Link | None = None
+        # By who uses them: None for everybody or, once isolated, a check's task.
+        self._shared: dict[object, Link] = {}
+        self._exits: defaultdict[object, AsyncExitStack] = defaultdict(AsyncExitStack)
         self._sharing = trio.Lock()
+
+    @property
+    def first(self) -> Link:
+        """The connection that told us what the agent can do."""
+        return self.links[0]
 
     async def shared(self) -> Link:
         """The connection for every check that does it no harm. It is replaced if the agent has died."""
-        async with self._sharing:
-            if self._shared is None or self._shared.ended:
-                self._shared = await self.lasting.enter_async_context(self.connect())
-            return self._shared
+        user = trio.lowlevel.current_task() if self._isolated else None
+        async with trio.Lock() if user else self._sharing:
+            if user not in self._shared or self._shared[user].ended:
+                self._shared[user] = await self._exits[user].enter_async_context(self.connect())
+                self.pooled += [] if user else [self._shared[user]]
+            return self._shared[user]
+
+    async def release(self, user: object = None) -> None:
+        self._shared.pop(user, None)
+        await self._exits.pop(user, AsyncExitStack()).aclose()
+
+    def isolate(self) -> None:
+        """From here on each check gets a connection to itself, and scenes are played anew."""
+        self._isolated = True
+        self._patience = Patience(self.lab.target.timeout)
+        self.scenes.clear()
 
     @asynccontextmanager
     async def connect(
@@ -54,6 +75,7 @@ class Bench:
         """A connection of the caller's own: on stdio, a new process. Unless told not to `greet`, it is initialized."""
         lab, child = self.lab, None
         transport: Transport
+        need(not any(link.wire.flooded for link in self.links), "the agent floods its output")
         if held or env:
             self.need_stdio()
         with blame("initialize.answers"):
@@ -73,6 +95,7 @@ class Bench:
                     link.hello = await link.call("initialize", editor.hello(self.version))
             yield link
         finally:
+            link.leaving = True
             if child and (held or link.ended or not link.wire.heard()):
                 child.kill()
             await carrier.stop("the check is over")
@@ -98,6 +121,18 @@ class Bench:
             await self.close(thread)
             if not keep:
                 await self.forget(thread)
+
+    @asynccontextmanager
+    async def any_thread(self) -> AsyncIterator[Thread]:
+        """An idle session, perhaps with a past, for a check that leaves it idle: opening one is the dearest step."""
+        if self._isolated:
+            async with self.thread() as thread:
+                yield thread
+            return
+        self._idle = [thread for thread in self._idle if not thread.link.ended]
+        thread = self._idle.pop() if self._idle else await self._exits[None].enter_async_context(self.thread())
+        yield thread
+        self._idle.append(thread)
 
     async def close(self, thread: Thread) -> None:
         await self._tidy(thread, "close")
@@ -134,9 +169,10 @@ class Bench:
 
     async def eventually(self, holds: Callable[[], object], seconds: float | None = None) -> bool:
         """Waits for something that does not show on the wire."""
-        deadline = time.monotonic() + (seconds or self.lab.target.timeout)
+        deadline = time.monotonic() + (seconds or self._patience.limit("the model"))
         while not holds():
             if time.monotonic() > deadline:
+                self._patience.hangs["the model"] += not seconds
                 return False
             await trio.sleep(0.02)
         return True

@@ -17,7 +17,7 @@ from acptree.protocol.rpc import CLIENT, Peer
 from acptree.protocol.transport import Tapped, Transport
 from acptree.supervision.child import Child
 
-# Once the same wait has run out this often, the checks that would wait for it again are skipped.
+# Once the same wait has run out this often, it is cut short, and the check that it belongs to is skipped.
 MAX_HANGS = 3
 
 
@@ -25,6 +25,9 @@ MAX_HANGS = 3
 class Patience:
     seconds: float
     hangs: Counter[str] = attrs.Factory(Counter)
+
+    def limit(self, what: str) -> float:
+        return self.seconds / 10 if self.hangs[what] >= MAX_HANGS else self.seconds
 
 
 class _RecordingPeer(Peer):
@@ -53,6 +56,7 @@ class Link:
         # Waits that ran out or were cut short. A link that is `abused` has been given cause.
         self.stalls: list[Failed] = []
         self.abused = False
+        self.leaving = False  # we are ending the agent, so a line that is cut short is not its fault
         self._patience = patience
         self._ids = itertools.count(1)
         self._news = trio.Event()
@@ -121,8 +125,7 @@ class Link:
     async def until(self, wanted: Callable[[Line], object], what: str, after: Line) -> Line:
         """The agent's first line since `after` that is `wanted`."""
         position, lines = after.index + 1, self.wire.lines
-        hopeless = self._patience.hangs[what] >= MAX_HANGS
-        with trio.move_on_after(self._patience.seconds / (10 if hopeless else 1)):
+        with trio.move_on_after(limit := self._patience.limit(what)):
             while True:
                 for line in lines[position:]:
                     if not line.outgoing and wanted(line):
@@ -133,7 +136,7 @@ class Link:
                 await self._news.wait()
         if self.ended:
             stall = Failed(f"Expected {what}, but {await self._ending()}.", after, *self.wire.heard(after)[-2:])
-        elif hopeless:
+        elif limit < self._patience.seconds:
             raise Skipped(f"{what} has already failed to come {MAX_HANGS} times")
         else:
             self._patience.hangs[what] += 1
@@ -152,7 +155,7 @@ class Link:
         return "the agent closed the connection"
 
     def _hear(self, outgoing: bool, frame: bytes) -> None:
-        if not outgoing and not self.wire.flooded:
+        if not (outgoing or self.leaving or self.wire.flooded):
             self.wire.add(False, frame)
 
     async def _pace(self) -> None:

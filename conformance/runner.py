@@ -3,14 +3,13 @@
 import logging
 import shlex
 import time
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable, Collection, Sequence
 
 import trio
 
 from acptree.conformance.bench import Bench
-from acptree.conformance.check import Check, Failed, Phase, Skipped
-from acptree.conformance.lab import Target, open_lab
+from acptree.conformance.check import Check, Failed, Skipped, expect
+from acptree.conformance.lab import Lab, Target, open_lab
 from acptree.conformance.plan import Planned
 from acptree.conformance.results import Outcome, Report, Result, excerpt, printable
 from acptree.conformance.wire import dig
@@ -18,6 +17,11 @@ from acptree.protocol.identity import NAME, VERSION
 from acptree.protocol.websocket import public_form
 
 log = logging.getLogger(__name__)
+
+
+ONLY_ALONE = "passed in a process of its own, but not beside other threads:"
+
+Ending = str | Exception | None
 
 
 async def run_suite(
@@ -29,49 +33,26 @@ async def run_suite(
     started = time.monotonic()
     results: dict[tuple[str, int], Result] = {}
 
-    def record(check: Check, version: int, ending: str | Exception | None) -> None:
+    def record(check: Check, version: int, ending: Ending) -> None:
         results[check.id, version] = _result(check, version, ending, baseline)
         on_result(results[check.id, version])
 
-    async def judge(check: Check, bench: Bench) -> None:
-        async with lab.slots:
-            try:
-                ending: str | Exception | None = await check.judge(bench)
-            except Exception as error:
-                ending = error
-        record(check, bench.version, ending)
-
-    def due(phase: Phase) -> list[tuple[Check, Bench]]:
-        return [(c, benches[version]) for c, version in plan if c.phase == phase and version in lab.versions]
-
-    async with open_lab(target) as lab, AsyncExitStack() as stack:
+    async with open_lab(target) as lab:
         benches = {version: Bench(lab, version) for version in sorted({version for _, version in plan})}
-        obstacles: dict[int, Failed] = {}
-        for version, bench in benches.items():
-            await stack.enter_async_context(bench.lasting)
-            try:
-                await _greet(bench)
-                lab.versions.append(version)
-            except Failed as failure:
-                obstacles[version] = failure
-                if not lab.versions and not any(link.wire.lines[0].answer for link in bench.links):
-                    obstacles = dict.fromkeys(benches, failure)  # it does not run, so another version will not help
-                    break
+        obstacles = await _greet(lab, benches)
         for check, version in plan:
             if obstacle := obstacles.get(version):
                 reason = f"the agent does not speak ACP v{version}" if lab.versions else "the agent did not start"
                 judged = check.id == "initialize.answers" and not lab.versions
                 record(check, version, obstacle if judged else Skipped(reason))
-        for check, bench in due("alone"):
-            await judge(check, bench)
-        async with trio.open_nursery() as watchers:
-            for check, bench in due("last"):
-                watchers.start_soon(judge, check, bench)
-            async with trio.open_nursery() as others:
-                for check, bench in due("together"):
-                    others.start_soon(judge, check, bench)
-            for bench in benches.values():
-                bench.others_done.set()
+        spoken = [(check, benches[version]) for check, version in plan if version in lab.versions]
+        for check, bench in spoken:
+            if check.phase == "alone":
+                record(check, bench.version, await _judge(check, bench))
+        async with trio.open_nursery() as nursery:
+            for version in lab.versions:
+                checks = [check for check, bench in spoken if bench.version == version]
+                nursery.start_soon(_judge_version, checks, benches[version], record)
 
     shown = public_form(target.url) if target.url else shlex.join(target.command)
     return Report(
@@ -85,19 +66,81 @@ async def run_suite(
     )
 
 
-async def _greet(bench: Bench) -> None:
-    hello = (await bench.shared()).hello
-    if (answered := dig(hello.result, "protocolVersion")) != bench.version:
-        await bench.lasting.aclose()
-        raise Failed(f"Asked for ACP version {bench.version}, the agent answered {answered!r}.", hello.request, hello)
+async def _greet(lab: Lab, benches: dict[int, Bench]) -> dict[int, Failed]:
+    """Finds out which versions the agent speaks, and returns what stands in the way of the others."""
+    obstacles = {}
+    for version, bench in benches.items():
+        try:
+            hello = (await bench.shared()).hello
+            answered = dig(hello.result, "protocolVersion")
+            detail = f"Asked for ACP version {version}, the agent answered {answered!r}."
+            expect(answered == version, detail, hello.request, hello)
+            lab.versions.append(version)
+        except Failed as failure:
+            await bench.release()
+            obstacles[version] = failure
+            if not lab.versions and not any(link.wire.lines[0].answer for link in bench.links):
+                return dict.fromkeys(benches, failure)  # it does not run, so another version will not help
+    return obstacles
+
+
+async def _judge_version(checks: list[Check], bench: Bench, record: Callable[[Check, int, Ending], None]) -> None:
+    """What goes wrong in a shared process may be another check's doing, so it is tried again in one of its own."""
+    together = [check for check in checks if check.phase == "together"]
+    doubts: dict[str, Exception] = {}
+
+    async def first_try(check: Check) -> None:
+        ending = await _judge(check, bench)
+        if len(together) > 1 and isinstance(ending, Exception) and _in_doubt(ending, bench):
+            doubts[check.id] = ending
+        else:
+            record(check, bench.version, ending)
+
+    async def second_try(check: Check) -> None:
+        ending, doubt = await _judge(check, bench), doubts.get(check.id)
+        if isinstance(doubt, Failed) and doubt.owner in (None, check.id) and not isinstance(ending, Exception):
+            ending = f"{ONLY_ALONE} {doubt}"
+        record(check, bench.version, ending)
+
+    await _each(first_try, together)
+    if doubts:
+        await bench.release()
+        bench.isolate()
+        await _each(second_try, [check for check in together if check.id in doubts])
+    await _each(second_try, [check for check in checks if check.phase == "last"])
+    await bench.release()
+
+
+def _in_doubt(ending: Exception, bench: Bench) -> bool:
+    if any(link.wire.flooded for link in bench.links):
+        return False
+    if any(link.stalls or link.ended for link in bench.pooled):
+        return True
+    return isinstance(ending, Failed) and any(line in link.wire.lines for link in bench.pooled for line in ending.lines)
+
+
+async def _each(work: Callable[[Check], Awaitable[None]], checks: list[Check]) -> None:
+    async with trio.open_nursery() as nursery:
+        for check in checks:
+            nursery.start_soon(work, check)
+
+
+async def _judge(check: Check, bench: Bench) -> Ending:
+    async with bench.lab.slots:
+        try:
+            return await check.judge(bench)
+        except Exception as error:
+            return error
+        finally:
+            await bench.release(trio.lowlevel.current_task())
 
 
 def _name(bench: Bench) -> str:
-    info = dig(bench.links[0].hello.result, "agentInfo" if bench.version == 1 else "info")
+    info = dig(bench.first.hello.result, "agentInfo" if bench.version == 1 else "info")
     return " ".join(str(dig(info, key)) for key in ("name", "version") if dig(info, key))
 
 
-def _result(check: Check, version: int, ending: str | Exception | None, baseline: Collection[str]) -> Result:
+def _result(check: Check, version: int, ending: Ending, baseline: Collection[str]) -> Result:
     outcome, wire = Outcome.SKIP, tuple[str, ...]()
     match ending:
         case str() | None:

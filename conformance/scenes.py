@@ -76,10 +76,9 @@ async def shell_turn(bench: Bench) -> Turn:
 
 
 async def everything(bench: Bench) -> list[Link]:
-    """Every connection of the run, once the checks that make traffic are over."""
+    """Every connection of the run, for the checks that come last."""
     with suppress(Failed, Skipped):
         await tour(bench)
-    await bench.aside(bench.others_done)
     return bench.links
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from acptree.protocol.framing import BadFrame, Json, decode
+from acptree.protocol.framing import MAX_MESSAGE_BYTES, BadFrame, Json, Oversized, decode
 
 # Far above what the suite's own traffic comes to. Past either, the agent is flooding and we stop reading.
 MAX_LINES = 30_000
@@ -111,7 +111,7 @@ class Wire:
                 line.request.answer = line
         elif "id" in line.message:
             self._requests[outgoing, identity] = line
-        self._bytes += len(raw)
+        self._bytes += MAX_MESSAGE_BYTES if isinstance(raw, Oversized) else len(raw)
         self.lines.append(line)
         return line
 

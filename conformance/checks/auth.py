@@ -17,7 +17,7 @@ async def status(bench: Bench) -> None:
 @scene
 async def _log_in_and_out(bench: Bench) -> tuple[Line, Line | None]:
     bench.need_model()
-    need(dig((await bench.shared()).hello.result, "authMethods"), "the agent lists no way to log in")
+    need(dig(bench.first.hello.result, "authMethods"), "the agent lists no way to log in")
     login, logout = ("authenticate", "logout") if bench.version == 1 else ("auth/login", "auth/logout")
     async with bench.connect(env=bench.lab.fresh_home(bench.lab.profile)) as link:
         with blame("auth.login"):
@@ -43,6 +43,6 @@ async def unknown_method(bench: Bench) -> None:
 @check("auth.logout", "authentication#logging-out", v1=MUST, v2=MUST)
 async def logout(bench: Bench) -> None:
     """An agent that advertises logout, as any login method does in v2, implements it."""
-    (await bench.shared()).require("auth", "logout")
+    bench.first.require("auth", "logout")
     answer = need((await _log_in_and_out(bench))[1], "the agent does not advertise auth.logout")
     expect(answer.code != errors.METHOD_NOT_FOUND, "Expected the method to exist.", answer.request, answer)

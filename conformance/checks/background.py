@@ -5,12 +5,7 @@ import attrs
 from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import MUST, blame, check, expect, need
 from acptree.conformance.profile import Purpose
-from acptree.conformance.scenes import (
-    Job,
-    alive,
-    running_job,
-    streaming,
-)
+from acptree.conformance.scenes import Job, alive, running_job, streaming
 from acptree.conformance.threads import Thread
 from acptree.conformance.wire import Line, dig, objects
 

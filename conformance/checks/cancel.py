@@ -9,11 +9,7 @@ from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import BEYOND, MUST, SHOULD, Failed, Skipped, blame, check, expect, need
 from acptree.conformance.link import expect_error
 from acptree.conformance.model import Pause, Text
-from acptree.conformance.scenes import (
-    chat_turn,
-    running_job,
-    streaming,
-)
+from acptree.conformance.scenes import chat_turn, running_job, streaming
 from acptree.conformance.threads import CONTENT_UPDATES, Turn
 from acptree.conformance.wire import Line
 from acptree.protocol import errors
@@ -44,7 +40,7 @@ async def _while_streaming(bench: Bench) -> tuple[Stop, Turn | Failed]:
         return await bench.eventually(lambda: all(c.hung_up.is_set() for c in calls), bench.limits.stop_seconds)
 
     following = bench.chat()
-    async with bench.thread() as thread:
+    async with bench.any_thread() as thread:
         turn = await streaming(bench, thread)
         with blame("cancel.streaming"):
             stop = await _stop(turn, hangs_up)
@@ -59,7 +55,7 @@ async def _while_streaming(bench: Bench) -> tuple[Stop, Turn | Failed]:
 @scene
 async def _while_running(bench: Bench) -> Stop:
     bench.tool("shell")
-    async with bench.thread() as thread:
+    async with bench.any_thread() as thread:
         job = await running_job(bench, thread)
         with blame("cancel.tool"):
             return await _stop(job.turn, lambda: job.stops(bench))
@@ -122,7 +118,7 @@ async def last_word(bench: Bench) -> None:
 async def at_once(bench: Bench) -> None:
     """A cancel that follows its prompt without a pause still applies."""
     cue = bench.cue([Pause(bench.limits.stop_seconds), Text("Not cancelled.")])
-    async with bench.thread() as thread:
+    async with bench.any_thread() as thread:
         turn, cancel = thread.prompt(cue), thread.cancel()
         await turn.finish()
     if not (bench.version == 2 and turn.end.code == errors.REQUEST_CANCELLED):
@@ -133,7 +129,7 @@ async def at_once(bench: Bench) -> None:
 async def held_prompt(bench: Bench) -> None:
     """Cancelling answers a prompt that was being held with -32800."""
     bench.need_model()
-    async with bench.thread() as thread:
+    async with bench.any_thread() as thread:
         turn = await streaming(bench, thread)
         held = thread.prompt(bench.chat())
         await thread.link.settle()
@@ -141,7 +137,7 @@ async def held_prompt(bench: Bench) -> None:
         answer = await thread.link.answer(held.request)
         with blame("cancel.streaming"):
             await turn.finish()
-    need(not answer.ok or answer.index > turn.end.index, "the agent inserted the prompt at once")
+        need(not answer.ok or answer.index > turn.end.index, "the agent inserted the prompt at once")
     expect_error(answer, errors.REQUEST_CANCELLED)
 
 
@@ -149,12 +145,13 @@ async def held_prompt(bench: Bench) -> None:
 async def cancel_request(bench: Bench) -> None:
     """A request that $/cancel_request names still gets one response: its result, or -32800."""
     cue = bench.cue([Text("Working."), Pause(0.3), Text(" Done.")])
-    async with bench.thread() as thread:
+    async with bench.any_thread() as thread:
         turn = thread.prompt(cue)
         if bench.version == 1:  # in v2 the response does not wait for the model
             await bench.eventually(lambda: cue.calls or turn.over)
         withdrawal = thread.link.notify("$/cancel_request", {"requestId": turn.request.message["id"]})
         answer = await thread.link.answer(turn.request)
+        await turn.finish()
         await thread.link.settle()
     answers = [line for line in thread.link.wire.heard(turn.request) if line.request is turn.request]
     expect(len(answers) == 1, "The request was answered more than once.", withdrawal, *answers)

@@ -6,11 +6,7 @@ from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import MUST, SHOULD, blame, check, expect, need
 from acptree.conformance.checks.errors import expect_not_found
 from acptree.conformance.link import succeeded
-from acptree.conformance.scenes import (
-    streaming,
-    tour,
-    unknown_id,
-)
+from acptree.conformance.scenes import streaming, tour, unknown_id
 from acptree.conformance.threads import Turn
 from acptree.conformance.wire import Line
 
@@ -27,7 +23,7 @@ class Closing:
 
 @scene
 async def _close_at_work(bench: Bench) -> Closing:
-    (await bench.shared()).require("session", "close")
+    bench.first.require("session", "close")
     bench.need_model()
     async with bench.thread() as thread:
         turn = await streaming(bench, thread)
@@ -46,7 +42,7 @@ async def _close_at_work(bench: Bench) -> Closing:
 @check("close.idle", CLOSE, v1=MUST, v2=MUST)
 async def idle(bench: Bench) -> None:
     """session/close, if advertised, succeeds on an idle session."""
-    (await bench.shared()).require("session", "close")
+    bench.first.require("session", "close")
     thread = (await tour(bench)).thread
     closes = [line for line in thread.link.wire.lines if line.method == "session/close" and line.session == thread.id]
     succeeded(await thread.link.answer(need(closes, "the connection did not get that far")[0]))

@@ -7,11 +7,7 @@ import attrs
 from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import MUST, SHOULD, blame, check, expect, need
 from acptree.conformance.link import expect_error, succeeded
-from acptree.conformance.scenes import (
-    expect_none,
-    heard,
-    tour,
-)
+from acptree.conformance.scenes import expect_none, heard, tour
 from acptree.conformance.threads import Thread, choices
 from acptree.conformance.wire import Line, dig, objects
 from acptree.protocol import errors
@@ -57,7 +53,7 @@ class Change:
     option: Json
     value: Any
     answer: Line
-    updates: list[Line]
+    after_set_mode: list[Line]  # lists of options, after the same change was made as a mode
     bad_value: Line
     bad_id: Line
 
@@ -74,13 +70,21 @@ async def _change(bench: Bench) -> Change:
         value = need(values, "the agent has no option with two choices")[0]
         with blame("config.set"):
             answer = await thread.set_option(option, value)
-            await link.settle()
-            updates = thread.heard(answer.request)
             await thread.set_option(option, option["currentValue"])
+        lists = await _as_mode(thread, value) if value in _modes(thread) else []
         with blame("config.bad-value"):
             bad_value = await thread.set_option(option, "no-such-value")
             bad_id = await thread.set_option({"id": "no-such-option", "configId": "no-such-option"}, value)
-    return Change(thread, option, value, answer, updates, bad_value, bad_id)
+    return Change(thread, option, value, answer, lists, bad_value, bad_id)
+
+
+async def _as_mode(thread: Thread, mode: str) -> list[Line]:
+    with blame("config.set-mode"):
+        if not (await thread.ask("session/set_mode", modeId=mode)).ok:
+            return []
+    # The only way to read the options is to set one.
+    others = [option for option in thread.options if option.get("category") != "mode"]
+    return [await thread.set_option(option, option.get("currentValue")) for option in others[:1]]
 
 
 @check("config.set", SETTING, v1=MUST, v2=MUST)
@@ -107,10 +111,13 @@ async def bad_value(bench: Bench) -> None:
 async def modes_in_step(bench: Bench) -> None:
     """A mode-like option is also offered as `modes`, and the two are kept in step."""
     change = await _change(bench)
-    need(change.option.get("category") == "mode" and change.answer.ok, "the agent has no option of the category mode")
-    expect(_modes(change.thread), "Expected `modes` beside the mode option.", change.thread.opened)
-    told = any(line.update.get("currentModeId") == change.value for line in change.updates)
-    expect(told, "Expected a current_mode_update for the new mode.", change.answer.request, change.answer)
+    need(change.option.get("category") == "mode", "the agent has no option of the category mode")
+    current = dig(change.thread.opened.result, "modes", "currentModeId")
+    expect(current == change.option["currentValue"], "Expected `modes`, with the same mode.", change.thread.opened)
+    for line in change.after_set_mode:
+        for option in _options(line):
+            stale = option.get("category") == "mode" and option.get("currentValue") != change.value
+            expect(not stale, f"After session/set_mode to {change.value!r}, the option still has the old mode.", line)
 
 
 @check("config.set-mode", "session-modes#setting-the-current-mode", v1=MUST)
@@ -118,5 +125,5 @@ async def set_mode(bench: Bench) -> None:
     """A mode that the session lists can be set."""
     bench.need_model()
     need(_modes((await tour(bench)).thread), "the agent lists no modes")
-    async with bench.thread() as thread:
+    async with bench.any_thread() as thread:
         await thread.call("session/set_mode", modeId=dig(thread.opened.result, "modes", "currentModeId"))

@@ -7,12 +7,7 @@ from acptree.conformance.checks.permissions import approvals
 from acptree.conformance.editors import JETBRAINS, NEOVIM, REGISTRY
 from acptree.conformance.link import succeeded
 from acptree.conformance.profile import Profile
-from acptree.conformance.scenes import (
-    expect_none,
-    heard,
-    shell_turn,
-    tour,
-)
+from acptree.conformance.scenes import expect_none, heard, shell_turn, tour
 from acptree.conformance.threads import TOOL_UPDATES, Thread, choices
 from acptree.conformance.wire import Line, dig, objects
 

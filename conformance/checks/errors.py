@@ -8,11 +8,7 @@ from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import MUST, SHOULD, Failed, blame, check, expect, need
 from acptree.conformance.editors import ZED
 from acptree.conformance.link import Link, expect_error
-from acptree.conformance.scenes import (
-    expect_none,
-    heard,
-    unknown_id,
-)
+from acptree.conformance.scenes import expect_none, heard, unknown_id
 from acptree.conformance.wire import Line, dig
 from acptree.protocol import errors
 
@@ -89,7 +85,8 @@ async def carries_on(bench: Bench) -> None:
 async def _out_of_order(bench: Bench) -> tuple[Line, Link]:
     async with bench.connect(greet=False) as link:
         with blame("errors.before-initialize"):
-            early = await link.ask("session/list", {"cwd": str(bench.lab.folder())})
+            method = "session/list" if bench.first.offers("session", "list") else "session/new"
+            early = await link.ask(method, {"cwd": str(bench.lab.folder()), "mcpServers": []})
         with suppress(Failed):
             link.hello = await link.call("initialize", ZED.hello(bench.version))
             if bench.version == 2:

@@ -7,11 +7,7 @@ from acptree.conformance.bench import Bench
 from acptree.conformance.check import MUST, SHOULD, check, expect
 from acptree.conformance.checks.wire import has_definition, schema_problems
 from acptree.conformance.definitions import definitions
-from acptree.conformance.scenes import (
-    expect_none,
-    heard,
-    tour,
-)
+from acptree.conformance.scenes import expect_none, heard
 from acptree.conformance.wire import Line
 
 # Not an agent's own inventions: the spec has had these, as unstable fields that the schema at hand lacks.
@@ -47,8 +43,7 @@ async def unknown_notification(bench: Bench) -> None:
 @check("extensions.meta", "extensibility#the-_meta-field", v1=MUST, v2=MUST)
 async def meta(bench: Bench) -> None:
     """A request may carry any `_meta`."""
-    await tour(bench)
-    async with bench.thread(_meta={"example.org/tag": [1, {"deep": None}]}):
+    async with bench.any_thread(), bench.thread(_meta={"example.org/tag": [1, {"deep": None}]}):
         pass
 
 

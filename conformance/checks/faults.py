@@ -10,9 +10,7 @@ import trio
 from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import BEYOND, SHOULD, blame, check, expect, need
 from acptree.conformance.model import Drop, Fail, Pause, Request, Step, Text
-from acptree.conformance.scenes import (
-    chat_turn,
-)
+from acptree.conformance.scenes import chat_turn
 from acptree.conformance.threads import Thread, Turn
 
 REASON = "The lighthouse is closed today"
@@ -22,7 +20,7 @@ LONG_ANSWER = [f"{n}: {secrets.token_hex(200)}\n" for n in range(1000)]
 @scene
 async def _model_refuses(bench: Bench) -> tuple[Turn, Turn]:
     cue = bench.cue([Fail(400, REASON)])
-    async with bench.thread() as thread:
+    async with bench.any_thread() as thread:
         with blame("faults.model-refuses"):
             failed = await thread.prompt(cue).finish()
         need(cue.calls, "the prompt did not reach the model")
@@ -56,7 +54,7 @@ async def _stream_is_cut(bench: Bench) -> Turn:
         return [Text("The first half"), Pause(0.1), Drop()] if len(cue.calls) == 1 else [Text("The whole answer.")]
 
     cue = bench.cue(reply)
-    async with bench.thread() as thread:
+    async with bench.any_thread() as thread:
         with blame("faults.stream-cut"):
             turn = await thread.prompt(cue).finish()
     need(cue.calls, "the prompt did not reach the model")

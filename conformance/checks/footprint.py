@@ -12,7 +12,7 @@ from acptree.conformance.check import BEYOND, blame, check, expect
 async def start_up(bench: Bench) -> str:
     """The agent answers initialize soon after it is started."""
     bench.need_stdio()
-    link = await bench.shared()
+    link = bench.first
     assert link.child
     seconds, limit = link.hello.at - link.child.spawned.started, bench.limits.start_seconds
     expect(seconds <= limit, f"Expected an answer within {limit:g} s, but it took {seconds:.1f} s.")
@@ -23,7 +23,7 @@ async def start_up(bench: Bench) -> str:
 async def memory(bench: Bench) -> str:
     """With one thread open, the agent and its children hold a modest amount of memory."""
     bench.need_stdio()
-    async with bench.thread() as thread:
+    async with bench.any_thread() as thread:
         if bench.scripted:
             with blame("prompts.text"):
                 await thread.say(bench.chat())

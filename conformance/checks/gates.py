@@ -5,11 +5,7 @@ from typing import Any
 
 from acptree.conformance.bench import Bench
 from acptree.conformance.check import MUST, Check, Level, check, need
-from acptree.conformance.scenes import (
-    bare_tour,
-    expect_none,
-    tour,
-)
+from acptree.conformance.scenes import bare_tour, expect_none, tour
 from acptree.conformance.wire import Line, dig, objects
 
 CAPABILITIES = "initialization#client-capabilities"

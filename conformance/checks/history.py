@@ -1,5 +1,6 @@
 """Coming back to a session from a new connection, which on stdio is a new process."""
 
+import itertools
 from typing import Any
 
 import attrs
@@ -9,9 +10,7 @@ from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect
 from acptree.conformance.cues import Cue
 from acptree.conformance.link import Link, expect_error, succeeded
 from acptree.conformance.model import Text
-from acptree.conformance.scenes import (
-    AWKWARD_TEXT,
-)
+from acptree.conformance.scenes import AWKWARD_TEXT
 from acptree.conformance.threads import CONTENT_UPDATES, Thread, Turn, conversation
 from acptree.conformance.wire import Line
 from acptree.protocol import errors
@@ -96,7 +95,7 @@ async def _carry_on(bench: Bench, past: Past, thread: Thread) -> Return:
 
 
 async def _replayed(bench: Bench) -> Return:
-    (await bench.shared()).require("session", "load")
+    bench.first.require("session", "load")
     back: Return = (await _returns(bench))["replayed"]
     with blame("history.replay"):
         succeeded(back.answer)
@@ -131,7 +130,9 @@ async def faithful(bench: Bench) -> None:
     shown = [
         "(a tool call)" if role == "tool" else text.strip() for role, text in conversation(back.replay + back.late)
     ]
-    expect(shown == wanted, f"Expected the replay to show {wanted}, but it shows {shown}.", back.answer.request)
+    for said, replayed in itertools.zip_longest(wanted, shown, fillvalue=""):
+        detail = f"Where the conversation had {said!r:.100}, the replay has {replayed!r:.100}."
+        expect(said == replayed, detail, back.answer.request)
 
 
 @check("history.context", LOAD, v1=SHOULD, v2=SHOULD)
@@ -143,7 +144,7 @@ async def context(bench: Bench) -> None:
     expect(cue.follows(back.past.turns[0].cue), "The model did not get the earlier conversation.", back.answer.request)
 
 
-@check("history.no-notices", "prompt-turn", v1=MUST, v2=MUST, phase="last")
+@check("history.no-notices", "prompt-turn", v1=MUST, v2=MUST)
 async def no_notices(bench: Bench) -> None:
     """A notice is live only, and is not replayed."""
     back = await _replayed(bench)
@@ -158,7 +159,7 @@ async def no_notices(bench: Bench) -> None:
 @check("history.resume", RESUME, v1=MUST, v2=MUST)
 async def resume(bench: Bench) -> None:
     """Resuming without replayFrom succeeds, and replays nothing."""
-    (await bench.shared()).require("session", "resume")
+    bench.first.require("session", "resume")
     thread: Thread = (await _returns(bench))["resumed"]
     answer = succeeded(thread.opened)
     lines = [

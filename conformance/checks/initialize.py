@@ -1,13 +1,10 @@
 """The handshake, and choosing a version."""
 
 from acptree.conformance.bench import Bench
-from acptree.conformance.check import MUST, SHOULD, check, expect
+from acptree.conformance.check import MUST, SHOULD, Failed, Skipped, check, expect
 from acptree.conformance.editors import BARE
 from acptree.conformance.link import expect_error, succeeded
-from acptree.conformance.scenes import (
-    everything,
-    expect_none,
-)
+from acptree.conformance.scenes import bare_tour, everything, expect_none
 from acptree.conformance.wire import Line, dig
 from acptree.protocol import errors
 
@@ -17,15 +14,19 @@ NEGOTIATION = "initialization#version-negotiation"
 @check("initialize.answers", "initialization", v1=MUST, v2=MUST)
 async def answers(bench: Bench) -> None:
     """The agent answers initialize, from a client with any capabilities or none."""
-    async with bench.connect(BARE) as link:
-        version = dig(link.hello.result, "protocolVersion")
-        expect(version == bench.version, f"Expected version {bench.version}, but got {version!r}.", link.hello)
+    try:
+        await bare_tour(bench)
+    except Skipped:
+        pass  # at a later step
+    except Failed as failure:
+        if failure.owner == "initialize.answers":
+            raise
 
 
 @check("initialize.info", "initialization#implementation-information", v1=SHOULD)
 async def info(bench: Bench) -> None:
     """The agent gives its name and version."""
-    hello = (await bench.shared()).hello
+    hello = bench.first.hello
     named = all(dig(hello.result, "agentInfo", key) for key in ("name", "version"))
     expect(named, "Expected agentInfo with a name and a version.", hello)
 

@@ -5,11 +5,7 @@ from typing import Any
 
 from acptree.conformance.bench import Bench
 from acptree.conformance.check import MUST, check, expect, need
-from acptree.conformance.scenes import (
-    expect_none,
-    heard,
-    tour,
-)
+from acptree.conformance.scenes import expect_none, heard, tour
 from acptree.conformance.wire import Line, dig, objects
 
 SECRET_FIELD = re.compile(r"password|passphrase|api.?key|access.?token|private.?key", re.IGNORECASE)

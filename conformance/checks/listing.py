@@ -7,10 +7,7 @@ import attrs
 from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect, need
 from acptree.conformance.link import expect_error, succeeded
-from acptree.conformance.scenes import (
-    tour,
-    unknown_id,
-)
+from acptree.conformance.scenes import tour, unknown_id
 from acptree.conformance.threads import Thread
 from acptree.conformance.wire import Line, dig, objects
 from acptree.protocol import errors
@@ -81,7 +78,7 @@ async def _life(bench: Bench) -> dict[str, Step]:
 
 async def _after(bench: Bench, name: str, *capabilities: str) -> Listing:
     for capability in capabilities:
-        (await bench.shared()).require("session", capability)
+        bench.first.require("session", capability)
     steps = await _life(bench)
     need(steps["stored"].listing.entry, "the session was never listed")
     if answer := steps[name].answer:

@@ -11,9 +11,7 @@ import psutil
 from acptree.conformance import mcp_witness
 from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import BEYOND, MUST, blame, check, expect, need
-from acptree.conformance.scenes import (
-    command_line,
-)
+from acptree.conformance.scenes import command_line
 from acptree.conformance.threads import Thread
 from acptree.protocol.framing import Json
 
@@ -67,7 +65,7 @@ def _expect_reached(bench: Bench, visit: Visit, reached: object) -> None:
 @check("mcp.stdio", SERVERS, v1=MUST, v2=MUST)
 async def stdio(bench: Bench) -> None:
     """A stdio server is started, without a shell, with the arguments and variables given. v1 requires this."""
-    (await bench.shared()).require("session", "mcp", "stdio")
+    bench.first.require("session", "mcp", "stdio")
     visit = await _with_servers(bench)
     _expect_reached(bench, visit, visit.stdio)
     given = {"arguments": [AWKWARD_ARGUMENT], "key": visit.secret}
@@ -77,7 +75,7 @@ async def stdio(bench: Bench) -> None:
 @check("mcp.http", SERVERS, v1=MUST, v2=MUST)
 async def http(bench: Bench) -> None:
     """An HTTP server, if that transport is advertised, is called with the headers given."""
-    (await bench.shared()).require("session", "mcp", "http")
+    bench.first.require("session", "mcp", "http")
     visit = await _with_servers(bench)
     _expect_reached(bench, visit, visit.http)
     sent = any(headers.get("x-witness-key") == visit.secret for headers in visit.http)

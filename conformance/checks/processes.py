@@ -12,11 +12,7 @@ from acptree.conformance.bench import Bench
 from acptree.conformance.check import BEYOND, check, expect, need
 from acptree.conformance.checks.faults import stall
 from acptree.conformance.link import Link
-from acptree.conformance.scenes import (
-    alive,
-    command_line,
-    running_job,
-)
+from acptree.conformance.scenes import alive, command_line, running_job
 from acptree.supervision.sweep import members
 
 Ending = Callable[[Link, psutil.Process], Awaitable[None]]
@@ -53,7 +49,7 @@ async def _end_with(bench: Bench, what: str, end: Ending) -> None:
         await running_job(bench, thread)
         assert link.child
         agents = psutil.Process(link.child.actor.pid).children()
-        link.abused = True
+        link.abused = link.leaving = True
         await end(link, need(agents, "the agent's first process has gone")[0])
         await _expect_nothing_left(bench, link, what)
 
@@ -104,7 +100,7 @@ async def sigkill_one(bench: Bench) -> None:
 @check("processes.close", v1=BEYOND, v2=BEYOND)
 async def close(bench: Bench) -> None:
     """session/close ends the command that the session is running."""
-    (await bench.shared()).require("session", "close")
+    bench.first.require("session", "close")
     bench.tool("shell")
     async with bench.thread() as thread:
         job = await running_job(bench, thread)
@@ -119,5 +115,6 @@ async def stalled_editor(bench: Bench) -> None:
     async with bench.connect(held=True) as link, bench.thread(link) as thread:
         assert link.child
         await stall(bench, thread)
+        link.leaving = True
         await link.child.stdin.aclose()
         await _expect_nothing_left(bench, link, "the end of input")

@@ -3,13 +3,7 @@
 from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import BEYOND, MUST, SHOULD, check, expect, need
 from acptree.conformance.model import Finish, Text
-from acptree.conformance.scenes import (
-    AWKWARD_TEXT,
-    CONTEXT_TOKENS,
-    chat_turn,
-    shell_turn,
-    tour,
-)
+from acptree.conformance.scenes import AWKWARD_TEXT, CONTEXT_TOKENS, chat_turn, shell_turn, tour
 from acptree.conformance.threads import Turn
 from acptree.conformance.wire import Line, dig
 from acptree.protocol.framing import Json
@@ -40,7 +34,7 @@ async def text_intact(bench: Bench) -> None:
 async def _each_block(bench: Bench) -> dict[str, Turn]:
     turns = {}
     bench.chat()
-    async with bench.thread() as thread:
+    async with bench.any_thread() as thread:
         path = (bench.lab.folder() if bench.lab.target.cwd else thread.cwd) / "linked.txt"
         path.write_text("A line.\n")
         blocks: dict[str, Json] = {
@@ -56,7 +50,7 @@ async def _each_block(bench: Bench) -> dict[str, Turn]:
 
 
 async def _expect_taken(bench: Bench, capability: str) -> None:
-    (await bench.shared()).require("session", "prompt", capability)
+    bench.first.require("session", "prompt", capability)
     (await _each_block(bench))[capability].expect_stop("end_turn")
 
 
@@ -91,10 +85,11 @@ async def audio(bench: Bench) -> None:
 @check("prompts.token-limit", "prompt-turn#stop-reasons", v1=SHOULD, v2=SHOULD)
 async def token_limit(bench: Bench) -> None:
     """A turn that the model's token limit cuts short ends with max_tokens."""
-    cue = bench.cue([Text("An answer that is cut"), Finish("length")])
+    cue = bench.cue([Text("An answer that is cut"), Finish("length", output_tokens=32_000)])
     async with bench.thread() as thread:
         turn = await thread.prompt(cue).finish()
-    need(len(cue.calls) == 1 or turn.stop_reason == "max_tokens", "the agent asked the model to go on instead")
+    went_on = len(cue.calls) > 1 or "Done." in turn.text
+    need(turn.stop_reason == "max_tokens" or not went_on, "the agent asked the model to go on instead")
     turn.expect_stop("max_tokens")
 
 

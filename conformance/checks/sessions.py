@@ -2,11 +2,7 @@
 
 from acptree.conformance.bench import Bench
 from acptree.conformance.check import BEYOND, MUST, blame, check, expect, need
-from acptree.conformance.scenes import (
-    everything,
-    shell_turn,
-    tour,
-)
+from acptree.conformance.scenes import shell_turn
 from acptree.conformance.threads import Thread
 from acptree.conformance.wire import Line, dig
 
@@ -14,21 +10,20 @@ from acptree.conformance.wire import Line, dig
 @check("sessions.new", "session-setup#creating-a-session", v1=MUST, v2=MUST)
 async def new(bench: Bench) -> None:
     """session/new answers with the id of a new session."""
-    await tour(bench)
+    async with bench.any_thread():
+        pass
 
 
-@check("sessions.unique-ids", "session-setup#session-id", v1=MUST, v2=MUST, phase="last")
+@check("sessions.unique-ids", "session-setup#session-id", v1=MUST, v2=MUST)
 async def unique_ids(bench: Bench) -> None:
     """No two sessions of a connection have the same id."""
-    async with bench.thread() as thread:
+    async with bench.any_thread(), bench.any_thread() as thread:
         pass
-    await everything(bench)
     seen: dict[str, Line] = {}
     for line in thread.link.wire.heard():
         if line.ok and line.request and line.request.method == "session/new":
             first = seen.setdefault(str(dig(line.result, "sessionId")), line)
             expect(first is line, "Two sessions got the same id.", first, line)
-    need(len(seen) > 1, "only one session could be opened")
 
 
 @check("sessions.cwd", "session-setup#working-directory", v1=MUST, v2=MUST)
@@ -52,7 +47,7 @@ async def relative_cwd(bench: Bench) -> None:
 @check("sessions.extra-roots", "session-setup#additional-workspace-roots", v1=MUST, v2=MUST)
 async def extra_roots(bench: Bench) -> None:
     """additionalDirectories, if advertised, is accepted."""
-    (await bench.shared()).require("session", "additionalDirectories")
+    bench.first.require("session", "additionalDirectories")
     need(not bench.lab.target.cwd, "needs a second folder where the agent runs")
     async with bench.thread(additionalDirectories=[str(bench.lab.folder())]):
         pass
@@ -61,7 +56,7 @@ async def extra_roots(bench: Bench) -> None:
 @check("sessions.system-prompt", "session-setup", v1=MUST, v2=MUST)
 async def system_prompt(bench: Bench) -> None:
     """systemPrompt, if advertised, reaches the model."""
-    (await bench.shared()).require("session", "systemPrompt")
+    bench.first.require("session", "systemPrompt")
     cue, words = bench.cue("Done."), "Always answer like a lighthouse keeper."
     async with bench.thread(systemPrompt={"mode": "append", "content": [{"type": "text", "text": words}]}) as thread:
         with blame("prompts.text"):
@@ -73,7 +68,7 @@ async def system_prompt(bench: Bench) -> None:
 @check("sessions.fork", "draft/session-setup", v1=BEYOND, v2=BEYOND)
 async def fork(bench: Bench) -> None:
     """session/fork (unstable) makes a new session that knows the conversation, and leaves the source alone."""
-    (await bench.shared()).require("session", "fork")
+    bench.first.require("session", "fork")
     before, in_fork, in_source = bench.cue("First."), bench.cue("Second."), bench.cue("Third.")
     async with bench.thread() as source:
         with blame("prompts.text"):

@@ -9,9 +9,7 @@ from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import MUST, blame, check, expect, need
 from acptree.conformance.link import expect_error, succeeded
 from acptree.conformance.model import Pause, Text
-from acptree.conformance.scenes import (
-    chat_turn,
-)
+from acptree.conformance.scenes import chat_turn
 from acptree.conformance.threads import Turn
 from acptree.conformance.wire import Line
 from acptree.protocol import errors
@@ -48,7 +46,7 @@ async def running(bench: Bench) -> None:
 async def local_command(bench: Bench) -> None:
     """A slash command that needs no model also goes from running to idle."""
     command = need(bench.lab.profile.local_command, "the profile names no local_command")
-    async with bench.thread() as thread:
+    async with bench.any_thread() as thread:
         turn = await thread.prompt(attrs.evolve(bench.cue(), prompt=command)).finish()
     need(turn.message_id, f"the agent refused {command}")
     _expect_running(turn)
@@ -81,7 +79,7 @@ async def _odd_prompts(bench: Bench) -> dict[str, Turn]:
     """Prompts that must not be inserted."""
     turns = {}
     cue = bench.chat()
-    async with bench.thread() as thread:
+    async with bench.any_thread() as thread:
         with blame("prompts.text"):
             turns["first"] = await thread.say(cue, idempotencyKey="once")
         odd: dict[str, Callable[[], Turn]] = {

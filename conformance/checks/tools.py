@@ -6,11 +6,7 @@ from typing import Any
 
 from acptree.conformance.bench import Bench
 from acptree.conformance.check import MUST, SHOULD, Failed, check, expect, need
-from acptree.conformance.scenes import (
-    expect_none,
-    heard,
-    shell_turn,
-)
+from acptree.conformance.scenes import expect_none, heard, shell_turn
 from acptree.conformance.threads import TOOL_UPDATES
 from acptree.conformance.wire import Line, dig, objects
 

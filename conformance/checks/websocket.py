@@ -30,7 +30,7 @@ async def _admitted(bench: Bench, token: str | None, headers: dict[str, str]) ->
 async def connection_id(bench: Bench) -> None:
     """The upgrade response carries Acp-Connection-Id."""
     _url(bench)
-    headers = _socket(await bench.shared()).connection.handshake_headers
+    headers = _socket(bench.first).connection.handshake_headers
     expect(any(name.lower() == b"acp-connection-id" for name, _ in headers), "The header is missing.")
 
 

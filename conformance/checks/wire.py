@@ -8,12 +8,7 @@ import trio
 from acptree.conformance.bench import Bench
 from acptree.conformance.check import MUST, Failed, check
 from acptree.conformance.definitions import definitions
-from acptree.conformance.scenes import (
-    everything,
-    expect_none,
-    heard,
-    unknown_id,
-)
+from acptree.conformance.scenes import everything, expect_none, heard, unknown_id
 from acptree.conformance.schema import envelope_problems, payload_problems
 from acptree.conformance.wire import Line, dig, objects
 from acptree.protocol.framing import encode

@@ -1,0 +1,172 @@
+"""One session: its settings, its queue of prompts, and its history."""
+
+import json
+import os
+import threading
+import time
+
+import store
+from defects import broken
+from peer import Refusal
+from tools import Tools
+from turn import Turn
+from web import post
+
+MODES = ["full", "ask"]
+CHOICES = {"mode": MODES, "model": ["smart", "plain"], "fast": [False, True]}
+HISTORY = ("user_message_chunk", "agent_message_chunk", "tool_call", "tool_call_update")
+ONE_TURN_AT_A_TIME = threading.Lock()
+
+
+class Session:
+    def __init__(self, agent, record, servers):
+        self.agent, self.record, self.version = agent, record, agent.version
+        self.values = {name: values[0] for name, values in CHOICES.items()}
+        self.values["mode"] = os.environ.get("MODE", MODES[0])
+        self.tools = Tools(self)
+        self.lock = threading.RLock()
+        self.turn, self.held = None, []
+        self.worker = None
+        self.closed = self.was_cancelled = self.has_failed = False
+        self.cost = self.tokens = 0
+        self.servers = [self.connect(server) for server in servers]
+
+    def connect(self, server):
+        hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18"}}
+        if broken("mcp.secrets"):
+            self.agent.send({"method": "_reference/connecting", "params": server})
+        if server.get("type") == "http":
+            headers = [] if broken("mcp.http") else [(pair["name"], pair["value"]) for pair in server["headers"]]
+            with post(server["url"], hello, headers) as connection:
+                return connection.makefile("rb").read()
+        import subprocess
+
+        words = [server["command"], *server["args"]]
+        words = " ".join(words).split() if broken("mcp.stdio") else words
+        env = {pair["name"]: pair["value"] for pair in server["env"]}
+        return subprocess.run(words, env=env, input=json.dumps(hello) + "\n", text=True, capture_output=True)
+
+    def update(self, kind, /, **fields):
+        update = {"sessionUpdate": kind, **fields}
+        if kind in HISTORY or (kind == "notice" and broken("history.no-notices")):
+            self.record["history"].append(update)
+        self.show(update)
+
+    def show(self, update, id=None):
+        self.agent.send(
+            {"method": "session/update", "params": {"sessionId": id or self.record["id"], "update": update}}
+        )
+
+    def state(self, state, **fields):
+        if self.version == 2:
+            self.update("state_update", state=state, **fields, **self.tools.background(state))
+
+    def replay(self):
+        for update in self.record["history"]:
+            renamed = broken("history.message-ids") and update["sessionUpdate"] == "user_message_chunk"
+            if not (broken("history.faithful") and "toolCallId" in update):
+                self.show({**update, "messageId": update["messageId"] + "-again"} if renamed else update)
+        if broken("history.context"):
+            self.record["messages"] = []
+        if broken("history.retry-key"):
+            self.record["keys"] = {}
+
+    def list_commands(self):
+        command = {
+            "name": "about",
+            "description": "Says what this is",
+            **({"type": "command"} if self.version == 2 else {}),
+        }
+        with self.lock:
+            if not self.closed:
+                self.update("available_commands_update", availableCommands=[command])
+
+    def options(self):
+        options = []
+        for name, values in CHOICES.items():
+            option = {"id" if self.version == 1 else "configId": name, "name": name, "currentValue": self.values[name]}
+            if name != "fast":
+                listed = values[1:] if broken("config.current-value") else values
+                choices = [{"value": value, "name": value} for value in listed]
+                options.append({**option, "type": "select", "category": name, "options": choices})
+            elif self.agent.may(broken("gates.booleans"), "session", "configOptions", "boolean"):
+                options.append({**option, "type": "boolean"})
+        return options[1:] if broken("zed.modes") else options
+
+    def settings(self):
+        modes = {"currentModeId": self.values["mode"], "availableModes": [{"id": id, "name": id} for id in MODES]}
+        return {"configOptions": self.options(), **({"modes": modes} if self.version == 1 else {})}
+
+    def set_option(self, name, value):
+        unchanged = broken("jetbrains.reapplied-options") and self.values[name] == value
+        if unchanged or (value not in CHOICES.get(name, ()) and not broken("config.bad-value")):
+            raise Refusal(-32602, "No such option or value")
+        self.values[name] = value
+        return {"configOptions": self.options()[: 1 if broken("config.set") else None]}
+
+    def prompt(self, params, reply):
+        taken = {
+            "text": True,
+            "resource_link": not broken("prompts.resource-link"),
+            "resource": not broken("prompts.embedded"),
+            "image": not broken("prompts.image"),
+            "audio": not broken("prompts.audio"),
+        }
+        if not all(taken.get(block["type"], broken("state.unknown-block")) for block in params["prompt"]):
+            raise Refusal(-32602, "Unsupported content")
+        key = params.get("idempotencyKey")
+        if key is not None and not 0 < len(key) < 256 and not broken("state.bad-key"):
+            raise Refusal(-32602, "Bad idempotencyKey")
+        if key in self.record["keys"] and not broken("state.retry-key"):
+            return reply({"messageId": self.record["keys"][key]})
+        if (self.was_cancelled and broken("cancel.next-prompt")) or (self.has_failed and broken("faults.recovers")):
+            raise Refusal(-32603, "This session is spent")
+        with self.lock:
+            if self.turn and broken("state.busy"):
+                raise Refusal(-32603, "Busy")
+            self.held.append(Turn(self, params["prompt"][0]["text"], key, reply))
+            if not self.turn:
+                self.turn = self.held.pop(0)
+                self.worker = threading.Thread(target=self.work)
+                self.worker.start()
+        return None
+
+    def work(self):
+        while turn := self.turn:
+            if broken("cancel.at-once"):
+                time.sleep(0.1)
+                turn.cancelled = False
+            with ONE_TURN_AT_A_TIME if broken("threads.at-once") else threading.Lock():
+                ending = turn.run()
+            if not self.record.get("named") or broken("title.kept"):
+                self.record["title"] = turn.text[:20]
+            store.save(self.record)
+            with self.lock:
+                turn.end(ending)
+                self.turn = self.held.pop(0) if self.held else None
+                if not self.turn:
+                    return
+
+    def cancel(self):
+        with self.lock:
+            self.was_cancelled = True
+            while self.held:
+                code = -32603 if broken("cancel.held-prompt") else -32800
+                self.held.pop().reply(Refusal(code, "Cancelled") if self.version == 2 else {"stopReason": "cancelled"})
+            if self.turn:
+                self.turn.cancel()
+        if broken("background.survives-cancel"):
+            self.tools.stop_jobs()
+
+    def close(self):
+        with self.lock:
+            self.closed = True
+        self.cancel()
+        if not broken("background.ends-with-close"):
+            self.tools.stop_jobs()
+        if self.worker and not broken("threads.at-once"):
+            self.worker.join(5)
+
+    @property
+    def cwd(self):
+        return os.environ["HOME"] if broken("sessions.cwd") else self.record["cwd"]

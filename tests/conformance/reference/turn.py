@@ -1,0 +1,147 @@
+"""One turn: calls to the model, and the tools that it asks for."""
+
+import contextlib
+import json
+import os
+import socket
+
+from defects import broken
+from peer import Refusal
+from tools import NAMES
+from web import post
+
+
+class Turn:
+    def __init__(self, session, text, key, reply):
+        self.session, self.text, self.key, self.reply = session, text, key, reply
+        self.cancelled = False
+        self.connection = self.command = None
+        self.ran_a_tool = False
+
+    def cancel(self):
+        self.cancelled = True
+        if self.connection:
+            with contextlib.suppress(OSError):
+                self.connection.shutdown(socket.SHUT_RD if broken("cancel.stops-model") else socket.SHUT_RDWR)
+                self.session.leaked = self.connection.dup() if broken("cancel.stops-model") else None
+
+    def say(self, kind, id, text):
+        content = {"type": "text", "words" if broken("wire.schema") else "text": text}
+        self.session.update(f"{kind}_chunk", messageId=id, content=content)
+
+    def run(self):
+        """A stop reason, or the Refusal that the turn failed with."""
+        session, id = self.session, os.urandom(4).hex()
+        echo = {"sessionUpdate": "user_message_chunk", "messageId": id, "content": {"type": "text", "text": self.text}}
+        session.record["history"].append(echo)
+        local = self.text == "/about"
+        if session.version == 2:
+            session.record["keys"].update({self.key: id} if self.key else {})
+            self.reply({"messageId": "another" if broken("state.echo") else id})
+            session.show(echo)
+            if not (broken("state.local-command") if local else broken("state.running")):
+                session.state("running")
+        if local:
+            self.say("agent_message", f"{id}-about", "The reference agent.")
+            return "end_turn"
+        self.chatter(id)
+        session.record["messages"] += [{"role": "user", "content": self.text}] * (
+            2 if broken("faults.sent-once") else 1
+        )
+        try:
+            return self.converse()
+        except Refusal as refusal:
+            session.has_failed = not self.cancelled
+            return refusal
+
+    def chatter(self, id):
+        session, agent = self.session, self.session.agent
+        if agent.may(broken("gates.notices"), "session", "notices"):
+            session.update("notice", severity="info", title="This is only the reference agent")
+        if agent.may(broken("gates.compaction"), "session", "compaction"):
+            session.update("compaction_update", compactionId=id, status="completed")
+        if broken("extensions.method-names"):
+            agent.send({"method": "reference/progress", "params": {}})
+        if broken("extensions.enum-values"):
+            session.update("mood_update")
+
+    def converse(self):
+        session, messages = self.session, self.session.record["messages"]
+        while not self.cancelled:
+            text, calls, reason = self.call_model()
+            messages.append({"role": "assistant", "content": text, "tool_calls": calls})
+            if reason == "length" and not broken("prompts.token-limit"):
+                return "max_tokens"
+            if not calls:
+                break
+            for call in calls:
+                self.ran_a_tool = True
+                result = session.tools.run(
+                    self, call["id"], call["function"]["name"], json.loads(call["function"]["arguments"])
+                )
+                messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+            if broken("tools.turn-ends"):
+                break
+        return "end_turn"
+
+    def call_model(self):
+        session, id = self.session, os.urandom(4).hex()
+        tools = [{"type": "function", "function": {"name": name}} for name in NAMES]
+        body = {"model": session.values["model"], "messages": session.record["messages"], "tools": tools}
+        text, calls, reason = "", [], None
+        with post(os.environ["MODEL_URL"] + "/v1/chat/completions", body) as self.connection:
+            if self.cancelled:
+                return text, calls, reason
+            with contextlib.suppress(OSError), self.connection.makefile("rb") as lines:
+                for line in lines:
+                    if line.startswith(b'{"error"'):
+                        cause = (
+                            "Something went wrong"
+                            if broken("faults.names-cause")
+                            else json.loads(line)["error"]["message"]
+                        )
+                        raise Refusal(-32603, cause)
+                    if line.startswith(b"data: {"):
+                        chunk = json.loads(line[6:])
+                        delta, reason = chunk["choices"][0]["delta"], chunk["choices"][0]["finish_reason"]
+                        calls += delta.get("tool_calls", [])
+                        text += delta.get("content", "")
+                        self.show_delta(id, delta)
+                        if "usage" in chunk:
+                            self.count(chunk["usage"]["total_tokens"])
+        if not reason and not broken("faults.stream-cut"):
+            raise Refusal(-32603, "The model's stream broke off")
+        return text, calls, reason
+
+    def show_delta(self, id, delta):
+        if "reasoning_content" in delta:
+            self.say("agent_thought", id, delta["reasoning_content"])
+        if (text := delta.get("content")) and not broken("prompts.text"):
+            self.say(
+                "agent_message", id, text.encode("ascii", "replace").decode() if broken("prompts.text-intact") else text
+            )
+
+    def count(self, tokens):
+        session = self.session
+        session.tokens = tokens + (session.tokens if broken("usage.context") else 0)
+        session.cost = 1 + (0 if broken("usage.cost") else session.cost)
+        session.update(
+            "usage_update", used=session.tokens, size=100_000, cost={"amount": session.cost, "currency": "EUR"}
+        )
+
+    def end(self, ending):
+        session = self.session
+        if self.cancelled:
+            mistaken = broken("cancel.tool") if self.ran_a_tool else broken("cancel.streaming")
+            mistaken = mistaken or (session.closed and broken("close.cancels"))
+            ending = Refusal(-32603, "AbortError") if mistaken else "cancelled"
+        if isinstance(ending, Refusal) and broken("faults.model-refuses"):
+            ending = "end_turn"
+        if session.version == 1:
+            self.reply(ending if isinstance(ending, Refusal) else {"stopReason": ending})
+        elif isinstance(ending, Refusal):
+            session.state("idle", stopReason="error", error=ending.error)
+        else:
+            session.state("idle", stopReason=ending)
+        if self.cancelled and broken("cancel.last-word"):
+            self.say("agent_message", "late", "Cancelled.")

@@ -1,0 +1,97 @@
+"""`acptree conform` as a user runs it."""
+
+import json
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+
+from acptree.cli import conform
+from tests.conformance.targets import COMMAND, PROFILE
+
+HOSTILE = '<script>alert(1)</script>[red]\x1b[2J]]>&"'
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*options, agent=True):
+        try:
+            status = conform.run([*map(str, options), *(["--profile", str(PROFILE), "--", *COMMAND] if agent else [])])
+        except SystemExit as exit:
+            status = exit.code
+        return status, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_a_failed_must_shows_its_rule_and_wire_and_exits_1(run, tmp_path):
+    status, output = run("--only=list.empty@v1,close.idle", "--env=DEFECT=list.empty", "--json=r.json", "--junit=r.xml")
+    assert status == 1
+    for part in ("FAIL list.empty", "When nothing matches", '"method":"session/list"', "-32002", "not conformant"):
+        assert part in output
+    checks = json.loads((tmp_path / "r.json").read_text())["checks"]
+    assert [(check["id"], check["version"], check["level"], check["outcome"]) for check in checks] == [
+        ("list.empty", 1, "must", "fail"),
+        ("close.idle", 1, "must", "pass"),
+        ("close.idle", 2, "must", "pass"),
+    ]
+    junit = ElementTree.parse(tmp_path / "r.xml").getroot()
+    assert (junit.get("tests"), junit.get("failures")) == ("3", "1")
+
+
+@pytest.mark.parametrize("id", ["list.bad-cursor", "sessions.relative-cwd"])
+def test_only_a_must_decides_the_verdict(run, id):
+    status, output = run("--only", f"{id}@v1", "--env", f"DEFECT={id}")
+    assert (status, f"FAIL {id}" in output, "reference 1: conformant" in output) == (0, True, True)
+
+
+def test_a_baseline_excuses_known_failures_and_names_mended_ones(run, tmp_path):
+    (tmp_path / "known").write_bytes(b"\xef\xbb\xbf# Ours\r\n\r\n List.Empty@v1  # soon\r\nlist.bad-cursor\r\n")
+    options = ("--env=DEFECT=list.empty", "--baseline=known", "--only=list.bad-cursor@v1")
+    status, output = run(*options, "--only=list.empty@v1")
+    assert (status, "passing now: list.bad-cursor@v1" in output, "not conformant" in output) == (0, True, True)
+    assert run(*options, "--only=list.empty")[0] == 1
+
+
+def test_an_agents_text_stays_text_in_every_report(run, tmp_path):
+    status, output = run("--only=auth.status", f"--env=AGENT_NAME={HOSTILE}", "--json=a.json", "--junit=a.xml")
+    shown = HOSTILE.replace("\x1b", r"\x1b")
+    assert (status, shown in output, "\x1b" in output) == (0, True, False)
+    assert ElementTree.parse(tmp_path / "a.xml").getroot().get("name") == f"{shown} 1"
+    assert run("--compare", "a.json", "a.json", "--html=both.html", agent=False) == (0, "")
+    tags, texts, page = set(), [], HTMLParser()
+    page.handle_starttag, page.handle_data = lambda tag, attributes: tags.add(tag), texts.append
+    page.feed((tmp_path / "both.html").read_text())
+    assert "script" not in tags
+    assert texts.count(f"{shown} 1") >= 2
+
+
+def test_list_runs_nothing(run):
+    status, output = run("--list", "--only=delete", agent=False)
+    assert (status, [line.split()[0] for line in output.splitlines()]) == (0, ["delete.unlists", "delete.unknown"])
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ("", "Name the agent"),
+        ("--only cancel.steaming -- true", "Did you mean cancel.streaming?"),
+        ("--url http://127.0.0.1", "ws://"),
+        ("--profile pie -- true", "claude, codex, gemini, opencode, pi"),
+        ("--profile typo.toml -- true", "extra fields found (tool)"),
+        ("--profile escape.toml -- true", "outside the scratch home"),
+        ("--profile pi --live -- true", "Choose one"),
+        ("--json no/such/folder.json -- true", "cannot be written"),
+        ("--baseline typo.toml -- true", "No check is named"),
+        ("--compare typo.toml --html a.html", "not a report"),
+        ("--env NO_SUCH_VARIABLE -- true", "NO_SUCH_VARIABLE is not set"),
+        ("-- false", "exited with code 1"),
+    ],
+)
+def test_misuse_exits_2_and_names_the_cause(run, tmp_path, options, complaint):
+    (tmp_path / "typo.toml").write_text("[tool]\n")
+    (tmp_path / "escape.toml").write_text('[files]\n"../x" = ""\n')
+    status, output = run(*options.split(), agent=False)
+    assert (status, complaint in output) == (2, True), output
