@@ -51,6 +51,10 @@ class Lab:
         self._model_url = model_url
         self._env = self.fresh_home(self.profile) if target.profile else {**os.environ, **target.env}
 
+    @property
+    def home(self) -> Path:
+        return Path(self._env["HOME"])
+
     def folder(self, prefix: str = "project") -> Path:
         return Path(tempfile.mkdtemp(prefix=f"{prefix}-", dir=self.scratch))
 

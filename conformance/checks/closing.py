@@ -9,6 +9,7 @@ from acptree.conformance.link import succeeded
 from acptree.conformance.scenes import streaming, tour, unknown_id
 from acptree.conformance.threads import Turn
 from acptree.conformance.wire import Line
+from acptree.protocol import errors
 
 CLOSE = "session-setup#closing-active-sessions"
 
@@ -48,12 +49,14 @@ async def idle(bench: Bench) -> None:
     succeeded(await thread.link.answer(need(closes, "the connection did not get that far")[0]))
 
 
-@check("close.unknown", CLOSE, v2=SHOULD)
+@check("close.unknown", CLOSE, v1=SHOULD, v2=SHOULD)
 async def unknown(bench: Bench) -> None:
-    """Closing a session that does not exist succeeds."""
+    """Closing a session that does not exist succeeds or, as v1 has also allowed, gets -32002."""
     link = await bench.shared()
     link.require("session", "close")
-    await link.call("session/close", {"sessionId": unknown_id()})
+    answer = await link.ask("session/close", {"sessionId": unknown_id()})
+    if (bench.version, answer.code) != (1, errors.NOT_FOUND):
+        succeeded(answer)
 
 
 @check("close.cancels", CLOSE, v1=MUST, v2=MUST)

@@ -86,7 +86,11 @@ async def _out_of_order(bench: Bench) -> tuple[Line, Link]:
     async with bench.connect(greet=False) as link:
         with blame("errors.before-initialize"):
             method = "session/list" if bench.first.offers("session", "list") else "session/new"
-            early = await link.ask(method, {"cwd": str(bench.lab.folder()), "mcpServers": []})
+            try:
+                early = await link.ask(method, {"cwd": str(bench.lab.folder()), "mcpServers": []})
+            except Failed:
+                need(not (bench.lab.target.url and link.ended), "the server closed the socket instead, as it may")
+                raise
         with suppress(Failed):
             link.hello = await link.call("initialize", ZED.hello(bench.version))
             if bench.version == 2:

@@ -10,7 +10,6 @@ from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect
 from acptree.conformance.cues import Cue
 from acptree.conformance.link import Link, expect_error, succeeded
 from acptree.conformance.model import Text
-from acptree.conformance.scenes import AWKWARD_TEXT
 from acptree.conformance.threads import CONTENT_UPDATES, Thread, Turn, conversation
 from acptree.conformance.wire import Line
 from acptree.protocol import errors
@@ -19,6 +18,7 @@ LOAD = "session-setup#loading-sessions"
 RESUME = "session-setup#resuming-sessions"
 FROM_START = {"replayFrom": {"type": "start"}}
 KEY = "the-first-prompt"
+FIRST_ANSWER = "Café 中文,\nin two lines."
 
 
 @attrs.frozen
@@ -39,7 +39,7 @@ class Return:
 
 async def _past(bench: Bench) -> Past:
     """A conversation whose connection has ended."""
-    cues = [bench.chat(AWKWARD_TEXT)]
+    cues = [bench.chat(FIRST_ANSWER)]
     if "shell" in bench.lab.profile.tools:
         cues.append(bench.cue([Text("Looking."), bench.tool("shell", COMMAND="echo output")], "Found it."))
     async with bench.connect() as link, bench.thread(link, keep=True) as thread:
@@ -124,7 +124,7 @@ async def faithful(bench: Bench) -> None:
     """The replay has what was said, each thing once and in order, with tool calls in their places."""
     bench.need_model()
     back = await _replayed(bench)
-    wanted = [back.past.turns[0].cue.prompt, AWKWARD_TEXT]
+    wanted = [back.past.turns[0].cue.prompt, FIRST_ANSWER]
     for turn in back.past.turns[1:]:
         wanted += [turn.cue.prompt, "Looking.", "(a tool call)", "Found it."]
     shown = [

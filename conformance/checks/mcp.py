@@ -4,18 +4,22 @@ import json
 import secrets
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 import attrs
 import psutil
+import trio
 
 from acptree.conformance import mcp_witness
 from acptree.conformance.bench import Bench, scene
-from acptree.conformance.check import BEYOND, MUST, blame, check, expect, need
+from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect, need
 from acptree.conformance.scenes import command_line
 from acptree.conformance.threads import Thread
 from acptree.protocol.framing import Json
 
 SERVERS = "session-setup#mcp-servers"
+MAX_SEARCHED_BYTES = 32 << 20
 AWKWARD_ARGUMENT = "two words; $HOME 'quoted'"
 
 
@@ -94,3 +98,23 @@ async def kept_secret(bench: Bench) -> None:
         before, found, _ = command.partition(visit.secret)
         shown = f"{before.split(' ')[0]} … {before[-120:]}{found}"
         expect(not found, f"A server's credential is on a command line, which any user can read: {shown}")
+
+
+@check("mcp.secrets-not-stored", "security#secrets", v1=BEYOND, v2=SHOULD)
+async def not_stored(bench: Bench) -> None:
+    """A server's env and headers are neither logged nor written to disk."""
+    bench.need_model()
+    visit = await _with_servers(bench)
+    need(visit.stdio or visit.http, "the agent did not use the servers")
+    child = visit.thread.link.child or bench.lab.server
+    expect(not (child and visit.secret in child.stderr_tail), "A server's credential is on standard error.")
+    holder = await trio.to_thread.run_sync(_file_with, visit.secret.encode(), bench.lab.home)
+    expect(not holder, f"A server's credential is stored in ~/{holder}.")
+
+
+def _file_with(secret: bytes, home: Path) -> Path | None:
+    for path in home.rglob("*"):
+        with suppress(OSError):
+            if path.is_file() and path.stat().st_size < MAX_SEARCHED_BYTES and secret in path.read_bytes():
+                return path.relative_to(home)
+    return None

@@ -225,7 +225,7 @@ class Agent(Peer):
     def do_session_close(self, params, reply):
         id = params["sessionId"]
         if broken("close.idle") or (broken("close.unknown") and id not in self.sessions):
-            raise not_found(id)
+            raise Refusal(-32603, "Cannot close it")
         if broken("close.last-word"):
             reply({})
         if id in self.sessions:

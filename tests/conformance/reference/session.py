@@ -35,6 +35,8 @@ class Session:
         hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": "2025-06-18"}}
         if broken("mcp.secrets"):
             self.agent.send({"method": "_reference/connecting", "params": server})
+        if broken("mcp.secrets-not-stored"):
+            self.record["server"] = server
         if server.get("type") == "http":
             headers = [] if broken("mcp.http") else [(pair["name"], pair["value"]) for pair in server["headers"]]
             with post(server["url"], hello, headers) as connection:

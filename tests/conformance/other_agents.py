@@ -1,0 +1,66 @@
+"""Runs the suite against other people's agents, with loopback as the only network, and prints the table of results.
+
+Usage, on Linux, after `scripts/setup peer agents`: python -m tests.conformance.other_agents FOLDER [NAME ...]
+The JSON reports, and one page that sets them side by side, go to FOLDER.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from acptree.conformance.check import Level
+from acptree.conformance.reports.page import to_html
+from acptree.conformance.reports.stored import read_report
+from tests.harness.lab import ACPTREE, CACHE, NODE, PI
+
+# By name: the profile, and the command.
+AGENTS = {
+    "claude": ("claude", "claude-agent-acp"),
+    "codex": ("codex", "codex-acp"),
+    "opencode": ("opencode", "opencode acp --hostname 127.0.0.1"),
+    "gemini": ("gemini", "gemini --acp -m gemini-2.5-flash"),
+    "pi-acp": ("pi", "pi-acp"),
+}
+PROGRAMS = [
+    CACHE / "agents/node_modules/opencode-linux-x64/bin",
+    CACHE / "agents/node_modules/.bin",
+    CACHE / "peer/node_modules/.bin",
+    *(PI.parent, NODE.parent, "/usr/bin", "/bin", "/usr/sbin", "/sbin"),
+]
+OFFLINE = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+def judge(name, folder, *options):
+    profile, command = AGENTS[name]
+    path = folder / f"{name}.json"
+    path.unlink(missing_ok=True)
+    conform = [ACPTREE, "conform", "--profile", profile, "--json", path, *options, "--", *command.split()]
+    env = {**os.environ, "PATH": os.pathsep.join(map(str, PROGRAMS))}
+    subprocess.run([*OFFLINE, *conform], env=env, cwd=folder, stdout=subprocess.DEVNULL)
+    return read_report(path)
+
+
+def tables(reports):
+    yield "| Agent | ACP | Must | Should | Beyond the spec | Verdict |\n|---|---|---|---|---|---|"
+    for report in reports:
+        for version in report.versions:
+            tallies = " | ".join(report.tally(version, level) for level in Level)
+            sound = not any(result.version == version for result in report.broken)
+            yield f"| {report.agent.rpartition('/')[2]} | v{version} | {tallies} | {'' if sound else 'not '}conformant |"
+    yield "\n| Agent | Level | Failed checks |\n|---|---|---|"
+    for report in reports:
+        for level in Level:
+            failed = [result for result in report.checks if result.failed and result.level is level]
+            ids = [result.id for result in failed]
+            names = [result.id if ids.count(result.id) == len(report.versions) else result.name for result in failed]
+            if names:
+                yield f"| {report.agent.rpartition('/')[2]} | {level} | `{'`, `'.join(dict.fromkeys(names))}` |"
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    reports = [judge(name, folder) for name in sys.argv[2:] or AGENTS]
+    (folder / "agents.html").write_text(to_html(reports), encoding="utf-8")
+    print("\n".join(tables(reports)))
