@@ -9,6 +9,7 @@ from typing import Any
 
 from acptree.protocol.framing import Json
 from acptree.protocol.text import title_from
+from acptree.runtimes.atomic.replies import rows
 from acptree.runtimes.atomic.workflow import RESUMABLE, RUNNING, STOPPED, Run, Stage
 
 NOTICE = "workflows:lifecycle-notice"
@@ -89,7 +90,7 @@ class Board:
             case kind, {"kind": "detail", "detail": dict(detail)} if kind == SURFACE:
                 waiting = [
                     {"stageId": stage.get("id"), "message": _question_in(stage)}
-                    for stage in detail.get("stages") or ()
+                    for stage in rows(detail, "stages")
                     if stage.get("status") == "awaiting_input"
                 ]
                 return next(iter(self.listed([{**detail, "awaitingInput": waiting}])), None)
@@ -117,10 +118,10 @@ class Board:
             _stop(run, "paused", {})
         return left
 
-    def listed(self, rows: list[Json]) -> list[Run]:
+    def listed(self, listing: list[Json]) -> list[Run]:
         """Take in the run list. It also has other threads' runs and may lag, so it never starts or resumes one."""
         asked: dict[Run, dict[str, str]] = {}
-        for row in rows:
+        for row in listing:
             run = self.runs.get(str(row.get("runId")))
             if run and run.root.live:
                 asked.setdefault(run.root, {}).update(_questions(row))
@@ -150,7 +151,7 @@ def _answered(root: Run, stage: str) -> None:
 
 
 def _questions(row: Json) -> Iterator[tuple[str, str]]:
-    for each in row.get("awaitingInput") or ():
+    for each in rows(row, "awaitingInput"):
         yield str(each.get("stageId") or each.get("promptId")), str(each.get("message") or "")
 
 

@@ -8,6 +8,7 @@ import trio
 
 from acptree.protocol import events as ev
 from acptree.protocol.calls import Disconnected
+from acptree.protocol.errors import as_failure
 from acptree.runtimes.atomic.workflow import STOPPED, Run, shown
 from acptree.runtimes.engine import Turn
 
@@ -40,7 +41,7 @@ class Follower:
         self._quit_by_us = False
         self.over = False
         self._draw()
-        self._actor = engine.host.actor.start("workflow", run.name, lambda _: self._follow())
+        self._actor = engine.host.actor.start("workflow", run.name, lambda _: self._live())
         self._actor.facts = lambda: {"run": run.id, "state": "waiting" if run.questions else run.status}
 
     @property
@@ -66,7 +67,7 @@ class Follower:
     def quit(self, why: str, *more: str) -> None:
         if not (self.over or self._quitting):
             self._quitting = self._quit_by_us = True
-            self._say(f"Quitting {self.run.title}: {why}. {self.run.how_to_resume}", *more)
+            self._say(f"{self.run.title} is being quit: {why}. {self.run.how_to_resume}", *more)
             self._send_quit()
             self._changed.set()
 
@@ -82,6 +83,16 @@ class Follower:
     def _say(self, *paragraphs: str) -> None:
         text = "\n\n".join(paragraphs)
         self._engine.host.emit(ev.reply(f"\n\n{text}\n\n") if self._engine.turn else ev.Notice(text))
+
+    async def _live(self) -> None:
+        try:
+            await self._follow()
+        except Exception as error:
+            # With nobody to watch it, the run must not go on holding its message.
+            self.run.status, self.run.error = "failed", as_failure(error).message
+            self.update()
+            self._workflows.changed.unpark_all()
+            raise
 
     async def _follow(self) -> None:
         pause = POLL_SECONDS

@@ -22,7 +22,7 @@ async def _paged(link: Link) -> list[Json]:
     page = await if_known(link.request("get_history_page", fromSeq=1))
     while page:
         for item in rows(page, "items"):
-            entries.append(await _oversized(link, item) if item.get("oversized") else item["entry"])
+            entries.append(await _oversized(link, item) if item.get("oversized") else item.get("entry") or {})
         cursor = page.get("nextCursor")
         page = await link.request("get_history_page", cursor=cursor) if cursor else None
     return entries
