@@ -10,7 +10,9 @@ from acptree.actors.connection import Connection
 from acptree.actors.hosting import Setting
 from acptree.actors.sessions import Sessions
 from acptree.actors.spare import Spares
+from acptree.actors.status import publish
 from acptree.actors.turns import Habits
+from acptree.protocol.trace import traced
 from acptree.protocol.transport import Lines, Transport
 from acptree.runtimes.engine import Runtime
 from acptree.supervision.pipes import take_stdio
@@ -21,11 +23,19 @@ STOP_SIGNALS = [known for known in signal.Signals if known.name in ("SIGINT", "S
 
 
 @asynccontextmanager
+async def root_actor(name: str) -> AsyncIterator[Actor]:
+    """The root of this process's tree, which `acptree ps` shows."""
+    async with Actor("acptree", name).running() as root:
+        root.start("status", "status", lambda _: publish(root))
+        yield root
+
+
+@asynccontextmanager
 async def adapter(
     runtime: Runtime, habits: Habits, *, spare: bool = False, early: Spawned | None = None
 ) -> AsyncIterator[tuple[Actor, Sessions]]:
     """The root actor, under which connections are started, and its sessions. All of it is stopped after the block."""
-    async with Actor("acptree", runtime.name).running() as root:
+    async with root_actor(runtime.name) as root:
         runtime.actor = root
         sessions = Sessions(root, Setting(runtime, habits, Spares(root, enabled=spare, early=early)))
         try:
@@ -36,7 +46,7 @@ async def adapter(
 
 async def converse(root: Actor, sessions: Sessions, transport: Transport, name: str) -> Actor:
     """Serve one editor, and return its connection's actor once that editor has gone."""
-    connection = Connection(transport, sessions)
+    connection = Connection(traced(transport, "editor"), sessions)
     actor = root.start("connection", name, connection.run)
     await connection.peer.ended.wait()
     return actor

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 
 import trio
 
@@ -9,6 +10,7 @@ from acptree.protocol.calls import Disconnected
 from acptree.protocol.client import AcpClient, Service
 from acptree.protocol.errors import AUTH_REQUIRED, Failure, RpcError
 from acptree.protocol.framing import Json
+from acptree.protocol.trace import traced
 from acptree.protocol.transport import Lines
 from acptree.runtimes.engine import exit_failure, within
 from acptree.supervision.child import Child
@@ -32,7 +34,7 @@ class Agent:
     ) -> None:
         self.name = name
         self.child = Child(parent, name, program, kind="agent")
-        self.client = AcpClient(Lines(self.child.stdout, self.child.stdin), on_update, services)
+        self.client = AcpClient(traced(Lines(self.child.stdout, self.child.stdin), "agent"), on_update, services)
         self.actor = self.child.actor
         self._reading = parent.start("client", name, lambda _: self.client.peer.run())
         self._initialized = False
@@ -56,6 +58,12 @@ class Agent:
         async with self._explained():
             opened: str = await within(OPEN_SECONDS, f"Opening a session in {self.name}", opening)
             return opened
+
+    async def discard(self, session_id: str) -> None:
+        """Delete a session that was opened only to look at it."""
+        async with self._explained():
+            delete = partial(self.client.peer.request, "session/delete", {"sessionId": session_id})
+            await within(OPEN_SECONDS, f"Deleting a session in {self.name}", delete)
 
     async def turn(self, session_id: str, text: str) -> str:
         """The stop reason. If this is cancelled, so is the turn, which then gets a moment to end."""

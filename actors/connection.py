@@ -55,6 +55,7 @@ class Connection:
 
     async def run(self, actor: Actor) -> None:
         """Serve until stopped. `peer.ended` tells the owner that the editor has gone."""
+        self._touch = actor.touch
         actor.facts = lambda: {"editor": self._client.name, "acp": str(self._client.version)} if self._client else {}
         async with trio.open_nursery() as nursery:
             writing = trio.CancelScope(shield=True)
@@ -78,6 +79,7 @@ class Connection:
             if self._in_use:
                 raise RpcError(INVALID_REQUEST, "This connection is already initialized and in use.")
             self._client = handshake.read_client(request.params)
+            self._touch()
             request.respond(handshake.greeting(self._client, self._features))
             return
         if self._client is None:

@@ -46,7 +46,7 @@ class Hosting:
         self.control = trio.StrictFIFOLock()
         self.has_forms = False
         self.next_start = Start.NEW
-        self._node, self._setting = node, setting
+        self.node, self._setting = node, setting
         self._on_ready, self._on_exit = on_ready, on_exit
         self._life: Life | None = None
         self._menu = ev.Commands(())
@@ -69,7 +69,7 @@ class Hosting:
                 self._on_ready()
 
         runtime = self._setting.runtime
-        self._life = Life(self._node, runtime.name, runtime.policy, live, self._on_exit)
+        self._life = Life(self.node, runtime.name, runtime.policy, live, self._on_exit)
 
     async def _restore(self, chosen: ev.Options) -> None:
         """A restarted engine has the settings of the one before it, even those that it never stored."""
@@ -84,7 +84,7 @@ class Hosting:
 
     def stop_engine(self, reason: str, *, kill: bool = False) -> None:
         if kill:
-            self._node.failure = reason
+            self.node.failure = reason
         if self._life:
             self._life.stop(reason, kill=kill)
 
@@ -106,7 +106,7 @@ class Hosting:
         self._current.beside(work)
 
     def receipts(self) -> Receipts:
-        self._receipts = self._receipts or Receipts(self._setting.runtime.name, self._node.name)
+        self._receipts = self._receipts or Receipts(self._setting.runtime.name, self.node.name)
         return self._receipts
 
     def turn_over(self) -> None:
@@ -140,6 +140,8 @@ class Hosting:
             self._menu = event
         else:
             self.outlet.emit(event)
+        if isinstance(event, ev.Title):
+            self.node.touch()
         if isinstance(event, ev.Commands | ev.Options):
             self.outlet.emit(commands.menu(self._menu, self.outlet.transcript.options))
 

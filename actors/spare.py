@@ -42,7 +42,8 @@ class Spare:
                     launch = self._source()
                     self._spawned = launch and Spawned(launch)
                 if self._spawned:
-                    actor.pid = self._spawned.process.pid
+                    actor.facts = self._spawned.facts
+                    actor.touch()
                     await trio.sleep_forever()
         except (OSError, Failure) as error:
             log.debug("Could not start a spare: %s", error)

@@ -26,6 +26,7 @@ from acptree.protocol.errors import Failure, RpcError, as_failure
 from acptree.runtimes.engine import Engine, Runtime
 from acptree.supervision.countdown import Countdown
 from acptree.supervision.policy import Restarts
+from acptree.supervision.supervisor import Actor
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class Habits:
 class Owner(Protocol):
     """What the turn logic needs from its session."""
 
+    node: Actor
     engine: Engine
     outlet: Outlet
     questions: Questions
@@ -153,6 +155,7 @@ class Turns:
             self._owner.questions.refusing = state is State.STOPPING
             self.countdown.start(self._time_limit())
             self.changed.unpark_all()
+            self._owner.node.touch()
 
     def _time_limit(self) -> float:
         return {

@@ -7,11 +7,17 @@ from typing import TYPE_CHECKING
 
 from acptree.cli import serving
 from acptree.cli.arguments import boolean, own_command
-from acptree.cli.pi import dialect_parser, dialect_settings
+from acptree.cli.pi import dialect_parser, dialect_settings, find_package
+from acptree.protocol.handshake import LOGIN_FLAG
 from acptree.runtimes.atomic.launch import ATOMIC, MANAGED_FLAGS, Preferences
+from acptree.runtimes.node import Machine
 
 if TYPE_CHECKING:
+    from acptree.cli.installed import Found
     from acptree.runtimes.engine import Runtime
+
+TITLE = ATOMIC.title
+SIGN_IN = f"acptree atomic {LOGIN_FLAG}"
 
 
 def argument_list(text: str) -> tuple[str, ...]:
@@ -21,6 +27,10 @@ def argument_list(text: str) -> tuple[str, ...]:
         if isinstance(words, list) and all(isinstance(word, str) and "\0" not in word for word in words):
             return tuple(words)
     raise argparse.ArgumentTypeError('it must be a JSON array of strings without NUL, such as ["--model", "NAME"]')
+
+
+def find(machine: Machine) -> "Found":
+    return find_package(ATOMIC, machine)
 
 
 def plan(argv: list[str]) -> serving.Plan:

@@ -1,27 +1,18 @@
 """One turn of an agent, shown in a terminal or printed for a script."""
 
 import os
-import re
 import sys
 from contextlib import suppress
 from typing import Any
 
 import trio
 
-from acptree.actors.adapter import until_signal
+from acptree.actors.adapter import root_actor, until_signal
 from acptree.actors.agent import Agent
 from acptree.protocol.errors import RpcError
 from acptree.protocol.framing import MALFORMED, Json, encode, whole_characters
-from acptree.protocol.text import without_escapes
+from acptree.protocol.text import printable
 from acptree.supervision.spawn import Spawned
-from acptree.supervision.supervisor import Actor
-
-# An agent's text must not be able to move the cursor or rewrite the question that a person is about to answer.
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def printable(text: object) -> str:
-    return _CONTROLS.sub("", without_escapes(whole_characters(str(text))))
 
 
 class TextConsole:
@@ -164,7 +155,7 @@ async def converse(name: str, program: Spawned, stored: str | None, prompt: str,
 
     async def work() -> None:
         nonlocal session_id, outcome
-        async with Actor("acptree", "run").running() as root:
+        async with root_actor("run") as root:
             agent = Agent(root, name, program, on_update, {"session/request_permission": Approver(console)})
             try:
                 with console.reader_left:

@@ -1,5 +1,6 @@
 """The entry point. It imports one command and nothing else, since start-up time is felt."""
 
+import os
 import sys
 
 # Each command is a module with `run(argv: list[str]) -> int`.
@@ -8,6 +9,10 @@ COMMANDS = {
     "atomic": ("atomic", "Serve Atomic to an editor on standard input and output"),
     "zcode": ("zcode", "Serve ZCode to an editor, or report on its install and account"),
     "run": ("run", "Send one prompt to an agent from a terminal or a script"),
+    "setup": ("setup", "Set an editor up to use the installed engines"),
+    "doctor": ("doctor", "Check each engine, and say how to fix what is wrong"),
+    "ps": ("ps", "Show what each running adapter has under it"),
+    "trace": ("trace", "Show a recorded trace as a timeline"),
     "conform": ("conform", "Judge any ACP agent against the specification"),
 }
 ENGINES = ("pi", "atomic", "zcode")
@@ -21,6 +26,10 @@ def main(argv: list[str] | None = None) -> None:
             sys.exit(module.run(arguments[1:]))
         except KeyboardInterrupt:
             sys.exit(130)
+        except BrokenPipeError:
+            # Whoever read our output, such as `head`, has had enough. Python would complain again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(1)
     from acptree.cli.overview import run
 
     sys.exit(run(arguments))

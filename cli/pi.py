@@ -11,11 +11,16 @@ from acptree.cli.arguments import Parser, boolean, own_command, seconds
 from acptree.protocol.errors import Failure
 from acptree.protocol.handshake import LOGIN_FLAG
 from acptree.protocol.identity import VERSION
+from acptree.runtimes.node import Machine, show_version
 from acptree.runtimes.pi.launch import MANAGED_FLAGS, PI, Settings
 from acptree.runtimes.programs import Package
 
 if TYPE_CHECKING:
+    from acptree.cli.installed import Found
     from acptree.runtimes.engine import Runtime
+
+TITLE = PI.title
+SIGN_IN = f"acptree pi {LOGIN_FLAG}"
 
 
 def dialect_parser(package: Package, example: str) -> Parser:
@@ -70,6 +75,19 @@ def sign_in(parser: Parser, settings: Settings) -> int:
     except (Failure, OSError) as error:
         parser.exit(1, f"{parser.prog}: {error}\n")
     return status if status >= 0 else 128 - status
+
+
+def find_package(package: Package, machine: Machine) -> "Found":
+    from acptree.cli.installed import Found
+
+    program = Settings(package, machine.env.get(package.variable, "").strip() or None, machine=machine).program()
+    why = {"chosen": f"{package.variable} names it", "PATH": "it is first on PATH"}
+    runtime = program.node and f"Node {show_version(program.node.version)}, {program.node.path} ({program.node.source})"
+    return Found(program.path, why.get(program.source, "it is where installers put it"), program.version, runtime)
+
+
+def find(machine: Machine) -> "Found":
+    return find_package(PI, machine)
 
 
 def plan(argv: list[str]) -> serving.Plan:

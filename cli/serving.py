@@ -66,6 +66,28 @@ def add_session_flags(parser: Parser) -> None:
         help="hold a prompt that arrives during a turn (the default), or put it into that turn",
     )
     add_sweep_flags(parser)
+    add_trace_flag(parser)
+
+
+def add_trace_flag(parser: Parser) -> None:
+    parser.add_argument(
+        "--trace",
+        metavar="DIR",
+        default=parser.variable("ACPTREE_TRACE", str, None),
+        help="record both sides of the wire here, without secrets, for `acptree trace` (default: ACPTREE_TRACE)",
+    )
+
+
+def start_trace(parser: Parser, folder: str | None, name: str) -> None:
+    if folder:
+        from pathlib import Path
+
+        from acptree.protocol import trace
+
+        try:
+            trace.active = trace.Trace(Path(folder).expanduser().absolute(), name)
+        except OSError as error:
+            parser.error(f"--trace or ACPTREE_TRACE: cannot write in {folder}: {error.strerror}.")
 
 
 def add_sweep_flags(parser: argparse.ArgumentParser) -> None:
@@ -107,6 +129,7 @@ def start_logging(level: int) -> None:
 def serve(plan: Plan) -> int:
     """Serve ACP on standard input and output."""
     level = log_level(plan.parser)
+    start_trace(plan.parser, plan.options.trace, plan.parser.prog.split()[-1])
     adopt_orphans()
     spare = plan.early is not None and not plan.options.no_spare
     early = None

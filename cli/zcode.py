@@ -12,7 +12,11 @@ from acptree.runtimes.zcode.config import Config
 from acptree.runtimes.zcode.modes import BY_NATIVE_NAME, Permissions
 
 if TYPE_CHECKING:
+    from acptree.cli.installed import Found
     from acptree.runtimes.engine import Runtime
+
+TITLE = "ZCode"
+SIGN_IN = "sign in to ZCode Desktop, or add a provider there; then `acptree zcode doctor` checks the account"
 
 COMMANDS = {
     "inventory": "where ZCode is installed, and what would run it",
@@ -95,6 +99,17 @@ def _plan(parser: Parser, options: argparse.Namespace, config: Config) -> servin
         return ZCodeRuntime(config)
 
     return serving.Plan(parser, options, runtime)
+
+
+def find(machine: Machine) -> "Found":
+    from acptree.cli.installed import Found
+    from acptree.runtimes.zcode.install import find_install
+
+    install = find_install(machine)
+    runtime = install.checked(install.runtime())
+    named = machine.env.get("ZCODE_NATIVE_ENTRY", "").strip()
+    why = "ZCODE_NATIVE_ENTRY names it" if named else "it is where ZCode's installer puts it"
+    return Found(install.entry, why, install.version(), f"{runtime.kind}, {runtime.executable} ({runtime.source})")
 
 
 def plan(argv: list[str]) -> serving.Plan:

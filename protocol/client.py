@@ -24,7 +24,8 @@ class AcpClient:
         self, transport: Transport, on_update: Callable[[str, Json], None], services: Mapping[str, Service]
     ) -> None:
         self.peer = Peer(transport, self, CLIENT)
-        self.agent: Json = {}
+        self.agent: Json = {}  # the result of initialize
+        self.opened: Json = {}  # the result of the last session/new
         self._on_update = on_update
         self._services = services
         self._loading: set[str] = set()
@@ -43,7 +44,8 @@ class AcpClient:
             raise Failure("protocol", f"The agent answered with ACP version {version!r}, and this client speaks 1.")
 
     async def new_session(self, cwd: str) -> str:
-        session_id = (await self._call("session/new", cwd=cwd, mcpServers=[])).get("sessionId")
+        self.opened = await self._call("session/new", cwd=cwd, mcpServers=[])
+        session_id = self.opened.get("sessionId")
         if not isinstance(session_id, str):
             raise Failure("protocol", "The agent's answer to session/new has no sessionId.")
         return session_id

@@ -1,10 +1,13 @@
-"""Preparing text from tools, engines and users for an editor, which shows it as Markdown."""
+"""Preparing text from tools, engines and users for an editor, which shows it as Markdown, or for a terminal."""
 
 import re
+
+from acptree.protocol.framing import whole_characters
 
 TITLE_LENGTH = 80
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _BOX_DRAWING = re.compile("[\u2500-\u257f]")
 
 
@@ -16,6 +19,11 @@ def fenced(text: str) -> str:
 
 def without_escapes(text: str) -> str:
     return _ESCAPES.sub("", text)
+
+
+def printable(text: object) -> str:
+    """Text for a terminal, which cannot move the cursor or rewrite the question that a person is about to answer."""
+    return _CONTROLS.sub("", without_escapes(whole_characters(str(text))))
 
 
 def from_terminal(text: str) -> str:

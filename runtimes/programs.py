@@ -67,11 +67,9 @@ def _locate(package: Package, machine: Machine, command: str | None) -> tuple[st
         for folder in folders:
             if path := node.program_in(folder, package.command, machine):
                 return path, source
-    raise Failure(
-        kind,
-        f"{package.title} was not found on PATH or in the usual places. Install it with "
-        f"`npm install --global {package.npm_name}`, or give its path in {package.variable}.",
-    )
+    install = f"npm install --global {package.npm_name}"
+    advice = f"Install it with `{install}`, or give its path in {package.variable}."
+    raise Failure(kind, f"{package.title} was not found on PATH or in the usual places. {advice}", fix=install)
 
 
 def _script_behind(path: str) -> str | None:

@@ -37,6 +37,7 @@ class Child:
         self._exit_known = trio.Event()
         self._ended = trio.Event()
         self.actor = parent.start(kind, name, self._run, policy)
+        self.actor.facts = self.spawned.facts
 
     @property
     def stderr_tail(self) -> str:
@@ -78,10 +79,12 @@ class Child:
 
     def _started(self, pid: int) -> None:
         self.actor.pid = pid
+        self.actor.touch()
 
     def _exited(self, status: Exit) -> None:
         if self.exit is None:
-            self.exit = status
+            self.exit, self.actor.pid, self.actor.facts = status, None, dict
+            self.actor.touch()
             self.stdout.hang_up()
             self._stderr.hang_up()
             self._exit_known.set()

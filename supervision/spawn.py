@@ -91,3 +91,7 @@ class Spawned:
                 with suppress(BrokenPipeError), open(self.orders, "wb", closefd=False) as orders_file:
                     orders_file.write(b"%10d" % len(order) + order)
             ours.pop_all()
+
+    def facts(self) -> dict[str, str]:
+        """The process below which the whole tree lies. On Windows that is the child itself."""
+        return {"keeper": str(self.process.pid)}

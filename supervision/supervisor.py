@@ -31,15 +31,28 @@ class Actor:
         self.failure: str | None = None
         self.stop_reason: str | None = None
         self.stopped = trio.Event()
+        self._root = self
+        self._changed = trio.Event()
         # Shielded, so that a parent's cancellation reaches its children in order and not all at once.
         self._scope = trio.CancelScope(shield=True)
 
     def start(self, kind: str, name: str, run: Callable[["Actor"], Awaitable[None]], policy: Policy = NEVER) -> "Actor":
         """Start `run` as a child. If it raises, that is logged and recorded, and nothing else is disturbed."""
         child = Actor(kind, name, policy)
+        child._root = self._root
         self.children.append(child)
+        self.touch()
         self._nursery.start_soon(self._supervise, child, run, name=f"{kind} {name}")
         return child
+
+    def touch(self) -> None:
+        """Say that something which people read of this actor has changed."""
+        self._root._changed.set()
+
+    def watch(self) -> trio.Event:
+        """An event that the next `touch` anywhere in this root's tree sets. For one watcher."""
+        self._changed = trio.Event()
+        return self._changed
 
     def cancel(self, reason: str) -> None:
         """Tell this actor to stop. The first reason given is the one recorded."""
@@ -85,6 +98,7 @@ class Actor:
             child.stop_reason = child.stop_reason or "finished"
             log.debug("%s %s stopped: %s", child.kind, child.name, child.stop_reason)
             self.children.remove(child)
+            self.touch()
             child.stopped.set()
 
 

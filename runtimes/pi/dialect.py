@@ -13,6 +13,7 @@ from acptree.protocol.calls import Disconnected
 from acptree.protocol.errors import Failure, RpcError
 from acptree.protocol.framing import Json
 from acptree.protocol.text import title_from
+from acptree.protocol.trace import traced
 from acptree.protocol.transport import Lines
 from acptree.runtimes.engine import Engine, Host, Turn, Workspace, exit_failure
 from acptree.runtimes.pi import slash
@@ -67,7 +68,8 @@ class Dialect(Engine):
         self, child: Child, prepare: Callable[[], Awaitable[None]], started: Callable[[], None]
     ) -> NoReturn:
         """Read `child` until it ends. `prepare` runs first, to put it on the right thread."""
-        self.link = Link(Lines(child.stdout, child.stdin), self.title, self.settings.rpc_timeout)
+        wire = traced(Lines(child.stdout, child.stdin), self.title)
+        self.link = Link(wire, self.title, self.settings.rpc_timeout)
         self.runs = Runs(self.host, self.link, self.title)
         self.extensions, self.relay, self.panel = self.extensions_class(self), Relay(self), Panel(self)
         self.ready, self._spills = False, {}

@@ -7,6 +7,7 @@ from typing import Any
 from acptree.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, Failure, RpcError
 from acptree.protocol.framing import Json
 from acptree.protocol.rpc import Manner, Peer, Request
+from acptree.protocol.trace import traced
 from acptree.protocol.transport import Lines
 from acptree.runtimes.engine import within
 from acptree.runtimes.zcode.account import Account
@@ -52,7 +53,7 @@ class Link:
         *,
         memory: bool,
     ) -> None:
-        self.peer = Peer(_Concealed(child, account.conceal), self, MANNER)
+        self.peer = Peer(traced(_Concealed(child, account.conceal), "ZCode"), self, MANNER)
         self.cwd = child.spawned.launch.cwd
         self.on_notification = notified
         self._version = child.spawned.launch.env["ZCODE_APP_VERSION"]

@@ -1,0 +1,82 @@
+"""The tree of each running adapter, as a file that `acptree ps` reads.
+
+It is rewritten shortly after the tree changes. A lock beside it, which the system drops when its adapter dies, tells a
+live file from a stale one.
+"""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import filelock
+import trio
+
+from acptree.protocol.framing import Json, encode
+from acptree.runtimes.programs import read_object
+from acptree.runtimes.storage import make_private_folder, state_folder, write_private
+from acptree.supervision.supervisor import Actor
+
+log = logging.getLogger(__name__)
+
+SETTLE_SECONDS = 0.3
+
+
+def describe(actor: Actor) -> Json:
+    return {
+        "kind": actor.kind,
+        "name": actor.name,
+        "pid": actor.pid,
+        "started": actor.started,
+        "policy": actor.policy.restart.value,
+        "failure": actor.failure,
+        **actor.facts(),
+        "children": [describe(child) for child in actor.children if child.kind != "status"],
+    }
+
+
+def _lock(file: Path) -> filelock.BaseFileLock:
+    return filelock.FileLock(file.with_suffix(".lock"), mode=0o600, blocking=False)
+
+
+def _remove(file: Path) -> None:
+    for path in (file, file.with_suffix(".lock")):
+        with suppress(OSError):
+            path.unlink()
+
+
+def _live_files() -> Iterator[Path]:
+    for file in sorted((state_folder() / "running").glob("*.json")):
+        try:
+            with _lock(file):
+                pass
+        except filelock.Timeout:
+            yield file
+        else:
+            _remove(file)
+
+
+def running() -> list[Json]:
+    """This user's adapters, oldest first. What dead ones left behind is removed."""
+    trees: list[Json] = [read_object(str(file)) for file in _live_files()]
+    return sorted((tree for tree in trees if tree.get("version") == 1), key=lambda tree: tree["started"])
+
+
+async def publish(root: Actor) -> None:
+    """Keep the file up to date until cancelled. An adapter that cannot write it runs all the same."""
+    await trio.sleep(SETTLE_SECONDS)
+    file = state_folder() / "running" / f"{os.getpid()}-{os.urandom(4).hex()}.json"
+    try:
+        make_private_folder(file.parent)
+        list(_live_files())
+        with _lock(file):
+            while True:
+                changed = root.watch()
+                write_private(file, encode({"version": 1, **describe(root), "pid": os.getpid()}))
+                await changed.wait()
+                await trio.sleep(SETTLE_SECONDS)
+    except OSError as error:
+        log.info("`acptree ps` will not show this adapter: %s", error)
+    finally:
+        _remove(file)

@@ -1,0 +1,133 @@
+"""`acptree doctor`."""
+
+import json
+import os
+import time
+from functools import partial
+
+import attrs
+import trio
+
+from acptree.actors.adapter import until_signal
+from acptree.actors.agent import Agent
+from acptree.cli import installed, jsonc
+from acptree.cli.arguments import Parser, own_command
+from acptree.cli.main import ENGINES
+from acptree.cli.screen import console
+from acptree.protocol.errors import AUTH_REQUIRED, Failure, RpcError
+from acptree.protocol.framing import Json
+from acptree.protocol.identity import VERSION
+from acptree.protocol.secrets import Redactor
+from acptree.protocol.text import printable
+from acptree.runtimes.node import Machine, chosen_program
+from acptree.supervision.spawn import Launch, adopt_orphans
+from acptree.supervision.supervisor import Actor
+
+DESCRIPTION = """Checks each engine, and Zed's entries for them, by opening a thread in this folder and deleting
+it again. No prompt is sent. The exit status is 0 if an engine is usable."""
+
+# What an editor that was started from the desktop has.
+BARE_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+@attrs.define
+class Finding:
+    name: str
+    usable: bool = False
+    facts: dict[str, str] = attrs.Factory(dict)
+    problem: str | None = None
+    fix: str | None = None
+
+
+async def open_thread(
+    root: Actor, finding: Finding, engine: str, command: tuple[str, ...], env: dict[str, str]
+) -> None:
+    """Start the adapter as an editor would, and fill in what comes of it."""
+    started = time.monotonic()
+    agent = Agent(root, finding.name, Launch(command, os.getcwd(), env), lambda *_: None, {})
+    try:
+        session_id = await agent.open(os.getcwd())
+        finding.facts["starts"] = f"in {time.monotonic() - started:.1f} s"
+        for option in agent.client.opened.get("configOptions", ()):
+            if option["category"] == "model":
+                choices = [each for group in option["options"] for each in group.get("options", [group])]
+                current = next(each["name"] for each in choices if each["value"] == option["currentValue"])
+                finding.facts["model"], finding.usable = f"{current}, of {len(choices)}", True
+        await agent.discard(session_id)
+        if not finding.usable:
+            raise Failure("authRequired", "It starts, but has no model.", code=AUTH_REQUIRED)
+    except RpcError as error:
+        finding.problem = Redactor(env).text(error.message)
+        finding.fix = installed.engine_command(engine).SIGN_IN if error.code == AUTH_REQUIRED else None
+    finally:
+        await agent.stop("it has been checked")
+
+
+async def check_engine(root: Actor, finding: Finding, engine: str) -> None:
+    found = installed.find_engine(engine, Machine())
+    if isinstance(found, Failure):
+        finding.problem, finding.fix = found.message, found.data.get("fix")
+    else:
+        finding.facts |= {name: value for name, value in found._asdict().items() if value}
+        await open_thread(root, finding, engine, (*own_command(), engine), dict(os.environ))
+
+
+async def check_entry(root: Actor, finding: Finding, entry: installed.Entry) -> None:
+    bare = {} if os.name == "nt" else {"PATH": BARE_PATH}
+    env = {**os.environ, **bare, **entry.env}
+    finding.facts["executable"] = entry.command[0]
+    if program := chosen_program(entry.command[0], Machine(env)):
+        await open_thread(root, finding, entry.engine, (program, *entry.command[1:]), env)
+    else:
+        finding.problem = f"{entry.command[0]} cannot be found by an editor that is started from the desktop."
+        finding.fix = "acptree setup zed"
+
+
+async def examine(engines: list[Finding], editor: list[Finding], names: list[str]) -> None:
+    path = installed.zed_settings(Machine())
+    async with Actor("acptree", "doctor").running() as root, trio.open_nursery() as checks:
+        for name in names:
+            engines.append(Finding(installed.engine_command(name).TITLE))
+            checks.start_soon(check_engine, root, engines[-1], name)
+        try:
+            entries, _ = installed.our_entries(installed.read_settings(path))
+        except jsonc.Unreadable as error:
+            editor.append(Finding("Zed", problem=f"{path} cannot be read: {error}."))
+            return
+        for entry in entries:
+            if entry.engine in names:
+                editor.append(Finding(f'Zed\'s entry "{entry.name}"'))
+                checks.start_soon(check_entry, root, editor[-1], entry)
+        if not editor:
+            editor.append(Finding("Zed", problem=f"{path} has no entry for acptree.", fix="acptree setup zed"))
+
+
+def show(findings: list[Finding]) -> None:
+    screen = console()
+    for finding in findings:
+        word, style = ("ready", "green") if finding.usable else ("not ready", "red" if finding.facts else "yellow")
+        screen.out(f"{printable(finding.name)}: {word}", style=f"bold {style}")
+        for name, value in {**finding.facts, "problem": finding.problem, "fix": finding.fix}.items():
+            if value:
+                screen.out(f"  {name:<11}" + printable(value).replace("\n", "\n" + " " * 13))
+        screen.out("")
+
+
+def run(argv: list[str]) -> int:
+    parser = Parser("doctor", DESCRIPTION, "acptree doctor pi")
+    parser.add_argument("engines", nargs="*", type=installed.engine_name, metavar="ENGINE", help="only these")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    options = parser.parse(argv)
+    adopt_orphans()
+    engines: list[Finding] = []
+    editor: list[Finding] = []
+    if number := trio.run(until_signal, partial(examine, engines, editor, options.engines or list(ENGINES))):
+        return 128 + number
+    usable = any(finding.usable for finding in engines + editor)
+    if options.json:
+        report: Json = {"version": VERSION, "ok": usable}
+        report |= {"engines": list(map(attrs.asdict, engines)), "editor": list(map(attrs.asdict, editor))}
+        print(json.dumps(report))
+    else:
+        show(engines + editor)
+    return int(not usable)

@@ -1,0 +1,163 @@
+"""`acptree setup`."""
+
+import difflib
+import json
+import os
+import sys
+from pathlib import Path
+
+from acptree.cli import installed, jsonc
+from acptree.cli.arguments import Parser, suggestion
+from acptree.cli.main import ENGINES
+from acptree.cli.screen import console
+from acptree.protocol.errors import Failure
+from acptree.protocol.text import printable
+from acptree.runtimes.node import Machine, chosen_program
+from acptree.runtimes.storage import write_private
+
+DESCRIPTION = """Sets an editor up to use the engines that are installed.
+
+targets:
+  zed            adds them to Zed's settings.json, after showing the change
+  jetbrains      prints the block for ~/.jetbrains/acp.json
+  neovim         prints the blocks for CodeCompanion and avante.nvim
+  emacs          prints the block for agent-shell"""
+
+Commands = dict[str, tuple[str, ...]]  # by engine
+
+
+def _title(engine: str) -> str:
+    return str(installed.engine_command(engine).TITLE)
+
+
+def _quoted(text: str) -> str:
+    """A string literal for Lua or Emacs Lisp."""
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def jetbrains(commands: Commands) -> str:
+    servers = {_title(engine): {"command": words[0], "args": words[1:]} for engine, words in commands.items()}
+    return json.dumps({"agent_servers": servers}, indent=2, ensure_ascii=False)
+
+
+def neovim(commands: Commands) -> str:
+    lines = ["-- CodeCompanion: in the table given to setup()", "adapters = {", "  acp = {"]
+    for engine, words in commands.items():
+        lines += [
+            f"    {engine} = function()",
+            '      return require("codecompanion.adapters").extend("opencode", {',
+            f'        name = "{engine}",',
+            f'        formatted_name = "{_title(engine)}",',
+            f"        commands = {{ default = {{ {', '.join(map(_quoted, words))} }} }},",
+            "      })",
+            "    end,",
+        ]
+    lines += [
+        "  },",
+        "},",
+        "",
+        "-- avante.nvim: in its options. It passes on no variables but PATH.",
+        "acp_providers = {",
+    ]
+    for engine, (program, *arguments) in commands.items():
+        fields = f"command = {_quoted(program)}, args = {{ {', '.join(map(_quoted, arguments))} }}"
+        lines.append(f"  {engine} = {{ {fields}, env = {{ HOME = vim.env.HOME }} }},")
+    return "\n".join([*lines, "},"])
+
+
+def emacs(commands: Commands) -> str:
+    lines = [";; agent-shell: in your init file", "(with-eval-after-load 'agent-shell"]
+    for engine, (program, *arguments) in commands.items():
+        title = _title(engine)
+        lines += [
+            "  (add-to-list 'agent-shell-agent-configs",
+            "    (agent-shell-make-agent-config",
+            f'     :identifier \'acptree-{engine} :mode-line-name "{title}" :buffer-name "{title}"',
+            f'     :shell-prompt "{title}> " :shell-prompt-regexp "{title}> "',
+            "     :client-maker (lambda (buffer)",
+            f"                     (acp-make-client :command {_quoted(program)}",
+            f"                                      :command-params '({' '.join(map(_quoted, arguments))})",
+            "                                      :context-buffer buffer))))",
+        ]
+    return "\n".join(lines) + ")"
+
+
+BLOCKS = {"jetbrains": jetbrains, "neovim": neovim, "emacs": emacs}
+
+
+def with_entries(text: str, commands: Commands, machine: Machine) -> str:
+    """Zed's settings with an entry for each engine. One that is there is left alone, unless it cannot start."""
+    entries, names = installed.our_entries(text)
+    for engine, command in commands.items():
+        present = [entry for entry in entries if entry.engine == engine]
+        for entry in present:
+            if not (os.path.isabs(entry.command[0]) and chosen_program(entry.command[0], machine)):
+                rest = entry.command[len(entry.start) :]
+                program, *arguments = command[:-1] + (rest if rest[:1] == (engine,) else (engine, *rest))
+                text = jsonc.put(text, ("agent_servers", entry.name, "command"), program)
+                if tuple(arguments) != entry.command[1:]:
+                    text = jsonc.put(text, ("agent_servers", entry.name, "args"), arguments)
+        if not present:
+            name = _title(engine)
+            while name in names:
+                name += " (acptree)"
+            server = {"type": "custom", "command": command[0], "args": list(command[1:]), "env": {}}
+            text = jsonc.put(text, ("agent_servers", name), server)
+    return text
+
+
+def zed(parser: Parser, path: Path, commands: Commands, *, yes: bool) -> int:
+    try:
+        before = installed.read_settings(path)
+        after = with_entries(before, commands, Machine())
+    except jsonc.Unreadable as error:
+        parser.exit(1, f"{parser.prog}: {path} was left as it is, since it cannot be read: {error}.\n")
+    if after == before:
+        print(f"{path} already has {', '.join(map(_title, commands))}.")
+        return 0
+    screen = console()
+    for line in difflib.unified_diff(before.splitlines(), after.splitlines(), str(path), str(path), lineterm="", n=1):
+        screen.out(printable(line), style={"+": "green", "-": "red"}.get(line[0]))
+    if not yes:
+        if not sys.stdin.isatty():
+            parser.exit(1, "Nothing was changed. Run this again with --yes to apply it.\n")
+        print("Apply this change? [y/N] ", end="", flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            parser.exit(1, "Nothing was changed.\n")
+    try:
+        if installed.read_settings(path) != before:
+            parser.exit(1, f"{parser.prog}: {path} has changed meanwhile, and was left as it is. Run this again.\n")
+        # Settings are often a link into a repository of dotfiles.
+        real = path.resolve()
+        mode = real.stat().st_mode if real.exists() else None
+        write_private(real, after.encode(), durable=True)
+        if mode is not None:
+            real.chmod(mode)
+    except (OSError, jsonc.Unreadable) as error:
+        parser.exit(1, f"{parser.prog}: {path} could not be written: {error}\n")
+    print("Done. In Zed's agent panel, choose the agent from the + menu.")
+    return 0
+
+
+def run(argv: list[str]) -> int:
+    parser = Parser("setup", DESCRIPTION, "acptree setup zed", "TARGET [options]")
+    parser.add_argument("target", metavar="TARGET", help="one of the above")
+    parser.add_argument("--yes", "-y", action="store_true", help="apply the change without asking")
+    parser.add_argument("--file", type=Path, metavar="PATH", help="Zed's settings.json, if it is not the usual one")
+    parser.add_argument(
+        "--engine", action="append", type=installed.engine_name, help="this one, installed or not; repeatable"
+    )
+    options = parser.parse(argv)
+    target, machine = options.target.lower(), Machine()
+    if target not in ("zed", *BLOCKS):
+        parser.error(f"there is no target {options.target!r}.{suggestion(target, ['zed', *BLOCKS])}")
+    engines = options.engine or [
+        name for name in ENGINES if not isinstance(installed.find_engine(name, machine), Failure)
+    ]
+    if not engines:
+        parser.exit(1, f"{parser.prog}: no engine is installed. `acptree doctor` says how to install each.\n")
+    commands = {engine: (*installed.launcher(), engine) for engine in engines}
+    if target in BLOCKS:
+        print(BLOCKS[target](commands))
+        return 0
+    return zed(parser, options.file or installed.zed_settings(machine), commands, yes=options.yes)

@@ -1,0 +1,67 @@
+"""The record of both sides of the wire, for a bug report. Like the log, there is at most one per process."""
+
+import logging
+import os
+import time
+from functools import partial
+from pathlib import Path
+
+from acptree.protocol.framing import BadFrame, decode, encode
+from acptree.protocol.identity import VERSION
+from acptree.protocol.secrets import Redactor
+from acptree.protocol.transport import Tapped, Transport
+
+log = logging.getLogger(__name__)
+
+# A full file replaces the one before it, so the newest messages are always kept, in twice this much at most.
+FILE_BYTES = 16 << 20
+
+
+class Trace:
+    """JSON lines: a header, then `time`, `link`, `out`, and `message` or else `text` for a line that is not JSON."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        """Raises OSError if the file cannot be made."""
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path = folder / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.jsonl"
+        self._redactor = Redactor(os.environ)
+        self._links: dict[str, int] = {}
+        self._failed = False
+        self._begin()
+
+    def _begin(self) -> None:
+        self._file = open(self.path, "wb", 0, opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
+        self._file.write(encode({"version": 1, "acptree": VERSION}) + b"\n")
+
+    def watch(self, transport: Transport, name: str) -> Transport:
+        count = self._links[name] = self._links.get(name, 0) + 1
+        return Tapped(transport, partial(self._record, name if count == 1 else f"{name} {count}"))
+
+    def _record(self, link: str, out: bool, frame: bytes) -> None:
+        if self._failed:
+            return
+        try:
+            body = {"message": self._redactor.message(decode(frame))}
+        except BadFrame as error:
+            # What cannot be parsed cannot be searched for secrets by key, so a would-be message is only described.
+            unparsed = b'"' in frame
+            body = {"text": f"[{error}]" if unparsed else self._redactor.text(frame.decode(errors="replace"))}
+        line = encode({"time": round(time.time(), 4), "link": link, "out": out, **body}) + b"\n"
+        try:
+            if self._file.tell() + len(line) > FILE_BYTES:
+                self._file.close()
+                self.path.replace(self.path.with_suffix(".earlier.jsonl"))
+                self._begin()
+            if len(line) < FILE_BYTES:
+                self._file.write(line)
+        except OSError as error:
+            self._failed = True
+            log.warning("The trace ends here, since it cannot be written: %s", error)
+
+
+active: Trace | None = None
+
+
+def traced(transport: Transport, name: str) -> Transport:
+    """`transport`, recorded under the name of whoever is at its other end if there is a trace."""
+    return active.watch(transport, name) if active else transport

@@ -1,0 +1,133 @@
+"""`ps`, `doctor` and traces."""
+
+import json
+import subprocess
+
+from acptree.conformance.model import Call, Fail, Pause, Text
+from acptree.protocol import trace
+from acptree.protocol.secrets import HIDDEN, Redactor
+from tests.harness.lab import ACPTREE, eventually
+
+
+def acptree(lab, *arguments, **env):
+    command = [ACPTREE, *arguments]
+    return subprocess.run(command, env=lab.env | env, cwd=lab.project, input="", capture_output=True, text=True)
+
+
+def nodes(trees):
+    return [each for tree in trees for each in (tree, *nodes(tree["children"]))]
+
+
+def test_ps_shows_the_live_tree_and_forgets_a_killed_adapter(lab):
+    assert acptree(lab, "ps").stdout == "No acptree is running.\n"
+    lab.script["serve"] = [[Call("bash", {"command": "nohup sleep 601 >/dev/null 2>&1 &"})], [Text("up"), Pause()]]
+    editor = lab.editor("pi", "--no-spare")
+    busy, dead = editor.new(), editor.new()
+    busy.start("serve [bold]\x1b[2J it")
+    busy.wait(lambda updates: "up" in updates.text)
+    running, doomed = lab.engines(editor)
+    doomed.kill()
+
+    def settled():
+        found = nodes(json.loads(acptree(lab, "ps", "--json").stdout))
+        return [node["kind"] for node in found] == [
+            "acptree",
+            "connection",
+            "thread",
+            "engine",
+            "command",
+            "thread",
+        ] and found
+
+    root, connection, working, engine, command, down = eventually(settled, "the tree")
+    assert (root["pid"], connection["editor"]) == (editor.wire.process.pid, "tests")
+    assert (working["name"], working["state"], working["title"][:5]) == (busy.id, "working", "serve")
+    assert (engine["pid"], engine["policy"], engine["memory"] > 2**24) == (running.pid, "never restarted", True)
+    assert command["name"] == "sleep 601"
+    assert (down["name"], down["state"], "SIGKILL" in down["failure"]) == (dead.id, "down", True)
+
+    drawn = acptree(lab, "ps").stdout
+    assert ('"serve [bold] it"' in drawn, "└─ sleep 601" in drawn, "\x1b" in drawn) == (True, True, False)
+    assert "last failure: pi was killed by SIGKILL." in drawn
+
+    editor.wire.process.kill()
+    editor.wire.process.wait()
+    assert acptree(lab, "ps", "--json").stdout == "[]\n"
+    assert list(lab.home.glob(".local/state/acptree/running/*")) == []
+
+
+def test_doctor_says_what_it_found_and_sends_no_prompt(lab):
+    done = acptree(lab, "doctor", "--json")
+    report = json.loads(done.stdout)
+    pi, atomic, zcode = report["engines"]
+    assert (done.returncode, pi["usable"], atomic["usable"], zcode["usable"]) == (0, True, False, False)
+    assert (pi["facts"]["why"], pi["facts"]["model"]) == ("it is first on PATH", "lab/smart, of 2")
+    assert (pi["facts"]["version"], pi["facts"]["runtime"][:7]) == ("1.11.0", "Node 24")
+    assert (atomic["fix"], report["editor"][0]["fix"]) == ("npm install --global @bastani/atomic", "acptree setup zed")
+    assert (lab.model.requests, list(lab.home.rglob("threads/*")), list(lab.home.rglob("*.jsonl"))) == ([], [], [])
+
+
+def test_doctor_gives_the_fix_for_each_problem_and_prints_no_secret(lab):
+    (lab.agent_folder / "models.json").unlink()
+    leaky = lab.write(lab.folder / "leaky", '#!/bin/sh\necho "bad key $MY_API_KEY" >&2; exit 1\n')
+    leaky.chmod(0o755)
+    entries = {
+        "gone": {"command": "acptree", "args": ["pi"]},
+        "leaky": {"command": f"{ACPTREE}-pi", "env": {"PI_ACP_PI_COMMAND": str(leaky), "MY_API_KEY": "hunter2222"}},
+    }
+    lab.write(lab.home / ".config/zed/settings.json", json.dumps({"agent_servers": entries}))
+    done = acptree(lab, "doctor", "pi")
+    assert (done.returncode, "hunter2222" in done.stdout + done.stderr) == (1, False)
+    for words in ("fix        acptree pi --terminal-login", "fix        acptree setup zed", f"bad key {HIDDEN}"):
+        assert words in done.stdout
+
+
+def test_a_trace_has_both_sides_and_no_secrets(lab):
+    lab.script["leak"] = [[Call("bash", {"command": "echo $MY_TOKEN"})], [Text("one "), Pause(0.05), Text("two")]]
+    lab.script["denied"] = [[Fail(401, "no such key: sk-abcdefghijklmnopqrstuvwxyz")]]
+    editor = lab.editor(env={"ACPTREE_TRACE": str(lab.folder / "traces"), "MY_TOKEN": "from-the-environment"})
+    servers = [
+        {"name": "a", "command": "a", "args": ["--key=in-arguments"], "env": [{"name": "X", "value": "in-env"}]},
+        {
+            "name": "b",
+            "type": "http",
+            "url": "http://b/?k=in-address",
+            "headers": [{"name": "Y", "value": "in-header"}],
+        },
+    ]
+    thread = editor.new(mcpServers=servers, _meta={"proxyConfig": {"auth": "in-gateway"}})
+    thread.say("leak in-header")
+    thread.say("denied")
+    editor.write(b'{"token": "in-bad-line"')
+    editor.close()
+
+    [file] = (lab.folder / "traces").iterdir()
+    text = file.read_text()
+    assert file.stat().st_mode & 0o777 == 0o600
+    secrets = ("from-the-", "in-arguments", "in-env", "in-address", "in-header", "in-gateway", "in-bad", "sk-abc")
+    assert [secret for secret in secrets if secret in text] == []
+    timeline = acptree(lab, "trace", file).stdout
+    for words in ("← editor   session/prompt", "→ pi       prompt", 'text_delta x2  "one two"', "ERROR session/prompt"):
+        assert words in timeline
+    assert "not a trace" in acptree(lab, "trace", lab.agent_folder / "models.json").stderr
+
+
+async def test_a_trace_keeps_its_newest_messages_within_its_cap(tmp_path, monkeypatch):
+    class Sink:
+        async def send(self, frames):
+            pass
+
+    monkeypatch.setattr(trace, "FILE_BYTES", 20_000)
+    record = trace.Trace(tmp_path, "test")
+    await record.watch(Sink(), "editor").send([json.dumps([number, "x" * 50_000]).encode() for number in range(100)])
+    assert [file.stat().st_size <= 20_000 for file in tmp_path.iterdir()] == [True, True]
+    assert json.loads(record.path.read_bytes().splitlines()[-1])["message"][0] == 99
+
+
+def test_an_engines_credentials_are_hidden_and_counts_are_not():
+    message = {"requestAuth": {"apiKey": "k"}, "params": {"operation": "encrypt", "value": "v"}, "totalTokens": 7}
+    assert Redactor({}).message(message) == {
+        "requestAuth": {"apiKey": HIDDEN},
+        "params": {"operation": "encrypt", "value": HIDDEN},
+        "totalTokens": 7,
+    }
