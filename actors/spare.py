@@ -24,7 +24,7 @@ class Spare:
         self._source = source
         self._spawned = source if isinstance(source, Spawned) else None
         self.life = trio.CancelScope(deadline=trio.current_time() + KEPT_SECONDS)
-        self.actor = parent.start("spare", "spare", self._run)
+        self.actor = parent.start("spare", "for the next thread", self._run)
 
     def take(self, launch: Launch) -> Spawned | None:
         """The process, if it was started from this same launch. Either way the spare ends."""

@@ -16,7 +16,7 @@ A trace has no keys or tokens that acptree could recognise, but it does have you
 
 def _brief(value: Any) -> str:
     if isinstance(value, dict):
-        return " ".join(f"{key}={_brief(inner)}" for key, inner in value.items() if inner not in ({}, []))
+        return " ".join(f"{key}={json.dumps(inner, ensure_ascii=False)}" for key, inner in value.items())
     return json.dumps(value, ensure_ascii=False)
 
 
