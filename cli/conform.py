@@ -2,8 +2,9 @@
 
 import argparse
 import os
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from acptree.conformance.reports import terminal
 from acptree.conformance.reports.junit import to_junit
 from acptree.conformance.reports.page import to_html
 from acptree.conformance.reports.stored import read_report, to_json
+from acptree.conformance.results import Report
 from acptree.conformance.runner import run_suite
 
 T = TypeVar("T")
@@ -49,7 +51,7 @@ def _parser() -> Parser:
         help="ids, areas, levels or globs, as in cancel,wire.*@v2",
     )
     add("--list", action="store_true", help="list the checks and run none")
-    add("--baseline", type=Path, metavar="FILE", help="known failures, one id a line, which leave the exit status 0")
+    add("--baseline", type=Path, metavar="FILE", help="known failures: a list of ids, or an earlier .json report")
     add("--json", type=Path, metavar="FILE", help="write the report as JSON")
     add("--junit", type=Path, metavar="FILE", help="write the report as JUnit XML")
     add("--html", type=Path, metavar="FILE", help="write the report as one self-contained page")
@@ -95,7 +97,9 @@ def run(argv: list[str]) -> int:
     target = _target(parser, options, command)
     baseline = _read(parser, options.baseline, read_baseline) if options.baseline else set()
     with terminal.live(console, len(plan)) as show:
-        report = trio.run(run_suite, target, plan, baseline, show)
+        report = trio.run(_until_stopped, lambda: run_suite(target, plan, baseline, show))
+    if isinstance(report, int):
+        return report
     for path, render in (
         (options.json, to_json),
         (options.junit, to_junit),
@@ -107,6 +111,22 @@ def run(argv: list[str]) -> int:
     if report.error:
         print(f"{parser.prog}: {report.error}", file=sys.stderr)
     return report.exit_code
+
+
+async def _until_stopped(work: Callable[[], Awaitable[Report]]) -> Report | int:
+    """The report, or the exit status for a signal, once the agents and scratch folders are gone."""
+    outcome: list[Report | int] = []
+
+    async def finish() -> None:
+        outcome.append(await work())
+        nursery.cancel_scope.cancel()
+
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(finish)
+            outcome.append(128 + await anext(signals))
+            nursery.cancel_scope.cancel()
+    return outcome[0]
 
 
 def _target(parser: Parser, options: argparse.Namespace, command: list[str]) -> Target:

@@ -111,7 +111,7 @@ class Bench:
         # With more params than every agent must take, a refusal is the caller's own finding.
         with nullcontext() if params else blame("sessions.new"):
             answer = await link.ask("session/new", {"cwd": str(cwd), "mcpServers": [], **params})
-            need(self.scripted or answer.code != errors.AUTH_REQUIRED, "the agent asks for a login")
+            need(answer.code != errors.AUTH_REQUIRED, "the agent asks for a login")
             id = dig(succeeded(answer).result, "sessionId")
             expect(id and isinstance(id, str), "Expected a sessionId in the result.", answer.request, answer)
         thread = Thread(link, id, cwd, answer)
@@ -152,7 +152,7 @@ class Bench:
         if live is None:
             self.need_model()
         need(self.can_prompt, "needs a prompt: pass --profile or --live")
-        return self.lab.cues.add(live or "Do as you think best.", replies)
+        return self.lab.cues.add(live or "Do as you think best.", replies, live=not self.scripted)
 
     def chat(self, answer: str = "Done.") -> Cue:
         return self.cue(answer, live=f"Use no tools, and reply with only this: {answer!a}")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 SPEC = "https://agentclientprotocol.com/protocol"
+MOVED_IN_V2 = {"prompt-turn": "prompt-lifecycle", "#loading-sessions": "#resuming-sessions", "#prompt-capabilities": ""}
 
 
 class Level(enum.StrEnum):
@@ -46,7 +47,9 @@ class Check:
         """The address of the rule, or nothing for one that the spec does not have."""
         if not self.place or self.place.startswith("https:"):
             return self.place
-        page = self.place if version == 1 else self.place.replace("prompt-turn", "prompt-lifecycle")
+        page = self.place
+        for old, new in MOVED_IN_V2.items() if version == 2 else ():
+            page = page.replace(old, new)
         return f"{SPEC}/v{version}/{page}"
 
 

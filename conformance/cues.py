@@ -17,6 +17,7 @@ class Cue:
     key: str
     prompt: str
     replies: tuple[Reply, ...]  # one for each model call of the turn
+    live: bool  # it goes to a real model, and `replies` are not used
     calls: list[Request] = attrs.Factory(list)
 
     def follows(self, earlier: "Cue") -> bool:
@@ -31,9 +32,9 @@ class Cues:
         self._cues: dict[str, Cue] = {}
         self._has_tools = has_tools
 
-    def add(self, words: str, replies: tuple[Reply, ...]) -> Cue:
+    def add(self, words: str, replies: tuple[Reply, ...], *, live: bool) -> Cue:
         key = f"cue-{secrets.token_hex(5)}"
-        self._cues[key] = Cue(key, f"{words} ({key})", replies)
+        self._cues[key] = Cue(key, f"{words} ({key})", replies, live)
         return self._cues[key]
 
     def __call__(self, request: Request) -> Iterable[Step]:

@@ -17,7 +17,7 @@ from acptree.protocol.rpc import CLIENT, Peer
 from acptree.protocol.transport import Tapped, Transport
 from acptree.supervision.child import Child
 
-# Once the same wait has run out this often, it is cut short, and the check that it belongs to is skipped.
+# Once one wait has run out this often, or any twice as often, waits are cut short and their checks are skipped.
 MAX_HANGS = 3
 
 
@@ -27,7 +27,8 @@ class Patience:
     hangs: Counter[str] = attrs.Factory(Counter)
 
     def limit(self, what: str) -> float:
-        return self.seconds / 10 if self.hangs[what] >= MAX_HANGS else self.seconds
+        worn_out = self.hangs[what] >= MAX_HANGS or self.hangs.total() >= 2 * MAX_HANGS
+        return self.seconds / 10 if worn_out else self.seconds
 
 
 class _RecordingPeer(Peer):
@@ -137,7 +138,7 @@ class Link:
         if self.ended:
             stall = Failed(f"Expected {what}, but {await self._ending()}.", after, *self.wire.heard(after)[-2:])
         elif limit < self._patience.seconds:
-            raise Skipped(f"{what} has already failed to come {MAX_HANGS} times")
+            raise Skipped("the agent has hung too often to wait for it again")
         else:
             self._patience.hangs[what] += 1
             stall = Failed(f"Expected {what}, but it did not come in {self._patience.seconds:g} s.", after)

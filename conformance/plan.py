@@ -7,6 +7,7 @@ from pathlib import Path
 
 from acptree.conformance.check import Check
 from acptree.conformance.checks import all_checks
+from acptree.conformance.reports.stored import read_report
 
 Planned = tuple[Check, int]  # with the ACP version to judge it in
 
@@ -35,6 +36,8 @@ def _fits(name: str, check: Check, version: int) -> bool:
 
 
 def read_baseline(path: Path) -> set[str]:
-    """The known failures in a file with one name a line and # comments, each as `id@vN`."""
+    """Known failures, each as `id@vN`: those of an earlier .json report, or a list of names with # comments."""
+    if path.suffix.lower() == ".json":
+        return {result.name for result in read_report(path).checks if result.failed}
     lines = (line.partition("#")[0].strip() for line in path.read_text(encoding="utf-8-sig").splitlines())
     return {f"{check.id}@v{version}" for check, version in select(filter(None, lines))}

@@ -5,10 +5,11 @@ from typing import Any
 
 import attrs
 
-from acptree.conformance.check import expect
+from acptree.conformance.check import expect, need
 from acptree.conformance.cues import Cue
 from acptree.conformance.link import Link, succeeded
 from acptree.conformance.wire import Line, dig, objects
+from acptree.protocol.errors import AUTH_REQUIRED
 from acptree.protocol.framing import Json
 
 TOOL_UPDATES = ("tool_call", "tool_call_update")
@@ -100,6 +101,10 @@ class Turn:
 
     def expect_stop(self, reason: str, *lines: Line) -> None:
         got = self.end.outcome if self.end.code is not None else repr(self.stop_reason)
+        if reason == "end_turn" and self.stop_reason != reason:
+            need(self.end.code != AUTH_REQUIRED, "the agent asks for a login")
+            need(not self.cue.live, f"the real model's turn ended with {got}")
+            got += "" if self.cue.calls else ", before any call to the scripted model"
         detail = f"Expected the turn to end with {reason!r}, but got {got}."
         expect(self.stop_reason == reason, detail, self.request, *lines, self.end)
 

@@ -107,7 +107,7 @@ async def empty(bench: Bench) -> None:
     link = await bench.shared()
     link.require("session", "list")
     answer = await link.ask("session/list", {"cwd": str(bench.lab.folder())})
-    need(bench.scripted or answer.code != errors.AUTH_REQUIRED, "the agent asks for a login")
+    need(answer.code != errors.AUTH_REQUIRED, "the agent asks for a login")
     expect(dig(succeeded(answer).result, "sessions") == [], "Expected `sessions: []`.", answer.request, answer)
 
 

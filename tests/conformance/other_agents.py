@@ -47,7 +47,8 @@ def tables(reports):
         for version in report.versions:
             tallies = " | ".join(report.tally(version, level) for level in Level)
             sound = not any(result.version == version for result in report.broken)
-            yield f"| {report.agent.rpartition('/')[2]} | v{version} | {tallies} | {'' if sound else 'not '}conformant |"
+            verdict = "conformant" if sound else "not conformant"
+            yield f"| {report.agent.rpartition('/')[2]} | v{version} | {tallies} | {verdict} |"
     yield "\n| Agent | Level | Failed checks |\n|---|---|---|"
     for report in reports:
         for level in Level:

@@ -1,13 +1,18 @@
 """`acptree conform` as a user runs it."""
 
 import json
+import os
+import signal
+import subprocess
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
+import psutil
 import pytest
 
 from acptree.cli import conform
 from tests.conformance.targets import COMMAND, PROFILE
+from tests.harness.lab import ACPTREE, alive, eventually
 
 HOSTILE = '<script>alert(1)</script>[red]\x1b[2J]]>&"'
 
@@ -52,7 +57,8 @@ def test_a_baseline_excuses_known_failures_and_names_mended_ones(run, tmp_path):
     options = ("--env=DEFECT=list.empty", "--baseline=known", "--only=list.bad-cursor@v1")
     status, output = run(*options, "--only=list.empty@v1")
     assert (status, "passing now: list.bad-cursor@v1" in output, "not conformant" in output) == (0, True, True)
-    assert run(*options, "--only=list.empty")[0] == 1
+    assert run(*options, "--only=list.empty", "--json=earlier.json")[0] == 1
+    assert run("--env=DEFECT=list.empty", "--baseline=earlier.json", "--only=list.empty")[0] == 0
 
 
 def test_an_agents_text_stays_text_in_every_report(run, tmp_path):
@@ -95,3 +101,15 @@ def test_misuse_exits_2_and_names_the_cause(run, tmp_path, options, complaint):
     (tmp_path / "escape.toml").write_text('[files]\n"../x" = ""\n')
     status, output = run(*options.split(), agent=False)
     assert (status, complaint in output) == (2, True), output
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_no_process_folder_or_traceback(tmp_path, number):
+    scratch, pid_file = tmp_path / "scratch", tmp_path / "pid"
+    scratch.mkdir()
+    command = [ACPTREE, "conform", "--profile=pi", "--", "sh", "-c", 'echo $$ > "$0"; exec sleep 600', pid_file]
+    with subprocess.Popen(command, env={**os.environ, "TMPDIR": str(scratch)}, stderr=subprocess.PIPE) as suite:
+        agent = psutil.Process(int(eventually(lambda: pid_file.exists() and pid_file.read_text(), "the agent")))
+        suite.send_signal(number)
+        assert (suite.stderr.read(), suite.wait()) == (b"", 128 + number)
+    assert (alive(agent), list(scratch.iterdir())) == (False, [])
