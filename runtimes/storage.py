@@ -62,7 +62,7 @@ class Claim:
             owner = "unknown"
             with suppress(OSError):
                 owner = self._owner.read_text()
-            message = f"Thread {thread_id} is open in another acptree (process {owner}). Close it there, or fork it."
+            message = f"Thread {thread_id} is open in another acptree (process {owner}). Close it there first."
             raise Failure("threadLocked", message, sessionId=thread_id) from None
         with suppress(OSError):
             write_private(self._owner, str(os.getpid()).encode())

@@ -1,4 +1,4 @@
-"""Installs Node, and named sets of npm packages, into .cache. Usage: toolchain.py [SET ...]"""
+"""Installs Node and named sets of npm packages into .cache. Usage: toolchain.py [SET ...] [windows]"""
 
 import asyncio
 import os
@@ -25,12 +25,32 @@ SETS = {
 }
 
 
-async def install_node() -> None:
+# What the adapter itself imports on Windows.
+WINDOWS_PACKAGES = ["attrs", "cattrs", "cffi", "filelock", "platformdirs", "psutil", "trio"]
+
+
+async def install_conda(folder: Path, packages: list[str], platform: str | None = None) -> None:
     import rattler
 
-    machine = rattler.VirtualPackage.detect()
-    records = await rattler.solve(["conda-forge"], ["nodejs 24.*"], virtual_packages=machine)
-    await rattler.install(records, NODE, cache_dir=CACHE / "conda", show_progress=False)
+    print(f"Installing {', '.join(packages)} into .cache/{folder.name}", file=sys.stderr)
+    target = rattler.Platform(platform) if platform else rattler.Platform.current()
+    windows = rattler.GenericVirtualPackage(
+        rattler.PackageName("__win"), rattler.Version("10"), rattler.BuildString("0")
+    )
+    machine = [windows] if platform else rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], packages, platforms=[target, "noarch"], virtual_packages=machine)
+    await rattler.install(records, folder, cache_dir=CACHE / "conda", platform=target, show_progress=False)
+
+
+def install_windows() -> None:
+    """Python and Node for Windows, to run under Wine."""
+    folder = CACHE / "windows"
+    if not (folder / "installed").exists():
+        asyncio.run(install_conda(folder, ["python 3.11.*", "nodejs 22.*"], "win-64"))
+        target = ["--target", str(folder / "Lib/site-packages"), "--platform=win_amd64", "--python-version=3.11"]
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--quiet", "--only-binary=:all:"]
+        subprocess.run([*pip, *target, *WINDOWS_PACKAGES], check=True)
+        (folder / "installed").touch()
 
 
 def install_set(name: str) -> None:
@@ -49,8 +69,7 @@ def install_set(name: str) -> None:
 
 if __name__ == "__main__":
     if not (NODE / "installed").exists():
-        print("Installing Node into .cache/node", file=sys.stderr)
-        asyncio.run(install_node())
+        asyncio.run(install_conda(NODE, ["nodejs 24.*"]))
         (NODE / "installed").touch()
     for name in ["pi", *sys.argv[1:]]:
-        install_set(name)
+        install_windows() if name == "windows" else install_set(name)

@@ -15,7 +15,7 @@ from acptree.conformance.profile import load_profile
 from tests.harness.editor import Editor, Stdio
 
 CACHE = Path(__file__).resolve().parents[2] / ".cache"
-NODE = CACHE / "node/bin/node"
+NODE = CACHE / ("node/node.exe" if sys.platform == "win32" else "node/bin/node")
 PI = CACHE / "pi/node_modules/.bin/pi"
 ACPTREE = Path(sys.executable).parent / "acptree"
 
