@@ -17,7 +17,7 @@ ZED_REGISTERS_SECONDS = 0.02
 
 @check("zed.early-updates", v1=BEYOND, phase="alone")
 async def early_updates(bench: Bench) -> None:
-    """The list of commands comes a moment after the response to session/new. Sooner, Zed drops it."""
+    """The list of commands comes a moment after the response to session/new. Sooner, Zed can drop it."""
     for _ in range(3):  # a hiccup of ours can make two lines seem to have come together
         async with bench.thread() as thread:
 
