@@ -56,7 +56,7 @@ async def _outlive(bench: Bench) -> Work:
         with blame("cancel.streaming"):
             await turn.finish()
         await thread.link.settle()
-        survived = alive(job.process)
+        survived = not await bench.eventually(lambda: not alive(job.process), 0.5)
     return Work(thread.heard(), survived, await job.stops(bench))
 
 

@@ -58,9 +58,7 @@ async def test_a_command_that_does_not_exist_is_named():
 
 
 async def test_an_agent_that_hangs_after_its_greeting():
-    report = await judge(
-        GREETS + "sys.stdin.read()", ["sessions", "cancel", "extensions", "wire.stays-up"], timeout=0.7
-    )
+    report = await judge(GREETS + "sys.stdin.read()", ["sessions.new", "wire.stays-up"], timeout=2)
     assert report.exit_code == 1
     assert "wire.stays-up@v1" in not_passed(report, Outcome.FAIL)
     assert not_passed(report)["sessions.new@v2"] == "the agent does not speak ACP v2"

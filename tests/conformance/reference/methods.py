@@ -59,6 +59,9 @@ class Agent(Peer):
             if self.version is None and not broken("errors.before-initialize"):
                 raise Refusal(-32600, "Initialize first")
             self.in_use = self.version is not None
+        for session in self.sessions.values() if broken("cancel.last-word") else ():
+            with session.lock:  # so that the late update is out before this is answered
+                pass
         if method.startswith("_") and broken("extensions.unknown-request"):
             return
         if method.startswith("_") and broken("wire.stays-up"):

@@ -66,7 +66,8 @@ class Peer:
                 for part in line.splitlines():
                     self.receive(part)
         if broken("processes.stalled-editor"):
-            self.writing.acquire()
+            for thread in threading.enumerate()[1:]:
+                thread.join()
         if broken("processes.end-of-input"):
             time.sleep(60)
 

@@ -136,7 +136,8 @@ class Session:
     def work(self):
         while turn := self.turn:
             if broken("cancel.at-once"):
-                time.sleep(0.1)
+                while not turn.cancelled:
+                    time.sleep(0.005)
                 turn.cancelled = False
             with ONE_TURN_AT_A_TIME if broken("threads.at-once") else threading.Lock():
                 ending = turn.run()
