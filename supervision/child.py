@@ -1,6 +1,7 @@
 """The child-process actor: one program, and everything that it starts."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 
 import trio
@@ -31,6 +32,8 @@ class Child:
         self.stdin = PipeWriter(self.spawned.stdin)
         self.stdout = PipeReader(self.spawned.stdout)
         self.exit: Exit | None = None
+        # For a program that was given secrets: takes them out of its standard error before that is logged or kept.
+        self.conceal: Callable[[bytes], bytes] = bytes
         self._stderr = PipeReader(self.spawned.stderr)
         self._tail = b""
         self._tree = Tree(self.spawned)
@@ -70,12 +73,25 @@ class Child:
         with trio.CancelScope(shield=True):
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._tree.watch, self._started, self._exited)
-                with suppress(trio.BrokenResourceError):
-                    async for data in self._stderr:
-                        log.debug("%s: %s", self.actor.name, data.decode(errors="replace").rstrip())
-                        self._tail = (self._tail + data)[-STDERR_TAIL_BYTES:]
+                await self._drain()
                 await self._exit_known.wait()
                 self._ended.set()
+
+    async def _drain(self) -> None:
+        # The unfinished line is held back from the log, since a secret can be split between two reads.
+        unlogged = b""
+        with suppress(trio.BrokenResourceError):
+            async for data in self._stderr:
+                self._tail = self.conceal(self._tail + data)[-STDERR_TAIL_BYTES:]
+                unlogged = self.conceal(unlogged + data)
+                end = max(unlogged.rfind(b"\n") + 1, len(unlogged) - STDERR_TAIL_BYTES)
+                self._log(unlogged[:end])
+                unlogged = unlogged[end:]
+        self._log(unlogged)
+
+    def _log(self, output: bytes) -> None:
+        if output:
+            log.debug("%s: %s", self.actor.name, output.decode(errors="replace").rstrip())
 
     def _started(self, pid: int) -> None:
         self.actor.pid = pid
