@@ -32,14 +32,14 @@ def resolve(option: ev.Option, typed: str) -> str:
         return typed
     wanted = typed.strip().casefold()
     matches = [
-        choice.value
+        choice
         for choice in option.choices
-        if wanted
-        in (choice.value.casefold(), choice.name.casefold(), choice.value.casefold().partition("/")[2] or None)
+        for word in [_word(choice).casefold()]
+        if wanted in (choice.value.casefold(), choice.name.casefold(), word, word.partition("/")[2] or None)
     ]
     if len(matches) == 1:
-        return matches[0]
-    offered = matches or [choice.value for choice in option.choices]
+        return matches[0].value
+    offered = [_word(choice) for choice in matches or option.choices]
     listed = ", ".join(offered[:20]) + (", …" if len(offered) > 20 else "")
     raise invalid_params(
         f"{typed!r:.200} is {'ambiguous' if matches else 'not a choice'} for {option.name}. Choose from: {listed}"
@@ -48,8 +48,12 @@ def resolve(option: ev.Option, typed: str) -> str:
 
 async def run_picker(engine: Engine, option: ev.Option, argument: str) -> str:
     if not argument:
-        rows = (f"- `{each.value}`{' (current)' * (each.value == option.value)}" for each in option.choices)
+        rows = (f"- `{_word(each)}`{' (current)' * (each.value == option.value)}" for each in option.choices)
         return f"{option.name}:\n\n" + "\n".join(rows)
     value = resolve(option, argument)
     await engine.set_option(option.id, value)
-    return f"{option.name} is now `{value}`."
+    return f"{option.name} is now `{next(_word(each) for each in option.choices if each.value == value)}`."
+
+
+def _word(choice: ev.Choice) -> str:
+    return choice.alias or choice.value

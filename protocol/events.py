@@ -191,6 +191,8 @@ class Choice:
     name: str
     description: str | None = None
     group: str | None = None
+    # What a person reads and types, where `value` is fixed by an older interface.
+    alias: str | None = None
 
 
 @frozen
