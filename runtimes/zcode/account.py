@@ -54,15 +54,10 @@ class Account:
         self._login = await self._read_login()
         return self._login
 
-    def conceal(self, output: bytes) -> bytes:
-        """The engine's output without the credentials that it was given, which an error or a command may repeat."""
-        if self._login:
-            granted = (value for grant in self._recent_grants for value in (grant.token, grant.key_id))
-            # A very short value is no credential, and hiding it would garble ordinary text.
-            for secret in (self._login.token, self._login.jwt, *granted):
-                if len(secret) >= 8:
-                    output = output.replace(secret.encode(errors="replace"), b"[secret]")
-        return output
+    def secrets(self) -> list[str]:
+        """The credentials that the engine may have been given."""
+        granted = [value for grant in self._recent_grants for value in (grant.token, grant.key_id)]
+        return [self._login.token, self._login.jwt, *granted] if self._login else []
 
     async def overlay(self) -> Json | None:
         """Check the plans, and say which exist in the engine's terms. What fails is only noted in `diagnostics`."""

@@ -180,7 +180,7 @@ class ZCode(Engine):
 
     def _no_model(self, loaded: Loaded, cause: str) -> Failure:
         current = loaded.settings.current
-        problem = f"The model {current.provider}/{current.model} is unavailable." if current else "ZCode has no model."
+        problem = f"The model {current.words} is unavailable." if current else "ZCode has no model."
         providers = f"{store_folder(self._config.machine)}{os.sep}provider_config.json"
         advice = f"sign in to ZCode Desktop or add a provider to {providers}, and type /restart."
         advice = f"Choose another, or {advice}" if loaded.settings.models else f"To get one, {advice}"

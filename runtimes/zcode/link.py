@@ -1,12 +1,13 @@
 """The line to one engine process: our requests, with their time limits and errors, and the engine's own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 from acptree.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, Failure, RpcError
 from acptree.protocol.framing import Json
 from acptree.protocol.rpc import Manner, Peer, Request
+from acptree.protocol.secrets import HIDDEN, SHORTEST_SECRET
 from acptree.protocol.trace import traced
 from acptree.protocol.transport import Lines
 from acptree.runtimes.engine import within
@@ -53,7 +54,7 @@ class Link:
         *,
         memory: bool,
     ) -> None:
-        self.peer = Peer(traced(_Concealed(child, account.conceal), "ZCode"), self, MANNER)
+        self.peer = Peer(traced(_Concealed(child, account), "ZCode"), self, MANNER)
         self.cwd = child.spawned.launch.cwd
         self.on_notification = notified
         self._version = child.spawned.launch.env["ZCODE_APP_VERSION"]
@@ -99,15 +100,24 @@ class Link:
                 raise RpcError(METHOD_NOT_FOUND, f"acptree does not offer {method}.")
 
 
+def conceal(output: bytes, secrets: Iterable[str]) -> bytes:
+    for secret in secrets:
+        if len(secret) >= SHORTEST_SECRET:
+            output = output.replace(secret.encode(errors="replace"), HIDDEN.encode())
+    return output
+
+
 class _Concealed(Lines):
     """The engine's pipes, with credentials taken out before anything can show or log them."""
 
-    def __init__(self, child: Child, conceal: Callable[[bytes], bytes]) -> None:
+    def __init__(self, child: Child, account: Account) -> None:
         super().__init__(child.stdout, child.stdin)
-        self._conceal = conceal
+        self._account = account
 
     async def receive(self) -> list[bytes]:
         frames = await super().receive()
+        secrets = self._account.secrets()
         # One search of the whole batch keeps this off the cost of each token.
-        batch = b"".join(frames)
-        return frames if self._conceal(batch) == batch else [type(frame)(self._conceal(frame)) for frame in frames]
+        if secrets and conceal(batch := b"".join(frames), secrets) != batch:
+            return [type(frame)(conceal(frame, secrets)) for frame in frames]
+        return frames

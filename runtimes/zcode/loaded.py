@@ -22,7 +22,7 @@ from acptree.runtimes.zcode import requests, translate
 from acptree.runtimes.zcode.account import Account
 from acptree.runtimes.zcode.binding import DATABASE, Binding
 from acptree.runtimes.zcode.dialogs import Dialogs
-from acptree.runtimes.zcode.link import NOT_LOADED, OPENING_SECONDS, Link, Refused
+from acptree.runtimes.zcode.link import NOT_LOADED, OPENING_SECONDS, Link, Refused, conceal
 from acptree.runtimes.zcode.loose import dig, items, text
 from acptree.runtimes.zcode.models import Selection
 from acptree.runtimes.zcode.modes import Permissions
@@ -59,6 +59,8 @@ class Loaded:
 
     async def open(self, workspace: Workspace, mode: Mode) -> None:
         self._workspace = workspace
+        keys = [pair.value for server in workspace.mcp_servers for pair in (*server.env, *server.headers)]
+        self._child.conceal = lambda output: conceal(output, self.account.secrets() + keys)
         if overlay := await self.account.overlay():
             await self.link.call("provider/updateAccountConfig", overlay, OPENING_SECONDS)
         await self._load(mode)

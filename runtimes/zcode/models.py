@@ -42,6 +42,10 @@ class Selection:
         compact = json.dumps(pair, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
         return base64.urlsafe_b64encode(compact).decode().rstrip("=")
 
+    @property
+    def words(self) -> str:
+        return f"{self.provider}/{self.model}"
+
     def to_json(self) -> Json:
         options = {"options": {"reasoningLevel": self.level}} if self.level else {}
         return {"providerId": self.provider, "modelId": self.model, **options}
@@ -75,7 +79,9 @@ def _model(ref: Selection, row: Json) -> Model:
     group = f"{_PLANS[found[2]]} · {_FAMILIES[found[1]]}" if found else text(row, "providerLabel") or ref.provider
     return Model(
         ref,
-        Choice(ref.id, f"{group} / {text(row, 'label') or ref.model}", text(row, "description") or None, group),
+        Choice(
+            ref.id, f"{group} / {text(row, 'label') or ref.model}", text(row, "description") or None, group, ref.words
+        ),
         list(_PLANS).index(found[2]) if found else len(_PLANS),
         read_levels(items(row, "reasoning", "levels")),
         text(row, "reasoning", "defaultLevel"),
@@ -93,7 +99,7 @@ def pickers(models: dict[str, Model], current: Selection | None, levels: tuple[C
     choices = [model.choice for model in models.values()]
     # Moving a conversation to another provider is the user's decision, so a model that has gone stays selected.
     if current.id not in models:
-        choices.append(Choice(current.id, f"{current.provider} / {current.model}", group="Unavailable"))
+        choices.append(Choice(current.id, current.words, group="Unavailable", alias=current.words))
     yield Option("model", "Model", "model", current.id, tuple(choices))
     if current.level and any(level.value == current.level for level in levels):
         yield Option("effort", "Effort", "thought_level", current.level, levels)

@@ -1,12 +1,12 @@
 """The params of what we ask of the engine. It refuses unknown keys and nulls, so they are spelled out here."""
 
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
-from acptree.protocol.events import Block, Image, Link, Resource
+from acptree.protocol.events import Block, Image, Resource
 from acptree.protocol.framing import Json
 from acptree.protocol.params import McpServer, Pair
-from acptree.protocol.text import fenced
+from acptree.runtimes.context import as_text
 from acptree.runtimes.engine import Turn, Workspace
 
 # These tools need a scheduler in the host, which only ZCode Desktop has.
@@ -56,24 +56,18 @@ def input_for(turn: Turn) -> Input:
 
 
 def _send(content: tuple[Block, ...]) -> Input:
-    words, context = [], []
-    attachments: list[Json] = []
-    for block in content:
-        match block:
-            case str():
-                words.append(block)
-            case Image(data, mime_type):
-                attachments.append({"kind": "image", "mimeType": mime_type, "dataBase64": data})
-            case Link(uri, name):
-                words.append(f"[{name}]({uri})")
-            case Resource(uri, _, str(text)):
-                words.append(uri)
-                context.append(f"\n\nContents of {uri}:\n{fenced(text)}")
-            case Resource(uri, mime_type, _, blob):
-                kind = "pdf" if mime_type == "application/pdf" else (mime_type or "").partition("/")[0]
-                # The engine drops other kinds without a word.
-                if kind in ("image", "pdf", "video"):
-                    name = unquote(urlsplit(uri).path.rpartition("/")[2]) or "attachment"
-                    attachments.append({"kind": kind, "filename": name, "mimeType": mime_type, "dataBase64": blob})
-                words.append(uri)
-    return Input("session/send", {"content": "".join(words + context), "attachments": attachments or None})
+    attachments = list(filter(None, map(_attachment, content)))
+    return Input("session/send", {"content": "".join(map(as_text, content)), "attachments": attachments or None})
+
+
+def _attachment(block: Block) -> Json | None:
+    match block:
+        case Image(data, mime_type):
+            return {"kind": "image", "mimeType": mime_type, "dataBase64": data}
+        case Resource(uri, str(mime_type), None, blob):
+            kind = "pdf" if mime_type == "application/pdf" else mime_type.partition("/")[0]
+            # The engine drops other kinds without a word. The text names them all.
+            if kind in ("image", "pdf", "video"):
+                name = unquote(uri.rpartition("/")[2]) or "attachment"
+                return {"kind": kind, "filename": name, "mimeType": mime_type, "dataBase64": blob}
+    return None

@@ -36,7 +36,9 @@ class Settings:
 
     @property
     def options(self) -> Options:
-        modes = tuple(Choice(NATIVE_NAME[mode], mode.label, mode.description) for mode in self._offered)
+        modes = tuple(
+            Choice(NATIVE_NAME[mode], mode.label, mode.description, alias=mode.value) for mode in self._offered
+        )
         levels = (self.model and self.model.levels) or self._loose_levels
         mode = Option("mode", "Mode", "mode", NATIVE_NAME[self.mode], modes)
         return Options((mode, *pickers(self.models, self.current, levels)))

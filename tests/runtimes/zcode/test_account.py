@@ -18,8 +18,10 @@ CODING_REQUEST = {
 
 @pytest.fixture(autouse=True)
 def no_token_is_ever_shown(zcode):
+    traces = zcode.lab.folder / "traces"
+    zcode.env["ACPTREE_TRACE"] = str(traces)
     yield
-    kept = [path.read_text() for path in zcode.threads.glob("*/binding.json")]
+    kept = [path.read_text() for path in (*zcode.threads.glob("*/binding.json"), *traces.glob("*"))]
     assert "planted" not in str([zcode.lab.log.read_text(), kept, [editor.messages for editor in zcode.lab.editors]])
 
 
@@ -88,7 +90,7 @@ def test_a_token_that_the_engine_repeats_is_hidden(zcode, service):
     hidden = "Bearer [secret] [secret] [secret] [secret]"
     assert hidden in str(thread.say(zcode.runs(f"echo {leak}")).updates.tools)
     assert hidden in thread.say(zcode.calls(Fake={"fail": {"type": "x", "message": leak}})).error.message
-    split = [Call("Fake", {"stderr": leak[:15], "delayMs": 50}), Call("Fake", {"stderr": leak[15:], "exit": 1})]
+    split = [Call("Fake", {"stderr": leak[:10], "delayMs": 50}), Call("Fake", {"stderr": leak[10:], "exit": 1})]
     assert hidden in thread.say(zcode.replies(split)).error.message
 
 

@@ -124,7 +124,7 @@ def test_a_thread_whose_model_has_gone_is_not_moved_to_another(zcode):
     write(zcode.store / "provider_config.json", providers(zcode.lab.model.url, models=("other",)))
     thread = editor.load(thread.id)
     assert "lab/smart is unavailable" in thread.say("again").error.message
-    thread.say("/model Lab / other")
+    thread.say("/model other")
     assert thread.say("again").stop == "end_turn"
 
 

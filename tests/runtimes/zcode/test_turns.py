@@ -221,7 +221,9 @@ def test_the_model_and_effort_pickers(zcode):
     assert "effort" not in thread.choose("model", group["options"][1]["value"])
     assert thread.say("hello").updates.of("usage_update")[-1]["size"] == 8000
     assert zcode.lab.model.requests[-1].model == "org/plain"
-    assert thread.choose("model", smart)["effort"] == "high"
+    assert thread.say("/model").text == "Model:\n\n- `lab/smart`\n- `lab/org/plain` (current)"
+    assert thread.say("/mode accept-edits").text == "Mode is now `accept-edits`."
+    assert thread.choose("model", "Lab/Smart") == {"mode": "edit", "model": smart, "effort": "high"}
 
 
 def test_mcp_servers_of_all_three_kinds_are_handed_over_at_every_opening(zcode):
@@ -240,3 +242,4 @@ def test_mcp_servers_of_all_three_kinds_are_handed_over_at_every_opening(zcode):
     assert (created["mcpServers"], resumed["mcpServers"]) == (expected, expected[:1])
     assert "CronCreate" in created["toolDenylist"] and "CronCreate" in resumed["toolDenylist"]
     assert "planted" not in json.dumps(zcode.binding(thread.id))
+    assert "KEY=[secret]" in thread.say(zcode.calls(Fake={"stderr": "KEY=planted", "exit": 1})).error.message

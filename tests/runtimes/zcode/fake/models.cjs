@@ -48,7 +48,7 @@ exports.overlay = ({ revision, basedOnZCodeBuiltinRevision, providers }) => {
 exports.complete = async function* (body, signal) {
   const url = `${rules(personal)[0].config.api.baseUrl}/chat/completions`;
   const response = await new Promise((resolve, reject) =>
-    http.request(url, { method: "POST", signal }, resolve).on("error", reject).end(JSON.stringify(body)),
+    http.request(url, { method: "POST", signal, agent: false }, resolve).on("error", reject).end(JSON.stringify(body)),
   );
   response.setEncoding("utf8");
   let rest = "";
