@@ -5,6 +5,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from pathlib import Path
 from typing import Any, Protocol
 
 import trio
@@ -28,6 +29,12 @@ class Workspace:
     cwd: str
     extra_directories: tuple[str, ...] = ()
     mcp_servers: tuple[McpServer, ...] = ()
+
+    def within(self, path: str) -> Path | None:
+        """Where `path` really is, relative to the folder of the workspace that holds it. None if it is outside."""
+        real = Path(os.path.realpath(path))
+        roots = map(os.path.realpath, (self.cwd, *self.extra_directories))
+        return next((real.relative_to(root) for root in roots if real.is_relative_to(root)), None)
 
 
 def same_folder(one: str, other: str) -> bool:
