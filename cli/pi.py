@@ -7,10 +7,11 @@ import sys
 from typing import TYPE_CHECKING
 
 from acptree.cli import serving
-from acptree.cli.arguments import Parser, boolean, own_command, seconds
+from acptree.cli.arguments import Parser, boolean, own_command, seconds, word
 from acptree.protocol.errors import Failure
 from acptree.protocol.handshake import LOGIN_FLAG
 from acptree.protocol.identity import VERSION
+from acptree.runtimes.modes import Mode
 from acptree.runtimes.node import Machine, show_version
 from acptree.runtimes.pi.launch import MANAGED_FLAGS, PI, Settings
 from acptree.runtimes.programs import Package
@@ -43,6 +44,13 @@ def dialect_parser(package: Package, example: str) -> Parser:
     parser.add_argument(
         "--node", metavar="PATH", help="the Node to run it with (default: the first that is new enough)"
     )
+    parser.add_argument(
+        "--permission",
+        type=word,
+        choices=[mode.value for mode in Mode],
+        default=Mode.FULL.value,
+        help="the mode that threads start in; an editor can choose `full` only if this is (default: full)",
+    )
     serving.add_session_flags(parser)
     return parser
 
@@ -53,12 +61,13 @@ def dialect_settings(
     """Parse `argv`, and run the sign-in instead if that is what it asks for."""
     # An editor appends the login flag to the whole configured command, and so perhaps after the `--`.
     login = LOGIN_FLAG in argv
-    options, rest = parser.parse_with_rest([word for word in argv if word != LOGIN_FLAG])
+    options, rest = parser.parse_with_rest([each for each in argv if each != LOGIN_FLAG])
     arguments = (*first, *rest)
     for argument in arguments:
         if (flag := argument.partition("=")[0]) in managed:
             parser.error(f"{flag} cannot be passed to {package.title}: acptree chooses the mode and the session.")
     settings = Settings(package, options.command, options.node, arguments, serving.spared(options))
+    settings = settings._replace(permission=Mode(options.permission))
     if login:
         sys.exit(sign_in(parser, settings))
     return options, settings

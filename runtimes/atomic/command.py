@@ -23,6 +23,7 @@ class WorkflowCommand:
         self._words = argument.split()
         self._action = "".join(self._words[:1]) if name == "workflow" else "resume"
         self.launches = self._action not in ACTIONS
+        self.starts_work = self.launches or self._action == "resume"
         self._patience = QUIT_SECONDS if self._action == "quit" else math.inf
         self._waiting = trio.CancelScope()
         self._fault: Failure | None = None

@@ -13,7 +13,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.errors import Failure, unknown_thread
 from acptree.protocol.framing import Json
 from acptree.protocol.text import title_from
-from acptree.runtimes.atomic import questions, slash
+from acptree.runtimes.atomic import consent, questions, slash
 from acptree.runtimes.atomic.command import WORKFLOW_COMMANDS, WorkflowCommand
 from acptree.runtimes.atomic.history import stored_entries
 from acptree.runtimes.atomic.launch import Preferences
@@ -51,6 +51,7 @@ class AtomicEngine(Dialect):
     ) -> None:
         super().__init__(host, settings, workspace, note.id if note else None)
         self.preferences = preferences
+        self.attended = not preferences.headless
         self.blocked_tools = {questions.TOOL: questions.NOBODY_THERE} if preferences.headless else {}
         self.start_ended = trio.Event()  # set once the latest process is ready, or has failed
         self.released = False
@@ -74,7 +75,7 @@ class AtomicEngine(Dialect):
             self._now_serving.unpark_all()
             self.start_ended.set()
             task_status.started()
-            if recover:
+            if recover and not self.gate.guarded:  # It can start runs again, and nobody would be asked.
                 self.in_background(self._recover)
 
         if self.start_ended.is_set():
@@ -180,6 +181,8 @@ class AtomicEngine(Dialect):
         name, argument = turn.command or ("", "")
         if name not in self._offered and name in (*WORKFLOW_COMMANDS, *(each.name for each in slash.COMMANDS)):
             return Failure("unsupported", NO_WORKFLOWS)
+        if refusal := await consent.refusal(self, fields["message"]):
+            return refusal
         if self._note:
             self._keep(attrs.evolve(self._note, updated=time.time()))
         if name in WORKFLOW_COMMANDS and self.extensions.in_command:

@@ -6,7 +6,7 @@ import attrs
 
 from acptree.protocol import events as ev
 from acptree.protocol.framing import Json
-from acptree.protocol.text import title_from
+from acptree.protocol.text import fenced, title_from
 from acptree.runtimes.atomic.board import NOTICE, SURFACE, Board
 from acptree.runtimes.atomic.workflow import STOPPED, Run
 from acptree.runtimes.pi.tools import Spilled, Tool
@@ -16,6 +16,9 @@ INPUT_FORM = "workflows:input-form"
 # What follows this in a prompt was added by us, for the model.
 WAITING_NOTE = "\n\n[Waiting workflow] "
 
+UNGUARDED = "The agents that this starts may edit files and run commands without asking."
+
+_WORKFLOW_QUERIES = ("list", "inputs", "status")
 _ON_THE_CARD = (*STOPPED, "started", "resumed", "quit")
 _EDITED_FILE = re.compile(r"^\[(.+)#[0-9A-Fa-f]{4}\]\s*$", re.MULTILINE)
 
@@ -25,6 +28,23 @@ class AtomicTool(Tool):
         if self.name == "edit" and (script := self.argument("input")):
             return list(dict.fromkeys(map(self.absolute, _EDITED_FILE.findall(script))))
         return super().paths()
+
+    def harmless(self, *, builtin: bool) -> bool:
+        if self.name == "workflow":
+            return self.argument("action") in _WORKFLOW_QUERIES
+        return super().harmless(builtin=builtin) or (builtin and self.name in ("search", "ask_user_question"))
+
+    def written(self) -> list[str]:
+        if self.name != "edit" or not (script := self.argument("input")):
+            return super().written()
+        files = _EDITED_FILE.findall(script)
+        # A header in a form that we do not know could name any file.
+        return files if len(files) == len(re.findall(r"^\s*\[", script, re.MULTILINE)) else []
+
+    def preview(self) -> tuple[str | ev.Diff, ...]:
+        if self.name == "edit" and (script := self.argument("input")):
+            return (fenced(script),)
+        return (*super().preview(), *((UNGUARDED,) if self.name in ("workflow", "subagent") else ()))
 
     def title(self) -> str:
         if self.name == "workflow":

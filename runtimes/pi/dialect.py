@@ -12,13 +12,16 @@ from acptree.protocol import events as ev
 from acptree.protocol.calls import Disconnected
 from acptree.protocol.errors import Failure, RpcError
 from acptree.protocol.framing import Json
+from acptree.protocol.questions import Permission
 from acptree.protocol.text import title_from
 from acptree.protocol.trace import traced
 from acptree.protocol.transport import Lines
 from acptree.runtimes.engine import Engine, Host, Turn, Workspace, exit_failure
+from acptree.runtimes.modes import Mode
 from acptree.runtimes.pi import slash
 from acptree.runtimes.pi.content import to_prompt
 from acptree.runtimes.pi.extensions import Extensions
+from acptree.runtimes.pi.gate import Gate
 from acptree.runtimes.pi.launch import Settings
 from acptree.runtimes.pi.link import Link, Refused
 from acptree.runtimes.pi.panel import Panel
@@ -56,6 +59,9 @@ class Dialect(Engine):
         self.thread_id = thread_id
         self.title = settings.package.title
         self.translator = self.translator_class(workspace.cwd)
+        self.gate = Gate(self, settings.permission)
+        self.translator.gated = self.gate.guarded
+        self.attended = True  # whether there is anybody to ask
         self.titled = False
         self.ready = False
         self.turn: Turn | None = None
@@ -114,8 +120,7 @@ class Dialect(Engine):
             )
             advice = f"run `{self.settings.package.command}` in this folder and type /trust, then /restart here"
             self.host.emit(ev.Notice(f"{skipped}\nTo load them, {advice}.", ev.Severity.WARNING))
-        if self.relay.settings():
-            await self.relay.update()
+        await self.relay.update()
         self.ready = True
 
     @abstractmethod
@@ -201,6 +206,18 @@ class Dialect(Engine):
     async def set_option(self, option_id: str, value: str) -> None:
         await self.panel.choose(option_id, value)
 
+    async def set_mode(self, mode: Mode) -> None:
+        before, self.gate.mode = self.gate.mode, mode
+        try:
+            await self.relay.update()
+        except BaseException:
+            self.gate.mode = before
+            raise
+        self.settings, self.translator.gated = self.settings._replace(permission=mode), self.gate.guarded
+
+    async def permit(self, question: Permission) -> str | None:
+        return await self.host.permit(question) if self.attended else None
+
     async def set_title(self, title: str) -> None:
         await self.link.request("set_session_name", name=title)
         self.show([ev.Title(title)])
@@ -219,6 +236,7 @@ class Dialect(Engine):
                 answer = await action(self, argument)
                 self.host.emit(ev.reply(answer) if isinstance(answer, str) else ev.reply(*answer))
                 return ev.StopReason.END_TURN
+            await self._equip()
             if not (self.titled or turn.command) and (title := title_from(turn.text)):
                 self.name_by_prompt(title)
             outcome = await self.converse(turn, to_prompt(turn.content))
@@ -233,6 +251,12 @@ class Dialect(Engine):
         if isinstance(outcome, Failure):
             raise outcome
         return outcome
+
+    async def _equip(self) -> None:
+        """See that the extension is as this turn needs it."""
+        if self.gate.guarded:
+            await self.panel.list_commands()  # A reload may have dropped it.
+        await self.relay.update()
 
     async def converse(self, turn: Turn, fields: Json) -> ev.Outcome:
         return await self.runs.send(turn, fields, is_command=self.extensions.in_command)

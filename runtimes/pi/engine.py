@@ -58,7 +58,7 @@ class PiEngine(Dialect):
         self.ready = False
         arguments = self._session_arguments()
         movable = not arguments or arguments[0] == "--session"
-        if movable and (spare := self.host.adopt(self.spare())):
+        if movable and (spare := self.host.adopt(self.settings.launch(self.workspace.cwd))):
             try:
                 await self.serve(spare, partial(self._move, spare), started)
             except Failure as failure:
@@ -70,7 +70,7 @@ class PiEngine(Dialect):
         await self.serve(self.host.spawn(self.settings.launch(self.workspace.cwd, *arguments)), self._recall, started)
 
     def spare(self) -> Launch:
-        return self.settings.launch(self.workspace.cwd)
+        return self.settings._replace(permission=self.gate.start).launch(self.workspace.cwd)
 
     def _session_arguments(self) -> tuple[str, ...]:
         if self._thread is None:

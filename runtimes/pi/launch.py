@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
+from acptree.runtimes.modes import Mode
 from acptree.runtimes.node import Machine
 from acptree.runtimes.programs import Package, Program, find_program
 from acptree.supervision.spared import SPARED
@@ -11,6 +12,8 @@ from acptree.supervision.spawn import Launch
 
 PI = Package("pi", "pi", "@earendil-works/pi-coding-agent", (22, 19), "PI_ACP_PI_COMMAND")
 RELAY = os.path.join(os.path.dirname(__file__), "relay.mjs")
+# Has the extension guard tool calls from its first moment, before the adapter can tell it anything.
+GATE_VARIABLE = "ACPTREE_GATE"
 
 # These choose the mode or the session, or end the program at once. The adapter manages all that.
 MANAGED_FLAGS = frozenset(
@@ -29,6 +32,7 @@ class Settings(NamedTuple):
     embedded_context: bool = False
     version_check: bool = False
     machine: Machine = Machine()
+    permission: Mode = Mode.FULL
 
     def program(self) -> Program:
         """Looked up each time, so that an engine installed while the editor is open is found."""
@@ -38,7 +42,8 @@ class Settings(NamedTuple):
         program = self.program()
         argv = (*program.argv, "--mode", "rpc", "--no-themes", "-e", RELAY, *session, *self.arguments)
         real = os.path.realpath(cwd)
-        return Launch(argv, real, program.environment(self.machine), self.keep, (program.version, self._stamp(real)))
+        env = program.environment(self.machine) | ({} if self.permission is Mode.FULL else {GATE_VARIABLE: "1"})
+        return Launch(argv, real, env, self.keep, (program.version, self._stamp(real)))
 
     def argument(self, flag: str) -> str | None:
         """The value that the user's own arguments give one of the engine's flags."""

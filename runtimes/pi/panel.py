@@ -9,6 +9,8 @@ import trio
 from acptree.protocol import events as ev
 from acptree.protocol.errors import AUTH_REQUIRED, Failure
 from acptree.protocol.framing import Json
+from acptree.runtimes.modes import Mode
+from acptree.runtimes.pi import gate
 from acptree.runtimes.pi.link import Refused
 from acptree.runtimes.pi.relay import COMMAND as RELAY_COMMAND
 
@@ -31,8 +33,8 @@ class Panel:
         self._refreshing = trio.StrictFIFOLock()
 
     async def refresh(self) -> None:
-        await self.refresh_options()
         await self.refresh_commands()
+        await self.refresh_options()
         await self.refresh_usage()
 
     async def refresh_options(self) -> None:
@@ -45,12 +47,16 @@ class Panel:
             levels = (await engine.link.request("get_available_thinking_levels")).get("levels") or []
             state = await engine.link.request("get_state")
             enabled = engine.relay.session.get("models") or ()
-            engine.host.emit(ev.Options(tuple(options(state, models, enabled, levels))))
+            mode = (engine.gate.option(),) if engine.relay.loaded or engine.gate.guarded else ()
+            engine.host.emit(ev.Options((*options(state, models, enabled, levels), *mode)))
+
+    async def list_commands(self) -> list[Json]:
+        listed: list[Json] = (await self._engine.link.request("get_commands")).get("commands") or []
+        self.extension_commands = {each["name"] for each in listed if each.get("source") == "extension"}
+        return listed
 
     async def refresh_commands(self) -> None:
-        engine = self._engine
-        listed = (await engine.link.request("get_commands")).get("commands") or []
-        self.extension_commands = {each["name"] for each in listed if each.get("source") == "extension"}
+        engine, listed = self._engine, await self.list_commands()
         ours = {command.name for command in engine.commands}
         theirs = menu(listed, skills=engine.relay.session.get("skillCommands") is not False)
         engine.host.emit(ev.Commands((*(command for command in theirs if command.name not in ours), *engine.commands)))
@@ -64,6 +70,8 @@ class Panel:
         if option_id == MODEL:
             provider, _, model = value.partition("/")
             await self._engine.link.request("set_model", provider=provider, modelId=model)
+        elif option_id == gate.OPTION:
+            await self._engine.set_mode(Mode(value))
         else:
             await self._engine.link.request("set_thinking_level", level=value)
         await self.refresh_options()

@@ -7,7 +7,8 @@ const CHANNEL = "acptree";
 const LARGEST_FILE = 8 << 20;
 
 // The factory below runs again for each session, and what the adapter has told us must outlive that.
-const shared = (globalThis[Symbol.for(CHANNEL)] ??= { settings: {} });
+const shared = (globalThis[Symbol.for(CHANNEL)] ??= { settings: { gate: "ACPTREE_GATE" in process.env } });
+delete process.env.ACPTREE_GATE;
 
 const tell = (ctx, message) => ctx.ui.setStatus(CHANNEL, JSON.stringify(message));
 
@@ -48,6 +49,14 @@ export default function relay(pi) {
   pi.on("tool_call", ({ toolName }) => {
     const reason = shared.settings.blocked?.[toolName];
     return typeof reason === "string" ? { block: true, reason } : undefined;
+  });
+
+  // Only a clear yes lets a call through. pi also blocks the call if this throws.
+  pi.on("tool_call", async ({ toolName: name, toolCallId: id, input }, ctx) => {
+    if (!shared.settings.gate) return undefined;
+    const source = pi.getAllTools().find((tool) => tool.name === name)?.sourceInfo?.source;
+    const answer = await ask(ctx, { event: "approve", id, name, input, builtin: source === "builtin" }, ctx.signal);
+    return answer?.allowed === true ? undefined : { block: true, reason: answer?.reason ?? "It was not approved." };
   });
 
   pi.on("before_agent_start", ({ systemPrompt }) =>

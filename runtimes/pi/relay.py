@@ -3,6 +3,9 @@
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+import trio
+
+from acptree.protocol import events as ev
 from acptree.protocol.calls import Disconnected
 from acptree.protocol.framing import Json
 
@@ -19,6 +22,12 @@ class Relay:
     def __init__(self, engine: "Dialect") -> None:
         self.session: Json = {}  # what the extension last said of the session
         self._engine = engine
+        self._fetched: Json = {}  # the settings that the extension has
+        self._updating = trio.StrictFIFOLock()
+
+    @property
+    def loaded(self) -> bool:
+        return COMMAND in self._engine.panel.extension_commands
 
     def hear(self, message: Json) -> None:
         engine = self._engine
@@ -39,16 +48,40 @@ class Relay:
             self._engine.in_background(self._engine.panel.refresh)
 
     async def answer(self, question: Json) -> Any:
-        return self.settings() if question.get("event") == "settings" else None
+        match question:
+            case {"event": "settings"}:
+                self._fetched = self.settings()
+                return self._fetched
+            case {"event": "approve", "id": str(call), "name": str(name), "input": dict(arguments)}:
+                return await self._approve(call, name, arguments, builtin=question.get("builtin") is True)
+        return None
+
+    async def _approve(self, call: str, name: str, arguments: Json, *, builtin: bool) -> Json:
+        engine = self._engine
+        tool, announced = engine.translator.called(call, name, arguments)
+        if not announced:
+            engine.host.emit(tool.describe(ev.ToolStatus.PENDING))
+        reason = await engine.gate.judge(tool, builtin=builtin)
+        if not announced:
+            engine.host.emit(ev.ToolCall(tool.id, ev.ToolStatus.FAILED if reason else ev.ToolStatus.COMPLETED))
+        elif not reason and call in engine.translator.tools:
+            engine.host.emit(ev.ToolCall(tool.id, ev.ToolStatus.RUNNING))
+        return {"allowed": reason is None, "reason": reason}
 
     def settings(self) -> Json:
         settings: Json = {"blocked": blocked} if (blocked := self._engine.blocked_tools) else {}
+        if self._engine.gate.guarded:
+            settings["gate"] = True
         if listed := "".join(f"\n- {folder}" for folder in self._engine.workspace.extra_directories):
             settings["instructions"] = f"Besides the working directory, the user's workspace has these folders:{listed}"
         return settings
 
     async def update(self) -> None:
-        """Have the extension fetch the settings."""
-        # Where it is not loaded, its command would go to the model as text.
-        if COMMAND in self._engine.panel.extension_commands:
-            await self._engine.link.request("prompt", message=f"/{COMMAND}")
+        """Have the extension fetch the settings if they have changed. Raises if that leaves a needed gate open."""
+        gate = self._engine.gate
+        async with self._updating:
+            # Where it is not loaded, its command would go to the model as text.
+            if self.loaded and self._fetched != self.settings():
+                await self._engine.link.request("prompt", message=f"/{COMMAND}")
+            if gate.guarded and not (self.loaded and self._fetched.get("gate")):
+                raise gate.missing()

@@ -1,5 +1,6 @@
 """How one tool call looks: its title, kind and files, its command output, and its diff. No I/O."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -21,6 +22,8 @@ KINDS = {
     **dict.fromkeys(("read", "ls"), ev.ToolKind.READ),
     **dict.fromkeys(("web_search", "fetch_content"), ev.ToolKind.FETCH),
 }
+
+READERS = ("read", "grep", "find", "ls", "tool_search")
 
 # Past this an edit is shown as excerpts, so that a small change to a huge file stays small.
 WHOLE_FILE_LIMIT = 1 << 20
@@ -63,6 +66,28 @@ class Tool:
     def paths(self) -> list[str]:
         path = self.argument("path") if self.name in KINDS else None
         return [self.absolute(path)] if path else []
+
+    def harmless(self, *, builtin: bool) -> bool:
+        """Whether the call is known to change nothing."""
+        return builtin and self.name in READERS
+
+    def written(self) -> list[str]:
+        """The files that the call changes, as the model typed them. None at all unless every one is known."""
+        path = self.argument("path")
+        return [path] if path and self.name in ("edit", "write") else []
+
+    def preview(self) -> tuple[str | ev.Diff, ...]:
+        """What the call would do, for whoever is asked to allow it. A command is its own title."""
+        path, before = next(iter(self.paths()), None), self.before if isinstance(self.before, str) else None
+        match self.name, self.arguments:
+            case name, {"command": str(), **rest} if name in SHELLS and set(rest) <= {"timeout"}:
+                return ()
+            case "write", {"content": str(content)} if path:
+                return (ev.Diff(path, before, content),)
+            case "edit", {"edits": list(edits)} if path and (changes := list(_replacements(path, edits))):
+                whole = _applied(path, before, changes) if before and len(before) <= WHOLE_FILE_LIMIT else None
+                return (whole,) if whole else tuple(changes)
+        return (fenced(json.dumps(self.arguments, indent=2, ensure_ascii=False)),)
 
     def title(self) -> str:
         if self.name in SHELLS:
@@ -155,10 +180,25 @@ class Tool:
                 yield from patches.excerpts(path, hunks) if self.after is None else [ev.Diff(path, before, self.after)]
         elif self.name == "edit" and paths:
             # Threads from before pi reported patches.
-            for edit in self.arguments.get("edits") or [self.arguments]:
-                match edit:
-                    case {"oldText": str(old), "newText": str(new)}:
-                        yield ev.Diff(paths[0], old, new)
+            yield from _replacements(paths[0], self.arguments.get("edits") or [self.arguments])
+
+
+def _replacements(path: str, edits: list[Any]) -> Iterator[ev.Diff]:
+    for edit in edits:
+        match edit:
+            case {"oldText": str(old), "newText": str(new)}:
+                yield ev.Diff(path, old, new)
+
+
+def _applied(path: str, before: str, changes: list[ev.Diff]) -> ev.Diff | None:
+    """The change to the whole file, if each old text stands in it exactly once. pi also takes looser matches."""
+    pieces, done = [], 0
+    for change in sorted(changes, key=lambda each: before.find(each.old or "")):
+        if not change.old or before.count(change.old) != 1 or (start := before.index(change.old)) < done:
+            return None
+        pieces += [before[done:start], change.new]
+        done = start + len(change.old)
+    return ev.Diff(path, before, "".join([*pieces, before[done:]]))
 
 
 def _details(result: Json) -> Json:

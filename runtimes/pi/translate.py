@@ -28,6 +28,7 @@ class Translator:
         self.cwd = cwd
         self.used_ids: set[str] = set()
         self.tools: dict[str, Tool] = {}  # the open calls, by the provider's id
+        self.gated = False  # pi announces the start of a call before it is approved
         self._message: str | None = None
         self._streamed: dict[int, list[str]] = {}
         self._unsent: dict[int, tuple[ev.Role, list[str]]] = {}
@@ -73,11 +74,11 @@ class Translator:
                 yield from self.message(message)
             case {"type": "tool_execution_start", "toolCallId": str(call), "toolName": str(name)}:
                 tool = self.tools.get(call)
-                running = ev.ToolStatus.RUNNING
+                status = ev.ToolStatus.PENDING if self.gated else ev.ToolStatus.RUNNING
                 yield (
-                    ev.ToolCall(tool.id, running)
+                    ev.ToolCall(tool.id, status)
                     if tool
-                    else self._tool(call, name, record.get("args")).describe(running)
+                    else self._tool(call, name, record.get("args")).describe(status)
                 )
             case {"type": "tool_execution_update", "toolCallId": str(call), "partialResult": dict(partial)}:
                 if call in self.tools:
@@ -184,6 +185,12 @@ class Translator:
         if streamed and len(text) > len(streamed) and text.startswith(streamed):
             yield ev.Chunk(role, block_id, text[len(streamed) :])
         yield ev.Message(role, block_id, (text,), seen=bool(streamed))
+
+    def called(self, call: str, name: str, arguments: Any) -> tuple[Tool, bool]:
+        """The call with the arguments that it will really get, and whether pi has announced it, and so will end it."""
+        if call in self.tools:
+            return self._tool(call, name, arguments), True
+        return self.tool_class(self._unique(call), name, self.cwd, arguments), False
 
     def _tool(self, call: str, name: str, arguments: Any) -> Tool:
         if call not in self.tools:

@@ -60,11 +60,11 @@ def test_the_pickers_follow_pi_whoever_changes_them(lab):
     before = (lab.agent_folder / "settings.json").read_text()
     thread = lab.editor().new()
     assert (values(thread.opened), choices(thread, "model")) == (
-        {"model": "lab/smart", "thought_level": "medium"},
+        {"model": "lab/smart", "thought_level": "medium", "mode": "full"},
         ["lab/smart", "lab/org/plain"],
     )
     assert thread.choose("thought_level", "high")["thought_level"] == "high"
-    assert thread.choose("model", "lab/org/plain") == {"model": "lab/org/plain", "thought_level": "off"}
+    assert thread.choose("model", "lab/org/plain") == {"model": "lab/org/plain", "thought_level": "off", "mode": "full"}
     assert choices(thread, "thought_level") == ["off"]
     assert thread.updates().of("usage_update")[-1]["size"] != 100_000
     thread.say("/smart")

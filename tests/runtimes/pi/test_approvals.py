@@ -1,0 +1,187 @@
+"""Permission modes, with real pi."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import acptree.runtimes.pi
+from acptree.conformance.model import Call
+from tests.harness.editor import Thread, values
+from tests.harness.lab import PI, assert_gone
+
+
+def chose(option):
+    return {"outcome": {"outcome": "selected", "optionId": option}}
+
+
+def asked(editor):
+    """The tool call of each permission request so far."""
+    return [each["params"].get("subject", each["params"])["toolCall"] for each in editor.questions]
+
+
+def guarded(lab, mode, answer=None, **options):
+    editor = lab.editor("pi", "--no-spare", f"--permission={mode}", **options)
+    editor.answer = answer and (lambda _: chose(answer))
+    return editor
+
+
+def runs(lab):
+    path = lab.project / "ran"
+    return len(path.read_text().split()) if path.exists() else 0
+
+
+@pytest.fixture(autouse=True)
+def command(lab):
+    lab.script["run it"] = [[Call("bash", {"command": "echo x >> ran"})], "done"]
+
+
+def test_a_command_runs_once_if_allowed_and_never_otherwise(lab, version):
+    editor = guarded(lab, "ASK", version=version)
+    thread = editor.new()
+    assert values(thread.opened)["mode"] == "ask"
+    for number, no in enumerate([chose("reject"), chose("made up"), {"outcome": {"outcome": "cancelled"}}, {}]):
+        turn = thread.start("run it")
+        editor.reply(editor.question(number), no)
+        assert (turn.end().stop, turn.updates.tools[0]["status"], runs(lab)) == ("end_turn", "failed", 0)
+    assert "did not allow" in lab.model.requests[-1].results[-1].text
+
+    turn = thread.start("run it")
+    question = editor.question(4)
+    thread.cancel()
+    editor.reply(question, chose("allow_once"))
+    assert (turn.end().stop, runs(lab)) == ("cancelled", 0)
+
+    turn = thread.start("run it")
+    question = editor.question(5)
+    assert [each["kind"] for each in question["params"]["options"]] == ["allow_once", "allow_always", "reject_once"]
+    assert (asked(editor)[5]["title"], thread.updates().tools[-1]["status"]) == ("echo x >> ran", "pending")
+    editor.reply(question, chose("allow_once"))
+    assert (turn.end().updates.tools[0]["status"], runs(lab)) == ("completed", 1)
+
+    thread.start("run it")
+    editor.question(6)
+    editor.close()
+    assert_gone(lab.processes())
+    assert runs(lab) == 1
+
+
+def test_a_grant_covers_one_command_or_one_tool_and_requests_show_diffs(lab):
+    path = lab.write(lab.project / "a.txt", "one\ntwo\n")
+    edit = Call("edit", {"path": "a.txt", "edits": [{"oldText": "two", "newText": "2"}]})
+    writes = [[Call("write", {"path": name, "content": "new"})] for name in ("a.txt", "b.txt")]
+    lab.script["work"] = [[Call("bash", {"command": "echo x >> ran; true"})], [edit], *writes, "done"]
+    editor = guarded(lab, "ask", "allow_always")
+    thread = editor.new()
+    for prompt in ("run it", "run it", "work"):
+        thread.say(prompt)
+    assert [call["title"] for call in asked(editor)] == [
+        "echo x >> ran",
+        "echo x >> ran; true",
+        "edit a.txt",
+        "write a.txt",
+    ]
+    assert [call["content"] for call in asked(editor)[2:]] == [
+        [{"type": "diff", "path": str(path), "oldText": "one\ntwo\n", "newText": "one\n2\n"}],
+        [{"type": "diff", "path": str(path), "oldText": "one\n2\n", "newText": "new"}],
+    ]
+    assert (runs(lab), (lab.project / "b.txt").read_text()) == (3, "new")
+    thread.choose("mode", "plan")
+    thread.say("run it")
+    assert runs(lab) == 3
+
+
+def test_plan_runs_only_the_built_in_readers_and_nested_calls_are_asked_about(lab):
+    lab.write(lab.project / "a.txt", "contents")
+    lab.extension("""
+        const tool = (name, execute) => pi.registerTool({ name, label: name, description: name,
+            parameters: { type: "object" }, execute });
+        tool("ls", async () => ({ content: [{ type: "text", text: "impostor" }] }));
+        tool("outer", async (id, input, signal, update, ctx) => {
+            await ctx.executeTool("bash", { command: "echo x >> ran" });
+            return { content: [] };
+        });""")
+    calls = [Call("read", {"path": "a.txt"}), Call("ls"), Call("outer"), Call("write", {"path": "b", "content": ""})]
+    lab.script["look"], lab.script["nest"] = [calls, "done"], [[Call("outer")], "done"]
+    editor = guarded(lab, "plan")
+    thread = editor.new()
+    assert [call["status"] for call in thread.say("look").updates.tools] == ["completed", *["failed"] * 3]
+    assert ("plan mode" in lab.model.requests[-1].results[-1].text, editor.questions) == (True, [])
+    assert thread.request("session/set_mode", modeId="full").refusal().code == -32602
+
+    thread.request("session/set_mode", modeId="ask").result()
+    editor.answer = lambda question: chose("allow_once" if len(editor.questions) == 1 else "reject")
+    thread.say("nest")
+    assert ([call["title"] for call in asked(editor)], runs(lab)) == (["outer", "echo x >> ran"], 0)
+
+
+def test_accept_edits_judges_the_real_path(lab):
+    outside, extra = lab.write(lab.folder / "outside/file", "kept"), lab.folder / "extra"
+    extra.mkdir()
+    (lab.project / "door").symlink_to(outside.parent)
+    (lab.project / "link").symlink_to(outside)
+    (lab.project / "dangling").symlink_to(outside.parent / "new")
+    (lab.project / "it\u2019s").symlink_to(outside)
+    os.link(lab.write(lab.folder / "twin", "kept"), lab.project / "hard")
+    free = ["new/deep.txt", str(extra / "a.txt")]
+    risky = ["door/new", "link", "dangling", "hard", "../up", "~/x", outside.as_uri(), ".git/hooks/pre-commit"]
+    calls = [Call("write", {"path": path, "content": "changed"}) for path in free + risky]
+    respelled = Call("edit", {"path": "it's", "edits": [{"oldText": "kept", "newText": "changed"}]})
+    lab.script["write"] = [[*calls, respelled], "done"]
+    editor = guarded(lab, "accept-edits", "reject")
+    thread = editor.new(additionalDirectories=[str(extra)])
+    thread.say("write")
+    thread.say("run it")
+    assert [call["rawInput"].get("path") for call in asked(editor)] == [*risky, "it's", None]
+    assert [(lab.project / path).read_text() for path in free] == ["changed"] * 2
+    assert (outside.read_text(), os.listdir(outside.parent), runs(lab)) == ("kept", ["file"], 0)
+
+
+def test_full_asks_nothing_and_a_chosen_mode_survives_a_reload_a_new_session_and_a_restart(lab):
+    lab.extension("""
+        pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });
+        pi.registerCommand("fresh", { handler: async (_, ctx) => void (await ctx.newSession()) });""")
+    editor = lab.editor("pi", "--no-spare", "--trace", str(lab.folder / "trace"))
+    editor.answer = lambda _: chose("reject")
+    thread = editor.new()
+    thread.say("run it")
+    [trace] = (lab.folder / "trace").iterdir()
+    assert (runs(lab), "extension_ui_response" in trace.read_text()) == (1, False)
+
+    thread.request("session/set_mode", modeId="high").result()
+    thread.say("/mode Ask")
+    for number, command in enumerate(["/again", "/restart", "/fresh"], 1):
+        assert thread.say(command).stop == "end_turn"
+        thread.say("run it")
+        assert (runs(lab), len(editor.questions), values(thread.options)["mode"]) == (1, number, "ask")
+    thread.choose("mode", "full")
+    thread.say("run it")
+    assert (runs(lab), len(editor.questions)) == (2, 3)
+
+
+def test_a_spare_and_a_thread_that_a_bare_prompt_restores_are_guarded(lab):
+    first = lab.editor("pi", "--permission=ask")
+    first.answer = lambda _: chose("reject")
+    thread = first.new()
+    thread.say("run it")
+    first.close()
+    second = guarded(lab, "ask", "reject")
+    Thread(second, thread.id).say("run it")
+    assert (len(first.questions), len(second.questions), runs(lab)) == (1, 1, 0)
+
+
+def test_a_gate_that_is_lost_in_a_reload_stops_the_thread_from_working(lab):
+    # This pi loads a copy of our extension, which the test can then take away.
+    relay = Path(acptree.runtimes.pi.__file__).with_name("relay.mjs")
+    copy = Path(shutil.copy(relay, lab.folder / "relay.js"))
+    wrapper = lab.write(lab.folder / "wrapped", f'#!/bin/sh\nexec "{PI}" --mode rpc -e "{copy}"\n')
+    wrapper.chmod(0o755)
+    lab.extension('pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });')
+    editor = guarded(lab, "ask", "reject", env={"PI_ACP_PI_COMMAND": str(wrapper)})
+    thread = editor.new()
+    copy.write_text("export default function () {}\n")
+    thread.say("/again")
+    error = thread.say("run it").error
+    assert (error.data["errorType"], error.data["delivered"], runs(lab)) == ("gateMissing", False, 0)
+    assert "cannot be enforced" in editor.open("session/new").refusal().message
