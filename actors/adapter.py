@@ -6,14 +6,14 @@ from contextlib import asynccontextmanager
 
 import trio
 
-from acptree.actors.connection import Connection
 from acptree.actors.hosting import Setting
+from acptree.actors.services import AgentService, EngineService
 from acptree.actors.sessions import Sessions
 from acptree.actors.spare import Spares
 from acptree.actors.status import publish
 from acptree.actors.turns import Habits
-from acptree.protocol.trace import traced
-from acptree.protocol.transport import Lines, Transport
+from acptree.protocol.errors import Failure
+from acptree.protocol.transport import Lines
 from acptree.runtimes.engine import Runtime
 from acptree.supervision.pipes import take_stdio
 from acptree.supervision.spawn import Spawned
@@ -41,15 +41,7 @@ async def adapter(
         try:
             yield root, sessions
         finally:
-            await sessions.close_all(root.stop_reason or "the adapter is ending")
-
-
-async def converse(root: Actor, sessions: Sessions, transport: Transport, name: str) -> Actor:
-    """Serve one editor, and return its connection's actor once that editor has gone."""
-    connection = Connection(traced(transport, "editor"), sessions)
-    actor = root.start("connection", name, connection.run)
-    await connection.peer.ended.wait()
-    return actor
+            await sessions.close(root.stop_reason or "the adapter is ending")
 
 
 async def until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
@@ -74,7 +66,22 @@ async def serve_stdio(runtime: Runtime, habits: Habits, *, spare: bool = False, 
 
     async def work() -> None:
         async with adapter(runtime, habits, spare=spare, early=early) as (root, sessions):
-            await converse(root, sessions, Lines(*take_stdio()), "stdio")
+            await EngineService(root, sessions).attend(Lines(*take_stdio()), "stdio", lambda: True)
 
     number = await until_signal(work)
     return 0 if number is None else 128 + number
+
+
+async def relay_stdio(agent: Spawned) -> tuple[int, Failure | None]:
+    """Relay another agent to the editor on standard input and output. Returns the exit status, and any failure."""
+    failure = None
+
+    async def work() -> None:
+        nonlocal failure
+        async with root_actor("agent") as root:
+            service = AgentService(root, agent.launch, agent)
+            await service.attend(Lines(*take_stdio()), "stdio", lambda: True)
+            failure = service.failure
+
+    number = await until_signal(work)
+    return 128 + number if number else failure.data.get("exitCode", 1) if failure else 0, failure

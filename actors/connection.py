@@ -63,12 +63,15 @@ class Connection:
             try:
                 await trio.sleep_forever()
             finally:
-                for session in self._sessions.open_ones():
-                    if session.editor and session.editor.peer is self.peer:
-                        session.post(Detach(session.editor))
+                for session in self.threads():
+                    session.post(Detach(self.peer))
                 with trio.move_on_after(FAREWELL_SECONDS, shield=True):
                     await self.peer.outbox.room(0)
                 writing.cancel()
+
+    def threads(self) -> list[Session]:
+        """The open threads that this editor has."""
+        return [each for each in self._sessions.open_ones() if each.editor and each.editor.peer is self.peer]
 
     async def _run_peer(self, scope: trio.CancelScope) -> None:
         with scope:
@@ -211,6 +214,8 @@ class Connection:
         key = None if self._v1 else asked.idempotency_key
         if key is not None and not 1 <= len(key) <= 255:
             raise invalid_params("idempotencyKey must have 1 to 255 characters.")
+        if self._sessions.draining:
+            raise Failure("draining", "The server is stopping, and takes no new prompts.", delivered=False)
         session, view = self._session(asked.session_id)
         session.post(Prompt(view, request, content, key))
 

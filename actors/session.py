@@ -14,7 +14,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.calls import Disconnected
 from acptree.protocol.errors import Failure, RpcError, as_failure
 from acptree.protocol.framing import Json
-from acptree.protocol.rpc import Request
+from acptree.protocol.rpc import Peer, Request
 from acptree.runtimes.engine import Engine, Host, Start, Workspace, require_folder
 from acptree.supervision.mailbox import Mailbox
 from acptree.supervision.supervisor import Actor, root_cause
@@ -32,9 +32,9 @@ class Attach:
 
 @attrs.frozen
 class Detach:
-    """The connection of `view` has ended."""
+    """This connection has ended."""
 
-    view: View
+    peer: Peer
 
 
 @attrs.frozen
@@ -80,6 +80,10 @@ class Session:
         self._grace = trio.CancelScope()
         self._failure: Failure | None = None
 
+    @property
+    def busy(self) -> bool:
+        return self._host.turns.state in (State.WORKING, State.STOPPING) or bool(self._host.turns.queue.waiting)
+
     def post(self, command: Command) -> None:
         if isinstance(command, Attach):
             self.editor = command.view
@@ -120,10 +124,10 @@ class Session:
                 self._tasks.start_soon(self._serve, view, request, partial(self._attach, command))
             case Control(view, request):
                 self._tasks.start_soon(self._serve, view, request, partial(self._apply, command))
-            case Detach(view):
-                if self._host.outlet.view is view:
+            case Detach(peer):
+                if self._host.outlet.view and self._host.outlet.view.peer is peer:
                     self._host.outlet.switch(None)
-                if self.editor is view:
+                if self.editor and self.editor.peer is peer:
                     self._grace = trio.CancelScope()
                     self._tasks.start_soon(self._outlive_editor, self._grace)
 

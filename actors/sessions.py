@@ -15,6 +15,7 @@ MAX_OPEN = 256
 class Sessions:
     def __init__(self, parent: Actor, setting: Setting) -> None:
         self.runtime = setting.runtime
+        self.draining = False
         self._parent = parent
         self._setting = setting
         # A session stays here while it closes, since it holds its thread's claim until its engine is gone.
@@ -51,10 +52,11 @@ class Sessions:
             if session.thread_id == thread_id and session.node.stop_reason is not None:
                 await session.node.stopped.wait()
 
-    async def close_all(self, reason: str) -> None:
-        for session in self._all:
+    async def close(self, reason: str, only: list[Session] | None = None) -> None:
+        sessions = self._all[:] if only is None else only
+        for session in sessions:
             session.node.cancel(reason)
-        for session in self._all[:]:
+        for session in sessions:
             await session.node.stop(reason)
 
     async def delete(self, thread_id: str) -> None:

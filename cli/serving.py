@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from acptree.actors.turns import Habits
     from acptree.runtimes.engine import Runtime
 
+WANTED_FILES = 8192
 LOG_LEVELS = {"error": 40, "warn": 30, "warning": 30, "info": 20, "debug": 10, "trace": 10}
 
 
@@ -32,6 +33,10 @@ class Plan(NamedTuple):
     runtime: Callable[[], "Runtime"]
     # What to start ahead of time for a folder. None for an engine that has no spares.
     early: Callable[[str], Launch] | None = None
+
+    @property
+    def spare(self) -> bool:
+        return self.early is not None and not self.options.no_spare
 
     def habits(self) -> "Habits":
         from acptree.actors.turns import Habits
@@ -126,18 +131,28 @@ def start_logging(level: int) -> None:
     logging.getLogger("acptree").setLevel(level)
 
 
+def allow_many_files() -> None:
+    """Each open thread takes about seven descriptors, and macOS starts a program with room for 256."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < WANTED_FILES:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (WANTED_FILES if hard < 0 else min(WANTED_FILES, hard), hard))
+
+
 def serve(plan: Plan) -> int:
     """Serve ACP on standard input and output."""
     level = log_level(plan.parser)
     start_trace(plan.parser, plan.options.trace, plan.parser.prog.split()[-1])
     adopt_orphans()
-    spare = plan.early is not None and not plan.options.no_spare
     early = None
-    if plan.early and spare:
+    if plan.early and plan.spare:
         # Whatever is wrong will be reported when a thread is opened.
         with suppress(Failure, OSError):
             early = Spawned(plan.early(os.getcwd()))
     start_logging(level)
+    allow_many_files()
     gc.disable()  # Importing makes many objects and no garbage.
     import trio
 
@@ -146,4 +161,4 @@ def serve(plan: Plan) -> int:
     runtime, habits = plan.runtime(), plan.habits()
     gc.freeze()
     gc.enable()
-    return trio.run(lambda: serve_stdio(runtime, habits, spare=spare, early=early))
+    return trio.run(lambda: serve_stdio(runtime, habits, spare=plan.spare, early=early))

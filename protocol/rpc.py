@@ -17,8 +17,14 @@ from acptree.protocol.transport import Outbox, Transport
 
 log = logging.getLogger(__name__)
 
-# The id of a message that is too large to parse, if it stands before anything nested.
-_LEADING_ID = re.compile(rb'\s*\{[^{\[]*?"id"\s*:\s*(-?\d{1,18}|"[\w.:-]*")\s*,')
+
+def leading_id(start: bytes) -> tuple[int | str | None, bool]:
+    """The id of a message too large to parse, if nothing nested precedes it, and whether that is a response."""
+    request_id = None
+    if found := re.match(rb'\s*\{[^{\[]*?"id"\s*:\s*(-?\d{1,18}|"[\w.:-]*")\s*,', start):
+        with suppress(BadFrame):
+            request_id = decode(found[1])
+    return request_id, re.match(rb'\s*\{[^{\[]*"(result|error)"', start) is not None
 
 
 @attrs.frozen
@@ -205,12 +211,9 @@ class Peer:
             self._refuse(None, errors.PARSE_ERROR, f"Parse error: {error}.")
             return
         # Whoever waits for this message, on either side, should hear that it failed.
-        request_id = None
-        if found := _LEADING_ID.match(frame):
-            with suppress(BadFrame):
-                request_id = decode(found[1])
+        request_id, is_response = leading_id(frame)
         refusal = RpcError(errors.INVALID_REQUEST, f"Refused: {error}.")
-        if not (re.match(rb'[^{]*\{[^{\[]*"(result|error)"', frame) and self._calls.settle(request_id, refusal)):
+        if not (is_response and self._calls.settle(request_id, refusal)):
             self._refuse(request_id, refusal.code, refusal.message)
 
     def _refuse(self, request_id: object, code: int, message: str) -> None:

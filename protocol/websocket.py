@@ -1,7 +1,10 @@
 """ACP over WebSocket: one message in each text frame."""
 
+import math
+import ssl
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from typing import cast
 from urllib.parse import urlsplit
 
 import trio
@@ -16,6 +19,8 @@ MAX_FRAME_BYTES = 2 * MAX_MESSAGE_BYTES
 RECEIVE_BYTES = 1 << 18
 
 CLOSE_SECONDS = 1.0
+PING_SECONDS = 20
+PONG_SECONDS = 60
 
 
 class Socket:
@@ -41,6 +46,91 @@ class Socket:
             raise trio.BrokenResourceError from error
 
 
+class _Opening(trio.abc.Stream):
+    """A stream whose `head` has already been read. trio-websocket would wait for ever if it ended in mid-handshake."""
+
+    def __init__(self, stream: trio.abc.Stream, head: bytes = b"") -> None:
+        self.opened = False
+        self._stream, self._head = stream, head
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
+        data: bytes | bytearray
+        data, self._head = self._head, b""
+        with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
+            data = data or await self._stream.receive_some(max_bytes)
+        if not (data or self.opened):
+            raise ConnectionError("the connection was closed during the handshake")
+        return data
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        await self._stream.send_all(data)
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._stream.wait_send_all_might_not_block()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+def _encoded(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode(), value.encode()) for name, value in headers.items()]
+
+
+async def accept(
+    nursery: trio.Nursery, stream: trio.abc.Stream, head: bytes, headers: Mapping[str, str]
+) -> trio_websocket.WebSocketConnection:
+    """Complete the upgrade whose request, `head`, has been read from `stream`."""
+    opening = _Opening(stream, head)
+    request = await trio_websocket.wrap_server_stream(
+        nursery, opening, max_message_size=MAX_FRAME_BYTES, receive_buffer_size=RECEIVE_BYTES
+    )
+    opening.opened = True
+    return await request.accept(extra_headers=_encoded(headers))
+
+
+async def _open(
+    nursery: trio.Nursery, url: str, headers: Mapping[str, str], tls: ssl.SSLContext | None
+) -> trio_websocket.WebSocketConnection:
+    parts = urlsplit(url)
+    if parts.scheme not in ("ws", "wss") or not parts.hostname:
+        raise ValueError("it is not a ws:// or wss:// URL")
+    stream: trio.abc.Stream = await trio.open_tcp_stream(
+        parts.hostname, parts.port or (443 if parts.scheme == "wss" else 80)
+    )
+    try:
+        if parts.scheme == "wss":
+            context = tls or ssl.create_default_context()
+            stream = trio.SSLStream(stream, context, server_hostname=parts.hostname, https_compatible=True)
+            await stream.do_handshake()
+        opening = _Opening(stream)
+        connection = await trio_websocket.wrap_client_stream(
+            nursery,
+            cast("trio.SocketStream", opening),
+            parts.netloc.rpartition("@")[2],
+            (parts.path or "/") + (f"?{parts.query}" if parts.query else ""),
+            extra_headers=_encoded(headers),
+            max_message_size=MAX_FRAME_BYTES,
+            receive_buffer_size=RECEIVE_BYTES,
+        )
+    except BaseException:
+        await trio.aclose_forcefully(stream)
+        raise
+    opening.opened = True
+    return connection
+
+
+async def keep_alive(connection: trio_websocket.WebSocketConnection) -> None:
+    """Ping until the socket closes, and close it if the other end has vanished or has stopped reading."""
+    with suppress(trio_websocket.ConnectionClosed), trio.CancelScope() as scope:
+        while True:
+            await trio.sleep(PING_SECONDS)
+            scope.relative_deadline = PONG_SECONDS
+            await connection.ping()
+            scope.deadline = math.inf
+    with trio.move_on_after(CLOSE_SECONDS):
+        await connection.aclose(1008, "no answer to a ping")
+
+
 def public_form(url: str) -> str:
     """`url` without the parts that may hold a secret."""
     parts = urlsplit(url)
@@ -49,7 +139,12 @@ def public_form(url: str) -> str:
 
 @asynccontextmanager
 async def dial(
-    url: str, token: str | None = None, *, headers: Mapping[str, str] | None = None, seconds: float = 30
+    url: str,
+    token: str | None = None,
+    *,
+    headers: Mapping[str, str] | None = None,
+    seconds: float = 30,
+    tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[Socket]:
     """Connect to a ws:// or wss:// URL for the length of the block. What the block raises comes out unwrapped.
 
@@ -60,13 +155,7 @@ async def dial(
     try:
         async with trio.open_nursery() as nursery:
             with trio.fail_after(seconds):
-                connection = await trio_websocket.connect_websocket_url(
-                    nursery,
-                    url,
-                    extra_headers=[(name.encode(), value.encode()) for name, value in sent.items()],
-                    max_message_size=MAX_FRAME_BYTES,
-                    receive_buffer_size=RECEIVE_BYTES,
-                )
+                connection = await _open(nursery, url, sent, tls)
             try:
                 yield Socket(connection)
             finally:

@@ -34,6 +34,7 @@ class Child:
         self.exit: Exit | None = None
         # For a program that was given secrets: takes them out of its standard error before that is logged or kept.
         self.conceal: Callable[[bytes], bytes] = bytes
+        self.on_stderr: Callable[[bytes], None] = lambda data: log.debug("%s: %r", name, data)
         self._stderr = PipeReader(self.spawned.stderr)
         self._tail = b""
         self._tree = Tree(self.spawned)
@@ -52,6 +53,11 @@ class Child:
         assert self.exit is not None
         return self.exit
 
+    async def dismiss(self) -> None:
+        """Begin a stop, and leave `stdout` open for the program's last output."""
+        self._tree.release()
+        await self.stdin.aclose()
+
     def kill(self) -> None:
         """Kill the program now, and sweep its tree."""
         self._tree.kill()
@@ -66,8 +72,7 @@ class Child:
             try:
                 await trio.sleep_forever()
             finally:
-                self._tree.release()
-                await self.stdin.aclose()
+                await self.dismiss()
 
     async def _own(self) -> None:
         with trio.CancelScope(shield=True):
@@ -91,7 +96,7 @@ class Child:
 
     def _log(self, output: bytes) -> None:
         if output:
-            log.debug("%s: %s", self.actor.name, output.decode(errors="replace").rstrip())
+            self.on_stderr(output)
 
     def _started(self, pid: int) -> None:
         self.actor.pid = pid

@@ -19,9 +19,21 @@ def lab(tmp_path):
         lab.finish()
 
 
-@pytest.fixture(params=list(RIGS))
+def pytest_generate_tests(metafunc):
+    """A test that takes `rig` runs for each engine, and over WebSocket too if its module sets OVER_WEBSOCKET."""
+    definitions = metafunc._arg2fixturedefs.get("rig", ())
+    if definitions and definitions[-1].func.__module__ == __name__:
+        cases = [pytest.param((name, False), id=name) for name in RIGS]
+        if getattr(metafunc.module, "OVER_WEBSOCKET", False):
+            marks = {name: () if name == "pi" else pytest.mark.full for name in RIGS}
+            cases += [pytest.param((name, True), id=f"{name}-websocket", marks=marks[name]) for name in RIGS]
+        metafunc.parametrize("rig", cases, indirect=True)
+
+
+@pytest.fixture
 def rig(request, lab):
-    return pkgutil.resolve_name(RIGS[request.param])(lab)
+    name, lab.over_websocket = request.param
+    return pkgutil.resolve_name(RIGS[name])(lab)
 
 
 @pytest.fixture(params=[1, 2], ids=["v1", "v2"])

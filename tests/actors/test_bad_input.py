@@ -5,6 +5,8 @@ import json
 from acptree.protocol.framing import MAX_MESSAGE_BYTES
 from tests.harness.editor import Thread
 
+OVER_WEBSOCKET = True
+
 BAD_LINES = [
     (b"{not json", -32700, "not JSON"),
     (b'{"jsonrpc":"2.0","id":"x","method":"\xff\xfe"}', -32700, "not UTF-8"),

@@ -4,6 +4,8 @@ import signal
 
 from tests.harness.lab import assert_gone
 
+OVER_WEBSOCKET = True
+
 
 def working(rig, thread):
     before = thread.updates().text.count("working")

@@ -2,6 +2,8 @@
 
 from tests.harness.editor import Thread
 
+OVER_WEBSOCKET = True
+
 
 def states(updates):
     return [(update["state"], update.get("stopReason")) for update in updates.of("state_update")]
@@ -61,8 +63,8 @@ def test_a_retry_with_the_same_key_is_not_a_second_prompt_even_after_a_restart(r
     first, twin = editor.in_one_write(lambda: [thread.start(prompt, idempotencyKey="k/1") for _ in range(2)])
     receipt = {"messageId": first.end().message_id}
     assert twin.call.result() == thread.start(prompt, idempotencyKey="k/1").call.result() == receipt
-    editor.wire.process.kill()
-    editor.close()
+    editor.adapter.kill()
+    editor.adapter.wait()
 
     again = rig.editor(version=2).load(thread.id)
     assert again.start(prompt, idempotencyKey="k/1").call.result() == receipt

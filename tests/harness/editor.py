@@ -222,6 +222,7 @@ class Editor:
 
     def __init__(self, wire, cwd, version=1):
         self.wire, self.cwd, self.version = wire, str(cwd), version
+        self.adapter = getattr(wire, "process", None)  # which a test that puts a server in between replaces
         self.messages, self.questions = [], []
         self.methods, self.answers, self.faults = {}, {}, []
         self.answer = None

@@ -60,15 +60,29 @@ class Lab:
             "NODE_COMPILE_CACHE": str(CACHE / "tmp/node"),
             "LAB": self.mark,
         }
-        self.editors, self.known = [], []
+        self.editors, self.servers, self.known = [], [], []
+        self.over_websocket = False
         self.expect_traceback = False
 
     def start(self, *arguments, env=None, version=1, cwd=None):
         """An editor that has started `acptree *arguments`, and has sent nothing yet."""
-        wire = Stdio([ACPTREE, *(arguments or ["pi"])], {**self.env, **(env or {})}, cwd or self.project, self.log)
+        arguments = arguments or ("pi",)
+        server = self.serve(*arguments, env=env) if self.over_websocket and arguments[0] != "connect" else None
+        command = [ACPTREE, *(("connect", server.url) if server else arguments)]
+        wire = Stdio(command, {**self.env, **(env or {})}, cwd or self.project, self.log)
         editor = Editor(wire, self.project, version)
+        editor.adapter = (server or wire).process
         self.editors.append(editor)
         return editor
+
+    def serve(self, engine, *arguments, env=None):
+        """`acptree serve` on a free port of loopback. Its `url` is known."""
+        command = [ACPTREE, "serve", engine, "--listen=127.0.0.1:0", "--drain=0", *arguments]
+        server = Stdio(command, {**self.env, **(env or {})}, self.project, self.log)
+        self.servers.append(server)
+        server.url = server.read().decode().strip()
+        assert server.url.endswith("/acp"), self.log.read_text()
+        return server
 
     def editor(self, *arguments, capabilities=None, **options):
         return self.start(*arguments, **options).initialize(capabilities)
@@ -99,7 +113,7 @@ class Lab:
 
     def keepers(self, editor):
         """The keepers below an editor's adapter, oldest first."""
-        children = psutil.Process(editor.wire.process.pid).children()
+        children = psutil.Process(editor.adapter.pid).children()
         return sorted(filter(alive, children), key=lambda process: (process.create_time(), process.pid))
 
     def engines(self, editor):
@@ -122,6 +136,9 @@ class Lab:
         try:
             for editor in self.editors:
                 editor.close()
+            for server in self.servers:
+                server.process.terminate()
+                server.close()
             assert_gone(self.processes())
         finally:
             for process in self.processes():
