@@ -21,8 +21,8 @@ def wall_time(command: list[str], place: World, expected: bytes) -> dict[str, fl
     return {"ms": since(started)}
 
 
-def streaming(command: list[str], place: World) -> dict[str, float]:
-    with Client(command, place) as client:
+def streaming(command: list[str], place: World, env: dict[str, str] | None = None) -> dict[str, float]:
+    with Client(command, place, env) as client:
         thread = client.new()
         client.prompt(thread, "hello")
         return {"ms": stream(client, place, thread)}
@@ -43,7 +43,12 @@ def rows(rounds: int) -> Iterator[Row]:
                 f"`zcode {name}`", "ms", found[name]["ms"], "`python -c pass`", found["bare"]["ms"], "within 5x", 5
             )
 
-        adapters = {"zcode": [ACPTREE, "zcode"], "pi": [ACPTREE, "pi", "--no-spare"]}
-        found = take_turns(rounds, {name: partial(streaming, command, place) for name, command in adapters.items()})
-    measure = f"Adapter CPU for {TOKENS:,} tokens from the fake ZCode"
-    yield Row(measure, "ms", found["zcode"]["ms"], "from pi", found["pi"]["ms"], "no more")
+        zcode = partial(streaming, [ACPTREE, "zcode"], place)
+        sides = {
+            "merged as ZCode merges them": zcode,
+            "one event each": partial(zcode, {"FAKE_ZCODE_FAULTS": '{"mergesNothing": true}'}),
+        }
+        found = take_turns(rounds, sides | {"pi": partial(streaming, [ACPTREE, "pi", "--no-spare"], place)})
+    for name in sides:
+        measure = f"Adapter CPU for {TOKENS:,} tokens from the fake ZCode, {name}"
+        yield Row(measure, "ms", found[name]["ms"], "from pi", found["pi"]["ms"], "no more")

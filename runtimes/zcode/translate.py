@@ -22,7 +22,7 @@ class Translator:
         self.window = 0
         self._cwd = cwd
         self._calls: dict[str, ev.ToolCall] = {}
-        self._answered = False
+        self._streamed: dict[tuple[ev.Role, str], list[str]] = {}
         self._unsent: list[tuple[tuple[str, object], list[str]]] = []
         self._half = ""
 
@@ -47,11 +47,10 @@ class Translator:
             said, self._half = self._half + "".join(pieces), ""
             if "\ud800" <= said[-1:] <= "\udbff":
                 said, self._half = said[:-1], said[-1]
-            if said and kind == "text_delta":
-                self._answered = True
-                yield ev.Chunk(ev.Role.AGENT, str(message_id), said)
-            elif said:
-                yield ev.Chunk(ev.Role.THOUGHT, _thought_id(str(message_id)), said)
+            if said:
+                role, name = _named(kind.removesuffix("_delta"), str(message_id))
+                self._streamed.setdefault((role, name), []).append(said)
+                yield ev.Chunk(role, name, said)
 
     def live(self, event: Json) -> Iterator[ev.Event]:
         payload = event.get("payload")
@@ -62,11 +61,8 @@ class Translator:
                 yield from self._tool_update(kind, call_id, payload)
             case "permission.resolved", {"decision": "deny", "toolCallId": str(call_id)}:
                 yield from self._close(call_id, False, text(payload, "reason") or "Not allowed.")
-            case "turn.started", _:
-                self._answered = False
-            case "turn.completed", {"response": str(response), "resultType": "success"}:
-                if response and not self._answered:
-                    yield ev.Message(ev.Role.AGENT, f"answer-{event.get('turnId')}", (response,))
+            case "turn.completed" | "turn.failed", _:
+                yield from self._whole_messages(event)
             case "session.updated", {"_meta": {"zcode": {"apiRetry": {"attempt": attempt} as retry}}}:
                 cause = text(retry, "error") or f"status {retry.get('errorStatus')}"
                 tries = f"attempt {attempt} of {retry.get('maxRetries', 'several')}"
@@ -96,17 +92,31 @@ class Translator:
             if content := tuple(filter(None, map(_user_block, parts))):
                 yield ev.Message(ev.Role.USER, message_id, content)
             return
+        unshown = {
+            kind: "".join(text(p, "text") for p in parts if p.get("type") == kind) for kind in ("text", "reasoning")
+        }
         for part in parts:
             match part:
-                case {"type": "text", "text": str(said)} if said:
-                    yield ev.Chunk(ev.Role.AGENT, message_id, said)
-                case {"type": "reasoning", "text": str(thought)} if thought:
-                    yield ev.Chunk(ev.Role.THOUGHT, _thought_id(message_id), thought)
+                case {"type": "text" | "reasoning" as kind} if said := unshown.pop(kind, ""):
+                    yield ev.Message(*_named(kind, message_id), (said,))
                 case {"type": "tool", "callId": str(call_id), "tool": str(name), "state": dict(state)}:
                     yield self._open(call_id, name, state.get("input"))
                     output = text(state, "output") or text(state, "error")
                     done = state.get("status") == "completed"
                     yield from self._close(call_id, done, output, dig(state, "metadata", "display"))
+
+    def _whole_messages(self, end: Json) -> Iterator[ev.Event]:
+        """The engine gives no sign that a message is complete, other than the end of its turn."""
+        streamed, self._streamed = self._streamed, {}
+        for (role, name), pieces in streamed.items():
+            yield ev.Message(role, name, ("".join(pieces),), seen=True)
+        answered = any(role is ev.Role.AGENT for role, _ in streamed)
+        if (
+            not answered
+            and dig(end, "payload", "resultType") == "success"
+            and (response := text(end, "payload", "response"))
+        ):
+            yield ev.Message(ev.Role.AGENT, f"answer-{end.get('turnId')}", (response,))
 
     def _tool_update(self, kind: str, call_id: str, update: Any) -> Iterator[ev.Event]:
         known = self._calls.get(call_id)
@@ -178,8 +188,9 @@ def commands(snapshot: Any) -> ev.Commands:
     return ev.Commands(tuple(listed.values()))
 
 
-def _thought_id(message_id: str) -> str:
-    return f"{message_id}-thought"
+def _named(kind: str, message_id: str) -> tuple[ev.Role, str]:
+    """One message of the engine's is two of ours: its text and its reasoning."""
+    return (ev.Role.AGENT, message_id) if kind == "text" else (ev.Role.THOUGHT, f"{message_id}-thought")
 
 
 def _user_block(part: Json) -> ev.Block | None:

@@ -14,7 +14,7 @@ def shown(call):
 
 def test_a_turn_looks_the_same_live_and_reloaded(zcode, version):
     notes = zcode.lab.write(zcode.lab.project / "notes.txt", "one\ntwo\n")
-    editor = zcode.editor(version=version)
+    editor = zcode.open("--permission=full", faults={"mergesNothing": True}, version=version)
     thread = editor.new()
     prompt = zcode.replies(
         [
@@ -168,7 +168,7 @@ def test_a_turn_that_the_engine_starts_is_shown_holds_prompts_and_can_be_cancell
     waiting = thread.start(prompt := zcode.answers("never"))
     thread.cancel()
     assert (waiting.end().stop, zcode.times_seen(prompt)) == ("cancelled", 0)
-    assert thread.say(zcode.answers("fine")).text == "fine"
+    assert thread.say(zcode.answers("fine")).updates.said("agent_message")[-1] == "fine"
 
 
 def test_a_prompt_that_the_engine_queues_behind_its_own_turn_ends_with_its_own_answer(zcode):

@@ -4,7 +4,7 @@
 // Faults, from FAKE_ZCODE_FAULTS or the Fake tool:
 //   exitAtStart: CODE         stallBefore, stallAfter, refuses, lacks: METHOD      lingerMs: N
 //   ignoresStop               ignoresEndOfInput     failsBeforeTurn     streamsNothing     failsToCompact
-//   racesPrompt: TEXT         resultType: TYPE      busyOnce            picksItsOwnId       lateRelease
+//   racesPrompt: TEXT         resultType: TYPE      busyOnce            picksItsOwnId       lateRelease        mergesNothing
 
 const models = require("./models.cjs");
 const { Session, sameModel } = require("./session.cjs");

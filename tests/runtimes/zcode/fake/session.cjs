@@ -9,6 +9,8 @@ const { ask, faults, note, pause, send } = require("./wire.cjs");
 const DATABASE = process.env.ZCODE_SESSION_DB_PATH;
 // The engine stays busy for a while after it has announced the end of a turn.
 const LINGER_MS = 20;
+// ZCode merges deltas for up to 250 ms or 2 KiB; less long here, so that tests do not wait.
+const [MERGE_MS, MERGE_SIZE] = [10, 2048];
 
 const sameModel = (a, b) => a.providerId === b?.providerId && a.modelId === b?.modelId;
 
@@ -37,7 +39,23 @@ class Session {
     fs.renameSync(`${DATABASE}.new`, DATABASE);
   }
 
+  // Neighbouring deltas leave as one event.
+  stream(event) {
+    if (this.held?.kind !== event.kind) this.flush();
+    if (this.held) this.held.delta += event.delta;
+    else [this.held, this.timer] = [event, setTimeout(() => this.flush(), MERGE_MS)];
+    if (faults.mergesNothing || this.held.delta.length >= MERGE_SIZE) this.flush();
+  }
+
+  flush() {
+    const { held } = this;
+    clearTimeout(this.timer);
+    this.held = undefined;
+    if (held) this.emit("model.streaming", held);
+  }
+
   emit(type, payload) {
+    this.flush();
     if (type === "turn.completed") note({ ended: payload.resultType });
     if (!this.subscribed) return;
     const envelope = { eventId: `e${++this.seq}`, sessionId: this.id, seq: this.seq, turnId: this.turnId };
@@ -205,7 +223,7 @@ class Session {
           if (!piece) continue;
           said[type] += piece;
           const event = { kind: `${type}_delta`, delta: piece, done: false, assistantMessageId };
-          if (!faults.streamsNothing) this.emit("model.streaming", event);
+          if (!faults.streamsNothing) this.stream(event);
         }
         for (const { id, function: called } of delta.tool_calls ?? []) {
           const call = { id, name: called.name, input: JSON.parse(called.arguments), raw: called };
