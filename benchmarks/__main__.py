@@ -5,7 +5,7 @@ import importlib
 
 from benchmarks.table import HEADER
 
-SUITES = ["pi", "zcode"]
+SUITES = ["pi", "atomic", "zcode", "remote"]
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description="Times acptree beside its peer, or beside a floor.")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")

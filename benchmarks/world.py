@@ -66,11 +66,14 @@ class Program:
         self.process.stdin.write(json.dumps(message).encode() + b"\n")
         self.process.stdin.flush()
 
+    def lines(self) -> Iterator[bytes]:
+        return self.process.stdout
+
     def until(self, done: Callable[[Json], object]) -> Json:
-        for line in self.process.stdout:
+        for line in self.lines():
             if done(message := json.loads(line)):
                 return message
-        raise RuntimeError(f"{self.process.args} ended early")
+        raise RuntimeError("The program ended early.")
 
     def own(self) -> list[psutil.Process]:
         """The adapter and its keepers, without the engines."""
@@ -107,6 +110,9 @@ class Client(Program):
 
     def __init__(self, command: list[str], place: World, env: dict[str, str] | None = None, version: int = 1) -> None:
         super().__init__(command, place, env)
+        self.begin(version)
+
+    def begin(self, version: int) -> None:
         self.on_update: Callable[[Json], object] = lambda update: None
         self.version = version
         self._id = 0
