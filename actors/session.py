@@ -91,6 +91,9 @@ class Session:
             self._grace.cancel()
         if isinstance(command, Attach | Control) and command.request:
             self._owed[command.request] = command.view
+        if isinstance(command, Cancel):
+            # At once: an "allow" that follows on the wire does not pass through the mailbox, and could overtake it.
+            self._host.questions.withdraw()
         self._mailbox.post(command)
 
     async def _run(self, node: Actor) -> None:
