@@ -134,11 +134,13 @@ def test_anything_but_a_clear_yes_denies(zcode):
         assert turn.end().updates.tools[0]["status"] == "failed"
     assert zcode.answered(PERMISSION) == [{"decision": "deny"}] * len(replies)
 
-    turn = thread.start(zcode.runs("touch made"))
-    question = editor.question(len(replies))
-    thread.cancel()
-    editor.reply(question, pick("allow_once"))
-    assert turn.end().stop == "cancelled"
+    # Several times, as the order in which the adapter's tasks wake is random.
+    for number in range(len(replies), len(replies) + 8):
+        turn = thread.start(zcode.runs("touch made"))
+        question = editor.question(number)
+        editor.in_one_write(lambda question=question: (thread.cancel(), editor.reply(question, pick("allow_once"))))
+        assert turn.end().stop == "cancelled"
+    assert {"decision": "allow"} not in zcode.answered(PERMISSION)
     assert not (zcode.lab.project / "made").exists()
 
 
