@@ -11,6 +11,7 @@ from typing import TypeVar
 import trio
 
 from acptree.cli.arguments import Parser, seconds
+from acptree.cli.tokens import add_token_flag, given_token
 from acptree.conformance.lab import Target
 from acptree.conformance.plan import read_baseline, select
 from acptree.conformance.profile import BadProfile, built_in_names, load_profile
@@ -34,7 +35,7 @@ def _parser() -> Parser:
     )
     add = parser.add_argument
     add("--url", help="judge an agent at a ws:// or wss:// URL; a COMMAND, if given too, starts that server")
-    add("--token-file", type=Path, metavar="FILE", help="the bearer token for --url (or set ACPTREE_TOKEN)")
+    add_token_flag(parser)
     add(
         "--profile",
         metavar="NAME",
@@ -152,13 +153,10 @@ def _target(parser: Parser, options: argparse.Namespace, command: list[str]) -> 
         if not (given or name in os.environ):
             parser.error(f"--env: {name} is not set. Give it as {name}=VALUE.")
         env[name] = value if given else os.environ[name]
-    token = parser.variable("ACPTREE_TOKEN", str, "")
-    if options.token_file:
-        token = _read(parser, options.token_file, lambda path: path.read_text(encoding="utf-8-sig").strip())
     return Target(
         tuple(command),
         options.url,
-        token or None,
+        given_token(parser, options) if options.url else None,
         profile,
         env,
         options.live,

@@ -10,7 +10,7 @@ from acptree.conformance.plan import select
 from acptree.conformance.profile import Limits, Profile, Tool, load_profile
 from acptree.conformance.results import Outcome
 from acptree.conformance.runner import ONLY_ALONE, run_suite
-from tests.conformance.targets import not_passed
+from tests.conformance.targets import free_port, not_passed
 from tests.harness.lab import ACPTREE, CACHE, NODE, PI
 from tests.runtimes.zcode.desktop import Bundle, providers
 
@@ -56,9 +56,17 @@ def zcode(folder):
     return ("zcode",), profile, env
 
 
-async def judge(engine, folder, names):
+def target(engine, folder, websocket=False):
     arguments, profile, env = engine(folder)
-    report = await run_suite(Target((str(ACPTREE), *arguments), profile=profile, env={**ENV, **env}), select(names))
+    if not websocket:
+        return Target((str(ACPTREE), *arguments), profile=profile, env={**ENV, **env})
+    address, token = f"127.0.0.1:{free_port()}", "a-token-for-this-test"
+    server = (str(ACPTREE), "serve", *arguments, "--listen", address)
+    return Target(server, f"ws://{address}/acp", token, profile, {**ENV, **env, "ACPTREE_TOKEN": token})
+
+
+async def judge(target, plan):
+    report = await run_suite(target, plan)
     assert report.versions == (1, 2)
     assert not_passed(report, Outcome.FAIL) == {}
     assert {name: why for name, why in not_passed(report).items() if not why.startswith(FAIR_SKIPS)} == {}
@@ -66,11 +74,15 @@ async def judge(engine, folder, names):
 
 
 async def test_real_pi_passes_the_checks_of_a_plain_conversation(tmp_path):
-    await judge(pi, tmp_path, ["wire.schema", "extensions.root-keys", "prompts.text", "tools", "usage", "state.echo"])
+    names = ["wire.schema", "extensions.root-keys", "prompts.text", "tools", "usage", "state.echo"]
+    await judge(target(pi, tmp_path), select(names))
 
 
 @pytest.mark.full
 @pytest.mark.timeout(600)
+@pytest.mark.parametrize("websocket", [False, True], ids=["stdio", "websocket"])
 @pytest.mark.parametrize("engine", [pi, atomic, zcode])
-async def test_every_engine_passes_every_check(engine, tmp_path):
-    await judge(engine, tmp_path, ["*"])
+async def test_every_engine_passes_every_check(engine, websocket, tmp_path):
+    # ZCode connects to MCP servers itself, and the fake engine does not.
+    plan = [(check, version) for check, version in select() if not (engine is zcode and check.id.startswith("mcp."))]
+    await judge(target(engine, tmp_path, websocket), plan)
