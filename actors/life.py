@@ -52,8 +52,11 @@ class Life:
     async def _run(self, actor: Actor) -> None:
         try:
             async with trio.open_nursery() as self._tasks:
-                await self._live(self._tasks)
-                await trio.sleep_forever()
+                try:
+                    await self._live(self._tasks)
+                    await trio.sleep_forever()
+                finally:
+                    self._tasks = None
         except* Exception as group:
             error = root_cause(group)
             if not isinstance(error, RpcError | OSError):

@@ -218,15 +218,24 @@ class Session:
                 outlet.catch_up(view, replayed=True)
                 view.resume(outlet.transcript)
                 return
-            async with trio.open_nursery() as replaying:
+            async with trio.open_nursery() as watching:
+                watching.start_soon(self._fail_when_down)
                 if command.replay:
-                    replaying.start_soon(outlet.replay, view, host.engine.history())
+                    await outlet.replay(view, host.engine.history())
                 await host.started()
-                if host.turns.state is State.DOWN:
-                    raise host.turns.down_reason()
+                watching.cancel_scope.cancel()
+            if host.turns.state is State.DOWN:
+                raise host.turns.down_reason()
             if view.thread_id:
                 outlet.catch_up(view, replayed=command.replay)
             view.opened(command.request, self.node.name, outlet.transcript, replayed=command.replay)
+
+    async def _fail_when_down(self) -> None:
+        """History that comes through the engine would otherwise be awaited for ever."""
+        turns = self._host.turns
+        while turns.state is not State.DOWN:
+            await turns.changed.park()
+        raise turns.down_reason()
 
     def _reopen(self, workspace: Workspace) -> None:
         """An editor loads a thread that is already open here."""

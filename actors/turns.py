@@ -166,7 +166,8 @@ class Turns:
 
     def _timed_out(self) -> None:
         transcript = self._owner.outlet.transcript
-        occupied = transcript.open_calls if self.state is State.IDLE else transcript.tool_running
+        in_use = bool(transcript.open_calls) or self._owner.control.locked()
+        occupied = in_use if self.state is State.IDLE else transcript.tool_running
         if self.state is not State.STOPPING and (occupied or self._owner.questions):
             self.countdown.start(self._time_limit())
         else:

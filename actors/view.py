@@ -46,7 +46,7 @@ class View:
         if self.thread_id is None:
             self.thread_id = result["sessionId"] = thread_id
             self._delayed = []
-            self.peer.tasks.start_soon(self._end_delay)
+            self.peer.beside(self._end_delay)
             if isinstance(transcript.activity, ev.Running):
                 self.show(transcript.activity)
         else:

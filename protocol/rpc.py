@@ -84,7 +84,7 @@ class Request:
             except Exception as error:
                 self.fail(error)
 
-        self._peer.tasks.start_soon(run, name=self.method)
+        self._peer.beside(run)
 
     def _answer(self, key: str, value: Any) -> None:
         if not self.answered:
@@ -102,8 +102,6 @@ class Handler(Protocol):
 
 
 class Peer:
-    tasks: trio.Nursery
-
     def __init__(self, transport: Transport, handler: Handler, manner: Manner = SERVER) -> None:
         self.outbox = Outbox(transport)
         self.unanswered: dict[object, Request] = {}
@@ -114,22 +112,29 @@ class Peer:
         self._handler = handler
         self._manner = manner
         self._calls = Calls()
+        self._tasks: trio.Nursery | None = None
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Read and write until cancelled. `ended` is set once the input ends or the output breaks.
 
         Writing goes on after the end of input, so that the owner can still answer what is open.
         """
-        try:
-            async with trio.open_nursery() as self.tasks:
-                self.tasks.start_soon(self._read)
+        async with trio.open_nursery() as self._tasks:
+            try:
+                self._tasks.start_soon(self._read)
                 task_status.started()
                 await self.outbox.run()
                 self.ended.set()
                 await trio.sleep_forever()
-        finally:
-            self._calls.close()
-            self.ended.set()
+            finally:
+                self._tasks = None
+                self._calls.close()
+                self.ended.set()
+
+    def beside(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Run `work` for as long as this peer runs, and so not at all if it has stopped."""
+        if self._tasks:
+            self._tasks.start_soon(work)
 
     def send(self, message: Json) -> None:
         if self._manner.versioned:

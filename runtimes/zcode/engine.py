@@ -1,5 +1,6 @@
 """One ZCode thread: starting its process, and seeing each prompt through."""
 
+import math
 import os
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
@@ -139,7 +140,9 @@ class ZCode(Engine):
             if first:
                 self._binding.save(inputSubmitted=True)
             work.turn.deliver()
-            return await loaded.call(sending.method, inputId=work.input_id, **sending.params)
+            # No time limit but the turn's own: a prompt that we gave up on could still run, with nobody waiting.
+            params = {"sessionId": self._binding.id, "inputId": work.input_id, **sending.params}
+            return await loaded.link.call(sending.method, params, math.inf)
         except Refused as refusal:
             work.turn.delivered = refusal.remote == INTERNAL_ERROR
             raise
@@ -175,7 +178,7 @@ class ZCode(Engine):
 
     def _reply(self, turn: Turn, words: str) -> ev.StopReason:
         turn.accept(None)
-        self._host.emit(ev.Message(ev.Role.AGENT, f"reply-{os.urandom(6).hex()}", (words,)))
+        self._host.emit(ev.reply(words))
         return ev.StopReason.END_TURN
 
     def _no_model(self, loaded: Loaded, cause: str) -> Failure:
