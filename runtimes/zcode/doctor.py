@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import trio
 
@@ -34,6 +34,9 @@ class _Unattended:
         return Child(self.actor, "zcode", launch)
 
     def adopt(self, launch: Launch) -> None: ...
+
+    def bridge(self) -> NoReturn:
+        raise NotImplementedError("ZCode connects to MCP servers itself")
 
     def emit(self, event: Event) -> None: ...
 
