@@ -1,7 +1,7 @@
 """Taking secrets out of messages that are about to be written down. No I/O."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 HIDDEN = "[secret]"
@@ -18,6 +18,13 @@ _SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECAS
 _LOOKS_SECRET = re.compile(
     r"(?<=Bearer )[\w.~+/=-]{8,}|\b(?:sk-|ghp_|gho_|github_pat_|xox[abp]-|AKIA|AIza|eyJ)[\w.-]{16,}|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)"
 )
+
+
+def conceal(output: bytes, secrets: Iterable[str]) -> bytes:
+    for secret in secrets:
+        if len(secret) >= SHORTEST_SECRET:
+            output = output.replace(secret.encode(errors="replace"), HIDDEN.encode())
+    return output
 
 
 class Redactor:

@@ -1,13 +1,13 @@
 """The line to one engine process: our requests, with their time limits and errors, and the engine's own."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from acptree.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, Failure, RpcError
 from acptree.protocol.framing import Json
 from acptree.protocol.rpc import Manner, Peer, Request
-from acptree.protocol.secrets import HIDDEN, SHORTEST_SECRET
+from acptree.protocol.secrets import conceal
 from acptree.protocol.trace import traced
 from acptree.protocol.transport import Lines
 from acptree.runtimes.engine import within
@@ -98,13 +98,6 @@ class Link:
                 request.respond({"language": None})
             case method:
                 raise RpcError(METHOD_NOT_FOUND, f"acptree does not offer {method}.")
-
-
-def conceal(output: bytes, secrets: Iterable[str]) -> bytes:
-    for secret in secrets:
-        if len(secret) >= SHORTEST_SECRET:
-            output = output.replace(secret.encode(errors="replace"), HIDDEN.encode())
-    return output
 
 
 class _Concealed(Lines):

@@ -15,6 +15,7 @@ from acptree.protocol.calls import Disconnected
 from acptree.protocol.errors import Failure
 from acptree.protocol.framing import Json
 from acptree.protocol.identity import NAME
+from acptree.protocol.secrets import conceal
 from acptree.protocol.text import title_from
 from acptree.runtimes.engine import Host, Workspace, same_folder
 from acptree.runtimes.modes import Mode
@@ -22,7 +23,7 @@ from acptree.runtimes.zcode import requests, translate
 from acptree.runtimes.zcode.account import Account
 from acptree.runtimes.zcode.binding import DATABASE, Binding
 from acptree.runtimes.zcode.dialogs import Dialogs
-from acptree.runtimes.zcode.link import NOT_LOADED, OPENING_SECONDS, Link, Refused, conceal
+from acptree.runtimes.zcode.link import NOT_LOADED, OPENING_SECONDS, Link, Refused
 from acptree.runtimes.zcode.loose import dig, items, text
 from acptree.runtimes.zcode.models import Selection
 from acptree.runtimes.zcode.modes import Permissions
@@ -194,4 +195,4 @@ class Loaded:
             with suppress(Failure, Disconnected):
                 await work()
 
-        self.link.peer.tasks.start_soon(run)
+        self.link.peer.beside(run)
