@@ -16,6 +16,7 @@ from acptree.protocol.events import Block, Event, Outcome, StopReason, ThreadInf
 from acptree.protocol.handshake import Features
 from acptree.protocol.params import McpServer
 from acptree.protocol.questions import Form, Permission
+from acptree.runtimes.bridge import Bridge
 from acptree.supervision.child import Child
 from acptree.supervision.policy import Policy
 from acptree.supervision.spawn import Launch
@@ -96,6 +97,9 @@ class Host(Protocol):
 
     def adopt(self, launch: Launch) -> Child | None:
         """Like `spawn`, with a process that was started ahead of time from an equal launch, if there is one."""
+
+    def bridge(self) -> Bridge:
+        """A new bridge to MCP servers. They belong to the thread, and outlive `Engine.run`."""
 
     def emit(self, event: Event) -> None: ...
 
