@@ -19,6 +19,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.calls import Disconnected
 from acptree.protocol.errors import Failure, RpcError
 from acptree.protocol.questions import Form, Permission
+from acptree.runtimes.bridge import Bridge
 from acptree.runtimes.engine import Engine, Runtime, Start
 from acptree.supervision.child import Child
 from acptree.supervision.spawn import Launch, Spawned
@@ -132,6 +133,11 @@ class Hosting:
     def adopt(self, launch: Launch) -> Child | None:
         spawned = self._setting.spares.take(launch)
         return self.spawn(spawned) if spawned else None
+
+    def bridge(self) -> Bridge:
+        from acptree.actors.mcp.bridge import McpBridge
+
+        return McpBridge(self.node, self.outlet.emit, self.fill)
 
     def emit(self, event: ev.Event) -> None:
         if self._life and self._life.over:

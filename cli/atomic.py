@@ -51,7 +51,7 @@ def plan(argv: list[str]) -> serving.Plan:
     first: tuple[str, ...] = parser.variable("ATOMIC_ACP_ATOMIC_ARGS", argument_list, ())
     options, settings = dialect_settings(parser, ATOMIC, argv, MANAGED_FLAGS, first)
     embedded_context = parser.variable("ATOMIC_ACP_ENABLE_EMBEDDED_CONTEXT", boolean, False)
-    settings = settings._replace(embedded_context=embedded_context)
+    settings = settings._replace(embedded_context=embedded_context, mcp=True)
     folder = parser.variable("ATOMIC_ACP_DIR", settings.machine.expand, None)
     preferences = Preferences(options.wait_for_workflows, options.headless, folder)
 

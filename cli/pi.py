@@ -102,10 +102,17 @@ def find(machine: Machine) -> "Found":
 def plan(argv: list[str]) -> serving.Plan:
     parser = dialect_parser(PI, "acptree pi -- --model anthropic/claude-sonnet-4-5")
     parser.add_argument("--no-spare", action="store_true", help="never start pi ahead of time for the next thread")
+    parser.add_argument(
+        "--mcp",
+        action=argparse.BooleanOptionalAction,
+        default=parser.variable("PI_ACP_ENABLE_MCP", boolean, False),
+        help="start the editor's MCP servers and give pi their tools (default: PI_ACP_ENABLE_MCP, or no)",
+    )
     options, settings = dialect_settings(parser, PI, argv, MANAGED_FLAGS)
     settings = settings._replace(
         rpc_timeout=parser.variable("PI_ACP_RPC_TIMEOUT_SECS", seconds, 0.0) or settings.rpc_timeout,
         embedded_context=parser.variable("PI_ACP_ENABLE_EMBEDDED_CONTEXT", boolean, False),
+        mcp=options.mcp,
         version_check=parser.variable("PI_ACP_VERSION_CHECK", boolean, False),
     )
 

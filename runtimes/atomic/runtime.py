@@ -9,6 +9,7 @@ from acptree.runtimes.atomic.catalogue import Catalogue
 from acptree.runtimes.atomic.engine import AtomicEngine
 from acptree.runtimes.atomic.launch import Preferences
 from acptree.runtimes.atomic.notes import Note, Notes
+from acptree.runtimes.bridge import TRANSPORTS
 from acptree.runtimes.engine import Engine, Host, Runtime, Workspace, require_folder
 from acptree.runtimes.pi.launch import Settings
 from acptree.supervision.policy import Intensity, Policy, Restart
@@ -25,6 +26,7 @@ class AtomicRuntime(Runtime):
             "Atomic",
             embedded_context=settings.embedded_context,
             extra_directories=True,
+            mcp_transports=TRANSPORTS if settings.mcp else frozenset(),
             set_title=True,
             login=Login("atomic_terminal_login", "Sign in with Atomic", own_command),
         )

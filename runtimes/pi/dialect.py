@@ -27,6 +27,7 @@ from acptree.runtimes.pi.link import Link, Refused
 from acptree.runtimes.pi.panel import Panel
 from acptree.runtimes.pi.relay import Relay
 from acptree.runtimes.pi.runs import Runs
+from acptree.runtimes.pi.servers import Servers
 from acptree.runtimes.pi.spill import Spill
 from acptree.runtimes.pi.tools import Spilled
 from acptree.runtimes.pi.translate import Translator
@@ -61,6 +62,7 @@ class Dialect(Engine):
         self.translator = self.translator_class(workspace.cwd)
         self.gate = Gate(self, settings.permission)
         self.translator.gated = self.gate.guarded
+        self.servers = Servers(self)
         self.attended = True  # whether there is anybody to ask
         self.titled = False
         self.ready = False
@@ -80,6 +82,7 @@ class Dialect(Engine):
         self.extensions, self.relay, self.panel = self.extensions_class(self), Relay(self), Panel(self)
         self.ready, self._spills = False, {}
         self.translator.tools.clear()
+        self.servers.start(trusted=True, retry=True)
 
         async def begin() -> None:
             with suppress(Disconnected):
@@ -91,8 +94,10 @@ class Dialect(Engine):
             async with trio.open_nursery() as self.tasks:
                 self.tasks.start_soon(self.link.outbox.run)
                 self.tasks.start_soon(begin)
-                await self.link.read(self._receive, self._batch_done)
-                self.tasks.cancel_scope.cancel()
+                try:
+                    await self.link.read(self._receive, self._batch_done)
+                finally:
+                    self.tasks.cancel_scope.cancel()
         except BaseExceptionGroup as group:
             failures, others = group.split(RpcError)
             raise root_cause(failures) if failures and not others else group from None
@@ -120,6 +125,8 @@ class Dialect(Engine):
             )
             advice = f"run `{self.settings.package.command}` in this folder and type /trust, then /restart here"
             self.host.emit(ev.Notice(f"{skipped}\nTo load them, {advice}.", ev.Severity.WARNING))
+        self.servers.start(trusted=self.relay.session.get("trusted") is not False)
+        self.servers.explain()
         await self.relay.update()
         self.ready = True
 
@@ -134,7 +141,8 @@ class Dialect(Engine):
             except (RpcError, Disconnected) as error:
                 log.info("%s: %r", self.title, error)
 
-        self.tasks.start_soon(run)
+        if not self.tasks.cancel_scope.cancel_called:
+            self.tasks.start_soon(run)
 
     # Its records
 
@@ -254,6 +262,7 @@ class Dialect(Engine):
 
     async def _equip(self) -> None:
         """See that the extension is as this turn needs it."""
+        await self.servers.settled()
         if self.gate.guarded:
             await self.panel.list_commands()  # A reload may have dropped it.
         await self.relay.update()

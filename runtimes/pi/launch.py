@@ -33,6 +33,7 @@ class Settings(NamedTuple):
     version_check: bool = False
     machine: Machine = Machine()
     permission: Mode = Mode.FULL
+    mcp: bool = False  # whether the editor's MCP servers are started
 
     def program(self) -> Program:
         """Looked up each time, so that an engine installed while the editor is open is found."""

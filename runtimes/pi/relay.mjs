@@ -1,4 +1,5 @@
 // acptree's extension. It only relays what the RPC stream leaves out; every decision is made in the adapter.
+import { randomUUID } from "node:crypto";
 import { readFileSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { resolve } from "node:path";
@@ -26,7 +27,37 @@ function currentText(path) {
   }
 }
 
+async function callTool(name, id, input, signal, ctx) {
+  // pi does not tell the adapter that it has stopped waiting for a dialog.
+  const key = randomUUID();
+  const cancel = () => tell(ctx, { event: "cancel", key });
+  signal?.addEventListener("abort", cancel);
+  try {
+    const result = await ask(ctx, { event: "call", key, id, name, input }, signal);
+    if (!result) throw new Error("The call was cancelled.");
+    return result;
+  } finally {
+    signal?.removeEventListener("abort", cancel);
+  }
+}
+
 export default function relay(pi) {
+  const registered = new Map();
+
+  function offerTools() {
+    const wanted = new Map((shared.settings.tools ?? []).map((tool) => [tool.name, tool]));
+    // A tool cannot be unregistered, only hidden.
+    const gone = [...registered].filter(([name]) => !wanted.has(name));
+    for (const tool of [...gone.map(([, tool]) => ({ ...tool, exposure: "hidden" })), ...wanted.values()]) {
+      if (JSON.stringify(registered.get(tool.name)) === JSON.stringify(tool)) continue;
+      registered.set(tool.name, tool);
+      const execute = (id, input, signal, _onUpdate, ctx) => callTool(tool.name, id, input, signal, ctx);
+      pi.registerTool({ ...tool, label: tool.name, execute });
+    }
+  }
+
+  offerTools();
+
   pi.on("session_start", (_event, ctx) =>
     tell(ctx, {
       event: "session",
@@ -68,6 +99,7 @@ export default function relay(pi) {
     description: "Used by acptree",
     handler: async (_argument, ctx) => {
       shared.settings = (await ask(ctx, { event: "settings" })) ?? shared.settings;
+      offerTools();
     },
   });
 }

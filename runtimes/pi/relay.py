@@ -23,6 +23,7 @@ class Relay:
         self.session: Json = {}  # what the extension last said of the session
         self._engine = engine
         self._fetched: Json = {}  # the settings that the extension has
+        self._calls: dict[str, trio.CancelScope] = {}
         self._updating = trio.StrictFIFOLock()
 
     @property
@@ -34,6 +35,9 @@ class Relay:
         match message:
             case {"event": "before", "id": str(call)} if call in engine.translator.tools:
                 engine.translator.tools[call].before = message.get("text", False)
+            case {"event": "cancel", "key": str(key)}:
+                # This can be read in the same batch as its call, before that has begun.
+                self._calls.setdefault(key, trio.CancelScope()).cancel()
             case {"event": "model"} if engine.ready:
                 engine.in_background(engine.panel.refresh_options)
             case {"event": "session"}:
@@ -54,6 +58,12 @@ class Relay:
                 return self._fetched
             case {"event": "approve", "id": str(call), "name": str(name), "input": dict(arguments)}:
                 return await self._approve(call, name, arguments, builtin=question.get("builtin") is True)
+            case {"event": "call", "key": str(key), "id": str(call), "name": str(name), "input": dict(arguments)}:
+                try:
+                    with self._calls.setdefault(key, trio.CancelScope()):
+                        return await self._engine.servers.call(call, name, arguments)
+                finally:
+                    del self._calls[key]
         return None
 
     async def _approve(self, call: str, name: str, arguments: Json, *, builtin: bool) -> Json:
@@ -69,12 +79,17 @@ class Relay:
         return {"allowed": reason is None, "reason": reason}
 
     def settings(self) -> Json:
-        settings: Json = {"blocked": blocked} if (blocked := self._engine.blocked_tools) else {}
-        if self._engine.gate.guarded:
-            settings["gate"] = True
-        if listed := "".join(f"\n- {folder}" for folder in self._engine.workspace.extra_directories):
-            settings["instructions"] = f"Besides the working directory, the user's workspace has these folders:{listed}"
-        return settings
+        """Only what is set, so that a thread with nothing to tell the extension never has to."""
+        engine = self._engine
+        listed = "".join(f"\n- {folder}" for folder in engine.workspace.extra_directories)
+        folders = listed and f"Besides the working directory, the user's workspace has these folders:{listed}"
+        settings = {
+            "blocked": engine.blocked_tools,
+            "gate": engine.gate.guarded,
+            "tools": engine.servers.tools,
+            "instructions": f"{folders}\n\n{engine.servers.instructions}".strip(),
+        }
+        return {name: value for name, value in settings.items() if value}
 
     async def update(self) -> None:
         """Have the extension fetch the settings if they have changed. Raises if that leaves a needed gate open."""

@@ -6,6 +6,7 @@ from functools import partial
 from acptree.protocol.errors import invalid_params, unknown_thread
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.handshake import Features, Login
+from acptree.runtimes.bridge import TRANSPORTS
 from acptree.runtimes.engine import Engine, Host, Runtime, Workspace, require_folder
 from acptree.runtimes.pi.engine import PiEngine
 from acptree.runtimes.pi.launch import Settings
@@ -25,6 +26,7 @@ class PiRuntime(Runtime):
             "pi",
             embedded_context=settings.embedded_context,
             extra_directories=True,
+            mcp_transports=TRANSPORTS if settings.mcp else frozenset(),
             fork=True,
             set_title=True,
             login=Login("pi_terminal_login", "Sign in with pi", own_command),

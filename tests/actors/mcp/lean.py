@@ -1,0 +1,42 @@
+"""An MCP server on stdio that starts at once. Its arguments name its quirks."""
+
+import json
+import os
+import sys
+import time
+
+quirks, key = sys.argv[1:], os.environ.get("KEY")
+print(f"starting with {key}", file=sys.stderr, flush=True)
+if "dies" in quirks or os.path.exists("broken"):
+    sys.exit(3)
+while "slow" in quirks and not os.path.exists("go"):
+    time.sleep(0.02)
+print("A banner, which is no message.", flush=True)
+
+RESULTS = {
+    "whoami": lambda: {"content": [{"type": "text", "text": str(os.getpid())}]},
+    "half": lambda: {"content": [{"type": "text", "text": "cut \ud83d"}]},
+    "sulk": lambda: {"content": [{"type": "text", "text": "not today"}], "isError": True},
+    "die": lambda: os._exit(4),
+}
+
+for line in sys.stdin:
+    match message := json.loads(line):
+        case {"method": "initialize", "params": {"protocolVersion": version}} if "modern" not in quirks:
+            info = {"name": "lean", "version": "1"}
+            body = {"result": {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": info}}
+        case {"method": "server/discover"} if "modern" in quirks:
+            body = {"result": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}}
+        case {"method": "tools/list"}:
+            body = {
+                "result": {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in [*RESULTS, "err"]]}
+            }
+        case {"method": "tools/call", "params": {"name": name}} if name in RESULTS:
+            body = {"result": RESULTS[name]()}
+        case {"id": _, "method": _}:
+            body = {"error": {"code": -32601, "message": f"Not with {key}"}}
+        case _:
+            continue
+    if "modern" in quirks and "result" in body:
+        body["result"] |= {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+    print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **body}), flush=True)
