@@ -104,6 +104,23 @@ class ZCode(Engine):
         finally:
             loaded.turns.work = None
 
+    async def steer(self, turn: Turn) -> None:
+        loaded = self.running()
+        sending, work = requests.input_for(turn), loaded.turns.work
+        # The engine takes only text this way, and only once the turn has begun.
+        if not (work and work.running) or sending.params.get("attachments"):
+            return
+        command = requests.command("sendText", text=sending.params["content"], requestedDelivery="guide")
+        turn.deliver()
+        work.steers[command["commandId"]] = turn
+        try:
+            status = text(await loaded.call("v4/command", **command), "status")
+        except Refused as refusal:
+            status = "failed" if refusal.remote == INTERNAL_ERROR else "rejected"
+        if status != "accepted":
+            turn.delivered = status not in ("rejected", "stale", "noop")
+            loaded.turns.settle_steer(work, turn)
+
     async def abort(self) -> None:
         self.running().stop()
 

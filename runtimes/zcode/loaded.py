@@ -1,8 +1,6 @@
 """One engine process, and the one session that it has loaded."""
 
 import logging
-import time
-import uuid
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -14,7 +12,6 @@ from acptree.protocol import events as ev
 from acptree.protocol.calls import Disconnected
 from acptree.protocol.errors import Failure
 from acptree.protocol.framing import Json
-from acptree.protocol.identity import NAME
 from acptree.protocol.secrets import conceal
 from acptree.protocol.text import title_from
 from acptree.runtimes.engine import Host, Workspace, same_folder
@@ -94,8 +91,7 @@ class Loaded:
 
     def stop(self) -> None:
         """Send both kinds of stop: the old one misses turns that the engine began, and an old engine lacks the new."""
-        command = {"commandId": str(uuid.uuid4()), "clientId": NAME, "issuedAt": int(time.time() * 1000)}
-        self._beside(partial(self.call, "v4/command", type="stop", payload={}, **command))
+        self._beside(partial(self.call, "v4/command", **requests.command("stop")))
         self._beside(partial(self.call, "session/stop"))
         self.turns.poke()
 

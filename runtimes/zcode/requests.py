@@ -1,10 +1,13 @@
 """The params of what we ask of the engine. It refuses unknown keys and nulls, so they are spelled out here."""
 
+import time
+import uuid
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from acptree.protocol.events import Block, Image, Resource
 from acptree.protocol.framing import Json
+from acptree.protocol.identity import NAME
 from acptree.protocol.params import McpServer, Pair
 from acptree.runtimes.context import as_text
 from acptree.runtimes.engine import Turn, Workspace
@@ -53,6 +56,12 @@ def input_for(turn: Turn) -> Input:
         case "plan", request:
             return _send((request,))
     return _send(turn.content)
+
+
+def command(kind: str, **payload: str) -> Json:
+    """The params of `v4/command`, whose id also names the input that it carries."""
+    issued = {"commandId": str(uuid.uuid4()), "clientId": NAME, "issuedAt": int(time.time() * 1000)}
+    return {**issued, "type": kind, "payload": payload}
 
 
 def _send(content: tuple[Block, ...]) -> Input:

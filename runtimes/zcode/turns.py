@@ -47,6 +47,8 @@ class Work:
     queue_id: str | None = None
     running: bool = False
     outcome: Outcome | None = None
+    # The prompts steered into it that have not yet entered the conversation, by each id that the engine knows them by.
+    steers: dict[str, Turn] = field(factory=dict)
 
     @property
     def verdict(self) -> Outcome | None:
@@ -73,10 +75,11 @@ class Turns:
 
     async def finished(self, work: Work) -> None:
         """Wait until the engine is idle. A turn of its own that follows ours at once is waited for too."""
-        while self._running or not work.release or (work.queued and not work.turn.cancelled):
+        while self._running or not work.release or ((work.queued or work.steers) and not work.turn.cancelled):
             await self._changed.park()
         if work.queued:
             self._abandoned.add(work.input_id)
+        self._abandoned.update(work.steers)
 
     def poke(self) -> None:
         self._changed.unpark_all()
@@ -94,6 +97,8 @@ class Turns:
 
     def on_event(self, kind: Any, payload: Any) -> None:
         work = self.work
+        if work and work.steers:
+            self._follow_steers(work, kind, payload)
         match kind:
             case "turn.started":
                 self._running, self._cut_short = True, StopReason.END_TURN
@@ -118,6 +123,24 @@ class Turns:
                 if self._running:
                     self._end(Failure("zcodeTurn", "ZCode closed the session in the middle of a turn."))
                 self.poke()
+
+    def _follow_steers(self, work: Work, kind: Any, payload: Any) -> None:
+        """One that comes too late for its turn gets a turn of its own, which then counts as part of this work."""
+        steered = work.steers.get(text(payload, "inputId"))
+        if kind == "turn.steerQueued" and steered:
+            work.steers[text(payload, "pendingInputId")] = steered
+        elif kind == "turn.started" and steered:
+            work.running = True
+            self.settle_steer(work, steered)
+            steered.accept(text(payload, "messageId") or None)
+        elif kind == "turn.steerDrained":
+            for drained in filter(None, map(work.steers.get, texts(payload, "pendingInputIds"))):
+                self.settle_steer(work, drained)
+                drained.accept(None)
+
+    def settle_steer(self, work: Work, turn: Turn) -> None:
+        work.steers = {key: other for key, other in work.steers.items() if other is not turn}
+        self.poke()
 
     @staticmethod
     def _is_ours(work: Work, start: Any) -> bool:

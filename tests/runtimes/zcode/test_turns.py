@@ -1,4 +1,7 @@
 import json
+import threading
+
+import pytest
 
 from acptree.conformance.model import Call, Fail, Finish, Pause, Text, Thought
 from tests.harness.editor import values
@@ -243,3 +246,17 @@ def test_mcp_servers_of_all_three_kinds_are_handed_over_at_every_opening(zcode):
     assert "CronCreate" in created["toolDenylist"] and "CronCreate" in resumed["toolDenylist"]
     assert "planted" not in json.dumps(zcode.binding(thread.id))
     assert "KEY=[secret]" in thread.say(zcode.calls(Fake={"stderr": "KEY=planted", "exit": 1})).error.message
+
+
+@pytest.mark.parametrize("fault", [None, "guidesComeLate", "rejectsGuides"])
+def test_a_steered_prompt_runs_once_however_the_engine_takes_it(zcode, version, fault):
+    go_on = threading.Event()
+    thread = zcode.open("--when-busy=steer", faults={fault: True}, version=version).new()
+    first, guidance = thread.start(zcode.replies([Text("working"), Pause(until=go_on)])), zcode.answers("turned")
+    thread.wait(lambda updates: "working" in updates.text)
+    second = thread.start(guidance)
+    eventually(lambda: zcode.sent("v4/command"), "the guidance")
+    go_on.set()
+    assert (second.end().stop, first.end().stop, zcode.times_seen(guidance)) == ("end_turn", "end_turn", 1)
+    assert first.text == ("working" if fault == "rejectsGuides" else "workingturned")
+    assert thread.updates().text == "workingturned"

@@ -5,7 +5,9 @@
 //   exitAtStart: CODE         stallBefore, stallAfter, refuses, lacks: METHOD      lingerMs: N
 //   ignoresStop               ignoresEndOfInput     failsBeforeTurn     streamsNothing     failsToCompact
 //   racesPrompt: TEXT         resultType: TYPE      busyOnce            picksItsOwnId       lateRelease        mergesNothing
+//   guidesComeLate            rejectsGuides
 
+const { greet } = require("./mcp.cjs");
 const models = require("./models.cjs");
 const { Session, sameModel } = require("./session.cjs");
 const { Refusal, ask, faults, note, pause, send, serve } = require("./wire.cjs");
@@ -24,7 +26,8 @@ function idle(params) {
   return session;
 }
 
-async function load(stored) {
+async function load(stored, { mcpServers = [] }) {
+  mcpServers.forEach(greet);
   const sessionId = stored.id;
   await ask("session/requestRuntimePreferences", { sessionId, scope: "runtime-materialization" });
   session = new Session(stored);
@@ -49,7 +52,7 @@ const methods = {
     // The reasoning level is lost here.
     const chosen = model && { providerId: model.providerId, modelId: model.modelId };
     const flags = mode === "plan" ? { mode: "build", planEnabled: true } : { mode };
-    await load({ id: sessionId, cwd: workspace.workspacePath, model: chosen, ...flags });
+    await load({ id: sessionId, cwd: workspace.workspacePath, model: chosen, ...flags }, params);
     return session.snapshot({ allModels: true });
   },
 
@@ -57,7 +60,7 @@ const methods = {
     const stored = Session.read();
     if (stored?.id !== params.sessionId) throw new Refusal(-32004, `Session not found: ${params.sessionId}`);
     if (params.workspace && params.workspace.workspacePath !== stored.cwd) throw new Error("Workspace mismatch");
-    await load(stored);
+    await load(stored, params);
     return session.snapshot({ allModels: true });
   },
 
@@ -88,6 +91,7 @@ const methods = {
   },
 
   "v4/command"(params) {
+    if (params.type === "sendText") return loaded(params).guide(params);
     if (!faults.ignoresStop) loaded(params).running?.abort();
     return { commandId: params.commandId, status: session.running ? "accepted" : "noop", revisionAtDecision: 0 };
   },

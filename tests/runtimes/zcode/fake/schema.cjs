@@ -86,7 +86,7 @@ exports.params = {
     "inputId?": name,
   }),
   "session/close": ofSession(),
-  "v4/command": ofSession({ commandId: name, clientId: name, type: oneOf("stop"), payload: record, issuedAt: positive }),
+  "v4/command": ofSession({ commandId: name, clientId: name, type: oneOf("stop", "sendText"), payload: record, issuedAt: positive }),
 };
 
 exports.replies = {

@@ -23,6 +23,7 @@ class Session {
   busy = undefined; // the AbortController of what the host started
   running = undefined; // the AbortController of the turn, whoever started it
   queued = [];
+  guides = [];
   allowed = new Set();
 
   constructor(stored) {
@@ -156,7 +157,7 @@ class Session {
       for (let more = true; more; ) {
         const { text, calls, message } = await this.answer(signal);
         for (const call of calls) await this.use(call, message, signal);
-        [more, end.response] = [calls.length > 0, text];
+        [more, end.response] = [(!faults.guidesComeLate && this.readGuides()) || calls.length > 0, text];
       }
       this.emit("turn.completed", { ...end, resultType: faults.resultType ?? "success" });
       return true;
@@ -166,8 +167,25 @@ class Session {
       return signal.aborted;
     } finally {
       this.save();
+      this.queued.push(...this.guides.splice(0));
       this.running = this.turnId = undefined;
     }
+  }
+
+  // Guidance is read between two steps of the turn. What is left over at its end joins the ordinary queue.
+  guide({ commandId, payload }) {
+    if (!this.running || faults.rejectsGuides) return { commandId, status: "rejected", revisionAtDecision: 0 };
+    note({ accepted: payload.text });
+    this.guides.push({ content: payload.text, inputId: commandId });
+    this.emit("turn.steerQueued", { pendingInputId: `pending-${commandId}`, inputId: commandId, delivery: "guide" });
+    return { commandId, status: "accepted", revisionAtDecision: 0 };
+  }
+
+  readGuides() {
+    const read = this.guides.splice(0);
+    for (const { content } of read) this.remember(content, []);
+    if (read.length) this.emit("turn.steerDrained", { pendingInputIds: read.map(({ inputId }) => `pending-${inputId}`) });
+    return read.length > 0;
   }
 
   remember(content, attachments, inputSource) {
