@@ -2,7 +2,7 @@
 
 import tempfile
 from pathlib import Path
-from typing import Any, NoReturn, NoReturn
+from typing import Any, NoReturn
 
 import trio
 
@@ -37,9 +37,6 @@ class _Unattended:
 
     def bridge(self) -> NoReturn:
         raise NotImplementedError("ZCode connects to MCP servers itself")
-
-    def bridge(self) -> NoReturn:
-        raise NotImplementedError  # ZCode is an MCP client itself.
 
     def emit(self, event: Event) -> None: ...
 
