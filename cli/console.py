@@ -2,15 +2,15 @@
 
 import os
 import sys
-from contextlib import suppress
 from typing import Any
 
 import trio
 
 from acptree.actors.adapter import root_actor, until_signal
 from acptree.actors.agent import Agent
+from acptree.protocol.client import permission_details, permission_outcome
 from acptree.protocol.errors import RpcError
-from acptree.protocol.framing import MALFORMED, Json, encode, whole_characters
+from acptree.protocol.framing import Json, encode, whole_characters
 from acptree.protocol.text import printable
 from acptree.supervision.spawn import Spawned
 
@@ -115,9 +115,7 @@ class Approver:
         elif typed in ("y", "yes"):
             chosen = next((option for option in options if option["kind"] == "allow_once"), chosen)
         self._console.decided(request, chosen, asked=typed is not None)
-        return {
-            "outcome": {"outcome": "selected", "optionId": chosen["optionId"]} if chosen else {"outcome": "cancelled"}
-        }
+        return permission_outcome(chosen)
 
     async def _ask(self, request: Json) -> str | None:
         try:
@@ -125,9 +123,8 @@ class Approver:
         except OSError:
             return None
         self._console.remark(f"? {self._console.subject(request)}")
-        for item in request["toolCall"].get("content") or ():
-            with suppress(*MALFORMED):
-                self._console.remark(_diff(item) if item["type"] == "diff" else item["content"]["text"])
+        for detail in permission_details(request["toolCall"]):
+            self._console.remark(detail)
         for number, option in enumerate(request["options"], 1):
             self._console.remark(f"  {number}. {option['name']}")
         print("Choose a number (Enter refuses): ", end="", file=sys.stderr, flush=True)
@@ -136,13 +133,6 @@ class Approver:
                 await trio.lowlevel.wait_readable(terminal.fileno())
             line = await trio.to_thread.run_sync(terminal.wrapped.read, 1024, abandon_on_cancel=True)
         return line.decode(errors="replace").strip().lower()
-
-
-def _diff(item: Json) -> str:
-    from acptree.protocol.events import Diff
-    from acptree.protocol.patches import git_patch
-
-    return git_patch(Diff(item["path"], item.get("oldText"), item["newText"])).partition("\n")[2].rstrip("\n")
 
 
 async def converse(name: str, program: Spawned, stored: str | None, prompt: str, console: TextConsole) -> int:

@@ -1,16 +1,37 @@
 """The ACP client: drives any agent, in version 1, which all of them speak."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from acptree.protocol.errors import METHOD_NOT_FOUND, Failure, RpcError, invalid_params
-from acptree.protocol.framing import Json
+from acptree.protocol.events import Diff
+from acptree.protocol.framing import MALFORMED, Json
 from acptree.protocol.identity import NAME, VERSION
+from acptree.protocol.patches import git_patch
 from acptree.protocol.rpc import CLIENT, Peer, Request
 from acptree.protocol.transport import Transport
 
 Service = Callable[[Json], Awaitable[Any]]
+
+
+def permission_details(tool_call: Json) -> list[str]:
+    """The diffs and texts of a tool call that an agent asks about, as plain text."""
+    details = []
+    for item in tool_call.get("content") or ():
+        with suppress(*MALFORMED):
+            if item["type"] == "diff":
+                patch = git_patch(Diff(item["path"], item.get("oldText"), item["newText"]))
+                details.append(patch.partition("\n")[2].rstrip("\n"))
+            else:
+                details.append(str(item["content"]["text"]))
+    return details
+
+
+def permission_outcome(option: Json | None) -> Json:
+    """The answer to a permission request."""
+    return {"outcome": {"outcome": "selected", "optionId": option["optionId"]} if option else {"outcome": "cancelled"}}
 
 
 class AcpClient:
