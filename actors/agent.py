@@ -37,6 +37,7 @@ class Agent:
         self.client = AcpClient(traced(Lines(self.child.stdout, self.child.stdin), "agent"), on_update, services)
         self.actor = self.child.actor
         self._reading = parent.start("client", name, lambda _: self.client.peer.run())
+        self.working = False  # a prompt has had no response, not even after its cancel
         self._initialized = False
 
     async def stop(self, reason: str) -> None:
@@ -65,8 +66,16 @@ class Agent:
             delete = partial(self.client.peer.request, "session/delete", {"sessionId": session_id})
             await within(OPEN_SECONDS, f"Deleting a session in {self.name}", delete)
 
-    async def turn(self, session_id: str, text: str) -> str:
-        """The stop reason. If this is cancelled, so is the turn, which then gets a moment to end."""
+    async def set_mode(self, session_id: str, mode: str) -> None:
+        async with self._explained():
+            choose = partial(self.client.peer.request, "session/set_mode", {"sessionId": session_id, "modeId": mode})
+            await within(OPEN_SECONDS, f"Setting the mode of {self.name}", choose)
+
+    async def turn(self, session_id: str, text: str, on_cancel: Callable[[], None] = lambda: None) -> str:
+        """The stop reason. If this is cancelled, so is the turn, which then gets a moment to end.
+
+        `on_cancel` is called once the agent has been told, to answer what it is still asking.
+        """
         result: list[str | Exception] = []
 
         async def prompt() -> None:
@@ -75,6 +84,7 @@ class Agent:
                     result.append(await self.client.prompt(session_id, text))
                 except (RpcError, Disconnected) as error:
                     result.append(error)
+            self.working = not result
             done.set()
 
         waiting, done = trio.CancelScope(shield=True), trio.Event()
@@ -83,7 +93,7 @@ class Agent:
             try:
                 await done.wait()
             except trio.Cancelled:
-                nursery.start_soon(self._cancel, session_id)
+                nursery.start_soon(self._cancel, session_id, on_cancel)
                 waiting.relative_deadline = CANCEL_SECONDS
                 raise
         async with self._explained():
@@ -91,10 +101,11 @@ class Agent:
                 raise result[0]
             return result[0]
 
-    async def _cancel(self, session_id: str) -> None:
+    async def _cancel(self, session_id: str, then: Callable[[], None]) -> None:
         # In a task, so that it cannot overtake a prompt that was started in the same instant.
         await trio.lowlevel.cancel_shielded_checkpoint()
         self.client.cancel(session_id)
+        then()
 
     @asynccontextmanager
     async def _explained(self) -> AsyncIterator[None]:

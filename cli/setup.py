@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from acptree.cli import installed, jsonc
+from acptree.cli import installed, jsonc, pi_extension
 from acptree.cli.arguments import Parser, suggestion
 from acptree.cli.main import ENGINES
 from acptree.cli.screen import console
@@ -15,13 +15,14 @@ from acptree.protocol.text import printable
 from acptree.runtimes.node import Machine, chosen_program
 from acptree.runtimes.storage import write_private
 
-DESCRIPTION = """Sets an editor up to use the engines that are installed.
+DESCRIPTION = """Sets an editor up to use the engines that are installed, or pi to use other agents.
 
 targets:
   zed            adds them to Zed's settings.json, after showing the change
   jetbrains      prints the block for ~/.jetbrains/acp.json
   neovim         prints the blocks for CodeCompanion and avante.nvim
-  emacs          prints the block for agent-shell"""
+  emacs          prints the block for agent-shell
+  pi-extension   gives pi the tools claude_code, codex and those of PI_ACP_EXTRA_AGENTS"""
 
 Commands = dict[str, tuple[str, ...]]  # by engine
 
@@ -83,6 +84,7 @@ def emacs(commands: Commands) -> str:
 
 
 BLOCKS = {"jetbrains": jetbrains, "neovim": neovim, "emacs": emacs}
+TARGETS = ("zed", *BLOCKS, "pi-extension")
 
 
 def with_entries(text: str, commands: Commands, machine: Machine) -> str:
@@ -147,10 +149,17 @@ def run(argv: list[str]) -> int:
     parser.add_argument(
         "--engine", action="append", type=installed.engine_name, help="this one, installed or not; repeatable"
     )
+    group = parser.add_argument_group("pi-extension")
+    group.add_argument("--project", action="store_true", help="for this folder's project, and not for every one")
+    group.add_argument("--remove", action="store_true", help="take the extension away")
     options = parser.parse(argv)
     target, machine = options.target.lower(), Machine()
-    if target not in ("zed", *BLOCKS):
-        parser.error(f"there is no target {options.target!r}.{suggestion(target, ['zed', *BLOCKS])}")
+    if target not in TARGETS:
+        parser.error(f"there is no target {options.target!r}.{suggestion(target, TARGETS)}")
+    if target == "pi-extension":
+        return pi_extension.set_up(parser, project=options.project, remove=options.remove)
+    if options.project or options.remove:
+        parser.error("--project and --remove go with the target pi-extension.")
     engines = options.engine or [
         name for name in ENGINES if not isinstance(installed.find_engine(name, machine), Failure)
     ]

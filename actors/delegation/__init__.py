@@ -1,0 +1,1 @@
+"""Other ACP agents as tools."""

@@ -1,0 +1,58 @@
+"""An ACP agent whose prompt is a JSON list of steps. It answers with what came of each. Arguments name its quirks."""
+
+import json
+import os
+import sys
+import uuid
+
+
+def send(**message):
+    print(json.dumps({"jsonrpc": "2.0", **message}), flush=True)
+
+
+def update(session, kind, **fields):
+    send(method="session/update", params={"sessionId": session, "update": {"sessionUpdate": kind, **fields}})
+
+
+def wait_for(condition):
+    while not condition(message := json.loads(sys.stdin.readline() or sys.exit())):
+        heard.append(message.get("method"))
+    return message
+
+
+def step(session, name, argument):
+    match name:
+        case "env":
+            return os.environ.get(argument)
+        case "facts":
+            return {"pid": os.getpid(), "argv": sys.argv[1:], "heard": heard}
+        case "think":
+            return update(session, "agent_thought_chunk", content={"type": "text", "text": argument})
+        case "tool":
+            return update(session, "tool_call", toolCallId="t", title=argument, status="in_progress")
+        case "exit":
+            sys.exit(argument)
+        case "hang":
+            wait_for(lambda message: False)
+    send(id="own", method=name, params={"sessionId": session, **argument})
+    response = wait_for(lambda message: message.get("id") == "own")
+    heard.append(response.get("result"))
+    return response["result"] if "result" in response else response["error"]["message"]
+
+
+heard = []
+while message := wait_for(lambda message: "id" in message):
+    method, params, result = message["method"], message["params"], {}
+    heard.append(params.get("modeId", method))
+    if method == "initialize":
+        result = {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}}
+    elif method == "session/new" and "login" in sys.argv:
+        send(id=message["id"], error={"code": -32000, "message": "Run `puppet login`."})
+        continue
+    elif method == "session/new":
+        result = {"sessionId": uuid.uuid4().hex}
+    elif method == "session/prompt":
+        outcomes = [step(params["sessionId"], *each) for each in json.loads(params["prompt"][0]["text"])]
+        update(params["sessionId"], "agent_message_chunk", content={"type": "text", "text": json.dumps(outcomes)})
+        result = {"stopReason": "end_turn"}
+    send(id=message["id"], result=result)
