@@ -12,6 +12,7 @@ COMMANDS = {
     "serve": ("serve", "Serve an engine, or any agent, over WebSocket"),
     "connect": ("connect", "Join an editor to a WebSocket server"),
     "run": ("run", "Send one prompt to an agent from a terminal or a script"),
+    "mcp": ("mcp", "Offer other ACP agents as tools, as an MCP server"),
     "setup": ("setup", "Set an editor up to use the installed engines"),
     "doctor": ("doctor", "Check each engine, and say how to fix what is wrong"),
     "ps": ("ps", "Show what each running adapter has under it"),
