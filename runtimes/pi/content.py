@@ -1,5 +1,7 @@
 """Content blocks, between our vocabulary and pi's."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
 from acptree.protocol.events import Block, Image
@@ -30,3 +32,16 @@ def blocks_of(content: Any) -> tuple[str | Image, ...]:
 
 def text_of(content: Any) -> str:
     return "\n".join(block for block in blocks_of(content) if isinstance(block, str))
+
+
+def provider_error(error: object) -> str:
+    """pi reports a provider's refusal as its status and its whole JSON body, of which a person needs the message."""
+    text = str(error or "no reason was given")
+    status, brace, body = text.partition("{")
+    with suppress(ValueError, RecursionError):
+        match json.loads(brace + body):
+            case {"error": {"message": str(message), **rest}} | {"message": str(message), **rest}:
+                # Gateways put the real cause in further fields, beside a message that says nothing.
+                if not any(isinstance(value, dict | list) for value in rest.values()):
+                    return f"{status}{message}"
+    return text

@@ -8,7 +8,7 @@ from acptree.protocol.errors import AUTH_REQUIRED, Failure
 from acptree.protocol.events import Outcome, StopReason
 from acptree.protocol.framing import Json
 from acptree.runtimes.engine import Host, Turn
-from acptree.runtimes.pi.content import text_of, to_prompt
+from acptree.runtimes.pi.content import provider_error, text_of, to_prompt
 from acptree.runtimes.pi.link import Link, Refused
 
 _BUSY = re.compile(r"already processing|compaction is in progress", re.IGNORECASE)
@@ -76,7 +76,7 @@ class Runs:
             case {"stopReason": "length"}:
                 return StopReason.MAX_TOKENS
             case {"stopReason": "error", **answer}:
-                return Failure("provider", f"The model failed: {answer.get('errorMessage') or 'no reason was given'}")
+                return Failure("provider", f"The model failed: {provider_error(answer.get('errorMessage'))}")
             case None:
                 return Failure("noAnswer", f"{self._title} ended its turn without an answer from the model.")
         return StopReason.END_TURN

@@ -8,7 +8,7 @@ from typing import Any
 from acptree.protocol import events as ev
 from acptree.protocol.framing import MALFORMED, Json, whole_characters
 from acptree.protocol.text import from_terminal
-from acptree.runtimes.pi.content import blocks_of, text_of
+from acptree.runtimes.pi.content import blocks_of, provider_error, text_of
 from acptree.runtimes.pi.tools import SHELLS, Spilled, Tool
 
 Output = Iterator[ev.Event | Spilled]
@@ -90,7 +90,7 @@ class Translator:
             case {"type": "auto_retry_start" | "summarization_retry_scheduled", "delayMs": int(delay) | float(delay)}:
                 attempt = f"attempt {record.get('attempt')} of {record.get('maxAttempts')}"
                 text = f"The model failed; trying again in {round(delay / 1000, 1):g} s ({attempt})."
-                yield ev.Notice(f"{text}\n{record.get('errorMessage', '')}", ev.Severity.WARNING)
+                yield ev.Notice(f"{text}\n{provider_error(record.get('errorMessage'))}", ev.Severity.WARNING)
             case {"type": "compaction_start"}:
                 self._compaction = f"compaction-{os.urandom(6).hex()}"
                 yield ev.Compaction(self._compaction, "in_progress")

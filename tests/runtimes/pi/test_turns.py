@@ -73,6 +73,7 @@ def test_each_way_for_the_model_to_fail_is_reported_truthfully(lab, version):
     for prompt, words in (("denied", "the key was revoked"), ("broken", "on fire"), ("filtered", "content_filter")):
         error = thread.say(prompt).error
         assert (error.code, words in error.message, error.data["delivered"]) == (-32603, True, True)
+    assert thread.say("denied").error.message == "The model failed: 401: the key was revoked"
     assert thread.say("long").stop == "max_tokens"
     assert thread.say("fine").stop == "end_turn"
 
