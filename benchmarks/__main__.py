@@ -3,16 +3,24 @@
 import argparse
 import importlib
 
+from benchmarks import page
 from benchmarks.table import HEADER
 
-SUITES = ["pi", "atomic", "zcode", "remote"]
+SUITES = ["pi", "atomic", "zcode", "remote", "mcp", "workloads", "commands"]
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description="Times acptree beside its peer, or beside a floor.")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")
 parser.add_argument("--rounds", type=int, default=7, help="turns that each side takes; medians are shown (default: 7)")
+parser.add_argument("--write", action="store_true", help="put the figures into docs/performance.md")
 options = parser.parse_args()
 
 print(HEADER, flush=True)
 for suite in options.suites or SUITES:
+    rows = []
     for row in importlib.import_module(f"benchmarks.{suite}").rows(options.rounds):
         print(row, flush=True)
+        rows.append(row)
+    if options.write:
+        page.write_table(suite, rows)
+        if suite == "pi":
+            page.write_chart(rows)

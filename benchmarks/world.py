@@ -141,9 +141,10 @@ class Client(Program):
     def new(self, **params: Any) -> str:
         return self.call("session/new", **{"cwd": self.cwd, "mcpServers": [], **params})["sessionId"]
 
-    def prompt(self, thread: str, text: str) -> None:
+    def prompt(self, thread: str, prompt: str | list[Json]) -> None:
         self._idle = False
-        result = self.call("session/prompt", sessionId=thread, prompt=[{"type": "text", "text": text}])
+        blocks = [{"type": "text", "text": prompt}] if isinstance(prompt, str) else prompt
+        result = self.call("session/prompt", sessionId=thread, prompt=blocks)
         if self.version == 2 and not self._idle:
             self.until(lambda message: self._see(message) and self._idle)
         elif result.get("stopReason", "end_turn") != "end_turn":
