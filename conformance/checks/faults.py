@@ -129,14 +129,13 @@ class Pair:
 async def _two_threads(bench: Bench) -> Pair:
     gate = threading.Event()
     cue = bench.cue([Text("Apples, "), Pause(until=gate), Text("and more apples.")])
-    async with bench.connect() as link, bench.thread(link) as one, bench.thread(link) as two:
-        link.abused = True
+    async with bench.any_thread() as one, bench.any_thread() as two:
         kept = one.prompt(cue)
         need(await bench.eventually(lambda: cue.calls), "the prompt did not reach the model")
         other = two.prompt(bench.cue([Text("Pears."), Pause()]))
         blocked = not await bench.eventually(lambda: other.cue.calls)
         two.cancel()
-        await link.settle()
+        await two.link.settle()
         gate.set()
         with blame("threads.apart"):
             return Pair(blocked, await kept.finish(), await other.finish())

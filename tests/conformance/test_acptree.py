@@ -27,11 +27,18 @@ FAIR_SKIPS = (
     "the agent has no",
     "the agent lists no",
 )
-FAIR_SKIPS += ("the agent advertises", "the agent reports no", "the profile names no", "nothing advertised", "needs ")
+FAIR_SKIPS += (
+    "the agent advertises",
+    "the agent reports no",
+    "the profile names no",
+    "nothing advertised",
+    "the agent shows no",
+    "needs ",
+)
 
 
 def pi(folder):
-    return ("pi",), load_profile("pi"), {}
+    return ("pi", "--mcp"), load_profile("pi"), {}
 
 
 def atomic(folder):
