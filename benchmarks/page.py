@@ -37,9 +37,10 @@ def write_chart(rows: list[Row]) -> None:
         parts.append(f'<text x="{x(tick)}" y="{bottom + 16}" text-anchor="middle" fill="#555">{tick}x</text>')
     for number, (measure, ratio) in enumerate(ratios):
         y, (left, right) = 50 + STEP * number, sorted((x(1), x(ratio)))
+        colour = "#2a7" if ratio > 1 else "#c55"
         parts += [
             f'<text x="{LABELS - 8}" y="{y + 12}" text-anchor="end">{escape(measure)}</text>',
-            f'<rect x="{left}" y="{y}" width="{right - left:.1f}" height="16" fill="{"#2a7" if ratio > 1 else "#c55"}"/>',
+            f'<rect x="{left}" y="{y}" width="{right - left:.1f}" height="16" fill="{colour}"/>',
             f'<text x="{right + 6}" y="{y + 12}">{ratio:.1f}x</text>',
         ]
     (DOCS / "performance.svg").write_text("\n".join([*parts, "</svg>\n"]), encoding="utf-8")

@@ -1,7 +1,11 @@
 """Unified diffs: reading the ones that engines report, and writing the ones that ACP v2 wants."""
 
 import re
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from difflib import Match, SequenceMatcher
+from typing import Any
 
 from attrs import define, field
 
@@ -84,23 +88,59 @@ def _quoted(path: str) -> str:
 
 
 def _hunks(diff: Diff) -> Iterator[str]:
-    from difflib import SequenceMatcher
-
     old, new = lines_of(diff.old or ""), lines_of(diff.new)
-    # The matcher is quadratic at worst, so it sees only what lies between the first and the last change.
-    shortest = min(len(old), len(new))
-    head = next((at for at in range(shortest) if old[at] != new[at]), shortest)
-    tail = next((at for at in range(shortest - head) if old[-1 - at] != new[-1 - at]), shortest - head)
-    head, tail = max(0, head - CONTEXT), max(0, tail - CONTEXT)
-    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
 
     def span(first: int, end: int) -> str:
-        return f"{first + head + diff.line - (first == end)},{end - first}"
+        return f"{first + diff.line - (first == end)},{end - first}"
 
-    for group in SequenceMatcher(None, old, new).get_grouped_opcodes(CONTEXT):
+    for group in _Matcher(None, old, new).get_grouped_opcodes(CONTEXT):
         yield f"@@ -{span(group[0][1], group[-1][2])} +{span(group[0][3], group[-1][4])} @@\n"
         for tag, old_from, old_to, new_from, new_to in group:
             marked = [(" " if tag == "equal" else "-") + line for line in old[old_from:old_to]]
             if tag != "equal":
                 marked += ["+" + line for line in new[new_from:new_to]]
             yield from (line if line.endswith("\n") else f"{line}\n{NO_NEWLINE}" for line in marked)
+
+
+class _Matcher(SequenceMatcher[str]):
+    """difflib's own matching is quadratic, and would stall every thread. This one aligns the lines that are unique."""
+
+    a: list[str]
+    b: list[str]
+
+    def set_seq2(self, b: Sequence[str]) -> None:
+        self.b, self.opcodes = list(b), None
+
+    def get_matching_blocks(self) -> list[Match]:
+        old, new = self.a, self.b
+        blocks, old_done, new_done = [], 0, 0
+        for old_at, new_at in [(0, 0), *_anchors(old, new), (len(old), len(new))]:
+            if old_at < old_done or new_at < new_done:
+                continue
+            back = ahead = 0
+            while back < min(old_at - old_done, new_at - new_done) and old[old_at - back - 1] == new[new_at - back - 1]:
+                back += 1
+            most = min(len(old) - old_at, len(new) - new_at)
+            while ahead < most and old[old_at + ahead] == new[new_at + ahead]:
+                ahead += 1
+            if back or ahead:
+                blocks.append(Match(old_at - back, new_at - back, back + ahead))
+                old_done, new_done = old_at + ahead, new_at + ahead
+        return [*blocks, Match(len(old), len(new), 0)]
+
+
+def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
+    """The places of the lines that occur once on each side, as many of them as keep their order."""
+    in_old, in_new, place = Counter(old), Counter(new), {line: at for at, line in enumerate(new)}
+    ends: list[int] = []
+    chains: list[Any] = [None]  # chains[n] is the best run of n anchors, as a linked list from its last one
+    for old_at, line in enumerate(old):
+        if in_old[line] == 1 == in_new.get(line):
+            length = bisect_left(ends, new_at := place[line])
+            ends[length : length + 1] = [new_at]
+            chains[length + 1 : length + 2] = [(old_at, new_at, chains[length])]
+    found, chain = [], chains[-1]
+    while chain:
+        found.append(chain[:2])
+        chain = chain[2]
+    return found[::-1]

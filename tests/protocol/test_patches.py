@@ -13,6 +13,18 @@ def test_a_patch_that_we_write_reads_back_as_the_same_change(old, new):
     assert apply(read_patch(git_patch(Diff("/a b", old, new))).get("/a b", []), old) == new
 
 
+def test_scattered_changes_to_a_long_file_make_a_patch_of_just_those_lines():
+    lines = [f"line {number}\n" if number % 3 else "\n" for number in range(30_000)]
+    changed = [line.upper() if number % 300 == 1 else line for number, line in enumerate(lines)]
+    patch = git_patch(Diff("/a", "".join(lines), "".join(changed)))
+    assert (patch.count("\n-line"), patch.count("\n+LINE"), patch.count("\n@@"), "\n-\n" in patch) == (
+        100,
+        100,
+        100,
+        False,
+    )
+
+
 def test_a_patch_is_in_gits_format_with_absolute_paths():
     assert git_patch(Diff("/p/new", None, "x")) == (
         "diff --git /p/new /p/new\nnew file mode 100644\n--- /dev/null\n+++ /p/new\n"
