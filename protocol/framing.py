@@ -9,7 +9,7 @@ MAX_MESSAGE_BYTES = 64 << 20
 MAX_DEPTH = 200
 
 # What code raises when it reads JSON of a shape that it did not expect.
-MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
+MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
 
 
 class BadFrame(ValueError):

@@ -152,6 +152,8 @@ def read_prompt(blocks: tuple[Json, ...], features: Features, *, lenient: bool) 
                 content.append(Image(data, mime_type))
             case {"type": "resource_link", "uri": str(uri), "name": str(name)}:
                 content.append(Link(uri, name))
+            case {"type": "resource", "resource": {"uri": ""}}:
+                raise invalid_params(f"prompt[{number}] is a resource with an empty uri.")
             case {"type": "resource", "resource": {"uri": str(uri), "text": str(text)} as resource} if embedded:
                 content.append(Resource(uri, _mime_type(resource), text=text))
             case {"type": "resource", "resource": {"uri": str(uri), "blob": str(blob)} as resource} if embedded:

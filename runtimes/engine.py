@@ -38,7 +38,17 @@ class Workspace:
         return next((real.relative_to(root) for root in roots if real.is_relative_to(root)), None)
 
 
+def is_path(text: str) -> bool:
+    """Whether the system can be asked about a path that was read from a file or from an engine."""
+    try:
+        return b"\0" not in os.fsencode(text)
+    except UnicodeEncodeError:
+        return False
+
+
 def same_folder(one: str, other: str) -> bool:
+    if not (is_path(one) and is_path(other)):
+        return False
     return os.path.normcase(os.path.realpath(one)) == os.path.normcase(os.path.realpath(other))
 
 

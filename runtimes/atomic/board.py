@@ -9,8 +9,8 @@ from typing import Any
 
 from acptree.protocol.framing import Json
 from acptree.protocol.text import title_from
-from acptree.runtimes.atomic.replies import rows
 from acptree.runtimes.atomic.workflow import RESUMABLE, RUNNING, STOPPED, Run, Stage
+from acptree.runtimes.pi.link import rows
 
 NOTICE = "workflows:lifecycle-notice"
 SURFACE = "workflows:chat-surface"

@@ -14,10 +14,10 @@ from acptree.protocol.framing import Json
 from acptree.protocol.text import title_from
 from acptree.protocol.transport import Lines
 from acptree.runtimes.atomic.notes import Note, Notes
-from acptree.runtimes.atomic.replies import if_known, rows
+from acptree.runtimes.atomic.replies import if_known
 from acptree.runtimes.engine import PAGE_SIZE, Runtime, exit_failure, same_folder
 from acptree.runtimes.pi.launch import Settings
-from acptree.runtimes.pi.link import Link
+from acptree.runtimes.pi.link import Link, rows
 from acptree.supervision.child import Child
 
 if TYPE_CHECKING:

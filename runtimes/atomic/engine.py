@@ -18,13 +18,12 @@ from acptree.runtimes.atomic.command import WORKFLOW_COMMANDS, WorkflowCommand
 from acptree.runtimes.atomic.history import stored_entries
 from acptree.runtimes.atomic.launch import Preferences
 from acptree.runtimes.atomic.notes import Note, Notes
-from acptree.runtimes.atomic.replies import rows
 from acptree.runtimes.atomic.translate import AtomicTranslator
 from acptree.runtimes.atomic.workflows import Workflows
 from acptree.runtimes.engine import Host, Start, Turn, Workspace
 from acptree.runtimes.pi.dialect import Dialect
 from acptree.runtimes.pi.launch import Settings
-from acptree.runtimes.pi.link import Refused
+from acptree.runtimes.pi.link import Refused, rows
 from acptree.supervision.supervisor import Actor
 
 NO_WORKFLOWS = "This Atomic has no workflows. Version 0.10 replaced them with skills: see /skill:workflow-files."

@@ -4,9 +4,9 @@ import json
 from base64 import b64decode
 
 from acptree.protocol.framing import Json
-from acptree.runtimes.atomic.replies import if_known, rows
+from acptree.runtimes.atomic.replies import if_known
 from acptree.runtimes.pi.files import branch
-from acptree.runtimes.pi.link import Link
+from acptree.runtimes.pi.link import Link, rows
 
 
 async def stored_entries(link: Link) -> list[Json]:

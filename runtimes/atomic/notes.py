@@ -8,6 +8,7 @@ from pathlib import Path
 import attrs
 
 from acptree.protocol.framing import encode
+from acptree.runtimes.engine import is_path
 from acptree.runtimes.programs import read_object
 from acptree.runtimes.storage import Claim, file_name, state_folder, write_private
 
@@ -62,6 +63,6 @@ def _read(path: Path) -> Note | None:
             "title": str() | None as title,
             "updated": int() | float() as updated,
             "file": str() | None as file,
-        }:
+        } if is_path(cwd + (file or "")) and 0 <= updated < 1e11:
             return Note(thread_id, cwd, title, updated, file)
     return None

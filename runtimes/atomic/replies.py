@@ -14,8 +14,3 @@ async def if_known(request: Awaitable[Json]) -> Json | None:
         if refusal.message.startswith("Unknown command"):
             return None
         raise
-
-
-def rows(data: Json, key: str) -> list[Json]:
-    listed = data.get(key)
-    return [row for row in listed if isinstance(row, dict)] if isinstance(listed, list) else []

@@ -7,9 +7,10 @@ from acptree.protocol.errors import Failure, invalid_params
 from acptree.protocol.events import Command
 from acptree.protocol.framing import Json
 from acptree.protocol.text import title_from
-from acptree.runtimes.atomic.replies import if_known, rows
+from acptree.runtimes.atomic.replies import if_known
 from acptree.runtimes.atomic.workflow import STOPPED, Run, Stage, shown
 from acptree.runtimes.pi.dialect import Dialect
+from acptree.runtimes.pi.link import rows
 from acptree.runtimes.pi.slash import Action
 
 STATUSES = sorted({*STOPPED, "pending", "running", "awaiting_input", "suspended"})

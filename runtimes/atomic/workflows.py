@@ -12,10 +12,11 @@ from acptree.protocol.framing import Json
 from acptree.runtimes.atomic.board import NOTICE, Board
 from acptree.runtimes.atomic.command import WorkflowCommand
 from acptree.runtimes.atomic.follower import Follower
-from acptree.runtimes.atomic.replies import if_known, rows
+from acptree.runtimes.atomic.replies import if_known
 from acptree.runtimes.atomic.translate import WAITING_NOTE
 from acptree.runtimes.atomic.workflow import Run
 from acptree.runtimes.engine import Turn
+from acptree.runtimes.pi.link import rows
 
 if TYPE_CHECKING:
     from acptree.runtimes.atomic.engine import AtomicEngine

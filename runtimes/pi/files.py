@@ -81,6 +81,7 @@ def _last_name(data: mmap.mmap) -> str | None:
         if (entry := _line_at(data, end)) and entry.get("type") == "session_info":
             name = entry.get("name")
             return name.strip() if isinstance(name, str) else None
+        end = data.rfind(b"\n", 0, end) + 1
     return None
 
 
@@ -90,6 +91,8 @@ def _first_prompt(data: mmap.mmap) -> str | None:
         match _line_at(data, start):
             case {"message": {"role": "user", "content": content}} if text := title_from(text_of(content)):
                 return text
+        if (start := data.find(b"\n", start)) < 0:
+            break
     return None
 
 

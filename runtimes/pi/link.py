@@ -32,6 +32,16 @@ class Refused(Failure):
         super().__init__("rpcFailed", reason)
 
 
+def rows(data: Json, key: str) -> list[Json]:
+    listed = data.get(key)
+    return [row for row in listed if isinstance(row, dict)] if isinstance(listed, list) else []
+
+
+def texts(data: Json, key: str) -> list[str]:
+    listed = data.get(key)
+    return [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
+
+
 def merge_deltas(frames: list[bytes]) -> Iterator[bytes]:
     """Join neighbouring records that differ only in their `delta`, so that a flood of tokens is parsed once."""
     split = ((*frame.rpartition(_DELTA), frame) for frame in frames)

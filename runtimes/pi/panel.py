@@ -11,7 +11,7 @@ from acptree.protocol.errors import AUTH_REQUIRED, Failure
 from acptree.protocol.framing import Json
 from acptree.runtimes.modes import Mode
 from acptree.runtimes.pi import gate
-from acptree.runtimes.pi.link import Refused
+from acptree.runtimes.pi.link import Refused, rows, texts
 from acptree.runtimes.pi.relay import COMMAND as RELAY_COMMAND
 
 if TYPE_CHECKING:
@@ -40,19 +40,19 @@ class Panel:
     async def refresh_options(self) -> None:
         engine = self._engine
         async with self._refreshing:
-            models = (await engine.link.request("get_available_models")).get("models") or []
+            models = rows(await engine.link.request("get_available_models"), "models")
             if not models and not engine.ready:
                 advice = f"Run `{engine.settings.package.command}` in a terminal and type /login, or set an API key."
                 raise Failure("authRequired", f"{engine.title} has no model to use. {advice}", code=AUTH_REQUIRED)
-            levels = (await engine.link.request("get_available_thinking_levels")).get("levels") or []
+            levels = texts(await engine.link.request("get_available_thinking_levels"), "levels")
             state = await engine.link.request("get_state")
-            enabled = engine.relay.session.get("models") or ()
+            enabled = texts(engine.relay.session, "models")
             mode = (engine.gate.option(),) if engine.relay.loaded or engine.gate.guarded else ()
             engine.host.emit(ev.Options((*options(state, models, enabled, levels), *mode)))
 
     async def list_commands(self) -> list[Json]:
-        listed: list[Json] = (await self._engine.link.request("get_commands")).get("commands") or []
-        self.extension_commands = {each["name"] for each in listed if each.get("source") == "extension"}
+        listed = rows(await self._engine.link.request("get_commands"), "commands")
+        self.extension_commands = {str(each.get("name")) for each in listed if each.get("source") == "extension"}
         return listed
 
     async def refresh_commands(self) -> None:
@@ -85,7 +85,7 @@ def model_id(model: Any) -> str | None:
     return None
 
 
-def options(state: Json, models: list[Json], enabled: Iterable[str], levels: list[Any]) -> Iterable[ev.Option]:
+def options(state: Json, models: list[Json], enabled: Iterable[str], levels: list[str]) -> Iterable[ev.Option]:
     """`enabled` is what the user's `enabledModels` setting comes to; none means all."""
     current, wanted = model_id(state.get("model")), set(enabled)
     known = {key: model for model in (*models, state.get("model") or {}) if (key := model_id(model))}
@@ -96,7 +96,7 @@ def options(state: Json, models: list[Json], enabled: Iterable[str], levels: lis
     if current:
         yield ev.Option(MODEL, "Model", "model", current, choices)
     level = str(state.get("thinkingLevel", "off"))
-    offered = dict.fromkeys([*map(str, levels), level])
+    offered = dict.fromkeys([*levels, level])
     choices = tuple(ev.Choice(each, _LEVEL_NAMES.get(each, each.capitalize())) for each in offered)
     yield ev.Option(THINKING, "Thinking", "thought_level", level, choices)
 
@@ -113,8 +113,8 @@ def menu(listed: list[Json], *, skills: bool) -> Iterable[ev.Command]:
 def usage(stats: Json, estimate: int | None) -> ev.Usage | None:
     """Right after a compaction pi has no count of the tokens in use, only the `estimate` from that compaction."""
     match stats:
-        case {"contextUsage": {"tokens": tokens, "contextWindow": int(size)}}:
+        case {"contextUsage": {"tokens": tokens, "contextWindow": int(size)}} if type(size) is int and size >= 0:
             used, cost = estimate if tokens is None else tokens, stats.get("cost")
             if isinstance(used, int | float):
-                return ev.Usage(max(0, round(used)), size, cost if isinstance(cost, int | float) else None)
+                return ev.Usage(max(0, round(used)), size, cost if type(cost) in (int, float) else None)
     return None

@@ -14,7 +14,7 @@ from typing import Any
 from acptree.protocol.errors import Failure, invalid_params, unknown_thread
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.framing import Json
-from acptree.runtimes.engine import Workspace, require_folder, same_folder
+from acptree.runtimes.engine import Workspace, is_path, require_folder, same_folder
 from acptree.runtimes.node import Machine
 from acptree.runtimes.storage import Claim, make_private_folder, write_private
 from acptree.runtimes.zcode.files import BadFile, read_object
@@ -131,7 +131,7 @@ def _read(folder: Path) -> Json:
             problem = "is missing"
         case {"version": int(version)} if version > 1:
             raise BadFile(path, f"has version {version}, and this acptree reads version 1", "Update acptree.")
-        case {"version": 1, "id": folder.name, "cwd": str(cwd), "ready": bool(ready)} if "\0" not in cwd:
+        case {"version": 1, "id": folder.name, "cwd": str(cwd), "ready": bool(ready)} if is_path(cwd):
             if ready:
                 return saved
             problem = "is of a thread whose creation never finished"
