@@ -118,7 +118,7 @@ class Connection:
         view.heard_from()
         return session, view
 
-    # Signing in happens in a terminal, so these have nothing to do.
+    # Signing in happens in a terminal or in the engine's own app, so these have nothing to do.
 
     def _authenticate(self, request: Request) -> None:
         method, login = params.read(params.Authenticate, request.params).method_id, self._features.login

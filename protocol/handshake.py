@@ -11,11 +11,14 @@ LOGIN_FLAG = "--terminal-login"
 
 
 class Login(NamedTuple):
-    """A sign-in that runs in a terminal. `command` is the adapter's own command line, without the login flag."""
+    """A way to sign in. `command` is the adapter's own command line, which does it in a terminal given the login flag.
+
+    Without a command the user signs in elsewhere, and `name` says where.
+    """
 
     id: str
     name: str
-    command: tuple[str, ...]
+    command: tuple[str, ...] = ()
 
 
 class Features(NamedTuple):
@@ -102,13 +105,14 @@ def _markers(**offered: bool) -> Json:
 
 def auth_methods(client: Client, features: Features) -> list[Json]:
     login = features.login
-    if login is None or not (client.terminal_auth or (client.meta_terminal_auth and client.version == 1)):
+    if login is None:
         return []
-    method: Json = {
-        "methodId" if client.version == 2 else "id": login.id,
-        "name": login.name,
-        "description": f"Opens {features.title} in a terminal. Sign in there, then quit.",
-    }
+    method: Json = {"methodId" if client.version == 2 else "id": login.id, "name": login.name}
+    if not login.command:
+        return [{**method, "type": "agent"} if client.version == 2 else method]
+    if not (client.terminal_auth or (client.meta_terminal_auth and client.version == 1)):
+        return []
+    method["description"] = f"Opens {features.title} in a terminal. Sign in there, then quit."
     if client.terminal_auth:
         method |= {"type": "terminal", "args": [LOGIN_FLAG]}
     if client.meta_terminal_auth:

@@ -90,6 +90,4 @@ async def test_real_pi_passes_the_checks_of_a_plain_conversation(tmp_path):
 @pytest.mark.parametrize("websocket", [False, True], ids=["stdio", "websocket"])
 @pytest.mark.parametrize("engine", [pi, atomic, zcode])
 async def test_every_engine_passes_every_check(engine, websocket, tmp_path):
-    # ZCode connects to MCP servers itself, and the fake engine does not.
-    plan = [(check, version) for check, version in select() if not (engine is zcode and check.id.startswith("mcp."))]
-    await judge(target(engine, tmp_path, websocket), plan)
+    await judge(target(engine, tmp_path, websocket), select())
