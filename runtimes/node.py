@@ -1,5 +1,6 @@
 """Finding Node, and programs installed with it, when an editor was started with a bare PATH. Standard library only."""
 
+import errno
 import glob
 import os
 import re
@@ -126,6 +127,11 @@ def chosen_program(choice: str, machine: Machine) -> str | None:
     return next(filter(None, (program_in(folder, choice, machine) for folder in machine.path)), None)
 
 
+def is_shortage(error: Exception) -> bool:
+    """Whether the system has run out of something, which must not pass for a missing file or program."""
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
+
+
 def node_version(path: str, machine: Machine) -> Version:
     """Read from the headers that Node installs beside itself; asked of the program only where there are none."""
     real = os.path.realpath(path)
@@ -134,10 +140,13 @@ def node_version(path: str, machine: Machine) -> Version:
         with suppress(OSError), open(header, "rb") as file:
             if parts := re.findall(rb"#define NODE_(?:MAJOR|MINOR|PATCH)_VERSION (\d+)", file.read(4096)):
                 return tuple(map(int, parts))
-    with suppress(OSError, subprocess.TimeoutExpired):
+    try:
         answer = subprocess.run([path, "--version"], input=b"", capture_output=True, timeout=5, env=machine.env)
         if re.match(rb"v\d", answer.stdout):
             return parse_version(answer.stdout.decode(errors="replace"))
+    except (OSError, subprocess.TimeoutExpired) as error:
+        if is_shortage(error):
+            raise
     return ()
 
 

@@ -98,7 +98,11 @@ def _manifest(script: str) -> tuple[str | None, dict[str, object]]:
 
 def read_object(path: str) -> dict[str, object]:
     """Another program's JSON file, or nothing if it cannot be read: that program is the one to complain."""
-    with suppress(OSError, ValueError, RecursionError), open(path, "rb") as file:
-        if isinstance(value := json.load(file), dict):
-            return value
+    try:
+        with open(path, "rb") as file:
+            if isinstance(value := json.load(file), dict):
+                return value
+    except (OSError, ValueError, RecursionError) as error:
+        if node.is_shortage(error):
+            raise
     return {}
