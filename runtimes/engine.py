@@ -226,7 +226,9 @@ async def exit_failure(name: str, title: str, child: Child, *, started: bool) ->
     where = "" if started else f" ({' '.join(child.spawned.launch.argv[:2])})"
     message = f"{title}{where} {status}{'' if started or status.cause else ' before it was ready'}."
     if tail := child.stderr_tail:
-        message += f" Its last output:\n{tail[-1500:]}"
+        # Node states the cause above a stack trace, which alone can fill the part that is shown.
+        causes = [line[:500] for line in re.findall(r"(?m)^\w*Error\b.*", tail) if line not in tail[-1500:]]
+        message += " Its last output:\n" + "\n…\n".join([*causes[-1:], tail[-1500:]])
     kind = f"{name}Exited" if started else f"{name}Spawn"
     return Failure(kind, message, exitCode=status.code, signal=status.signal, stderr=tail)
 
