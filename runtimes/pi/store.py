@@ -1,6 +1,7 @@
 """pi's threads: its own session files, and our notes on the threads that have no file yet."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -12,7 +13,7 @@ import attrs
 from acptree.protocol.errors import Failure, invalid_params
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.framing import encode
-from acptree.runtimes.engine import PAGE_SIZE, same_folder
+from acptree.runtimes.engine import PAGE_SIZE, is_path, same_folder
 from acptree.runtimes.pi import files
 from acptree.runtimes.pi.launch import Settings
 from acptree.runtimes.programs import read_object
@@ -36,6 +37,8 @@ class Thread:
 class Store:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        # A project and its files, as found for a first page. Scanning again for each later one would be quadratic.
+        self._listing: tuple[str | None, list[tuple[tuple[int, str], str]]] | None = None
 
     @cached_property
     def _folder(self) -> Path:
@@ -62,7 +65,7 @@ class Store:
                 "cwd": str(cwd),
                 "file": str(file),
                 "title": str() | None as title,
-            }:
+            } if is_path(file):
                 return Thread(thread_id, cwd, file, title)
         return None
 
@@ -113,16 +116,15 @@ class Store:
             if not (time.isascii() and time.isdecimal() and len(time) < 30 and name):
                 raise invalid_params(f"{cursor!r:.100} is not a cursor from session/list.")
             after = (int(time), name)
-        candidates = []
-        named = files.scan(str(self._folder / "named"))
-        for entry in chain(files.sessions_in(files.folders(self._settings, cwd)), named):
-            with suppress(OSError):
-                candidates.append(((entry.stat().st_mtime_ns, entry.name), entry.path))
+        if after is None or self._listing is None or self._listing[0] != cwd:
+            self._listing = (cwd, sorted(self._candidates(cwd)))
+        candidates = self._listing[1]
         rows: list[ThreadInfo] = []
         in_project: dict[str, bool] = {}
         last = None
-        for place, path in sorted(candidates, reverse=True):
-            row = self._row(path) if after is None or place < after else None
+        for at in reversed(range(bisect_left(candidates, (after, "")) if after else len(candidates))):
+            place, path = candidates[at]
+            row = self._row(path)
             if row and row.cwd not in in_project:
                 in_project[row.cwd] = cwd is None or same_folder(row.cwd, cwd)
             if row and in_project[row.cwd]:
@@ -131,7 +133,14 @@ class Store:
                 # Editors match threads to a project by the very path that they asked with.
                 rows.append(ThreadInfo(row.id, cwd or row.cwd, row.title or files.title(path), place[0] / 1e9))
                 last = f"{place[0]}:{place[1]}"
+        self._listing = None
         return rows, None
+
+    def _candidates(self, cwd: str | None) -> Iterator[tuple[tuple[int, str], str]]:
+        named = files.scan(str(self._folder / "named"))
+        for entry in chain(files.sessions_in(files.folders(self._settings, cwd)), named):
+            with suppress(OSError):
+                yield (entry.stat().st_mtime_ns, entry.name), entry.path
 
     def _row(self, path: str) -> ThreadInfo | None:
         if path.endswith(".jsonl"):

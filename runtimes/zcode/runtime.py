@@ -2,12 +2,13 @@
 
 import math
 import re
+from bisect import bisect_left
 
 import trio
 
 from acptree.protocol.errors import invalid_params
 from acptree.protocol.events import ThreadInfo
-from acptree.protocol.handshake import Features
+from acptree.protocol.handshake import Features, Login
 from acptree.runtimes.engine import PAGE_SIZE, Engine, Host, Runtime, Workspace
 from acptree.runtimes.zcode.binding import Binding, delete_thread, stored_threads, threads_folder
 from acptree.runtimes.zcode.config import Config
@@ -18,7 +19,11 @@ POLICY = Policy(restart=Restart.NEVER)
 
 # No fork: ZCode's own puts the workspace's files back as they were.
 FEATURES = Features(
-    "ZCode", embedded_context=True, mcp_transports=frozenset({"stdio", "http", "sse"}), extra_directories=True
+    "ZCode",
+    embedded_context=True,
+    mcp_transports=frozenset({"stdio", "http", "sse"}),
+    extra_directories=True,
+    login=Login("zcode_desktop", "Use the sign-in of ZCode Desktop"),
 )
 
 
@@ -30,6 +35,8 @@ class ZCodeRuntime(Runtime):
     def __init__(self, config: Config) -> None:
         self._config = config
         self._folder = threads_folder(config.machine)
+        # A project and its threads, as read for a first page. Reading again for each later one would be quadratic.
+        self._listing: tuple[str | None, list[ThreadInfo]] | None = None
 
     async def create(self, host: Host, workspace: Workspace) -> Engine:
         return ZCode(host, self._config, Binding.create(self._folder, workspace.cwd), workspace)
@@ -45,13 +52,13 @@ class ZCodeRuntime(Runtime):
             if not (place := re.fullmatch(r"([0-9]+\.[0-9]+):(bb-native-.+)", cursor)):
                 raise invalid_params(f"{cursor!r:.100} is not a cursor from session/list.")
             last = (float(place[1]), place[2])
-        rows = [
-            row
-            for row in await trio.to_thread.run_sync(stored_threads, self._folder, cwd)
-            if (row.updated or 0, row.id) < last
-        ]
-        page = rows[:PAGE_SIZE]
-        return page, f"{page[-1].updated}:{page[-1].id}" if len(rows) > PAGE_SIZE else None
+        if cursor is None or self._listing is None or self._listing[0] != cwd:
+            self._listing = (cwd, await trio.to_thread.run_sync(stored_threads, self._folder, cwd))
+        rows = self._listing[1]
+        start = bisect_left(rows, True, key=lambda row: (row.updated or 0, row.id) < last)
+        page = rows[start : start + PAGE_SIZE]
+        return page, f"{page[-1].updated}:{page[-1].id}" if len(rows) > start + PAGE_SIZE else None
 
     async def delete(self, thread_id: str) -> None:
         await trio.to_thread.run_sync(delete_thread, self._folder, thread_id)
+        self._listing = None
