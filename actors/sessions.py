@@ -51,6 +51,11 @@ class Sessions:
         for session in self._all[:]:
             if session.thread_id == thread_id and session.node.stop_reason is not None:
                 await session.node.stopped.wait()
+        self._forget_stopped()
+
+    def _forget_stopped(self) -> None:
+        self._all = [session for session in self._all if not session.node.stopped.is_set()]
+        self._named = {key: session for key, session in self._named.items() if not session.node.stopped.is_set()}
 
     async def close(self, reason: str, only: list[Session] | None = None) -> None:
         sessions = self._all[:] if only is None else only
@@ -64,8 +69,7 @@ class Sessions:
         Receipts(self.runtime.name, thread_id).delete()
 
     def _start(self, thread_id: str | None, open_engine: Callable[[Host], Awaitable[Engine]]) -> Session:
-        self._all = [session for session in self._all if not session.node.stopped.is_set()]
-        self._named = {key: session for key, session in self._named.items() if not session.node.stopped.is_set()}
+        self._forget_stopped()
         if len(self.open_ones()) >= MAX_OPEN:
             raise Failure("tooManyThreads", f"{MAX_OPEN} threads are open, which is the limit. Close one first.")
         session = Session(self._parent, self._setting, thread_id, open_engine, self._name)

@@ -71,6 +71,8 @@ class Claim:
         if self._lock.is_locked:
             with suppress(OSError):
                 self._owner.unlink()
+                # While it is still held, so that filelock turns away whoever has just opened it. Windows refuses.
+                self._path.unlink()
             self._lock.release()
 
     def __enter__(self) -> "Claim":
