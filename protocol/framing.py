@@ -40,12 +40,13 @@ class LineSplitter:
             self._skipping = False
         if not self._skipping:
             self._partial += rest
-        if len(self._partial) > self._limit:
-            lines.append(bytes(self._partial))
+        limit = self._limit
+        lines = [line if len(line) <= limit else Oversized(line[:512]) for line in lines if line and not line.isspace()]
+        if len(self._partial) > limit:
+            lines.append(Oversized(self._partial[:512]))
             self._partial.clear()
             self._skipping = True
-        limit = self._limit
-        return [line if len(line) <= limit else Oversized(line[:512]) for line in lines if line and not line.isspace()]
+        return lines
 
     def finish(self) -> list[bytes]:
         """The last line of a stream that did not end with a newline."""
