@@ -62,12 +62,18 @@ def offered(lab):
     return {name.removeprefix("mcp__") for name in lab.model.requests[-1].tools if name.startswith("mcp__")}
 
 
+def until_offered(lab, thread, *names):
+    """On a busy machine a server can take longer to start than the first prompt waits."""
+    eventually(lambda: thread.say("hello") and offered(lab) >= set(names), " and ".join(names), 60)
+
+
 @pytest.mark.parametrize("kind", ["stdio", "http", "sse"])
 def test_everything_works_over_each_transport(lab, listen, kind):
     editor = lab.editor("pi", "--mcp", "--no-spare")
     assert editor.agent["agentCapabilities"]["mcpCapabilities"] == {"http": True, "sse": True}
     process, entry = (None, stdio("sample", "server.py")) if kind == "stdio" else listen(kind)
     thread = editor.new(mcpServers=[entry])
+    until_offered(lab, thread, "sample__whoami")
     pid, key = call(lab, thread, "sample__whoami").split(" ", 1)
     assert key == KEY
     assert KEY not in json.dumps(lab.engines(editor)[-1].environ() if process else {})
@@ -129,12 +135,13 @@ def test_a_bad_server_costs_only_itself_and_no_secret_gets_out(lab, version):
         env = {"PI_ACP_ENABLE_MCP": "True", "ACPTREE_LOG": "debug", "ACPTREE_TRACE": str(lab.home / "trace")}
         editor = lab.editor("pi", "--no-spare", env=env, version=version)
         thread = editor.new(mcpServers=servers)
+        until_offered(lab, thread, "good_one__whoami", "new__whoami")
         assert call(lab, thread, "good_one__whoami").isdecimal()
     assert call(lab, thread, "new__whoami").isdecimal()
     assert call(lab, thread, "good_one__half") == "cut \ufffd"
     assert call(lab, thread, "good_one__err") == "The MCP server good one failed: Not with [secret]"
     assert begin(lab, thread, [Call("mcp__good_one__sulk")]).end().updates.tools[0]["status"] == "failed"
-    notices = {notice.split()[3]: notice for notice in thread.updates().notices}
+    notices = {notice.split()[3]: notice for notice in thread.updates().notices if "still starting" not in notice}
     reasons = {
         "dies": "exited with code 3.\nIts last output:\nstarting with [secret]",
         "missing": "'no-such-program', and there is no such program",
@@ -192,7 +199,7 @@ def test_a_slow_server_holds_up_one_prompt_and_joins_later(lab):
         "The MCP server slow is still starting"
     ]
     (lab.project / "go").touch()
-    eventually(lambda: thread.say("hello") and "slow__whoami" in offered(lab), "the slow server's tools")
+    until_offered(lab, thread, "slow__whoami")
 
 
 def test_without_the_flag_nothing_is_started_and_that_is_said_once(lab):

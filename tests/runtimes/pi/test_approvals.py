@@ -2,14 +2,15 @@
 
 import os
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
 
 import acptree.runtimes.pi
-from acptree.conformance.model import Call
+from acptree.conformance.model import Call, Pause, Text
 from tests.harness.editor import Thread, values
-from tests.harness.lab import PI, assert_gone
+from tests.harness.lab import PI, assert_gone, eventually
 
 
 def chose(option):
@@ -160,15 +161,29 @@ def test_full_asks_nothing_and_a_chosen_mode_survives_a_reload_a_new_session_and
     assert (runs(lab), len(editor.questions)) == (2, 3)
 
 
+def test_a_mode_that_is_chosen_during_a_turn_holds_for_its_next_call(lab):
+    chosen = threading.Event()
+    lab.script["later"] = [[Text("wait"), Pause(until=chosen), Call("bash", {"command": "echo x >> ran"})], "done"]
+    thread = guarded(lab, "full").new()
+    turn = thread.start("later")
+    thread.wait(lambda updates: updates.text)
+    thread.choose("mode", "plan")
+    chosen.set()
+    assert (turn.end().stop, turn.updates.tools[0]["status"], runs(lab)) == ("end_turn", "failed", 0)
+
+
 def test_a_spare_and_a_thread_that_a_bare_prompt_restores_are_guarded(lab):
     first = lab.editor("pi", "--permission=ask")
     first.answer = lambda _: chose("reject")
     thread = first.new()
     thread.say("run it")
+    [_, spare] = eventually(lambda: len(lab.engines(first)) == 2 and lab.engines(first), "a spare")
+    first.new().say("run it")
+    assert lab.engines(first)[1] == spare
     first.close()
     second = guarded(lab, "ask", "reject")
     Thread(second, thread.id).say("run it")
-    assert (len(first.questions), len(second.questions), runs(lab)) == (1, 1, 0)
+    assert (len(first.questions), len(second.questions), runs(lab)) == (2, 1, 0)
 
 
 def test_a_gate_that_is_lost_in_a_reload_stops_the_thread_from_working(lab):
