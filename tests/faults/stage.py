@@ -1,0 +1,116 @@
+"""The real actors and engines of the simulation, with an editor and processes that a test may feed anything."""
+
+import json
+import logging
+import shutil
+import tempfile
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+import trio
+import trio.testing
+
+from acptree.actors import hosting
+from acptree.actors.services import EngineService
+from acptree.actors.sessions import Sessions
+from acptree.actors.spare import Spares
+from acptree.actors.turns import Habits
+from acptree.conformance.schema import envelope_problems, payload_problems
+from acptree.runtimes.atomic import catalogue
+from acptree.supervision.supervisor import Actor
+from tests.simulation.editors import Editor
+from tests.simulation.processes import Pi, ZCode
+from tests.simulation.storm import Storm, runtime_for, simulated
+
+# What is logged when a malformed message has cost only itself.
+SKIPPED = ("Could not use a", "Failed on a session/event", "Failed on a state.updated")
+
+
+class Witness(Editor):
+    """Checks only what holds whatever the input: one response each, no bug of ours, and the schema."""
+
+    def __init__(self, world, version):
+        self.heard = []
+        super().__init__(world, version)
+
+    async def send(self, frames):
+        await trio.lowlevel.checkpoint()
+        for frame in frames:
+            self.world.checking(self._hear, json.loads(frame.decode()))
+
+    def _hear(self, message):
+        self.heard.append(message)
+        assert "acptree hit a bug" not in json.dumps(message), message
+        if "method" in message:
+            checked = payload_problems(message, sender="agent", version=self.version, method=None, closed=True)
+            assert not envelope_problems(message) + checked, f"{checked} in {message!r:.600}"
+            self.questions += [message["id"]] if "id" in message else []
+        elif type(message["id"]) is int and (asked := self.asked.get(message["id"])):
+            assert asked.response is None, f"{asked.method} was answered twice"
+            asked.response = message
+
+    async def call(self, method, thread=None, text=None, **params):
+        """The response, which must come within the silence limit and the time to stop."""
+        asked = self.request(method, thread, text, **params)
+        for seconds in (0.01, 1, 10, 100, 700):
+            if asked.response is None:
+                self.answer_questions()
+                await trio.sleep(seconds)
+        assert asked.response, f"{method} was never answered"
+        return asked.response
+
+    async def open(self, thread=None):
+        if thread is None:
+            return await self.call("session/new", cwd=str(self.world.folder))
+        method, replay = ("session/load", {}) if self.version == 1 else ("session/resume", {"replayFrom": START})
+        return await self.call(method, thread, cwd=str(self.world.folder), **replay)
+
+    async def works(self, thread):
+        name, heard = self.world.new_name("p"), len(self.heard)
+        response = await self.call("session/prompt", thread, f"{name}:answer")
+        await trio.sleep(10)
+        assert "result" in response and f"<{name}/2>" in json.dumps(self.heard[heard:]), response
+
+
+START = {"type": "start"}
+
+
+class Stage(Storm):
+    def emit(self, record):
+        if not record.getMessage().startswith(SKIPPED):
+            super().emit(record)
+
+    def started(self, process):
+        self.processes.append(process)
+        process.questions = defaultdict(trio.Event)  # It is also answered what a test has asked in its name.
+
+    async def perform(self, scene):
+        runtime = runtime_for(self.engine, self.folder)
+        async with trio.open_nursery() as self.tasks, Actor("acptree", "stage").running() as self.root:
+            runtime.actor = self.root
+            self.sessions = Sessions(self.root, hosting.Setting(runtime, Habits(), Spares(self.root, enabled=False)))
+            editor = Witness(self, self.version)
+            self.tasks.start_soon(EngineService(self.root, self.sessions).attend, editor, "simulated", lambda: False)
+            try:
+                await scene(self, editor)
+            except AssertionError as error:
+                self.faults.append(str(error))
+            editor.drop()
+
+
+def faults_of(scene, seed):
+    """What went wrong in `scene(stage, editor)`. The seed also picks the engine and the version of ACP."""
+    folder = Path(tempfile.mkdtemp(dir="/dev/shm" if Path("/dev/shm").is_dir() else None)).resolve()
+    stage = Stage(seed, folder)
+    logging.getLogger("acptree").addHandler(stage)
+    try:
+        with simulated(folder) as patch:
+            for module in (hosting, catalogue):
+                patch.setattr(module, "Child", partial(ZCode if stage.engine == "zcode" else Pi, stage))
+            trio._core._run._r.seed(seed)
+            trio.run(stage.perform, scene, clock=trio.testing.MockClock(autojump_threshold=0))
+    finally:
+        logging.getLogger("acptree").removeHandler(stage)
+        shutil.rmtree(folder)
+    return [f"seed {seed}, {stage.engine}: {fault}" for fault in stage.faults]
