@@ -19,8 +19,8 @@ TOKENS = 20_000
 READING_SECONDS = 2.0
 
 
-def bare_pi(place: World) -> dict[str, float]:
-    with Program([PI, "--mode", "rpc", "--no-themes"], place) as pi:
+def bare_pi(place: World, *arguments: str) -> dict[str, float]:
+    with Program([PI, "--mode", "rpc", "--no-themes", *arguments], place) as pi:
         pi.send({"type": "prompt", "message": "hello"})
         pi.until(lambda record: record["type"] == "agent_settled")
         return {"first": since(pi.launched)}
@@ -112,11 +112,14 @@ def rows(rounds: int) -> Iterator[Row]:
 
     with world() as place:
         sides = {name: partial(working_day, command, place) for name, command in ADAPTERS.items()}
-        found = take_turns(rounds, sides | {"pi": partial(bare_pi, place)})
+        (empty := place.home / "empty.mjs").write_text("export default function () {}")
+        sides |= {"pi": partial(bare_pi, place), "extended": partial(bare_pi, place, "-e", str(empty))}
+        found = take_turns(rounds, sides)
     first = "Launch to the first answer finished"
     yield row("Launch to `initialize` answered", "ms", "initialize", "no slower")
     yield row(first, "ms", "first", "2x faster", 2)
     yield Row(first, "ms", found["acptree"]["first"], "bare pi", found["pi"]["first"], "within 15%", 1.15)
+    yield Row(first, "ms", found["acptree"]["first"], "pi with an empty extension", found["extended"]["first"])
     yield row("Next thread to its first answer", "ms", "next", "8x faster", 8)
     yield row(f"Adapter CPU for {TOKENS:,} streamed tokens", "ms", "cpu", "4x less", 4)
     yield row("Delay of one token, model to editor", "ms", "delay", "at most 1 ms more", plus=1)
