@@ -64,7 +64,7 @@ class Keeper:
         site.main()
         from acptree.supervision.sweep import sweep
 
-        sweep(marker, keep, children=lambda pid: True, kill_at=deadline, reap=self.reap)
+        sweep(marker, keep, children=lambda pid: True, kill_at=deadline, reap=self.reap, child=self.child)
 
     def read(self, size: int) -> bytes:
         data = b""

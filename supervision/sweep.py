@@ -4,7 +4,7 @@ import os
 import signal
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 import psutil
@@ -22,14 +22,19 @@ def sweep(
     children: Callable[[int], bool],
     kill_at: float,
     reap: Callable[[], None] = lambda: None,
+    child: int | None = None,
 ) -> None:
     """SIGTERM the tree, and SIGKILL what is still there at the monotonic time `kill_at`.
 
-    The tree is found anew on each round, since it may fork while it dies.
+    The tree is found anew on each round, since it may fork while it dies. `child`, which must not have been waited
+    for yet, is ended even if its name is spared.
     """
+    # Without a subreaper, nothing else ties an unmarked process to the tree once its parent has gone.
+    known = {psutil.Process(child)} if child else set()
     warned: set[psutil.Process] = set()
     pause = 0.005
-    while (tree := members(marker, keep, children)) and time.monotonic() < kill_at + GIVE_UP_AFTER:
+    while (tree := members(marker, keep, children, known)) and time.monotonic() < kill_at + GIVE_UP_AFTER:
+        known.update(tree)
         overdue = bool(warned) and time.monotonic() >= kill_at
         for process in tree:
             with suppress(psutil.Error):
@@ -45,12 +50,14 @@ def sweep(
     reap()
 
 
-def members(marker: str, keep: frozenset[str], children: Callable[[int], bool]) -> list[psutil.Process]:
-    """The live processes that carry `marker`, are among the `children` of this process, or descend from either.
+def members(
+    marker: str, keep: frozenset[str], children: Callable[[int], bool], known: Collection[psutil.Process] = ()
+) -> list[psutil.Process]:
+    """The live processes that are `known`, carry `marker` or are among our `children`, and all that descend from them.
 
     A spared program is left out with all below it, also when it was running before and only its child is marked.
     """
-    me = psutil.Process()
+    me = os.getpid()
     parents: dict[psutil.Process, int] = {}
     below: defaultdict[int, list[psutil.Process]] = defaultdict(list)
     for pid in psutil.pids():
@@ -61,9 +68,12 @@ def members(marker: str, keep: frozenset[str], children: Callable[[int], bool]) 
                 below[parents[process]].append(process)
 
     # The editor above us is on the spared list too, but that must not shelter our own tree.
-    lineage = {os.getpid(), *(parent.pid for parent in me.parents())}
+    alive = {process.pid: parent for process, parent in parents.items()}
+    lineage, pid = set(), me
+    while pid not in lineage:
+        lineage.add(pid)
+        pid = alive.get(pid, pid)
     found: list[psutil.Process] = []
-    alive = {process.pid for process in parents}
     pending = [(process, False) for process, parent in parents.items() if parent not in alive or parent == process.pid]
     seen: set[int] = set()
     while pending:
@@ -72,9 +82,11 @@ def members(marker: str, keep: frozenset[str], children: Callable[[int], bool]) 
             continue
         seen.add(process.pid)
         if process.pid not in lineage:
-            if _spared(process, keep):
+            if process in known:
+                ours = True
+            elif _spared(process, keep):
                 continue
-            ours = ours or (parents[process] == me.pid and children(process.pid)) or _marked(process, marker)
+            ours = ours or (parents[process] == me and children(process.pid)) or _marked(process, marker)
             if ours:
                 found.append(process)
         pending.extend((child, ours) for child in below[process.pid])

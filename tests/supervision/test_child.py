@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import trio
@@ -104,6 +105,38 @@ def test_without_a_subreaper_the_marker_finds_the_tree_and_nothing_else():
         finally:
             for process in (bystander, *filter(alive, tree)):
                 process.kill()
+
+
+def test_without_a_subreaper_an_unmarked_job_is_still_killed_after_its_parent_has_gone():
+    marker = f"TEST_TREE_{os.urandom(8).hex()}"
+    script = "env -i sh -c 'trap \"\" TERM; echo $$; exec sleep 600' & wait"
+    with subprocess.Popen(["sh", "-c", script], env={**os.environ, marker: "1"}, stdout=subprocess.PIPE) as parent:
+        job = psutil.Process(int(parent.stdout.readline()))
+        try:
+            sweep.sweep(marker, SPARED, children=lambda pid: False, kill_at=time.monotonic() + 0.5)
+            assert_gone([job])
+        finally:
+            for process in (parent, *filter(alive, [job])):
+                process.kill()
+
+
+def test_a_sweep_is_not_upset_by_an_editor_that_exits_under_it(monkeypatch):
+    def ppid(process, real=psutil.Process.ppid):
+        if process.pid == os.getppid():
+            raise psutil.NoSuchProcess(process.pid)
+        return real(process)
+
+    marker = f"TEST_TREE_{os.urandom(8).hex()}"
+    monkeypatch.setattr(psutil.Process, "ppid", ppid)
+    with subprocess.Popen(["cat"], env={**os.environ, marker: "1"}, stdin=subprocess.PIPE) as job:
+        assert [process.pid for process in sweep.members(marker, SPARED, lambda pid: False)] == [job.pid]
+
+
+async def test_the_child_itself_is_stopped_though_its_name_is_spared():
+    async with Actor("test", "test").running() as root:
+        child = Child(root, "sh", shell("echo $$; exec sleep 600")._replace(keep=frozenset({"sleep"})))
+        process = await first_pid(child)
+    assert (alive(process), child.exit.signal) == (False, "SIGTERM")
 
 
 def test_only_programs_that_hold_the_users_work_are_spared():
