@@ -85,7 +85,10 @@ class Session:
         return self._host.turns.state in (State.WORKING, State.STOPPING) or bool(self._host.turns.queue.waiting)
 
     def post(self, command: Command) -> None:
+        """Raises for an Attach from another project, which must not make the thread its editor's to close."""
         if isinstance(command, Attach):
+            if command.workspace and self._claimed.is_set():
+                require_folder(self.node.name, self._host.engine.workspace.cwd, command.workspace)
             self.editor = command.view
             self._host.has_forms = command.view.client.forms
             self._grace.cancel()

@@ -113,3 +113,17 @@ def test_a_plain_clients_threads_are_swept_after_the_grace_time_and_connects_whe
     assert (joined.wire.process.returncode, alive(second)) == (0, False)
     plain.close()
     assert_gone([first], seconds=2 + 5)
+
+
+def test_a_client_whose_load_is_refused_does_not_take_the_thread_with_it(lab):
+    server = lab.serve("pi", "--no-spare", env=ENV)
+    go_on = threading.Event()
+    lab.script["work"] = [[Text("one "), Pause(until=go_on), Text("two")]]
+    thread = plain_editor(lab, server).new()
+    turn = thread.start("work")
+    thread.wait(lambda updates: "one" in updates.text)
+    other = lab.editor("connect", server.url, env=ENV)
+    assert "belongs to" in other.start_load(thread.id, cwd=str(lab.home)).refusal().message
+    other.close()
+    go_on.set()
+    assert (turn.end().stop, thread.updates().text) == ("end_turn", "one two")
