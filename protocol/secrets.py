@@ -1,7 +1,9 @@
 """Taking secrets out of messages that are about to be written down. No I/O."""
 
 import re
+from base64 import b64decode
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 HIDDEN = "[secret]"
@@ -17,6 +19,7 @@ _SECRET_KEY = re.compile(
 _SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
 _LOOKS_SECRET = re.compile(
     r"(?<=Bearer )[\w.~+/=-]{8,}|\b(?:sk-|ghp_|gho_|github_pat_|xox[abp]-|AKIA|AIza|eyJ)[\w.-]{16,}|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)"
+    r"|(?<=--api-key[= ])\S+"
 )
 
 
@@ -51,7 +54,12 @@ class Redactor:
                 self._learn(value)
                 return HIDDEN
             case list():
-                return [self._hide(item, secret=secret) for item in value]
+                pairs = zip([None, *value], value, strict=False)
+                return [self._hide(item, secret=secret or before == "--api-key") for before, item in pairs]
+            case {"sessionUpdate": "terminal_output_chunk", "data": str(data)}:
+                # Written down as text, since no secret would be found in base64.
+                with suppress(ValueError):
+                    return {**value, "data": b64decode(data).decode(errors="replace")}
             case {"name": str(name), "value": inner} if secret:
                 return {"name": name, "value": self._hide(inner, secret=True)}
             case dict():

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from base64 import b64encode
 
 from acptree.conformance.model import Call, Fail, Pause, Text
 from acptree.protocol import trace
@@ -131,3 +132,11 @@ def test_an_engines_credentials_are_hidden_and_counts_are_not():
         "params": {"operation": "encrypt", "value": HIDDEN},
         "totalTokens": 7,
     }
+
+
+def test_secrets_are_found_in_encoded_command_output_and_in_a_command_line():
+    redactor = Redactor({"MY_TOKEN": "from-the-environment"})
+    output = {"sessionUpdate": "terminal_output_chunk", "data": b64encode(b"is from-the-environment\n").decode()}
+    assert redactor.message({"update": output})["update"]["data"] == f"is {HIDDEN}\n"
+    assert redactor.message({"args": ["--api-key", "k1", "--x"]}) == {"args": ["--api-key", HIDDEN, "--x"]}
+    assert redactor.text("pi --api-key k2 --x") == f"pi --api-key {HIDDEN} --x"
