@@ -1,6 +1,7 @@
 """An engine that speaks pi's RPC. A subclass says how its process starts and where its threads are."""
 
 import logging
+import re
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
@@ -235,7 +236,14 @@ class Dialect(Engine):
     async def prompt(self, turn: Turn) -> ev.StopReason:
         name, argument = turn.command or ("", "")
         action = next((action for command, action in self.commands.items() if command.name == name), None)
-        self.turn, self.extensions.in_command = turn, name in self.panel.extension_commands and not action
+        fields = to_prompt(turn.content)
+        # An extension's command also runs with a mention or an image beside it, but only a space ends its name for pi.
+        typed = re.match(r"/(\S+)(\s?)", fields["message"])
+        self.turn, self.extensions.in_command = turn, False
+        if typed and typed[1] in self.panel.extension_commands and not action:
+            self.extensions.in_command = True
+            if typed[2]:
+                fields["message"] = f"/{typed[1]} {fields['message'][typed.end() :]}"
         try:
             if action:
                 await self.runs.idle()
@@ -245,9 +253,9 @@ class Dialect(Engine):
                 self.host.emit(ev.reply(answer) if isinstance(answer, str) else ev.reply(*answer))
                 return ev.StopReason.END_TURN
             await self._equip()
-            if not (self.titled or turn.command) and (title := title_from(turn.text)):
+            if not (self.titled or name or self.extensions.in_command) and (title := title_from(turn.text)):
                 self.name_by_prompt(title)
-            outcome = await self.converse(turn, to_prompt(turn.content))
+            outcome = await self.converse(turn, fields)
             with trio.move_on_after(USAGE_SECONDS), suppress(RpcError):
                 await self.panel.refresh_usage()
         finally:

@@ -213,3 +213,14 @@ def test_an_untrusted_project_is_reported_inside_a_turn_and_stays_untrusted(lab)
     lab.write(lab.agent_folder / "trust.json", json.dumps({str(lab.project): True}))
     thread.say("/restart")
     assert "local" in thread.commands
+
+
+def test_an_extensions_command_is_one_also_before_a_line_break_or_with_a_mention(lab):
+    lab.extension("""pi.registerCommand("echo", { handler: async (text, { ui }) => ui.notify(text) });
+        pi.registerCommand("broken", { handler: async () => { throw new Error("no luck"); } });""")
+    thread = lab.editor().new()
+    mention = {"type": "resource_link", "uri": "file:///a.txt", "name": "a.txt"}
+    assert thread.say("/echo\none\ntwo").text.strip() == "one\ntwo"
+    assert "file:///a.txt" in thread.say([{"type": "text", "text": "/echo"}, mention]).text
+    assert "no luck" in thread.say([{"type": "text", "text": "/broken "}, mention]).error.message
+    assert lab.model.requests == []
