@@ -39,6 +39,8 @@ class Store:
         self._settings = settings
         # A project and its files, as found for a first page. Scanning again for each later one would be quadratic.
         self._listing: tuple[str | None, list[tuple[tuple[int, str], str]]] | None = None
+        # A project can keep its threads in a folder of its own, and a delete or a rename names no project.
+        self._listed_folders: set[str] = set()
 
     @cached_property
     def _folder(self) -> Path:
@@ -87,7 +89,8 @@ class Store:
         return matches[0] if matches else noted
 
     def _search(self, thread_id: str, cwd: str | None, *, by_name: bool) -> Iterator[Thread]:
-        for entry in files.sessions_in(files.folders(self._settings, cwd)):
+        folders = set(files.folders(self._settings, cwd)).union(() if cwd else self._listed_folders)
+        for entry in files.sessions_in(sorted(folders)):
             if entry.name.endswith(f"_{thread_id}.jsonl") == by_name:
                 found = files.header(entry.path)
                 if found and found.id == thread_id:
@@ -138,7 +141,9 @@ class Store:
 
     def _candidates(self, cwd: str | None) -> Iterator[tuple[tuple[int, str], str]]:
         named = files.scan(str(self._folder / "named"))
-        for entry in chain(files.sessions_in(files.folders(self._settings, cwd)), named):
+        folders = files.folders(self._settings, cwd)
+        self._listed_folders.update(folders)
+        for entry in chain(files.sessions_in(folders), named):
             with suppress(OSError):
                 yield (entry.stat().st_mtime_ns, entry.name), entry.path
 

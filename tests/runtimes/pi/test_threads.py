@@ -146,6 +146,17 @@ def test_a_custom_session_folder_is_used_though_it_mixes_projects(lab, way):
     assert editor.load("id1").history.said("user_message") == ["question 1"]
 
 
+def test_a_listed_thread_in_a_projects_own_folder_can_be_named_and_deleted(lab):
+    lab.write(lab.project / ".pi/settings.json", '{"sessionDir": "chats"}')
+    file = stored(lab, lab.project / "chats", 1, lab.project)
+    editor = lab.editor("pi", "--no-spare")
+    assert [row["sessionId"] for row in editor.threads(cwd=editor.cwd)] == ["id1"]
+    editor.request("session/set_title", sessionId="id1", title="Named").result()
+    assert [row["title"] for row in editor.threads(cwd=editor.cwd)] == ["Named"]
+    editor.request("session/delete", sessionId="id1").result()
+    assert not file.exists()
+
+
 def test_a_title_can_be_set_in_any_state_and_no_prompt_replaces_it(lab):
     editor = lab.editor("pi", "--no-spare")
     thread = editor.new()
