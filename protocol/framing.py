@@ -68,12 +68,12 @@ _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circ
 _encode_ascii = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-def decode(line: bytes) -> Any:
+def decode(line: bytes, errors: str = "strict") -> Any:
     """Parse one line, or raise BadFrame with the cause. Half a surrogate pair is kept, so that it can be rejoined."""
     if type(line) is Oversized:
         raise BadFrame(f"the message is larger than the limit of {MAX_MESSAGE_BYTES >> 20} MiB")
     try:
-        value = _decode(line.decode().removeprefix("\ufeff"))
+        value = _decode(line.decode(errors=errors).removeprefix("\ufeff"))
         if len(line) <= 2 * MAX_DEPTH or line.count(b"{") + line.count(b"[") <= MAX_DEPTH or not _too_deep(value):
             return value
     except UnicodeDecodeError as error:

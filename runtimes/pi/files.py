@@ -47,9 +47,9 @@ def sessions_in(places: list[str]) -> Iterator[os.DirEntry[str]]:
 
 
 def _entry(line: bytes) -> Json | None:
-    # pi too passes over a line that it cannot read, such as the last one after a crash.
+    # pi too replaces bad bytes, and passes over a line that it cannot read, such as the last one after a crash.
     try:
-        entry = decode(line)
+        entry = decode(line, "replace")
     except BadFrame:
         return None
     return entry if isinstance(entry, dict) else None

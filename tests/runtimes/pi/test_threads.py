@@ -245,3 +245,11 @@ def test_a_file_cut_short_loads_and_a_ruined_one_is_named_and_left_alone(lab):
     file.write_text("ruined")
     assert str(file) in editor.start_load(thread.id).refusal().message
     assert file.read_text() == "ruined"
+
+
+def test_a_byte_that_is_not_utf8_costs_one_character_and_not_the_history_before_it(lab):
+    file = stored(lab, default_folder(lab), 1, lab.project, name="Cafe")
+    file.write_bytes(file.read_bytes().replace(b"Cafe", "Café".encode("cp1252")))
+    editor = lab.editor()
+    assert [row["title"] for row in editor.threads()] == ["Caf\ufffd"]
+    assert editor.load("id1").history.said("user_message") == ["question 1"]
