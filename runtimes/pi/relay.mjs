@@ -3,6 +3,7 @@ import { randomUUID } from "node:crypto";
 import { readFileSync, statSync } from "node:fs";
 import { homedir } from "node:os";
 import { resolve } from "node:path";
+import { fileURLToPath } from "node:url";
 
 const CHANNEL = "acptree";
 const LARGEST_FILE = 8 << 20;
@@ -18,8 +19,10 @@ async function ask(ctx, message, signal) {
   return answer === undefined ? undefined : JSON.parse(answer);
 }
 
-function currentText(path) {
+function currentText(cwd, typed) {
   try {
+    const plain = typed.startsWith("file://") ? fileURLToPath(typed) : typed.replace(/^~(?=$|[/\\])/, homedir);
+    const path = resolve(cwd, plain);
     const file = statSync(path);
     return file.isFile() && file.size <= LARGEST_FILE ? { text: readFileSync(path, "utf8") } : {};
   } catch (error) {
@@ -72,8 +75,7 @@ export default function relay(pi) {
   // pi does not wait for the adapter before it writes, so only this hook is sure to see the old text.
   pi.on("tool_call", ({ toolName, toolCallId, input }, ctx) => {
     if ((toolName === "edit" || toolName === "write") && typeof input?.path === "string") {
-      const path = resolve(ctx.cwd, input.path.replace(/^~(?=$|[/\\])/, homedir));
-      tell(ctx, { event: "before", id: toolCallId, ...currentText(path) });
+      tell(ctx, { event: "before", id: toolCallId, ...currentText(ctx.cwd, input.path) });
     }
   });
 

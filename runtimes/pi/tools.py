@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from attrs import define, frozen
@@ -60,6 +61,11 @@ class Tool:
         return value if isinstance(value, str) and value else None
 
     def absolute(self, path: str) -> str:
+        if path.startswith("file://"):
+            from urllib.request import url2pathname
+
+            with suppress(OSError):
+                path = url2pathname("/" + re.split("[?#]", path)[0].removeprefix("file://").partition("/")[2])
         home = re.match(r"~(?=$|[/\\])", path)
         return os.path.normpath(os.path.join(self.cwd, os.path.expanduser("~") + path[1:] if home else path))
 

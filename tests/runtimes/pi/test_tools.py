@@ -128,3 +128,10 @@ def test_a_call_is_announced_while_its_arguments_still_stream(lab):
     assert thread.wait(lambda updates: updates.tools)[0]["status"] == "pending"
     go_on.set()
     assert turn.end().updates.tools[0]["status"] == "completed"
+
+
+def test_a_write_to_a_file_url_shows_the_file_that_it_replaces(lab):
+    file = lab.write(lab.project / "old.txt", "gone\n")
+    [tool] = call_tools(lab, lab.editor().new(), Call("write", {"path": file.as_uri(), "content": "new\n"}))
+    assert tool["content"] == [{"type": "diff", "path": str(file), "oldText": "gone\n", "newText": "new\n"}]
+    assert file.read_text() == "new\n"
