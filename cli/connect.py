@@ -2,6 +2,7 @@
 
 import ssl
 import sys
+from os.path import expanduser
 from urllib.parse import urlsplit
 
 import trio
@@ -22,7 +23,9 @@ def run(argv: list[str]) -> int:
     parser = Parser("connect", DESCRIPTION, "acptree connect wss://build.example.com/acp --token-file ~/.acptree-token")
     parser.add_argument("url", metavar="URL", help="ws://… or wss://…")
     tokens.add_token_flag(parser)
-    parser.add_argument("--ca", metavar="FILE", help="trust this certificate authority, or self-signed certificate")
+    parser.add_argument(
+        "--ca", type=expanduser, metavar="FILE", help="trust this certificate authority, or self-signed certificate"
+    )
     parser.add_argument("--allow-plain", action="store_true", help="allow ws:// beyond loopback, as inside a VPN")
     parser.add_argument(
         "--retry", type=seconds, default=900, metavar="SECONDS", help="how long to try after a dropped link (900)"

@@ -7,6 +7,7 @@ import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
+from os.path import expanduser
 
 import attrs
 import trio
@@ -46,8 +47,8 @@ def _parser() -> Parser:
         help="default: %(default)s; port 0 picks one",
     )
     tokens.add_token_flag(parser)
-    add("--cert", metavar="FILE", help="serve TLS with this certificate chain")
-    add("--key", metavar="FILE", help="its private key, unless the same file holds it")
+    add("--cert", type=expanduser, metavar="FILE", help="serve TLS with this certificate chain")
+    add("--key", type=expanduser, metavar="FILE", help="its private key, unless the same file holds it")
     add("--behind-proxy", action="store_true", help="state that a proxy provides TLS, to listen beyond loopback")
     add("--allow-origin", action="append", default=[], metavar="ORIGIN", help="admit requests with this Origin")
     add("--grace", type=seconds, default=900, metavar="SECONDS", help="how long work outlives a dropped link (900)")

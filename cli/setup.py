@@ -169,4 +169,5 @@ def run(argv: list[str]) -> int:
     if target in BLOCKS:
         print(BLOCKS[target](commands))
         return 0
-    return zed(parser, options.file or installed.zed_settings(machine), commands, yes=options.yes)
+    path = options.file.expanduser() if options.file else installed.zed_settings(machine)
+    return zed(parser, path, commands, yes=options.yes)

@@ -111,3 +111,8 @@ def test_other_editors_get_a_block_to_paste(lab):
     assert (f':command "{ACPTREE}"' in lisp, lisp.count("(")) == (True, lisp.count(")"))
     assert "Did you mean neovim?" in setup(lab, "nvim").stderr
     assert "no engine" in setup(lab, "zed", PI_ACP_PI_COMMAND="/none").stderr
+
+
+def test_a_tilde_that_no_shell_has_expanded_means_home(lab):
+    assert setup(lab, "zed", "--yes", "--file=~/zed.json").returncode == 0
+    assert json.loads((lab.home / "zed.json").read_text()) == {"agent_servers": {"pi": ENTRY}}
