@@ -1,5 +1,6 @@
 """The entry point. It imports one command and nothing else, since start-up time is felt."""
 
+import gc
 import os
 import sys
 
@@ -34,6 +35,8 @@ def main(argv: list[str] | None = None) -> None:
             # Whoever read our output, such as `head`, has had enough. Python would complain again as it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(1)
+        finally:
+            gc.freeze()  # Collecting all that was imported would only delay the exit, by 0.3 s with the MCP SDK.
     from acptree.cli.overview import run
 
     sys.exit(run(arguments))
