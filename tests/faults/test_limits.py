@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import trio
 
 from acptree.runtimes.pi import files
 from acptree.runtimes.zcode import binding
@@ -65,6 +66,18 @@ def test_waiting_prompts_are_refused_at_100(editor):
     thread.editor.adapter.kill()  # This engine would not notice the end of its input.
 
 
+def test_simulated_threads_are_refused_at_256():
+    async def scene(stage, editor):
+        opening = [editor.request("session/new", None, cwd=str(stage.folder)) for _ in range(256)]
+        assert "256 threads" in (await editor.open())["error"]["message"]
+        await trio.sleep(5)
+        await editor.call("session/close", opening[0].response["result"]["sessionId"])
+        await editor.works((await editor.open())["result"]["sessionId"])
+
+    assert faults_of(scene, 0) == []
+
+
+@pytest.mark.full
 def test_open_threads_are_refused_at_256(editor):
     capped(editor, seconds=8, megabytes=80)
     threads = [call.result() for _ in range(16) for call in [editor.open("session/new") for _ in range(16)]]
@@ -127,6 +140,7 @@ def test_a_long_day_leaves_memory_descriptors_and_tasks_flat(turns, threads):
         assert early[kind] == late[kind] == opening[kind] == last[kind]
     # What stays is ids: of an open thread's messages and calls, and of each closed thread.
     assert late["objects"] - early["objects"] < 3 * turns / 2 + 100
-    assert last["objects"] - opening["objects"] < 3 * threads / 2 + 100
+    # Trio also keeps up to 1,000 cancelled deadlines, of six objects each.
+    assert last["objects"] - opening["objects"] < 8 * threads / 2 + 100
     assert last["files"] - opening["files"] == threads / 2  # the note by which a thread is found again
     assert last["MB"] - early["MB"] < 3
