@@ -89,7 +89,7 @@ class Relay:
                     message = decode(frame)
                 except BadFrame as error:
                     message = None
-                    if isinstance(frame, Oversized):
+                    if isinstance(frame, Oversized) or b'"jsonrpc"' in frame[:512]:
                         self._refuse(frame, error, self._to_agent, self._to_editor)
                 match message:
                     case {"jsonrpc": _, "method": _}:
@@ -103,8 +103,8 @@ class Relay:
             await self._to_editor.room()
 
     def _refuse(self, frame: bytes, error: BadFrame, sender: Outbox, receiver: Outbox) -> None:
-        """Whoever waits because of a message that is too large gets an error in its place."""
-        request_id, is_response = leading_id(frame)
+        """Whoever waits because of a message that cannot be read gets an error in its place."""
+        request_id, is_response = leading_id(frame[:512])
         if request_id is not None or sender is self._to_editor:
             refusal = RpcError(errors.INVALID_REQUEST, f"Refused: {error}.").to_json()
             waiting = receiver if is_response else sender

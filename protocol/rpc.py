@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def leading_id(start: bytes) -> tuple[int | str | None, bool]:
-    """The id of a message too large to parse, if nothing nested precedes it, and whether that is a response."""
+    """The id of a message that cannot be parsed, if nothing nested precedes it, and whether that is a response."""
     request_id = None
     if found := re.match(rb'\s*\{[^{\[]*?"id"\s*:\s*(-?\d{1,18}|"[\w.:-]*")\s*,', start):
         with suppress(BadFrame):
@@ -212,14 +212,16 @@ class Peer:
             log.exception("Failed on a %s notification", method)
 
     def _refuse_frame(self, frame: bytes, error: BadFrame) -> None:
-        if not isinstance(frame, Oversized):
-            self._refuse(None, errors.PARSE_ERROR, f"Parse error: {error}.")
-            return
         # Whoever waits for this message, on either side, should hear that it failed.
-        request_id, is_response = leading_id(frame)
+        request_id, is_response = leading_id(frame[:512])
         refusal = RpcError(errors.INVALID_REQUEST, f"Refused: {error}.")
-        if not (is_response and self._calls.settle(request_id, refusal)):
-            self._refuse(request_id, refusal.code, refusal.message)
+        if is_response and self._calls.settle(request_id, refusal):
+            return
+        if isinstance(frame, Oversized):
+            # The id of a response is one of ours, and may also be that of a request of theirs.
+            self._refuse(None if is_response else request_id, refusal.code, refusal.message)
+        else:
+            self._refuse(None, errors.PARSE_ERROR, f"Parse error: {error}.")
 
     def _refuse(self, request_id: object, code: int, message: str) -> None:
         if self._manner.answers_garbage:

@@ -69,3 +69,12 @@ def test_an_agent_that_exits_at_once_is_explained_to_the_first_request(lab):
     editor = lab.start("agent", "--", "sh", "-c", "echo no licence >&2; exit 9")
     assert "no licence" in editor.request("initialize", protocolVersion=1).refusal().message
     assert editor.wire.process.wait(10) == 9
+
+
+@pytest.mark.parametrize("command", [("agent", "--", "sh", "agent.sh"), ("run", "sh agent.sh", "hello")])
+def test_an_answer_that_cannot_be_read_fails_its_request(lab, command):
+    lab.write(lab.project / "agent.sh", """read _; echo '{"jsonrpc":"2.0","id":1,"result":{"cost":NaN}}'; read _""")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen([ACPTREE, *command], cwd=lab.project, env=lab.env | {"ACPTREE_LOG": "error"}, **pipes) as run:
+        os.write(run.stdin.fileno(), b'{"jsonrpc":"2.0","id":1,"method":"initialize"}\n')
+        assert b"NaN is not a JSON value" in run.stdout.readline()
