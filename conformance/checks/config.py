@@ -30,7 +30,11 @@ def mode_option(thread: Thread) -> Json | None:
 
 async def switch_mode(thread: Thread, mode: str) -> None:
     """Switches by whichever means the session offers, if it has that mode at all."""
-    if (option := mode_option(thread)) and mode in choices(option):
+    option = mode_option(thread)
+    offered = [*(choices(option) if option else ()), *_modes(thread)]
+    if mode not in offered:
+        mode = next((each for each in offered if str(each).casefold() == mode.strip().casefold()), mode)
+    if option and mode in choices(option):
         await thread.set_option(option, mode)
     elif mode in _modes(thread):
         await thread.ask("session/set_mode", modeId=mode)
