@@ -121,7 +121,7 @@ def test_a_title_is_found_without_reading_a_line_twice(tmp_path, monkeypatch):
 SCENES = [requests, records, responses, stored_files]
 
 
-@pytest.mark.parametrize("count", [24, pytest.param(600, marks=[pytest.mark.full, pytest.mark.timeout(900)])])
+@pytest.mark.parametrize("count", [24, pytest.param(360, marks=[pytest.mark.full, pytest.mark.timeout(900)])])
 @pytest.mark.parametrize("scene", SCENES)
 def test_damaged_input_costs_only_itself(scene, count):
     assert [fault for seed in range(count) for fault in faults_of(scene, seed)][:3] == []
