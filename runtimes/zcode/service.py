@@ -45,19 +45,19 @@ class Service:
     """One errand to the service, over one connection. Use as an async context manager."""
 
     def __init__(self, login: Login, desktop_version: str) -> None:
-        import httpx
+        import httpx2
 
         if not (desktop_version and desktop_version.isascii() and desktop_version.isprintable()):
             raise Unavailable("ZCode's version is not known; set ZCODE_APP_VERSION")
         # These two log each URL, and response headers.
-        for library in ("httpx", "httpcore"):
+        for library in ("httpx2", "httpcore2"):
             logging.getLogger(library).setLevel(logging.WARNING)
         self._login = login
         self._version = desktop_version
         headers = {"User-Agent": f"{NAME}/{VERSION}", "Content-Type": "application/json"}
         try:
-            self._client = httpx.AsyncClient(headers=headers, timeout=None)
-        except (ImportError, OSError, ValueError, httpx.InvalidURL):
+            self._client = httpx2.AsyncClient(headers=headers, timeout=None)
+        except (ImportError, OSError, ValueError, httpx2.InvalidURL):
             raise Unavailable("the proxy or certificate variables of the environment cannot be used") from None
 
     async def __aenter__(self) -> "Service":
@@ -117,7 +117,7 @@ class Service:
         headers: dict[str, str] | None = None,
         needs_code: bool = True,
     ) -> tuple[Any, float | None]:
-        import httpx
+        import httpx2
 
         headers = {**(headers or {}), "Authorization": authorization}
         content = bytearray()
@@ -132,10 +132,10 @@ class Service:
                             raise Unavailable(f"the answer to {what} is larger than the limit of 1 MiB")
         except trio.TooSlowError:
             raise Unavailable(f"the account service did not answer {what} in {TIME_LIMIT_SECONDS} s") from None
-        except httpx.ConnectError as error:
+        except httpx2.ConnectError as error:
             cause = "its certificate is not trusted" if "CERTIFICATE" in str(error) else "no connection"
             raise Unavailable(f"the account service cannot be reached ({cause})") from None
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             raise Unavailable(f"{what} broke off ({type(error).__name__})") from None
         return _open_envelope(what, content, needs_code), _clock(response.headers.get("Date", ""))
 

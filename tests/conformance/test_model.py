@@ -3,7 +3,7 @@
 import json
 import threading
 
-import httpx
+import httpx2
 import pytest
 
 from acptree.conformance.model import ByPrompt, Call, Drop, Fail, Finish, Message, Pause, ScriptedModel, Text, Thought
@@ -57,7 +57,7 @@ CONVERSATIONS = {
 
 @pytest.fixture(scope="module")
 def http():
-    with httpx.Client(trust_env=False, verify=False) as client:
+    with httpx2.Client(trust_env=False, verify=False) as client:
         yield client
 
 
@@ -84,7 +84,7 @@ def test_a_failure_is_an_http_error_and_a_drop_is_a_broken_stream(http):
         response = http.post(model.url + CHAT, json=CONVERSATIONS[CHAT])
         assert (response.status_code, response.json()["error"]["message"]) == (429, "slow down")
         model.script = lambda request: [Text("half"), Drop()]
-        with pytest.raises(httpx.RemoteProtocolError):
+        with pytest.raises(httpx2.RemoteProtocolError):
             http.post(model.url + CHAT, json=CONVERSATIONS[CHAT])
 
 
