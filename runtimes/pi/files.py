@@ -1,6 +1,5 @@
 """pi's session files: where they are, what a list shows of one, and the branch that a replay shows."""
 
-import mmap
 import os
 import re
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from acptree.runtimes.pi.content import text_of
 from acptree.runtimes.pi.launch import Settings
 from acptree.runtimes.programs import read_object
 
+BLOCK = 2**18
 _CALL_ID = re.compile(rb'"toolCallId": ?"([^"\\]*)"')
 
 
@@ -65,27 +65,28 @@ def header(path: str) -> ThreadInfo | None:
 
 
 def title(path: str) -> str | None:
-    """The session's last name, or else the start of its first prompt. Only those two lines are parsed."""
-    with (
-        suppress(OSError, ValueError),
-        open(path, "rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
-    ):
-        return _last_name(data) or _first_prompt(data)
-    return None
+    """The session's last name, or else the start of its first prompt. Other lines are not parsed."""
+    naming: Json = {}
+    prompt = None
+    # Not through mmap: if pi rewrote the file meanwhile, SIGBUS would end the adapter.
+    with suppress(OSError), open(path, "rb") as file:
+        while lines := file.read(BLOCK) + file.readline():
+            naming = _last_naming(lines) or naming
+            prompt = prompt or _first_prompt(lines)
+    name = naming.get("name")
+    return (isinstance(name, str) and name.strip()) or prompt
 
 
-def _last_name(data: mmap.mmap) -> str | None:
+def _last_naming(data: bytes) -> Json | None:
     end = len(data)
     while (end := data.rfind(b'"session_info"', 0, end)) >= 0:
         if (entry := _line_at(data, end)) and entry.get("type") == "session_info":
-            name = entry.get("name")
-            return name.strip() if isinstance(name, str) else None
+            return entry
         end = data.rfind(b"\n", 0, end) + 1
     return None
 
 
-def _first_prompt(data: mmap.mmap) -> str | None:
+def _first_prompt(data: bytes) -> str | None:
     start = 0
     while (start := data.find(b'"user"', start + 1)) >= 0:
         match _line_at(data, start):
@@ -96,7 +97,7 @@ def _first_prompt(data: mmap.mmap) -> str | None:
     return None
 
 
-def _line_at(data: mmap.mmap, position: int) -> Json | None:
+def _line_at(data: bytes, position: int) -> Json | None:
     end = data.find(b"\n", position)
     return _entry(data[data.rfind(b"\n", 0, position) + 1 : end if end >= 0 else len(data)])
 
@@ -131,11 +132,12 @@ def call_ids(path: str) -> set[str]:
 
 def append_name(path: str, name: str) -> None:
     """Name a session that no process has open, as pi would."""
-    last = None
-    for entry in entries(path):
-        last = entry.get("id", last)
+    ids = [entry.get("id") for entry in entries(path)]
+    last = next(filter(None, reversed(ids)), None)
+    # The first version of the format had no ids, and one entry with an id would pass for the whole tree.
+    place = {"id": os.urandom(4).hex(), "parentId": last} if last or not ids else {}
     now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    line = encode({"type": "session_info", "id": os.urandom(4).hex(), "parentId": last, "timestamp": now, "name": name})
+    line = encode({"type": "session_info", **place, "timestamp": now, "name": name})
     with open(path, "rb+") as file:
         file.seek(-1, os.SEEK_END)
         file.write((b"" if file.read(1) == b"\n" else b"\n") + line + b"\n")

@@ -114,7 +114,7 @@ def test_a_title_is_found_without_reading_a_line_twice(tmp_path, monkeypatch):
     crowded, named = {"details": ["user", "session_info"] * 100}, samples.stored_entries("a", "/")[1]
     (path := tmp_path / "session.jsonl").write_text(f"{json.dumps(crowded)}\n{json.dumps(named)}")
     parsed = []
-    monkeypatch.setattr(pi_files, "decode", lambda line: parsed.append(line) or json.loads(line))
+    monkeypatch.setattr(pi_files, "decode", lambda line, errors: parsed.append(line) or json.loads(line))
     assert (pi_files.title(str(path)), len(parsed)) == ("First", 3)
 
 

@@ -180,6 +180,17 @@ def test_a_title_can_be_set_in_any_state_and_no_prompt_replaces_it(lab):
     assert loaded.updates().of("session_info_update")[-1]["title"] == "While closed"
 
 
+def test_a_long_thread_in_pis_first_format_keeps_its_history_when_it_is_named(lab):
+    said = ["question", "x" * 300_000]
+    lines = [{"type": "session", "id": "old", "timestamp": "2026-01-01T00:00:00Z", "cwd": str(lab.project)}]
+    lines += [{"type": "message", "message": {"role": "user", "content": text, "timestamp": 1}} for text in said]
+    lab.write(default_folder(lab) / "2026_old.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+    editor = lab.editor("pi", "--no-spare")
+    editor.request("session/set_title", sessionId="old", title="Named").result()
+    assert [row["title"] for row in editor.threads()] == ["Named"]
+    assert editor.load("old").history.said("user_message") == said
+
+
 def test_a_fork_has_the_history_and_leaves_its_source_alone(lab):
     editor = lab.editor()
     thread = editor.new()
