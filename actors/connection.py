@@ -170,9 +170,12 @@ class Connection:
         thread_id = params.read(params.AboutSession, request.params).session_id
         if session := self._sessions.find(thread_id):
             self._closed_threads.add(thread_id)
-            if session.editor:
-                session.editor.heard_from()
-            session.node.cancel("the editor closed it")
+            holder = session.editor.peer if session.editor else self.peer
+            # An editor that shuts its old tab must not end the work of the one that took the thread over.
+            if then or holder is self.peer or holder.ended.is_set():
+                if session.editor:
+                    session.editor.heard_from()
+                session.node.cancel("the editor closed it")
 
         async def finish() -> Json:
             await self._sessions.settled(thread_id)

@@ -102,6 +102,21 @@ def test_any_client_takes_a_running_thread_up_and_is_asked_its_open_question(lab
     assert (lab.times_asked("work"), "end" in taken.updates().text) == (1, False)
 
 
+def test_closing_a_thread_that_another_client_took_over_leaves_its_work_alone(lab):
+    server = lab.serve("pi", "--no-spare", env=ENV)
+    go_on = threading.Event()
+    lab.script["work"] = [[Text("one "), Pause(until=go_on), Text("two")]]
+    first, second = plain_editor(lab, server), plain_editor(lab, server)
+    lost = first.new()
+    lost.say("before")
+    taken = second.load(lost.id)
+    turn = taken.start("work")
+    taken.wait(lambda updates: "one" in updates.text)
+    lost.close()
+    go_on.set()
+    assert turn.end().text == "one two"
+
+
 def test_a_plain_clients_threads_are_swept_after_the_grace_time_and_connects_when_it_says_goodbye(lab):
     server = lab.serve("pi", "--grace=2", "--no-spare", env=ENV)
     plain, joined = plain_editor(lab, server), lab.editor("connect", server.url, env=ENV)
