@@ -170,9 +170,8 @@ class Connection:
         thread_id = params.read(params.AboutSession, request.params).session_id
         if session := self._sessions.find(thread_id):
             self._closed_threads.add(thread_id)
-            holder = session.editor.peer if session.editor else self.peer
             # An editor that shuts its old tab must not end the work of the one that took the thread over.
-            if then or holder is self.peer or holder.ended.is_set():
+            if then or self.peer not in session.displaced:
                 if session.editor:
                     session.editor.heard_from()
                 session.node.cancel("the editor closed it")

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from weakref import WeakSet
 
 import attrs
 import trio
@@ -67,6 +68,7 @@ class Session:
     ) -> None:
         self.thread_id = thread_id
         self.editor: View | None = None  # the last one that asked for the thread
+        self.displaced: WeakSet[Peer] = WeakSet()  # the connections that it was taken from
         self.node = parent.start("thread", thread_id or "new", self._run)
         self.node.facts = self._facts
         self._host = Hosting(self.node, setting, self._ready, self._exited)
@@ -89,6 +91,9 @@ class Session:
         if isinstance(command, Attach):
             if command.workspace and self._claimed.is_set():
                 require_folder(self.node.name, self._host.engine.workspace.cwd, command.workspace)
+            if self.editor:
+                self.displaced.add(self.editor.peer)
+            self.displaced.discard(command.view.peer)
             self.editor = command.view
             self._host.has_forms = command.view.client.forms
             self._grace.cancel()

@@ -226,6 +226,8 @@ class Storm(logging.Handler):
     async def recover(self):
         """Whatever has happened, a thread that is closed and loaded works."""
         self.failing_starts, editor, thread = 0, self.editors[-1], self.threads[-1]
+        if len(self.editors) > 1:
+            self.load(editor, thread)  # It may have been taken from this editor, whose close would then not count.
         editor.request("session/close", thread)
         load = self.load(editor, thread)
         await trio.sleep(10)
