@@ -35,10 +35,16 @@ class V1(Renderer):
         self._mode: str | None = None
         self._in_turn = False
         self._held: deque[ev.Notice] = deque(maxlen=HELD_NOTICES)
+        self._speaking: str | None = None  # the agent's message, if that is the last thing in the thread
 
     def render(self, event: ev.Event) -> Iterator[Json]:
         match event:
+            case ev.Chunk(role, message_id):
+                yield from self._set_apart(role, message_id)
+                yield from super().render(event)
             case ev.Message(role, message_id, content, seen):
+                if role is ev.Role.USER or (content and not seen):
+                    yield from self._set_apart(role, message_id)
                 if not seen:
                     yield from (update(f"{role.value}_chunk", messageId=message_id, content=block(b)) for b in content)
             case ev.ToolCall():
@@ -75,9 +81,16 @@ class V1(Renderer):
             case _:
                 yield from super().render(event)
 
+    def _set_apart(self, role: ev.Role, message_id: str) -> Iterator[Json]:
+        # Ids are optional in this version, and Zed would run two messages in a row together in mid-line.
+        before, self._speaking = self._speaking, message_id if role is ev.Role.AGENT else None
+        if before and self._speaking not in (None, before):
+            yield update("agent_message_chunk", messageId=before, content=block("\n\n"))
+
     def _held_notices(self) -> Iterator[Json]:
         # As message text, which strict clients flag and JetBrains hides outside a turn.
         while self._held and self._in_turn:
+            self._speaking = None
             quoted = "".join(f"> {line}\n" for line in self._held.popleft().text.strip().split("\n"))
             yield update(
                 "agent_message_chunk", messageId=f"notice-{os.urandom(6).hex()}", content=block(f"\n\n{quoted}\n")
@@ -102,6 +115,7 @@ class V1(Renderer):
         if call.id in self._announced:
             return {"sessionUpdate": "tool_call_update", **fields}
         self._announced.add(call.id)
+        self._speaking = None
         return {"sessionUpdate": "tool_call", "title": call.name or "Tool call", **fields}
 
     def _tail(self, call_id: str, size: int) -> list[Json]:

@@ -82,7 +82,7 @@ class Follower:
 
     def _say(self, *paragraphs: str) -> None:
         text = "\n\n".join(paragraphs)
-        self._engine.host.emit(ev.reply(f"\n\n{text}\n\n") if self._engine.turn else ev.Notice(text))
+        self._engine.host.emit(ev.reply(text) if self._engine.turn else ev.Notice(text))
 
     async def _live(self) -> None:
         try:

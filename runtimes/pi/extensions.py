@@ -61,7 +61,7 @@ class Extensions:
     def tell(self, text: str, severity: ev.Severity = ev.Severity.INFO) -> None:
         """What an extension says during its command is that command's answer. At other times it is a notice."""
         if text := from_terminal(text).strip():
-            self.engine.host.emit(ev.reply(text + "\n\n") if self.in_command else ev.Notice(text, severity))
+            self.engine.host.emit(ev.reply(text) if self.in_command else ev.Notice(text, severity))
 
     async def answer(self, request: Json) -> Json:
         return await dialogs.answer(self.engine.host, request)

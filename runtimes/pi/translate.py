@@ -140,7 +140,7 @@ class Translator:
                 yield from self._finish(call, message, failed=message.get("isError") is True)
             case {"role": "custom", "display": True}:
                 if text := text_of(message.get("content")):
-                    yield ev.Message(ev.Role.AGENT, self.name(message), (from_terminal(text) + "\n\n",))
+                    yield ev.Message(ev.Role.AGENT, self.name(message), (from_terminal(text),))
             case {"role": "bashExecution", "command": str(command), "output": str(output)}:
                 # The user ran this in pi's terminal.
                 tool = self.tool_class(self.name(message), "bash", self.cwd, {"command": command})

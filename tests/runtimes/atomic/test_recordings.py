@@ -137,7 +137,8 @@ def test_workflow_complete__holds_the_message_past_the_model_s_last_word(play, v
     card = only_card(launch)
     assert (card["title"], card["status"]) == ("Workflow two-step", "completed")
     assert re.search(r"completed first.*\ncompleted second.*Hello there. Hello there.", card["text"], re.DOTALL)
-    assert (launch.stop, launch.text, launch.updates.notices) == ("end_turn", "Noted.Noted.", [])
+    gap = "\n\n" if version == 1 else ""
+    assert (launch.stop, launch.text, launch.updates.notices) == ("end_turn", f"Noted.{gap}Noted.", [])
     assert status.text.startswith("```\n╭ BACKGROUND")
     assert detail.text.startswith("```\n╭ RUN two-step")
     assert cards(detail.updates) == []
@@ -145,7 +146,7 @@ def test_workflow_complete__holds_the_message_past_the_model_s_last_word(play, v
 
 def test_workflow_ctx_tool__ends_inside_the_first_turn(play):
     turn = play.open().new().say(*play.recorded)
-    assert (turn.stop, turn.text, only_card(turn)["status"]) == ("end_turn", "Noted.Noted.", "completed")
+    assert (turn.stop, turn.text, only_card(turn)["status"]) == ("end_turn", "Noted.\n\nNoted.", "completed")
 
 
 def test_workflow_failed__says_why_and_how_to_resume(play):
@@ -162,7 +163,7 @@ def test_workflow_tool_nested__shows_the_child_under_its_parent(play):
         r"completed workflow:two-step\n    completed first.*\n    completed second", only_card(turn)["text"]
     )
     assert "parent done" in only_card(turn)["text"]
-    assert (turn.stop, turn.text) == ("end_turn", "Noted.Noted.")
+    assert (turn.stop, turn.text) == ("end_turn", "Noted.\n\nNoted.")
 
 
 def test_workflow_quit_resume__quits_on_cancel_and_waits_for_the_resumed_run(play):
@@ -186,7 +187,7 @@ def test_workflow_resume_new_process__replays_and_waits_for_the_resumed_run(play
     status, resumed = map(thread.say, play.recorded)
     assert ("paused" in status.text, cards(status.updates)) == (True, [])
     assert (resumed.stop, only_card(resumed)["status"]) == ("end_turn", "completed")
-    assert resumed.text.endswith("Noted.Noted.")
+    assert resumed.text.endswith("Noted.\n\nNoted.")
 
 
 def test_workflow_input__releases_the_message_and_goes_on_after_the_reply(play):

@@ -31,10 +31,14 @@ def test_a_message_stays_open_until_every_one_of_its_runs_has_ended(fake):
     showing(thread, "completed work: ok\nrunning   gate1")
     queued = thread.start("next")
     fake.open_gate("gate1")
-    thread.wait(lambda updates: updates.text == "Noted.Noted.")
+    thread.wait(lambda updates: updates.text == "Noted.\n\nNoted.")
     assert "next" not in fake.prompts
     fake.open_gate("gate2")
-    assert (turn.end().stop, statuses(turn.updates), turn.text) == ("end_turn", ["completed"] * 2, "Noted." * 3)
+    assert (turn.end().stop, statuses(turn.updates), turn.text) == (
+        "end_turn",
+        ["completed"] * 2,
+        "\n\n".join(["Noted."] * 3),
+    )
     assert queued.end().stop == "end_turn"
 
 

@@ -160,7 +160,7 @@ def test_a_command_ends_with_its_handler_or_with_the_run_that_it_starts(lab):
     """)
     lab.script["passed on"] = [[Pause(0.3), Text("received")]]
     thread = lab.editor().new()
-    assert (thread.say("/note").text, thread.say("swallow").stop) == ("noted\n\n", "end_turn")
+    assert (thread.say("/note").text, thread.say("swallow").stop) == ("noted", "end_turn")
     assert "no such luck" in thread.say("/fail").error.message
     turn = thread.say("/relay passed on")
     assert (turn.updates.said("user_message"), turn.text) == (["passed on"], "received")
@@ -181,7 +181,8 @@ def test_a_run_that_pi_starts_by_itself_is_shown_and_does_not_end_a_prompt(lab, 
     editor.threads()
     go_on.set()
     assert (turn.end().stop, turn.text.endswith("about yours")) == ("end_turn", True)
-    assert thread.updates().said("agent_message") == ["job finished\n\n", "about the job", "about yours"]
+    said = [text.strip() for text in thread.updates().said("agent_message")]
+    assert said == ["job finished", "about the job", "about yours"]
     assert lab.times_asked("mine") == 1
 
 

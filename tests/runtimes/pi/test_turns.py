@@ -81,7 +81,7 @@ def test_each_way_for_the_model_to_fail_is_reported_truthfully(lab, version):
 def test_a_retry_is_shown_and_its_success_is_no_error(lab):
     lab.script["flaky"] = [in_turn([Fail(429, "slow down")], [Text("half"), Drop()], [Text("whole")])]
     turn = lab.editor().new().say("flaky")
-    assert (turn.stop, turn.updates.said("agent_message")) == ("end_turn", ["half", "whole"])
+    assert (turn.stop, turn.updates.said("agent_message")) == ("end_turn", ["half\n\n", "whole"])
     assert len(turn.updates.notices) == 2
     assert "attempt 1 of 3" in turn.updates.notices[0]
     assert "slow down" in turn.updates.notices[0]
