@@ -4,7 +4,6 @@ Nothing heavy is imported before `Plan.early` has been started, so that the engi
 """
 
 import argparse
-import gc
 import os
 import re
 import sys
@@ -13,6 +12,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from acptree.cli.arguments import Parser, seconds, word
+from acptree.cli.startup import lean_imports
 from acptree.protocol.errors import Failure
 from acptree.supervision.spared import SPARED
 from acptree.supervision.spawn import Launch, Spawned, adopt_orphans
@@ -153,12 +153,10 @@ def serve(plan: Plan) -> int:
             early = Spawned(plan.early(os.getcwd()))
     start_logging(level)
     allow_many_files()
-    gc.disable()  # Importing makes many objects and no garbage.
-    import trio
+    with lean_imports():
+        import trio
 
-    from acptree.actors.adapter import serve_stdio
+        from acptree.actors.adapter import serve_stdio
 
-    runtime, habits = plan.runtime(), plan.habits()
-    gc.freeze()
-    gc.enable()
+        runtime, habits = plan.runtime(), plan.habits()
     return trio.run(lambda: serve_stdio(runtime, habits, spare=plan.spare, early=early))
