@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from acptree.cli import serving
 from acptree.cli.arguments import boolean, own_command
 from acptree.cli.pi import dialect_parser, dialect_settings, find_package
-from acptree.protocol.handshake import LOGIN_FLAG
+from acptree.protocol.identity import LOGIN_FLAG
 from acptree.runtimes.atomic.launch import ATOMIC, MANAGED_FLAGS, Preferences
 from acptree.runtimes.node import Machine
 

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 from acptree.cli import serving
 from acptree.cli.arguments import Parser, boolean, own_command, seconds, word
 from acptree.protocol.errors import Failure
-from acptree.protocol.handshake import LOGIN_FLAG
-from acptree.protocol.identity import VERSION
+from acptree.protocol.identity import LOGIN_FLAG, VERSION
 from acptree.runtimes.modes import Mode
 from acptree.runtimes.node import Machine, show_version
 from acptree.runtimes.pi.launch import MANAGED_FLAGS, PI, Settings

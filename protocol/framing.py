@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+import msgspec.json
+
 Json = dict[str, Any]
 
 MAX_MESSAGE_BYTES = 64 << 20
@@ -64,7 +66,7 @@ def _finite(text: str) -> float:
 
 
 _decode = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite).decode
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+_encode = msgspec.json.Encoder().encode
 _encode_ascii = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -99,11 +101,14 @@ def encode(value: Any, *, ascii_only: bool = False) -> bytes:
     """One message as UTF-8, with no newline in it or after it. Half a surrogate pair becomes U+FFFD."""
     if ascii_only:
         return _encode_ascii(value).encode()
-    text = _encode(value)
-    if text.isascii():
-        return text.encode()
+    try:
+        data = _encode(value)
+    except UnicodeEncodeError:
+        data = whole_characters(json.dumps(value, ensure_ascii=False, separators=(",", ":"))).encode()
+    if b"\xe2" not in data:
+        return data
     # Raw, these two end the line for clients that read with Node's readline or Python's splitlines.
-    return whole_characters(text).replace("\u2028", "\\u2028").replace("\u2029", "\\u2029").encode()
+    return data.replace("\u2028".encode(), b"\\u2028").replace("\u2029".encode(), b"\\u2029")
 
 
 def whole_characters(text: str) -> str:

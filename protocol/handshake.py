@@ -1,13 +1,12 @@
-"""`initialize`: what the client can do, and what we tell it that we can do. Standard library only."""
+"""`initialize`: what the client can do, and what we tell it that we can do."""
 
 from typing import Any, NamedTuple
 
 from acptree.protocol.errors import UNSUPPORTED_VERSION, RpcError, invalid_params
 from acptree.protocol.framing import Json
-from acptree.protocol.identity import NAME, VERSION
+from acptree.protocol.identity import LOGIN_FLAG, NAME, VERSION
 
 VERSIONS = (1, 2)
-LOGIN_FLAG = "--terminal-login"
 
 
 class Login(NamedTuple):

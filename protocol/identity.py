@@ -2,3 +2,4 @@
 
 NAME = "acptree"
 VERSION = "0.1.0"
+LOGIN_FLAG = "--terminal-login"

@@ -26,7 +26,7 @@ SETS = {
 
 
 # What the adapter itself imports on Windows.
-WINDOWS_PACKAGES = ["attrs", "cattrs", "cffi", "filelock", "platformdirs", "psutil", "trio"]
+WINDOWS_PACKAGES = ["attrs", "cattrs", "cffi", "filelock", "msgspec", "platformdirs", "psutil", "trio"]
 
 
 async def install_conda(folder: Path, packages: list[str], platform: str | None = None) -> None:
