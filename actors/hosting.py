@@ -13,7 +13,7 @@ from acptree.actors.life import Life
 from acptree.actors.outlet import Outlet
 from acptree.actors.receipts import Receipts
 from acptree.actors.spare import Spares
-from acptree.actors.states import Input, State
+from acptree.actors.states import State
 from acptree.actors.turns import Habits, Turns
 from acptree.protocol import events as ev
 from acptree.protocol.calls import Disconnected
@@ -97,7 +97,7 @@ class Hosting:
         """The engine, once its process runs. Raises the reason if it is down and its policy leaves it so."""
         turns = self.turns
         if turns.state is State.ASLEEP or (turns.state is State.DOWN and turns.restarts.allowed):
-            turns.feed(Input.WAKE)
+            turns.wake()
         await self.started()
         if turns.state is State.DOWN:
             raise turns.down_reason()

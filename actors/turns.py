@@ -94,6 +94,11 @@ class Turns:
             self._verdict = ev.StopReason.CANCELLED
         self.feed(Input.CANCEL)
 
+    def wake(self) -> None:
+        if self.state is State.DOWN:
+            self._owner.outlet.emit(ev.Notice(f"{self._title} had stopped, and was started again on this thread."))
+        self.feed(Input.WAKE)
+
     def ready(self) -> None:
         self.failure = None
         self.feed(Input.READY)
@@ -205,8 +210,7 @@ class Turns:
             case Step.FAIL_QUEUE:
                 self.queue.finish_waiting(self.down_reason())
             case Step.ASK_POLICY if self.restarts.allowed:
-                self._owner.outlet.emit(ev.Notice(f"{self._title} had stopped, and was started again on this thread."))
-                self.feed(Input.WAKE)
+                self.wake()
             case Step.ASK_POLICY:
                 self.queue.waiting.pop(0).finish(self.down_reason())
             case Step.BLAME_SILENCE:

@@ -76,6 +76,14 @@ def test_only_a_load_asks_for_recovery_and_a_restart_keeps_the_settings(fake):
     editor.wait(lambda: len(fake.sent("start_pending_recovery")) == 2, "the recovery")
 
 
+def test_a_restart_for_a_changed_setting_is_told_too(fake):
+    editor = fake.editor()
+    thread = editor.new()
+    kill(fake.lab, editor)
+    thread.choose("thought_level", "high")
+    assert ["started again" in notice for notice in thread.updates().notices[-1:]] == [True]
+
+
 def test_repeated_failed_starts_end_in_an_error_that_says_what_to_do(fake):
     editor = fake.editor()
     thread = editor.new()
