@@ -1,6 +1,8 @@
 """Coming back to a session from a new connection, which on stdio is a new process."""
 
 import itertools
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 import attrs
@@ -9,7 +11,7 @@ from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect, need
 from acptree.conformance.cues import Cue
 from acptree.conformance.link import Link, expect_error, succeeded
-from acptree.conformance.model import Text
+from acptree.conformance.model import Pause, Request, Step, Text
 from acptree.conformance.threads import CONTENT_UPDATES, Thread, Turn, conversation
 from acptree.conformance.wire import Line
 from acptree.protocol import errors
@@ -189,6 +191,32 @@ async def empty_replay(bench: Bench) -> None:
         answer = (await _reopen(thread.link, thread, "resume", **FROM_START)).opened
     need(answer.ok, f"a session without history cannot be resumed: {answer.outcome}")
     _expect_closing_order(thread.heard(answer.request, answer), answer)
+
+
+@check("history.live-waits", "session-setup#replay-complete", v2=MUST)
+async def live_waits(bench: Bench) -> None:
+    """When a session is resumed at work, its live updates wait until the history has been replayed."""
+    resumed = threading.Event()
+
+    def ticks(_: Request) -> Iterator[Step]:
+        while not resumed.is_set():
+            yield from (Text("tick "), Pause(0.005))
+
+    first, second = bench.cue("The first answer."), bench.cue(ticks)
+    async with bench.thread() as thread:
+        try:
+            with blame("prompts.text"):
+                await thread.say(first)
+                await thread.prompt(second).until("the first words", "agent_message_chunk")
+            answer = (await _reopen(thread.link, thread, "resume", **FROM_START)).opened
+        finally:
+            resumed.set()
+    need(answer.ok, f"a session at work cannot be resumed: {answer.outcome}")
+    lines = thread.heard(answer.request, answer)
+    earlier = [line for line in lines if first.key in _said([line], "user") or "first" in _said([line], "agent")]
+    need(len(earlier) > 1, "the agent did not replay the earlier turn")
+    live = [line for line in thread.heard(earlier[0], earlier[-1]) if "tick" in _said([line], "agent")]
+    expect(not live, "A live update came in the middle of the history.", earlier[0], *live[:1], earlier[-1])
 
 
 @check("history.state", RESUME, v2=MUST)

@@ -179,16 +179,19 @@ class Agent(Peer):
         start = params.get("replayFrom")
         if start and start["type"] != "start" and not broken("history.bad-cursor"):
             raise invalid("Unknown cursor")
-        session = self.open(self.stored(params), params)
+        session = self.sessions.get(params["sessionId"])
+        if not (session and session.turn):
+            session = self.open(self.stored(params), params)
         if start and broken("history.replay"):
             reply(session.settings())
-        if start or broken("history.resume"):
-            session.replay()
-        missing = broken("history.replay-complete") if session.record["history"] else broken("history.empty-replay")
-        if start and not missing:
-            session.update("replay_complete")
+        with session.showing:
+            if start or broken("history.resume"):
+                session.replay()
+            missing = broken("history.replay-complete" if session.record["history"] else "history.empty-replay")
+            if start and not missing:
+                session.update("replay_complete")
         if not broken("history.state"):
-            session.state("idle")
+            session.state("running" if session.turn else "idle")
         return session.settings()
 
     def do_session_list(self, params, reply):

@@ -1,5 +1,6 @@
 """One session: its settings, its queue of prompts, and its history."""
 
+import contextlib
 import json
 import os
 import threading
@@ -25,6 +26,7 @@ class Session:
         self.values["mode"] = os.environ.get("MODE", MODES[0])
         self.tools = Tools(self)
         self.lock = threading.RLock()
+        self.showing = contextlib.nullcontext() if broken("history.live-waits") else threading.RLock()
         self.turn, self.held = None, []
         self.worker = None
         self.closed = self.was_cancelled = self.has_failed = False
@@ -50,9 +52,10 @@ class Session:
 
     def update(self, kind, /, **fields):
         update = {"sessionUpdate": kind, **fields}
-        if kind in HISTORY or (kind == "notice" and broken("history.no-notices")):
-            self.record["history"].append(update)
-        self.show(update)
+        with self.showing:
+            if kind in HISTORY or (kind == "notice" and broken("history.no-notices")):
+                self.record["history"].append(update)
+            self.show(update)
 
     def show(self, update, id=None):
         self.agent.send(
@@ -64,10 +67,15 @@ class Session:
             self.update("state_update", state=state, **fields, **self.tools.background(state))
 
     def replay(self):
-        for update in self.record["history"]:
+        history = self.record["history"]
+        for update in history[:]:
             renamed = broken("history.message-ids") and update["sessionUpdate"] == "user_message_chunk"
             if not (broken("history.faithful") and "toolCallId" in update):
                 self.show({**update, "messageId": update["messageId"] + "-again"} if renamed else update)
+            if broken("history.live-waits") and update is history[0]:
+                size = len(history)
+                while self.turn and len(history) < size + 2:
+                    time.sleep(0.005)
         if broken("history.context"):
             self.record["messages"] = []
         if broken("history.retry-key"):
