@@ -9,8 +9,10 @@ import trio
 
 from acptree.actors.agent import Agent
 from acptree.actors.delegation.desk import Desk
+from acptree.actors.delegation.person import Person
 from acptree.actors.delegation.report import Report
 from acptree.actors.delegation.roster import Entry
+from acptree.actors.mcp.content import form_for, form_outcome
 from acptree.protocol.client import permission_details, permission_outcome
 from acptree.protocol.errors import Failure, invalid_params
 from acptree.protocol.framing import Json
@@ -50,8 +52,7 @@ class Task:
     entry: Entry
     prompt: str
     session: str | None
-    # Puts a question and its choices to the person. None if there is nobody.
-    choose: Callable[[str, list[str]], Awaitable[str | None]] | None
+    person: Person | None  # None if there is nobody to ask
     delivered: bool = False
     report: Report = attrs.Factory(Report)
     notes: list[str] = attrs.Factory(list)  # for the caller, beside the answer
@@ -60,10 +61,11 @@ class Task:
 class Delegate:
     _agent: Agent
 
-    def __init__(self, parent: Actor, entry: Entry, launch: Launch) -> None:
+    def __init__(self, parent: Actor, entry: Entry, launch: Launch, person: Person | None) -> None:
         self.session: str | None = None
         self.task: Task | None = None
         self._entry, self._launch = entry, launch
+        self._person = person if entry.permissions == "ask" else None
         self._kept = trio.CancelScope()
         self._begun = trio.Event()
         self._refusal: OSError | None = None
@@ -79,6 +81,8 @@ class Delegate:
 
     async def _run(self, actor: Actor) -> None:
         services = {**Desk(actor, self._launch).services(), "session/request_permission": self._permit}
+        if self._person:
+            services["elicitation/create"] = self._fill
         try:
             self._agent = Agent(actor, self._entry.label, self._launch, self._updated, services)
         except OSError as error:
@@ -134,15 +138,22 @@ class Delegate:
                 pass
             case _:
                 raise invalid_params("A permission request needs a toolCall and options.")
-        chosen, scope = None, trio.CancelScope()
+        return permission_outcome(await self._unless_withdrawn(lambda task: self._decide(task, call, options)))
+
+    async def _fill(self, request: Json) -> Json:
+        person, form = self._person, form_for(self._entry.label, request)
+        return form_outcome(await self._unless_withdrawn(lambda _: person.fill(form)) if person and form else None)
+
+    async def _unless_withdrawn(self, ask: Callable[[Task], Awaitable[Json | None]]) -> Json | None:
+        answer, scope = None, trio.CancelScope()
         if self.task and not self.leaving:
             with scope:
                 self._questions.add(scope)
                 try:
-                    chosen = await self._decide(self.task, call, options)
+                    answer = await ask(self.task)
                 finally:
                     self._questions.discard(scope)
-        return permission_outcome(None if scope.cancel_called else chosen)
+        return None if scope.cancel_called else answer
 
     async def _decide(self, task: Task, call: Json, options: list[Json]) -> Json | None:
         def of_kind(kind: str) -> Json | None:
@@ -151,10 +162,10 @@ class Delegate:
         call = task.report.calls.get(str(call.get("toolCallId")), {}) | {k: v for k, v in call.items() if v}
         if self._entry.permissions == "allow":
             return of_kind("allow_once") or of_kind("allow_always")
-        if self._entry.permissions == "ask" and task.choose:
-            named = {f"{number}. {printable(each.get('name'))}": each for number, each in enumerate(options, 1)}
-            answer = await task.choose(_question(self._entry.label, call), list(named))
-            return named.get(answer or "") or of_kind("reject_once")
+        if self._person:
+            named = [(str(each.get("name")), each) for each in options]
+            chosen: Json | None = await self._person.choose(_question(self._entry.label, call), named)
+            return chosen or of_kind("reject_once")
         why = "its settings say so" if self._entry.permissions == "reject" else "there is nobody to ask"
         task.notes.append(f"Permission was refused, since {why}: {title_from(str(call.get('title')))}")
         return of_kind("reject_once")
@@ -188,7 +199,7 @@ class Delegates:
                 await delegate.settled()
             if waiting.cancelled_caught and not delegate.leaving:
                 raise Failure("busy", f"Session {task.session} is still working on an earlier call. Wait for that.")
-        delegate = delegate or Delegate(self._parent, task.entry, self._place.launch(task.entry))
+        delegate = delegate or Delegate(self._parent, task.entry, self._place.launch(task.entry), task.person)
         others = [pair for pair in self._all if pair[1] is not delegate and not pair[1].actor.stopped.is_set()]
         self._all = [*others, (task, delegate)]
         delegate.reserve(task)

@@ -8,8 +8,8 @@ import trio
 
 from acptree.actors.adapter import root_actor, until_signal
 from acptree.actors.delegation.delegate import Delegates, Place, Task
+from acptree.actors.delegation.person import Person
 from acptree.actors.delegation.roster import Entry
-from acptree.protocol.calls import Disconnected
 from acptree.protocol.errors import METHOD_NOT_FOUND, RpcError, as_failure, invalid_params
 from acptree.protocol.framing import Json
 from acptree.protocol.identity import NAME, VERSION
@@ -34,15 +34,14 @@ class Toolbox:
     def __init__(self, transport: Transport, roster: Mapping[str, Entry], delegates: Delegates) -> None:
         self.peer = _McpPeer(transport, self)
         self._roster, self._delegates = roster, delegates
-        self._has_forms = False
-        self._asking = trio.StrictFIFOLock()  # A terminal shows one question at a time.
+        self._person: Person | None = None
 
     def on_request(self, request: Request) -> None:
         match request.method, request.params:
             case "initialize", dict(params):
                 match params.get("capabilities"):
-                    case {"elicitation": dict(modes)}:
-                        self._has_forms = not modes or "form" in modes
+                    case {"elicitation": dict(modes)} if not modes or "form" in modes:
+                        self._person = Person(self.peer)
                 version = params["protocolVersion"] if params.get("protocolVersion") in VERSIONS else VERSIONS[0]
                 info = {"name": NAME, "version": VERSION}
                 request.respond({"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": info})
@@ -72,7 +71,7 @@ class Toolbox:
                 session = str(rest.get("session") or "").strip() or None
             case _:
                 return _result("The tool needs a `prompt` with some text, and `session` must be a string.", failed=True)
-        task = Task(entry, prompt, session, self._choose if self._has_forms else None)
+        task = Task(entry, prompt, session, self._person)
         problem = None
         async with trio.open_nursery() as nursery:
             match params:
@@ -100,19 +99,6 @@ class Toolbox:
             self.peer.notify(
                 "notifications/progress", {"progressToken": token, "progress": count, "message": report.latest()}
             )
-
-    async def _choose(self, question: str, choices: list[str]) -> str | None:
-        field = {"type": "string", "title": "Decision", "enum": choices}
-        schema = {"type": "object", "properties": {"choice": field}, "required": ["choice"]}
-        async with self._asking:
-            try:
-                answer = await self.peer.request("elicitation/create", {"message": question, "requestedSchema": schema})
-            except (RpcError, Disconnected):
-                return None
-        match answer:
-            case {"action": "accept", "content": {"choice": str(choice)}}:
-                return choice
-        return None
 
 
 def _result(text: str, *, failed: bool) -> Json:

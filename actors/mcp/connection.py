@@ -212,13 +212,9 @@ class Connection:
         return types.ListRootsResult.model_validate({"roots": roots})
 
     async def _question(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
-        form = content.form_for(self._server.name, _plain(params))
+        form = content.form_for(f"The MCP server {self._server.name}", _plain(params))
         answers = await self._server.bridge.fill(form) if form else None
-        if answers is None:
-            return types.ElicitResult(action="cancel")
-        if answers.pop(content.CONFIRM, True):
-            return types.ElicitResult(action="accept", content=answers)
-        return types.ElicitResult(action="decline")
+        return types.ElicitResult(**content.form_outcome(answers))
 
     # What we ask
 

@@ -76,14 +76,20 @@ def _block(block: Json, overflow: Overflow) -> str | Image:
     return f"[Content of the unknown type {block.get('type')}]"
 
 
-def form_for(server: str, question: Json) -> Form | None:
+def form_for(asker: str, question: Json) -> Form | None:
     """None for a question that a form cannot express."""
     try:
-        fields = tuple(_fields(question["requestedSchema"]))
+        message, fields = f"{asker} asks: {question['message']}", tuple(_fields(question["requestedSchema"]))
     except (*MALFORMED, ValueError):
         return None
-    message = f"The MCP server {server} asks: {question['message']}"
     return Form(message, fields or (Field(CONFIRM, "Confirm", FieldKind.YES_NO),))
+
+
+def form_outcome(answers: dict[str, Any] | None) -> Json:
+    """The response to a question, which MCP and ACP spell alike."""
+    if answers is None:
+        return {"action": "cancel"}
+    return {"action": "accept", "content": answers} if answers.pop(CONFIRM, True) else {"action": "decline"}
 
 
 def _fields(schema: Json) -> Iterator[Field]:
@@ -105,4 +111,4 @@ def _choices(spec: Json) -> Iterator[Choice]:
             yield Choice(value, str(name))
     for each in spec.get("oneOf") or spec.get("anyOf") or ():
         if isinstance(each.get("const"), str):
-            yield Choice(each["const"], each.get("title") or each["const"])
+            yield Choice(each["const"], each.get("title") or each["const"], each.get("description"))

@@ -22,12 +22,12 @@ function connect(ctx, onEnd) {
   async function answer({ id, params }) {
     const question = new AbortController();
     questions.set(id, question);
-    const choices = params.requestedSchema.properties.choice.enum;
-    const choice = await Promise.resolve()
-      .then(() => [...calls.values()].at(-1).ui.select(params.message, choices, { signal: question.signal }))
+    const [[name, field]] = Object.entries(params.requestedSchema.properties);
+    const value = await Promise.resolve([...calls.values()].at(-1))
+      .then(({ ui }) => ui[field.enum ? "select" : "input"](params.message, field.enum, { signal: question.signal }))
       .catch(() => undefined);
     questions.delete(id);
-    send({ id, result: choice === undefined ? { action: "cancel" } : { action: "accept", content: { choice } } });
+    send({ id, result: value === undefined ? { action: "cancel" } : { action: "accept", content: { [name]: value } } });
   }
 
   function receive(message) {

@@ -25,7 +25,7 @@ def step(session, name, argument):
         case "env":
             return os.environ.get(argument)
         case "facts":
-            return {"pid": os.getpid(), "argv": sys.argv[1:], "heard": heard}
+            return {"pid": os.getpid(), "argv": sys.argv[1:], "heard": heard, "offered": offered}
         case "think":
             return update(session, "agent_thought_chunk", content={"type": "text", "text": argument})
         case "tool":
@@ -45,6 +45,7 @@ while message := wait_for(lambda message: "id" in message):
     method, params, result = message["method"], message["params"], {}
     heard.append(params.get("modeId", method))
     if method == "initialize":
+        offered = list(params["clientCapabilities"])
         result = {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}}
     elif method == "session/new" and "login" in sys.argv:
         send(id=message["id"], error={"code": -32000, "message": "Run `puppet login`."})

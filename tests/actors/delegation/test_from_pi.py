@@ -65,6 +65,25 @@ def test_pi_delegates_to_acptree_pi_and_nothing_outlives_it(lab):
     assert_gone([each for each in lab.processes() if each.pid != editor.wire.process.pid])
 
 
+def test_a_delegate_s_question_reaches_the_editor_and_a_cancel_withdraws_it(lab):
+    set_up(lab)
+    lab.extension("""pi.registerCommand("who", {
+        handler: async (_, ctx) => ctx.ui.notify(`Hello, ${await ctx.ui.input("Your name?")}`) });""")
+    lab.script["Get help"] = [[Call("helper", {"prompt": "/who"})], "All done"]
+    editor = lab.editor("pi", "--no-spare", env=ENV)
+    thread = editor.new()
+    turn = thread.start("Get help")
+    question = editor.question()
+    assert question["params"]["message"].startswith("Helper asks: Your name?")
+    editor.reply(question, {"action": "accept", "content": {"value": "Ada"}})
+    assert (turn.end().text, lab.model.requests[-1].results[-1].text.partition("\n")[0]) == ("All done", "Hello, Ada")
+
+    turn = thread.start("Get help")
+    editor.question(1)
+    thread.cancel()
+    assert turn.end().stop == "cancelled"
+
+
 def test_pi_alone_refuses_for_lack_of_a_person_and_ends_with_its_delegates(lab):
     set_up(lab)
     lab.script["Get help"] = [[Call("helper", {"prompt": "The task"})], lambda request: [Text(request.results[0].text)]]

@@ -89,6 +89,40 @@ def test_permission_is_refused_without_a_clear_yes_unless_configured(lab):
     assert (chosen(host, tool="shy"), len(host.questions)) == ("reject_once", 3)
 
 
+def test_a_form_is_put_to_the_person_field_by_field(lab):
+    def fill(*given, form=None):
+        answers = iter(given)
+
+        def answer(question):
+            [name], value = question["params"]["requestedSchema"]["properties"], next(answers)
+            return {"action": "cancel"} if value is None else {"action": "accept", "content": {name: value}}
+
+        host.answer = answer
+        return host.do(form or ask(fields))[0]
+
+    def ask(properties):
+        schema = {"properties": properties, "required": ["db", "port"]}
+        return ["elicitation/create", {"mode": "form", "message": "Set up?", "requestedSchema": schema}]
+
+    fields = {
+        "db": {"title": "Database", "oneOf": [{"const": "pg", "title": "Postgres", "description": "A server"}]},
+        "port": {"type": "integer"},
+        "extras": {"type": "array", "items": {"enum": ["docs", "tests"]}},
+        "cache": {"type": "boolean"},
+        "note": {"type": "string"},
+    }
+    host, postgres = Host(lab, forms=True, bold={**PUPPET, "permissions": "allow"}), "1. Postgres: A server"
+    assert fill(postgres, "5432", "2. No", "1. Yes", "3. Skip", None) == {
+        "action": "accept",
+        "content": {"db": "pg", "port": 5432, "extras": ["tests"]},
+    }
+    assert host.questions[0]["params"]["message"] == "puppet asks: Set up?\nDatabase"
+    assert [fill(None), fill("made up"), fill(postgres, "many")] == [{"action": "cancel"}] * 3
+    assert fill("2. No", form=ask({})) == {"action": "decline"}
+    offers = (host.do(FACTS), host.do(FACTS, tool="bold"), Host(lab).do(FACTS))
+    assert ["elicitation" in facts["offered"] for [facts] in offers] == [True, False, False]
+
+
 def test_a_session_is_continued_in_its_process_or_else_loaded(lab):
     host = Host(lab, puppet={**PUPPET, "mode": "careful"})
     [first], session = host.do(FACTS), host.session
