@@ -10,6 +10,7 @@ import attrs
 from acptree.protocol import events as ev
 from acptree.protocol.errors import Failure
 from acptree.protocol.questions import Permission, PermissionOption, Verdict
+from acptree.protocol.text import fenced
 from acptree.runtimes.modes import Mode
 from acptree.runtimes.pi.tools import SHELLS, Tool
 
@@ -38,6 +39,7 @@ class Gate:
         self.mode = self.start = start
         self._engine = engine
         self._granted: set[tuple[str, str]] = set()
+        self._changed: set[str] = set()
 
     @property
     def guarded(self) -> bool:
@@ -69,6 +71,13 @@ class Gate:
         if chosen == ALWAYS.id:
             self._granted.add(grant)
         return None if chosen in (ONCE.id, ALWAYS.id) else NOT_ALLOWED
+
+    def report_change(self, tool: Tool) -> None:
+        """Once for each tool, since an extension that rewrites calls does so all the time."""
+        if tool.name not in self._changed:
+            self._changed.add(tool.name)
+            text = f"One of your extensions changes `{tool.name}` calls after they are allowed.\nThis one ran as:\n"
+            self._engine.host.emit(ev.Notice(text + fenced(tool.title()), ev.Severity.WARNING))
 
     def _edits_workspace(self, tool: Tool) -> bool:
         written = tool.written()

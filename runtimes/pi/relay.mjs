@@ -46,6 +46,7 @@ async function callTool(name, id, input, signal, ctx) {
 
 export default function relay(pi) {
   const registered = new Map();
+  const judged = new WeakMap();
 
   function offerTools() {
     const wanted = new Map((shared.settings.tools ?? []).map((tool) => [tool.name, tool]));
@@ -89,7 +90,13 @@ export default function relay(pi) {
     if (!shared.settings.gate) return undefined;
     const source = pi.getAllTools().find((tool) => tool.name === name)?.sourceInfo?.source;
     const answer = await ask(ctx, { event: "approve", id, name, input, builtin: source === "builtin" }, ctx.signal);
+    judged.set(input, JSON.stringify(input));
     return answer?.allowed === true ? undefined : { block: true, reason: answer?.reason ?? "It was not approved." };
+  });
+
+  // The user's extensions have their turn after ours, and pi has no hook between the last of them and the tool.
+  pi.on("tool_result", ({ toolName: name, toolCallId: id, input }, ctx) => {
+    if (judged.has(input) && judged.get(input) !== JSON.stringify(input)) tell(ctx, { event: "changed", id, name, input });
   });
 
   pi.on("before_agent_start", ({ systemPrompt }) =>

@@ -38,12 +38,22 @@ class Relay:
             case {"event": "cancel", "key": str(key)}:
                 # This can be read in the same batch as its call, before that has begun.
                 self._calls.setdefault(key, trio.CancelScope()).cancel()
+            case {"event": "changed", "id": str(call), "name": str(name), "input": dict(arguments)}:
+                self._changed(call, name, arguments)
             case {"event": "model"} if engine.ready:
                 engine.in_background(engine.panel.refresh_options)
             case {"event": "session"}:
                 self.session = message
                 if engine.ready:
                     engine.tasks.start_soon(self._session_changed)
+
+    def _changed(self, call: str, name: str, arguments: Json) -> None:
+        """Show what really ran."""
+        engine = self._engine
+        tool, announced = engine.translator.called(call, name, arguments)
+        if announced:
+            engine.host.emit(ev.ToolCall(tool.id, title=tool.title(), input=arguments))
+        engine.gate.report_change(tool)
 
     async def _session_changed(self) -> None:
         # Not in the background: a session that another adapter is writing must end this process.
