@@ -41,6 +41,19 @@ def test_starting_a_workflow_or_a_subagent_asks_and_plan_refuses_it(lab, version
     assert (lab.project / "started").read_text().splitlines() == ["list", "list", "status", "build --no-picker"]
 
 
+def test_reading_the_web_and_writing_into_a_database_ask(lab):
+    lab.write(lab.project / "a.txt", "contents")
+    (lab.project / "app.db").symlink_to(lab.write(lab.folder / "shared.db", ""))
+    address = f"{lab.model.url}/page"
+    reads = [Call("read", {"path": path}) for path in ("a.txt", address)]
+    lab.script["go"] = [reads, [Call("write", {"path": path, "content": ""}) for path in ("b", "app.db:users:1")], "ok"]
+    editor = AtomicRig(lab).editor("--permission=accept-edits")
+    editor.answer = lambda _: chose("reject")
+    statuses = [call["status"] for call in editor.new().say("go").updates.tools]
+    assert [call["title"] for call in asked(editor)] == [f"read {address}", "write app.db:users:1"]
+    assert statuses == ["completed", "failed"] * 2
+
+
 def test_headless_refuses_instead_of_asking(lab):
     lab.script["go"] = [[Call("bash", {"command": "touch ran"})], "done"]
     editor = AtomicRig(lab).editor("--permission=ask", "--headless")
