@@ -22,6 +22,8 @@ from acptree.runtimes.zcode.loose import text
 
 FILE = "binding.json"
 DATABASE = "db.sqlite"
+# Far below what would make the file too large to read.
+LONGEST_NAME = 1000
 
 # No other id is ever passed to the engine, which keeps Desktop's own tasks out of reach.
 _ID = re.compile(r"bb-native-[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
@@ -79,6 +81,17 @@ class Binding:
     def attempted(self) -> bool:
         """Whether the engine may ever have been sent input. Only a plain `false` says no."""
         return self.saved.get("inputSubmitted") is not False
+
+    @property
+    def name(self) -> str:
+        """The title that the user gave, if any, which outranks the engine's."""
+        return text(self.saved, "title") if self.saved.get("named") is True else ""
+
+    def rename(self, title: str) -> None:
+        """The engine is not told: its database is this thread's alone, and nothing else shows the title in it."""
+        if len(title) > LONGEST_NAME:
+            raise invalid_params(f"A thread's name can have {LONGEST_NAME:,} characters at most.")
+        self.save(title=title, named=True)
 
     def save(self, **changes: Any) -> None:
         """Put the changes on disk, all or none, before returning."""

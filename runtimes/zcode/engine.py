@@ -1,7 +1,6 @@
 """One ZCode thread: starting its process, and seeing each prompt through."""
 
 import math
-import os
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
 from functools import partial
@@ -11,13 +10,13 @@ import trio
 
 from acptree.protocol import events as ev
 from acptree.protocol.calls import Disconnected
-from acptree.protocol.errors import INTERNAL_ERROR, Failure
+from acptree.protocol.errors import INTERNAL_ERROR, Failure, invalid_params
 from acptree.runtimes.engine import Engine, Host, Start, Turn, Workspace, exit_failure
 from acptree.runtimes.zcode import requests, translate
 from acptree.runtimes.zcode.account import Account
 from acptree.runtimes.zcode.binding import DATABASE, Binding
 from acptree.runtimes.zcode.config import Config
-from acptree.runtimes.zcode.install import store_folder
+from acptree.runtimes.zcode.install import providers_file
 from acptree.runtimes.zcode.link import BUSY, NO_MODEL, REQUEST_SECONDS, Refused
 from acptree.runtimes.zcode.loaded import Loaded
 from acptree.runtimes.zcode.loose import dig, items, text
@@ -82,10 +81,15 @@ class ZCode(Engine):
 
     async def prompt(self, turn: Turn) -> ev.StopReason:
         loaded = self.running()
-        name, argument = turn.command or ("", "")
+        name, argument = requests.slash_command(turn)
+        if name == "name":
+            if not argument:
+                raise invalid_params("/name needs a name, as in: /name Fix the login page")
+            await self.set_title(" ".join(argument.split()))
+            return self._reply(turn, "The thread has its new name.")
         if name == "plan":
             await self.set_option("mode", "plan")
-            if not argument:
+            if turn.command and not argument:
                 return self._reply(turn, "Plan mode is on: ZCode reads, and changes nothing.")
         sending = requests.input_for(turn)
         if sending.stored and loaded.settings.model is None:
@@ -106,6 +110,8 @@ class ZCode(Engine):
 
     async def steer(self, turn: Turn) -> None:
         loaded = self.running()
+        if requests.slash_command(turn)[0]:
+            return
         sending, work = requests.input_for(turn), loaded.turns.work
         # The engine takes only text this way, and only once the turn has begun.
         if not (work and work.running) or sending.params.get("attachments"):
@@ -127,6 +133,14 @@ class ZCode(Engine):
     async def set_option(self, option_id: str, value: str) -> None:
         loaded = self.running()
         await loaded.retried(partial(loaded.settings.choose, option_id, value))
+
+    async def set_title(self, title: str) -> None:
+        self._binding.rename(title)
+        self._host.emit(ev.Title(title))
+
+    def store_title(self, title: str) -> bool:
+        self._binding.rename(title)
+        return True
 
     def release(self) -> None:
         self._binding.release()
@@ -201,7 +215,7 @@ class ZCode(Engine):
     def _no_model(self, loaded: Loaded, cause: str) -> Failure:
         current = loaded.settings.current
         problem = f"The model {current.words} is unavailable." if current else "ZCode has no model."
-        providers = f"{store_folder(self._config.machine)}{os.sep}provider_config.json"
+        providers = providers_file(self._config.machine)
         advice = f"sign in to ZCode Desktop or add a provider to {providers}, and type /restart."
         advice = f"Choose another, or {advice}" if loaded.settings.models else f"To get one, {advice}"
         return Failure("noModel", " ".join(filter(None, (problem, cause, *loaded.account.diagnostics, advice))))

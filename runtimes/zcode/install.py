@@ -80,10 +80,7 @@ class Install(NamedTuple):
             env["ELECTRON_RUN_AS_NODE"] = "1"
         if catalog := self.catalog:
             env["ZCODE_BUILTIN_PROVIDER_CONFIG_FILE"] = catalog
-        if not env.get("ZCODE_PERSONAL_PROVIDER_CONFIG_FILE"):
-            env["ZCODE_PERSONAL_PROVIDER_CONFIG_FILE"] = os.path.join(
-                store_folder(self.machine), "provider_config.json"
-            )
+        env["ZCODE_PERSONAL_PROVIDER_CONFIG_FILE"] = providers_file(self.machine)
         env["ZCODE_APP_VERSION"] = self.version()
         if self.machine.platform != "win32" and len(os.fsencode(env.get("TMPDIR", ""))) > _MAX_TMPDIR_BYTES:
             env["TMPDIR"] = "/tmp"
@@ -153,6 +150,13 @@ def find_install(machine: Machine, flag: str | None = None) -> Install:
         return Install(os.path.abspath(entry), machine)
     advice = "Install ZCode Desktop, or give the path of its glm/zcode.cjs in --native-entry or ZCODE_NATIVE_ENTRY."
     raise Failure("zcodeMissing", f"ZCode was not found at {' or '.join(places)}. {advice}")
+
+
+def providers_file(machine: Machine) -> str:
+    """The file that lists the user's own providers."""
+    if chosen := machine.env.get("ZCODE_PERSONAL_PROVIDER_CONFIG_FILE", "").strip():
+        return machine.expand(chosen)
+    return os.path.join(store_folder(machine), "provider_config.json")
 
 
 def store_folder(machine: Machine) -> str:

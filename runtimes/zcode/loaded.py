@@ -21,7 +21,7 @@ from acptree.runtimes.zcode.account import Account
 from acptree.runtimes.zcode.binding import DATABASE, Binding
 from acptree.runtimes.zcode.dialogs import Dialogs
 from acptree.runtimes.zcode.link import NOT_LOADED, OPENING_SECONDS, Link, Refused
-from acptree.runtimes.zcode.loose import dig, items, text
+from acptree.runtimes.zcode.loose import dig, items, number, text
 from acptree.runtimes.zcode.models import Selection
 from acptree.runtimes.zcode.modes import Permissions
 from acptree.runtimes.zcode.settings import Settings
@@ -141,6 +141,19 @@ class Loaded:
         elif method == "state.updated":
             self.turns.on_state(text(params, "reason"))
             self.settings.follow(params.get("patch"))
+        elif method == "process/mcpTelemetry" and params.get("kind") == "session_startup":
+            self._mcp_started(params)
+
+    def _mcp_started(self, counts: Json) -> None:
+        """The engine names no server here, and `mcp/list` would start each a second time to learn which failed."""
+        names = ", ".join(server.name for server in self._workspace.mcp_servers)
+        if names and (failed := number(counts, "failedCount")):
+            notice = (
+                f"ZCode could not connect to {failed:.0f} of its MCP servers.\n"
+                f"That counts the editor's ({names}) and ZCode's own. For which and why, look for mcp.server.failed "
+                f"in {self._binding.folder / 'logs'}. /restart tries again."
+            )
+            self._host.emit(ev.Notice(notice, ev.Severity.WARNING))
 
     def _on_event(self, event: Json) -> None:
         self._show(self._translator.flush())
@@ -182,7 +195,7 @@ class Loaded:
 
     def _retitle(self, title: str) -> None:
         """Kept in the binding too, so that listing threads starts no engine."""
-        if title := title_from(title):
+        if title := self._binding.name or title_from(title):
             self._host.emit(ev.Title(title))
             self._binding.save(title=title)
 

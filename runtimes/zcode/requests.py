@@ -1,10 +1,12 @@
 """The params of what we ask of the engine. It refuses unknown keys and nulls, so they are spelled out here."""
 
+import re
 import time
 import uuid
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from acptree.protocol.errors import invalid_params
 from acptree.protocol.events import Block, Image, Resource
 from acptree.protocol.framing import Json
 from acptree.protocol.identity import NAME
@@ -44,18 +46,27 @@ def _pairs(pairs: tuple[Pair, ...]) -> list[Json]:
     return [{"name": pair.name, "value": pair.value} for pair in pairs]
 
 
+def slash_command(turn: Turn) -> tuple[str, str]:
+    """Like `Turn.command`, but a plan or a goal can be about files, which editors send as blocks of their own."""
+    if turn.command is None and (found := re.match(r"\s*/(plan|goal)(?!\S)", words := _words(turn.content))):
+        return found[1], words[found.end() :].strip()
+    return turn.command or ("", "")
+
+
 def input_for(turn: Turn) -> Input:
     """The engine expands its other slash commands itself, when they come as text."""
-    match turn.command:
+    match slash_command(turn):
         case "compact", instructions:
             return Input("session/compact", {"instructions": instructions or None}, stored=False)
+        case "goal", _ if any(map(_attachment, turn.content)):
+            raise invalid_params("A goal cannot have an image, a PDF or a video. Send that in a prompt first.")
         case "goal", argument if (action := argument.lower() or "show") in _GOAL_ACTIONS:
             return Input("session/goal", {"action": action}, stored=False)
         case "goal", objective:
             return Input("session/goal", {"action": "set", "objective": objective.removeprefix("replace ")})
         case "plan", request:
-            return _send((request,))
-    return _send(turn.content)
+            return _send(request, turn.content)
+    return _send(_words(turn.content), turn.content)
 
 
 def command(kind: str, **payload: str) -> Json:
@@ -64,9 +75,13 @@ def command(kind: str, **payload: str) -> Json:
     return {**issued, "type": kind, "payload": payload}
 
 
-def _send(content: tuple[Block, ...]) -> Input:
+def _words(content: tuple[Block, ...]) -> str:
+    return "".join(map(as_text, content))
+
+
+def _send(words: str, content: tuple[Block, ...]) -> Input:
     attachments = list(filter(None, map(_attachment, content)))
-    return Input("session/send", {"content": "".join(map(as_text, content)), "attachments": attachments or None})
+    return Input("session/send", {"content": words, "attachments": attachments or None})
 
 
 def _attachment(block: Block) -> Json | None:

@@ -23,6 +23,7 @@ FEATURES = Features(
     embedded_context=True,
     mcp_transports=frozenset({"stdio", "http", "sse"}),
     extra_directories=True,
+    set_title=True,
     login=Login("zcode_desktop", "Use the sign-in of ZCode Desktop"),
 )
 
@@ -62,3 +63,11 @@ class ZCodeRuntime(Runtime):
     async def delete(self, thread_id: str) -> None:
         await trio.to_thread.run_sync(delete_thread, self._folder, thread_id)
         self._listing = None
+
+    async def rename(self, thread_id: str, title: str) -> bool:
+        binding = Binding.open(self._folder, thread_id, None)
+        try:
+            binding.rename(title)
+        finally:
+            binding.release()
+        return True

@@ -185,6 +185,7 @@ def commands(snapshot: Any) -> ev.Commands:
         if (name := text(row, "name").lstrip("/"))
     }
     listed["plan"] = ev.Command("plan", "Switch to plan mode", "what to plan")
+    listed["name"] = ev.Command("name", "Name this thread", "name")
     return ev.Commands(tuple(listed.values()))
 
 

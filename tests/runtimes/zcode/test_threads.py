@@ -55,6 +55,45 @@ def test_the_bundles_electron_runs_the_engine_with_a_private_folder_of_its_own(z
     assert modes == [0o700, 0o700, 0o600]
 
 
+def test_a_name_from_the_user_outlasts_the_engines_title(zcode):
+    editor = zcode.editor()
+    thread = editor.new()
+
+    def titles():
+        return [row["title"] for row in editor.request("session/list").result()["sessions"]]
+
+    assert "needs a name" in thread.say("/name").error.message
+    assert "1,000 characters" in thread.request("session/set_title", title="x" * 2**20).refusal().message
+    thread.say("/name Before  any prompt")
+    thread.say("hello")
+    assert (titles(), zcode.noted("accepted")) == (["Before any prompt"], ["hello"])
+    assert {update["title"] for update in thread.updates().of("session_info_update")} == {"Before any prompt"}
+
+    thread.request("session/set_title", title="Open").result()
+    assert (
+        "another acptree"
+        in Thread(zcode.editor(), thread.id).request("session/set_title", title="No").refusal().message
+    )
+    thread.say(zcode.calls(Fake={"exit": 1}))
+    assert titles() == ["Open"]
+    thread.request("session/set_title", title="Down").result()
+    assert titles() == ["Down"]
+    thread.close()
+    thread.request("session/set_title", title="Closed").result()
+    assert (titles(), len(zcode.noted("started"))) == (["Closed"], 1)
+    editor.load(thread.id).say("again")
+    assert (titles(), thread.updates().of("session_info_update")[-1]["title"]) == (["Closed"], "Closed")
+
+
+def test_a_provider_file_can_be_named_with_a_tilde_and_is_the_one_to_mend(zcode):
+    file, env = zcode.lab.home / "mine.json", {"ZCODE_PERSONAL_PROVIDER_CONFIG_FILE": "~/mine.json"}
+    thread = zcode.open(env=env).new()
+    assert f"add a provider to {file}," in thread.say("hello").error.message
+    write(file, providers(zcode.lab.model.url))
+    thread.say("/restart")
+    assert thread.say("hello").text == "ok"
+
+
 def test_plain_node_runs_it_without_electrons_variable(zcode):
     zcode.open("--node", NODE, env={"ELECTRON_RUN_AS_NODE": "1"}).new()
     zcode.bundle.marker.unlink()

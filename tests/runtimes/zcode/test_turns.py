@@ -248,6 +248,33 @@ def test_mcp_servers_of_all_three_kinds_are_handed_over_at_every_opening(zcode):
     assert "KEY=[secret]" in thread.say(zcode.calls(Fake={"stderr": "KEY=planted", "exit": 1})).error.message
 
 
+def test_an_mcp_server_that_does_not_start_is_reported(zcode):
+    editor = zcode.editor()
+    good, bad = ({"name": name, "command": f"/bin/{name}", "args": [], "env": []} for name in ("cat", "no-such-server"))
+    healthy, thread = editor.new(mcpServers=[good]), editor.new(mcpServers=[good, bad])
+    assert [each.say("hello").text for each in (healthy, thread)] == ["ok", "ok"]
+    [notice] = thread.updates().notices
+    for words in ("connect to 1 of its MCP servers", "no-such-server", str(zcode.threads / thread.id / "logs")):
+        assert words in notice
+    assert healthy.updates().notices == []
+
+
+def test_plan_and_goal_still_count_when_they_mention_a_file(zcode):
+    link = {"type": "resource_link", "uri": "file:///notes.md", "name": "notes.md"}
+    image = {"type": "image", "mimeType": "image/png", "data": "aGk="}
+    thread = zcode.editor().new()
+    request = zcode.calls(Write={"file_path": "made.txt", "content": "x"})
+    turn = thread.say([{"type": "text", "text": f"/plan {request} "}, link, image])
+    assert (turn.stop, (zcode.lab.project / "made.txt").exists()) == ("end_turn", False)
+    [sent] = zcode.sent("session/send")
+    assert (sent["content"], len(sent["attachments"])) == (f"{request} \n[Context] file:///notes.md", 1)
+
+    goal = {"type": "text", "text": "/goal finish "}
+    assert "cannot have an image" in thread.say([goal, image]).error.message
+    assert thread.say([goal, link]).stop == "end_turn"
+    assert [each["objective"] for each in zcode.sent("session/goal")] == ["finish \n[Context] file:///notes.md"]
+
+
 @pytest.mark.parametrize("fault", [None, "guidesComeLate", "rejectsGuides"])
 def test_a_steered_prompt_runs_once_however_the_engine_takes_it(zcode, version, fault):
     go_on = threading.Event()

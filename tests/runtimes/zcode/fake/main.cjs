@@ -27,8 +27,10 @@ function idle(params) {
 }
 
 async function load(stored, { mcpServers = [] }) {
-  mcpServers.forEach(greet);
   const sessionId = stored.id;
+  const connectedCount = mcpServers.filter(greet).length;
+  const counts = { configuredCount: mcpServers.length, connectedCount, failedCount: mcpServers.length - connectedCount };
+  send({ method: "process/mcpTelemetry", params: { kind: "session_startup", sessionId, ...counts } });
   await ask("session/requestRuntimePreferences", { sessionId, scope: "runtime-materialization" });
   session = new Session(stored);
 }
