@@ -11,7 +11,14 @@ from acptree.cli.arguments import own_command
 from acptree.cli.main import ENGINES
 from acptree.protocol.errors import Failure
 from acptree.protocol.identity import NAME
-from acptree.runtimes.node import Machine
+from acptree.runtimes.node import Machine, chosen_program
+
+# The variables that say where an engine is, and the flags that say the same.
+_PLACES = {
+    "pi": {"PI_ACP_PI_COMMAND": "--command"},
+    "atomic": {"ATOMIC_ACP_ATOMIC_COMMAND": "--command"},
+    "zcode": {"ZCODE_NATIVE_ENTRY": "--native-entry", "ZCODE_NODE": "--node"},
+}
 
 
 class Found(NamedTuple):
@@ -33,6 +40,15 @@ def find_engine(name: str, machine: Machine) -> Found | Failure:
     except Failure as failure:
         return failure
     return found
+
+
+def place_flags(name: str, machine: Machine) -> tuple[str, ...]:
+    """Where this shell's variables put the engine, for an editor that may not have those variables."""
+    return tuple(
+        f"{flag}={chosen_program(choice, machine) or machine.expand(choice)}"
+        for variable, flag in _PLACES.get(name, {}).items()
+        if (choice := machine.env.get(variable, "").strip())
+    )
 
 
 def engine_name(text: str) -> str:

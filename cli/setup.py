@@ -95,7 +95,7 @@ def with_entries(text: str, commands: Commands, machine: Machine) -> str:
         for entry in present:
             if not (os.path.isabs(entry.command[0]) and chosen_program(entry.command[0], machine)):
                 rest = entry.command[len(entry.start) :]
-                program, *arguments = command[:-1] + (rest if rest[:1] == (engine,) else (engine, *rest))
+                program, *arguments = installed.launcher() + (rest if rest[:1] == (engine,) else (engine, *rest))
                 text = jsonc.put(text, ("agent_servers", entry.name, "command"), program)
                 if tuple(arguments) != entry.command[1:]:
                     text = jsonc.put(text, ("agent_servers", entry.name, "args"), arguments)
@@ -165,9 +165,9 @@ def run(argv: list[str]) -> int:
     ]
     if not engines:
         parser.exit(1, f"{parser.prog}: no engine is installed. `acptree doctor` says how to install each.\n")
-    commands = {engine: (*installed.launcher(), engine) for engine in engines}
+    commands = {engine: (*installed.launcher(), engine, *installed.place_flags(engine, machine)) for engine in engines}
     if target in BLOCKS:
         print(BLOCKS[target](commands))
         return 0
-    path = options.file.expanduser() if options.file else installed.zed_settings(machine)
+    path = Path(os.path.expanduser(options.file)) if options.file else installed.zed_settings(machine)
     return zed(parser, path, commands, yes=options.yes)

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from acptree.cli import jsonc
 from tests.harness.editor import Editor, Stdio
-from tests.harness.lab import ACPTREE
+from tests.harness.lab import ACPTREE, PI
+from tests.runtimes.zcode.rig import ZCodeRig
 
 ENTRY = {"type": "custom", "command": str(ACPTREE), "args": ["pi"], "env": {}}
 
@@ -77,6 +78,16 @@ def test_setup_shows_the_change_applies_it_once_and_the_entry_works(lab):
     assert lab.editors[0].initialize().new().say("hello").text == "ok"
 
 
+def test_an_engine_that_only_the_shells_variables_find_works_in_the_editor(lab):
+    file, zcode = zed_file(lab, "{}"), ZCodeRig(lab)
+    assert setup(lab, "zed", "--yes", PI_ACP_PI_COMMAND="pi", **zcode.env).returncode == 0
+    entries = json.loads(file.read_bytes())["agent_servers"]
+    assert entries["pi"]["args"] == ["pi", f"--command={PI}"]
+    wire = Stdio([entries["ZCode"]["command"], *entries["ZCode"]["args"]], lab.env, lab.project, lab.log)
+    lab.editors.append(Editor(wire, lab.project))
+    assert lab.editors[0].initialize().new().say("hello").text == "ok"
+
+
 def test_another_adapters_entry_is_kept_and_a_broken_one_of_ours_is_mended(lab):
     mine = {"command": "/gone/acptree", "args": ["atomic", "--headless"], "env": {"A": "b"}}
     file = zed_file(lab, json.dumps({"agent_servers": {"pi": {"command": "pi-acp-rs"}, "Mine": mine}}))
@@ -114,5 +125,6 @@ def test_other_editors_get_a_block_to_paste(lab):
 
 
 def test_a_tilde_that_no_shell_has_expanded_means_home(lab):
+    assert "Nothing was changed" in setup(lab, "zed", "--file=~no-such-user/zed.json").stderr
     assert setup(lab, "zed", "--yes", "--file=~/zed.json").returncode == 0
     assert json.loads((lab.home / "zed.json").read_text()) == {"agent_servers": {"pi": ENTRY}}
