@@ -48,14 +48,18 @@ async def open_thread(
     try:
         session_id = await agent.open(os.getcwd())
         finding.facts["starts"] = f"in {time.monotonic() - started:.1f} s"
+        lack = "has no model"
         for option in agent.client.opened.get("configOptions", ()):
             if option["category"] == "model":
                 choices = [each for group in option["options"] for each in group.get("options", [group])]
                 current = next(each["name"] for each in choices if each["value"] == option["currentValue"])
                 finding.facts["model"], finding.usable = f"{current}, of {len(choices)}", True
+                # A picker keeps a selected model that has gone, in a group of its own.
+                if any(group["name"] == "Unavailable" for group in option["options"]):
+                    finding.usable, lack = False, f"the selected model, {current}, is unavailable"
         await agent.discard(session_id)
         if not finding.usable:
-            raise Failure("authRequired", "It starts, but has no model.", code=AUTH_REQUIRED)
+            raise Failure("authRequired", f"It starts, but {lack}.", code=AUTH_REQUIRED)
     except RpcError as error:
         finding.problem = Redactor(env).text(error.message)
         finding.fix = installed.engine_command(engine).SIGN_IN if error.code == AUTH_REQUIRED else None

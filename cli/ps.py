@@ -2,6 +2,7 @@
 
 import json
 import sys
+import textwrap
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from acptree.protocol.text import printable
 
 SAMPLE_SECONDS = 0.1
 WATCH_SECONDS = 1.0
+FAILURE_LINES = 8
 STYLES = {"working": "green", "starting": "yellow", "stopping": "yellow", "down": "red", "asleep": "dim"}
 
 
@@ -74,10 +76,22 @@ def _commands(processes: list[psutil.Process], below: defaultdict[int, list[psut
     nodes = []
     for process in processes:
         with suppress(psutil.Error):
-            name = Redactor(process.environ()).text(" ".join(process.cmdline()).strip() or process.name())
-            facts = {"kind": "command", "name": name, "pid": process.pid, "started": process.create_time()}
+            facts = {
+                "kind": "command",
+                "name": _command_line(process),
+                "pid": process.pid,
+                "started": process.create_time(),
+            }
             nodes.append({**facts, "children": _commands(below[process.pid], below)})
     return nodes
+
+
+def _command_line(process: psutil.Process) -> str:
+    try:
+        return Redactor(process.environ()).text(" ".join(process.cmdline()).strip() or process.name())
+    except psutil.AccessDenied:
+        # Such as sudo. Without its variables there is no telling which of its arguments are secrets.
+        return process.name()
 
 
 def _age(seconds: float) -> str:
@@ -89,7 +103,7 @@ def _one_line(text: object) -> str:
     return " ".join(printable(text).split())
 
 
-def _rows(node: Json, branch: str, stem: str) -> Iterator[list[Text | str]]:
+def _rows(node: Json, branch: str, stem: str, width: int) -> Iterator[list[Text | str]]:
     name = f'{node["name"][-8:]} "{node["title"]}"' if "title" in node else node.get("editor", node["name"])
     label = "" if node["kind"] == "command" else f"{node['kind']} "
     supervised = node["pid"] and branch and node["kind"] not in ("command", "spare")
@@ -106,21 +120,24 @@ def _rows(node: Json, branch: str, stem: str) -> Iterator[list[Text | str]]:
     ]
     if node.get("failure"):
         bar = "│  " if node["children"] else "   "
-        yield [Text.assemble((stem + bar, "dim"), (f"last failure: {_one_line(node['failure'])}", "red"))]
+        words = f"last failure: {_one_line(node['failure'])}"
+        for line in textwrap.wrap(words, max(10, width - len(stem + bar)), max_lines=FAILURE_LINES, placeholder=" …"):
+            yield [Text.assemble((stem + bar, "dim"), (line, "red"))]
     for child in node["children"]:
         last = child is node["children"][-1]
-        yield from _rows(child, stem + ("└─ " if last else "├─ "), stem + ("   " if last else "│  "))
+        yield from _rows(child, stem + ("└─ " if last else "├─ "), stem + ("   " if last else "│  "), width)
 
 
 def table(trees: list[Json], width: int) -> Table | str:
     if not trees:
         return "No acptree is running."
     drawn = Table(box=None, pad_edge=False, header_style="dim")
-    drawn.add_column("TREE", no_wrap=True, overflow="ellipsis", max_width=max(20, width - 52))
+    tree_width = max(20, width - 52)
+    drawn.add_column("TREE", no_wrap=True, overflow="ellipsis", max_width=tree_width)
     for name in ("STATE", "PID", "MEMORY", "CPU", "AGE", "RESTART"):
         drawn.add_column(name, no_wrap=True, justify="left" if name in ("STATE", "RESTART") else "right")
     for tree in trees:
-        for row in _rows(tree, "", ""):
+        for row in _rows(tree, "", "", tree_width):
             drawn.add_row(*row)
     return drawn
 

@@ -36,6 +36,11 @@ class Timeline:
                 return kind, _brief(rest)
             case {"assistantMessageEvent": {"type": str(kind), "delta": str(text)}}:
                 return f"{kind}…", text
+            case {"method": "session/event", "params": {"type": str(kind), "payload": payload}}:
+                match payload:
+                    case {"kind": str(piece), "delta": str(text)} if text:
+                        return f"{piece}…", text
+                return f"{'ERROR ' * (kind == 'turn.failed')}{kind}", _brief(payload)
             case {"type": "response", "success": False}:
                 return f"ERROR {message.get('command')}", str(message.get("error"))
             case {"type": "response"} | {"result": _} | {"error": _, "id": _}:

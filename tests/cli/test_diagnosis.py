@@ -1,13 +1,21 @@
 """`ps`, `doctor` and traces."""
 
 import json
+import os
+import pty
 import subprocess
 from base64 import b64encode
+from contextlib import suppress
 
+import psutil
+
+from acptree.cli import ps
 from acptree.conformance.model import Call, Fail, Pause, Text
 from acptree.protocol import trace
 from acptree.protocol.secrets import HIDDEN, Redactor
 from tests.harness.lab import ACPTREE, eventually
+from tests.runtimes.zcode.desktop import providers, write
+from tests.runtimes.zcode.rig import ZCodeRig
 
 
 def acptree(lab, *arguments, **env):
@@ -55,6 +63,47 @@ def test_ps_shows_the_live_tree_and_forgets_a_killed_adapter(lab):
     editor.wire.process.wait()
     assert acptree(lab, "ps", "--json").stdout == "[]\n"
     assert list(lab.home.glob(".local/state/acptree/running/*")) == []
+
+
+def test_ps_shows_a_command_that_it_may_not_inspect(lab, monkeypatch, capsys):
+    zcode = ZCodeRig(lab)
+    zcode.editor().new().start(zcode.runs("sleep 602; true"))
+    eventually(lambda: "─ sleep 602" in acptree(lab, "ps").stdout, "the command")
+
+    def denied(process):
+        raise psutil.AccessDenied(process.pid)  # as for sudo, unless the tests run as root
+
+    monkeypatch.setattr(psutil.Process, "environ", denied)
+    monkeypatch.setenv("XDG_STATE_HOME", str(lab.home / ".local/state"))
+    assert ps.run(["--json"]) == 0
+    assert "sleep" in [node["name"] for node in nodes(json.loads(capsys.readouterr().out))]
+
+
+def test_ps_gives_the_reason_for_a_failure_on_a_narrow_terminal(lab):
+    zcode = ZCodeRig(lab)
+    zcode.editor().new().say(zcode.calls(Fake={"stderr": "Error: ENOSPC", "exit": 1}))
+    eventually(lambda: "ENOSPC" in acptree(lab, "ps").stdout, "the failure")
+    ours, theirs = pty.openpty()
+    subprocess.run([ACPTREE, "ps"], env=lab.env | {"COLUMNS": "80", "NO_COLOR": "1"}, stdout=theirs)
+    os.close(theirs)
+    drawn = b""
+    with open(ours, "rb", 0) as screen, suppress(OSError):
+        while piece := screen.read(4096):
+            drawn += piece
+    assert (b"ENOSPC" in drawn, b"\x1b" in drawn, max(map(len, drawn.decode().splitlines())) <= 80) == (
+        True,
+        False,
+        True,
+    )
+
+
+def test_doctor_does_not_call_an_engine_ready_whose_model_has_gone(lab):
+    zcode = ZCodeRig(lab)
+    assert acptree(lab, "doctor", "zcode", **zcode.env).returncode == 0
+    write(zcode.store / "provider_config.json", providers(lab.model.url, ("retired", "smart")))
+    done = acptree(lab, "doctor", "zcode", **zcode.env)
+    assert (done.returncode, "lab/retired, is unavailable" in done.stdout) == (1, True)
+    assert list(zcode.threads.iterdir()) == []
 
 
 def test_doctor_says_what_it_found_and_sends_no_prompt(lab):
@@ -111,6 +160,18 @@ def test_a_trace_has_both_sides_and_no_secrets(lab):
     for words in ("← editor   session/prompt", "→ pi       prompt", 'text_delta x2  "one two"', "ERROR session/prompt"):
         assert words in timeline
     assert "not a trace" in acptree(lab, "trace", lab.agent_folder / "models.json").stderr
+
+
+def test_a_timeline_names_zcodes_events_and_joins_its_text(lab):
+    zcode = ZCodeRig(lab)
+    editor = zcode.open("--trace", lab.folder / "traces", faults={"mergesNothing": True})
+    thread = editor.new()
+    thread.say(zcode.replies([Text("one "), Text("two")]))
+    thread.say(zcode.replies([Fail(500, "overloaded")]))
+    editor.close()
+    timeline = acptree(lab, "trace", *(lab.folder / "traces").iterdir()).stdout
+    for words in ("← ZCode    turn.started", 'text_delta x2  "one two"', "ERROR turn.failed"):
+        assert words in timeline
 
 
 async def test_a_trace_keeps_its_newest_messages_within_its_cap(tmp_path, monkeypatch):
