@@ -42,8 +42,9 @@ class Overflow:
 
 
 def tool_from(listed: Json) -> BridgedTool:
-    # Providers refuse a schema that is not plainly an object's.
-    schema = {"properties": {}, **listed["inputSchema"], "type": "object"}
+    # Providers refuse a schema that is not plainly an object's, and with it every request of the thread.
+    given = {key: value for key, value in listed["inputSchema"].items() if value is not None}
+    schema = {"properties": {}, **given, "type": "object"}
     return BridgedTool(listed["name"], listed.get("description") or listed.get("title") or listed["name"], schema)
 
 

@@ -28,9 +28,8 @@ for line in sys.stdin:
         case {"method": "server/discover"} if "modern" in quirks:
             body = {"result": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}}
         case {"method": "tools/list"}:
-            body = {
-                "result": {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in [*RESULTS, "err"]]}
-            }
+            schema = {"type": "object", **({"properties": None, "required": None} if "nulls" in quirks else {})}
+            body = {"result": {"tools": [{"name": name, "inputSchema": schema} for name in [*RESULTS, "err"]]}}
         case {"method": "tools/call", "params": {"name": name}} if name in RESULTS:
             body = {"result": RESULTS[name]()}
         case {"id": _, "method": _}:

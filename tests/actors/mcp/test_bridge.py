@@ -180,6 +180,13 @@ def test_servers_outlive_the_engine_follow_a_load_and_end_with_the_thread(lab):
     assert_gone([kept, added], seconds=0)
 
 
+def test_a_schema_with_nulls_reaches_the_model_without_them(lab):
+    thread = lab.editor("pi", "--mcp", "--no-spare").new(mcpServers=[stdio("lean", "lean.py", "nulls")])
+    until_offered(lab, thread, "lean__whoami")
+    sent = {each["function"]["name"]: each["function"] for each in lab.model.requests[-1].body["tools"]}
+    assert sent["mcp__lean__whoami"]["parameters"] == {"type": "object", "properties": {}}
+
+
 def test_a_server_that_keeps_failing_is_given_up_on_until_a_restart(lab):
     thread = lab.editor("pi", "--mcp", "--no-spare").new(mcpServers=[stdio("lean")])
     assert "exited with code 4" in call(lab, thread, "lean__die")
