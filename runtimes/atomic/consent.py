@@ -15,7 +15,7 @@ from acptree.runtimes.pi.gate import ONCE, REJECT
 if TYPE_CHECKING:
     from acptree.runtimes.atomic.engine import AtomicEngine
 
-SUBAGENT_COMMANDS = ("run", "parallel", "chain")
+SUBAGENT_COMMANDS = ("run", "parallel", "chain", "run-chain")
 
 
 def starts_agents(message: str, extension_commands: set[str]) -> bool:

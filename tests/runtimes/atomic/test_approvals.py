@@ -9,7 +9,8 @@ from tests.runtimes.pi.test_approvals import asked, chose
 
 STAND_INS = """
     const note = (text) => process.getBuiltinModule("fs").appendFileSync("started", `${text.split("\\n")[0]}\\n`);
-    for (const name of ["workflow", "run"]) pi.registerCommand(name, { handler: async (text) => note(text) });
+    for (const name of ["workflow", "run", "run-chain"])
+        pi.registerCommand(name, { handler: async (text) => note(text) });
     for (const name of ["workflow", "subagent"])
         pi.registerTool({ name, label: name, description: name, parameters: { type: "object" },
             execute: async (_, input) => (note(input.action ?? name), { content: [] }) });"""
@@ -21,11 +22,12 @@ def test_starting_a_workflow_or_a_subagent_asks_and_plan_refuses_it(lab, version
     lab.script["go"] = [calls, "done"]
     link = {"type": "resource_link", "uri": "file:///a", "name": "a"}
     starts = ["/workflow build", "/workflow resume 1", "/run scout", [{"type": "text", "text": " /workflow b "}, link]]
+    starts.append("/run-chain review -- all")
     editor = AtomicRig(lab).editor("--permission=plan", version=version)
     editor.answer = lambda _: chose("reject")
     thread = editor.new()
-    for questions in (0, 6):
-        assert [thread.say(prompt).error.data["errorType"] for prompt in starts] == ["notAllowed"] * 4
+    for questions in (0, 7):
+        assert [thread.say(prompt).error.data["errorType"] for prompt in starts] == ["notAllowed"] * 5
         thread.say("go")
         assert len(editor.questions) == questions
         thread.choose("mode", "accept-edits")
@@ -33,7 +35,7 @@ def test_starting_a_workflow_or_a_subagent_asks_and_plan_refuses_it(lab, version
 
     editor.answer = None
     turn = thread.start("/workflow never")
-    editor.question(6)
+    editor.question(7)
     thread.cancel()
     assert turn.end().stop == "cancelled"
     editor.answer = lambda _: chose("allow_once")
