@@ -134,10 +134,10 @@ class Delegate:
 
     async def _permit(self, request: Json) -> Json:
         match request:
-            case {"toolCall": dict(call), "options": list(options)} if all(isinstance(each, dict) for each in options):
+            case {"toolCall": dict(call), "options": list(options)} if all(map(_is_option, options)):
                 pass
             case _:
-                raise invalid_params("A permission request needs a toolCall and options.")
+                raise invalid_params("A permission request needs a toolCall, and options that each have an optionId.")
         return permission_outcome(await self._unless_withdrawn(lambda task: self._decide(task, call, options)))
 
     async def _fill(self, request: Json) -> Json:
@@ -169,6 +169,10 @@ class Delegate:
         why = "its settings say so" if self._entry.permissions == "reject" else "there is nobody to ask"
         task.notes.append(f"Permission was refused, since {why}: {title_from(str(call.get('title')))}")
         return of_kind("reject_once")
+
+
+def _is_option(option: object) -> bool:
+    return isinstance(option, dict) and "optionId" in option
 
 
 def _question(label: str, call: Json) -> str:

@@ -82,6 +82,8 @@ def test_permission_is_refused_without_a_clear_yes_unless_configured(lab):
         ["Permission was refused, since there is nobody to ask: Edit a"],
     )
     assert chosen(alone, tool="bold") == "allow_once"
+    nameless = [ASK[0], {"toolCall": {}, "options": [{"kind": "allow_once"}]}]
+    assert "each have an optionId" in alone.do(nameless, tool="bold")[0]
     host = Host(lab, forms=True, shy={**PUPPET, "permissions": "reject"})
     for answer in ({"action": "decline"}, {"action": "accept", "content": {"choice": "yes"}}, None):
         host.answer = lambda _, answer=answer: answer
