@@ -25,6 +25,8 @@ ENGINES = ("pi", "atomic", "zcode")
 
 def main(argv: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if argv is None else argv
+    if len(arguments) == 2 and arguments[0] == "help":
+        arguments = [arguments[1], "--help"]
     if arguments and arguments[0] in COMMANDS:
         module = __import__(f"acptree.cli.{COMMANDS[arguments[0]][0]}", fromlist=["run"])
         try:

@@ -84,6 +84,10 @@ def test_each_command_has_help_with_an_example_and_its_flags_are_in_the_referenc
     assert ("--help" in wrong.stdout + wrong.stderr, "Traceback" in wrong.stderr) == (True, False)
 
 
+def test_help_before_a_command_shows_its_help():
+    assert subprocess.check_output([ACPTREE, "help", "ps"], text=True).startswith("usage: acptree ps")
+
+
 def test_every_variable_is_in_the_reference():
     sources = [path for layer in ("cli", "actors", "runtimes", "protocol") for path in (ROOT / layer).rglob("*.py")]
     pattern = r'"((?:PI|ATOMIC|ZCODE|ACPTREE|RUST|NO)_[A-Z_]+)"'
