@@ -16,6 +16,7 @@ SETS = {
     "pi": ["@earendil-works/pi-coding-agent@1.11.0"],
     "clients": ["acpx@0.19.1", "@agentclientprotocol/sdk@2.14.0"],
     "peer": ["pi-acp@0.0.34"],
+    "extensions": ["pi-mcp-adapter@2.36.0"],
     "agents": [
         "@agentclientprotocol/claude-agent-acp@0.117.1",
         "@agentclientprotocol/codex-acp@2.14.1",

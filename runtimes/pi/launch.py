@@ -54,8 +54,13 @@ class Settings(NamedTuple):
 
     @property
     def agent_folder(self) -> str:
-        name = self.package.command
-        chosen = self.argument("--agent-dir") or self.machine.env.get(f"{name.upper()}_CODING_AGENT_DIR")
+        name, env = self.package.command, self.machine.env
+        # A fork's variable also answers to pi's spelling.
+        chosen = (
+            self.argument("--agent-dir")
+            or env.get(f"{name.upper()}_CODING_AGENT_DIR")
+            or env.get("PI_CODING_AGENT_DIR")
+        )
         return self.machine.expand(chosen or f"~/.{name}/agent")
 
     def _stamp(self, cwd: str) -> list[tuple[str, int]]:

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from acptree.conformance.model import Call
-from tests.harness.lab import ACPTREE, alive, assert_gone, eventually
+from tests.harness.lab import ACPTREE, CACHE, alive, assert_gone, eventually
 from tests.runtimes.atomic.rig import AtomicRig
 
 HERE = Path(__file__).parent
@@ -218,9 +218,26 @@ def test_without_the_flag_nothing_is_started_and_that_is_said_once(lab):
     assert ("lean" in notice, "--mcp" in notice, offered(lab), len(lab.keepers(editor))) == (True, True, set(), 1)
 
 
+@pytest.mark.full
+def test_it_makes_no_difference_that_pi_mcp_adapter_is_installed(lab):
+    settings = lab.agent_folder / "settings.json"
+    package = str(CACHE / "extensions/node_modules/pi-mcp-adapter")
+    settings.write_text(json.dumps({**json.loads(settings.read_text()), "packages": [package]}))
+    thread = lab.editor("pi", "--mcp", "--no-spare").new(mcpServers=[stdio("lean")])
+    assert call(lab, thread, "lean__whoami").isdecimal()
+    assert "mcp" in lab.model.requests[-1].tools  # its own tool
+
+
+def test_atomic_s_own_servers_are_also_found_through_pi_s_variable(lab):
+    lab.write(Path(lab.env["PI_CODING_AGENT_DIR"], "mcp.json"), '{"mcpServers": {"lean": {"command": "x"}}}')
+    thread = AtomicRig(lab).editor().new(mcpServers=[stdio("lean")])
+    thread.wait(lambda updates: any("also names lean" in notice for notice in updates.notices))
+
+
 def test_atomic_has_them_by_default_behind_the_gate_and_the_user_s_own_server_wins(lab):
     config = lab.write(lab.home / ".atomic/agent/mcp.json", '\ufeff{"mcpServers": {"my-own": {"command": "x"}}}\r\n')
     before = config.read_bytes()
+    del lab.env["PI_CODING_AGENT_DIR"]
     editor = AtomicRig(lab).editor("--permission=ask")
     editor.answer = lambda _: {"outcome": {"outcome": "selected", "optionId": "reject"}}
     thread = editor.new(mcpServers=[stdio("my_own"), stdio("lean")])
