@@ -8,7 +8,7 @@ import signal
 import sys
 
 if __name__ == "__main__":
-    agent = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, setsid=True, setsigdef=[signal.SIGPIPE])
+    agent = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, setpgroup=0, setsigdef=[signal.SIGPIPE])
     os.closerange(0, 3)
     os.waitpid(agent, 0)
     signal.pause()

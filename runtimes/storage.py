@@ -24,6 +24,14 @@ def file_name(thread_id: str, suffix: str) -> str:
     return quote(thread_id, safe="", errors="replace")[:200] + suffix
 
 
+def scan(folder: str | Path) -> list[os.DirEntry[str]]:
+    """A folder that is missing is empty, and one that cannot be read raises. `Path.glob` would hide that."""
+    try:
+        return list(os.scandir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
 def make_private_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_private_folder(folder.parent)

@@ -13,6 +13,7 @@ from acptree.protocol.text import title_from
 from acptree.runtimes.pi.content import text_of
 from acptree.runtimes.pi.launch import Settings
 from acptree.runtimes.programs import read_object
+from acptree.runtimes.storage import scan
 
 BLOCK = 2**18
 _CALL_ID = re.compile(rb'"toolCallId": ?"([^"\\]*)"')
@@ -33,13 +34,6 @@ def folders(settings: Settings, cwd: str | None) -> list[str]:
         re.sub(r"[/\\:]", "-", re.sub(r"^[/\\]", "", path)) for path in (os.path.realpath(cwd), os.path.normpath(cwd))
     )
     return [os.path.join(root, f"--{name}--") for name in dict.fromkeys(names)]
-
-
-def scan(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        return list(os.scandir(folder))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
 
 
 def sessions_in(places: list[str]) -> Iterator[os.DirEntry[str]]:

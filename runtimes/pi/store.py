@@ -17,7 +17,7 @@ from acptree.runtimes.engine import PAGE_SIZE, is_path, same_folder
 from acptree.runtimes.pi import files
 from acptree.runtimes.pi.launch import Settings
 from acptree.runtimes.programs import read_object
-from acptree.runtimes.storage import Claim, file_name, state_folder, write_private
+from acptree.runtimes.storage import Claim, file_name, scan, state_folder, write_private
 
 
 @attrs.frozen
@@ -140,7 +140,7 @@ class Store:
         return rows, None
 
     def _candidates(self, cwd: str | None) -> Iterator[tuple[tuple[int, str], str]]:
-        named = files.scan(str(self._folder / "named"))
+        named = scan(self._folder / "named")
         folders = files.folders(self._settings, cwd)
         self._listed_folders.update(folders)
         for entry in chain(files.sessions_in(folders), named):
