@@ -3,6 +3,7 @@
 import json
 import os
 
+import filelock
 import pytest
 
 from acptree.conformance.lab import Target
@@ -89,5 +90,7 @@ async def test_real_pi_passes_the_checks_of_a_plain_conversation(tmp_path):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("websocket", [False, True], ids=["stdio", "websocket"])
 @pytest.mark.parametrize("engine", [pi, atomic, zcode])
-async def test_every_engine_passes_every_check(engine, websocket, tmp_path):
-    await judge(target(engine, tmp_path, websocket), select())
+async def test_every_engine_passes_every_check(engine, websocket, tmp_path, tmp_path_factory):
+    # Two suites at once slow pi's start so much that it is killed with its own lock files held.
+    with filelock.FileLock(tmp_path_factory.getbasetemp().parent / "suite.lock"):
+        await judge(target(engine, tmp_path, websocket), select())
