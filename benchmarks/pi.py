@@ -67,7 +67,7 @@ def working_day(command: list[str], place: World) -> dict[str, float]:
         time.sleep(READING_SECONDS)
         own = client.own()
         engines = sorted(set(own[0].children(recursive=True)) - set(own), key=psutil.Process.create_time)
-        figures |= {"memory": pss_mb(own), "spare": pss_mb(engines[1:])}
+        figures |= {"memory": pss_mb(own), "keepers": pss_mb(own[1:]), "spare": pss_mb(engines[1:])}
 
         started = time.perf_counter()
         thread = client.new()
@@ -106,6 +106,15 @@ def loading(command: list[str], place: World, thread: str) -> dict[str, float]:
         return figures | {"warm": since(started)}
 
 
+def bare_loading(place: World, thread: str) -> dict[str, float]:
+    """Until pi has opened the thread, which it shows to nobody."""
+    file = next(place.home.rglob(f"*_{thread}.jsonl"))
+    with Program([PI, "--mode", "rpc", "--no-themes", "--session", str(file)], place) as pi:
+        pi.send({"type": "get_state"})
+        pi.until(lambda record: record["type"] == "response")
+        return {"cold": since(pi.launched)}
+
+
 def rows(rounds: int) -> Iterator[Row]:
     def row(measure: str, unit: str, key: str, goal: str = "", times: float = 1, plus: float = 0) -> Row:
         return Row(measure, unit, found["acptree"][key], "pi-acp", found["pi-acp"][key], goal, 1 / times, plus)
@@ -125,6 +134,7 @@ def rows(rounds: int) -> Iterator[Row]:
     yield row("Delay of one token, model to editor", "ms", "delay", "at most 1 ms more", plus=1)
     yield row("Adapter memory after one turn (PSS, keepers included)", "MB", "memory", "2x less", 2)
     yield row("Adapter memory after two threads and the long answer", "MB", "memory after", "2x less", 2)
+    yield Row("Memory of the two keepers after one turn (PSS)", "MB", found["acptree"]["keepers"])
     yield Row("Memory of the spare pi (PSS)", "MB", found["acptree"]["spare"])
 
     with world() as place:
@@ -135,8 +145,9 @@ def rows(rounds: int) -> Iterator[Row]:
 
     with world() as place:
         thread = write_thread(place, 5_000, 0)
-        found = take_turns(
-            rounds, {name: partial(loading, command, place, thread) for name, command in ADAPTERS.items()}
-        )
+        sides = {name: partial(loading, command, place, thread) for name, command in ADAPTERS.items()}
+        found = take_turns(rounds, sides | {"pi": partial(bare_loading, place, thread)})
     yield row("Load a thread of 5,000 messages, adapter in use", "ms", "warm", "4x faster", 4)
-    yield row("Load a thread of 5,000 messages, from launch", "ms", "cold", "4x faster", 4)
+    cold = "Load a thread of 5,000 messages, from launch"
+    yield row(cold, "ms", "cold", "4x faster", 4)
+    yield Row(cold, "ms", found["acptree"]["cold"], "bare pi, with no replay", found["pi"]["cold"])
