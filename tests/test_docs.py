@@ -34,7 +34,7 @@ def test_every_command_that_a_page_shows_runs(lab, page):
     for name, body in {"opencode": "acptree pi", "my-agent": "acptree pi --mcp", "git": "echo a diff"}.items():
         lab.write(tools / name, f"#!/bin/sh\nexec {body}\n").chmod(0o755)
     # pi's own screen would wait for a person.
-    lab.write(tools / "pi", f'#!/bin/sh\n[ $# = 0 ] || exec {PI} "$@"\n').chmod(0o755)
+    lab.write(tools / "pi", f'#!/bin/sh\n[ $# = 0 ] || exec "{PI}" "$@"\n').chmod(0o755)
     (tools / "atomic").symlink_to(tools / "pi")
     lab.write(lab.project / "token", TOKEN)
     lab.write(lab.project / "my-agent.toml", (BUILT_IN / "pi.toml").read_text())

@@ -50,7 +50,7 @@ def test_a_flag_beats_its_variable_and_a_pi_that_appears_later_is_used(lab):
     later = lab.folder / "my tools/pi"
     editor = lab.editor("pi", "--command", str(later), env={"PI_ACP_PI_COMMAND": "/no/such/pi"})
     assert str(later) in editor.open("session/new").refusal().message
-    program(later, f'#!/bin/sh\necho "Welcome"\nexec {PI} "$@"\n')
+    program(later, f'#!/bin/sh\necho "Welcome"\nexec "{PI}" "$@"\n')
     assert editor.new().say("hello").text == "ok"
 
 
