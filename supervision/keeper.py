@@ -83,7 +83,7 @@ class Keeper:
             os.chdir(cwd)
             os.environ["PATH"] = env.get("PATH", os.defpath)
             ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-            # A group, since Pythons that are built for old systems (conda, uv) refuse `setsid` here.
+            # A group, since Pythons that are built for old systems, such as conda's, refuse `setsid` here.
             self.child = os.posix_spawnp(argv[0], argv, env, setpgroup=0, setsigdef=ignored_by_python)
             self.report(f"pid {self.child}")
         except (OSError, ValueError) as error:
