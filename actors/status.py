@@ -15,7 +15,7 @@ import trio
 
 from acptree.protocol.framing import Json, encode
 from acptree.runtimes.programs import read_object
-from acptree.runtimes.storage import make_private_folder, scan, state_folder, write_private
+from acptree.runtimes.storage import make_private_folder, matching, state_folder, write_private
 from acptree.supervision.supervisor import Actor
 
 log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def _remove(file: Path) -> None:
 
 
 def _live_files() -> Iterator[Path]:
-    for file in (Path(entry) for entry in scan(state_folder() / "running") if entry.name.endswith(".json")):
+    for file in matching(state_folder() / "running", "*.json"):
         try:
             with _lock(file):
                 pass

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import quote
 
@@ -30,6 +31,10 @@ def scan(folder: str | Path) -> list[os.DirEntry[str]]:
         return list(os.scandir(folder))
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def matching(folder: Path, pattern: str) -> list[Path]:
+    return [Path(entry) for entry in scan(folder) if fnmatchcase(entry.name, pattern)]
 
 
 def make_private_folder(folder: Path) -> None:

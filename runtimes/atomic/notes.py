@@ -10,7 +10,7 @@ import attrs
 from acptree.protocol.framing import encode
 from acptree.runtimes.engine import is_path
 from acptree.runtimes.programs import read_object
-from acptree.runtimes.storage import Claim, file_name, scan, state_folder, write_private
+from acptree.runtimes.storage import Claim, file_name, matching, state_folder, write_private
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +47,7 @@ class Notes:
         return note if note and note.id == thread_id else None
 
     def all(self) -> list[Note]:
-        files = (Path(entry) for entry in scan(self._folder) if entry.name.endswith(".json"))
-        return list(filter(None, map(_read, files)))
+        return list(filter(None, map(_read, matching(self._folder, "*.json"))))
 
     def delete(self, thread_id: str) -> None:
         with suppress(FileNotFoundError):

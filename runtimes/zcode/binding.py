@@ -16,7 +16,7 @@ from acptree.protocol.events import ThreadInfo
 from acptree.protocol.framing import Json
 from acptree.runtimes.engine import Workspace, is_path, require_folder, same_folder
 from acptree.runtimes.node import Machine
-from acptree.runtimes.storage import Claim, make_private_folder, scan, write_private
+from acptree.runtimes.storage import Claim, make_private_folder, matching, write_private
 from acptree.runtimes.zcode.files import BadFile, read_object
 from acptree.runtimes.zcode.loose import text
 
@@ -111,7 +111,7 @@ class Binding:
 def stored_threads(threads: Path, cwd: str | None) -> list[ThreadInfo]:
     """The threads that were ever prompted, newest first. A damaged one is left out, and explains itself if opened."""
     found = []
-    for folder in (Path(entry) for entry in scan(threads) if entry.name.startswith("bb-native-")):
+    for folder in matching(threads, "bb-native-*"):
         with suppress(Failure, OSError):
             saved = _read(folder)
             here = cwd is None or same_folder(saved["cwd"], cwd)
