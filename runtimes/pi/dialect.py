@@ -210,6 +210,22 @@ class Dialect(Engine):
                 )
         return False
 
+    def hear(self, message: Json) -> None:
+        """What our extension says of the session."""
+        match message:
+            case {"event": "model"} if self.ready:
+                self.in_background(self.panel.refresh_options)
+            case {"event": "session"}:
+                self.relay.session = message
+                if self.ready:
+                    self.tasks.start_soon(self._session_changed)
+
+    async def _session_changed(self) -> None:
+        # Not in the background: a session that another adapter is writing must end this process.
+        with suppress(Disconnected):
+            await self.identify(await self.link.request("get_state"))
+            self.in_background(self.panel.refresh)
+
     # Settings
 
     async def set_option(self, option_id: str, value: str) -> None:

@@ -5,19 +5,11 @@ import { homedir } from "node:os";
 import { resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 
-const CHANNEL = "acptree";
+import { ask, CHANNEL, shared, tell } from "./channel.mjs";
+import "./children.mjs";
+import reportSession from "./session.mjs";
+
 const LARGEST_FILE = 8 << 20;
-
-// The factory below runs again for each session, and what the adapter has told us must outlive that.
-const shared = (globalThis[Symbol.for(CHANNEL)] ??= { settings: { gate: "ACPTREE_GATE" in process.env } });
-delete process.env.ACPTREE_GATE;
-
-const tell = (ctx, message) => ctx.ui.setStatus(CHANNEL, JSON.stringify(message));
-
-async function ask(ctx, message, signal) {
-  const answer = await ctx.ui.input(CHANNEL, JSON.stringify(message), { signal });
-  return answer === undefined ? undefined : JSON.parse(answer);
-}
 
 function currentText(cwd, typed) {
   try {
@@ -61,17 +53,7 @@ export default function relay(pi) {
   }
 
   offerTools();
-
-  pi.on("session_start", (_event, ctx) =>
-    tell(ctx, {
-      event: "session",
-      trusted: ctx.isProjectTrusted?.(),
-      models: ctx.scopedModels?.map(({ model }) => `${model.provider}/${model.id}`),
-      skillCommands: pi.getSettings?.().enableSkillCommands,
-    }),
-  );
-
-  pi.on("model_select", (_event, ctx) => tell(ctx, { event: "model" }));
+  reportSession(pi);
 
   // pi does not wait for the adapter before it writes, so only this hook is sure to see the old text.
   pi.on("tool_call", ({ toolName, toolCallId, input }, ctx) => {
@@ -98,10 +80,6 @@ export default function relay(pi) {
   pi.on("tool_result", ({ toolName: name, toolCallId: id, input }, ctx) => {
     if (judged.has(input) && judged.get(input) !== JSON.stringify(input)) tell(ctx, { event: "changed", id, name, input });
   });
-
-  pi.on("before_agent_start", ({ systemPrompt }) =>
-    shared.settings.instructions ? { systemPrompt: `${systemPrompt}\n\n${shared.settings.instructions}` } : undefined,
-  );
 
   // It fetches the settings instead of taking them as an argument, so that typing it can change nothing.
   pi.registerCommand(`${CHANNEL}-relay`, {

@@ -1,12 +1,10 @@
 """The adapter's end of our extension, `relay.mjs`."""
 
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import trio
 
 from acptree.protocol import events as ev
-from acptree.protocol.calls import Disconnected
 from acptree.protocol.framing import Json
 
 if TYPE_CHECKING:
@@ -40,12 +38,8 @@ class Relay:
                 self._calls.setdefault(key, trio.CancelScope()).cancel()
             case {"event": "changed", "id": str(call), "name": str(name), "input": dict(arguments)}:
                 self._changed(call, name, arguments)
-            case {"event": "model"} if engine.ready:
-                engine.in_background(engine.panel.refresh_options)
-            case {"event": "session"}:
-                self.session = message
-                if engine.ready:
-                    engine.tasks.start_soon(self._session_changed)
+            case _:
+                engine.hear(message)
 
     def _changed(self, call: str, name: str, arguments: Json) -> None:
         """Show what really ran."""
@@ -54,12 +48,6 @@ class Relay:
         if announced:
             engine.host.emit(ev.ToolCall(tool.id, title=tool.title(), input=arguments))
         engine.gate.report_change(tool)
-
-    async def _session_changed(self) -> None:
-        # Not in the background: a session that another adapter is writing must end this process.
-        with suppress(Disconnected):
-            await self._engine.identify(await self._engine.link.request("get_state"))
-            self._engine.in_background(self._engine.panel.refresh)
 
     async def answer(self, question: Json) -> Any:
         match question:

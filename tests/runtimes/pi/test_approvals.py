@@ -1,7 +1,6 @@
 """Permission modes, with real pi."""
 
 import os
-import shutil
 import threading
 from pathlib import Path
 
@@ -200,9 +199,9 @@ def test_a_spare_and_a_thread_that_a_bare_prompt_restores_are_guarded(lab):
 
 
 def test_a_gate_that_is_lost_in_a_reload_stops_the_thread_from_working(lab):
-    # This pi loads a copy of our extension, which the test can then take away.
+    # This pi loads our extension through a file that the test can then take away.
     relay = Path(acptree.runtimes.pi.__file__).with_name("relay.mjs")
-    copy = Path(shutil.copy(relay, lab.folder / "relay.js"))
+    copy = lab.write(lab.folder / "relay.js", f'export {{ default }} from "{relay}";\n')
     wrapper = lab.write(lab.folder / "wrapped", f'#!/bin/sh\nexec "{PI}" --mode rpc -e "{copy}"\n')
     wrapper.chmod(0o755)
     lab.extension('pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });')

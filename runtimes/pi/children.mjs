@@ -1,0 +1,1 @@
+// The part of acptree's extension that concerns the processes which the engine starts.
