@@ -17,6 +17,7 @@ from acptree.protocol.handshake import Features
 from acptree.protocol.params import McpServer
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.bridge import Bridge
+from acptree.runtimes.context import prompt_text, slash_command
 from acptree.supervision.child import Child
 from acptree.supervision.policy import Policy
 from acptree.supervision.spawn import Launch
@@ -74,14 +75,13 @@ class Turn:
 
     @property
     def text(self) -> str:
-        return "".join(block for block in self.content if isinstance(block, str))
+        return prompt_text(tuple(block for block in self.content if isinstance(block, str)))
 
     @property
     def command(self) -> tuple[str, str] | None:
         """The name and argument of a slash command, in a prompt of text alone."""
-        plain = all(isinstance(block, str) for block in self.content)
-        found = re.match(r"\s*/(\S+)", self.text) if plain else None
-        return (found[1], self.text[found.end() :].strip()) if found else None
+        found = slash_command(self.content) if all(isinstance(block, str) for block in self.content) else None
+        return (found.name, found.argument) if found else None
 
 
 class Start(enum.Enum):
@@ -161,6 +161,9 @@ class Engine(ABC):
     @abstractmethod
     async def abort(self) -> None:
         """Ask the work to stop. Its end is still reported in the usual way, or the process is killed."""
+
+    async def ping(self) -> None:  # noqa: B027 (an engine that cannot be asked is trusted)
+        """Return once the process has answered something, however long that takes. It is asked while a tool runs."""
 
     @abstractmethod
     async def set_option(self, option_id: str, value: str) -> None:

@@ -1,4 +1,4 @@
-"""Our own files: private, written atomically, and one writer for each thread."""
+"""Our own files: private, and written atomically."""
 
 import os
 import tempfile
@@ -7,10 +7,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import quote
 
-import filelock
 import platformdirs
 
-from acptree.protocol.errors import Failure
 from acptree.protocol.identity import NAME
 
 
@@ -58,38 +56,3 @@ def write_private(path: Path, data: bytes, *, durable: bool = False) -> None:
         with suppress(OSError):
             os.unlink(temporary)
         raise OSError(error.errno, error.strerror, str(path)) from None
-
-
-class Claim:
-    """The right to write one thread. The system holds it for us, so an owner that dies blocks nobody."""
-
-    def __init__(self, folder: Path, thread_id: str) -> None:
-        """Take the claim at once, or raise a Failure that names the process that has it."""
-        make_private_folder(folder)
-        self._path = folder / file_name(thread_id, ".lock")
-        self._owner = folder / file_name(thread_id, ".owner")
-        self._lock = filelock.FileLock(self._path, mode=0o600, thread_local=False)
-        try:
-            self._lock.acquire(blocking=False)
-        except filelock.Timeout:
-            owner = "unknown"
-            with suppress(OSError):
-                owner = self._owner.read_text()
-            message = f"Thread {thread_id} is open in another acptree (process {owner}). Close it there first."
-            raise Failure("threadLocked", message, sessionId=thread_id) from None
-        with suppress(OSError):
-            write_private(self._owner, str(os.getpid()).encode())
-
-    def release(self) -> None:
-        if self._lock.is_locked:
-            with suppress(OSError):
-                self._owner.unlink()
-                # While it is still held, so that filelock turns away whoever has just opened it. Windows refuses.
-                self._path.unlink()
-            self._lock.release()
-
-    def __enter__(self) -> "Claim":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.release()

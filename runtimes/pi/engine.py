@@ -11,12 +11,12 @@ import trio
 from acptree.protocol import events as ev
 from acptree.protocol.errors import Failure
 from acptree.protocol.framing import Json
+from acptree.runtimes.claims import Claim
 from acptree.runtimes.engine import Host, Start, Workspace
 from acptree.runtimes.pi import files
 from acptree.runtimes.pi.dialect import Dialect
 from acptree.runtimes.pi.launch import Settings
 from acptree.runtimes.pi.store import Store, Thread
-from acptree.runtimes.storage import Claim
 from acptree.supervision.child import Child
 from acptree.supervision.spawn import Launch
 

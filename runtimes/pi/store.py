@@ -13,11 +13,12 @@ import attrs
 from acptree.protocol.errors import Failure, invalid_params
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.framing import encode
+from acptree.runtimes.claims import Claim
 from acptree.runtimes.engine import PAGE_SIZE, is_path, same_folder
 from acptree.runtimes.pi import files
 from acptree.runtimes.pi.launch import Settings
 from acptree.runtimes.programs import read_object
-from acptree.runtimes.storage import Claim, file_name, scan, state_folder, write_private
+from acptree.runtimes.storage import file_name, scan, state_folder, write_private
 
 
 @attrs.frozen

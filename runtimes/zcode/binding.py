@@ -14,9 +14,10 @@ from typing import Any
 from acptree.protocol.errors import Failure, invalid_params, unknown_thread
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.framing import Json
+from acptree.runtimes.claims import Claim
 from acptree.runtimes.engine import Workspace, is_path, require_folder, same_folder
 from acptree.runtimes.node import Machine
-from acptree.runtimes.storage import Claim, make_private_folder, matching, write_private
+from acptree.runtimes.storage import make_private_folder, matching, write_private
 from acptree.runtimes.zcode.files import BadFile, read_object
 from acptree.runtimes.zcode.loose import text
 
