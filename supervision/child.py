@@ -1,11 +1,13 @@
 """The child-process actor: one program, and everything that it starts."""
 
 import logging
+import os
 from collections.abc import Callable
 from contextlib import suppress
 
 import trio
 
+from acptree.supervision.holds import take_hold
 from acptree.supervision.pipes import PipeReader, PipeWriter
 from acptree.supervision.policy import NEVER, Policy
 from acptree.supervision.spawn import Launch, Spawned
@@ -38,6 +40,8 @@ class Child:
         self._stderr = PipeReader(self.spawned.stderr)
         self._tail = b""
         self._tree = Tree(self.spawned)
+        self._holds: dict[tuple[int, int], int] = {}
+        self._gone = False
         self._exit_known = trio.Event()
         self._ended = trio.Event()
         self.actor = parent.start(kind, name, self._run, policy)
@@ -52,6 +56,17 @@ class Child:
         await self._ended.wait()
         assert self.exit is not None
         return self.exit
+
+    def hold(self, path: str | os.PathLike[str]) -> None:
+        """Make `is_held(path)` true until the whole tree is gone, even if we are killed first. Raises OSError."""
+        if self._gone:
+            return
+        descriptor = take_hold(path)
+        file = os.fstat(descriptor)
+        if self._holds.setdefault((file.st_dev, file.st_ino), descriptor) == descriptor:
+            self._tree.hold(descriptor)
+        else:
+            os.close(descriptor)
 
     async def dismiss(self) -> None:
         """Begin a stop, and leave `stdout` open for the program's last output."""
@@ -77,10 +92,18 @@ class Child:
     async def _own(self) -> None:
         with trio.CancelScope(shield=True):
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._tree.watch, self._started, self._exited)
+                nursery.start_soon(self._watch)
                 await self._drain()
                 await self._exit_known.wait()
                 self._ended.set()
+
+    async def _watch(self) -> None:
+        try:
+            await self._tree.watch(self._started, self._exited)
+        finally:
+            self._gone = True
+            for descriptor in self._holds.values():
+                os.close(descriptor)
 
     async def _drain(self) -> None:
         # The unfinished line is held back from the log, since a secret can be split between two reads.

@@ -75,7 +75,7 @@ class Keeper:
     def report(self, text: str) -> None:
         try:  # noqa: SIM105 (contextlib is slow to import)
             os.write(self.reports, text.encode(errors="replace") + b"\n")
-        except BrokenPipeError:
+        except ConnectionError:
             pass
 
     def start(self, argv: tuple[str, ...], cwd: str, env: dict[str, str]) -> None:

@@ -1,5 +1,6 @@
 """The one way in which a child process starts. Standard library only, so that it can run before Trio is imported."""
 
+import _socket  # `socket` takes several times as long to import.
 import marshal
 import os
 import subprocess
@@ -39,6 +40,7 @@ class Launch(NamedTuple):
     argv: tuple[str, ...]
     cwd: str
     env: Mapping[str, str]
+    # Programs to spare, by name. An absolute folder spares a `postgres` whose data is at or below it.
     keep: frozenset[str] = SPARED
     # Whatever else the program reads only at its start, so that a change there makes the launches differ.
     stamp: object = None
@@ -75,7 +77,10 @@ class Spawned:
                 self.process = self.job.start(launch.argv, launch.cwd, env, (stdin, stdout, stderr))
             else:
                 self.orders, orders = pipe(inward=False)
-                self.reports, reports = pipe(inward=True)
+                # A socket, so that descriptors can be sent the other way: see `Tree.hold`.
+                self.reports, reports = (end.detach() for end in _socket.socketpair())
+                ours.callback(os.close, self.reports)
+                theirs.callback(os.close, reports)
                 self.process = subprocess.Popen(
                     [sys.executable, "-S", "-P", keeper.__file__, str(orders), str(reports)],
                     stdin=stdin,

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 
-from acptree.supervision.spared import is_spared
+from acptree.supervision.spared import is_kept_database, is_spared
 
 # A process stuck in the kernel cannot be killed, and must not hold up the sweeper for ever.
 GIVE_UP_AFTER = 1.5
@@ -101,5 +101,6 @@ def _marked(process: psutil.Process, marker: str) -> bool:
 
 def _spared(process: psutil.Process, keep: frozenset[str]) -> bool:
     with suppress(psutil.Error, OSError):
-        return is_spared(process.name(), process.cmdline(), keep)
+        name, arguments = process.name(), process.cmdline()
+        return is_spared(name, arguments, keep) or is_kept_database(name, arguments or [""], process.cwd(), keep)
     return False

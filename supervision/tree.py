@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sys
 import time
 from collections.abc import Callable
@@ -49,6 +50,9 @@ if sys.platform == "win32":
             self.kill()
             exited(Exit(code=await trio.to_thread.run_sync(process.wait)))
 
+        def hold(self, descriptor: int) -> None:
+            """Nothing to do: the job ends with us, so our own hold is enough."""
+
         def release(self) -> None:
             self._patience.relative_deadline = keeper.TERMINATE_AFTER
 
@@ -61,13 +65,15 @@ else:
         def __init__(self, spawned: Spawned) -> None:
             self._spawned = spawned
             self._orders: int | None = spawned.orders
+            self._reporting = True
             self._patience = trio.CancelScope()
 
         async def watch(self, started: Callable[[int], None], exited: Callable[[Exit], None]) -> None:
             """Report the child's id and its exit, and return once its whole tree is gone."""
             process = self._spawned.process
             async with PipeReader(self._spawned.reports) as reports:
-                with self._patience:
+                # A keeper that ends with holds unread resets the connection.
+                with self._patience, suppress(trio.BrokenResourceError):
                     async for data in reports:
                         for line in data.decode(errors="replace").splitlines():
                             match line.split(" ", 1):
@@ -77,6 +83,7 @@ else:
                                     exited(Exit.of(int(status)))
                                 case ["error", text]:
                                     exited(Exit(cause=f"could not be started ({text})"))
+                self._reporting = False
             if self._patience.cancelled_caught:
                 process.kill()
             self.release()
@@ -88,6 +95,15 @@ else:
                 exited(Exit(cause=f"was stopped because its keeper {Exit.of(process.returncode)}"))
                 await trio.to_thread.run_sync(self._sweep, limiter=trio.CapacityLimiter(1))
             _reap_adopted()
+
+        def hold(self, descriptor: int) -> None:
+            """Keep a descriptor open for as long as the keeper lives.
+
+            The keeper never reads it. It stays open in the keeper's socket, where no child can inherit it.
+            """
+            if self._reporting:
+                with socket.socket(fileno=os.dup(self._spawned.reports)) as reports, suppress(ConnectionError):
+                    socket.send_fds(reports, [b"h"], [descriptor])
 
         def release(self) -> None:
             """Have the tree stopped politely, as if we had died. A keeper that does not manage it is replaced."""

@@ -32,6 +32,9 @@ class Process:
         await self._ended.wait()
         return self.exit
 
+    def hold(self, path):
+        """An engine in memory cannot outlive its adapter, so there is nothing to hold."""
+
     def kill(self):
         self.exit = self.exit or Exit(signal="SIGKILL")
         self._life.cancel()
