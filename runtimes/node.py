@@ -14,6 +14,9 @@ from acptree.protocol.errors import Failure
 
 Version = tuple[int, ...]
 
+# What each Node without headers has said of its version, by its path and the time of its file.
+_ANSWERS: dict[tuple[str, int], Version] = {}
+
 
 class Machine(NamedTuple):
     """What discovery may depend on. Tests pass in another system's."""
@@ -27,6 +30,11 @@ class Machine(NamedTuple):
         "/usr/local/bin",
         "/usr/local/opt/node*/bin",
         "/home/linuxbrew/.linuxbrew/bin",
+        "/opt/local/bin",
+        "/etc/profiles/per-user/{user}/bin",
+        "/run/current-system/sw/bin",
+        "/nix/var/nix/profiles/default/bin",
+        "/usr/local/n/versions/node/*/bin",
         "/usr/bin",
     )
 
@@ -61,16 +69,26 @@ def show_version(version: Version) -> str:
 
 
 def install_folders(machine: Machine) -> Iterator[str]:
-    """Where npm, nvm, fnm, Volta, Bun, pnpm and Homebrew put programs, the newest Node of each first."""
+    """Where installers and version managers put programs, the newest version of each first."""
     env, home = machine.env, machine.home
     windows = machine.platform == "win32"
     npm_bin = "" if windows else "bin"
     roaming = env.get("APPDATA") or f"{home}/AppData/Roaming"
     local = env.get("LOCALAPPDATA") or f"{home}/AppData/Local"
     data = roaming if windows else env.get("XDG_DATA_HOME") or f"{home}/.local/share"
+    local_data = local if windows else data
+    state = env.get("XDG_STATE_HOME") or f"{home}/.local/state"
     volta = env.get("VOLTA_HOME") or (f"{local}/Volta" if windows else f"{home}/.volta")
     fnm = [env.get("FNM_DIR"), f"{data}/fnm", f"{home}/.fnm", f"{home}/Library/Application Support/fnm"]
+    mise = env.get("MISE_DATA_DIR") or f"{local_data}/mise"
+    asdf = [env.get("ASDF_DATA_DIR"), f"{home}/.asdf", f"{data}/asdf"]
+    n = [env.get("N_PREFIX"), f"{home}/n", f"{home}/.n"]
+    pnpm = [env.get("PNPM_HOME"), f"{local_data}/pnpm", f"{home}/Library/pnpm"]
+    user = glob.escape(env.get("USER") or os.path.basename(home))
     places = [
+        (env.get("PI_CODING_AGENT_DIR") and machine.expand(env["PI_CODING_AGENT_DIR"]), "bin"),
+        (f"{home}/.pi/agent", "bin"),
+        (f"{local_data}/pi-node/current", npm_bin),
         (env.get("NPM_CONFIG_PREFIX") or env.get("npm_config_prefix") or _npmrc_prefix(machine), npm_bin),
         (f"{roaming}/npm" if windows else f"{home}/.npm-global/bin", ""),
         (env.get("NVM_DIR") or f"{home}/.nvm", "versions/node/*/bin"),
@@ -79,11 +97,21 @@ def install_folders(machine: Machine) -> Iterator[str]:
         *((root, f"node-versions/*/installation/{npm_bin}") for root in fnm),
         (volta, f"tools/image/node/*/{npm_bin}"),
         (volta, "bin"),
+        # mise has a layout for each of its backends: npm, its own npm client, and an unpacked release.
+        *((mise, f"installs/{below}") for below in ("*/*/bin", "npm-*/*/node_modules/.bin", "*/*/pi", "*/*")),
+        *((root, f"installs/{below}") for root in asdf for below in ("*/*/bin", "nodejs/*/.npm/bin")),
+        (env.get("NODENV_ROOT") or f"{home}/.nodenv", "versions/*/bin"),
+        *((root, below) for root in n for below in ("bin", "n/versions/node/*/bin")),
         (env.get("BUN_INSTALL") or f"{home}/.bun", "bin"),
-        (env.get("PNPM_HOME") or f"{local if windows else data}/pnpm", ""),
+        *((root, below) for root in pnpm for below in ("bin", "")),
+        (f"{home}/.yarn", "bin"),
+        (f"{home}/.nix-profile", "bin"),
+        *((f"{state}/nix", f"{below}/bin") for below in ("profile", "profiles/profile", "profiles/*/home-path")),
         (f"{home}/.local/bin", ""),
         (env.get("PROGRAMFILES"), "nodejs"),
-        *(("/", pattern.lstrip("/")) for pattern in (() if windows else machine.system_folders)),
+        *(("/", each.replace("{user}", user).lstrip("/")) for each in (() if windows else machine.system_folders)),
+        # Last, because a shim runs whichever version the project pins, and that one may not have the program.
+        *((root, "shims") for root in (mise, *asdf)),
     ]
     for root, pattern in places:
         if root:
@@ -92,7 +120,13 @@ def install_folders(machine: Machine) -> Iterator[str]:
 
 
 def _newest_first(names: list[str]) -> list[str]:
-    return sorted(names, key=parse_version, reverse=True)
+    return sorted(names, key=lambda name: (parse_version(name), name), reverse=True)
+
+
+def is_shim(path: str) -> bool:
+    """Whether this is a version manager's stand-in, which chooses the real program by the current folder."""
+    shim_folder = os.path.basename(os.path.dirname(path)) == "shims"
+    return shim_folder or os.path.basename(os.path.realpath(path)) == "volta-shim"
 
 
 def _npmrc_prefix(machine: Machine) -> str | None:
@@ -133,7 +167,7 @@ def is_shortage(error: Exception) -> bool:
 
 
 def node_version(path: str, machine: Machine) -> Version:
-    """Read from the headers that Node installs beside itself; asked of the program only where there are none."""
+    """Read from the headers that Node installs beside itself; asked of the program, once, only where there are none."""
     real = os.path.realpath(path)
     header = os.path.join(os.path.dirname(os.path.dirname(real)), "include", "node", "node_version.h")
     if os.path.basename(real) == "node":
@@ -141,9 +175,12 @@ def node_version(path: str, machine: Machine) -> Version:
             if parts := re.findall(rb"#define NODE_(?:MAJOR|MINOR|PATCH)_VERSION (\d+)", file.read(4096)):
                 return tuple(map(int, parts))
     try:
-        answer = subprocess.run([path, "--version"], input=b"", capture_output=True, timeout=5, env=machine.env)
-        if re.match(rb"v\d", answer.stdout):
-            return parse_version(answer.stdout.decode(errors="replace"))
+        key = (path, os.stat(path).st_mtime_ns)
+        if key not in _ANSWERS:
+            answer = subprocess.run([path, "--version"], input=b"", capture_output=True, timeout=5, env=machine.env)
+            if re.match(rb"v\d", answer.stdout):
+                _ANSWERS[key] = parse_version(answer.stdout.decode(errors="replace"))
+        return _ANSWERS.get(key, ())
     except (OSError, subprocess.TimeoutExpired) as error:
         if is_shortage(error):
             raise
@@ -165,17 +202,24 @@ def find_node(
 
     too_old = ""
     tried: set[str] = set()
-    for source, folders in (
-        ("PATH", machine.path),
-        (f"beside {needed_by}", beside),
-        ("installed", install_folders(machine)),
-    ):
-        for folder in folders:
-            path = program_in(folder, "node", machine)
-            if path and os.path.realpath(path) not in tried:
-                tried.add(os.path.realpath(path))
-                version = node_version(path, machine)
-                if version >= minimum:
-                    return Node(path, version, source)
-                too_old = too_old or (f"{path} is {show_version(version)}" if version else "")
+    for source, path in _nodes(needed_by, machine, beside):
+        if os.path.realpath(path) not in tried:
+            tried.add(os.path.realpath(path))
+            version = node_version(path, machine)
+            if version >= minimum:
+                return Node(path, version, source)
+            too_old = too_old or (f"{path} is {show_version(version)}" if version else "")
     raise Failure("nodeMissing", f"{need}, and {too_old or 'none was found'}. Install a newer Node or pass --node.")
+
+
+def _nodes(needed_by: str, machine: Machine, beside: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """Shims come last: one that is new enough here can be too old in the project that a thread opens."""
+    shims = []
+    sources = {"PATH": machine.path, f"beside {needed_by}": beside, "installed": install_folders(machine)}
+    for source, folders in sources.items():
+        for path in filter(None, (program_in(folder, "node", machine) for folder in folders)):
+            if is_shim(path):
+                shims.append((source, path))
+            else:
+                yield source, path
+    yield from shims

@@ -8,6 +8,7 @@ from acptree.protocol.errors import Failure
 from acptree.runtimes.node import Machine
 from acptree.runtimes.pi.launch import PI
 from acptree.runtimes.programs import find_program
+from tests.harness import lab as real
 
 
 def executable(path, text):
@@ -38,9 +39,8 @@ def home(tmp_path):
 
 
 def machine(home, platform="linux", **env):
-    return Machine(
-        {"HOME": str(home), "USERPROFILE": str(home), "PATH": "", **env}, platform, (f"{home.parent}/brew/bin",)
-    )
+    system = (f"{home.parent}/brew/bin", f"{home.parent}/profiles/{{user}}/bin")
+    return Machine({"HOME": str(home), "USERPROFILE": str(home), "USER": "zoe", "PATH": "", **env}, platform, system)
 
 
 @pytest.mark.parametrize(
@@ -52,6 +52,22 @@ def machine(home, platform="linux", **env):
         ".volta/bin",
         ".bun/bin",
         ".npm-global/bin",
+        ".local/share/mise/installs/node/24.1.0/bin",
+        ".local/share/mise/installs/npm-earendil-works-pi-coding-agent/1.2.3/bin",
+        ".local/share/mise/installs/npm-earendil-works-pi-coding-agent/1.2.3/node_modules/.bin",
+        ".local/share/mise/installs/pi/1.2.3/pi",
+        ".asdf/installs/nodejs/24.1.0/bin",
+        ".nodenv/versions/24.1.0/bin",
+        ".nix-profile/bin",
+        ".local/state/nix/profile/bin",
+        "../profiles/zoe/bin",
+        "n/bin",
+        ".local/share/pnpm",
+        ".local/share/pnpm/bin",
+        "Library/pnpm",
+        "Library/pnpm/bin",
+        ".pi/agent/bin",
+        ".local/share/pi-node/current/bin",
         "my prefix/bin",
         "../brew/bin",
     ],
@@ -115,3 +131,62 @@ def test_on_windows_the_script_behind_pi_cmd_is_run_directly(home):
 def test_a_program_that_is_no_script_needs_no_node(home):
     binary = executable(home / "bin/pi", "\x7fELF")
     assert find_program(PI, machine(home), "~/bin/pi", None).argv == (binary,)
+
+
+def test_a_node_without_headers_is_asked_for_its_version_once(home):
+    link(home / "bin/pi", package(home / "lib/pi"))
+    executable(home / "bin/node", '#!/bin/sh\necho asked >>"$HOME/log"; echo v24.0.0\n')
+    for _ in range(3):
+        find_program(PI, machine(home, PATH=str(home / "bin")), None, None)
+    assert (home / "log").read_text() == "asked\n"
+
+
+def test_a_real_install_wins_over_a_shim_which_follows_the_project(home):
+    script = package(home / "lib/pi")
+    link(home / ".asdf/installs/nodejs/24.1.0/bin/pi", script)
+    runtime = node(home / ".asdf/installs/nodejs/24.1.0/bin/node", "24.1.0")
+    node(home / "managed/shims/node", "25.0.0")
+    executable(home / ".asdf/shims/pi", "#!/bin/sh\n")
+    assert find_program(PI, machine(home, PATH=str(home / "managed/shims")), None, None).argv == (runtime, script)
+
+
+MANAGED = """#!/bin/sh
+pi_agent_dir=${0%/bin/pi}
+pi_release_bin=$pi_agent_dir/install/releases/$(cat "$pi_agent_dir/install/current-version")/node_modules/.bin/pi
+PI_MANAGED_INSTALL_ROOT=$pi_agent_dir/install
+export PI_MANAGED_INSTALL_ROOT
+exec "$pi_release_bin" "$@"
+"""
+
+
+def managed(home, script, launcher=MANAGED):
+    link(home / ".pi/agent/install/releases/1.2.3/node_modules/.bin/pi", script)
+    (home / ".pi/agent/install/current-version").write_text("1.2.3\n")
+    return executable(home / ".pi/agent/bin/pi", launcher)
+
+
+def test_the_launcher_of_pis_installer_is_seen_through_unless_the_user_has_added_to_it(home):
+    script, runtime = package(home / "lib/pi"), node(home / ".local/share/pi-node/current/bin/node", "22.23.0")
+    launcher = managed(home, script)
+    found = find_program(PI, machine(home), None, None)
+    assert found.argv == (runtime, script)
+    assert found.environment(machine(home))["PI_MANAGED_INSTALL_ROOT"] == str(home / ".pi/agent/install")
+
+    executable(home / ".pi/agent/bin/pi", MANAGED.replace("\n", "\nexport HTTPS_PROXY=mine\n", 1))
+    assert find_program(PI, machine(home), None, None).argv == (launcher,)
+
+
+@pytest.mark.parametrize("kind", ["installer", "wrapper", "asdf shim"])
+def test_real_pi_answers_through_a_launcher_with_an_old_node_on_a_bare_path(lab, kind):
+    home, arguments = lab.home, ()
+    node(home / "old/node", "18.0.0")
+    link(home / ".local/share/pi-node/current/bin/node", real.NODE)
+    if kind == "installer":
+        managed(home, real.PI)
+    elif kind == "wrapper":
+        executable(home / ".local/bin/pi", f'#!/bin/sh\nexec node "{real.PI}" "$@"\n')
+    else:
+        executable(home / "go/bin/asdf", f'#!/bin/sh\nshift 2; exec "{real.NODE}" "{real.PI}" "$@"\n')
+        arguments = ("--command", executable(home / ".asdf/shims/pi", '#!/bin/sh\nexec asdf exec "pi" "$@"\n'))
+    editor = lab.editor("pi", "--no-spare", *arguments, env={"PATH": f"{home}/old:/usr/bin:/bin"})
+    assert editor.new().say("hello").text == "ok"
