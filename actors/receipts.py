@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from acptree.protocol.framing import BadFrame, decode, encode
-from acptree.runtimes.storage import file_name, make_private_folder, state_folder
+from acptree.runtimes.storage import file_name, flush_folder, flush_to_drive, make_private_folder, state_folder
 
 UNCONFIRMED = ""
 
@@ -41,10 +41,13 @@ class Receipts:
     def set(self, key: str, message_id: str | None) -> None:
         make_private_folder(self._path.parent)
         with open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            new = file.tell() == 0
             file.write(b"\n" + encode({"version": 1, "key": key, "messageId": message_id}))
             if message_id == UNCONFIRMED:
                 file.flush()
-                os.fsync(file.fileno())
+                flush_to_drive(file.fileno())
+        if new:
+            flush_folder(self._path.parent)
         self._known[key] = message_id
 
     def delete(self) -> None:

@@ -13,6 +13,7 @@ from acptree.cli import serving, tokens
 from acptree.cli.arguments import Parser, seconds
 from acptree.protocol.errors import Failure
 from acptree.protocol.transport import Lines
+from acptree.protocol.websocket import trusted_roots
 from acptree.supervision.pipes import take_stdio
 
 DESCRIPTION = """Joins an editor, on standard input and output, to an ACP server over WebSocket.
@@ -48,10 +49,12 @@ def run(argv: list[str]) -> int:
     # The token that `serve` made on this machine is for this machine alone.
     if token is None and local and tokens.own_token_file().exists():
         token = tokens.read_token(parser, tokens.own_token_file())
+    tls = None
     try:
-        tls = ssl.create_default_context(cafile=options.ca) if url.scheme == "wss" else None
+        if url.scheme == "wss":
+            tls = ssl.create_default_context(cafile=options.ca) if options.ca else trusted_roots()
     except OSError as error:
-        parser.error(f"--ca {options.ca} cannot be used: {error}.")
+        parser.error(f"{f'--ca {options.ca}' if options.ca else 'SSL_CERT_FILE'} cannot be used: {error}.")
     serving.start_logging(serving.log_level(parser))
     serving.start_trace(parser, options.trace, "connect")
     failure: Failure | None = None

@@ -88,6 +88,13 @@ async def accept(
     return await request.accept(extra_headers=_encoded(headers))
 
 
+def trusted_roots() -> ssl.SSLContext:
+    """The system's. Python's own default has none on macOS, until the user has run a script of its installer."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
+
+
 async def _open(
     nursery: trio.Nursery, url: str, headers: Mapping[str, str], tls: ssl.SSLContext | None
 ) -> trio_websocket.WebSocketConnection:
@@ -99,7 +106,7 @@ async def _open(
     )
     try:
         if parts.scheme == "wss":
-            context = tls or ssl.create_default_context()
+            context = tls or trusted_roots()
             stream = trio.SSLStream(stream, context, server_hostname=parts.hostname, https_compatible=True)
             await stream.do_handshake()
         opening = _Opening(stream)

@@ -1,6 +1,7 @@
 """Our own files: private, and written atomically."""
 
 import os
+import sys
 import tempfile
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -41,6 +42,28 @@ def make_private_folder(folder: Path) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
 
 
+def flush_to_drive(descriptor: int) -> None:
+    """Return once what was written would survive a power cut."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        # There fsync leaves the data in the drive's cache. Some file systems offer nothing stronger.
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
+
+
+def flush_folder(folder: Path) -> None:
+    """Make a new name in it survive a power cut. Windows, and some file systems, cannot be asked."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            flush_to_drive(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def write_private(path: Path, data: bytes, *, durable: bool = False) -> None:
     """Replace `path` in one step, or leave it as it was. If `durable`, the data is on disk when this returns."""
     make_private_folder(path.parent)
@@ -50,8 +73,10 @@ def write_private(path: Path, data: bytes, *, durable: bool = False) -> None:
             file.write(data)
             if durable:
                 file.flush()
-                os.fsync(descriptor)
+                flush_to_drive(descriptor)
         os.replace(temporary, path)
+        if durable:
+            flush_folder(path.parent)
     except OSError as error:
         with suppress(OSError):
             os.unlink(temporary)

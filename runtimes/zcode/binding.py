@@ -99,7 +99,6 @@ class Binding:
         saved = {**self.saved, **changes}
         if saved != self.saved:
             write_private(self.folder / FILE, json.dumps(saved, separators=(",", ":")).encode() + b"\n", durable=True)
-            _flush_folder(self.folder)
             self.saved = saved
 
     def release(self) -> None:
@@ -179,13 +178,3 @@ def _restrict(folder: Path) -> None:
             ctypes.windll.kernel32.LocalFree(descriptor)
     else:
         folder.chmod(0o700)
-
-
-def _flush_folder(folder: Path) -> None:
-    """Make a rename survive a power cut. Windows, and some file systems, cannot be asked."""
-    with suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
