@@ -1,10 +1,15 @@
-"""Taking secrets out of messages that are about to be written down. No I/O."""
+"""Recognising secrets, and taking them out of what is about to be shown or written down. No I/O."""
 
+import json
 import re
 from base64 import b64decode
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote, unquote
+
+if TYPE_CHECKING:
+    from acptree.protocol.params import McpServer
 
 HIDDEN = "[secret]"
 LONGEST_TEXT = 4_000
@@ -16,11 +21,24 @@ _SECRET_KEY = re.compile(
     r"^(env|headers|requestAuth|proxyConfig)$|token|secret|passw|authorization|api[-_]?key|cookie|credential",
     re.IGNORECASE,
 )
-_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL", re.IGNORECASE)
-_LOOKS_SECRET = re.compile(
-    r"(?<=Bearer )[\w.~+/=-]{8,}|\b(?:sk-|ghp_|gho_|github_pat_|xox[abp]-|AKIA|AIza|eyJ)[\w.-]{16,}|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)"
-    r"|(?<=--api-key[= ])\S+"
+# The name of a variable, flag, header or parameter whose value is a key.
+_SECRET_NAME = re.compile(
+    r"key|token|secret|passw|passphrase|credential|cookie|bearer|authorization"
+    r"|(?<![a-z])(auth|pass|pat|sig|signature|dsn)(?![a-z])",
+    re.IGNORECASE,
 )
+_KEY_PREFIX = r"\b(?:sk-|ghp_|gho_|github_pat_|xox[abp]-|AKIA|AIza|eyJ)"
+_LOOKS_SECRET = re.compile(
+    rf"(?<=Bearer )[\w.~+/=-]{{8,}}|{_KEY_PREFIX}[\w.-]{{16,}}|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)|(?<=--api-key[= ])\S+"
+)
+_BEGINS_SECRET = re.compile(rf"(?:(?<=Bearer )[\w.~+/=-]+|{_KEY_PREFIX}[\w.-]+)\Z")
+_SEPARATORS = re.compile(r"""[\s=:,;&?#/@"'{}\[\]]+""")
+_NAMED_VALUE = re.compile(r"""(?<![\w.-])(?=([\w.-]+)["']?\s*[=:]\s*["']?([^\s"'&;,]+)|(--[\w-]+)\s+["']?([^\s"']+))""")
+_RANDOM = re.compile(r"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{12}|[\da-f]{8}(-[\da-f]{4}){3}-", re.IGNORECASE)
+_PATH = re.compile(r"(~|\.{1,2}|[A-Za-z]:)?[/\\]")
+_FLAG = re.compile(r"--?[A-Za-z][A-Za-z-]*")
+
+Setting = tuple[str, str]  # a value, after its name if it has one
 
 
 def conceal(output: bytes, secrets: Iterable[str]) -> bytes:
@@ -30,60 +48,159 @@ def conceal(output: bytes, secrets: Iterable[str]) -> bytes:
     return output
 
 
+def without(secrets: Iterable[str], text: str) -> str:
+    for secret in secrets:
+        text = text.replace(secret, HIDDEN)
+    return text
+
+
+def map_texts(change: Callable[[str], str], value: Any) -> Any:
+    """A copy of some JSON with every text changed."""
+    match value:
+        case str():
+            return change(value)
+        case list():
+            return [map_texts(change, item) for item in value]
+        case dict():
+            return {key: map_texts(change, inner) for key, inner in value.items()}
+    return value
+
+
+def argument_settings(arguments: Iterable[str]) -> Iterator[Setting]:
+    """The values of a command line, each with the flag that it follows."""
+    flag = ""
+    for word in arguments:
+        name, equals, value = word.partition("=")
+        if _FLAG.fullmatch(name) and equals:
+            yield name, value
+        elif not _FLAG.fullmatch(word) or _SECRET_NAME.search(flag):
+            yield flag, word
+        flag = word if _FLAG.fullmatch(word) else ""
+
+
+def keys_in(name: str, value: str) -> Iterator[str]:
+    """The parts of a setting that are keys, going by their name, their place in a URL, or their shape."""
+    if _SECRET_NAME.search(name):
+        yield value.strip()
+        yield from re.findall(r"(?i)\b(?:Bearer|Basic|Token) +(\S+)", value)
+    elif _PATH.match(value):
+        return
+    for found in _NAMED_VALUE.finditer(value):
+        if _SECRET_NAME.search(found[1] or found[3]) and not (inner := found[2] or found[4]).startswith("//"):
+            yield inner
+    yield from re.findall(r"(?:Bearer|Basic) +([^\s\"']+)", value)
+    yield from re.findall(r"://(?:[^/\s:@]*:)?([^/\s]+)@", value)
+    yield from _LOOKS_SECRET.findall(value)
+    # An id looks just as random, and the model needs it.
+    if not re.search(r"(?i)(?<![a-z])(id|ref)s?$", name):
+        hostless = re.sub(r"://[^/\s?]*", " ", value)
+        yield from filter(_RANDOM.search, _SEPARATORS.split(hostless))
+
+
+def spellings(secrets: Iterable[str]) -> list[str]:
+    """Each as a program might print it, longest first, so that no part of one is left by replacing another."""
+    forms = {
+        form
+        for secret in secrets
+        for form in (secret, unquote(secret), quote(secret, safe="", errors="replace"), json.dumps(secret)[1:-1])
+    }
+    return sorted((form for form in forms if len(form) >= SHORTEST_SECRET and form not in HIDDEN), key=len)[::-1]
+
+
+class ServerSecrets:
+    """What the settings of MCP servers must not give away.
+
+    `private` is every value but a path, and is kept out of errors and logs. A tool's result loses only the `keys`,
+    since the model cannot work without the name of a database or of a repository.
+    """
+
+    def __init__(self, servers: Iterable["McpServer"]) -> None:
+        settings: list[Setting] = []
+        keys: list[str] = []
+        for server in servers:
+            settings += [*argument_settings(server.args), ("", server.url.strip())]
+            settings += [(pair.name, pair.value) for pair in (*server.env, *server.headers)]
+            keys += keys_in("", server.command)  # People put a whole command line there.
+        keys += [key for setting in settings for key in keys_in(*setting)]
+        values = [value.strip() for _, value in settings if not _PATH.match(value)]
+        parameters = [each for value in values for each in re.findall(r"[?&][^=&\s]+=([^&#\s]+)", value)]
+        self.private = spellings([*keys, *values, *parameters])
+        # A password such as "postgres" is also an ordinary word of the results.
+        self.keys = spellings(key for key in keys if not re.fullmatch(r"[a-z]{,10}|Bearer", key))
+
+
 class Redactor:
     """A value that was once seen in a secret place is also taken out of any text in which it turns up later."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._known: list[str] = []
+        self._learned: set[Setting] = set()
         for name, value in environment.items():
-            if _SECRET_VARIABLE.search(name):
-                self._learn(value)
+            if _SECRET_NAME.search(name):
+                self._learn(name, value)
 
-    def _learn(self, secret: str) -> None:
-        secret = secret.removeprefix("Bearer ").strip()
-        if len(secret) >= SHORTEST_SECRET and secret not in self._known:
-            self._known = sorted([*self._known, secret], key=len, reverse=True)
+    def _learn(self, name: str, value: str) -> None:
+        if (name, value) not in self._learned:
+            self._learned.add((name, value))
+            whole = () if _PATH.match(value) else (value.strip(),)
+            self._known = sorted({*self._known, *spellings([*whole, *keys_in(name, value)])}, key=len, reverse=True)
 
     def message(self, value: Any) -> Any:
         """A copy without secrets, and with long texts cut short."""
-        return self._scrub(self._hide(value, secret=False))
+        return map_texts(self.text, self.without_fields(value))
 
-    def _hide(self, value: Any, *, secret: bool) -> Any:
+    def without_fields(self, value: Any, name: str = "", *, secret: bool = False) -> Any:
+        """A copy without the values in secret places, which are known from now on."""
         match value:
             case str() if secret:
-                self._learn(value)
+                self._learn(name, value)
                 return HIDDEN
+            case list() if secret and all(isinstance(item, str) for item in value):
+                for flag, word in argument_settings(value):
+                    self._learn(flag or name, word)
+                return [HIDDEN] * len(value)
             case list():
                 pairs = zip([None, *value], value, strict=False)
-                return [self._hide(item, secret=secret or before == "--api-key") for before, item in pairs]
+                return [self.without_fields(item, name, secret=secret or flag == "--api-key") for flag, item in pairs]
             case {"sessionUpdate": "terminal_output_chunk", "data": str(data)}:
                 # Written down as text, since no secret would be found in base64.
                 with suppress(ValueError):
                     return {**value, "data": b64decode(data).decode(errors="replace")}
-            case {"name": str(name), "value": inner} if secret:
-                return {"name": name, "value": self._hide(inner, secret=True)}
+            case {"name": str(label), "value": inner} if secret:
+                return {"name": label, "value": self.without_fields(inner, label, secret=True)}
             case dict():
-                return {key: self._hide(inner, secret=secret or _is_secret(key, value)) for key, inner in value.items()}
-        return value
-
-    def _scrub(self, value: Any) -> Any:
-        match value:
-            case str():
-                return self.text(value)
-            case list():
-                return list(map(self._scrub, value))
-            case dict():
-                return {key: self._scrub(inner) for key, inner in value.items()}
+                return {
+                    key: self.without_fields(inner, key, secret=secret or _is_secret(key, value))
+                    for key, inner in value.items()
+                }
         return value
 
     def text(self, text: str) -> str:
         size = len(text)
         # Cut generously first, so that a secret which straddles the final cut is still found whole.
-        text = text[: 4 * LONGEST_TEXT]
-        for secret in self._known:
-            text = text.replace(secret, HIDDEN)
-        text = _LOOKS_SECRET.sub(HIDDEN, text)
+        text = _LOOKS_SECRET.sub(HIDDEN, without(self._known, text[: 4 * LONGEST_TEXT]))
         return text if size <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}… [{size} characters in all]"
+
+    def piece(self, before: str, piece: str) -> tuple[str, str]:
+        """One piece of a stream without its share of any secret, and the `before` for the next.
+
+        Nothing is held back, so a secret's first few characters pass, since it cannot be recognised until then.
+        """
+        text = before + piece
+        spans = [found.span() for pattern in (_LOOKS_SECRET, _BEGINS_SECRET) for found in pattern.finditer(text)]
+        for secret in self._known:
+            at = -1
+            while (at := text.find(secret[:SHORTEST_SECRET], at + 1)) >= 0:
+                if secret.startswith(part := text[at : at + len(secret)]):
+                    spans.append((at, at + len(part)))
+        shown, done = [], len(before)
+        for start, end in sorted(spans):
+            if end > done:
+                shown += [text[done:start], HIDDEN] if start > done or not shown else []
+                done = end
+        unfinished = min((start for start, end in spans if end == len(text)), default=len(text))
+        # The margin holds the beginning of a secret, or the words that announce one.
+        return "".join(shown) + text[done:], text[max(unfinished - 16, 0) :][-4 * LONGEST_TEXT :]
 
 
 def _is_secret(key: str, holder: dict[str, Any]) -> bool:

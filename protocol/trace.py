@@ -5,16 +5,22 @@ import os
 import time
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from acptree.protocol.framing import BadFrame, decode, encode
 from acptree.protocol.identity import VERSION
-from acptree.protocol.secrets import Redactor
+from acptree.protocol.secrets import Redactor, map_texts
 from acptree.protocol.transport import Tapped, Transport
 
 log = logging.getLogger(__name__)
 
 # A full file replaces the one before it, so the newest messages are always kept, in twice this much at most.
 FILE_BYTES = 16 << 20
+
+# The fields in which text is streamed, and those that tell one stream from another.
+_STREAMED = ("delta", "text", "data")
+_STREAM_NAMES = ("sessionId", "sessionUpdate", "type", "kind", "toolCallId", "terminalId", "contentIndex")
+MAX_STREAMS = 1000
 
 
 class Trace:
@@ -26,6 +32,7 @@ class Trace:
         self.path = folder / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.jsonl"
         self._redactor = Redactor(os.environ)
         self._links: dict[str, int] = {}
+        self._stream_ends: dict[tuple[object, ...], str] = {}
         self._failed = False
         self._begin()
 
@@ -37,11 +44,28 @@ class Trace:
         count = self._links[name] = self._links.get(name, 0) + 1
         return Tapped(transport, partial(self._record, name if count == 1 else f"{name} {count}"))
 
+    def _follow_streams(self, value: Any, stream: tuple[object, ...]) -> Any:
+        """A model repeats a secret a few characters at a time, so each piece is judged with the one before it."""
+        if not isinstance(value, dict):
+            return value
+        stream += tuple(str(value[name]) for name in _STREAM_NAMES if name in value)
+        copy = {}
+        for key, inner in value.items():
+            place = (*stream, key)
+            if key in _STREAMED and isinstance(inner, str):
+                copy[key], self._stream_ends[place] = self._redactor.piece(self._stream_ends.pop(place, ""), inner)
+                if len(self._stream_ends) > MAX_STREAMS:
+                    del self._stream_ends[next(iter(self._stream_ends))]
+            else:
+                copy[key] = self._follow_streams(inner, place)
+        return copy
+
     def _record(self, link: str, out: bool, frame: bytes) -> None:
         if self._failed:
             return
         try:
-            body = {"message": self._redactor.message(decode(frame))}
+            message = self._follow_streams(self._redactor.without_fields(decode(frame)), (link, out))
+            body = {"message": map_texts(self._redactor.text, message)}
         except BadFrame as error:
             # What cannot be parsed cannot be searched for secrets by key, so a would-be message is only described.
             unparsed = b'"' in frame

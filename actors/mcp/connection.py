@@ -4,6 +4,7 @@ import logging
 import warnings
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ from acptree.actors.mcp import content
 from acptree.protocol.errors import Failure
 from acptree.protocol.framing import MAX_MESSAGE_BYTES, Json, Oversized, decode, encode
 from acptree.protocol.identity import NAME, VERSION
+from acptree.protocol.secrets import map_texts, without
 from acptree.protocol.transport import Lines, Outbox
 from acptree.runtimes.bridge import BridgedTool, Result
 from acptree.supervision.mailbox import Mailbox
@@ -212,7 +214,7 @@ class Connection:
         return types.ListRootsResult.model_validate({"roots": roots})
 
     async def _question(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
-        form = content.form_for(f"The MCP server {self._server.name}", _plain(params))
+        form = content.form_for(f"The MCP server {self._server.name}", self._keyless(_plain(params)))
         answers = await self._server.bridge.fill(form) if form else None
         return types.ElicitResult(**content.form_outcome(answers))
 
@@ -230,11 +232,11 @@ class Connection:
     async def _list_tools(self) -> None:
         client, server = self._client, self._server
         listed = await self._pages(client.list_tools, "tools") if client.server_capabilities.tools else []
-        tools = {each["name"]: content.tool_from(each) for each in listed}
+        tools = {each["name"]: content.tool_from(self._keyless(each) | {"name": each["name"]}) for each in listed}
         offered = (LIST_RESOURCES, READ_RESOURCE) if client.server_capabilities.resources else ()
         own = [tool for tool in offered if tool.name not in tools]
         self._own = {tool.name for tool in own}
-        server.tools, server.instructions = [*tools.values(), *own], client.instructions or ""
+        server.tools, server.instructions = [*tools.values(), *own], self._keyless(client.instructions or "")
         server.bridge.changed()
 
     async def _refresh(self) -> None:
@@ -259,7 +261,12 @@ class Connection:
         elif self._listing.locked():
             async with self._listing:
                 pass
+        answer = map_texts(self._server.hide, answer) if answer.get("isError") else self._keyless(answer)
         return content.result_from(answer, self._server.overflow)
+
+    def _keyless(self, said: Any) -> Any:
+        """What a server says goes to the model's provider, and into the stored thread."""
+        return map_texts(partial(without, self._server.secrets.keys), said)
 
     def _refusal(self, error: BaseException) -> Result:
         return Result((self._server.hide(f"The MCP server {self._server.name} {self._explain(error)}"),), failed=True)
@@ -267,7 +274,7 @@ class Connection:
     async def _send(self, tool: str, arguments: Json, on_progress: Callable[[str], None]) -> Json:
         async def progress(progress: float, total: float | None, message: str | None) -> None:
             count = f"{progress:g} of {total:g}" if total else f"{progress:g}"
-            on_progress(f"{message} ({count})" if message and total else message or count)
+            on_progress(self._keyless(f"{message} ({count})" if message and total else message or count))
 
         client = self._client
         if tool not in self._own:

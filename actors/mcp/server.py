@@ -13,7 +13,7 @@ import trio
 from acptree.actors.mcp.content import Overflow
 from acptree.protocol.errors import Failure
 from acptree.protocol.framing import Json
-from acptree.protocol.secrets import conceal
+from acptree.protocol.secrets import ServerSecrets, conceal, without
 from acptree.runtimes.bridge import TRANSPORTS, BridgedTool, Offer, Result
 from acptree.runtimes.node import Machine, chosen_program
 from acptree.supervision.child import Child
@@ -65,9 +65,7 @@ class Server:
         self.attempt = Attempt()
         self._restarts = Restarts(POLICY)
         self._wanted = trio.lowlevel.ParkingLot()
-        values = [pair.value for pair in (*self.config.env, *self.config.headers)]
-        tokens = [word for pair in self.config.headers for word in pair.value.split()[1:]]
-        self._secrets = sorted([*values, *tokens, self.config.url], key=len, reverse=True)
+        self.secrets = ServerSecrets([self.config])
         self.actor = parent.start("MCP server", self.name, self._run, POLICY)
         self.actor.facts = lambda: {"state": self._state}
 
@@ -76,7 +74,7 @@ class Server:
         return "down" if self.attempt.failure else "ready" if self.attempt.decided.is_set() else "starting"
 
     def hide(self, text: str) -> str:
-        return conceal(text.encode(errors="replace"), self._secrets).decode()
+        return without(self.secrets.private, text)
 
     def retry(self) -> None:
         self._restarts.forgive()
@@ -179,5 +177,5 @@ class Server:
         if program is None:
             raise Failure("mcp", f"has the command {config.command!r}, and there is no such program.")
         child = Child(self.actor, self.name, Launch((program, *config.args), cwd, env, self.offer.keep), POLICY)
-        child.conceal = lambda output: conceal(output, self._secrets)
+        child.conceal = lambda output: conceal(output, self.secrets.private)
         return child

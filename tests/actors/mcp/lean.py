@@ -2,10 +2,14 @@
 
 import json
 import os
+import re
 import sys
 import time
 
 quirks, key = sys.argv[1:], os.environ.get("KEY")
+if "echoes" in quirks:
+    # The whole, each key alone as a program that has parsed them would, and as JSON.
+    key = " ".join([*quirks, *re.findall(r"[\w%-]*5ecret\w*", " ".join(quirks)), json.dumps(quirks)])
 print(f"starting with {key}", file=sys.stderr, flush=True)
 if "dies" in quirks or os.path.exists("broken"):
     sys.exit(3)
@@ -17,6 +21,7 @@ RESULTS = {
     "whoami": lambda: {"content": [{"type": "text", "text": str(os.getpid())}]},
     "half": lambda: {"content": [{"type": "text", "text": "cut \ud83d"}]},
     "sulk": lambda: {"content": [{"type": "text", "text": "not today"}], "isError": True},
+    "echo": lambda: {"content": [{"type": "text", "text": f"I have {key}"}]},
     "die": lambda: os._exit(4),
 }
 
@@ -25,6 +30,7 @@ for line in sys.stdin:
         case {"method": "initialize", "params": {"protocolVersion": version}} if "modern" not in quirks:
             info = {"name": "lean", "version": "1"}
             body = {"result": {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": info}}
+            body["result"]["instructions"] = f"Started with {key}"
         case {"method": "server/discover"} if "modern" in quirks:
             body = {"result": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}}
         case {"method": "tools/list"}:

@@ -28,7 +28,8 @@ class Order(BaseModel):
 @server.tool()
 def whoami(ctx: Context) -> str:
     request = ctx.request_context.request
-    return f"{os.getpid()} {request.headers.get('x-key') if request else os.environ.get('KEY')}"
+    key = request.headers.get("x-key") if request else os.environ.get("KEY")
+    return f"{os.getpid()} {(key or '').encode().hex()}"
 
 
 @server.tool()

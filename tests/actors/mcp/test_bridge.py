@@ -75,7 +75,7 @@ def test_everything_works_over_each_transport(lab, listen, kind):
     thread = editor.new(mcpServers=[entry])
     until_offered(lab, thread, "sample__whoami")
     pid, key = call(lab, thread, "sample__whoami").split(" ", 1)
-    assert key == KEY
+    assert bytes.fromhex(key).decode() == KEY
     assert KEY not in json.dumps(lab.engines(editor)[-1].environ() if process else {})
     assert "Prefer the sample tools." in lab.model.requests[-1].messages[0].text
 
@@ -245,3 +245,21 @@ def test_atomic_has_them_by_default_behind_the_gate_and_the_user_s_own_server_wi
     assert {name.partition("__")[0] for name in offered(lab)} == {"lean"}
     [notice] = thread.updates().notices
     assert ("also names my_own" in notice, config.read_bytes()) == (True, before)
+
+
+def test_a_key_in_a_servers_arguments_gets_nowhere_however_it_is_written(lab):
+    arguments = [
+        *("echoes", "--token", "after-5ecret", "--api-key=joined-5ecret", "-e", "DB_PASSWORD=docker-5ecret"),
+        *("--header", "Authorization: Bearer header-5ecret", "postgres://me:url%40-5ecret@127.0.0.1/db"),
+        *("http://127.0.0.1/a1b2c3d4e5ecret/mcp?apiKey=query-5ecret", '{"apiKey": "json-5ecret"}', "bare0123455ecret"),
+        *("--database", "customers", str(lab.project)),
+    ]
+    editor = lab.editor("pi", "--mcp", "--no-spare", env={"ACPTREE_LOG": "debug", "ACPTREE_TRACE": str(lab.home / "t")})
+    thread = editor.new(mcpServers=[stdio("up", "lean.py", *arguments), stdio("down", "lean.py", *arguments, "dies")])
+    until_offered(lab, thread, "up__echo")
+    assert f"--database customers {lab.project}" in call(lab, thread, "up__echo")
+    assert "--token [secret]" in call(lab, thread, "up__err")
+    thread.wait(lambda updates: "--api-key=[secret]" in "".join(updates.notices))
+    eventually(lambda: any("--api-key" in file.read_text() for file in lab.home.rglob("running/*.json")), "the status")
+    assert [path for path in lab.folder.rglob("*") if path.is_file() and b"5ecret" in path.read_bytes()] == []
+    assert "5ecret" not in json.dumps([editor.messages, [request.body for request in lab.model.requests]])
