@@ -65,7 +65,7 @@ class Delegate:
         self.session: str | None = None
         self.task: Task | None = None
         self._entry, self._launch = entry, launch
-        self._person = person if entry.permissions == "ask" else None
+        self._person = None if entry.permissions == "reject" else person
         self._kept = trio.CancelScope()
         self._begun = trio.Event()
         self._refusal: OSError | None = None
@@ -81,7 +81,7 @@ class Delegate:
 
     async def _run(self, actor: Actor) -> None:
         services = {**Desk(actor, self._launch).services(), "session/request_permission": self._permit}
-        if self._person:
+        if self._person and self._entry.permissions == "ask":
             services["elicitation/create"] = self._fill
         try:
             self._agent = Agent(actor, self._entry.label, self._launch, self._updated, services)
@@ -156,19 +156,23 @@ class Delegate:
         return None if scope.cancel_called else answer
 
     async def _decide(self, task: Task, call: Json, options: list[Json]) -> Json | None:
-        def of_kind(kind: str) -> Json | None:
-            return next((option for option in options if option.get("kind") == kind), None)
+        def of_kind(kind: str) -> list[Json]:
+            return [option for option in options if option.get("kind") == kind]
 
         call = task.report.calls.get(str(call.get("toolCallId")), {}) | {k: v for k, v in call.items() if v}
-        if self._entry.permissions == "allow":
-            return of_kind("allow_once") or of_kind("allow_always")
+        consents, refusal = of_kind("allow_once") or of_kind("allow_always"), next(iter(of_kind("reject_once")), None)
+        # Agents also put their questions this way, and leave to act is no answer to one. The prefix marks our own.
+        question = len(consents) > 1 or str(call.get("toolCallId")).startswith("question-")
+        if self._entry.permissions == "allow" and consents and not question:
+            return consents[0]
         if self._person:
             named = [(str(each.get("name")), each) for each in options]
             chosen: Json | None = await self._person.choose(_question(self._entry.label, call), named)
-            return chosen or of_kind("reject_once")
+            return chosen or refusal
         why = "its settings say so" if self._entry.permissions == "reject" else "there is nobody to ask"
-        task.notes.append(f"Permission was refused, since {why}: {title_from(str(call.get('title')))}")
-        return of_kind("reject_once")
+        what = "A question was dismissed" if question else "Permission was refused"
+        task.notes.append(f"{what}, since {why}: {title_from(str(call.get('title')))}")
+        return refusal
 
 
 def _is_option(option: object) -> bool:

@@ -91,6 +91,18 @@ def test_permission_is_refused_without_a_clear_yes_unless_configured(lab):
     assert (chosen(host, tool="shy"), len(host.questions)) == ("reject_once", 3)
 
 
+def test_leave_to_act_does_not_answer_a_question(lab):
+    options = [{"optionId": name, "name": name, "kind": "allow_once"} for name in ("production", "staging")]
+    choice = [ASK[0], {"toolCall": {"toolCallId": "t", "title": "Wipe which?"}, "options": options}]
+    confirm = [ASK[0], {"toolCall": {"toolCallId": "question-1", "title": "Sure?"}, "options": options[:1]}]
+    alone = Host(lab, puppet={**PUPPET, "permissions": "allow"})
+    assert alone.do(choice, confirm) == [{"outcome": {"outcome": "cancelled"}}] * 2
+    assert "A question was dismissed, since there is nobody to ask: Wipe which?" in "\n".join(alone.notes)
+    host = Host(lab, forms=True, puppet={**PUPPET, "permissions": "allow"})
+    host.answer = lambda _: {"action": "accept", "content": {"choice": "2. staging"}}
+    assert [each["outcome"]["optionId"] for each in host.do(choice, ASK)] == ["staging", "allow_once"]
+
+
 def test_a_form_is_put_to_the_person_field_by_field(lab):
     def fill(*given, form=None):
         answers = iter(given)
