@@ -1,6 +1,7 @@
 """One turn of an agent, shown in a terminal or printed for a script."""
 
 import os
+import select
 import sys
 from typing import Any
 
@@ -129,10 +130,15 @@ class Approver:
             self._console.remark(f"  {number}. {option['name']}")
         print("Choose a number (Enter refuses): ", end="", file=sys.stderr, flush=True)
         with terminal.wrapped:
-            if sys.platform != "win32":
-                await trio.lowlevel.wait_readable(terminal.fileno())
+            # macOS's kqueue refuses a terminal. In short waits, so that a withdrawn question takes no later answer.
+            while sys.platform != "win32" and not await trio.to_thread.run_sync(_has_input, terminal.fileno()):
+                pass
             line = await trio.to_thread.run_sync(terminal.wrapped.read, 1024, abandon_on_cancel=True)
         return line.decode(errors="replace").strip().lower()
+
+
+def _has_input(terminal: int) -> bool:
+    return bool(select.select([terminal], [], [], 0.1)[0])
 
 
 async def converse(name: str, program: Spawned, stored: str | None, prompt: str, console: TextConsole) -> int:

@@ -1,16 +1,19 @@
 """`acptree run`."""
 
 import os
+import re
 import shlex
 import sys
 
 from acptree.cli import serving
 from acptree.cli.arguments import Parser, own_command
 from acptree.cli.main import ENGINES
+from acptree.cli.piped import PipedInput
 from acptree.runtimes import node
 from acptree.supervision.spawn import Launch, Spawned, adopt_orphans
 
-DESCRIPTION = """Sends one prompt to an agent. The answer goes to standard output, and tool activity to standard error.
+DESCRIPTION = """Sends one prompt to an agent, together with whatever is piped in.
+The answer goes to standard output, and tool activity to standard error.
 The exit status is 0 if the turn ended normally, 1 if it did not, and 2 for a mistake in the command."""
 
 
@@ -30,8 +33,27 @@ def agent_command(parser: Parser, line: str) -> tuple[str, ...]:
     return (program, *words[1:])
 
 
+def remark(text: str) -> None:
+    print(f"acptree run: {text}", file=sys.stderr, flush=True)
+
+
+def joined(piped: bytes, prompt: str) -> str:
+    """The input and then the prompt, as in `pi -p`. A slash command stays first, or it would be none."""
+    try:
+        text = piped.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        # One old file in a diff should not stop its review.
+        remark(f"standard input is not all UTF-8 (at byte {error.start}), and such bytes are sent as U+FFFD.")
+        text = piped.decode("utf-8-sig", errors="replace")
+    if not text.strip():
+        return prompt
+    text = text.strip("\r\n")
+    return f"{prompt} \n\n{text}" if re.match(r"/[\w:-]+(\s|$)", prompt) else f"{text}\n\n{prompt}"
+
+
 def run(argv: list[str]) -> int:
-    parser = Parser("run", DESCRIPTION, 'git diff | acptree run pi -\n  acptree run "opencode acp" "Explain main.py"')
+    example = 'git diff | acptree run pi "Review this"\n  acptree run "opencode acp" "Explain main.py"'
+    parser = Parser("run", DESCRIPTION, example)
     parser.add_argument("agent", metavar="AGENT", help="an engine's name, or the quoted command line of any ACP agent")
     parser.add_argument("prompt", metavar="PROMPT", help="what to ask, or - to read it from standard input")
     parser.add_argument("--session", metavar="ID", help="continue this thread")
@@ -57,5 +79,11 @@ def run(argv: list[str]) -> int:
 
     from acptree.cli.console import JsonConsole, TextConsole, converse
 
+    piped = None if options.prompt == "-" else PipedInput()
+    prompt = joined(piped.wait(remark), prompt) if piped else prompt
     console = JsonConsole() if options.json else TextConsole()
-    return trio.run(converse, options.agent, agent, options.session, prompt, console)
+    status = trio.run(converse, options.agent, agent, options.session, prompt, console)
+    if piped and piped.came_late:
+        remark("standard input came after the prompt had gone, and the agent did not see it.")
+        return status or 1
+    return status

@@ -17,6 +17,20 @@ from tests.harness.lab import ACPTREE, CACHE, assert_gone
 GATE = """pi.on("tool_call", async (_, ctx) =>
     (await ctx.ui.confirm("Run it?", "")) ? undefined : { block: true, reason: "no" });"""
 
+IN_A_MACS_TERMINAL = """
+import errno, os, trio
+from acptree.cli.main import main
+
+async def wait_readable(file, original=trio.lowlevel.wait_readable):
+    if os.isatty(file if isinstance(file, int) else file.fileno()):
+        raise OSError(errno.EINVAL, "kqueue refuses a terminal")
+    await original(file)
+
+trio.lowlevel.wait_readable = wait_readable
+os.login_tty(os.dup(0))
+main()
+"""
+
 
 def run(lab, *arguments, text=""):
     command = [ACPTREE, "run", *arguments]
@@ -56,6 +70,40 @@ def test_anything_but_a_normal_end_is_a_failure_with_its_cause(lab, arguments, s
     assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (status, True, False), done.stderr
 
 
+@pytest.mark.parametrize(
+    ("producer", "sent", "remark"),
+    [
+        (r"printf ' a\n+b\n'", " a\n+b\n\nreview this", ""),
+        (r"printf 'caf\351'", "caf\ufffd\n\nreview this", "not all UTF-8"),
+        ("{ until grep -qs waiting said; do sleep 0.1; done; echo slow; }", "slow\n\nreview this", "waiting"),
+    ],
+    ids=["quick", "latin-1", "slow"],
+)
+def test_what_is_piped_in_goes_before_the_prompt(lab, producer, sent, remark):
+    line = f"{producer} | timeout 60 {shlex.quote(str(ACPTREE))} run 'pi --no-spare' 'review this' 2>said"
+    assert subprocess.run(line, shell=True, env=lab.env, cwd=lab.project).returncode == 0
+    assert lab.model.requests[-1].prompt == sent
+    assert remark in (lab.project / "said").read_text()
+
+
+def test_a_template_is_expanded_with_what_is_piped_in(lab):
+    lab.write(lab.agent_folder / "prompts/review.md", "Find faults in: $@")
+    assert run(lab, "pi --no-spare", "/review", text="the-diff\n").returncode == 0
+    assert lab.model.requests[-1].prompt == "Find faults in: the-diff"
+
+
+@pytest.mark.parametrize(("late", "status"), [(b"", 0), (b"a diff", 1)])
+def test_an_inherited_pipe_does_not_hold_the_prompt_and_late_input_is_a_failure(lab, late, status):
+    command, pipe = [ACPTREE, "run", "pi --no-spare", "hello"], subprocess.PIPE
+    lab.script["hello"] = [[Call("bash", {"command": "until [ -e go ]; do sleep 0.05; done"})], "done"]
+    with subprocess.Popen(command, env=lab.env, cwd=lab.project, stdin=pipe, stderr=pipe, bufsize=0) as process:
+        assert b"the prompt goes without it" in process.stderr.readline()
+        process.stdin.write(late)
+        (lab.project / "go").touch()
+        assert (b"did not see it" in process.stderr.read()) == bool(late)
+        assert process.wait() == status
+
+
 def test_without_a_terminal_permission_is_refused(lab):
     lab.extension(GATE)
     lab.script["work"] = [[Call("bash", {"command": "touch ran"})], "done"]
@@ -68,10 +116,8 @@ def test_on_a_terminal_the_person_is_asked(lab, typed, allowed):
     lab.extension(GATE)
     lab.script["work"] = [[Call("bash", {"command": "touch ran"})], "done"]
     ours, theirs = pty.openpty()
-    in_terminal = [sys.executable, "-c", "import os, sys; os.login_tty(os.dup(0)); os.execv(sys.argv[1], sys.argv[1:])"]
-    with subprocess.Popen(
-        [*in_terminal, ACPTREE, "run", "pi", "work"], env=lab.env, cwd=lab.project, stdin=theirs
-    ) as process:
+    command = [sys.executable, "-P", "-c", IN_A_MACS_TERMINAL, "run", "pi", "work"]
+    with subprocess.Popen(command, env=lab.env, cwd=lab.project, stdin=theirs) as process:
         screen = b""
         while b"Choose a number" not in screen:
             screen += os.read(ours, 1000)
