@@ -10,29 +10,30 @@ import trio
 
 from acptree.actors.adapter import until_signal
 from acptree.actors.agent import Agent
-from acptree.cli import installed, jsonc
+from acptree.cli import installed, jsonc, places
 from acptree.cli.arguments import Parser, own_command
 from acptree.cli.main import ENGINES
 from acptree.cli.screen import console
 from acptree.protocol.errors import AUTH_REQUIRED, Failure, RpcError
 from acptree.protocol.framing import Json
 from acptree.protocol.identity import VERSION
-from acptree.protocol.secrets import Redactor
+from acptree.protocol.secrets import Redactor, keys_among, without
 from acptree.protocol.text import printable
 from acptree.runtimes.node import Machine, chosen_program
 from acptree.supervision.spawn import Launch, adopt_orphans
 from acptree.supervision.supervisor import Actor
 
 DESCRIPTION = """Checks each engine, and Zed's entries for them, by opening a thread in this folder and deleting
-it again. No prompt is sent. The exit status is 0 if an engine is usable."""
+it again. No prompt is sent. The exit status is 1 if no engine is usable, if one that you name is not, or if
+one of Zed's entries is not."""
 
-# What an editor that was started from the desktop has.
-BARE_PATH = "/usr/local/bin:/usr/bin:/bin"
+SETUP = "acptree setup zed"
 
 
 @attrs.define
 class Finding:
     name: str
+    engine: str | None = None
     usable: bool = False
     facts: dict[str, str] = attrs.Factory(dict)
     problem: str | None = None
@@ -61,7 +62,7 @@ async def open_thread(
         if not finding.usable:
             raise Failure("authRequired", f"It starts, but {lack}.", code=AUTH_REQUIRED)
     except RpcError as error:
-        finding.problem = Redactor(env).text(error.message)
+        finding.problem = Redactor(env).text(without(keys_among(list(command)), error.message))
         finding.fix = installed.engine_command(engine).SIGN_IN if error.code == AUTH_REQUIRED else None
     finally:
         await agent.stop("it has been checked")
@@ -77,33 +78,36 @@ async def check_engine(root: Actor, finding: Finding, engine: str) -> None:
 
 
 async def check_entry(root: Actor, finding: Finding, entry: installed.Entry) -> None:
-    bare = {} if os.name == "nt" else {"PATH": BARE_PATH}
-    env = {**os.environ, **bare, **entry.env}
+    shell = Machine()
+    env = places.editor_environment(shell, entry.env)
     finding.facts["executable"] = entry.command[0]
-    if program := chosen_program(entry.command[0], Machine(env)):
-        await open_thread(root, finding, entry.engine, (program, *entry.command[1:]), env)
-    else:
+    if not (program := chosen_program(entry.command[0], Machine(env))):
         finding.problem = f"{entry.command[0]} cannot be found by an editor that is started from the desktop."
-        finding.fix = "acptree setup zed"
+        finding.fix = SETUP
+    elif failure := entry.missing_engine(shell):
+        finding.problem = f"For an editor that is started from the desktop: {failure.message}"
+        finding.fix = failure.data.get("fix") if entry.better_arguments(shell) is None else SETUP
+    else:
+        await open_thread(root, finding, entry.engine, (program, *entry.command[1:]), env)
 
 
 async def examine(engines: list[Finding], editor: list[Finding], names: list[str]) -> None:
     path = installed.zed_settings(Machine())
     async with Actor("acptree", "doctor").running() as root, trio.open_nursery() as checks:
         for name in names:
-            engines.append(Finding(installed.engine_command(name).TITLE))
+            engines.append(Finding(installed.engine_command(name).TITLE, name))
             checks.start_soon(check_engine, root, engines[-1], name)
         try:
             entries, _ = installed.our_entries(installed.read_settings(path))
         except jsonc.Unreadable as error:
-            editor.append(Finding("Zed", problem=f"{path} cannot be read: {error}."))
+            editor.append(Finding("Zed", facts={"settings": str(path)}, problem=f"It cannot be read: {error}."))
             return
         for entry in entries:
             if entry.engine in names:
-                editor.append(Finding(f'Zed\'s entry "{entry.name}"'))
+                editor.append(Finding(f'Zed\'s entry "{entry.name}"', entry.engine))
                 checks.start_soon(check_entry, root, editor[-1], entry)
         if not editor:
-            editor.append(Finding("Zed", problem=f"{path} has no entry for acptree.", fix="acptree setup zed"))
+            editor.append(Finding("Zed", problem=f"{path} has no entry for acptree.", fix=SETUP))
 
 
 def show(findings: list[Finding]) -> None:
@@ -127,7 +131,10 @@ def run(argv: list[str]) -> int:
     editor: list[Finding] = []
     if number := trio.run(until_signal, partial(examine, engines, editor, options.engines or list(ENGINES))):
         return 128 + number
-    usable = any(finding.usable for finding in engines + editor)
+    ready = {finding.engine for finding in engines + editor if finding.usable}
+    # Without facts it says only that Zed has no entry, which is no fault for those who use another editor.
+    broken = any(finding.facts and not finding.usable for finding in editor)
+    usable = bool(ready) and ready.issuperset(options.engines) and not broken
     if options.json:
         report: Json = {"version": VERSION, "ok": usable}
         report |= {"engines": list(map(attrs.asdict, engines)), "editor": list(map(attrs.asdict, editor))}

@@ -6,19 +6,12 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from acptree.cli import jsonc
+from acptree.cli import jsonc, places
 from acptree.cli.arguments import own_command
 from acptree.cli.main import ENGINES
 from acptree.protocol.errors import Failure
 from acptree.protocol.identity import NAME
 from acptree.runtimes.node import Machine, chosen_program
-
-# The variables that say where an engine is, and the flags that say the same.
-_PLACES = {
-    "pi": {"PI_ACP_PI_COMMAND": "--command"},
-    "atomic": {"ATOMIC_ACP_ATOMIC_COMMAND": "--command"},
-    "zcode": {"ZCODE_NATIVE_ENTRY": "--native-entry", "ZCODE_NODE": "--node"},
-}
 
 
 class Found(NamedTuple):
@@ -42,15 +35,6 @@ def find_engine(name: str, machine: Machine) -> Found | Failure:
     return found
 
 
-def place_flags(name: str, machine: Machine) -> tuple[str, ...]:
-    """Where this shell's variables put the engine, for an editor that may not have those variables."""
-    return tuple(
-        f"{flag}={chosen_program(choice, machine) or machine.expand(choice)}"
-        for variable, flag in _PLACES.get(name, {}).items()
-        if (choice := machine.env.get(variable, "").strip())
-    )
-
-
 def engine_name(text: str) -> str:
     if text.lower() not in ENGINES:
         raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(ENGINES)}")
@@ -64,6 +48,12 @@ def launcher() -> tuple[str, ...]:
         if Path(path).stem.lower() == NAME and os.path.isfile(path):
             return (path,)
     return own_command()
+
+
+def command_for(engine: str, shell: Machine) -> tuple[str, ...]:
+    """How an editor starts the engine that this shell finds."""
+    choice = places.choose(engine, shell, places.desktop(shell, {}), places.Place())
+    return (*launcher(), engine, *places.flags(engine, choice or places.Place()))
 
 
 def zed_settings(machine: Machine) -> Path:
@@ -94,6 +84,30 @@ class Entry(NamedTuple):
     start: tuple[str, ...]
     command: tuple[str, ...]
     env: dict[str, str]
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """Those after the engine's name."""
+        rest = self.command[len(self.start) :]
+        return rest[1:] if rest[:1] == (self.engine,) else rest
+
+    def finds_acptree(self, shell: Machine) -> bool:
+        return os.path.isabs(self.command[0]) and chosen_program(self.command[0], shell) is not None
+
+    def missing_engine(self, shell: Machine) -> Failure | None:
+        """Why an editor that is started from the desktop would not find this entry's engine."""
+        choice, _ = places.take_choice(self.engine, self.arguments)
+        try:
+            places.locate(self.engine, places.desktop(shell, self.env), choice)
+        except Failure as failure:
+            return failure
+        return None
+
+    def better_arguments(self, shell: Machine) -> tuple[str, ...] | None:
+        """Arguments with which it would, if there are any."""
+        given, others = places.take_choice(self.engine, self.arguments)
+        choice = places.choose(self.engine, shell, places.desktop(shell, self.env), given)
+        return None if choice is None else (*places.flags(self.engine, choice), *others)
 
 
 def our_entries(text: str) -> tuple[list[Entry], set[str]]:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from acptree.cli import installed
 from acptree.cli.arguments import Parser
+from acptree.cli.userfiles import write_users_file
 from acptree.runtimes.pi.launch import RELAY, Settings
-from acptree.runtimes.storage import write_private
 
 SOURCE = Path(RELAY).with_name("delegation.mjs")
 FILE_NAME = "acptree-delegation.js"
@@ -27,7 +27,7 @@ def set_up(parser: Parser, *, project: bool, remove: bool) -> int:
             print(f"Removed {path}." if present else f"There is no {path}.")
             return 0
         command = json.dumps([*installed.launcher(), "mcp"])
-        write_private(path, SOURCE.read_text(encoding="utf-8").replace(PLACEHOLDER, command).encode())
+        write_users_file(path, SOURCE.read_text(encoding="utf-8").replace(PLACEHOLDER, command).encode())
     except OSError as error:
         parser.exit(1, f"{parser.prog}: {path} could not be changed: {error.strerror}.\n")
     print(f"Installed {path}.\nFrom its next start, pi has claude_code, codex and the agents of PI_ACP_EXTRA_AGENTS.")

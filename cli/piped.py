@@ -60,7 +60,9 @@ def _in_pipeline() -> bool:
         # A launcher such as `timeout` or `uv run` has the same input as we have.
         while (parent := member.parent()) and _open_as(parent.pid, 0) == pipe:
             member = parent
-        return bool(parent and any(_open_as(each.pid, 1) == pipe for each in parent.children() if each != member))
+        # Some shells become the last command themselves.
+        relatives = [*(parent.children() if parent else ()), *member.children()]
+        return any(_open_as(each.pid, 1) == pipe for each in relatives)
     return False
 
 

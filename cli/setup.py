@@ -4,16 +4,18 @@ import difflib
 import json
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from acptree.cli import installed, jsonc, pi_extension
 from acptree.cli.arguments import Parser, suggestion
 from acptree.cli.main import ENGINES
 from acptree.cli.screen import console
+from acptree.cli.userfiles import write_users_file
 from acptree.protocol.errors import Failure
+from acptree.protocol.secrets import keys_among, without
 from acptree.protocol.text import printable
-from acptree.runtimes.node import Machine, chosen_program
-from acptree.runtimes.storage import write_private
+from acptree.runtimes.node import Machine
 
 DESCRIPTION = """Sets an editor up to use the engines that are installed, or pi to use other agents.
 
@@ -23,6 +25,8 @@ targets:
   neovim         prints the blocks for CodeCompanion and avante.nvim
   emacs          prints the block for agent-shell
   pi-extension   gives pi the tools claude_code, codex and those of PI_ACP_EXTRA_AGENTS"""
+
+NO_ENGINE = "no engine is installed. `acptree doctor` says how to install each."
 
 Commands = dict[str, tuple[str, ...]]  # by engine
 
@@ -57,12 +61,12 @@ def neovim(commands: Commands) -> str:
         "  },",
         "},",
         "",
-        "-- avante.nvim: in its options. It passes on no variables but PATH.",
+        "-- avante.nvim: in its options. It passes on only PATH and what `env` has.",
         "acp_providers = {",
     ]
     for engine, (program, *arguments) in commands.items():
         fields = f"command = {_quoted(program)}, args = {{ {', '.join(map(_quoted, arguments))} }}"
-        lines.append(f"  {engine} = {{ {fields}, env = {{ HOME = vim.env.HOME }} }},")
+        lines.append(f"  {engine} = {{ {fields}, env = vim.fn.environ() }},")
     return "\n".join([*lines, "},"])
 
 
@@ -87,19 +91,27 @@ BLOCKS = {"jetbrains": jetbrains, "neovim": neovim, "emacs": emacs}
 TARGETS = ("zed", *BLOCKS, "pi-extension")
 
 
-def with_entries(text: str, commands: Commands, machine: Machine) -> str:
-    """Zed's settings with an entry for each engine. One that is there is left alone, unless it cannot start."""
+def mended(text: str, entry: installed.Entry, machine: Machine) -> str:
+    """Zed's settings, with as little changed in this entry as lets it start."""
+    better = entry.better_arguments(machine) if entry.missing_engine(machine) else None
+    start = entry.command[: len(entry.command) - len(entry.arguments)]
+    if not entry.finds_acptree(machine):
+        start = (*installed.launcher(), entry.engine)
+    program, *arguments = (*start, *(entry.arguments if better is None else better))
+    if program != entry.command[0]:
+        text = jsonc.put(text, ("agent_servers", entry.name, "command"), program)
+    if tuple(arguments) != entry.command[1:]:
+        text = jsonc.put(text, ("agent_servers", entry.name, "args"), arguments)
+    return text
+
+
+def with_entries(text: str, commands: Commands, only: Sequence[str], machine: Machine) -> str:
+    """Zed's settings with an entry for each of `commands`, and those that it has for `only` these engines mended."""
     entries, names = installed.our_entries(text)
+    for entry in entries:
+        text = mended(text, entry, machine) if entry.engine in only else text
     for engine, command in commands.items():
-        present = [entry for entry in entries if entry.engine == engine]
-        for entry in present:
-            if not (os.path.isabs(entry.command[0]) and chosen_program(entry.command[0], machine)):
-                rest = entry.command[len(entry.start) :]
-                program, *arguments = installed.launcher() + (rest if rest[:1] == (engine,) else (engine, *rest))
-                text = jsonc.put(text, ("agent_servers", entry.name, "command"), program)
-                if tuple(arguments) != entry.command[1:]:
-                    text = jsonc.put(text, ("agent_servers", entry.name, "args"), arguments)
-        if not present:
+        if all(entry.engine != engine for entry in entries):
             name = _title(engine)
             while name in names:
                 name += " (acptree)"
@@ -108,18 +120,14 @@ def with_entries(text: str, commands: Commands, machine: Machine) -> str:
     return text
 
 
-def zed(parser: Parser, path: Path, commands: Commands, *, yes: bool) -> int:
-    try:
-        before = installed.read_settings(path)
-        after = with_entries(before, commands, Machine())
-    except jsonc.Unreadable as error:
-        parser.exit(1, f"{parser.prog}: {path} was left as it is, since it cannot be read: {error}.\n")
-    if after == before:
-        print(f"{path} already has {', '.join(map(_title, commands))}.")
-        return 0
-    screen = console()
+def show_change(path: Path, before: str, after: str) -> None:
+    """The lines around a change can hold the keys of other agents and of MCP servers."""
+    screen, keys = console(), keys_among(root.value if (root := jsonc.parse(before)) else None)
     for line in difflib.unified_diff(before.splitlines(), after.splitlines(), str(path), str(path), lineterm="", n=1):
-        screen.out(printable(line), style={"+": "green", "-": "red"}.get(line[0]))
+        screen.out(printable(without(keys, line)), style={"+": "green", "-": "red"}.get(line[0]))
+
+
+def apply(parser: Parser, path: Path, before: str, after: str, *, yes: bool) -> None:
     if not yes:
         if not sys.stdin.isatty():
             parser.exit(1, "Nothing was changed. Run this again with --yes to apply it.\n")
@@ -129,16 +137,32 @@ def zed(parser: Parser, path: Path, commands: Commands, *, yes: bool) -> int:
     try:
         if installed.read_settings(path) != before:
             parser.exit(1, f"{parser.prog}: {path} has changed meanwhile, and was left as it is. Run this again.\n")
-        # Settings are often a link into a repository of dotfiles.
-        real = path.resolve()
-        mode = real.stat().st_mode if real.exists() else None
-        write_private(real, after.encode(), durable=True)
-        if mode is not None:
-            real.chmod(mode)
+        write_users_file(path, after.encode())
     except (OSError, jsonc.Unreadable) as error:
         parser.exit(1, f"{parser.prog}: {path} could not be written: {error}\n")
-    print("Done. In Zed's agent panel, choose the agent from the + menu.")
-    return 0
+
+
+def zed(parser: Parser, path: Path, commands: Commands, only: Sequence[str], *, yes: bool) -> int:
+    machine = Machine()
+    try:
+        before = installed.read_settings(path)
+        after = with_entries(before, commands, only, machine)
+    except jsonc.Unreadable as error:
+        parser.exit(1, f"{parser.prog}: {path} was left as it is, since it cannot be read: {error}.\n")
+    entries = [entry for entry in installed.our_entries(after)[0] if entry.engine in only]
+    if not entries:
+        parser.exit(1, f"{parser.prog}: {NO_ENGINE}\n")
+    faults = {entry.name: failure for entry in entries if (failure := entry.missing_engine(machine))}
+    working = ", ".join(printable(entry.name) for entry in entries if entry.name not in faults)
+    if after != before:
+        show_change(path, before, after)
+        apply(parser, path, before, after, yes=yes)
+        print(f"Done. In Zed's agent panel, choose {working} from the + menu." if working else f"Changed {path}.")
+    elif working:
+        print(f"{path} already has {working}.")
+    for name, failure in faults.items():
+        print(printable(f'{parser.prog}: the entry "{name}" cannot start yet. {failure.message}'), file=sys.stderr)
+    return int(bool(faults) and after == before)
 
 
 def run(argv: list[str]) -> int:
@@ -163,11 +187,11 @@ def run(argv: list[str]) -> int:
     engines = options.engine or [
         name for name in ENGINES if not isinstance(installed.find_engine(name, machine), Failure)
     ]
-    if not engines:
-        parser.exit(1, f"{parser.prog}: no engine is installed. `acptree doctor` says how to install each.\n")
-    commands = {engine: (*installed.launcher(), engine, *installed.place_flags(engine, machine)) for engine in engines}
+    commands = {engine: installed.command_for(engine, machine) for engine in engines}
     if target in BLOCKS:
+        if not commands:
+            parser.exit(1, f"{parser.prog}: {NO_ENGINE}\n")
         print(BLOCKS[target](commands))
         return 0
     path = Path(os.path.expanduser(options.file)) if options.file else installed.zed_settings(machine)
-    return zed(parser, path, commands, yes=options.yes)
+    return zed(parser, path, commands, options.engine or ENGINES, yes=options.yes)

@@ -107,6 +107,22 @@ def spellings(secrets: Iterable[str]) -> list[str]:
     return sorted((form for form in forms if len(form) >= SHORTEST_SECRET and form not in HIDDEN), key=len)[::-1]
 
 
+def keys_among(settings: Any) -> list[str]:
+    """The keys anywhere in a JSON file of settings."""
+
+    def walk(name: str, value: Any) -> Iterator[Setting]:
+        match value:
+            case str():
+                yield name, value
+            case list() if all(isinstance(item, str) for item in value):
+                yield from argument_settings(value)
+            case list() | dict():
+                for key, inner in value.items() if isinstance(value, dict) else ((name, item) for item in value):
+                    yield from walk(key, inner)
+
+    return spellings(key for setting in walk("", settings) for key in keys_in(*setting))
+
+
 class ServerSecrets:
     """What the settings of MCP servers must not give away.
 
@@ -193,7 +209,8 @@ class Redactor:
             while (at := text.find(secret[:SHORTEST_SECRET], at + 1)) >= 0:
                 if secret.startswith(part := text[at : at + len(secret)]):
                     spans.append((at, at + len(part)))
-        shown, done = [], len(before)
+        shown: list[str] = []
+        done = len(before)
         for start, end in sorted(spans):
             if end > done:
                 shown += [text[done:start], HIDDEN] if start > done or not shown else []
