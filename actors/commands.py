@@ -1,7 +1,7 @@
 """The slash commands that the session runs itself, whatever the engine."""
 
 from acptree.protocol import events as ev
-from acptree.protocol.errors import invalid_params
+from acptree.protocol.errors import Failure, invalid_params
 from acptree.runtimes.engine import Engine
 
 RESTART = ev.Command("restart", "Start the agent again on this thread, keeping its history")
@@ -44,6 +44,14 @@ def resolve(option: ev.Option, typed: str) -> str:
     raise invalid_params(
         f"{typed!r:.200} is {'ambiguous' if matches else 'not a choice'} for {option.name}. Choose from: {listed}"
     )
+
+
+def offers(option: ev.Option, typed: str) -> bool:
+    try:
+        resolve(option, typed)
+    except Failure:
+        return False
+    return True
 
 
 async def run_picker(engine: Engine, option: ev.Option, argument: str) -> str:

@@ -196,8 +196,7 @@ class Connection:
         rename = partial(controls.set_title, title)
 
         async def rename_stored() -> None:
-            await self._sessions.settled(asked.session_id)
-            if await self._sessions.runtime.rename(asked.session_id, title):
+            if await self._sessions.rename(asked.session_id, title):
                 request.respond({"title": title})
             else:
                 self._closed_threads.discard(asked.session_id)

@@ -11,6 +11,9 @@ from acptree.protocol.framing import Json
 async def set_option(host: Hosting, option: Option | None, name: str, typed: str) -> None:
     if option is None:
         raise invalid_params(f"This thread has no option {name!r:.200}.")
+    if not commands.offers(option, typed) and host.turns.state in (State.IDLE, State.WORKING):
+        await host.engine.refresh_options()
+        option = host.option(option.id) or option
     value = commands.resolve(option, typed)
     # JetBrains sets every option again before each prompt, which must not keep /restart from a thread that is down.
     if value != option.value:

@@ -12,7 +12,7 @@ from acptree.actors.asking import Questions
 from acptree.actors.life import Life
 from acptree.actors.outlet import Outlet
 from acptree.actors.receipts import Receipts
-from acptree.actors.spare import Spares
+from acptree.actors.spare import TURN_DELAY, Spares
 from acptree.actors.states import State
 from acptree.actors.turns import Habits, Turns
 from acptree.protocol import events as ev
@@ -20,6 +20,7 @@ from acptree.protocol.calls import Disconnected
 from acptree.protocol.errors import Failure, RpcError
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.bridge import Bridge
+from acptree.runtimes.claims import Tenure
 from acptree.runtimes.engine import Engine, Runtime, Start
 from acptree.supervision.child import Child
 from acptree.supervision.spawn import Launch, Spawned
@@ -52,6 +53,7 @@ class Hosting:
         self._life: Life | None = None
         self._menu = ev.Commands(())
         self._receipts: Receipts | None = None
+        self.tenure = Tenure(setting.runtime.name)
         self.turns = Turns(self, setting.runtime, setting.habits)
 
     # What the session and its turn logic ask for
@@ -111,8 +113,11 @@ class Hosting:
         return self._receipts
 
     def turn_over(self) -> None:
+        self.prestart(TURN_DELAY)
+
+    def prestart(self, delay: float) -> None:
         if self.turns.state is State.IDLE:
-            self._setting.spares.want(self.engine.spare)
+            self._setting.spares.want(self.engine.spare, delay)
 
     # What the engine asks for
 
@@ -128,7 +133,11 @@ class Hosting:
     def spawn(self, launch: Launch | Spawned) -> Child:
         runtime = self._setting.runtime
         process = self._current.process = Child(self.actor, runtime.name, launch, runtime.policy)
+        self.tenure.cover(process)
         return process
+
+    def writes(self, thread_id: str) -> None:
+        self.tenure.add(thread_id, self._current.process)
 
     def adopt(self, launch: Launch) -> Child | None:
         spawned = self._setting.spares.take(launch)

@@ -52,6 +52,8 @@ class Outlet:
                 await self.view.peer.outbox.room()
 
     def switch(self, view: View | None) -> None:
+        for each in filter(None, (self.view, view)):
+            each.current = each is view
         self.view = view
         self._room.cancel()
         while view and self._unseen:

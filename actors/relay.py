@@ -7,7 +7,7 @@ import trio
 
 from acptree.protocol import errors
 from acptree.protocol.errors import Failure, RpcError
-from acptree.protocol.framing import MAX_MESSAGE_BYTES, BadFrame, Oversized, decode, encode
+from acptree.protocol.framing import MAX_MESSAGE_BYTES, BadFrame, Oversized, decode, encode, without_noise
 from acptree.protocol.rpc import leading_id
 from acptree.protocol.transport import Outbox, Transport
 
@@ -89,7 +89,9 @@ class Relay:
                     message = decode(frame)
                 except BadFrame as error:
                     message = None
-                    if isinstance(frame, Oversized) or b'"jsonrpc"' in frame[:512]:
+                    if not isinstance(frame, Oversized) and (found := without_noise(frame)) is not frame:
+                        frame, message = found, decode(found)
+                    elif isinstance(frame, Oversized) or b'"jsonrpc"' in frame[:512]:
                         self._refuse(frame, error, self._to_agent, self._to_editor)
                 match message:
                     case {"jsonrpc": _, "method": _}:

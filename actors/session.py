@@ -9,6 +9,7 @@ import trio
 
 from acptree.actors.hosting import Hosting, Setting
 from acptree.actors.prompts import Prompt
+from acptree.actors.spare import IDLE_DELAY
 from acptree.actors.states import Input, State
 from acptree.actors.view import View
 from acptree.protocol import events as ev
@@ -108,6 +109,7 @@ class Session:
         try:
             async with trio.open_nursery() as self._tasks:
                 self._tasks.start_soon(self._host.turns.countdown.run)
+                self._tasks.start_soon(self._host.turns.pulse.run)
                 self._tasks.start_soon(self._claim)
                 async for command in self._mailbox:
                     self._handle(command)
@@ -116,8 +118,10 @@ class Session:
             raise
         finally:
             self._answer_everything()
+            self._host.tenure.leave()
             await node.stop_children()
             if self._claimed.is_set():
+                self._host.tenure.clear()
                 self._host.engine.release()
 
     def _handle(self, command: Command) -> None:
@@ -146,11 +150,13 @@ class Session:
 
     async def _claim(self) -> None:
         try:
-            self._host.engine = await self._open_engine(self._host)
+            engine = self._host.engine = await self._open_engine(self._host)
+            self._claimed.set()
+            if engine.thread_id:
+                self._host.tenure.add(engine.thread_id, None)
         except (RpcError, OSError) as error:
             self._give_up(as_failure(error))
         else:
-            self._claimed.set()
             self._host.start_engine()
 
     def _ready(self) -> None:
@@ -159,6 +165,7 @@ class Session:
             self._on_named(self)
         self._opened = True
         self._host.turns.ready()
+        self._host.prestart(IDLE_DELAY)
 
     def _exited(self, failure: Failure) -> None:
         self.node.failure = failure.message

@@ -6,7 +6,9 @@ from acptree.actors.hosting import Setting
 from acptree.actors.receipts import Receipts
 from acptree.actors.session import Session
 from acptree.protocol.errors import Failure
+from acptree.runtimes.claims import once_free
 from acptree.runtimes.engine import Engine, Host, Workspace
+from acptree.runtimes.kept_modes import keep_mode
 from acptree.supervision.supervisor import Actor
 
 MAX_OPEN = 256
@@ -42,7 +44,9 @@ class Sessions:
 
         async def claim(host: Host) -> Engine:
             await self.settled(thread_id)
-            return await self.runtime.reopen(host, thread_id, workspace)
+            return await once_free(
+                self.runtime.name, thread_id, lambda: self.runtime.reopen(host, thread_id, workspace)
+            )
 
         return self._start(thread_id, claim)
 
@@ -65,8 +69,14 @@ class Sessions:
             await session.node.stop(reason)
 
     async def delete(self, thread_id: str) -> None:
-        await self.runtime.delete(thread_id)
+        await once_free(self.runtime.name, thread_id, lambda: self.runtime.delete(thread_id))
+        keep_mode(self.runtime.name, thread_id, None)
         Receipts(self.runtime.name, thread_id).delete()
+
+    async def rename(self, thread_id: str, title: str) -> bool:
+        """Name a thread that is not open here. False if it must be opened for that."""
+        await self.settled(thread_id)
+        return await once_free(self.runtime.name, thread_id, lambda: self.runtime.rename(thread_id, title))
 
     def _start(self, thread_id: str | None, open_engine: Callable[[Host], Awaitable[Engine]]) -> Session:
         self._forget_stopped()

@@ -1,4 +1,4 @@
-"""The spare: an engine process started ahead of time, so that the next thread does not wait for it."""
+"""A process with the engine's code loaded ahead of time, so that the next thread does not wait for that."""
 
 import logging
 from collections.abc import Callable
@@ -14,13 +14,16 @@ log = logging.getLogger(__name__)
 
 KEPT_SECONDS = 600
 # A client that leaves after one turn should not have to wait for a spare to start and stop.
-START_DELAY = 0.25
+TURN_DELAY = 0.25
+# Nor should it slow down a prompt that follows the opening of a thread at once.
+IDLE_DELAY = 1.5
 
 
 class Spare:
     """One process, from before its start until it is adopted or dropped. Its output waits in its pipes till then."""
 
-    def __init__(self, parent: Actor, source: Spawned | Callable[[], Launch | None]) -> None:
+    def __init__(self, parent: Actor, source: Spawned | Callable[[], Launch | None], delay: float = 0) -> None:
+        self.waiting = trio.CancelScope(deadline=trio.current_time() + delay)
         self._source = source
         self._spawned = source if isinstance(source, Spawned) else None
         self.life = trio.CancelScope(deadline=trio.current_time() + KEPT_SECONDS)
@@ -38,7 +41,8 @@ class Spare:
         try:
             with self.life:
                 if not isinstance(self._source, Spawned):
-                    await trio.sleep(START_DELAY)
+                    with self.waiting:
+                        await trio.sleep_forever()
                     launch = self._source()
                     self._spawned = launch and Spawned(launch)
                 if self._spawned:
@@ -65,9 +69,10 @@ class Spares:
         spare, self._spare = self._spare, None
         return spare.take(launch) if spare else None
 
-    def want(self, launch: Callable[[], Launch | None]) -> None:
+    def want(self, launch: Callable[[], Launch | None], delay: float) -> None:
         """Have a spare for the next ten minutes."""
         if self._spare and not self._spare.actor.stopped.is_set():
             self._spare.life.deadline = trio.current_time() + KEPT_SECONDS
+            self._spare.waiting.deadline = min(self._spare.waiting.deadline, trio.current_time() + delay)
         elif self._enabled:
-            self._spare = Spare(self._parent, launch)
+            self._spare = Spare(self._parent, launch, delay)

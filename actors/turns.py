@@ -31,6 +31,7 @@ from acptree.supervision.supervisor import Actor
 log = logging.getLogger(__name__)
 
 ABORT_SECONDS = 5.0
+PINGS = 4  # in one silence limit, while a tool runs
 
 
 @attrs.frozen
@@ -69,13 +70,14 @@ class Turns:
         self.failure: Failure | None = None  # why the engine is down
         self.restarts = Restarts(runtime.policy)
         self.countdown = Countdown(self._timed_out)
+        self.pulse = Countdown(self._check_pulse)
         self.queue = Queue(owner.outlet, owner.receipts, lambda: self.feed(Input.BEGAN))
         self.changed = trio.lowlevel.ParkingLot()
         self._owner = owner
         self._title = runtime.features.title
         self._habits = habits
         self._inputs: deque[Input] = deque()
-        self._engine_busy = False
+        self._engine_busy = self._revived = False
         self._prompting: trio.CancelScope | None = None
         self._outcome: ev.Outcome = ev.StopReason.END_TURN
         self._verdict: ev.Outcome | None = None  # how a turn that we are stopping ends, whatever the engine says
@@ -95,12 +97,13 @@ class Turns:
         self.feed(Input.CANCEL)
 
     def wake(self) -> None:
-        if self.state is State.DOWN:
-            self._owner.outlet.emit(ev.Notice(f"{self._title} had stopped, and was started again on this thread."))
+        self._revived = self.state is State.DOWN
         self.feed(Input.WAKE)
 
     def ready(self) -> None:
-        self.failure = None
+        if self._revived:
+            self._owner.outlet.emit(ev.Notice(f"{self._title} had stopped, and was started again on this thread."))
+        self.failure, self._revived = None, False
         self.feed(Input.READY)
         if self._engine_busy:
             self.feed(Input.BEGAN)
@@ -116,6 +119,7 @@ class Turns:
             self.feed(Input.ENDED)
 
     def exited(self, failure: Failure) -> None:
+        self._revived = False
         if self.state is State.STARTING:
             self.restarts.start_failed(trio.current_time())
         self._lose_engine(failure)
@@ -159,6 +163,7 @@ class Turns:
             self.state = state
             self._owner.questions.refusing = state is State.STOPPING
             self.countdown.start(self._time_limit())
+            self.pulse.start(self._habits.silence_limit / PINGS if state is State.WORKING else math.inf)
             self.changed.unpark_all()
             self._owner.node.touch()
 
@@ -172,11 +177,22 @@ class Turns:
     def _timed_out(self) -> None:
         transcript = self._owner.outlet.transcript
         in_use = bool(transcript.open_calls) or self._owner.control.locked()
-        occupied = in_use if self.state is State.IDLE else transcript.tool_running
-        if self.state is not State.STOPPING and (occupied or self._owner.questions):
+        if self.state is not State.STOPPING and (self._owner.questions or (in_use and self.state is State.IDLE)):
             self.countdown.start(self._time_limit())
         else:
             self.feed(Input.TIMEOUT)
+
+    def _check_pulse(self) -> None:
+        """A tool may be silent for as long as it likes, provided that its engine is alive."""
+
+        async def ping() -> None:
+            with suppress(RpcError):
+                await self._owner.engine.ping()
+            self.sign_of_life()
+
+        self.pulse.start(self._habits.silence_limit / PINGS)
+        if self._owner.outlet.transcript.tool_running:
+            self._owner.beside_engine(ping)
 
     def _advance(self) -> None:
         while self.queue.waiting and self.state in (State.IDLE, State.DOWN, State.ASLEEP):
@@ -315,10 +331,14 @@ class Turns:
         if _asks_restart(pending):
             text = f"{self._title} was started again."
         elif option := commands.picker_for(name, outlet.transcript.options):
+            await self._owner.engine.refresh_options()
+            option = commands.picker_for(name, outlet.transcript.options) or option
             text = await commands.run_picker(self._owner.engine, option, argument)
         else:
             return await self._owner.engine.prompt(turn)
         pending.accept(None)
+        for notice in turn.left_behind():
+            outlet.emit(notice)
         outlet.emit(ev.reply(text))
         return ev.StopReason.END_TURN
 

@@ -1,6 +1,7 @@
 """One thread as one editor sees it: the place where events and questions become ACP messages."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import trio
@@ -26,6 +27,7 @@ class View:
         self.client = client
         self.thread_id = thread_id
         self.renderer = (V2 if client.version == 2 else V1)(client)
+        self.current = False  # whether the thread is shown here
         self._auth_methods = auth_methods
         self._delayed: list[Json] | None = None
 
@@ -53,7 +55,16 @@ class View:
             self._send(self.renderer.before_opened(transcript.activity, replayed=replayed))
         request.respond(result)
         for event in transcript.standing():
-            self.show(event)
+            if isinstance(event, ev.Commands) and self._delayed is None and self.client.version == 1:
+                self.peer.beside(partial(self._show_menu_later, transcript))
+            else:
+                self.show(event)
+
+    async def _show_menu_later(self, transcript: Transcript) -> None:
+        # Zed also misses the slash menu of a thread that it has loaded, if that comes right behind the response.
+        await trio.sleep(NEW_THREAD_DELAY)
+        if self.current:
+            self.show(transcript.commands)
 
     def resume(self, transcript: Transcript) -> None:
         """Say how a thread stands that the editor has named without opening it."""

@@ -100,7 +100,9 @@ def find(machine: Machine) -> "Found":
 
 def plan(argv: list[str]) -> serving.Plan:
     parser = dialect_parser(PI, "acptree pi -- --model anthropic/claude-sonnet-4-5")
-    parser.add_argument("--no-spare", action="store_true", help="never start pi ahead of time for the next thread")
+    parser.add_argument(
+        "--no-spare", action="store_true", help="never load pi's code ahead of time for the next thread"
+    )
     parser.add_argument(
         "--mcp",
         action=argparse.BooleanOptionalAction,
@@ -110,7 +112,7 @@ def plan(argv: list[str]) -> serving.Plan:
     options, settings = dialect_settings(parser, PI, argv, MANAGED_FLAGS)
     settings = settings._replace(
         rpc_timeout=parser.variable("PI_ACP_RPC_TIMEOUT_SECS", seconds, 0.0) or settings.rpc_timeout,
-        embedded_context=parser.variable("PI_ACP_ENABLE_EMBEDDED_CONTEXT", boolean, False),
+        embedded_context=parser.variable("PI_ACP_ENABLE_EMBEDDED_CONTEXT", boolean, True),
         mcp=options.mcp,
         version_check=parser.variable("PI_ACP_VERSION_CHECK", boolean, False),
     )
@@ -120,7 +122,7 @@ def plan(argv: list[str]) -> serving.Plan:
 
         return PiRuntime(settings, (*own_command(), "pi", *argv))
 
-    return serving.Plan(parser, options, runtime, settings.launch)
+    return serving.Plan(parser, options, runtime, settings.held)
 
 
 def run(argv: list[str]) -> int:

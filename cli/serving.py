@@ -31,8 +31,8 @@ class Plan(NamedTuple):
     parser: Parser
     options: argparse.Namespace
     runtime: Callable[[], "Runtime"]
-    # What to start ahead of time for a folder. None for an engine that has no spares.
-    early: Callable[[str], Launch] | None = None
+    # What to start ahead of time. None for an engine that has no spares.
+    early: Callable[[], Launch | None] | None = None
 
     @property
     def spare(self) -> bool:
@@ -150,13 +150,15 @@ def serve(plan: Plan) -> int:
     if plan.early and plan.spare:
         # Whatever is wrong will be reported when a thread is opened.
         with suppress(Failure, OSError):
-            early = Spawned(plan.early(os.getcwd()))
+            launch = plan.early()
+            early = Spawned(launch) if launch else None
     start_logging(level)
     allow_many_files()
     with lean_imports():
         import trio
 
         from acptree.actors.adapter import serve_stdio
+        from acptree.supervision.clock import AwakeClock
 
         runtime, habits = plan.runtime(), plan.habits()
-    return trio.run(lambda: serve_stdio(runtime, habits, spare=plan.spare, early=early))
+    return trio.run(lambda: serve_stdio(runtime, habits, spare=plan.spare, early=early), clock=AwakeClock())

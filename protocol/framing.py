@@ -1,6 +1,9 @@
 """Bytes to lines to JSON and back, within limits. No I/O."""
 
 import json
+import re
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import msgspec.json
@@ -9,6 +12,8 @@ Json = dict[str, Any]
 
 MAX_MESSAGE_BYTES = 64 << 20
 MAX_DEPTH = 200
+
+_TERMINAL_CODES = re.compile(rb"\x1b(?:\[[0-?]*[ -/]*[@-~]|[]P_][^\x07\x1b]*(?:\x07|\x1b\\))|[\x00-\x08\x0b-\x1f]")
 
 # What code raises when it reads JSON of a shape that it did not expect.
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError)
@@ -85,6 +90,20 @@ def decode(line: bytes, errors: str = "strict") -> Any:
     except RecursionError:
         pass
     raise BadFrame(f"the message is nested deeper than the limit of {MAX_DEPTH}")
+
+
+def without_noise(line: bytes) -> bytes:
+    """The object on a line that another writer shares, as when a bell or a progress bar ends in no newline.
+
+    The line itself if it holds none.
+    """
+    # JSON has no raw control characters, so those can be taken out wherever they landed.
+    quiet = _TERMINAL_CODES.sub(b"", line)
+    for start in islice(re.finditer(rb'\{\s*"', quiet), 8):
+        with suppress(BadFrame):
+            decode(quiet[start.start() :])
+            return quiet[start.start() :]
+    return line
 
 
 def _too_deep(value: Any) -> bool:

@@ -12,7 +12,7 @@ import trio
 from acptree.protocol import errors
 from acptree.protocol.calls import Calls
 from acptree.protocol.errors import RpcError
-from acptree.protocol.framing import MAX_MESSAGE_BYTES, BadFrame, Json, Oversized, decode, encode
+from acptree.protocol.framing import MAX_MESSAGE_BYTES, BadFrame, Json, Oversized, decode, encode, without_noise
 from acptree.protocol.transport import Outbox, Transport
 
 log = logging.getLogger(__name__)
@@ -169,7 +169,10 @@ class Peer:
         try:
             message = decode(frame)
         except BadFrame as error:
-            self._refuse_frame(frame, error)
+            if self._manner.answers_garbage or isinstance(frame, Oversized) or (found := without_noise(frame)) is frame:
+                self._refuse_frame(frame, error)
+            else:
+                self._receive(found)
             return
         if not isinstance(message, dict):
             self._refuse(None, errors.INVALID_REQUEST, "A message must be one JSON object; batches are not supported.")

@@ -17,6 +17,11 @@ def fenced(text: str) -> str:
     return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
+def quoted(text: str) -> str:
+    """Words of ours among the agent's."""
+    return "".join(f"> {line}\n" for line in text.strip().split("\n"))
+
+
 def without_escapes(text: str) -> str:
     return _ESCAPES.sub("", text)
 

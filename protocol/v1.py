@@ -8,7 +8,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.framing import Json
 from acptree.protocol.handshake import Client
 from acptree.protocol.rendering import Renderer, block, plan_entries, present, update
-from acptree.protocol.text import fenced, without_escapes
+from acptree.protocol.text import fenced, quoted, without_escapes
 
 # An editor without display terminals is sent the end of the output again and again, so that must be short.
 RUNNING_TAIL = 2_000
@@ -91,10 +91,8 @@ class V1(Renderer):
         # As message text, which strict clients flag and JetBrains hides outside a turn.
         while self._held and self._in_turn:
             self._speaking = None
-            quoted = "".join(f"> {line}\n" for line in self._held.popleft().text.strip().split("\n"))
-            yield update(
-                "agent_message_chunk", messageId=f"notice-{os.urandom(6).hex()}", content=block(f"\n\n{quoted}\n")
-            )
+            text = f"\n\n{quoted(self._held.popleft().text)}\n"
+            yield update("agent_message_chunk", messageId=f"notice-{os.urandom(6).hex()}", content=block(text))
 
     def _tool_call(self, call: ev.ToolCall) -> Json:
         fields = self.tool_call(call)

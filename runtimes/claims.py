@@ -1,13 +1,32 @@
-"""One writer for each stored thread."""
+"""One writer for each stored thread.
+
+An adapter's `Claim` ends the moment that it dies, but its engine writes for a few seconds more. So the engine's keeper
+holds a second lock until that tree is gone, and a third tells an owner that is staying from one that is closing.
+"""
 
 import os
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
+from typing import TypeVar
 
 import filelock
+import trio
 
 from acptree.protocol.errors import Failure
-from acptree.runtimes.storage import file_name, make_private_folder, write_private
+from acptree.runtimes.storage import file_name, make_private_folder, state_folder, write_private
+from acptree.supervision.child import Child
+from acptree.supervision.holds import is_held, take_hold
+
+T = TypeVar("T")
+
+# An owner whose editor has just gone needs a moment to notice, and then the time in which a tree is stopped.
+NOTICE_SECONDS = 0.5
+LEAVE_SECONDS = 10.0
+POLL_SECONDS = 0.02
+
+WRITING, STAYING = ".writing", ".staying"
 
 
 class Claim:
@@ -43,3 +62,58 @@ class Claim:
 
     def __exit__(self, *_: object) -> None:
         self.release()
+
+
+def _lock_file(engine: str, thread_id: str, suffix: str) -> Path:
+    return state_folder() / engine / "claims" / file_name(thread_id, suffix)
+
+
+class Tenure:
+    """The stored threads that one session has claimed, and that its processes write."""
+
+    def __init__(self, engine: str) -> None:
+        self._engine = engine
+        self._staying: dict[str, int] = {}
+        self._left = False
+
+    def add(self, thread_id: str, process: Child | None) -> None:
+        if not (self._left or thread_id in self._staying):
+            file = _lock_file(self._engine, thread_id, STAYING)
+            make_private_folder(file.parent)
+            self._staying[thread_id] = take_hold(file)
+            if process:
+                process.hold(_lock_file(self._engine, thread_id, WRITING))
+
+    def cover(self, process: Child) -> None:
+        for thread_id in self._staying:
+            process.hold(_lock_file(self._engine, thread_id, WRITING))
+
+    def leave(self) -> None:
+        self._left = True
+        for descriptor in self._staying.values():
+            os.close(descriptor)
+
+    def clear(self) -> None:
+        """Once the processes are gone, and while the claims still stand."""
+        for thread_id, suffix in product(self._staying, (STAYING, WRITING)):
+            with suppress(OSError):
+                _lock_file(self._engine, thread_id, suffix).unlink()
+
+
+async def once_free(engine: str, thread_id: str, claim: Callable[[], Awaitable[T]]) -> T:
+    """Run `claim`, which takes the thread's Claim, once an owner that is on its way out has gone."""
+    staying, writing = (_lock_file(engine, thread_id, suffix) for suffix in (STAYING, WRITING))
+    give_up, patience = trio.current_time() + LEAVE_SECONDS, trio.current_time() + NOTICE_SECONDS
+    while True:
+        if is_held(writing) and not is_held(staying):
+            if trio.current_time() >= give_up:
+                message = f"Thread {thread_id} is still being written by a program of an acptree that has ended."
+                raise Failure("threadLocked", f"{message} Try again in a moment.", sessionId=thread_id)
+            patience = trio.current_time() + NOTICE_SECONDS
+        else:
+            try:
+                return await claim()
+            except Failure as failure:
+                if failure.kind != "threadLocked" or trio.current_time() >= patience:
+                    raise
+        await trio.sleep(POLL_SECONDS)

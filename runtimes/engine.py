@@ -5,6 +5,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -12,7 +13,7 @@ import trio
 from attrs import define, frozen
 
 from acptree.protocol.errors import Failure, invalid_params
-from acptree.protocol.events import Block, Event, Outcome, StopReason, ThreadInfo
+from acptree.protocol.events import Block, Event, Notice, Outcome, Severity, StopReason, ThreadInfo
 from acptree.protocol.handshake import Features
 from acptree.protocol.params import McpServer
 from acptree.protocol.questions import Form, Permission
@@ -83,6 +84,13 @@ class Turn:
         found = slash_command(self.content) if all(isinstance(block, str) for block in self.content) else None
         return (found.name, found.argument) if found else None
 
+    def left_behind(self) -> list[Notice]:
+        """For a command that the model never sees: a word on the text that the editor put before it."""
+        found = slash_command(self.content)
+        if not (found and any(isinstance(block, str) for block in found.attached)):
+            return []
+        return [Notice(f"The text that came before /{found.name} was not sent to the model.", Severity.WARNING)]
+
 
 class Start(enum.Enum):
     """Why an engine's process is being started."""
@@ -107,6 +115,9 @@ class Host(Protocol):
 
     def adopt(self, launch: Launch) -> Child | None:
         """Like `spawn`, with a process that was started ahead of time from an equal launch, if there is one."""
+
+    def writes(self, thread_id: str) -> None:
+        """Say that the process writes this stored thread, so that nobody else opens it before its tree is gone."""
 
     def bridge(self) -> Bridge:
         """A new bridge to MCP servers. They belong to the thread, and outlive `Engine.run`."""
@@ -169,6 +180,9 @@ class Engine(ABC):
     async def set_option(self, option_id: str, value: str) -> None:
         """Choose among the emitted Options, and emit them again."""
 
+    async def refresh_options(self) -> None:  # noqa: B027 (most engines say when they change)
+        """Emit the Options as they are now. Called before a value that is not among them is refused."""
+
     async def set_title(self, title: str) -> None:
         """Store the title and emit it. Called only if the features offer it."""
         raise NotImplementedError
@@ -226,7 +240,8 @@ async def exit_failure(name: str, title: str, child: Child, *, started: bool) ->
     if child.exit is None:
         child.kill()
     status = await child.wait()
-    where = "" if started else f" ({' '.join(child.spawned.launch.argv[:2])})"
+    argv = child.spawned.launch.argv
+    where = "" if started else f" ({' '.join([argv[0], *takewhile(os.path.isabs, argv[1:])])})"
     message = f"{title}{where} {status}{'' if started or status.cause else ' before it was ready'}."
     if tail := child.stderr_tail:
         # Node states the cause above a stack trace, which alone can fill the part that is shown.

@@ -1,20 +1,34 @@
 """Content blocks, between our vocabulary and pi's."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from acptree.protocol.events import Block, Image
+from acptree.protocol.events import Block, Image, Resource
 from acptree.protocol.framing import Json
-from acptree.runtimes.context import as_text
+from acptree.runtimes.context import as_text, prompt_text, slash_command
+
+# `session.mjs` takes what follows this off a command, and puts it back once pi has expanded that.
+ATTACHED = "\n\n[Sent with the command]\n"
 
 
-def to_prompt(content: tuple[Block, ...]) -> Json:
-    """The `message` and `images` of a prompt command."""
-    text = "".join(map(as_text, content))
+def to_prompt(content: tuple[Block, ...], commands: Mapping[str, str]) -> Json:
+    """The `message` and `images` of a prompt command. `commands` has the source of each one that pi knows, by name.
+
+    pi takes a command only from the very start, and only a space ends its name.
+    """
+    found = slash_command(content)
+    if found is None or found.name not in commands:
+        message = prompt_text(content)
+    elif commands[found.name] == "extension":
+        # Its handler gets the text, and the model never does.
+        embedded = "".join(as_text(block) for block in found.attached if isinstance(block, Resource))
+        message = f"/{found.name} {found.argument}{embedded}".rstrip()
+    else:
+        attached = "\n".join(filter(None, (as_text(block).strip("\n") for block in found.attached)))
+        message = f"/{found.name} {found.argument}" + ATTACHED * bool(attached) + attached
     images = [{"type": "image", "data": b.data, "mimeType": b.mime_type} for b in content if isinstance(b, Image)]
-    # pi takes a command only from the very start, and editors keep a space that was typed before it.
-    message = text.lstrip() if text.lstrip().startswith("/") else text
     return {"message": message, **({"images": images} if images else {})}
 
 

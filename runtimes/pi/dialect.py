@@ -1,7 +1,7 @@
 """An engine that speaks pi's RPC. A subclass says how its process starts and where its threads are."""
 
 import logging
-import re
+import os
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
@@ -17,13 +17,15 @@ from acptree.protocol.questions import Permission
 from acptree.protocol.text import title_from
 from acptree.protocol.trace import traced
 from acptree.protocol.transport import Lines
+from acptree.runtimes.context import slash_command
 from acptree.runtimes.engine import Engine, Host, Turn, Workspace, exit_failure
+from acptree.runtimes.kept_modes import keep_mode, kept_mode
 from acptree.runtimes.modes import Mode
-from acptree.runtimes.pi import slash
+from acptree.runtimes.pi import diagnostics, slash
 from acptree.runtimes.pi.content import to_prompt
 from acptree.runtimes.pi.extensions import Extensions
 from acptree.runtimes.pi.gate import Gate
-from acptree.runtimes.pi.launch import Settings
+from acptree.runtimes.pi.launch import RELAY, Settings
 from acptree.runtimes.pi.link import Link, Refused
 from acptree.runtimes.pi.panel import Panel
 from acptree.runtimes.pi.relay import Relay
@@ -38,6 +40,9 @@ from acptree.supervision.supervisor import root_cause
 log = logging.getLogger(__name__)
 
 USAGE_SECONDS = 1.0
+# pi takes a lock on its settings for stale after 10 s.
+LOCK_SECONDS = 12.0
+LOCK_PAUSE_SECONDS = 0.3
 
 
 class Dialect(Engine):
@@ -62,7 +67,9 @@ class Dialect(Engine):
         self.title = settings.package.title
         self.translator = self.translator_class(workspace.cwd)
         self.gate = Gate(self, settings.permission)
-        self.translator.gated = self.gate.guarded
+        self._take_mode(settings.permission)
+        if thread_id:
+            self.inherit_mode(thread_id)
         self.servers = Servers(self)
         self.attended = True  # whether there is anybody to ask
         self.titled = False
@@ -71,7 +78,37 @@ class Dialect(Engine):
         self.blocked_tools: dict[str, str] = {}  # each with the reason that the model is given
         self._spills: dict[str, Spill] = {}
 
+    def inherit_mode(self, thread_id: str) -> None:
+        self._take_mode(kept_mode(self.settings.package.command, thread_id, self.gate.start))
+
+    def _take_mode(self, mode: Mode) -> None:
+        self.gate.mode = mode
+        self.settings, self.translator.gated = self.settings._replace(permission=mode), self.gate.guarded
+
     # One process
+
+    async def run_process(
+        self, start: Callable[[], Awaitable[Child]], prepare: Callable[[], Awaitable[None]], started: Callable[[], None]
+    ) -> NoReturn:
+        """Like `serve`, and starts another process if the first could not reach our extension or its settings."""
+        give_up = trio.current_time() + LOCK_SECONDS
+        while True:
+            self.ready = False
+            child = await start()
+            try:
+                await self.serve(child, prepare, started)
+            except Failure as failure:
+                if self.ready:
+                    raise
+                if self.settings.extension and f"does not exist: {RELAY}" in failure.data.get("stderr", ""):
+                    if self.gate.guarded:
+                        raise self.gate.missing().but(f"It cannot see {RELAY}, as in a container.") from None
+                    self.settings = self.settings._replace(extension=False)
+                elif failure.data.get("locked") and trio.current_time() < give_up:
+                    await trio.sleep(LOCK_PAUSE_SECONDS)
+                else:
+                    raise
+            await child.stop("it could not start")
 
     async def serve(
         self, child: Child, prepare: Callable[[], Awaitable[None]], started: Callable[[], None]
@@ -79,10 +116,17 @@ class Dialect(Engine):
         """Read `child` until it ends. `prepare` runs first, to put it on the right thread."""
         wire = traced(Lines(child.stdout, child.stdin), self.title)
         self.link = Link(wire, self.title, self.settings.rpc_timeout)
-        self.runs = Runs(self.host, self.link, self.title)
+        self.runs = Runs(self.host, self.link, self.title, self.settings.rpc_timeout)
         self.extensions, self.relay, self.panel = self.extensions_class(self), Relay(self), Panel(self)
         self.ready, self._spills = False, {}
         self.translator.tools.clear()
+        self._warnings, log_stderr = diagnostics.Warnings(), child.on_stderr
+
+        def on_stderr(lines: bytes) -> None:
+            log_stderr(lines)
+            self._warnings.read(lines)
+
+        child.on_stderr = on_stderr
         self.servers.start(trusted=True, retry=True)
 
         async def begin() -> None:
@@ -111,9 +155,14 @@ class Dialect(Engine):
 
     async def _open(self) -> None:
         state = await self.link.request("get_state")
-        await self.identify(state)
         try:
-            await self.panel.refresh()
+            await self.panel.refresh_commands()
+            # By now standard error has been read too. Broken settings explain a missing model, so they come first.
+            for warning in self._warnings.take(self.title):
+                self.warn(f"{self.title} warns: {warning}")
+            await self._identify(state)
+            await self.panel.refresh_options()
+            await self.panel.refresh_usage()
         except Refused as refusal:
             update = f"npm install --global {self.settings.package.npm_name}"
             message = f"This {self.title} is too old ({refusal}). Update it with `{update}`."
@@ -126,10 +175,28 @@ class Dialect(Engine):
             )
             advice = f"run `{self.settings.package.command}` in this folder and type /trust, then /restart here"
             self.host.emit(ev.Notice(f"{skipped}\nTo load them, {advice}.", ev.Severity.WARNING))
+        if not self.settings.extension:
+            self.warn(
+                f"{self.title} cannot see acptree's extension, as when it runs in a container.\nPermission modes, "
+                f"the editor's MCP servers and additional folders, /reload and the old text of files are unavailable. "
+                f"To have them, make {os.path.dirname(RELAY)} visible to it at that same path."
+            )
         self.servers.start(trusted=self.relay.session.get("trusted") is not False)
         self.servers.explain()
         await self.relay.update()
         self.ready = True
+
+    async def _identify(self, state: Json) -> None:
+        await self.identify(state)
+        self._session_id = str(state["sessionId"])
+        self.host.writes(self._session_id)
+        keep_mode(self.settings.package.command, self._session_id, self.gate.mode)
+
+    async def catch_up(self) -> None:
+        """Before anything is added to the stored thread, take in what others have added to it."""
+
+    def warn(self, text: str) -> None:
+        self.host.emit(ev.Notice(text, ev.Severity.WARNING))
 
     @abstractmethod
     async def identify(self, state: Json) -> None:
@@ -215,6 +282,9 @@ class Dialect(Engine):
         match message:
             case {"event": "model"} if self.ready:
                 self.in_background(self.panel.refresh_options)
+            case {"event": "overlay"}:
+                text = f"An extension opened a view that only {self.title}'s terminal can show, so it was closed."
+                self.extensions.tell(text, ev.Severity.WARNING)
             case {"event": "session"}:
                 self.relay.session = message
                 if self.ready:
@@ -223,27 +293,37 @@ class Dialect(Engine):
     async def _session_changed(self) -> None:
         # Not in the background: a session that another adapter is writing must end this process.
         with suppress(Disconnected):
-            await self.identify(await self.link.request("get_state"))
+            await self._identify(await self.link.request("get_state"))
             self.in_background(self.panel.refresh)
 
     # Settings
 
     async def set_option(self, option_id: str, value: str) -> None:
+        await self.catch_up()
         await self.panel.choose(option_id, value)
+
+    async def refresh_options(self) -> None:
+        await self.panel.refresh_options()
+
+    async def ping(self) -> None:
+        await self.link.work("get_state", None)
 
     async def set_mode(self, mode: Mode) -> None:
         before, self.gate.mode = self.gate.mode, mode
         try:
+            for session_id in {self.thread_id or self._session_id, self._session_id}:
+                keep_mode(self.settings.package.command, session_id, mode)
             await self.relay.update()
         except BaseException:
             self.gate.mode = before
             raise
-        self.settings, self.translator.gated = self.settings._replace(permission=mode), self.gate.guarded
+        self._take_mode(mode)
 
     async def permit(self, question: Permission) -> str | None:
         return await self.host.permit(question) if self.attended else None
 
     async def set_title(self, title: str) -> None:
+        await self.catch_up()
         await self.link.request("set_session_name", name=title)
         self.show([ev.Title(title)])
 
@@ -252,26 +332,26 @@ class Dialect(Engine):
     async def prompt(self, turn: Turn) -> ev.StopReason:
         name, argument = turn.command or ("", "")
         action = next((action for command, action in self.commands.items() if command.name == name), None)
-        fields = to_prompt(turn.content)
-        # An extension's command also runs with a mention or an image beside it, but only a space ends its name for pi.
-        typed = re.match(r"/(\S+)(\s?)", fields["message"])
-        self.turn, self.extensions.in_command = turn, False
-        if typed and typed[1] in self.panel.extension_commands and not action:
-            self.extensions.in_command = True
-            if typed[2]:
-                fields["message"] = f"/{typed[1]} {fields['message'][typed.end() :]}"
+        typed = slash_command(turn.content)
+        source = self.panel.sources.get(typed.name) if typed else None
+        advice = slash.terminal_only(self, typed.name) if typed and not source else None
+        self.turn, self.extensions.in_command = turn, source == "extension" and not action
         try:
-            if action:
+            if action or advice or self.extensions.in_command:
+                for notice in turn.left_behind():
+                    self.host.emit(notice)
+            await self.catch_up()
+            if action or advice:
                 await self.runs.idle()
                 turn.deliver()
                 turn.accept(None)
-                answer = await action(self, argument)
+                answer = await action(self, argument) if action else advice or ""
                 self.host.emit(ev.reply(answer) if isinstance(answer, str) else ev.reply(*answer))
                 return ev.StopReason.END_TURN
             await self._equip()
             if not (self.titled or name or self.extensions.in_command) and (title := title_from(turn.text)):
                 self.name_by_prompt(title)
-            outcome = await self.converse(turn, fields)
+            outcome = await self.converse(turn, to_prompt(turn.content, self.panel.sources))
             with trio.move_on_after(USAGE_SECONDS), suppress(RpcError):
                 await self.panel.refresh_usage()
         finally:
@@ -298,7 +378,9 @@ class Dialect(Engine):
         self.show([ev.Title(title)])
 
     async def steer(self, turn: Turn) -> None:
-        await self.runs.steer(turn)
+        typed = slash_command(turn.content)
+        if not (typed and typed.name in self.panel.sources):
+            await self.runs.steer(turn, to_prompt(turn.content, {}))
 
     async def abort(self) -> None:
         await self.runs.abort()

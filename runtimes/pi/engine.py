@@ -1,8 +1,6 @@
-"""One thread of pi: starting a process on it, or moving a spare one to it, and replaying its file."""
+"""One thread of pi: starting a process on it, following its file, and replaying that."""
 
 import itertools
-import logging
-import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from functools import partial
 
@@ -13,17 +11,14 @@ from acptree.protocol.errors import Failure
 from acptree.protocol.framing import Json
 from acptree.runtimes.claims import Claim
 from acptree.runtimes.engine import Host, Start, Workspace
-from acptree.runtimes.pi import files
+from acptree.runtimes.pi import files, hold
 from acptree.runtimes.pi.dialect import Dialect
 from acptree.runtimes.pi.launch import Settings
+from acptree.runtimes.pi.other_writers import OtherWriters
 from acptree.runtimes.pi.store import Store, Thread
 from acptree.supervision.child import Child
 from acptree.supervision.spawn import Launch
 
-log = logging.getLogger(__name__)
-
-# The process that is started at launch needs no refreshing if the first thread comes this soon.
-FRESH_SECONDS = 3.0
 READ_BATCH = 500
 
 
@@ -37,15 +32,15 @@ class PiEngine(Dialect):
         *,
         thread: Thread | None = None,
         fork_of: Thread | None = None,
-        first: bool = False,
         after_start: Callable[[Host], Awaitable[None]] | None = None,
     ) -> None:
         super().__init__(host, settings, workspace, thread.id if thread else None)
+        if fork_of:
+            self.inherit_mode(fork_of.id)
         self._store = store
         # Where the conversation is now. An extension can move it away from the session that `thread_id` names.
         self._thread = thread
         self._fork_of = fork_of
-        self._first = first
         self._after_start = after_start
         self._claims: dict[str, Claim] = {thread.id: store.claim(thread.id)} if thread else {}
 
@@ -55,22 +50,17 @@ class PiEngine(Dialect):
             if self._after_start:
                 self.in_background(partial(self._after_start, self.host))
 
-        self.ready = False
-        arguments = self._session_arguments()
-        movable = not arguments or arguments[0] == "--session"
-        if movable and (spare := self.host.adopt(self.settings.launch(self.workspace.cwd))):
-            try:
-                await self.serve(spare, partial(self._move, spare), started)
-            except Failure as failure:
-                if self.ready:
-                    raise
-                log.debug("Discarded the spare: %s", failure)
-            await spare.stop("it did not work")
-            arguments = self._session_arguments()
-        await self.serve(self.host.spawn(self.settings.launch(self.workspace.cwd, *arguments)), self._recall, started)
+        await self.run_process(self._start, self._recall, started)
 
-    def spare(self) -> Launch:
-        return self.settings._replace(permission=self.gate.start).launch(self.workspace.cwd)
+    async def _start(self) -> Child:
+        source = self._thread or self._fork_of
+        if source and source.saved:
+            files.blank_byte_order_mark(source.file)
+        self._others = OtherWriters(self._thread.file if self._thread else None)
+        return await hold.start(self.host, self.settings, self.workspace.cwd, *self._session_arguments())
+
+    def spare(self) -> Launch | None:
+        return self.settings.held()
 
     def _session_arguments(self) -> tuple[str, ...]:
         if self._thread is None:
@@ -79,18 +69,26 @@ class PiEngine(Dialect):
             return ("--session", self._thread.file)
         return ("--session-id", self._thread.id, *(("--name", self._thread.title) if self._thread.title else ()))
 
-    async def _move(self, spare: Child) -> None:
-        """Put a spare on this thread. That also has it read again the settings and prompts that may have changed."""
-        if self._thread:
-            async with trio.open_nursery() as meanwhile:
-                meanwhile.start_soon(self._recall)
-                moved = await self.link.request("switch_session", sessionPath=self._thread.file)
-        elif self._first and time.monotonic() - spare.spawned.started < FRESH_SECONDS:
+    async def catch_up(self) -> None:
+        if self._thread is None or self.runs.busy:
             return
-        else:
-            moved = await self.link.request("new_session")
-        if moved.get("cancelled"):
-            raise Failure("rpcFailed", "An extension refused the change of session.")
+        file = self._thread.file
+        added, diverged = await self._others.look(file, self.link)
+        if not any(entry.get("type") == "message" for entry in added):
+            return
+        if diverged:
+            text = "Another pi wrote to this thread while a turn ran here.\nIts turns are on a branch of their own"
+            self.host.emit(ev.Notice(f"{text}, which /tree shows in pi's terminal.", ev.Severity.WARNING))
+            return
+        files.continue_from(file, added[-1]["id"])
+        if (await self.link.request("switch_session", sessionPath=file)).get("cancelled"):
+            self._others = OtherWriters(None)  # so that the next prompt finds them again
+            message = "Another pi has added to this thread, and an extension refused to read it again. Type /restart."
+            raise Failure("rpcFailed", message)
+        self.host.emit(ev.Notice("Another pi has added to this thread. The model now has those turns too."))
+        replayer = self.translator_class(self.workspace.cwd)
+        replayer.used_ids = self.translator.used_ids
+        self.show(itertools.chain.from_iterable(replayer.replay(added)))
 
     async def _recall(self) -> None:
         source = self._thread or self._fork_of
@@ -113,6 +111,7 @@ class PiEngine(Dialect):
         self._store.remember(thread)
         self._thread, self.thread_id = thread, self.thread_id or session_id
         if known and not same:
+            self._others = OtherWriters(file)
             text = (
                 f"An extension moved this thread to another session.\nIt is saved as a thread of its own, {session_id}."
             )

@@ -2,6 +2,7 @@
 
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -9,6 +10,7 @@ from typing import Any
 
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.framing import BadFrame, Json, decode, encode
+from acptree.protocol.identity import NAME
 from acptree.protocol.text import title_from
 from acptree.runtimes.pi.content import text_of
 from acptree.runtimes.pi.launch import Settings
@@ -96,10 +98,10 @@ def _line_at(data: bytes, position: int) -> Json | None:
     return _entry(data[data.rfind(b"\n", 0, position) + 1 : end if end >= 0 else len(data)])
 
 
-def entries(path: str) -> Iterator[Json]:
+def entries(path: str, start: int = 0) -> Iterator[Json]:
     with suppress(FileNotFoundError), open(path, "rb") as file:
         # Only as far as the file reaches now: a running pi goes on adding to it.
-        left = os.fstat(file.fileno()).st_size
+        left = os.fstat(file.fileno()).st_size - file.seek(start)
         for line in file:
             if (entry := _entry(line)) and entry.get("type") != "session":
                 yield entry
@@ -112,7 +114,12 @@ def branch(everything: list[Json]) -> list[Json]:
     by_id: dict[Any, Json] = {entry["id"]: entry for entry in everything if isinstance(entry.get("id"), str)}
     if not by_id:
         return everything  # The first version of the format had no tree.
-    path = [by_id.pop(next(reversed(by_id)))]
+    return ancestry(by_id, next(reversed(by_id)))
+
+
+def ancestry(by_id: dict[str, Json], tip: str) -> list[Json]:
+    """The entries that lead to `tip`, which are taken out of `by_id`."""
+    path = [by_id.pop(tip)]
     while isinstance(parent := path[-1].get("parentId"), str) and parent in by_id:
         path.append(by_id.pop(parent))
     return path[::-1]
@@ -130,8 +137,26 @@ def append_name(path: str, name: str) -> None:
     last = next(filter(None, reversed(ids)), None)
     # The first version of the format had no ids, and one entry with an id would pass for the whole tree.
     place = {"id": os.urandom(4).hex(), "parentId": last} if last or not ids else {}
+    _append(path, {"type": "session_info", **place, "name": name})
+
+
+def continue_from(path: str, tip: str) -> None:
+    """Make a branch the newest one, which is where pi goes on."""
+    _append(path, {"type": "custom", "customType": NAME, "id": os.urandom(4).hex(), "parentId": tip})
+
+
+def _append(path: str, entry: Json) -> None:
     now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    line = encode({"type": "session_info", **place, "timestamp": now, "name": name})
-    with open(path, "rb+") as file:
+    with open(path, "ab+") as file:
         file.seek(-1, os.SEEK_END)
-        file.write((b"" if file.read(1) == b"\n" else b"\n") + line + b"\n")
+        file.write((b"" if file.read(1) == b"\n" else b"\n") + encode({**entry, "timestamp": now}) + b"\n")
+
+
+def blank_byte_order_mark(path: str) -> None:
+    """An editor may have saved one, and pi cannot read past it. Spaces take its place, so that nothing else moves."""
+    with open(path, "rb") as file:
+        marked, status = file.read(len(BOM_UTF8)) == BOM_UTF8, os.fstat(file.fileno())
+    if marked:
+        with open(path, "rb+") as file:
+            file.write(b" " * len(BOM_UTF8))
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

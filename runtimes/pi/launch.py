@@ -1,7 +1,7 @@
 """How pi, or a fork of it, is started. Standard library only, so that it can start before Trio is imported."""
 
 import os
-from contextlib import suppress
+import re
 from typing import NamedTuple
 
 from acptree.runtimes.modes import Mode
@@ -11,6 +11,7 @@ from acptree.supervision.spared import SPARED
 from acptree.supervision.spawn import Launch
 
 PI = Package("pi", "pi", "@earendil-works/pi-coding-agent", (22, 19), "PI_ACP_PI_COMMAND")
+HOLD = os.path.join(os.path.dirname(__file__), "hold.mjs")
 RELAY = os.path.join(os.path.dirname(__file__), "relay.mjs")
 # Has the extension guard tool calls from its first moment, before the adapter can tell it anything.
 GATE_VARIABLE = "ACPTREE_GATE"
@@ -29,11 +30,12 @@ class Settings(NamedTuple):
     arguments: tuple[str, ...] = ()
     keep: frozenset[str] = SPARED
     rpc_timeout: float = 30
-    embedded_context: bool = False
+    embedded_context: bool = True
     version_check: bool = False
     machine: Machine = Machine()
     permission: Mode = Mode.FULL
     mcp: bool = False  # whether the editor's MCP servers are started
+    extension: bool = True  # whether ours is loaded
 
     def program(self) -> Program:
         """Looked up each time, so that an engine installed while the editor is open is found."""
@@ -41,10 +43,26 @@ class Settings(NamedTuple):
 
     def launch(self, cwd: str, *session: str) -> Launch:
         program = self.program()
-        argv = (*program.argv, "--mode", "rpc", "--no-themes", "-e", RELAY, *session, *self.arguments)
-        real = os.path.realpath(cwd)
+        extension = ("-e", RELAY) if self.extension else ()
+        argv = (*program.argv, "--mode", "rpc", "--no-themes", *extension, *session, *self.arguments)
         env = program.environment(self.machine) | ({} if self.permission is Mode.FULL else {GATE_VARIABLE: "1"})
-        return Launch(argv, real, env, self.keep, (program.version, self._stamp(real)))
+        return Launch(argv, os.path.realpath(cwd), env, self.keep)
+
+    def held(self) -> Launch | None:
+        """Node with pi's code loaded, which can start pi in any folder. None for a pi that is laid out otherwise."""
+        program = self.program()
+        if not (program.root and program.node):
+            return None
+        script, env = program.argv[-1], program.environment(self.machine)
+        bundled = script == os.path.join(program.root, "dist", "bundle", "cli.js")
+        if not (bundled and os.path.isfile(script.removesuffix(".js") + "-runtime.js")):
+            return None
+        # These run code of the user's before ours, and a version manager's shim picks its Node by the folder.
+        preloads = re.search(r"(^|\s)(-r|--require|--import|--(experimental-)?loader)\b", env.get("NODE_OPTIONS", ""))
+        if preloads or not os.path.realpath(program.node.path).endswith(("bin/node", "node.exe")):
+            return None
+        # With the version in it, one that was started before an upgrade no longer fits.
+        return Launch((program.node.path, HOLD, script, str(program.version)), os.path.dirname(script), env, self.keep)
 
     def argument(self, flag: str) -> str | None:
         """The value that the user's own arguments give one of the engine's flags."""
@@ -62,16 +80,3 @@ class Settings(NamedTuple):
             or env.get("PI_CODING_AGENT_DIR")
         )
         return self.machine.expand(chosen or f"~/.{name}/agent")
-
-    def _stamp(self, cwd: str) -> list[tuple[str, int]]:
-        """The files that a running pi does not read again for a new session: trust decisions and extensions' code."""
-        paths = [os.path.join(self.agent_folder, "trust.json")]
-        for top in (self.agent_folder, os.path.join(cwd, f".{self.package.command}")):
-            for folder, below, names in os.walk(os.path.join(top, "extensions")):
-                below[:] = [name for name in below if name not in ("node_modules", ".git") and len(paths) < 500]
-                paths += [os.path.join(folder, name) for name in names if name.endswith(("js", "ts"))]
-        stamp = []
-        for path in paths:
-            with suppress(OSError):
-                stamp.append((path, os.stat(path).st_mtime_ns))
-        return stamp

@@ -11,7 +11,7 @@ import trio
 
 from acptree.protocol.calls import Calls
 from acptree.protocol.errors import Failure
-from acptree.protocol.framing import MALFORMED, BadFrame, Json, Oversized, decode, encode
+from acptree.protocol.framing import MALFORMED, BadFrame, Json, Oversized, decode, encode, without_noise
 from acptree.protocol.transport import Outbox, Transport
 from acptree.runtimes.engine import within
 
@@ -64,6 +64,7 @@ class Link:
         self._title = title
         self._time_limit = time_limit
         self._calls = Calls()
+        self._has_records = False
 
     def send(self, record: Json) -> None:
         self.outbox.put(encode(record))
@@ -94,7 +95,10 @@ class Link:
                             await waiting
                     except MALFORMED:
                         log.exception("Could not use a record from %s: %.200r", self._title, frame)
-                await on_batch()
+                # An answer to a request of ours says nothing of whether the work goes on.
+                if self._has_records:
+                    self._has_records = False
+                    await on_batch()
                 now = trio.current_time()
                 busy = 1 < len(frames) < FULL_BATCH or now - previous < BUSY_GAP
                 previous = now
@@ -109,11 +113,12 @@ class Link:
         except BadFrame as error:
             if isinstance(frame, Oversized):
                 return on_record({"type": "oversized", "reason": str(error), "start": frame.decode(errors="replace")})
-            record = None
+            record = None if (found := without_noise(frame)) is frame else decode(found)
         if not isinstance(record, dict):
             log.info("Skipped a line from %s that is not a record: %.200r", self._title, frame)
             self.stray = frame[:500]
         elif record.get("type") != "response":
+            self._has_records = True
             return on_record(record)
         elif str(call_id := record.get("id")).isdecimal():
             data = record.get("data")

@@ -10,9 +10,9 @@ from acptree.protocol import events as ev
 from acptree.protocol.errors import AUTH_REQUIRED, Failure
 from acptree.protocol.framing import Json
 from acptree.runtimes.modes import Mode
-from acptree.runtimes.pi import gate
+from acptree.runtimes.pi import diagnostics, gate
 from acptree.runtimes.pi.link import Refused, rows, texts
-from acptree.runtimes.pi.relay import COMMAND as RELAY_COMMAND
+from acptree.runtimes.pi.relay import CHANNEL
 
 if TYPE_CHECKING:
     from acptree.runtimes.pi.dialect import Dialect
@@ -27,6 +27,7 @@ class Panel:
     """Always asks the engine, and never assumes that a change took: it clamps levels, and extensions switch models."""
 
     def __init__(self, engine: "Dialect") -> None:
+        self.sources: dict[str, str] = {}  # of the commands that the engine knows, by name
         self.extension_commands: set[str] = set()
         self.estimate: int | None = None  # of the tokens left by the last compaction
         self._engine = engine
@@ -41,18 +42,37 @@ class Panel:
         engine = self._engine
         async with self._refreshing:
             models = rows(await engine.link.request("get_available_models"), "models")
+            state = await engine.link.request("get_state")
+            if not engine.ready:
+                self._check_models(state, models)
             if not models and not engine.ready:
                 advice = f"Run `{engine.settings.package.command}` in a terminal and type /login, or set an API key."
                 raise Failure("authRequired", f"{engine.title} has no model to use. {advice}", code=AUTH_REQUIRED)
             levels = texts(await engine.link.request("get_available_thinking_levels"), "levels")
-            state = await engine.link.request("get_state")
             enabled = texts(engine.relay.session, "models")
             mode = (engine.gate.option(),) if engine.relay.loaded or engine.gate.guarded else ()
             engine.host.emit(ev.Options((*options(state, models, enabled, levels), *mode)))
 
+    def _check_models(self, state: Json, models: list[Json]) -> None:
+        """pi passes over models that it cannot read or reach, and would send the user's prompts to another provider."""
+        engine = self._engine
+        fault, wanted = engine.relay.session.get("modelsFault"), engine.relay.session.get("defaultModel")
+        chosen = state.get("messageCount") or engine.settings.argument("--model") or engine.relay.session.get("models")
+        passed_over = wanted and not chosen and wanted not in map(model_id, models)
+        if fault and (passed_over or not models or not str(fault).startswith(("Provider ", "Availability "))):
+            raise diagnostics.bad_settings(engine.title, str(fault))
+        if fault:
+            engine.warn(f"{engine.title} cannot use some of your models.\n{fault}")
+        elif passed_over and models:
+            engine.warn(
+                f"Your default model, {wanted}, is not available.\nThis thread uses {model_id(state.get('model'))}."
+            )
+
     async def list_commands(self) -> list[Json]:
         listed = rows(await self._engine.link.request("get_commands"), "commands")
-        self.extension_commands = {str(each.get("name")) for each in listed if each.get("source") == "extension"}
+        # Of two with one name, the engine runs the first.
+        self.sources = {str(each.get("name")): str(each.get("source")) for each in reversed(listed)}
+        self.extension_commands = {name for name, source in self.sources.items() if source == "extension"}
         return listed
 
     async def refresh_commands(self) -> None:
@@ -106,7 +126,9 @@ def menu(listed: list[Json], *, skills: bool) -> Iterable[ev.Command]:
         match command:
             case {"name": "llama", "sourceInfo": {"source": "builtin"}}:
                 pass  # It works only in pi's terminal.
-            case {"name": str(name), "source": source} if name != RELAY_COMMAND and (skills or source != "skill"):
+            case {"name": str(name)} if name.startswith(f"{CHANNEL}-"):
+                pass
+            case {"name": str(name), "source": source} if skills or source != "skill":
                 yield ev.Command(name, str(command.get("description") or source), "arguments")
 
 

@@ -8,7 +8,7 @@ from acptree.protocol.errors import AUTH_REQUIRED, Failure
 from acptree.protocol.events import Outcome, StopReason
 from acptree.protocol.framing import Json
 from acptree.runtimes.engine import Host, Turn
-from acptree.runtimes.pi.content import provider_error, text_of, to_prompt
+from acptree.runtimes.pi.content import provider_error, text_of
 from acptree.runtimes.pi.link import Link, Refused
 
 _BUSY = re.compile(r"already processing|compaction is in progress", re.IGNORECASE)
@@ -20,17 +20,18 @@ BUSY_RETRY_SECONDS = 0.1
 class Runs:
     """Lasts as long as one process. Only `agent_settled` ends a run: `agent_end` may be followed by a retry."""
 
-    def __init__(self, host: Host, link: Link, title: str) -> None:
+    def __init__(self, host: Host, link: Link, title: str, patience: float) -> None:
         self.running = False
         self.compacting = False
         self.latest: Outcome = StopReason.END_TURN  # how the last run came out, whoever began it
         self._fault: Failure | None = None
         self._host, self._link, self._title = host, link, title
+        self._patience = patience  # for an engine that says that it is busy, and shows no work
         self._changed = trio.lowlevel.ParkingLot()
         self._last_answer: Json | None = None
         self._outcomes: list[Outcome] | None = None
         self._entering: Turn | None = None
-        self._steers: list[Turn] = []
+        self._steers: list[tuple[Turn, str]] = []  # each with its text
         self._steering = trio.StrictFIFOLock()
 
     @property
@@ -40,6 +41,11 @@ class Runs:
     def fail(self, kind: str, message: str) -> None:
         """Make the turn under way a failure, though no message of pi's will say so."""
         self._fault = Failure(kind, message)
+
+    def raise_fault(self) -> None:
+        fault, self._fault = self._fault, None
+        if fault:
+            raise fault
 
     def observe(self, record: Json) -> None:
         match record:
@@ -87,10 +93,10 @@ class Runs:
             turn, self._entering = self._entering, None
             return turn
         text = text_of(message.get("content"))
-        steered = next((turn for turn in self._steers if to_prompt(turn.content)["message"] == text), None)
+        steered = next((steer for steer in self._steers if steer[1] == text), None)
         if steered:
             self._steers.remove(steered)
-        return steered
+        return steered[0] if steered else None
 
     async def idle(self) -> None:
         while self.busy:
@@ -117,8 +123,11 @@ class Runs:
                 self._entering = turn if data.get("disposition") != "handled" else None
                 self.running |= data.get("disposition") in ("started", "queued")
 
+        give_up = trio.current_time() + self._patience
         while True:
-            await self.idle()
+            if self.busy:
+                await self.idle()
+                give_up = trio.current_time() + self._patience
             self._outcomes, self._fault = [], None
             turn.deliver()
             if is_command:
@@ -131,25 +140,30 @@ class Runs:
                     raise Failure("authRequired", refusal.message, code=AUTH_REQUIRED) from None
                 if not _BUSY.search(refusal.message):
                     raise
+                if trio.current_time() >= give_up:
+                    message = f"{self._title} refused the prompt for {self._patience:g} s, and showed no work"
+                    raise Failure(
+                        "busy", f"{message}: {refusal.message}\n\nType /restart, and send it again."
+                    ) from None
             await trio.sleep(BUSY_RETRY_SECONDS)
 
     def _note_streaming(self, state: Json) -> None:
         self.running |= state.get("isStreaming") is True
 
-    async def steer(self, turn: Turn) -> None:
+    async def steer(self, turn: Turn, fields: Json) -> None:
         async with self._steering:
             if not self.running or self._outcomes is None:
                 return
             turn.deliver()
-            self._steers.append(turn)
+            self._steers.append(steer := (turn, fields["message"]))
             try:
-                data = await self._link.request("steer", **to_prompt(turn.content))
+                data = await self._link.request("steer", **fields)
             except Refused:
                 turn.delivered = False
-                self._steers.remove(turn)
+                self._steers.remove(steer)
             else:
                 if data.get("disposition") == "handled":
-                    self._steers.remove(turn)
+                    self._steers.remove(steer)
                     turn.accept(None)
 
     async def _withdraw_steers(self) -> None:
@@ -158,7 +172,7 @@ class Runs:
             if self._steers:
                 left = len((await self._link.request("clear_queue")).get("steering") or ())
                 steers, self._steers = self._steers, []
-                for number, turn in enumerate(steers):
+                for number, (turn, _) in enumerate(steers):
                     if number < len(steers) - left:
                         turn.accept(None)
                     else:

@@ -40,9 +40,7 @@ class PiRuntime(Runtime):
     ) -> Engine:
         first, self._first = self._first, False
         check = partial(announce_update, self._settings) if first and self._settings.version_check else None
-        return PiEngine(
-            host, self._settings, self._store, workspace, thread=thread, fork_of=fork_of, first=first, after_start=check
-        )
+        return PiEngine(host, self._settings, self._store, workspace, thread=thread, fork_of=fork_of, after_start=check)
 
     def _require(self, thread_id: str, cwd: str | None) -> Thread:
         thread = self._store.find(thread_id, cwd)

@@ -1,19 +1,68 @@
 // The part of acptree's extension that concerns the session as a whole.
-import { shared, tell } from "./channel.mjs";
+import { CHANNEL, shared, tell } from "./channel.mjs";
+
+// What follows this in a command was sent with it. A template would drop it, or take it apart as arguments.
+const ATTACHED = "\n\n[Sent with the command]\n";
+const MODELS_MILLISECONDS = 1000;
+
+const idOf = ({ provider, id }) => `${provider}/${id}`;
 
 export default function reportSession(pi) {
-  pi.on("session_start", (_event, ctx) =>
+  // Older forks cannot change a message, so there the attachments stay arguments.
+  const rejoins = typeof pi.getSettings === "function";
+  let watching;
+  let attached;
+
+  pi.on("session_start", (_event, ctx) => {
+    const { enableSkillCommands, defaultProvider, defaultModel } = pi.getSettings?.() ?? {};
+    const registry = ctx.modelRegistry;
     tell(ctx, {
       event: "session",
       trusted: ctx.isProjectTrusted?.(),
-      models: ctx.scopedModels?.map(({ model }) => `${model.provider}/${model.id}`),
-      skillCommands: pi.getSettings?.().enableSkillCommands,
-    }),
-  );
+      models: ctx.scopedModels?.map(({ model }) => idOf(model)),
+      defaultModel: defaultProvider && defaultModel && idOf({ provider: defaultProvider, id: defaultModel }),
+      modelsFault: registry.getError?.(),
+      skillCommands: enableSkillCommands,
+    });
+    // No event says that an extension has registered a provider, or that a catalogue has arrived.
+    const available = () => registry.getAvailable().map(idOf).join();
+    let known = available();
+    clearInterval(watching);
+    watching = setInterval(() => {
+      try {
+        if (known !== (known = available())) tell(ctx, { event: "model" });
+      } catch {
+        clearInterval(watching); // The session has ended without a word.
+      }
+    }, MODELS_MILLISECONDS).unref();
+  });
 
+  pi.on("session_shutdown", () => clearInterval(watching));
   pi.on("model_select", (_event, ctx) => tell(ctx, { event: "model" }));
+  pi.on("ui_prompt_start", ({ kind }, ctx) => void (kind === "custom" && tell(ctx, { event: "overlay" })));
 
-  pi.on("before_agent_start", ({ systemPrompt }) =>
-    shared.settings.instructions ? { systemPrompt: `${systemPrompt}\n\n${shared.settings.instructions}` } : undefined,
-  );
+  pi.on("before_agent_start", ({ systemPrompt, systemPromptOptions }) => {
+    const { instructions } = shared.settings;
+    // Returning a prompt forces the whole of it, and drops the sections of pi and of later extensions.
+    if (instructions && !systemPromptOptions?.sections) return { systemPrompt: `${systemPrompt}\n\n${instructions}` };
+    if (instructions) systemPromptOptions.sections.editor = instructions;
+    return undefined;
+  });
+
+  pi.on("input", ({ text, source }) => {
+    if (source === "extension") return undefined;
+    const at = rejoins && text.startsWith("/") ? text.indexOf(ATTACHED) : -1;
+    attached = at < 0 ? undefined : text.slice(at);
+    return attached && { action: "transform", text: text.slice(0, at) };
+  });
+
+  pi.on("message_end", ({ message }) => {
+    if (!attached || message.role !== "user") return undefined;
+    const [first, ...rest] = message.content;
+    const content = [{ ...first, text: first.text + attached }, ...rest];
+    attached = undefined;
+    return { message: { ...message, content } };
+  });
+
+  pi.registerCommand(`${CHANNEL}-reload`, { description: "Used by acptree", handler: (_argument, ctx) => ctx.reload() });
 }

@@ -8,6 +8,10 @@ from typing import TYPE_CHECKING
 
 from acptree.protocol.errors import invalid_params
 from acptree.protocol.events import Block, Command, Link
+from acptree.runtimes.pi import diagnostics
+from acptree.runtimes.pi.link import Refused
+from acptree.runtimes.pi.relay import CHANNEL
+from acptree.runtimes.pi.translate import NOTHING_TO_COMPACT
 from acptree.runtimes.storage import file_name
 
 if TYPE_CHECKING:
@@ -23,9 +27,13 @@ SWITCH = dict.fromkeys(("on", "true", "enable", "enabled"), True) | dict.fromkey
 
 
 async def compact(engine: "Dialect", instructions: str) -> str:
-    result = await engine.link.work(
-        "compact", None, **({engine.compact_argument: instructions} if instructions else {})
-    )
+    fields = {engine.compact_argument: instructions} if instructions else {}
+    try:
+        result = await engine.link.work("compact", None, **fields)
+    except Refused as refusal:
+        if NOTHING_TO_COMPACT.search(refusal.message):
+            return "There is nothing to compact yet."
+        raise
     before = result.get("tokensBefore")
     return f"Compacted from {before:,} tokens." if isinstance(before, int) else "Compacted."
 
@@ -80,8 +88,51 @@ async def export(engine: "Dialect", _: str) -> tuple[Block, ...] | str:
 async def changelog(engine: "Dialect", _: str) -> str:
     program = engine.settings.program()
     path = os.path.join(program.root or os.path.dirname(os.path.realpath(program.path)), "CHANGELOG.md")
+    if not os.path.isfile(path):
+        package = engine.settings.package.npm_name
+        return f"There is no changelog beside {program.path}. It is in the npm package `{package}`."
     with open(path, encoding="utf-8", errors="replace") as file:
         return file.read(CHANGELOG_LENGTH)
+
+
+async def reload(engine: "Dialect", _: str) -> str:
+    if not engine.relay.loaded:
+        return (
+            f"{engine.title} has not loaded acptree's extension, so it cannot reload. /restart reads everything again."
+        )
+    project = [os.path.join(engine.workspace.cwd, f".{engine.settings.package.command}")]
+    trusted = engine.relay.session.get("trusted") is not False
+    diagnostics.require_readable(engine.title, [engine.settings.agent_folder, *project * trusted])
+    engine.extensions.in_command = True
+    await engine.link.work("prompt", None, message=f"/{CHANNEL}-reload")
+    engine.runs.raise_fault()
+    await engine.panel.refresh()
+    return "Reloaded the settings, extensions, skills, prompts and context files."
+
+
+def terminal_only(engine: "Dialect", name: str) -> str | None:
+    """What to do in place of a command that only the engine's own terminal has."""
+    if name not in _INSTEAD:
+        return None
+    there = (
+        f"run `{engine.settings.package.command} --session {engine.thread_id}` in this folder, and type /{name} there"
+    )
+    advice = _INSTEAD[name].format(there=there, command=engine.settings.package.command)
+    return f"/{name} belongs to {engine.title}'s terminal, and was not sent to the model. {advice}"
+
+
+_INSTEAD = {
+    **dict.fromkeys(("tree", "fork", "clone", "import", "share", "bug"), "Close this thread, {there}."),
+    **dict.fromkeys(
+        ("login", "logout", "trust", "settings", "scoped-models"),
+        "Run `{command}` in this folder and type it there, and then type /restart here.",
+    ),
+    "new": "Open a new thread in your editor.",
+    "resume": "Open the thread from your editor's history.",
+    "quit": "Close this thread in your editor.",
+    "copy": "Copy the answer in your editor.",
+    "hotkeys": "The keys here are your editor's.",
+}
 
 
 COMMANDS: dict[Command, Action] = {
@@ -95,6 +146,7 @@ COMMANDS: dict[Command, Action] = {
     Command("follow-up", "Show or set how follow-up messages are delivered", "|".join(QUEUE_MODES)): partial(
         queue_mode, "follow-up", "followUpMode", "set_follow_up_mode"
     ),
+    Command("reload", "Read the settings, extensions, skills and prompts again"): reload,
     Command("export", "Save this thread as an HTML page in the project"): export,
     Command("changelog", "Show the agent's changelog"): changelog,
 }

@@ -1,19 +1,21 @@
 """pi's records as events. Live records and stored messages pass through the same code, so both look alike. No I/O."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from acptree.protocol import events as ev
 from acptree.protocol.framing import MALFORMED, Json, whole_characters
-from acptree.protocol.text import from_terminal
+from acptree.protocol.text import from_terminal, quoted
 from acptree.runtimes.pi.content import blocks_of, provider_error, text_of
 from acptree.runtimes.pi.tools import SHELLS, Spilled, Tool
 
 Output = Iterator[ev.Event | Spilled]
 
 REPLAY_BATCH = 250
+NOTHING_TO_COMPACT = re.compile("nothing to compact|already compacted", re.IGNORECASE)
 
 _ROLES = {"text": ev.Role.AGENT, "thinking": ev.Role.THOUGHT}
 _DELTAS = {"text_delta": ev.Role.AGENT, "thinking_delta": ev.Role.THOUGHT}
@@ -34,6 +36,8 @@ class Translator:
         self._unsent: dict[int, tuple[ev.Role, list[str]]] = {}
         self._calls_wait = False
         self._compaction = ""
+        self._last_stored: Json = {}  # the last prompt or answer of a replay
+        self._last_second = ""
 
     def take_delta(self, record: Json) -> bool:
         """Keep a token for the next `flush`, which merges neighbours. False for any other record."""
@@ -98,6 +102,8 @@ class Translator:
                 yield ev.Compaction(self._compaction, "completed", self.summary(result))
             case {"type": "compaction_end", "aborted": True}:
                 yield ev.Compaction(self._compaction, "cancelled")
+            case {"type": "compaction_end", "errorMessage": str(error)} if NOTHING_TO_COMPACT.search(error):
+                yield ev.Compaction(self._compaction, "cancelled")
             case {"type": "compaction_end"}:
                 yield ev.Compaction(self._compaction, "failed", str(record.get("errorMessage", "no reason was given")))
             case {"type": "agent_settled"}:
@@ -115,7 +121,19 @@ class Translator:
                 with suppress(*MALFORMED):
                     events.extend(event for event in self.entry(entry) if not isinstance(event, Spilled))
             yield events
-        yield list(self.abandon_tools(ev.ToolStatus.FAILED))
+        yield [*self.abandon_tools(ev.ToolStatus.FAILED), *self._stored_ending()]
+
+    def _stored_ending(self) -> Iterator[ev.Event]:
+        """Why a stored turn has no answer. Live, the turn's error said so."""
+        last, self._last_stored = self._last_stored, {}
+        match last:
+            case {"role": "assistant", "stopReason": "error"}:
+                text = f"The model failed: {provider_error(last.get('errorMessage'))}"
+            case {"role": "user"}:
+                text = "This turn was interrupted before the model answered."
+            case _:
+                return
+        yield ev.Message(ev.Role.AGENT, self._unique(f"ending-{last.get('timestamp')}"), (quoted(text),))
 
     def entry(self, entry: Json) -> Output:
         """One entry of a stored thread."""
@@ -123,6 +141,12 @@ class Translator:
             case {"type": "message", "message": dict(message)}:
                 if message.get("role") in ("user", "assistant"):
                     yield from self.abandon_tools(ev.ToolStatus.FAILED)
+                    # Messages that were queued together enter together, in the same second.
+                    second, self._last_second = self._last_second, str(entry.get("timestamp"))[:19]
+                    together = second == self._last_second and self._last_stored.get("role") == "user"
+                    if message["role"] == "user" and not together:
+                        yield from self._stored_ending()
+                    self._last_stored = message
                 yield from self.message(message)
             case {"type": "custom_message"}:
                 yield from self.message({**entry, "role": "custom", "timestamp": entry.get("id")})

@@ -35,6 +35,9 @@ class _Unattended:
 
     def adopt(self, launch: Launch) -> None: ...
 
+    def writes(self, thread_id: str) -> None:
+        pass
+
     def bridge(self) -> NoReturn:
         raise NotImplementedError("ZCode connects to MCP servers itself")
 

@@ -120,6 +120,7 @@ def test_a_session_file_cut_anywhere_keeps_every_whole_entry():
             file.write_bytes(cut := whole[:size])
             heard, response = len(editor.heard), await editor.open(thread)
             shown = [each for each in editor.heard[heard:] if "_message_chunk" in str(each)]
+            shown = [each for each in shown if "was interrupted" not in str(each)]
             if b"}" in cut:
                 assert len(shown) == (whole[: size + 1].count(b"\n") - 1), (size, response)
             else:

@@ -45,7 +45,8 @@ def test_real_pi_is_restarted_by_the_next_message_with_its_history_and_settings(
     # pi cannot list or delete, as Atomic 0.9.15 cannot.
     assert titles(editor, cwd=editor.cwd) == [first]
     thread.close()
-    assert editor.load(thread.id).history.said("agent_message") == ["remember this", "back"]
+    interrupted = "> This turn was interrupted before the model answered.\n"
+    assert editor.load(thread.id).history.said("agent_message") == ["remember this", interrupted, "back"]
     assert len(list(lab.agent_folder.glob("sessions/*/*"))) == 1
     thread.request("session/delete").result()
     assert (editor.threads(), list(lab.agent_folder.glob("sessions/*/*"))) == ([], [])

@@ -38,7 +38,7 @@ def test_the_menu_has_templates_skills_extensions_and_our_commands(lab):
 def test_our_commands_do_their_work_without_the_model(lab):
     thread = lab.editor().new()
     assert thread.say("/export").text == "There is nothing to export yet."
-    assert "small" in thread.say("/compact").error.message
+    assert "nothing to compact" in thread.say("/compact").text
     thread.say("hello")
     assert thread.id in thread.say("/session").text
     assert thread.say("/name My  work").updates.of("session_info_update")[-1]["title"] == "My work"

@@ -1,15 +1,14 @@
 """Real pi: finding it, starting it ahead of time, and saying why it does not start."""
 
 import os
-import signal
 import subprocess
 
 import pytest
 
 from acptree.conformance.model import Call
 from acptree.protocol.identity import VERSION
-from tests.harness.editor import PLAIN, values
-from tests.harness.lab import ACPTREE, NODE, PI, assert_gone, eventually
+from tests.harness.editor import PLAIN
+from tests.harness.lab import ACPTREE, NODE, PI, assert_gone
 
 
 def program(path, text):
@@ -91,44 +90,6 @@ def test_an_extension_that_stops_pi_from_starting_is_blamed(lab):
     assert "bad extension" in editor.open("session/new").refusal().message
     lab.extension("pi.on('session_start', (_, ctx) => ctx.ui.confirm('Too early?', ''));")
     assert "opened a dialog" in editor.open("session/new").refusal().message
-
-
-def test_the_first_thread_and_the_next_adopt_a_pi_that_is_already_started(lab):
-    editor = lab.editor("pi", "--", "--model", "lab/org/plain")
-    [early] = eventually(lambda: lab.engines(editor), "the early pi")
-    first = editor.new()
-    assert lab.engines(editor) == [early]
-    first.say("hello")
-    _, spare = eventually(lambda: lab.engines(editor)[1:] and lab.engines(editor), "a spare")
-
-    lab.write(lab.project / "AGENTS.md", "Always rhyme.")
-    second = editor.new()
-    assert (lab.engines(editor), values(second.opened)["model"]) == ([early, spare], "lab/org/plain")
-    second.say("hello")
-    assert ("Always rhyme." in lab.model.requests[-1].messages[0].text, len(lab.model.requests[-1].messages)) == (
-        True,
-        2,
-    )
-
-    first.close()
-    _, spare = eventually(lambda: lab.engines(editor)[1:] and lab.engines(editor), "another spare")
-    assert editor.load(first.id).say("again").text == "ok"
-    assert (spare in lab.engines(editor), len(lab.model.requests[-1].messages)) == (True, 4)
-
-
-@pytest.mark.parametrize("fault", ["other folder", "dead", "edited extension"])
-def test_a_spare_that_does_not_fit_is_dropped_in_silence(lab, fault):
-    editor = lab.editor(cwd=lab.home if fault == "other folder" else None)
-    [early] = eventually(lambda: lab.engines(editor), "the early pi")
-    if fault == "dead":
-        early.send_signal(signal.SIGKILL)
-    if fault == "edited extension":
-        lab.extension("")
-    thread = editor.new()
-    assert thread.say("hello").text == "ok"
-    assert str(lab.project) in lab.model.requests[-1].messages[0].text
-    assert thread.updates().notices == []
-    assert_gone([early])
 
 
 def test_no_spare_starts_nothing_ahead_of_time(lab):

@@ -1,0 +1,68 @@
+"""The adapter's end of `hold.mjs`: getting a Node that has pi's code loaded, and starting pi in it."""
+
+import logging
+from contextlib import suppress
+
+import trio
+
+from acptree.protocol.framing import encode
+from acptree.runtimes.engine import Host
+from acptree.runtimes.pi.launch import Settings
+from acptree.supervision.child import Child
+
+log = logging.getLogger(__name__)
+
+# One that was started ahead of time answers at once, unless it is still loading.
+ANSWER_SECONDS = 1.0
+LOADING_SECONDS = 5.0
+
+
+async def start(host: Host, settings: Settings, cwd: str, *session: str) -> Child:
+    """pi's process. Where Node does not get as far as starting pi, reading that process tells why."""
+    launch, held = settings.launch(cwd, *session), settings.held()
+    if held is None:
+        return host.spawn(launch)
+    child = host.adopt(held)
+    if child and not await _answers(child):
+        log.debug("The process that was started ahead of time does not answer")
+        child.kill()
+        child.actor.cancel("it did not answer")
+        child = None
+    if child is None:
+        child = host.spawn(held)
+        # Waiting for it means that pi is never started for an editor that has left meanwhile.
+        with trio.move_on_after(settings.rpc_timeout):
+            await _ask(child)
+    added = {name: value for name, value in launch.env.items() if held.env.get(name) != value}
+    with suppress(trio.BrokenResourceError):
+        await _order(child, encode({"cwd": launch.cwd, "env": added, "arguments": launch.argv[2:]}))
+    return child
+
+
+async def _order(child: Child, order: bytes) -> None:
+    await child.stdin.send_all(b"%10d%b" % (len(order), order))
+
+
+async def _ask(child: Child) -> bool:
+    with suppress(trio.BrokenResourceError):
+        await _order(child, b"")
+        return bool(await child.stdout.receive_some())
+    return False
+
+
+async def _answers(child: Child) -> bool:
+    async def give_up_if_frozen() -> None:
+        await trio.sleep(ANSWER_SECONDS)
+        import psutil
+
+        with suppress(psutil.Error):
+            if child.actor.pid and psutil.Process(child.actor.pid).status() != psutil.STATUS_STOPPED:
+                await trio.sleep(LOADING_SECONDS)
+        asking.cancel_scope.cancel()
+
+    answered = False
+    async with trio.open_nursery() as asking:
+        asking.start_soon(give_up_if_frozen)
+        answered = await _ask(child) and child.exit is None
+        asking.cancel_scope.cancel()
+    return answered

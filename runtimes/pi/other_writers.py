@@ -1,0 +1,65 @@
+"""Noticing what another pi has added to a thread's file. pi takes no lock, and never reads its file again."""
+
+import os
+from contextlib import suppress
+
+import trio
+
+from acptree.protocol.framing import Json
+from acptree.runtimes.node import is_shortage
+from acptree.runtimes.pi import files
+from acptree.runtimes.pi.link import Link, Refused
+
+
+class OtherWriters:
+    """Made before the process reads the file, and lasts as long as that process."""
+
+    def __init__(self, file: str | None) -> None:
+        self._checked = _size(file) if file else 0
+
+    async def look(self, file: str, link: Link) -> tuple[list[Json], bool]:
+        """The entries that our process lacks, and whether it has said more on a branch of its own."""
+        if (size := _size(file)) <= self._checked:
+            return [], False
+        try:
+            added = await trio.to_thread.run_sync(_added, file, self._checked)
+        except OSError as error:
+            if is_shortage(error):
+                return [], False  # The thread can work without, and the next prompt looks again.
+            raise
+        self._checked = size
+        parents = {entry.get("parentId") for entry in added.values()}
+        ours: set[str] = set()
+        theirs: list[Json] = []
+        for tip in (key for key in added if key not in parents):
+            try:
+                await link.request("get_entries", since=tip)
+            except Refused as refusal:
+                if refusal.message.startswith("Entry not found"):
+                    theirs = files.ancestry(dict(added), tip)
+            else:
+                ours.update(entry["id"] for entry in files.ancestry(dict(added), tip))
+        if not theirs:
+            return [], False
+        shared = {entry["id"] for entry in theirs}
+        diverged = any(added[key].get("type") == "message" for key in ours - shared)
+        return await _unknown(theirs, link), diverged
+
+
+async def _unknown(branch: list[Json], link: Link) -> list[Json]:
+    """The end of `branch` that the process has not read or written."""
+    for at in reversed(range(len(branch) - 1)):
+        with suppress(Refused):
+            await link.request("get_entries", since=branch[at]["id"])
+            return branch[at + 1 :]
+    return branch
+
+
+def _added(file: str, start: int) -> dict[str, Json]:
+    return {entry["id"]: entry for entry in files.entries(file, start) if isinstance(entry.get("id"), str)}
+
+
+def _size(file: str) -> int:
+    with suppress(FileNotFoundError):
+        return os.path.getsize(file)
+    return 0
