@@ -1,6 +1,7 @@
 """The root of the tree: an adapter for one engine, and the ways in which it ends."""
 
 import signal
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
@@ -15,11 +16,17 @@ from acptree.actors.turns import Habits
 from acptree.protocol.errors import Failure
 from acptree.protocol.transport import Lines
 from acptree.runtimes.engine import Runtime
+from acptree.supervision.abandoned import sweep_abandoned
+from acptree.supervision.launcher import Launchers
 from acptree.supervision.pipes import take_stdio
 from acptree.supervision.spawn import Spawned
 from acptree.supervision.supervisor import Actor
 
-STOP_SIGNALS = [known for known in signal.Signals if known.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
+_SIGNALS = [known for known in signal.Signals if known.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
+# For a server, which outlives its terminal under `nohup`.
+STOP_SIGNALS = [known for known in _SIGNALS if known.name != "SIGHUP" or signal.getsignal(known) != signal.SIG_IGN]
+# Long enough for the first thread's start to come first.
+SWEEP_DELAY = 0.3
 
 
 @asynccontextmanager
@@ -27,7 +34,17 @@ async def root_actor(name: str) -> AsyncIterator[Actor]:
     """The root of this process's tree, which `acptree ps` shows."""
     async with Actor("acptree", name).running() as root:
         root.start("status", "status", lambda _: publish(root))
+        if sys.platform != "win32":
+            root.start("sweeper", "abandoned trees", _sweep_abandoned)
         yield root
+
+
+async def _sweep_abandoned(actor: Actor) -> None:
+    try:
+        await trio.sleep(SWEEP_DELAY)
+    finally:
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(sweep_abandoned)
 
 
 @asynccontextmanager
@@ -47,7 +64,7 @@ async def adapter(
 async def until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
     """Run `work` until it ends or the process is told to stop. Returns the signal's number if it was."""
     number = None
-    with trio.open_signal_receiver(*STOP_SIGNALS) as signals:
+    with trio.open_signal_receiver(*_SIGNALS) as signals:
         async with trio.open_nursery() as nursery:
 
             async def listen() -> None:
@@ -61,6 +78,24 @@ async def until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
     return number
 
 
+async def until_dismissed(work: Callable[[], Awaitable[object]]) -> int | None:
+    """`until_signal` for work on standard input and output, which also ends with whatever has launched us."""
+    launchers = Launchers()
+
+    async def attended() -> None:
+        async with trio.open_nursery() as nursery:
+
+            async def watch() -> None:
+                await launchers.wait_for_loss()
+                nursery.cancel_scope.cancel()
+
+            nursery.start_soon(watch)
+            await work()
+            nursery.cancel_scope.cancel()
+
+    return await until_signal(attended)
+
+
 async def serve_stdio(runtime: Runtime, habits: Habits, *, spare: bool = False, early: Spawned | None = None) -> int:
     """Serve the editor on standard input and output until it goes. Returns the exit status."""
 
@@ -68,7 +103,7 @@ async def serve_stdio(runtime: Runtime, habits: Habits, *, spare: bool = False, 
         async with adapter(runtime, habits, spare=spare, early=early) as (root, sessions):
             await EngineService(root, sessions).attend(Lines(*take_stdio()), "stdio", lambda: True)
 
-    number = await until_signal(work)
+    number = await until_dismissed(work)
     return 0 if number is None else 128 + number
 
 
@@ -83,5 +118,5 @@ async def relay_stdio(agent: Spawned) -> tuple[int, Failure | None]:
             await service.attend(Lines(*take_stdio()), "stdio", lambda: True)
             failure = service.failure
 
-    number = await until_signal(work)
+    number = await until_dismissed(work)
     return 128 + number if number else failure.data.get("exitCode", 1) if failure else 0, failure

@@ -32,7 +32,7 @@ def describe(actor: Actor) -> Json:
         "policy": actor.policy.restart.value,
         "failure": actor.failure,
         **actor.facts(),
-        "children": [describe(child) for child in actor.children if child.kind != "status"],
+        "children": [describe(child) for child in actor.children if child.kind not in ("status", "sweeper")],
     }
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -40,6 +41,9 @@ class Child:
         self._stderr = PipeReader(self.spawned.stderr)
         self._tail = b""
         self._tree = Tree(self.spawned)
+        if sys.platform != "win32":
+            # A program says something whenever it has run a command, and a quiet one costs nothing.
+            self.stdout.on_data = self._tree.look
         self._holds: dict[tuple[int, int], int] = {}
         self._gone = False
         self._exit_known = trio.Event()

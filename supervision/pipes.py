@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
 import trio
@@ -69,6 +70,7 @@ else:
 
         def __init__(self, descriptor: int) -> None:
             os.set_blocking(descriptor, False)
+            self.on_data: Callable[[], None] = lambda: None
             self._descriptor = descriptor
             self._hung_up = False
 
@@ -82,7 +84,9 @@ else:
             await trio.lowlevel.checkpoint()
             while self._descriptor >= 0:
                 try:
-                    return os.read(self._descriptor, max_bytes or READ_SIZE)
+                    data = os.read(self._descriptor, max_bytes or READ_SIZE)
+                    self.on_data()
+                    return data
                 except BlockingIOError:
                     if self._hung_up:
                         break

@@ -1,7 +1,6 @@
 """The one way in which a child process starts. Standard library only, so that it can run before Trio is imported."""
 
 import _socket  # `socket` takes several times as long to import.
-import marshal
 import os
 import subprocess
 import sys
@@ -11,8 +10,9 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from acptree.supervision import keeper
+from acptree.supervision import keeper_code
 from acptree.supervision.spared import SPARED
+from acptree.supervision.system import local_system
 
 MARKER_PREFIX = "ACPTREE_TREE_"
 
@@ -21,17 +21,34 @@ keepers: set[int] = set()
 # Held while a keeper exists but is not yet listed, so that a sweep in another thread cannot take it for an orphan.
 spawning = threading.Lock()
 adopting = False
+# Where this program's keepers record their trees, if they do.
+records: str | None = None
+
+
+def records_folder() -> str:
+    """`trees` in the state folder. That is worked out here, since platformdirs would delay the first child's start."""
+    state = os.environ.get("ACPTREE_STATE_DIR", "").strip()
+    if not state:
+        usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
+        chosen = os.environ.get("XDG_STATE_HOME", "").strip()
+        state = os.path.join(chosen if os.path.isabs(chosen) else usual, "acptree")
+    return os.path.join(os.path.abspath(os.path.expanduser(state)), "trees")
 
 
 def adopt_orphans() -> None:
-    """Inherit the tree of a keeper that is killed, so that even its unmarked members can be swept.
+    """Provide for keepers that are killed: have each record its tree, and on Linux inherit that tree whole.
 
-    For a program that starts every child through `Spawned`. One that already has other children does without, since
-    their orphans could not be told from ours.
+    For a program that starts every child through `Spawned`. One that already has other children inherits nothing,
+    since their orphans could not be told from ours.
     """
-    global adopting
-    if sys.platform == "linux" and not keeper.has_children():
-        adopting = keeper.become_subreaper()
+    global adopting, records
+    if sys.platform != "win32":
+        records = records_folder()
+    if sys.platform == "linux":
+        try:
+            os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        except ChildProcessError:
+            adopting = local_system().become_subreaper()
 
 
 class Launch(NamedTuple):
@@ -56,7 +73,8 @@ class Spawned:
         self.launch = launch
         self.started = time.monotonic()
         self.marker = MARKER_PREFIX + os.urandom(8).hex().upper()
-        env = {**launch.env, self.marker: "1"}
+        # A marker's value says where the engine notes what it starts, and only the nearest keeper's is wanted.
+        env = {name: "1" if name.startswith(MARKER_PREFIX) else value for name, value in launch.env.items()}
         with spawning, ExitStack() as theirs, ExitStack() as ours:
 
             def pipe(*, inward: bool) -> tuple[int, int]:
@@ -74,27 +92,32 @@ class Spawned:
 
                 self.job = Job()
                 ours.callback(self.job.close)
-                self.process = self.job.start(launch.argv, launch.cwd, env, (stdin, stdout, stderr))
+                self.process = self.job.start(
+                    launch.argv, launch.cwd, {**env, self.marker: "1"}, (stdin, stdout, stderr)
+                )
             else:
                 self.orders, orders = pipe(inward=False)
                 # A socket, so that descriptors can be sent the other way: see `Tree.hold`.
                 self.reports, reports = (end.detach() for end in _socket.socketpair())
                 ours.callback(os.close, self.reports)
                 theirs.callback(os.close, reports)
+                to_keeper, parcel = pipe(inward=False)
                 self.process = subprocess.Popen(
-                    [sys.executable, "-S", "-P", keeper.__file__, str(orders), str(reports)],
+                    keeper_code.command(parcel),
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,
-                    pass_fds=(orders, reports),
+                    pass_fds=(orders, reports, parcel),
                     start_new_session=True,
                 )
                 keepers.add(self.process.pid)
                 # Through the pipe, because the environment may hold secrets and a command line is public.
-                order = marshal.dumps((launch.argv, launch.cwd, env, self.marker, launch.keep))
+                order = (orders, reports, launch.argv, launch.cwd, env, self.marker, launch.keep, os.getpid(), records)
                 theirs.close()
-                with suppress(BrokenPipeError), open(self.orders, "wb", closefd=False) as orders_file:
-                    orders_file.write(b"%10d" % len(order) + order)
+                with suppress(BrokenPipeError), open(to_keeper, "wb", closefd=False) as file:
+                    file.write(keeper_code.parcel(*order))
+                theirs.callback(os.close, to_keeper)
+                os.set_blocking(self.orders, False)
             ours.pop_all()
 
     def facts(self) -> dict[str, str]:

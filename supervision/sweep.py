@@ -1,106 +1,79 @@
-"""Finds what is left of one child's tree and ends it, politely first. Nothing outside that tree is signalled."""
+"""Ends what is left of a tree, politely first. Part of the keeper, and bound by its rule on imports."""
 
 import os
-import signal
 import time
-from collections import defaultdict
-from collections.abc import Callable, Collection
-from contextlib import suppress
 
-import psutil
+from acptree.supervision.members import Members
+from acptree.supervision.system import Process, System, Table, local_system
 
-from acptree.supervision.spared import is_kept_database, is_spared
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+    from collections.abc import Callable
+
+    import psutil
+else:
+    import _signal as signal
 
 # A process stuck in the kernel cannot be killed, and must not hold up the sweeper for ever.
 GIVE_UP_AFTER = 1.5
+# One empty table proves little, since a program that hands over to a new process again and again can slip through it.
+QUIET_ROUNDS = 3
 
 
 def sweep(
-    marker: str,
-    keep: frozenset[str],
+    system: System,
+    find: "Callable[[Table], list[Process]]",
     *,
-    children: Callable[[int], bool],
     kill_at: float,
-    reap: Callable[[], None] = lambda: None,
-    child: int | None = None,
+    surely_gone: "Callable[[], bool]" = lambda: False,
 ) -> None:
-    """SIGTERM the tree, and SIGKILL what is still there at the monotonic time `kill_at`.
+    """SIGTERM what `find` finds, and SIGKILL what is still there at the monotonic time `kill_at`.
 
-    The tree is found anew on each round, since it may fork while it dies. `child`, which must not have been waited
-    for yet, is ended even if its name is spared.
+    The tree is found anew on each round, since it may fork while it dies.
     """
-    # Without a subreaper, nothing else ties an unmarked process to the tree once its parent has gone.
-    known = {psutil.Process(child)} if child else set()
-    warned: set[psutil.Process] = set()
-    pause = 0.005
-    while (tree := members(marker, keep, children, known)) and time.monotonic() < kill_at + GIVE_UP_AFTER:
-        known.update(tree)
-        overdue = bool(warned) and time.monotonic() >= kill_at
-        for process in tree:
-            with suppress(psutil.Error):
-                if overdue:
-                    process.kill()
-                elif process not in warned:
-                    warned.add(process)
-                    process.terminate()
-                    process.send_signal(signal.SIGCONT)
+    warned: set[tuple[int, int]] = set()
+    quiet, pause = 0, 0.002
+    while not surely_gone() and time.monotonic() < kill_at + GIVE_UP_AFTER:
+        table = system.table()
+        tree = find(table)
+        new = [process for process in tree if process.identity not in warned]
+        if warned and time.monotonic() >= kill_at:
+            _send(tree, table, signal.SIGKILL)
+        else:
+            _send(new, table, signal.SIGTERM, signal.SIGCONT)
+        warned.update(process.identity for process in new)
+        living = any(not process.zombie for process in tree)
+        quiet = 0 if new or living else quiet + 1
+        if quiet == QUIET_ROUNDS:
+            return
+        pause = min(pause * 2, 0.1) if living and not new else 0.002
         time.sleep(pause)
-        pause = min(pause * 2, 0.1)
-        reap()
-    reap()
 
 
-def members(
-    marker: str, keep: frozenset[str], children: Callable[[int], bool], known: Collection[psutil.Process] = ()
-) -> list[psutil.Process]:
-    """The live processes that are `known`, carry `marker` or are among our `children`, and all that descend from them.
+def _send(targets: list[Process], table: Table, *signals: int) -> None:
+    """A group that holds nothing else is signalled as a whole, which no fork can outrun."""
+    pids = {process.pid for process in targets}
+    mixed = {0, 1} | {process.group for process in table.values() if process.pid not in pids and not process.zombie}
+    for receiver in {process.pid if process.group in mixed else -process.group for process in targets}:
+        for number in signals:
+            try:
+                os.kill(receiver, number)
+            except OSError:
+                break
 
-    A spared program is left out with all below it, also when it was running before and only its child is marked.
-    """
-    me = os.getpid()
-    parents: dict[psutil.Process, int] = {}
-    below: defaultdict[int, list[psutil.Process]] = defaultdict(list)
-    for pid in psutil.pids():
-        with suppress(psutil.Error):
-            process = psutil.Process(pid)
-            if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
-                parents[process] = process.ppid()
-                below[parents[process]].append(process)
 
-    # The editor above us is on the spared list too, but that must not shelter our own tree.
-    alive = {process.pid: parent for process, parent in parents.items()}
-    lineage, pid = set(), me
-    while pid not in lineage:
-        lineage.add(pid)
-        pid = alive.get(pid, pid)
-    found: list[psutil.Process] = []
-    pending = [(process, False) for process, parent in parents.items() if parent not in alive or parent == process.pid]
-    seen: set[int] = set()
-    while pending:
-        process, ours = pending.pop()
-        if process.pid in seen:
+def members(marker: str, keep: frozenset[str], children: "Callable[[int], bool]") -> "list[psutil.Process]":
+    """For an onlooker: the live processes that carry `marker` or are among our `children`, and all below them."""
+    import psutil
+
+    tree = Members(local_system(), marker, keep, "/")
+    tree.adopted = lambda process: process.parent == os.getpid() and children(process.pid)
+    living = {process.pid for process in tree.find(tree.system.table()) if not process.zombie}
+    found = []
+    for pid in living:
+        try:
+            found.append(psutil.Process(pid))
+        except psutil.Error:
             continue
-        seen.add(process.pid)
-        if process.pid not in lineage:
-            if process in known:
-                ours = True
-            elif _spared(process, keep):
-                continue
-            ours = ours or (parents[process] == me and children(process.pid)) or _marked(process, marker)
-            if ours:
-                found.append(process)
-        pending.extend((child, ours) for child in below[process.pid])
     return found
-
-
-def _marked(process: psutil.Process, marker: str) -> bool:
-    with suppress(psutil.Error, OSError):
-        return marker in process.environ()
-    return False
-
-
-def _spared(process: psutil.Process, keep: frozenset[str]) -> bool:
-    with suppress(psutil.Error, OSError):
-        name, arguments = process.name(), process.cmdline()
-        return is_spared(name, arguments, keep) or is_kept_database(name, arguments or [""], process.cwd(), keep)
-    return False

@@ -7,14 +7,18 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 import attrs
 import trio
 
-from acptree.supervision import keeper, spawn
+from acptree.supervision import keeper, keeper_code, spawn
+from acptree.supervision.members import Members
 from acptree.supervision.pipes import PipeReader
+from acptree.supervision.record import Record, record_path, remove_record
+from acptree.supervision.spared import is_spared
 from acptree.supervision.spawn import MARKER_PREFIX, Spawned, keepers, spawning
+from acptree.supervision.sweep import sweep
+from acptree.supervision.system import Process, local_system
 
 
 @attrs.frozen
@@ -60,12 +64,19 @@ if sys.platform == "win32":
             self._spawned.job.close()
 
 else:
+    # Both read our files, which an upgrade may replace at any moment from now on.
+    keeper_code.modules()
+    _system = local_system()
+    # What any of our trees has spared, by project. We inherit those programs when their keepers end.
+    _spared_by: set[tuple[frozenset[str], str]] = set()
 
     class Tree:
         def __init__(self, spawned: Spawned) -> None:
             self._spawned = spawned
             self._orders: int | None = spawned.orders
             self._reporting = True
+            self._next_look = 0.0
+            _spared_by.add((spawned.launch.keep, spawned.launch.cwd))
             self._patience = trio.CancelScope()
 
         async def watch(self, started: Callable[[int], None], exited: Callable[[Exit], None]) -> None:
@@ -87,13 +98,14 @@ else:
             if self._patience.cancelled_caught:
                 process.kill()
             self.release()
+            unreaped = _system.now()
             # Its pipe has closed, so it is within moments of its end.
             while process.poll() is None:
                 await trio.sleep(0.001)
             keepers.discard(process.pid)
             if process.returncode:
                 exited(Exit(cause=f"was stopped because its keeper {Exit.of(process.returncode)}"))
-                await trio.to_thread.run_sync(self._sweep, limiter=trio.CapacityLimiter(1))
+                await trio.to_thread.run_sync(self._sweep, unreaped, limiter=trio.CapacityLimiter(1))
             _reap_adopted()
 
         def hold(self, descriptor: int) -> None:
@@ -105,6 +117,17 @@ else:
                 with socket.socket(fileno=os.dup(self._spawned.reports)) as reports, suppress(ConnectionError):
                     socket.send_fds(reports, [b"h"], [descriptor])
 
+        def look(self) -> None:
+            """Have the keeper record the tree shortly. One look serves all calls until it happens."""
+            if (now := time.monotonic()) >= self._next_look:
+                self._next_look = now + keeper.LOOK_AFTER
+                self._order(b"l")
+
+        def _order(self, order: bytes) -> None:
+            if self._orders is not None:
+                with suppress(BrokenPipeError, BlockingIOError):
+                    os.write(self._orders, order)
+
         def release(self) -> None:
             """Have the tree stopped politely, as if we had died. A keeper that does not manage it is replaced."""
             if self._orders is not None:
@@ -113,29 +136,33 @@ else:
                 self._patience.relative_deadline = keeper.KILL_AFTER + 0.7
 
         def kill(self) -> None:
-            if self._orders is not None:
-                with suppress(BrokenPipeError):
-                    os.write(self._orders, b"k")
+            self._order(b"k")
             self.release()
 
-        def _sweep(self) -> None:
-            from acptree.supervision.sweep import sweep
-
+        def _sweep(self, unreaped: int) -> None:
+            """Sweep in the place of the keeper, whose id was still its own at the time `unreaped`."""
+            pid, marker, launch = self._spawned.process.pid, self._spawned.marker, self._spawned.launch
+            path = spawn.records and record_path(spawn.records, pid, marker)
+            record = Record.load(path, _system) if path else None
+            members = record.members if record else Members(_system, marker, launch.keep, launch.cwd)
+            members.note(pid, unreaped)
+            members.adopted = self._inherited
             grace = 0 if self._patience.cancelled_caught else keeper.KILL_AFTER - keeper.TERMINATE_AFTER
-            mine = partial(_inherited, self._spawned.marker)
-            sweep(self._spawned.marker, self._spawned.launch.keep, children=mine, kill_at=time.monotonic() + grace)
+            sweep(_system, (record or members).find, kill_at=time.monotonic() + grace)
+            if path:
+                remove_record(path)
 
-    def _inherited(marker: str, pid: int) -> bool:
-        """Whether a child of ours came from the keeper with `marker`, and is no keeper or other child's leftover."""
-        import psutil
-
-        if not spawn.adopting:
-            return False
-        with spawning, suppress(psutil.Error):
-            if pid not in keepers:
-                markers = {name for name in psutil.Process(pid).environ() if name.startswith(MARKER_PREFIX)}
-                return marker in markers or not markers.difference(os.environ)
-        return False
+        def _inherited(self, process: Process) -> bool:
+            """Whether a process is a child of ours that came from this keeper, and not from another."""
+            if not spawn.adopting or process.parent != os.getpid():
+                return False
+            with spawning:
+                if process.pid in keepers:
+                    return False
+            names = (os.fsdecode(entry.partition(b"=")[0]) for entry in _system.environment(process.pid).split(b"\0"))
+            if markers := {name for name in names if name.startswith(MARKER_PREFIX)}.difference(os.environ):
+                return self._spawned.marker in markers
+            return not any(is_spared(process, _system, keep, project) for keep, project in _spared_by.copy())
 
     def _reap_adopted() -> None:
         with suppress(ChildProcessError):

@@ -1,4 +1,7 @@
-"""The first promise, for every engine: however things end, what was started is gone in five seconds."""
+"""The first promise, for every engine: however things end, what was started is gone in five seconds.
+
+Each test runs a second time *blindfolded*: with no subreaper and no sight of any environment, as on macOS.
+"""
 
 import os
 import shutil
@@ -7,13 +10,14 @@ import subprocess
 
 import pytest
 
+from acptree.supervision.system import BLINDFOLD
 from tests.harness.lab import alive, assert_gone, eventually
 
 LEAVE_JOBS = """
 nohup sleep 600 >/dev/null 2>&1 & echo $! > nohup.pid
 setsid sh -c 'echo $$ > setsid.pid; exec sleep 600' >/dev/null 2>&1 &
 env -i setsid sh -c 'trap "" TERM; echo $$ > bare.pid; exec sleep 600' >/dev/null 2>&1 &
-setsid sh -c 'echo $$ > spared.pid; exec ./ssh-agent 600' >/dev/null 2>&1 &
+setsid sh -c 'echo $$ > spared.pid; exec "$HOME/ssh-agent" 600' >/dev/null 2>&1 &
 """
 STUBBORN = "trap '' TERM HUP INT; echo $$ > stubborn.pid; while :; do sleep 1; done"
 
@@ -30,6 +34,17 @@ ENDINGS = {
 OF_ONE_THREAD = ("SIGKILL to the engine", "SIGKILL to the keeper", "session/close")
 
 
+@pytest.fixture(autouse=True, params=["sighted", pytest.param("blindfolded", marks=pytest.mark.full)])
+def sight(request, lab):
+    if request.param == "blindfolded":
+        lab.env[BLINDFOLD] = "1"
+
+
+def linger(lab):
+    """Blindfolded, a job that leaves its session is found only if its parent stays for a moment."""
+    return "\nsleep 1" if BLINDFOLD in lab.env else ""
+
+
 @pytest.fixture
 def bystander():
     with subprocess.Popen(["sleep", "600"], start_new_session=True) as process:
@@ -39,8 +54,8 @@ def bystander():
 
 def leave_jobs(rig, thread):
     lab = rig.lab
-    shutil.copy(shutil.which("sleep"), lab.project / "ssh-agent")
-    assert thread.say(rig.runs(LEAVE_JOBS)).stop == "end_turn"
+    shutil.copy(shutil.which("sleep"), lab.home / "ssh-agent")
+    assert thread.say(rig.runs(LEAVE_JOBS + linger(lab))).stop == "end_turn"
     spared = lab.process_in("spared.pid")
     eventually(lambda: spared.name() == "ssh-agent", "the spared program to start")
     return [lab.process_in(f"{name}.pid") for name in ("nohup", "setsid", "bare")], spared
@@ -55,7 +70,7 @@ def test_nothing_is_left_and_nothing_else_is_touched(rig, ending, bystander):
     doomed = [*jobs, lab.process_in("stubborn.pid"), *lab.keepers(editor), *lab.engines(editor)]
     if ending in OF_ONE_THREAD:
         other = editor.new()
-        other.say(rig.runs("env -i nohup sleep 600 >/dev/null 2>&1 & echo $! > other.pid"))
+        other.say(rig.runs("env -i nohup sleep 600 >/dev/null 2>&1 & echo $! > other.pid" + linger(lab)))
         others_job = lab.process_in("other.pid")
 
     ENDINGS[ending](lab, editor, thread)
@@ -90,7 +105,7 @@ def test_reap_all_spares_only_what_keep_names(rig):
     thread = editor.new()
     shutil.copy(shutil.which("sleep"), lab.project / "my-daemon")
     jobs, agent = leave_jobs(rig, thread)
-    thread.say(rig.runs("setsid sh -c 'echo $$ > daemon.pid; exec ./my-daemon 600' >/dev/null 2>&1 &"))
+    thread.say(rig.runs("setsid sh -c 'echo $$ > daemon.pid; exec ./my-daemon 600' >/dev/null 2>&1 &" + linger(lab)))
     daemon = lab.process_in("daemon.pid")
     eventually(lambda: daemon.name() == "my-daemon", "the daemon to start")
     thread.close()

@@ -2,19 +2,14 @@
 
 import os
 import signal
-import subprocess
-import sys
-import time
 
 import psutil
 import trio
 
-from acptree.supervision import sweep
 from acptree.supervision.child import Child
-from acptree.supervision.spared import SPARED, is_spared
 from acptree.supervision.spawn import Launch
 from acptree.supervision.supervisor import Actor
-from tests.harness.lab import alive, assert_gone
+from tests.harness.lab import alive
 
 
 def shell(script, cwd="/", **env):
@@ -90,59 +85,8 @@ async def test_descriptors_are_all_closed_again():
     assert psutil.Process().num_fds() == before
 
 
-def test_without_a_subreaper_the_marker_finds_the_tree_and_nothing_else():
-    """This is all that macOS has."""
-    marker = f"TEST_TREE_{os.urandom(8).hex()}"
-    script = "setsid sh -c 'env -i sleep 600 & echo $$ $!; wait' &"
-    with subprocess.Popen(["sleep", "600"]) as bystander:
-        with subprocess.Popen(["sh", "-c", script], env={**os.environ, marker: "1"}, stdout=subprocess.PIPE) as parent:
-            tree = [psutil.Process(int(pid)) for pid in parent.stdout.readline().split()]
-        try:
-            assert set(sweep.members(marker, SPARED, lambda pid: False)) == set(tree)
-            sweep.sweep(marker, SPARED, children=lambda pid: False, kill_at=float("inf"))
-            assert_gone(tree)
-            assert bystander.poll() is None
-        finally:
-            for process in (bystander, *filter(alive, tree)):
-                process.kill()
-
-
-def test_without_a_subreaper_an_unmarked_job_is_still_killed_after_its_parent_has_gone():
-    marker = f"TEST_TREE_{os.urandom(8).hex()}"
-    script = "env -i sh -c 'trap \"\" TERM; echo $$; exec sleep 600' & wait"
-    with subprocess.Popen(["sh", "-c", script], env={**os.environ, marker: "1"}, stdout=subprocess.PIPE) as parent:
-        job = psutil.Process(int(parent.stdout.readline()))
-        try:
-            sweep.sweep(marker, SPARED, children=lambda pid: False, kill_at=time.monotonic() + 0.5)
-            assert_gone([job])
-        finally:
-            for process in (parent, *filter(alive, [job])):
-                process.kill()
-
-
-def test_a_sweep_is_not_upset_by_an_editor_that_exits_under_it(monkeypatch):
-    def ppid(process, real=psutil.Process.ppid):
-        if process.pid == os.getppid():
-            raise psutil.NoSuchProcess(process.pid)
-        return real(process)
-
-    marker = f"TEST_TREE_{os.urandom(8).hex()}"
-    monkeypatch.setattr(psutil.Process, "ppid", ppid)
-    with subprocess.Popen(["cat"], env={**os.environ, marker: "1"}, stdin=subprocess.PIPE) as job:
-        assert [process.pid for process in sweep.members(marker, SPARED, lambda pid: False)] == [job.pid]
-
-
 async def test_the_child_itself_is_stopped_though_its_name_is_spared():
     async with Actor("test", "test").running() as root:
         child = Child(root, "sh", shell("echo $$; exec sleep 600")._replace(keep=frozenset({"sleep"})))
         process = await first_pid(child)
     assert (alive(process), child.exit.signal) == (False, "SIGTERM")
-
-
-def test_only_programs_that_hold_the_users_work_are_spared():
-    assert is_spared("tmux: server", ["tmux"], SPARED)
-    assert is_spared("Google Chrome", ["chrome", "https://example.com/headless"], SPARED)
-    assert not is_spared("chrome", ["chrome --type=x --headless=new"], SPARED)
-    assert not is_spared("firefox", ["firefox", "-marionette"], SPARED)
-    assert not is_spared(os.path.basename(sys.executable), ["python", "tmux"], SPARED)
-    assert not is_spared("tmux", ["tmux"], frozenset())
