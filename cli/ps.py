@@ -1,6 +1,9 @@
 """`acptree ps`."""
 
 import json
+import os
+import re
+import stat
 import sys
 import textwrap
 import time
@@ -17,13 +20,22 @@ from acptree.actors.status import running
 from acptree.cli.arguments import Parser
 from acptree.cli.screen import console
 from acptree.protocol.framing import Json
-from acptree.protocol.secrets import Redactor
+from acptree.protocol.secrets import HIDDEN, Redactor
 from acptree.protocol.text import printable
+from acptree.supervision.abandoned import sweep_abandoned
 
 SAMPLE_SECONDS = 0.1
 WATCH_SECONDS = 1.0
 FAILURE_LINES = 8
 STYLES = {"working": "green", "starting": "yellow", "stopping": "yellow", "down": "red", "asleep": "dim"}
+# On macOS psutil raises SystemError for some processes.
+UNKNOWN = (psutil.Error, OSError, SystemError)
+SECRET_OPTION = re.compile(
+    r"""((?:(?<!\S)--?[\w-]*(?:key|token|secret|passw|auth)[\w-]*[= ]|(?:key|token|secret|passw)\w*(?:=|: )))\S+""",
+    re.IGNORECASE,
+)
+
+Below = defaultdict[int, list[psutil.Process]]
 
 
 def snapshot(sample_seconds: float) -> list[Json]:
@@ -31,21 +43,22 @@ def snapshot(sample_seconds: float) -> list[Json]:
     trees = running()
     if not trees:
         return trees
-    below: defaultdict[int, list[psutil.Process]] = defaultdict(list)
-    for process in psutil.process_iter(["ppid", "status"]):
-        if process.info["status"] != psutil.STATUS_ZOMBIE:
-            below[process.info["ppid"]].append(process)
+    below: Below = defaultdict(list)
+    for pid in psutil.pids():
+        with suppress(*UNKNOWN):
+            if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+                below[process.ppid()].append(process)
     for tree in trees:
         _add_commands(tree, below)
     sampled = []
     for node in (node for tree in trees for node in _nodes(tree) if node["pid"]):
-        with suppress(psutil.Error):
+        with suppress(*UNKNOWN):
             process = psutil.Process(node["pid"])
             process.cpu_percent()
             sampled.append((node, process))
     time.sleep(sample_seconds)
     for node, process in sampled:
-        with suppress(psutil.Error):
+        with suppress(*UNKNOWN):
             node |= {"memory": process.memory_info().rss, "cpu": process.cpu_percent()}
     return trees
 
@@ -56,15 +69,18 @@ def _nodes(node: Json) -> Iterator[Json]:
         yield from _nodes(child)
 
 
-def _add_commands(node: Json, below: defaultdict[int, list[psutil.Process]]) -> None:
+def _add_commands(node: Json, below: Below, *, private: bool = False) -> None:
+    """An MCP server's arguments may hold its key, and it hands them on to what it starts. Those are `private`."""
+    private = private or node["kind"] == "MCP server"
     for child in node["children"]:
-        _add_commands(child, below)
+        _add_commands(child, below, private=private)
     if keeper := int(node.pop("keeper", 0)):
         kept = below[keeper]
         node["pid"] = node["pid"] or (kept[0].pid if kept and sys.platform != "win32" else keeper)
         # The keeper inherits the jobs that a finished command left behind.
         jobs = [process for process in dict.fromkeys(below[node["pid"]] + kept) if process.pid != node["pid"]]
-        node["children"] += _commands(jobs, below)
+        for job in jobs:
+            node["children"] += _commands([job], below, private=private or _may_be_server(job))
     # A person thinks of an actor and its one program as the same thing.
     programs = [child for child in node["children"] if child["kind"] == "process" and child["name"] == node["name"]]
     if programs and not node["pid"]:
@@ -72,26 +88,31 @@ def _add_commands(node: Json, below: defaultdict[int, list[psutil.Process]]) -> 
         node["children"] = [child for child in node["children"] if child is not programs[-1]] + programs[-1]["children"]
 
 
-def _commands(processes: list[psutil.Process], below: defaultdict[int, list[psutil.Process]]) -> list[Json]:
+def _may_be_server(process: psutil.Process) -> bool:
+    """An engine can start MCP servers itself. It talks to them on their input, while a command's is the null device."""
+    with suppress(OSError):
+        return not stat.S_ISCHR(os.stat(f"/proc/{process.pid}/fd/0").st_mode)
+    return True
+
+
+def _commands(processes: list[psutil.Process], below: Below, *, private: bool) -> list[Json]:
     nodes = []
     for process in processes:
-        with suppress(psutil.Error):
-            facts = {
-                "kind": "command",
-                "name": _command_line(process),
-                "pid": process.pid,
-                "started": process.create_time(),
-            }
-            nodes.append({**facts, "children": _commands(below[process.pid], below)})
+        with suppress(*UNKNOWN):
+            # A title can hold the arguments too.
+            name = (not private and _command_line(process)) or process.name().partition(" ")[0]
+            facts = {"kind": "command", "name": name, "pid": process.pid, "started": process.create_time()}
+            nodes.append({**facts, "children": _commands(below[process.pid], below, private=private)})
     return nodes
 
 
-def _command_line(process: psutil.Process) -> str:
-    try:
-        return Redactor(process.environ()).text(" ".join(process.cmdline()).strip() or process.name())
-    except psutil.AccessDenied:
-        # Such as sudo. Without its variables there is no telling which of its arguments are secrets.
-        return process.name()
+def _command_line(process: psutil.Process) -> str | None:
+    # Without its variables there is no telling which of its arguments are secrets. Those of sudo are refused, and
+    # macOS gives those that it hides as empty.
+    with suppress(*UNKNOWN):
+        if environment := process.environ():
+            return SECRET_OPTION.sub(rf"\1{HIDDEN}", Redactor(environment).text(" ".join(process.cmdline()).strip()))
+    return None
 
 
 def _age(seconds: float) -> str:
@@ -148,6 +169,8 @@ def run(argv: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print a JSON array; with --watch, one a second")
     options = parser.parse(argv)
     screen = console()
+    if sys.platform != "win32":
+        sweep_abandoned()  # Or it would say that nothing runs while a dead adapter's jobs do.
 
     def snapshots() -> Iterator[list[Json]]:
         yield snapshot(SAMPLE_SECONDS)
