@@ -129,6 +129,9 @@ class Keeper:
     def look(self) -> None:
         """Remember the tree as it is now, for a time when its members can no longer be traced to us."""
         began = time.process_time()
+        # An engine that was started ahead of time moves to its project later.
+        if (folder := self.system.folder(self.members.child)) not in ("", "/"):
+            self.members.project = folder
         self.members.note(os.getpid(), self.system.now())
         if self.record:
             self.record.read_notes()

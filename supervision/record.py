@@ -82,7 +82,7 @@ class Record:
 
     def save(self) -> None:
         members = self.members
-        state = (set(members.known), members.keep, members.marker_shared)
+        state = (set(members.known), members.keep, members.project, members.marker_shared)
         if state == self._saved:
             return
         fields: dict[str, list[object]] = {

@@ -69,7 +69,7 @@ def _is_projects_own(path: str, project: str) -> bool:
     if "/go-build" in folder:
         return True  # where `go run` puts what it has built
     # A thread may be opened in a folder that has the installed programs below it.
-    wide = (os.path.realpath(os.path.expanduser("~")), "/usr/local", "/opt", "/Applications")
+    wide = (os.path.realpath(os.path.expanduser("~")), "/usr/local", "/opt", "/Applications", "/tmp")
     return folder == project if any(_is_within(place, project) for place in wide) else _is_within(folder, project)
 
 

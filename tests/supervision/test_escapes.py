@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from acptree.conformance.model import Call, Pause
+from acptree.runtimes.storage import state_folder
 from acptree.supervision import spawn
 from acptree.supervision.holds import is_held
 from acptree.supervision.system import BLINDFOLD
@@ -92,20 +93,20 @@ def run_in_pi(lab, thread, command):
     return thread.say(command)
 
 
-@pytest.mark.parametrize("ending", ["adapter", "keeper", "both", "hard stop"])
+@pytest.mark.parametrize("ending", ["adapter", "keeper", "both", "engine"])
 def test_blindfolded_the_jobs_of_pis_briefest_commands_are_found(lab, ending):
     lab.env[BLINDFOLD] = "1"
-    editor = lab.editor("pi", "--no-spare")
+    editor = lab.editor("pi")
     thread = editor.new()
     run_in_pi(lab, thread, job("early", "env -i nohup"))
     lab.script["wait"] = [[Call("bash", {"command": "echo $$ > running.pid; sleep 600"})], [Pause()]]
     thread.start("wait")
-    doomed = [lab.process_in("early.pid"), lab.process_in("running.pid"), *lab.engines(editor)]
+    doomed = [lab.process_in("early.pid"), lab.process_in("running.pid"), lab.engines(editor)[0]]
     if ending == "both":
         kill_owners(editor.adapter)
         next_acptree(lab)
     else:
-        {"adapter": editor.adapter, "keeper": lab.keepers(editor)[0], "hard stop": doomed[-1]}[ending].kill()
+        {"adapter": editor.adapter, "keeper": lab.keepers(editor)[0], "engine": doomed[-1]}[ending].kill()
     assert_gone(doomed)
 
 
@@ -123,6 +124,17 @@ pi.on("session_shutdown", () => new Promise((done) => {{
     late = lab.process_in("late.pid")
     (lab.project / "seen").touch()
     assert_gone([late])
+
+
+def test_a_projects_own_program_is_not_spared_for_its_name(lab):
+    """With default settings, so that pi was started in another folder."""
+    shutil.copy(shutil.which("sleep"), lab.project / "code")
+    thread = lab.editor("pi").new()
+    run_in_pi(lab, thread, f'"$PWD/code" 600 {QUIET} & echo $! > code.pid')
+    program = lab.process_in("code.pid")
+    eventually(lambda: program.name() == "code", "the program to start")
+    thread.close()
+    assert_gone([program])
 
 
 def test_a_command_inherits_no_descriptor_and_runs_though_the_notes_have_gone(lab):
@@ -226,8 +238,6 @@ def test_blindfolded_the_jobs_of_an_acptree_inside_the_tree_are_found(lab):
 
 
 def test_the_records_are_in_the_state_folder(monkeypatch, tmp_path):
-    from acptree.runtimes.storage import state_folder
-
     for name, value in {"HOME": tmp_path, "XDG_STATE_HOME": tmp_path / "x", "ACPTREE_STATE_DIR": "~/chosen"}.items():
         monkeypatch.setenv(name, str(value))
         assert spawn.records_folder() == str(state_folder() / "trees")
