@@ -12,7 +12,7 @@ from acptree.runtimes import node
 from acptree.runtimes.node import Machine, Node, Version
 
 # The script behind a launcher that npm or pnpm wrote. Going through cmd.exe would have it parse our arguments.
-_LAUNCHED_SCRIPT = re.compile(r'"(?:%dp0%|%~dp0|\$basedir)[\\/]?([^"]+\.[cm]?js)"')
+_LAUNCHED_SCRIPT = re.compile(r"""["](?:%dp0%|%~dp0|\$basedir(?:_abs)?)(?:"/'|[\\/]?)([^"]+\.[cm]?js)["']""")
 # How the launcher of pi's own installer ends. It runs the release that a file names.
 _MANAGED_ENDING = 'export PI_MANAGED_INSTALL_ROOT\nexec "$pi_release_bin" "$@"'
 
@@ -41,6 +41,8 @@ class Program(NamedTuple):
         homes = [os.path.dirname(path) for path in (self.node and self.node.path, self.path) if path]
         # A launcher that we cannot see through picks its Node from PATH.
         first = homes[:1] if self.node and self.argv[0] != self.node.path else []
+        # mise puts the real programs where its shims stand on PATH, and at the end an old Node would win.
+        first += homes[-1:] if node.is_shim(self.path) and homes[-1] not in folders else []
         return {**env, "PATH": os.pathsep.join(dict.fromkeys([*first, *folders, *homes]))}
 
 

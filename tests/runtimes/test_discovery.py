@@ -150,6 +150,18 @@ def test_a_real_install_wins_over_a_shim_which_follows_the_project(home):
     assert find_program(PI, machine(home, PATH=str(home / "managed/shims")), None, None).argv == (runtime, script)
 
 
+@pytest.mark.parametrize("words", ['"$basedir/../lib/pi/dist/cli.js"', """"$basedir_abs"/'../lib/pi/dist/cli.js'"""])
+def test_the_script_behind_pnpms_launcher_is_run_directly(home, words):
+    script, runtime = package(home / "lib/pi"), node(home / "bin/node", "24.0.0")
+    executable(home / "bin/pi", f'#!/bin/sh\nexec node  {words} "$@"\n')
+    assert find_program(PI, machine(home, PATH=str(home / "bin")), None, None).argv == (runtime, script)
+
+
+def test_a_chosen_shim_has_its_folder_first_on_path(home):
+    shim, bare = executable(home / "mise/shims/pi", "\x7fELF"), machine(home, PATH="/usr/bin")
+    assert find_program(PI, bare, shim, None).environment(bare)["PATH"] == f"{home}/mise/shims:/usr/bin"
+
+
 MANAGED = """#!/bin/sh
 pi_agent_dir=${0%/bin/pi}
 pi_release_bin=$pi_agent_dir/install/releases/$(cat "$pi_agent_dir/install/current-version")/node_modules/.bin/pi
