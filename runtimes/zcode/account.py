@@ -6,19 +6,20 @@ import time
 import uuid
 from collections import deque
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import trio
 from attrs import frozen
 
+from acptree.protocol.errors import RpcError
 from acptree.protocol.framing import Json
 from acptree.runtimes.zcode.credentials import Login, read_login, sha256
 from acptree.runtimes.zcode.files import BadFile, read_object
 from acptree.runtimes.zcode.install import Install, store_folder
 from acptree.runtimes.zcode.loose import dig, items, text, texts
 from acptree.runtimes.zcode.quota import StartPlan
-from acptree.runtimes.zcode.service import Grant, Service, Unavailable
+from acptree.runtimes.zcode.service import Grant, Service, Unavailable, Unreachable
 
 CODING = "individual-coding-plan"
 START = "start-plan"
@@ -26,6 +27,8 @@ PLAN_NAMES = {CODING: "Coding Plan", START: "Start Plan"}
 
 OFFICIAL_MCP_ORIGINS = ("https://zcode.z.ai", "https://zcode.z.ai/")
 RENEW_SECONDS = 30
+# The engine retries a request for a token that is answered with this error. A refusal fails its turn.
+NETWORK_ERROR = -32033
 
 
 @frozen
@@ -40,6 +43,7 @@ class Account:
     def __init__(self, install: Install) -> None:
         self.verified: dict[str, Provider] = {}
         self.diagnostics: list[str] = []
+        self.unreached = False  # a plan that the user may have could not be checked
         self.grant: Grant | None = None
         self._install = install
         self._recent_grants: deque[Grant] = deque(maxlen=8)  # those before have long expired
@@ -84,6 +88,7 @@ class Account:
                     self.verified[plan], offered[provider.id] = provider, models
             except (Unavailable, BadFile) as error:
                 self.diagnostics.append(unavailable(plan, error))
+                self.unreached |= isinstance(error, Unreachable)
 
         async with trio.open_nursery() as nursery:
             for plan, credential in ((CODING, login.token), (START, login.jwt)):
@@ -127,6 +132,8 @@ class Account:
             grant = await self.coding_grant()
             auth = {"apiKey": grant.token, "apiKeyId": grant.key_id, "accountScope": self._scope}
             return {"headersApplied": True, "requestAuth": auth}
+        except Unreachable as error:
+            raise RpcError(NETWORK_ERROR, unavailable(plan, error)) from None
         except (Unavailable, BadFile) as error:
             return {"headersApplied": False, "errorMessage": unavailable(plan, error)}
 
@@ -134,17 +141,23 @@ class Account:
         """Headers for Z.ai's own MCP servers, and for no other."""
         if dig(asked, "targetOrigin") not in OFFICIAL_MCP_ORIGINS:
             return {"ok": False, "reason": "official_mcp_origin_untrusted"}
-        if CODING not in self.verified:
+        # A plugin's command needs only to know who the user is.
+        needs_plan, has_plan = dig(asked, "consumer") != "plugin-command", CODING in self.verified
+        if needs_plan and not has_plan:
             return {"ok": False, "reason": "official_auth_plan_required"}
         try:
-            await self.coding_grant()
-            login = await self._same_login()
+            if has_plan:
+                await self.coding_grant()
         except (Unavailable, BadFile):
-            login = None
-        if not (login and login.jwt and dig(asked, "workspace", "workspacePath") == cwd):
+            has_plan = False
+        login = None
+        with suppress(Unavailable, BadFile):
+            login = await self._same_login()
+        ours = dig(asked, "workspace", "workspacePath") == cwd
+        if not (login and login.jwt and ours and (has_plan or not needs_plan)):
             return {"ok": False, "reason": "official_auth_unavailable"}
-        headers = {"Authorization": f"Bearer {login.jwt}", "X-Bigmodel-Authorization": f"Bearer {login.token}"}
-        return {"ok": True, "headers": {**headers, "Bigmodel-Target-Type": "PERSONAL"}}
+        plan = {"X-Bigmodel-Authorization": f"Bearer {login.token}", "Bigmodel-Target-Type": "PERSONAL"}
+        return {"ok": True, "headers": {"Authorization": f"Bearer {login.jwt}", **(plan if has_plan else {})}}
 
     async def coding_grant(self) -> Grant:
         async with self._renewing:

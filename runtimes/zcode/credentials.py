@@ -38,7 +38,11 @@ class Login(NamedTuple):
 
 def read_login(machine: Machine) -> Login | None:
     """The current sign-in, or None if the user is signed out. Raises BadFile. May wait for a system dialog."""
-    vault = _Vault(os.path.join(store_folder(machine), "credentials.json"), machine)
+    named = machine.env.get("ZCODE_CREDENTIALS_FILE", "").strip()
+    if named and not os.path.isabs(named):
+        # As ZCode does: a project must not be able to supply the sign-in.
+        raise BadFile(named, "is not an absolute path", "Correct ZCODE_CREDENTIALS_FILE.")
+    vault = _Vault(named or os.path.join(store_folder(machine), "credentials.json"), machine)
     family = vault.read("oauth:active_provider").strip()
     if family not in FAMILIES:
         return None

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import trio
-from attrs import define, field
+from attrs import define, evolve, field
 
 from acptree.protocol.events import Choice
 from acptree.protocol.framing import Json
@@ -98,7 +98,11 @@ class Dialogs:
         if all(option.kind is not Verdict.REJECT_ONCE for option in options):
             options.append(PermissionOption("acptree-deny", "Deny", Verdict.REJECT_ONCE))
         call = tools.card(text(asked, "toolCallId"), text(asked, "toolName"), dig(asked, "input"), self._cwd)
-        chosen = await self._host.permit(Permission(tools.with_preview(call), tuple(options)))
+        call = tools.with_preview(call)
+        risk = text(asked, "riskLevel")
+        if why := " ".join(filter(None, (risk and f"Risk: {risk}.", text(asked, "reason").strip()))):
+            call = evolve(call, content=(*(call.content or ()), why))
+        chosen = await self._host.permit(Permission(call, tuple(options)))
         return dict(offered[chosen]["response"]) if chosen in offered else DENY
 
     async def _approve_plan(self, asked: Any) -> Json:

@@ -17,13 +17,14 @@ from acptree.runtimes.zcode.account import Account
 from acptree.runtimes.zcode.binding import DATABASE, Binding
 from acptree.runtimes.zcode.config import Config
 from acptree.runtimes.zcode.install import providers_file
-from acptree.runtimes.zcode.link import BUSY, NO_MODEL, REQUEST_SECONDS, Refused
+from acptree.runtimes.zcode.link import BUSY, NO_MODEL, Refused
 from acptree.runtimes.zcode.loaded import Loaded
 from acptree.runtimes.zcode.loose import dig, items, text
 from acptree.runtimes.zcode.turns import Work, turn_failure
 from acptree.supervision.spawn import Launch
 
 BUSY_PAUSE_SECONDS = 0.1
+BUSY_LIMIT_SECONDS = 30
 
 
 class ZCode(Engine):
@@ -52,7 +53,7 @@ class ZCode(Engine):
                     await loaded.open(
                         self.workspace, config.permissions.restored(text(binding.saved, "preferences", "mode"))
                     )
-                    if loaded.account.diagnostics and not loaded.account.verified:
+                    if loaded.account.diagnostics and (loaded.account.unreached or not loaded.account.verified):
                         self._host.emit(ev.Notice("\n".join(loaded.account.diagnostics), ev.Severity.WARNING))
                     self.loaded = loaded
                     self._changed.unpark_all()
@@ -78,6 +79,7 @@ class ZCode(Engine):
         translator = translate.Translator(self.workspace.cwd)
         for message in items(snapshot, "messages"):
             yield translator.stored(message)
+        yield translator.ending()
 
     async def prompt(self, turn: Turn) -> ev.StopReason:
         loaded = self.running()
@@ -130,6 +132,11 @@ class ZCode(Engine):
     async def abort(self) -> None:
         self.running().stop()
 
+    async def ping(self) -> None:
+        # A refusal is a sign of life too.
+        with suppress(Refused):
+            await self.running().link.call("session/list", {"sessionIds": [self._binding.id]}, math.inf)
+
     async def set_option(self, option_id: str, value: str) -> None:
         loaded = self.running()
         await loaded.retried(partial(loaded.settings.choose, option_id, value))
@@ -151,16 +158,21 @@ class ZCode(Engine):
         return self.loaded
 
     async def _send_when_free(self, loaded: Loaded, work: Work, sending: requests.Input) -> Any:
-        patience = trio.current_time() + REQUEST_SECONDS
+        patience = trio.current_time() + BUSY_LIMIT_SECONDS
+        pause = BUSY_PAUSE_SECONDS
         while True:
             try:
                 return await self._send(loaded, work, sending)
             except Refused as refusal:
                 if refusal.remote == NO_MODEL:
                     raise self._no_model(loaded, refusal.message) from None
-                if refusal.remote != BUSY or trio.current_time() > patience:
+                if refusal.remote != BUSY:
                     raise
-            await trio.sleep(BUSY_PAUSE_SECONDS)
+                if trio.current_time() > patience:
+                    advice = f"It has said so for {BUSY_LIMIT_SECONDS} s. Type /restart, and send the prompt again."
+                    raise refusal.but(advice) from None
+            await trio.sleep(pause)
+            pause = min(2 * pause, 1)
 
     async def _send(self, loaded: Loaded, work: Work, sending: requests.Input) -> Any:
         """The attempt is on disk before the engine can know of it, and is taken back only if it surely never did."""
@@ -201,7 +213,8 @@ class ZCode(Engine):
         except Failure as failure:
             self._host.emit(ev.Compaction(work.input_id, "failed", failure.message))
             raise
-        self._host.emit(ev.Compaction(work.input_id, "cancelled" if reason is ev.StopReason.CANCELLED else "completed"))
+        done = not (reason is ev.StopReason.CANCELLED or work.skipped)
+        self._host.emit(ev.Compaction(work.input_id, "completed" if done else "cancelled"))
         for event in translate.standing(await loaded.read()):
             self._host.emit(event)
         await loaded.turns.finished(work)

@@ -54,7 +54,9 @@ class Link:
         *,
         memory: bool,
     ) -> None:
-        self.peer = Peer(traced(_Concealed(child, account), "ZCode"), self, MANNER)
+        self.server_keys: list[str] = []
+        pipes = _Concealed(child, lambda: account.secrets() + self.server_keys)
+        self.peer = Peer(traced(pipes, "ZCode"), self, MANNER)
         self.cwd = child.spawned.launch.cwd
         self.on_notification = notified
         self._version = child.spawned.launch.env["ZCODE_APP_VERSION"]
@@ -103,13 +105,13 @@ class Link:
 class _Concealed(Lines):
     """The engine's pipes, with credentials taken out before anything can show or log them."""
 
-    def __init__(self, child: Child, account: Account) -> None:
+    def __init__(self, child: Child, secrets: Callable[[], list[str]]) -> None:
         super().__init__(child.stdout, child.stdin)
-        self._account = account
+        self._secrets = secrets
 
     async def receive(self) -> list[bytes]:
         frames = await super().receive()
-        secrets = self._account.secrets()
+        secrets = self._secrets()
         # One search of the whole batch keeps this off the cost of each token.
         if secrets and conceal(batch := b"".join(frames), secrets) != batch:
             return [type(frame)(conceal(frame, secrets)) for frame in frames]

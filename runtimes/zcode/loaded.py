@@ -1,6 +1,7 @@
 """One engine process, and the one session that it has loaded."""
 
 import logging
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -12,7 +13,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.calls import Disconnected
 from acptree.protocol.errors import Failure
 from acptree.protocol.framing import Json
-from acptree.protocol.secrets import conceal
+from acptree.protocol.secrets import ServerSecrets, conceal, without
 from acptree.protocol.text import title_from
 from acptree.runtimes.engine import Host, Workspace, same_folder
 from acptree.runtimes.modes import Mode
@@ -21,6 +22,7 @@ from acptree.runtimes.zcode.account import Account
 from acptree.runtimes.zcode.binding import DATABASE, Binding
 from acptree.runtimes.zcode.dialogs import Dialogs
 from acptree.runtimes.zcode.link import NOT_LOADED, OPENING_SECONDS, Link, Refused
+from acptree.runtimes.zcode.log import EngineLog
 from acptree.runtimes.zcode.loose import dig, items, number, text
 from acptree.runtimes.zcode.models import Selection
 from acptree.runtimes.zcode.modes import Permissions
@@ -50,6 +52,8 @@ class Loaded:
         self._binding = binding
         self._translator = translate.Translator(cwd)
         self._workspace = Workspace(cwd)
+        self._server_secrets = ServerSecrets(())
+        self._log = EngineLog(binding.folder / "logs")
         self._ready = False
 
     async def call(self, method: str, **params: Any) -> Any:
@@ -57,8 +61,10 @@ class Loaded:
 
     async def open(self, workspace: Workspace, mode: Mode) -> None:
         self._workspace = workspace
-        keys = [pair.value for server in workspace.mcp_servers for pair in (*server.env, *server.headers)]
-        self._child.conceal = lambda output: conceal(output, self.account.secrets() + keys)
+        servers = self._server_secrets = ServerSecrets(workspace.mcp_servers)
+        self._child.conceal = lambda output: conceal(output, self.account.secrets() + servers.private)
+        # These are replaced in raw JSON, where a number or a piece of syntax could be something else.
+        self.link.server_keys = [key for key in servers.keys if re.fullmatch(r"(?=.*[A-Za-z])[^\"\\]{8,}", key)]
         if overlay := await self.account.overlay():
             await self.link.call("provider/updateAccountConfig", overlay, OPENING_SECONDS)
         await self._load(mode)
@@ -101,7 +107,11 @@ class Loaded:
         snapshot = await self._create_or_resume()
         if dig(snapshot, "session", "sessionId") != binding.id:
             raise Failure("protocol", f"ZCode was asked for session {binding.id}, and opened another.")
-        await self.settings.open(snapshot, mode, Selection.parse(dig(binding.saved, "preferences", "model")))
+        remembered = Selection.parse(dig(binding.saved, "preferences", "model"))
+        await self.settings.open(snapshot, mode, remembered)
+        if remembered and (now := self.settings.current) and now.id != remembered.id:
+            change = f"This thread's model, {remembered.words}, is unavailable. It now uses {now.words}."
+            self._host.emit(ev.Notice(change, ev.Severity.WARNING))
         await self.call("session/subscribe", deliveryKind="desktop-continuous")
         binding.save(ready=True, preferences=self.settings.preferences)
         self._ready = True
@@ -145,15 +155,20 @@ class Loaded:
             self._mcp_started(params)
 
     def _mcp_started(self, counts: Json) -> None:
-        """The engine names no server here, and `mcp/list` would start each a second time to learn which failed."""
-        names = ", ".join(server.name for server in self._workspace.mcp_servers)
-        if names and (failed := number(counts, "failedCount")):
-            notice = (
+        """The engine only counts here, and `mcp/list` would start each server a second time to learn which failed."""
+        if not (failed := number(counts, "failedCount")):
+            return
+        hidden = self.account.secrets() + self._server_secrets.private
+        notices = [
+            f"The MCP server {name} could not be started.\n{without(filter(None, hidden), cause)[:1500]}\n"
+            for name, cause in self._log.failed_servers().items()
+        ]
+        if not notices and (names := ", ".join(server.name for server in self._workspace.mcp_servers)):
+            notices = [
                 f"ZCode could not connect to {failed:.0f} of its MCP servers.\n"
-                f"That counts the editor's ({names}) and ZCode's own. For which and why, look for mcp.server.failed "
-                f"in {self._binding.folder / 'logs'}. /restart tries again."
-            )
-            self._host.emit(ev.Notice(notice, ev.Severity.WARNING))
+                f"That counts the editor's ({names}) and ZCode's own. Its log is in {self._log.folder}. "
+            ]
+        self._show(ev.Notice(f"{notice}/restart tries again.", ev.Severity.WARNING) for notice in notices)
 
     def _on_event(self, event: Json) -> None:
         self._show(self._translator.flush())

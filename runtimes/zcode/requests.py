@@ -1,6 +1,5 @@
 """The params of what we ask of the engine. It refuses unknown keys and nulls, so they are spelled out here."""
 
-import re
 import time
 import uuid
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from acptree.protocol.events import Block, Image, Resource
 from acptree.protocol.framing import Json
 from acptree.protocol.identity import NAME
 from acptree.protocol.params import McpServer, Pair
-from acptree.runtimes.context import as_text
+from acptree.runtimes import context
 from acptree.runtimes.engine import Turn, Workspace
 
 # These tools need a scheduler in the host, which only ZCode Desktop has.
@@ -48,13 +47,14 @@ def _pairs(pairs: tuple[Pair, ...]) -> list[Json]:
 
 def slash_command(turn: Turn) -> tuple[str, str]:
     """Like `Turn.command`, but a plan or a goal can be about files, which editors send as blocks of their own."""
-    if turn.command is None and (found := re.match(r"\s*/(plan|goal)(?!\S)", words := _words(turn.content))):
-        return found[1], words[found.end() :].strip()
-    return turn.command or ("", "")
+    if (found := context.slash_command(turn.content)) and (turn.command or found.name in ("plan", "goal")):
+        return found.name, found.argument
+    return "", ""
 
 
 def input_for(turn: Turn) -> Input:
     """The engine expands its other slash commands itself, when they come as text."""
+    words = _words(turn.content)
     match slash_command(turn):
         case "compact", instructions:
             return Input("session/compact", {"instructions": instructions or None}, stored=False)
@@ -62,11 +62,12 @@ def input_for(turn: Turn) -> Input:
             raise invalid_params("A goal cannot have an image, a PDF or a video. Send that in a prompt first.")
         case "goal", argument if (action := argument.lower() or "show") in _GOAL_ACTIONS:
             return Input("session/goal", {"action": action}, stored=False)
-        case "goal", objective:
-            return Input("session/goal", {"action": "set", "objective": objective.removeprefix("replace ")})
-        case "plan", request:
-            return _send(request, turn.content)
-    return _send(_words(turn.content), turn.content)
+        case "goal", _:
+            objective = words.removeprefix("/goal").strip().removeprefix("replace ")
+            return Input("session/goal", {"action": "set", "objective": objective})
+        case "plan", _:
+            return _send(words.removeprefix("/plan").strip(), turn.content)
+    return _send(words, turn.content)
 
 
 def command(kind: str, **payload: str) -> Json:
@@ -76,7 +77,13 @@ def command(kind: str, **payload: str) -> Json:
 
 
 def _words(content: tuple[Block, ...]) -> str:
-    return "".join(map(as_text, content))
+    """The engine expands a command only at the very start, so what an editor put before one goes after it."""
+    words = context.prompt_text(content)
+    if (found := context.slash_command(content)) is None:
+        return words
+    if words.lstrip().startswith(f"/{found.name}"):
+        return words.lstrip()
+    return f"/{found.name} {found.argument}\n\n{context.prompt_text(found.attached)}"
 
 
 def _send(words: str, content: tuple[Block, ...]) -> Input:

@@ -31,6 +31,10 @@ class Unavailable(Exception):
     """A plan cannot be used just now. The message says why."""
 
 
+class Unreachable(Unavailable):
+    """The network or the service failed, in a way that may pass by itself."""
+
+
 @frozen
 class Grant:
     """A short-lived Coding Plan token, good until `expires` (seconds since the epoch)."""
@@ -125,18 +129,20 @@ class Service:
             with trio.fail_after(TIME_LIMIT_SECONDS):
                 async with self._client.stream("POST" if body else "GET", url, json=body, headers=headers) as response:
                     if not response.is_success:
-                        raise Unavailable(f"the account service refused {what} (HTTP {response.status_code})")
+                        kind = Unreachable if response.is_server_error or response.status_code == 429 else Unavailable
+                        raise kind(f"the account service refused {what} (HTTP {response.status_code})")
                     async for chunk in response.aiter_bytes():
                         content += chunk
                         if len(content) > MAX_BODY_BYTES:
                             raise Unavailable(f"the answer to {what} is larger than the limit of 1 MiB")
         except trio.TooSlowError:
-            raise Unavailable(f"the account service did not answer {what} in {TIME_LIMIT_SECONDS} s") from None
+            raise Unreachable(f"the account service did not answer {what} in {TIME_LIMIT_SECONDS} s") from None
         except httpx2.ConnectError as error:
-            cause = "its certificate is not trusted" if "CERTIFICATE" in str(error) else "no connection"
-            raise Unavailable(f"the account service cannot be reached ({cause})") from None
+            if "CERTIFICATE" in str(error).upper():
+                raise Unavailable("the account service cannot be reached (its certificate is not trusted)") from None
+            raise Unreachable("the account service cannot be reached (no connection)") from None
         except httpx2.HTTPError as error:
-            raise Unavailable(f"{what} broke off ({type(error).__name__})") from None
+            raise Unreachable(f"{what} broke off ({type(error).__name__})") from None
         return _open_envelope(what, content, needs_code), _clock(response.headers.get("Date", ""))
 
 

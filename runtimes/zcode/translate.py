@@ -8,10 +8,14 @@ from attrs import evolve
 
 from acptree.protocol import events as ev
 from acptree.protocol.framing import Json
+from acptree.protocol.text import quoted
 from acptree.runtimes.zcode import tools
 from acptree.runtimes.zcode.loose import dig, items, number, text
 
 _STATUSES = ("pending", "in_progress", "completed")
+# ZCode stores a stop as an error too, with one of these as its name, code, result or message.
+_STOPPED = {"aborterror", "abort_err", "cancelled", "turn_cancelled", "model_request_cancelled"}
+_STOPPED |= {"zcode protocol session stopped"}
 _PRIORITIES = ("high", "medium", "low")
 
 
@@ -25,6 +29,7 @@ class Translator:
         self._streamed: dict[tuple[ev.Role, str], list[str]] = {}
         self._unsent: list[tuple[tuple[str, object], list[str]]] = []
         self._half = ""
+        self._last_stored: Any = None
 
     def take_delta(self, event: Json) -> bool:
         """Keep streamed text for the next `flush`, which merges neighbours. False for any other event."""
@@ -89,9 +94,11 @@ class Translator:
         message_id = text(info, "messageId") or text(info, "id")
         parts = [part for part in items(message, "parts") if not (part.get("synthetic") or part.get("ignored"))]
         if dig(info, "role") == "user":
+            yield from self.ending()
             if content := tuple(filter(None, map(_user_block, parts))):
                 yield ev.Message(ev.Role.USER, message_id, content)
             return
+        self._last_stored = info
         unshown = {
             kind: "".join(text(p, "text") for p in parts if p.get("type") == kind) for kind in ("text", "reasoning")
         }
@@ -104,6 +111,16 @@ class Translator:
                     output = text(state, "output") or text(state, "error")
                     done = state.get("status") == "completed"
                     yield from self._close(call_id, done, output, dig(state, "metadata", "display"))
+
+    def ending(self) -> Iterator[ev.Event]:
+        """Why a stored turn failed, if it did. An error that a later answer follows was overcome."""
+        info, self._last_stored = self._last_stored, None
+        error = dig(info, "error")
+        marks = [text(error, "data", key) for key in ("code", "turnResult", "resultType", "message")]
+        if error and _STOPPED.isdisjoint(mark.lower() for mark in (text(error, "name"), *marks)):
+            cause = text(error, "data", "message") or text(error, "name") or "it gave no reason"
+            words = quoted(f"ZCode's turn failed: {cause[:2000]}")
+            yield ev.Message(ev.Role.AGENT, f"ending-{text(info, 'messageId')}", (words,))
 
     def _whole_messages(self, end: Json) -> Iterator[ev.Event]:
         """The engine gives no sign that a message is complete, other than the end of its turn."""

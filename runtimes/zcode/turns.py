@@ -47,6 +47,7 @@ class Work:
     queue_id: str | None = None
     running: bool = False
     outcome: Outcome | None = None
+    skipped: bool = False  # a compaction found nothing to do
     # The prompts steered into it that have not yet entered the conversation, by each id that the engine knows them by.
     steers: dict[str, Turn] = field(factory=dict)
 
@@ -113,6 +114,8 @@ class Turns:
                 self._enter(work, None)
             case "session.updated" if dig(payload, "usage") and is_conversation(payload):
                 self._cut_short = _CUT_SHORT.get(text(payload, "stopReason"), StopReason.END_TURN)
+            case "session.updated" if work and dig(payload, "operationId") and dig(payload, "status") == "skipped":
+                work.skipped = True
             case "turn.completed":
                 self._end(self._result(payload))
             case "turn.failed":

@@ -37,6 +37,7 @@ class AccountService(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.seen = []
         self.raw = {}
+        self.drops = 0  # how many of the next requests are cut off
         self.issued = 0
         self.lifetime = 600
         projects = [
@@ -101,6 +102,9 @@ class _Exchange(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         path = urlsplit(self.path).path
         self.server.seen.append((path, self.headers, body))
+        if self.server.drops:
+            self.server.drops -= 1
+            return
         status, headers, content = self.server.answer(path, self.headers["Authorization"])
         self.send_response(status)
         for name, value in {**headers, "Content-Length": len(content)}.items():

@@ -169,3 +169,36 @@ def test_doctor_checks_the_account_sends_no_prompt_and_leaves_no_session(zcode, 
     assert zcode.sent("session/setMode")[-1]["mode"] == "plan"
     assert zcode.sent("session/send") == zcode.lab.model.requests == zcode.lab.processes() == []
     assert list(zcode.lab.folder.rglob("bb-native-*")) == []
+
+
+def test_a_turn_survives_a_blip_in_the_token_exchange_and_not_a_refusal(zcode, service):
+    service.lifetime = 20  # so that each request needs a new token
+    thread = zcode.open().new()
+    thread.choose("model", "Coding Plan · Z.ai / GLM-5")
+    service.drops = 1
+    assert thread.say("hello").text == "ok"
+    service.drops = 2
+    assert "the account lookup broke off" in thread.say("hello").error.message
+    service.raw = {paths.ISSUE: (403, {}, b"")}
+    assert "HTTP 403" in thread.say("hello").error.message
+    assert zcode.answered(HEADERS)[-1]["headersApplied"] is False
+
+
+def test_a_plan_that_could_not_be_checked_is_named_though_another_works(zcode, service):
+    service.raw = {paths.CUSTOMER: (503, {}, b"")}
+    thread = zcode.open().new()
+    assert "Coding Plan is unavailable" in thread.wait(lambda updates: updates.notices)[0]
+
+
+def test_a_plugins_command_needs_no_coding_plan_and_the_sign_in_can_be_elsewhere(zcode, service):
+    service.data[paths.SUBSCRIPTIONS] = []
+    moved = (zcode.store / "credentials.json").rename(zcode.lab.home / "cli-credentials.json")
+    thread = zcode.open(env={"ZCODE_CREDENTIALS_FILE": str(moved)}).new()
+    server = {"targetOrigin": "https://zcode.z.ai"}
+    command = server | {"consumer": "plugin-command"}
+    assert asks(zcode, thread, OFFICIAL_MCP, command, server, command | {"targetOrigin": "https://other.example"}) == [
+        {"ok": True, "headers": {"Authorization": f"Bearer {JWT}"}},
+        {"ok": False, "reason": "official_auth_plan_required"},
+        {"ok": False, "reason": "official_mcp_origin_untrusted"},
+    ]
+    assert zcode.report("account-scope", env={"ZCODE_CREDENTIALS_FILE": "here.json"})[1]["scope"] == "unreadable"

@@ -74,6 +74,20 @@ def test_plan_is_entered_through_build_and_survives_a_reload(zcode):
     assert values(editor.load(thread.id).options)["mode"] == "plan"
 
 
+@pytest.mark.parametrize(("flag", "chosen", "kept"), [("full", "plan", "plan"), ("ask", "edit", "build")])
+def test_a_thread_keeps_its_mode_in_another_adapter_but_never_above_the_flag(zcode, flag, chosen, kept):
+    editor = zcode.open("--permission=full")
+    thread = editor.new()
+    thread.say("hello")
+    thread.say(f"/mode {chosen}")
+    editor.close()
+    editor = zcode.open(f"--permission={flag}")
+    editor.answer = lambda question: pick("deny")
+    thread = editor.load(thread.id)
+    thread.say(zcode.calls(Write={"file_path": "made", "content": ""}))
+    assert (values(thread.options)["mode"], (zcode.lab.project / "made").exists()) == (kept, False)
+
+
 def test_the_mode_follows_the_engine_except_to_where_it_may_not_go(zcode):
     thread = zcode.open("--permission=full").new()
     thread.say(zcode.calls(EnterPlanMode={}))
@@ -107,7 +121,7 @@ def test_one_dialog_however_often_it_is_sent_and_allow_always_is_passed_on(zcode
     assert len(editor.questions) == 1
 
 
-def test_a_dialog_shows_the_change_to_the_whole_file(zcode):
+def test_a_dialog_shows_the_change_to_the_whole_file_and_why_it_asks(zcode):
     notes = zcode.lab.write(zcode.lab.project / "notes.txt", "one\r\ntwo\r\n")
     editor = zcode.open()
     editor.answer = lambda question: pick("deny")
@@ -115,7 +129,8 @@ def test_a_dialog_shows_the_change_to_the_whole_file(zcode):
     editor.new().say(zcode.calls(Edit=edit, Write={"file_path": str(notes), "content": "new"}))
     change = {"type": "diff", "path": str(notes), "oldText": "one\r\ntwo\r\n"}
     shown = [question["params"]["toolCall"]["content"] for question in editor.questions]
-    assert shown == [[change | {"newText": "one\r\n2\r\n"}], [change | {"newText": "new"}]]
+    why = {"type": "content", "content": {"type": "text", "text": "Risk: medium. Has side effects"}}
+    assert shown == [[change | {"newText": "one\r\n2\r\n"}, why], [change | {"newText": "new"}, why]]
 
 
 def test_anything_but_a_clear_yes_denies(zcode):

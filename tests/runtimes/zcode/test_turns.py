@@ -1,4 +1,5 @@
 import json
+import sys
 import threading
 
 import pytest
@@ -206,7 +207,7 @@ def test_slash_commands(zcode):
     assert (turn.stop, turn.updates.of("usage_update")[-1]["used"]) == ("end_turn", 7)
     assert zcode.sent("session/compact")[0]["instructions"] == "keep names"
     thread.say(zcode.calls(Fake={"faults": {"failsToCompact": True}}))
-    assert "Nothing to summarise" in thread.say("/compact").error.message
+    assert "The summary was empty" in thread.say("/compact").error.message
 
     assert thread.say(f"/plan {zcode.answers('A plan.')}").text == "A plan."
     assert values(thread.options)["mode"] == "plan"
@@ -248,15 +249,73 @@ def test_mcp_servers_of_all_three_kinds_are_handed_over_at_every_opening(zcode):
     assert "KEY=[secret]" in thread.say(zcode.calls(Fake={"stderr": "KEY=planted", "exit": 1})).error.message
 
 
-def test_an_mcp_server_that_does_not_start_is_reported(zcode):
+def test_an_mcp_server_that_does_not_start_is_named_without_its_key(zcode):
     editor = zcode.editor()
     good, bad = ({"name": name, "command": f"/bin/{name}", "args": [], "env": []} for name in ("cat", "no-such-server"))
+    bad["args"] = ["--token=planted-key"]
     healthy, thread = editor.new(mcpServers=[good]), editor.new(mcpServers=[good, bad])
     assert [each.say("hello").text for each in (healthy, thread)] == ["ok", "ok"]
     [notice] = thread.updates().notices
-    for words in ("connect to 1 of its MCP servers", "no-such-server", str(zcode.threads / thread.id / "logs")):
-        assert words in notice
+    assert "no-such-server could not be started.\nspawn /bin/no-such-server --token=[secret] ENOENT" in notice
     assert healthy.updates().notices == []
+    failure = {"type": "x", "message": "bad key planted-key"}
+    assert "bad key [secret]" in thread.say(zcode.calls(Fake={"fail": failure})).error.message
+
+    editor.close()
+    thread = zcode.open(faults={"logsNothing": True}).load(thread.id, mcpServers=[bad])
+    assert "connect to 1 of its MCP servers" in thread.wait(lambda updates: updates.notices)[0]
+
+
+def test_blocks_keep_apart_and_a_command_counts_after_the_projects_rules(zcode):
+    thread = zcode.editor().new()
+    for texts in (("Context: notes.txt", "explain it"), ("Be brief.", "/review 12"), ("Be brief.", "/plan a shed")):
+        thread.say([{"type": "text", "text": text} for text in texts])
+    assert zcode.noted("accepted") == [
+        "Context: notes.txt\nexplain it",
+        "/review 12\n\nBe brief.",
+        "a shed\n\nBe brief.",
+    ]
+
+
+def test_a_failed_turn_replays_with_its_cause_and_a_stopped_one_without(zcode):
+    editor = zcode.editor()
+    thread = editor.new()
+    thread.say(zcode.replies([Fail(500, "overloaded")]))
+    turn = thread.start(zcode.stalls())
+    thread.wait(lambda updates: "working" in updates.text)
+    thread.cancel()
+    turn.end()
+    thread.say(zcode.replies([Fail(402, "no credit")]))
+    thread.close()
+    said = editor.load(thread.id).history.said("agent_message")
+    assert [each.strip("> \n") for each in said] == [
+        "ZCode's turn failed: overloaded",
+        "working",
+        "ZCode's turn failed: no credit",
+    ]
+
+
+def test_nothing_to_compact_is_said_once_and_is_no_failure(zcode):
+    turn = zcode.editor().new().say("/compact")
+    assert (turn.stop, turn.text) == ("end_turn", "Context is up to date; no compression needed")
+    assert turn.updates.of("compaction_update")[-1]["status"] == "cancelled"
+
+
+def test_an_engine_that_is_always_busy_is_given_up_on(zcode):
+    impatient = "from acptree.runtimes.zcode import engine; engine.BUSY_LIMIT_SECONDS = 0.3"
+    zcode.command = [sys.executable, "-P", "-c", f"{impatient}; import acptree.cli.__main__"]
+    error = zcode.open(faults={"alwaysBusy": True}).new().say("hello").error
+    assert ("/restart" in error.message, error.data["delivered"]) == (True, False)
+
+
+def test_an_engine_that_freezes_during_a_tool_is_noticed(zcode):
+    editor = zcode.editor("--silence-limit=1")
+    thread = editor.new()
+    assert thread.say(zcode.runs("sleep 1.5")).text == "done"
+    turn = thread.start(zcode.runs("echo $$ >pid; sleep 600"))
+    zcode.lab.process_in("pid")
+    zcode.lab.engines(editor)[0].suspend()
+    assert turn.end().error
 
 
 def test_plan_and_goal_still_count_when_they_mention_a_file(zcode):

@@ -5,7 +5,7 @@
 //   exitAtStart: CODE         stallBefore, stallAfter, refuses, lacks: METHOD      lingerMs: N
 //   ignoresStop               ignoresEndOfInput     failsBeforeTurn     streamsNothing     failsToCompact
 //   racesPrompt: TEXT         resultType: TYPE      busyOnce            picksItsOwnId       lateRelease        mergesNothing
-//   guidesComeLate            rejectsGuides
+//   guidesComeLate            rejectsGuides         alwaysBusy         logsNothing
 
 const { greet } = require("./mcp.cjs");
 const models = require("./models.cjs");
@@ -20,7 +20,7 @@ function loaded({ sessionId }) {
 }
 
 function idle(params) {
-  const refuses = loaded(params).busy || faults.busyOnce;
+  const refuses = loaded(params).busy || faults.busyOnce || faults.alwaysBusy;
   faults.busyOnce = false;
   if (refuses) throw new Refusal(-32010, "A prompt is already running for this session");
   return session;
@@ -119,9 +119,15 @@ const methods = {
       session.emit("turn.started", { turnNumber: 0, input: "/compact", inputId: params.inputId });
       await pause(5);
       if (faults.failsToCompact) {
-        const error = { type: "model_error", message: "Nothing to summarise" };
+        const error = { type: "model_error", message: "The summary was empty" };
         session.emit("turn.failed", { inputId: params.inputId, turnPhase: "compact", error });
         return "session_compact_failed";
+      }
+      if (!session.stored.chat.length) {
+        const response = "Context is up to date; no compression needed";
+        session.emit("session.updated", { operationId: "compact-1", status: "skipped", trigger: "manual" });
+        session.emit("turn.completed", { inputId: params.inputId, response, resultType: "success" });
+        return "session_compacted";
       }
       session.stored.used = 7;
       session.emit("turn.completed", { inputId: params.inputId, response: "", resultType: "success" });

@@ -162,6 +162,9 @@ class Session {
       this.emit("turn.completed", { ...end, resultType: faults.resultType ?? "success" });
       return true;
     } catch (error) {
+      const last = this.stored.messages.at(-1).info;
+      const data = { message: error.message, turnResult: signal.aborted ? "cancelled" : undefined };
+      if (last.role === "assistant") last.error = { name: error.name, data };
       if (signal.aborted) this.emit("turn.completed", { ...end, resultType: "cancelled" });
       else this.emit("turn.failed", { inputId, turnPhase: "model", error: error.detail ?? wrapped(error) });
       return signal.aborted;
@@ -219,7 +222,9 @@ class Session {
     const params = { requestId: randomUUID(), sessionId: this.id, workspace: this.workspace, providerId };
     const about = { modelSelection: this.stored.model, accountAccess: { ...access, entitled: true } };
     const method = "interaction/requestProviderRuntimeHeaders";
-    const reply = await ask(method, { ...params, ...about, reason: "model-request" }, { signal });
+    const request = () => ask(method, { ...params, ...about, reason: "model-request" }, { signal });
+    // ZCode retries what its host marks as a failure of the network, and nothing else.
+    const reply = await request().catch((error) => (error.code === -32033 ? request() : Promise.reject(error)));
     if (!reply.headersApplied) throw new Error(reply.errorMessage);
     const requestHeaders = { authorization: `Bearer ${reply.requestAuth.apiKey}` };
     this.emit("session.updated", { type: "model_request_started", requestHeaders });

@@ -1,0 +1,41 @@
+"""The engine's own log, which is the only place where it names an MCP server that did not start."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from acptree.runtimes.storage import matching
+from acptree.runtimes.zcode.loose import dig, text
+
+_FAILED = "mcp.server.failed"
+
+
+class EngineLog:
+    """What is written to a thread's log folder from now on."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._read: dict[Path, int] = {}
+        with suppress(OSError):
+            self._read = {file: file.stat().st_size for file in matching(folder, "*.jsonl")}
+
+    def failed_servers(self) -> dict[str, str]:
+        """The cause for each that has failed since the last call. Z.ai's own fail for anyone without its plan."""
+        failures = {}
+        for line in self._new_lines():
+            with suppress(ValueError, RecursionError):
+                entry = json.loads(line) if _FAILED.encode() in line else None
+                name = text(entry, "context", "mcpServerName")
+                if name and dig(entry, "event") == _FAILED and not dig(entry, "context", "officialAuthKind"):
+                    failures[name] = text(entry, "context", "error") or "it gave no reason"
+        return failures
+
+    def _new_lines(self) -> list[bytes]:
+        lines = []
+        with suppress(OSError):
+            for path in sorted(matching(self.folder, "*.jsonl")):
+                with open(path, "rb") as file:
+                    file.seek(self._read.get(path, 0))
+                    lines += file.readlines()
+                    self._read[path] = file.tell()
+        return lines
