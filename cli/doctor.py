@@ -126,6 +126,7 @@ def run(argv: list[str]) -> int:
     parser.add_argument("engines", nargs="*", type=installed.engine_name, metavar="ENGINE", help="only these")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse(argv)
+    installed.print_in_utf8()
     adopt_orphans()
     engines: list[Finding] = []
     editor: list[Finding] = []

@@ -1,6 +1,7 @@
 """What is installed here: the engines, acptree's own executable, and Zed's settings."""
 
 import argparse
+import io
 import os
 import sys
 from pathlib import Path
@@ -33,6 +34,12 @@ def find_engine(name: str, machine: Machine) -> Found | Failure:
     except Failure as failure:
         return failure
     return found
+
+
+def print_in_utf8() -> None:
+    """Paths and names are pasted into files that are UTF-8, and must not stop a command under another locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def engine_name(text: str) -> str:

@@ -177,6 +177,7 @@ def run(argv: list[str]) -> int:
     group.add_argument("--project", action="store_true", help="for this folder's project, and not for every one")
     group.add_argument("--remove", action="store_true", help="take the extension away")
     options = parser.parse(argv)
+    installed.print_in_utf8()
     target, machine = options.target.lower(), Machine()
     if target not in TARGETS:
         parser.error(f"there is no target {options.target!r}.{suggestion(target, TARGETS)}")

@@ -202,6 +202,9 @@ class Redactor:
 
         Nothing is held back, so a secret's first few characters pass, since it cannot be recognised until then.
         """
+        if len(piece) > (reach := 4 * LONGEST_TEXT):
+            # Its middle is cut before it is written down.
+            return self.piece(before, piece[:reach])[0] + piece[reach:], self.piece("", piece[-reach:])[1]
         text = before + piece
         spans = [found.span() for pattern in (_LOOKS_SECRET, _BEGINS_SECRET) for found in pattern.finditer(text)]
         for secret in self._known:

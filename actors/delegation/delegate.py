@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
 import attrs
 import trio
@@ -16,6 +17,7 @@ from acptree.actors.mcp.content import form_for, form_outcome
 from acptree.protocol.client import permission_details, permission_outcome
 from acptree.protocol.errors import Failure, invalid_params
 from acptree.protocol.framing import Json
+from acptree.protocol.secrets import conceal
 from acptree.protocol.text import fenced, printable, title_from
 from acptree.runtimes.node import Machine, chosen_program
 from acptree.supervision.spawn import Launch
@@ -85,6 +87,7 @@ class Delegate:
             services["elicitation/create"] = self._fill
         try:
             self._agent = Agent(actor, self._entry.label, self._launch, self._updated, services)
+            self._agent.child.conceal = partial(conceal, secrets=self._entry.secrets())
         except OSError as error:
             self._refusal = error
         self._begun.set()

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from acptree.protocol.secrets import keys_among
+
 PERMISSIONS = ("ask", "allow", "reject")
 
 _PARAMETERS = {
@@ -32,6 +34,10 @@ class Entry(NamedTuple):
     strip_env: tuple[str, ...] = ()
     permissions: str = "ask"
     mode: str | None = None  # the agent's own session mode, if it is to be set
+
+    def secrets(self) -> list[str]:
+        """The keys in its settings, which the agent can repeat and the caller's model must not read."""
+        return keys_among({"args": list(self.args), "env": dict(self.env)})
 
     def tool(self) -> dict[str, Any]:
         return {"name": self.name, "title": self.label, "description": self.description, "inputSchema": _PARAMETERS}

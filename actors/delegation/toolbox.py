@@ -14,6 +14,7 @@ from acptree.protocol.errors import METHOD_NOT_FOUND, RpcError, as_failure, inva
 from acptree.protocol.framing import Json
 from acptree.protocol.identity import NAME, VERSION
 from acptree.protocol.rpc import Peer, Request
+from acptree.protocol.secrets import without
 from acptree.protocol.trace import traced
 from acptree.protocol.transport import Lines, Transport
 from acptree.supervision.pipes import take_stdio
@@ -83,22 +84,22 @@ class Toolbox:
                 problem = as_failure(error).message
             task.report.close()
         text = "\n\n".join(filter(None, (problem, task.report.answer, *task.notes))) or "(no answer)"
+        text = without(task.entry.secrets(), text)
         if not task.delivered:
             return _result(text, failed=True)
         result = _result(f"{text}\n\nsession: {task.session}", failed=problem is not None)
         return {**result, "structuredContent": {"text": text, "session": task.session}}
 
     async def _stream(self, task: Task, token: int | str) -> None:
-        count, report = 0, task.report
+        count, report, secrets = 0, task.report, task.entry.secrets()
         while not report.closed:
             with trio.move_on_after(HEARTBEAT_SECONDS):
                 await report.changed.wait()
             with trio.move_on_after(PROGRESS_SECONDS if count else 0):
                 await report.ended.wait()
             count += 1
-            self.peer.notify(
-                "notifications/progress", {"progressToken": token, "progress": count, "message": report.latest()}
-            )
+            message = without(secrets, report.latest())
+            self.peer.notify("notifications/progress", {"progressToken": token, "progress": count, "message": message})
 
 
 def _result(text: str, *, failed: bool) -> Json:

@@ -229,3 +229,9 @@ def test_settings_that_cannot_grow_stay_as_they_were(lab, usual):
     done = subprocess.run(command, env=lab.env | {"PYTHONDONTWRITEBYTECODE": "1"}, capture_output=True, text=True)
     assert (done.returncode, "could not be written" in done.stderr) == (1, True)
     assert (file.read_text(), list(file.parent.iterdir())) == (text, [file])
+
+
+def test_a_name_with_accents_is_shown_under_an_ascii_locale(lab, usual):
+    zed_file(lab, '{"agent_servers": {"Zoë": {"command": "/gone/acptree", "args": ["pi"]}}}')
+    done = setup(lab, "zed", "--yes", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
+    assert (done.returncode, "choose Zoë" in done.stdout) == (0, True)

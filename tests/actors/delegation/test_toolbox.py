@@ -103,6 +103,14 @@ def test_leave_to_act_does_not_answer_a_question(lab):
     assert [each["outcome"]["optionId"] for each in host.do(choice, ASK)] == ["staging", "allow_once"]
 
 
+def test_a_key_in_an_agents_settings_does_not_reach_the_caller_or_the_log(lab):
+    broken = {"command": "/bin/ls", "args": ["--api-key=in-5ecret-arguments"]}
+    host = Host(lab, {"ACPTREE_LOG": "debug"}, broken=broken, puppet={**PUPPET, "env": {"MY_TOKEN": "in-5ecret-env"}})
+    assert "/bin/ls --api-key=[secret]" in host.failure(tool="broken")
+    assert host.do(["env", "MY_TOKEN"]) == ["[secret]"]
+    assert "5ecret" not in json.dumps(host.messages) + lab.log.read_text()
+
+
 def test_a_form_is_put_to_the_person_field_by_field(lab):
     def fill(*given, form=None):
         answers = iter(given)
