@@ -201,3 +201,10 @@ def test_secrets_are_found_in_encoded_command_output_and_in_a_command_line():
     assert redactor.message({"update": output})["update"]["data"] == f"is {HIDDEN}\n"
     assert redactor.message({"args": ["--api-key", "k1", "--x"]}) == {"args": ["--api-key", HIDDEN, "--x"]}
     assert redactor.text("pi --api-key k2 --x") == f"pi --api-key {HIDDEN} --x"
+
+
+def test_doctor_names_a_broken_settings_file_and_does_not_say_to_sign_in(lab):
+    (lab.agent_folder / "settings.json").write_text('{"defaultProvider": "lab",}')
+    done = acptree(lab, "doctor", "pi")
+    assert (done.returncode, "settings.json" in done.stdout.split("Zed")[0]) == (1, True)
+    assert "--terminal-login" not in done.stdout

@@ -200,5 +200,5 @@ def test_real_pi_answers_through_a_launcher_with_an_old_node_on_a_bare_path(lab,
     else:
         executable(home / "go/bin/asdf", f'#!/bin/sh\nshift 2; exec "{real.NODE}" "{real.PI}" "$@"\n')
         arguments = ("--command", executable(home / ".asdf/shims/pi", '#!/bin/sh\nexec asdf exec "pi" "$@"\n'))
-    editor = lab.editor("pi", "--no-spare", *arguments, env={"PATH": f"{home}/old:/usr/bin:/bin"})
+    editor = lab.editor("pi", *arguments, env={"PATH": f"{home}/old:/usr/bin:/bin"})
     assert editor.new().say("hello").text == "ok"

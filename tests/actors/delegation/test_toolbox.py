@@ -104,9 +104,9 @@ def test_leave_to_act_does_not_answer_a_question(lab):
 
 
 def test_a_key_in_an_agents_settings_does_not_reach_the_caller_or_the_log(lab):
-    broken = {"command": "/bin/ls", "args": ["--api-key=in-5ecret-arguments"]}
+    broken = {"command": "/bin/sh", "args": ["-c", 'echo "$0" >&2', "--api-key=in-5ecret-arguments"]}
     host = Host(lab, {"ACPTREE_LOG": "debug"}, broken=broken, puppet={**PUPPET, "env": {"MY_TOKEN": "in-5ecret-env"}})
-    assert "/bin/ls --api-key=[secret]" in host.failure(tool="broken")
+    assert "--api-key=[secret]" in host.failure(tool="broken")
     assert host.do(["env", "MY_TOKEN"]) == ["[secret]"]
     assert "5ecret" not in json.dumps(host.messages) + lab.log.read_text()
 
