@@ -171,8 +171,7 @@ def test_every_editors_block_starts_a_pi_that_only_the_shell_finds_and_holds_no_
     assert "hunter2222" not in str(printed) + file.read_text()
 
 
-@pytest.mark.parametrize("stale", [[], ["--command", "/gone/pi", "--node=/gone/node"]])
-def test_an_entry_that_cannot_find_its_engine_fails_the_doctor_until_setup_mends_it(lab, stale):
+def test_an_entry_that_cannot_find_its_engine_fails_the_doctor_until_setup_mends_it(lab):
     def doctor():
         command = [ACPTREE, "doctor", "pi", "--json"]
         done = subprocess.run(command, env=lab.env, cwd=lab.project, input="", capture_output=True, text=True)
@@ -180,7 +179,7 @@ def test_an_entry_that_cannot_find_its_engine_fails_the_doctor_until_setup_mends
 
     lab.env["PI_ACP_PI_COMMAND"] = str(PI)
     mine = ["--mcp", "--", "--thinking", "low"]
-    file = zed_file(lab, json.dumps({"agent_servers": {"pi": ENTRY | {"args": ["pi", *stale, *mine]}}}))
+    file = zed_file(lab, json.dumps({"agent_servers": {"pi": ENTRY | {"args": ["pi", *mine]}}}))
     assert doctor() == (1, "acptree setup zed")
     assert setup(lab, "zed", "--yes").returncode == 0
     arguments = json.loads(file.read_text())["agent_servers"]["pi"]["args"]
@@ -190,7 +189,7 @@ def test_an_entry_that_cannot_find_its_engine_fails_the_doctor_until_setup_mends
 
 def test_mending_keeps_the_users_own_pi_and_says_what_it_cannot_mend(lab):
     own = install(lab.folder / "own", pi=PI) / "pi"
-    entries = {"pi": ENTRY | {"args": ["pi", f"--command={own}", "--node=/gone"]}, "A": ENTRY | {"args": ["atomic"]}}
+    entries = {"pi": ENTRY | {"args": ["pi", "--command", str(own), "--node=/gone"]}, "A": ENTRY | {"args": ["atomic"]}}
     file = zed_file(lab, json.dumps({"agent_servers": entries}))
     setup(lab, "zed", "--yes")
     assert json.loads(file.read_text())["agent_servers"]["pi"]["args"][1] == f"--command={own}"

@@ -309,13 +309,13 @@ def test_an_engine_that_is_always_busy_is_given_up_on(zcode):
 
 
 def test_an_engine_that_freezes_during_a_tool_is_noticed(zcode):
-    editor = zcode.editor("--silence-limit=1")
+    editor = zcode.editor("--silence-limit=2")
     thread = editor.new()
-    assert thread.say(zcode.runs("sleep 1.5")).text == "done"
+    assert thread.say(zcode.runs("sleep 2.3")).text == "done"
     turn = thread.start(zcode.runs("echo $$ >pid; sleep 600"))
     zcode.lab.process_in("pid")
     zcode.lab.engines(editor)[0].suspend()
-    assert turn.end().error
+    assert turn.end().error.data["errorType"] == "settleTimeout"
 
 
 def test_plan_and_goal_still_count_when_they_mention_a_file(zcode):
