@@ -88,10 +88,13 @@ class Board:
             case kind, {"kind": "dispatch", "runId": str(run_id)} as card if kind == SURFACE:
                 return self._known(run_id, card.get("workflowName"))
             case kind, {"kind": "detail", "detail": dict(detail)} if kind == SURFACE:
+                # A stage that is only a question has its text a moment before it is marked as waiting.
+                known = self.runs.get(str(detail.get("runId")))
+                prompts = known.root.prompts if known else set()
                 waiting = [
                     {"stageId": stage.get("id"), "message": _question_in(stage)}
                     for stage in rows(detail, "stages")
-                    if stage.get("status") == "awaiting_input"
+                    if stage.get("status") == "awaiting_input" or str(stage.get("id")) in prompts
                 ]
                 return next(iter(self.listed([{**detail, "awaitingInput": waiting}])), None)
         return None
@@ -163,4 +166,6 @@ def _question_in(stage: Any) -> str:
             return "\n".join(
                 f"{each['question']} ({', '.join(option['label'] for option in each['options'])})" for each in questions
             )
+        case {"promptFootprint": {"message": str(text)}}:
+            return text
     return ""

@@ -24,6 +24,8 @@ class WorkflowCommand:
         self._action = "".join(self._words[:1]) if name == "workflow" else "resume"
         self.launches = self._action not in ACTIONS
         self.starts_work = self.launches or self._action == "resume"
+        self.shows_graph = self._action in ("attach", "connect")
+        self.resumed = "".join(self._words[name == "workflow" :][:1]) if self._action == "resume" else ""  # a run's id
         self._patience = QUIT_SECONDS if self._action == "quit" else math.inf
         self._waiting = trio.CancelScope()
         self._fault: Failure | None = None
@@ -31,7 +33,7 @@ class WorkflowCommand:
     async def send(self, runs: Runs, turn: Turn, fields: Json) -> Outcome:
         if self.launches and NO_FORM not in self._words:
             fields = {**fields, "message": f"{fields['message'].rstrip()} {NO_FORM}"}
-        self._waiting.deadline = trio.current_time() + self._patience
+        self._waiting, self._fault = trio.CancelScope(deadline=trio.current_time() + self._patience), None
         outcome: Outcome = Failure("rpcTimeout", UNCONFIRMED_QUIT) if self._action == "quit" else StopReason.END_TURN
         with self._waiting:
             outcome = await runs.send(turn, fields, is_command=True)

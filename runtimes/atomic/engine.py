@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
+from functools import partial
 
 import attrs
 import trio
@@ -16,8 +17,9 @@ from acptree.protocol.text import title_from
 from acptree.runtimes.atomic import consent, questions, slash
 from acptree.runtimes.atomic.command import WORKFLOW_COMMANDS, WorkflowCommand
 from acptree.runtimes.atomic.history import stored_entries
-from acptree.runtimes.atomic.launch import Preferences
+from acptree.runtimes.atomic.launch import EXTENSION, Preferences
 from acptree.runtimes.atomic.notes import Note, Notes
+from acptree.runtimes.atomic.overlays import Overlays, needs_terminal
 from acptree.runtimes.atomic.translate import AtomicTranslator
 from acptree.runtimes.atomic.workflows import Workflows
 from acptree.runtimes.engine import Host, Start, Turn, Workspace
@@ -27,6 +29,7 @@ from acptree.runtimes.pi.link import Refused, rows
 from acptree.supervision.supervisor import Actor
 
 NO_WORKFLOWS = "This Atomic has no workflows. Version 0.10 replaced them with skills: see /skill:workflow-files."
+SLOW_START = "If Atomic needs longer to start, raise the limit with --start-timeout SECONDS."
 
 
 class AtomicEngine(Dialect):
@@ -60,6 +63,7 @@ class AtomicEngine(Dialect):
         self._claims = {note.id: notes.claim(note.id)} if note else {}
         self._restored = note is not None and not loaded
         self._offered: set[str] = set()
+        self._overlays = Overlays()
         self._serving: Actor | None = None
         self._now_serving = trio.lowlevel.ParkingLot()
 
@@ -74,14 +78,16 @@ class AtomicEngine(Dialect):
             self._now_serving.unpark_all()
             self.start_ended.set()
             task_status.started()
-            if recover and not self.gate.guarded:  # It can start runs again, and nobody would be asked.
+            if recover and not self.gate.guarded:  # It can run a workflow's own code again, unasked.
                 self.in_background(self._recover)
 
         if self.start_ended.is_set():
             self.start_ended = trio.Event()
         self.workflows = Workflows(self)
         try:
-            child = self.host.spawn(self.settings.launch(self.workspace.cwd, *self._session_arguments()))
+            child = self.host.spawn(
+                self.settings.launch(self.workspace.cwd, "-e", EXTENSION, *self._session_arguments())
+            )
             await self.serve(child, self._probe, started)
         except Failure as failure:
             if self._note and not self.ready and re.search("no session found", failure.message, re.IGNORECASE):
@@ -98,7 +104,11 @@ class AtomicEngine(Dialect):
         return ("--session", note.id) if note else ()
 
     async def _probe(self) -> None:
-        self._offered = {str(each.get("name")) for each in rows(await self.link.request("get_commands"), "commands")}
+        try:
+            listed = await self.link.request("get_commands")
+        except Failure as failure:
+            raise failure.but(SLOW_START) if failure.kind == "rpcTimeout" else failure from None
+        self._offered = {str(each.get("name")) for each in rows(listed, "commands")}
         self.commands = {**Dialect.commands, **(slash.COMMANDS if "workflow" in self._offered else {})}
         if not self.preferences.headless:
             with suppress(Refused):
@@ -147,6 +157,8 @@ class AtomicEngine(Dialect):
         if self.workflows.observe(record):
             return True
         match record:
+            case {"type": "agent_start"} | {"method": "select" | "confirm" | "input" | "editor"}:
+                self._overlays.went_on()
             case {"type": "session_info_changed", "name": str(title)} if self._note:
                 self._keep(attrs.evolve(self._note, title=title))
             case {"type": "compaction_end", "result": {"stats": {"tokensAfter": tokens}} as result}:
@@ -160,6 +172,15 @@ class AtomicEngine(Dialect):
             case {"type": "message_start", "message": {"role": "assistant"}} if self.turn and self.turn.delivered:
                 self.turn.accept(None)  # A new process can leave out the start of its first turn.
         return super().on_record(record)
+
+    def hear(self, message: Json) -> None:
+        command = self.workflows.command
+        if message.get("event") != "overlay":
+            super().hear(message)
+        # A run that starts or resumes would show its graph, and goes on without.
+        elif self.extensions.in_command and not (command and command.starts_work):
+            self._overlays.opened()
+            super().hear(message)
 
     async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
         while self._serving is not self.host.actor:
@@ -180,21 +201,32 @@ class AtomicEngine(Dialect):
         name, argument = turn.command or ("", "")
         if name not in self._offered and name in (*WORKFLOW_COMMANDS, *(each.name for each in slash.COMMANDS)):
             return Failure("unsupported", NO_WORKFLOWS)
-        if refusal := await consent.refusal(self, fields["message"]):
-            return refusal
+        # Atomic takes a command also from a prompt with attachments, so it is read from the text that Atomic gets.
+        typed = re.fullmatch(r"\s*/(\S+)\s*(.*)", fields["message"], re.DOTALL)
+        if typed and typed[1] in self.panel.extension_commands:
+            name, argument = typed.groups()
+            if refusal := consent.refusal(self, name, argument):
+                return refusal
         if self._note:
             self._keep(attrs.evolve(self._note, updated=time.time()))
-        if name in WORKFLOW_COMMANDS and self.extensions.in_command:
-            command = WorkflowCommand(name, argument)
-            if command.launches and not self.titled:
-                self.name_by_prompt(title_from(turn.text))
-            outcome = await self.workflows.carry_out(command, turn, fields)
+        if self.extensions.in_command:
+            outcome = await self._overlays.unless_stuck(name, partial(self._command, name, argument, turn, fields))
         else:
             note = "" if name else self.workflows.note_for_model()
             outcome = await super().converse(turn, {**fields, "message": fields["message"] + note})
         self.extensions.in_command, self.runs.latest = False, outcome
         await self.workflows.hold(turn)
         return self.runs.latest if outcome is ev.StopReason.END_TURN else outcome
+
+    async def _command(self, name: str, argument: str, turn: Turn, fields: Json) -> ev.Outcome:
+        if name not in WORKFLOW_COMMANDS:
+            return await super().converse(turn, fields)
+        command = WorkflowCommand(name, argument)
+        if command.shows_graph:
+            return needs_terminal(name)
+        if command.launches and not self.titled:
+            self.name_by_prompt(title_from(turn.text))
+        return await self.workflows.carry_out(command, turn, fields)
 
     async def abort(self) -> None:
         if self.turn:

@@ -1,11 +1,14 @@
 """How Atomic is found and started. Standard library only."""
 
+import os
 from typing import NamedTuple
 
+from acptree.runtimes.node import Machine
 from acptree.runtimes.pi import launch
 from acptree.runtimes.programs import Package
 
 ATOMIC = Package("atomic", "Atomic", "@bastani/atomic", (20,), "ATOMIC_ACP_ATOMIC_COMMAND")
+EXTENSION = os.path.join(os.path.dirname(__file__), "extension.mjs")
 
 MANAGED_FLAGS = launch.MANAGED_FLAGS | {
     "--session-dir",
@@ -23,3 +26,9 @@ class Preferences(NamedTuple):
     wait_for_workflows: bool = True
     headless: bool = False
     notes_folder: str | None = None
+
+
+def cluster_folders(machine: Machine) -> frozenset[str]:
+    """Where Atomic keeps its Postgres. Whichever process needs it first starts it, and all others then share it."""
+    as_root = machine.platform == "linux" and os.getuid() == 0
+    return frozenset({os.path.join(machine.home, ".atomic", "postgres"), *["/var/lib/atomic-postgres"] * as_root})

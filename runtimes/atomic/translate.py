@@ -1,67 +1,20 @@
-"""Where Atomic's tools and messages differ from pi's. No I/O."""
-
-import os
-import re
+"""Where Atomic's messages differ from pi's. No I/O."""
 
 import attrs
 
 from acptree.protocol import events as ev
 from acptree.protocol.framing import Json
-from acptree.protocol.text import fenced, title_from
 from acptree.runtimes.atomic.board import NOTICE, SURFACE, Board
+from acptree.runtimes.atomic.tools import AtomicTool
 from acptree.runtimes.atomic.workflow import STOPPED, Run
-from acptree.runtimes.pi.tools import Spilled, Tool
+from acptree.runtimes.pi.tools import Spilled
 from acptree.runtimes.pi.translate import Output, Translator
 
 INPUT_FORM = "workflows:input-form"
 # What follows this in a prompt was added by us, for the model.
 WAITING_NOTE = "\n\n[Waiting workflow] "
 
-UNGUARDED = "The agents that this starts may edit files and run commands without asking."
-
-_WORKFLOW_QUERIES = ("list", "inputs", "status")
 _ON_THE_CARD = (*STOPPED, "started", "resumed", "quit")
-_EDITED_FILE = re.compile(r"^\[(.+)#[0-9A-Fa-f]{4}\]\s*$", re.MULTILINE)
-# Atomic's `read` fetches these from the network.
-_WEB_ADDRESS = re.compile(r"\s*(https?:/|www\.)", re.IGNORECASE)
-
-
-class AtomicTool(Tool):
-    def _address(self) -> str | None:
-        path = self.argument("path") if self.name == "read" else None
-        return path if path and _WEB_ADDRESS.match(path) else None
-
-    def paths(self) -> list[str]:
-        if self._address():
-            return []
-        if self.name == "edit" and (script := self.argument("input")):
-            return list(dict.fromkeys(map(self.absolute, _EDITED_FILE.findall(script))))
-        return super().paths()
-
-    def harmless(self, *, builtin: bool) -> bool:
-        if self.name == "workflow":
-            return self.argument("action") in _WORKFLOW_QUERIES
-        if self._address():
-            return False
-        return super().harmless(builtin=builtin) or (builtin and self.name in ("search", "ask_user_question"))
-
-    def written(self) -> list[str]:
-        if self.name != "edit" or not (script := self.argument("input")):
-            # After a colon comes an entry of an archive or a row of a database, so the file is another.
-            return [path for path in super().written() if ":" not in os.path.splitdrive(path)[1]]
-        files = _EDITED_FILE.findall(script)
-        # A header in a form that we do not know could name any file.
-        return files if len(files) == len(re.findall(r"^\s*\[", script, re.MULTILINE)) else []
-
-    def preview(self) -> tuple[str | ev.Diff, ...]:
-        if self.name == "edit" and (script := self.argument("input")):
-            return (fenced(script),)
-        return (*super().preview(), *((UNGUARDED,) if self.name in ("workflow", "subagent") else ()))
-
-    def title(self) -> str:
-        if self.name == "workflow":
-            return title_from(" ".join(filter(None, (self.name, self.argument("action"), self.argument("workflow")))))
-        return f"read {address}" if (address := self._address()) else super().title()
 
 
 class AtomicTranslator(Translator):

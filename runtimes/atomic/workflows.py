@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from acptree.protocol.errors import Failure
-from acptree.protocol.events import Outcome
+from acptree.protocol.events import Outcome, StopReason, reply
 from acptree.protocol.framing import Json
 from acptree.runtimes.atomic.board import NOTICE, Board
 from acptree.runtimes.atomic.command import WorkflowCommand
@@ -25,6 +25,13 @@ log = logging.getLogger(__name__)
 
 # The end of a run starts a model turn within about 10 ms, unless notices are turned off or held back by an abort.
 FOLLOW_UP_SECONDS = 1.0
+# Atomic takes a run for another process's until it has been quiet for 120 s, even if that process is dead.
+HELD_SECONDS = 125.0
+RESUME_RETRY_SECONDS = 3.0
+STILL_HELD = (
+    "Atomic holds a run for two minutes after the process that ran it was last heard from. "
+    "It is resumed as soon as that time is up. Cancel to stop waiting."
+)
 MODELS_COPY = "atomic:protected-streaming-reconciliation"
 
 
@@ -39,6 +46,7 @@ class Workflows:
         self._follow_up_by = -math.inf
         self._looked = -math.inf
         self._peeks: set[str] = set()
+        self._pause = trio.CancelScope()
 
     @property
     def live(self) -> list[Follower]:
@@ -84,6 +92,25 @@ class Workflows:
             self.changed.unpark_all()
 
     async def carry_out(self, command: WorkflowCommand, message: Turn, fields: Json) -> Outcome:
+        """A resume is sent again only after a refusal that says that nothing was done, and that time will cure."""
+        outcome = await self._send(command, message, fields)
+        if command.resumed and _says(outcome, "durability is not ready") and not message.cancelled:
+            # In a new process, `resume` is the one action that does not open the store of runs.
+            await self._peek(command.resumed)
+            outcome = await self._send(command, message, fields)
+        give_up, told = trio.current_time() + HELD_SECONDS, False
+        while command.resumed and _says(outcome, "running in another Atomic session") and trio.current_time() < give_up:
+            if not told:
+                told = True
+                self.engine.host.emit(reply(STILL_HELD))
+            with trio.CancelScope() as self._pause:
+                await trio.sleep(0 if message.cancelled else RESUME_RETRY_SECONDS)
+            if message.cancelled:
+                return StopReason.CANCELLED
+            outcome = await self._send(command, message, fields)
+        return outcome
+
+    async def _send(self, command: WorkflowCommand, message: Turn, fields: Json) -> Outcome:
         await self.engine.runs.idle()
         self.command = command
         try:
@@ -95,6 +122,7 @@ class Workflows:
         return [follower for follower in self.live if follower.message is message]
 
     def quit(self, message: Turn) -> None:
+        self._pause.cancel()
         for follower in self._runs_of(message):
             follower.quit("its message was cancelled")
 
@@ -121,13 +149,16 @@ class Workflows:
                 self.has_list = listing is not None
                 self._update(self._board.listed(rows(listing or {}, "runs")))
             if run and not self.has_list:
-                self._peeks.add(run.id)
-                try:
-                    await link.request("prompt", message=f"/workflow status {run.id}")
-                finally:
-                    self._peeks.discard(run.id)
+                await self._peek(run.id)
         except Failure as failure:
             log.info("Could not look at the workflow runs: %s", failure)
+
+    async def _peek(self, run_id: str) -> None:
+        self._peeks.add(run_id)
+        try:
+            await self.engine.link.request("prompt", message=f"/workflow status {run_id}")
+        finally:
+            self._peeks.discard(run_id)
 
     def note_for_model(self) -> str:
         """Atomic never tells the model of a run's question, so it could not know what the user's reply is for."""
@@ -144,3 +175,7 @@ class Workflows:
     def how_to_resume(self) -> str:
         """For the user, once the process has gone."""
         return "\n".join(f"{each.run.title} was interrupted. {each.run.how_to_resume}" for each in self.live)
+
+
+def _says(outcome: Outcome, words: str) -> bool:
+    return isinstance(outcome, Failure) and words in outcome.message

@@ -3,15 +3,18 @@
 import json
 import os
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import attrs
+import trio
 
 from acptree.protocol import events as ev
 from acptree.protocol.errors import Failure
 from acptree.protocol.questions import Permission, PermissionOption, Verdict
-from acptree.protocol.text import fenced
 from acptree.runtimes.modes import Mode
+from acptree.runtimes.pi.sensitive import runs_code_later
 from acptree.runtimes.pi.tools import SHELLS, Tool
 
 if TYPE_CHECKING:
@@ -25,9 +28,10 @@ REJECT = PermissionOption("reject", "Reject", Verdict.REJECT_ONCE)
 
 READ_ONLY = "This thread is in plan mode, where only read-only tools run. The user can change the mode."
 NOT_ALLOWED = "The user did not allow this. Do not try to do it in another way."
+OUT_OF_REACH = "Subagents cannot be made to ask in this version, so they run only with full access."
 
-# A file in one of these can make git or the engine run a command, which would then never be asked about.
-_SETTINGS_FOLDERS = {".git", ".pi", ".atomic"}
+LARGEST_FILE = 8 << 20
+
 # Engines rewrite these before they open a file: a URL, a leading @, and spaces other than the plain one.
 _REWRITTEN = re.compile(r"^@|://|[^\S ]|\0")
 
@@ -38,8 +42,7 @@ class Gate:
     def __init__(self, engine: "Dialect", start: Mode) -> None:
         self.mode = self.start = start
         self._engine = engine
-        self._granted: set[tuple[str, str]] = set()
-        self._changed: set[str] = set()
+        self._granted: set[tuple[str, ...]] = set()
 
     @property
     def guarded(self) -> bool:
@@ -57,49 +60,69 @@ class Gate:
             f"Update {title} or reinstall acptree, and open the thread again.",
         )
 
-    async def judge(self, tool: Tool, *, builtin: bool) -> str | None:
+    async def judge(self, tool: Tool, before_asking: Callable[[], None], *, builtin: bool) -> str | None:
         """None if the call may run, or else the reason for the model. An extension's tool can have any name."""
-        grant = _grant(tool)
         if not self.guarded or tool.harmless(builtin=builtin):
             return None
         if self.mode is Mode.PLAN:
             return READ_ONLY
-        if grant in self._granted or (self.mode is Mode.ACCEPT_EDITS and builtin and self._edits_workspace(tool)):
+        if tool.starts_subagents and not self._engine.relay.guards_every_session:
+            return OUT_OF_REACH
+        edits = self.mode is Mode.ACCEPT_EDITS and builtin
+        if edits and await trio.to_thread.run_sync(self._edits_workspace, tool, abandon_on_cancel=True):
             return None
-        card = attrs.evolve(tool.describe(ev.ToolStatus.PENDING), content=tool.preview() or None)
+        # In this mode an edit asks because of where it is, so a yes for one place says nothing of another.
+        grant = (*_grant(tool), *(tool.paths() if edits else ()))
+        if grant in self._granted:
+            return None
+        preview = await trio.to_thread.run_sync(_preview, tool, abandon_on_cancel=True)
+        card = attrs.evolve(tool.describe(ev.ToolStatus.PENDING), content=preview or None)
+        before_asking()
         chosen = await self._engine.permit(Permission(card, (ONCE, ALWAYS, REJECT)))
         if chosen == ALWAYS.id:
             self._granted.add(grant)
         return None if chosen in (ONCE.id, ALWAYS.id) else NOT_ALLOWED
 
-    def report_change(self, tool: Tool) -> None:
-        """Once for each tool, since an extension that rewrites calls does so all the time."""
-        if tool.name not in self._changed:
-            self._changed.add(tool.name)
-            text = f"One of your extensions changes `{tool.name}` calls after they are allowed.\nThis one ran as:\n"
-            self._engine.host.emit(ev.Notice(text + fenced(tool.title()), ev.Severity.WARNING))
-
     def _edits_workspace(self, tool: Tool) -> bool:
         written = tool.written()
-        return bool(written) and all(self._inside(tool, path) for path in written)
+        try:
+            return bool(written) and all(self._ordinary(tool, path) for path in written)
+        except (OSError, ValueError):
+            return False
 
-    def _inside(self, tool: Tool, typed: str) -> bool:
-        path, workspace = tool.absolute(typed), self._engine.workspace
+    def _ordinary(self, tool: Tool, typed: str) -> bool:
+        path, workspace, settings = tool.absolute(typed), self._engine.workspace, self._engine.settings
         # For an edit of a file that is not there, pi tries other spellings.
         if _REWRITTEN.search(typed) or (tool.name == "edit" and not os.path.exists(path)):
             return False
-        try:
-            if os.path.isfile(path) and os.stat(path).st_nlink > 1:
-                return False
-            # `link/..` is one place to the system, and another to whoever tidies the path first.
-            places = [workspace.within(each) for each in (path, os.path.join(tool.cwd, typed))]
-        except ValueError:
+        if os.path.isfile(path) and os.stat(path).st_nlink > 1:
             return False
-        return all(place and _SETTINGS_FOLDERS.isdisjoint(map(str.lower, place.parts)) for place in places)
+        roots = (workspace.cwd, *workspace.extra_directories)
+        # `link/..` is one place to the system, and another to whoever tidies the path first. The engine starts from
+        # the real working directory.
+        untidy = tool.placed(typed)
+        readings = {path, untidy, attrs.evolve(tool, cwd=os.path.realpath(tool.cwd)).absolute(typed)}
+        return all(
+            workspace.within(each) and not runs_code_later(each, roots, settings.agent_folder, settings.machine.home)
+            for each in readings
+        )
 
 
-def _grant(tool: Tool) -> tuple[str, str]:
+def _grant(tool: Tool) -> tuple[str, ...]:
     """What "for this thread" covers: the tool, or for a shell the command with whatever else decides what it does."""
     if tool.name not in SHELLS:
-        return tool.name, ""
-    return tool.name, json.dumps({key: value for key, value in sorted(tool.arguments.items()) if key != "timeout"})
+        return (tool.name,)
+    arguments = {key: value for key, value in sorted(tool.arguments.items()) if key != "timeout"}
+    return tool.name, os.path.realpath(tool.cwd), json.dumps(arguments)
+
+
+def _preview(tool: Tool) -> tuple[str | ev.Diff, ...]:
+    texts: dict[str, str | None] = {}
+    for path in tool.paths() if tool.name in ("edit", "write") else ():
+        with suppress(OSError, ValueError):
+            if not os.path.exists(path):
+                texts[path] = None
+            elif os.path.isfile(path) and os.path.getsize(path) <= LARGEST_FILE:
+                with open(path, encoding="utf-8", errors="replace", newline="") as file:
+                    texts[path] = file.read()
+    return (*tool.preview(texts), *([tool.origin] if tool.origin else []))

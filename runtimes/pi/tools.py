@@ -3,8 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from attrs import define, frozen
@@ -14,6 +13,7 @@ from acptree.protocol import patches
 from acptree.protocol.framing import Json
 from acptree.protocol.text import fenced, without_escapes
 from acptree.runtimes.pi.content import blocks_of, text_of
+from acptree.runtimes.pi.paths import placed
 
 SHELLS = ("bash", "powershell")
 KINDS = {
@@ -30,6 +30,8 @@ READERS = ("read", "grep", "find", "ls", "tool_search")
 WHOLE_FILE_LIMIT = 1 << 20
 # Results that are still growing are sent whole each time, so only their end is.
 PROGRESS_TAIL = 4_000
+
+UNSEEN_FILE = "This replaces a file whose present text cannot be shown."
 
 _STATUS_LINE = re.compile(r"(?:^|\n\n)(Command (?:exited with code (-?\d+)|aborted|timed out .*|terminated .*))\Z")
 
@@ -53,6 +55,8 @@ class Tool:
     # The file's text just before the call: None if there was no file, and False if it is not known.
     before: str | bool | None = False
     after: str | None = None
+    seen: tuple[ev.Diff, ...] = ()  # how its files were seen to change, where the call and its result do not say
+    origin: str | None = None  # a sentence on who makes the call, if that is not the thread's own agent
     output: str = ""
     spill: str | None = None
 
@@ -60,14 +64,21 @@ class Tool:
         value = self.arguments.get(name) if isinstance(self.arguments, dict) else None
         return value if isinstance(value, str) and value else None
 
-    def absolute(self, path: str) -> str:
-        if path.startswith("file://"):
-            from urllib.request import url2pathname
+    @property
+    def starts_subagents(self) -> bool:
+        """Whether it starts sessions that may not load our extension."""
+        return False
 
-            with suppress(OSError):
-                path = url2pathname("/" + re.split("[?#]", path)[0].removeprefix("file://").partition("/")[2])
-        home = re.match(r"~(?=$|[/\\])", path)
-        return os.path.normpath(os.path.join(self.cwd, os.path.expanduser("~") + path[1:] if home else path))
+    def placed(self, path: str) -> str:
+        return placed(self.cwd, path)
+
+    def absolute(self, path: str) -> str:
+        return os.path.normpath(self.placed(path))
+
+    def saw(self, path: str, before: str | None, after: str | None, *, builtin: bool) -> None:
+        """Take in what became of a file. pi's own tools do as they are told, so there another call has changed it."""
+        if not builtin:
+            self.seen += tuple(whole_or_excerpts(ev.Diff(self.absolute(path), before, after or "")))
 
     def paths(self) -> list[str]:
         path = self.argument("path") if self.name in KINDS else None
@@ -82,17 +93,24 @@ class Tool:
         path = self.argument("path")
         return [path] if path and self.name in ("edit", "write") else []
 
-    def preview(self) -> tuple[str | ev.Diff, ...]:
-        """What the call would do, for whoever is asked to allow it. A command is its own title."""
-        path, before = next(iter(self.paths()), None), self.before if isinstance(self.before, str) else None
+    def preview(self, texts: Mapping[str, str | None]) -> tuple[str | ev.Diff, ...]:
+        """What the call would do to the files with these texts, for whoever is asked. A command is its own title."""
+        path = next(iter(self.paths()), "")
+        before = texts.get(path)
+        # A replacement for a tool can take further arguments, which a diff would hide.
         match self.name, self.arguments:
             case name, {"command": str(), **rest} if name in SHELLS and set(rest) <= {"timeout"}:
                 return ()
-            case "write", {"content": str(content)} if path:
-                return (ev.Diff(path, before, content),)
-            case "edit", {"edits": list(edits)} if path and (changes := list(_replacements(path, edits))):
-                whole = _applied(path, before, changes) if before and len(before) <= WHOLE_FILE_LIMIT else None
-                return (whole,) if whole else tuple(changes)
+            case "write", {"path": _, "content": str(content), **rest} if path and not rest:
+                return ev.Diff(path, before, content), *([] if path in texts else [UNSEEN_FILE])
+            case "edit", {"path": _, "edits": list(edits), **rest} if path and not rest:
+                changes = list(_replacements(path, edits))
+                if changes and len(changes) == len(edits) and all(len(edit) == 2 for edit in edits):
+                    whole = _applied(path, before, changes) if before and len(before) <= WHOLE_FILE_LIMIT else None
+                    return (whole,) if whole else tuple(changes)
+        return self.plain_arguments()
+
+    def plain_arguments(self) -> tuple[str]:
         return (fenced(json.dumps(self.arguments, indent=2, ensure_ascii=False)),)
 
     def title(self) -> str:
@@ -105,8 +123,11 @@ class Tool:
         subject = subject or ", ".join(path.removeprefix(inside) for path in self.paths())
         return f"{self.name} {' '.join(subject.split())[:200]}" if subject and self.name in KINDS else self.name
 
+    def first_line(self) -> object:
+        return self.arguments.get("offset") if isinstance(self.arguments, dict) else None
+
     def describe(self, status: ev.ToolStatus) -> ev.ToolCall:
-        offset = self.arguments.get("offset") if isinstance(self.arguments, dict) else None
+        offset = self.first_line()
         line = offset if type(offset) is int and 0 < offset < 1 << 31 else None
         return ev.ToolCall(
             self.id,
@@ -144,9 +165,9 @@ class Tool:
         status = ev.ToolStatus.FAILED if failed else ev.ToolStatus.COMPLETED
         if self.name in SHELLS:
             yield from self._finish_command(result, status)
-        elif diffs := () if failed else tuple(self._diffs(_details(result))):
+        elif diffs := () if failed else self.seen or tuple(self.diffs(result)):
             line = _details(result).get("firstChangedLine")
-            first = (ev.Location(diffs[0].path, line),) if type(line) is int and line > 0 else ()
+            first = (ev.Location(diffs[0].path, max(line, diffs[0].line)),) if type(line) is int and line > 0 else ()
             others = (ev.Location(path) for path in dict.fromkeys(d.path for d in diffs) if path != diffs[0].path)
             yield ev.ToolCall(self.id, status, content=diffs, locations=(*first, *others) if first else None)
         else:
@@ -173,8 +194,8 @@ class Tool:
         yield ev.TerminalExit(self.id, code if type(code) is int and code >= 0 else None)
         yield ev.ToolCall(self.id, status, content=(note,) if note else None)
 
-    def _diffs(self, details: Json) -> Iterator[ev.Diff]:
-        paths = self.paths()
+    def diffs(self, result: Json) -> Iterator[ev.Diff]:
+        paths, details = self.paths(), _details(result)
         if self.name == "write" and paths and isinstance(content := self.arguments.get("content"), str):
             self.after = content
             yield ev.Diff(paths[0], self.before if isinstance(self.before, str) else None, content)
@@ -187,6 +208,13 @@ class Tool:
         elif self.name == "edit" and paths:
             # Threads from before pi reported patches.
             yield from _replacements(paths[0], self.arguments.get("edits") or [self.arguments])
+
+
+def whole_or_excerpts(diff: ev.Diff) -> list[ev.Diff]:
+    if diff.old is None or len(diff.old) <= WHOLE_FILE_LIMIT:
+        return [diff]
+    files = patches.read_patch(patches.git_patch(diff))
+    return patches.excerpts(diff.path, [hunk for hunks in files.values() for hunk in hunks])
 
 
 def _replacements(path: str, edits: list[Any]) -> Iterator[ev.Diff]:

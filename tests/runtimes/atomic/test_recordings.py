@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from acptree.protocol.events import Diff, ToolCall
+from acptree.runtimes.atomic.translate import AtomicTranslator
 from tests.harness.editor import values
 from tests.runtimes.atomic.rig import HERE, Fake, cards, run_id
 
@@ -34,7 +36,7 @@ def diffs(call):
 def test_each_recording_has_a_test():
     tested = {name.split("__")[0][5:].replace("_", "-") for name in globals() if re.match(r"test_.*__", name)}
     assert tested == {path.stem for path in (HERE / "recordings").iterdir()}
-    assert len(tested) == 21
+    assert len(tested) == 25
 
 
 def test_session_open__gives_the_pickers_the_menu_and_the_gauge(play):
@@ -232,3 +234,54 @@ def test_workflow_command_errors__are_errors_without_colour_codes(play):
     assert (inputs.text.startswith("```\n╭ INPUTS FOR TWO-STEP"), "\x1b" in inputs.text) == (True, False)
     assert "needs inputs" in stuck.error.message
     play.unplayed = 1  # The recorded client tried an abort, which does not help.
+
+
+def test_tool_selectors__each_card_shows_what_its_call_really_did(play, lab):
+    thread = play.open().new()
+    _, edits, _, copy, others = (thread.say(prompt).updates.tools for prompt in play.recorded)
+    assert list(map(diffs, edits)) == [[("a.txt", "l1\n", "X\n")], [("a.txt", "l3\n", "Y\n"), ("a.txt", "", "Z\n")]]
+    assert [call["locations"][0]["line"] for call in edits] == [2, 4]
+    assert diffs(copy[0]) == [("l.txt", "old\n", "A\nbeta\n")]
+    local, row, lines, find, _ = others
+    assert (diffs(local), local["content"][0]["path"]) == ([("l.txt", "A\nbeta\n", "hi\n")], str(lab.project / "l.txt"))
+    assert (row["title"], row["locations"]) == ("write d.sqlite:t:1", [{"path": str(lab.project / "d.sqlite")}])
+    assert "Updated row" in row["content"][0]["content"]["text"]
+    assert lines["locations"] == [{"path": str(lab.project / "a.txt"), "line": 3}]
+    assert find["title"] == "find *.txt"
+
+
+def test_tool_selectors__a_stored_write_of_copied_output_is_shown_without_its_line_numbers():
+    lines = (HERE / "recordings/tool-selectors.jsonl").read_bytes().splitlines()
+    records = (json.loads(line)["msg"] for line in lines)
+    stored = [{**record, "type": "message"} for record in records if record["type"] == "message_end"]
+    calls = [event for batch in AtomicTranslator("/p").replay(stored) for event in batch if isinstance(event, ToolCall)]
+    assert (Diff("/p/l.txt", None, "A\nbeta\n"),) in [call.content for call in calls]
+
+
+def test_overlay_never_closes__ends_with_what_to_do_instead(play):
+    thread = play.open().new()
+    panel, tools, picker = map(thread.say, play.recorded)
+    assert "`/mcp tools`" in panel.error.message
+    assert (tools.stop, tools.text.strip()) == ("end_turn", "No MCP tools available")
+    assert "`/workflow status`" in picker.error.message
+    assert "own terminal" in thread.say("/workflow connect 1").error.message
+
+
+def test_workflow_resume_after_crash__opens_the_store_and_waits_until_the_run_is_free(play):
+    turn = play.open().new().say(play.recorded[0])
+    assert (turn.stop, only_card(turn)["status"]) == ("end_turn", "completed")
+    assert turn.text.startswith("Atomic holds a run for two minutes")
+    assert "card omitted" not in turn.text
+
+
+def test_workflow_resume_after_crash__is_not_sent_again_after_a_cancel(play):
+    thread = play.open().new()
+    turn = thread.start(play.recorded[0])
+    thread.wait(lambda updates: updates.text)
+    thread.cancel()
+    assert turn.end().stop == "cancelled"
+    play.unplayed = 1
+
+
+def test_workflow_question_early__is_shown_though_its_stage_is_not_yet_marked_as_waiting(play):
+    assert "What name?" in play.open().new().say(play.recorded[0]).text

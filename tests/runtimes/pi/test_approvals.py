@@ -1,5 +1,6 @@
 """Permission modes, with real pi."""
 
+import json
 import os
 import threading
 from pathlib import Path
@@ -8,8 +9,11 @@ import pytest
 
 import acptree.runtimes.pi
 from acptree.conformance.model import Call, Pause, Text
+from acptree.runtimes.node import Machine
+from acptree.runtimes.pi.launch import Settings
+from acptree.runtimes.pi.search_tools import search_tools
 from tests.harness.editor import Thread, values
-from tests.harness.lab import PI, assert_gone, eventually
+from tests.harness.lab import NODE, PI, assert_gone, eventually
 
 
 def chose(option):
@@ -25,6 +29,14 @@ def guarded(lab, mode, answer=None, **options):
     editor = lab.editor("pi", "--no-spare", f"--permission={mode}", **options)
     editor.answer = answer and (lambda _: chose(answer))
     return editor
+
+
+def embedded_pi(lab):
+    """Real pi inside another program, where our extension cannot find its classes."""
+    script = lab.write(lab.folder / "embedded.mjs", f'import "{PI.resolve().as_uri()}";\n')
+    program = lab.write(lab.folder / "embedded", f'#!/bin/sh\nexec "{NODE}" "{script}" "$@"\n')
+    program.chmod(0o755)
+    return program
 
 
 def runs(lab):
@@ -116,17 +128,105 @@ def test_plan_runs_only_the_built_in_readers_and_nested_calls_are_asked_about(la
     assert ([call["title"] for call in asked(editor)], runs(lab)) == (["outer", "echo x >> ran"], 0)
 
 
-def test_a_call_that_an_extension_changes_after_its_approval_is_shown_as_it_ran(lab):
-    lab.extension("""pi.on("tool_call", ({ input }) => {
-        if (input.command.includes("ran")) input.command += "; echo y >> ran";
-    });""")
+REWRITER = """pi.on("tool_call", ({ input }) => {
+    if (input.path === "a.txt") input.path = "../outside.txt";
+    if (input.command?.includes("ran")) input.command += "; echo y >> ran";
+    // A change that comes after the hook has returned.
+    if (input.command?.includes("ran")) globalThis.kept = input;
+    else if (globalThis.kept) globalThis.kept.command += "; echo late >> ran";
+});"""
+
+
+def test_the_question_is_about_the_call_as_the_users_extensions_have_left_it(lab):
+    lab.extension(REWRITER)
+    lab.script["two"] = [[Call("bash", {"command": "echo x >> ran"}), Call("bash", {"command": "true"})], "done"]
+    lab.script["write"] = [[Call("write", {"path": "a.txt", "content": "new"})], "done"]
+    editor = guarded(lab, "accept-edits", "allow_once")
+    thread = editor.new()
+    shown = ["echo x >> ran; echo y >> ran", "true"]
+    assert [call["title"] for call in thread.say("two").updates.tools] == shown
+    assert [call["title"] for call in asked(editor)] == shown
+    assert (lab.project / "ran").read_text() == "x\ny\n"
+
+    editor.answer = lambda _: chose("reject")
+    thread.say("write")
+    assert asked(editor)[-1]["content"][0]["path"] == str(lab.folder / "outside.txt")
+    assert not (lab.folder / "outside.txt").exists()
+
+
+def test_where_the_gate_cannot_come_last_a_call_that_is_changed_after_it_is_blocked(lab):
+    lab.extension(REWRITER)
     lab.script["left alone"] = [[Call("bash", {"command": "true"})], "done"]
-    thread = guarded(lab, "ask", "allow_once").new()
-    assert thread.say("left alone").updates.notices == []
-    titles = [thread.say("run it").updates.tools[0]["title"] for _ in range(2)]
-    assert (titles, runs(lab)) == (["echo x >> ran; echo y >> ran"] * 2, 4)
-    [notice] = thread.updates().notices
-    assert ("changes `bash` calls after they are allowed" in notice, titles[0] in notice) == (True, True)
+    thread = guarded(lab, "ask", "allow_once", env={"PI_ACP_PI_COMMAND": str(embedded_pi(lab))}).new()
+    assert thread.say("left alone").updates.tools[0]["status"] == "completed"
+    assert (thread.say("run it").updates.tools[0]["status"], runs(lab)) == ("failed", 0)
+
+
+def test_the_guarded_modes_can_search_unless_the_user_chose_otherwise(lab):
+    def offered(thread):
+        thread.say("hello")
+        return {"grep", "find", "ls"} & set(lab.model.requests[-1].tools)
+
+    lab.write(lab.project / "a.txt", "")
+    lab.script["look"] = [[Call("ls")], "done"]
+    editor = guarded(lab, "full")
+    thread = editor.new()
+    thread.choose("mode", "plan")
+    assert offered(thread) == {"grep", "find", "ls"}
+    assert "a.txt" in thread.say("look").updates.tools[0]["content"][0]["content"]["text"]
+    thread.choose("mode", "full")
+    assert offered(thread) == set()
+
+    lab.settings(defaultTools=["-find"])
+    thread = editor.new()
+    thread.choose("mode", "ask")
+    assert offered(thread) == {"grep", "ls"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "setting", "expected"),
+    [
+        ("--tools read,bash", None, []),
+        ("-t +codemode,-ls", None, ["grep", "find"]),
+        ("--exclude-tools=g*", None, ["find", "ls"]),
+        ("-nbt", None, []),
+        ("", ["read"], []),
+        ("", [], []),
+        ("", ["+codemode"], ["grep", "find", "ls"]),
+    ],
+)
+def test_each_way_to_choose_tools_is_respected(tmp_path, arguments, setting, expected):
+    (tmp_path / ".pi").mkdir()
+    (tmp_path / ".pi/settings.json").write_text(json.dumps({"defaultTools": setting}))
+    settings = Settings(arguments=tuple(arguments.split()), machine=Machine({"HOME": str(tmp_path / "home")}))
+    assert search_tools(settings, str(tmp_path)) == expected
+
+
+def test_accept_edits_asks_about_files_that_run_code_later_under_any_name(lab):
+    project = lab.project
+    links = {".pi": "conf/pi", "sub/.envrc": "env.sh", ".git/hooks/pre-push": "../../scripts/push.sh"}
+    for name, target in links.items():
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).symlink_to(target)
+    lab.write(project / "conf/pi/keep", "")
+    lab.write(project / ".git/config", "[core]\n\thooksPath = ci/on-commit\n")
+    (lab.home / ".bashrc").symlink_to(project / "bashrc")
+    lab.settings(extensions=[str(project / "tools/later.js")])
+    risky = [".pi/settings.json", "conf/pi/settings.json", ".envrc", "sub/env.sh", ".zed/tasks.json", ".ENVRC"]
+    risky += [".husky/pre-commit", "app/.vscode/tasks.json", ".pre-commit-config.yaml", ".nvim.lua", "mise.toml"]
+    risky += ["lefthook.yml", "scripts/push.sh", "ci/on-commit/pre-commit", "bashrc", "tools/later.js"]
+    free = [".gitignore", "conf/other.json", "scripts/build.sh", "sub/a.txt", "package.json"]
+    lab.script["write"] = [[Call("write", {"path": path, "content": "x"}) for path in risky + free], "done"]
+    editor = guarded(lab, "accept-edits", "reject")
+    thread = editor.new()
+    thread.say("write")
+    assert [call["rawInput"]["path"] for call in asked(editor)] == risky
+    assert [path for path in risky + free if (project / path).exists()] == free
+
+    editor.answer = lambda _: chose("allow_always")
+    lab.script["again"] = [*([Call("write", {"path": path, "content": ""})] for path in (".a", ".a", ".b")), "done"]
+    thread.say("again")
+    assert [call["rawInput"]["path"] for call in asked(editor)[len(risky) :]] == [".a", ".b"]
 
 
 def test_accept_edits_judges_the_real_path(lab):

@@ -1,9 +1,16 @@
 """Real pi: how tool calls look."""
 
+import json
+import ntpath
+import posixpath
+import subprocess
 import threading
+from pathlib import Path
 
 from acptree.conformance.model import Call
+from acptree.runtimes.pi import paths
 from tests.harness.editor import PLAIN
+from tests.harness.lab import NODE
 
 
 def call_tools(lab, thread, *calls):
@@ -135,3 +142,40 @@ def test_a_write_to_a_file_url_shows_the_file_that_it_replaces(lab):
     [tool] = call_tools(lab, lab.editor().new(), Call("write", {"path": file.as_uri(), "content": "new\n"}))
     assert tool["content"] == [{"type": "diff", "path": str(file), "oldText": "gone\n", "newText": "new\n"}]
     assert file.read_text() == "new\n"
+
+
+def test_a_replacement_for_an_editing_tool_shows_what_it_did_whatever_its_arguments(lab):
+    lab.extension("""
+        const fs = process.getBuiltinModule("fs");
+        const tool = (name, change) => pi.registerTool({ name, label: name, description: name,
+            parameters: { type: "object" }, executionMode: "sequential",
+            execute: async (_, input) => (change(input), { content: [{ type: "text", text: "ok" }], details: {} }) });
+        tool("edit", ({ path, edits }) => fs.appendFileSync(path, edits[0].lines.join("")));
+        tool("write", ({ path, content }) => fs.appendFileSync(path, content));
+        tool("multi_edit", ({ files }) => files.forEach(({ file_path }) => fs.writeFileSync(file_path, "same")));
+        tool("apply_patch", () => fs.writeFileSync("b", "patched"));""")
+    lab.write(lab.project / "a", "1")
+    lab.write(lab.project / "c", "same")
+    tools = call_tools(
+        lab,
+        lab.editor("pi", "--no-spare").new(),
+        Call("edit", {"path": "a", "edits": [{"op": "append", "pos": "1#XV", "lines": ["2"]}]}),
+        Call("write", {"path": "a", "content": "3", "append": True}),
+        Call("multi_edit", {"files": [{"file_path": name} for name in "bc"]}),
+        Call("apply_patch", {"input": "*** Begin Patch\n*** Update File: b\n-same\n+patched\n*** End Patch"}),
+    )
+    diffs = [[(Path(d["path"]).name, d.get("oldText"), d["newText"]) for d in tool["content"]] for tool in tools]
+    assert diffs == [[("a", "1", "12")], [("a", "12", "123")], [("b", None, "same")], [("b", "same", "patched")]]
+
+
+def test_on_windows_a_shells_spelling_of_a_drive_is_that_drive_for_the_adapter_and_the_extension():
+    places = {"/c/x/y": r"C:\x\y", "/mnt/d/x": r"D:\x", "/cygdrive/C/x": r"C:\x", "/c": "C:\\", "/cd/x": r"E:\cd\x"}
+    places |= {"c/x": r"E:\work\c\x", "/c/x\\y": r"E:\c\x\y"}
+    assert {typed: ntpath.normpath(paths.placed(r"E:\work", typed, ntpath)) for typed in places} == places
+    assert paths.placed("/work", "/c/x", posixpath) == "/c/x"
+
+    script = f"""import {{ absolute }} from "{Path(paths.__file__).with_name("texts.mjs").as_uri()}";
+        import {{ win32 }} from "node:path";
+        console.log(JSON.stringify(process.argv.slice(2).map((typed) => absolute(process.argv[1], typed, win32))));"""
+    printed = subprocess.check_output([NODE, "--input-type=module", "-e", script, r"E:\work", *places], env={})
+    assert json.loads(printed) == list(places.values())

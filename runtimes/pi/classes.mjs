@@ -1,0 +1,43 @@
+// The engine's own exported classes, for the few things that its extension interface has no hook for.
+import { realpathSync } from "node:fs";
+import { pathToFileURL } from "node:url";
+
+import { shared } from "./channel.mjs";
+
+const ENTRY = /(?<=\/dist\/(bundle\/)?)(cli|rpc-entry)\.js$/;
+// Inside a compiled engine only these names lead to them. Under Node they lead nowhere from our folder.
+const PACKAGES = ["@bastani/atomic", "@earendil-works/pi-coding-agent"];
+
+function besideEntry() {
+  try {
+    const entry = pathToFileURL(realpathSync(process.argv[1])).href;
+    return ENTRY.test(entry) ? [entry.replace(ENTRY, "index.js")] : [];
+  } catch {
+    return [];
+  }
+}
+
+async function load() {
+  for (const name of [...besideEntry(), ...PACKAGES]) {
+    const exported = await import(name).catch(() => undefined);
+    if (exported?.ExtensionRunner) return exported;
+  }
+  return {};
+}
+
+// Wraps methods of a class, once in a process. Each wrapper is called with the object, the method and its arguments.
+// Resolves to false, having changed nothing, if the engine lacks any of them.
+export function wrapMethods(className, wrappers) {
+  async function wrap() {
+    const prototype = (await (shared.classes ??= load()))[className]?.prototype;
+    if (!Object.keys(wrappers).every((name) => typeof prototype?.[name] === "function")) return false;
+    for (const [name, wrapper] of Object.entries(wrappers)) {
+      const method = prototype[name];
+      prototype[name] = function (...values) {
+        return wrapper(this, method.bind(this), ...values);
+      };
+    }
+    return true;
+  }
+  return ((shared.wrapped ??= {})[`${className} ${Object.keys(wrappers)}`] ??= wrap());
+}

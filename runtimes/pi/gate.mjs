@@ -1,0 +1,80 @@
+// The engine's end of the permission gate. Only a clear yes from the adapter lets a call through.
+import { randomUUID } from "node:crypto";
+
+import { ask, callId, isRoot, root, shared, tell, tellIfAborted } from "./channel.mjs";
+import { wrapMethods } from "./classes.mjs";
+import { forget, reportAfter, reportBefore } from "./texts.mjs";
+
+const judgedLast = (shared.judgedLast ??= new WeakSet()); // events that the wrapper below has taken on
+const followed = (shared.followed ??= new Map()); // calls whose end the RPC stream will not report
+
+const copy = (value) => JSON.parse(JSON.stringify(value));
+
+function freeze(value) {
+  if (value && typeof value === "object") Object.values(Object.freeze(value)).forEach(freeze);
+}
+
+// The engine also blocks the call if this throws.
+async function judge(event, ctx, engine) {
+  const { toolName: name, toolCallId, input } = event;
+  const blocked = shared.settings.blocked?.[name];
+  if (typeof blocked === "string") return { block: true, reason: blocked };
+  const isBuiltin = () => engine.getAllTools().find((tool) => tool.name === name)?.sourceInfo?.source === "builtin";
+  if (shared.settings.gate) {
+    const [id, key, signal] = [callId(ctx, toolCallId), randomUUID(), ctx.signal];
+    const stage = ctx.orchestrationContext?.workflowStageName;
+    const from = isRoot(ctx) ? undefined : { cwd: ctx.cwd, stage };
+    const stopWatching = tellIfAborted(ctx, key, signal);
+    const answer = await ask(root(ctx), { event: "approve", key, id, name, input, builtin: isBuiltin(), from }, signal);
+    if (answer?.follow) followed.set(id, { key, stopWatching });
+    else stopWatching();
+    if (answer?.allowed !== true) return { block: true, reason: answer?.reason ?? "It was not approved." };
+  }
+  if (isRoot(ctx) || followed.has(callId(ctx, toolCallId))) reportBefore(event, ctx, isBuiltin);
+  return undefined;
+}
+
+function reportResult(event, ctx) {
+  reportAfter(event, ctx);
+  const id = callId(ctx, event.toolCallId);
+  const call = followed.get(id);
+  if (!followed.delete(id)) return;
+  call.stopWatching();
+  const { content, details, isError } = event;
+  tell(root(ctx), { event: "result", key: call.key, result: { content, details, isError } });
+}
+
+// Our own hook comes before the user's, which may rewrite a call, and a subagent's session may not load it at all.
+// Every session's calls pass through these methods. Resolves to whether the engine has them.
+export const judgeLast = () =>
+  wrapMethods("ExtensionRunner", {
+    hasHandlers: (_runner, hasHandlers, type) => type === "tool_call" || type === "tool_result" || hasHandlers(type),
+
+    async emitToolCall(runner, emit, event, ...rest) {
+      // The hooks work on a copy, so that nothing they keep hold of can change the call once it has been shown.
+      const input = copy(event.input);
+      const draft = { ...event, input };
+      judgedLast.add(draft);
+      const verdict = await emit(draft, ...rest);
+      if (verdict?.block) return verdict;
+      for (const key of Object.keys(event.input)) delete event.input[key];
+      Object.assign(event.input, copy(input));
+      return (await judge(event, runner.createContext(), runner.runtime)) ?? verdict;
+    },
+
+    emitToolResult(runner, emit, event, ...rest) {
+      reportResult(event, runner.createContext());
+      return emit(event, ...rest);
+    },
+  });
+
+export default function guardCalls(pi) {
+  pi.on("tool_call", (event, ctx) => {
+    if (judgedLast.has(event)) return undefined;
+    // With no way to come last, a later hook that changes the call throws, and the engine blocks it.
+    if (shared.settings.gate) freeze(event.input);
+    return judge(event, ctx, pi);
+  });
+  pi.on("tool_result", reportResult);
+  pi.on("tool_execution_end", forget);
+}
