@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from acptree.cli import serving
-from acptree.cli.arguments import boolean, own_command
+from acptree.cli.arguments import boolean, own_command, seconds
 from acptree.cli.pi import dialect_parser, dialect_settings, find_package
 from acptree.protocol.identity import LOGIN_FLAG
-from acptree.runtimes.atomic.launch import ATOMIC, MANAGED_FLAGS, Preferences
+from acptree.runtimes.atomic.launch import ATOMIC, MANAGED_FLAGS, Preferences, cluster_folders
 from acptree.runtimes.node import Machine
 
 if TYPE_CHECKING:
@@ -35,6 +35,13 @@ def find(machine: Machine) -> "Found":
 
 def plan(argv: list[str]) -> serving.Plan:
     parser = dialect_parser(ATOMIC, "acptree atomic -- --model anthropic/claude-sonnet-4-5")
+    parser.add_argument(
+        "--start-timeout",
+        metavar="SECONDS",
+        type=seconds,
+        default=parser.variable("ATOMIC_ACP_START_TIMEOUT_SECS", seconds, 0.0),
+        help="the limit for Atomic's start and each control request (default: ATOMIC_ACP_START_TIMEOUT_SECS, or 30)",
+    )
     group = parser.add_argument_group("questions and workflows")
     group.add_argument(
         "--headless",
@@ -50,8 +57,13 @@ def plan(argv: list[str]) -> serving.Plan:
     )
     first: tuple[str, ...] = parser.variable("ATOMIC_ACP_ATOMIC_ARGS", argument_list, ())
     options, settings = dialect_settings(parser, ATOMIC, argv, MANAGED_FLAGS, first)
-    embedded_context = parser.variable("ATOMIC_ACP_ENABLE_EMBEDDED_CONTEXT", boolean, False)
-    settings = settings._replace(embedded_context=embedded_context, mcp=True)
+    embedded_context = parser.variable("ATOMIC_ACP_ENABLE_EMBEDDED_CONTEXT", boolean, True)
+    settings = settings._replace(
+        embedded_context=embedded_context,
+        keep=settings.keep | (cluster_folders(settings.machine) if options.reap == "default" else frozenset()),
+        mcp=True,
+        rpc_timeout=options.start_timeout or settings.rpc_timeout,
+    )
     folder = parser.variable("ATOMIC_ACP_DIR", settings.machine.expand, None)
     preferences = Preferences(options.wait_for_workflows, options.headless, folder)
 
