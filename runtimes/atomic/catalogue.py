@@ -110,7 +110,7 @@ class Catalogue:
     async def _ask_new_process(self, project: str, command: str, fields: dict[str, str]) -> Json:
         """The last resort, since every start of Atomic saves an empty thread."""
         package = self._settings.package
-        child = Child(self._runtime.actor, package.command, self._settings.launch(project))
+        child = Child(self._runtime.actor, package.command, _without_extensions(self._settings).launch(project))
         link = Link(Lines(child.stdout, child.stdin), package.title, self._settings.rpc_timeout)
         try:
             async with trio.open_nursery() as tasks:
@@ -128,6 +128,13 @@ class Catalogue:
         if isinstance(outcome, Failure):
             raise outcome
         return outcome
+
+
+def _without_extensions(settings: Settings) -> Settings:
+    """No thread is open, so no code of the user's may run. Only the arguments that can move the store are kept."""
+    folder = settings.argument("--agent-dir")
+    trust = (word for word in settings.arguments if word in ("--approve", "-a", "--no-approve", "-na", "--offline"))
+    return settings._replace(arguments=("--no-extensions", *trust, *(("--agent-dir", folder) if folder else ())))
 
 
 def _note_from(row: Json, project: str) -> Note | None:

@@ -155,3 +155,11 @@ def test_version_0_10_compacts_and_replays_the_history_from_before_that(fake):
     thread.say("after")
     thread.close()
     assert editor.load(thread.id).history.said("user_message") == [long, "after"]
+
+
+def test_listing_threads_runs_none_of_the_users_extensions(lab):
+    body = 'process.getBuiltinModule("fs").writeFileSync("ran", "");'
+    lab.extension(body)
+    named = lab.write(lab.folder / "named.js", f"export default function () {{ {body} }}")
+    assert AtomicRig(lab).editor("--", "-e", str(named)).threads(cwd=str(lab.project)) == []
+    assert not (lab.project / "ran").exists()
