@@ -203,7 +203,8 @@ class Sitting:
 
     def locks(self) -> set[tuple[Path, int]]:
         found = set()
-        for path in (self.place.home / ".pi/agent").glob("*.lock"):
+        # The lock of pi's folder as a whole lies beside that folder.
+        for path in (*self.place.home.glob(".pi/*.lock"), *self.place.home.glob(".pi/agent/*.lock")):
             with suppress(FileNotFoundError):
                 found.add((path, path.stat().st_ino))
         return found
