@@ -21,21 +21,23 @@ def take_hold(path: str | os.PathLike[str]) -> int:
 
 
 if sys.platform == "win32":
-    import _winapi
+    import ctypes
+    from ctypes import wintypes
 
     _BUSY = PermissionError
-    SHARING_VIOLATION = 32
+    GENERIC_READ, OPEN_EXISTING, SHARING_VIOLATION = 0x80000000, 3, 32
+    _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
+    _kernel32.CreateFileW.restype = ctypes.c_ssize_t
 
     def _open_shared(path: str | os.PathLike[str]) -> int:
         return os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
 
     def is_held(path: str | os.PathLike[str]) -> bool:
         """Whether any process holds the file. It never waits."""
-        try:
-            handle = _winapi.CreateFile(os.fspath(path), _winapi.GENERIC_READ, 0, 0, _winapi.OPEN_EXISTING, 0, 0)
-        except OSError as error:
-            return error.winerror == SHARING_VIOLATION
-        _winapi.CloseHandle(handle)
+        handle = _kernel32.CreateFileW(os.fspath(path), wintypes.DWORD(GENERIC_READ), 0, None, OPEN_EXISTING, 0, None)
+        if handle == -1:
+            return ctypes.get_last_error() == SHARING_VIOLATION
+        _kernel32.CloseHandle(wintypes.HANDLE(handle))
         return False
 
 else:

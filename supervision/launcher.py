@@ -7,6 +7,8 @@ from contextlib import suppress
 
 import trio
 
+from acptree.supervision.spawn import FIRST_PARENT
+
 POLL_SECONDS = 0.5
 
 
@@ -61,6 +63,8 @@ class Launchers:
         self._alive = _launchers()
 
     async def wait_for_loss(self) -> None:
+        if os.getppid() != FIRST_PARENT:
+            return
         async with trio.open_nursery() as nursery:
 
             async def watch(pid: int, alive: Callable[[], bool]) -> None:

@@ -15,6 +15,8 @@ from acptree.supervision.spared import SPARED
 from acptree.supervision.system import local_system
 
 MARKER_PREFIX = "ACPTREE_TREE_"
+# Noted this early because a launcher may be killed while we are still starting.
+FIRST_PARENT = os.getppid()
 
 # The children of this process that it started itself. Any other was inherited from a keeper that died.
 keepers: set[int] = set()

@@ -1,6 +1,7 @@
 """One child and its tree, with plain programs."""
 
 import os
+import shutil
 import signal
 
 import psutil
@@ -9,6 +10,7 @@ import trio
 from acptree.supervision.child import Child
 from acptree.supervision.spawn import Launch
 from acptree.supervision.supervisor import Actor
+from acptree.supervision.system import BLINDFOLD
 from tests.harness.lab import alive
 
 
@@ -83,6 +85,24 @@ async def test_descriptors_are_all_closed_again():
     await once()
     await trio.sleep(0)
     assert psutil.Process().num_fds() == before
+
+
+async def test_without_a_subreaper_a_hard_stop_lists_the_tree_first(monkeypatch):
+    monkeypatch.setenv(BLINDFOLD, "1")
+    async with Actor("test", "test").running() as root:
+        child = Child(root, "sh", shell("sleep 0.01; setsid sh -c 'trap \"\" TERM; echo $$; exec sleep 600' & wait"))
+        command = await first_pid(child)
+        child.kill()
+    assert not alive(command)
+
+
+async def test_a_process_with_an_odd_name_is_swept_like_any_other(tmp_path):
+    program = tmp_path / os.fsdecode(b") Z 1 1\n\xff(")
+    program.symlink_to(shutil.which("sh"))
+    async with Actor("test", "test").running() as root:
+        child = Child(root, "sh", shell("setsid \"$ODD\" -c 'echo $$; sleep 600; true' & read _", ODD=str(program)))
+        odd = await first_pid(child)
+    assert not alive(odd)
 
 
 async def test_the_child_itself_is_stopped_though_its_name_is_spared():

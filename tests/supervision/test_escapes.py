@@ -237,6 +237,30 @@ def test_blindfolded_the_jobs_of_an_acptree_inside_the_tree_are_found(lab):
     assert_gone([left])
 
 
+INNER = """
+import os, sys
+from acptree.supervision.spawn import Launch, Spawned, adopt_orphans
+adopt_orphans()
+script = "./postgres 600 & echo $! > postgres.pid; read _"
+child = Spawned(Launch(("sh", "-c", script), os.getcwd(), dict(os.environ), frozenset({os.getcwd()})))
+sys.stdin.read()
+"""
+
+
+def test_a_database_that_an_acptree_inside_the_tree_keeps_is_spared(lab):
+    """As when `acptree run atomic` starts `acptree atomic`."""
+    shutil.copy(shutil.which("sleep"), lab.project / "postgres")
+    inner = shlex.join([sys.executable, "-P", "-c", INNER])
+    adapter = agent(lab, f"sleep 600 | {inner} &\nuntil [ -s postgres.pid ]; do sleep 0.01; done")
+    database = lab.process_in("postgres.pid")
+    eventually(lambda: database.name() == "postgres", "the database to start")
+    others = set(lab.processes()) - {database}
+    adapter.kill()
+    assert_gone(others)
+    assert alive(database)
+    database.kill()
+
+
 def test_the_records_are_in_the_state_folder(monkeypatch, tmp_path):
     for name, value in {"HOME": tmp_path, "XDG_STATE_HOME": tmp_path / "x", "ACPTREE_STATE_DIR": "~/chosen"}.items():
         monkeypatch.setenv(name, str(value))
@@ -268,6 +292,14 @@ def test_killing_only_the_launcher_ends_everything(lab, launcher):
     everything = lab.processes()
     outermost.kill()
     assert_gone(everything)
+
+
+def test_killing_the_launcher_during_start_up_ends_everything(lab):
+    launcher = ["sh", "-c", 'LAUNCHER=$$ "$@"; true', "-"]
+    command = [*launcher, ACPTREE, "agent", "--", "sh", "-c", "kill -9 $LAUNCHER; read _"]
+    lab.servers.append(wire := Stdio(command, lab.env, lab.project, lab.log))
+    wire.process.wait()
+    assert_gone(lab.processes())
 
 
 LAUNCHER = """

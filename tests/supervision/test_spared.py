@@ -109,3 +109,13 @@ async def test_a_thread_in_the_home_folder_spares_what_is_installed_below_it(tmp
     for worker in filter(alive, workers):
         worker.kill()
     assert living == [True, False]
+
+
+@pytest.mark.skipif(not shutil.which("tmux"), reason="no tmux")
+async def test_real_tmux_is_spared_with_what_runs_in_it(tmp_path):
+    script = "tmux -S socket -f /dev/null new -d -P -F '#{pane_pid}' 'exec sleep 600'; read _"
+    async with Actor("test", "test").running() as root:
+        child = Child(root, "sh", Launch(("sh", "-c", script), str(tmp_path), {"PATH": os.environ["PATH"]}))
+        pane = psutil.Process(int(await child.stdout.receive_some()))
+    assert alive(pane)
+    pane.kill()  # which ends its server too
