@@ -134,7 +134,8 @@ def _without_extensions(settings: Settings) -> Settings:
     """No thread is open, so no code of the user's may run. Only the arguments that can move the store are kept."""
     folder = settings.argument("--agent-dir")
     trust = (word for word in settings.arguments if word in ("--approve", "-a", "--no-approve", "-na", "--offline"))
-    return settings._replace(arguments=("--no-extensions", *trust, *(("--agent-dir", folder) if folder else ())))
+    arguments = ("--no-extensions", *trust, *(("--agent-dir", folder) if folder else ()))
+    return settings._replace(arguments=arguments, extension=False)
 
 
 def _note_from(row: Json, project: str) -> Note | None:

@@ -17,7 +17,7 @@ from acptree.protocol.text import title_from
 from acptree.runtimes.atomic import consent, questions, slash
 from acptree.runtimes.atomic.command import WORKFLOW_COMMANDS, WorkflowCommand
 from acptree.runtimes.atomic.history import stored_entries
-from acptree.runtimes.atomic.launch import EXTENSION, Preferences
+from acptree.runtimes.atomic.launch import Preferences, extension_arguments
 from acptree.runtimes.atomic.notes import Note, Notes
 from acptree.runtimes.atomic.overlays import Overlays, needs_terminal
 from acptree.runtimes.atomic.translate import AtomicTranslator
@@ -26,6 +26,7 @@ from acptree.runtimes.engine import Host, Start, Turn, Workspace
 from acptree.runtimes.pi.dialect import Dialect
 from acptree.runtimes.pi.launch import Settings
 from acptree.runtimes.pi.link import Refused, rows
+from acptree.supervision.child import Child
 from acptree.supervision.supervisor import Actor
 
 NO_WORKFLOWS = "This Atomic has no workflows. Version 0.10 replaced them with skills: see /skill:workflow-files."
@@ -85,10 +86,7 @@ class AtomicEngine(Dialect):
             self.start_ended = trio.Event()
         self.workflows = Workflows(self)
         try:
-            child = self.host.spawn(
-                self.settings.launch(self.workspace.cwd, "-e", EXTENSION, *self._session_arguments())
-            )
-            await self.serve(child, self._probe, started)
+            await self.run_process(self._spawn, self._probe, started)
         except Failure as failure:
             if self._note and not self.ready and re.search("no session found", failure.message, re.IGNORECASE):
                 raise unknown_thread(self._note.id) from None
@@ -96,6 +94,10 @@ class AtomicEngine(Dialect):
         finally:
             self.ready = False
             self.start_ended.set()
+
+    async def _spawn(self) -> Child:
+        arguments = (*extension_arguments(self.settings), *self._session_arguments())
+        return self.host.spawn(self.settings.launch(self.workspace.cwd, *arguments))
 
     def _session_arguments(self) -> tuple[str, ...]:
         note = self._note

@@ -5,24 +5,20 @@ import { pathToFileURL } from "node:url";
 import { shared } from "./channel.mjs";
 
 const ENTRY = /(?<=\/dist\/(bundle\/)?)(cli|rpc-entry)\.js$/;
-// Inside a compiled engine only these names lead to them. Under Node they lead nowhere from our folder.
-const PACKAGES = ["@bastani/atomic", "@earendil-works/pi-coding-agent"];
 
-function besideEntry() {
+// The address of the module that exports them, if the engine is laid out as its npm package is.
+export function besideEntry() {
   try {
     const entry = pathToFileURL(realpathSync(process.argv[1])).href;
-    return ENTRY.test(entry) ? [entry.replace(ENTRY, "index.js")] : [];
+    return ENTRY.test(entry) ? entry.replace(ENTRY, "index.js") : undefined;
   } catch {
-    return [];
+    return undefined;
   }
 }
 
 async function load() {
-  for (const name of [...besideEntry(), ...PACKAGES]) {
-    const exported = await import(name).catch(() => undefined);
-    if (exported?.ExtensionRunner) return exported;
-  }
-  return {};
+  const address = besideEntry();
+  return address ? import(address).catch(() => ({})) : {};
 }
 
 // Wraps methods of a class, once in a process. Each wrapper is called with the object, the method and its arguments.

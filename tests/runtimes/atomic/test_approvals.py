@@ -7,7 +7,7 @@ from acptree.conformance.model import Call
 from acptree.runtimes.atomic.hashline import tag_of
 from acptree.runtimes.atomic.tools import AtomicTool
 from tests.actors.mcp.test_bridge import stdio, until_offered
-from tests.harness.lab import PI, assert_gone
+from tests.harness.lab import NODE, PI, assert_gone
 from tests.runtimes.atomic.rig import AtomicRig
 from tests.runtimes.pi.test_approvals import asked, chose, embedded_pi
 
@@ -120,6 +120,18 @@ def test_subagents_that_the_gate_cannot_reach_do_not_start(lab):
     assert thread.say("/run scout").error.data["errorType"] == "gateMissing"
     assert thread.say("go").updates.tools[0]["status"] == "failed"
     assert not (lab.project / "started").exists()
+
+
+def test_the_gate_reaches_the_subagents_of_an_atomic_that_is_one_compiled_file(lab):
+    lab.extension(SESSIONS)
+    lab.script["WORK"] = [[Call("bash", {"command": "touch ran"})], "done"]
+    program = lab.write(lab.folder / "compiled", f'#!/bin/sh\nexec "{NODE}" "{embedded_pi(lab)}" "$@"\n')
+    program.chmod(0o755)
+    editor = AtomicRig(lab).editor("--permission=ask", f"--command={program}")
+    editor.answer = lambda _: chose("reject")
+    editor.new().say("/run . WORK")
+    assert [call["title"] for call in asked(editor)] == ["touch ran"]
+    assert not (lab.project / "ran").exists()
 
 
 def test_reading_the_web_and_writing_into_a_database_ask(lab):

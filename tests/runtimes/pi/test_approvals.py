@@ -13,7 +13,7 @@ from acptree.runtimes.node import Machine
 from acptree.runtimes.pi.launch import Settings
 from acptree.runtimes.pi.search_tools import search_tools
 from tests.harness.editor import Thread, values
-from tests.harness.lab import NODE, PI, assert_gone, eventually
+from tests.harness.lab import PI, assert_gone, eventually
 
 
 def chose(option):
@@ -33,10 +33,7 @@ def guarded(lab, mode, answer=None, **options):
 
 def embedded_pi(lab):
     """Real pi inside another program, where our extension cannot find its classes."""
-    script = lab.write(lab.folder / "embedded.mjs", f'import "{PI.resolve().as_uri()}";\n')
-    program = lab.write(lab.folder / "embedded", f'#!/bin/sh\nexec "{NODE}" "{script}" "$@"\n')
-    program.chmod(0o755)
-    return program
+    return lab.write(lab.folder / "embedded.mjs", f'import "{PI.resolve().as_uri()}";\n')
 
 
 def runs(lab):
