@@ -90,7 +90,7 @@ class AtomicEngine(Dialect):
         except Failure as failure:
             if self._note and not self.ready and re.search("no session found", failure.message, re.IGNORECASE):
                 raise unknown_thread(self._note.id) from None
-            raise failure.but(self.workflows.how_to_resume()) from None
+            raise failure.but(self.workflows.lose()) from None
         finally:
             self.ready = False
             self.start_ended.set()

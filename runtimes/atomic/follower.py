@@ -64,6 +64,11 @@ class Follower:
         self.over = True
         self._actor.cancel(run.status)
 
+    def lose(self) -> None:
+        """The process has gone. Without this, the failed call would go on saying that the run is running."""
+        self.run.status, self.run.resumable = "crashed", True
+        self._draw()
+
     def quit(self, why: str, *more: str) -> None:
         if not (self.over or self._quitting):
             self._quitting = self._quit_by_us = True

@@ -172,8 +172,10 @@ class Workflows:
                 )
         return note
 
-    def how_to_resume(self) -> str:
-        """For the user, once the process has gone."""
+    def lose(self) -> str:
+        """End the runs' cards, since the process has gone. Returns what the user can do about them."""
+        for follower in self.live:
+            follower.lose()
         return "\n".join(f"{each.run.title} was interrupted. {each.run.how_to_resume}" for each in self.live)
 
 

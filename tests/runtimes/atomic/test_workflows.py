@@ -156,6 +156,7 @@ def test_atomic_dying_fails_the_run_and_its_message(fake):
     assert "SIGKILL" in turn.end().error.message
     assert f"/workflow resume {run_id(card)}" in turn.error.message
     assert statuses(turn.updates) == ["failed"]
+    assert "crashed" in cards(turn.updates)[0]["text"]
     assert f"/workflow resume {run_id(card)}" in cards(editor.load(thread.id).history)[0]["text"]
 
 

@@ -138,7 +138,8 @@ def test_the_question_is_about_the_call_as_the_users_extensions_have_left_it(lab
     lab.extension(REWRITER)
     lab.script["two"] = [[Call("bash", {"command": "echo x >> ran"}), Call("bash", {"command": "true"})], "done"]
     lab.script["write"] = [[Call("write", {"path": "a.txt", "content": "new"})], "done"]
-    editor = guarded(lab, "accept-edits", "allow_once")
+    editor = lab.editor("pi", "--permission=accept-edits")
+    editor.answer = lambda _: chose("allow_once")
     thread = editor.new()
     shown = ["echo x >> ran; echo y >> ran", "true"]
     assert [call["title"] for call in thread.say("two").updates.tools] == shown
