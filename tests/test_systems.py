@@ -116,3 +116,28 @@ def test_a_detached_job_is_not_left_behind(lab, editor, ending):
     tree = lab.processes()
     editor.wire.process.kill() if ending == "hard kill" else editor.wire.process.stdin.close()
     assert_gone(tree)
+
+
+HOLDS = """
+import os, subprocess, sys
+from acptree.supervision.holds import is_held, take_hold
+path = "held by Jos\\u00e9"
+probe = [sys.executable, "-c", f"from acptree.supervision.holds import is_held; exit(is_held({ascii(path)}))"]
+answers = [is_held(path)]
+for descriptor in (take_hold(path), take_hold(path)):
+    answers.append(bool(subprocess.call(probe)))
+    os.close(descriptor)
+print(*answers, is_held(path))
+"""
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("wine"), reason="no Wine")
+def test_on_windows_a_hold_is_seen_by_other_processes(wine, tmp_path):
+    env = {**wine, "PYTHONPATH": dos(CACHE.parent / ".typing"), "PYTHONPYCACHEPREFIX": dos(CACHE / "tmp/windows")}
+    env["WINEPATH"] = dos(WINDOWS / "Library/bin")
+    (tmp_path / "holds.py").write_text(HOLDS)
+    done = subprocess.run(
+        ["wine", WINDOWS / "python.exe", "holds.py"], env=env, cwd=tmp_path, input=b"", capture_output=True
+    )
+    assert done.stdout.split() == [b"False", b"True", b"True", b"False"], done.stderr
