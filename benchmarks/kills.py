@@ -341,8 +341,13 @@ class Sitting:
             self.start_adapter()
         # A frozen engine that was never killed still has its owner, so nothing of it is left over.
         if hit and (fault != "freeze" or until(lambda: not alive(hit[0]), 1)):
-            until(lambda: not self.left(hit[1]), GONE_SECONDS, 0.3)
-            harm["left"] = len(left := self.left(hit[1]))
+            # Until the victim has died, its children still look owned.
+            until(lambda: fault == "frozen spare" or not alive(hit[0]), 1, 0.005)
+            gone = until(lambda: not self.left(hit[1]), GONE_SECONDS, 0.3)
+            harm["left"] = len(left := [] if gone else self.left(hit[1]))
+            for process in left:
+                with suppress(psutil.Error):
+                    print(f"{self.seed}: left {process} below {process.ppid()}: {process.cmdline()}", file=sys.stderr)
             self.end(left)
         harm["locks"] = self.new_stale_locks()
         patience = 0 if fault == "freeze" else HANG_SECONDS
