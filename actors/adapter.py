@@ -4,23 +4,26 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 import trio
 
-from acptree.actors.hosting import Setting
+from acptree.actors.prestart import Prestart
 from acptree.actors.services import AgentService, EngineService
-from acptree.actors.sessions import Sessions
-from acptree.actors.spare import Spares
+from acptree.actors.session.config import SessionConfig, SessionContext
+from acptree.actors.session.registry import Registry
 from acptree.actors.status import publish
-from acptree.actors.turns import Habits
 from acptree.protocol.errors import Failure
 from acptree.protocol.transport import Lines
 from acptree.runtimes.engine import Runtime
 from acptree.supervision.abandoned import sweep_abandoned
+from acptree.supervision.actor import Actor, ChildSpec, supervising
+from acptree.supervision.blocking import off_loop
+from acptree.supervision.child import Child
 from acptree.supervision.launcher import Launchers
 from acptree.supervision.pipes import take_stdio
+from acptree.supervision.policy import TEMPORARY
 from acptree.supervision.spawn import Spawned
-from acptree.supervision.supervisor import Actor
 
 _SIGNALS = [known for known in signal.Signals if known.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
 # For a server, which outlives its terminal under `nohup`.
@@ -32,10 +35,10 @@ SWEEP_DELAY = 0.3
 @asynccontextmanager
 async def root_actor(name: str) -> AsyncIterator[Actor]:
     """The root of this process's tree, which `acptree ps` shows."""
-    async with Actor("acptree", name).running() as root:
-        root.start("status", "status", lambda _: publish(root))
+    async with supervising("acptree", name) as root:
+        root.start(ChildSpec("status", "status", lambda _: publish(root), TEMPORARY))
         if sys.platform != "win32":
-            root.start("sweeper", "abandoned trees", _sweep_abandoned)
+            root.start(ChildSpec("sweeper", "abandoned trees", _sweep_abandoned, TEMPORARY))
         yield root
 
 
@@ -44,17 +47,17 @@ async def _sweep_abandoned(actor: Actor) -> None:
         await trio.sleep(SWEEP_DELAY)
     finally:
         with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(sweep_abandoned)
+            await off_loop(sweep_abandoned)
 
 
 @asynccontextmanager
 async def adapter(
-    runtime: Runtime, habits: Habits, *, spare: bool = False, early: Spawned | None = None
-) -> AsyncIterator[tuple[Actor, Sessions]]:
+    runtime: Runtime, config: SessionConfig, *, spare: bool = False, early: Spawned | None = None
+) -> AsyncIterator[tuple[Actor, Registry]]:
     """The root actor, under which connections are started, and its sessions. All of it is stopped after the block."""
     async with root_actor(runtime.name) as root:
-        runtime.actor = root
-        sessions = Sessions(root, Setting(runtime, habits, Spares(root, enabled=spare, early=early)))
+        runtime.spawn = partial(Child, root)
+        sessions = Registry(root, SessionContext(runtime, config, Prestart(root, enabled=spare, early=early), Child))
         try:
             yield root, sessions
         finally:
@@ -96,11 +99,13 @@ async def until_dismissed(work: Callable[[], Awaitable[object]]) -> int | None:
     return await until_signal(attended)
 
 
-async def serve_stdio(runtime: Runtime, habits: Habits, *, spare: bool = False, early: Spawned | None = None) -> int:
+async def serve_stdio(
+    runtime: Runtime, config: SessionConfig, *, spare: bool = False, early: Spawned | None = None
+) -> int:
     """Serve the editor on standard input and output until it goes. Returns the exit status."""
 
     async def work() -> None:
-        async with adapter(runtime, habits, spare=spare, early=early) as (root, sessions):
+        async with adapter(runtime, config, spare=spare, early=early) as (root, sessions):
             await EngineService(root, sessions).attend(Lines(*take_stdio()), "stdio", lambda: True)
 
     number = await until_dismissed(work)

@@ -13,9 +13,10 @@ from acptree.protocol.framing import Json
 from acptree.protocol.trace import traced
 from acptree.protocol.transport import Lines
 from acptree.runtimes.engine import exit_failure, within
+from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.child import Child
+from acptree.supervision.policy import TEMPORARY
 from acptree.supervision.spawn import Launch, Spawned
-from acptree.supervision.supervisor import Actor
 
 OPEN_SECONDS = 120
 CANCEL_SECONDS = 3
@@ -36,7 +37,7 @@ class Agent:
         self.child = Child(parent, name, program, kind="agent")
         self.client = AcpClient(traced(Lines(self.child.stdout, self.child.stdin), "agent"), on_update, services)
         self.actor = self.child.actor
-        self._reading = parent.start("client", name, lambda _: self.client.peer.run())
+        self._reading = parent.start(ChildSpec("client", name, lambda _: self.client.peer.run(), TEMPORARY))
         self.working = False  # a prompt has had no response, not even after its cancel
         self._initialized = False
 

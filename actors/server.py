@@ -14,9 +14,13 @@ from acptree.protocol.admission import MAX_HEAD_BYTES, Admitted, Door, Reply
 from acptree.protocol.resumable import LINK_HEADER, Resumable
 from acptree.protocol.transport import Lines, Transport
 from acptree.protocol.websocket import CLOSE_SECONDS, Socket, accept, keep_alive
-from acptree.supervision.supervisor import Actor
+from acptree.supervision.actor import Actor
+from acptree.supervision.policy import Policy, Restart
 
 log = logging.getLogger(__name__)
+
+# Without its listener a server is alive and deaf, and no service manager would notice.
+POLICY = Policy(restart=Restart.NEVER, ends_parent=True)
 
 HANDSHAKE_SECONDS = 10
 MAX_HANDSHAKES = 256

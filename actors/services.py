@@ -4,30 +4,30 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from acptree.actors.connection import Connection
+from acptree.actors.connection.actor import POLICY, Connection
 from acptree.actors.relay import Relay
-from acptree.actors.sessions import Sessions
+from acptree.actors.session.registry import Registry
 from acptree.protocol.errors import Failure
 from acptree.protocol.trace import traced
 from acptree.protocol.transport import Lines, Transport
 from acptree.runtimes.engine import exit_failure
+from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.child import Child
 from acptree.supervision.spawn import Launch, Spawned
-from acptree.supervision.supervisor import Actor
 
 
 class EngineService:
     resumable = True
 
-    def __init__(self, root: Actor, sessions: Sessions) -> None:
+    def __init__(self, root: Actor, sessions: Registry) -> None:
         self._root, self._sessions = root, sessions
 
     async def attend(self, transport: Transport, name: str, for_good: Callable[[], bool]) -> None:
         connection = Connection(traced(transport, "editor"), self._sessions)
-        actor = self._root.start("connection", name, connection.run)
+        actor = self._root.start(ChildSpec("connection", name, connection.run, POLICY))
         await connection.peer.ended.wait()
         if for_good():
-            await self._sessions.close("its editor has gone", connection.threads())
+            await self._sessions.close("its editor has gone", connection.own_threads())
         await actor.stop("the editor has gone")
 
     def drain(self) -> bool:
@@ -59,7 +59,7 @@ class AgentService:
             finally:
                 self._relays.discard(relay)
 
-        await self._root.start("connection", name, run).stopped.wait()
+        await self._root.start(ChildSpec("connection", name, run, POLICY)).stopped.wait()
 
     def drain(self) -> bool:
         return not any(relay.open for relay in self._relays)

@@ -16,24 +16,36 @@ import trio
 from acptree.protocol.framing import Json, encode
 from acptree.runtimes.programs import read_object
 from acptree.runtimes.storage import make_private_folder, matching, state_folder, write_private
-from acptree.supervision.supervisor import Actor
+from acptree.supervision.actor import Actor
+from acptree.supervision.policy import Restart
 
 log = logging.getLogger(__name__)
 
 SETTLE_SECONDS = 0.3
 
 
-def describe(actor: Actor) -> Json:
+def describe(actor: Actor, parent: Actor | None = None) -> Json:
     return {
         "kind": actor.kind,
         "name": actor.name,
         "pid": actor.pid,
         "started": actor.started,
-        "policy": actor.policy.restart.value,
-        "failure": actor.failure,
+        "policy": _policy(actor, parent),
+        "failure": None if actor.kind == "engine" else actor.failure,
         **actor.facts(),
-        "children": [describe(child) for child in actor.children if child.kind not in ("status", "sweeper")],
+        "children": [describe(child, actor) for child in actor.children if _shown(child)],
     }
+
+
+def _policy(actor: Actor, parent: Actor | None) -> str:
+    # A process is started again by being part of an actor that is.
+    restart = (parent if parent and actor.kind == "process" else actor).policy.restart
+    return "restarted by the next message" if restart is Restart.ON_NEXT_MESSAGE else "never restarted"
+
+
+def _shown(actor: Actor) -> bool:
+    # An engine that is down is told of by its thread.
+    return actor.kind not in ("status", "sweeper") and (actor.kind != "engine" or actor.alive or bool(actor.children))
 
 
 def _lock(file: Path) -> filelock.BaseFileLock:

@@ -20,8 +20,8 @@ from acptree.protocol.identity import VERSION
 from acptree.protocol.secrets import Redactor, keys_among, without
 from acptree.protocol.text import printable
 from acptree.runtimes.node import Machine, chosen_program
+from acptree.supervision.actor import Actor, supervising
 from acptree.supervision.spawn import Launch, adopt_orphans
-from acptree.supervision.supervisor import Actor
 
 DESCRIPTION = """Checks each engine, and Zed's entries for them, by opening a thread in this folder and deleting
 it again. No prompt is sent. The exit status is 1 if no engine is usable, if one that you name is not, or if
@@ -93,7 +93,7 @@ async def check_entry(root: Actor, finding: Finding, entry: installed.Entry) -> 
 
 async def examine(engines: list[Finding], editor: list[Finding], names: list[str]) -> None:
     path = installed.zed_settings(Machine())
-    async with Actor("acptree", "doctor").running() as root, trio.open_nursery() as checks:
+    async with supervising("acptree", "doctor") as root, trio.open_nursery() as checks:
         for name in names:
             engines.append(Finding(installed.engine_command(name).TITLE, name))
             checks.start_soon(check_engine, root, engines[-1], name)

@@ -13,15 +13,16 @@ import attrs
 import trio
 
 from acptree.actors.adapter import STOP_SIGNALS, adapter, root_actor
-from acptree.actors.server import Server, Service
+from acptree.actors.server import POLICY, Server, Service
 from acptree.actors.services import AgentService, EngineService
 from acptree.cli import agent, serving, tokens
 from acptree.cli.arguments import Parser, seconds, suggestion
 from acptree.cli.installed import engine_command
 from acptree.cli.main import ENGINES
 from acptree.protocol.admission import ACP_PATH, Door
+from acptree.supervision.actor import Actor, ChildFailed, ChildSpec, root_cause
+from acptree.supervision.clock import AwakeClock
 from acptree.supervision.spawn import adopt_orphans
-from acptree.supervision.supervisor import Actor
 
 DESCRIPTION = """Serves ACP over WebSocket, and prints its URL. Whoever has the token can run commands as you.
 ENGINE is pi, atomic or zcode with any of its own options, or `agent -- COMMAND` for another ACP agent."""
@@ -81,7 +82,8 @@ def _listen(parser: Parser, options: argparse.Namespace) -> socket.socket:
 
 @asynccontextmanager
 async def _engine(plan: serving.Plan, grace: float) -> AsyncIterator[tuple[Actor, Service]]:
-    async with adapter(plan.runtime(), attrs.evolve(plan.habits(), grace=grace), spare=plan.spare) as (root, sessions):
+    config = attrs.evolve(plan.session_config(), grace=grace)
+    async with adapter(plan.runtime(), config, spare=plan.spare) as (root, sessions):
         yield root, EngineService(root, sessions)
 
 
@@ -97,7 +99,8 @@ async def _serve(
     with trio.open_signal_receiver(*STOP_SIGNALS) as signals:
         async with open_service() as (root, service):
             server = build(service)
-            root.start("server", url, partial(server.run, trio.SocketListener(trio.socket.from_stdlib_socket(bound))))
+            listener = trio.SocketListener(trio.socket.from_stdlib_socket(bound))
+            root.start(ChildSpec("server", url, partial(server.run, listener), POLICY))
             print(url, flush=True)
             await anext(signals)
             server.draining = True
@@ -130,5 +133,9 @@ def run(argv: list[str]) -> int:
     adopt_orphans()
     serving.allow_many_files()
     opener: Opener = partial(_agent, plan) if name == "agent" else partial(_engine, plan, options.grace)
-    trio.run(_serve, opener, partial(Server, door=door, tls=tls, grace=options.grace), bound, url, options.drain)
+    build = partial(Server, door=door, tls=tls, grace=options.grace)
+    try:
+        trio.run(_serve, opener, build, bound, url, options.drain, clock=AwakeClock())
+    except* ChildFailed as failed:
+        parser.exit(1, f"{parser.prog}: {root_cause(failed)}\n")
     return 0

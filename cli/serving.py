@@ -18,7 +18,7 @@ from acptree.supervision.spared import SPARED
 from acptree.supervision.spawn import Launch, Spawned, adopt_orphans
 
 if TYPE_CHECKING:
-    from acptree.actors.turns import Habits
+    from acptree.actors.session.config import SessionConfig
     from acptree.runtimes.engine import Runtime
 
 WANTED_FILES = 8192
@@ -38,10 +38,10 @@ class Plan(NamedTuple):
     def spare(self) -> bool:
         return self.early is not None and not self.options.no_spare
 
-    def habits(self) -> "Habits":
-        from acptree.actors.turns import Habits
+    def session_config(self) -> "SessionConfig":
+        from acptree.actors.session.config import SessionConfig
 
-        return Habits(
+        return SessionConfig(
             silence_limit=self.options.silence_limit or float("inf"),
             idle_timeout=self.options.idle_timeout or float("inf"),
             steer=self.options.when_busy == "steer",
@@ -160,5 +160,5 @@ def serve(plan: Plan) -> int:
         from acptree.actors.adapter import serve_stdio
         from acptree.supervision.clock import AwakeClock
 
-        runtime, habits = plan.runtime(), plan.habits()
-    return trio.run(lambda: serve_stdio(runtime, habits, spare=plan.spare, early=early), clock=AwakeClock())
+        runtime, config = plan.runtime(), plan.session_config()
+    return trio.run(lambda: serve_stdio(runtime, config, spare=plan.spare, early=early), clock=AwakeClock())

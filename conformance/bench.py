@@ -22,6 +22,8 @@ from acptree.conformance.threads import Thread
 from acptree.conformance.wire import dig
 from acptree.protocol import errors
 from acptree.protocol.transport import Lines, Transport
+from acptree.supervision.actor import ChildSpec
+from acptree.supervision.policy import TEMPORARY
 
 T = TypeVar("T")
 
@@ -88,7 +90,7 @@ class Bench:
         link = Link(transport, editor, self.version, desk, self._patience)
         link.child, link.abused = child, not greet
         self.links.append(link)
-        reader = lab.root.start("connection", editor.name, lambda actor: link.run())
+        reader = lab.root.start(ChildSpec("connection", editor.name, lambda actor: link.run(), TEMPORARY))
         try:
             if greet:
                 with blame("initialize.answers"):

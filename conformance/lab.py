@@ -16,9 +16,10 @@ from acptree.conformance.model import ScriptedModel
 from acptree.conformance.profile import Profile
 from acptree.protocol.errors import Failure
 from acptree.protocol.websocket import Socket, dial
+from acptree.supervision.actor import Actor, ChildSpec, supervising
 from acptree.supervision.child import Child
+from acptree.supervision.policy import TEMPORARY
 from acptree.supervision.spawn import Launch
-from acptree.supervision.supervisor import Actor
 
 HOLDER = Path(__file__).with_name("holder.py")
 
@@ -94,7 +95,7 @@ class Lab:
             except Failure as failure:
                 send.send_nowait(failure)
 
-        actor = self.root.start("socket", "agent", hold)
+        actor = self.root.start(ChildSpec("socket", "agent", hold, TEMPORARY))
         if isinstance(outcome := await receive.receive(), Failure):
             raise outcome
         return outcome, actor
@@ -108,7 +109,7 @@ async def open_lab(target: Target) -> AsyncIterator[Lab]:
         )
         cues = Cues(has_tools=bool(target.profile and target.profile.tools))
         url = stack.enter_context(ScriptedModel(cues)).url if target.profile else ""
-        root = await stack.enter_async_context(Actor("conform", "conform").running())
+        root = await stack.enter_async_context(supervising("conform", "conform"))
         lab = Lab(target, root, Path(scratch).resolve(), url, cues)
         if target.url and target.command:
             lab.server = lab.start()

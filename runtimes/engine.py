@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import trio
-from attrs import define, frozen
+from attrs import frozen
 
 from acptree.protocol.errors import Failure, invalid_params
 from acptree.protocol.events import Block, Event, Notice, Outcome, Severity, StopReason, ThreadInfo
@@ -19,12 +19,15 @@ from acptree.protocol.params import McpServer
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.bridge import Bridge
 from acptree.runtimes.context import prompt_text, slash_command
+from acptree.supervision.actor import Actor
 from acptree.supervision.child import Child
 from acptree.supervision.policy import Policy
-from acptree.supervision.spawn import Launch
-from acptree.supervision.supervisor import Actor
+from acptree.supervision.spawn import Launch, Spawned
 
 PAGE_SIZE = 50
+
+# Starts a named process under a parent. The simulation has one of its own.
+Spawn = Callable[[Actor, str, Launch | Spawned], Child]
 
 
 @frozen
@@ -60,19 +63,42 @@ def require_folder(thread_id: str, stored: str, asked: Workspace | None) -> None
         raise invalid_params(f"Thread {thread_id} belongs to {stored}, not to {asked.cwd}.")
 
 
-@define
+class NotWanted(Exception):
+    """The prompt must not be written: its turn was cancelled, or it has been written before."""
+
+
+class PromptRecord(Protocol):
+    """What the session knows of a prompt."""
+
+    @property
+    def written(self) -> bool: ...
+
+    @property
+    def stopped(self) -> bool: ...
+
+
+@frozen(eq=False)
 class Turn:
-    """One prompt on its way through an engine."""
+    """One prompt on its way through an engine, which reports what becomes of it. The session decides."""
 
     content: tuple[Block, ...]
-    # The engine calls this just before it writes the prompt, with no `await` in between. Until then a cancel simply
-    # cancels `Engine.prompt`. It may raise, and then the prompt must not be written.
+    _record: PromptRecord
+    # Call this just before writing the prompt, with no `await` in between. Until then a cancel simply cancels
+    # `Engine.prompt`. It raises if the prompt must not be written.
     deliver: Callable[[], None]
-    # The engine calls this once the prompt is in the conversation, with the id that it has in history, if any.
+    # Call this if the engine has surely not kept the prompt, which may then be delivered again.
+    refuse: Callable[[], None]
+    # Call this once the prompt is in the conversation, with the id that it has in history, if any.
     accept: Callable[[str | None], None]
-    # Whether the engine may have seen the prompt. The engine clears it when it is explicitly refused.
-    delivered: bool = False
-    cancelled: bool = False
+
+    @property
+    def delivered(self) -> bool:
+        """Whether the engine may have seen the prompt."""
+        return self._record.written
+
+    @property
+    def cancelled(self) -> bool:
+        return self._record.stopped
 
     @property
     def text(self) -> str:
@@ -124,7 +150,7 @@ class Host(Protocol):
 
     def emit(self, event: Event) -> None: ...
 
-    async def pace(self) -> None:
+    def pace(self) -> Awaitable[None]:
         """The engine's reader awaits this after each batch. It is a sign of life, and waits for a slow editor."""
 
     def began(self) -> None:
@@ -166,7 +192,7 @@ class Engine(ABC):
     async def steer(self, turn: Turn) -> None:  # noqa: B027 (an engine that cannot steer does nothing)
         """Offer a prompt to the turn that `prompt` is running, and `accept` it if it gets in.
 
-        One that does not must be undelivered by the time `prompt` returns. It then has a turn of its own.
+        One that does not must be refused by the time `prompt` returns. It then has a turn of its own.
         """
 
     @abstractmethod
@@ -191,7 +217,7 @@ class Engine(ABC):
         """Like `set_title`, while there is no process. False if that needs one."""
         return False
 
-    def spare(self) -> Launch | None:
+    def ahead_of_time(self) -> Launch | None:
         """What to start ahead of time for the next thread."""
         return None
 
@@ -205,9 +231,9 @@ class Runtime(ABC):
 
     name: str  # in lower case, as in `acptree NAME`
     features: Features
-    policy: Policy
-    # The parent for processes that serve no thread. Set before any method is called.
-    actor: Actor
+    policy: Policy  # its time to stop is how long an abort may take
+    # Starts a named process that serves no thread. Set before any method is called.
+    spawn: Callable[[str, Launch], Child]
 
     @abstractmethod
     async def create(self, host: Host, workspace: Workspace) -> Engine: ...

@@ -8,15 +8,18 @@ from contextlib import suppress
 
 import trio
 
+from acptree.supervision import keeper
+from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.holds import take_hold
 from acptree.supervision.pipes import PipeReader, PipeWriter
-from acptree.supervision.policy import NEVER, Policy
+from acptree.supervision.policy import Policy, Restart
 from acptree.supervision.spawn import Launch, Spawned
-from acptree.supervision.supervisor import Actor
 from acptree.supervision.tree import Exit, Tree
 
 log = logging.getLogger(__name__)
 
+# Its keeper keeps this time too, so that it holds when we are dead.
+POLICY = Policy(restart=Restart.NEVER, stop_seconds=keeper.KILL_AFTER)
 STDERR_TAIL_BYTES = 4096
 
 
@@ -27,9 +30,7 @@ class Child:
     itself its tree is swept at once, `stdout` ends after what was already written, and the actor stays until stopped.
     """
 
-    def __init__(
-        self, parent: Actor, name: str, program: Launch | Spawned, policy: Policy = NEVER, kind: str = "process"
-    ) -> None:
+    def __init__(self, parent: Actor, name: str, program: Launch | Spawned, kind: str = "process") -> None:
         """Start `program`, or take over one that is already started. Raises OSError if the system refuses."""
         self.spawned = program if isinstance(program, Spawned) else Spawned(program)
         self.stdin = PipeWriter(self.spawned.stdin)
@@ -48,7 +49,7 @@ class Child:
         self._gone = False
         self._exit_known = trio.Event()
         self._ended = trio.Event()
-        self.actor = parent.start(kind, name, self._run, policy)
+        self.actor = parent.start(ChildSpec(kind, name, self._run, POLICY))
         self.actor.facts = self.spawned.facts
 
     @property
@@ -92,6 +93,9 @@ class Child:
                 await trio.sleep_forever()
             finally:
                 await self.dismiss()
+                with actor.stopping():
+                    await self._exit_known.wait()
+                self.kill()
 
     async def _own(self) -> None:
         with trio.CancelScope(shield=True):

@@ -1,51 +1,33 @@
-"""What happens after an actor fails, as data."""
+"""How a child is supervised, as data. `actor.py` is the only reader."""
 
 import enum
-from collections import deque
 
 import attrs
 
 
 class Restart(enum.Enum):
-    NEVER = "never restarted"
-    ON_NEXT_MESSAGE = "restarted by the next message"
+    NEVER = "it leaves the tree when it ends"
+    ON_REQUEST = "it stays down until a person asks for it"
+    ON_NEXT_MESSAGE = "the next message for it starts it again"
 
 
 @attrs.frozen
 class Intensity:
-    """How many failed starts within how many seconds make the supervisor give up."""
+    """How many failed starts within how many seconds make the supervisor give up, until a person asks."""
 
     failures: int
     seconds: float
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class Policy:
-    restart: Restart = Restart.NEVER
-    give_up: Intensity = Intensity(failures=5, seconds=60)
+    restart: Restart
+    give_up: Intensity | None = None
+    # How long it may go on in `Actor.stopping` once it is told to stop.
+    stop_seconds: float = 0
+    # For a child without which its parent is of no use.
+    ends_parent: bool = False
 
 
-NEVER = Policy()
-
-
-class Restarts:
-    """Reads a policy against the failed starts of one child. Once it has given up, only `forgive` changes its mind."""
-
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        self.gave_up = False
-        self._failures: deque[float] = deque(maxlen=policy.give_up.failures)
-
-    @property
-    def allowed(self) -> bool:
-        return self.policy.restart is Restart.ON_NEXT_MESSAGE and not self.gave_up
-
-    def start_failed(self, now: float) -> None:
-        self._failures.append(now)
-        limit = self.policy.give_up
-        if len(self._failures) == limit.failures and now - self._failures[0] <= limit.seconds:
-            self.gave_up = True
-
-    def forgive(self) -> None:
-        self._failures.clear()
-        self.gave_up = False
+# For a child that does one job, and whose failure costs that job alone.
+TEMPORARY = Policy(restart=Restart.NEVER)

@@ -20,8 +20,9 @@ from acptree.protocol.framing import Json
 from acptree.protocol.secrets import conceal
 from acptree.protocol.text import fenced, printable, title_from
 from acptree.runtimes.node import Machine, chosen_program
+from acptree.supervision.actor import Actor, ChildSpec
+from acptree.supervision.policy import TEMPORARY
 from acptree.supervision.spawn import Launch
-from acptree.supervision.supervisor import Actor
 
 MAX_DEPTH = 3
 KEPT_SECONDS = 600
@@ -74,7 +75,7 @@ class Delegate:
         self._questions: set[trio.CancelScope] = set()
         self._free = trio.lowlevel.ParkingLot()
         self.leaving = False  # its task is cancelled or over
-        self.actor = parent.start("delegate", entry.name, self._run)
+        self.actor = parent.start(ChildSpec("delegate", entry.name, self._run, TEMPORARY))
         self.actor.facts = lambda: {"state": "working" if self.task else "idle"}
 
     @property

@@ -15,9 +15,10 @@ from acptree.protocol.client import Service
 from acptree.protocol.errors import NOT_FOUND, Failure, invalid_params
 from acptree.protocol.framing import MAX_MESSAGE_BYTES, Json
 from acptree.runtimes.engine import Workspace
+from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.child import Child
+from acptree.supervision.policy import TEMPORARY
 from acptree.supervision.spawn import Launch
-from acptree.supervision.supervisor import Actor
 
 LARGEST_FILE = MAX_MESSAGE_BYTES // 4
 MOST_OUTPUT = 1 << 20
@@ -49,7 +50,7 @@ class _Create:
 class Terminal:
     def __init__(self, parent: Actor, launch: Launch, name: str, limit: int) -> None:
         self.child = Child(parent, name, launch, kind="terminal")
-        self.reader = parent.start("output", name, self._read)
+        self.reader = parent.start(ChildSpec("output", name, self._read, TEMPORARY))
         self._limit, self._output, self._truncated = limit, bytearray(), False
 
     async def _read(self, actor: Actor) -> None:

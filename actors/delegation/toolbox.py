@@ -17,7 +17,9 @@ from acptree.protocol.rpc import Peer, Request
 from acptree.protocol.secrets import without
 from acptree.protocol.trace import traced
 from acptree.protocol.transport import Lines, Transport
+from acptree.supervision.actor import ChildSpec
 from acptree.supervision.pipes import take_stdio
+from acptree.supervision.policy import TEMPORARY
 
 VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 PROGRESS_SECONDS = 0.1
@@ -112,7 +114,7 @@ async def serve_stdio(roster: Mapping[str, Entry], place: Place) -> int:
     async def work() -> None:
         async with root_actor("mcp") as root:
             toolbox = Toolbox(traced(Lines(*take_stdio()), "host"), roster, Delegates(root, place))
-            root.start("connection", "stdio", lambda _: toolbox.peer.run())
+            root.start(ChildSpec("connection", "stdio", lambda _: toolbox.peer.run(), TEMPORARY))
             await toolbox.peer.ended.wait()
 
     number = await until_signal(work)

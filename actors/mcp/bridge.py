@@ -1,4 +1,4 @@
-"""A thread's MCP servers together: which ones run, what their tools are called, and where a call goes."""
+"""The MCP bridge actor: which of a thread's servers run, what their tools are called, and where a call goes."""
 
 import hashlib
 import re
@@ -13,7 +13,12 @@ from acptree.protocol.events import Notice, Severity
 from acptree.protocol.framing import Json
 from acptree.protocol.questions import Form
 from acptree.runtimes.bridge import BridgedTool, Offer, Result
-from acptree.supervision.supervisor import Actor
+from acptree.supervision.actor import Actor, ChildSpec
+from acptree.supervision.policy import Policy, Restart
+from acptree.supervision.watched import Watched
+
+# A thread must not go on without the tools that its user set up, and a call to one would never be answered.
+POLICY = Policy(restart=Restart.NEVER, ends_parent=True)
 
 # How long after a server's start a prompt still waits for its tools.
 PATIENCE_SECONDS = 10
@@ -35,11 +40,28 @@ class McpBridge:
         self.on_change: Callable[[], None] = lambda: None
         self.tools: list[BridgedTool] = []
         self.fill = fill
-        self._parent, self._tell = parent, tell
+        self._tell = tell
+        self._offers = Watched()
         self._servers: list[Server] = []
         self._routes: dict[str, tuple[Server, str]] = {}
         # A name is never given to another tool, since the user may have allowed it for the thread.
         self._names: dict[tuple[str, int, str], str] = {}
+        parent.start(ChildSpec("MCP bridge", "editor's servers", self._run, POLICY))
+
+    async def _run(self, actor: Actor) -> None:
+        running: list[Server] = []
+        try:
+            while True:
+                await self._offers.until(lambda: running != self._servers)
+                for server in set(running) - set(self._servers):
+                    server.stop("the editor no longer names it")
+                for server in self._servers:
+                    if server not in running:
+                        server.start(actor)
+                running[:] = self._servers
+        finally:
+            for server in running:
+                server.stop(actor.stop_reason or "its bridge failed")
 
     @property
     def instructions(self) -> str:
@@ -52,13 +74,12 @@ class McpBridge:
         for config in dict.fromkeys(offer.servers):
             wanted = attrs.evolve(offer, servers=(config,))
             if (server := running.get(config)) is None or server.offer != wanted:
-                server = Server(self._parent, wanted, self)
+                server = Server(wanted, self)
             elif retry:
                 server.retry()
             self._servers.append(server)
         if before != self._servers:
-            for server in set(before) - set(self._servers):
-                server.actor.cancel("the editor no longer names it")
+            self._offers.changed()
             self.changed()
 
     def warn(self, text: str) -> None:

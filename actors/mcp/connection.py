@@ -26,8 +26,8 @@ from acptree.protocol.identity import NAME, VERSION
 from acptree.protocol.secrets import map_texts, without
 from acptree.protocol.transport import Lines, Outbox
 from acptree.runtimes.bridge import BridgedTool, Result
-from acptree.supervision.mailbox import Mailbox
-from acptree.supervision.supervisor import root_cause
+from acptree.supervision.actor import root_cause
+from acptree.supervision.watched import Watched
 
 if TYPE_CHECKING:
     from acptree.actors.mcp.server import Attempt, Server
@@ -63,7 +63,8 @@ class Connection:
     def __init__(self, server: "Server", attempt: "Attempt") -> None:
         self._server, self._attempt = server, attempt
         self._pipes = attempt.child and Lines(attempt.child.stdout, attempt.child.stdin)
-        self._stale: Mailbox[None] = Mailbox()  # a post says that the list of tools has changed
+        self._stale = False  # the list of tools has changed
+        self._news = Watched()
         self._own: set[str] = set()  # our tools for resources, unless the server has some of these names
         self._status: int | None = None  # of the last POST, if it was refused
         self._listing = trio.Lock()
@@ -100,8 +101,8 @@ class Connection:
                 tasks.start_soon(self._subscribe)
             await self._list_tools()
             on_ready(self)
-            async for _ in self._stale:
-                self._stale.drain()
+            while True:
+                await self._news.until(lambda: self._stale)
                 await self._refresh()
 
     def _explain(self, error: BaseException) -> str:
@@ -201,13 +202,13 @@ class Connection:
 
     async def _hear(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
-            self._stale.post(None)
+            self._tools_changed()
 
     async def _subscribe(self) -> None:
         with suppress(MCPError):
             async with self._client.listen(tools_list_changed=True) as changes:
                 async for _ in changes:
-                    self._stale.post(None)
+                    self._tools_changed()
 
     async def _roots(self, context: object) -> types.ListRootsResult:
         roots = [{"uri": Path(folder).as_uri()} for folder in self._server.offer.folders]
@@ -239,7 +240,12 @@ class Connection:
         server.tools, server.instructions = [*tools.values(), *own], self._keyless(client.instructions or "")
         server.bridge.changed()
 
+    def _tools_changed(self) -> None:
+        self._stale = True
+        self._news.changed()
+
     async def _refresh(self) -> None:
+        self._stale = False
         async with self._listing:
             with trio.move_on_after(CONNECT_SECONDS), suppress(MCPError, ValidationError):
                 await self._list_tools()
@@ -256,7 +262,7 @@ class Connection:
         except Exception as error:
             return self._refusal(root_cause(error))
         # A call that changed the list should end with the new tools in place, for the model's very next step.
-        if self._stale.drain():
+        if self._stale:
             await self._refresh()
         elif self._listing.locked():
             async with self._listing:

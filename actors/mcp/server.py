@@ -16,10 +16,11 @@ from acptree.protocol.framing import Json
 from acptree.protocol.secrets import ServerSecrets, conceal, without
 from acptree.runtimes.bridge import TRANSPORTS, BridgedTool, Offer, Result
 from acptree.runtimes.node import Machine, chosen_program
+from acptree.supervision.actor import Actor, ChildSpec, root_cause
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.child import Child
-from acptree.supervision.policy import Intensity, Policy, Restart, Restarts
+from acptree.supervision.policy import Intensity, Policy, Restart
 from acptree.supervision.spawn import Launch
-from acptree.supervision.supervisor import Actor, root_cause
 
 if TYPE_CHECKING:
     from acptree.actors.mcp.bridge import McpBridge
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(failures=5, seconds=60))
+GIVE_UP = Intensity(failures=5, seconds=60)
+POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=GIVE_UP)
 START_SECONDS = 120  # `npx` and `uvx` may have to download the server first
 
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
@@ -56,17 +58,19 @@ class Attempt:
 class Server:
     """Its tools stay listed while it is down, since a call to one of them is what starts it again."""
 
-    def __init__(self, parent: Actor, offer: Offer, bridge: "McpBridge") -> None:
+    actor: Actor
+
+    def __init__(self, offer: Offer, bridge: "McpBridge") -> None:
         self.offer, self.config, self.bridge = offer, offer.servers[0], bridge
         self.name = self.config.name
         self.tools: list[BridgedTool] = []
         self.instructions = ""
         self.overflow = Overflow()
         self.attempt = Attempt()
-        self._restarts = Restarts(POLICY)
-        self._wanted = trio.lowlevel.ParkingLot()
         self.secrets = ServerSecrets([self.config])
-        self.actor = parent.start("MCP server", self.name, self._run, POLICY)
+
+    def start(self, parent: Actor) -> None:
+        self.actor = parent.start(ChildSpec("MCP server", self.name, self._run, POLICY, self._failed, (Failure,)))
         self.actor.facts = lambda: {"state": self._state}
 
     @property
@@ -77,23 +81,18 @@ class Server:
         return without(self.secrets.private, text)
 
     def retry(self) -> None:
-        self._restarts.forgive()
-        self._wake()
-
-    def _wake(self) -> None:
-        if self.attempt.failure and self._restarts.allowed and not self.actor.stop_reason:
+        if self.attempt.failure:
             self.attempt = Attempt()
-            self._wanted.unpark()
-            self.actor.touch()
+            self.actor.restart()
 
     async def call(self, tool: str, arguments: Json, on_progress: Callable[[str], None]) -> Result:
-        self._wake()
+        if self.attempt.failure and self.actor.wake():
+            self.attempt = Attempt()
         attempt = self.attempt
         await attempt.decided.wait()
         if attempt.failure or not attempt.connection:
-            limit = POLICY.give_up
-            again = f"It failed to start {limit.failures} times, and stays down until the user types /restart."
-            text = f"{attempt.failure}\nThe call was not sent. {again if self._restarts.gave_up else ''}"
+            again = f"It failed to start {GIVE_UP.failures} times, and stays down until the user types /restart."
+            text = f"{attempt.failure}\nThe call was not sent. {again if self.actor.gave_up else ''}"
             return Result((text.strip(),), failed=True)
         with trio.CancelScope() as scope:
             attempt.calls.add(scope)
@@ -108,23 +107,19 @@ class Server:
         return Result((text,), failed=True)
 
     async def _run(self, actor: Actor) -> None:
-        try:
-            while True:
-                attempt = self.attempt
-                what = await self._connect(attempt)
-                if attempt.connection is None:
-                    self._restarts.start_failed(trio.current_time())
-                what = what if attempt.connection else f"could not be started: it {what}"
-                reason = actor.failure = self.hide(f"The MCP server {self.name} {what}")
-                attempt.fail(reason)
-                actor.touch()
-                self.bridge.warn(reason)
-                await actor.stop_children()
-                while self.attempt is attempt:
-                    await self._wanted.park()
-        finally:
-            self.attempt.fail(f"The MCP server {self.name} was stopped.")
-            self.overflow.discard()
+        attempt = self.attempt
+        what = await self._connect(attempt)
+        what = what if attempt.connection else f"could not be started: it {what}"
+        raise Failure("mcp", self.hide(f"The MCP server {self.name} {what}"))
+
+    def _failed(self, error: BaseException) -> None:
+        self.attempt.fail(str(error))
+        self.bridge.warn(str(error))
+
+    def stop(self, reason: str) -> None:
+        self.actor.cancel(reason)
+        self.attempt.fail(f"The MCP server {self.name} was stopped.")
+        self.overflow.discard()
 
     async def _connect(self, attempt: Attempt) -> str:
         """Keep one connection for as long as it lasts. Returns the end of a sentence on what the server did."""
@@ -133,9 +128,7 @@ class Server:
             with attempt.scope:
                 attempt.child = self._prepare()
                 # The SDK takes most of a second to import, in which the server starts and other threads go on.
-                await trio.to_thread.run_sync(
-                    importlib.import_module, "acptree.actors.mcp.connection", abandon_on_cancel=True
-                )
+                await off_loop(importlib.import_module, "acptree.actors.mcp.connection", abandon=True)
                 from acptree.actors.mcp.connection import Connection
 
                 with trio.move_on_after(START_SECONDS) as starting:
@@ -153,6 +146,7 @@ class Server:
     def _connected(self, attempt: Attempt, connection: "Connection", starting: trio.CancelScope) -> None:
         starting.deadline = float("inf")
         attempt.connection = connection
+        self.actor.ready()
         attempt.decided.set()
         self.actor.touch()
 
@@ -176,6 +170,6 @@ class Server:
         program = chosen_program(os.path.join(cwd, config.command) if relative else config.command, machine)
         if program is None:
             raise Failure("mcp", f"has the command {config.command!r}, and there is no such program.")
-        child = Child(self.actor, self.name, Launch((program, *config.args), cwd, env, self.offer.keep), POLICY)
+        child = Child(self.actor, self.name, Launch((program, *config.args), cwd, env, self.offer.keep))
         child.conceal = lambda output: conceal(output, self.secrets.private)
         return child

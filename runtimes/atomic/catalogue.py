@@ -18,7 +18,6 @@ from acptree.runtimes.atomic.replies import if_known
 from acptree.runtimes.engine import PAGE_SIZE, Runtime, exit_failure, same_folder
 from acptree.runtimes.pi.launch import Settings
 from acptree.runtimes.pi.link import Link, rows
-from acptree.supervision.child import Child
 
 if TYPE_CHECKING:
     from acptree.runtimes.atomic.engine import AtomicEngine
@@ -110,7 +109,7 @@ class Catalogue:
     async def _ask_new_process(self, project: str, command: str, fields: dict[str, str]) -> Json:
         """The last resort, since every start of Atomic saves an empty thread."""
         package = self._settings.package
-        child = Child(self._runtime.actor, package.command, _without_extensions(self._settings).launch(project))
+        child = self._runtime.spawn(package.command, _without_extensions(self._settings).launch(project))
         link = Link(Lines(child.stdout, child.stdin), package.title, self._settings.rpc_timeout)
         try:
             async with trio.open_nursery() as tasks:

@@ -27,7 +27,7 @@ from acptree.runtimes.pi.dialect import Dialect
 from acptree.runtimes.pi.launch import Settings
 from acptree.runtimes.pi.link import Refused, rows
 from acptree.supervision.child import Child
-from acptree.supervision.supervisor import Actor
+from acptree.supervision.watched import Watched
 
 NO_WORKFLOWS = "This Atomic has no workflows. Version 0.10 replaced them with skills: see /skill:workflow-files."
 SLOW_START = "If Atomic needs longer to start, raise the limit with --start-timeout SECONDS."
@@ -65,8 +65,7 @@ class AtomicEngine(Dialect):
         self._restored = note is not None and not loaded
         self._offered: set[str] = set()
         self._overlays = Overlays()
-        self._serving: Actor | None = None
-        self._now_serving = trio.lowlevel.ParkingLot()
+        self._starts = Watched()
 
     # One process
 
@@ -75,8 +74,7 @@ class AtomicEngine(Dialect):
         recover, self._restored = start is Start.LOAD and not self._restored, False
 
         def started() -> None:
-            self._serving = self.host.actor
-            self._now_serving.unpark_all()
+            self._starts.changed()
             self.start_ended.set()
             task_status.started()
             if recover and not self.gate.guarded:  # It can run a workflow's own code again, unasked.
@@ -185,8 +183,7 @@ class AtomicEngine(Dialect):
             super().hear(message)
 
     async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
-        while self._serving is not self.host.actor:
-            await self._now_serving.park()
+        await self._starts.until(lambda: self.ready and self.host.actor.alive)
         replayer = AtomicTranslator(self.workspace.cwd)
         for events in replayer.replay(await stored_entries(self.link)):
             yield events

@@ -11,6 +11,8 @@ from acptree.protocol.calls import Disconnected
 from acptree.protocol.errors import as_failure
 from acptree.runtimes.atomic.workflow import STOPPED, Run, shown
 from acptree.runtimes.engine import Turn
+from acptree.supervision.actor import ChildSpec
+from acptree.supervision.policy import TEMPORARY
 
 if TYPE_CHECKING:
     from acptree.runtimes.atomic.workflows import Workflows
@@ -41,7 +43,7 @@ class Follower:
         self._quit_by_us = False
         self.over = False
         self._draw()
-        self._actor = engine.host.actor.start("workflow", run.name, lambda _: self._live())
+        self._actor = engine.host.actor.start(ChildSpec("workflow", run.name, lambda _: self._live(), TEMPORARY))
         self._actor.facts = lambda: {"run": run.id, "state": "waiting" if run.questions else run.status}
 
     @property

@@ -14,7 +14,7 @@ from acptree.runtimes.engine import Engine, Host, Runtime, Workspace, require_fo
 from acptree.runtimes.pi.launch import Settings
 from acptree.supervision.policy import Intensity, Policy, Restart
 
-POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(failures=5, seconds=60))
+POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(failures=5, seconds=60), stop_seconds=5)
 
 
 class AtomicRuntime(Runtime):

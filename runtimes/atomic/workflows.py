@@ -97,6 +97,7 @@ class Workflows:
         if command.resumed and _says(outcome, "durability is not ready") and not message.cancelled:
             # In a new process, `resume` is the one action that does not open the store of runs.
             await self._peek(command.resumed)
+            message.refuse()
             outcome = await self._send(command, message, fields)
         give_up, told = trio.current_time() + HELD_SECONDS, False
         while command.resumed and _says(outcome, "running in another Atomic session") and trio.current_time() < give_up:
@@ -107,6 +108,7 @@ class Workflows:
                 await trio.sleep(0 if message.cancelled else RESUME_RETRY_SECONDS)
             if message.cancelled:
                 return StopReason.CANCELLED
+            message.refuse()
             outcome = await self._send(command, message, fields)
         return outcome
 

@@ -34,8 +34,8 @@ from acptree.runtimes.pi.servers import Servers
 from acptree.runtimes.pi.spill import Spill
 from acptree.runtimes.pi.tools import Spilled
 from acptree.runtimes.pi.translate import Translator
+from acptree.supervision.actor import root_cause
 from acptree.supervision.child import Child
-from acptree.supervision.supervisor import root_cause
 
 log = logging.getLogger(__name__)
 

@@ -59,7 +59,7 @@ class PiEngine(Dialect):
         self._others = OtherWriters(self._thread.file if self._thread else None)
         return await hold.start(self.host, self.settings, self.workspace.cwd, *self._session_arguments())
 
-    def spare(self) -> Launch | None:
+    def ahead_of_time(self) -> Launch | None:
         return self.settings.held()
 
     def _session_arguments(self) -> tuple[str, ...]:

@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import attrs
-import trio
 
 from acptree.protocol import events as ev
 from acptree.protocol.errors import Failure
@@ -16,6 +15,7 @@ from acptree.protocol.questions import Permission, PermissionOption, Verdict
 from acptree.runtimes.modes import Mode
 from acptree.runtimes.pi.sensitive import runs_code_later
 from acptree.runtimes.pi.tools import SHELLS, Tool
+from acptree.supervision.blocking import off_loop
 
 if TYPE_CHECKING:
     from acptree.runtimes.pi.dialect import Dialect
@@ -69,13 +69,13 @@ class Gate:
         if tool.starts_subagents and not self._engine.relay.guards_every_session:
             return OUT_OF_REACH
         edits = self.mode is Mode.ACCEPT_EDITS and builtin
-        if edits and await trio.to_thread.run_sync(self._edits_workspace, tool, abandon_on_cancel=True):
+        if edits and await off_loop(self._edits_workspace, tool, abandon=True):
             return None
         # In this mode an edit asks because of where it is, so a yes for one place says nothing of another.
         grant = (*_grant(tool), *(tool.paths() if edits else ()))
         if grant in self._granted:
             return None
-        preview = await trio.to_thread.run_sync(_preview, tool, abandon_on_cancel=True)
+        preview = await off_loop(_preview, tool, abandon=True)
         card = attrs.evolve(tool.describe(ev.ToolStatus.PENDING), content=preview or None)
         before_asking()
         chosen = await self._engine.permit(Permission(card, (ONCE, ALWAYS, REJECT)))

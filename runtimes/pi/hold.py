@@ -8,6 +8,7 @@ import trio
 from acptree.protocol.framing import encode
 from acptree.runtimes.engine import Host
 from acptree.runtimes.pi.launch import Settings
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.child import Child
 
 log = logging.getLogger(__name__)
@@ -19,7 +20,8 @@ LOADING_SECONDS = 5.0
 
 async def start(host: Host, settings: Settings, cwd: str, *session: str) -> Child:
     """pi's process. Where Node does not get as far as starting pi, reading that process tells why."""
-    launch, held = settings.launch(cwd, *session), settings.held()
+    # Finding pi may mean asking Node for its version.
+    launch, held = await off_loop(lambda: (settings.launch(cwd, *session), settings.held()), abandon=True)
     if held is None:
         return host.spawn(launch)
     child = host.adopt(held)

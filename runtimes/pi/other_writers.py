@@ -3,12 +3,11 @@
 import os
 from contextlib import suppress
 
-import trio
-
 from acptree.protocol.framing import Json
 from acptree.runtimes.node import is_shortage
 from acptree.runtimes.pi import files
 from acptree.runtimes.pi.link import Link, Refused
+from acptree.supervision.blocking import off_loop
 
 
 class OtherWriters:
@@ -22,7 +21,7 @@ class OtherWriters:
         if (size := _size(file)) <= self._checked:
             return [], False
         try:
-            added = await trio.to_thread.run_sync(_added, file, self._checked)
+            added = await off_loop(_added, file, self._checked)
         except OSError as error:
             if is_shortage(error):
                 return [], False  # The thread can work without, and the next prompt looks again.

@@ -135,7 +135,7 @@ class Runs:
             try:
                 return await self._link.work("prompt", acknowledged, **fields)
             except Refused as refusal:
-                turn.delivered = False
+                turn.refuse()
                 if _NO_LOGIN.search(refusal.message):
                     raise Failure("authRequired", refusal.message, code=AUTH_REQUIRED) from None
                 if not _BUSY.search(refusal.message):
@@ -159,7 +159,7 @@ class Runs:
             try:
                 data = await self._link.request("steer", **fields)
             except Refused:
-                turn.delivered = False
+                turn.refuse()
                 self._steers.remove(steer)
             else:
                 if data.get("disposition") == "handled":
@@ -176,7 +176,7 @@ class Runs:
                     if number < len(steers) - left:
                         turn.accept(None)
                     else:
-                        turn.delivered = False
+                        turn.refuse()
 
     async def abort(self) -> None:
         # An abort leaves queued messages in place, or runs them, so they go first.

@@ -14,7 +14,7 @@ from acptree.runtimes.pi.store import Store, Thread
 from acptree.runtimes.pi.updates import announce_update
 from acptree.supervision.policy import Policy, Restart
 
-POLICY = Policy(restart=Restart.NEVER)
+POLICY = Policy(restart=Restart.ON_REQUEST, stop_seconds=5)
 
 
 class PiRuntime(Runtime):

@@ -20,6 +20,7 @@ from acptree.runtimes.zcode.install import Install, store_folder
 from acptree.runtimes.zcode.loose import dig, items, text, texts
 from acptree.runtimes.zcode.quota import StartPlan
 from acptree.runtimes.zcode.service import Grant, Service, Unavailable, Unreachable
+from acptree.supervision.blocking import off_loop
 
 CODING = "individual-coding-plan"
 START = "start-plan"
@@ -185,7 +186,7 @@ class Account:
         """The service, for as long as the user stays signed in as they were."""
         login = await self._same_login()
         # Loading the HTTP client and its certificates takes long enough to stall other threads' output.
-        async with await trio.to_thread.run_sync(Service, login, self._install.version()) as service:
+        async with await off_loop(Service, login, self._install.version()) as service:
             yield service
         await self._same_login()
 
@@ -205,7 +206,7 @@ class Account:
         return login
 
     async def _read_login(self) -> Login | None:
-        return await trio.to_thread.run_sync(read_login, self._install.machine, abandon_on_cancel=True)
+        return await off_loop(read_login, self._install.machine, abandon=True)
 
 
 def unavailable(plan: str, cause: Exception) -> str:

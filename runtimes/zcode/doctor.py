@@ -17,9 +17,9 @@ from acptree.runtimes.zcode.binding import Binding
 from acptree.runtimes.zcode.config import Config
 from acptree.runtimes.zcode.engine import ZCode
 from acptree.runtimes.zcode.modes import Permissions
+from acptree.supervision.actor import Actor, root_cause, supervising
 from acptree.supervision.child import Child
 from acptree.supervision.spawn import Launch
-from acptree.supervision.supervisor import Actor, root_cause
 
 
 class _Unattended:
@@ -61,7 +61,7 @@ async def examine(config: Config, cwd: str) -> Json:
         with tempfile.TemporaryDirectory(prefix="acptree-doctor-") as scratch:
             binding = Binding.create(Path(scratch), cwd)
             try:
-                async with Actor("doctor", "zcode").running() as actor, trio.open_nursery() as nursery:
+                async with supervising("doctor", "zcode") as actor, trio.open_nursery() as nursery:
                     planning = config._replace(permissions=Permissions(Mode.PLAN))
                     engine = ZCode(_Unattended(actor), planning, binding, Workspace(cwd))
                     await nursery.start(engine.run, Start.NEW)

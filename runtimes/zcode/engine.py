@@ -21,6 +21,7 @@ from acptree.runtimes.zcode.link import BUSY, NO_MODEL, Refused
 from acptree.runtimes.zcode.loaded import Loaded
 from acptree.runtimes.zcode.loose import dig, items, text
 from acptree.runtimes.zcode.turns import Work, turn_failure
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.spawn import Launch
 
 BUSY_PAUSE_SECONDS = 0.1
@@ -41,7 +42,7 @@ class ZCode(Engine):
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
         config, binding, cwd = self._config, self._binding, self.workspace.cwd
         self._crashed = False
-        install, runtime, env = await trio.to_thread.run_sync(config.locate, abandon_on_cancel=True)
+        install, runtime, env = await off_loop(config.locate, abandon=True)
         env |= {"ZCODE_SESSION_DB_PATH": str(binding.folder / DATABASE), "ZCODE_LOG_DIR": str(binding.folder / "logs")}
         argv = (runtime.executable, install.entry, "app-server", "--stdio", "--cwd", cwd, *config.arguments)
         child = self._host.spawn(Launch(argv, cwd, env, config.keep))
@@ -126,7 +127,8 @@ class ZCode(Engine):
         except Refused as refusal:
             status = "failed" if refusal.remote == INTERNAL_ERROR else "rejected"
         if status != "accepted":
-            turn.delivered = status not in ("rejected", "stale", "noop")
+            if status in ("rejected", "stale", "noop"):
+                turn.refuse()
             loaded.turns.settle_steer(work, turn)
 
     async def abort(self) -> None:
@@ -187,7 +189,8 @@ class ZCode(Engine):
             params = {"sessionId": self._binding.id, "inputId": work.input_id, **sending.params}
             return await loaded.link.call(sending.method, params, math.inf)
         except Refused as refusal:
-            work.turn.delivered = refusal.remote == INTERNAL_ERROR
+            if refusal.remote != INTERNAL_ERROR:
+                work.turn.refuse()
             raise
         finally:
             if first and not work.turn.delivered:

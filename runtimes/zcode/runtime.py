@@ -4,8 +4,6 @@ import math
 import re
 from bisect import bisect_left
 
-import trio
-
 from acptree.protocol.errors import invalid_params
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.handshake import Features, Login
@@ -13,9 +11,10 @@ from acptree.runtimes.engine import PAGE_SIZE, Engine, Host, Runtime, Workspace
 from acptree.runtimes.zcode.binding import Binding, delete_thread, stored_threads, threads_folder
 from acptree.runtimes.zcode.config import Config
 from acptree.runtimes.zcode.engine import ZCode
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Policy, Restart
 
-POLICY = Policy(restart=Restart.NEVER)
+POLICY = Policy(restart=Restart.ON_REQUEST, stop_seconds=5)
 
 # No fork: ZCode's own puts the workspace's files back as they were.
 FEATURES = Features(
@@ -54,14 +53,14 @@ class ZCodeRuntime(Runtime):
                 raise invalid_params(f"{cursor!r:.100} is not a cursor from session/list.")
             last = (float(place[1]), place[2])
         if cursor is None or self._listing is None or self._listing[0] != cwd:
-            self._listing = (cwd, await trio.to_thread.run_sync(stored_threads, self._folder, cwd))
+            self._listing = (cwd, await off_loop(stored_threads, self._folder, cwd))
         rows = self._listing[1]
         start = bisect_left(rows, True, key=lambda row: (row.updated or 0, row.id) < last)
         page = rows[start : start + PAGE_SIZE]
         return page, f"{page[-1].updated}:{page[-1].id}" if len(rows) > start + PAGE_SIZE else None
 
     async def delete(self, thread_id: str) -> None:
-        await trio.to_thread.run_sync(delete_thread, self._folder, thread_id)
+        await off_loop(delete_thread, self._folder, thread_id)
         self._listing = None
 
     async def rename(self, thread_id: str, title: str) -> bool:

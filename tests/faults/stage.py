@@ -1,27 +1,16 @@
 """The real actors and engines of the simulation, with an editor and processes that a test may feed anything."""
 
 import json
-import logging
-import shutil
-import tempfile
 from collections import defaultdict
-from functools import partial
-from pathlib import Path
 
 import trio
 import trio.testing
 
-from acptree.actors import hosting
-from acptree.actors.services import EngineService
-from acptree.actors.sessions import Sessions
-from acptree.actors.spare import Spares
-from acptree.actors.turns import Habits
+from acptree.actors.session.config import SessionConfig
 from acptree.conformance.schema import envelope_problems, payload_problems
-from acptree.runtimes.atomic import catalogue
-from acptree.supervision.supervisor import Actor
+from acptree.supervision.actor import supervising
 from tests.simulation.editors import Editor
-from tests.simulation.processes import Pi, ZCode
-from tests.simulation.storm import Storm, runtime_for, simulated
+from tests.simulation.storm import Storm, play
 
 # What is logged when a malformed message has cost only itself.
 SKIPPED = ("Could not use a", "Failed on a session/event", "Failed on a state.updated")
@@ -85,13 +74,11 @@ class Stage(Storm):
         self.processes.append(process)
         process.questions = defaultdict(trio.Event)  # It is also answered what a test has asked in its name.
 
-    async def perform(self, scene):
-        runtime = runtime_for(self.engine, self.folder)
-        async with trio.open_nursery() as self.tasks, Actor("acptree", "stage").running() as self.root:
-            runtime.actor = self.root
-            self.sessions = Sessions(self.root, hosting.Setting(runtime, Habits(), Spares(self.root, enabled=False)))
+    async def run(self, scene):
+        async with trio.open_nursery() as self.tasks, supervising("acptree", "stage") as self.root:
+            self.serve(SessionConfig())
             editor = Witness(self, self.version)
-            self.tasks.start_soon(EngineService(self.root, self.sessions).attend, editor, "simulated", lambda: False)
+            self.tasks.start_soon(self.service.attend, editor, "simulated", lambda: False)
             try:
                 await scene(self, editor)
             except AssertionError as error:
@@ -101,16 +88,5 @@ class Stage(Storm):
 
 def faults_of(scene, seed):
     """What went wrong in `scene(stage, editor)`. The seed also picks the engine and the version of ACP."""
-    folder = Path(tempfile.mkdtemp(dir="/dev/shm" if Path("/dev/shm").is_dir() else None)).resolve()
-    stage = Stage(seed, folder)
-    logging.getLogger("acptree").addHandler(stage)
-    try:
-        with simulated(folder) as patch:
-            for module in (hosting, catalogue):
-                patch.setattr(module, "Child", partial(ZCode if stage.engine == "zcode" else Pi, stage))
-            trio._core._run._r.seed(seed)
-            trio.run(stage.perform, scene, clock=trio.testing.MockClock(autojump_threshold=0))
-    finally:
-        logging.getLogger("acptree").removeHandler(stage)
-        shutil.rmtree(folder)
+    stage = play(seed, Stage, scene)
     return [f"seed {seed}, {stage.engine}: {fault}" for fault in stage.faults]

@@ -76,5 +76,8 @@ def test_an_answer_that_cannot_be_read_fails_its_request(lab, command):
     lab.write(lab.project / "agent.sh", """read _; echo '{"jsonrpc":"2.0","id":1,"result":{"cost":NaN}}'; read _""")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen([ACPTREE, *command], cwd=lab.project, env=lab.env | {"ACPTREE_LOG": "error"}, **pipes) as run:
-        os.write(run.stdin.fileno(), b'{"jsonrpc":"2.0","id":1,"method":"initialize"}\n')
+        if command[0] == "agent":
+            os.write(run.stdin.fileno(), b'{"jsonrpc":"2.0","id":1,"method":"initialize"}\n')
+        else:
+            run.stdin.close()
         assert b"NaN is not a JSON value" in run.stdout.readline()

@@ -99,7 +99,45 @@ def test_any_client_takes_a_running_thread_up_and_is_asked_its_open_question(lab
     assert "another editor" in taken.wait(lambda updates: updates.notices)[0]
     withdrawal = {"jsonrpc": "2.0", "method": "$/cancel_request", "params": {"requestId": asked["id"]}}
     second.wait(lambda: withdrawal in second.messages, "the withdrawal")
-    assert (lab.times_asked("work"), "end" in taken.updates().text) == (1, False)
+    taken.wait(lambda updates: updates.text.endswith("end"), "the displaced editor to see the rest")
+    assert lab.times_asked("work") == 1
+
+
+def test_only_the_controller_can_stop_a_thread_and_a_visitor_does_not_become_it(lab):
+    server = lab.serve("pi", "--no-spare", env=ENV)
+    go_on = threading.Event()
+    lab.script["work"] = [[Text("one "), Pause(until=go_on), Text("two")]]
+    first, second, visitor = (lab.editor("connect", server.url, env=ENV) for _ in range(3))
+    displaced = first.new()
+    displaced.say("before")
+    controlled = second.load(displaced.id)
+    turn = controlled.start("work")
+    displaced.wait(lambda updates: "one" in updates.text)
+    assert displaced.updates().said("user_message") == ["work"]
+
+    displaced.cancel()
+    assert "in another editor" in displaced.request("session/delete").refusal().message
+    visitor.request("session/set_title", sessionId=displaced.id, title="Renamed").result()
+    visitor.close()
+    displaced.close()
+    go_on.set()
+    assert (turn.end().stop, turn.text) == ("end_turn", "one two")
+    assert turn.updates.of("session_info_update")[-1]["title"] == "Renamed"
+
+
+def test_a_thread_goes_back_to_the_editor_before_when_its_controller_leaves(lab):
+    server = lab.serve("pi", "--no-spare", env=ENV)
+    lab.script["work"] = [[Text("one "), Pause()]]
+    first, second = (lab.editor("connect", server.url, env=ENV) for _ in range(2))
+    thread = first.new()
+    turn = thread.start("work")
+    thread.wait(lambda updates: updates.text)
+    second.load(thread.id)
+    second.close()
+    first.threads()
+    assert not turn.call.answered
+    thread.cancel()
+    assert turn.end().stop == "cancelled"
 
 
 def test_closing_a_thread_that_another_client_took_over_leaves_its_work_alone(lab):

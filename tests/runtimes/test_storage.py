@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from acptree.actors.receipts import UNCONFIRMED, Receipts
+from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.runtimes.storage import write_private
 
 
@@ -39,5 +39,5 @@ def test_a_durable_file_reaches_the_drive_with_its_name(flushes, tmp_path):
 
 
 def test_a_receipt_reaches_the_drive_before_its_prompt_is_sent(flushes):
-    Receipts("pi", "thread").set("key", UNCONFIRMED)
+    IdempotencyKeys("pi", lambda: "thread").sending("key")
     assert flushes == ["full file", "plain folder"]

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import trio
 
-from acptree.supervision.mailbox import Mailbox
+from acptree.supervision.watched import Watched
 from tests.simulation.processes import PIECES
 
 
@@ -27,13 +27,19 @@ class Editor:
         self.dropped, self.deaf = False, None
         self.seen = defaultdict(list)  # the pieces of each answer, since its thread was last loaded
         self._running = defaultdict(list)  # by thread: the v2 prompts that wait for idle
-        self._to_adapter = Mailbox()
+        self._unread, self._posts = [], Watched()
         info = {"name": "sim", "version": "1"}
         self.request("initialize", None, protocolVersion=version, **{"info" if version == 2 else "clientInfo": info})
 
     async def receive(self):
-        first = await anext(self._to_adapter)
-        return [] if self.dropped else [first, *self._to_adapter.drain()]
+        await trio.lowlevel.checkpoint()
+        await self._posts.until(lambda: self._unread)
+        frames, self._unread = self._unread, []
+        return [] if self.dropped else frames
+
+    def _post(self, frame):
+        self._unread.append(frame)
+        self._posts.changed()
 
     async def send(self, frames):
         await trio.lowlevel.checkpoint()
@@ -47,7 +53,7 @@ class Editor:
 
     def write(self, frame):
         self.world.log.append(f"{trio.current_time():.3f} v{self.version} -> {frame.decode(errors='replace')}")
-        self._to_adapter.post(frame)
+        self._post(frame)
 
     def post(self, **message):
         self.write(json.dumps({"jsonrpc": "2.0", **message}).encode())
@@ -63,7 +69,7 @@ class Editor:
     def drop(self):
         self.dropped = True
         self.listen()
-        self._to_adapter.post(b"")
+        self._post(b"")
 
     def listen(self):
         if self.deaf is not None:

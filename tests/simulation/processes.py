@@ -6,6 +6,8 @@ from types import SimpleNamespace
 import trio
 import trio.testing
 
+from acptree.supervision.actor import ChildSpec
+from acptree.supervision.policy import TEMPORARY
 from acptree.supervision.tree import Exit
 
 BEHAVIOURS = ["answer"] * 6 + ["ask", "tool", "fail", "stall", "deaf", "crash"]
@@ -15,7 +17,7 @@ PIECES = 3
 class Process:
     """Stands in for a Child. `world` is told of each start, prompt and finished turn."""
 
-    def __init__(self, world, parent, name, launch, policy=None):
+    def __init__(self, world, parent, name, launch):
         self.world, self.parent, self.launch = world, parent, launch
         self.spawned = SimpleNamespace(launch=launch)
         self.stdin, self._input = trio.testing.memory_stream_one_way_pair()
@@ -26,7 +28,7 @@ class Process:
         self.thawed.set()
         self.work = None  # the cancel scope of the turn under way
         self.questions = {}
-        self.actor = parent.start("process", name, self._run)
+        self.actor = parent.start(ChildSpec("process", name, self._run, TEMPORARY))
         world.started(self)
 
     async def wait(self):

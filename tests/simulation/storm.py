@@ -10,7 +10,6 @@ import sys
 import tempfile
 import traceback
 from collections import Counter, defaultdict
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -18,12 +17,10 @@ import pytest
 import trio
 import trio.testing
 
-from acptree.actors import hosting
+from acptree.actors.prestart import Prestart
 from acptree.actors.services import EngineService
-from acptree.actors.sessions import Sessions
-from acptree.actors.spare import Spares
-from acptree.actors.turns import Habits
-from acptree.runtimes.atomic import catalogue
+from acptree.actors.session.config import SessionConfig, SessionContext
+from acptree.actors.session.registry import Registry
 from acptree.runtimes.atomic.launch import ATOMIC, Preferences
 from acptree.runtimes.atomic.runtime import AtomicRuntime
 from acptree.runtimes.node import Machine
@@ -32,7 +29,8 @@ from acptree.runtimes.pi.runtime import PiRuntime
 from acptree.runtimes.zcode.config import Config
 from acptree.runtimes.zcode.install import Install, NativeRuntime
 from acptree.runtimes.zcode.runtime import ZCodeRuntime
-from acptree.supervision.supervisor import Actor
+from acptree.supervision.actor import supervising
+from acptree.supervision.blocking import USE_THREADS
 from tests.simulation.editors import Editor
 from tests.simulation.processes import BEHAVIOURS, Pi, ZCode
 
@@ -41,10 +39,18 @@ GARBAGE = [b"hello", b"[1]", b"\xff", b'{"type":"response","id":"x"}', b'{"id":9
 GRACE = 900
 
 
+class Installed(Config):
+    """A ZCode that is found without a disk."""
+
+    def locate(self):
+        runtime = NativeRuntime("node", "node", "path")
+        return Install("/sim/glm/zcode.cjs", self.machine), runtime, {"ZCODE_APP_VERSION": ""}
+
+
 def runtime_for(engine, folder):
     machine = Machine({"HOME": str(folder), "PATH": ""})
     if engine == "zcode":
-        return ZCodeRuntime(Config(machine))
+        return ZCodeRuntime(Installed(machine))
     settings = Settings(command=sys.executable, machine=machine)
     if engine == "atomic":
         return AtomicRuntime(settings._replace(package=ATOMIC), Preferences(True, False, None), ())
@@ -185,13 +191,17 @@ class Storm(logging.Handler):
             await trio.sleep(GRACE)
         await trio.sleep(200)
 
+    def serve(self, config):
+        """The adapter, with processes that live in memory."""
+        USE_THREADS.set(False)
+        runtime, spawn = runtime_for(self.engine, self.folder), partial(ZCode if self.engine == "zcode" else Pi, self)
+        runtime.spawn = partial(spawn, self.root)
+        self.sessions = Registry(self.root, SessionContext(runtime, config, Prestart(self.root, enabled=False), spawn))
+        self.service = EngineService(self.root, self.sessions)
+
     async def run(self):
-        runtime = runtime_for(self.engine, self.folder)
-        async with trio.open_nursery() as self.tasks, Actor("acptree", "storm").running() as self.root:
-            runtime.actor = self.root
-            setting = hosting.Setting(runtime, Habits(grace=GRACE), Spares(self.root, enabled=False))
-            self.sessions = Sessions(self.root, setting)
-            self.service = EngineService(self.root, self.sessions)
+        async with trio.open_nursery() as self.tasks, supervising("acptree", "storm") as self.root:
+            self.serve(SessionConfig(grace=GRACE))
             for _ in range(2):
                 self.connect(self.version).request("session/new", None, cwd=str(self.folder))
                 await trio.sleep(1)
@@ -243,41 +253,18 @@ MOVES += ["new", "close", "restart", "choose", "answer", "drop", "second editor"
 MOVES += ["editor garbage", "starts fail", "freeze", "engine garbage"]
 
 
-@contextmanager
-def simulated(folder):
-    """Threads and disks have no place on a mock clock, and Trio's scheduler follows the seed."""
-
-    async def inline(function, *arguments, **_):
-        await trio.lowlevel.checkpoint()
-        return function(*arguments)
-
-    def located(config):
-        return (
-            Install("/sim/glm/zcode.cjs", config.machine),
-            NativeRuntime("node", "node", "path"),
-            {"ZCODE_APP_VERSION": ""},
-        )
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ACPTREE_STATE_DIR", str(folder))
-        patch.setattr(trio.to_thread, "run_sync", inline)
-        patch.setattr("os.fsync", lambda descriptor: None)
-        patch.setattr(Config, "locate", located)
-        patch.setattr("trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING", True)
-        yield patch
-
-
-def play(seed):
+def play(seed, kind=Storm, *arguments):
     """The storm of this seed, once it is over. Its `faults` should be empty."""
     folder = Path(tempfile.mkdtemp(dir="/dev/shm" if Path("/dev/shm").is_dir() else None)).resolve()
-    storm = Storm(seed, folder)
+    storm = kind(seed, folder)
     logging.getLogger("acptree").addHandler(storm)
     try:
-        with simulated(folder) as patch:
-            for module in (hosting, catalogue):
-                patch.setattr(module, "Child", partial(ZCode if storm.engine == "zcode" else Pi, storm))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("ACPTREE_STATE_DIR", str(folder))
+            # Trio's own switch for tools that need its scheduler to follow a seed.
+            patch.setattr("trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING", True)
             trio._core._run._r.seed(seed)
-            trio.run(storm.run, clock=trio.testing.MockClock(autojump_threshold=0))
+            trio.run(storm.run, *arguments, clock=trio.testing.MockClock(autojump_threshold=0))
     except Exception:
         storm.faults.append(traceback.format_exc())
     finally:

@@ -1,10 +1,12 @@
-"""The four promises under seeded storms, and the proof that the storms can tell when they are broken."""
+"""The promises under seeded storms, and the proof that the storms can tell when they are broken."""
 
 import pytest
 
-from acptree.actors import session, states, turns
-from acptree.actors.states import Input, State, Step
-from acptree.supervision.policy import Restarts
+from acptree.actors.session import inputs
+from acptree.actors.session.actor import Session
+from acptree.actors.session.machine import Machine, Stopping, Working
+from acptree.protocol.events import StopReason
+from acptree.supervision.actor import Actor
 from tests.simulation.storm import play
 
 
@@ -14,51 +16,62 @@ def test_the_promises_hold(first):
         assert storm.faults == [], "\n".join(storm.log)
 
 
+def meddle(patch, change):
+    """`change(machine, input)` may return the effects in the machine's place."""
+    handle = Machine.handle
+
+    def changed(machine, event):
+        instead = change(machine, event)
+        return handle(machine, event) if instead is None else instead
+
+    patch.setattr(Machine, "handle", changed)
+    return handle
+
+
 def resend_after_a_restart(patch):
-    original = turns.Turns.exited
+    def change(machine, event):
+        if isinstance(event, inputs.Exited) and event.wakes and machine.active:
+            prompt = machine.active.pop()
+            prompt.written = prompt.stopped = False
+            return [*handle(machine, event), *handle(machine, inputs.Prompted(prompt))]
+        return None
 
-    def exited(self, failure):
-        if self.restarts.allowed and self.queue.active:
-            pending = self.queue.active.pop()
-            pending.turn.delivered = pending.turn.cancelled = False
-            original(self, failure)
-            self.queue.waiting.append(pending)
-            self._advance()
-        else:
-            original(self, failure)
-
-    patch.setattr(turns.Turns, "exited", exited)
+    handle = meddle(patch, change)
 
 
 def restart_whatever_the_policy(patch):
-    patch.setattr(Restarts, "allowed", True)
+    patch.setattr(Actor, "wakes", True)
 
 
 def wait_for_ever_on_an_ignored_abort(patch):
-    patch.delitem(states.TABLE, (State.STOPPING, Input.TIMEOUT))
+    meddle(
+        patch, lambda machine, event: [] if (type(machine.state), type(event)) == (Stopping, inputs.TimedOut) else None
+    )
 
 
 def answer_before_the_last_tokens(patch):
-    patch.setitem(states.TABLE, (State.WORKING, Input.BEGAN), (State.IDLE, Step.SHOW, Step.ANSWER))
+    def change(machine, event):
+        if isinstance(event, inputs.Accepted) and type(machine.state) is Working and machine.state.call is event.prompt:
+            return [*handle(machine, event), *handle(machine, inputs.Finished(event.prompt, StopReason.END_TURN))]
+        return None
+
+    handle = meddle(patch, change)
 
 
 def let_one_exit_stop_every_thread(patch):
-    original = session.Session._exited
+    report = Session._report
 
-    def exited(self, failure):
-        original(self, failure)
-        for actor in self.node._root.children:
-            for below in actor.children if actor is not self.node else ():
+    def exited(self, event):
+        report(self, event)
+        for actor in self.actor._root.children if isinstance(event, inputs.Exited) else ():
+            for below in actor.children if actor is not self.actor else ():
                 below.children and actor.cancel("a neighbour failed")
 
-    patch.setattr(session.Session, "_exited", exited)
+    patch.setattr(Session, "_report", exited)
 
 
 def keep_a_thread_whose_editor_is_gone(patch):
-    async def outlive(self, grace):
-        pass
-
-    patch.setattr(session.Session, "_outlive_editor", outlive)
+    patch.setattr(Session, "detach", lambda self, subscriber: self.subscribers.remove(subscriber))
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import signal
 import psutil
 import trio
 
+from acptree.supervision.actor import supervising
 from acptree.supervision.child import Child
 from acptree.supervision.spawn import Launch
-from acptree.supervision.supervisor import Actor
 from acptree.supervision.system import BLINDFOLD
 from tests.harness.lab import alive
 
@@ -28,7 +28,7 @@ async def output(child):
 
 async def test_arguments_folder_and_environment_arrive_whole_and_stay_off_the_keepers_command_line(tmp_path):
     argv = ("sh", "-c", 'read _; printf "%s|" "$@" "$PWD" "$SECRET"; echo oops >&2; exit 3', "sh", "a b", "$&%é")
-    async with Actor("test", "test").running() as root:
+    async with supervising("test", "test") as root:
         child = Child(root, "sh", Launch(argv, str(tmp_path), {"PATH": os.environ["PATH"], "SECRET": "s3cret"}))
         assert "s3cret" not in str(psutil.Process(child.spawned.process.pid).cmdline())
         await child.stdin.send_all(b"\n")
@@ -37,14 +37,14 @@ async def test_arguments_folder_and_environment_arrive_whole_and_stay_off_the_ke
 
 
 async def test_a_program_that_cannot_run_is_reported_as_its_exit():
-    async with Actor("test", "test").running() as root:
+    async with supervising("test", "test") as root:
         missing = await Child(root, "x", Launch(("/no/such/program",), "/", {})).wait()
         homeless = await Child(root, "x", shell("true", cwd="/no/such/folder")).wait()
     assert ("/no/such/program" in str(missing), "/no/such/folder" in str(homeless)) == (True, True)
 
 
 async def test_output_ends_with_the_child_though_a_grandchild_holds_the_pipe():
-    async with Actor("test", "test").running() as root:
+    async with supervising("test", "test") as root:
         child = Child(root, "sh", shell("trap '' TERM; sleep 600 & echo $!; read _"))
         holder = await first_pid(child)
         await child.stdin.aclose()
@@ -58,7 +58,7 @@ async def test_a_stop_closes_stdin_then_terminates_then_kills():
         "SIGTERM": "echo $$; exec sleep 600",
         "SIGKILL": "trap '' TERM; echo $$; exec sleep 600",
     }
-    async with Actor("test", "test").running() as root:
+    async with supervising("test", "test") as root:
         children = [Child(root, "sh", shell(script)) for script in scripts.values()]
         processes = [await first_pid(child) for child in children]
     assert [child.exit.signal or str(child.exit.code) for child in children] == list(scripts)
@@ -66,7 +66,7 @@ async def test_a_stop_closes_stdin_then_terminates_then_kills():
 
 
 async def test_a_frozen_keeper_is_replaced():
-    async with Actor("test", "test").running() as root:
+    async with supervising("test", "test") as root:
         child = Child(root, "sh", shell("setsid sleep 600 & echo $!; wait"))
         job = await first_pid(child)
         child.spawned.process.send_signal(signal.SIGSTOP)
@@ -76,7 +76,7 @@ async def test_a_frozen_keeper_is_replaced():
 
 async def test_descriptors_are_all_closed_again():
     async def once():
-        async with Actor("test", "test").running() as root:
+        async with supervising("test", "test") as root:
             await Child(root, "sh", shell("true")).wait()
             Child(root, "sh", shell("cat"))
 
@@ -89,7 +89,7 @@ async def test_descriptors_are_all_closed_again():
 
 async def test_without_a_subreaper_a_hard_stop_lists_the_tree_first(monkeypatch):
     monkeypatch.setenv(BLINDFOLD, "1")
-    async with Actor("test", "test").running() as root:
+    async with supervising("test", "test") as root:
         child = Child(root, "sh", shell("sleep 0.01; setsid sh -c 'trap \"\" TERM; echo $$; exec sleep 600' & wait"))
         command = await first_pid(child)
         child.kill()
@@ -99,14 +99,14 @@ async def test_without_a_subreaper_a_hard_stop_lists_the_tree_first(monkeypatch)
 async def test_a_process_with_an_odd_name_is_swept_like_any_other(tmp_path):
     program = tmp_path / os.fsdecode(b") Z 1 1\n\xff(")
     program.symlink_to(shutil.which("sh"))
-    async with Actor("test", "test").running() as root:
+    async with supervising("test", "test") as root:
         child = Child(root, "sh", shell("setsid \"$ODD\" -c 'echo $$; sleep 600; true' & read _", ODD=str(program)))
         odd = await first_pid(child)
     assert not alive(odd)
 
 
 async def test_the_child_itself_is_stopped_though_its_name_is_spared():
-    async with Actor("test", "test").running() as root:
+    async with supervising("test", "test") as root:
         child = Child(root, "sh", shell("echo $$; exec sleep 600")._replace(keep=frozenset({"sleep"})))
         process = await first_pid(child)
     assert (alive(process), child.exit.signal) == (False, "SIGTERM")

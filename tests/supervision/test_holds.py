@@ -9,10 +9,10 @@ import psutil
 import pytest
 import trio
 
+from acptree.supervision.actor import supervising
 from acptree.supervision.child import Child
 from acptree.supervision.holds import is_held
 from acptree.supervision.spawn import Launch
-from acptree.supervision.supervisor import Actor
 from tests.harness.lab import alive, eventually
 
 STUBBORN = "trap '' TERM; sleep 600 & echo $!; read _"
@@ -20,10 +20,10 @@ KILLED_AT_ONCE = f"""
 import os, sys, trio
 from acptree.supervision.child import Child
 from acptree.supervision.spawn import Launch
-from acptree.supervision.supervisor import Actor
+from acptree.supervision.actor import supervising
 
 async def main():
-    async with Actor("test", "test").running() as root:
+    async with supervising("test", "test") as root:
         child = Child(root, "sh", Launch(("sh", "-c", {STUBBORN!r}), "/", dict(os.environ)))
         os.write(1, await child.stdout.receive_some())
         child.hold(sys.argv[1])
@@ -48,7 +48,7 @@ def test_a_hold_outlives_its_adapter_until_the_tree_is_gone(tmp_path):
 @pytest.mark.parametrize("keeper_dies", [False, True])
 async def test_holds_last_until_the_sweep_is_over(tmp_path, keeper_dies):
     files = [tmp_path / "one", tmp_path / "two"]
-    async with Actor("test", "test").running() as root:
+    async with supervising("test", "test") as root:
         child = Child(root, "sh", shell(STUBBORN))
         for file in files * 500:
             child.hold(file)
@@ -62,7 +62,7 @@ async def test_holds_last_until_the_sweep_is_over(tmp_path, keeper_dies):
 
 
 async def test_a_spared_program_does_not_keep_the_hold(tmp_path):
-    async with Actor("test", "test").running() as root:
+    async with supervising("test", "test") as root:
         child = Child(root, "sh", shell("read _; sleep 600 & echo $!; read _")._replace(keep=frozenset({"sleep"})))
         child.hold(tmp_path / "held")
         await child.stdin.send_all(b"\n")

@@ -6,10 +6,10 @@ import shutil
 import psutil
 import pytest
 
+from acptree.supervision.actor import supervising
 from acptree.supervision.child import Child
 from acptree.supervision.spared import SPARED
 from acptree.supervision.spawn import Launch
-from acptree.supervision.supervisor import Actor
 from tests.harness.lab import alive
 
 
@@ -26,7 +26,7 @@ async def test_a_folder_spares_the_postgres_whose_data_is_in_it_and_no_other(tmp
         ("other", "kept", ""): False,
     }
     workers = {}
-    async with Actor("test", "test").running() as root:
+    async with supervising("test", "test") as root:
         for program, folder, flags in cases:
             script = f""""{tmp_path}/{program}" -c 'sleep 600 & echo $!; wait' {flags} & read _"""
             keep = SPARED | {str(tmp_path / "link")}
@@ -72,7 +72,7 @@ async def test_an_installed_program_is_spared_and_a_projects_own_only_if_it_is_n
     env = {"PATH": f"{tmp_path}/bin:{tmp_path}/project/bin:{os.environ['PATH']}"}
     keep = SPARED | {"gvim", "a-daemon-with-a-long-name"}
     workers = {}
-    async with Actor("test", "test").running() as root:
+    async with supervising("test", "test") as root:
         for path, command, _ in cases:
             install(tmp_path / path, form)
             # The shell takes its work from its input, which leaves the arguments free.
@@ -100,7 +100,7 @@ def install(path, form):
 async def test_a_thread_in_the_home_folder_spares_what_is_installed_below_it(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     workers = []
-    async with Actor("test", "test").running() as root:
+    async with supervising("test", "test") as root:
         for program in (tmp_path / ".local/zed.app/libexec/zed-editor", tmp_path / "code"):
             install(program, "script")
             child = Child(root, "sh", Launch(("sh", "-c", f"'{program}' & read _"), str(tmp_path), dict(os.environ)))
@@ -114,7 +114,7 @@ async def test_a_thread_in_the_home_folder_spares_what_is_installed_below_it(tmp
 @pytest.mark.skipif(not shutil.which("tmux"), reason="no tmux")
 async def test_real_tmux_is_spared_with_what_runs_in_it(tmp_path):
     script = "tmux -S socket -f /dev/null new -d -P -F '#{pane_pid}' 'exec sleep 600'; read _"
-    async with Actor("test", "test").running() as root:
+    async with supervising("test", "test") as root:
         child = Child(root, "sh", Launch(("sh", "-c", script), str(tmp_path), {"PATH": os.environ["PATH"]}))
         pane = psutil.Process(int(await child.stdout.receive_some()))
     assert alive(pane)

@@ -1,9 +1,9 @@
 import pytest
 import trio
 
-from acptree.supervision.countdown import Countdown
-from acptree.supervision.policy import Intensity, Policy, Restart, Restarts
-from acptree.supervision.supervisor import Actor
+from acptree.supervision.actor import ChildFailed, ChildSpec, supervising
+from acptree.supervision.policy import TEMPORARY, Intensity, Policy, Restart
+from acptree.supervision.timer import Timer
 
 
 def worker(stopped, seconds=0):
@@ -23,11 +23,11 @@ async def test_children_stop_newest_first_and_before_their_parent(autojump_clock
 
     async def parent(actor):
         for name in "abc":
-            actor.start("worker", name, worker(stopped, 0.01))
+            actor.start(ChildSpec("worker", name, worker(stopped, 0.01), TEMPORARY))
         await trio.sleep_forever()
 
-    async with Actor("root", "root").running() as root:
-        middle = root.start("parent", "parent", parent)
+    async with supervising("root", "root") as root:
+        middle = root.start(ChildSpec("parent", "parent", parent, TEMPORARY))
         await trio.sleep(1)
         children = list(middle.children)
         await middle.stop("enough")
@@ -37,9 +37,9 @@ async def test_children_stop_newest_first_and_before_their_parent(autojump_clock
 
 async def test_a_wide_tree_stops_about_as_fast_as_its_slowest_child(autojump_clock):
     stopped = []
-    async with Actor("root", "root").running() as root:
+    async with supervising("root", "root") as root:
         for number in range(256):
-            root.start("worker", str(number), worker(stopped, 3))
+            root.start(ChildSpec("worker", str(number), worker(stopped, 3), TEMPORARY))
         await trio.sleep(1)
     assert (len(stopped), trio.current_time()) == (256, pytest.approx(4.3))
 
@@ -49,34 +49,117 @@ async def test_a_crash_costs_one_actor_and_is_recorded(autojump_clock, caplog):
         raise ValueError("oops")
 
     stopped = []
-    async with Actor("root", "root").running() as root:
-        root.start("worker", "sibling", worker(stopped))
-        crashed = root.start("worker", "bad", crash)
+    async with supervising("root", "root") as root:
+        root.start(ChildSpec("worker", "sibling", worker(stopped), TEMPORARY))
+        crashed = root.start(ChildSpec("worker", "bad", crash, TEMPORARY))
         await crashed.stopped.wait()
         assert ("oops" in crashed.stop_reason, "oops" in caplog.text, stopped) == (True, True, [])
 
 
-def test_a_policy_gives_up_only_after_quick_failures():
-    assert not Restarts(Policy()).allowed
-    restarts = Restarts(Policy(Restart.ON_NEXT_MESSAGE, Intensity(failures=3, seconds=60)))
-    for now in (0, 50, 100):
-        restarts.start_failed(now)
-    assert restarts.allowed
-    restarts.start_failed(110)
-    assert not restarts.allowed
-    restarts.forgive()
-    assert restarts.allowed
+class Flaky:
+    """A worker whose lives fail at once, unless it is `well`."""
+
+    def __init__(self, root, **policy):
+        self.lives, self.failures, self.well = 0, [], False
+        self.actor = root.start(ChildSpec("worker", "w", self.run, Policy(**policy), self.failures.append, (OSError,)))
+
+    async def run(self, actor):
+        self.lives += 1
+        if self.well:
+            actor.ready()
+            await trio.sleep(5)
+        raise OSError("down")
+
+    async def message(self, then=1):
+        woken = self.actor.wake()
+        await trio.sleep(then)
+        return woken
 
 
-async def test_a_countdown_counts_from_its_last_renewal_and_not_while_held(autojump_clock, nursery):
+async def test_the_next_message_restarts_a_child_until_its_starts_fail_too_quickly(autojump_clock, caplog):
+    async with supervising("root", "root") as root:
+        child = Flaky(root, restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(failures=3, seconds=60))
+        await trio.sleep(50)
+        assert child.lives == 1
+        assert [await child.message(pause) for pause in (50, 10, 1, 1)] == [True, True, True, False]
+        assert (child.lives, len(child.failures), child.actor.gave_up) == (4, 4, True)
+
+        child.well = True
+        child.actor.restart()
+        await trio.sleep(1)
+        assert not await child.message(10)  # It was running.
+        assert [await child.message(10) for _ in range(5)] == [True] * 5  # A life that was ready is no failed start.
+    assert caplog.text == ""
+
+
+async def test_a_child_that_restarts_on_request_is_woken_from_a_pause_and_not_from_a_failure(autojump_clock):
+    async with supervising("root", "root") as root:
+        child = Flaky(root, restart=Restart.ON_REQUEST)
+        child.well = True
+        await trio.sleep(1)
+        child.actor.pause()
+        assert (await child.message(10), await child.message()) == (True, False)
+        child.actor.restart()
+        await trio.sleep(1)
+        assert (child.lives, len(child.failures), child.actor.alive) == (3, 1, True)
+
+
+async def test_a_new_life_begins_only_when_the_children_of_the_last_are_gone(autojump_clock):
+    log = []
+
+    async def run(actor):
+        log.append("life")
+        actor.start(ChildSpec("worker", "slow to stop", worker(log, 3), TEMPORARY))
+        await trio.sleep_forever()
+
+    async with supervising("root", "root") as root:
+        child = root.start(ChildSpec("parent", "p", run, Policy(restart=Restart.ON_REQUEST)))
+        await trio.sleep(1)
+        child.restart()
+        await trio.sleep(10)
+        assert log == ["life", "slow to stop", "life"]
+
+
+async def test_a_failure_ends_the_parent_only_if_the_policy_says_so(autojump_clock):
+    stopped = []
+
+    async def parent(actor):
+        actor.start(ChildSpec("worker", "sibling", worker(stopped), TEMPORARY))
+        Flaky(actor, restart=Restart.NEVER, ends_parent=True)
+        await trio.sleep_forever()
+
+    async with supervising("root", "root") as root:
+        await root.start(ChildSpec("parent", "p", parent, TEMPORARY)).stopped.wait()
+        assert stopped == ["sibling"]
+    with pytest.RaisesGroup(pytest.RaisesExc(ChildFailed, match="down")):
+        async with supervising("root", "root") as root:
+            root.start(ChildSpec("parent", "p", parent, Policy(restart=Restart.NEVER, ends_parent=True)))
+            await trio.sleep(1)
+
+
+async def test_last_words_get_the_time_that_the_policy_allows(autojump_clock):
+    async def run(actor):
+        try:
+            await trio.sleep_forever()
+        finally:
+            with actor.stopping():
+                await trio.sleep_forever()
+
+    async with supervising("root", "root") as root:
+        root.start(ChildSpec("worker", "w", run, Policy(restart=Restart.NEVER, stop_seconds=7)))
+        await trio.sleep(1)
+    assert trio.current_time() == 8
+
+
+async def test_a_timer_counts_from_its_last_renewal_and_not_while_held(autojump_clock, nursery):
     alarms = []
-    countdown = Countdown(lambda: alarms.append(trio.current_time()))
-    nursery.start_soon(countdown.run)
-    countdown.start(10)
+    timer = Timer(lambda: alarms.append(trio.current_time()))
+    nursery.start_soon(timer.run)
+    timer.start(10)
     await trio.sleep(4)
-    countdown.renew()
+    timer.renew()
     await trio.sleep(1)
-    with countdown.held():
+    with timer.held():
         await trio.sleep(100)
     await trio.sleep(1000)
     assert alarms == [114]

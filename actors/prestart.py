@@ -6,9 +6,10 @@ from collections.abc import Callable
 import trio
 
 from acptree.protocol.errors import Failure
+from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.child import Child
+from acptree.supervision.policy import TEMPORARY
 from acptree.supervision.spawn import Launch, Spawned
-from acptree.supervision.supervisor import Actor
 
 log = logging.getLogger(__name__)
 
@@ -19,18 +20,18 @@ TURN_DELAY = 0.25
 IDLE_DELAY = 1.5
 
 
-class Spare:
+class _Waiting:
     """One process, from before its start until it is adopted or dropped. Its output waits in its pipes till then."""
 
     def __init__(self, parent: Actor, source: Spawned | Callable[[], Launch | None], delay: float = 0) -> None:
-        self.waiting = trio.CancelScope(deadline=trio.current_time() + delay)
+        self.delay = trio.CancelScope(deadline=trio.current_time() + delay)
         self._source = source
         self._spawned = source if isinstance(source, Spawned) else None
         self.life = trio.CancelScope(deadline=trio.current_time() + KEPT_SECONDS)
-        self.actor = parent.start("spare", "for the next thread", self._run)
+        self.actor = parent.start(ChildSpec("spare", "for the next thread", self._run, TEMPORARY))
 
     def take(self, launch: Launch) -> Spawned | None:
-        """The process, if it was started from this same launch. Either way the spare ends."""
+        """The process, if it was started from this same launch. Either way this actor ends."""
         spawned = self._spawned if self._spawned and self._spawned.launch == launch else None
         if spawned:
             self._spawned = None
@@ -41,7 +42,7 @@ class Spare:
         try:
             with self.life:
                 if not isinstance(self._source, Spawned):
-                    with self.waiting:
+                    with self.delay:
                         await trio.sleep_forever()
                     launch = self._source()
                     self._spawned = launch and Spawned(launch)
@@ -50,29 +51,29 @@ class Spare:
                     actor.touch()
                     await trio.sleep_forever()
         except (OSError, Failure) as error:
-            log.debug("Could not start a spare: %s", error)
+            log.debug("Could not start a process ahead of time: %s", error)
         finally:
             if self._spawned:
                 Child(actor, "spare", self._spawned)  # which is stopped with this actor
                 self._spawned = None
 
 
-class Spares:
+class Prestart:
     """Keeps at most one."""
 
     def __init__(self, parent: Actor, *, enabled: bool, early: Spawned | None = None) -> None:
         self._parent = parent
         self._enabled = enabled
-        self._spare = Spare(parent, early) if early else None
+        self._waiting = _Waiting(parent, early) if early else None
 
     def take(self, launch: Launch) -> Spawned | None:
-        spare, self._spare = self._spare, None
-        return spare.take(launch) if spare else None
+        waiting, self._waiting = self._waiting, None
+        return waiting.take(launch) if waiting else None
 
     def want(self, launch: Callable[[], Launch | None], delay: float) -> None:
-        """Have a spare for the next ten minutes."""
-        if self._spare and not self._spare.actor.stopped.is_set():
-            self._spare.life.deadline = trio.current_time() + KEPT_SECONDS
-            self._spare.waiting.deadline = min(self._spare.waiting.deadline, trio.current_time() + delay)
+        """Have one for the next ten minutes."""
+        if self._waiting and not self._waiting.actor.stopped.is_set():
+            self._waiting.life.deadline = trio.current_time() + KEPT_SECONDS
+            self._waiting.delay.deadline = min(self._waiting.delay.deadline, trio.current_time() + delay)
         elif self._enabled:
-            self._spare = Spare(self._parent, launch, delay)
+            self._waiting = _Waiting(self._parent, launch, delay)

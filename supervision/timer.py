@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import trio
 
 
-class Countdown:
+class Timer:
     def __init__(self, alarm: Callable[[], None]) -> None:
         self._alarm = alarm
         self._seconds = self._due = math.inf

@@ -3,38 +3,42 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import trio
 
-from acptree.actors import controls, folders
-from acptree.actors.hosting import Hosting
-from acptree.actors.prompts import Prompt
-from acptree.actors.session import Attach, Cancel, Control, Detach, Session
-from acptree.actors.sessions import Sessions
-from acptree.actors.view import View
+from acptree.actors import folders
+from acptree.actors.connection.subscription import Subscription
+from acptree.actors.session.actor import Session
+from acptree.actors.session.messages import Attach, Cancel, Past, Prompt, Reply, SetOption, SetTitle, Withdraw
+from acptree.actors.session.registry import Registry
 from acptree.protocol import handshake, params, rendering
 from acptree.protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, NOT_FOUND, Failure, RpcError, invalid_params
+from acptree.protocol.events import Options
 from acptree.protocol.framing import Json
 from acptree.protocol.handshake import Client
 from acptree.protocol.rpc import Peer, Request
 from acptree.protocol.transport import Transport
-from acptree.supervision.supervisor import Actor
+from acptree.runtimes.engine import Workspace
+from acptree.supervision.actor import Actor
+from acptree.supervision.policy import Policy, Restart
 
-# How long an editor that has stopped talking gets to read our last answers.
-FAREWELL_SECONDS = 0.5
+# An editor that has stopped talking gets a moment to read our last answers.
+POLICY = Policy(restart=Restart.NEVER, stop_seconds=0.5)
 
 ONLY_IN = {"authenticate": 1, "session/load": 1, "session/set_mode": 1, "session/set_model": 1}
 ONLY_IN |= {"auth/login": 2, "auth/logout": 2}
 
 
 class Connection:
-    def __init__(self, transport: Transport, sessions: Sessions) -> None:
+    def __init__(self, transport: Transport, sessions: Registry) -> None:
         self.peer = Peer(transport, self)
         self._sessions = sessions
         self._features = features = sessions.runtime.features
         self._client: Client | None = None
         self._in_use = False
         self._closed_threads: set[str] = set()
+        self._subscriptions: WeakKeyDictionary[Session, Subscription] = WeakKeyDictionary()
         self._methods: dict[str, Callable[[Request], None]] = {
             "authenticate": self._authenticate,
             "session/new": self._new,
@@ -63,15 +67,19 @@ class Connection:
             try:
                 await trio.sleep_forever()
             finally:
-                for session in self.threads():
-                    session.post(Detach(self.peer))
-                with trio.move_on_after(FAREWELL_SECONDS, shield=True):
+                for session, subscription in list(self._subscriptions.items()):
+                    session.detach(subscription)
+                with actor.stopping():
                     await self.peer.outbox.room(0)
                 writing.cancel()
 
-    def threads(self) -> list[Session]:
-        """The open threads that this editor has."""
-        return [each for each in self._sessions.open_ones() if each.editor and each.editor.peer is self.peer]
+    def own_threads(self) -> list[Session]:
+        """The open threads that this editor has, and nobody else."""
+        return [
+            session
+            for session, subscription in self._subscriptions.items()
+            if subscription in session.subscribers and len(session.subscribers) == 1
+        ]
 
     async def _run_peer(self, scope: trio.CancelScope) -> None:
         with scope:
@@ -101,22 +109,32 @@ class Connection:
     def _v1(self) -> bool:
         return self._client is not None and self._client.version == 1
 
-    def _view(self, thread_id: str | None = None) -> View:
+    def _subscription(self, session: Session) -> Subscription:
+        """This editor's view of a thread that it has named, whether or not the session shows anything in it yet."""
         assert self._client is not None
-        return View(self.peer, self._client, handshake.auth_methods(self._client, self._features), thread_id)
+        if session not in self._subscriptions:
+            methods = handshake.auth_methods(self._client, self._features)
+            self._subscriptions[session] = Subscription(self.peer, self._client, methods, session.thread_id)
+        self._subscriptions[session].heard_from()
+        return self._subscriptions[session]
 
-    def _session(self, thread_id: str) -> tuple[Session, View]:
-        """The session of a thread that a request names, which is restored or taken over if need be."""
+    def _session(self, thread_id: str) -> Session:
+        """The session of a thread that a request names. A stored one is restored for this editor."""
         if thread_id in self._closed_threads:
             message = f"Thread {thread_id} was closed. Load or resume it first."
             raise Failure("sessionClosed", message, code=NOT_FOUND, sessionId=thread_id)
-        session = self._sessions.reopen(thread_id, None)
-        view = session.editor
-        if view is None or view.peer is not self.peer:
-            view = self._view(thread_id)
-            session.post(Attach(view))
-        view.heard_from()
-        return session, view
+        if not (session := self._sessions.find(thread_id)):
+            session = self._sessions.reopen(thread_id, None)
+            session.post(Attach(self._subscription(session), Past.THIS_TURN))
+        return session
+
+    def _attach(self, session: Session, request: Request, past: Past, workspace: Workspace | None = None) -> None:
+        subscription, replayed = self._subscription(session), past is Past.EVERYTHING
+        reply = self._reply(session, request, lambda opened: subscription.opened(request, *opened, replayed=replayed))
+        session.post(Attach(subscription, past, reply, workspace))
+
+    def _reply(self, session: Session, request: Request, done: Callable[[Any], None]) -> Reply[Any]:
+        return Reply(done, partial(self._subscription(session).fail, request))
 
     # Signing in happens in a terminal or in the engine's own app, so these have nothing to do.
 
@@ -133,13 +151,13 @@ class Connection:
 
     def _new(self, request: Request) -> None:
         workspace = folders.workspace_of(params.read(params.NewSession, request.params))
-        self._sessions.create(workspace).post(Attach(self._view(), request))
+        self._attach(self._sessions.create(workspace), request, Past.NOTHING)
 
     def _fork(self, request: Request) -> None:
         asked = params.read(params.StoredSession, request.params)
         if request.params.get("cursorId") is not None:
             raise invalid_params("This agent announces no cursors, and forks only at the end of a thread.")
-        self._sessions.fork(asked.session_id, folders.workspace_of(asked)).post(Attach(self._view(), request))
+        self._attach(self._sessions.fork(asked.session_id, folders.workspace_of(asked)), request, Past.NOTHING)
 
     def _load(self, request: Request) -> None:
         asked = params.read(params.StoredSession, request.params)
@@ -148,13 +166,8 @@ class Connection:
         if cursor and cursor.type != "start":
             raise invalid_params(f'Cannot replay from {cursor.type!r:.100}; only {{"type": "start"}} is known.')
         self._closed_threads.discard(asked.session_id)
-        attach = Attach(
-            self._view(asked.session_id), request, workspace, request.method == "session/load" or bool(cursor)
-        )
-        session = self._sessions.reopen(asked.session_id, workspace)
-        if session.editor:
-            session.editor.heard_from()
-        session.post(attach)
+        past = Past.EVERYTHING if request.method == "session/load" or cursor else Past.OPEN_CALLS
+        self._attach(self._sessions.reopen(asked.session_id, workspace), request, past, workspace)
 
     def _list(self, request: Request) -> None:
         asked = params.read(params.ListSessions, request.params)
@@ -169,12 +182,15 @@ class Connection:
     def _close(self, request: Request, then: Callable[[str], Awaitable[None]] | None = None) -> None:
         thread_id = params.read(params.AboutSession, request.params).session_id
         if session := self._sessions.find(thread_id):
+            subscription = self._subscription(session)
+            if session.subscribers.obeys(subscription):
+                session.actor.cancel("the editor closed it")
+            elif then:
+                raise Failure("threadLocked", f"Thread {thread_id} is open in another editor. Close it there first.")
+            else:
+                # An editor that shuts its old tab must not end the work of the one that took the thread over.
+                session.detach(subscription)
             self._closed_threads.add(thread_id)
-            # An editor that shuts its old tab must not end the work of the one that took the thread over.
-            if then or self.peer not in session.displaced:
-                if session.editor:
-                    session.editor.heard_from()
-                session.node.cancel("the editor closed it")
 
         async def finish() -> Json:
             await self._sessions.settled(thread_id)
@@ -193,17 +209,19 @@ class Connection:
         if not title:
             raise invalid_params("The title is empty.")
 
-        rename = partial(controls.set_title, title)
+        def rename() -> None:
+            session = self._session(asked.session_id)
+            session.post(SetTitle(title, self._reply(session, request, lambda _: request.respond({"title": title}))))
 
         async def rename_stored() -> None:
             if await self._sessions.rename(asked.session_id, title):
                 request.respond({"title": title})
             else:
                 self._closed_threads.discard(asked.session_id)
-                self._control(asked.session_id, request, rename)
+                rename()
 
         if self._sessions.find(asked.session_id):
-            self._control(asked.session_id, request, rename)
+            rename()
         else:
             request.handle_with(rename_stored)
 
@@ -217,12 +235,15 @@ class Connection:
             raise invalid_params("idempotencyKey must have 1 to 255 characters.")
         if self._sessions.draining:
             raise Failure("draining", "The server is stopping, and takes no new prompts.", delivered=False)
-        session, view = self._session(asked.session_id)
-        session.post(Prompt(view, request, content, key))
+        session = self._session(asked.session_id)
+        subscription = self._subscription(session)
+        accepted, finished = partial(subscription.accepted, request), partial(subscription.finished, request)
+        session.post(prompt := Prompt(subscription, content, accepted, finished, key))
+        request.on_cancel = partial(session.post, Withdraw(prompt))
 
     def _cancel(self, raw: Any) -> None:
         if session := self._sessions.find(params.read(params.AboutSession, raw).session_id):
-            session.post(Cancel())
+            session.post(Cancel(self._subscription(session)))
 
     def _cancel_as_request(self, request: Request) -> None:
         self._cancel(request.params)
@@ -230,24 +251,22 @@ class Connection:
 
     def _set_option(self, request: Request) -> None:
         asked = params.read(params.SetOption, request.params)
+        session = self._session(asked.session_id)
 
-        async def choose(host: Hosting) -> Json:
-            await controls.set_option(host, host.option(asked.config_id), asked.config_id, asked.value)
-            return {"configOptions": self._view().renderer.options(host.outlet.transcript.options)}
+        def respond(options: Options) -> None:
+            request.respond({"configOptions": self._subscription(session).renderer.options(options)})
 
-        self._control(asked.session_id, request, choose)
+        session.post(SetOption(asked.value, self._reply(session, request, respond), asked.config_id))
 
     def _set_mode(self, request: Request) -> None:
         asked = params.read(params.SetMode, request.params)
         # Clients of the adapters that we replace send a thinking level as the mode.
-        self._control(
-            asked.session_id, request, partial(controls.set_category, ("mode", "thought_level"), asked.mode_id)
-        )
+        self._set_category(request, asked.session_id, asked.mode_id, "mode", "thought_level")
 
     def _set_model(self, request: Request) -> None:
         asked = params.read(params.SetModel, request.params)
-        self._control(asked.session_id, request, partial(controls.set_category, ("model",), asked.model_id))
+        self._set_category(request, asked.session_id, asked.model_id, "model")
 
-    def _control(self, thread_id: str, request: Request, work: Callable[[Hosting], Awaitable[Json]]) -> None:
-        session, view = self._session(thread_id)
-        session.post(Control(view, request, work))
+    def _set_category(self, request: Request, thread_id: str, value: str, *categories: str) -> None:
+        session = self._session(thread_id)
+        session.post(SetOption(value, self._reply(session, request, lambda _: request.respond({})), None, categories))

@@ -1,14 +1,15 @@
-"""A session's open questions. They follow the thread from editor to editor, and a cancel withdraws them all."""
+"""A session's open questions. They go to whoever controls the thread, and a cancel withdraws them all."""
 
 import os
 from typing import Any
 
 import trio
 
-from acptree.actors.outlet import Outlet
+from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.calls import Disconnected
 from acptree.protocol.questions import Field, FieldKind, Form, Permission, PermissionOption, Verdict
+from acptree.supervision.watched import Watched
 
 YES = PermissionOption("yes", "Yes", Verdict.ALLOW_ONCE)
 NO = PermissionOption("no", "No", Verdict.REJECT_ONCE)
@@ -16,13 +17,12 @@ DISMISS = PermissionOption("dismiss", "Dismiss", Verdict.REJECT_ONCE)
 
 
 class Questions:
-    def __init__(self, outlet: Outlet) -> None:
-        self.refusing = False
-        self._outlet = outlet
+    def __init__(self, subscribers: Subscribers) -> None:
+        self._subscribers = subscribers
         self._open: set[trio.CancelScope] = set()
         self._attempts: set[trio.CancelScope] = set()
-        self._all_closed = trio.lowlevel.ParkingLot()
-        outlet.on_change = self._ask_again
+        self._closings = Watched()
+        self._asked: object = None  # the controller to whom the open questions were put
 
     def __bool__(self) -> bool:
         return bool(self._open)
@@ -33,13 +33,10 @@ class Questions:
 
     async def withdrawn(self) -> None:
         """Wait until whoever asked has had the answer, and the chance to pass it on."""
-        while self._open:
-            await self._all_closed.park()
+        await self._closings.until(lambda: not self._open)
 
     async def ask(self, question: Permission | Form) -> Any:
         """The answer, or None."""
-        if self.refusing:
-            return None
         answer = None
         with trio.CancelScope() as scope:
             self._open.add(scope)
@@ -49,16 +46,17 @@ class Questions:
             finally:
                 self._open.discard(scope)
                 self._show_waiting()
-                self._all_closed.unpark_all()
+                self._closings.changed()
         # An answer that arrives together with the cancel is too late.
         return None if scope.cancel_called else answer
 
     def _show_waiting(self) -> None:
-        if isinstance(self._outlet.transcript.activity, ev.Running):
-            self._outlet.emit(ev.Running(waiting=bool(self._open)))
+        if isinstance(self._subscribers.snapshot.activity, ev.Running):
+            self._subscribers.emit(ev.Running(waiting=bool(self._open)))
 
-    def _ask_again(self) -> None:
-        for attempt in self._attempts:
+    def ask_again(self) -> None:
+        before, self._asked = self._asked, self._subscribers.listening_controller
+        for attempt in self._attempts if self._asked is not before else ():
             attempt.cancel()
 
     async def _ask_whoever_is_there(self, question: Permission | Form) -> Any:
@@ -66,10 +64,10 @@ class Questions:
             with trio.CancelScope() as attempt:
                 self._attempts.add(attempt)
                 try:
-                    if view := self._outlet.view:
-                        if isinstance(question, Form) and not view.client.forms:
+                    if controller := self._subscribers.listening_controller:
+                        if isinstance(question, Form) and not controller.has_forms:
                             return await self._fill_by_permission(question)
-                        return await view.ask(question)
+                        return await controller.ask(question)
                     await trio.sleep_forever()
                 except Disconnected:
                     await trio.sleep_forever()
@@ -80,7 +78,7 @@ class Questions:
         fields = [field for field in form.fields if field.choices or field.kind is FieldKind.YES_NO]
         if not fields or any(field.required and field not in fields for field in form.fields):
             note = f"This editor cannot show a question that needs a typed answer, so it was dismissed: {form.message}"
-            self._outlet.emit(ev.Notice(note, ev.Severity.WARNING))
+            self._subscribers.emit(ev.Notice(note, ev.Severity.WARNING))
             return None
         answers: dict[str, Any] = {}
         for field in fields:
@@ -111,12 +109,14 @@ class Questions:
         card = ev.ToolCall(
             f"question-{os.urandom(6).hex()}", ev.ToolStatus.PENDING, title, None, ev.ToolKind.OTHER, content
         )
-        self._outlet.emit(card)
+        self._subscribers.emit(card)
         answer: str | None = None
         try:
-            if view := self._outlet.view:
-                answer = await view.ask(Permission(card, options))
+            if controller := self._subscribers.listening_controller:
+                answer = await controller.ask(Permission(card, options))
             return answer
         finally:
-            if card.id in self._outlet.transcript.open_calls:
-                self._outlet.emit(ev.ToolCall(card.id, ev.ToolStatus.COMPLETED if answer else ev.ToolStatus.CANCELLED))
+            if card.id in self._subscribers.snapshot.open_calls:
+                self._subscribers.emit(
+                    ev.ToolCall(card.id, ev.ToolStatus.COMPLETED if answer else ev.ToolStatus.CANCELLED)
+                )

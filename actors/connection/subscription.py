@@ -6,7 +6,7 @@ from typing import Any
 
 import trio
 
-from acptree.actors.transcript import Transcript
+from acptree.actors.session.snapshot import Snapshot
 from acptree.protocol import events as ev
 from acptree.protocol import rendering
 from acptree.protocol.errors import AUTH_REQUIRED, REQUEST_CANCELLED, Failure, RpcError
@@ -21,15 +21,31 @@ from acptree.protocol.v2 import V2
 NEW_THREAD_DELAY = 0.15
 
 
-class View:
+class Subscription:
+    """Implements `Subscriber`."""
+
     def __init__(self, peer: Peer, client: Client, auth_methods: list[Json], thread_id: str | None = None) -> None:
         self.peer = peer
         self.client = client
         self.thread_id = thread_id
         self.renderer = (V2 if client.version == 2 else V1)(client)
-        self.current = False  # whether the thread is shown here
+        self.has_forms = client.forms
+        self._current = False
         self._auth_methods = auth_methods
         self._delayed: list[Json] | None = None
+
+    @property
+    def behind(self) -> int:
+        return self.peer.outbox.size
+
+    async def room(self) -> None:
+        await self.peer.outbox.room()
+
+    def begin(self) -> None:
+        self.renderer, self._current = type(self.renderer)(self.client), True
+
+    def end(self) -> None:
+        self._current = False
 
     def show(self, event: ev.Event) -> None:
         self._send(self.renderer.render(event))
@@ -42,36 +58,29 @@ class View:
         finally:
             self.renderer.replaying = False
 
-    def opened(self, request: Request, thread_id: str, transcript: Transcript, *, replayed: bool) -> None:
-        """Answer the request that opened this view, and say how the thread stands."""
-        result = self.renderer.opened(transcript.options, transcript.commands)
+    def opened(self, request: Request, thread_id: str, snapshot: Snapshot, *, replayed: bool) -> None:
+        """Answer the request that opened this thread, and say how the thread stands."""
+        result = self.renderer.opened(snapshot.options, snapshot.commands)
         if self.thread_id is None:
             self.thread_id = result["sessionId"] = thread_id
             self._delayed = []
             self.peer.beside(self._end_delay)
-            if isinstance(transcript.activity, ev.Running):
-                self.show(transcript.activity)
+            if isinstance(snapshot.activity, ev.Running):
+                self.show(snapshot.activity)
         else:
-            self._send(self.renderer.before_opened(transcript.activity, replayed=replayed))
+            self._send(self.renderer.before_opened(snapshot.activity, replayed=replayed))
         request.respond(result)
-        for event in transcript.standing():
+        for event in snapshot.standing():
             if isinstance(event, ev.Commands) and self._delayed is None and self.client.version == 1:
-                self.peer.beside(partial(self._show_menu_later, transcript))
+                self.peer.beside(partial(self._show_menu_later, snapshot))
             else:
                 self.show(event)
 
-    async def _show_menu_later(self, transcript: Transcript) -> None:
+    async def _show_menu_later(self, snapshot: Snapshot) -> None:
         # Zed also misses the slash menu of a thread that it has loaded, if that comes right behind the response.
         await trio.sleep(NEW_THREAD_DELAY)
-        if self.current:
-            self.show(transcript.commands)
-
-    def resume(self, transcript: Transcript) -> None:
-        """Say how a thread stands that the editor has named without opening it."""
-        if isinstance(transcript.activity, ev.Running):
-            self.show(transcript.activity)
-        if transcript.options.options:
-            self.show(transcript.options)
+        if self._current:
+            self.show(snapshot.commands)
 
     def heard_from(self) -> None:
         """The editor has named this thread, so it will not drop its updates."""

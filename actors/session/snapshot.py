@@ -11,7 +11,7 @@ from acptree.protocol import events as ev
 OUTPUT_KEPT = 1 << 20
 
 
-class Transcript:
+class Snapshot:
     def __init__(self) -> None:
         self.options = ev.Options(())
         self.commands = ev.Commands(())
@@ -24,6 +24,9 @@ class Transcript:
         self.turn: list[ev.Event] = []
         self._turn_ids: set[str] = set()
         self._output = 0
+
+    def option(self, option_id: str | None) -> ev.Option | None:
+        return next((option for option in self.options.options if option.id == option_id), None)
 
     def record(self, event: ev.Event) -> bool:
         """Take note of an event. False if it would tell the editor nothing new."""

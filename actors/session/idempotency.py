@@ -1,26 +1,31 @@
 """A thread's idempotency keys, kept so that a client's retry is not a second prompt, even after a restart."""
 
+import logging
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from acptree.protocol.errors import Failure
 from acptree.protocol.framing import BadFrame, decode, encode
 from acptree.runtimes.storage import file_name, flush_folder, flush_to_drive, make_private_folder, state_folder
+
+log = logging.getLogger(__name__)
 
 UNCONFIRMED = ""
 
 
-class Receipts:
+class IdempotencyKeys:
     """A log with one line for each change, of which the last for a key holds. Only the thread's owner writes it."""
 
-    def __init__(self, engine: str, thread_id: str) -> None:
+    def __init__(self, engine: str, thread_id: Callable[[], str]) -> None:
         self._engine = engine
         self._thread_id = thread_id
 
     @cached_property
     def _path(self) -> Path:
-        return state_folder() / self._engine / "receipts" / file_name(self._thread_id, ".jsonl")
+        return state_folder() / self._engine / "receipts" / file_name(self._thread_id(), ".jsonl")
 
     @cached_property
     def _known(self) -> dict[str, str | None]:
@@ -34,11 +39,27 @@ class Receipts:
                             known[key] = message_id
         return known
 
-    def get(self, key: str) -> str | None:
-        """The id of the message with this key, UNCONFIRMED if it was sent and no more is known, or else None."""
+    def message_id(self, key: str) -> str | None:
+        """The message that was sent with this key, if any. Raises a Failure if it is not known what became of it."""
+        if self._known.get(key) == UNCONFIRMED:
+            message = "A prompt with this idempotencyKey was sent, and never confirmed. It is not sent again."
+            raise Failure("unconfirmed", message, delivered=True)
         return self._known.get(key)
 
-    def set(self, key: str, message_id: str | None) -> None:
+    def sending(self, key: str) -> None:
+        """On disk before this returns. Raises OSError."""
+        self._store(key, UNCONFIRMED)
+
+    def settle(self, key: str, message_id: str | None) -> None:
+        """Say which message the prompt became, or that it was surely not sent."""
+        try:
+            if self._known.get(key) != message_id:
+                self._store(key, message_id)
+        except OSError as error:
+            # The key stays unconfirmed, which errs on the side of not sending twice.
+            log.warning("Could not store a prompt's idempotency key: %s", error)
+
+    def _store(self, key: str, message_id: str | None) -> None:
         make_private_folder(self._path.parent)
         with open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             new = file.tell() == 0

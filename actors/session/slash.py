@@ -1,8 +1,9 @@
 """The slash commands that the session runs itself, whatever the engine."""
 
+from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.errors import Failure, invalid_params
-from acptree.runtimes.engine import Engine
+from acptree.runtimes.engine import Engine, Turn
 
 RESTART = ev.Command("restart", "Start the agent again on this thread, keeping its history")
 
@@ -20,7 +21,7 @@ def menu(engines: ev.Commands, options: ev.Options) -> ev.Commands:
     return ev.Commands((*(command for command in engines.commands if command.name not in taken), *ours))
 
 
-def picker_for(name: str, options: ev.Options) -> ev.Option | None:
+def _picker_for(name: str, options: ev.Options) -> ev.Option | None:
     return next(
         (each for each in options.options if each.category in PICKERS and PICKERS[each.category].name == name), None
     )
@@ -54,7 +55,28 @@ def offers(option: ev.Option, typed: str) -> bool:
     return True
 
 
-async def run_picker(engine: Engine, option: ev.Option, argument: str) -> str:
+def restarts(turn: Turn) -> bool:
+    return turn.command is not None and turn.command[0] == RESTART.name
+
+
+async def run(turn: Turn, engine: Engine, subscribers: Subscribers, title: str) -> bool:
+    """Run the prompt if it is one of these commands. The machine has already seen to a restart."""
+    name, argument = turn.command or ("", "")
+    if restarts(turn):
+        text = f"{title} was started again."
+    elif option := _picker_for(name, subscribers.snapshot.options):
+        await engine.refresh_options()
+        text = await _run_picker(engine, subscribers.snapshot.option(option.id) or option, argument)
+    else:
+        return False
+    turn.accept(None)
+    for notice in turn.left_behind():
+        subscribers.emit(notice)
+    subscribers.emit(ev.reply(text))
+    return True
+
+
+async def _run_picker(engine: Engine, option: ev.Option, argument: str) -> str:
     if not argument:
         rows = (f"- `{_word(each)}`{' (current)' * (each.value == option.value)}" for each in option.choices)
         return f"{option.name}:\n\n" + "\n".join(rows)

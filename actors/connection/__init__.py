@@ -1,0 +1,1 @@
+"""The connection actor: one editor."""

@@ -1,0 +1,1 @@
+"""The session actor: one thread, whatever its engine."""

@@ -1,0 +1,212 @@
+"""The session actor: it claims a thread, starts its engine as a child, and serves its mailbox."""
+
+import math
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import trio
+
+from acptree.actors.prestart import IDLE_DELAY, TURN_DELAY
+from acptree.actors.session import inputs as on
+from acptree.actors.session.config import SessionContext
+from acptree.actors.session.engine_host import EngineHost
+from acptree.actors.session.idempotency import IdempotencyKeys
+from acptree.actors.session.in_order import InOrder
+from acptree.actors.session.machine import Idle, Limits, Machine, Starting, State, Stopping, Working
+from acptree.actors.session.messages import (
+    Attach,
+    Cancel,
+    Message,
+    Past,
+    Prompt,
+    Reply,
+    Request,
+    Withdraw,
+)
+from acptree.actors.session.questions import Questions
+from acptree.actors.session.requests import Requests
+from acptree.actors.session.subscribers import Subscriber, Subscribers
+from acptree.actors.session.turns import Turns
+from acptree.protocol import events as ev
+from acptree.protocol.errors import Failure, RpcError, as_failure
+from acptree.protocol.questions import Form, Permission
+from acptree.runtimes.engine import Engine, Host, Start, require_folder
+from acptree.supervision.actor import Actor, ChildSpec
+from acptree.supervision.policy import Policy, Restart
+from acptree.supervision.timer import Timer
+
+POLICY = Policy(restart=Restart.NEVER)
+
+NOT_IN_CONTROL = "Another editor controls this thread, so its turn goes on. Send a prompt, or load it, to take it back."
+
+
+class Session:
+    """Its parent is the root, or the actor that it works for. Stopping `actor` closes it."""
+
+    def __init__(
+        self,
+        parent: Actor,
+        context: SessionContext,
+        thread_id: str | None,
+        open_engine: Callable[[Host], Awaitable[Engine]],
+    ) -> None:
+        runtime, config = context.runtime, context.config
+        self.thread_id = thread_id
+        self.actor = parent.start(ChildSpec("thread", thread_id or "new", self._run, POLICY, self._crashed))
+        self.actor.facts = self._facts
+        self.subscribers = Subscribers(lambda: self._questions.ask_again())
+        limits = Limits(config.idle_timeout, config.silence_limit, runtime.policy.stop_seconds)
+        self._machine = Machine(runtime.features.title, limits, steer=config.steer)
+        self._questions = Questions(self.subscribers)
+        self._host = EngineHost(self.actor, context, self.subscribers, self._report, self._ask, self._pace)
+        self._in_order = InOrder()
+        keys = IdempotencyKeys(runtime.name, lambda: self.actor.name)
+        self._turns = Turns(
+            self._machine, self._host, self.subscribers, self._questions, keys, self._in_order, self._moved
+        )
+        self._requests = Requests(self._machine, self._host, self.subscribers, self._turns)
+        self._context, self._open_engine = context, open_engine
+        self._outbox, self._inbox = trio.open_memory_channel[Message](math.inf)
+        self._claimed = trio.Event()
+        self._owed: set[Reply[Any]] = set()
+        self._grace = Timer(lambda: self.actor.cancel("its editor did not come back"))
+        self._failure: Failure | None = None
+
+    @property
+    def busy(self) -> bool:
+        return isinstance(self._machine.state, Working) or bool(self._machine.waiting)
+
+    def post(self, message: Message) -> None:
+        """Control changes hands here and now, in the order of the wire. Raises for an Attach from another project."""
+        match message:
+            case Attach(subscriber, workspace=workspace):
+                if workspace and self._claimed.is_set():
+                    require_folder(self.actor.name, self._host.engine.workspace.cwd, workspace)
+                self.subscribers.give_control(subscriber)
+                self._grace.start()
+            case Prompt(subscriber) if subscriber not in self.subscribers:
+                self.post(Attach(subscriber, Past.THIS_TURN))
+            case Prompt(subscriber):
+                self.subscribers.give_control(subscriber)
+            case Cancel(subscriber) if not self.subscribers.obeys(subscriber):
+                if subscriber and self.busy:
+                    subscriber.show(ev.Notice(NOT_IN_CONTROL, ev.Severity.WARNING))
+                return
+            case Cancel():
+                # An "allow" that follows on the wire does not pass through the mailbox, and could overtake it.
+                self._questions.withdraw()
+        if isinstance(message, Request) and message.reply:
+            self._owed.add(message.reply)
+        self._outbox.send_nowait(message)
+
+    def detach(self, subscriber: Subscriber) -> None:
+        """It has gone. A thread with no subscriber left waits a while for one."""
+        if subscriber in self.subscribers:
+            self.subscribers.remove(subscriber)
+            if not self.subscribers:
+                self._grace.start(self._context.config.grace)
+
+    async def _run(self, actor: Actor) -> None:
+        for work in (self._turns.timer.run, self._turns.pulse.run, self._grace.run, self._claim):
+            actor.beside(work)
+        try:
+            async for first in self._inbox:
+                # All that has arrived, so that a cancel which came with its prompt is seen before that is written.
+                for message in [first, *self._unread()]:
+                    self._receive(message)
+        except Exception as error:
+            actor.fail(error)
+        finally:
+            self._answer_everything()
+            self._host.tenure.leave()
+            await actor.stop_children()
+            if self._claimed.is_set():
+                self._host.tenure.clear()
+                self._host.engine.release()
+
+    def _unread(self) -> list[Message]:
+        return [self._inbox.receive_nowait() for _ in range(self._inbox.statistics().current_buffer_used)]
+
+    def _receive(self, message: Message) -> None:
+        match message:
+            case Prompt():
+                self._turns.prompt(message)
+            case Withdraw(prompt):
+                self._turns.withdraw(prompt)
+            case Cancel():
+                self._turns.feed(on.Cancelled())
+            case _:
+                self._in_order.put(partial(self._serve, message))
+
+    async def _serve(self, request: Request) -> None:
+        try:
+            await self._requests.serve(request)
+        except RpcError as error:
+            if request.reply:
+                request.reply.fail(error)
+            if not self.subscribers.ever_shown:
+                self._give_up(as_failure(error))
+        if request.reply:
+            self._owed.remove(request.reply)
+
+    # Opening and closing
+
+    async def _claim(self) -> None:
+        try:
+            engine = self._host.engine = await self._open_engine(self._host)
+            self._claimed.set()
+            if engine.thread_id:
+                self._host.writes(engine.thread_id)
+        except (RpcError, OSError) as error:
+            self._give_up(as_failure(error))
+        else:
+            self._host.start(Start.NEW if self.thread_id is None else Start.LOAD)
+            await self._in_order.run()
+
+    def _crashed(self, error: BaseException) -> None:
+        self._failure = as_failure(error)
+
+    def _give_up(self, failure: Failure) -> None:
+        self._failure = failure
+        self.actor.cancel(failure.message)
+
+    def _answer_everything(self) -> None:
+        self._host.stop(self.actor.stop_reason or "closed")
+        self._turns.feed(on.Closing(self._failure or ev.StopReason.CANCELLED))
+        self.subscribers.remove_all()
+        for message in self._unread():
+            if isinstance(message, Prompt):
+                message.finished(self._failure.but(delivered=False) if self._failure else ev.StopReason.CANCELLED)
+        for reply in self._owed:
+            reply.fail(self._failure or Failure("sessionClosed", "The thread was closed."))
+
+    # What its parts report
+
+    def _report(self, event: on.Input) -> None:
+        if isinstance(event, on.Ready) and self.thread_id is None:
+            self.thread_id = self.actor.name = self._host.engine.thread_id or ""
+        if isinstance(event, on.Exited) and not self._host.ever_ready:
+            self._give_up(event.failure)
+        else:
+            self._turns.feed(event)
+
+    async def _ask(self, question: Permission | Form) -> Any:
+        if isinstance(self._machine.state, Stopping):
+            return None
+        answer = await self._questions.ask(question)
+        self._turns.sign_of_life()
+        return answer
+
+    async def _pace(self) -> None:
+        await self._turns.pace()
+
+    def _moved(self, before: State) -> None:
+        self.actor.touch()
+        if isinstance(self._machine.state, Idle):
+            delay = IDLE_DELAY if isinstance(before, Starting) else TURN_DELAY
+            self._context.prestart.want(self._host.engine.ahead_of_time, delay)
+
+    def _facts(self) -> dict[str, str]:
+        title = self.subscribers.snapshot.title
+        return {"state": type(self._machine.state).__name__.lower(), **({"title": title.title} if title else {})}

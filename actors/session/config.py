@@ -1,0 +1,26 @@
+"""What every session of one engine shares."""
+
+import math
+
+import attrs
+
+from acptree.actors.prestart import Prestart
+from acptree.runtimes.engine import Runtime, Spawn
+
+
+@attrs.frozen
+class SessionConfig:
+    """Times are in seconds."""
+
+    silence_limit: float = 600
+    idle_timeout: float = math.inf
+    steer: bool = False
+    grace: float = math.inf  # how long a thread outlives its last subscriber
+
+
+@attrs.frozen
+class SessionContext:
+    runtime: Runtime
+    config: SessionConfig
+    prestart: Prestart
+    spawn: Spawn

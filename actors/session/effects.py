@@ -1,0 +1,127 @@
+"""Everything that a session's machine can ask to have done. `turns.py` does it."""
+
+from attrs import frozen
+
+from acptree.actors.session.queue import QueuedPrompt
+from acptree.protocol.errors import Failure
+from acptree.protocol.events import Event, Outcome, ToolStatus
+
+# To the engine's supervisor
+
+
+@frozen
+class Wake:
+    pass
+
+
+@frozen
+class Restart:
+    load: bool = False  # an editor has loaded the thread, which some engines take as leave to recover work
+
+
+@frozen
+class Sleep:
+    pass
+
+
+@frozen
+class Kill:
+    """`Exited` follows at once."""
+
+    failure: Failure
+
+
+# To the engine
+
+
+@frozen
+class Send:
+    """Begin the call that runs this prompt's turn. `Finished` follows, unless the engine exits first."""
+
+    prompt: QueuedPrompt
+
+
+@frozen
+class Recall:
+    """Cancel that call, whose prompt has not been written."""
+
+
+@frozen
+class Steer:
+    prompt: QueuedPrompt
+
+
+@frozen
+class Write:
+    """Store that the prompt may have been seen, and then let the engine write it."""
+
+    prompt: QueuedPrompt
+
+
+@frozen
+class Abort:
+    pass
+
+
+# To editors
+
+
+@frozen
+class Show:
+    event: Event
+
+
+@frozen
+class Confirm:
+    """Say that the prompt is in the conversation."""
+
+    prompt: QueuedPrompt
+
+
+@frozen
+class Answer:
+    prompt: QueuedPrompt
+    outcome: Outcome
+
+
+@frozen
+class CloseCalls:
+    """End the tool calls that the engine left open."""
+
+    status: ToolStatus
+    background: bool
+
+
+@frozen
+class WithdrawQuestions:
+    pass
+
+
+# To the timer
+
+
+@frozen
+class StartTimer:
+    """Replace the time limit. If `watching`, an engine whose tool runs is asked whether it is alive meanwhile."""
+
+    seconds: float
+    watching: bool = False
+
+
+Effect = (
+    Wake
+    | Restart
+    | Sleep
+    | Kill
+    | Send
+    | Recall
+    | Steer
+    | Write
+    | Abort
+    | Show
+    | Confirm
+    | Answer
+    | CloseCalls
+    | WithdrawQuestions
+    | StartTimer
+)

@@ -1,0 +1,157 @@
+"""A session as its engine sees it, and the engine as a child of that session."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import trio
+
+from acptree.actors.session import inputs as on
+from acptree.actors.session import slash
+from acptree.actors.session.config import SessionContext
+from acptree.actors.session.subscribers import Subscribers
+from acptree.protocol import events as ev
+from acptree.protocol.calls import Disconnected
+from acptree.protocol.errors import Failure, RpcError, as_failure
+from acptree.protocol.questions import Form, Permission
+from acptree.runtimes.bridge import Bridge
+from acptree.runtimes.claims import Tenure
+from acptree.runtimes.engine import Engine, Start
+from acptree.supervision.actor import Actor, ChildSpec
+from acptree.supervision.child import Child
+from acptree.supervision.spawn import Launch, Spawned
+
+
+class EngineHost:
+    """Implements `Host`. What an engine says after the end of its process is dropped here."""
+
+    engine: Engine
+    actor: Actor  # the engine's, from `start` on
+
+    def __init__(
+        self,
+        session: Actor,
+        context: SessionContext,
+        subscribers: Subscribers,
+        report: Callable[[on.Input], None],
+        ask: Callable[[Permission | Form], Awaitable[Any]],
+        pace: Callable[[], Awaitable[None]],
+    ) -> None:
+        self.tenure = Tenure(context.runtime.name)
+        self.ever_ready = False
+        self._session, self._context, self._subscribers = session, context, subscribers
+        self._report, self._ask, self._pace = report, ask, pace
+        self._start: Start | None = None  # why the next process is started
+        self._process: Child | None = None
+        self._menu = ev.Commands(())
+
+    # What the session does with its engine
+
+    @property
+    def thread_id(self) -> str:
+        return self._session.name
+
+    def start(self, why: Start) -> None:
+        runtime, self._start = self._context.runtime, why
+        spec = ChildSpec("engine", runtime.name, self._run, runtime.policy, self._failed, (RpcError, OSError))
+        self.actor = self._session.start(spec)
+
+    def restart(self, why: Start) -> None:
+        self._start = why
+        self.actor.restart()
+
+    def stop(self, reason: str) -> None:
+        if self._start:
+            self.actor.cancel(reason)
+
+    def kill(self, failure: Failure) -> None:
+        if self._process:
+            self._process.kill()
+        self.actor.fail(failure)
+
+    async def _run(self, actor: Actor) -> None:
+        assert self._start is not None
+        why, self._start, self._process = self._start, Start.RESTART, None
+        chosen = self._subscribers.snapshot.options
+        async with trio.open_nursery() as running:
+            await running.start(self.engine.run, why)
+            with suppress(Disconnected):
+                await self._restore(chosen)
+                actor.ready()
+                self.ever_ready = True
+                self._if_alive(on.Ready())
+
+    async def _restore(self, chosen: ev.Options) -> None:
+        """A restarted engine has the settings of the one before it, even those that it never stored."""
+        for wanted in chosen.options:
+            now = self._subscribers.snapshot.option(wanted.id)
+            if now and now.value != wanted.value and any(choice.value == wanted.value for choice in now.choices):
+                with suppress(RpcError):
+                    await self.engine.set_option(wanted.id, wanted.value)
+
+    def _failed(self, error: BaseException) -> None:
+        failure, title, actor = as_failure(error), self._context.runtime.features.title, self.actor
+        self._session.failure = failure.message
+        if self.ever_ready:
+            limit = actor.policy.give_up if actor.gave_up else None
+            gave_up = f"It failed to start {limit.failures} times in {limit.seconds:g} s. " if limit else ""
+            by_hand = f"{gave_up}Type /restart to start {title} again on this thread."
+            failure = failure.but(f"Your next message starts {title} again." if actor.wakes else by_hand)
+        self._report(on.Exited(failure, actor.wakes))
+
+    # What the engine asks for
+
+    @property
+    def has_forms(self) -> bool:
+        controller = self._subscribers.controller
+        return controller is not None and controller.has_forms
+
+    def spawn(self, launch: Launch | Spawned) -> Child:
+        process = self._process = self._context.spawn(self.actor, self._context.runtime.name, launch)
+        self.tenure.cover(process)
+        return process
+
+    def adopt(self, launch: Launch) -> Child | None:
+        spawned = self._context.prestart.take(launch)
+        return self.spawn(spawned) if spawned else None
+
+    def writes(self, thread_id: str) -> None:
+        self.tenure.add(thread_id, self._process)
+
+    def bridge(self) -> Bridge:
+        from acptree.actors.mcp.bridge import McpBridge
+
+        return McpBridge(self._session, self._subscribers.emit, self.fill)
+
+    def emit(self, event: ev.Event) -> None:
+        if self._start and not self.actor.alive:
+            return
+        if isinstance(event, ev.Commands):
+            self._menu = event
+        else:
+            self._subscribers.emit(event)
+        if isinstance(event, ev.Title):
+            self._session.touch()
+        elif isinstance(event, ev.Commands | ev.Options):
+            self._subscribers.emit(slash.menu(self._menu, self._subscribers.snapshot.options))
+
+    def pace(self) -> Awaitable[None]:
+        return self._pace()
+
+    def began(self) -> None:
+        self._if_alive(on.Began())
+
+    def ended(self, outcome: ev.Outcome) -> None:
+        self._if_alive(on.Ended(outcome))
+
+    def _if_alive(self, event: on.Input) -> None:
+        if self.actor.alive:
+            self._report(event)
+
+    async def permit(self, question: Permission) -> str | None:
+        answer: str | None = await self._ask(question)
+        return answer
+
+    async def fill(self, question: Form) -> dict[str, Any] | None:
+        answers: dict[str, Any] | None = await self._ask(question)
+        return answers

@@ -1,0 +1,326 @@
+"""A session as a pure machine: `handle(input)` returns effects. It has no clock, no task and no I/O.
+
+Theory of operation
+
+A prompt joins `waiting`. Whenever the engine is free, the first one there becomes `active` and is sent, which means
+that the engine is *called* with it. The turn ends when that call does, and every active prompt then gets its one
+answer. The engine can also work by itself, as for a timer. That is a turn without a call, and prompts wait for it.
+
+    Starting ──Ready──▶ Idle ──a prompt, or Began──▶ Working ──Cancelled, or silence──▶ Stopping
+       ▲                │ ▲                            │                                  │
+       │       TimedOut │ └─────── Finished, or Ended if there is no call ────────────────┘
+       │                ▼
+       ├─ a prompt ── Asleep          Exited leads from any of the upper row to Down,
+       └─ /restart ── Down            and Closing from anywhere to Closed.
+
+A prompt is never sent twice, because an engine must ask before it writes one (`Writing`), and is told `Write` only if
+that prompt is not `written`. Only `Refused` clears that mark. It is never lost, because it leaves `waiting` and
+`active` only through `_finish`, which answers it.
+
+Every turn ends, because Working and Stopping both have a time limit, and the second one kills. The reason for a stop is
+the turn's `verdict`, and outranks whatever the engine says afterwards. An abort that overtook its prompt would be lost,
+so it goes out only once the engine has shown that it is at work, and again each time that it shows so.
+
+Whether an engine that has exited is started again is the supervisor's decision. `Exited` only carries it here.
+"""
+
+import math
+from collections.abc import Iterator
+
+from attrs import evolve, frozen
+
+from acptree.actors.session import effects as do
+from acptree.actors.session import inputs as on
+from acptree.actors.session.queue import MAX_QUEUED, QueuedPrompt
+from acptree.protocol import events as ev
+from acptree.protocol.errors import Failure
+
+Effects = Iterator[do.Effect]
+
+CANCELLED = ev.StopReason.CANCELLED
+
+
+@frozen
+class Limits:
+    """In seconds."""
+
+    idle: float
+    silence: float
+    abort: float
+
+
+@frozen
+class Starting:
+    revived: bool = False  # after an exit, and without the user asking
+    busy: bool = False  # the engine began work of its own before it was ready
+
+
+@frozen
+class Idle:
+    pass
+
+
+@frozen
+class Working:
+    call: QueuedPrompt | None  # the prompt with which the engine is being called
+    busy: bool = False  # the engine has begun work, and not ended it
+    shown: bool = False  # editors have been told that work is under way
+
+
+@frozen(kw_only=True)
+class Stopping(Working):
+    verdict: ev.Outcome
+
+
+@frozen
+class Asleep:
+    pass
+
+
+@frozen
+class Down:
+    failure: Failure
+    wakes: bool
+
+
+@frozen
+class Closed:
+    pass
+
+
+State = Starting | Idle | Working | Stopping | Asleep | Down | Closed
+
+# The pairs that change nothing. One that is neither here nor in `Machine._react` cannot happen, and raises.
+IGNORED: dict[type[State], tuple[type[on.Input], ...]] = {
+    Starting: (on.Needed, on.Reloaded),
+    Idle: (on.Cancelled, on.Needed, on.Reloaded, on.Ended),
+    Working: (on.Needed, on.Reloaded),
+    Stopping: (on.Needed, on.Reloaded),
+    Asleep: (on.Cancelled,),
+    Down: (on.Cancelled, on.Needed),
+    Closed: (on.Cancelled, on.Needed, on.Reloaded, on.Closing, on.Ready, on.Began, on.Ended, on.Exited, on.TimedOut),
+}
+
+
+class Machine:
+    def __init__(self, title: str, limits: Limits, *, steer: bool) -> None:
+        self.state: State = Starting()
+        self.waiting: list[QueuedPrompt] = []
+        self.active: list[QueuedPrompt] = []  # the prompt of the turn under way, and those that were steered into it
+        self.title, self._limits, self._steer = title, limits, steer
+
+    def handle(self, event: on.Input) -> list[do.Effect]:
+        return [*self._react(event), *self._advance()]
+
+    def _react(self, event: on.Input) -> Effects:
+        state = self.state
+        match state, event:
+            # Prompts
+            case _, on.Prompted(prompt):
+                yield from self._enqueue(prompt)
+            case _, on.Withdrawn(prompt):
+                yield from self._withdraw(prompt)
+            case _, on.Writing(prompt):
+                if not (prompt.written or prompt.stopped):
+                    prompt.written = True
+                    yield do.Write(prompt)
+            case _, on.Refused(prompt):
+                prompt.written &= prompt.answered
+            case Working(), on.Accepted(prompt, message_id) if not (prompt.message_id or prompt.answered):
+                yield from self._accept(prompt, message_id)
+            case Working(call=call), on.Finished(prompt, outcome) if prompt is call:
+                yield from self._finish_call(prompt, outcome)
+            case _, on.Accepted(prompt) | on.Finished(prompt) if prompt.message_id or prompt.answered:
+                pass  # The engine says it again, or says it of a turn that has ended without it.
+
+            # Work
+            case Starting(), on.Began() | on.Ended():
+                self.state = evolve(state, busy=isinstance(event, on.Began))
+            case Starting(revived, busy), on.Ready():
+                if revived:
+                    yield do.Show(ev.Notice(f"{self.title} had stopped, and was started again on this thread."))
+                yield from self._own_turn() if busy else self._enter(Idle())
+            case Idle(), on.Began():
+                yield from self._own_turn()
+            case Working(), on.Began():
+                yield from self._show_work(busy=True)
+            case Working(call=None), on.Ended(outcome):
+                yield from self._end_turn(outcome, Idle())
+            case Working(), on.Ended():
+                self.state = evolve(state, busy=False)
+
+            # Stopping
+            case Starting(), on.Cancelled():
+                yield from self._finish(self.waiting, CANCELLED)
+            case Working(), on.Cancelled():
+                yield from self._finish(self.waiting, CANCELLED)
+                yield from self._stop(CANCELLED)
+            case Stopping(), on.TimedOut():
+                message = f"{self.title} did not stop within {self._limits.abort:g} s, and was killed."
+                yield do.Kill(Failure("unresponsive", message))
+            case (Working(), on.TimedOut(asking=True)) | (Idle(), on.TimedOut(asking=True) | on.TimedOut(in_use=True)):
+                yield from self._enter(state)
+            case Working(), on.TimedOut():
+                message = f"{self.title} gave no sign of life for {self._limits.silence:g} s, so its turn was stopped."
+                yield from self._stop(Failure("settleTimeout", message))
+
+            # The engine's process
+            case Idle(), on.TimedOut():
+                yield from self._enter(Asleep())
+                yield do.Sleep()
+            case Starting() | Idle() | Working(), on.Exited(failure, wakes):
+                yield from self._lose_engine(failure, Down(failure, wakes))
+                # What was queued after a cancel was not meant for the turn that failed.
+                if not isinstance(state, Stopping):
+                    yield from self._finish(self.waiting, failure)
+            case Asleep() | Down(wakes=True), on.Needed():
+                yield from self._start(do.Wake())
+            case (Asleep() | Down(), on.Reloaded()) | (Idle(), on.Reloaded(changed=True)):
+                yield from self._start(do.Restart(load=True))
+            case Starting() | Idle() | Working() | Asleep() | Down(), on.Closing(outcome):
+                if isinstance(state, Stopping):
+                    self.state = evolve(state, verdict=outcome)
+                yield from self._lose_engine(outcome, Closed())
+                yield from self._finish(self.waiting, outcome)
+
+            case _ if not isinstance(event, IGNORED[type(state)]):
+                raise AssertionError(f"{event} cannot happen in {state}")
+
+    def _advance(self) -> Effects:
+        """Give the first prompt in the queue its turn, or whatever must come before that."""
+        while self.waiting:
+            prompt = self.waiting[0]
+            match self.state:
+                case Idle() | Asleep() | Down() if prompt.restarts:
+                    prompt.restarts = False
+                    yield from self._start(do.Restart())
+                case Idle() if prompt.written:
+                    message = f"{self.title} may have seen this prompt in its last turn, so it was not sent again."
+                    yield from self._finish([self.waiting.pop(0)], Failure("unconfirmed", message))
+                case Idle():
+                    self.active.append(self.waiting.pop(0))
+                    yield from self._enter(Working(prompt))
+                    yield do.Send(prompt)
+                case Asleep() | Down(wakes=True):
+                    yield from self._start(do.Wake())
+                case Down(failure):
+                    yield from self._finish([self.waiting.pop(0)], failure)
+                case _:
+                    return
+
+    def _enter(self, state: State) -> Effects:
+        self.state = state
+        limits = {Idle: self._limits.idle, Working: self._limits.silence, Stopping: self._limits.abort}
+        yield do.StartTimer(limits.get(type(state), math.inf), watching=type(state) is Working)
+
+    def _start(self, how: do.Wake | do.Restart) -> Effects:
+        revived = isinstance(self.state, Down) and isinstance(how, do.Wake)
+        yield from self._lose_engine(CANCELLED, Starting(revived))
+        yield how
+
+    def _lose_engine(self, outcome: ev.Outcome, then: State) -> Effects:
+        yield _close_calls(self.state.verdict if isinstance(self.state, Stopping) else outcome, background=True)
+        yield from self._end_turn(outcome, then) if isinstance(self.state, Working) else self._enter(then)
+
+    # Prompts
+
+    def _enqueue(self, prompt: QueuedPrompt) -> Effects:
+        if isinstance(self.state, Closed):
+            yield from self._finish([prompt], CANCELLED)
+        elif len(self.waiting) >= MAX_QUEUED:
+            message = f"This thread already has {MAX_QUEUED} prompts waiting, which is the limit."
+            yield from self._finish([prompt], Failure("queueFull", message))
+        else:
+            self.waiting.append(prompt)
+            if self._steer and prompt.steerable and self.can_steer(prompt):
+                yield do.Steer(prompt)
+
+    def can_steer(self, prompt: QueuedPrompt) -> bool:
+        return type(self.state) is Working and self.state.call is not None and prompt in self.waiting
+
+    def _withdraw(self, prompt: QueuedPrompt) -> Effects:
+        if prompt.written or prompt.message_id or prompt.stopped:
+            return
+        if prompt in self.waiting:
+            self.waiting.remove(prompt)
+            yield from self._finish([prompt], CANCELLED)
+        else:
+            prompt.stopped = True
+            yield do.Recall()
+
+    def _accept(self, prompt: QueuedPrompt, message_id: str | None) -> Effects:
+        prompt.message_id = message_id or prompt.id
+        if prompt in self.waiting:
+            self.waiting.remove(prompt)
+            self.active.append(prompt)
+        yield do.Confirm(prompt)
+        yield from self._show_work(busy=False)
+
+    def _finish(self, prompts: list[QueuedPrompt], outcome: ev.Outcome) -> Effects:
+        """Answer `prompts`, and empty that list."""
+        while prompts:
+            prompt = prompts.pop(0)
+            prompt.stopped = prompt.answered = True
+            yield do.Answer(prompt, outcome.but(delivered=prompt.written) if isinstance(outcome, Failure) else outcome)
+
+    # Turns
+
+    def _own_turn(self) -> Effects:
+        yield from self._enter(Working(None))
+        yield from self._show_work(busy=True)
+
+    def _show_work(self, *, busy: bool) -> Effects:
+        assert isinstance(self.state, Working)
+        self.state = evolve(self.state, busy=busy or self.state.busy, shown=True)
+        yield do.Show(ev.Running())
+        if isinstance(self.state, Stopping):
+            yield from self._abort(self.state)
+
+    def _stop(self, verdict: ev.Outcome) -> Effects:
+        state = self.state
+        assert isinstance(state, Working)
+        self.state = stopping = Stopping(state.call, state.busy, state.shown, verdict=verdict)
+        if not isinstance(state, Stopping):
+            yield from self._enter(stopping)
+            yield from self._abort(stopping)
+
+    def _abort(self, state: Stopping) -> Effects:
+        yield do.WithdrawQuestions()
+        prompt = state.call
+        if prompt:
+            prompt.stopped = True
+            if not prompt.written:
+                yield do.Recall()
+        if state.busy or (prompt and prompt.written and prompt.message_id):
+            yield do.Abort()
+
+    def _finish_call(self, prompt: QueuedPrompt, outcome: ev.Outcome) -> Effects:
+        assert isinstance(self.state, Working)
+        # Work that a prompt which was never written has waited behind is the engine's own, and goes on.
+        own_work = self.state.busy and not prompt.written
+        if isinstance(outcome, ev.StopReason) and outcome is not CANCELLED and not prompt.message_id:
+            yield from self._accept(prompt, None)
+        if own_work and isinstance(self.state, Stopping):
+            self.state = evolve(self.state, call=None)
+            return
+        yield from self._end_turn(outcome, Idle())
+        if own_work:
+            yield from self._own_turn()
+
+    def _end_turn(self, outcome: ev.Outcome, then: State) -> Effects:
+        state = self.state
+        assert isinstance(state, Working)
+        outcome = state.verdict if isinstance(state, Stopping) else outcome
+        yield from self._enter(then)
+        yield _close_calls(outcome, background=False)
+        if isinstance(outcome, Failure) and self.active:
+            outcome = outcome.but(delivered=self.active[0].written)
+        elif isinstance(outcome, Failure):
+            yield do.Show(ev.Notice(outcome.message, ev.Severity.ERROR))
+        if state.shown or outcome is CANCELLED:
+            yield do.Show(ev.Idle(outcome))
+        yield from self._finish(self.active, outcome)
+
+
+def _close_calls(outcome: ev.Outcome, *, background: bool) -> do.CloseCalls:
+    return do.CloseCalls(ev.ToolStatus.CANCELLED if outcome is CANCELLED else ev.ToolStatus.FAILED, background)

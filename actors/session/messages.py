@@ -1,0 +1,82 @@
+"""What can be posted to a session. Nothing here knows ACP: a delegate's caller posts these too."""
+
+import enum
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from attrs import frozen
+
+from acptree.actors.session.snapshot import Snapshot
+from acptree.actors.session.subscribers import Subscriber
+from acptree.protocol import events as ev
+from acptree.runtimes.engine import Workspace
+
+T = TypeVar("T")
+
+
+@frozen(eq=False)
+class Reply(Generic[T]):
+    """Exactly one of these is called, in its true place among the events that the sender is shown."""
+
+    done: Callable[[T], None]
+    fail: Callable[[BaseException], None]
+
+
+class Past(enum.Enum):
+    """How much of what has already happened a subscriber is shown."""
+
+    NOTHING = enum.auto()
+    OPEN_CALLS = enum.auto()  # it will hear more of these
+    THIS_TURN = enum.auto()
+    EVERYTHING = enum.auto()
+
+
+@frozen
+class Attach:
+    """Subscribe, and become the controller. Without a `reply`, the sender has named the thread and never opened it."""
+
+    subscriber: Subscriber
+    past: Past
+    reply: Reply[tuple[str, Snapshot]] | None = None
+    workspace: Workspace | None = None
+
+
+@frozen(eq=False)
+class Prompt:
+    """Its sender becomes the controller. `accepted` gets the message id, and `finished` is called once in any case."""
+
+    subscriber: Subscriber
+    content: tuple[ev.Block, ...]
+    accepted: Callable[[str], None]
+    finished: Callable[[ev.Outcome], None]
+    key: str | None = None
+
+
+@frozen
+class Withdraw:
+    prompt: Prompt
+
+
+@frozen
+class Cancel:
+    subscriber: Subscriber | None
+
+
+@frozen
+class SetOption:
+    """Choose `value` in the option with this id, or else in the first of these categories that offers it."""
+
+    value: str
+    reply: Reply[ev.Options]
+    option_id: str | None = None
+    categories: tuple[str, ...] = ()
+
+
+@frozen
+class SetTitle:
+    title: str
+    reply: Reply[str]
+
+
+Request = Attach | SetOption | SetTitle  # These take time, and are served one by one.
+Message = Request | Prompt | Withdraw | Cancel

@@ -1,0 +1,19 @@
+"""A prompt from its arrival in a session to its answer."""
+
+import attrs
+
+MAX_QUEUED = 100
+
+
+@attrs.define(eq=False)
+class QueuedPrompt:
+    """What the machine knows of one prompt. Only the machine changes it."""
+
+    id: str  # its message id, unless the engine has one for it
+    restarts: bool = False  # it is /restart, and the engine has not been restarted for it yet
+    steerable: bool = True  # it is no slash command
+
+    written: bool = False  # the engine may have seen it
+    message_id: str | None = None  # it is in the conversation
+    stopped: bool = False  # it must not be written any more
+    answered: bool = False

@@ -1,0 +1,82 @@
+"""The open threads of one engine. They are siblings of the connections, so that an editor can leave and come back."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from acptree.actors.session.actor import Session
+from acptree.actors.session.config import SessionContext
+from acptree.actors.session.idempotency import IdempotencyKeys
+from acptree.protocol.errors import Failure
+from acptree.runtimes.claims import once_free
+from acptree.runtimes.engine import Engine, Host, Workspace
+from acptree.runtimes.kept_modes import keep_mode
+from acptree.supervision.actor import Actor
+
+MAX_OPEN = 256
+
+
+class Registry:
+    def __init__(self, parent: Actor, context: SessionContext) -> None:
+        self.runtime = context.runtime
+        self.draining = False
+        self._parent, self._context = parent, context
+        # A session stays here while it closes, since it holds its thread's claim until its engine is gone.
+        self._all: list[Session] = []
+
+    def open_ones(self) -> list[Session]:
+        return [session for session in self._all if session.actor.stop_reason is None]
+
+    def find(self, thread_id: str) -> Session | None:
+        return next((session for session in self.open_ones() if session.thread_id == thread_id), None)
+
+    def create(self, workspace: Workspace) -> Session:
+        return self._start(None, lambda host: self.runtime.create(host, workspace))
+
+    def fork(self, thread_id: str, workspace: Workspace) -> Session:
+        return self._start(None, lambda host: self.runtime.fork(host, thread_id, workspace))
+
+    def reopen(self, thread_id: str, workspace: Workspace | None) -> Session:
+        """The thread's session, which is started if there is none."""
+
+        async def claim(host: Host) -> Engine:
+            await self.settled(thread_id)
+            return await once_free(
+                self.runtime.name, thread_id, partial(self.runtime.reopen, host, thread_id, workspace)
+            )
+
+        return self.find(thread_id) or self._start(thread_id, claim)
+
+    async def rename(self, thread_id: str, title: str) -> bool:
+        """Name a thread that is not open here. False if it must be opened for that."""
+        await self.settled(thread_id)
+        return await once_free(self.runtime.name, thread_id, partial(self.runtime.rename, thread_id, title))
+
+    async def delete(self, thread_id: str) -> None:
+        await once_free(self.runtime.name, thread_id, partial(self.runtime.delete, thread_id))
+        keep_mode(self.runtime.name, thread_id, None)
+        IdempotencyKeys(self.runtime.name, lambda: thread_id).delete()
+
+    async def settled(self, thread_id: str) -> None:
+        """Wait until no session of this thread is still closing, and so until its processes are gone."""
+        for session in self._all:
+            if session.thread_id == thread_id and session.actor.stop_reason is not None:
+                await session.actor.stopped.wait()
+        self._forget_stopped()
+
+    async def close(self, reason: str, only: list[Session] | None = None) -> None:
+        sessions = self._all if only is None else only
+        for session in sessions:
+            session.actor.cancel(reason)
+        for session in sessions:
+            await session.actor.stop(reason)
+
+    def _forget_stopped(self) -> None:
+        self._all = [session for session in self._all if not session.actor.stopped.is_set()]
+
+    def _start(self, thread_id: str | None, open_engine: Callable[[Host], Awaitable[Engine]]) -> Session:
+        self._forget_stopped()
+        if len(self.open_ones()) >= MAX_OPEN:
+            raise Failure("tooManyThreads", f"{MAX_OPEN} threads are open, which is the limit. Close one first.")
+        session = Session(self._parent, self._context, thread_id, open_engine)
+        self._all = [*self._all, session]
+        return session

@@ -1,0 +1,123 @@
+"""Serving a session's requests that take time: showing the thread to a subscriber, and changing its settings."""
+
+import attrs
+import trio
+
+from acptree.actors.session import inputs as on
+from acptree.actors.session import slash
+from acptree.actors.session.engine_host import EngineHost
+from acptree.actors.session.machine import Asleep, Down, Idle, Machine, Starting, Working
+from acptree.actors.session.messages import Attach, Past, Request, SetOption, SetTitle
+from acptree.actors.session.subscribers import Subscribers
+from acptree.actors.session.turns import Turns
+from acptree.protocol import events as ev
+from acptree.protocol.calls import Disconnected
+from acptree.protocol.errors import Failure, RpcError, as_failure, invalid_params
+from acptree.runtimes.engine import Engine, Workspace, require_folder
+from acptree.supervision.actor import root_cause
+
+EXIT_SECONDS = 3  # in which an engine whose output has ended says why
+
+
+class Requests:
+    def __init__(self, machine: Machine, host: EngineHost, subscribers: Subscribers, turns: Turns) -> None:
+        self._machine, self._host, self._subscribers = machine, host, subscribers
+        self._feed, self._until = turns.feed, turns.changes.until
+
+    async def serve(self, request: Request) -> None:
+        """Reply to the request, or raise the RpcError that it should fail with."""
+        try:
+            match request:
+                case Attach():
+                    await self._attach(request)
+                case SetOption():
+                    await self._set_option(request)
+                case SetTitle():
+                    await self._set_title(request)
+            return
+        except* Disconnected:
+            with trio.move_on_after(EXIT_SECONDS):
+                await self._until(self._failure)
+            error: RpcError = self._failure() or Failure("sessionClosed", "The agent was stopped.")
+        except* (RpcError, OSError) as group:
+            cause = root_cause(group)
+            error = cause if isinstance(cause, RpcError) else as_failure(cause)
+        raise error
+
+    def _failure(self) -> Failure | None:
+        return self._machine.state.failure if isinstance(self._machine.state, Down) else None
+
+    async def _started(self) -> None:
+        await self._until(lambda: not isinstance(self._machine.state, Starting))
+
+    async def _running(self) -> Engine:
+        """The engine, once its process runs. Raises the reason if it is down and its policy leaves it so."""
+        self._feed(on.Needed())
+        await self._started()
+        if failure := self._failure():
+            raise failure
+        return self._host.engine
+
+    async def _attach(self, request: Attach) -> None:
+        subscriber, subscribers, snapshot = request.subscriber, self._subscribers, self._subscribers.snapshot
+        if subscribers.ever_shown and request.workspace:
+            self._reload(request.workspace)
+        with subscribers.joining(subscriber):
+            if request.reply:
+                async with trio.open_nursery() as watching:
+                    watching.start_soon(self._fail_when_down)
+                    if request.past is Past.EVERYTHING:
+                        await subscribers.replay(subscriber, self._host.engine.history())
+                    await self._started()
+                    watching.cancel_scope.cancel()
+                if failure := self._failure():
+                    raise failure
+            if request.past is not Past.NOTHING:
+                subscriber.replay(snapshot.open_calls.values() if request.past is Past.OPEN_CALLS else snapshot.turn)
+            if request.reply:
+                request.reply.done((self._host.thread_id, snapshot))
+                return
+            if isinstance(snapshot.activity, ev.Running):
+                subscriber.show(snapshot.activity)
+            if snapshot.options.options:
+                subscriber.show(snapshot.options)
+
+    async def _fail_when_down(self) -> None:
+        """History that comes through the engine would otherwise be awaited for ever."""
+        await self._until(self._failure)
+        raise self._failure() or AssertionError()
+
+    def _reload(self, workspace: Workspace) -> None:
+        """An editor loads a thread that is already open here."""
+        engine = self._host.engine
+        require_folder(self._host.thread_id, engine.workspace.cwd, workspace)
+        before, engine.workspace = engine.workspace, attrs.evolve(workspace, cwd=engine.workspace.cwd)
+        self._feed(on.Reloaded(changed=engine.workspace != before))
+
+    async def _set_option(self, request: SetOption) -> None:
+        await self._started()
+        option = self._option_for(request)
+        if not slash.offers(option, request.value) and isinstance(self._machine.state, Idle | Working):
+            await self._host.engine.refresh_options()
+            option = self._option_for(request)
+        value = slash.resolve(option, request.value)
+        # JetBrains sets every option again before each prompt, which must not keep /restart from a thread that is down.
+        if value != option.value:
+            await (await self._running()).set_option(option.id, value)
+        request.reply.done(self._subscribers.snapshot.options)
+
+    def _option_for(self, request: SetOption) -> ev.Option:
+        snapshot = self._subscribers.snapshot
+        options = [each for kind in request.categories for each in snapshot.options.options if each.category == kind]
+        offering = [option for option in options if any(choice.value == request.value for choice in option.choices)]
+        if option := snapshot.option(request.option_id) or next(iter(offering + options), None):
+            return option
+        raise invalid_params(f"This thread has no option {(*request.categories, request.option_id)[0]!r:.200}.")
+
+    async def _set_title(self, request: SetTitle) -> None:
+        await self._started()
+        if isinstance(self._machine.state, Down | Asleep) and self._host.engine.store_title(request.title):
+            self._subscribers.emit(ev.Title(request.title))
+        else:
+            await (await self._running()).set_title(request.title)
+        request.reply.done(request.title)
