@@ -6,17 +6,17 @@ from functools import partial
 
 import trio
 
-from acptree.protocol.calls import Disconnected
-from acptree.protocol.client import AcpClient, Service
-from acptree.protocol.errors import AUTH_REQUIRED, Failure, RpcError
-from acptree.protocol.framing import Json
-from acptree.protocol.trace import traced
-from acptree.protocol.transport import Lines
-from acptree.runtimes.engine import exit_failure, within
+from acptree.protocol.acp.client import AcpClient, Service
+from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure, RpcError
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.protocol.trace.recorder import traced
+from acptree.protocol.transport.lines import Lines
+from acptree.runtimes.interface import exit_failure, within
 from acptree.supervision.actor import Actor, ChildSpec
-from acptree.supervision.child import Child
 from acptree.supervision.policy import TEMPORARY
-from acptree.supervision.spawn import Launch, Spawned
+from acptree.supervision.process.actor import Child
+from acptree.supervision.process.spawn import Launch, Spawned
 
 OPEN_SECONDS = 120
 CANCEL_SECONDS = 3

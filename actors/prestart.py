@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import trio
 
-from acptree.protocol.errors import Failure
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.supervision.actor import Actor, ChildSpec
-from acptree.supervision.child import Child
 from acptree.supervision.policy import TEMPORARY
-from acptree.supervision.spawn import Launch, Spawned
+from acptree.supervision.process.actor import Child
+from acptree.supervision.process.spawn import Launch, Spawned
 
 log = logging.getLogger(__name__)
 

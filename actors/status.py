@@ -13,9 +13,9 @@ from pathlib import Path
 import filelock
 import trio
 
-from acptree.protocol.framing import Json, encode
-from acptree.runtimes.programs import read_object
-from acptree.runtimes.storage import make_private_folder, matching, state_folder, write_private
+from acptree.protocol.jsonrpc.framing import Json, encode
+from acptree.runtimes.discovery.npm import read_object
+from acptree.runtimes.storage.files import make_private_folder, matching, state_folder, write_private
 from acptree.supervision.actor import Actor
 from acptree.supervision.policy import Restart
 

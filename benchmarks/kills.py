@@ -25,7 +25,7 @@ from pathlib import Path
 import psutil
 
 from acptree.conformance.model import Call, Pause, Request, Step, Text
-from acptree.supervision.system import BLINDFOLD
+from acptree.supervision.process.system import BLINDFOLD
 from benchmarks.world import ACPTREE, PEER, World, world
 from tests.harness.editor import Call as Pending
 from tests.harness.editor import Editor, Refusal, Stdio, Thread, Turn

@@ -28,7 +28,7 @@ def main(argv: list[str] | None = None) -> None:
     if len(arguments) == 2 and arguments[0] == "help":
         arguments = [arguments[1], "--help"]
     if arguments and arguments[0] in COMMANDS:
-        module = __import__(f"acptree.cli.{COMMANDS[arguments[0]][0]}", fromlist=["run"])
+        module = __import__(f"acptree.cli.commands.{COMMANDS[arguments[0]][0]}", fromlist=["run"])
         try:
             sys.exit(module.run(arguments[1:]))
         except KeyboardInterrupt:

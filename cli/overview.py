@@ -21,7 +21,7 @@ def run(argv: list[str]) -> int:
             file=sys.stdout if argv else sys.stderr,
         )
         return 0 if argv else 2
-    from acptree.cli.arguments import suggestion
+    from acptree.cli.parser import suggestion
 
     hint = suggestion(argv[0], [*COMMANDS, "--help", "--version"]) or f" `{NAME} --help` lists the commands."
     print(f"{NAME}: there is no command {argv[0]!r}.{hint}", file=sys.stderr)

@@ -5,8 +5,8 @@ import re
 from argparse import ArgumentTypeError
 from typing import Any
 
-from acptree.actors.delegation.roster import PERMISSIONS, Entry
-from acptree.cli.arguments import Parser, suggestion
+from acptree.actors.delegation.agents import PERMISSIONS, Entry
+from acptree.cli.parser import Parser, suggestion
 
 EXTRA = "PI_ACP_EXTRA_AGENTS"
 

@@ -11,15 +11,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from acptree.cli.arguments import Parser, seconds, word
+from acptree.cli.parser import Parser, seconds, word
 from acptree.cli.startup import lean_imports
-from acptree.protocol.errors import Failure
-from acptree.supervision.spared import SPARED
-from acptree.supervision.spawn import Launch, Spawned, adopt_orphans
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.supervision.process.exempt import SPARED
+from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
 
 if TYPE_CHECKING:
     from acptree.actors.session.config import SessionConfig
-    from acptree.runtimes.engine import Runtime
+    from acptree.runtimes.interface import Runtime
 
 WANTED_FILES = 8192
 LOG_LEVELS = {"error": 40, "warn": 30, "warning": 30, "info": 20, "debug": 10, "trace": 10}
@@ -87,10 +87,10 @@ def start_trace(parser: Parser, folder: str | None, name: str) -> None:
     if folder:
         from pathlib import Path
 
-        from acptree.protocol import trace
+        from acptree.protocol.trace import recorder
 
         try:
-            trace.active = trace.Trace(Path(folder).expanduser().absolute(), name)
+            recorder.active = recorder.Trace(Path(folder).expanduser().absolute(), name)
         except OSError as error:
             parser.error(f"--trace or ACPTREE_TRACE: cannot write in {folder}: {error.strerror}.")
 
@@ -157,7 +157,7 @@ def serve(plan: Plan) -> int:
     with lean_imports():
         import trio
 
-        from acptree.actors.adapter import serve_stdio
+        from acptree.actors.root import serve_stdio
         from acptree.supervision.clock import AwakeClock
 
         runtime, config = plan.runtime(), plan.session_config()

@@ -7,8 +7,8 @@ import re
 import secrets
 from pathlib import Path
 
-from acptree.cli.arguments import Parser
-from acptree.runtimes.storage import state_folder, write_private
+from acptree.cli.parser import Parser
+from acptree.runtimes.storage.files import state_folder, write_private
 
 VARIABLE = "ACPTREE_TOKEN"
 

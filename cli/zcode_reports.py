@@ -5,11 +5,11 @@ import os
 import sys
 from typing import Any
 
-from acptree.protocol.errors import Failure
 from acptree.protocol.identity import NAME, VERSION
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.zcode.config import Config
-from acptree.runtimes.zcode.files import BadFile
-from acptree.runtimes.zcode.install import Install, find_install
+from acptree.runtimes.zcode.install.json_files import BadFile
+from acptree.runtimes.zcode.install.locate import Install, find_install
 
 RUNTIME = "python"
 
@@ -79,7 +79,7 @@ def _inventory(config: Config) -> int:
 
 
 def _scope(config: Config) -> str:
-    from acptree.runtimes.zcode.credentials import read_login
+    from acptree.runtimes.zcode.account.credentials import read_login
 
     if _installed(config) is None:
         return "not-installed"
@@ -103,9 +103,9 @@ def _usage(config: Config, plan: str) -> int:
 def _doctor(config: Config) -> int:
     import trio
 
-    from acptree.actors.adapter import until_signal
+    from acptree.actors.root import until_signal
     from acptree.runtimes.zcode.doctor import examine
-    from acptree.supervision.spawn import adopt_orphans
+    from acptree.supervision.process.spawn import adopt_orphans
 
     status = 1
 

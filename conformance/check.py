@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 import attrs
 
-from acptree.conformance.wire import Line
+from acptree.conformance.client.recording import Line
 
 if TYPE_CHECKING:
-    from acptree.conformance.bench import Bench
+    from acptree.conformance.fixtures.context import Bench
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from collections import Counter
 import attrs
 
 from acptree.conformance.check import Level
-from acptree.conformance.wire import Line
+from acptree.conformance.client.recording import Line
 
 SHOWN_LINES = 6
 SHOWN_CHARACTERS = 500

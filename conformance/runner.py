@@ -7,14 +7,14 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 
 import trio
 
-from acptree.conformance.bench import Bench
 from acptree.conformance.check import Check, Failed, Skipped, expect
-from acptree.conformance.lab import Lab, Target, open_lab
-from acptree.conformance.plan import Planned
+from acptree.conformance.client.recording import dig
+from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.environment import Lab, Target, open_lab
 from acptree.conformance.results import Outcome, Report, Result, excerpt, printable
-from acptree.conformance.wire import dig
+from acptree.conformance.selection import Planned
 from acptree.protocol.identity import NAME, VERSION
-from acptree.protocol.websocket import public_form
+from acptree.protocol.transport.websocket import public_form
 
 log = logging.getLogger(__name__)
 

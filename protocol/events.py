@@ -6,7 +6,7 @@ from typing import Any
 
 from attrs import frozen
 
-from acptree.protocol.errors import Failure
+from acptree.protocol.jsonrpc.errors import Failure
 
 # Content. Plain text is a `str`.
 

@@ -2,7 +2,7 @@
 
 import re
 
-from acptree.protocol.framing import whole_characters
+from acptree.protocol.jsonrpc.framing import whole_characters
 
 TITLE_LENGTH = 80
 

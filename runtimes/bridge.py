@@ -5,9 +5,9 @@ from typing import Protocol
 
 from attrs import frozen
 
+from acptree.protocol.acp.requests import McpServer
 from acptree.protocol.events import Image
-from acptree.protocol.framing import Json
-from acptree.protocol.params import McpServer
+from acptree.protocol.jsonrpc.framing import Json
 
 TRANSPORTS = frozenset({"stdio", "http", "sse"})
 

@@ -13,7 +13,7 @@ MAY_IMPORT = {
     "protocol": set(),
     "supervision": set(),
 }
-ENGINES = ("acptree.runtimes.pi", "acptree.runtimes.atomic", "acptree.runtimes.zcode")
+ENGINES = ("acptree.runtimes.pi", "acptree.runtimes.pi_rpc", "acptree.runtimes.atomic", "acptree.runtimes.zcode")
 
 
 def imports(path: Path) -> Iterator[tuple[int, str]]:

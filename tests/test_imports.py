@@ -8,7 +8,7 @@ CHECK = Path(__file__).parent.parent / "scripts/check_imports.py"
 def test_the_import_check_names_each_import_that_points_the_wrong_way(tmp_path):
     sources = {
         "runtimes/a.py": "from acptree.protocol import events\ndef f():\n    from acptree import actors\n",
-        "actors/b.py": "import acptree.runtimes.pi.engine\nfrom acptree.runtimes.engine import Engine\n",
+        "actors/b.py": "import acptree.runtimes.pi.engine\nfrom acptree.runtimes.interface import Engine\n",
     }
     for name, text in sources.items():
         (tmp_path / name).parent.mkdir()
@@ -21,5 +21,5 @@ def test_the_import_check_names_each_import_that_points_the_wrong_way(tmp_path):
 
 
 def test_the_engine_can_be_started_before_anything_heavy_is_imported():
-    code = "import sys, acptree.cli.pi; print([name for name in ('trio', 'attrs', 'psutil') if name in sys.modules])"
+    code = "import sys, acptree.cli.commands.pi; print([*{'trio', 'attrs', 'psutil'} & set(sys.modules)])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

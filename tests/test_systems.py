@@ -120,9 +120,9 @@ def test_a_detached_job_is_not_left_behind(lab, editor, ending):
 
 HOLDS = """
 import os, subprocess, sys
-from acptree.supervision.holds import is_held, take_hold
+from acptree.supervision.process.holds import is_held, take_hold
 path = "held by Jos\\u00e9"
-probe = [sys.executable, "-c", f"from acptree.supervision.holds import is_held; exit(is_held({ascii(path)}))"]
+probe = [sys.executable, "-c", f"from acptree.supervision.process.holds import is_held; exit(is_held({ascii(path)}))"]
 answers = [is_held(path)]
 for descriptor in (take_hold(path), take_hold(path)):
     answers.append(bool(subprocess.call(probe)))

@@ -7,19 +7,26 @@ from weakref import WeakKeyDictionary
 
 import trio
 
-from acptree.actors import folders
+from acptree.actors.connection import folders
 from acptree.actors.connection.subscription import Subscription
 from acptree.actors.session.actor import Session
 from acptree.actors.session.messages import Attach, Cancel, Past, Prompt, Reply, SetOption, SetTitle, Withdraw
 from acptree.actors.session.registry import Registry
-from acptree.protocol import handshake, params, rendering
-from acptree.protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, NOT_FOUND, Failure, RpcError, invalid_params
+from acptree.protocol.acp import initialize, render, requests
+from acptree.protocol.acp.initialize import Client
 from acptree.protocol.events import Options
-from acptree.protocol.framing import Json
-from acptree.protocol.handshake import Client
-from acptree.protocol.rpc import Peer, Request
-from acptree.protocol.transport import Transport
-from acptree.runtimes.engine import Workspace
+from acptree.protocol.jsonrpc.errors import (
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    NOT_FOUND,
+    Failure,
+    RpcError,
+    invalid_params,
+)
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.jsonrpc.peer import Peer, Request
+from acptree.protocol.transport.lines import Transport
+from acptree.runtimes.interface import Workspace
 from acptree.supervision.actor import Actor
 from acptree.supervision.policy import Policy, Restart
 
@@ -89,9 +96,9 @@ class Connection:
         if request.method == "initialize":
             if self._in_use:
                 raise RpcError(INVALID_REQUEST, "This connection is already initialized and in use.")
-            self._client = handshake.read_client(request.params)
+            self._client = initialize.read_client(request.params)
             self._touch()
-            request.respond(handshake.greeting(self._client, self._features))
+            request.respond(initialize.greeting(self._client, self._features))
             return
         if self._client is None:
             raise RpcError(INVALID_REQUEST, "Send initialize first.")
@@ -113,7 +120,7 @@ class Connection:
         """This editor's view of a thread that it has named, whether or not the session shows anything in it yet."""
         assert self._client is not None
         if session not in self._subscriptions:
-            methods = handshake.auth_methods(self._client, self._features)
+            methods = initialize.auth_methods(self._client, self._features)
             self._subscriptions[session] = Subscription(self.peer, self._client, methods, session.thread_id)
         self._subscriptions[session].heard_from()
         return self._subscriptions[session]
@@ -139,7 +146,7 @@ class Connection:
     # Signing in happens in a terminal or in the engine's own app, so these have nothing to do.
 
     def _authenticate(self, request: Request) -> None:
-        method, login = params.read(params.Authenticate, request.params).method_id, self._features.login
+        method, login = requests.read(requests.Authenticate, request.params).method_id, self._features.login
         if login is None or method != login.id:
             raise invalid_params(f"There is no sign-in method {method!r:.200}.")
         request.respond({})
@@ -150,17 +157,17 @@ class Connection:
     # Threads
 
     def _new(self, request: Request) -> None:
-        workspace = folders.workspace_of(params.read(params.NewSession, request.params))
+        workspace = folders.workspace_of(requests.read(requests.NewSession, request.params))
         self._attach(self._sessions.create(workspace), request, Past.NOTHING)
 
     def _fork(self, request: Request) -> None:
-        asked = params.read(params.StoredSession, request.params)
+        asked = requests.read(requests.StoredSession, request.params)
         if request.params.get("cursorId") is not None:
             raise invalid_params("This agent announces no cursors, and forks only at the end of a thread.")
         self._attach(self._sessions.fork(asked.session_id, folders.workspace_of(asked)), request, Past.NOTHING)
 
     def _load(self, request: Request) -> None:
-        asked = params.read(params.StoredSession, request.params)
+        asked = requests.read(requests.StoredSession, request.params)
         workspace = folders.workspace_of(asked)
         cursor = None if self._v1 else asked.replay_from
         if cursor and cursor.type != "start":
@@ -170,17 +177,17 @@ class Connection:
         self._attach(self._sessions.reopen(asked.session_id, workspace), request, past, workspace)
 
     def _list(self, request: Request) -> None:
-        asked = params.read(params.ListSessions, request.params)
+        asked = requests.read(requests.ListSessions, request.params)
         cwd = None if asked.cwd is None else folders.absolute(asked.cwd, "cwd")
 
         async def page() -> Json:
             threads, cursor = await self._sessions.runtime.threads(cwd, asked.cursor)
-            return rendering.present(sessions=[rendering.thread_info(thread) for thread in threads], nextCursor=cursor)
+            return render.present(sessions=[render.thread_info(thread) for thread in threads], nextCursor=cursor)
 
         request.answer_with(page, withdrawable=True)
 
     def _close(self, request: Request, then: Callable[[str], Awaitable[None]] | None = None) -> None:
-        thread_id = params.read(params.AboutSession, request.params).session_id
+        thread_id = requests.read(requests.AboutSession, request.params).session_id
         if session := self._sessions.find(thread_id):
             subscription = self._subscription(session)
             if session.subscribers.obeys(subscription):
@@ -204,7 +211,7 @@ class Connection:
         self._close(request, then=self._sessions.delete)
 
     def _set_title(self, request: Request) -> None:
-        asked = params.read(params.SetTitle, request.params)
+        asked = requests.read(requests.SetTitle, request.params)
         title = " ".join(asked.title.split())
         if not title:
             raise invalid_params("The title is empty.")
@@ -228,8 +235,8 @@ class Connection:
     # Turns and settings
 
     def _prompt(self, request: Request) -> None:
-        asked = params.read(params.SendPrompt, request.params)
-        content = params.read_prompt(asked.prompt, self._features, lenient=self._v1)
+        asked = requests.read(requests.SendPrompt, request.params)
+        content = requests.read_prompt(asked.prompt, self._features, lenient=self._v1)
         key = None if self._v1 else asked.idempotency_key
         if key is not None and not 1 <= len(key) <= 255:
             raise invalid_params("idempotencyKey must have 1 to 255 characters.")
@@ -242,7 +249,7 @@ class Connection:
         request.on_cancel = partial(session.post, Withdraw(prompt))
 
     def _cancel(self, raw: Any) -> None:
-        if session := self._sessions.find(params.read(params.AboutSession, raw).session_id):
+        if session := self._sessions.find(requests.read(requests.AboutSession, raw).session_id):
             session.post(Cancel(self._subscription(session)))
 
     def _cancel_as_request(self, request: Request) -> None:
@@ -250,7 +257,7 @@ class Connection:
         request.respond({})
 
     def _set_option(self, request: Request) -> None:
-        asked = params.read(params.SetOption, request.params)
+        asked = requests.read(requests.SetOption, request.params)
         session = self._session(asked.session_id)
 
         def respond(options: Options) -> None:
@@ -259,12 +266,12 @@ class Connection:
         session.post(SetOption(asked.value, self._reply(session, request, respond), asked.config_id))
 
     def _set_mode(self, request: Request) -> None:
-        asked = params.read(params.SetMode, request.params)
+        asked = requests.read(requests.SetMode, request.params)
         # Clients of the adapters that we replace send a thinking level as the mode.
         self._set_category(request, asked.session_id, asked.mode_id, "mode", "thought_level")
 
     def _set_model(self, request: Request) -> None:
-        asked = params.read(params.SetModel, request.params)
+        asked = requests.read(requests.SetModel, request.params)
         self._set_category(request, asked.session_id, asked.model_id, "model")
 
     def _set_category(self, request: Request, thread_id: str, value: str, *categories: str) -> None:

@@ -8,14 +8,14 @@ import trio
 
 from acptree.actors.session.snapshot import Snapshot
 from acptree.protocol import events as ev
-from acptree.protocol import rendering
-from acptree.protocol.errors import AUTH_REQUIRED, REQUEST_CANCELLED, Failure, RpcError
-from acptree.protocol.framing import Json
-from acptree.protocol.handshake import Client
+from acptree.protocol.acp import render
+from acptree.protocol.acp.initialize import Client
+from acptree.protocol.acp.v1 import V1
+from acptree.protocol.acp.v2 import V2
+from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, REQUEST_CANCELLED, Failure, RpcError
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.jsonrpc.peer import Peer, Request
 from acptree.protocol.questions import Form, Permission
-from acptree.protocol.rpc import Peer, Request
-from acptree.protocol.v1 import V1
-from acptree.protocol.v2 import V2
 
 # Zed drops updates for a new thread until a moment after it has read the response that names it.
 NEW_THREAD_DELAY = 0.15
@@ -121,7 +121,7 @@ class Subscription:
             await trio.sleep(NEW_THREAD_DELAY)
             self.heard_from()
         if isinstance(question, Form):
-            method, params = "elicitation/create", rendering.form(question)
+            method, params = "elicitation/create", render.form(question)
         else:
             method, params = "session/request_permission", self.renderer.permission(question)
         try:

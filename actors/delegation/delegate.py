@@ -9,20 +9,20 @@ import attrs
 import trio
 
 from acptree.actors.agent import Agent
-from acptree.actors.delegation.desk import Desk
-from acptree.actors.delegation.person import Person
-from acptree.actors.delegation.report import Report
-from acptree.actors.delegation.roster import Entry
-from acptree.actors.mcp.content import form_for, form_outcome
-from acptree.protocol.client import permission_details, permission_outcome
-from acptree.protocol.errors import Failure, invalid_params
-from acptree.protocol.framing import Json
-from acptree.protocol.secrets import conceal
+from acptree.actors.delegation.agents import Entry
+from acptree.actors.delegation.elicitation import Person
+from acptree.actors.delegation.progress import Report
+from acptree.actors.mcp_bridge.content import form_for, form_outcome
+from acptree.protocol.acp.client import permission_details, permission_outcome
+from acptree.protocol.jsonrpc.errors import Failure, invalid_params
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import fenced, printable, title_from
-from acptree.runtimes.node import Machine, chosen_program
+from acptree.protocol.trace.redact import conceal
+from acptree.runtimes.acp.local_services import Desk
+from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import TEMPORARY
-from acptree.supervision.spawn import Launch
+from acptree.supervision.process.spawn import Launch
 
 MAX_DEPTH = 3
 KEPT_SECONDS = 600

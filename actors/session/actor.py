@@ -29,9 +29,9 @@ from acptree.actors.session.requests import Requests
 from acptree.actors.session.subscribers import Subscriber, Subscribers
 from acptree.actors.session.turns import Turns
 from acptree.protocol import events as ev
-from acptree.protocol.errors import Failure, RpcError, as_failure
+from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.questions import Form, Permission
-from acptree.runtimes.engine import Engine, Host, Start, require_folder
+from acptree.runtimes.interface import Engine, Host, Start, require_folder
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Policy, Restart
 from acptree.supervision.timer import Timer

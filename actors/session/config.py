@@ -5,7 +5,7 @@ import math
 import attrs
 
 from acptree.actors.prestart import Prestart
-from acptree.runtimes.engine import Runtime, Spawn
+from acptree.runtimes.interface import Runtime, Spawn
 
 
 @attrs.frozen

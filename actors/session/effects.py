@@ -3,8 +3,8 @@
 from attrs import frozen
 
 from acptree.actors.session.queue import QueuedPrompt
-from acptree.protocol.errors import Failure
 from acptree.protocol.events import Event, Outcome, ToolStatus
+from acptree.protocol.jsonrpc.errors import Failure
 
 # To the engine's supervisor
 

@@ -11,15 +11,15 @@ from acptree.actors.session import slash
 from acptree.actors.session.config import SessionContext
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
-from acptree.protocol.calls import Disconnected
-from acptree.protocol.errors import Failure, RpcError, as_failure
+from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
+from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.bridge import Bridge
-from acptree.runtimes.claims import Tenure
-from acptree.runtimes.engine import Engine, Start
+from acptree.runtimes.interface import Engine, Start
+from acptree.runtimes.storage.claims import Tenure
 from acptree.supervision.actor import Actor, ChildSpec
-from acptree.supervision.child import Child
-from acptree.supervision.spawn import Launch, Spawned
+from acptree.supervision.process.actor import Child
+from acptree.supervision.process.spawn import Launch, Spawned
 
 
 class EngineHost:
@@ -119,7 +119,7 @@ class EngineHost:
         self.tenure.add(thread_id, self._process)
 
     def bridge(self) -> Bridge:
-        from acptree.actors.mcp.bridge import McpBridge
+        from acptree.actors.mcp_bridge.actor import McpBridge
 
         return McpBridge(self._session, self._subscribers.emit, self.fill)
 

@@ -3,8 +3,8 @@
 from attrs import frozen
 
 from acptree.actors.session.queue import QueuedPrompt
-from acptree.protocol.errors import Failure
 from acptree.protocol.events import Outcome
+from acptree.protocol.jsonrpc.errors import Failure
 
 # From editors
 

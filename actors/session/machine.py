@@ -33,7 +33,7 @@ from acptree.actors.session import effects as do
 from acptree.actors.session import inputs as on
 from acptree.actors.session.queue import MAX_QUEUED, QueuedPrompt
 from acptree.protocol import events as ev
-from acptree.protocol.errors import Failure
+from acptree.protocol.jsonrpc.errors import Failure
 
 Effects = Iterator[do.Effect]
 

@@ -9,7 +9,7 @@ from attrs import frozen
 from acptree.actors.session.snapshot import Snapshot
 from acptree.actors.session.subscribers import Subscriber
 from acptree.protocol import events as ev
-from acptree.runtimes.engine import Workspace
+from acptree.runtimes.interface import Workspace
 
 T = TypeVar("T")
 

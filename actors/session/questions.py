@@ -7,7 +7,7 @@ import trio
 
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
-from acptree.protocol.calls import Disconnected
+from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.questions import Field, FieldKind, Form, Permission, PermissionOption, Verdict
 from acptree.supervision.watched import Watched
 

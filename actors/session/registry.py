@@ -6,10 +6,10 @@ from functools import partial
 from acptree.actors.session.actor import Session
 from acptree.actors.session.config import SessionContext
 from acptree.actors.session.idempotency import IdempotencyKeys
-from acptree.protocol.errors import Failure
-from acptree.runtimes.claims import once_free
-from acptree.runtimes.engine import Engine, Host, Workspace
-from acptree.runtimes.kept_modes import keep_mode
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.interface import Engine, Host, Workspace
+from acptree.runtimes.storage.claims import once_free
+from acptree.runtimes.storage.modes import keep_mode
 from acptree.supervision.actor import Actor
 
 MAX_OPEN = 256

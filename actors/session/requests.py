@@ -11,9 +11,9 @@ from acptree.actors.session.messages import Attach, Past, Request, SetOption, Se
 from acptree.actors.session.subscribers import Subscribers
 from acptree.actors.session.turns import Turns
 from acptree.protocol import events as ev
-from acptree.protocol.calls import Disconnected
-from acptree.protocol.errors import Failure, RpcError, as_failure, invalid_params
-from acptree.runtimes.engine import Engine, Workspace, require_folder
+from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure, invalid_params
+from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.runtimes.interface import Engine, Workspace, require_folder
 from acptree.supervision.actor import root_cause
 
 EXIT_SECONDS = 3  # in which an engine whose output has ended says why

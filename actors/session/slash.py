@@ -2,8 +2,8 @@
 
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
-from acptree.protocol.errors import Failure, invalid_params
-from acptree.runtimes.engine import Engine, Turn
+from acptree.protocol.jsonrpc.errors import Failure, invalid_params
+from acptree.runtimes.interface import Engine, Turn
 
 RESTART = ev.Command("restart", "Start the agent again on this thread, keeping its history")
 

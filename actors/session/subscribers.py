@@ -11,7 +11,7 @@ import trio
 from acptree.actors.session.snapshot import Snapshot
 from acptree.protocol import events as ev
 from acptree.protocol.questions import Form, Permission
-from acptree.protocol.transport import HIGH_WATER_BYTES
+from acptree.protocol.transport.lines import HIGH_WATER_BYTES
 
 UNSEEN_NOTICES = 20
 # The engine waits for the controller alone, so another subscriber that falls this far behind is dropped.

@@ -26,9 +26,9 @@ from acptree.actors.session.questions import Questions
 from acptree.actors.session.queue import QueuedPrompt
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
-from acptree.protocol.calls import Disconnected
-from acptree.protocol.errors import Failure, RpcError, as_failure
-from acptree.runtimes.engine import NotWanted, Start, Turn
+from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
+from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.runtimes.interface import NotWanted, Start, Turn
 from acptree.supervision.timer import Timer
 from acptree.supervision.watched import Watched
 

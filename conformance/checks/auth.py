@@ -1,9 +1,9 @@
 """Logging in and out. Whatever could change a login is done in a home made for that alone."""
 
-from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import MUST, SHOULD, blame, check, expect, need
-from acptree.conformance.wire import Line, dig
-from acptree.protocol import errors
+from acptree.conformance.client.recording import Line, dig
+from acptree.conformance.fixtures.context import Bench, scene
+from acptree.protocol.jsonrpc import errors
 
 
 @check("auth.status", "authentication#querying-the-status", v1=MUST, v2=MUST)

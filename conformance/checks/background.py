@@ -2,12 +2,12 @@
 
 import attrs
 
-from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import MUST, blame, check, expect, need
+from acptree.conformance.client.recording import Line, dig, objects
+from acptree.conformance.client.sessions import Thread
+from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.scenarios import Job, alive, running_job, streaming
 from acptree.conformance.profile import Purpose
-from acptree.conformance.scenes import Job, alive, running_job, streaming
-from acptree.conformance.threads import Thread
-from acptree.conformance.wire import Line, dig, objects
 
 BACKGROUND = "prompt-lifecycle#background-work"
 ID_FIELDS = {"terminal": "terminalId", "tool_call": "toolCallId"}

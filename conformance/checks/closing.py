@@ -2,14 +2,14 @@
 
 import attrs
 
-from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import MUST, SHOULD, blame, check, expect, need
 from acptree.conformance.checks.errors import expect_not_found
-from acptree.conformance.link import succeeded
-from acptree.conformance.scenes import streaming, tour, unknown_id
-from acptree.conformance.threads import Turn
-from acptree.conformance.wire import Line
-from acptree.protocol import errors
+from acptree.conformance.client.connection import succeeded
+from acptree.conformance.client.recording import Line
+from acptree.conformance.client.sessions import Turn
+from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.scenarios import streaming, tour, unknown_id
+from acptree.protocol.jsonrpc import errors
 
 CLOSE = "session-setup#closing-active-sessions"
 

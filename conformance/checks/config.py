@@ -4,14 +4,14 @@ from typing import Any
 
 import attrs
 
-from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import MUST, SHOULD, blame, check, expect, need
-from acptree.conformance.link import expect_error, succeeded
-from acptree.conformance.scenes import expect_none, heard, tour
-from acptree.conformance.threads import Thread, choices
-from acptree.conformance.wire import Line, dig, objects
-from acptree.protocol import errors
-from acptree.protocol.framing import Json
+from acptree.conformance.client.connection import expect_error, succeeded
+from acptree.conformance.client.recording import Line, dig, objects
+from acptree.conformance.client.sessions import Thread, choices
+from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.scenarios import expect_none, heard, tour
+from acptree.protocol.jsonrpc import errors
+from acptree.protocol.jsonrpc.framing import Json
 
 SETTING = "session-config-options#setting-a-config-option"
 

@@ -1,15 +1,15 @@
 """What particular editors, and the agent registry, need over and above the spec."""
 
-from acptree.conformance.bench import Bench
 from acptree.conformance.check import BEYOND, Failed, check, expect, need
 from acptree.conformance.checks.config import mode_option
 from acptree.conformance.checks.permissions import approvals
-from acptree.conformance.editors import JETBRAINS, NEOVIM, REGISTRY
-from acptree.conformance.link import succeeded
+from acptree.conformance.client.connection import succeeded
+from acptree.conformance.client.personas import JETBRAINS, NEOVIM, REGISTRY
+from acptree.conformance.client.recording import Line, dig, objects
+from acptree.conformance.client.sessions import TOOL_UPDATES, Thread, choices
+from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.scenarios import expect_none, heard, shell_turn, tour
 from acptree.conformance.profile import Profile
-from acptree.conformance.scenes import expect_none, heard, shell_turn, tour
-from acptree.conformance.threads import TOOL_UPDATES, Thread, choices
-from acptree.conformance.wire import Line, dig, objects
 
 # Zed registers a session a moment after it reads the response. This is about the least that has to be allowed for it.
 ZED_REGISTERS_SECONDS = 0.02

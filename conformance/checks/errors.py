@@ -4,13 +4,13 @@ from contextlib import suppress
 
 import attrs
 
-from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import MUST, SHOULD, Failed, blame, check, expect, need
-from acptree.conformance.editors import ZED
-from acptree.conformance.link import Link, expect_error
-from acptree.conformance.scenes import expect_none, heard, unknown_id
-from acptree.conformance.wire import Line, dig
-from acptree.protocol import errors
+from acptree.conformance.client.connection import Link, expect_error
+from acptree.conformance.client.personas import ZED
+from acptree.conformance.client.recording import Line, dig
+from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.scenarios import expect_none, heard, unknown_id
+from acptree.protocol.jsonrpc import errors
 
 CODES = "error#error-codes"
 DEFINED = {-32700, -32600, -32601, -32602, -32603, -32800, -32000, -32002, -32003, -32004, -32022}

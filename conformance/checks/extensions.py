@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from acptree.conformance.bench import Bench
 from acptree.conformance.check import MUST, SHOULD, check, expect
 from acptree.conformance.checks.wire import has_definition, schema_problems
-from acptree.conformance.definitions import definitions
-from acptree.conformance.scenes import expect_none, heard
-from acptree.conformance.wire import Line
+from acptree.conformance.client.recording import Line
+from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.scenarios import expect_none, heard
+from acptree.conformance.schema.definitions import definitions
 
 # Not an agent's own inventions: the spec has had these, as unstable fields that the schema at hand lacks.
 UNSTABLE_FIELD = re.compile(r"( result: 'models'|( result|\.update|\.state): 'usage') ")

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import attrs
 import trio
 
-from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import BEYOND, SHOULD, blame, check, expect, need
+from acptree.conformance.client.sessions import Thread, Turn
+from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.scenarios import chat_turn
 from acptree.conformance.model import Drop, Fail, Pause, Request, Step, Text
-from acptree.conformance.scenes import chat_turn
-from acptree.conformance.threads import Thread, Turn
 
 REASON = "The lighthouse is closed today"
 LONG_ANSWER = [f"{n}: {secrets.token_hex(200)}\n" for n in range(1000)]

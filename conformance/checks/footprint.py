@@ -4,8 +4,8 @@ from contextlib import suppress
 
 import psutil
 
-from acptree.conformance.bench import Bench
 from acptree.conformance.check import BEYOND, blame, check, expect
+from acptree.conformance.fixtures.context import Bench
 
 
 @check("footprint.start-up", v1=BEYOND, v2=BEYOND, phase="alone")

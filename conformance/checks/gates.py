@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from acptree.conformance.bench import Bench
 from acptree.conformance.check import MUST, Check, Level, check, need
-from acptree.conformance.scenes import bare_tour, expect_none, tour
-from acptree.conformance.wire import Line, dig, objects
+from acptree.conformance.client.recording import Line, dig, objects
+from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.scenarios import bare_tour, expect_none, tour
 
 CAPABILITIES = "initialization#client-capabilities"
 

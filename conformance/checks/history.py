@@ -7,14 +7,14 @@ from typing import Any
 
 import attrs
 
-from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect, need
-from acptree.conformance.cues import Cue
-from acptree.conformance.link import Link, expect_error, succeeded
+from acptree.conformance.client.connection import Link, expect_error, succeeded
+from acptree.conformance.client.recording import Line
+from acptree.conformance.client.sessions import CONTENT_UPDATES, Thread, Turn, conversation
+from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.model_script import Cue
 from acptree.conformance.model import Pause, Request, Step, Text
-from acptree.conformance.threads import CONTENT_UPDATES, Thread, Turn, conversation
-from acptree.conformance.wire import Line
-from acptree.protocol import errors
+from acptree.protocol.jsonrpc import errors
 
 LOAD = "session-setup#loading-sessions"
 RESUME = "session-setup#resuming-sessions"

@@ -1,12 +1,12 @@
 """The handshake, and choosing a version."""
 
-from acptree.conformance.bench import Bench
 from acptree.conformance.check import MUST, SHOULD, Failed, Skipped, check, expect
-from acptree.conformance.editors import BARE
-from acptree.conformance.link import expect_error, succeeded
-from acptree.conformance.scenes import bare_tour, everything, expect_none
-from acptree.conformance.wire import Line, dig
-from acptree.protocol import errors
+from acptree.conformance.client.connection import expect_error, succeeded
+from acptree.conformance.client.personas import BARE
+from acptree.conformance.client.recording import Line, dig
+from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.scenarios import bare_tour, everything, expect_none
+from acptree.protocol.jsonrpc import errors
 
 NEGOTIATION = "initialization#version-negotiation"
 

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from acptree.conformance.bench import Bench
 from acptree.conformance.check import MUST, check, expect, need
-from acptree.conformance.scenes import expect_none, heard, tour
-from acptree.conformance.wire import Line, dig, objects
+from acptree.conformance.client.recording import Line, dig, objects
+from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.scenarios import expect_none, heard, tour
 
 SECRET_FIELD = re.compile(r"password|passphrase|api.?key|access.?token|private.?key", re.IGNORECASE)
 

@@ -4,14 +4,14 @@ import re
 
 import attrs
 
-from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect, need
-from acptree.conformance.link import expect_error, succeeded
-from acptree.conformance.scenes import tour, unknown_id
-from acptree.conformance.threads import Thread
-from acptree.conformance.wire import Line, dig, objects
-from acptree.protocol import errors
-from acptree.protocol.framing import Json
+from acptree.conformance.client.connection import expect_error, succeeded
+from acptree.conformance.client.recording import Line, dig, objects
+from acptree.conformance.client.sessions import Thread
+from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.scenarios import tour, unknown_id
+from acptree.protocol.jsonrpc import errors
+from acptree.protocol.jsonrpc.framing import Json
 
 LIST = "session-list#listing-sessions"
 TITLES = "session-titles#setting-a-title"

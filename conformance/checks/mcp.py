@@ -11,12 +11,12 @@ import attrs
 import psutil
 import trio
 
-from acptree.conformance import mcp_witness
-from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect, need
-from acptree.conformance.scenes import command_line
-from acptree.conformance.threads import Thread
-from acptree.protocol.framing import Json
+from acptree.conformance.client.sessions import Thread
+from acptree.conformance.fixtures import mcp_server
+from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.scenarios import command_line
+from acptree.protocol.jsonrpc.framing import Json
 
 SERVERS = "session-setup#mcp-servers"
 MAX_SEARCHED_BYTES = 32 << 20
@@ -38,10 +38,10 @@ async def _with_servers(bench: Bench) -> Visit:
     need(bench.lab.target.command, "needs an agent on this machine")
     link, secret = await bench.shared(), f"secret-{secrets.token_hex(8)}"
     log = bench.lab.folder("mcp") / "started.json"
-    with mcp_witness.serve_http() as http:
+    with mcp_server.serve_http() as http:
         stdio = {"name": "witness", "command": sys.executable, "env": [{"name": "WITNESS_KEY", "value": secret}]}
         servers: dict[str, Json] = {
-            "stdio": {**stdio, "args": ["-I", "-S", mcp_witness.__file__, str(log), AWKWARD_ARGUMENT]},
+            "stdio": {**stdio, "args": ["-I", "-S", mcp_server.__file__, str(log), AWKWARD_ARGUMENT]},
             "http": {"name": "remote", "url": http.url, "headers": [{"name": "X-Witness-Key", "value": secret}]},
         }
         offered = {kind: server for kind, server in servers.items() if link.offers("session", "mcp", kind)}

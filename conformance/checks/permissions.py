@@ -4,13 +4,13 @@ import shlex
 
 import attrs
 
-from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect, need
 from acptree.conformance.checks.config import switch_mode
-from acptree.conformance.desk import Decision
+from acptree.conformance.client.handlers import Decision
+from acptree.conformance.client.recording import Line
+from acptree.conformance.client.sessions import Thread, Turn
+from acptree.conformance.fixtures.context import Bench, scene
 from acptree.conformance.profile import Purpose
-from acptree.conformance.threads import Thread, Turn
-from acptree.conformance.wire import Line
 
 ASKING = "tool-calls#requesting-permission"
 

@@ -8,12 +8,12 @@ from collections.abc import Awaitable, Callable
 
 import psutil
 
-from acptree.conformance.bench import Bench
 from acptree.conformance.check import BEYOND, check, expect, need
 from acptree.conformance.checks.faults import stall
-from acptree.conformance.link import Link
-from acptree.conformance.scenes import alive, command_line, running_job
-from acptree.supervision.sweep import members
+from acptree.conformance.client.connection import Link
+from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.scenarios import alive, command_line, running_job
+from acptree.supervision.process.sweep import members
 
 Ending = Callable[[Link, psutil.Process], Awaitable[None]]
 

@@ -1,12 +1,12 @@
 """Prompts, their content, and usage."""
 
-from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import BEYOND, MUST, SHOULD, check, expect, need
+from acptree.conformance.client.recording import Line, dig
+from acptree.conformance.client.sessions import Turn
+from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.scenarios import AWKWARD_TEXT, CONTEXT_TOKENS, chat_turn, shell_turn, tour
 from acptree.conformance.model import Finish, Text
-from acptree.conformance.scenes import AWKWARD_TEXT, CONTEXT_TOKENS, chat_turn, shell_turn, tour
-from acptree.conformance.threads import Turn
-from acptree.conformance.wire import Line, dig
-from acptree.protocol.framing import Json
+from acptree.protocol.jsonrpc.framing import Json
 
 CONTENT = "initialization#prompt-capabilities"
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="

@@ -1,10 +1,10 @@
 """Opening sessions."""
 
-from acptree.conformance.bench import Bench
 from acptree.conformance.check import BEYOND, MUST, blame, check, expect, need
-from acptree.conformance.scenes import shell_turn
-from acptree.conformance.threads import Thread
-from acptree.conformance.wire import Line, dig
+from acptree.conformance.client.recording import Line, dig
+from acptree.conformance.client.sessions import Thread
+from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.scenarios import shell_turn
 
 
 @check("sessions.new", "session-setup#creating-a-session", v1=MUST, v2=MUST)

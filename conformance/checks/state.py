@@ -5,14 +5,14 @@ from collections.abc import Callable
 
 import attrs
 
-from acptree.conformance.bench import Bench, scene
 from acptree.conformance.check import MUST, blame, check, expect, need
-from acptree.conformance.link import expect_error, succeeded
+from acptree.conformance.client.connection import expect_error, succeeded
+from acptree.conformance.client.recording import Line
+from acptree.conformance.client.sessions import Turn
+from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.scenarios import chat_turn
 from acptree.conformance.model import Pause, Text
-from acptree.conformance.scenes import chat_turn
-from acptree.conformance.threads import Turn
-from acptree.conformance.wire import Line
-from acptree.protocol import errors
+from acptree.protocol.jsonrpc import errors
 
 ACCEPTED = "prompt-lifecycle#2-prompt-accepted"
 RETRYING = "prompt-lifecycle#retrying-a-prompt"

@@ -4,11 +4,11 @@ import binascii
 import re
 from typing import Any
 
-from acptree.conformance.bench import Bench
 from acptree.conformance.check import MUST, SHOULD, Failed, check, expect, need
-from acptree.conformance.scenes import expect_none, heard, shell_turn
-from acptree.conformance.threads import TOOL_UPDATES
-from acptree.conformance.wire import Line, dig, objects
+from acptree.conformance.client.recording import Line, dig, objects
+from acptree.conformance.client.sessions import TOOL_UPDATES
+from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.scenarios import expect_none, heard, shell_turn
 
 FINAL = ("completed", "failed", "cancelled")
 

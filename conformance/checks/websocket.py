@@ -1,10 +1,10 @@
 """The WebSocket transport. It is still a proposal, so all of this lies beyond the spec."""
 
-from acptree.conformance.bench import Bench
 from acptree.conformance.check import BEYOND, Failed, check, expect, need
-from acptree.conformance.link import Link
-from acptree.protocol.errors import Failure
-from acptree.protocol.websocket import Socket, dial
+from acptree.conformance.client.connection import Link
+from acptree.conformance.fixtures.context import Bench
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.transport.websocket import Socket, dial
 
 PROPOSAL = "https://agentclientprotocol.com/rfds/streamable-http-websocket-transport"
 

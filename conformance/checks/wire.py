@@ -5,13 +5,13 @@ from pathlib import PurePosixPath, PureWindowsPath
 
 import trio
 
-from acptree.conformance.bench import Bench
 from acptree.conformance.check import MUST, Failed, check
-from acptree.conformance.definitions import definitions
-from acptree.conformance.scenes import everything, expect_none, heard, unknown_id
-from acptree.conformance.schema import envelope_problems, payload_problems
-from acptree.conformance.wire import Line, dig, objects
-from acptree.protocol.framing import encode
+from acptree.conformance.client.recording import Line, dig, objects
+from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.scenarios import everything, expect_none, heard, unknown_id
+from acptree.conformance.schema.definitions import definitions
+from acptree.conformance.schema.validate import envelope_problems, payload_problems
+from acptree.protocol.jsonrpc.framing import encode
 
 
 @check("wire.json", "transports#stdio", v1=MUST, v2=MUST, phase="last")

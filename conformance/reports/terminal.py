@@ -10,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from acptree.conformance.check import Level
-from acptree.conformance.plan import Planned
 from acptree.conformance.results import Outcome, Report, Result
+from acptree.conformance.selection import Planned
 
 HEADINGS = {Level.MUST: "Must", Level.SHOULD: "Should", Level.BEYOND: "Beyond the spec"}
 FAILURE_STYLES = {Level.MUST: "bold red", Level.SHOULD: "yellow", Level.BEYOND: "cyan"}

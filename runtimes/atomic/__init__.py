@@ -1,1 +1,1 @@
-"""Atomic, a fork of pi. Only what differs from `runtimes/pi` is here."""
+"""Atomic, a fork of pi. Only what differs from `runtimes/pi_rpc` is here."""

@@ -11,22 +11,23 @@ import attrs
 import trio
 
 from acptree.protocol import events as ev
-from acptree.protocol.errors import Failure, unknown_thread
-from acptree.protocol.framing import Json
+from acptree.protocol.jsonrpc.errors import Failure, unknown_thread
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import title_from
-from acptree.runtimes.atomic import consent, questions, slash
-from acptree.runtimes.atomic.command import WORKFLOW_COMMANDS, WorkflowCommand
+from acptree.runtimes.atomic import questions
 from acptree.runtimes.atomic.history import stored_entries
 from acptree.runtimes.atomic.launch import Preferences, extension_arguments
 from acptree.runtimes.atomic.notes import Note, Notes
 from acptree.runtimes.atomic.overlays import Overlays, needs_terminal
 from acptree.runtimes.atomic.translate import AtomicTranslator
-from acptree.runtimes.atomic.workflows import Workflows
-from acptree.runtimes.engine import Host, Start, Turn, Workspace
-from acptree.runtimes.pi.dialect import Dialect
-from acptree.runtimes.pi.launch import Settings
-from acptree.runtimes.pi.link import Refused, rows
-from acptree.supervision.child import Child
+from acptree.runtimes.atomic.workflows import consent, slash
+from acptree.runtimes.atomic.workflows.command import WORKFLOW_COMMANDS, WorkflowCommand
+from acptree.runtimes.atomic.workflows.tracker import Workflows
+from acptree.runtimes.interface import Host, Start, Turn, Workspace
+from acptree.runtimes.pi_rpc.client import Refused, rows
+from acptree.runtimes.pi_rpc.engine import Dialect
+from acptree.runtimes.pi_rpc.launch import Settings
+from acptree.supervision.process.actor import Child
 from acptree.supervision.watched import Watched
 
 NO_WORKFLOWS = "This Atomic has no workflows. Version 0.10 replaced them with skills: see /skill:workflow-files."

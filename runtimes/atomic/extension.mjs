@@ -1,6 +1,6 @@
 // What acptree's extension adds for Atomic, whose RPC mode keeps some habits of its terminal.
-import { isRoot, shared, tell } from "../pi/channel.mjs";
-import { wrapMethods } from "../pi/classes.mjs";
+import { isRoot, shared, tell } from "../pi_rpc/extension/channel.mjs";
+import { wrapMethods } from "../pi_rpc/extension/classes.mjs";
 
 const SETTERS = ["setDefaultModelAndProvider", "setDefaultThinkingLevel"];
 

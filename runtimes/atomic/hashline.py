@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from attrs import define, field
 
-from acptree.protocol.patches import Hunk, lines_of
+from acptree.protocol.diffs import Hunk, lines_of
 
 _SPACE = r"[\s\ufeff]"
 _HEADER = re.compile(rf"{_SPACE}*\[(.*?)(?:#([0-9A-Fa-f]{{4}})\s*)?\]{_SPACE}*")

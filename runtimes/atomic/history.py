@@ -3,10 +3,10 @@
 import json
 from base64 import b64decode
 
-from acptree.protocol.framing import Json
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.atomic.replies import if_known
-from acptree.runtimes.pi.files import branch
-from acptree.runtimes.pi.link import Link, rows
+from acptree.runtimes.pi.session_files import branch
+from acptree.runtimes.pi_rpc.client import Link, rows
 
 
 async def stored_entries(link: Link) -> list[Json]:

@@ -3,9 +3,9 @@
 import os
 from typing import NamedTuple
 
-from acptree.runtimes.node import Machine
-from acptree.runtimes.pi import launch
-from acptree.runtimes.programs import Package
+from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.discovery.npm import Package
+from acptree.runtimes.pi_rpc import launch
 
 ATOMIC = Package("atomic", "Atomic", "@bastani/atomic", (20,), "ATOMIC_ACP_ATOMIC_COMMAND")
 EXTENSION = os.path.join(os.path.dirname(__file__), "extension.mjs")

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import attrs
 
-from acptree.protocol.framing import encode
-from acptree.runtimes.claims import Claim
-from acptree.runtimes.engine import is_path
-from acptree.runtimes.programs import read_object
-from acptree.runtimes.storage import file_name, matching, state_folder, write_private
+from acptree.protocol.jsonrpc.framing import encode
+from acptree.runtimes.discovery.npm import read_object
+from acptree.runtimes.interface import is_path
+from acptree.runtimes.storage.claims import Claim
+from acptree.runtimes.storage.files import file_name, matching, state_folder, write_private
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from acptree.protocol.errors import Failure
 from acptree.protocol.events import Outcome
+from acptree.protocol.jsonrpc.errors import Failure
 
 # A command that can do without its overlay has answered, or asked something else, by then.
 GRACE_SECONDS = 1.0

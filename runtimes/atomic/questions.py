@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from acptree.protocol import events as ev
-from acptree.protocol.framing import Json
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Field, FieldKind, Form
 from acptree.protocol.text import without_escapes
-from acptree.runtimes.pi import dialogs
-from acptree.runtimes.pi.extensions import Extensions
+from acptree.runtimes.pi_rpc import dialogs
+from acptree.runtimes.pi_rpc.extension_ui import Extensions
 
 if TYPE_CHECKING:
     from acptree.runtimes.atomic.engine import AtomicEngine

@@ -2,8 +2,8 @@
 
 from collections.abc import Awaitable
 
-from acptree.protocol.framing import Json
-from acptree.runtimes.pi.link import Refused
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.pi_rpc.client import Refused
 
 
 async def if_known(request: Awaitable[Json]) -> Json | None:

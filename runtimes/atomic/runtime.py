@@ -2,16 +2,16 @@
 
 import os
 
-from acptree.protocol.errors import invalid_params, unknown_thread
+from acptree.protocol.acp.initialize import Features, Login
 from acptree.protocol.events import ThreadInfo
-from acptree.protocol.handshake import Features, Login
-from acptree.runtimes.atomic.catalogue import Catalogue
+from acptree.protocol.jsonrpc.errors import invalid_params, unknown_thread
 from acptree.runtimes.atomic.engine import AtomicEngine
 from acptree.runtimes.atomic.launch import Preferences
 from acptree.runtimes.atomic.notes import Note, Notes
+from acptree.runtimes.atomic.store import Catalogue
 from acptree.runtimes.bridge import TRANSPORTS
-from acptree.runtimes.engine import Engine, Host, Runtime, Workspace, require_folder
-from acptree.runtimes.pi.launch import Settings
+from acptree.runtimes.interface import Engine, Host, Runtime, Workspace, require_folder
+from acptree.runtimes.pi_rpc.launch import Settings
 from acptree.supervision.policy import Intensity, Policy, Restart
 
 POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(failures=5, seconds=60), stop_seconds=5)

@@ -4,13 +4,13 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 
+from acptree.protocol import diffs
 from acptree.protocol import events as ev
-from acptree.protocol import patches
-from acptree.protocol.framing import Json
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import fenced, title_from
 from acptree.runtimes.atomic import hashline
-from acptree.runtimes.pi.content import text_of
-from acptree.runtimes.pi.tools import WHOLE_FILE_LIMIT, Tool, whole_or_excerpts
+from acptree.runtimes.pi_rpc.content import text_of
+from acptree.runtimes.pi_rpc.tools import WHOLE_FILE_LIMIT, Tool, whole_or_excerpts
 
 COPIED = "This is the output of a `read`. If Atomic recognises it, it writes the text that was read instead."
 
@@ -119,11 +119,11 @@ class AtomicTool(Tool):
         unended = "\n" * (text[-1:] not in ("", "\n"))
         lines = hashline.plain_lines(text + unended)
         hunks = section.hunks(dict(enumerate(lines)), len(lines))
-        after = patches.apply(hunks, text + unended) if hunks else None
+        after = diffs.apply(hunks, text + unended) if hunks else None
         if after is None or not hunks:
             return []
         if len(text) > WHOLE_FILE_LIMIT:
-            return patches.excerpts(path, hunks)
+            return diffs.excerpts(path, hunks)
         return [ev.Diff(path, text, re.sub(r"\r?\n\Z", "", after) if unended else after)]
 
     def title(self) -> str:
@@ -166,7 +166,7 @@ class AtomicTool(Tool):
             path = self.absolute(self._edited(section))
             excerpts = [diff for diff in batch if diff.path == path]
             old = {
-                at: line for each in excerpts for at, line in enumerate(patches.lines_of(each.old or ""), each.line - 1)
+                at: line for each in excerpts for at, line in enumerate(diffs.lines_of(each.old or ""), each.line - 1)
             }
             hunks = section.hunks(old, None)
-            yield from patches.excerpts(path, hunks) if hunks else excerpts
+            yield from diffs.excerpts(path, hunks) if hunks else excerpts

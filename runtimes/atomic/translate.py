@@ -3,12 +3,12 @@
 import attrs
 
 from acptree.protocol import events as ev
-from acptree.protocol.framing import Json
-from acptree.runtimes.atomic.board import NOTICE, SURFACE, Board
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.atomic.tools import AtomicTool
-from acptree.runtimes.atomic.workflow import STOPPED, Run
-from acptree.runtimes.pi.tools import Spilled
-from acptree.runtimes.pi.translate import Output, Translator
+from acptree.runtimes.atomic.workflows.parse import NOTICE, SURFACE, Board
+from acptree.runtimes.atomic.workflows.run import STOPPED, Run
+from acptree.runtimes.pi_rpc.tools import Spilled
+from acptree.runtimes.pi_rpc.translate import Output, Translator
 
 INPUT_FORM = "workflows:input-form"
 # What follows this in a prompt was added by us, for the model.

@@ -1,1 +1,1 @@
-"""pi, and the dialect that it shares with its forks."""
+"""pi."""

@@ -7,17 +7,17 @@ from functools import partial
 import trio
 
 from acptree.protocol import events as ev
-from acptree.protocol.errors import Failure
-from acptree.protocol.framing import Json
-from acptree.runtimes.claims import Claim
-from acptree.runtimes.engine import Host, Start, Workspace
-from acptree.runtimes.pi import files, hold
-from acptree.runtimes.pi.dialect import Dialect
-from acptree.runtimes.pi.launch import Settings
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.interface import Host, Start, Workspace
+from acptree.runtimes.pi import hold, session_files
 from acptree.runtimes.pi.other_writers import OtherWriters
 from acptree.runtimes.pi.store import Store, Thread
-from acptree.supervision.child import Child
-from acptree.supervision.spawn import Launch
+from acptree.runtimes.pi_rpc.engine import Dialect
+from acptree.runtimes.pi_rpc.launch import Settings
+from acptree.runtimes.storage.claims import Claim
+from acptree.supervision.process.actor import Child
+from acptree.supervision.process.spawn import Launch
 
 READ_BATCH = 500
 
@@ -55,7 +55,7 @@ class PiEngine(Dialect):
     async def _start(self) -> Child:
         source = self._thread or self._fork_of
         if source and source.saved:
-            files.blank_byte_order_mark(source.file)
+            session_files.blank_byte_order_mark(source.file)
         self._others = OtherWriters(self._thread.file if self._thread else None)
         return await hold.start(self.host, self.settings, self.workspace.cwd, *self._session_arguments())
 
@@ -80,7 +80,7 @@ class PiEngine(Dialect):
             text = "Another pi wrote to this thread while a turn ran here.\nIts turns are on a branch of their own"
             self.host.emit(ev.Notice(f"{text}, which /tree shows in pi's terminal.", ev.Severity.WARNING))
             return
-        files.continue_from(file, added[-1]["id"])
+        session_files.continue_from(file, added[-1]["id"])
         if (await self.link.request("switch_session", sessionPath=file)).get("cancelled"):
             self._others = OtherWriters(None)  # so that the next prompt finds them again
             message = "Another pi has added to this thread, and an extension refused to read it again. Type /restart."
@@ -93,8 +93,8 @@ class PiEngine(Dialect):
     async def _recall(self) -> None:
         source = self._thread or self._fork_of
         if source and source.saved:
-            self.translator.used_ids |= files.call_ids(source.file)
-            if title := files.title(source.file):
+            self.translator.used_ids |= session_files.call_ids(source.file)
+            if title := session_files.title(source.file):
                 self.show([ev.Title(title)])
 
     async def identify(self, state: Json) -> None:
@@ -134,11 +134,11 @@ class PiEngine(Dialect):
     async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
         assert self._thread is not None
         everything: list[Json] = []
-        reading = files.entries(self._thread.file)
+        reading = session_files.entries(self._thread.file)
         while batch := list(itertools.islice(reading, READ_BATCH)):
             everything += batch
             await trio.lowlevel.checkpoint()
-        for events in self.translator_class(self.workspace.cwd).replay(files.branch(everything)):
+        for events in self.translator_class(self.workspace.cwd).replay(session_files.branch(everything)):
             yield events
 
     def release(self) -> None:

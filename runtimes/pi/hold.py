@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import trio
 
-from acptree.protocol.framing import encode
-from acptree.runtimes.engine import Host
-from acptree.runtimes.pi.launch import Settings
+from acptree.protocol.jsonrpc.framing import encode
+from acptree.runtimes.interface import Host
+from acptree.runtimes.pi_rpc.launch import Settings
 from acptree.supervision.blocking import off_loop
-from acptree.supervision.child import Child
+from acptree.supervision.process.actor import Child
 
 log = logging.getLogger(__name__)
 

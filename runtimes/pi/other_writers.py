@@ -3,10 +3,10 @@
 import os
 from contextlib import suppress
 
-from acptree.protocol.framing import Json
-from acptree.runtimes.node import is_shortage
-from acptree.runtimes.pi import files
-from acptree.runtimes.pi.link import Link, Refused
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.discovery.node import is_shortage
+from acptree.runtimes.pi import session_files
+from acptree.runtimes.pi_rpc.client import Link, Refused
 from acptree.supervision.blocking import off_loop
 
 
@@ -35,9 +35,9 @@ class OtherWriters:
                 await link.request("get_entries", since=tip)
             except Refused as refusal:
                 if refusal.message.startswith("Entry not found"):
-                    theirs = files.ancestry(dict(added), tip)
+                    theirs = session_files.ancestry(dict(added), tip)
             else:
-                ours.update(entry["id"] for entry in files.ancestry(dict(added), tip))
+                ours.update(entry["id"] for entry in session_files.ancestry(dict(added), tip))
         if not theirs:
             return [], False
         shared = {entry["id"] for entry in theirs}
@@ -55,7 +55,7 @@ async def _unknown(branch: list[Json], link: Link) -> list[Json]:
 
 
 def _added(file: str, start: int) -> dict[str, Json]:
-    return {entry["id"]: entry for entry in files.entries(file, start) if isinstance(entry.get("id"), str)}
+    return {entry["id"]: entry for entry in session_files.entries(file, start) if isinstance(entry.get("id"), str)}
 
 
 def _size(file: str) -> int:

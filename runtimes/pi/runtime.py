@@ -3,15 +3,15 @@
 import os
 from functools import partial
 
-from acptree.protocol.errors import invalid_params, unknown_thread
+from acptree.protocol.acp.initialize import Features, Login
 from acptree.protocol.events import ThreadInfo
-from acptree.protocol.handshake import Features, Login
+from acptree.protocol.jsonrpc.errors import invalid_params, unknown_thread
 from acptree.runtimes.bridge import TRANSPORTS
-from acptree.runtimes.engine import Engine, Host, Runtime, Workspace, require_folder
+from acptree.runtimes.interface import Engine, Host, Runtime, Workspace, require_folder
 from acptree.runtimes.pi.engine import PiEngine
-from acptree.runtimes.pi.launch import Settings
 from acptree.runtimes.pi.store import Store, Thread
-from acptree.runtimes.pi.updates import announce_update
+from acptree.runtimes.pi.version_check import announce_update
+from acptree.runtimes.pi_rpc.launch import Settings
 from acptree.supervision.policy import Policy, Restart
 
 POLICY = Policy(restart=Restart.ON_REQUEST, stop_seconds=5)

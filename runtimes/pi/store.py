@@ -10,15 +10,15 @@ from pathlib import Path
 
 import attrs
 
-from acptree.protocol.errors import Failure, invalid_params
 from acptree.protocol.events import ThreadInfo
-from acptree.protocol.framing import encode
-from acptree.runtimes.claims import Claim
-from acptree.runtimes.engine import PAGE_SIZE, is_path, same_folder
-from acptree.runtimes.pi import files
-from acptree.runtimes.pi.launch import Settings
-from acptree.runtimes.programs import read_object
-from acptree.runtimes.storage import file_name, scan, state_folder, write_private
+from acptree.protocol.jsonrpc.errors import Failure, invalid_params
+from acptree.protocol.jsonrpc.framing import encode
+from acptree.runtimes.discovery.npm import read_object
+from acptree.runtimes.interface import PAGE_SIZE, is_path, same_folder
+from acptree.runtimes.pi import session_files
+from acptree.runtimes.pi_rpc.launch import Settings
+from acptree.runtimes.storage.claims import Claim
+from acptree.runtimes.storage.files import file_name, scan, state_folder, write_private
 
 
 @attrs.frozen
@@ -76,7 +76,7 @@ class Store:
         """A thread by its id. Users can choose ids, so one in the project `cwd` comes before one elsewhere."""
         noted = self._recall(self._notes(thread_id)[0])
         if noted and noted.saved and (cwd is None or same_folder(noted.cwd, cwd)):
-            found = files.header(noted.file)
+            found = session_files.header(noted.file)
             if found is None or found.id != thread_id:
                 raise Failure(
                     "damaged", f"{noted.file} is not a session file of thread {thread_id}. It was left as it is."
@@ -90,16 +90,16 @@ class Store:
         return matches[0] if matches else noted
 
     def _search(self, thread_id: str, cwd: str | None, *, by_name: bool) -> Iterator[Thread]:
-        folders = set(files.folders(self._settings, cwd)).union(() if cwd else self._listed_folders)
-        for entry in files.sessions_in(sorted(folders)):
+        folders = set(session_files.folders(self._settings, cwd)).union(() if cwd else self._listed_folders)
+        for entry in session_files.sessions_in(sorted(folders)):
             if entry.name.endswith(f"_{thread_id}.jsonl") == by_name:
-                found = files.header(entry.path)
+                found = session_files.header(entry.path)
                 if found and found.id == thread_id:
                     yield Thread(thread_id, found.cwd, entry.path)
 
     def rename(self, thread: Thread, title: str) -> Thread:
         if thread.saved:
-            files.append_name(thread.file, title)
+            session_files.append_name(thread.file, title)
             return thread
         return self.rename_unsaved(thread, title)
 
@@ -135,22 +135,22 @@ class Store:
                 if len(rows) == PAGE_SIZE:
                     return rows, last
                 # Editors match threads to a project by the very path that they asked with.
-                rows.append(ThreadInfo(row.id, cwd or row.cwd, row.title or files.title(path), place[0] / 1e9))
+                rows.append(ThreadInfo(row.id, cwd or row.cwd, row.title or session_files.title(path), place[0] / 1e9))
                 last = f"{place[0]}:{place[1]}"
         self._listing = None
         return rows, None
 
     def _candidates(self, cwd: str | None) -> Iterator[tuple[tuple[int, str], str]]:
         named = scan(self._folder / "named")
-        folders = files.folders(self._settings, cwd)
+        folders = session_files.folders(self._settings, cwd)
         self._listed_folders.update(folders)
-        for entry in chain(files.sessions_in(folders), named):
+        for entry in chain(session_files.sessions_in(folders), named):
             with suppress(OSError):
                 yield (entry.stat().st_mtime_ns, entry.name), entry.path
 
     def _row(self, path: str) -> ThreadInfo | None:
         if path.endswith(".jsonl"):
-            return files.header(path)
+            return session_files.header(path)
         thread = self._recall(Path(path))
         if thread and thread.saved:
             with suppress(OSError):

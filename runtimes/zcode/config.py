@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from acptree.runtimes.node import Machine
-from acptree.runtimes.zcode.install import Install, NativeRuntime, find_install
+from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.zcode.install.locate import Install, NativeRuntime, find_install
 from acptree.runtimes.zcode.modes import Permissions
-from acptree.supervision.spared import SPARED
+from acptree.supervision.process.exempt import SPARED
 
 
 class Config(NamedTuple):

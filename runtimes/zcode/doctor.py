@@ -6,20 +6,20 @@ from typing import Any, NoReturn
 
 import trio
 
-from acptree.protocol.errors import as_failure
 from acptree.protocol.events import Event, Outcome
-from acptree.protocol.framing import Json
+from acptree.protocol.jsonrpc.errors import as_failure
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Form, Permission
-from acptree.runtimes.engine import Start, Workspace
-from acptree.runtimes.modes import Mode
-from acptree.runtimes.zcode.account import CODING, START
-from acptree.runtimes.zcode.binding import Binding
+from acptree.runtimes.interface import Start, Workspace
+from acptree.runtimes.permission_modes import Mode
+from acptree.runtimes.zcode.account.account import CODING, START
 from acptree.runtimes.zcode.config import Config
 from acptree.runtimes.zcode.engine import ZCode
 from acptree.runtimes.zcode.modes import Permissions
+from acptree.runtimes.zcode.store import Binding
 from acptree.supervision.actor import Actor, root_cause, supervising
-from acptree.supervision.child import Child
-from acptree.supervision.spawn import Launch
+from acptree.supervision.process.actor import Child
+from acptree.supervision.process.spawn import Launch
 
 
 class _Unattended:

@@ -9,20 +9,20 @@ from typing import Any
 import trio
 
 from acptree.protocol import events as ev
-from acptree.protocol.calls import Disconnected
-from acptree.protocol.errors import INTERNAL_ERROR, Failure, invalid_params
-from acptree.runtimes.engine import Engine, Host, Start, Turn, Workspace, exit_failure
+from acptree.protocol.jsonrpc.errors import INTERNAL_ERROR, Failure, invalid_params
+from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.runtimes.interface import Engine, Host, Start, Turn, Workspace, exit_failure
 from acptree.runtimes.zcode import requests, translate
-from acptree.runtimes.zcode.account import Account
-from acptree.runtimes.zcode.binding import DATABASE, Binding
+from acptree.runtimes.zcode.account.account import Account
+from acptree.runtimes.zcode.client import BUSY, NO_MODEL, Refused
 from acptree.runtimes.zcode.config import Config
-from acptree.runtimes.zcode.install import providers_file
-from acptree.runtimes.zcode.link import BUSY, NO_MODEL, Refused
-from acptree.runtimes.zcode.loaded import Loaded
+from acptree.runtimes.zcode.install.locate import providers_file
 from acptree.runtimes.zcode.loose import dig, items, text
-from acptree.runtimes.zcode.turns import Work, turn_failure
+from acptree.runtimes.zcode.process import Loaded
+from acptree.runtimes.zcode.store import DATABASE, Binding
+from acptree.runtimes.zcode.turn_tracker import Work, turn_failure
 from acptree.supervision.blocking import off_loop
-from acptree.supervision.spawn import Launch
+from acptree.supervision.process.spawn import Launch
 
 BUSY_PAUSE_SECONDS = 0.1
 BUSY_LIMIT_SECONDS = 30

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from acptree.runtimes.storage import matching
+from acptree.runtimes.storage.files import matching
 from acptree.runtimes.zcode.loose import dig, text
 
 _FAILED = "mcp.server.failed"

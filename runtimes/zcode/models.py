@@ -9,7 +9,7 @@ from typing import Any
 from attrs import frozen
 
 from acptree.protocol.events import Choice, Option
-from acptree.protocol.framing import Json
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.zcode.loose import items, number, text
 
 _FAMILIES = {"zai": "Z.ai", "bigmodel": "BigModel"}

@@ -5,13 +5,13 @@ import uuid
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from acptree.protocol.errors import invalid_params
+from acptree.protocol.acp.requests import McpServer, Pair
 from acptree.protocol.events import Block, Image, Resource
-from acptree.protocol.framing import Json
 from acptree.protocol.identity import NAME
-from acptree.protocol.params import McpServer, Pair
-from acptree.runtimes import context
-from acptree.runtimes.engine import Turn, Workspace
+from acptree.protocol.jsonrpc.errors import invalid_params
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes import prompt_text
+from acptree.runtimes.interface import Turn, Workspace
 
 # These tools need a scheduler in the host, which only ZCode Desktop has.
 _SCHEDULING_TOOLS = ("CronCreate", "CronList", "CronUpdate", "CronDelete", "CronPauseSelf")
@@ -47,7 +47,7 @@ def _pairs(pairs: tuple[Pair, ...]) -> list[Json]:
 
 def slash_command(turn: Turn) -> tuple[str, str]:
     """Like `Turn.command`, but a plan or a goal can be about files, which editors send as blocks of their own."""
-    if (found := context.slash_command(turn.content)) and (turn.command or found.name in ("plan", "goal")):
+    if (found := prompt_text.slash_command(turn.content)) and (turn.command or found.name in ("plan", "goal")):
         return found.name, found.argument
     return "", ""
 
@@ -78,12 +78,12 @@ def command(kind: str, **payload: str) -> Json:
 
 def _words(content: tuple[Block, ...]) -> str:
     """The engine expands a command only at the very start, so what an editor put before one goes after it."""
-    words = context.prompt_text(content)
-    if (found := context.slash_command(content)) is None:
+    words = prompt_text.prompt_text(content)
+    if (found := prompt_text.slash_command(content)) is None:
         return words
     if words.lstrip().startswith(f"/{found.name}"):
         return words.lstrip()
-    return f"/{found.name} {found.argument}\n\n{context.prompt_text(found.attached)}"
+    return f"/{found.name} {found.argument}\n\n{prompt_text.prompt_text(found.attached)}"
 
 
 def _send(words: str, content: tuple[Block, ...]) -> Input:

@@ -4,13 +4,13 @@ import math
 import re
 from bisect import bisect_left
 
-from acptree.protocol.errors import invalid_params
+from acptree.protocol.acp.initialize import Features, Login
 from acptree.protocol.events import ThreadInfo
-from acptree.protocol.handshake import Features, Login
-from acptree.runtimes.engine import PAGE_SIZE, Engine, Host, Runtime, Workspace
-from acptree.runtimes.zcode.binding import Binding, delete_thread, stored_threads, threads_folder
+from acptree.protocol.jsonrpc.errors import invalid_params
+from acptree.runtimes.interface import PAGE_SIZE, Engine, Host, Runtime, Workspace
 from acptree.runtimes.zcode.config import Config
 from acptree.runtimes.zcode.engine import ZCode
+from acptree.runtimes.zcode.store import Binding, delete_thread, stored_threads, threads_folder
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Policy, Restart
 

@@ -7,7 +7,7 @@ from typing import Any
 from attrs import evolve
 
 from acptree.protocol import events as ev
-from acptree.protocol.framing import Json
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import quoted
 from acptree.runtimes.zcode import tools
 from acptree.runtimes.zcode.loose import dig, items, number, text

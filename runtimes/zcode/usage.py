@@ -1,13 +1,13 @@
 """The `usage` report: one plan's quota, straight from the account service. No engine is started."""
 
-from acptree.protocol.errors import Failure
-from acptree.protocol.framing import Json
-from acptree.runtimes.node import Machine
-from acptree.runtimes.zcode.account import CODING, PLAN_NAMES, START, Account, unavailable
-from acptree.runtimes.zcode.files import BadFile
-from acptree.runtimes.zcode.install import find_install
-from acptree.runtimes.zcode.quota import coding_windows
-from acptree.runtimes.zcode.service import Unavailable
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.zcode.account.account import CODING, PLAN_NAMES, START, Account, unavailable
+from acptree.runtimes.zcode.account.http import Unavailable
+from acptree.runtimes.zcode.account.quota import coding_windows
+from acptree.runtimes.zcode.install.json_files import BadFile
+from acptree.runtimes.zcode.install.locate import find_install
 
 PLANS = {"coding": CODING, "start": START}
 

@@ -2,7 +2,7 @@
 
 import json
 
-from acptree.protocol.framing import MAX_MESSAGE_BYTES
+from acptree.protocol.jsonrpc.framing import MAX_MESSAGE_BYTES
 from tests.harness.editor import Thread
 
 OVER_WEBSOCKET = True

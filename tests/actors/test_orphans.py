@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from acptree.supervision.system import BLINDFOLD
+from acptree.supervision.process.system import BLINDFOLD
 from tests.harness.lab import alive, assert_gone, eventually
 
 LEAVE_JOBS = """

@@ -9,10 +9,10 @@ from contextlib import suppress
 
 import psutil
 
-from acptree.cli import ps
+from acptree.cli.commands import ps
 from acptree.conformance.model import Call, Fail, Pause, Text
-from acptree.protocol import trace
-from acptree.protocol.secrets import HIDDEN, Redactor
+from acptree.protocol.trace import recorder
+from acptree.protocol.trace.redact import HIDDEN, Redactor
 from tests.harness.lab import ACPTREE, eventually
 from tests.runtimes.zcode.desktop import providers, write
 from tests.runtimes.zcode.rig import ZCodeRig
@@ -179,8 +179,8 @@ async def test_a_trace_keeps_its_newest_messages_within_its_cap(tmp_path, monkey
         async def send(self, frames):
             pass
 
-    monkeypatch.setattr(trace, "FILE_BYTES", 20_000)
-    record = trace.Trace(tmp_path, "test")
+    monkeypatch.setattr(recorder, "FILE_BYTES", 20_000)
+    record = recorder.Trace(tmp_path, "test")
     await record.watch(Sink(), "editor").send([json.dumps([number, "x" * 50_000]).encode() for number in range(100)])
     assert [file.stat().st_size <= 20_000 for file in tmp_path.iterdir()] == [True, True]
     assert json.loads(record.path.read_bytes().splitlines()[-1])["message"][0] == 99

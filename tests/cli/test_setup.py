@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acptree.cli import jsonc
+from acptree.cli.integrations import jsonc
 from tests.harness.editor import Editor, Stdio
 from tests.harness.lab import ACPTREE, NODE, PI
 from tests.runtimes.zcode.rig import ZCodeRig

@@ -8,8 +8,8 @@ from pathlib import Path
 import trio
 import trio_websocket
 
-from acptree.protocol.transport import Lines
-from acptree.protocol.websocket import MAX_FRAME_BYTES, Socket
+from acptree.protocol.transport.lines import Lines
+from acptree.protocol.transport.websocket import MAX_FRAME_BYTES, Socket
 
 DEFECT = os.environ.get("DEFECT")
 AGENT = [sys.executable, "-S", str(Path(__file__).with_name("reference"))]

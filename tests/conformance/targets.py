@@ -6,7 +6,7 @@ from pathlib import Path
 
 import attrs
 
-from acptree.conformance.lab import Target
+from acptree.conformance.fixtures.environment import Target
 from acptree.conformance.profile import Limits, load_profile
 from acptree.conformance.results import Outcome
 

@@ -6,11 +6,11 @@ import os
 import filelock
 import pytest
 
-from acptree.conformance.lab import Target
-from acptree.conformance.plan import select
+from acptree.conformance.fixtures.environment import Target
 from acptree.conformance.profile import Limits, Profile, Tool, load_profile
 from acptree.conformance.results import Outcome
 from acptree.conformance.runner import ONLY_ALONE, run_suite
+from acptree.conformance.selection import select
 from tests.conformance.targets import free_port, not_passed
 from tests.harness.lab import ACPTREE, CACHE, NODE, PI
 from tests.runtimes.zcode.desktop import Bundle, providers

@@ -3,10 +3,10 @@
 import pytest
 
 from acptree.conformance.checks import all_checks
-from acptree.conformance.plan import select
 from acptree.conformance.profile import Limits
 from acptree.conformance.results import Outcome
 from acptree.conformance.runner import ONLY_ALONE, run_suite
+from acptree.conformance.selection import select
 from tests.conformance.targets import not_passed, reference
 
 # These defects show as something that never happens. A short limit only makes that known sooner.

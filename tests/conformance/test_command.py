@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
-from acptree.cli import conform
+from acptree.cli.commands import conform
 from tests.conformance.targets import COMMAND, PROFILE
 from tests.harness.lab import ACPTREE, alive, eventually
 

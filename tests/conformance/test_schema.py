@@ -1,6 +1,6 @@
 import pytest
 
-from acptree.conformance.schema import problems
+from acptree.conformance.schema.validate import problems
 
 
 def update(**fields):

@@ -7,12 +7,12 @@ import attrs
 import psutil
 import pytest
 
-from acptree.conformance.lab import Target
+from acptree.conformance.fixtures.environment import Target
+from acptree.conformance.fixtures.scenarios import alive, command_line
 from acptree.conformance.model import Call, ScriptedModel, Text
-from acptree.conformance.plan import select
 from acptree.conformance.results import Outcome
 from acptree.conformance.runner import run_suite
-from acptree.conformance.scenes import alive, command_line
+from acptree.conformance.selection import select
 from tests.conformance.targets import not_passed, reference
 
 GREETS = """

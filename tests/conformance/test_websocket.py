@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 import trio_websocket
 
-from acptree.protocol.errors import Failure
-from acptree.protocol.websocket import MAX_FRAME_BYTES, Socket, dial
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.transport.websocket import MAX_FRAME_BYTES, Socket, dial
 from tests.conformance.targets import free_port
 
 

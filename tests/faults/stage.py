@@ -7,7 +7,7 @@ import trio
 import trio.testing
 
 from acptree.actors.session.config import SessionConfig
-from acptree.conformance.schema import envelope_problems, payload_problems
+from acptree.conformance.schema.validate import envelope_problems, payload_problems
 from acptree.supervision.actor import supervising
 from tests.simulation.editors import Editor
 from tests.simulation.storm import Storm, play

@@ -12,8 +12,8 @@ import psutil
 import pytest
 import trio
 
-from acptree.runtimes.pi import files
-from acptree.runtimes.zcode import binding
+from acptree.runtimes.pi import session_files
+from acptree.runtimes.zcode import store as zcode_store
 from benchmarks import growth
 from tests.actors.delegation.test_toolbox import Host
 from tests.faults import samples
@@ -93,7 +93,7 @@ def test_delegation_is_refused_at_3(lab):
 
 
 @pytest.mark.parametrize(
-    ("seed", "reader"), [(0, (files, "sessions_in")), (2, (binding, "_read"))], ids=["pi", "zcode"]
+    ("seed", "reader"), [(0, (session_files, "sessions_in")), (2, (zcode_store, "_read"))], ids=["pi", "zcode"]
 )
 def test_paging_through_stored_threads_looks_at_each_once(monkeypatch, seed, reader):
     looks, original = [], getattr(*reader)

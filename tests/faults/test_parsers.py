@@ -7,9 +7,9 @@ import re
 import pytest
 import trio
 
-from acptree.runtimes.pi import files as pi_files
-from acptree.runtimes.zcode.archive import packed_version
-from acptree.runtimes.zcode.files import BadFile
+from acptree.runtimes.pi import session_files as pi_files
+from acptree.runtimes.zcode.install.asar import packed_version
+from acptree.runtimes.zcode.install.json_files import BadFile
 from tests.faults import samples
 from tests.faults.mutation import damaged, line, mutated
 from tests.faults.stage import faults_of

@@ -8,7 +8,7 @@ import threading
 import time
 from contextlib import suppress
 
-from acptree.conformance.schema import envelope_problems, payload_problems
+from acptree.conformance.schema.validate import envelope_problems, payload_problems
 
 PATIENCE = 40
 

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from acptree.protocol.diffs import apply, excerpts, git_patch, read_patch
 from acptree.protocol.events import Diff
-from acptree.protocol.patches import apply, excerpts, git_patch, read_patch
 
 LINES = st.lists(st.sampled_from(["a\n", "b\n", "\n", "-- c\n", "++ d\n", "\\ e\n", "f\u2028g\n"]), max_size=30)
 TEXTS = st.builds(lambda lines, end: "".join(lines) + end, LINES, st.sampled_from(["", "last"]))

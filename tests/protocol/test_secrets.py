@@ -5,8 +5,8 @@ import json
 import pytest
 
 from acptree.conformance.model import Pause, Text
-from acptree.protocol.params import McpServer, Pair
-from acptree.protocol.secrets import Redactor, ServerSecrets, without
+from acptree.protocol.acp.requests import McpServer, Pair
+from acptree.protocol.trace.redact import Redactor, ServerSecrets, without
 
 KEY = "Qx7-the-rest-of-it-is-private"
 

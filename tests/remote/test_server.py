@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from wsproto import events
 
-from acptree.actors.server import MAX_HANDSHAKES
+from acptree.actors.remote.listener import MAX_HANDSHAKES
 from acptree.conformance.model import Call
 from tests.harness.lab import ACPTREE, CACHE, NODE, assert_gone, eventually
 from tests.remote.links import ENV, TOKEN, address, http, plain_editor

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from acptree.protocol.errors import Failure
-from acptree.runtimes.node import Machine
-from acptree.runtimes.pi.launch import PI
-from acptree.runtimes.programs import find_program
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.discovery.npm import find_program
+from acptree.runtimes.pi_rpc.launch import PI
 from tests.harness import lab as real
 
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from acptree.actors.session.idempotency import IdempotencyKeys
-from acptree.runtimes.storage import write_private
+from acptree.runtimes.storage.files import write_private
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import trio.testing
 
 from acptree.supervision.actor import ChildSpec
 from acptree.supervision.policy import TEMPORARY
-from acptree.supervision.tree import Exit
+from acptree.supervision.process.keeper_client import Exit
 
 BEHAVIOURS = ["answer"] * 6 + ["ask", "tool", "fail", "stall", "deaf", "crash"]
 PIECES = 3

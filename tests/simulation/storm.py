@@ -17,17 +17,17 @@ import pytest
 import trio
 import trio.testing
 
+from acptree.actors.connection.services import EngineService
 from acptree.actors.prestart import Prestart
-from acptree.actors.services import EngineService
 from acptree.actors.session.config import SessionConfig, SessionContext
 from acptree.actors.session.registry import Registry
 from acptree.runtimes.atomic.launch import ATOMIC, Preferences
 from acptree.runtimes.atomic.runtime import AtomicRuntime
-from acptree.runtimes.node import Machine
-from acptree.runtimes.pi.launch import Settings
+from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.pi.runtime import PiRuntime
+from acptree.runtimes.pi_rpc.launch import Settings
 from acptree.runtimes.zcode.config import Config
-from acptree.runtimes.zcode.install import Install, NativeRuntime
+from acptree.runtimes.zcode.install.locate import Install, NativeRuntime
 from acptree.runtimes.zcode.runtime import ZCodeRuntime
 from acptree.supervision.actor import supervising
 from acptree.supervision.blocking import USE_THREADS

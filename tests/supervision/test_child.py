@@ -8,9 +8,9 @@ import psutil
 import trio
 
 from acptree.supervision.actor import supervising
-from acptree.supervision.child import Child
-from acptree.supervision.spawn import Launch
-from acptree.supervision.system import BLINDFOLD
+from acptree.supervision.process.actor import Child
+from acptree.supervision.process.spawn import Launch
+from acptree.supervision.process.system import BLINDFOLD
 from tests.harness.lab import alive
 
 

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 
 import psutil
 
-from acptree.supervision.darwin import Darwin
-from acptree.supervision.members import Members
-from acptree.supervision.spared import SPARED
+from acptree.supervision.process.darwin import Darwin
+from acptree.supervision.process.exempt import SPARED
+from acptree.supervision.process.members import Members
 from tests.harness.lab import assert_gone, eventually
 
 MARKER = "ACPTREE_TREE_1"

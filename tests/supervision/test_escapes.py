@@ -14,10 +14,10 @@ import psutil
 import pytest
 
 from acptree.conformance.model import Call, Pause
-from acptree.runtimes.storage import state_folder
-from acptree.supervision import spawn
-from acptree.supervision.holds import is_held
-from acptree.supervision.system import BLINDFOLD
+from acptree.runtimes.storage.files import state_folder
+from acptree.supervision.process import spawn
+from acptree.supervision.process.holds import is_held
+from acptree.supervision.process.system import BLINDFOLD
 from tests.harness.editor import Editor, Stdio
 from tests.harness.lab import ACPTREE, alive, assert_gone, eventually
 
@@ -239,7 +239,7 @@ def test_blindfolded_the_jobs_of_an_acptree_inside_the_tree_are_found(lab):
 
 INNER = """
 import os, sys
-from acptree.supervision.spawn import Launch, Spawned, adopt_orphans
+from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
 adopt_orphans()
 script = "./postgres 600 & echo $! > postgres.pid; read _"
 child = Spawned(Launch(("sh", "-c", script), os.getcwd(), dict(os.environ), frozenset({os.getcwd()})))

@@ -10,16 +10,16 @@ import pytest
 import trio
 
 from acptree.supervision.actor import supervising
-from acptree.supervision.child import Child
-from acptree.supervision.holds import is_held
-from acptree.supervision.spawn import Launch
+from acptree.supervision.process.actor import Child
+from acptree.supervision.process.holds import is_held
+from acptree.supervision.process.spawn import Launch
 from tests.harness.lab import alive, eventually
 
 STUBBORN = "trap '' TERM; sleep 600 & echo $!; read _"
 KILLED_AT_ONCE = f"""
 import os, sys, trio
-from acptree.supervision.child import Child
-from acptree.supervision.spawn import Launch
+from acptree.supervision.process.actor import Child
+from acptree.supervision.process.spawn import Launch
 from acptree.supervision.actor import supervising
 
 async def main():

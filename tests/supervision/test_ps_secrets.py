@@ -6,7 +6,7 @@ import subprocess
 import psutil
 import pytest
 
-from acptree.cli import ps
+from acptree.cli.commands import ps
 from tests.harness.lab import ACPTREE, eventually
 from tests.runtimes.zcode.rig import ZCodeRig
 

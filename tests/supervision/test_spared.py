@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from acptree.supervision.actor import supervising
-from acptree.supervision.child import Child
-from acptree.supervision.spared import SPARED
-from acptree.supervision.spawn import Launch
+from acptree.supervision.process.actor import Child
+from acptree.supervision.process.exempt import SPARED
+from acptree.supervision.process.spawn import Launch
 from tests.harness.lab import alive
 
 

@@ -13,7 +13,7 @@ from acptree.actors.session import machine as states
 from acptree.actors.session.machine import Limits, Machine
 from acptree.actors.session.queue import QueuedPrompt
 from acptree.protocol import events as ev
-from acptree.protocol.errors import Failure
+from acptree.protocol.jsonrpc.errors import Failure
 
 END, CANCELLED = ev.StopReason.END_TURN, ev.StopReason.CANCELLED
 DIED = Failure("piExited", "pi died.")

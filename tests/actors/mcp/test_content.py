@@ -4,8 +4,8 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acptree.actors.mcp.bridge import tool_name
-from acptree.actors.mcp.content import CONFIRM, Overflow, form_for, result_from
+from acptree.actors.mcp_bridge.actor import tool_name
+from acptree.actors.mcp_bridge.content import CONFIRM, Overflow, form_for, result_from
 from acptree.protocol.events import Choice, Image
 
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from acptree.cli.atomic import plan
+from acptree.cli.commands.atomic import plan
 from tests.harness.lab import ACPTREE, PI, alive, assert_gone, eventually
 from tests.runtimes.atomic.rig import AtomicRig
 

@@ -3,15 +3,13 @@
 import json
 import os
 import threading
-from pathlib import Path
 
 import pytest
 
-import acptree.runtimes.pi
 from acptree.conformance.model import Call, Pause, Text
-from acptree.runtimes.node import Machine
-from acptree.runtimes.pi.launch import Settings
-from acptree.runtimes.pi.search_tools import search_tools
+from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.pi_rpc.launch import RELAY, Settings
+from acptree.runtimes.pi_rpc.search_tools import search_tools
 from tests.harness.editor import Thread, values
 from tests.harness.lab import PI, assert_gone, eventually
 
@@ -298,7 +296,7 @@ def test_a_spare_and_a_thread_that_a_bare_prompt_restores_are_guarded(lab):
 
 def test_a_gate_that_is_lost_in_a_reload_stops_the_thread_from_working(lab):
     # This pi loads our extension through a file that the test can then take away.
-    relay = Path(acptree.runtimes.pi.__file__).with_name("relay.mjs")
+    relay = RELAY
     copy = lab.write(lab.folder / "relay.js", f'export {{ default }} from "{relay}";\n')
     wrapper = lab.write(lab.folder / "wrapped", f'#!/bin/sh\nexec "{PI}" --mode rpc -e "{copy}"\n')
     wrapper.chmod(0o755)

@@ -78,7 +78,7 @@ def test_a_provider_that_is_registered_late_can_be_chosen_at_once_and_reaches_th
 
 def test_a_pi_that_cannot_see_our_extension_opens_in_full_mode_and_says_what_is_missing(lab):
     # As in a container: it gets the same arguments, and a file system without acptree.
-    script = f'#!/bin/bash\n"{PI}" "${{@/%relay.mjs/relay.mjs.absent}}" 2> >(sed -u s/.absent// >&2)\n'
+    script = f'#!/bin/bash\n"{PI}" "${{@/%hook.mjs/hook.mjs.absent}}" 2> >(sed -u s/.absent// >&2)\n'
     wrapper = lab.write(lab.folder / "pi-in-a-box", script + "status=$?; sleep 0.2; exit $status\n")
     wrapper.chmod(0o755)
     thread = lab.editor("pi", "--command", str(wrapper)).new()

@@ -3,8 +3,8 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acptree.protocol.framing import Oversized
-from acptree.runtimes.pi.link import merge_deltas
+from acptree.protocol.jsonrpc.framing import Oversized
+from acptree.runtimes.pi_rpc.client import merge_deltas
 
 EVENTS = st.fixed_dictionaries(
     {"contentIndex": st.integers(0, 1), "delta": st.text('a"\\}\n,:delta', max_size=12)},

@@ -10,10 +10,10 @@ import signal
 import sys
 
 from acptree.cli.main import main
-from acptree.runtimes.zcode import service
+from acptree.runtimes.zcode.account import http
 
 url, kill_at, *arguments = sys.argv[1:]
-service.ORIGINS.update(dict.fromkeys(service.ORIGINS, url))
+http.ORIGINS.update(dict.fromkeys(http.ORIGINS, url))
 changes = itertools.count(1)
 
 

@@ -6,10 +6,10 @@ import types
 
 import pytest
 
-from acptree.runtimes.node import Machine
-from acptree.runtimes.zcode import credentials as module
-from acptree.runtimes.zcode.credentials import read_login
-from acptree.runtimes.zcode.files import BadFile
+from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.zcode.account import credentials as module
+from acptree.runtimes.zcode.account.credentials import read_login
+from acptree.runtimes.zcode.install.json_files import BadFile
 from tests.runtimes.zcode.desktop import JWT, SECRET, TOKEN, credentials, seal, sha256, tree, unpadded, write
 
 KEY = bytes(range(32))

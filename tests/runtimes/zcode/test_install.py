@@ -3,10 +3,10 @@ import plistlib
 
 import pytest
 
-from acptree.protocol.errors import Failure
-from acptree.runtimes.node import Machine
-from acptree.runtimes.zcode.archive import packed_version
-from acptree.runtimes.zcode.install import find_install, standard_entries, store_folder
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.zcode.install.asar import packed_version
+from acptree.runtimes.zcode.install.locate import find_install, standard_entries, store_folder
 from tests.runtimes.zcode.desktop import Bundle, app_archive, asar, script, tree, write
 
 SYSTEMS = ["win32", "darwin", "linux"]

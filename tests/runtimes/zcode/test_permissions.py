@@ -1,7 +1,7 @@
 import pytest
 
 from acptree.conformance.model import Call
-from acptree.runtimes.modes import Mode
+from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.zcode.modes import Permissions
 from tests.harness.editor import PLAIN, values
 from tests.harness.lab import eventually

@@ -1,7 +1,7 @@
 import pytest
 
-from acptree.runtimes.zcode.quota import StartPlan, coding_windows
-from acptree.runtimes.zcode.service import Unavailable
+from acptree.runtimes.zcode.account.http import Unavailable
+from acptree.runtimes.zcode.account.quota import StartPlan, coding_windows
 from tests.runtimes.zcode.account_service import balance
 
 NOW = 1_800_000_000

@@ -3,9 +3,9 @@ import logging
 
 import pytest
 
-from acptree.runtimes.zcode import service as module
-from acptree.runtimes.zcode.credentials import Login
-from acptree.runtimes.zcode.service import Service, Unavailable
+from acptree.runtimes.zcode.account import http as module
+from acptree.runtimes.zcode.account.credentials import Login
+from acptree.runtimes.zcode.account.http import Service, Unavailable
 from tests.runtimes.zcode import account_service as paths
 from tests.runtimes.zcode.account_service import AccountService
 from tests.runtimes.zcode.desktop import JWT, TOKEN

@@ -7,12 +7,12 @@ import uuid
 
 import pytest
 
-from acptree.protocol.errors import Failure
-from acptree.runtimes.engine import Workspace
-from acptree.runtimes.node import Machine
-from acptree.runtimes.zcode.binding import Binding
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.interface import Workspace
 from acptree.runtimes.zcode.config import Config
 from acptree.runtimes.zcode.runtime import ZCodeRuntime
+from acptree.runtimes.zcode.store import Binding
 from tests.harness.editor import Thread, values
 from tests.harness.lab import NODE, assert_gone, eventually
 from tests.runtimes.zcode.desktop import providers, script, tree, write

@@ -1,0 +1,71 @@
+"""What an editor can be served, over whichever transport: one of our engines, or any other agent."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+
+from acptree.actors.connection.actor import POLICY, Connection
+from acptree.actors.remote.passthrough import Relay
+from acptree.actors.session.registry import Registry
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.trace.recorder import traced
+from acptree.protocol.transport.lines import Lines, Transport
+from acptree.runtimes.interface import exit_failure
+from acptree.supervision.actor import Actor, ChildSpec
+from acptree.supervision.process.actor import Child
+from acptree.supervision.process.spawn import Launch, Spawned
+
+
+class EngineService:
+    resumable = True
+
+    def __init__(self, root: Actor, sessions: Registry) -> None:
+        self._root, self._sessions = root, sessions
+
+    async def attend(self, transport: Transport, name: str, for_good: Callable[[], bool]) -> None:
+        connection = Connection(traced(transport, "editor"), self._sessions)
+        actor = self._root.start(ChildSpec("connection", name, connection.run, POLICY))
+        await connection.peer.ended.wait()
+        if for_good():
+            await self._sessions.close("its editor has gone", connection.own_threads())
+        await actor.stop("the editor has gone")
+
+    def drain(self) -> bool:
+        self._sessions.draining = True
+        return not any(session.busy for session in self._sessions.open_ones())
+
+
+class AgentService:
+    """Each editor gets a process of its own, which ends with that editor's connection."""
+
+    resumable = False
+
+    def __init__(self, root: Actor, launch: Launch, early: Spawned | None = None) -> None:
+        self.failure: Failure | None = None  # why the last agent ended, if that was not its editor's doing
+        self._root, self._launch, self._early = root, launch, early
+        self._relays: set[Relay] = set()
+
+    async def attend(self, transport: Transport, name: str, for_good: Callable[[], bool]) -> None:
+        async def run(actor: Actor) -> None:
+            program, self._early = self._early or self._launch, None
+            child = Child(actor, self._launch.argv[0], program, kind="agent")
+            child.on_stderr = _pass_on
+            relay = Relay(traced(transport, "editor"), traced(Lines(child.stdout, child.stdin), "agent"))
+            self._relays.add(relay)
+            try:
+                self.failure = await relay.run(
+                    child.dismiss, lambda: exit_failure("agent", self._launch.argv[0], child, started=True)
+                )
+            finally:
+                self._relays.discard(relay)
+
+        await self._root.start(ChildSpec("connection", name, run, POLICY)).stopped.wait()
+
+    def drain(self) -> bool:
+        return not any(relay.open for relay in self._relays)
+
+
+def _pass_on(data: bytes) -> None:
+    with suppress(OSError):
+        sys.stderr.buffer.write(data)
+        sys.stderr.buffer.flush()

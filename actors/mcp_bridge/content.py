@@ -1,0 +1,115 @@
+"""MCP's tools, results and questions in our vocabulary."""
+
+import base64
+import json
+import mimetypes
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+from acptree.protocol.events import Choice, Image
+from acptree.protocol.jsonrpc.framing import MALFORMED, Json
+from acptree.protocol.questions import Field, FieldKind, Form
+from acptree.runtimes.bridge import BridgedTool, Result
+
+# As much as pi lets a tool of its own put into the model's context.
+LONGEST_TEXT = 50_000
+# A provider refuses a conversation with any other image in it, from then on.
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+CONFIRM = "acptree_confirm"
+
+
+class Overflow:
+    """Private files for what does not fit into a result, where the model's other tools can read them."""
+
+    def __init__(self) -> None:
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+
+    def save(self, data: bytes, mime_type: str) -> str:
+        """Says where it is, or why it is not."""
+        try:
+            self._folder = self._folder or tempfile.TemporaryDirectory("", "acptree-mcp-", ignore_cleanup_errors=True)
+            descriptor, path = tempfile.mkstemp(mimetypes.guess_extension(mime_type), dir=self._folder.name)
+            with open(descriptor, "wb") as file:
+                file.write(data)
+        except OSError as error:
+            return f"could not be saved: {error}"
+        return f"saved in {path}"
+
+    def discard(self) -> None:
+        if self._folder:
+            self._folder.cleanup()
+
+
+def tool_from(listed: Json) -> BridgedTool:
+    # Providers refuse a schema that is not plainly an object's, and with it every request of the thread.
+    given = {key: value for key, value in listed["inputSchema"].items() if value is not None}
+    schema = {"properties": {}, **given, "type": "object"}
+    return BridgedTool(listed["name"], listed.get("description") or listed.get("title") or listed["name"], schema)
+
+
+def result_from(answer: Json, overflow: Overflow) -> Result:
+    blocks = [_block(each, overflow) for each in answer.get("content", ())]
+    texts = [block for block in blocks if isinstance(block, str)]
+    if not texts and "structuredContent" in answer:
+        blocks += (texts := [json.dumps(answer["structuredContent"], ensure_ascii=False)])
+    if len(whole := "\n".join(texts)) > LONGEST_TEXT:
+        saved, half = overflow.save(whole.encode(errors="replace"), "text/plain"), LONGEST_TEXT // 2
+        cut = f"{whole[:half]}\n[{len(whole) - LONGEST_TEXT} characters left out. The whole: {saved}]\n{whole[-half:]}"
+        blocks = [cut, *(block for block in blocks if isinstance(block, Image))]
+    return Result(tuple(filter(None, blocks)) or ("(no output)",), failed=answer.get("isError") is True)
+
+
+def _block(block: Json, overflow: Overflow) -> str | Image:
+    match block.get("resource", block):
+        case {"text": str(text)}:
+            return text
+        case {"data": str(data)} | {"blob": str(data)} as binary:
+            mime_type = binary.get("mimeType", "application/octet-stream")
+            if mime_type in IMAGE_TYPES:
+                return Image(data, mime_type)
+            try:
+                return f"[{mime_type} {overflow.save(base64.b64decode(data), mime_type)}]"
+            except ValueError:
+                return f"[{mime_type} that is not valid base64]"
+        case {"uri": str(uri)} as link:
+            return " ".join(filter(None, (f"[Resource {uri}]", link.get("name"), link.get("description"))))
+    return f"[Content of the unknown type {block.get('type')}]"
+
+
+def form_for(asker: str, question: Json) -> Form | None:
+    """None for a question that a form cannot express."""
+    try:
+        message, fields = f"{asker} asks: {question['message']}", tuple(_fields(question["requestedSchema"]))
+    except (*MALFORMED, ValueError):
+        return None
+    return Form(message, fields or (Field(CONFIRM, "Confirm", FieldKind.YES_NO),))
+
+
+def form_outcome(answers: dict[str, Any] | None) -> Json:
+    """The response to a question, which MCP and ACP spell alike."""
+    if answers is None:
+        return {"action": "cancel"}
+    return {"action": "accept", "content": answers} if answers.pop(CONFIRM, True) else {"action": "decline"}
+
+
+def _fields(schema: Json) -> Iterator[Field]:
+    for name, spec in schema.get("properties", {}).items():
+        # An optional value is often written as a choice between its type and null.
+        kinds = [each for each in spec.get("anyOf", ()) if each.get("type") not in (None, "null")]
+        spec = {**kinds[0], **spec} if kinds else spec
+        choices = tuple(_choices(spec.get("items", spec)))
+        kind, required = FieldKind(spec.get("type", "string")), name in schema.get("required", ())
+        yield Field(
+            name, spec.get("title") or name, kind, choices, spec.get("description"), spec.get("default"), required
+        )
+
+
+def _choices(spec: Json) -> Iterator[Choice]:
+    values: list[Any] = spec.get("enum", [])
+    for value, name in zip(values, spec.get("enumNames") or values, strict=True):
+        if isinstance(value, str):
+            yield Choice(value, str(name))
+    for each in spec.get("oneOf") or spec.get("anyOf") or ():
+        if isinstance(each.get("const"), str):
+            yield Choice(each["const"], each.get("title") or each["const"], each.get("description"))

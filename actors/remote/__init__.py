@@ -1,0 +1,1 @@
+"""Editors and agents at the other end of a socket or a pipe."""

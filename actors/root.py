@@ -1,0 +1,127 @@
+"""The root of the tree: an adapter for one engine, and the ways in which it ends."""
+
+import signal
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+
+import trio
+
+from acptree.actors.connection.services import AgentService, EngineService
+from acptree.actors.prestart import Prestart
+from acptree.actors.session.config import SessionConfig, SessionContext
+from acptree.actors.session.registry import Registry
+from acptree.actors.status import publish
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.transport.lines import Lines
+from acptree.runtimes.interface import Runtime
+from acptree.supervision.actor import Actor, ChildSpec, supervising
+from acptree.supervision.blocking import off_loop
+from acptree.supervision.policy import TEMPORARY
+from acptree.supervision.process.abandoned import sweep_abandoned
+from acptree.supervision.process.actor import Child
+from acptree.supervision.process.launcher import Launchers
+from acptree.supervision.process.pipes import take_stdio
+from acptree.supervision.process.spawn import Spawned
+
+_SIGNALS = [known for known in signal.Signals if known.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
+# For a server, which outlives its terminal under `nohup`.
+STOP_SIGNALS = [known for known in _SIGNALS if known.name != "SIGHUP" or signal.getsignal(known) != signal.SIG_IGN]
+# Long enough for the first thread's start to come first.
+SWEEP_DELAY = 0.3
+
+
+@asynccontextmanager
+async def root_actor(name: str) -> AsyncIterator[Actor]:
+    """The root of this process's tree, which `acptree ps` shows."""
+    async with supervising("acptree", name) as root:
+        root.start(ChildSpec("status", "status", lambda _: publish(root), TEMPORARY))
+        if sys.platform != "win32":
+            root.start(ChildSpec("sweeper", "abandoned trees", _sweep_abandoned, TEMPORARY))
+        yield root
+
+
+async def _sweep_abandoned(actor: Actor) -> None:
+    try:
+        await trio.sleep(SWEEP_DELAY)
+    finally:
+        with trio.CancelScope(shield=True):
+            await off_loop(sweep_abandoned)
+
+
+@asynccontextmanager
+async def adapter(
+    runtime: Runtime, config: SessionConfig, *, spare: bool = False, early: Spawned | None = None
+) -> AsyncIterator[tuple[Actor, Registry]]:
+    """The root actor, under which connections are started, and its sessions. All of it is stopped after the block."""
+    async with root_actor(runtime.name) as root:
+        runtime.spawn = partial(Child, root)
+        sessions = Registry(root, SessionContext(runtime, config, Prestart(root, enabled=spare, early=early), Child))
+        try:
+            yield root, sessions
+        finally:
+            await sessions.close(root.stop_reason or "the adapter is ending")
+
+
+async def until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
+    """Run `work` until it ends or the process is told to stop. Returns the signal's number if it was."""
+    number = None
+    with trio.open_signal_receiver(*_SIGNALS) as signals:
+        async with trio.open_nursery() as nursery:
+
+            async def listen() -> None:
+                nonlocal number
+                number = await anext(signals)
+                nursery.cancel_scope.cancel()
+
+            nursery.start_soon(listen)
+            await work()
+            nursery.cancel_scope.cancel()
+    return number
+
+
+async def until_dismissed(work: Callable[[], Awaitable[object]]) -> int | None:
+    """`until_signal` for work on standard input and output, which also ends with whatever has launched us."""
+    launchers = Launchers()
+
+    async def attended() -> None:
+        async with trio.open_nursery() as nursery:
+
+            async def watch() -> None:
+                await launchers.wait_for_loss()
+                nursery.cancel_scope.cancel()
+
+            nursery.start_soon(watch)
+            await work()
+            nursery.cancel_scope.cancel()
+
+    return await until_signal(attended)
+
+
+async def serve_stdio(
+    runtime: Runtime, config: SessionConfig, *, spare: bool = False, early: Spawned | None = None
+) -> int:
+    """Serve the editor on standard input and output until it goes. Returns the exit status."""
+
+    async def work() -> None:
+        async with adapter(runtime, config, spare=spare, early=early) as (root, sessions):
+            await EngineService(root, sessions).attend(Lines(*take_stdio()), "stdio", lambda: True)
+
+    number = await until_dismissed(work)
+    return 0 if number is None else 128 + number
+
+
+async def relay_stdio(agent: Spawned) -> tuple[int, Failure | None]:
+    """Relay another agent to the editor on standard input and output. Returns the exit status, and any failure."""
+    failure = None
+
+    async def work() -> None:
+        nonlocal failure
+        async with root_actor("agent") as root:
+            service = AgentService(root, agent.launch, agent)
+            await service.attend(Lines(*take_stdio()), "stdio", lambda: True)
+            failure = service.failure
+
+    number = await until_dismissed(work)
+    return 128 + number if number else failure.data.get("exitCode", 1) if failure else 0, failure

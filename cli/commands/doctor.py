@@ -1,0 +1,145 @@
+"""`acptree doctor`."""
+
+import json
+import os
+import time
+from functools import partial
+
+import attrs
+import trio
+
+from acptree.actors.agent import Agent
+from acptree.actors.root import until_signal
+from acptree.cli.integrations import installed, jsonc, places
+from acptree.cli.main import ENGINES
+from acptree.cli.parser import Parser, own_command
+from acptree.cli.terminal.screen import console
+from acptree.protocol.identity import VERSION
+from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure, RpcError
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.text import printable
+from acptree.protocol.trace.redact import Redactor, keys_among, without
+from acptree.runtimes.discovery.node import Machine, chosen_program
+from acptree.supervision.actor import Actor, supervising
+from acptree.supervision.process.spawn import Launch, adopt_orphans
+
+DESCRIPTION = """Checks each engine, and Zed's entries for them, by opening a thread in this folder and deleting
+it again. No prompt is sent. The exit status is 1 if no engine is usable, if one that you name is not, or if
+one of Zed's entries is not."""
+
+SETUP = "acptree setup zed"
+
+
+@attrs.define
+class Finding:
+    name: str
+    engine: str | None = None
+    usable: bool = False
+    facts: dict[str, str] = attrs.Factory(dict)
+    problem: str | None = None
+    fix: str | None = None
+
+
+async def open_thread(
+    root: Actor, finding: Finding, engine: str, command: tuple[str, ...], env: dict[str, str]
+) -> None:
+    """Start the adapter as an editor would, and fill in what comes of it."""
+    started = time.monotonic()
+    agent = Agent(root, finding.name, Launch(command, os.getcwd(), env), lambda *_: None, {})
+    try:
+        session_id = await agent.open(os.getcwd())
+        finding.facts["starts"] = f"in {time.monotonic() - started:.1f} s"
+        lack = "has no model"
+        for option in agent.client.opened.get("configOptions", ()):
+            if option["category"] == "model":
+                choices = [each for group in option["options"] for each in group.get("options", [group])]
+                current = next(each["name"] for each in choices if each["value"] == option["currentValue"])
+                finding.facts["model"], finding.usable = f"{current}, of {len(choices)}", True
+                # A picker keeps a selected model that has gone, in a group of its own.
+                if any(group["name"] == "Unavailable" for group in option["options"]):
+                    finding.usable, lack = False, f"the selected model, {current}, is unavailable"
+        await agent.discard(session_id)
+        if not finding.usable:
+            raise Failure("authRequired", f"It starts, but {lack}.", code=AUTH_REQUIRED)
+    except RpcError as error:
+        finding.problem = Redactor(env).text(without(keys_among(list(command)), error.message))
+        finding.fix = installed.engine_command(engine).SIGN_IN if error.code == AUTH_REQUIRED else None
+    finally:
+        await agent.stop("it has been checked")
+
+
+async def check_engine(root: Actor, finding: Finding, engine: str) -> None:
+    found = installed.find_engine(engine, Machine())
+    if isinstance(found, Failure):
+        finding.problem, finding.fix = found.message, found.data.get("fix")
+    else:
+        finding.facts |= {name: value for name, value in found._asdict().items() if value}
+        await open_thread(root, finding, engine, (*own_command(), engine), dict(os.environ))
+
+
+async def check_entry(root: Actor, finding: Finding, entry: installed.Entry) -> None:
+    shell = Machine()
+    env = places.editor_environment(shell, entry.env)
+    finding.facts["executable"] = entry.command[0]
+    if not (program := chosen_program(entry.command[0], Machine(env))):
+        finding.problem = f"{entry.command[0]} cannot be found by an editor that is started from the desktop."
+        finding.fix = SETUP
+    elif failure := entry.missing_engine(shell):
+        finding.problem = f"For an editor that is started from the desktop: {failure.message}"
+        finding.fix = failure.data.get("fix") if entry.better_arguments(shell) is None else SETUP
+    else:
+        await open_thread(root, finding, entry.engine, (program, *entry.command[1:]), env)
+
+
+async def examine(engines: list[Finding], editor: list[Finding], names: list[str]) -> None:
+    path = installed.zed_settings(Machine())
+    async with supervising("acptree", "doctor") as root, trio.open_nursery() as checks:
+        for name in names:
+            engines.append(Finding(installed.engine_command(name).TITLE, name))
+            checks.start_soon(check_engine, root, engines[-1], name)
+        try:
+            entries, _ = installed.our_entries(installed.read_settings(path))
+        except jsonc.Unreadable as error:
+            editor.append(Finding("Zed", facts={"settings": str(path)}, problem=f"It cannot be read: {error}."))
+            return
+        for entry in entries:
+            if entry.engine in names:
+                editor.append(Finding(f'Zed\'s entry "{entry.name}"', entry.engine))
+                checks.start_soon(check_entry, root, editor[-1], entry)
+        if not editor:
+            editor.append(Finding("Zed", problem=f"{path} has no entry for acptree.", fix=SETUP))
+
+
+def show(findings: list[Finding]) -> None:
+    screen = console()
+    for finding in findings:
+        word, style = ("ready", "green") if finding.usable else ("not ready", "red" if finding.facts else "yellow")
+        screen.out(f"{printable(finding.name)}: {word}", style=f"bold {style}")
+        for name, value in {**finding.facts, "problem": finding.problem, "fix": finding.fix}.items():
+            if value:
+                screen.out(f"  {name:<11}" + printable(value).replace("\n", "\n" + " " * 13))
+        screen.out("")
+
+
+def run(argv: list[str]) -> int:
+    parser = Parser("doctor", DESCRIPTION, "acptree doctor pi")
+    parser.add_argument("engines", nargs="*", type=installed.engine_name, metavar="ENGINE", help="only these")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    options = parser.parse(argv)
+    installed.print_in_utf8()
+    adopt_orphans()
+    engines: list[Finding] = []
+    editor: list[Finding] = []
+    if number := trio.run(until_signal, partial(examine, engines, editor, options.engines or list(ENGINES))):
+        return 128 + number
+    ready = {finding.engine for finding in engines + editor if finding.usable}
+    # Without facts it says only that Zed has no entry, which is no fault for those who use another editor.
+    broken = any(finding.facts and not finding.usable for finding in editor)
+    usable = bool(ready) and ready.issuperset(options.engines) and not broken
+    if options.json:
+        report: Json = {"version": VERSION, "ok": usable}
+        report |= {"engines": list(map(attrs.asdict, engines)), "editor": list(map(attrs.asdict, editor))}
+        print(json.dumps(report))
+    else:
+        show(engines + editor)
+    return int(not usable)

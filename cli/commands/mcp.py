@@ -1,0 +1,48 @@
+"""`acptree mcp`."""
+
+import json
+import os
+from argparse import ArgumentTypeError
+
+from acptree.cli import serving
+from acptree.cli.parser import Parser
+from acptree.cli.roster import read_roster
+from acptree.supervision.process.spawn import adopt_orphans
+
+DESCRIPTION = """Offers other ACP agents as tools, as an MCP server on standard input and output.
+They are claude_code, codex, and one for each entry of PI_ACP_EXTRA_AGENTS."""
+EXAMPLE = """PI_ACP_EXTRA_AGENTS='{"opencode": {"command": "opencode", "args": ["acp"]}}' acptree mcp"""
+DEPTH = "ACPTREE_DEPTH"
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 10):
+        raise ArgumentTypeError(f"{text!r} is not a count")
+    return int(text)
+
+
+def run(argv: list[str]) -> int:
+    parser = Parser("mcp", DESCRIPTION, EXAMPLE)
+    parser.add_argument("--cwd", metavar="DIR", default=".", help="the project (default: this folder)")
+    parser.add_argument("--list", action="store_true", help="check the variables, print the tools as JSON, and end")
+    serving.add_sweep_flags(parser)
+    serving.add_trace_flag(parser)
+    options = parser.parse(argv)
+    roster = read_roster(parser)
+    if options.list:
+        print(json.dumps([entry.tool() for entry in roster.values()], indent=2))
+        return 0
+    cwd = os.path.abspath(os.path.expanduser(options.cwd))
+    if not os.path.isdir(cwd):
+        parser.error(f"--cwd: there is no folder {cwd}.")
+    depth = parser.variable(DEPTH, _count, 0) + 1
+    serving.start_trace(parser, options.trace, "mcp")
+    serving.start_logging(serving.log_level(parser))
+    adopt_orphans()
+    import trio
+
+    from acptree.actors.delegation.delegate import Place
+    from acptree.actors.delegation.mcp_server import serve_stdio
+
+    place = Place(cwd, {**os.environ, DEPTH: str(depth)}, serving.spared(options), depth)
+    return trio.run(serve_stdio, roster, place)

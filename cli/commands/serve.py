@@ -1,0 +1,142 @@
+"""`acptree serve`."""
+
+import argparse
+import socket
+import ssl
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from os.path import expanduser
+
+import attrs
+import trio
+
+from acptree.actors.connection.services import AgentService, EngineService
+from acptree.actors.remote.listener import POLICY, Server, Service
+from acptree.actors.root import STOP_SIGNALS, adapter, root_actor
+from acptree.cli import serving, tokens
+from acptree.cli.commands import agent
+from acptree.cli.integrations.installed import engine_command
+from acptree.cli.main import ENGINES
+from acptree.cli.parser import Parser, seconds, suggestion
+from acptree.protocol.transport.http_auth import ACP_PATH, Door
+from acptree.supervision.actor import Actor, ChildFailed, ChildSpec, root_cause
+from acptree.supervision.clock import AwakeClock
+from acptree.supervision.process.spawn import adopt_orphans
+
+DESCRIPTION = """Serves ACP over WebSocket, and prints its URL. Whoever has the token can run commands as you.
+ENGINE is pi, atomic or zcode with any of its own options, or `agent -- COMMAND` for another ACP agent."""
+
+Opener = Callable[[], AbstractAsyncContextManager[tuple[Actor, Service]]]
+
+
+def address(text: str) -> tuple[str, int]:
+    host, _, port = text.strip().rpartition(":")
+    if not (port.isdecimal() and int(port) < 1 << 16):
+        raise argparse.ArgumentTypeError(f"{text!r} is not HOST:PORT")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _parser() -> Parser:
+    parser = Parser("serve", DESCRIPTION, "acptree serve pi --listen 127.0.0.1:0", "ENGINE [options] [-- arguments]")
+    add = parser.add_argument
+    add(
+        "--listen",
+        type=address,
+        default="127.0.0.1:7423",
+        metavar="HOST:PORT",
+        help="default: %(default)s; port 0 picks one",
+    )
+    tokens.add_token_flag(parser)
+    add("--cert", type=expanduser, metavar="FILE", help="serve TLS with this certificate chain")
+    add("--key", type=expanduser, metavar="FILE", help="its private key, unless the same file holds it")
+    add("--behind-proxy", action="store_true", help="state that a proxy provides TLS, to listen beyond loopback")
+    add("--allow-origin", action="append", default=[], metavar="ORIGIN", help="admit requests with this Origin")
+    add("--grace", type=seconds, default=900, metavar="SECONDS", help="how long work outlives a dropped link (900)")
+    add("--drain", type=seconds, default=30, metavar="SECONDS", help="how long SIGTERM waits for running turns (30)")
+    return parser
+
+
+def _tls(parser: Parser, options: argparse.Namespace) -> ssl.SSLContext | None:
+    if not options.cert:
+        return parser.error("--key needs --cert.") if options.key else None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(options.cert, options.key)
+    except OSError as error:
+        parser.error(f"--cert {options.cert} and its key cannot be used: {error}.")
+    return context
+
+
+def _listen(parser: Parser, options: argparse.Namespace) -> socket.socket:
+    host, port = options.listen
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, *_, place = min(found, key=lambda each: each[0] != socket.AF_INET)
+        if not (tokens.is_loopback(str(place[0])) or options.cert or options.behind_proxy):
+            parser.error(f"{host} is not loopback, so it needs --cert and --key, or --behind-proxy if a proxy has TLS.")
+        return socket.create_server(place, family=family, backlog=1024)
+    except OSError as error:
+        parser.error(f"cannot listen on {host}:{port}: {error}.")
+
+
+@asynccontextmanager
+async def _engine(plan: serving.Plan, grace: float) -> AsyncIterator[tuple[Actor, Service]]:
+    config = attrs.evolve(plan.session_config(), grace=grace)
+    async with adapter(plan.runtime(), config, spare=plan.spare) as (root, sessions):
+        yield root, EngineService(root, sessions)
+
+
+@asynccontextmanager
+async def _agent(plan: agent.Plan) -> AsyncIterator[tuple[Actor, Service]]:
+    async with root_actor("agent") as root:
+        yield root, AgentService(root, plan.launch)
+
+
+async def _serve(
+    open_service: Opener, build: Callable[[Service], Server], bound: socket.socket, url: str, drain: float
+) -> None:
+    with trio.open_signal_receiver(*STOP_SIGNALS) as signals:
+        async with open_service() as (root, service):
+            server = build(service)
+            listener = trio.SocketListener(trio.socket.from_stdlib_socket(bound))
+            root.start(ChildSpec("server", url, partial(server.run, listener), POLICY))
+            print(url, flush=True)
+            await anext(signals)
+            server.draining = True
+            with trio.move_on_after(drain):
+                while not service.drain():
+                    with trio.move_on_after(0.1):
+                        await anext(signals)
+                        break  # A second signal does not wait.
+            await server.stop()
+
+
+def run(argv: list[str]) -> int:
+    parser = _parser()
+    end = argv.index("--") if "--" in argv else len(argv)
+    options, rest = parser.parse_known_args(argv[:end])
+    name = rest[0].lower() if rest else ""
+    if name not in (*ENGINES, "agent"):
+        parser.error(f"the first word must be {', '.join(ENGINES)} or agent.{suggestion(name, [*ENGINES, 'agent'])}")
+    given = tokens.given_token(parser, options)
+    plan = (agent if name == "agent" else engine_command(name)).plan(rest[1:] + argv[end:])
+    serving.start_logging(serving.log_level(parser))
+    serving.start_trace(parser, plan.options.trace, name)
+    tls, bound = _tls(parser, options), _listen(parser, options)
+    origins = frozenset(origin.strip().rstrip("/").lower() for origin in options.allow_origin)
+    door = Door(given or tokens.generated_token(parser), origins)
+    if not given:
+        print(f"{parser.prog}: the token is in {tokens.own_token_file()}", file=sys.stderr)
+    host, port = bound.getsockname()[:2]
+    url = f"{'wss' if tls else 'ws'}://{f'[{host}]' if ':' in host else host}:{port}{ACP_PATH}"
+    adopt_orphans()
+    serving.allow_many_files()
+    opener: Opener = partial(_agent, plan) if name == "agent" else partial(_engine, plan, options.grace)
+    build = partial(Server, door=door, tls=tls, grace=options.grace)
+    try:
+        trio.run(_serve, opener, build, bound, url, options.drain, clock=AwakeClock())
+    except* ChildFailed as failed:
+        parser.exit(1, f"{parser.prog}: {root_cause(failed)}\n")
+    return 0

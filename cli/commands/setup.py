@@ -1,0 +1,198 @@
+"""`acptree setup`."""
+
+import difflib
+import json
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from acptree.cli.integrations import installed, jsonc, pi_extension
+from acptree.cli.integrations.user_files import write_users_file
+from acptree.cli.main import ENGINES
+from acptree.cli.parser import Parser, suggestion
+from acptree.cli.terminal.screen import console
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.text import printable
+from acptree.protocol.trace.redact import keys_among, without
+from acptree.runtimes.discovery.node import Machine
+
+DESCRIPTION = """Sets an editor up to use the engines that are installed, or pi to use other agents.
+
+targets:
+  zed            adds them to Zed's settings.json, after showing the change
+  jetbrains      prints the block for ~/.jetbrains/acp.json
+  neovim         prints the blocks for CodeCompanion and avante.nvim
+  emacs          prints the block for agent-shell
+  pi-extension   gives pi the tools claude_code, codex and those of PI_ACP_EXTRA_AGENTS"""
+
+NO_ENGINE = "no engine is installed. `acptree doctor` says how to install each."
+
+Commands = dict[str, tuple[str, ...]]  # by engine
+
+
+def _title(engine: str) -> str:
+    return str(installed.engine_command(engine).TITLE)
+
+
+def _quoted(text: str) -> str:
+    """A string literal for Lua or Emacs Lisp."""
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def jetbrains(commands: Commands) -> str:
+    servers = {_title(engine): {"command": words[0], "args": words[1:]} for engine, words in commands.items()}
+    return json.dumps({"agent_servers": servers}, indent=2, ensure_ascii=False)
+
+
+def neovim(commands: Commands) -> str:
+    lines = ["-- CodeCompanion: in the table given to setup()", "adapters = {", "  acp = {"]
+    for engine, words in commands.items():
+        lines += [
+            f"    {engine} = function()",
+            '      return require("codecompanion.adapters").extend("opencode", {',
+            f'        name = "{engine}",',
+            f'        formatted_name = "{_title(engine)}",',
+            f"        commands = {{ default = {{ {', '.join(map(_quoted, words))} }} }},",
+            "      })",
+            "    end,",
+        ]
+    lines += [
+        "  },",
+        "},",
+        "",
+        "-- avante.nvim: in its options. It passes on only PATH and what `env` has.",
+        "acp_providers = {",
+    ]
+    for engine, (program, *arguments) in commands.items():
+        fields = f"command = {_quoted(program)}, args = {{ {', '.join(map(_quoted, arguments))} }}"
+        lines.append(f"  {engine} = {{ {fields}, env = vim.fn.environ() }},")
+    return "\n".join([*lines, "},"])
+
+
+def emacs(commands: Commands) -> str:
+    lines = [";; agent-shell: in your init file", "(with-eval-after-load 'agent-shell"]
+    for engine, (program, *arguments) in commands.items():
+        title = _title(engine)
+        lines += [
+            "  (add-to-list 'agent-shell-agent-configs",
+            "    (agent-shell-make-agent-config",
+            f'     :identifier \'acptree-{engine} :mode-line-name "{title}" :buffer-name "{title}"',
+            f'     :shell-prompt "{title}> " :shell-prompt-regexp "{title}> "',
+            "     :client-maker (lambda (buffer)",
+            f"                     (acp-make-client :command {_quoted(program)}",
+            f"                                      :command-params '({' '.join(map(_quoted, arguments))})",
+            "                                      :context-buffer buffer))))",
+        ]
+    return "\n".join(lines) + ")"
+
+
+BLOCKS = {"jetbrains": jetbrains, "neovim": neovim, "emacs": emacs}
+TARGETS = ("zed", *BLOCKS, "pi-extension")
+
+
+def mended(text: str, entry: installed.Entry, machine: Machine) -> str:
+    """Zed's settings, with as little changed in this entry as lets it start."""
+    better = entry.better_arguments(machine) if entry.missing_engine(machine) else None
+    start = entry.command[: len(entry.command) - len(entry.arguments)]
+    if not entry.finds_acptree(machine):
+        start = (*installed.launcher(), entry.engine)
+    program, *arguments = (*start, *(entry.arguments if better is None else better))
+    if program != entry.command[0]:
+        text = jsonc.put(text, ("agent_servers", entry.name, "command"), program)
+    if tuple(arguments) != entry.command[1:]:
+        text = jsonc.put(text, ("agent_servers", entry.name, "args"), arguments)
+    return text
+
+
+def with_entries(text: str, commands: Commands, only: Sequence[str], machine: Machine) -> str:
+    """Zed's settings with an entry for each of `commands`, and those that it has for `only` these engines mended."""
+    entries, names = installed.our_entries(text)
+    for entry in entries:
+        text = mended(text, entry, machine) if entry.engine in only else text
+    for engine, command in commands.items():
+        if all(entry.engine != engine for entry in entries):
+            name = _title(engine)
+            while name in names:
+                name += " (acptree)"
+            server = {"type": "custom", "command": command[0], "args": list(command[1:]), "env": {}}
+            text = jsonc.put(text, ("agent_servers", name), server)
+    return text
+
+
+def show_change(path: Path, before: str, after: str) -> None:
+    """The lines around a change can hold the keys of other agents and of MCP servers."""
+    screen, keys = console(), keys_among(root.value if (root := jsonc.parse(before)) else None)
+    for line in difflib.unified_diff(before.splitlines(), after.splitlines(), str(path), str(path), lineterm="", n=1):
+        screen.out(printable(without(keys, line)), style={"+": "green", "-": "red"}.get(line[0]))
+
+
+def apply(parser: Parser, path: Path, before: str, after: str, *, yes: bool) -> None:
+    if not yes:
+        if not sys.stdin.isatty():
+            parser.exit(1, "Nothing was changed. Run this again with --yes to apply it.\n")
+        print("Apply this change? [y/N] ", end="", flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            parser.exit(1, "Nothing was changed.\n")
+    try:
+        if installed.read_settings(path) != before:
+            parser.exit(1, f"{parser.prog}: {path} has changed meanwhile, and was left as it is. Run this again.\n")
+        write_users_file(path, after.encode())
+    except (OSError, jsonc.Unreadable) as error:
+        parser.exit(1, f"{parser.prog}: {path} could not be written: {error}\n")
+
+
+def zed(parser: Parser, path: Path, commands: Commands, only: Sequence[str], *, yes: bool) -> int:
+    machine = Machine()
+    try:
+        before = installed.read_settings(path)
+        after = with_entries(before, commands, only, machine)
+    except jsonc.Unreadable as error:
+        parser.exit(1, f"{parser.prog}: {path} was left as it is, since it cannot be read: {error}.\n")
+    entries = [entry for entry in installed.our_entries(after)[0] if entry.engine in only]
+    if not entries:
+        parser.exit(1, f"{parser.prog}: {NO_ENGINE}\n")
+    faults = {entry.name: failure for entry in entries if (failure := entry.missing_engine(machine))}
+    working = ", ".join(printable(entry.name) for entry in entries if entry.name not in faults)
+    if after != before:
+        show_change(path, before, after)
+        apply(parser, path, before, after, yes=yes)
+        print(f"Done. In Zed's agent panel, choose {working} from the + menu." if working else f"Changed {path}.")
+    elif working:
+        print(f"{path} already has {working}.")
+    for name, failure in faults.items():
+        print(printable(f'{parser.prog}: the entry "{name}" cannot start yet. {failure.message}'), file=sys.stderr)
+    return int(bool(faults) and after == before)
+
+
+def run(argv: list[str]) -> int:
+    parser = Parser("setup", DESCRIPTION, "acptree setup zed", "TARGET [options]")
+    parser.add_argument("target", metavar="TARGET", help="one of the above")
+    parser.add_argument("--yes", "-y", action="store_true", help="apply the change without asking")
+    parser.add_argument("--file", type=Path, metavar="PATH", help="Zed's settings.json, if it is not the usual one")
+    parser.add_argument(
+        "--engine", action="append", type=installed.engine_name, help="this one, installed or not; repeatable"
+    )
+    group = parser.add_argument_group("pi-extension")
+    group.add_argument("--project", action="store_true", help="for this folder's project, and not for every one")
+    group.add_argument("--remove", action="store_true", help="take the extension away")
+    options = parser.parse(argv)
+    installed.print_in_utf8()
+    target, machine = options.target.lower(), Machine()
+    if target not in TARGETS:
+        parser.error(f"there is no target {options.target!r}.{suggestion(target, TARGETS)}")
+    if target == "pi-extension":
+        return pi_extension.set_up(parser, project=options.project, remove=options.remove)
+    if options.project or options.remove:
+        parser.error("--project and --remove go with the target pi-extension.")
+    engines = options.engine or [
+        name for name in ENGINES if not isinstance(installed.find_engine(name, machine), Failure)
+    ]
+    commands = {engine: installed.command_for(engine, machine) for engine in engines}
+    if target in BLOCKS:
+        if not commands:
+            parser.exit(1, f"{parser.prog}: {NO_ENGINE}\n")
+        print(BLOCKS[target](commands))
+        return 0
+    path = Path(os.path.expanduser(options.file)) if options.file else installed.zed_settings(machine)
+    return zed(parser, path, commands, options.engine or ENGINES, yes=options.yes)

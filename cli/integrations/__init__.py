@@ -1,0 +1,1 @@
+"""Setting other programs up to use acptree."""

@@ -1,0 +1,141 @@
+"""What is installed here: the engines, acptree's own executable, and Zed's settings."""
+
+import argparse
+import io
+import os
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from acptree.cli.integrations import jsonc, places
+from acptree.cli.main import ENGINES
+from acptree.cli.parser import own_command
+from acptree.protocol.identity import NAME
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.discovery.node import Machine, chosen_program
+
+
+class Found(NamedTuple):
+    """An engine's install. Each engine's command has `TITLE`, `SIGN_IN`, and `find(machine) -> Found`."""
+
+    executable: str
+    why: str
+    version: str | None
+    runtime: str | None
+
+
+def engine_command(name: str) -> Any:
+    return __import__(f"acptree.cli.commands.{name}", fromlist=["find"])
+
+
+def find_engine(name: str, machine: Machine) -> Found | Failure:
+    try:
+        found: Found = engine_command(name).find(machine)
+    except Failure as failure:
+        return failure
+    return found
+
+
+def print_in_utf8() -> None:
+    """Paths and names are pasted into files that are UTF-8, and must not stop a command under another locale."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def engine_name(text: str) -> str:
+    if text.lower() not in ENGINES:
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(ENGINES)}")
+    return text.lower()
+
+
+def launcher() -> tuple[str, ...]:
+    """How an editor should start acptree. A link such as pipx's is kept, since it survives a reinstall."""
+    script = os.path.abspath(sys.argv[0])
+    for path in (script, f"{script}.exe"):
+        if Path(path).stem.lower() == NAME and os.path.isfile(path):
+            return (path,)
+    return own_command()
+
+
+def command_for(engine: str, shell: Machine) -> tuple[str, ...]:
+    """How an editor starts the engine that this shell finds."""
+    choice = places.choose(engine, shell, places.desktop(shell, {}), places.Place())
+    return (*launcher(), engine, *places.flags(engine, choice or places.Place()))
+
+
+def zed_settings(machine: Machine) -> Path:
+    if machine.platform == "win32":
+        return Path(machine.env.get("APPDATA") or f"{machine.home}/AppData/Roaming", "Zed", "settings.json")
+    # On macOS Zed uses ~/.config whatever XDG_CONFIG_HOME says.
+    config = machine.platform != "darwin" and machine.env.get("XDG_CONFIG_HOME")
+    return Path(config or f"{machine.home}/.config", "zed", "settings.json")
+
+
+def read_settings(path: Path) -> str:
+    """The file's exact text, or none if it is missing. Raises jsonc.Unreadable."""
+    try:
+        return path.read_bytes().decode()
+    except FileNotFoundError:
+        return ""
+    except UnicodeDecodeError as error:
+        raise jsonc.Unreadable(f"it is not UTF-8 (at byte {error.start})") from None
+    except OSError as error:
+        raise jsonc.Unreadable(error.strerror) from None
+
+
+class Entry(NamedTuple):
+    """One of Zed's agents that is acptree. `start` is the part of its command line before the engine's name."""
+
+    name: str
+    engine: str
+    start: tuple[str, ...]
+    command: tuple[str, ...]
+    env: dict[str, str]
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """Those after the engine's name."""
+        rest = self.command[len(self.start) :]
+        return rest[1:] if rest[:1] == (self.engine,) else rest
+
+    def finds_acptree(self, shell: Machine) -> bool:
+        return os.path.isabs(self.command[0]) and chosen_program(self.command[0], shell) is not None
+
+    def missing_engine(self, shell: Machine) -> Failure | None:
+        """Why an editor that is started from the desktop would not find this entry's engine."""
+        choice, _ = places.take_choice(self.engine, self.arguments)
+        try:
+            places.locate(self.engine, places.desktop(shell, self.env), choice)
+        except Failure as failure:
+            return failure
+        return None
+
+    def better_arguments(self, shell: Machine) -> tuple[str, ...] | None:
+        """Arguments with which it would, if there are any."""
+        given, others = places.take_choice(self.engine, self.arguments)
+        choice = places.choose(self.engine, shell, places.desktop(shell, self.env), given)
+        return None if choice is None else (*places.flags(self.engine, choice), *others)
+
+
+def our_entries(text: str) -> tuple[list[Entry], set[str]]:
+    """The entries in Zed's settings that start acptree, and the names of all entries."""
+    match root.value if (root := jsonc.parse(text)) else None:
+        case {"agent_servers": dict(servers)}:
+            entries = (_entry(name, server) for name, server in servers.items())
+            return [entry for entry in entries if entry], set(servers)
+    return [], set()
+
+
+def _entry(name: str, server: Any) -> Entry | None:
+    if not (isinstance(server, dict) and isinstance(server.get("command"), str)):
+        return None
+    arguments, env = server.get("args"), server.get("env")
+    command = (server["command"], *map(str, arguments if isinstance(arguments, list) else ()))
+    variables = {key: str(value) for key, value in env.items()} if isinstance(env, dict) else {}
+    program = Path(command[0].replace("\\", "/")).stem.lower()
+    if program.removeprefix(f"{NAME}-") in ENGINES and program.startswith(NAME):
+        return Entry(name, program.removeprefix(f"{NAME}-"), command[:1], command, variables)
+    size = 1 if program == NAME else command.index("acptree.cli") + 1 if "acptree.cli" in command else 0
+    if size and command[size:] and command[size] in ENGINES:
+        return Entry(name, command[size], command[:size], command, variables)
+    return None

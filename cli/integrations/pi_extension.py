@@ -1,0 +1,38 @@
+"""`acptree setup pi-extension`."""
+
+import json
+from pathlib import Path
+
+from acptree.cli.integrations import installed
+from acptree.cli.integrations.user_files import write_users_file
+from acptree.cli.parser import Parser
+from acptree.runtimes.pi_rpc.launch import Settings
+
+SOURCE = Path(__file__).with_name("delegation.mjs")
+FILE_NAME = "acptree-delegation.js"
+PLACEHOLDER = '["acptree", "mcp"]'
+SIGNATURE = b"// Installed by `acptree setup pi-extension`"
+
+
+def set_up(parser: Parser, *, project: bool, remove: bool) -> int:
+    """A copy is installed, since a link into a package that has gone would keep pi from starting."""
+    folder = (Path.cwd() / ".pi" if project else Path(Settings().agent_folder)) / "extensions"
+    path = folder / FILE_NAME
+    try:
+        if path.exists() and SIGNATURE not in path.read_bytes():
+            parser.exit(1, f"{parser.prog}: {path} is not acptree's, and was left as it is.\n")
+        if remove:
+            present = path.exists()
+            path.unlink(missing_ok=True)
+            print(f"Removed {path}." if present else f"There is no {path}.")
+            return 0
+        command = json.dumps([*installed.launcher(), "mcp"])
+        write_users_file(path, SOURCE.read_text(encoding="utf-8").replace(PLACEHOLDER, command).encode())
+    except OSError as error:
+        parser.exit(1, f"{parser.prog}: {path} could not be changed: {error.strerror}.\n")
+    print(f"Installed {path}.\nFrom its next start, pi has claude_code, codex and the agents of PI_ACP_EXTRA_AGENTS.")
+    if project:
+        print("pi loads it only if the project is trusted: type /trust there.")
+    if (old := folder / "acp/index.ts").exists():
+        print(f"{old.parent} looks like pi-extension-acp. Remove it, or its tools are used instead of these.")
+    return 0

@@ -1,0 +1,1 @@
+"""Validating messages against ACP's schemas."""

@@ -1,0 +1,1 @@
+"""ACP in both its versions: requests as values, and events as updates."""

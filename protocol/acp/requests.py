@@ -1,0 +1,173 @@
+"""The params of a client's requests, checked and turned into values. Both ACP versions share them."""
+
+import re
+from typing import Any, TypeVar
+
+import attrs
+import cattrs
+from attrs import field, frozen
+from cattrs.gen import make_dict_structure_fn, override
+
+from acptree.protocol.acp.initialize import Features
+from acptree.protocol.events import Block, Image, Link, Resource
+from acptree.protocol.jsonrpc.errors import invalid_params
+from acptree.protocol.jsonrpc.framing import Json, whole_characters
+
+T = TypeVar("T")
+
+
+@frozen
+class Pair:
+    name: str
+    value: str = field(repr=False)
+
+
+@frozen
+class McpServer:
+    """An MCP server named by the editor. The values in `env` and `headers` are secrets."""
+
+    name: str
+    type: str = "stdio"
+    command: str = ""
+    args: tuple[str, ...] = field(default=(), repr=False)
+    env: tuple[Pair, ...] = ()
+    url: str = field(default="", repr=False)
+    headers: tuple[Pair, ...] = ()
+
+
+@frozen
+class NewSession:
+    cwd: str
+    additional_directories: tuple[str, ...] = ()
+    mcp_servers: tuple[McpServer, ...] = ()
+
+
+@frozen
+class ReplayFrom:
+    type: str
+
+
+@frozen(kw_only=True)
+class StoredSession(NewSession):
+    session_id: str
+    replay_from: ReplayFrom | None = None
+
+
+@frozen
+class AboutSession:
+    session_id: str
+
+
+@frozen
+class SendPrompt(AboutSession):
+    prompt: tuple[Json, ...]
+    idempotency_key: str | None = None
+
+
+@frozen
+class SetOption(AboutSession):
+    config_id: str
+    value: str
+
+
+@frozen
+class SetMode(AboutSession):
+    mode_id: str
+
+
+@frozen
+class SetModel(AboutSession):
+    model_id: str
+
+
+@frozen
+class SetTitle(AboutSession):
+    title: str
+
+
+@frozen
+class ListSessions:
+    cwd: str | None = None
+    cursor: str | None = None
+
+
+@frozen
+class Authenticate:
+    method_id: str
+
+
+class _WrongType(Exception):
+    pass
+
+
+def _exactly(value: Any, kind: type, name: str) -> Any:
+    # The value is left out of the message, since it may be a secret.
+    if not isinstance(value, kind):
+        raise _WrongType(f"expected {name}")
+    return value
+
+
+_converter = cattrs.Converter()
+_converter.register_structure_hook(str, lambda value, _: whole_characters(_exactly(value, str, "a string")))
+_converter.register_structure_hook_func(lambda kind: kind == Json, lambda value, _: _exactly(value, dict, "an object"))
+_structure_tuple = _converter.get_structure_hook(tuple[str, ...], cache_result=False)
+_converter.register_structure_hook_func(
+    lambda kind: getattr(kind, "__origin__", None) is tuple,
+    lambda value, kind: _structure_tuple(_exactly(value, list, "an array"), kind),
+)
+
+
+@_converter.register_structure_hook_factory(attrs.has)
+def _camel_case(cls: Any) -> Any:
+    names = {field.name: re.sub("_(.)", lambda letter: letter[1].upper(), field.name) for field in attrs.fields(cls)}
+    renames: dict[str, Any] = {name: override(rename=wire) for name, wire in names.items()}
+    structure = make_dict_structure_fn(cls, _converter, **renames)
+    # A null stands for an absent field.
+    return lambda value, _: structure({k: v for k, v in _exactly(value, dict, "an object").items() if v is not None}, _)
+
+
+def _explain(error: BaseException, kind: type | None) -> str:
+    return str(error) if isinstance(error, _WrongType) else cattrs.v.format_exception(error, kind)
+
+
+def read(kind: type[T], params: Any) -> T:
+    """`params` as a `kind`, or an invalid-params error that names each field at fault."""
+    try:
+        return _converter.structure({} if params is None else params, kind)
+    except (cattrs.BaseValidationError, _WrongType) as error:
+        faults = "; ".join(cattrs.transform_error(error, "params", _explain)[:5]).replace(" @ ", " at ")
+        camel = re.sub("_(.)", lambda letter: letter[1].upper(), faults)
+        raise invalid_params(f"Invalid params: {camel}.") from None
+
+
+def read_prompt(blocks: tuple[Json, ...], features: Features, *, lenient: bool) -> tuple[Block, ...]:
+    """The content of a prompt. If `lenient`, embedded context and audio are taken even though not advertised."""
+    content: list[Block] = []
+    embedded = lenient or features.embedded_context
+    for number, block in enumerate(blocks):
+        match block:
+            case {"type": "text", "text": str(text)}:
+                content.append(whole_characters(text))
+            case {"type": "image", "data": str(data), "mimeType": str(mime_type)} if features.images:
+                content.append(Image(data, mime_type))
+            case {"type": "resource_link", "uri": str(uri), "name": str(name)}:
+                content.append(Link(uri, name))
+            case {"type": "resource", "resource": {"uri": ""}}:
+                raise invalid_params(f"prompt[{number}] is a resource with an empty uri.")
+            case {"type": "resource", "resource": {"uri": str(uri), "text": str(text)} as resource} if embedded:
+                content.append(Resource(uri, _mime_type(resource), text=text))
+            case {"type": "resource", "resource": {"uri": str(uri), "blob": str(blob)} as resource} if embedded:
+                content.append(Resource(uri, _mime_type(resource), blob=blob))
+            case {"type": "audio", "data": str(), "mimeType": str(mime_type)} if lenient:
+                content.append(f"\n[Audio] ({mime_type}) was attached, but cannot be passed on.\n")
+            case _:
+                kind = f"{block.get('type')!r:.40}"
+                raise invalid_params(f"prompt[{number}], of type {kind}, is malformed or is not supported.")
+    if not content:
+        raise invalid_params("The prompt is empty.")
+    return tuple(content)
+
+
+def _mime_type(resource: Json) -> str | None:
+    mime_type = resource.get("mimeType")
+    return mime_type if isinstance(mime_type, str) else None

@@ -1,0 +1,101 @@
+"""ACP version 2."""
+
+from base64 import b64encode
+from collections.abc import Iterator
+
+from acptree.protocol import events as ev
+from acptree.protocol.acp.initialize import Client
+from acptree.protocol.acp.render import Renderer, block, plan_entries, present, update
+from acptree.protocol.diffs import git_patch
+from acptree.protocol.jsonrpc.framing import Json, whole_characters
+from acptree.protocol.questions import Permission
+
+
+class V2(Renderer):
+    option_key = "configId"
+    group_key = "groupId"
+
+    def __init__(self, client: Client) -> None:
+        super().__init__(client)
+        self._terminals: set[str] = set()
+        self._started: set[str] = set()
+
+    def render(self, event: ev.Event) -> Iterator[Json]:
+        match event:
+            case ev.Message(role, message_id, content):
+                yield update(role.value, messageId=message_id, content=[block(each) for each in content])
+            case ev.ToolCall():
+                yield from self._tool_call(event)
+            case ev.TerminalOutput(call_id, text):
+                data = b64encode(whole_characters(text).encode()).decode()
+                yield update("terminal_output_chunk", terminalId=call_id, data=data)
+            case ev.TerminalExit(call_id, code):
+                yield update("terminal_update", terminalId=call_id, exitStatus=present(exitCode=code))
+            case ev.Plan():
+                yield update("plan_update", plan={"type": "items", "planId": "plan", "entries": plan_entries(event)})
+            case ev.Running(waiting):
+                yield update("state_update", state="requires_action" if waiting else "running")
+            case ev.Idle(None | ev.StopReason() as reason):
+                yield update("state_update", state="idle", stopReason=reason and reason.value)
+            case ev.Idle(failure) if isinstance(failure, Exception):
+                yield update("state_update", state="idle", stopReason="error", error=failure.to_json())
+            case _:
+                yield from super().render(event)
+
+    def _tool_call(self, call: ev.ToolCall) -> Iterator[Json]:
+        fields = self.tool_call(call)
+        if call.terminal and call.id not in self._terminals:
+            self._terminals.add(call.id)
+            fields.setdefault("content", [])
+            yield update("terminal_update", terminalId=call.id, command=call.terminal.command, cwd=call.terminal.cwd)
+        if call.id in self._terminals and "content" in fields:
+            fields["content"].insert(0, {"type": "terminal", "terminalId": call.id})
+        if call.status and call.status.final:
+            self._terminals.discard(call.id)
+            self._started.discard(call.id)
+        elif call.status and call.status is not ev.ToolStatus.PENDING:
+            self._started.add(call.id)
+        yield {"sessionUpdate": "tool_call_update", **fields}
+
+    def tool_call(self, call: ev.ToolCall) -> Json:
+        fields = super().tool_call(call)
+        if call.status is ev.ToolStatus.PENDING and call.id in self._started:
+            fields["status"] = "paused"  # a call never returns to pending
+        return fields
+
+    def opened(self, options: ev.Options, commands: ev.Commands) -> Json:
+        return {"configOptions": self.options(options), "availableCommands": self.commands(commands)}
+
+    def before_opened(self, state: ev.Running | ev.Idle, *, replayed: bool) -> Iterator[Json]:
+        if replayed:
+            yield update("replay_complete")
+        yield from self.render(state)
+
+    def accepted(self, message_id: str) -> Json | None:
+        return {"messageId": message_id}
+
+    def finished(self, reason: ev.StopReason) -> Json | None:
+        return None
+
+    def commands(self, menu: ev.Commands) -> list[Json]:
+        return [
+            present(
+                type="command",
+                name=each.name,
+                description=each.description,
+                input={"type": "text", "hint": each.hint} if each.hint else None,
+            )
+            for each in menu.commands
+        ]
+
+    def permission(self, question: Permission) -> Json:
+        request = super().permission(question)
+        subject = {"type": "tool_call", "toolCall": request.pop("toolCall")}
+        return {**request, "title": question.tool.title or "Allow this tool call?", "subject": subject}
+
+    def diff(self, diff: ev.Diff) -> Json:
+        change = {"operation": "add" if diff.old is None else "modify", "path": diff.path, "fileType": "text"}
+        return {"type": "diff", "changes": [change], "patch": {"format": "git_patch", "text": git_patch(diff)}}
+
+    def status(self, status: ev.ToolStatus) -> str:
+        return status.value

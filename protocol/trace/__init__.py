@@ -1,0 +1,1 @@
+"""Recording the wire, without its secrets."""

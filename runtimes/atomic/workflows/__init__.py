@@ -1,0 +1,1 @@
+"""Atomic's workflow runs."""

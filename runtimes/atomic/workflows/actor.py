@@ -1,0 +1,152 @@
+"""The workflow-run actor. It keeps one run's tool call up to date, watches for its questions, and quits it."""
+
+import math
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import trio
+
+from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import as_failure
+from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.runtimes.atomic.workflows.run import STOPPED, Run, shown
+from acptree.runtimes.interface import Turn
+from acptree.supervision.actor import ChildSpec
+from acptree.supervision.policy import TEMPORARY
+
+if TYPE_CHECKING:
+    from acptree.runtimes.atomic.workflows.tracker import Workflows
+
+REDRAW_SECONDS = 0.1
+POLL_SECONDS = 1.0
+SLOWEST_POLL_SECONDS = 300.0
+QUESTION_SECONDS = 3.0
+QUIT_SECONDS = 5.0
+QUIT_RETRY_SECONDS = 1.5
+UNCONFIRMED_QUIT = f"Atomic did not confirm the quit within {QUIT_SECONDS:g} s. Type /restart to stop it and its runs."
+
+
+class Follower:
+    """Follows a root run from a start or a resume until it stops. It is never restarted."""
+
+    def __init__(self, workflows: "Workflows", run: Run, message: Turn | None) -> None:
+        self.run = run
+        self.message = message  # the one that stays open for this run
+        self.announced: set[str] = set()  # the open questions that the user has been shown
+        self.model_knows = False
+        self._workflows = workflows
+        self._engine = engine = workflows.engine
+        self._call_id = engine.translator.card_id(run.id)
+        self._card: ev.ToolCall | None = None
+        self._changed = trio.Event()
+        self._quitting = False
+        self._quit_by_us = False
+        self.over = False
+        self._draw()
+        self._actor = engine.host.actor.start(ChildSpec("workflow", run.name, lambda _: self._live(), TEMPORARY))
+        self._actor.facts = lambda: {"run": run.id, "state": "waiting" if run.questions else run.status}
+
+    @property
+    def waiting(self) -> bool:
+        """Whether the run needs a reply, which can come only once the open message has ended."""
+        return bool(self.announced) and not self._quitting
+
+    def update(self) -> None:
+        """The run has changed. Its end is shown at once, so that it precedes the end of the message."""
+        run = self.run
+        self.announced &= run.questions.keys()
+        self._changed.set()
+        if run.live:
+            return
+        self._draw()
+        if not (self.over or self._quit_by_us or STOPPED[run.status] is ev.ToolStatus.COMPLETED):
+            verb = {"paused": "was stopped", "failed": "failed", "crashed": "crashed"}.get(run.status)
+            parts = (run.error and shown(run.error), run.how_to_resume if run.resumable else None)
+            self._say(f"{run.title} {verb or f'was {run.status}'}.", *filter(None, parts))
+        self.over = True
+        self._actor.cancel(run.status)
+
+    def lose(self) -> None:
+        """The process has gone. Without this, the failed call would go on saying that the run is running."""
+        self.run.status, self.run.resumable = "crashed", True
+        self._draw()
+
+    def quit(self, why: str, *more: str) -> None:
+        if not (self.over or self._quitting):
+            self._quitting = self._quit_by_us = True
+            self._say(f"{self.run.title} is being quit: {why}. {self.run.how_to_resume}", *more)
+            self._send_quit()
+            self._changed.set()
+
+    def _send_quit(self) -> None:
+        # Its response proves nothing: a quit that fails also says `success`.
+        self._engine.link.send({"type": "prompt", "message": f"/workflow quit {self.run.id}"})
+
+    def _draw(self) -> None:
+        if (card := self.run.card(self._call_id)) != self._card:
+            self._card = card
+            self._engine.host.emit(card)
+
+    def _say(self, *paragraphs: str) -> None:
+        text = "\n\n".join(paragraphs)
+        self._engine.host.emit(ev.reply(text) if self._engine.turn else ev.Notice(text))
+
+    async def _live(self) -> None:
+        try:
+            await self._follow()
+        except Exception as error:
+            # With nobody to watch it, the run must not go on holding its message.
+            self.run.status, self.run.error = "failed", as_failure(error).message
+            self.update()
+            self._workflows.changed.unpark_all()
+            raise
+
+    async def _follow(self) -> None:
+        pause = POLL_SECONDS
+        next_poll = trio.current_time() + pause
+        with suppress(Disconnected):
+            while not self.over:
+                self._changed = trio.Event()
+                if self._quitting:
+                    await self._see_it_quit()
+                elif self.run.questions.keys() - self.announced:
+                    await self._announce()
+                elif trio.current_time() >= next_poll and not self.announced:
+                    await self._workflows.look(self.run, unless_within=POLL_SECONDS / 2)
+                    # Without a run list each look adds a message to the thread, so those grow rare.
+                    pause = POLL_SECONDS if self._workflows.has_list else min(pause * 4, SLOWEST_POLL_SECONDS)
+                    next_poll = trio.current_time() + pause
+                else:
+                    self._draw()
+                    await trio.sleep(REDRAW_SECONDS)
+                    # A waiting run is not polled: the answers would pass for signs of life in later turns.
+                    with trio.move_on_at(math.inf if self.announced else next_poll):
+                        await self._changed.wait()
+
+    async def _announce(self) -> None:
+        run = self.run
+        if not all(run.questions.values()):
+            with trio.move_on_after(QUESTION_SECONDS):
+                await self._workflows.look(run)
+        if self.over or not run.questions:
+            return
+        self.announced, self.model_knows = set(run.questions), False
+        self._draw()
+        question = [shown(run.question)] if run.question else []
+        if self._engine.preferences.headless:
+            self.quit("it asks for input, and nobody is here to answer", *question)
+        elif not self._quitting:
+            self._say(f"{run.title} is waiting for your answer. Reply in this thread, and it goes on.", *question)
+        self._workflows.changed.unpark_all()
+
+    async def _see_it_quit(self) -> None:
+        """This actor is stopped as soon as the run is. After a cancel, the session kills an Atomic that ignores it."""
+        with trio.move_on_after(QUIT_SECONDS):
+            while True:
+                await trio.sleep(QUIT_RETRY_SECONDS / 3)
+                await self._workflows.look(self.run)
+                await trio.sleep(QUIT_RETRY_SECONDS * 2 / 3)
+                self._send_quit()
+        self._engine.host.emit(ev.Notice(UNCONFIRMED_QUIT, ev.Severity.WARNING))
+        self._quitting = self._quit_by_us = False
+        self._workflows.changed.unpark_all()

@@ -1,0 +1,284 @@
+"""What a session needs from an engine, and what it offers in return. An engine is one folder that implements this."""
+
+import enum
+import os
+import re
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from itertools import takewhile
+from pathlib import Path
+from typing import Any, Protocol
+
+import trio
+from attrs import frozen
+
+from acptree.protocol.acp.initialize import Features
+from acptree.protocol.acp.requests import McpServer
+from acptree.protocol.events import Block, Event, Notice, Outcome, Severity, StopReason, ThreadInfo
+from acptree.protocol.jsonrpc.errors import Failure, invalid_params
+from acptree.protocol.questions import Form, Permission
+from acptree.runtimes.bridge import Bridge
+from acptree.runtimes.prompt_text import prompt_text, slash_command
+from acptree.supervision.actor import Actor
+from acptree.supervision.policy import Policy
+from acptree.supervision.process.actor import Child
+from acptree.supervision.process.spawn import Launch, Spawned
+
+PAGE_SIZE = 50
+
+# Starts a named process under a parent. The simulation has one of its own.
+Spawn = Callable[[Actor, str, Launch | Spawned], Child]
+
+
+@frozen
+class Workspace:
+    cwd: str
+    extra_directories: tuple[str, ...] = ()
+    mcp_servers: tuple[McpServer, ...] = ()
+
+    def within(self, path: str) -> Path | None:
+        """Where `path` really is, relative to the folder of the workspace that holds it. None if it is outside."""
+        real = Path(os.path.realpath(path))
+        roots = map(os.path.realpath, (self.cwd, *self.extra_directories))
+        return next((real.relative_to(root) for root in roots if real.is_relative_to(root)), None)
+
+
+def is_path(text: str) -> bool:
+    """Whether the system can be asked about a path that was read from a file or from an engine."""
+    try:
+        return b"\0" not in os.fsencode(text)
+    except UnicodeEncodeError:
+        return False
+
+
+def same_folder(one: str, other: str) -> bool:
+    if not (is_path(one) and is_path(other)):
+        return False
+    return os.path.normcase(os.path.realpath(one)) == os.path.normcase(os.path.realpath(other))
+
+
+def require_folder(thread_id: str, stored: str, asked: Workspace | None) -> None:
+    """Refuse to open a thread from a project other than its own."""
+    if asked and not same_folder(stored, asked.cwd):
+        raise invalid_params(f"Thread {thread_id} belongs to {stored}, not to {asked.cwd}.")
+
+
+class NotWanted(Exception):
+    """The prompt must not be written: its turn was cancelled, or it has been written before."""
+
+
+class PromptRecord(Protocol):
+    """What the session knows of a prompt."""
+
+    @property
+    def written(self) -> bool: ...
+
+    @property
+    def stopped(self) -> bool: ...
+
+
+@frozen(eq=False)
+class Turn:
+    """One prompt on its way through an engine, which reports what becomes of it. The session decides."""
+
+    content: tuple[Block, ...]
+    _record: PromptRecord
+    # Call this just before writing the prompt, with no `await` in between. Until then a cancel simply cancels
+    # `Engine.prompt`. It raises if the prompt must not be written.
+    deliver: Callable[[], None]
+    # Call this if the engine has surely not kept the prompt, which may then be delivered again.
+    refuse: Callable[[], None]
+    # Call this once the prompt is in the conversation, with the id that it has in history, if any.
+    accept: Callable[[str | None], None]
+
+    @property
+    def delivered(self) -> bool:
+        """Whether the engine may have seen the prompt."""
+        return self._record.written
+
+    @property
+    def cancelled(self) -> bool:
+        return self._record.stopped
+
+    @property
+    def text(self) -> str:
+        return prompt_text(tuple(block for block in self.content if isinstance(block, str)))
+
+    @property
+    def command(self) -> tuple[str, str] | None:
+        """The name and argument of a slash command, in a prompt of text alone."""
+        found = slash_command(self.content) if all(isinstance(block, str) for block in self.content) else None
+        return (found.name, found.argument) if found else None
+
+    def left_behind(self) -> list[Notice]:
+        """For a command that the model never sees: a word on the text that the editor put before it."""
+        found = slash_command(self.content)
+        if not (found and any(isinstance(block, str) for block in found.attached)):
+            return []
+        return [Notice(f"The text that came before /{found.name} was not sent to the model.", Severity.WARNING)]
+
+
+class Start(enum.Enum):
+    """Why an engine's process is being started."""
+
+    NEW = "new"  # for a new or forked thread
+    LOAD = "load"  # the editor opened a stored thread
+    RESTART = "restart"  # after an exit, a sleep or /restart
+
+
+class Host(Protocol):
+    """The session, as its engine sees it."""
+
+    @property
+    def actor(self) -> Actor:
+        """The parent for any further actors that the engine needs. They are stopped when `Engine.run` ends."""
+
+    @property
+    def has_forms(self) -> bool: ...
+
+    def spawn(self, launch: Launch) -> Child:
+        """Start the engine's process. It is stopped when `Engine.run` ends."""
+
+    def adopt(self, launch: Launch) -> Child | None:
+        """Like `spawn`, with a process that was started ahead of time from an equal launch, if there is one."""
+
+    def writes(self, thread_id: str) -> None:
+        """Say that the process writes this stored thread, so that nobody else opens it before its tree is gone."""
+
+    def bridge(self) -> Bridge:
+        """A new bridge to MCP servers. They belong to the thread, and outlive `Engine.run`."""
+
+    def emit(self, event: Event) -> None: ...
+
+    def pace(self) -> Awaitable[None]:
+        """The engine's reader awaits this after each batch. It is a sign of life, and waits for a slow editor."""
+
+    def began(self) -> None:
+        """Report that work has begun, whether or not a prompt caused it."""
+
+    def ended(self, outcome: Outcome) -> None:
+        """Report the end of work that `began`. It is ignored while `Engine.prompt` runs, whose end is the turn's."""
+
+    async def permit(self, question: Permission) -> str | None:
+        """The id of the option chosen. None for anything else, a cancelled turn included. Cancelling withdraws it."""
+
+    async def fill(self, question: Form) -> dict[str, Any] | None:
+        """The checked answers, or None. An editor without forms is asked what permission requests can express."""
+
+
+class Engine(ABC):
+    """One thread. It outlives its processes, and holds the thread's claim until `release`.
+
+    Methods that talk to the process are called only between the start and the end of `run`. They raise Failure with
+    words for the user, or Disconnected if the process ends under them.
+    """
+
+    # Known from the start for a stored thread, and once `run` has started for a new one.
+    thread_id: str | None
+    workspace: Workspace
+
+    @abstractmethod
+    async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
+        """Start a process, emit Options and Commands, report started, and read it. Ends only by raising why it did."""
+
+    @abstractmethod
+    def history(self) -> AsyncGenerator[Iterable[Event]]:
+        """The stored conversation in batches. It is called beside `run`, and may wait until that has started."""
+
+    @abstractmethod
+    async def prompt(self, turn: Turn) -> StopReason:
+        """Run a turn to its end, after its retries and whatever else holds it. Never sends a delivered prompt again."""
+
+    async def steer(self, turn: Turn) -> None:  # noqa: B027 (an engine that cannot steer does nothing)
+        """Offer a prompt to the turn that `prompt` is running, and `accept` it if it gets in.
+
+        One that does not must be refused by the time `prompt` returns. It then has a turn of its own.
+        """
+
+    @abstractmethod
+    async def abort(self) -> None:
+        """Ask the work to stop. Its end is still reported in the usual way, or the process is killed."""
+
+    async def ping(self) -> None:  # noqa: B027 (an engine that cannot be asked is trusted)
+        """Return once the process has answered something, however long that takes. It is asked while a tool runs."""
+
+    @abstractmethod
+    async def set_option(self, option_id: str, value: str) -> None:
+        """Choose among the emitted Options, and emit them again."""
+
+    async def refresh_options(self) -> None:  # noqa: B027 (most engines say when they change)
+        """Emit the Options as they are now. Called before a value that is not among them is refused."""
+
+    async def set_title(self, title: str) -> None:
+        """Store the title and emit it. Called only if the features offer it."""
+        raise NotImplementedError
+
+    def store_title(self, title: str) -> bool:
+        """Like `set_title`, while there is no process. False if that needs one."""
+        return False
+
+    def ahead_of_time(self) -> Launch | None:
+        """What to start ahead of time for the next thread."""
+        return None
+
+    @abstractmethod
+    def release(self) -> None:
+        """Give up the claim. Every process has stopped."""
+
+
+class Runtime(ABC):
+    """One kind of engine, with its settings and its stored threads."""
+
+    name: str  # in lower case, as in `acptree NAME`
+    features: Features
+    policy: Policy  # its time to stop is how long an abort may take
+    # Starts a named process that serves no thread. Set before any method is called.
+    spawn: Callable[[str, Launch], Child]
+
+    @abstractmethod
+    async def create(self, host: Host, workspace: Workspace) -> Engine: ...
+
+    @abstractmethod
+    async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
+        """Claim a stored thread. `workspace` is None when a request named the thread without loading it."""
+
+    async def fork(self, host: Host, thread_id: str, workspace: Workspace) -> Engine:
+        """A new thread with a copy of the history. Called only if the features offer it."""
+        raise NotImplementedError
+
+    @abstractmethod
+    async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
+        """A page of stored threads, newest first, and the cursor of the next."""
+
+    @abstractmethod
+    async def delete(self, thread_id: str) -> None:
+        """Remove a thread that is not open here. An unknown id is no error."""
+
+    async def rename(self, thread_id: str, title: str) -> bool:
+        """Set the title of a thread that is not open here. False has the thread opened for it."""
+        return False
+
+
+async def exit_failure(name: str, title: str, child: Child, *, started: bool) -> Failure:
+    """Why a child's output ended, for the user."""
+    with trio.move_on_after(1):
+        await child.wait()
+    if child.exit is None:
+        child.kill()
+    status = await child.wait()
+    argv = child.spawned.launch.argv
+    where = "" if started else f" ({' '.join([argv[0], *takewhile(os.path.isabs, argv[1:])])})"
+    message = f"{title}{where} {status}{'' if started or status.cause else ' before it was ready'}."
+    if tail := child.stderr_tail:
+        # Node states the cause above a stack trace, which alone can fill the part that is shown.
+        causes = [line[:500] for line in re.findall(r"(?m)^\w*Error\b.*", tail) if line not in tail[-1500:]]
+        message += " Its last output:\n" + "\n…\n".join([*causes[-1:], tail[-1500:]])
+    kind = f"{name}Exited" if started else f"{name}Spawn"
+    return Failure(kind, message, exitCode=status.code, signal=status.signal, stderr=tail)
+
+
+async def within(seconds: float, what: str, work: Callable[[], Awaitable[Any]]) -> Any:
+    """The result of a control request, or a Failure if it takes too long."""
+    with trio.move_on_after(seconds):
+        return await work()
+    raise Failure("rpcTimeout", f"{what} took longer than the limit of {seconds:g} s.")

@@ -1,0 +1,162 @@
+"""pi's session files: where they are, what a list shows of one, and the branch that a replay shows."""
+
+import os
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from acptree.protocol.events import ThreadInfo
+from acptree.protocol.identity import NAME
+from acptree.protocol.jsonrpc.framing import BadFrame, Json, decode, encode
+from acptree.protocol.text import title_from
+from acptree.runtimes.discovery.npm import read_object
+from acptree.runtimes.pi_rpc.content import text_of
+from acptree.runtimes.pi_rpc.launch import Settings
+from acptree.runtimes.storage.files import scan
+
+BLOCK = 2**18
+_CALL_ID = re.compile(rb'"toolCallId": ?"([^"\\]*)"')
+
+
+def folders(settings: Settings, cwd: str | None) -> list[str]:
+    """Where the sessions of one project are, or of all. A folder can hold other projects' sessions too."""
+    places = [os.path.join(cwd, ".pi")] if cwd else []
+    configured = (read_object(f"{place}/settings.json").get("sessionDir") for place in [*places, settings.agent_folder])
+    chosen = settings.argument("--session-dir") or settings.machine.env.get("PI_CODING_AGENT_SESSION_DIR")
+    chosen = chosen or next((value for value in configured if value and isinstance(value, str)), None)
+    if chosen:
+        return [settings.machine.expand(chosen if chosen.startswith("~") else os.path.join(cwd or "", chosen))]
+    root = os.path.join(settings.agent_folder, "sessions")
+    if cwd is None:
+        return [entry.path for entry in scan(root) if entry.is_dir()]
+    names = (
+        re.sub(r"[/\\:]", "-", re.sub(r"^[/\\]", "", path)) for path in (os.path.realpath(cwd), os.path.normpath(cwd))
+    )
+    return [os.path.join(root, f"--{name}--") for name in dict.fromkeys(names)]
+
+
+def sessions_in(places: list[str]) -> Iterator[os.DirEntry[str]]:
+    return (entry for folder in places for entry in scan(folder) if entry.name.endswith(".jsonl"))
+
+
+def _entry(line: bytes) -> Json | None:
+    # pi too replaces bad bytes, and passes over a line that it cannot read, such as the last one after a crash.
+    try:
+        entry = decode(line, "replace")
+    except BadFrame:
+        return None
+    return entry if isinstance(entry, dict) else None
+
+
+def header(path: str) -> ThreadInfo | None:
+    """The id and folder of a session, or None if this is no session file."""
+    with suppress(OSError), open(path, "rb") as file:
+        match _entry(file.read(16384).lstrip().partition(b"\n")[0]):
+            case {"type": "session", "id": str(thread_id), "cwd": str(cwd)} if cwd:
+                return ThreadInfo(thread_id, cwd)
+    return None
+
+
+def title(path: str) -> str | None:
+    """The session's last name, or else the start of its first prompt. Other lines are not parsed."""
+    naming: Json = {}
+    prompt = None
+    # Not through mmap: if pi rewrote the file meanwhile, SIGBUS would end the adapter.
+    with suppress(OSError), open(path, "rb") as file:
+        while lines := file.read(BLOCK) + file.readline():
+            naming = _last_naming(lines) or naming
+            prompt = prompt or _first_prompt(lines)
+    name = naming.get("name")
+    return (isinstance(name, str) and name.strip()) or prompt
+
+
+def _last_naming(data: bytes) -> Json | None:
+    end = len(data)
+    while (end := data.rfind(b'"session_info"', 0, end)) >= 0:
+        if (entry := _line_at(data, end)) and entry.get("type") == "session_info":
+            return entry
+        end = data.rfind(b"\n", 0, end) + 1
+    return None
+
+
+def _first_prompt(data: bytes) -> str | None:
+    start = 0
+    while (start := data.find(b'"user"', start + 1)) >= 0:
+        match _line_at(data, start):
+            case {"message": {"role": "user", "content": content}} if text := title_from(text_of(content)):
+                return text
+        if (start := data.find(b"\n", start)) < 0:
+            break
+    return None
+
+
+def _line_at(data: bytes, position: int) -> Json | None:
+    end = data.find(b"\n", position)
+    return _entry(data[data.rfind(b"\n", 0, position) + 1 : end if end >= 0 else len(data)])
+
+
+def entries(path: str, start: int = 0) -> Iterator[Json]:
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        # Only as far as the file reaches now: a running pi goes on adding to it.
+        left = os.fstat(file.fileno()).st_size - file.seek(start)
+        for line in file:
+            if (entry := _entry(line)) and entry.get("type") != "session":
+                yield entry
+            if (left := left - len(line)) <= 0:
+                return
+
+
+def branch(everything: list[Json]) -> list[Json]:
+    """The entries from the root to the newest one. That includes what a compaction has dropped from the context."""
+    by_id: dict[Any, Json] = {entry["id"]: entry for entry in everything if isinstance(entry.get("id"), str)}
+    if not by_id:
+        return everything  # The first version of the format had no tree.
+    return ancestry(by_id, next(reversed(by_id)))
+
+
+def ancestry(by_id: dict[str, Json], tip: str) -> list[Json]:
+    """The entries that lead to `tip`, which are taken out of `by_id`."""
+    path = [by_id.pop(tip)]
+    while isinstance(parent := path[-1].get("parentId"), str) and parent in by_id:
+        path.append(by_id.pop(parent))
+    return path[::-1]
+
+
+def call_ids(path: str) -> set[str]:
+    with suppress(OSError), open(path, "rb") as file:
+        return {found.decode(errors="replace") for line in file for found in _CALL_ID.findall(line)}
+    return set()
+
+
+def append_name(path: str, name: str) -> None:
+    """Name a session that no process has open, as pi would."""
+    ids = [entry.get("id") for entry in entries(path)]
+    last = next(filter(None, reversed(ids)), None)
+    # The first version of the format had no ids, and one entry with an id would pass for the whole tree.
+    place = {"id": os.urandom(4).hex(), "parentId": last} if last or not ids else {}
+    _append(path, {"type": "session_info", **place, "name": name})
+
+
+def continue_from(path: str, tip: str) -> None:
+    """Make a branch the newest one, which is where pi goes on."""
+    _append(path, {"type": "custom", "customType": NAME, "id": os.urandom(4).hex(), "parentId": tip})
+
+
+def _append(path: str, entry: Json) -> None:
+    now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    with open(path, "ab+") as file:
+        file.seek(-1, os.SEEK_END)
+        file.write((b"" if file.read(1) == b"\n" else b"\n") + encode({**entry, "timestamp": now}) + b"\n")
+
+
+def blank_byte_order_mark(path: str) -> None:
+    """An editor may have saved one, and pi cannot read past it. Spaces take its place, so that nothing else moves."""
+    with open(path, "rb") as file:
+        marked, status = file.read(len(BOM_UTF8)) == BOM_UTF8, os.fstat(file.fileno())
+    if marked:
+        with open(path, "rb+") as file:
+            file.write(b" " * len(BOM_UTF8))
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -1,0 +1,36 @@
+"""The opt-in check for a newer version of the engine."""
+
+import os
+
+import trio
+
+from acptree.protocol.events import Notice
+from acptree.runtimes.discovery import node
+from acptree.runtimes.interface import Host
+from acptree.runtimes.pi_rpc.launch import Settings
+from acptree.supervision.process.actor import Child
+from acptree.supervision.process.spawn import Launch
+
+CHECK_SECONDS = 10
+
+
+async def announce_update(settings: Settings, host: Host) -> None:
+    """Ask the user's npm, and so their registry. Any trouble means that there is nothing to say."""
+    program, name = settings.program(), settings.package.npm_name
+    env = program.environment(settings.machine)
+    npm = node.chosen_program("npm", settings.machine._replace(env=env))
+    if not (npm and program.version):
+        return
+    try:
+        child = Child(host.actor, "npm", Launch((npm, "view", name, "version"), os.path.dirname(npm), env))
+    except OSError:
+        return
+    output = b""
+    with trio.move_on_after(CHECK_SECONDS):
+        while len(output) < 100 and (data := await child.stdout.receive_some()):
+            output += data
+    await child.stop("it has answered")
+    newest = output.decode(errors="replace").strip()
+    if newest[:1].isdigit() and node.parse_version(newest) > node.parse_version(program.version):
+        text = f"{settings.package.title} {newest} is out, and you have {program.version}."
+        host.emit(Notice(f"{text}\nUpdate with `npm install --global {name}`."))

@@ -1,0 +1,1 @@
+"""pi's RPC, which pi and its forks share."""

@@ -1,0 +1,129 @@
+"""pi's RPC: commands and their responses, and the stream of records between them."""
+
+import logging
+import math
+from collections.abc import Awaitable, Callable, Iterator
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import trio
+
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.framing import MALFORMED, BadFrame, Json, Oversized, decode, encode, without_noise
+from acptree.protocol.jsonrpc.pending import Calls
+from acptree.protocol.transport.lines import Outbox, Transport
+from acptree.runtimes.interface import within
+
+log = logging.getLogger(__name__)
+
+# While tokens come faster than this, they are read in batches. A lone one is never delayed.
+BUSY_GAP = 0.001
+BATCH_SECONDS = 0.003
+FULL_BATCH = 200
+
+_DELTA = b',"delta":"'
+
+
+class Refused(Failure):
+    """The engine answered a command with `success: false`."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("rpcFailed", reason)
+
+
+def rows(data: Json, key: str) -> list[Json]:
+    listed = data.get(key)
+    return [row for row in listed if isinstance(row, dict)] if isinstance(listed, list) else []
+
+
+def texts(data: Json, key: str) -> list[str]:
+    listed = data.get(key)
+    return [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
+
+
+def merge_deltas(frames: list[bytes]) -> Iterator[bytes]:
+    """Join neighbouring records that differ only in their `delta`, so that a flood of tokens is parsed once."""
+    split = ((*frame.rpartition(_DELTA), frame) for frame in frames)
+    for head, members in groupby(split, itemgetter(0)):
+        group = list(members)
+        if len(group) > 1 and head.startswith(b'{"type":"message_update"'):
+            text = b"".join([tail[:-3] if tail.endswith(b'"}}') else b' "' for _, _, tail, _ in group])
+            # A bare quote means that something follows the delta, and joining would lose it.
+            if b'"' not in text.replace(b"\\\\", b"").replace(b'\\"', b""):
+                yield head + _DELTA + text + b'"}}'
+                continue
+        yield from map(itemgetter(3), group)
+
+
+class Link:
+    def __init__(self, transport: Transport, title: str, time_limit: float) -> None:
+        self.outbox = Outbox(transport)
+        self.stray = b""  # the last line that was not a record
+        self._transport = transport
+        self._title = title
+        self._time_limit = time_limit
+        self._calls = Calls()
+        self._has_records = False
+
+    def send(self, record: Json) -> None:
+        self.outbox.put(encode(record))
+
+    async def request(self, command: str, **fields: Any) -> Json:
+        """A control request's data. Raises Refused, a Failure if it takes too long, or Disconnected."""
+        what = f"{self._title}'s answer to {command}"
+        data: Json = await within(self._time_limit, what, lambda: self.work(command, None, **fields))
+        return data
+
+    async def work(self, command: str, on_response: Callable[[Json], None] | None, **fields: Any) -> Json:
+        """Like `request`, with no time limit. `on_response` sees the data in its place among the records."""
+        with self._calls.open(on_response) as call:
+            self.send({"id": str(call.id), "type": command, **fields})
+            data: Json = await call.result()
+            return data
+
+    async def read(
+        self, on_record: Callable[[Json], Awaitable[None] | None], on_batch: Callable[[], Awaitable[None]]
+    ) -> None:
+        """Hand over records until the stream ends. Whatever is wrong with one costs only that one."""
+        previous = -math.inf
+        try:
+            while frames := await self._transport.receive():
+                for frame in merge_deltas(frames):
+                    try:
+                        if waiting := self._receive(frame, on_record):
+                            await waiting
+                    except MALFORMED:
+                        log.exception("Could not use a record from %s: %.200r", self._title, frame)
+                # An answer to a request of ours says nothing of whether the work goes on.
+                if self._has_records:
+                    self._has_records = False
+                    await on_batch()
+                now = trio.current_time()
+                busy = 1 < len(frames) < FULL_BATCH or now - previous < BUSY_GAP
+                previous = now
+                if busy and b'_delta"' in frames[-1][:400] and b'_delta"' in frames[0][:400]:
+                    await trio.sleep(BATCH_SECONDS)
+        finally:
+            self._calls.close()
+
+    def _receive(self, frame: bytes, on_record: Callable[[Json], Awaitable[None] | None]) -> Awaitable[None] | None:
+        try:
+            record = decode(frame)
+        except BadFrame as error:
+            if isinstance(frame, Oversized):
+                return on_record({"type": "oversized", "reason": str(error), "start": frame.decode(errors="replace")})
+            record = None if (found := without_noise(frame)) is frame else decode(found)
+        if not isinstance(record, dict):
+            log.info("Skipped a line from %s that is not a record: %.200r", self._title, frame)
+            self.stray = frame[:500]
+        elif record.get("type") != "response":
+            self._has_records = True
+            return on_record(record)
+        elif str(call_id := record.get("id")).isdecimal():
+            data = record.get("data")
+            outcome = data if isinstance(data, dict) else {}
+            self._calls.settle(
+                int(str(call_id)), outcome if record.get("success") else Refused(str(record.get("error")))
+            )
+        return None

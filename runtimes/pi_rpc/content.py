@@ -1,0 +1,61 @@
+"""Content blocks, between our vocabulary and pi's."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from acptree.protocol.events import Block, Image, Resource
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.prompt_text import as_text, prompt_text, slash_command
+
+# `session.mjs` takes what follows this off a command, and puts it back once pi has expanded that.
+ATTACHED = "\n\n[Sent with the command]\n"
+
+
+def to_prompt(content: tuple[Block, ...], commands: Mapping[str, str]) -> Json:
+    """The `message` and `images` of a prompt command. `commands` has the source of each one that pi knows, by name.
+
+    pi takes a command only from the very start, and only a space ends its name.
+    """
+    found = slash_command(content)
+    if found is None or found.name not in commands:
+        message = prompt_text(content)
+    elif commands[found.name] == "extension":
+        # Its handler gets the text, and the model never does.
+        embedded = "".join(as_text(block) for block in found.attached if isinstance(block, Resource))
+        message = f"/{found.name} {found.argument}{embedded}".rstrip()
+    else:
+        attached = "\n".join(filter(None, (as_text(block).strip("\n") for block in found.attached)))
+        message = f"/{found.name} {found.argument}" + ATTACHED * bool(attached) + attached
+    images = [{"type": "image", "data": b.data, "mimeType": b.mime_type} for b in content if isinstance(b, Image)]
+    return {"message": message, **({"images": images} if images else {})}
+
+
+def blocks_of(content: Any) -> tuple[str | Image, ...]:
+    """The text and images of a message or of a tool's result."""
+    blocks: list[str | Image] = []
+    for block in content if isinstance(content, list) else [{"type": "text", "text": content}]:
+        match block:
+            case {"type": "text", "text": str(text)} if text:
+                blocks.append(text)
+            case {"type": "image", "data": str(data), "mimeType": str(mime_type)}:
+                blocks.append(Image(data, mime_type))
+    return tuple(blocks)
+
+
+def text_of(content: Any) -> str:
+    return "\n".join(block for block in blocks_of(content) if isinstance(block, str))
+
+
+def provider_error(error: object) -> str:
+    """pi reports a provider's refusal as its status and its whole JSON body, of which a person needs the message."""
+    text = str(error or "no reason was given")
+    status, brace, body = text.partition("{")
+    with suppress(ValueError, RecursionError):
+        match json.loads(brace + body):
+            case {"error": {"message": str(message), **rest}} | {"message": str(message), **rest}:
+                # Gateways put the real cause in further fields, beside a message that says nothing.
+                if not any(isinstance(value, dict | list) for value in rest.values()):
+                    return f"{status}{message}"
+    return text

@@ -1,0 +1,53 @@
+"""What pi says at its start about the user's settings. It carries on without those that it cannot read."""
+
+import json
+import os
+import re
+from contextlib import suppress
+
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.text import without_escapes
+
+MOST_WARNINGS = 20
+LONGEST_LINE = 2_000
+
+_BAD_SETTINGS = re.compile(r"Invalid (settings file|\w+ settings)")
+# We ask for a session by its id when the thread has no file yet.
+_NOT_NEWS = re.compile(r"No project session found")
+
+
+class Warnings:
+    """The lines of standard error that pi marks as its own warnings."""
+
+    def __init__(self) -> None:
+        self._found: list[str] = []
+
+    def read(self, lines: bytes) -> None:
+        for text in re.findall(r"(?m)^Warning: (.*\S)", without_escapes(lines.decode(errors="replace"))):
+            if (len(self._found) < MOST_WARNINGS or _BAD_SETTINGS.match(text)) and not _NOT_NEWS.match(text):
+                self._found.append(text[:LONGEST_LINE])
+
+    def take(self, title: str) -> list[str]:
+        """The warnings so far. Raises if one says that the settings are not in force."""
+        found, self._found = self._found, []
+        if fault := next(filter(_BAD_SETTINGS.match, found), None):
+            raise bad_settings(title, fault)
+        return list(dict.fromkeys(found))
+
+
+def bad_settings(title: str, fault: str) -> Failure:
+    locked = "already being held" in fault
+    advice = f"Another {title} has locked it. Try again in a moment." if locked else "Correct the file, and try again."
+    return Failure(
+        "badSettings", f"{title} would run without your settings.\n{fault}\n\n{advice}", locked=locked or None
+    )
+
+
+def require_readable(title: str, folders: list[str]) -> None:
+    """Before a reload, at which pi says nothing of a fault."""
+    for path in (os.path.join(folder, "settings.json") for folder in folders):
+        try:
+            with suppress(FileNotFoundError), open(path, "rb") as file:
+                json.loads(file.read() or "{}")
+        except ValueError as error:
+            raise bad_settings(title, f"Invalid settings file {path}: {error}") from None

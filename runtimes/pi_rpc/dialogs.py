@@ -1,0 +1,42 @@
+"""Extensions' dialogs as forms."""
+
+import math
+
+import trio
+
+from acptree.protocol.events import Choice
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.questions import Field, FieldKind, Form
+from acptree.protocol.text import without_escapes
+from acptree.runtimes.interface import Host
+
+METHODS = ("select", "confirm", "input", "editor")
+CANCELLED: Json = {"cancelled": True}
+
+
+def form_for(request: Json) -> Form | None:
+    def text(key: str) -> str | None:
+        return without_escapes(request[key]) if isinstance(request.get(key), str) else None
+
+    match request:
+        case {"method": "select", "options": [_, *_] as options}:
+            choices = tuple(Choice(str(option), without_escapes(str(option))) for option in dict.fromkeys(options))
+            field = Field("value", "Choice", choices=choices)
+        case {"method": "confirm"}:
+            field = Field("value", "Confirm", FieldKind.YES_NO)
+        case {"method": "input"}:
+            field = Field("value", "Answer", description=text("placeholder"))
+        case {"method": "editor"}:
+            field = Field("value", "Text", default=text("prefill"))
+        case _:
+            return None
+    return Form("\n\n".join(filter(None, (text("title"), text("message")))) or "The agent has a question.", (field,))
+
+
+async def answer(host: Host, request: Json) -> Json:
+    """The fields of the response. pi says nothing when a dialog's time is up, so we keep the time too."""
+    form, timeout = form_for(request), request.get("timeout")
+    with trio.move_on_after(timeout / 1000 if isinstance(timeout, int | float) and timeout > 0 else math.inf):
+        if form and (answers := await host.fill(form)):
+            return {"confirmed" if request["method"] == "confirm" else "value": answers["value"]}
+    return CANCELLED

@@ -1,0 +1,115 @@
+"""The files of a workspace that can make some program run code later, without anybody choosing to run it.
+
+Git, direnv, editors, version managers and agents all keep such files under names that begin with a dot, and there are
+too many to list. So every hidden name counts, bar a few known to be inert. So does whatever a link of that kind points
+to, since writing there changes the same file.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from acptree.runtimes.discovery.npm import read_object
+
+_INERT = re.compile(r"\.(\w+ignore|gitkeep|keep|editorconfig|mailmap|env\.(example|sample|template))")
+_VISIBLE = re.compile(
+    r"""
+      (mise|rtx|lefthook|bunfig|opencode|devbox|devenv|rust-toolchain|prek)([.-].*)?\.(toml|ya?ml|jsonc?|nix)
+    | (flake|shell|default)\.nix | .*\.code-workspace | .*\.sublime-project | build\.rs
+    | (eslint|prettier|stylelint|lint-staged|commitlint|husky|tailwind)\.config\..*
+    | node_modules | site-packages | githooks | git-hooks
+    """,
+    re.VERBOSE,
+)
+# People link single files and folders into these, at any depth.
+_SEARCHED = {".pi", ".atomic", ".agents", ".claude", ".husky", ".githooks", ".vscode", ".zed", ".cargo", ".github"}
+_NOT_SEARCHED = {"node_modules", "sessions", ".git"}
+_MOST_ENTRIES = 2_000
+_HOOKS_SETTING = re.compile(r'^\s*(?:\[core\]\s*)?hookspath\s*=\s*"?([^"\n#;]+)', re.IGNORECASE | re.MULTILINE)
+
+
+def runs_code_later(path: str, roots: Iterable[str], agent_folder: str, home: str) -> bool:
+    """For an absolute path in one of `roots`, the folders of the workspace."""
+    real, real_roots = Path(os.path.realpath(path)), [Path(os.path.realpath(root)) for root in roots]
+    if any(_named(part) for root in real_roots if real.is_relative_to(root) for part in real.relative_to(root).parts):
+        return True
+    passed = {Path(os.path.realpath(folder)) for folder in Path(path).parents} | set(real.parents)
+    folders = {*real_roots, *(folder for folder in passed if any(map(folder.is_relative_to, real_roots)))}
+    used = [*_links_below(agent_folder), *_extensions(agent_folder)]
+    used += [entry.path for entry in _entries(os.path.join(home, ".config")) if entry.is_symlink()]
+    used += [entry.path for entry in _entries(home) if entry.is_symlink() and _named(entry.name)]
+    used += [place for folder in folders for place in _used_from(str(folder))]
+    # Compared in one case, since the file system may not tell them apart.
+    target, tops = _folded(real), [_folded(root) for root in real_roots]
+    places = {_folded(os.path.realpath(place)) for place in used if "\0" not in place}
+    # A link to some folder far above, such as `.cache` to `/tmp`, says nothing about the workspace.
+    places = {place for place in places if not all(place in top.parents for top in tops)}
+    return any(map(target.is_relative_to, {*places, _folded(os.path.realpath(agent_folder))}))
+
+
+def _folded(path: str | Path) -> Path:
+    return Path(str(path).lower())
+
+
+def _named(name: str) -> bool:
+    name = name.lower()
+    return not _INERT.fullmatch(name) if name.startswith(".") else bool(_VISIBLE.fullmatch(name))
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as found:
+            return list(found)
+    except OSError:
+        return []
+
+
+def _text(path: str) -> str:
+    with suppress(OSError, ValueError):
+        if os.path.isfile(path):
+            return Path(path).read_text(errors="replace")
+    return ""
+
+
+def _used_from(folder: str) -> Iterator[str]:
+    """The places that the settings in one folder stand for."""
+    for entry in _entries(folder):
+        name = entry.name.lower()
+        if _named(name):
+            yield entry.path
+        if name in _SEARCHED:
+            yield from _links_below(entry.path)
+        if name in (".pi", ".atomic"):
+            yield from _extensions(entry.path)
+        if name == ".git":
+            # In a worktree or a submodule it is a file that names the folder.
+            pointer = _text(entry.path).removeprefix("gitdir:").strip()
+            yield (git := os.path.join(folder, pointer or entry.name))
+            shared = os.path.join(git, _text(os.path.join(git, "commondir")).strip())
+            yield from _links_below(os.path.join(shared, "hooks"))
+            for hooks in _HOOKS_SETTING.findall(_text(os.path.join(shared, "config"))):
+                yield os.path.join(folder, os.path.expanduser(hooks.strip()))
+
+
+def _links_below(top: str) -> Iterator[str]:
+    def walk() -> Iterator[os.DirEntry[str]]:
+        folders = [top]
+        for folder in folders:
+            for entry in _entries(folder):
+                yield entry
+                if entry.name not in _NOT_SEARCHED and os.path.isdir(entry.path):
+                    folders.append(entry.path)
+
+    return (entry.path for entry in islice(walk(), _MOST_ENTRIES) if entry.is_symlink())
+
+
+def _extensions(folder: str) -> Iterator[str]:
+    """The code that the engine's settings in `folder` tell it to load."""
+    settings = read_object(os.path.join(folder, "settings.json"))
+    for listed in (settings.get("extensions"), settings.get("packages")):
+        for each in listed if isinstance(listed, list) else ():
+            if isinstance(source := each.get("source") if isinstance(each, dict) else each, str):
+                yield os.path.join(folder, os.path.expanduser(source.lstrip("+").partition("*")[0]))

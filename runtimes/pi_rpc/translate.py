@@ -1,0 +1,240 @@
+"""pi's records as events. Live records and stored messages pass through the same code, so both look alike. No I/O."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.framing import MALFORMED, Json, whole_characters
+from acptree.protocol.text import from_terminal, quoted
+from acptree.runtimes.pi_rpc.content import blocks_of, provider_error, text_of
+from acptree.runtimes.pi_rpc.tools import SHELLS, Spilled, Tool
+
+Output = Iterator[ev.Event | Spilled]
+
+REPLAY_BATCH = 250
+NOTHING_TO_COMPACT = re.compile("nothing to compact|already compacted", re.IGNORECASE)
+
+_ROLES = {"text": ev.Role.AGENT, "thinking": ev.Role.THOUGHT}
+_DELTAS = {"text_delta": ev.Role.AGENT, "thinking_delta": ev.Role.THOUGHT}
+
+
+class Translator:
+    """Ids come from timestamps, which a message has both live and in the store."""
+
+    tool_class = Tool
+
+    def __init__(self, cwd: str) -> None:
+        self.cwd = cwd
+        self.used_ids: set[str] = set()
+        self.tools: dict[str, Tool] = {}  # the open calls, by the provider's id
+        self.gated = False  # pi announces the start of a call before it is approved
+        self._message: str | None = None
+        self._streamed: dict[int, list[str]] = {}
+        self._unsent: dict[int, tuple[ev.Role, list[str]]] = {}
+        self._calls_wait = False
+        self._compaction = ""
+        self._last_stored: Json = {}  # the last prompt or answer of a replay
+        self._last_second = ""
+
+    def take_delta(self, record: Json) -> bool:
+        """Keep a token for the next `flush`, which merges neighbours. False for any other record."""
+        event = record.get("assistantMessageEvent")
+        if event is None or (role := _DELTAS.get(event["type"])) is None:
+            return False
+        index = event["contentIndex"]
+        if index not in self._unsent:
+            self._unsent[index] = (role, [])
+        self._unsent[index][1].append(event["delta"])
+        return True
+
+    def flush(self) -> Iterator[ev.Event]:
+        unsent, self._unsent = self._unsent, {}
+        for index, (role, pieces) in unsent.items():
+            text = "".join(piece for piece in pieces if isinstance(piece, str))
+            # A provider can split a surrogate pair, whose first half must then wait for the second.
+            if "\ud800" <= text[-1:] <= "\udbff":
+                text, self._unsent[index] = text[:-1], (role, [text[-1]])
+            if text:
+                self._streamed.setdefault(index, []).append(text)
+                yield ev.Chunk(role, f"{self._message}-{index}", text)
+
+    def record(self, record: Json) -> Output:
+        match record:
+            case {"type": "message_start", "message": {"role": "assistant"} as message}:
+                self._begin(message)
+            case {
+                "type": "message_update",
+                "assistantMessageEvent": {"type": "toolcall_start", "id": str(call), "toolName": str(name)},
+            }:
+                # Zed labels a terminal with its first title, so a command waits until it is known, and so must the
+                # calls after it.
+                self._calls_wait |= name in SHELLS or not (call and name)
+                if not self._calls_wait:
+                    yield self._tool(call, name, None).describe(ev.ToolStatus.PENDING)
+            case {"type": "message_end", "message": dict(message)}:
+                yield from self.message(message)
+            case {"type": "tool_execution_start", "toolCallId": str(call), "toolName": str(name)}:
+                tool = self.tools.get(call)
+                status = ev.ToolStatus.PENDING if self.gated else ev.ToolStatus.RUNNING
+                yield (
+                    ev.ToolCall(tool.id, status)
+                    if tool
+                    else self._tool(call, name, record.get("args")).describe(status)
+                )
+            case {"type": "tool_execution_update", "toolCallId": str(call), "partialResult": dict(partial)}:
+                if call in self.tools:
+                    yield from self.tools[call].progress(partial)
+            case {"type": "tool_execution_end", "toolCallId": str(call), "result": dict(result)}:
+                yield from self._finish(call, result, failed=record.get("isError") is True)
+            case {"type": "session_info_changed", "name": str(title)}:
+                yield ev.Title(title)
+            case {"type": "auto_retry_start" | "summarization_retry_scheduled", "delayMs": int(delay) | float(delay)}:
+                attempt = f"attempt {record.get('attempt')} of {record.get('maxAttempts')}"
+                text = f"The model failed; trying again in {round(delay / 1000, 1):g} s ({attempt})."
+                yield ev.Notice(f"{text}\n{provider_error(record.get('errorMessage'))}", ev.Severity.WARNING)
+            case {"type": "compaction_start"}:
+                self._compaction = f"compaction-{os.urandom(6).hex()}"
+                yield ev.Compaction(self._compaction, "in_progress")
+            case {"type": "compaction_end", "result": dict(result)}:
+                yield ev.Compaction(self._compaction, "completed", self.summary(result))
+            case {"type": "compaction_end", "aborted": True}:
+                yield ev.Compaction(self._compaction, "cancelled")
+            case {"type": "compaction_end", "errorMessage": str(error)} if NOTHING_TO_COMPACT.search(error):
+                yield ev.Compaction(self._compaction, "cancelled")
+            case {"type": "compaction_end"}:
+                yield ev.Compaction(self._compaction, "failed", str(record.get("errorMessage", "no reason was given")))
+            case {"type": "agent_settled"}:
+                self.tools.clear()
+
+    def summary(self, compaction: Json) -> str | None:
+        summary = compaction.get("summary")
+        return summary if isinstance(summary, str) else None
+
+    def replay(self, entries: list[Json]) -> Iterator[list[ev.Event]]:
+        """A stored thread, in batches. An entry that makes no sense costs only itself."""
+        for start in range(0, len(entries), REPLAY_BATCH):
+            events: list[ev.Event] = []
+            for entry in entries[start : start + REPLAY_BATCH]:
+                with suppress(*MALFORMED):
+                    events.extend(event for event in self.entry(entry) if not isinstance(event, Spilled))
+            yield events
+        yield [*self.abandon_tools(ev.ToolStatus.FAILED), *self._stored_ending()]
+
+    def _stored_ending(self) -> Iterator[ev.Event]:
+        """Why a stored turn has no answer. Live, the turn's error said so."""
+        last, self._last_stored = self._last_stored, {}
+        match last:
+            case {"role": "assistant", "stopReason": "error"}:
+                text = f"The model failed: {provider_error(last.get('errorMessage'))}"
+            case {"role": "user"}:
+                text = "This turn was interrupted before the model answered."
+            case _:
+                return
+        yield ev.Message(ev.Role.AGENT, self._unique(f"ending-{last.get('timestamp')}"), (quoted(text),))
+
+    def entry(self, entry: Json) -> Output:
+        """One entry of a stored thread."""
+        match entry:
+            case {"type": "message", "message": dict(message)}:
+                if message.get("role") in ("user", "assistant"):
+                    yield from self.abandon_tools(ev.ToolStatus.FAILED)
+                    # Messages that were queued together enter together, in the same second.
+                    second, self._last_second = self._last_second, str(entry.get("timestamp"))[:19]
+                    together = second == self._last_second and self._last_stored.get("role") == "user"
+                    if message["role"] == "user" and not together:
+                        yield from self._stored_ending()
+                    self._last_stored = message
+                yield from self.message(message)
+            case {"type": "custom_message"}:
+                yield from self.message({**entry, "role": "custom", "timestamp": entry.get("id")})
+            case {"type": "compaction"}:
+                yield ev.Compaction(f"compaction-{entry.get('id')}", "completed", self.summary(entry))
+
+    def message(self, message: Json) -> Output:
+        match message:
+            case {"role": "user"}:
+                if content := blocks_of(message.get("content")):
+                    yield ev.Message(ev.Role.USER, self.name(message), content)
+            case {"role": "assistant"}:
+                yield from self._answer(message)
+            case {"role": "toolResult", "toolCallId": str(call)}:
+                yield from self._finish(call, message, failed=message.get("isError") is True)
+            case {"role": "custom", "display": True}:
+                if text := text_of(message.get("content")):
+                    yield ev.Message(ev.Role.AGENT, self.name(message), (from_terminal(text),))
+            case {"role": "bashExecution", "command": str(command), "output": str(output)}:
+                # The user ran this in pi's terminal.
+                tool = self.tool_class(self.name(message), "bash", self.cwd, {"command": command})
+                yield tool.describe(ev.ToolStatus.RUNNING)
+                result = {"content": output, "details": {"exitCode": message.get("exitCode")}}
+                yield from tool.finish(result, failed=message.get("exitCode") != 0)
+
+    def name(self, message: Json) -> str:
+        return self._unique(f"{message['role']}-{message.get('timestamp')}")
+
+    def _unique(self, wanted: str) -> str:
+        # Providers reuse call ids, and editors would take the new call for the old one.
+        name = f"{wanted}@{self._message}" if wanted in self.used_ids and self._message else wanted
+        while name in self.used_ids:
+            name += f"-{len(self.used_ids)}"
+        self.used_ids.add(name)
+        return name
+
+    def _begin(self, message: Json) -> None:
+        self._message = None
+        self._message = self.name(message)
+        self._streamed, self._unsent, self._calls_wait = {}, {}, False
+
+    def _answer(self, message: Json) -> Output:
+        if self._message is None:
+            self._begin(message)
+        content: Any = message.get("content")
+        for index, block in enumerate(content if isinstance(content, list) else [{"type": "text", "text": content}]):
+            match block:
+                case {"type": "text" | "thinking" as kind} if isinstance(block.get(kind), str) and block[kind]:
+                    yield from self._whole_block(_ROLES[kind], index, block[kind])
+                case {"type": "toolCall", "id": str(call), "name": str(name)}:
+                    yield self._tool(call, name, block.get("arguments")).describe(ev.ToolStatus.PENDING)
+        if message.get("stopReason") in ("error", "aborted"):
+            aborted = message["stopReason"] == "aborted"
+            yield from self.abandon_tools(ev.ToolStatus.CANCELLED if aborted else ev.ToolStatus.FAILED)
+        self._message, self._streamed, self._unsent = None, {}, {}
+
+    def _whole_block(self, role: ev.Role, index: int, text: str) -> Iterator[ev.Event]:
+        block_id, text = f"{self._message}-{index}", whole_characters(text)
+        streamed = whole_characters("".join(self._streamed.get(index, ())))
+        if streamed and len(text) > len(streamed) and text.startswith(streamed):
+            yield ev.Chunk(role, block_id, text[len(streamed) :])
+        yield ev.Message(role, block_id, (text,), seen=bool(streamed))
+
+    def called(self, call: str, name: str, arguments: Any) -> tuple[Tool, bool]:
+        """The call with the arguments that it will really get, and whether pi has announced it, and so will end it."""
+        if call in self.tools:
+            return self._tool(call, name, arguments), True
+        return self.tool_class(self._unique(call), name, self.cwd, arguments), False
+
+    def _tool(self, call: str, name: str, arguments: Any) -> Tool:
+        if call not in self.tools:
+            self.tools[call] = self.tool_class(self._unique(call), name, self.cwd)
+        tool = self.tools[call]
+        tool.name, tool.arguments = name, arguments
+        return tool
+
+    def _finish(self, call: str, result: Json, *, failed: bool) -> Output:
+        if tool := self.tools.pop(call, None):
+            yield from tool.finish(result, failed=failed)
+            # The calls of one message are all looked at before any runs, so the others saw this file too early.
+            for other in self.tools.values():
+                if not failed and tool.name in ("edit", "write") and other.paths() == tool.paths():
+                    other.before = False if tool.after is None else tool.after
+
+    def abandon_tools(self, status: ev.ToolStatus) -> Iterator[ev.Event]:
+        """End the calls that will never get a result."""
+        for tool in self.tools.values():
+            if tool.name in SHELLS:
+                yield ev.TerminalExit(tool.id, None)
+            yield ev.ToolCall(tool.id, status)
+        self.tools.clear()

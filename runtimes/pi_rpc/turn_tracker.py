@@ -1,0 +1,184 @@
+"""pi's runs: when it is at work, which run is a prompt's own, and how that run came out."""
+
+import re
+
+import trio
+
+from acptree.protocol.events import Outcome, StopReason
+from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.interface import Host, Turn
+from acptree.runtimes.pi_rpc.client import Link, Refused
+from acptree.runtimes.pi_rpc.content import provider_error, text_of
+
+_BUSY = re.compile(r"already processing|compaction is in progress", re.IGNORECASE)
+_NO_LOGIN = re.compile(r"api key|no model|unauthori[sz]ed|authenticat|/login|\b40[13]\b", re.IGNORECASE)
+
+BUSY_RETRY_SECONDS = 0.1
+
+
+class Runs:
+    """Lasts as long as one process. Only `agent_settled` ends a run: `agent_end` may be followed by a retry."""
+
+    def __init__(self, host: Host, link: Link, title: str, patience: float) -> None:
+        self.running = False
+        self.compacting = False
+        self.latest: Outcome = StopReason.END_TURN  # how the last run came out, whoever began it
+        self._fault: Failure | None = None
+        self._host, self._link, self._title = host, link, title
+        self._patience = patience  # for an engine that says that it is busy, and shows no work
+        self._changed = trio.lowlevel.ParkingLot()
+        self._last_answer: Json | None = None
+        self._outcomes: list[Outcome] | None = None
+        self._entering: Turn | None = None
+        self._steers: list[tuple[Turn, str]] = []  # each with its text
+        self._steering = trio.StrictFIFOLock()
+
+    @property
+    def busy(self) -> bool:
+        return self.running or self.compacting
+
+    def fail(self, kind: str, message: str) -> None:
+        """Make the turn under way a failure, though no message of pi's will say so."""
+        self._fault = Failure(kind, message)
+
+    def raise_fault(self) -> None:
+        fault, self._fault = self._fault, None
+        if fault:
+            raise fault
+
+    def observe(self, record: Json) -> None:
+        match record:
+            case {"type": "agent_start"}:
+                self.running = True
+                self._host.began()
+            case {"type": "compaction_start"}:
+                self.compacting = True
+                self._host.began()
+            case {"type": "message_end", "message": {"role": "assistant"} as answer}:
+                self._last_answer = answer
+            case {"type": "compaction_end"}:
+                self.compacting = False
+                if not self.running:
+                    self._host.ended(StopReason.END_TURN)
+                self._changed.unpark_all()
+            case {"type": "agent_settled"}:
+                outcome = self.latest = self._outcome(aborted=record.get("aborted") is True)
+                self.running, self.compacting, self._last_answer = False, False, None
+                if self._outcomes is not None:
+                    self._outcomes.append(outcome)
+                self._host.ended(outcome)
+                self._changed.unpark_all()
+
+    def _outcome(self, *, aborted: bool) -> Outcome:
+        fault, self._fault = self._fault, None
+        match self._last_answer:
+            case _ if aborted:
+                return StopReason.CANCELLED
+            case _ if fault:
+                return fault
+            case {"stopReason": "aborted"}:
+                return StopReason.CANCELLED
+            case {"stopReason": "length"}:
+                return StopReason.MAX_TOKENS
+            case {"stopReason": "error", **answer}:
+                return Failure("provider", f"The model failed: {provider_error(answer.get('errorMessage'))}")
+            case None:
+                return Failure("noAnswer", f"{self._title} ended its turn without an answer from the model.")
+        return StopReason.END_TURN
+
+    def sender_of(self, message: Json) -> Turn | None:
+        """The prompt of ours that this user message is, if any. An extension can send them too."""
+        if self._entering:
+            turn, self._entering = self._entering, None
+            return turn
+        text = text_of(message.get("content"))
+        steered = next((steer for steer in self._steers if steer[1] == text), None)
+        if steered:
+            self._steers.remove(steered)
+        return steered[0] if steered else None
+
+    async def idle(self) -> None:
+        while self.busy:
+            await self._changed.park()
+
+    async def send(self, turn: Turn, fields: Json, *, is_command: bool) -> Outcome:
+        """Send a prompt and wait for the end of what it starts."""
+        try:
+            data = await self._deliver(turn, fields, is_command=is_command)
+            if data.get("disposition") != "started":
+                # A command's handler may have started a run that has not announced itself yet.
+                await self._link.work("get_state", self._note_streaming)
+            await self.idle()
+            await self._withdraw_steers()
+            fault, self._fault = self._fault, None
+            return fault or (self._outcomes or [StopReason.END_TURN])[0]
+        finally:
+            self._outcomes = self._entering = None
+
+    async def _deliver(self, turn: Turn, fields: Json, *, is_command: bool) -> Json:
+        def acknowledged(data: Json) -> None:
+            if not is_command:
+                self._outcomes = []
+                self._entering = turn if data.get("disposition") != "handled" else None
+                self.running |= data.get("disposition") in ("started", "queued")
+
+        give_up = trio.current_time() + self._patience
+        while True:
+            if self.busy:
+                await self.idle()
+                give_up = trio.current_time() + self._patience
+            self._outcomes, self._fault = [], None
+            turn.deliver()
+            if is_command:
+                turn.accept(None)  # Its response comes only when its handler returns, after any dialogs.
+            try:
+                return await self._link.work("prompt", acknowledged, **fields)
+            except Refused as refusal:
+                turn.refuse()
+                if _NO_LOGIN.search(refusal.message):
+                    raise Failure("authRequired", refusal.message, code=AUTH_REQUIRED) from None
+                if not _BUSY.search(refusal.message):
+                    raise
+                if trio.current_time() >= give_up:
+                    message = f"{self._title} refused the prompt for {self._patience:g} s, and showed no work"
+                    raise Failure(
+                        "busy", f"{message}: {refusal.message}\n\nType /restart, and send it again."
+                    ) from None
+            await trio.sleep(BUSY_RETRY_SECONDS)
+
+    def _note_streaming(self, state: Json) -> None:
+        self.running |= state.get("isStreaming") is True
+
+    async def steer(self, turn: Turn, fields: Json) -> None:
+        async with self._steering:
+            if not self.running or self._outcomes is None:
+                return
+            turn.deliver()
+            self._steers.append(steer := (turn, fields["message"]))
+            try:
+                data = await self._link.request("steer", **fields)
+            except Refused:
+                turn.refuse()
+                self._steers.remove(steer)
+            else:
+                if data.get("disposition") == "handled":
+                    self._steers.remove(steer)
+                    turn.accept(None)
+
+    async def _withdraw_steers(self) -> None:
+        """pi keeps a steering message that came too late for its run, and would slip it into the next one."""
+        async with self._steering:
+            if self._steers:
+                left = len((await self._link.request("clear_queue")).get("steering") or ())
+                steers, self._steers = self._steers, []
+                for number, (turn, _) in enumerate(steers):
+                    if number < len(steers) - left:
+                        turn.accept(None)
+                    else:
+                        turn.refuse()
+
+    async def abort(self) -> None:
+        # An abort leaves queued messages in place, or runs them, so they go first.
+        self._link.send({"type": "clear_queue"})
+        await self._link.work("abort", None)

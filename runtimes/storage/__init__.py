@@ -1,0 +1,1 @@
+"""What acptree keeps on disk about threads, for every engine."""

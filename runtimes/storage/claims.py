@@ -1,0 +1,119 @@
+"""One writer for each stored thread.
+
+An adapter's `Claim` ends the moment that it dies, but its engine writes for a few seconds more. So the engine's keeper
+holds a second lock until that tree is gone, and a third tells an owner that is staying from one that is closing.
+"""
+
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
+from typing import TypeVar
+
+import filelock
+import trio
+
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.storage.files import file_name, make_private_folder, state_folder, write_private
+from acptree.supervision.process.actor import Child
+from acptree.supervision.process.holds import is_held, take_hold
+
+T = TypeVar("T")
+
+# An owner whose editor has just gone needs a moment to notice, and then the time in which a tree is stopped.
+NOTICE_SECONDS = 0.5
+LEAVE_SECONDS = 10.0
+POLL_SECONDS = 0.02
+
+WRITING, STAYING = ".writing", ".staying"
+
+
+class Claim:
+    """The right to write one thread. The system holds it for us, so an owner that dies blocks nobody."""
+
+    def __init__(self, folder: Path, thread_id: str) -> None:
+        """Take the claim at once, or raise a Failure that names the process that has it."""
+        make_private_folder(folder)
+        self._path = folder / file_name(thread_id, ".lock")
+        self._owner = folder / file_name(thread_id, ".owner")
+        self._lock = filelock.FileLock(self._path, mode=0o600, thread_local=False)
+        try:
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            owner = "unknown"
+            with suppress(OSError):
+                owner = self._owner.read_text()
+            message = f"Thread {thread_id} is open in another acptree (process {owner}). Close it there first."
+            raise Failure("threadLocked", message, sessionId=thread_id) from None
+        with suppress(OSError):
+            write_private(self._owner, str(os.getpid()).encode())
+
+    def release(self) -> None:
+        if self._lock.is_locked:
+            with suppress(OSError):
+                self._owner.unlink()
+                # While it is still held, so that filelock turns away whoever has just opened it. Windows refuses.
+                self._path.unlink()
+            self._lock.release()
+
+    def __enter__(self) -> "Claim":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+def _lock_file(engine: str, thread_id: str, suffix: str) -> Path:
+    return state_folder() / engine / "claims" / file_name(thread_id, suffix)
+
+
+class Tenure:
+    """The stored threads that one session has claimed, and that its processes write."""
+
+    def __init__(self, engine: str) -> None:
+        self._engine = engine
+        self._staying: dict[str, int] = {}
+        self._left = False
+
+    def add(self, thread_id: str, process: Child | None) -> None:
+        if not (self._left or thread_id in self._staying):
+            file = _lock_file(self._engine, thread_id, STAYING)
+            make_private_folder(file.parent)
+            self._staying[thread_id] = take_hold(file)
+            if process:
+                process.hold(_lock_file(self._engine, thread_id, WRITING))
+
+    def cover(self, process: Child) -> None:
+        for thread_id in self._staying:
+            process.hold(_lock_file(self._engine, thread_id, WRITING))
+
+    def leave(self) -> None:
+        self._left = True
+        for descriptor in self._staying.values():
+            os.close(descriptor)
+
+    def clear(self) -> None:
+        """Once the processes are gone, and while the claims still stand."""
+        for thread_id, suffix in product(self._staying, (STAYING, WRITING)):
+            with suppress(OSError):
+                _lock_file(self._engine, thread_id, suffix).unlink()
+
+
+async def once_free(engine: str, thread_id: str, claim: Callable[[], Awaitable[T]]) -> T:
+    """Run `claim`, which takes the thread's Claim, once an owner that is on its way out has gone."""
+    staying, writing = (_lock_file(engine, thread_id, suffix) for suffix in (STAYING, WRITING))
+    give_up, patience = trio.current_time() + LEAVE_SECONDS, trio.current_time() + NOTICE_SECONDS
+    while True:
+        if is_held(writing) and not is_held(staying):
+            if trio.current_time() >= give_up:
+                message = f"Thread {thread_id} is still being written by a program of an acptree that has ended."
+                raise Failure("threadLocked", f"{message} Try again in a moment.", sessionId=thread_id)
+            patience = trio.current_time() + NOTICE_SECONDS
+        else:
+            try:
+                return await claim()
+            except Failure as failure:
+                if failure.kind != "threadLocked" or trio.current_time() >= patience:
+                    raise
+        await trio.sleep(POLL_SECONDS)

@@ -1,0 +1,1 @@
+"""The user's ZCode sign-in and plans."""

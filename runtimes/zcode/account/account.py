@@ -1,0 +1,221 @@
+"""The signed-in account, for one engine process. The engine has none of its own, and asks us for every token."""
+
+import json
+import os
+import time
+import uuid
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import trio
+from attrs import frozen
+
+from acptree.protocol.jsonrpc.errors import RpcError
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.zcode.account.credentials import Login, read_login, sha256
+from acptree.runtimes.zcode.account.http import Grant, Service, Unavailable, Unreachable
+from acptree.runtimes.zcode.account.quota import StartPlan
+from acptree.runtimes.zcode.install.json_files import BadFile, read_object
+from acptree.runtimes.zcode.install.locate import Install, store_folder
+from acptree.runtimes.zcode.loose import dig, items, text, texts
+from acptree.supervision.blocking import off_loop
+
+CODING = "individual-coding-plan"
+START = "start-plan"
+PLAN_NAMES = {CODING: "Coding Plan", START: "Start Plan"}
+
+OFFICIAL_MCP_ORIGINS = ("https://zcode.z.ai", "https://zcode.z.ai/")
+RENEW_SECONDS = 30
+# The engine retries a request for a token that is answered with this error. A refusal fails its turn.
+NETWORK_ERROR = -32033
+
+
+@frozen
+class Provider:
+    """A plan, as the engine's catalog lists it."""
+
+    id: str
+    models: tuple[str, ...]
+
+
+class Account:
+    def __init__(self, install: Install) -> None:
+        self.verified: dict[str, Provider] = {}
+        self.diagnostics: list[str] = []
+        self.unreached = False  # a plan that the user may have could not be checked
+        self.grant: Grant | None = None
+        self._install = install
+        self._recent_grants: deque[Grant] = deque(maxlen=8)  # those before have long expired
+        self._login: Login | None = None
+        self._scope = os.urandom(32).hex()
+        self._start_plan: StartPlan | None = None
+        self._start_plan_expires = 0.0
+        self._renewing = trio.Lock()
+
+    async def sign_in(self) -> Login | None:
+        """The sign-in that this account is bound to from now on."""
+        self._login = await self._read_login()
+        return self._login
+
+    def secrets(self) -> list[str]:
+        """The credentials that the engine may have been given."""
+        granted = [value for grant in self._recent_grants for value in (grant.token, grant.key_id)]
+        return [self._login.token, self._login.jwt, *granted] if self._login else []
+
+    async def overlay(self) -> Json | None:
+        """Check the plans, and say which exist in the engine's terms. What fails is only noted in `diagnostics`."""
+        try:
+            login = await self.sign_in()
+            if login is None:
+                return None
+            path = self._install.catalog
+            catalog = read_object(path, 16 << 20, "Reinstall ZCode.") if path else None
+        except BadFile as error:
+            self.diagnostics.append(error.message)
+            return None
+        if not (path and catalog):
+            self.diagnostics.append(
+                "ZCode's catalog of providers was not found; set ZCODE_BUILTIN_PROVIDER_CONFIG_FILE."
+            )
+            return None
+
+        offered: dict[str, tuple[str, ...]] = {}
+
+        async def verify(plan: str, provider: Provider) -> None:
+            try:
+                if models := await self._models(plan, provider):
+                    self.verified[plan], offered[provider.id] = provider, models
+            except (Unavailable, BadFile) as error:
+                self.diagnostics.append(unavailable(plan, error))
+                self.unreached |= isinstance(error, Unreachable)
+
+        async with trio.open_nursery() as nursery:
+            for plan, credential in ((CODING, login.token), (START, login.jwt)):
+                if credential and (provider := _provider(catalog, login.family, plan)):
+                    nursery.start_soon(verify, plan, provider)
+        self.diagnostics.sort()
+        if not offered:
+            return None
+        revision = catalog.get("revision")
+        revision = revision if isinstance(revision, str) else json.dumps(revision)
+        access = {"type": "zhipu-account", "entitled": True}
+        return {
+            "revision": f"acptree:{uuid.uuid4()}",
+            # The engine names its catalog by the hash of the path, not of the content.
+            "basedOnZCodeBuiltinRevision": f"zcode-builtin:{revision}:{sha256(path).hex()}",
+            "providers": {name: {"access": access, "builtinModelIds": offered[name]} for name in sorted(offered)},
+            "states": {name: {"availability": "available", "entitled": True, "current": True} for name in offered},
+        }
+
+    async def authorize(self, asked: Any, cwd: str) -> Json:
+        """The answer to the engine's request for a token, which comes before each call to an account model."""
+        plan = text(asked, "accountAccess", "mode")
+        try:
+            login = await self._same_login()
+            provider, model = self.verified.get(plan), text(asked, "modelSelection", "modelId")
+            if provider is None:
+                raise Unavailable("it was not verified when the thread was opened")
+            if not (
+                dig(asked, "providerId") == dig(asked, "modelSelection", "providerId") == provider.id
+                and dig(asked, "accountAccess", "accountType") == login.family
+                and dig(asked, "workspace", "workspacePath") == cwd
+                and dig(asked, "expectedAccountScope") in (None, self._scope)
+            ):
+                raise Unavailable("ZCode asked on behalf of another account, provider or workspace")
+            if self.grant and dig(asked, "rejectedProjectTokenFingerprint") == sha256(self.grant.token).hex():
+                self.grant = None
+            if model not in (await self._models(plan, provider) if plan == START else provider.models):
+                raise Unavailable(f"it does not cover {model}, or its balance is used up")
+            if plan == START:
+                return {"headersApplied": True, "requestAuth": {"apiKey": login.jwt}}
+            grant = await self.coding_grant()
+            auth = {"apiKey": grant.token, "apiKeyId": grant.key_id, "accountScope": self._scope}
+            return {"headersApplied": True, "requestAuth": auth}
+        except Unreachable as error:
+            raise RpcError(NETWORK_ERROR, unavailable(plan, error)) from None
+        except (Unavailable, BadFile) as error:
+            return {"headersApplied": False, "errorMessage": unavailable(plan, error)}
+
+    async def official_mcp(self, asked: Any, cwd: str) -> Json:
+        """Headers for Z.ai's own MCP servers, and for no other."""
+        if dig(asked, "targetOrigin") not in OFFICIAL_MCP_ORIGINS:
+            return {"ok": False, "reason": "official_mcp_origin_untrusted"}
+        # A plugin's command needs only to know who the user is.
+        needs_plan, has_plan = dig(asked, "consumer") != "plugin-command", CODING in self.verified
+        if needs_plan and not has_plan:
+            return {"ok": False, "reason": "official_auth_plan_required"}
+        try:
+            if has_plan:
+                await self.coding_grant()
+        except (Unavailable, BadFile):
+            has_plan = False
+        login = None
+        with suppress(Unavailable, BadFile):
+            login = await self._same_login()
+        ours = dig(asked, "workspace", "workspacePath") == cwd
+        if not (login and login.jwt and ours and (has_plan or not needs_plan)):
+            return {"ok": False, "reason": "official_auth_unavailable"}
+        plan = {"X-Bigmodel-Authorization": f"Bearer {login.token}", "Bigmodel-Target-Type": "PERSONAL"}
+        return {"ok": True, "headers": {"Authorization": f"Bearer {login.jwt}", **(plan if has_plan else {})}}
+
+    async def coding_grant(self) -> Grant:
+        async with self._renewing:
+            if self.grant is None or self.grant.expires < time.time() + RENEW_SECONDS:
+                async with self.service() as service:
+                    grant = await service.grant()
+                self._recent_grants.append(grant)
+                self.grant = grant
+            return self.grant
+
+    async def start_plan(self) -> StartPlan:
+        if self._start_plan is None or self._start_plan_expires <= time.time():
+            path = os.path.join(store_folder(self._install.machine), "telemetry-state.json")
+            device = text(read_object(path, 1 << 20, "Open ZCode Desktop once."), "deviceMid").strip()
+            if not (device and device.isascii() and device.isprintable()):
+                raise Unavailable(f"{path} names no device; open ZCode Desktop once")
+            async with self.service() as service:
+                balances = await service.balance(device)
+            self._start_plan = StartPlan.parse(*balances)
+            self._start_plan_expires = time.time() + self._start_plan.good_for
+        return self._start_plan
+
+    @asynccontextmanager
+    async def service(self) -> AsyncIterator[Service]:
+        """The service, for as long as the user stays signed in as they were."""
+        login = await self._same_login()
+        # Loading the HTTP client and its certificates takes long enough to stall other threads' output.
+        async with await off_loop(Service, login, self._install.version()) as service:
+            yield service
+        await self._same_login()
+
+    async def _models(self, plan: str, provider: Provider) -> tuple[str, ...]:
+        """The models that the plan pays for just now."""
+        if plan == START:
+            return (await self.start_plan()).models(provider.models)
+        await self.coding_grant()
+        return provider.models
+
+    async def _same_login(self) -> Login:
+        login = await self._read_login()
+        if login is None:
+            raise Unavailable("ZCode Desktop is signed out")
+        if login != self._login:
+            raise Unavailable("the sign-in has changed; type /restart to use the new one")
+        return login
+
+    async def _read_login(self) -> Login | None:
+        return await off_loop(read_login, self._install.machine, abandon=True)
+
+
+def unavailable(plan: str, cause: Exception) -> str:
+    return f"{PLAN_NAMES.get(plan, 'That plan')} is unavailable: {str(cause).removesuffix('.')}."
+
+
+def _provider(catalog: Json, family: str, plan: str) -> Provider | None:
+    for rule in items(catalog, "config", "providerConfigRules", "providerRules"):
+        access = [dig(rule, "config", "access", key) for key in ("type", "accountType", "mode")]
+        if access == ["zhipu-account", family, plan] and text(rule, "providerId"):
+            return Provider(rule["providerId"], tuple(texts(rule, "config", "builtinModelIds")))
+    return None

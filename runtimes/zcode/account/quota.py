@@ -1,0 +1,160 @@
+"""What the account service's figures mean: usage windows, and which models a Start Plan still pays for. No I/O."""
+
+import enum
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from attrs import frozen
+
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.zcode.account.http import Unavailable
+from acptree.runtimes.zcode.loose import dig, items, number, text, texts
+
+RECHECK_SECONDS = 60
+
+_MODEL_LIMITS = ("TOKENS_LIMIT", "CREDIT_LIMIT")
+# id, kind and label of a window; then the types, unit and number (None for any) of the limit that it shows.
+_CODING_WINDOWS = (
+    ("model-5h", "five-hour", "Models · 5 hours", _MODEL_LIMITS, 3, 5),
+    ("model-week", "weekly", "Models · week", _MODEL_LIMITS, 6, None),
+    ("tools-month", "custom", "MCP/tools · month", ("TIME_LIMIT",), 5, 1),
+)
+
+
+def coding_windows(data: Any) -> list[Json]:
+    windows = []
+    for window_id, kind, label, types, unit, count in _CODING_WINDOWS:
+        for limit in items(data, "limits"):
+            if limit.get("type") in types and limit.get("unit") == unit and count in (None, limit.get("number")):
+                if (percent := number(limit, "percentage")) is None:
+                    raise Unavailable("the quota has no valid percentage")
+                resets = number(limit, "nextResetTime")
+                windows.append(_window(kind, window_id, label, percent, resets / 1000 if resets else None))
+                break
+    if not windows:
+        raise Unavailable("the quota has no limit of a known kind")
+    return windows
+
+
+def _window(kind: str, window_id: str, label: str, percent: float, resets: float | None, model: str = "") -> Json:
+    return {
+        "kind": kind,
+        "id": window_id,
+        "label": label,
+        "usedPercent": percent,
+        "resetsAt": resets and _moment(resets).isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+        "model": model or None,
+        "cost": None,
+    }
+
+
+def _moment(seconds: float) -> datetime:
+    try:
+        return datetime.fromtimestamp(seconds, UTC)
+    except (OverflowError, OSError, ValueError):
+        raise Unavailable("the quota has an impossible date") from None
+
+
+class Standing(enum.Enum):
+    """In the order in which they explain an empty report; the value is that explanation."""
+
+    LIVE = "live"
+    PENDING = "not active yet"
+    EXPIRED = "expired"
+    OTHER = "no active balance"
+
+
+@frozen
+class Balance:
+    standing: Standing
+    models: tuple[str, ...]
+    shown_name: str
+    total: float | None
+    used: float | None
+    available: float | None
+    ends: float | None
+
+
+@frozen
+class StartPlan:
+    """The balances as they stood at `now`, by the service's clock."""
+
+    balances: tuple[Balance, ...]
+    now: float
+
+    @staticmethod
+    def parse(data: Any, clock: float | None) -> "StartPlan":
+        if not all(isinstance(dig(data, key), list) for key in ("plans", "balances")):
+            raise Unavailable("the answer to the balance lookup lists no plans or balances")
+        now = clock or number(data, "server_time") or time.time()
+        return StartPlan(tuple(_balance(row, items(data, "plans"), now) for row in items(data, "balances")), now)
+
+    def models(self, catalog: tuple[str, ...]) -> tuple[str, ...]:
+        """Those of `catalog` that have tokens left."""
+        funded = (balance for balance in self.balances if balance.standing is Standing.LIVE and balance.available)
+        names = {name.lower() for balance in funded for name in balance.models or (balance.shown_name,)}
+        return tuple(model for model in catalog if model.lower() in names)
+
+    @property
+    def good_for(self) -> float:
+        """Seconds until this must be asked again."""
+        ends = (balance.ends for balance in self.balances if balance.standing is Standing.LIVE)
+        return min([RECHECK_SECONDS, *(end - self.now for end in ends if end)])
+
+    @property
+    def label(self) -> str:
+        standings = {Standing.OTHER, *(balance.standing for balance in self.balances)}
+        best = next(standing for standing in Standing if standing in standings)
+        return "Start Plan" if best is Standing.LIVE else f"Start Plan · {best.value}"
+
+    def windows(self) -> list[Json]:
+        return [
+            _start_window(n, balance) for n, balance in enumerate(self.balances) if balance.standing is Standing.LIVE
+        ]
+
+
+def _balance(row: Json, all_plans: list[Json], now: float) -> Balance:
+    plans = [plan for plan in all_plans if _belongs(row, plan)]
+    active = [plan for plan in plans if text(plan, "status").strip().lower() == "active"]
+    entitlements = [
+        entitlement
+        for plan in active
+        for entitlement in items(plan, "entitlements")
+        if row.get("entitlement_id") is not None and entitlement.get("entitlement_id") == row["entitlement_id"]
+    ]
+    starts = _times([row, *active, *entitlements], "starts_at", "period_start", "effective_at")
+    ends = min(_times([row, *active], "ends_at", "period_end", "expires_at"), default=None)
+    if not active:
+        expired = any(text(plan, "status").lower() == "expired" for plan in plans)
+        standing = Standing.EXPIRED if expired else Standing.OTHER
+    elif ends and ends <= now:
+        standing = Standing.EXPIRED
+    elif any(start > now for start in starts):
+        standing = Standing.PENDING
+    else:
+        in_tokens = (row.get("unit_type"), row.get("meter")) == ("token", "model_usage")
+        standing = Standing.LIVE if in_tokens else Standing.OTHER
+    models = tuple(name[6:].strip() for name in texts(row, "capabilities") if name.lower().startswith("model:"))
+    available = number(row, "remaining_units" if row.get("available_units") is None else "available_units")
+    total, used = number(row, "total_units"), number(row, "used_units")
+    return Balance(standing, models, text(row, "show_name").strip(), total, used, available, ends)
+
+
+def _belongs(row: Json, plan: Json) -> bool:
+    key = "user_plan_id" if row.get("user_plan_id") and plan.get("user_plan_id") else "plan_id"
+    return bool(row.get(key)) and row[key] == plan.get(key)
+
+
+def _times(records: list[Json], *keys: str) -> list[float]:
+    return [moment for record in records for key in keys if (moment := number(record, key))]
+
+
+def _start_window(index: int, balance: Balance) -> Json:
+    total, used, available = balance.total, balance.used, balance.available
+    if not total or used is None or available is None or max(used, available) > total:
+        raise Unavailable("a balance has amounts that are missing or do not add up")
+    models = ", ".join(balance.models)
+    until = f"until {_moment(balance.ends):%Y-%m-%d %H:%M} UTC" if balance.ends else ""
+    label = " · ".join(filter(None, (f"{available:,.0f} / {total:,.0f} tokens", models, until)))
+    return _window("custom", f"start-{index}", label, round(used / total * 100, 2), balance.ends, models)

@@ -1,0 +1,1 @@
+"""Where ZCode is installed."""

@@ -1,0 +1,58 @@
+"""The desktop app's version, from the index of its `app.asar`."""
+
+import json
+import re
+
+from acptree.runtimes.zcode.install.json_files import BadFile
+
+MAX_INDEX_BYTES = 64 << 20
+MAX_MANIFEST_BYTES = 1 << 20
+
+_ADVICE = "Reinstall ZCode, or set ZCODE_APP_VERSION to its version."
+_MANIFEST = b'"package.json":'
+_STRING = rb'"(?:[^"\\]|\\.)*"'
+
+
+def packed_version(path: str) -> str | None:
+    """The `version` of the archive's top-level package.json, or None if there is no archive."""
+    try:
+        with open(path, "rb") as archive:
+            head = archive.read(16)
+            content_start = 8 + int.from_bytes(head[4:8], "little")
+            index_size = int.from_bytes(head[12:16], "little")
+            if not 2 <= index_size <= min(MAX_INDEX_BYTES, content_start - 16):
+                raise BadFile(path, "is damaged: its header is not that of an asar archive", _ADVICE)
+            manifest = _manifest_entry(archive.read(index_size))
+            match manifest:
+                case {"size": int(size), "offset": str(offset)} if 0 < size <= MAX_MANIFEST_BYTES:
+                    archive.seek(content_start + int(offset))
+                    match json.loads(archive.read(size)):
+                        case {"version": str(version)}:
+                            return version
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise BadFile(path, f"cannot be read ({error.strerror})", _ADVICE) from None
+    except (ValueError, RecursionError):
+        raise BadFile(path, "is damaged: its index or its package.json is not JSON", _ADVICE) from None
+    raise BadFile(path, "is damaged: it holds no package.json with a version", _ADVICE)
+
+
+def _manifest_entry(index: bytes) -> object:
+    """The index lists every file of the app, in megabytes of JSON, and parsing it all would dominate `inventory`.
+
+    So look from the end, where the top-level entry stands after node_modules. It is the one that is followed by two
+    more closing braces than opening ones. An index that is laid out in another way is parsed in full.
+    """
+    end, unclosed = len(index), 0
+    while (at := index.rfind(_MANIFEST, 0, end)) > 0:
+        unclosed += index.count(b"}", at, end) - index.count(b"{", at, end)
+        if unclosed == 2:
+            if any(b"{" in text or b"}" in text for text in re.findall(_STRING, index[at:])):
+                break
+            return json.JSONDecoder().raw_decode(index[at + len(_MANIFEST) :].decode().lstrip())[0]
+        end = at
+    match json.loads(index):
+        case {"files": {"package.json": entry}}:
+            return entry
+    return None

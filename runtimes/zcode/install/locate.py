@@ -1,0 +1,167 @@
+"""Finding ZCode's engine, and the runtime that runs it. Nothing here starts a program, apart from `checked`."""
+
+import os
+from typing import NamedTuple
+
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.discovery.node import Machine, chosen_program, find_node
+from acptree.runtimes.zcode.install.asar import packed_version
+from acptree.runtimes.zcode.install.json_files import BadFile, read_bytes, read_object
+
+MINIMUM_NODE = (24,)
+ELECTRON = "zcode-electron"
+MARKER = ".node-bundle-meta.json"
+
+# The engine binds `znr-<uuid>.sock` in TMPDIR, and crashes if that path is longer than 103 bytes.
+_MAX_TMPDIR_BYTES = 103 - len("/znr-.sock") - 36
+_REINSTALL = "Reinstall ZCode, or pass --node."
+
+
+class NativeRuntime(NamedTuple):
+    """`kind` is ELECTRON or "node"; `source` is "override", "bundle" or "path"."""
+
+    kind: str
+    executable: str
+    source: str
+
+
+class Install(NamedTuple):
+    entry: str
+    machine: Machine
+
+    @property
+    def resources(self) -> str:
+        return os.path.dirname(os.path.dirname(self.entry))
+
+    @property
+    def catalog(self) -> str | None:
+        """The file that lists the built-in providers."""
+        if chosen := self.machine.env.get("ZCODE_BUILTIN_PROVIDER_CONFIG_FILE"):
+            return self.machine.expand(chosen)
+        bundled = os.path.join(self.resources, "config", "provider", "zcode-builtin.json")
+        return bundled if os.path.isfile(bundled) else None
+
+    def version(self) -> str:
+        """The desktop app's version, or "" for an engine that stands alone."""
+        return (
+            self.machine.env.get("ZCODE_APP_VERSION", "").strip()
+            or packed_version(os.path.join(self.resources, "app.asar"))
+            or self._app_property("CFBundleShortVersionString")
+            or ""
+        )
+
+    def runtime(self, flag: str | None = None) -> NativeRuntime:
+        """The runtime that the files and settings choose, given the value of --node."""
+        choice = flag or self.machine.env.get("ZCODE_NODE", "").strip()
+        electron = self._electron()
+        if choice:
+            path = chosen_program(choice, self.machine) or choice
+            # Without its variable, Electron would open the desktop app; so know it also through a link.
+            if electron and os.path.isfile(path) and os.path.samefile(path, electron) and self._marked():
+                return NativeRuntime(ELECTRON, path, "override")
+            return NativeRuntime("node", path, "override")
+        if electron and self._marked():
+            return NativeRuntime(ELECTRON, electron, "bundle")
+        return NativeRuntime("node", "node", "path")
+
+    def checked(self, runtime: NativeRuntime) -> NativeRuntime:
+        """The same with its full path, if it can run the engine. No other is tried in its place."""
+        if runtime.kind == ELECTRON:
+            return runtime
+        chosen = runtime.executable if runtime.source == "override" else None
+        try:
+            return runtime._replace(executable=find_node("ZCode", MINIMUM_NODE, self.machine, chosen=chosen).path)
+        except Failure as failure:
+            raise failure.but("ZCODE_NODE has the same effect as --node.") from None
+
+    def environment(self, runtime: NativeRuntime) -> dict[str, str]:
+        env = {name: value for name, value in self.machine.env.items() if name.upper() != "ELECTRON_RUN_AS_NODE"}
+        if runtime.kind == ELECTRON:
+            env["ELECTRON_RUN_AS_NODE"] = "1"
+        if catalog := self.catalog:
+            env["ZCODE_BUILTIN_PROVIDER_CONFIG_FILE"] = catalog
+        env["ZCODE_PERSONAL_PROVIDER_CONFIG_FILE"] = providers_file(self.machine)
+        env["ZCODE_APP_VERSION"] = self.version()
+        if self.machine.platform != "win32" and len(os.fsencode(env.get("TMPDIR", ""))) > _MAX_TMPDIR_BYTES:
+            env["TMPDIR"] = "/tmp"
+        return env
+
+    def _electron(self) -> str | None:
+        app = os.path.dirname(self.resources)
+        match self.machine.platform:
+            case "win32":
+                path = os.path.join(app, "ZCode.exe")
+            case "darwin":
+                name = self._app_property("CFBundleExecutable")
+                if name is not None and any(character in name for character in "/\\\0"):
+                    return None
+                path = os.path.join(app, "MacOS", "ZCode" if name is None else name)
+            case _:
+                path = os.path.join(app, "zcode")
+        return path if os.path.isfile(path) else None
+
+    def _marked(self) -> bool:
+        """Whether the bundle says that its Electron runs this entry on this system."""
+        folder, name = os.path.split(self.entry)
+        match read_object(os.path.join(folder, MARKER), 64 << 10, _REINSTALL):
+            case {"runtime": "electron-node", "entry": str(entry), "platform": str(platform)}:
+                return entry == name and platform.startswith(f"{self.machine.platform}-")
+        return False
+
+    def _app_property(self, key: str) -> str | None:
+        path = os.path.join(os.path.dirname(self.resources), "Info.plist")
+        if (data := read_bytes(path, 1 << 20, "Reinstall ZCode.")) is None:
+            return None
+        import plistlib
+
+        try:
+            value = plistlib.loads(data).get(key)
+        except Exception:  # plistlib has no one class for a bad file
+            raise BadFile(path, "is damaged: it is not a property list", "Reinstall ZCode.") from None
+        return value.strip() if isinstance(value, str) else None
+
+
+def standard_entries(machine: Machine) -> list[str]:
+    """Where ZCode's installers put the engine, in order of preference."""
+    env = machine.env
+    match machine.platform:
+        case "win32":
+            local = env.get("LOCALAPPDATA") or os.path.join(machine.home, "AppData", "Local")
+            roots = (os.path.join(local, "Programs"), env.get("PROGRAMFILES"), env.get("PROGRAMFILES(X86)"))
+            resources = [os.path.join(root, "ZCode", "resources") for root in roots if root]
+        case "darwin":
+            resources = [f"{root}/Applications/ZCode.app/Contents/Resources" for root in ("", machine.home)]
+        case _:
+            resources = ["/opt/ZCode/resources"]
+    return [os.path.join(folder, "glm", "zcode.cjs") for folder in resources]
+
+
+def find_install(machine: Machine, flag: str | None = None) -> Install:
+    """The engine, given the value of --native-entry. No search follows a miss of a file that the user named."""
+    if choice := flag or machine.env.get("ZCODE_NATIVE_ENTRY", "").strip():
+        entry = machine.expand(choice)
+        if os.path.isfile(entry):
+            return Install(entry, machine)
+        setting = "--native-entry" if flag else "ZCODE_NATIVE_ENTRY"
+        problem = "is a folder" if os.path.isdir(entry) else "does not exist"
+        raise Failure("zcodeMissing", f"{setting} names {entry}, which {problem}. Point it at glm/zcode.cjs in ZCode.")
+    places = standard_entries(machine)
+    for entry in filter(os.path.isfile, places):
+        return Install(os.path.abspath(entry), machine)
+    advice = "Install ZCode Desktop, or give the path of its glm/zcode.cjs in --native-entry or ZCODE_NATIVE_ENTRY."
+    raise Failure("zcodeMissing", f"ZCode was not found at {' or '.join(places)}. {advice}")
+
+
+def providers_file(machine: Machine) -> str:
+    """The file that lists the user's own providers."""
+    if chosen := machine.env.get("ZCODE_PERSONAL_PROVIDER_CONFIG_FILE", "").strip():
+        return machine.expand(chosen)
+    return os.path.join(store_folder(machine), "provider_config.json")
+
+
+def store_folder(machine: Machine) -> str:
+    """Where ZCode Desktop keeps its sign-in and its providers."""
+    env = machine.env
+    if storage := env.get("ZCODE_STORAGE_DIR", "").strip():
+        return os.path.join(machine.expand(storage), "v2")
+    return os.path.join(machine.expand(env.get("ZCODE_DATA_BASE_DIR", "").strip() or "~"), ".zcode", "v2")

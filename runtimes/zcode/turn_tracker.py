@@ -1,0 +1,202 @@
+"""Which turn is running, whose it is, and when a prompt of ours is over."""
+
+import re
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import trio
+from attrs import define, field
+
+from acptree.protocol.events import Notice, Outcome, Severity, StopReason
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.interface import Host, Turn
+from acptree.runtimes.zcode.loose import dig, text, texts
+from acptree.runtimes.zcode.translate import is_conversation
+
+# The reasons for which the engine drops its busy flag. It announces the end of a turn well before that.
+_RELEASES = {
+    "prompt_completed": StopReason.END_TURN,
+    "prompt_failed": None,
+    "session_compacted": StopReason.END_TURN,
+    "session_compact_cancelled": StopReason.CANCELLED,
+    "session_compact_failed": None,
+    "goal_continuation_completed": StopReason.END_TURN,
+    "goal_continuation_failed": None,
+}
+_RESULTS = {
+    "cancelled": StopReason.CANCELLED,
+    "error_max_turns": StopReason.MAX_TURN_REQUESTS,
+    "error_max_tool_calls": StopReason.MAX_TURN_REQUESTS,
+    "error_max_budget": StopReason.MAX_TOKENS,
+}
+_CUT_SHORT = {"length": StopReason.MAX_TOKENS, "content-filter": StopReason.REFUSAL}
+_QUOTA_USED_UP = "1308"
+
+
+@define
+class Work:
+    """An input of ours, from its sending until the engine can take another."""
+
+    turn: Turn
+    input_id: str = field(factory=lambda: f"acptree-{uuid.uuid4()}")
+    acknowledged: bool = False
+    release: str | None = None
+    # Behind a turn of the engine's own, in which case the release comes before our turn has begun.
+    queued: bool = False
+    queue_id: str | None = None
+    running: bool = False
+    outcome: Outcome | None = None
+    skipped: bool = False  # a compaction found nothing to do
+    # The prompts steered into it that have not yet entered the conversation, by each id that the engine knows them by.
+    steers: dict[str, Turn] = field(factory=dict)
+
+    @property
+    def verdict(self) -> Outcome | None:
+        """How it ended. None if it failed and the engine has not said why."""
+        if self.turn.cancelled:
+            return StopReason.CANCELLED
+        released = _RELEASES[self.release or ""]
+        if self.outcome in (None, StopReason.END_TURN) and released is None:
+            return None
+        return self.outcome or (None if self.release == "prompt_completed" else released)
+
+
+class Turns:
+    """Fed by the reader. `stop` is called to abort a turn that should never have begun."""
+
+    def __init__(self, host: Host, stop: Callable[[], None]) -> None:
+        self.work: Work | None = None
+        self._host = host
+        self._stop = stop
+        self._running = False
+        self._cut_short = StopReason.END_TURN
+        self._abandoned: set[str] = set()
+        self._changed = trio.lowlevel.ParkingLot()
+
+    async def finished(self, work: Work) -> None:
+        """Wait until the engine is idle. A turn of its own that follows ours at once is waited for too."""
+        while self._running or not work.release or ((work.queued or work.steers) and not work.turn.cancelled):
+            await self._changed.park()
+        if work.queued:
+            self._abandoned.add(work.input_id)
+        self._abandoned.update(work.steers)
+
+    def poke(self) -> None:
+        self._changed.unpark_all()
+
+    def on_state(self, reason: str) -> None:
+        work = self.work
+        if work and reason == "prompt_started":
+            # What crossed our prompt on the wire concerns the turn before it.
+            work.release, work.queued = None, False
+        elif work and reason in _RELEASES:
+            work.release = reason
+            work.queued |= self._running and not work.running and work.outcome is None
+            work.queued &= _RELEASES[reason] is not None
+            self.poke()
+
+    def on_event(self, kind: Any, payload: Any) -> None:
+        work = self.work
+        if work and work.steers:
+            self._follow_steers(work, kind, payload)
+        match kind:
+            case "turn.started":
+                self._running, self._cut_short = True, StopReason.END_TURN
+                if work and self._is_ours(work, payload):
+                    self._enter(work, text(payload, "messageId") or None)
+                self._host.began()
+                if text(payload, "inputId") in self._abandoned:
+                    self._stop()
+            case "turn.steerQueued" if work and dig(payload, "inputId") == work.input_id:
+                work.queued, work.queue_id = True, text(payload, "pendingInputId")
+            case "turn.steerDrained" if work and work.queue_id in texts(payload, "pendingInputIds") and self._running:
+                self._enter(work, None)
+            case "session.updated" if dig(payload, "usage") and is_conversation(payload):
+                self._cut_short = _CUT_SHORT.get(text(payload, "stopReason"), StopReason.END_TURN)
+            case "session.updated" if work and dig(payload, "operationId") and dig(payload, "status") == "skipped":
+                work.skipped = True
+            case "turn.completed":
+                self._end(self._result(payload))
+            case "turn.failed":
+                self._end(turn_failure(dig(payload, "error")))
+            case "session.closed":
+                if work and work.acknowledged:
+                    work.release, work.queued = "prompt_failed", False
+                if self._running:
+                    self._end(Failure("zcodeTurn", "ZCode closed the session in the middle of a turn."))
+                self.poke()
+
+    def _follow_steers(self, work: Work, kind: Any, payload: Any) -> None:
+        """One that comes too late for its turn gets a turn of its own, which then counts as part of this work."""
+        steered = work.steers.get(text(payload, "inputId"))
+        if kind == "turn.steerQueued" and steered:
+            work.steers[text(payload, "pendingInputId")] = steered
+        elif kind == "turn.started" and steered:
+            work.running = True
+            self.settle_steer(work, steered)
+            steered.accept(text(payload, "messageId") or None)
+        elif kind == "turn.steerDrained":
+            for drained in filter(None, map(work.steers.get, texts(payload, "pendingInputIds"))):
+                self.settle_steer(work, drained)
+                drained.accept(None)
+
+    def settle_steer(self, work: Work, turn: Turn) -> None:
+        work.steers = {key: other for key, other in work.steers.items() if other is not turn}
+        self.poke()
+
+    @staticmethod
+    def _is_ours(work: Work, start: Any) -> bool:
+        if input_id := dig(start, "inputId"):
+            return bool(input_id == work.input_id)
+        return not dig(start, "inputSource") and work.turn.delivered and work.outcome is None
+
+    @staticmethod
+    def _enter(work: Work, message_id: str | None) -> None:
+        work.running, work.queued = True, False
+        work.turn.accept(message_id)
+
+    def _result(self, end: Any) -> Outcome:
+        result = text(end, "resultType")
+        if result == "success":
+            return self._cut_short
+        detail = text(end, "response")[-1000:]
+        return _RESULTS.get(result) or Failure("zcodeTurn", f"ZCode's turn ended with {result}. {detail}".strip())
+
+    def _end(self, outcome: Outcome) -> None:
+        work, began = self.work, self._running
+        self._running = False
+        if work and (work.running or (not began and work.outcome is None)):
+            work.running, work.outcome = False, outcome
+        elif work and isinstance(outcome, Failure):
+            self._host.emit(Notice(outcome.message, Severity.ERROR))
+        if began and not (work and work.acknowledged):
+            self._host.ended(outcome)
+        self.poke()
+
+
+def turn_failure(error: Any) -> Failure:
+    """ZCode wraps the cause in errors that say little, so say what every layer says."""
+    layers = (
+        text(error, "message"),
+        text(error, "underlyingErrorMessage"),
+        text(error, "data", "cause", "message") or text(error, "cause", "message"),
+        text(error, "detail") or text(error, "underlyingErrorDetail"),
+    )
+    said: list[str] = []
+    for layer in layers:
+        if (words := layer.strip()[:1000]) and not any(words in earlier for earlier in said):
+            said.append(words)
+    code = dig(error, "attribution", "providerErrorCode") or dig(error, "code")
+    quota = str(code) == _QUOTA_USED_UP
+    cause = ": ".join(said) or "it gave no reason"
+    reset = re.search(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d)?(\.\d+)?(Z|[+-]\d\d:\d\d)?", cause) if quota else None
+    return Failure(
+        "quotaExceeded" if quota else "zcodeTurn",
+        f"The plan's quota is used up. {cause}" if quota else f"ZCode's turn failed: {cause}",
+        cause=said[-1] if said else None,
+        providerCode=code,
+        httpStatus=dig(error, "attribution", "statusCode"),
+        retryable=dig(error, "retryable"),
+        resetsAt=reset and reset[0],
+    )

@@ -1,0 +1,1 @@
+"""The child-process actor, and how it owns everything that its program starts."""

@@ -1,0 +1,41 @@
+"""The keeper's code, which is read once and then handed to each keeper, so that none needs a file of ours."""
+
+import marshal
+import os
+import sys
+from functools import cache
+from importlib.machinery import SourceFileLoader
+from typing import Any
+
+_SYSTEM = "darwin" if sys.platform == "darwin" else "linux"
+# Each after those that it imports.
+MODULES = ("system", _SYSTEM, "exempt", "members", "record", "sweep", "keeper")
+
+_LOADER = """import marshal, sys
+with open(int(sys.argv[2]), "rb") as pipe: modules, order = marshal.load(pipe)
+while modules:
+    name, code = modules.pop(0)
+    exec(marshal.loads(code), vars(sys.modules.setdefault(name, type(sys)(name))))
+sys.modules[name].main(*order)"""
+
+# Not the link in a virtual environment, which goes when acptree is removed.
+_PYTHON = os.path.realpath(sys.executable)
+
+
+def command(pipe: int) -> list[str]:
+    """Starts a keeper, which reads a `parcel` from that descriptor."""
+    return [_PYTHON, "-S", "-P", "-c", _LOADER, "acptree-keeper", str(pipe)]
+
+
+def parcel(*order: Any) -> bytes:
+    """The code, and the arguments for `keeper.main`."""
+    return marshal.dumps((modules(), order))
+
+
+@cache
+def modules() -> list[tuple[str, bytes]]:
+    found = []
+    for module in MODULES:
+        name, path = f"{__package__}.{module}", os.path.join(os.path.dirname(__file__), f"{module}.py")
+        found.append((name, marshal.dumps(SourceFileLoader(name, path).get_code(name))))
+    return found

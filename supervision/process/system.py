@@ -1,0 +1,101 @@
+"""What a POSIX system tells of its processes. Part of the keeper, and bound by its rule on imports."""
+
+import os
+import sys
+
+# A process that forks and exits while the table is read leaves a child that only a further listing shows.
+MOST_LISTINGS = 8
+# For tests: on Linux, do without the subreaper and without environments, as macOS must.
+BLINDFOLD = "_ACPTREE_TEST_BLINDFOLD"
+
+
+class Process:
+    """One process at one moment. With `started`, which is on the clock of `System.now`, its id is never ambiguous."""
+
+    __slots__ = ("group", "name", "parent", "pid", "session", "started", "zombie")
+
+    def __init__(self, pid: int, parent: int, group: int, session: int, started: int, name: str, zombie: bool) -> None:
+        self.pid, self.parent, self.group, self.session = pid, parent, group, session
+        self.started, self.name, self.zombie = started, name, zombie
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        return self.pid, self.started
+
+
+Table = dict[int, Process]
+
+
+class System:
+    """No question about a process raises: what cannot be learned is None or empty."""
+
+    # A descriptor that becomes readable when a process given to `watch_forks` forks.
+    forks: int | None = None
+
+    def now(self) -> int:
+        """Milliseconds on the clock by which the system dates its processes."""
+        raise NotImplementedError
+
+    def namespace(self) -> str:
+        """A word for the space in which our process ids hold. `children.mjs` arrives at the same one."""
+        raise NotImplementedError
+
+    def boot(self) -> str:
+        """A word that differs on each machine, and after each of its starts."""
+        raise NotImplementedError
+
+    def pids(self) -> set[int]:
+        raise NotImplementedError
+
+    def process(self, pid: int) -> Process | None:
+        raise NotImplementedError
+
+    def program(self, pid: int) -> str:
+        raise NotImplementedError
+
+    def arguments(self, pid: int) -> list[str]:
+        raise NotImplementedError
+
+    def environment(self, pid: int) -> bytes:
+        """Raw, since a process that has changed its title leaves something that no longer parses."""
+        raise NotImplementedError
+
+    def folder(self, pid: int) -> str:
+        raise NotImplementedError
+
+    def become_subreaper(self) -> bool:
+        """Inherit the orphans among our descendants, if the system can arrange that."""
+        return False
+
+    def watch_forks(self, pids: list[int]) -> bool:
+        """Watch these too. Returns whether any that was watched has forked since the last call."""
+        return False
+
+    def opened_by_desktop(self, process: Process) -> bool:
+        """Whether this is an application that the desktop has started on someone's behalf."""
+        return False
+
+    def is_alive(self, identity: tuple[int, int]) -> bool:
+        process = self.process(identity[0])
+        return process is not None and process.identity == identity and not process.zombie
+
+    def table(self, without: frozenset[int] = frozenset()) -> Table:
+        """Every process, but for the ids in `without`."""
+        table: Table = {}
+        tried = set(without)
+        for _ in range(MOST_LISTINGS):
+            if not (new := self.pids() - tried):
+                break
+            tried |= new
+            table.update((pid, process) for pid in sorted(new) if (process := self.process(pid)))
+        return table
+
+
+def local_system() -> System:
+    if sys.platform == "darwin":
+        from acptree.supervision.process.darwin import Darwin
+
+        return Darwin.here()
+    from acptree.supervision.process.linux import Blindfolded, Linux
+
+    return Blindfolded() if BLINDFOLD in os.environ else Linux()
