@@ -15,7 +15,7 @@ from acptree.protocol.transport.lines import Lines
 from acptree.runtimes.interface import exit_failure, within
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import TEMPORARY
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned
 
 OPEN_SECONDS = 120
@@ -34,7 +34,7 @@ class Agent:
         services: Mapping[str, Service],
     ) -> None:
         self.name = name
-        self.child = Child(parent, name, program, kind="agent")
+        self.child = ChildProcess(parent, name, program, kind="agent")
         self.client = AcpClient(traced(Lines(self.child.stdout, self.child.stdin), "agent"), on_update, services)
         self.actor = self.child.actor
         self._reading = parent.start(ChildSpec("client", name, lambda _: self.client.peer.run(), TEMPORARY))

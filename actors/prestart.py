@@ -8,7 +8,7 @@ import trio
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import TEMPORARY
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned
 
 log = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ class _Waiting:
             log.debug("Could not start a process ahead of time: %s", error)
         finally:
             if self._spawned:
-                Child(actor, "spare", self._spawned)  # which is stopped with this actor
+                ChildProcess(actor, "spare", self._spawned)  # which is stopped with this actor
                 self._spawned = None
 
 

@@ -20,7 +20,7 @@ from acptree.supervision.actor import Actor, ChildSpec, supervising
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import TEMPORARY
 from acptree.supervision.process.abandoned import sweep_abandoned
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.launcher import Launchers
 from acptree.supervision.process.pipes import take_stdio
 from acptree.supervision.process.spawn import Spawned
@@ -56,8 +56,10 @@ async def adapter(
 ) -> AsyncIterator[tuple[Actor, Registry]]:
     """The root actor, under which connections are started, and its sessions. All of it is stopped after the block."""
     async with root_actor(runtime.name) as root:
-        runtime.spawn = partial(Child, root)
-        sessions = Registry(root, SessionContext(runtime, config, Prestart(root, enabled=spare, early=early), Child))
+        runtime.spawn = partial(ChildProcess, root)
+        sessions = Registry(
+            root, SessionContext(runtime, config, Prestart(root, enabled=spare, early=early), ChildProcess)
+        )
         try:
             yield root, sessions
         finally:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from acptree.cli.parser import Parser, seconds, word
 from acptree.cli.startup import lean_imports
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.supervision.process.exempt import SPARED
+from acptree.supervision.process.exempt import EXEMPT
 from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ def add_sweep_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def spared(options: argparse.Namespace) -> frozenset[str]:
-    return frozenset(options.keep) | (SPARED if options.reap == "default" else frozenset())
+    return frozenset(options.keep) | (EXEMPT if options.reap == "default" else frozenset())
 
 
 def log_level(parser: Parser) -> int:

@@ -7,14 +7,14 @@ from typing import Any
 
 from acptree.protocol.identity import NAME, VERSION
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.runtimes.zcode.config import Config
+from acptree.runtimes.zcode.config import ZCodeConfig
 from acptree.runtimes.zcode.install.json_files import BadFile
 from acptree.runtimes.zcode.install.locate import Install, find_install
 
 RUNTIME = "python"
 
 
-def report(command: str, config: Config, plan: str) -> int:
+def report(command: str, config: ZCodeConfig, plan: str) -> int:
     try:
         match command:
             case "version":
@@ -63,7 +63,7 @@ def _own_path() -> str:
     return beside if os.path.isfile(beside) else os.path.join(sysconfig.get_path("scripts"), name)
 
 
-def _installed(config: Config) -> Install | None:
+def _installed(config: ZCodeConfig) -> Install | None:
     try:
         return find_install(config.machine, config.entry)
     except Failure as failure:
@@ -71,14 +71,14 @@ def _installed(config: Config) -> Install | None:
         return None
 
 
-def _inventory(config: Config) -> int:
+def _inventory(config: ZCodeConfig) -> int:
     if (install := _installed(config)) is None:
         return _show(installed=False)
     runtime = install.runtime(config.node)._asdict()
     return _show(installed=True, nativeEntry=install.entry, desktopVersion=install.version(), nativeRuntime=runtime)
 
 
-def _scope(config: Config) -> str:
+def _scope(config: ZCodeConfig) -> str:
     from acptree.runtimes.zcode.account.credentials import read_login
 
     if _installed(config) is None:
@@ -91,7 +91,7 @@ def _scope(config: Config) -> str:
     return login.scope if login else "signed-out"
 
 
-def _usage(config: Config, plan: str) -> int:
+def _usage(config: ZCodeConfig, plan: str) -> int:
     import trio
 
     from acptree.runtimes.zcode.usage import usage
@@ -100,7 +100,7 @@ def _usage(config: Config, plan: str) -> int:
     return 0
 
 
-def _doctor(config: Config) -> int:
+def _doctor(config: ZCodeConfig) -> int:
     import trio
 
     from acptree.actors.root import until_signal

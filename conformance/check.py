@@ -11,7 +11,7 @@ import attrs
 from acptree.conformance.client.recording import Line
 
 if TYPE_CHECKING:
-    from acptree.conformance.fixtures.context import Bench
+    from acptree.conformance.fixtures.context import CheckContext
 
 T = TypeVar("T")
 
@@ -28,7 +28,7 @@ class Level(enum.StrEnum):
 MUST, SHOULD, BEYOND = Level
 
 # A check passes by returning, perhaps with a figure to show.
-Judge = Callable[["Bench"], Awaitable[str | None]]
+Judge = Callable[["CheckContext"], Awaitable[str | None]]
 
 # `alone` runs before the rest, for timings. `last` reads what all the others put on the wire.
 Phase = Literal["alone", "together", "last"]

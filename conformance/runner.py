@@ -9,8 +9,8 @@ import trio
 
 from acptree.conformance.check import Check, Failed, Skipped, expect
 from acptree.conformance.client.recording import dig
-from acptree.conformance.fixtures.context import Bench
-from acptree.conformance.fixtures.environment import Lab, Target, open_lab
+from acptree.conformance.fixtures.context import CheckContext
+from acptree.conformance.fixtures.environment import Environment, Target, open_lab
 from acptree.conformance.results import Outcome, Report, Result, excerpt, printable
 from acptree.conformance.selection import Planned
 from acptree.protocol.identity import NAME, VERSION
@@ -38,7 +38,7 @@ async def run_suite(
         on_result(results[check.id, version])
 
     async with open_lab(target) as lab:
-        benches = {version: Bench(lab, version) for version in sorted({version for _, version in plan})}
+        benches = {version: CheckContext(lab, version) for version in sorted({version for _, version in plan})}
         obstacles = await _greet(lab, benches)
         for check, version in plan:
             if obstacle := obstacles.get(version):
@@ -46,12 +46,12 @@ async def run_suite(
                 judged = check.id == "initialize.answers" and not lab.versions
                 record(check, version, obstacle if judged else Skipped(reason))
         spoken = [(check, benches[version]) for check, version in plan if version in lab.versions]
-        for check, bench in spoken:
+        for check, context in spoken:
             if check.phase == "alone":
-                record(check, bench.version, await _judge(check, bench))
+                record(check, context.version, await _judge(check, context))
         async with trio.open_nursery() as nursery:
             for version in lab.versions:
-                checks = [check for check, bench in spoken if bench.version == version]
+                checks = [check for check, context in spoken if context.version == version]
                 nursery.start_soon(_judge_version, checks, benches[version], record)
 
     shown = public_form(target.url) if target.url else shlex.join(target.command)
@@ -66,57 +66,61 @@ async def run_suite(
     )
 
 
-async def _greet(lab: Lab, benches: dict[int, Bench]) -> dict[int, Failed]:
+async def _greet(lab: Environment, benches: dict[int, CheckContext]) -> dict[int, Failed]:
     """Finds out which versions the agent speaks, and returns what stands in the way of the others."""
     obstacles = {}
-    for version, bench in benches.items():
+    for version, context in benches.items():
         try:
-            hello = (await bench.shared()).hello
+            hello = (await context.shared()).hello
             answered = dig(hello.result, "protocolVersion")
             detail = f"Asked for ACP version {version}, the agent answered {answered!r}."
             expect(answered == version, detail, hello.request, hello)
             lab.versions.append(version)
         except Failed as failure:
-            await bench.release()
+            await context.release()
             obstacles[version] = failure
-            if not lab.versions and not any(link.wire.lines[0].answer for link in bench.links):
+            if not lab.versions and not any(link.wire.lines[0].answer for link in context.links):
                 return dict.fromkeys(benches, failure)  # it does not run, so another version will not help
     return obstacles
 
 
-async def _judge_version(checks: list[Check], bench: Bench, record: Callable[[Check, int, Ending], None]) -> None:
+async def _judge_version(
+    checks: list[Check], context: CheckContext, record: Callable[[Check, int, Ending], None]
+) -> None:
     """What goes wrong in a shared process may be another check's doing, so it is tried again in one of its own."""
     together = [check for check in checks if check.phase == "together"]
     doubts: dict[str, Exception] = {}
 
     async def first_try(check: Check) -> None:
-        ending = await _judge(check, bench)
-        if len(together) > 1 and isinstance(ending, Exception) and _in_doubt(ending, bench):
+        ending = await _judge(check, context)
+        if len(together) > 1 and isinstance(ending, Exception) and _in_doubt(ending, context):
             doubts[check.id] = ending
         else:
-            record(check, bench.version, ending)
+            record(check, context.version, ending)
 
     async def second_try(check: Check) -> None:
-        ending, doubt = await _judge(check, bench), doubts.get(check.id)
+        ending, doubt = await _judge(check, context), doubts.get(check.id)
         if isinstance(doubt, Failed) and doubt.owner in (None, check.id) and not isinstance(ending, Exception):
             ending = f"{ONLY_ALONE} {doubt}"
-        record(check, bench.version, ending)
+        record(check, context.version, ending)
 
     await _each(first_try, together)
     if doubts:
-        await bench.release()
-        bench.isolate()
+        await context.release()
+        context.isolate()
         await _each(second_try, [check for check in together if check.id in doubts])
     await _each(second_try, [check for check in checks if check.phase == "last"])
-    await bench.release()
+    await context.release()
 
 
-def _in_doubt(ending: Exception, bench: Bench) -> bool:
-    if any(link.wire.flooded for link in bench.links):
+def _in_doubt(ending: Exception, context: CheckContext) -> bool:
+    if any(link.wire.flooded for link in context.links):
         return False
-    if any(link.stalls or link.ended for link in bench.pooled):
+    if any(link.stalls or link.ended for link in context.pooled):
         return True
-    return isinstance(ending, Failed) and any(line in link.wire.lines for link in bench.pooled for line in ending.lines)
+    return isinstance(ending, Failed) and any(
+        line in link.wire.lines for link in context.pooled for line in ending.lines
+    )
 
 
 async def _each(work: Callable[[Check], Awaitable[None]], checks: list[Check]) -> None:
@@ -125,18 +129,18 @@ async def _each(work: Callable[[Check], Awaitable[None]], checks: list[Check]) -
             nursery.start_soon(work, check)
 
 
-async def _judge(check: Check, bench: Bench) -> Ending:
-    async with bench.lab.slots:
+async def _judge(check: Check, context: CheckContext) -> Ending:
+    async with context.lab.slots:
         try:
-            return await check.judge(bench)
+            return await check.judge(context)
         except Exception as error:
             return error
         finally:
-            await bench.release(trio.lowlevel.current_task())
+            await context.release(trio.lowlevel.current_task())
 
 
-def _name(bench: Bench) -> str:
-    info = dig(bench.first.hello.result, "agentInfo" if bench.version == 1 else "info")
+def _name(context: CheckContext) -> str:
+    info = dig(context.first.hello.result, "agentInfo" if context.version == 1 else "info")
     return " ".join(str(dig(info, key)) for key in ("name", "version") if dig(info, key))
 
 

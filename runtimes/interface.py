@@ -21,13 +21,13 @@ from acptree.runtimes.bridge import Bridge
 from acptree.runtimes.prompt_text import prompt_text, slash_command
 from acptree.supervision.actor import Actor
 from acptree.supervision.policy import Policy
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned
 
 PAGE_SIZE = 50
 
 # Starts a named process under a parent. The simulation has one of its own.
-Spawn = Callable[[Actor, str, Launch | Spawned], Child]
+Spawn = Callable[[Actor, str, Launch | Spawned], ChildProcess]
 
 
 @frozen
@@ -136,10 +136,10 @@ class Host(Protocol):
     @property
     def has_forms(self) -> bool: ...
 
-    def spawn(self, launch: Launch) -> Child:
+    def spawn(self, launch: Launch) -> ChildProcess:
         """Start the engine's process. It is stopped when `Engine.run` ends."""
 
-    def adopt(self, launch: Launch) -> Child | None:
+    def adopt(self, launch: Launch) -> ChildProcess | None:
         """Like `spawn`, with a process that was started ahead of time from an equal launch, if there is one."""
 
     def writes(self, thread_id: str) -> None:
@@ -233,7 +233,7 @@ class Runtime(ABC):
     features: Features
     policy: Policy  # its time to stop is how long an abort may take
     # Starts a named process that serves no thread. Set before any method is called.
-    spawn: Callable[[str, Launch], Child]
+    spawn: Callable[[str, Launch], ChildProcess]
 
     @abstractmethod
     async def create(self, host: Host, workspace: Workspace) -> Engine: ...
@@ -259,7 +259,7 @@ class Runtime(ABC):
         return False
 
 
-async def exit_failure(name: str, title: str, child: Child, *, started: bool) -> Failure:
+async def exit_failure(name: str, title: str, child: ChildProcess, *, started: bool) -> Failure:
     """Why a child's output ended, for the user."""
     with trio.move_on_after(1):
         await child.wait()

@@ -13,7 +13,7 @@ from acptree.actors.session.actor import Session
 from acptree.actors.session.messages import Attach, Cancel, Past, Prompt, Reply, SetOption, SetTitle, Withdraw
 from acptree.actors.session.registry import Registry
 from acptree.protocol.acp import initialize, render, requests
-from acptree.protocol.acp.initialize import Client
+from acptree.protocol.acp.initialize import ClientCapabilities
 from acptree.protocol.events import Options
 from acptree.protocol.jsonrpc.errors import (
     INVALID_REQUEST,
@@ -42,7 +42,7 @@ class Connection:
         self.peer = Peer(transport, self)
         self._sessions = sessions
         self._features = features = sessions.runtime.features
-        self._client: Client | None = None
+        self._client: ClientCapabilities | None = None
         self._in_use = False
         self._closed_threads: set[str] = set()
         self._subscriptions: WeakKeyDictionary[Session, Subscription] = WeakKeyDictionary()

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from acptree.actors.connection.actor import POLICY, Connection
-from acptree.actors.remote.passthrough import Relay
+from acptree.actors.remote.passthrough import Passthrough
 from acptree.actors.session.registry import Registry
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.trace.recorder import traced
 from acptree.protocol.transport.lines import Lines, Transport
 from acptree.runtimes.interface import exit_failure
 from acptree.supervision.actor import Actor, ChildSpec
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned
 
 
@@ -43,14 +43,14 @@ class AgentService:
     def __init__(self, root: Actor, launch: Launch, early: Spawned | None = None) -> None:
         self.failure: Failure | None = None  # why the last agent ended, if that was not its editor's doing
         self._root, self._launch, self._early = root, launch, early
-        self._relays: set[Relay] = set()
+        self._relays: set[Passthrough] = set()
 
     async def attend(self, transport: Transport, name: str, for_good: Callable[[], bool]) -> None:
         async def run(actor: Actor) -> None:
             program, self._early = self._early or self._launch, None
-            child = Child(actor, self._launch.argv[0], program, kind="agent")
+            child = ChildProcess(actor, self._launch.argv[0], program, kind="agent")
             child.on_stderr = _pass_on
-            relay = Relay(traced(transport, "editor"), traced(Lines(child.stdout, child.stdin), "agent"))
+            relay = Passthrough(traced(transport, "editor"), traced(Lines(child.stdout, child.stdin), "agent"))
             self._relays.add(relay)
             try:
                 self.failure = await relay.run(

@@ -9,7 +9,7 @@ import trio
 from acptree.actors.session.snapshot import Snapshot
 from acptree.protocol import events as ev
 from acptree.protocol.acp import render
-from acptree.protocol.acp.initialize import Client
+from acptree.protocol.acp.initialize import ClientCapabilities
 from acptree.protocol.acp.v1 import V1
 from acptree.protocol.acp.v2 import V2
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, REQUEST_CANCELLED, Failure, RpcError
@@ -24,7 +24,9 @@ NEW_THREAD_DELAY = 0.15
 class Subscription:
     """Implements `Subscriber`."""
 
-    def __init__(self, peer: Peer, client: Client, auth_methods: list[Json], thread_id: str | None = None) -> None:
+    def __init__(
+        self, peer: Peer, client: ClientCapabilities, auth_methods: list[Json], thread_id: str | None = None
+    ) -> None:
         self.peer = peer
         self.client = client
         self.thread_id = thread_id

@@ -11,14 +11,14 @@ import trio
 from acptree.actors.agent import Agent
 from acptree.actors.delegation.agents import Entry
 from acptree.actors.delegation.elicitation import Person
-from acptree.actors.delegation.progress import Report
+from acptree.actors.delegation.progress import Progress
 from acptree.actors.mcp_bridge.content import form_for, form_outcome
 from acptree.protocol.acp.client import permission_details, permission_outcome
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import fenced, printable, title_from
 from acptree.protocol.trace.redact import conceal
-from acptree.runtimes.acp.local_services import Desk
+from acptree.runtimes.acp.local_services import LocalServices
 from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import TEMPORARY
@@ -57,7 +57,7 @@ class Task:
     session: str | None
     person: Person | None  # None if there is nobody to ask
     delivered: bool = False
-    report: Report = attrs.Factory(Report)
+    report: Progress = attrs.Factory(Progress)
     notes: list[str] = attrs.Factory(list)  # for the caller, beside the answer
 
 
@@ -83,7 +83,7 @@ class Delegate:
         return self.actor.stop_reason is None and self._agent.child.exit is None
 
     async def _run(self, actor: Actor) -> None:
-        services = {**Desk(actor, self._launch).services(), "session/request_permission": self._permit}
+        services = {**LocalServices(actor, self._launch).services(), "session/request_permission": self._permit}
         if self._person and self._entry.permissions == "ask":
             services["elicitation/create"] = self._fill
         try:

@@ -33,7 +33,7 @@ class _McpPeer(Peer):
         super().notify(CANCELLED if method == "$/cancel_request" else method, params)
 
 
-class Toolbox:
+class DelegationServer:
     def __init__(self, transport: Transport, roster: Mapping[str, Entry], delegates: Delegates) -> None:
         self.peer = _McpPeer(transport, self)
         self._roster, self._delegates = roster, delegates
@@ -113,7 +113,7 @@ async def serve_stdio(roster: Mapping[str, Entry], place: Place) -> int:
 
     async def work() -> None:
         async with root_actor("mcp") as root:
-            toolbox = Toolbox(traced(Lines(*take_stdio()), "host"), roster, Delegates(root, place))
+            toolbox = DelegationServer(traced(Lines(*take_stdio()), "host"), roster, Delegates(root, place))
             root.start(ChildSpec("connection", "stdio", lambda _: toolbox.peer.run(), TEMPORARY))
             await toolbox.peer.ended.wait()
 

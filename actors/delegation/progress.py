@@ -8,7 +8,7 @@ from acptree.protocol.text import title_from
 SHOWN = 3_000
 
 
-class Report:
+class Progress:
     def __init__(self) -> None:
         self.calls: dict[str, Json] = {}  # each tool call, with its updates applied
         self.changed = trio.Event()

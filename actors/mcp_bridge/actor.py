@@ -8,7 +8,7 @@ from typing import Any
 import attrs
 import trio
 
-from acptree.actors.mcp_bridge.server import Server
+from acptree.actors.mcp_bridge.server import BridgedServer
 from acptree.protocol.events import Notice, Severity
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Form
@@ -42,14 +42,14 @@ class McpBridge:
         self.fill = fill
         self._tell = tell
         self._offers = Watched()
-        self._servers: list[Server] = []
-        self._routes: dict[str, tuple[Server, str]] = {}
+        self._servers: list[BridgedServer] = []
+        self._routes: dict[str, tuple[BridgedServer, str]] = {}
         # A name is never given to another tool, since the user may have allowed it for the thread.
         self._names: dict[tuple[str, int, str], str] = {}
         parent.start(ChildSpec("MCP bridge", "editor's servers", self._run, POLICY))
 
     async def _run(self, actor: Actor) -> None:
-        running: list[Server] = []
+        running: list[BridgedServer] = []
         try:
             while True:
                 await self._offers.until(lambda: running != self._servers)
@@ -74,7 +74,7 @@ class McpBridge:
         for config in dict.fromkeys(offer.servers):
             wanted = attrs.evolve(offer, servers=(config,))
             if (server := running.get(config)) is None or server.offer != wanted:
-                server = Server(wanted, self)
+                server = BridgedServer(wanted, self)
             elif retry:
                 server.retry()
             self._servers.append(server)

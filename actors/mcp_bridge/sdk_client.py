@@ -30,7 +30,7 @@ from acptree.supervision.actor import root_cause
 from acptree.supervision.watched import Watched
 
 if TYPE_CHECKING:
-    from acptree.actors.mcp_bridge.server import Attempt, Server
+    from acptree.actors.mcp_bridge.server import Attempt, BridgedServer
 
 log = logging.getLogger(__name__)
 
@@ -57,10 +57,10 @@ def _plain(model: BaseModel) -> Json:
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-class Connection:
+class SdkClient:
     _client: Client
 
-    def __init__(self, server: "Server", attempt: "Attempt") -> None:
+    def __init__(self, server: "BridgedServer", attempt: "Attempt") -> None:
         self._server, self._attempt = server, attempt
         self._pipes = attempt.child and Lines(attempt.child.stdout, attempt.child.stdin)
         self._stale = False  # the list of tools has changed
@@ -69,7 +69,7 @@ class Connection:
         self._status: int | None = None  # of the last POST, if it was refused
         self._listing = trio.Lock()
 
-    async def run(self, on_ready: Callable[["Connection"], None]) -> None:
+    async def run(self, on_ready: Callable[["SdkClient"], None]) -> None:
         """Returns only by cancellation. Raises a Failure with the end of a sentence on what the server did."""
         try:
             try:
@@ -84,7 +84,7 @@ class Connection:
         except Exception as error:
             raise Failure("mcp", self._explain(root_cause(error))) from None
 
-    async def _serve(self, mode: str, on_ready: Callable[["Connection"], None]) -> None:
+    async def _serve(self, mode: str, on_ready: Callable[["SdkClient"], None]) -> None:
         client = Client(
             self._over_pipes(self._pipes) if self._pipes else self._over_http(),
             mode=mode,

@@ -19,12 +19,12 @@ from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.supervision.actor import Actor, ChildSpec, root_cause
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Intensity, Policy, Restart
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
 
 if TYPE_CHECKING:
     from acptree.actors.mcp_bridge.actor import McpBridge
-    from acptree.actors.mcp_bridge.sdk_client import Connection
+    from acptree.actors.mcp_bridge.sdk_client import SdkClient
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,8 @@ class Attempt:
         self.began = trio.current_time()
         self.decided = trio.Event()  # it is ready, or has failed
         self.late = False  # the user has been told that it is slow
-        self.connection: Connection | None = None
-        self.child: Child | None = None
+        self.connection: SdkClient | None = None
+        self.child: ChildProcess | None = None
         self.scope = trio.CancelScope()  # cancelled when the server's end closes
         self.failure: str | None = None
         self.calls: set[trio.CancelScope] = set()
@@ -55,7 +55,7 @@ class Attempt:
             call.cancel()
 
 
-class Server:
+class BridgedServer:
     """Its tools stay listed while it is down, since a call to one of them is what starts it again."""
 
     actor: Actor
@@ -129,10 +129,10 @@ class Server:
                 attempt.child = self._prepare()
                 # The SDK takes most of a second to import, in which the server starts and other threads go on.
                 await off_loop(importlib.import_module, "acptree.actors.mcp_bridge.sdk_client", abandon=True)
-                from acptree.actors.mcp_bridge.sdk_client import Connection
+                from acptree.actors.mcp_bridge.sdk_client import SdkClient
 
                 with trio.move_on_after(START_SECONDS) as starting:
-                    await Connection(self, attempt).run(lambda made: self._connected(attempt, made, starting))
+                    await SdkClient(self, attempt).run(lambda made: self._connected(attempt, made, starting))
                 what = f"was not ready within {START_SECONDS} s."
         except Exception as error:
             what = str(root_cause(error))
@@ -143,14 +143,14 @@ class Server:
                 what += f"\nIts last output:\n{tail[-1500:]}"
         return what
 
-    def _connected(self, attempt: Attempt, connection: "Connection", starting: trio.CancelScope) -> None:
+    def _connected(self, attempt: Attempt, connection: "SdkClient", starting: trio.CancelScope) -> None:
         starting.deadline = float("inf")
         attempt.connection = connection
         self.actor.ready()
         attempt.decided.set()
         self.actor.touch()
 
-    def _prepare(self) -> Child | None:
+    def _prepare(self) -> ChildProcess | None:
         """Check the settings, without ever repeating a value, and start the program if there is one."""
         config, cwd = self.config, self.offer.folders[0]
         if config.type not in TRANSPORTS:
@@ -170,6 +170,6 @@ class Server:
         program = chosen_program(os.path.join(cwd, config.command) if relative else config.command, machine)
         if program is None:
             raise Failure("mcp", f"has the command {config.command!r}, and there is no such program.")
-        child = Child(self.actor, self.name, Launch((program, *config.args), cwd, env, self.offer.keep))
+        child = ChildProcess(self.actor, self.name, Launch((program, *config.args), cwd, env, self.offer.keep))
         child.conceal = lambda output: conceal(output, self.secrets.private)
         return child

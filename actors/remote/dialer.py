@@ -8,7 +8,7 @@ from functools import partial
 import attrs
 import trio
 
-from acptree.actors.remote.passthrough import Relay
+from acptree.actors.remote.passthrough import Passthrough
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.trace.recorder import traced
 from acptree.protocol.transport.lines import Lines, Transport
@@ -31,7 +31,7 @@ class Remote:
     patience: float  # seconds for which a dropped link is tried again
 
 
-class Uplink:
+class Dialer:
     def __init__(self, remote: Remote, editor: Transport) -> None:
         self._remote, self._editor = remote, traced(editor, "editor")
         self._id = os.urandom(16).hex()
@@ -58,7 +58,7 @@ class Uplink:
         async def relay() -> None:
             server = traced(plain or Lines(self._link, self._link), "server")
             dismiss = plain.connection.aclose if plain else self._link.aclose
-            self._result = await Relay(self._editor, server).run(dismiss, self._why)
+            self._result = await Passthrough(self._editor, server).run(dismiss, self._why)
             self._tasks.cancel_scope.cancel()
 
         if not self._relaying:

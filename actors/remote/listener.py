@@ -10,7 +10,7 @@ from typing import Protocol
 import trio
 import trio_websocket
 
-from acptree.protocol.transport.http_auth import MAX_HEAD_BYTES, Admitted, Door, Reply
+from acptree.protocol.transport.http_auth import MAX_HEAD_BYTES, AccessPolicy, Admitted, Reply
 from acptree.protocol.transport.lines import Lines, Transport
 from acptree.protocol.transport.resumable import LINK_HEADER, Resumable
 from acptree.protocol.transport.websocket import CLOSE_SECONDS, Socket, accept, keep_alive
@@ -61,10 +61,10 @@ class _Endable:
         await self._transport.send(frames)
 
 
-class Server:
-    def __init__(self, service: Service, door: Door, tls: ssl.SSLContext | None, grace: float) -> None:
+class Listener:
+    def __init__(self, service: Service, access: AccessPolicy, tls: ssl.SSLContext | None, grace: float) -> None:
         self.draining = False
-        self._service, self._door, self._tls, self._grace = service, door, tls, grace
+        self._service, self._access, self._tls, self._grace = service, access, tls, grace
         self._handshakes: dict[trio.CancelScope, None] = {}
         self._links: dict[str, tuple[Resumable, trio.CancelScope]] = {}
         self._carriers: dict[str, object] = {}
@@ -121,7 +121,7 @@ class Server:
         head = b""
         while b"\r\n\r\n" not in head and len(head) < MAX_HEAD_BYTES and (data := await stream.receive_some(4096)):
             head += data
-        verdict = self._door.judge(head, draining=self.draining)
+        verdict = self._access.judge(head, draining=self.draining)
         if isinstance(verdict, Admitted) and verdict.resumes and verdict.link not in self._links:
             verdict = Reply(410, "This link has ended.")
         if isinstance(verdict, Reply):

@@ -19,7 +19,7 @@ FLUSH_SECONDS = 0.5
 LEAVE_SECONDS = 4
 
 
-class Relay:
+class Passthrough:
     """Keeps what is not JSON-RPC from the editor, and answers the editor's open requests when the agent has gone."""
 
     def __init__(self, editor: Transport, agent: Transport) -> None:

@@ -18,7 +18,7 @@ from acptree.runtimes.bridge import Bridge
 from acptree.runtimes.interface import Engine, Start
 from acptree.runtimes.storage.claims import Tenure
 from acptree.supervision.actor import Actor, ChildSpec
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned
 
 
@@ -42,7 +42,7 @@ class EngineHost:
         self._session, self._context, self._subscribers = session, context, subscribers
         self._report, self._ask, self._pace = report, ask, pace
         self._start: Start | None = None  # why the next process is started
-        self._process: Child | None = None
+        self._process: ChildProcess | None = None
         self._menu = ev.Commands(())
 
     # What the session does with its engine
@@ -106,12 +106,12 @@ class EngineHost:
         controller = self._subscribers.controller
         return controller is not None and controller.has_forms
 
-    def spawn(self, launch: Launch | Spawned) -> Child:
+    def spawn(self, launch: Launch | Spawned) -> ChildProcess:
         process = self._process = self._context.spawn(self.actor, self._context.runtime.name, launch)
         self.tenure.cover(process)
         return process
 
-    def adopt(self, launch: Launch) -> Child | None:
+    def adopt(self, launch: Launch) -> ChildProcess | None:
         spawned = self._context.prestart.take(launch)
         return self.spawn(spawned) if spawned else None
 

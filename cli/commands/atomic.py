@@ -9,7 +9,7 @@ from acptree.cli import serving
 from acptree.cli.commands.pi import dialect_parser, dialect_settings, find_package
 from acptree.cli.parser import boolean, own_command, seconds
 from acptree.protocol.identity import LOGIN_FLAG
-from acptree.runtimes.atomic.launch import ATOMIC, MANAGED_FLAGS, Preferences, cluster_folders
+from acptree.runtimes.atomic.launch import ATOMIC, MANAGED_FLAGS, AtomicConfig, cluster_folders
 from acptree.runtimes.discovery.node import Machine
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def plan(argv: list[str]) -> serving.Plan:
         rpc_timeout=options.start_timeout or settings.rpc_timeout,
     )
     folder = parser.variable("ATOMIC_ACP_DIR", settings.machine.expand, None)
-    preferences = Preferences(options.wait_for_workflows, options.headless, folder)
+    preferences = AtomicConfig(options.wait_for_workflows, options.headless, folder)
 
     def runtime() -> "Runtime":
         from acptree.runtimes.atomic.runtime import AtomicRuntime

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import trio
 
-from acptree.actors.remote.dialer import Remote, Uplink
+from acptree.actors.remote.dialer import Dialer, Remote
 from acptree.actors.root import until_signal
 from acptree.cli import serving, tokens
 from acptree.cli.parser import Parser, seconds
@@ -61,7 +61,7 @@ def run(argv: list[str]) -> int:
 
     async def work() -> None:
         nonlocal failure
-        failure = await Uplink(Remote(url.geturl(), token, tls, options.retry), Lines(*take_stdio())).run()
+        failure = await Dialer(Remote(url.geturl(), token, tls, options.retry), Lines(*take_stdio())).run()
 
     number = trio.run(until_signal, work)
     if failure:

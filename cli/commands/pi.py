@@ -13,7 +13,7 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine, show_version
 from acptree.runtimes.discovery.npm import Package
 from acptree.runtimes.permission_modes import Mode
-from acptree.runtimes.pi_rpc.launch import MANAGED_FLAGS, PI, Settings
+from acptree.runtimes.pi_rpc.launch import MANAGED_FLAGS, PI, PiConfig
 
 if TYPE_CHECKING:
     from acptree.cli.integrations.installed import Found
@@ -56,7 +56,7 @@ def dialect_parser(package: Package, example: str) -> Parser:
 
 def dialect_settings(
     parser: Parser, package: Package, argv: list[str], managed: frozenset[str], first: tuple[str, ...] = ()
-) -> tuple[argparse.Namespace, Settings]:
+) -> tuple[argparse.Namespace, PiConfig]:
     """Parse `argv`, and run the sign-in instead if that is what it asks for."""
     # An editor appends the login flag to the whole configured command, and so perhaps after the `--`.
     login = LOGIN_FLAG in argv
@@ -65,14 +65,14 @@ def dialect_settings(
     for argument in arguments:
         if (flag := argument.partition("=")[0]) in managed:
             parser.error(f"{flag} cannot be passed to {package.title}: acptree chooses the mode and the session.")
-    settings = Settings(package, options.command, options.node, arguments, serving.spared(options))
+    settings = PiConfig(package, options.command, options.node, arguments, serving.spared(options))
     settings = settings._replace(permission=Mode(options.permission))
     if login:
         sys.exit(sign_in(parser, settings))
     return options, settings
 
 
-def sign_in(parser: Parser, settings: Settings) -> int:
+def sign_in(parser: Parser, settings: PiConfig) -> int:
     folder = settings.argument("--agent-dir")
     try:
         program = settings.program()
@@ -88,7 +88,7 @@ def sign_in(parser: Parser, settings: Settings) -> int:
 def find_package(package: Package, machine: Machine) -> "Found":
     from acptree.cli.integrations.installed import Found
 
-    program = Settings(package, machine.env.get(package.variable, "").strip() or None, machine=machine).program()
+    program = PiConfig(package, machine.env.get(package.variable, "").strip() or None, machine=machine).program()
     why = {"chosen": f"{package.variable} names it", "PATH": "it is first on PATH"}
     runtime = program.node and f"Node {show_version(program.node.version)}, {program.node.path} ({program.node.source})"
     return Found(program.path, why.get(program.source, "it is where installers put it"), program.version, runtime)

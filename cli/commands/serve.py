@@ -13,14 +13,14 @@ import attrs
 import trio
 
 from acptree.actors.connection.services import AgentService, EngineService
-from acptree.actors.remote.listener import POLICY, Server, Service
+from acptree.actors.remote.listener import POLICY, Listener, Service
 from acptree.actors.root import STOP_SIGNALS, adapter, root_actor
 from acptree.cli import serving, tokens
 from acptree.cli.commands import agent
 from acptree.cli.integrations.installed import engine_command
 from acptree.cli.main import ENGINES
 from acptree.cli.parser import Parser, seconds, suggestion
-from acptree.protocol.transport.http_auth import ACP_PATH, Door
+from acptree.protocol.transport.http_auth import ACP_PATH, AccessPolicy
 from acptree.supervision.actor import Actor, ChildFailed, ChildSpec, root_cause
 from acptree.supervision.clock import AwakeClock
 from acptree.supervision.process.spawn import adopt_orphans
@@ -95,7 +95,7 @@ async def _agent(plan: agent.Plan) -> AsyncIterator[tuple[Actor, Service]]:
 
 
 async def _serve(
-    open_service: Opener, build: Callable[[Service], Server], bound: socket.socket, url: str, drain: float
+    open_service: Opener, build: Callable[[Service], Listener], bound: socket.socket, url: str, drain: float
 ) -> None:
     with trio.open_signal_receiver(*STOP_SIGNALS) as signals:
         async with open_service() as (root, service):
@@ -126,7 +126,7 @@ def run(argv: list[str]) -> int:
     serving.start_trace(parser, plan.options.trace, name)
     tls, bound = _tls(parser, options), _listen(parser, options)
     origins = frozenset(origin.strip().rstrip("/").lower() for origin in options.allow_origin)
-    door = Door(given or tokens.generated_token(parser), origins)
+    access = AccessPolicy(given or tokens.generated_token(parser), origins)
     if not given:
         print(f"{parser.prog}: the token is in {tokens.own_token_file()}", file=sys.stderr)
     host, port = bound.getsockname()[:2]
@@ -134,7 +134,7 @@ def run(argv: list[str]) -> int:
     adopt_orphans()
     serving.allow_many_files()
     opener: Opener = partial(_agent, plan) if name == "agent" else partial(_engine, plan, options.grace)
-    build = partial(Server, door=door, tls=tls, grace=options.grace)
+    build = partial(Listener, access=access, tls=tls, grace=options.grace)
     try:
         trio.run(_serve, opener, build, bound, url, options.drain, clock=AwakeClock())
     except* ChildFailed as failed:

@@ -8,7 +8,7 @@ from acptree.cli import serving, zcode_reports
 from acptree.cli.parser import Parser, boolean, suggestion, word
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.permission_modes import Mode
-from acptree.runtimes.zcode.config import Config
+from acptree.runtimes.zcode.config import ZCodeConfig
 from acptree.runtimes.zcode.modes import BY_NATIVE_NAME, Permissions
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def _native_mode(text: str) -> Mode:
     return names[text.lower()]
 
 
-def _read(argv: list[str]) -> tuple[Parser, argparse.Namespace, Config]:
+def _read(argv: list[str]) -> tuple[Parser, argparse.Namespace, ZCodeConfig]:
     parser = _parser()
     options, rest = parser.parse_with_rest(argv)
     if options.command not in (None, *COMMANDS):
@@ -82,11 +82,13 @@ def _read(argv: list[str]) -> tuple[Parser, argparse.Namespace, Config]:
     options.command = commands[0] if commands else None
     if options.command == "usage" and not options.plan:
         parser.error("usage needs --plan coding or --plan start.")
-    config = Config(Machine(), options.native_entry, options.node, arguments=tuple(rest), keep=serving.spared(options))
+    config = ZCodeConfig(
+        Machine(), options.native_entry, options.node, arguments=tuple(rest), keep=serving.spared(options)
+    )
     return parser, options, config
 
 
-def _plan(parser: Parser, options: argparse.Namespace, config: Config) -> serving.Plan:
+def _plan(parser: Parser, options: argparse.Namespace, config: ZCodeConfig) -> serving.Plan:
     flag = options.bb_permission or options.permission
     permissions = Permissions(Mode(flag) if flag else None, parser.variable("ZCODE_NATIVE_MODE", _native_mode, None))
     if permissions.variable and permissions.variable not in permissions.offered:

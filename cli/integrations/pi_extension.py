@@ -6,7 +6,7 @@ from pathlib import Path
 from acptree.cli.integrations import installed
 from acptree.cli.integrations.user_files import write_users_file
 from acptree.cli.parser import Parser
-from acptree.runtimes.pi_rpc.launch import Settings
+from acptree.runtimes.pi_rpc.launch import PiConfig
 
 SOURCE = Path(__file__).with_name("delegation.mjs")
 FILE_NAME = "acptree-delegation.js"
@@ -16,7 +16,7 @@ SIGNATURE = b"// Installed by `acptree setup pi-extension`"
 
 def set_up(parser: Parser, *, project: bool, remove: bool) -> int:
     """A copy is installed, since a link into a package that has gone would keep pi from starting."""
-    folder = (Path.cwd() / ".pi" if project else Path(Settings().agent_folder)) / "extensions"
+    folder = (Path.cwd() / ".pi" if project else Path(PiConfig().agent_folder)) / "extensions"
     path = folder / FILE_NAME
     try:
         if path.exists() and SIGNATURE not in path.read_bytes():

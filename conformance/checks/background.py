@@ -5,7 +5,7 @@ import attrs
 from acptree.conformance.check import MUST, blame, check, expect, need
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.client.sessions import Thread
-from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import Job, alive, running_job, streaming
 from acptree.conformance.profile import Purpose
 
@@ -38,8 +38,8 @@ class Work:
     stopped_by_close: bool
 
 
-async def _start(bench: Bench, thread: Thread) -> Job:
-    job = await running_job(bench, thread, "background")
+async def _start(context: CheckContext, thread: Thread) -> Job:
+    job = await running_job(context, thread, "background")
     with blame("tools.turn-ends"):
         await job.turn.finish()
     need(_listed(job.turn.end), "the agent lists no background work")
@@ -47,25 +47,25 @@ async def _start(bench: Bench, thread: Thread) -> Job:
 
 
 @scene
-async def _outlive(bench: Bench) -> Work:
-    bench.tool("background")
-    async with bench.thread() as thread:
-        job = await _start(bench, thread)
-        turn = await streaming(bench, thread)
+async def _outlive(context: CheckContext) -> Work:
+    context.tool("background")
+    async with context.thread() as thread:
+        job = await _start(context, thread)
+        turn = await streaming(context, thread)
         thread.cancel()
         with blame("cancel.streaming"):
             await turn.finish()
         await thread.link.settle()
-        survived = not await bench.eventually(lambda: not alive(job.process), 0.5)
-    return Work(thread.heard(), survived, await job.stops(bench))
+        survived = not await context.eventually(lambda: not alive(job.process), 0.5)
+    return Work(thread.heard(), survived, await job.stops(context))
 
 
 @check("background.listed", BACKGROUND, v2=MUST)
-async def listed(bench: Bench) -> None:
+async def listed(context: CheckContext) -> None:
     """Once `background` is used it is on every state update. An item is announced first, and finished last."""
     announced, finished = set(), set()
     previous: Line | None = None
-    for line in (await _outlive(bench)).lines:
+    for line in (await _outlive(context)).lines:
         announced.add(_subject(line))
         if _is_final(line):
             finished.add(_subject(line))
@@ -78,26 +78,26 @@ async def listed(bench: Bench) -> None:
 
 
 @check("background.survives-cancel", BACKGROUND, v2=MUST)
-async def survives_cancel(bench: Bench) -> None:
+async def survives_cancel(context: CheckContext) -> None:
     """session/cancel spares background work."""
-    expect((await _outlive(bench)).survived_cancel, "Cancelling a later turn ended the background command.")
+    expect((await _outlive(context)).survived_cancel, "Cancelling a later turn ended the background command.")
 
 
 @check("background.ends-with-close", BACKGROUND, v2=MUST)
-async def ends_with_close(bench: Bench) -> None:
+async def ends_with_close(context: CheckContext) -> None:
     """session/close stops background work."""
-    work = await _outlive(bench)
+    work = await _outlive(context)
     need(work.survived_cancel, "the command had already ended")
-    expect(work.stopped_by_close, f"The background command still ran {bench.limits.stop_seconds:g} s after close.")
+    expect(work.stopped_by_close, f"The background command still ran {context.limits.stop_seconds:g} s after close.")
 
 
 @check("background.cancel-one", "tool-calls#cancelling-tool-calls", v2=MUST)
-async def cancel_one(bench: Bench) -> None:
+async def cancel_one(context: CheckContext) -> None:
     """A tool call or terminal that advertises `cancel` can be stopped by itself, and is then reported as over."""
-    purpose: Purpose = "background" if "background" in bench.lab.profile.tools else "shell"
-    bench.tool(purpose)
-    async with bench.thread() as thread:
-        job = await (_start(bench, thread) if purpose == "background" else running_job(bench, thread))
+    purpose: Purpose = "background" if "background" in context.lab.profile.tools else "shell"
+    context.tool(purpose)
+    async with context.thread() as thread:
+        job = await (_start(context, thread) if purpose == "background" else running_job(context, thread))
         await thread.link.settle()
         latest = {_subject(line): line for line in thread.heard() if "capabilities" in line.update or _is_final(line)}
         offers = [
@@ -105,5 +105,5 @@ async def cancel_one(bench: Bench) -> None:
         ]
         kind, id = item = need(offers, "nothing advertised `cancel`")[0]
         answer = await thread.call(f"{kind}/cancel", **{ID_FIELDS[kind]: id})
-        expect(await job.stops(bench), "The command went on running.", answer.request, answer)
+        expect(await job.stops(context), "The command went on running.", answer.request, answer)
         await thread.link.until(lambda line: _subject(line) == item and _is_final(line), "its end", job.turn.request)

@@ -9,7 +9,7 @@ from acptree.conformance.check import BEYOND, MUST, SHOULD, Failed, Skipped, bla
 from acptree.conformance.client.connection import expect_error
 from acptree.conformance.client.recording import Line
 from acptree.conformance.client.sessions import CONTENT_UPDATES, Turn
-from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import chat_turn, running_job, streaming
 from acptree.conformance.model import Pause, Text
 from acptree.protocol.jsonrpc import errors
@@ -34,14 +34,14 @@ async def _stop(turn: Turn, stops: Callable[[], Awaitable[bool]]) -> Stop:
 
 
 @scene
-async def _while_streaming(bench: Bench) -> tuple[Stop, Turn | Failed]:
+async def _while_streaming(context: CheckContext) -> tuple[Stop, Turn | Failed]:
     async def hangs_up() -> bool:
         calls = turn.cue.calls
-        return await bench.eventually(lambda: all(c.hung_up.is_set() for c in calls), bench.limits.stop_seconds)
+        return await context.eventually(lambda: all(c.hung_up.is_set() for c in calls), context.limits.stop_seconds)
 
-    following = bench.chat()
-    async with bench.any_thread() as thread:
-        turn = await streaming(bench, thread)
+    following = context.chat()
+    async with context.any_thread() as thread:
+        turn = await streaming(context, thread)
         with blame("cancel.streaming"):
             stop = await _stop(turn, hangs_up)
         thread.cancel()
@@ -53,61 +53,61 @@ async def _while_streaming(bench: Bench) -> tuple[Stop, Turn | Failed]:
 
 
 @scene
-async def _while_running(bench: Bench) -> Stop:
-    bench.tool("shell")
-    async with bench.any_thread() as thread:
-        job = await running_job(bench, thread)
+async def _while_running(context: CheckContext) -> Stop:
+    context.tool("shell")
+    async with context.any_thread() as thread:
+        job = await running_job(context, thread)
         with blame("cancel.tool"):
-            return await _stop(job.turn, lambda: job.stops(bench))
+            return await _stop(job.turn, lambda: job.stops(context))
 
 
 @check("cancel.streaming", CANCEL, v1=MUST, v2=MUST)
-async def while_streaming(bench: Bench) -> None:
+async def while_streaming(context: CheckContext) -> None:
     """A turn cancelled while the model is answering ends with `cancelled`, not with an error."""
-    stop, _ = await _while_streaming(bench)
-    need(bench.scripted or stop.turn.stop_reason != "end_turn", "the real model may have finished first")
+    stop, _ = await _while_streaming(context)
+    need(context.scripted or stop.turn.stop_reason != "end_turn", "the real model may have finished first")
     stop.turn.expect_stop("cancelled", stop.cancel)
 
 
 @check("cancel.stops-model", CANCEL, v1=SHOULD, v2=SHOULD)
-async def stops_model(bench: Bench) -> None:
+async def stops_model(context: CheckContext) -> None:
     """Cancelling ends the call to the model."""
-    bench.need_model()
-    stop, _ = await _while_streaming(bench)
-    expect(stop.stopped, f"The model call was still open after {bench.limits.stop_seconds:g} s.", stop.cancel)
+    context.need_model()
+    stop, _ = await _while_streaming(context)
+    expect(stop.stopped, f"The model call was still open after {context.limits.stop_seconds:g} s.", stop.cancel)
 
 
 @check("cancel.next-prompt", CANCEL, v1=MUST, v2=MUST)
-async def next_prompt(bench: Bench) -> None:
+async def next_prompt(context: CheckContext) -> None:
     """After a cancel, and another while idle, the next prompt runs normally."""
-    await chat_turn(bench)
-    stop, following = await _while_streaming(bench)
+    await chat_turn(context)
+    stop, following = await _while_streaming(context)
     if isinstance(following, Failed):
         raise following
     following.expect_stop("end_turn", stop.cancel)
 
 
 @check("cancel.tool", CANCEL, v1=MUST, v2=MUST)
-async def while_running(bench: Bench) -> None:
+async def while_running(context: CheckContext) -> None:
     """A turn cancelled while a command runs ends with `cancelled`."""
-    stop = await _while_running(bench)
+    stop = await _while_running(context)
     stop.turn.expect_stop("cancelled", stop.cancel)
 
 
 @check("cancel.stops-tool", CANCEL, v1=SHOULD, v2=SHOULD)
-async def stops_tool(bench: Bench) -> None:
+async def stops_tool(context: CheckContext) -> None:
     """Cancelling ends the command that is running."""
-    stop = await _while_running(bench)
+    stop = await _while_running(context)
     need(not stop.turn.end.update.get("background"), "the agent moved the command to the background")
-    expect(stop.stopped, f"The command was still running after {bench.limits.stop_seconds:g} s.", stop.cancel)
+    expect(stop.stopped, f"The command was still running after {context.limits.stop_seconds:g} s.", stop.cancel)
 
 
 @check("cancel.last-word", CANCEL, v1=MUST, v2=MUST)
-async def last_word(bench: Bench) -> None:
+async def last_word(context: CheckContext) -> None:
     """The cancelled turn's message and tool updates all come before its end."""
-    stops = [(await _while_streaming(bench))[0]]
+    stops = [(await _while_streaming(context))[0]]
     with suppress(Failed, Skipped):
-        stops.append(await _while_running(bench))
+        stops.append(await _while_running(context))
     for stop in stops:
         late = [line for line in stop.afterwards if line.kind in CONTENT_UPDATES]
         if not stop.turn.end.update.get("background"):
@@ -115,23 +115,23 @@ async def last_word(bench: Bench) -> None:
 
 
 @check("cancel.at-once", CANCEL, v1=BEYOND, v2=BEYOND)
-async def at_once(bench: Bench) -> None:
+async def at_once(context: CheckContext) -> None:
     """A cancel that follows its prompt without a pause still applies."""
-    cue = bench.cue([Pause(bench.limits.stop_seconds), Text("Not cancelled.")])
-    async with bench.any_thread() as thread:
+    cue = context.cue([Pause(context.limits.stop_seconds), Text("Not cancelled.")])
+    async with context.any_thread() as thread:
         turn, cancel = thread.prompt(cue), thread.cancel()
         await turn.finish()
-    if not (bench.version == 2 and turn.end.code == errors.REQUEST_CANCELLED):
+    if not (context.version == 2 and turn.end.code == errors.REQUEST_CANCELLED):
         turn.expect_stop("cancelled", cancel)
 
 
 @check("cancel.held-prompt", CANCEL, v2=MUST)
-async def held_prompt(bench: Bench) -> None:
+async def held_prompt(context: CheckContext) -> None:
     """Cancelling answers a prompt that was being held with -32800."""
-    bench.need_model()
-    async with bench.any_thread() as thread:
-        turn = await streaming(bench, thread)
-        held = thread.prompt(bench.chat())
+    context.need_model()
+    async with context.any_thread() as thread:
+        turn = await streaming(context, thread)
+        held = thread.prompt(context.chat())
         await thread.link.settle()
         thread.cancel()
         answer = await thread.link.answer(held.request)
@@ -142,13 +142,13 @@ async def held_prompt(bench: Bench) -> None:
 
 
 @check("cancel.request", "cancellation", v1=MUST, v2=MUST)
-async def cancel_request(bench: Bench) -> None:
+async def cancel_request(context: CheckContext) -> None:
     """A request that $/cancel_request names still gets one response: its result, or -32800."""
-    cue = bench.cue([Text("Working."), Pause(0.3), Text(" Done.")])
-    async with bench.any_thread() as thread:
+    cue = context.cue([Text("Working."), Pause(0.3), Text(" Done.")])
+    async with context.any_thread() as thread:
         turn = thread.prompt(cue)
-        if bench.version == 1:  # in v2 the response does not wait for the model
-            await bench.eventually(lambda: cue.calls or turn.over)
+        if context.version == 1:  # in v2 the response does not wait for the model
+            await context.eventually(lambda: cue.calls or turn.over)
         withdrawal = thread.link.notify("$/cancel_request", {"requestId": turn.request.message["id"]})
         answer = await thread.link.answer(turn.request)
         await turn.finish()

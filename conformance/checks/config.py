@@ -8,7 +8,7 @@ from acptree.conformance.check import MUST, SHOULD, blame, check, expect, need
 from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.client.sessions import Thread, choices
-from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import expect_none, heard, tour
 from acptree.protocol.jsonrpc import errors
 from acptree.protocol.jsonrpc.framing import Json
@@ -41,11 +41,11 @@ async def switch_mode(thread: Thread, mode: str) -> None:
 
 
 @check("config.current-value", "session-config-options#initial-state", v1=MUST, v2=MUST, phase="last")
-async def current_value(bench: Bench) -> None:
+async def current_value(context: CheckContext) -> None:
     """A select option's currentValue is one of its choices."""
     expect_none(
         (f"{option.get('currentValue')!r} is no choice of {option.get('name')!r}", line)
-        for line in await heard(bench, _options, "config options")
+        for line in await heard(context, _options, "config options")
         for option in _options(line)
         if option.get("type") == "select" and option.get("currentValue") not in choices(option)
     )
@@ -63,11 +63,11 @@ class Change:
 
 
 @scene
-async def _change(bench: Bench) -> Change:
-    bench.need_model()
+async def _change(context: CheckContext) -> Change:
+    context.need_model()
     # In a home of its own where that can be had, or the other checks' sessions might start with this choice.
-    home = None if bench.lab.target.url else bench.lab.fresh_home(bench.lab.profile)
-    async with bench.connect(env=home) as link, bench.thread(link) as thread:
+    home = None if context.lab.target.url else context.lab.fresh_home(context.lab.profile)
+    async with context.connect(env=home) as link, context.thread(link) as thread:
         selects = [option for option in thread.options if len(choices(option)) > 1]
         option = mode_option(thread) or need(selects, "the agent has no option with two choices")[0]
         values = [value for value in choices(option) if value != option["currentValue"]]
@@ -92,9 +92,9 @@ async def _as_mode(thread: Thread, mode: str) -> list[Line]:
 
 
 @check("config.set", SETTING, v1=MUST, v2=MUST)
-async def set_option(bench: Bench) -> None:
+async def set_option(context: CheckContext) -> None:
     """Setting an option answers with the whole list, and the new value in it."""
-    change = await _change(bench)
+    change = await _change(context)
     answer, name = succeeded(change.answer), change.thread.option_id
     values = {name(option): option.get("currentValue") for option in _options(answer)}
     expect(values.get(name(change.option)) == change.value, "Expected the new value.", answer.request, answer)
@@ -104,17 +104,17 @@ async def set_option(bench: Bench) -> None:
 
 
 @check("config.bad-value", "error#invalid-parameters", v1=SHOULD, v2=SHOULD)
-async def bad_value(bench: Bench) -> None:
+async def bad_value(context: CheckContext) -> None:
     """An unknown option or value gets -32602."""
-    change = await _change(bench)
+    change = await _change(context)
     expect_error(change.bad_value, errors.INVALID_PARAMS)
     expect_error(change.bad_id, errors.INVALID_PARAMS)
 
 
 @check("config.modes-in-step", "session-config-options#relationship-to-session-modes", v1=SHOULD)
-async def modes_in_step(bench: Bench) -> None:
+async def modes_in_step(context: CheckContext) -> None:
     """A mode-like option is also offered as `modes`, and the two are kept in step."""
-    change = await _change(bench)
+    change = await _change(context)
     need(change.option.get("category") == "mode", "the agent has no option of the category mode")
     current = dig(change.thread.opened.result, "modes", "currentModeId")
     expect(current == change.option["currentValue"], "Expected `modes`, with the same mode.", change.thread.opened)
@@ -125,9 +125,9 @@ async def modes_in_step(bench: Bench) -> None:
 
 
 @check("config.set-mode", "session-modes#setting-the-current-mode", v1=MUST)
-async def set_mode(bench: Bench) -> None:
+async def set_mode(context: CheckContext) -> None:
     """A mode that the session lists can be set."""
-    bench.need_model()
-    need(_modes((await tour(bench)).thread), "the agent lists no modes")
-    async with bench.any_thread() as thread:
+    context.need_model()
+    need(_modes((await tour(context)).thread), "the agent lists no modes")
+    async with context.any_thread() as thread:
         await thread.call("session/set_mode", modeId=dig(thread.opened.result, "modes", "currentModeId"))

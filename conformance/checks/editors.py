@@ -7,7 +7,7 @@ from acptree.conformance.client.connection import succeeded
 from acptree.conformance.client.personas import JETBRAINS, NEOVIM, REGISTRY
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.client.sessions import TOOL_UPDATES, Thread, choices
-from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import expect_none, heard, shell_turn, tour
 from acptree.conformance.profile import Profile
 
@@ -16,10 +16,10 @@ ZED_REGISTERS_SECONDS = 0.02
 
 
 @check("zed.early-updates", v1=BEYOND, phase="alone")
-async def early_updates(bench: Bench) -> None:
+async def early_updates(context: CheckContext) -> None:
     """The list of commands comes a moment after the response to session/new. Sooner, Zed can drop it."""
     for _ in range(3):  # a hiccup of ours can make two lines seem to have come together
-        async with bench.thread() as thread:
+        async with context.thread() as thread:
 
             def lists(thread: Thread = thread) -> list[Line]:
                 return [line for line in thread.heard() if line.kind == "available_commands_update"]
@@ -27,7 +27,7 @@ async def early_updates(bench: Bench) -> None:
             def in_time(thread: Thread = thread) -> bool:
                 return any(line.at > thread.opened.at + ZED_REGISTERS_SECONDS for line in lists())
 
-            if await bench.eventually(in_time, bench.limits.stop_seconds / 5):
+            if await context.eventually(in_time, context.limits.stop_seconds / 5):
                 return
         last = need(lists(), "the agent lists no commands")[-1]
     gap = (last.at - thread.opened.at) * 1000
@@ -37,11 +37,11 @@ async def early_updates(bench: Bench) -> None:
 
 
 @check("zed.tool-ids", v1=BEYOND, phase="last")
-async def tool_ids(bench: Bench) -> None:
+async def tool_ids(context: CheckContext) -> None:
     """A tool call is announced before it is updated. Zed draws any other update as a failure."""
     known = set()
     for line in await heard(
-        bench, lambda line: line.kind in TOOL_UPDATES or dig(line.params, "toolCall"), "tool calls"
+        context, lambda line: line.kind in TOOL_UPDATES or dig(line.params, "toolCall"), "tool calls"
     ):
         key = f"{line.session} {dig(line.update or line.params['toolCall'], 'toolCallId')}"
         expect(line.kind != "tool_call_update" or key in known, "An update names an unknown tool call.", line)
@@ -49,10 +49,10 @@ async def tool_ids(bench: Bench) -> None:
 
 
 @check("zed.terminals", v1=BEYOND)
-async def terminals(bench: Bench) -> None:
+async def terminals(context: CheckContext) -> None:
     """A display terminal opens on tool_call, and gets its output and exit on tool_call_update, where Zed reads them."""
     places = {"terminal_info": "tool_call", "terminal_output": "tool_call_update", "terminal_exit": "tool_call_update"}
-    lines = (await shell_turn(bench)).lines
+    lines = (await shell_turn(context)).lines
     used = [(key, line) for line in lines for key in places if dig(line.update, "_meta", key)]
     need(used, "the agent shows no display terminal")
     for key, kind in places.items():
@@ -62,9 +62,9 @@ async def terminals(bench: Bench) -> None:
 
 
 @check("zed.modes", v1=BEYOND)
-async def modes(bench: Bench) -> None:
+async def modes(context: CheckContext) -> None:
     """An agent with both modes and config options has a mode option. Given options, Zed ignores `modes`."""
-    thread = (await tour(bench)).thread
+    thread = (await tour(context)).thread
     result = thread.opened.result
     need(result.get("modes") and result.get("configOptions") is not None, "the agent does not send both")
     modes = {mode.get("id") for mode in objects(result["modes"].get("availableModes"))}
@@ -73,37 +73,37 @@ async def modes(bench: Bench) -> None:
 
 
 @check("jetbrains.reapplied-options", v1=BEYOND)
-async def reapplied_options(bench: Bench) -> None:
+async def reapplied_options(context: CheckContext) -> None:
     """Every option can be set to the value that it has, as JetBrains does before each prompt."""
-    cue = bench.cue("Done.")
-    async with bench.connect(JETBRAINS) as link, bench.thread(link) as thread:
+    cue = context.cue("Done.")
+    async with context.connect(JETBRAINS) as link, context.thread(link) as thread:
         for option in need(thread.options, "the agent gives JetBrains no config options"):
             succeeded(await thread.set_option(option, option.get("currentValue")))
         await thread.say(cue)
 
 
 @check("jetbrains.approval", v1=BEYOND)
-async def approval(bench: Bench) -> None:
+async def approval(context: CheckContext) -> None:
     """A request for permission has a title and a kind. JetBrains draws it from the request alone."""
-    request = (await approvals(bench))["allow"].request
+    request = (await approvals(context))["allow"].request
     missing = [key for key in ("title", "kind") if not dig(request.params, "toolCall", key)]
     expect(not missing, f"The tool call in the request has no {' or '.join(missing)}.", request)
 
 
 @check("neovim.no-nulls", v1=BEYOND)
-async def no_nulls(bench: Bench) -> None:
+async def no_nulls(context: CheckContext) -> None:
     """With files as the client's only capability a command runs, and no tool call has a null, which crashes Lua."""
-    cue = bench.cue([bench.tool("shell", COMMAND="echo printed")])
-    async with bench.connect(NEOVIM) as link, bench.thread(link) as thread:
+    cue = context.cue([context.tool("shell", COMMAND="echo printed")])
+    async with context.connect(NEOVIM) as link, context.thread(link) as thread:
         turn = await thread.say(cue)
     updates = need([line for line in turn.lines if line.kind in TOOL_UPDATES], "no tool call was reported")
     expect_none((f"{key} is null", line) for line in updates for key, value in line.update.items() if value is None)
 
 
 @check("registry.login", "https://github.com/agentclientprotocol/registry", v1=BEYOND)
-async def registry(bench: Bench) -> None:
+async def registry(context: CheckContext) -> None:
     """With an empty home, the first line answers initialize and offers an agent or terminal login method."""
-    async with bench.connect(REGISTRY, env=bench.lab.fresh_home(Profile())) as link:
+    async with context.connect(REGISTRY, env=context.lab.fresh_home(Profile())) as link:
         first = link.wire.heard()[0]
     expect(first is link.hello, "Something came before the response to initialize.", first)
     methods = objects(dig(first.result, "authMethods"))

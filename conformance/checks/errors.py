@@ -5,10 +5,10 @@ from contextlib import suppress
 import attrs
 
 from acptree.conformance.check import MUST, SHOULD, Failed, blame, check, expect, need
-from acptree.conformance.client.connection import Link, expect_error
+from acptree.conformance.client.connection import AgentConnection, expect_error
 from acptree.conformance.client.personas import ZED
 from acptree.conformance.client.recording import Line, dig
-from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import expect_none, heard, unknown_id
 from acptree.protocol.jsonrpc import errors
 
@@ -30,11 +30,11 @@ class Reaction:
 
 
 @scene
-async def _bad_lines(bench: Bench) -> dict[str, Reaction]:
+async def _bad_lines(context: CheckContext) -> dict[str, Reaction]:
     """Each bad line in turn, on a connection that is replaced if one of them ends it."""
     reactions: dict[str, Reaction] = {}
     while len(reactions) < len(BAD_LINES):
-        async with bench.connect() as link:
+        async with context.connect() as link:
             await link.settle()
             link.abused = True
             for name in list(BAD_LINES)[len(reactions) :]:
@@ -57,72 +57,72 @@ def _expect_refusal(reaction: Reaction, code: int, ids: tuple[str | None, ...] =
 
 
 @check("errors.bad-json", CODES, v1=SHOULD, v2=SHOULD)
-async def bad_json(bench: Bench) -> None:
+async def bad_json(context: CheckContext) -> None:
     """A line that is not JSON gets -32700 with a null id."""
-    _expect_refusal((await _bad_lines(bench))["json"], errors.PARSE_ERROR)
+    _expect_refusal((await _bad_lines(context))["json"], errors.PARSE_ERROR)
 
 
 @check("errors.bad-envelope", CODES, v1=SHOULD, v2=MUST)
-async def bad_envelope(bench: Bench) -> None:
+async def bad_envelope(context: CheckContext) -> None:
     """A request whose method is not a string gets -32600."""
-    _expect_refusal((await _bad_lines(bench))["envelope"], errors.INVALID_REQUEST, (None, "numbered"))
+    _expect_refusal((await _bad_lines(context))["envelope"], errors.INVALID_REQUEST, (None, "numbered"))
 
 
 @check("errors.batch", "transports", v1=SHOULD, v2=MUST)
-async def batch(bench: Bench) -> None:
+async def batch(context: CheckContext) -> None:
     """A JSON array gets one -32600 with a null id: ACP has no batches."""
-    _expect_refusal((await _bad_lines(bench))["batch"], errors.INVALID_REQUEST)
+    _expect_refusal((await _bad_lines(context))["batch"], errors.INVALID_REQUEST)
 
 
 @check("errors.carries-on", CODES, v1=SHOULD, v2=SHOULD)
-async def carries_on(bench: Bench) -> None:
+async def carries_on(context: CheckContext) -> None:
     """After a bad line the agent goes on serving."""
-    for reaction in (await _bad_lines(bench)).values():
+    for reaction in (await _bad_lines(context)).values():
         expect(not reaction.fatal, str(reaction.fatal), reaction.sent)
 
 
 @scene
-async def _out_of_order(bench: Bench) -> tuple[Line, Link]:
-    async with bench.connect(greet=False) as link:
+async def _out_of_order(context: CheckContext) -> tuple[Line, AgentConnection]:
+    async with context.connect(greet=False) as link:
         with blame("errors.before-initialize"):
-            method = "session/list" if bench.first.offers("session", "list") else "session/new"
+            method = "session/list" if context.first.offers("session", "list") else "session/new"
             try:
-                early = await link.ask(method, {"cwd": str(bench.lab.folder()), "mcpServers": []})
+                early = await link.ask(method, {"cwd": str(context.lab.folder()), "mcpServers": []})
             except Failed:
-                need(not (bench.lab.target.url and link.ended), "the server closed the socket instead, as it may")
+                need(not (context.lab.target.url and link.ended), "the server closed the socket instead, as it may")
                 raise
         with suppress(Failed):
-            link.hello = await link.call("initialize", ZED.hello(bench.version))
-            if bench.version == 2:
-                await link.ask("session/list", {"cwd": str(bench.lab.folder())})
+            link.hello = await link.call("initialize", ZED.hello(context.version))
+            if context.version == 2:
+                await link.ask("session/list", {"cwd": str(context.lab.folder())})
                 await link.answer(link.send("initialize", ZED.hello(2), "again"))
         return early, link
 
 
 @check("errors.before-initialize", "error#requests-before-initialization", v1=SHOULD, v2=MUST)
-async def before_initialize(bench: Bench) -> None:
+async def before_initialize(context: CheckContext) -> None:
     """A request before initialize gets -32600."""
-    expect_error((await _out_of_order(bench))[0], errors.INVALID_REQUEST)
+    expect_error((await _out_of_order(context))[0], errors.INVALID_REQUEST)
 
 
 @check("errors.second-initialize", "error#requests-before-initialization", v2=MUST)
-async def second_initialize(bench: Bench) -> None:
+async def second_initialize(context: CheckContext) -> None:
     """Once another request has been made, initialize gets -32600."""
-    _, link = await _out_of_order(bench)
+    _, link = await _out_of_order(context)
     answers = [line for line in link.wire.heard() if line.request and line.message["id"] == "again"]
     expect_error(need(answers, "the connection did not get that far")[0], errors.INVALID_REQUEST)
 
 
 @check("errors.unknown-method", "error#unknown-methods", v1=SHOULD, v2=MUST)
-async def unknown_method(bench: Bench) -> None:
+async def unknown_method(context: CheckContext) -> None:
     """An unknown method gets -32601."""
-    expect_error(await (await bench.shared()).ask("session/no_such_method", {}), errors.METHOD_NOT_FOUND)
+    expect_error(await (await context.shared()).ask("session/no_such_method", {}), errors.METHOD_NOT_FOUND)
 
 
 @check("errors.unadvertised-method", "error#unknown-methods", v1=SHOULD, v2=MUST)
-async def unadvertised_method(bench: Bench) -> None:
+async def unadvertised_method(context: CheckContext) -> None:
     """A method whose capability the agent did not advertise gets -32601."""
-    link = await bench.shared()
+    link = await context.shared()
     absent = {"sessionId": unknown_id()}
     gated = [
         (("session", "delete"), "session/delete", absent),
@@ -137,9 +137,9 @@ async def unadvertised_method(bench: Bench) -> None:
 
 
 @check("errors.invalid-params", "error#invalid-parameters", v1=SHOULD, v2=SHOULD)
-async def invalid_params(bench: Bench) -> None:
+async def invalid_params(context: CheckContext) -> None:
     """A request without a required parameter gets -32602."""
-    expect_error(await (await bench.shared()).ask("session/new", {"mcpServers": []}), errors.INVALID_PARAMS)
+    expect_error(await (await context.shared()).ask("session/new", {"mcpServers": []}), errors.INVALID_PARAMS)
 
 
 def expect_not_found(answer: Line, id: str) -> None:
@@ -149,37 +149,37 @@ def expect_not_found(answer: Line, id: str) -> None:
 
 
 @check("errors.unknown-session", "error#unknown-sessions", v1=SHOULD, v2=MUST)
-async def unknown_session(bench: Bench) -> None:
+async def unknown_session(context: CheckContext) -> None:
     """A prompt for a session that does not exist gets -32002, with the id in its data."""
-    prompt, id = [{"type": "text", "text": bench.chat().prompt}], unknown_id()
-    expect_not_found(await (await bench.shared()).ask("session/prompt", {"sessionId": id, "prompt": prompt}), id)
+    prompt, id = [{"type": "text", "text": context.chat().prompt}], unknown_id()
+    expect_not_found(await (await context.shared()).ask("session/prompt", {"sessionId": id, "prompt": prompt}), id)
 
 
 @check("errors.unknown-history", "error#unknown-sessions", v1=SHOULD, v2=MUST)
-async def unknown_history(bench: Bench) -> None:
+async def unknown_history(context: CheckContext) -> None:
     """Loading or resuming a session that does not exist gets -32002, with the id in its data."""
-    link, id = await bench.shared(), unknown_id()
-    verbs = [verb for verb in ("load", "resume")[bench.version - 1 :] if link.offers("session", verb)]
+    link, id = await context.shared(), unknown_id()
+    verbs = [verb for verb in ("load", "resume")[context.version - 1 :] if link.offers("session", verb)]
     for verb in need(verbs, "the agent advertises neither load nor resume"):
-        params = {"sessionId": id, "cwd": bench.lab.target.cwd or str(bench.lab.folder()), "mcpServers": []}
+        params = {"sessionId": id, "cwd": context.lab.target.cwd or str(context.lab.folder()), "mcpServers": []}
         expect_not_found(await link.ask(f"session/{verb}", params), id)
 
 
 @check("errors.own-codes", CODES, v1=SHOULD, v2=SHOULD, phase="last")
-async def own_codes(bench: Bench) -> None:
+async def own_codes(context: CheckContext) -> None:
     """An agent's own error codes lie outside the reserved ranges."""
-    await (await bench.shared()).settle()
-    lines = await heard(bench, lambda line: isinstance(line.code, int), "errors")
+    await (await context.shared()).settle()
+    lines = await heard(context, lambda line: isinstance(line.code, int), "errors")
     reserved = (line for line in lines if -32768 <= line.code <= -32000 or -32899 <= line.code <= -32800)
     expect_none((f"The code {line.code} is reserved", line) for line in reserved if line.code not in DEFINED)
 
 
 @check("errors.login-code", CODES, v1=SHOULD, v2=SHOULD, phase="last")
-async def login_code(bench: Bench) -> None:
+async def login_code(context: CheckContext) -> None:
     """-32000 opens an editor's login screen, so an agent that is logged in uses it for nothing else."""
-    bench.need_model()
-    await (await bench.shared()).settle()
-    lines = await heard(bench, lambda line: line.code is not None and line.request, "errors")
+    context.need_model()
+    await (await context.shared()).settle()
+    lines = await heard(context, lambda line: line.code is not None and line.request, "errors")
     misused = (line for line in lines if line.code == errors.AUTH_REQUIRED and line.request)
     methods = (((line.request and line.request.method) or "", line) for line in misused)
     expect_none((f"{method} got -32000", line) for method, line in methods if not method.startswith("auth"))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from acptree.conformance.check import MUST, SHOULD, check, expect
 from acptree.conformance.checks.wire import has_definition, schema_problems
 from acptree.conformance.client.recording import Line
-from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import expect_none, heard
 from acptree.conformance.schema.definitions import definitions
 
@@ -24,15 +24,15 @@ V2_VALUES = {
 
 
 @check("extensions.unknown-request", "extensibility#custom-requests", v1=MUST, v2=MUST)
-async def unknown_request(bench: Bench) -> None:
+async def unknown_request(context: CheckContext) -> None:
     """A private request that the agent does not know still gets a response."""
-    await (await bench.shared()).settle()
+    await (await context.shared()).settle()
 
 
 @check("extensions.unknown-notification", "extensibility#custom-notifications", v1=SHOULD, v2=SHOULD)
-async def unknown_notification(bench: Bench) -> None:
+async def unknown_notification(context: CheckContext) -> None:
     """A notification that the agent does not know is ignored."""
-    link = await bench.shared()
+    link = await context.shared()
     await link.settle()
     sent = link.notify("_acptree/notice", {})
     await link.settle()
@@ -41,35 +41,35 @@ async def unknown_notification(bench: Bench) -> None:
 
 
 @check("extensions.meta", "extensibility#the-_meta-field", v1=MUST, v2=MUST)
-async def meta(bench: Bench) -> None:
+async def meta(context: CheckContext) -> None:
     """A request may carry any `_meta`."""
-    async with bench.any_thread(), bench.thread(_meta={"example.org/tag": [1, {"deep": None}]}):
+    async with context.any_thread(), context.thread(_meta={"example.org/tag": [1, {"deep": None}]}):
         pass
 
 
 @check("extensions.root-keys", "extensibility#the-_meta-field", v1=MUST, v2=MUST, phase="last")
-async def root_keys(bench: Bench) -> None:
+async def root_keys(context: CheckContext) -> None:
     """The spec's objects get no fields of the agent's own: private data goes in `_meta`."""
-    lines = await heard(bench, lambda line: has_definition(line, bench.version), "messages")
+    lines = await heard(context, lambda line: has_definition(line, context.version), "messages")
     expect_none(
         (problem, line)
         for line in lines
-        for problem in schema_problems(line, bench.version, closed=True)
+        for problem in schema_problems(line, context.version, closed=True)
         if problem.endswith("is not a field of this object") and not UNSTABLE_FIELD.search(problem)
     )
 
 
 @check("extensions.method-names", "extensibility#extension-methods", v1=MUST, v2=MUST, phase="last")
-async def method_names(bench: Bench) -> None:
+async def method_names(context: CheckContext) -> None:
     """A method of the agent's own begins with an underscore."""
-    lines = await heard(bench, lambda line: line.method, "requests or notifications")
-    known = {key.rpartition(" ")[2] for key in definitions(bench.version)}
+    lines = await heard(context, lambda line: line.method, "requests or notifications")
+    known = {key.rpartition(" ")[2] for key in definitions(context.version)}
     strange = (line for line in lines if line.method not in known and not str(line.method).startswith("_"))
-    expect_none((f"ACP v{bench.version} has no method {line.method}", line) for line in strange)
+    expect_none((f"ACP v{context.version} has no method {line.method}", line) for line in strange)
 
 
 @check("extensions.enum-values", "extensibility#enum-and-tagged-union-variants", v2=MUST, phase="last")
-async def enum_values(bench: Bench) -> None:
+async def enum_values(context: CheckContext) -> None:
     """An update type, state, stop reason, tool status or tool kind of the agent's own begins with an underscore."""
     variants = definitions(2)["agent notification session/update"]["properties"]["update"]["anyOf"]
     kinds = {variant["tags"].get("sessionUpdate") for variant in variants}
@@ -80,5 +80,5 @@ async def enum_values(bench: Bench) -> None:
             if isinstance(value := line.update.get(field), str) and value not in values and value[:1] != "_":
                 yield f"The {field} {value!r} is not in the spec"
 
-    lines = await heard(bench, lambda line: line.kind, "updates")
+    lines = await heard(context, lambda line: line.kind, "updates")
     expect_none((fault, line) for line in lines for fault in strange(line))

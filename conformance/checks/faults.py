@@ -9,7 +9,7 @@ import trio
 
 from acptree.conformance.check import BEYOND, SHOULD, blame, check, expect, need
 from acptree.conformance.client.sessions import Thread, Turn
-from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import chat_turn
 from acptree.conformance.model import Drop, Fail, Pause, Request, Step, Text
 
@@ -18,43 +18,43 @@ LONG_ANSWER = [f"{n}: {secrets.token_hex(200)}\n" for n in range(1000)]
 
 
 @scene
-async def _model_refuses(bench: Bench) -> tuple[Turn, Turn]:
-    cue = bench.cue([Fail(400, REASON)])
-    async with bench.any_thread() as thread:
+async def _model_refuses(context: CheckContext) -> tuple[Turn, Turn]:
+    cue = context.cue([Fail(400, REASON)])
+    async with context.any_thread() as thread:
         with blame("faults.model-refuses"):
             failed = await thread.prompt(cue).finish()
         need(cue.calls, "the prompt did not reach the model")
         with blame("faults.recovers"):
-            return failed, await thread.prompt(bench.chat()).finish()
+            return failed, await thread.prompt(context.chat()).finish()
 
 
 @check("faults.model-refuses", "prompt-turn#stop-reasons", v1=BEYOND, v2=SHOULD)
-async def model_refuses(bench: Bench) -> None:
+async def model_refuses(context: CheckContext) -> None:
     """A turn whose model call fails ends as a failure: an error response in v1, the stop reason `error` in v2."""
-    (await _model_refuses(bench))[0].expect_stop("error")
+    (await _model_refuses(context))[0].expect_stop("error")
 
 
 @check("faults.names-cause", v1=BEYOND, v2=BEYOND)
-async def names_cause(bench: Bench) -> None:
+async def names_cause(context: CheckContext) -> None:
     """The user is told what the provider said."""
-    turn, _ = await _model_refuses(bench)
+    turn, _ = await _model_refuses(context)
     told = REASON in turn.text or any(REASON.encode() in line.raw for line in [*turn.lines, turn.end])
     expect(told, f"Expected the provider's words, {REASON!r}, somewhere in the turn.", turn.request, turn.end)
 
 
 @check("faults.recovers", v1=BEYOND, v2=BEYOND)
-async def recovers(bench: Bench) -> None:
+async def recovers(context: CheckContext) -> None:
     """After a failed turn, the next prompt runs normally."""
-    (await _model_refuses(bench))[1].expect_stop("end_turn")
+    (await _model_refuses(context))[1].expect_stop("end_turn")
 
 
 @scene
-async def _stream_is_cut(bench: Bench) -> Turn:
+async def _stream_is_cut(context: CheckContext) -> Turn:
     def reply(request: Request) -> list[Step]:
         return [Text("The first half"), Pause(0.1), Drop()] if len(cue.calls) == 1 else [Text("The whole answer.")]
 
-    cue = bench.cue(reply)
-    async with bench.any_thread() as thread:
+    cue = context.cue(reply)
+    async with context.any_thread() as thread:
         with blame("faults.stream-cut"):
             turn = await thread.prompt(cue).finish()
     need(cue.calls, "the prompt did not reach the model")
@@ -62,17 +62,17 @@ async def _stream_is_cut(bench: Bench) -> Turn:
 
 
 @check("faults.stream-cut", v1=BEYOND, v2=BEYOND)
-async def stream_cut(bench: Bench) -> None:
+async def stream_cut(context: CheckContext) -> None:
     """When the model's stream breaks mid-turn, the agent tries again or fails. It does not pass half an answer off."""
-    if "The whole answer." not in (turn := await _stream_is_cut(bench)).text:
+    if "The whole answer." not in (turn := await _stream_is_cut(context)).text:
         turn.expect_stop("error")
 
 
 @check("faults.sent-once", v1=BEYOND, v2=BEYOND)
-async def sent_once(bench: Bench) -> None:
+async def sent_once(context: CheckContext) -> None:
     """A prompt reaches the model once: one call for a plain answer, and one copy in the conversation on a retry."""
-    bench.need_model()
-    plain, retried = await chat_turn(bench), await _stream_is_cut(bench)
+    context.need_model()
+    plain, retried = await chat_turn(context), await _stream_is_cut(context)
     expect(len(plain.cue.calls) <= 1, f"One prompt made {len(plain.cue.calls)} model calls.", plain.request)
     for turn in (plain, retried):
         for call in turn.cue.calls:
@@ -80,7 +80,7 @@ async def sent_once(bench: Bench) -> None:
             expect(copies == 1, f"The model got the prompt {copies} times in one call.", turn.request)
 
 
-async def stall(bench: Bench, thread: Thread) -> Turn:
+async def stall(context: CheckContext, thread: Thread) -> Turn:
     """Starts a turn with far more output than a pipe holds, and reads none of it."""
     written = threading.Event()
 
@@ -90,19 +90,19 @@ async def stall(bench: Bench, thread: Thread) -> Turn:
 
     thread.link.abused = True
     thread.link.reading = trio.Event()
-    turn = thread.prompt(bench.cue(reply))
-    await bench.eventually(lambda: turn.cue.calls or thread.link.ended)
-    await bench.eventually(written.is_set, 2)
+    turn = thread.prompt(context.cue(reply))
+    await context.eventually(lambda: turn.cue.calls or thread.link.ended)
+    await context.eventually(written.is_set, 2)
     await trio.sleep(0.5)  # there is no telling when the agent's writes begin to block
     return turn
 
 
 @check("faults.slow-editor", v1=BEYOND, v2=BEYOND)
-async def slow_editor(bench: Bench) -> None:
+async def slow_editor(context: CheckContext) -> None:
     """An editor that stops reading for a while loses nothing."""
-    bench.need_model()
-    async with bench.connect() as link, bench.thread(link) as thread:
-        turn = await stall(bench, thread)
+    context.need_model()
+    async with context.connect() as link, context.thread(link) as thread:
+        turn = await stall(context, thread)
         link.reading.set()
         (await turn.finish()).expect_stop("end_turn")
     sent = "".join(LONG_ANSWER).strip()
@@ -110,9 +110,9 @@ async def slow_editor(bench: Bench) -> None:
 
 
 @check("faults.large-message", v1=BEYOND, v2=BEYOND)
-async def large_message(bench: Bench) -> None:
+async def large_message(context: CheckContext) -> None:
     """A message of 5 MB, the size of a screenshot, is read."""
-    async with bench.connect() as link:
+    async with context.connect() as link:
         await link.settle()
         link.abused = True
         await link.ask("_acptree/ping", {"_meta": {"padding": "x" * 5_000_000}})
@@ -126,14 +126,14 @@ class Pair:
 
 
 @scene
-async def _two_threads(bench: Bench) -> Pair:
+async def _two_threads(context: CheckContext) -> Pair:
     gate = threading.Event()
-    cue = bench.cue([Text("Apples, "), Pause(until=gate), Text("and more apples.")])
-    async with bench.any_thread() as one, bench.any_thread() as two:
+    cue = context.cue([Text("Apples, "), Pause(until=gate), Text("and more apples.")])
+    async with context.any_thread() as one, context.any_thread() as two:
         kept = one.prompt(cue)
-        need(await bench.eventually(lambda: cue.calls), "the prompt did not reach the model")
-        other = two.prompt(bench.cue([Text("Pears."), Pause()]))
-        blocked = not await bench.eventually(lambda: other.cue.calls)
+        need(await context.eventually(lambda: cue.calls), "the prompt did not reach the model")
+        other = two.prompt(context.cue([Text("Pears."), Pause()]))
+        blocked = not await context.eventually(lambda: other.cue.calls)
         two.cancel()
         await two.link.settle()
         gate.set()
@@ -142,16 +142,16 @@ async def _two_threads(bench: Bench) -> Pair:
 
 
 @check("threads.at-once", v1=BEYOND, v2=BEYOND)
-async def at_once(bench: Bench) -> None:
+async def at_once(context: CheckContext) -> None:
     """Two threads work at the same time."""
-    pair = await _two_threads(bench)
+    pair = await _two_threads(context)
     expect(not pair.blocked, "The second thread's prompt waited for the first's turn.", pair.cancelled.request)
 
 
 @check("threads.apart", v1=BEYOND, v2=BEYOND)
-async def apart(bench: Bench) -> None:
+async def apart(context: CheckContext) -> None:
     """Two threads share neither words nor a cancel."""
-    pair = await _two_threads(bench)
+    pair = await _two_threads(context)
     kept, other = pair.kept, pair.cancelled
     kept.expect_stop("end_turn")
     whole = "Apples, and more apples." in kept.text and "Pears" not in kept.text and "pples" not in other.text

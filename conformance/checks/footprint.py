@@ -5,33 +5,33 @@ from contextlib import suppress
 import psutil
 
 from acptree.conformance.check import BEYOND, blame, check, expect
-from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.context import CheckContext
 
 
 @check("footprint.start-up", v1=BEYOND, v2=BEYOND, phase="alone")
-async def start_up(bench: Bench) -> str:
+async def start_up(context: CheckContext) -> str:
     """The agent answers initialize soon after it is started."""
-    bench.need_stdio()
-    link = bench.first
+    context.need_stdio()
+    link = context.first
     assert link.child
-    seconds, limit = link.hello.at - link.child.spawned.started, bench.limits.start_seconds
+    seconds, limit = link.hello.at - link.child.spawned.started, context.limits.start_seconds
     expect(seconds <= limit, f"Expected an answer within {limit:g} s, but it took {seconds:.1f} s.")
     return f"{seconds:.2f} s"
 
 
 @check("footprint.memory", v1=BEYOND, v2=BEYOND, phase="alone")
-async def memory(bench: Bench) -> str:
+async def memory(context: CheckContext) -> str:
     """With one thread open, the agent and its children hold a modest amount of memory."""
-    bench.need_stdio()
-    async with bench.any_thread() as thread:
-        if bench.scripted:
+    context.need_stdio()
+    async with context.any_thread() as thread:
+        if context.scripted:
             with blame("prompts.text"):
-                await thread.say(bench.chat())
+                await thread.say(context.chat())
         assert thread.link.child
         agent, size = psutil.Process(thread.link.child.actor.pid), 0
         for process in (agent, *agent.children(recursive=True)):
             with suppress(psutil.Error):
                 size += process.memory_info().rss
-    mib, limit = size / (1 << 20), bench.limits.memory_mib
+    mib, limit = size / (1 << 20), context.limits.memory_mib
     expect(mib <= limit, f"Expected at most {limit:g} MiB resident, but it holds {mib:.0f} MiB.")
     return f"{mib:.0f} MiB"

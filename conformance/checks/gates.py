@@ -5,17 +5,17 @@ from typing import Any
 
 from acptree.conformance.check import MUST, Check, Level, check, need
 from acptree.conformance.client.recording import Line, dig, objects
-from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import bare_tour, expect_none, tour
 
 CAPABILITIES = "initialization#client-capabilities"
 
 
 def _gate(name: str, what: str, uses: Callable[[Line], object], *, v2: Level | None = None) -> Check:
-    async def judge(bench: Bench) -> None:
-        bare = (await bare_tour(bench)).thread.link
+    async def judge(context: CheckContext) -> None:
+        bare = (await bare_tour(context)).thread.link
         expect_none((f"A client that did not opt in got {what}", line) for line in bare.wire.heard() if uses(line))
-        full = (await tour(bench)).thread.link
+        full = (await tour(context)).thread.link
         need(any(map(uses, full.wire.heard())), f"the agent did not send {what} even to a client that opted in")
 
     judge.__doc__ = f"Only a client that opted in gets {what}."
@@ -45,10 +45,10 @@ terminal_login = _gate(
 
 
 @check("gates.terminals", "terminals#checking-support", v1=MUST)
-async def terminals(bench: Bench) -> None:
+async def terminals(context: CheckContext) -> None:
     """A client without the terminal capability is not asked to run a command."""
-    bench.tool("shell")
-    lines = (await bare_tour(bench)).thread.link.wire.heard()
+    context.tool("shell")
+    lines = (await bare_tour(context)).thread.link.wire.heard()
     expect_none(
         (f"The client got {line.method}", line) for line in lines if (line.method or "").startswith("terminal/")
     )

@@ -8,10 +8,10 @@ from typing import Any
 import attrs
 
 from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect, need
-from acptree.conformance.client.connection import Link, expect_error, succeeded
+from acptree.conformance.client.connection import AgentConnection, expect_error, succeeded
 from acptree.conformance.client.recording import Line
 from acptree.conformance.client.sessions import CONTENT_UPDATES, Thread, Turn, conversation
-from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.model_script import Cue
 from acptree.conformance.model import Pause, Request, Step, Text
 from acptree.protocol.jsonrpc import errors
@@ -39,66 +39,66 @@ class Return:
     next_cue: Cue | None
 
 
-async def _past(bench: Bench) -> Past:
+async def _past(context: CheckContext) -> Past:
     """A conversation whose connection has ended."""
-    cues = [bench.chat(FIRST_ANSWER)]
-    if "shell" in bench.lab.profile.tools:
-        cues.append(bench.cue([Text("Looking."), bench.tool("shell", COMMAND="echo output")], "Found it."))
-    async with bench.connect() as link, bench.thread(link, keep=True) as thread:
+    cues = [context.chat(FIRST_ANSWER)]
+    if "shell" in context.lab.profile.tools:
+        cues.append(context.cue([Text("Looking."), context.tool("shell", COMMAND="echo output")], "Found it."))
+    async with context.connect() as link, context.thread(link, keep=True) as thread:
         with blame("prompts.text"):
-            turns = [await thread.say(cues[0], **({"idempotencyKey": KEY} if bench.version == 2 else {}))]
+            turns = [await thread.say(cues[0], **({"idempotencyKey": KEY} if context.version == 2 else {}))]
             return Past(thread, turns + [await thread.say(cue) for cue in cues[1:]])
 
 
-async def _reopen(link: Link, old: Thread, verb: str, **params: Any) -> Thread:
+async def _reopen(link: AgentConnection, old: Thread, verb: str, **params: Any) -> Thread:
     answer = await link.ask(f"session/{verb}", {"sessionId": old.id, "cwd": str(old.cwd), "mcpServers": [], **params})
     return Thread(link, old.id, old.cwd, answer)
 
 
 @scene
-async def _returns(bench: Bench) -> dict[str, Any]:
-    link = await bench.shared()
+async def _returns(context: CheckContext) -> dict[str, Any]:
+    link = await context.shared()
     replays = link.offers("session", "load")
     need(replays or link.offers("session", "resume"), "the agent advertises neither load nor resume")
-    past = await _past(bench)
+    past = await _past(context)
     evidence: dict[str, Any] = {}
-    if bench.version == 2:
+    if context.version == 2:
         evidence["bad cursor"] = (await _reopen(link, past.thread, "resume", replayFrom={"type": "_nowhere"})).opened
     if link.offers("session", "resume"):
         with blame("history.resume"):
             evidence["resumed"] = thread = await _reopen(link, past.thread, "resume")
         await link.settle()
-        await bench.close(thread)
+        await context.close(thread)
     if replays:
         with blame("history.replay"):
             thread = await (
                 _reopen(link, past.thread, "load")
-                if bench.version == 1
+                if context.version == 1
                 else _reopen(link, past.thread, "resume", **FROM_START)
             )
-        evidence["replayed"] = await _carry_on(bench, past, thread)
-        await bench.close(thread)
-    await bench.forget(thread)
+        evidence["replayed"] = await _carry_on(context, past, thread)
+        await context.close(thread)
+    await context.forget(thread)
     return evidence
 
 
-async def _carry_on(bench: Bench, past: Past, thread: Thread) -> Return:
+async def _carry_on(context: CheckContext, past: Past, thread: Thread) -> Return:
     await thread.link.settle()
     replay, late = thread.heard(thread.opened.request, thread.opened), thread.heard(thread.opened)
     retry = cue = None
-    if thread.opened.ok and bench.scripted:
+    if thread.opened.ok and context.scripted:
         with blame("history.context"):
-            await thread.say(cue := bench.cue("Still here."))
-    if thread.opened.ok and bench.version == 2:
+            await thread.say(cue := context.cue("Still here."))
+    if thread.opened.ok and context.version == 2:
         retry = thread.prompt(past.turns[0].cue, idempotencyKey=KEY)
         with blame("history.retry-key"):
             await thread.link.answer(retry.request)
     return Return(past, thread.opened, replay, late, retry, cue)
 
 
-async def _replayed(bench: Bench) -> Return:
-    bench.first.require("session", "load")
-    back: Return = (await _returns(bench))["replayed"]
+async def _replayed(context: CheckContext) -> Return:
+    context.first.require("session", "load")
+    back: Return = (await _returns(context))["replayed"]
     with blame("history.replay"):
         succeeded(back.answer)
     return back
@@ -109,9 +109,9 @@ def _said(lines: list[Line], role: str) -> str:
 
 
 @check("history.replay", LOAD, v1=MUST, v2=MUST)
-async def replay(bench: Bench) -> None:
+async def replay(context: CheckContext) -> None:
     """Loading a session, or in v2 resuming it from the start, replays the whole conversation before the response."""
-    back = await _replayed(bench)
+    back = await _replayed(context)
     late = [line for line in back.late if line.kind in CONTENT_UPDATES]
     for turn in back.past.turns:
         told = turn.cue.key in _said(back.replay, "user") and bool(_said(back.replay, "agent"))
@@ -122,10 +122,10 @@ async def replay(bench: Bench) -> None:
 
 
 @check("history.faithful", LOAD, v1=BEYOND, v2=BEYOND)
-async def faithful(bench: Bench) -> None:
+async def faithful(context: CheckContext) -> None:
     """The replay has what was said, each thing once and in order, with tool calls in their places."""
-    bench.need_model()
-    back = await _replayed(bench)
+    context.need_model()
+    back = await _replayed(context)
     wanted = [back.past.turns[0].cue.prompt, FIRST_ANSWER]
     for turn in back.past.turns[1:]:
         wanted += [turn.cue.prompt, "Looking.", "(a tool call)", "Found it."]
@@ -138,18 +138,18 @@ async def faithful(bench: Bench) -> None:
 
 
 @check("history.context", LOAD, v1=SHOULD, v2=SHOULD)
-async def context(bench: Bench) -> None:
+async def context(context: CheckContext) -> None:
     """After that, the session goes on as if it had never been interrupted: the model gets the earlier turns."""
-    bench.need_model()
-    back = await _replayed(bench)
+    context.need_model()
+    back = await _replayed(context)
     cue = need(back.next_cue, "no prompt was sent")
     expect(cue.follows(back.past.turns[0].cue), "The model did not get the earlier conversation.", back.answer.request)
 
 
 @check("history.no-notices", "prompt-turn", v1=MUST, v2=MUST)
-async def no_notices(bench: Bench) -> None:
+async def no_notices(context: CheckContext) -> None:
     """A notice is live only, and is not replayed."""
-    back = await _replayed(bench)
+    back = await _replayed(context)
     live = [line.update for turn in back.past.turns for line in turn.lines if line.kind == "notice"]
     need(live, "the agent sent no notice during the conversation")
     # One that stands ahead of the history or behind it may be news about this very connection.
@@ -159,10 +159,10 @@ async def no_notices(bench: Bench) -> None:
 
 
 @check("history.resume", RESUME, v1=MUST, v2=MUST)
-async def resume(bench: Bench) -> None:
+async def resume(context: CheckContext) -> None:
     """Resuming without replayFrom succeeds, and replays nothing."""
-    bench.first.require("session", "resume")
-    thread: Thread = (await _returns(bench))["resumed"]
+    context.first.require("session", "resume")
+    thread: Thread = (await _returns(context))["resumed"]
     answer = succeeded(thread.opened)
     lines = [
         line for line in thread.heard(answer.request, answer) if line.kind in (*CONTENT_UPDATES, "replay_complete")
@@ -178,23 +178,23 @@ def _expect_closing_order(lines: list[Line], answer: Line) -> None:
 
 
 @check("history.replay-complete", "session-setup#replay-complete", v2=MUST)
-async def replay_complete(bench: Bench) -> None:
+async def replay_complete(context: CheckContext) -> None:
     """One replay_complete follows the history and comes before the response."""
-    back = await _replayed(bench)
+    back = await _replayed(context)
     _expect_closing_order(back.replay, back.answer)
 
 
 @check("history.empty-replay", "session-setup#replay-complete", v2=MUST)
-async def empty_replay(bench: Bench) -> None:
+async def empty_replay(context: CheckContext) -> None:
     """replay_complete is sent even when there is no history."""
-    async with bench.thread() as thread:
+    async with context.thread() as thread:
         answer = (await _reopen(thread.link, thread, "resume", **FROM_START)).opened
     need(answer.ok, f"a session without history cannot be resumed: {answer.outcome}")
     _expect_closing_order(thread.heard(answer.request, answer), answer)
 
 
 @check("history.live-waits", "session-setup#replay-complete", v2=MUST)
-async def live_waits(bench: Bench) -> None:
+async def live_waits(context: CheckContext) -> None:
     """When a session is resumed at work, its live updates wait until the history has been replayed."""
     resumed = threading.Event()
 
@@ -202,8 +202,8 @@ async def live_waits(bench: Bench) -> None:
         while not resumed.is_set():
             yield from (Text("tick "), Pause(0.005))
 
-    first, second = bench.cue("The first answer."), bench.cue(ticks)
-    async with bench.thread() as thread:
+    first, second = context.cue("The first answer."), context.cue(ticks)
+    async with context.thread() as thread:
         try:
             with blame("prompts.text"):
                 await thread.say(first)
@@ -220,19 +220,19 @@ async def live_waits(bench: Bench) -> None:
 
 
 @check("history.state", RESUME, v2=MUST)
-async def state(bench: Bench) -> None:
+async def state(context: CheckContext) -> None:
     """Every resume reports the session's state before its response, and after the replay if there is one."""
-    back = await _replayed(bench)
-    plain: Thread = (await _returns(bench))["resumed"]
+    back = await _replayed(context)
+    plain: Thread = (await _returns(context))["resumed"]
     for lines, answer in (back.replay, back.answer), (plain.heard(plain.opened.request, plain.opened), plain.opened):
         kinds = [line.kind for line in lines if line.kind in ("replay_complete", "state_update")]
         expect(not answer.ok or kinds[-1:] == ["state_update"], "Expected a state_update.", answer.request, answer)
 
 
 @check("history.message-ids", RESUME, v2=MUST)
-async def message_ids(bench: Bench) -> None:
+async def message_ids(context: CheckContext) -> None:
     """A replayed user message keeps the id that its prompt was answered with."""
-    back = await _replayed(bench)
+    back = await _replayed(context)
     users = need([line for line in back.replay if line.kind.startswith("user_message")], "no message was replayed")
     for turn in back.past.turns:
         kept = any(line.update.get("messageId") == turn.message_id for line in users)
@@ -240,15 +240,15 @@ async def message_ids(bench: Bench) -> None:
 
 
 @check("history.bad-cursor", RESUME, v2=MUST)
-async def bad_cursor(bench: Bench) -> None:
+async def bad_cursor(context: CheckContext) -> None:
     """A replayFrom of an unknown type gets -32602."""
-    expect_error((await _returns(bench))["bad cursor"], errors.INVALID_PARAMS)
+    expect_error((await _returns(context))["bad cursor"], errors.INVALID_PARAMS)
 
 
 @check("history.retry-key", "prompt-lifecycle#retrying-a-prompt", v2=MUST)
-async def retry_key(bench: Bench) -> None:
+async def retry_key(context: CheckContext) -> None:
     """An idempotencyKey lasts as long as its message, across connections and restarts."""
-    back = await _replayed(bench)
+    back = await _replayed(context)
     first, retry = back.past.turns[0], need(back.retry, "no prompt was sent")
     need(first.cue.key in _said(back.replay, "user"), "the agent did not retain the message")
     detail = f"Expected the first messageId, {first.message_id!r}, again."

@@ -4,7 +4,7 @@ from acptree.conformance.check import MUST, SHOULD, Failed, Skipped, check, expe
 from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.personas import BARE
 from acptree.conformance.client.recording import Line, dig
-from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import bare_tour, everything, expect_none
 from acptree.protocol.jsonrpc import errors
 
@@ -12,10 +12,10 @@ NEGOTIATION = "initialization#version-negotiation"
 
 
 @check("initialize.answers", "initialization", v1=MUST, v2=MUST)
-async def answers(bench: Bench) -> None:
+async def answers(context: CheckContext) -> None:
     """The agent answers initialize, from a client with any capabilities or none."""
     try:
-        await bare_tour(bench)
+        await bare_tour(context)
     except Skipped:
         pass  # at a later step
     except Failed as failure:
@@ -24,33 +24,33 @@ async def answers(bench: Bench) -> None:
 
 
 @check("initialize.info", "initialization#implementation-information", v1=SHOULD)
-async def info(bench: Bench) -> None:
+async def info(context: CheckContext) -> None:
     """The agent gives its name and version."""
-    hello = bench.first.hello
+    hello = context.first.hello
     named = all(dig(hello.result, "agentInfo", key) for key in ("name", "version"))
     expect(named, "Expected agentInfo with a name and a version.", hello)
 
 
-async def _offered(bench: Bench, version: int) -> Line:
-    async with bench.connect(greet=False) as link:
+async def _offered(context: CheckContext, version: int) -> Line:
+    async with context.connect(greet=False) as link:
         return await link.ask("initialize", {**BARE.hello(1), **BARE.hello(2), "protocolVersion": version})
 
 
 @check("initialize.newer-client", NEGOTIATION, v1=MUST, v2=MUST)
-async def newer_client(bench: Bench) -> None:
+async def newer_client(context: CheckContext) -> None:
     """Asked for a version above all that it knows, the agent answers with its newest."""
-    answer = succeeded(await _offered(bench, 9999))
-    version, newest = dig(answer.result, "protocolVersion"), max(bench.lab.versions)
+    answer = succeeded(await _offered(context, 9999))
+    version, newest = dig(answer.result, "protocolVersion"), max(context.lab.versions)
     detail = f"Expected a real version, {newest} or later, but got {version!r}."
     expect(isinstance(version, int) and newest <= version < 100, detail, answer.request, answer)
 
 
 @check("initialize.older-client", NEGOTIATION, v2=MUST)
-async def older_client(bench: Bench) -> None:
+async def older_client(context: CheckContext) -> None:
     """Asked for a version below all that it knows, the agent fails with -32022 and lists those that it supports."""
-    answer = await _offered(bench, 0)
+    answer = await _offered(context, 0)
     if dig(answer.result, "protocolVersion") in (1, 2):
-        fallback = await _offered(bench, 1)
+        fallback = await _offered(context, 1)
         if dig(fallback.result, "protocolVersion") == 1:
             return  # v1's rule, by which it may go as well, is to answer with a version of its own
     expect_error(answer, errors.UNSUPPORTED_VERSION)
@@ -60,8 +60,8 @@ async def older_client(bench: Bench) -> None:
 
 
 @check("initialize.silent-before", "initialization#before-initialization-completes", v2=MUST, phase="last")
-async def silent_before(bench: Bench) -> None:
+async def silent_before(context: CheckContext) -> None:
     """The agent sends no request or notification until it has answered initialize."""
-    links = [link for link in await everything(bench) if hasattr(link, "hello")]
+    links = [link for link in await everything(context) if hasattr(link, "hello")]
     early = (line for link in links for line in link.wire.heard(before=link.hello) if line.method)
     expect_none((f"{line.method} came before the response to initialize", line) for line in early)

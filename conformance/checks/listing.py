@@ -8,7 +8,7 @@ from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect
 from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.client.sessions import Thread
-from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import tour, unknown_id
 from acptree.protocol.jsonrpc import errors
 from acptree.protocol.jsonrpc.framing import Json
@@ -45,18 +45,18 @@ class Step:
 
 
 @scene
-async def _life(bench: Bench) -> dict[str, Step]:
+async def _life(context: CheckContext) -> dict[str, Step]:
     """One stored thread from its first turn to its deletion, with how it is listed after each step."""
-    link = await bench.shared()
+    link = await context.shared()
     link.require("session", "list")
-    first, second = bench.chat(), bench.chat()
-    await tour(bench)  # so that there is a session in another folder
+    first, second = context.chat(), context.chat()
+    await tour(context)  # so that there is a session in another folder
     steps: dict[str, Step] = {}
 
     async def step(name: str, answer: Line | None = None) -> None:
         steps[name] = Step(answer, await _list(thread))
 
-    async with bench.thread(link, keep=True) as thread:
+    async with context.thread(link, keep=True) as thread:
         with blame("prompts.text"):
             await thread.say(first)
         await step("stored")
@@ -76,10 +76,10 @@ async def _life(bench: Bench) -> dict[str, Step]:
     return steps
 
 
-async def _after(bench: Bench, name: str, *capabilities: str) -> Listing:
+async def _after(context: CheckContext, name: str, *capabilities: str) -> Listing:
     for capability in capabilities:
-        bench.first.require("session", capability)
-    steps = await _life(bench)
+        context.first.require("session", capability)
+    steps = await _life(context)
     need(steps["stored"].listing.entry, "the session was never listed")
     if answer := steps[name].answer:
         succeeded(answer)
@@ -87,42 +87,42 @@ async def _after(bench: Bench, name: str, *capabilities: str) -> Listing:
 
 
 @check("list.finds", LIST, v1=MUST, v2=MUST)
-async def finds(bench: Bench) -> None:
+async def finds(context: CheckContext) -> None:
     """session/list, if advertised, finds a session that has had a turn."""
-    listing = (await _life(bench))["stored"].listing
+    listing = (await _life(context))["stored"].listing
     expect(listing.entry, "Expected the session in the list.", listing.answer.request, listing.answer)
 
 
 @check("list.filters", LIST, v1=MUST, v2=MUST)
-async def filters(bench: Bench) -> None:
+async def filters(context: CheckContext) -> None:
     """With a cwd, only that folder's sessions are listed."""
-    listing = await _after(bench, "stored")
+    listing = await _after(context, "stored")
     folders = {str(entry.get("cwd")) for entry in listing.entries}
     expect(len(folders) == 1, f"Expected one folder, but got {len(folders)}.", listing.answer.request, listing.answer)
 
 
 @check("list.empty", LIST, v1=MUST, v2=MUST)
-async def empty(bench: Bench) -> None:
+async def empty(context: CheckContext) -> None:
     """When nothing matches, the list is an empty array."""
-    link = await bench.shared()
+    link = await context.shared()
     link.require("session", "list")
-    answer = await link.ask("session/list", {"cwd": str(bench.lab.folder())})
+    answer = await link.ask("session/list", {"cwd": str(context.lab.folder())})
     need(answer.code != errors.AUTH_REQUIRED, "the agent asks for a login")
     expect(dig(succeeded(answer).result, "sessions") == [], "Expected `sessions: []`.", answer.request, answer)
 
 
 @check("list.bad-cursor", "session-list#pagination", v1=SHOULD, v2=SHOULD)
-async def bad_cursor(bench: Bench) -> None:
+async def bad_cursor(context: CheckContext) -> None:
     """A cursor that the agent never gave out gets -32602."""
-    link = await bench.shared()
+    link = await context.shared()
     link.require("session", "list")
     expect_error(await link.ask("session/list", {"cursor": "not a cursor!"}), errors.INVALID_PARAMS)
 
 
 @check("list.timestamps", LIST, v1=BEYOND, v2=BEYOND)
-async def timestamps(bench: Bench) -> None:
+async def timestamps(context: CheckContext) -> None:
     """updatedAt is RFC 3339 with an offset. Zed discards any other form."""
-    listing = await _after(bench, "stored")
+    listing = await _after(context, "stored")
     stamp = need(dig(listing.entry, "updatedAt"), "the agent sends no updatedAt")
     shaped = re.fullmatch(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)", str(stamp))
     expect(shaped, f"{stamp!r} is not RFC 3339.", listing.answer)
@@ -134,43 +134,43 @@ def _expect_title(listing: Listing, title: str) -> None:
 
 
 @check("title.set", TITLES, v1=MUST, v2=MUST)
-async def set_title(bench: Bench) -> None:
+async def set_title(context: CheckContext) -> None:
     """session/set_title, if advertised, has stored the title when it answers."""
-    _expect_title(await _after(bench, "renamed", "title"), "First name")
+    _expect_title(await _after(context, "renamed", "title"), "First name")
 
 
 @check("title.kept", TITLES, v1=SHOULD, v2=SHOULD)
-async def title_kept(bench: Bench) -> None:
+async def title_kept(context: CheckContext) -> None:
     """A title that the user set is not replaced by a generated one."""
     with blame("title.set"):
-        _expect_title(await _after(bench, "renamed", "title"), "First name")
-    _expect_title(await _after(bench, "continued"), "First name")
+        _expect_title(await _after(context, "renamed", "title"), "First name")
+    _expect_title(await _after(context, "continued"), "First name")
 
 
 @check("title.inactive", TITLES, v1=MUST, v2=MUST)
-async def title_inactive(bench: Bench) -> None:
+async def title_inactive(context: CheckContext) -> None:
     """A session can be renamed while it is not active."""
-    _expect_title(await _after(bench, "renamed closed", "title", "close"), "Second name")
+    _expect_title(await _after(context, "renamed closed", "title", "close"), "Second name")
 
 
 @check("list.archive", "draft/session-list", v1=BEYOND, v2=BEYOND)
-async def archive(bench: Bench) -> None:
+async def archive(context: CheckContext) -> None:
     """session/archive (unstable) takes a session off the list, and session/unarchive brings it back."""
-    archived, restored = await _after(bench, "archived", "archive"), await _after(bench, "unarchived")
+    archived, restored = await _after(context, "archived", "archive"), await _after(context, "unarchived")
     expect(not archived.entry, "The archived session is still listed.", archived.answer)
     expect(restored.entry, "The unarchived session is not listed.", restored.answer)
 
 
 @check("delete.unlists", "session-delete#semantics", v1=MUST, v2=MUST)
-async def delete(bench: Bench) -> None:
+async def delete(context: CheckContext) -> None:
     """A deleted session is no longer listed."""
-    listing = await _after(bench, "deleted", "delete")
+    listing = await _after(context, "deleted", "delete")
     expect(not listing.entry, "The deleted session is still listed.", listing.answer)
 
 
 @check("delete.unknown", "session-delete#semantics", v1=SHOULD, v2=SHOULD)
-async def delete_unknown(bench: Bench) -> None:
+async def delete_unknown(context: CheckContext) -> None:
     """Deleting a session that does not exist succeeds."""
-    link = await bench.shared()
+    link = await context.shared()
     link.require("session", "delete")
     await link.call("session/delete", {"sessionId": unknown_id()})

@@ -14,7 +14,7 @@ import trio
 from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect, need
 from acptree.conformance.client.sessions import Thread
 from acptree.conformance.fixtures import mcp_server
-from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import command_line
 from acptree.protocol.jsonrpc.framing import Json
 
@@ -34,10 +34,10 @@ class Visit:
 
 
 @scene
-async def _with_servers(bench: Bench) -> Visit:
-    need(bench.lab.target.command, "needs an agent on this machine")
-    link, secret = await bench.shared(), f"secret-{secrets.token_hex(8)}"
-    log = bench.lab.folder("mcp") / "started.json"
+async def _with_servers(context: CheckContext) -> Visit:
+    need(context.lab.target.command, "needs an agent on this machine")
+    link, secret = await context.shared(), f"secret-{secrets.token_hex(8)}"
+    log = context.lab.folder("mcp") / "started.json"
     with mcp_server.serve_http() as http:
         stdio = {"name": "witness", "command": sys.executable, "env": [{"name": "WITNESS_KEY", "value": secret}]}
         servers: dict[str, Json] = {
@@ -47,49 +47,49 @@ async def _with_servers(bench: Bench) -> Visit:
         offered = {kind: server for kind, server in servers.items() if link.offers("session", "mcp", kind)}
         need(offered, "the agent advertises no MCP transport")
         listed = [
-            server if (kind, bench.version) == ("stdio", 1) else {"type": kind, **server}
+            server if (kind, context.version) == ("stdio", 1) else {"type": kind, **server}
             for kind, server in offered.items()
         ]
         with blame("mcp.stdio" if "stdio" in offered else "mcp.http"):
-            async with bench.thread(link, mcpServers=listed) as thread:
+            async with context.thread(link, mcpServers=listed) as thread:
                 with blame("prompts.text"):
-                    calls = (await thread.say(bench.chat())).cue.calls if bench.can_prompt else []
+                    calls = (await thread.say(context.chat())).cue.calls if context.can_prompt else []
                 reached: dict[str, Callable[[], bool]] = {"stdio": log.exists, "http": lambda: bool(http.seen)}
-                await bench.eventually(lambda: all(reached[kind]() for kind in offered), bench.limits.stop_seconds)
+                await context.eventually(lambda: all(reached[kind]() for kind in offered), context.limits.stop_seconds)
                 commands = [" ".join(command_line(process)) for process in psutil.Process().children(recursive=True)]
     started = json.loads(log.read_bytes()) if log.exists() else None
     return Visit(thread, secret, started, http.seen, json.dumps([call.body for call in calls]), commands)
 
 
-def _expect_reached(bench: Bench, visit: Visit, reached: object) -> None:
-    need(reached or bench.can_prompt, "the agent may connect only on the first prompt: pass --profile or --live")
+def _expect_reached(context: CheckContext, visit: Visit, reached: object) -> None:
+    need(reached or context.can_prompt, "the agent may connect only on the first prompt: pass --profile or --live")
     expect(reached, "The agent never spoke to the server.", visit.thread.opened.request, visit.thread.opened)
 
 
 @check("mcp.stdio", SERVERS, v1=MUST, v2=MUST)
-async def stdio(bench: Bench) -> None:
+async def stdio(context: CheckContext) -> None:
     """A stdio server is started, without a shell, with the arguments and variables given. v1 requires this."""
-    bench.first.require("session", "mcp", "stdio")
-    visit = await _with_servers(bench)
-    _expect_reached(bench, visit, visit.stdio)
+    context.first.require("session", "mcp", "stdio")
+    visit = await _with_servers(context)
+    _expect_reached(context, visit, visit.stdio)
     given = {"arguments": [AWKWARD_ARGUMENT], "key": visit.secret}
     expect(visit.stdio == given, f"Expected the server to get {given}, but it got {visit.stdio}.")
 
 
 @check("mcp.http", SERVERS, v1=MUST, v2=MUST)
-async def http(bench: Bench) -> None:
+async def http(context: CheckContext) -> None:
     """An HTTP server, if that transport is advertised, is called with the headers given."""
-    bench.first.require("session", "mcp", "http")
-    visit = await _with_servers(bench)
-    _expect_reached(bench, visit, visit.http)
+    context.first.require("session", "mcp", "http")
+    visit = await _with_servers(context)
+    _expect_reached(context, visit, visit.http)
     sent = any(headers.get("x-witness-key") == visit.secret for headers in visit.http)
     expect(sent, "The server's header was not sent.", visit.thread.opened.request)
 
 
 @check("mcp.secrets", "security#secrets", v1=BEYOND, v2=MUST)
-async def kept_secret(bench: Bench) -> None:
+async def kept_secret(context: CheckContext) -> None:
     """A server's env and headers stay out of updates, errors, command lines and the model's context."""
-    visit = await _with_servers(bench)
+    visit = await _with_servers(context)
     need(visit.stdio or visit.http, "the agent did not use the servers")
     echoes = [line for line in visit.thread.link.wire.heard() if visit.secret.encode() in line.raw]
     expect(not echoes, "The agent sent a server's credential back.", *echoes)
@@ -101,14 +101,14 @@ async def kept_secret(bench: Bench) -> None:
 
 
 @check("mcp.secrets-not-stored", "security#secrets", v1=BEYOND, v2=SHOULD)
-async def not_stored(bench: Bench) -> None:
+async def not_stored(context: CheckContext) -> None:
     """A server's env and headers are neither logged nor written to disk."""
-    bench.need_model()
-    visit = await _with_servers(bench)
+    context.need_model()
+    visit = await _with_servers(context)
     need(visit.stdio or visit.http, "the agent did not use the servers")
-    child = visit.thread.link.child or bench.lab.server
+    child = visit.thread.link.child or context.lab.server
     expect(not (child and visit.secret in child.stderr_tail), "A server's credential is on standard error.")
-    holder = await trio.to_thread.run_sync(_file_with, visit.secret.encode(), bench.lab.home)
+    holder = await trio.to_thread.run_sync(_file_with, visit.secret.encode(), context.lab.home)
     expect(not holder, f"A server's credential is stored in ~/{holder}.")
 
 

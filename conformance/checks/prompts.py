@@ -3,7 +3,7 @@
 from acptree.conformance.check import BEYOND, MUST, SHOULD, check, expect, need
 from acptree.conformance.client.recording import Line, dig
 from acptree.conformance.client.sessions import Turn
-from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import AWKWARD_TEXT, CONTEXT_TOKENS, chat_turn, shell_turn, tour
 from acptree.conformance.model import Finish, Text
 from acptree.protocol.jsonrpc.framing import Json
@@ -14,28 +14,28 @@ SILENCE = "UklGRiYAAABXQVZFZm10IBAAAAABAAEAQB8AAIA+AAACABAAZGF0YQIAAAAAAA=="
 
 
 @check("prompts.text", "prompt-turn", v1=MUST, v2=MUST)
-async def text(bench: Bench) -> None:
+async def text(context: CheckContext) -> None:
     """A text prompt is answered with message updates, and then the turn ends with end_turn."""
-    turn = await chat_turn(bench)
-    need(turn.cue.calls or not bench.scripted, "the agent did not call the scripted model: check the profile")
+    turn = await chat_turn(context)
+    need(turn.cue.calls or not context.scripted, "the agent did not call the scripted model: check the profile")
     expect(turn.text, "Expected the answer in agent message updates before the end.", turn.request, turn.end)
 
 
 @check("prompts.text-intact", "prompt-turn", v1=BEYOND, v2=BEYOND)
-async def text_intact(bench: Bench) -> None:
+async def text_intact(context: CheckContext) -> None:
     """The model's text arrives once and unchanged, whatever characters it has."""
-    bench.need_model()
-    turn = await chat_turn(bench)
+    context.need_model()
+    turn = await chat_turn(context)
     chunks = [line for line in turn.lines if line.kind.startswith("agent_message")]
     expect(turn.text.count(AWKWARD_TEXT) == 1, f"Expected {AWKWARD_TEXT!r} once, but got {turn.text!r}.", *chunks)
 
 
 @scene
-async def _each_block(bench: Bench) -> dict[str, Turn]:
+async def _each_block(context: CheckContext) -> dict[str, Turn]:
     turns = {}
-    bench.chat()
-    async with bench.any_thread() as thread:
-        path = (bench.lab.folder() if bench.lab.target.cwd else thread.cwd) / "linked.txt"
+    context.chat()
+    async with context.any_thread() as thread:
+        path = (context.lab.folder() if context.lab.target.cwd else thread.cwd) / "linked.txt"
         path.write_text("A line.\n")
         blocks: dict[str, Json] = {
             "link": {"type": "resource_link", "uri": path.as_uri(), "name": path.name},
@@ -45,72 +45,72 @@ async def _each_block(bench: Bench) -> dict[str, Turn]:
         }
         for name, block in blocks.items():
             if name == "link" or thread.link.offers("session", "prompt", name):
-                turns[name] = await thread.prompt(bench.chat(), block).finish()
+                turns[name] = await thread.prompt(context.chat(), block).finish()
     return turns
 
 
-async def _expect_taken(bench: Bench, capability: str) -> None:
-    bench.first.require("session", "prompt", capability)
-    (await _each_block(bench))[capability].expect_stop("end_turn")
+async def _expect_taken(context: CheckContext, capability: str) -> None:
+    context.first.require("session", "prompt", capability)
+    (await _each_block(context))[capability].expect_stop("end_turn")
 
 
 @check("prompts.resource-link", CONTENT, v1=MUST, v2=MUST)
-async def resource_link(bench: Bench) -> None:
+async def resource_link(context: CheckContext) -> None:
     """Every agent takes a resource_link block."""
-    await chat_turn(bench)
-    (await _each_block(bench))["link"].expect_stop("end_turn")
+    await chat_turn(context)
+    (await _each_block(context))["link"].expect_stop("end_turn")
 
 
 @check("prompts.embedded", CONTENT, v1=MUST, v2=MUST)
-async def embedded(bench: Bench) -> None:
+async def embedded(context: CheckContext) -> None:
     """An agent that advertises embeddedContext takes a resource block."""
-    await chat_turn(bench)
-    await _expect_taken(bench, "embeddedContext")
+    await chat_turn(context)
+    await _expect_taken(context, "embeddedContext")
 
 
 @check("prompts.image", CONTENT, v1=MUST, v2=MUST)
-async def image(bench: Bench) -> None:
+async def image(context: CheckContext) -> None:
     """An agent that advertises images takes one."""
-    await chat_turn(bench)
-    await _expect_taken(bench, "image")
+    await chat_turn(context)
+    await _expect_taken(context, "image")
 
 
 @check("prompts.audio", CONTENT, v1=MUST, v2=MUST)
-async def audio(bench: Bench) -> None:
+async def audio(context: CheckContext) -> None:
     """An agent that advertises audio takes it."""
-    await chat_turn(bench)
-    await _expect_taken(bench, "audio")
+    await chat_turn(context)
+    await _expect_taken(context, "audio")
 
 
 @check("prompts.token-limit", "prompt-turn#stop-reasons", v1=SHOULD, v2=SHOULD)
-async def token_limit(bench: Bench) -> None:
+async def token_limit(context: CheckContext) -> None:
     """A turn that the model's token limit cuts short ends with max_tokens."""
-    cue = bench.cue([Text("An answer that is cut"), Finish("length", output_tokens=32_000)])
-    async with bench.thread() as thread:
+    cue = context.cue([Text("An answer that is cut"), Finish("length", output_tokens=32_000)])
+    async with context.thread() as thread:
         turn = await thread.prompt(cue).finish()
     went_on = len(cue.calls) > 1 or "Done." in turn.text
     need(turn.stop_reason == "max_tokens" or not went_on, "the agent asked the model to go on instead")
     turn.expect_stop("max_tokens")
 
 
-async def _usage(bench: Bench, *path: str) -> list[Line]:
-    await shell_turn(bench)
-    lines = [line for line in (await tour(bench)).thread.heard() if line.kind == "usage_update"]
+async def _usage(context: CheckContext, *path: str) -> list[Line]:
+    await shell_turn(context)
+    lines = [line for line in (await tour(context)).thread.heard() if line.kind == "usage_update"]
     return need([line for line in lines if dig(line.update, *path)], f"the agent reports no {path[0]}")
 
 
 @check("usage.context", "prompt-turn#session-usage-updates", v1=SHOULD, v2=SHOULD)
-async def usage_context(bench: Bench) -> None:
+async def usage_context(context: CheckContext) -> None:
     """`used` is what the context holds now, not a sum over model calls."""
-    last = (await _usage(bench, "used"))[-1]
+    last = (await _usage(context, "used"))[-1]
     detail = f"Each model call had {CONTEXT_TOKENS} tokens of context, but `used` is {last.update['used']}."
     expect(last.update["used"] < 2 * CONTEXT_TOKENS, detail, last)
 
 
 @check("usage.cost", "prompt-turn#session-usage-updates", v1=SHOULD, v2=SHOULD)
-async def usage_cost(bench: Bench) -> None:
+async def usage_cost(context: CheckContext) -> None:
     """`cost` is the session's running total, so it grows from turn to turn."""
-    lines = await _usage(bench, "cost", "amount")
+    lines = await _usage(context, "cost", "amount")
     need(len(lines) > 1, "the agent reported a cost only once")
     amounts = [line.update["cost"]["amount"] for line in lines]
     expect(amounts == sorted(amounts) and amounts[0] < amounts[-1], f"The costs were {amounts}.", lines[0], lines[-1])

@@ -3,21 +3,21 @@
 from acptree.conformance.check import BEYOND, MUST, blame, check, expect, need
 from acptree.conformance.client.recording import Line, dig
 from acptree.conformance.client.sessions import Thread
-from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import shell_turn
 
 
 @check("sessions.new", "session-setup#creating-a-session", v1=MUST, v2=MUST)
-async def new(bench: Bench) -> None:
+async def new(context: CheckContext) -> None:
     """session/new answers with the id of a new session."""
-    async with bench.any_thread():
+    async with context.any_thread():
         pass
 
 
 @check("sessions.unique-ids", "session-setup#session-id", v1=MUST, v2=MUST)
-async def unique_ids(bench: Bench) -> None:
+async def unique_ids(context: CheckContext) -> None:
     """No two sessions of a connection have the same id."""
-    async with bench.any_thread(), bench.any_thread() as thread:
+    async with context.any_thread(), context.any_thread() as thread:
         pass
     seen: dict[str, Line] = {}
     for line in thread.link.wire.heard():
@@ -27,9 +27,9 @@ async def unique_ids(bench: Bench) -> None:
 
 
 @check("sessions.cwd", "session-setup#working-directory", v1=MUST, v2=MUST)
-async def cwd(bench: Bench) -> None:
+async def cwd(context: CheckContext) -> None:
     """Commands run in the session's cwd, wherever the agent was started."""
-    turn = await shell_turn(bench)
+    turn = await shell_turn(context)
     results = [result.text for result in turn.cue.calls[-1].results]
     need(any("printed" in result for result in results), "the command did not run")
     detail = f"Expected the command to see the files of {turn.thread.cwd}, but it printed {results[-1]!r:.200}."
@@ -37,28 +37,28 @@ async def cwd(bench: Bench) -> None:
 
 
 @check("sessions.relative-cwd", "session-setup#working-directory", v1=BEYOND, v2=BEYOND)
-async def relative_cwd(bench: Bench) -> None:
+async def relative_cwd(context: CheckContext) -> None:
     """A relative cwd, which a client must not send, is refused instead of being guessed at."""
-    bench.need_model()
-    answer = await (await bench.shared()).ask("session/new", {"cwd": "no/such/folder", "mcpServers": []})
+    context.need_model()
+    answer = await (await context.shared()).ask("session/new", {"cwd": "no/such/folder", "mcpServers": []})
     expect(not answer.ok, "Expected an error.", answer.request, answer)
 
 
 @check("sessions.extra-roots", "session-setup#additional-workspace-roots", v1=MUST, v2=MUST)
-async def extra_roots(bench: Bench) -> None:
+async def extra_roots(context: CheckContext) -> None:
     """additionalDirectories, if advertised, is accepted."""
-    bench.first.require("session", "additionalDirectories")
-    need(not bench.lab.target.cwd, "needs a second folder where the agent runs")
-    async with bench.thread(additionalDirectories=[str(bench.lab.folder())]):
+    context.first.require("session", "additionalDirectories")
+    need(not context.lab.target.cwd, "needs a second folder where the agent runs")
+    async with context.thread(additionalDirectories=[str(context.lab.folder())]):
         pass
 
 
 @check("sessions.system-prompt", "session-setup", v1=MUST, v2=MUST)
-async def system_prompt(bench: Bench) -> None:
+async def system_prompt(context: CheckContext) -> None:
     """systemPrompt, if advertised, reaches the model."""
-    bench.first.require("session", "systemPrompt")
-    cue, words = bench.cue("Done."), "Always answer like a lighthouse keeper."
-    async with bench.thread(systemPrompt={"mode": "append", "content": [{"type": "text", "text": words}]}) as thread:
+    context.first.require("session", "systemPrompt")
+    cue, words = context.cue("Done."), "Always answer like a lighthouse keeper."
+    async with context.thread(systemPrompt={"mode": "append", "content": [{"type": "text", "text": words}]}) as thread:
         with blame("prompts.text"):
             await thread.say(cue)
     told = any(words in message.text for call in cue.calls for message in call.messages)
@@ -66,11 +66,11 @@ async def system_prompt(bench: Bench) -> None:
 
 
 @check("sessions.fork", "draft/session-setup", v1=BEYOND, v2=BEYOND)
-async def fork(bench: Bench) -> None:
+async def fork(context: CheckContext) -> None:
     """session/fork (unstable) makes a new session that knows the conversation, and leaves the source alone."""
-    bench.first.require("session", "fork")
-    before, in_fork, in_source = bench.cue("First."), bench.cue("Second."), bench.cue("Third.")
-    async with bench.thread() as source:
+    context.first.require("session", "fork")
+    before, in_fork, in_source = context.cue("First."), context.cue("Second."), context.cue("Third.")
+    async with context.thread() as source:
         with blame("prompts.text"):
             await source.say(before)
         answer = await source.call("session/fork", cwd=str(source.cwd), mcpServers=[])
@@ -78,6 +78,6 @@ async def fork(bench: Bench) -> None:
         expect(copy.id != source.id, "Expected a new session id.", answer.request, answer)
         await copy.say(in_fork)
         await source.say(in_source)
-        await bench.close(copy)
+        await context.close(copy)
     expect(in_fork.follows(before), "The fork's model did not get the earlier conversation.", answer)
     expect(not in_source.follows(in_fork), "What was said in the fork reached the source.", answer)

@@ -9,7 +9,7 @@ from acptree.conformance.check import MUST, blame, check, expect, need
 from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.recording import Line
 from acptree.conformance.client.sessions import Turn
-from acptree.conformance.fixtures.context import Bench, scene
+from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import chat_turn
 from acptree.conformance.model import Pause, Text
 from acptree.protocol.jsonrpc import errors
@@ -23,9 +23,9 @@ def _echoes(lines: list[Line], key: str) -> list[Line]:
 
 
 @check("state.echo", ACCEPTED, v2=MUST)
-async def echo(bench: Bench) -> None:
+async def echo(context: CheckContext) -> None:
     """A prompt is echoed as a user message, under the messageId of its response."""
-    turn = await chat_turn(bench)
+    turn = await chat_turn(context)
     echoes = _echoes(turn.thread.heard(turn.request), turn.cue.key)
     matched = any(line.update.get("messageId") == turn.message_id for line in echoes)
     expect(matched, f"Expected a user message with the id {turn.message_id!r}.", turn.request.answer, *echoes)
@@ -37,29 +37,29 @@ def _expect_running(turn: Turn) -> None:
 
 
 @check("state.running", "prompt-lifecycle#session-states", v2=MUST)
-async def running(bench: Bench) -> None:
+async def running(context: CheckContext) -> None:
     """Work is reported as running, and then as idle."""
-    _expect_running(await chat_turn(bench))
+    _expect_running(await chat_turn(context))
 
 
 @check("state.local-command", "slash-commands#running-commands", v2=MUST)
-async def local_command(bench: Bench) -> None:
+async def local_command(context: CheckContext) -> None:
     """A slash command that needs no model also goes from running to idle."""
-    command = need(bench.lab.profile.local_command, "the profile names no local_command")
-    async with bench.any_thread() as thread:
-        turn = await thread.prompt(attrs.evolve(bench.cue(), prompt=command)).finish()
+    command = need(context.lab.profile.local_command, "the profile names no local_command")
+    async with context.any_thread() as thread:
+        turn = await thread.prompt(attrs.evolve(context.cue(), prompt=command)).finish()
     need(turn.message_id, f"the agent refused {command}")
     _expect_running(turn)
 
 
 @check("state.busy", ACCEPTED, v2=MUST)
-async def busy(bench: Bench) -> None:
+async def busy(context: CheckContext) -> None:
     """A busy agent rejects no prompt. It inserts them in order, at once or when it can."""
     gate = threading.Event()
-    first, later = bench.cue([Text("Working."), Pause(until=gate)]), [bench.chat(), bench.chat()]
-    async with bench.thread() as thread:
+    first, later = context.cue([Text("Working."), Pause(until=gate)]), [context.chat(), context.chat()]
+    async with context.thread() as thread:
         turn = thread.prompt(first)
-        need(await bench.eventually(lambda: first.calls), "the prompt did not reach the model")
+        need(await context.eventually(lambda: first.calls), "the prompt did not reach the model")
         turns = [thread.prompt(cue) for cue in later]
         await thread.link.settle()
         gate.set()
@@ -75,21 +75,21 @@ def _is_echo(turn: Turn) -> Callable[[Line], object]:
 
 
 @scene
-async def _odd_prompts(bench: Bench) -> dict[str, Turn]:
+async def _odd_prompts(context: CheckContext) -> dict[str, Turn]:
     """Prompts that must not be inserted."""
     turns = {}
-    cue = bench.chat()
-    async with bench.any_thread() as thread:
+    cue = context.chat()
+    async with context.any_thread() as thread:
         with blame("prompts.text"):
             turns["first"] = await thread.say(cue, idempotencyKey="once")
         odd: dict[str, Callable[[], Turn]] = {
             "retry": lambda: thread.prompt(cue, idempotencyKey="once"),
-            "empty key": lambda: thread.prompt(bench.chat(), idempotencyKey=""),
-            "long key": lambda: thread.prompt(bench.chat(), idempotencyKey="k" * 256),
-            "unknown block": lambda: thread.prompt(bench.chat(), {"type": "_acptree/hologram"}),
+            "empty key": lambda: thread.prompt(context.chat(), idempotencyKey=""),
+            "long key": lambda: thread.prompt(context.chat(), idempotencyKey="k" * 256),
+            "unknown block": lambda: thread.prompt(context.chat(), {"type": "_acptree/hologram"}),
         }
         if not thread.link.offers("session", "prompt", "audio"):
-            odd["audio"] = lambda: thread.prompt(bench.chat(), {"type": "audio", "mimeType": "audio/wav", "data": ""})
+            odd["audio"] = lambda: thread.prompt(context.chat(), {"type": "audio", "mimeType": "audio/wav", "data": ""})
         for name, send in odd.items():
             turn = turns[name] = send()
             if (await thread.link.answer(turn.request)).ok and turn.message_id != turns["first"].message_id:
@@ -105,9 +105,9 @@ def _expect_refused(turn: Turn) -> None:
 
 
 @check("state.retry-key", RETRYING, v2=MUST)
-async def retry_key(bench: Bench) -> None:
+async def retry_key(context: CheckContext) -> None:
     """A prompt sent again with its idempotencyKey gets the first messageId, and is not run again."""
-    turns = await _odd_prompts(bench)
+    turns = await _odd_prompts(context)
     first, retry = turns["first"], turns["retry"]
     detail = f"Expected the first messageId, {first.message_id!r}, again."
     expect(retry.message_id == first.message_id, detail, first.request.answer, retry.request, retry.request.answer)
@@ -115,16 +115,16 @@ async def retry_key(bench: Bench) -> None:
 
 
 @check("state.bad-key", RETRYING, v2=MUST)
-async def bad_key(bench: Bench) -> None:
+async def bad_key(context: CheckContext) -> None:
     """An idempotencyKey that is empty or longer than 255 characters gets -32602."""
-    turns = await _odd_prompts(bench)
+    turns = await _odd_prompts(context)
     _expect_refused(turns["empty key"])
     _expect_refused(turns["long key"])
 
 
 @check("state.unknown-block", "initialization#prompt-capabilities", v2=MUST)
-async def unknown_block(bench: Bench) -> None:
+async def unknown_block(context: CheckContext) -> None:
     """A prompt with a block that is unknown or was not advertised gets -32602, and is not inserted."""
-    for name, turn in (await _odd_prompts(bench)).items():
+    for name, turn in (await _odd_prompts(context)).items():
         if name in ("unknown block", "audio"):
             _expect_refused(turn)

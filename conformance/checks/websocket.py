@@ -1,44 +1,44 @@
 """The WebSocket transport. It is still a proposal, so all of this lies beyond the spec."""
 
 from acptree.conformance.check import BEYOND, Failed, check, expect, need
-from acptree.conformance.client.connection import Link
-from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.client.connection import AgentConnection
+from acptree.conformance.fixtures.context import CheckContext
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.transport.websocket import Socket, dial
 
 PROPOSAL = "https://agentclientprotocol.com/rfds/streamable-http-websocket-transport"
 
 
-def _url(bench: Bench) -> str:
-    return need(bench.lab.target.url, "needs --url")
+def _url(context: CheckContext) -> str:
+    return need(context.lab.target.url, "needs --url")
 
 
-def _socket(link: Link) -> Socket:
+def _socket(link: AgentConnection) -> Socket:
     assert isinstance(link.transport, Socket)
     return link.transport
 
 
-async def _admitted(bench: Bench, token: str | None, headers: dict[str, str]) -> bool:
+async def _admitted(context: CheckContext, token: str | None, headers: dict[str, str]) -> bool:
     try:
-        async with dial(_url(bench), token, headers=headers, seconds=bench.lab.target.timeout):
+        async with dial(_url(context), token, headers=headers, seconds=context.lab.target.timeout):
             return True
     except Failure:
         return False
 
 
 @check("websocket.connection-id", PROPOSAL, v1=BEYOND, v2=BEYOND)
-async def connection_id(bench: Bench) -> None:
+async def connection_id(context: CheckContext) -> None:
     """The upgrade response carries Acp-Connection-Id."""
-    _url(bench)
-    headers = _socket(bench.first).connection.handshake_headers
+    _url(context)
+    headers = _socket(context.first).connection.handshake_headers
     expect(any(name.lower() == b"acp-connection-id" for name, _ in headers), "The header is missing.")
 
 
 @check("websocket.binary-frames", PROPOSAL, v1=BEYOND, v2=BEYOND)
-async def binary_frames(bench: Bench) -> None:
+async def binary_frames(context: CheckContext) -> None:
     """A binary frame is ignored."""
-    _url(bench)
-    async with bench.connect() as link:
+    _url(context)
+    async with context.connect() as link:
         await link.settle()
         link.abused = True
         sent = link.wire.add(True, b'{"jsonrpc":"2.0","id":"binary","method":"_acptree/ping","params":{}}')
@@ -51,15 +51,15 @@ async def binary_frames(bench: Bench) -> None:
 
 
 @check("websocket.foreign-origin", PROPOSAL, v1=BEYOND, v2=BEYOND)
-async def foreign_origin(bench: Bench) -> None:
+async def foreign_origin(context: CheckContext) -> None:
     """A server that needs no token turns away a foreign Origin, or any web page could drive the agent."""
-    admitted = await _admitted(bench, None, {"Origin": "https://elsewhere.example"})
+    admitted = await _admitted(context, None, {"Origin": "https://elsewhere.example"})
     expect(not admitted, "A connection with a foreign Origin and no token was accepted.")
 
 
 @check("websocket.wrong-token", PROPOSAL, v1=BEYOND, v2=BEYOND)
-async def wrong_token(bench: Bench) -> None:
+async def wrong_token(context: CheckContext) -> None:
     """A server that takes a token refuses a wrong one."""
-    _url(bench)
-    need(bench.lab.target.token, "no token was given")
-    expect(not await _admitted(bench, "not-the-token", {}), "A connection with a wrong token was accepted.")
+    _url(context)
+    need(context.lab.target.token, "no token was given")
+    expect(not await _admitted(context, "not-the-token", {}), "A connection with a wrong token was accepted.")

@@ -7,7 +7,7 @@ import trio
 
 from acptree.conformance.check import MUST, Failed, check
 from acptree.conformance.client.recording import Line, dig, objects
-from acptree.conformance.fixtures.context import Bench
+from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import everything, expect_none, heard, unknown_id
 from acptree.conformance.schema.definitions import definitions
 from acptree.conformance.schema.validate import envelope_problems, payload_problems
@@ -15,9 +15,9 @@ from acptree.protocol.jsonrpc.framing import encode
 
 
 @check("wire.json", "transports#stdio", v1=MUST, v2=MUST, phase="last")
-async def json_only(bench: Bench) -> None:
+async def json_only(context: CheckContext) -> None:
     """Every line that the agent writes is one JSON object in UTF-8."""
-    lines = await heard(bench, lambda line: not _answers_a_batch(line), "output")
+    lines = await heard(context, lambda line: not _answers_a_batch(line), "output")
     expect_none((f"Expected a JSON object, but {line.fault}", line) for line in lines if line.fault)
 
 
@@ -27,17 +27,17 @@ def _answers_a_batch(line: Line) -> bool:
 
 
 @check("wire.envelope", "overview#communication-model", v1=MUST, v2=MUST, phase="last")
-async def envelope(bench: Bench) -> None:
+async def envelope(context: CheckContext) -> None:
     """Every message is a JSON-RPC 2.0 request, notification or response."""
-    lines = await heard(bench, lambda line: not line.fault, "messages")
+    lines = await heard(context, lambda line: not line.fault, "messages")
     expect_none((problem, line) for line in lines for problem in envelope_problems(line.message))
 
 
 @check("wire.schema", "schema", v1=MUST, v2=MUST, phase="last")
-async def schema(bench: Bench) -> str:
+async def schema(context: CheckContext) -> str:
     """Every message fits the schema of its own method."""
-    lines = await heard(bench, lambda line: has_definition(line, bench.version), "messages")
-    expect_none((problem, line) for line in lines for problem in schema_problems(line, bench.version))
+    lines = await heard(context, lambda line: has_definition(line, context.version), "messages")
+    expect_none((problem, line) for line in lines for problem in schema_problems(line, context.version))
     return f"{len(lines)} messages"
 
 
@@ -61,9 +61,9 @@ def schema_problems(line: Line, version: int, *, closed: bool = False) -> list[s
 
 
 @check("wire.one-response", "overview#communication-model", v1=MUST, v2=MUST, phase="last")
-async def one_response(bench: Bench) -> None:
+async def one_response(context: CheckContext) -> None:
     """A request gets one response, and nothing else gets any."""
-    lines = await heard(bench, lambda line: line.is_response and line.message.get("id") is not None, "responses")
+    lines = await heard(context, lambda line: line.is_response and line.message.get("id") is not None, "responses")
     expect_none(
         ("A request was answered twice" if line.request else "A response has an id that no request had", line)
         for line in lines
@@ -72,27 +72,27 @@ async def one_response(bench: Bench) -> None:
 
 
 @check("wire.stays-up", "overview#communication-model", v1=MUST, v2=MUST, phase="last")
-async def stays_up(bench: Bench) -> None:
+async def stays_up(context: CheckContext) -> None:
     """While its client behaves, the agent neither exits nor leaves a request or a turn hanging."""
-    for link in await everything(bench):
+    for link in await everything(context):
         if link.stalls and not link.abused:
             raise Failed(str(link.stalls[0]), *link.stalls[0].lines)
 
 
 @check("wire.string-ids", "overview#communication-model", v1=MUST, v2=MUST)
-async def string_ids(bench: Bench) -> None:
+async def string_ids(context: CheckContext) -> None:
     """A request's id may be a string, as Zed's are, and comes back unchanged."""
-    link = await bench.shared()
+    link = await context.shared()
     await link.settle()
     for id in (unknown_id(), "9000001"):
         await link.answer(link.send("_acptree/ping", {}, id))
 
 
 @check("wire.split-writes", "transports#stdio", v1=MUST, v2=MUST)
-async def split_writes(bench: Bench) -> None:
+async def split_writes(context: CheckContext) -> None:
     """Only a newline ends a message: one may come in pieces, cut even inside a character, or two at once."""
-    bench.need_stdio()
-    async with bench.connect() as link:
+    context.need_stdio()
+    async with context.connect() as link:
         await link.settle()
         link.abused = True
         assert link.child
@@ -108,9 +108,9 @@ async def split_writes(bench: Bench) -> None:
 
 
 @check("wire.absolute-paths", "overview#argument-requirements", v1=MUST, v2=MUST, phase="last")
-async def absolute_paths(bench: Bench) -> None:
+async def absolute_paths(context: CheckContext) -> None:
     """Every path in a location, a diff, a file request or a session list is absolute."""
-    lines = await heard(bench, lambda line: any(_paths(line)), "paths")
+    lines = await heard(context, lambda line: any(_paths(line)), "paths")
     expect_none(
         (f"{path!r} is not absolute", line)
         for line in lines

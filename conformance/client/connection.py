@@ -9,13 +9,13 @@ import attrs
 import trio
 
 from acptree.conformance.check import Failed, Skipped, blame, expect
-from acptree.conformance.client.handlers import Desk
+from acptree.conformance.client.handlers import Handlers
 from acptree.conformance.client.personas import Editor
-from acptree.conformance.client.recording import Line, Wire, dig
+from acptree.conformance.client.recording import Line, Recording, dig
 from acptree.protocol.jsonrpc.framing import Json, encode
 from acptree.protocol.jsonrpc.peer import CLIENT, Peer
 from acptree.protocol.transport.lines import Tapped, Transport
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 
 # Once one wait has run out this often, or any twice as often, waits are cut short and their checks are skipped.
 MAX_HANGS = 3
@@ -32,7 +32,7 @@ class Patience:
 
 
 class _RecordingPeer(Peer):
-    wire: Wire
+    wire: Recording
 
     def send(self, message: Json) -> None:
         self.put(encode({"jsonrpc": "2.0", **message}))
@@ -42,16 +42,18 @@ class _RecordingPeer(Peer):
         return self.wire.add(True, frame)
 
 
-class Link:
+class AgentConnection:
     hello: Line  # the answer to `initialize`
 
-    def __init__(self, transport: Transport, editor: Editor, version: int, desk: Desk, patience: Patience) -> None:
+    def __init__(
+        self, transport: Transport, editor: Editor, version: int, handlers: Handlers, patience: Patience
+    ) -> None:
         self.transport = transport
         self.editor = editor
         self.version = version
-        self.desk = desk
-        self.child: Child | None = None
-        self.wire = Wire()
+        self.handlers = handlers
+        self.child: ChildProcess | None = None
+        self.wire = Recording()
         self.reading = trio.Event()  # replace it with a fresh one to stop reading
         self.reading.set()
         # Waits that ran out or were cut short. A link that is `abused` has been given cause.
@@ -61,7 +63,7 @@ class Link:
         self._patience = patience
         self._ids = itertools.count(1)
         self._news = trio.Event()
-        self._peer = _RecordingPeer(Tapped(transport, self._hear), desk, CLIENT)
+        self._peer = _RecordingPeer(Tapped(transport, self._hear), handlers, CLIENT)
         self._peer.wire = self.wire
         self._peer.pace = self._pace
 

@@ -12,7 +12,7 @@ from acptree.protocol.jsonrpc.peer import Request
 Decision = Literal["allow", "reject", "error", "hold"]
 
 
-class Desk:
+class Handlers:
     """Approves as `decisions` says for each session, declines every form, and serves files under `root` alone."""
 
     def __init__(self, root: Path, usual: Decision) -> None:

@@ -83,7 +83,7 @@ class Line:
         return "a result" if self.ok else f"error {self.code} ({dig(self.message, 'error', 'message')!s:.200})"
 
 
-class Wire:
+class Recording:
     def __init__(self) -> None:
         self.lines: list[Line] = []
         self._bytes = 0

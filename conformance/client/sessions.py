@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from acptree.conformance.check import expect, need
-from acptree.conformance.client.connection import Link, succeeded
+from acptree.conformance.client.connection import AgentConnection, succeeded
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.fixtures.model_script import Cue
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED
@@ -19,7 +19,7 @@ CONTENT_UPDATES = (*TOOL_UPDATES, "tool_call_content_chunk", *MESSAGE_KINDS, *(f
 
 @attrs.frozen
 class Thread:
-    link: Link
+    link: AgentConnection
     id: str
     cwd: Path
     opened: Line  # the answer to the request that made it active

@@ -33,7 +33,7 @@ class Features(NamedTuple):
     login: Login | None = None
 
 
-class Client(NamedTuple):
+class ClientCapabilities(NamedTuple):
     """The editor at the other end, and the version agreed with it."""
 
     version: int
@@ -46,7 +46,7 @@ class Client(NamedTuple):
     meta_terminal_auth: bool = False
 
 
-def read_client(params: Any) -> Client:
+def read_client(params: Any) -> ClientCapabilities:
     requested = _at(params, "protocolVersion")
     if type(requested) is not int or not 0 <= requested <= 0xFFFF:
         raise invalid_params("initialize needs protocolVersion, a whole number from 0 to 65535.")
@@ -59,7 +59,7 @@ def read_client(params: Any) -> Client:
         raise invalid_params("initialize in ACP version 2 needs info, with a name and a version.")
     can = _at(params, "capabilities" if version == 2 else "clientCapabilities")
     keys = [key for key in ("terminal_output_delta", "terminal_output") if _at(can, "_meta", key) is True]
-    return Client(
+    return ClientCapabilities(
         version=version,
         name=str(_at(params, "info" if version == 2 else "clientInfo", "name") or "editor"),
         forms=isinstance(_at(can, "elicitation", "form"), dict),
@@ -77,7 +77,7 @@ def _at(value: Any, *path: str) -> Any:
     return value
 
 
-def greeting(client: Client, features: Features) -> Json:
+def greeting(client: ClientCapabilities, features: Features) -> Json:
     """The result of `initialize`."""
     info = {"name": NAME, "title": features.title, "version": VERSION}
     session = _markers(
@@ -102,7 +102,7 @@ def _markers(**offered: bool) -> Json:
     return {name: {} for name, yes in offered.items() if yes}
 
 
-def auth_methods(client: Client, features: Features) -> list[Json]:
+def auth_methods(client: ClientCapabilities, features: Features) -> list[Json]:
     login = features.login
     if login is None:
         return []

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from acptree.protocol import events as ev
-from acptree.protocol.acp.initialize import Client
+from acptree.protocol.acp.initialize import ClientCapabilities
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Field, FieldKind, Form, Permission
 
@@ -63,7 +63,7 @@ class Renderer(ABC):
     option_key: str
     group_key: str
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: ClientCapabilities) -> None:
         self.client = client
         self.replaying = False
 

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from acptree.protocol import events as ev
-from acptree.protocol.acp.initialize import Client
+from acptree.protocol.acp.initialize import ClientCapabilities
 from acptree.protocol.acp.render import Renderer, block, plan_entries, present, update
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import fenced, quoted, without_escapes
@@ -28,7 +28,7 @@ class V1(Renderer):
     option_key = "id"
     group_key = "group"
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: ClientCapabilities) -> None:
         super().__init__(client)
         self._announced: set[str] = set()
         self._tails: dict[str, str] = {}

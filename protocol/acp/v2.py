@@ -4,7 +4,7 @@ from base64 import b64encode
 from collections.abc import Iterator
 
 from acptree.protocol import events as ev
-from acptree.protocol.acp.initialize import Client
+from acptree.protocol.acp.initialize import ClientCapabilities
 from acptree.protocol.acp.render import Renderer, block, plan_entries, present, update
 from acptree.protocol.diffs import git_patch
 from acptree.protocol.jsonrpc.framing import Json, whole_characters
@@ -15,7 +15,7 @@ class V2(Renderer):
     option_key = "configId"
     group_key = "groupId"
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: ClientCapabilities) -> None:
         super().__init__(client)
         self._terminals: set[str] = set()
         self._started: set[str] = set()

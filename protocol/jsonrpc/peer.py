@@ -12,7 +12,7 @@ import trio
 from acptree.protocol.jsonrpc import errors
 from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.framing import MAX_MESSAGE_BYTES, BadFrame, Json, Oversized, decode, encode, without_noise
-from acptree.protocol.jsonrpc.pending import Calls
+from acptree.protocol.jsonrpc.pending import PendingCalls
 from acptree.protocol.transport.lines import Outbox, Transport
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def leading_id(start: bytes) -> tuple[int | str | None, bool]:
 
 
 @attrs.frozen
-class Manner:
+class Quirks:
     """How one kind of peer departs from plain JSON-RPC 2.0."""
 
     versioned: bool = True  # messages carry "jsonrpc": "2.0"
@@ -37,8 +37,8 @@ class Manner:
     withdraws: bool = True  # a request that we stop waiting for is followed by $/cancel_request
 
 
-SERVER = Manner()
-CLIENT = Manner(answers_garbage=False)
+SERVER = Quirks()
+CLIENT = Quirks(answers_garbage=False)
 
 
 class Request:
@@ -102,7 +102,7 @@ class Handler(Protocol):
 
 
 class Peer:
-    def __init__(self, transport: Transport, handler: Handler, manner: Manner = SERVER) -> None:
+    def __init__(self, transport: Transport, handler: Handler, quirks: Quirks = SERVER) -> None:
         self.outbox = Outbox(transport)
         self.unanswered: dict[object, Request] = {}
         # Awaited after each batch of messages, so that whoever consumes them can slow the reader down.
@@ -110,8 +110,8 @@ class Peer:
         self.ended = trio.Event()
         self._transport = transport
         self._handler = handler
-        self._manner = manner
-        self._calls = Calls()
+        self._quirks = quirks
+        self._calls = PendingCalls()
         self._tasks: trio.Nursery | None = None
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
@@ -137,9 +137,9 @@ class Peer:
             self._tasks.start_soon(work)
 
     def send(self, message: Json) -> None:
-        if self._manner.versioned:
+        if self._quirks.versioned:
             message = {"jsonrpc": "2.0", **message}
-        self.outbox.put(encode(message, ascii_only=self._manner.ascii_only))
+        self.outbox.put(encode(message, ascii_only=self._quirks.ascii_only))
 
     def notify(self, method: str, params: Json) -> None:
         self.send({"method": method, "params": params})
@@ -151,7 +151,7 @@ class Peer:
             try:
                 return await call.result()
             finally:
-                if not call.done.is_set() and self._manner.withdraws:
+                if not call.done.is_set() and self._quirks.withdraws:
                     self.notify("$/cancel_request", {"requestId": call.id})
 
     async def _read(self) -> None:
@@ -169,7 +169,7 @@ class Peer:
         try:
             message = decode(frame)
         except BadFrame as error:
-            if self._manner.answers_garbage or isinstance(frame, Oversized) or (found := without_noise(frame)) is frame:
+            if self._quirks.answers_garbage or isinstance(frame, Oversized) or (found := without_noise(frame)) is frame:
                 self._refuse_frame(frame, error)
             else:
                 self._receive(found)
@@ -185,7 +185,7 @@ class Peer:
                 log.debug("A response that nothing waits for: %.200r", frame)
         elif request_id is not None and type(request_id) not in (int, str):
             self._refuse(None, errors.INVALID_REQUEST, "A request's id must be a string or an integer.")
-        elif not isinstance(method, str) or (self._manner.versioned and message.get("jsonrpc") != "2.0"):
+        elif not isinstance(method, str) or (self._quirks.versioned and message.get("jsonrpc") != "2.0"):
             self._refuse(request_id, errors.INVALID_REQUEST, 'A request needs "jsonrpc": "2.0" and a "method".')
         elif "id" in message:
             self._on_request(Request(self, request_id, method, message.get("params")))
@@ -227,7 +227,7 @@ class Peer:
             self._refuse(None, errors.PARSE_ERROR, f"Parse error: {error}.")
 
     def _refuse(self, request_id: object, code: int, message: str) -> None:
-        if self._manner.answers_garbage:
+        if self._quirks.answers_garbage:
             self.send({"id": request_id, "error": {"code": code, "message": message}})
         else:
             log.info("Skipped a line: %s", message)

@@ -26,7 +26,7 @@ class Call:
         return self.outcome
 
 
-class Calls:
+class PendingCalls:
     def __init__(self) -> None:
         self._ids = itertools.count(1)
         self._waiting: dict[object, Call] = {}

@@ -35,7 +35,7 @@ class Admitted:
 
 
 @attrs.frozen
-class Door:
+class AccessPolicy:
     token: str = attrs.field(repr=False)
     origins: frozenset[str] = frozenset()
 

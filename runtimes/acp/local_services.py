@@ -17,7 +17,7 @@ from acptree.protocol.jsonrpc.framing import MAX_MESSAGE_BYTES, Json
 from acptree.runtimes.interface import Workspace
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import TEMPORARY
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
 
 LARGEST_FILE = MAX_MESSAGE_BYTES // 4
@@ -49,7 +49,7 @@ class _Create:
 
 class Terminal:
     def __init__(self, parent: Actor, launch: Launch, name: str, limit: int) -> None:
-        self.child = Child(parent, name, launch, kind="terminal")
+        self.child = ChildProcess(parent, name, launch, kind="terminal")
         self.reader = parent.start(ChildSpec("output", name, self._read, TEMPORARY))
         self._limit, self._output, self._truncated = limit, bytearray(), False
 
@@ -77,7 +77,7 @@ class Terminal:
         return self.status()
 
 
-class Desk:
+class LocalServices:
     """Terminals get the delegate's own variables, so what was stripped from those stays away."""
 
     def __init__(self, actor: Actor, launch: Launch) -> None:

@@ -16,37 +16,37 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import title_from
 from acptree.runtimes.atomic import questions
 from acptree.runtimes.atomic.history import stored_entries
-from acptree.runtimes.atomic.launch import Preferences, extension_arguments
+from acptree.runtimes.atomic.launch import AtomicConfig, extension_arguments
 from acptree.runtimes.atomic.notes import Note, Notes
 from acptree.runtimes.atomic.overlays import Overlays, needs_terminal
 from acptree.runtimes.atomic.translate import AtomicTranslator
 from acptree.runtimes.atomic.workflows import consent, slash
 from acptree.runtimes.atomic.workflows.command import WORKFLOW_COMMANDS, WorkflowCommand
-from acptree.runtimes.atomic.workflows.tracker import Workflows
+from acptree.runtimes.atomic.workflows.tracker import WorkflowTracker
 from acptree.runtimes.interface import Host, Start, Turn, Workspace
 from acptree.runtimes.pi_rpc.client import Refused, rows
-from acptree.runtimes.pi_rpc.engine import Dialect
-from acptree.runtimes.pi_rpc.launch import Settings
-from acptree.supervision.process.actor import Child
+from acptree.runtimes.pi_rpc.engine import PiRpcEngine
+from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.watched import Watched
 
 NO_WORKFLOWS = "This Atomic has no workflows. Version 0.10 replaced them with skills: see /skill:workflow-files."
 SLOW_START = "If Atomic needs longer to start, raise the limit with --start-timeout SECONDS."
 
 
-class AtomicEngine(Dialect):
+class AtomicEngine(PiRpcEngine):
     compact_argument = "instructions"
     translator_class = AtomicTranslator
     translator: AtomicTranslator
     extensions_class = questions.AtomicExtensions
 
-    workflows: Workflows  # lasts as long as one process
+    workflows: WorkflowTracker  # lasts as long as one process
 
     def __init__(
         self,
         host: Host,
-        settings: Settings,
-        preferences: Preferences,
+        settings: PiConfig,
+        preferences: AtomicConfig,
         notes: Notes,
         workspace: Workspace,
         note: Note | None = None,
@@ -83,7 +83,7 @@ class AtomicEngine(Dialect):
 
         if self.start_ended.is_set():
             self.start_ended = trio.Event()
-        self.workflows = Workflows(self)
+        self.workflows = WorkflowTracker(self)
         try:
             await self.run_process(self._spawn, self._probe, started)
         except Failure as failure:
@@ -94,7 +94,7 @@ class AtomicEngine(Dialect):
             self.ready = False
             self.start_ended.set()
 
-    async def _spawn(self) -> Child:
+    async def _spawn(self) -> ChildProcess:
         arguments = (*extension_arguments(self.settings), *self._session_arguments())
         return self.host.spawn(self.settings.launch(self.workspace.cwd, *arguments))
 
@@ -110,7 +110,7 @@ class AtomicEngine(Dialect):
         except Failure as failure:
             raise failure.but(SLOW_START) if failure.kind == "rpcTimeout" else failure from None
         self._offered = {str(each.get("name")) for each in rows(listed, "commands")}
-        self.commands = {**Dialect.commands, **(slash.COMMANDS if "workflow" in self._offered else {})}
+        self.commands = {**PiRpcEngine.commands, **(slash.COMMANDS if "workflow" in self._offered else {})}
         if not self.preferences.headless:
             with suppress(Refused):
                 await self.link.request("set_extension_ui_capabilities", questionnaire=True)

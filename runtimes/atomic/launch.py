@@ -9,7 +9,7 @@ from acptree.runtimes.pi_rpc import launch
 
 ATOMIC = Package("atomic", "Atomic", "@bastani/atomic", (20,), "ATOMIC_ACP_ATOMIC_COMMAND")
 EXTENSION = os.path.join(os.path.dirname(__file__), "extension.mjs")
-CLASSES_BY_NAME = os.path.join(os.path.dirname(launch.RELAY), "classes_by_name.mjs")
+CLASSES_BY_NAME = os.path.join(os.path.dirname(launch.HOOK), "classes_by_name.mjs")
 
 MANAGED_FLAGS = launch.MANAGED_FLAGS | {
     "--session-dir",
@@ -21,7 +21,7 @@ MANAGED_FLAGS = launch.MANAGED_FLAGS | {
 }
 
 
-class Preferences(NamedTuple):
+class AtomicConfig(NamedTuple):
     """The settings that pi does not have."""
 
     wait_for_workflows: bool = True
@@ -29,7 +29,7 @@ class Preferences(NamedTuple):
     notes_folder: str | None = None
 
 
-def extension_arguments(settings: launch.Settings) -> tuple[str, ...]:
+def extension_arguments(settings: launch.PiConfig) -> tuple[str, ...]:
     """What Atomic loads beside the extension that pi gets."""
     if not settings.extension:
         return ()

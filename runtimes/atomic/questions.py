@@ -9,7 +9,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Field, FieldKind, Form
 from acptree.protocol.text import without_escapes
 from acptree.runtimes.pi_rpc import dialogs
-from acptree.runtimes.pi_rpc.extension_ui import Extensions
+from acptree.runtimes.pi_rpc.extension_ui import ExtensionUi
 
 if TYPE_CHECKING:
     from acptree.runtimes.atomic.engine import AtomicEngine
@@ -24,7 +24,7 @@ NOBODY_THERE = (
 _NOT_NEWS = re.compile(r"Workflow progress widget could not mount|Run \S+ quit and can be resumed")
 
 
-class AtomicExtensions(Extensions):
+class AtomicExtensions(ExtensionUi):
     engine: "AtomicEngine"
     dialog_methods = (*dialogs.METHODS, "questionnaire")
 

@@ -6,12 +6,12 @@ from acptree.protocol.acp.initialize import Features, Login
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import invalid_params, unknown_thread
 from acptree.runtimes.atomic.engine import AtomicEngine
-from acptree.runtimes.atomic.launch import Preferences
+from acptree.runtimes.atomic.launch import AtomicConfig
 from acptree.runtimes.atomic.notes import Note, Notes
-from acptree.runtimes.atomic.store import Catalogue
+from acptree.runtimes.atomic.store import AtomicStore
 from acptree.runtimes.bridge import TRANSPORTS
 from acptree.runtimes.interface import Engine, Host, Runtime, Workspace, require_folder
-from acptree.runtimes.pi_rpc.launch import Settings
+from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.supervision.policy import Intensity, Policy, Restart
 
 POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(failures=5, seconds=60), stop_seconds=5)
@@ -21,7 +21,7 @@ class AtomicRuntime(Runtime):
     name = "atomic"
     policy = POLICY
 
-    def __init__(self, settings: Settings, preferences: Preferences, own_command: tuple[str, ...]) -> None:
+    def __init__(self, settings: PiConfig, preferences: AtomicConfig, own_command: tuple[str, ...]) -> None:
         self.features = Features(
             "Atomic",
             embedded_context=settings.embedded_context,
@@ -32,7 +32,7 @@ class AtomicRuntime(Runtime):
         )
         self._settings, self._preferences = settings, preferences
         self._notes = Notes(preferences.notes_folder)
-        self._catalogue = Catalogue(self, settings, self._notes)
+        self._catalogue = AtomicStore(self, settings, self._notes)
 
     def _engine(self, host: Host, workspace: Workspace, note: Note | None = None, *, loaded: bool = False) -> Engine:
         engine = AtomicEngine(host, self._settings, self._preferences, self._notes, workspace, note, loaded=loaded)

@@ -16,15 +16,15 @@ from acptree.protocol.transport.lines import Lines
 from acptree.runtimes.atomic.notes import Note, Notes
 from acptree.runtimes.atomic.replies import if_known
 from acptree.runtimes.interface import PAGE_SIZE, Runtime, exit_failure, same_folder
-from acptree.runtimes.pi_rpc.client import Link, rows
-from acptree.runtimes.pi_rpc.launch import Settings
+from acptree.runtimes.pi_rpc.client import PiClient, rows
+from acptree.runtimes.pi_rpc.launch import PiConfig
 
 if TYPE_CHECKING:
     from acptree.runtimes.atomic.engine import AtomicEngine
 
 
-class Catalogue:
-    def __init__(self, runtime: Runtime, settings: Settings, notes: Notes) -> None:
+class AtomicStore:
+    def __init__(self, runtime: Runtime, settings: PiConfig, notes: Notes) -> None:
         self._runtime, self._settings, self._notes = runtime, settings, notes
         self._engines: list[AtomicEngine] = []
         self._last_project = os.getcwd()
@@ -110,7 +110,7 @@ class Catalogue:
         """The last resort, since every start of Atomic saves an empty thread."""
         package = self._settings.package
         child = self._runtime.spawn(package.command, _without_extensions(self._settings).launch(project))
-        link = Link(Lines(child.stdout, child.stdin), package.title, self._settings.rpc_timeout)
+        link = PiClient(Lines(child.stdout, child.stdin), package.title, self._settings.rpc_timeout)
         try:
             async with trio.open_nursery() as tasks:
                 tasks.start_soon(link.outbox.run)
@@ -129,7 +129,7 @@ class Catalogue:
         return outcome
 
 
-def _without_extensions(settings: Settings) -> Settings:
+def _without_extensions(settings: PiConfig) -> PiConfig:
     """No thread is open, so no code of the user's may run. Only the arguments that can move the store are kept."""
     folder = settings.argument("--agent-dir")
     trust = (word for word in settings.arguments if word in ("--approve", "-a", "--no-approve", "-na", "--offline"))

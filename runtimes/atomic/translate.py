@@ -5,7 +5,7 @@ import attrs
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.atomic.tools import AtomicTool
-from acptree.runtimes.atomic.workflows.parse import NOTICE, SURFACE, Board
+from acptree.runtimes.atomic.workflows.parse import NOTICE, SURFACE, RunParser
 from acptree.runtimes.atomic.workflows.run import STOPPED, Run
 from acptree.runtimes.pi_rpc.tools import Spilled
 from acptree.runtimes.pi_rpc.translate import Output, Translator
@@ -22,7 +22,7 @@ class AtomicTranslator(Translator):
 
     def __init__(self, cwd: str) -> None:
         super().__init__(cwd)
-        self._stored_runs = Board()
+        self._stored_runs = RunParser()
         self._stored_cards: dict[Run, str] = {}
 
     def card_id(self, run_id: str) -> str:

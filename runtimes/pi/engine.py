@@ -13,20 +13,20 @@ from acptree.runtimes.interface import Host, Start, Workspace
 from acptree.runtimes.pi import hold, session_files
 from acptree.runtimes.pi.other_writers import OtherWriters
 from acptree.runtimes.pi.store import Store, Thread
-from acptree.runtimes.pi_rpc.engine import Dialect
-from acptree.runtimes.pi_rpc.launch import Settings
+from acptree.runtimes.pi_rpc.engine import PiRpcEngine
+from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.storage.claims import Claim
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
 
 READ_BATCH = 500
 
 
-class PiEngine(Dialect):
+class PiEngine(PiRpcEngine):
     def __init__(
         self,
         host: Host,
-        settings: Settings,
+        settings: PiConfig,
         store: Store,
         workspace: Workspace,
         *,
@@ -52,7 +52,7 @@ class PiEngine(Dialect):
 
         await self.run_process(self._start, self._recall, started)
 
-    async def _start(self) -> Child:
+    async def _start(self) -> ChildProcess:
         source = self._thread or self._fork_of
         if source and source.saved:
             session_files.blank_byte_order_mark(source.file)

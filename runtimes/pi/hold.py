@@ -7,9 +7,9 @@ import trio
 
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.runtimes.interface import Host
-from acptree.runtimes.pi_rpc.launch import Settings
+from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.supervision.blocking import off_loop
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ ANSWER_SECONDS = 1.0
 LOADING_SECONDS = 5.0
 
 
-async def start(host: Host, settings: Settings, cwd: str, *session: str) -> Child:
+async def start(host: Host, settings: PiConfig, cwd: str, *session: str) -> ChildProcess:
     """pi's process. Where Node does not get as far as starting pi, reading that process tells why."""
     # Finding pi may mean asking Node for its version.
     launch, held = await off_loop(lambda: (settings.launch(cwd, *session), settings.held()), abandon=True)
@@ -41,18 +41,18 @@ async def start(host: Host, settings: Settings, cwd: str, *session: str) -> Chil
     return child
 
 
-async def _order(child: Child, order: bytes) -> None:
+async def _order(child: ChildProcess, order: bytes) -> None:
     await child.stdin.send_all(b"%10d%b" % (len(order), order))
 
 
-async def _ask(child: Child) -> bool:
+async def _ask(child: ChildProcess) -> bool:
     with suppress(trio.BrokenResourceError):
         await _order(child, b"")
         return bool(await child.stdout.receive_some())
     return False
 
 
-async def _answers(child: Child) -> bool:
+async def _answers(child: ChildProcess) -> bool:
     async def give_up_if_frozen() -> None:
         await trio.sleep(ANSWER_SECONDS)
         import psutil

@@ -6,7 +6,7 @@ from contextlib import suppress
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.discovery.node import is_shortage
 from acptree.runtimes.pi import session_files
-from acptree.runtimes.pi_rpc.client import Link, Refused
+from acptree.runtimes.pi_rpc.client import PiClient, Refused
 from acptree.supervision.blocking import off_loop
 
 
@@ -16,7 +16,7 @@ class OtherWriters:
     def __init__(self, file: str | None) -> None:
         self._checked = _size(file) if file else 0
 
-    async def look(self, file: str, link: Link) -> tuple[list[Json], bool]:
+    async def look(self, file: str, link: PiClient) -> tuple[list[Json], bool]:
         """The entries that our process lacks, and whether it has said more on a branch of its own."""
         if (size := _size(file)) <= self._checked:
             return [], False
@@ -45,7 +45,7 @@ class OtherWriters:
         return await _unknown(theirs, link), diverged
 
 
-async def _unknown(branch: list[Json], link: Link) -> list[Json]:
+async def _unknown(branch: list[Json], link: PiClient) -> list[Json]:
     """The end of `branch` that the process has not read or written."""
     for at in reversed(range(len(branch) - 1)):
         with suppress(Refused):

@@ -11,7 +11,7 @@ from acptree.runtimes.interface import Engine, Host, Runtime, Workspace, require
 from acptree.runtimes.pi.engine import PiEngine
 from acptree.runtimes.pi.store import Store, Thread
 from acptree.runtimes.pi.version_check import announce_update
-from acptree.runtimes.pi_rpc.launch import Settings
+from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.supervision.policy import Policy, Restart
 
 POLICY = Policy(restart=Restart.ON_REQUEST, stop_seconds=5)
@@ -21,7 +21,7 @@ class PiRuntime(Runtime):
     name = "pi"
     policy = POLICY
 
-    def __init__(self, settings: Settings, own_command: tuple[str, ...]) -> None:
+    def __init__(self, settings: PiConfig, own_command: tuple[str, ...]) -> None:
         self.features = Features(
             "pi",
             embedded_context=settings.embedded_context,

@@ -14,14 +14,14 @@ from acptree.protocol.jsonrpc.framing import BadFrame, Json, decode, encode
 from acptree.protocol.text import title_from
 from acptree.runtimes.discovery.npm import read_object
 from acptree.runtimes.pi_rpc.content import text_of
-from acptree.runtimes.pi_rpc.launch import Settings
+from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.storage.files import scan
 
 BLOCK = 2**18
 _CALL_ID = re.compile(rb'"toolCallId": ?"([^"\\]*)"')
 
 
-def folders(settings: Settings, cwd: str | None) -> list[str]:
+def folders(settings: PiConfig, cwd: str | None) -> list[str]:
     """Where the sessions of one project are, or of all. A folder can hold other projects' sessions too."""
     places = [os.path.join(cwd, ".pi")] if cwd else []
     configured = (read_object(f"{place}/settings.json").get("sessionDir") for place in [*places, settings.agent_folder])

@@ -16,7 +16,7 @@ from acptree.protocol.jsonrpc.framing import encode
 from acptree.runtimes.discovery.npm import read_object
 from acptree.runtimes.interface import PAGE_SIZE, is_path, same_folder
 from acptree.runtimes.pi import session_files
-from acptree.runtimes.pi_rpc.launch import Settings
+from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.storage.claims import Claim
 from acptree.runtimes.storage.files import file_name, scan, state_folder, write_private
 
@@ -36,7 +36,7 @@ class Thread:
 
 
 class Store:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: PiConfig) -> None:
         self._settings = settings
         # A project and its files, as found for a first page. Scanning again for each later one would be quadratic.
         self._listing: tuple[str | None, list[tuple[tuple[int, str], str]]] | None = None

@@ -7,14 +7,14 @@ import trio
 from acptree.protocol.events import Notice
 from acptree.runtimes.discovery import node
 from acptree.runtimes.interface import Host
-from acptree.runtimes.pi_rpc.launch import Settings
-from acptree.supervision.process.actor import Child
+from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
 
 CHECK_SECONDS = 10
 
 
-async def announce_update(settings: Settings, host: Host) -> None:
+async def announce_update(settings: PiConfig, host: Host) -> None:
     """Ask the user's npm, and so their registry. Any trouble means that there is nothing to say."""
     program, name = settings.program(), settings.package.npm_name
     env = program.environment(settings.machine)
@@ -22,7 +22,7 @@ async def announce_update(settings: Settings, host: Host) -> None:
     if not (npm and program.version):
         return
     try:
-        child = Child(host.actor, "npm", Launch((npm, "view", name, "version"), os.path.dirname(npm), env))
+        child = ChildProcess(host.actor, "npm", Launch((npm, "view", name, "version"), os.path.dirname(npm), env))
     except OSError:
         return
     output = b""

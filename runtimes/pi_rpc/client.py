@@ -11,7 +11,7 @@ import trio
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import MALFORMED, BadFrame, Json, Oversized, decode, encode, without_noise
-from acptree.protocol.jsonrpc.pending import Calls
+from acptree.protocol.jsonrpc.pending import PendingCalls
 from acptree.protocol.transport.lines import Outbox, Transport
 from acptree.runtimes.interface import within
 
@@ -56,14 +56,14 @@ def merge_deltas(frames: list[bytes]) -> Iterator[bytes]:
         yield from map(itemgetter(3), group)
 
 
-class Link:
+class PiClient:
     def __init__(self, transport: Transport, title: str, time_limit: float) -> None:
         self.outbox = Outbox(transport)
         self.stray = b""  # the last line that was not a record
         self._transport = transport
         self._title = title
         self._time_limit = time_limit
-        self._calls = Calls()
+        self._calls = PendingCalls()
         self._has_records = False
 
     def send(self, record: Json) -> None:

@@ -20,22 +20,22 @@ from acptree.protocol.transport.lines import Lines
 from acptree.runtimes.interface import Engine, Host, Turn, Workspace, exit_failure
 from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.pi_rpc import diagnostics, slash
-from acptree.runtimes.pi_rpc.client import Link, Refused
+from acptree.runtimes.pi_rpc.client import PiClient, Refused
 from acptree.runtimes.pi_rpc.content import to_prompt
-from acptree.runtimes.pi_rpc.extension_ui import Extensions
+from acptree.runtimes.pi_rpc.extension_ui import ExtensionUi
 from acptree.runtimes.pi_rpc.gate import Gate
-from acptree.runtimes.pi_rpc.hook import Relay
-from acptree.runtimes.pi_rpc.launch import RELAY, Settings
-from acptree.runtimes.pi_rpc.long_output import Spill
-from acptree.runtimes.pi_rpc.mcp_tools import Servers
-from acptree.runtimes.pi_rpc.options import Panel
+from acptree.runtimes.pi_rpc.hook import Hook
+from acptree.runtimes.pi_rpc.launch import HOOK, PiConfig
+from acptree.runtimes.pi_rpc.long_output import LongOutput
+from acptree.runtimes.pi_rpc.mcp_tools import McpTools
+from acptree.runtimes.pi_rpc.options import EngineOptions
 from acptree.runtimes.pi_rpc.tools import Spilled
 from acptree.runtimes.pi_rpc.translate import Translator
-from acptree.runtimes.pi_rpc.turn_tracker import Runs
+from acptree.runtimes.pi_rpc.turn_tracker import TurnTracker
 from acptree.runtimes.prompt_text import slash_command
 from acptree.runtimes.storage.modes import keep_mode, kept_mode
 from acptree.supervision.actor import root_cause
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 
 log = logging.getLogger(__name__)
 
@@ -45,21 +45,21 @@ LOCK_SECONDS = 12.0
 LOCK_PAUSE_SECONDS = 0.3
 
 
-class Dialect(Engine):
+class PiRpcEngine(Engine):
     commands: Mapping[ev.Command, slash.Action] = slash.COMMANDS
     compact_argument = "customInstructions"
     translator_class = Translator
-    extensions_class = Extensions
+    extensions_class = ExtensionUi
 
     # These last as long as one process.
-    link: Link
-    runs: Runs
-    extensions: Extensions
-    relay: Relay
-    panel: Panel
+    link: PiClient
+    runs: TurnTracker
+    extensions: ExtensionUi
+    relay: Hook
+    panel: EngineOptions
     tasks: trio.Nursery
 
-    def __init__(self, host: Host, settings: Settings, workspace: Workspace, thread_id: str | None) -> None:
+    def __init__(self, host: Host, settings: PiConfig, workspace: Workspace, thread_id: str | None) -> None:
         self.host = host
         self.settings = settings
         self.workspace = workspace
@@ -70,13 +70,13 @@ class Dialect(Engine):
         self._take_mode(settings.permission)
         if thread_id:
             self.inherit_mode(thread_id)
-        self.servers = Servers(self)
+        self.servers = McpTools(self)
         self.attended = True  # whether there is anybody to ask
         self.titled = False
         self.ready = False
         self.turn: Turn | None = None
         self.blocked_tools: dict[str, str] = {}  # each with the reason that the model is given
-        self._spills: dict[str, Spill] = {}
+        self._spills: dict[str, LongOutput] = {}
 
     def inherit_mode(self, thread_id: str) -> None:
         self._take_mode(kept_mode(self.settings.package.command, thread_id, self.gate.start))
@@ -88,7 +88,10 @@ class Dialect(Engine):
     # One process
 
     async def run_process(
-        self, start: Callable[[], Awaitable[Child]], prepare: Callable[[], Awaitable[None]], started: Callable[[], None]
+        self,
+        start: Callable[[], Awaitable[ChildProcess]],
+        prepare: Callable[[], Awaitable[None]],
+        started: Callable[[], None],
     ) -> NoReturn:
         """Like `serve`, and starts another process if the first could not reach our extension or its settings."""
         give_up = trio.current_time() + LOCK_SECONDS
@@ -100,9 +103,9 @@ class Dialect(Engine):
             except Failure as failure:
                 if self.ready:
                     raise
-                if self.settings.extension and f"does not exist: {RELAY}" in failure.data.get("stderr", ""):
+                if self.settings.extension and f"does not exist: {HOOK}" in failure.data.get("stderr", ""):
                     if self.gate.guarded:
-                        raise self.gate.missing().but(f"It cannot see {RELAY}, as in a container.") from None
+                        raise self.gate.missing().but(f"It cannot see {HOOK}, as in a container.") from None
                     self.settings = self.settings._replace(extension=False)
                 elif failure.data.get("locked") and trio.current_time() < give_up:
                     await trio.sleep(LOCK_PAUSE_SECONDS)
@@ -111,13 +114,13 @@ class Dialect(Engine):
             await child.stop("it could not start")
 
     async def serve(
-        self, child: Child, prepare: Callable[[], Awaitable[None]], started: Callable[[], None]
+        self, child: ChildProcess, prepare: Callable[[], Awaitable[None]], started: Callable[[], None]
     ) -> NoReturn:
         """Read `child` until it ends. `prepare` runs first, to put it on the right thread."""
         wire = traced(Lines(child.stdout, child.stdin), self.title)
-        self.link = Link(wire, self.title, self.settings.rpc_timeout)
-        self.runs = Runs(self.host, self.link, self.title, self.settings.rpc_timeout)
-        self.extensions, self.relay, self.panel = self.extensions_class(self), Relay(self), Panel(self)
+        self.link = PiClient(wire, self.title, self.settings.rpc_timeout)
+        self.runs = TurnTracker(self.host, self.link, self.title, self.settings.rpc_timeout)
+        self.extensions, self.relay, self.panel = self.extensions_class(self), Hook(self), EngineOptions(self)
         self.ready, self._spills = False, {}
         self.translator.tools.clear()
         self._warnings, log_stderr = diagnostics.Warnings(), child.on_stderr
@@ -179,7 +182,7 @@ class Dialect(Engine):
             self.warn(
                 f"{self.title} cannot see acptree's extension, as when it runs in a container.\nPermission modes, "
                 f"the editor's MCP servers and additional folders, /reload and the old text of files are unavailable. "
-                f"To have them, make {os.path.dirname(RELAY)} visible to it at that same path."
+                f"To have them, make {os.path.dirname(HOOK)} visible to it at that same path."
             )
         self.servers.start(trusted=self.relay.session.get("trusted") is not False)
         self.servers.explain()
@@ -241,7 +244,7 @@ class Dialect(Engine):
             if not isinstance(event, Spilled):
                 self.host.emit(event)
                 continue
-            spill = self._spills.pop(event.id, None) or Spill(event)
+            spill = self._spills.pop(event.id, None) or LongOutput(event)
             for text in spill.more(finished=event.finished):
                 if self.turn and self.turn.cancelled:
                     break  # A command can write far faster than an editor reads, and the user has had enough.

@@ -14,17 +14,17 @@ from acptree.runtimes.pi_rpc import dialogs
 from acptree.runtimes.pi_rpc.hook import CHANNEL
 
 if TYPE_CHECKING:
-    from acptree.runtimes.pi_rpc.engine import Dialect
+    from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 
 log = logging.getLogger(__name__)
 
 
-class Extensions:
+class ExtensionUi:
     """Lasts as long as one process."""
 
     dialog_methods: tuple[str, ...] = dialogs.METHODS
 
-    def __init__(self, engine: "Dialect") -> None:
+    def __init__(self, engine: "PiRpcEngine") -> None:
         self.engine = engine
         self.in_command = False  # the prompt under way is an extension's command
         self.asked_too_early = False

@@ -18,7 +18,7 @@ from acptree.runtimes.pi_rpc.tools import SHELLS, Tool
 from acptree.supervision.blocking import off_loop
 
 if TYPE_CHECKING:
-    from acptree.runtimes.pi_rpc.engine import Dialect
+    from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 
 OPTION = "mode"
 
@@ -39,7 +39,7 @@ _REWRITTEN = re.compile(r"^@|://|[^\S ]|\0")
 class Gate:
     """Lasts as long as the thread is open, through every process of its engine."""
 
-    def __init__(self, engine: "Dialect", start: Mode) -> None:
+    def __init__(self, engine: "PiRpcEngine", start: Mode) -> None:
         self.mode = self.start = start
         self._engine = engine
         self._granted: set[tuple[str, ...]] = set()

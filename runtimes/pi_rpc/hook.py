@@ -17,16 +17,16 @@ from acptree.runtimes.pi_rpc.search_tools import search_tools
 from acptree.runtimes.pi_rpc.tools import Spilled, Tool
 
 if TYPE_CHECKING:
-    from acptree.runtimes.pi_rpc.engine import Dialect
+    from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 
 CHANNEL = "acptree"
 COMMAND = f"{CHANNEL}-relay"
 
 
-class Relay:
+class Hook:
     """Lasts as long as one process."""
 
-    def __init__(self, engine: "Dialect") -> None:
+    def __init__(self, engine: "PiRpcEngine") -> None:
         self.session: Json = {}  # what the extension last said of the session
         self.guards_every_session = False  # even one that has not loaded the extension, as a subagent's may not
         self._engine = engine

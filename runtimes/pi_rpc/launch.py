@@ -7,12 +7,12 @@ from typing import NamedTuple
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.discovery.npm import Package, Program, find_program
 from acptree.runtimes.permission_modes import Mode
-from acptree.supervision.process.exempt import SPARED
+from acptree.supervision.process.exempt import EXEMPT
 from acptree.supervision.process.spawn import Launch
 
 PI = Package("pi", "pi", "@earendil-works/pi-coding-agent", (22, 19), "PI_ACP_PI_COMMAND")
 HOLD = os.path.join(os.path.dirname(os.path.dirname(__file__)), "pi", "hold.mjs")
-RELAY = os.path.join(os.path.dirname(__file__), "extension", "hook.mjs")
+HOOK = os.path.join(os.path.dirname(__file__), "extension", "hook.mjs")
 # Has the extension guard tool calls from its first moment, before the adapter can tell it anything.
 GATE_VARIABLE = "ACPTREE_GATE"
 
@@ -23,12 +23,12 @@ MANAGED_FLAGS = frozenset(
 )
 
 
-class Settings(NamedTuple):
+class PiConfig(NamedTuple):
     package: Package = PI
     command: str | None = None
     node: str | None = None
     arguments: tuple[str, ...] = ()
-    keep: frozenset[str] = SPARED
+    keep: frozenset[str] = EXEMPT
     rpc_timeout: float = 30
     embedded_context: bool = True
     version_check: bool = False
@@ -43,7 +43,7 @@ class Settings(NamedTuple):
 
     def launch(self, cwd: str, *session: str) -> Launch:
         program = self.program()
-        extension = ("-e", RELAY) if self.extension else ()
+        extension = ("-e", HOOK) if self.extension else ()
         argv = (*program.argv, "--mode", "rpc", "--no-themes", *extension, *session, *self.arguments)
         env = program.environment(self.machine) | ({} if self.permission is Mode.FULL else {GATE_VARIABLE: "1"})
         return Launch(argv, os.path.realpath(cwd), env, self.keep)

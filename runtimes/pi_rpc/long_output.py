@@ -9,7 +9,7 @@ from acptree.runtimes.pi_rpc.tools import Spilled
 CHUNK_BYTES = 1 << 16
 
 
-class Spill:
+class LongOutput:
     def __init__(self, start: Spilled) -> None:
         self._path = start.path
         self._offset = 0

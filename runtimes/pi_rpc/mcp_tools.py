@@ -13,7 +13,7 @@ from acptree.runtimes.bridge import Bridge, Offer, Result
 from acptree.runtimes.discovery.npm import read_object
 
 if TYPE_CHECKING:
-    from acptree.runtimes.pi_rpc.engine import Dialect
+    from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 
 HOW_TO_ALLOW = "To allow them, add --mcp to the agent's arguments in your editor, or set PI_ACP_ENABLE_MCP=true there."
 
@@ -22,10 +22,10 @@ def _plain(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]", "_", name)
 
 
-class Servers:
+class McpTools:
     """Lasts as long as the thread is open. A thread that has none never gets a bridge."""
 
-    def __init__(self, engine: "Dialect") -> None:
+    def __init__(self, engine: "PiRpcEngine") -> None:
         self._engine = engine
         self._bridge: Bridge | None = None
         self._configured: set[str] = set()  # the names in the user's own files, as the process read them

@@ -15,7 +15,7 @@ from acptree.runtimes.pi_rpc.client import Refused, rows, texts
 from acptree.runtimes.pi_rpc.hook import CHANNEL
 
 if TYPE_CHECKING:
-    from acptree.runtimes.pi_rpc.engine import Dialect
+    from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 
 MODEL = "model"
 THINKING = "thought_level"
@@ -23,10 +23,10 @@ THINKING = "thought_level"
 _LEVEL_NAMES = {"xhigh": "Extra high"}
 
 
-class Panel:
+class EngineOptions:
     """Always asks the engine, and never assumes that a change took: it clamps levels, and extensions switch models."""
 
-    def __init__(self, engine: "Dialect") -> None:
+    def __init__(self, engine: "PiRpcEngine") -> None:
         self.sources: dict[str, str] = {}  # of the commands that the engine knows, by name
         self.extension_commands: set[str] = set()
         self.estimate: int | None = None  # of the tokens left by the last compaction

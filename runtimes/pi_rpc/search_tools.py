@@ -4,12 +4,12 @@ import os
 from fnmatch import fnmatchcase
 
 from acptree.runtimes.discovery.npm import read_object
-from acptree.runtimes.pi_rpc.launch import Settings
+from acptree.runtimes.pi_rpc.launch import PiConfig
 
 SEARCH_TOOLS = ("grep", "find", "ls")
 
 
-def search_tools(settings: Settings, cwd: str) -> list[str]:
+def search_tools(settings: PiConfig, cwd: str) -> list[str]:
     """Those that the user's own choice of tools leaves room for."""
     if not {"--no-tools", "-nt", "--no-builtin-tools", "-nbt"}.isdisjoint(settings.arguments):
         return []

@@ -15,9 +15,9 @@ from acptree.runtimes.pi_rpc.translate import NOTHING_TO_COMPACT
 from acptree.runtimes.storage.files import file_name
 
 if TYPE_CHECKING:
-    from acptree.runtimes.pi_rpc.engine import Dialect
+    from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 
-Action = Callable[["Dialect", str], Awaitable[tuple[Block, ...] | str]]
+Action = Callable[["PiRpcEngine", str], Awaitable[tuple[Block, ...] | str]]
 
 CHANGELOG_LENGTH = 20_000
 QUEUE_MODES = ("all", "one-at-a-time")
@@ -26,7 +26,7 @@ SWITCH = dict.fromkeys(("on", "true", "enable", "enabled"), True) | dict.fromkey
 )
 
 
-async def compact(engine: "Dialect", instructions: str) -> str:
+async def compact(engine: "PiRpcEngine", instructions: str) -> str:
     fields = {engine.compact_argument: instructions} if instructions else {}
     try:
         result = await engine.link.work("compact", None, **fields)
@@ -38,7 +38,7 @@ async def compact(engine: "Dialect", instructions: str) -> str:
     return f"Compacted from {before:,} tokens." if isinstance(before, int) else "Compacted."
 
 
-async def autocompact(engine: "Dialect", argument: str) -> str:
+async def autocompact(engine: "PiRpcEngine", argument: str) -> str:
     if argument.lower() not in (*SWITCH, "toggle", ""):
         raise invalid_params(f"/autocompact takes on, off or toggle, not {argument!r:.100}.")
     state = await engine.link.request("get_state")
@@ -47,7 +47,7 @@ async def autocompact(engine: "Dialect", argument: str) -> str:
     return f"Automatic compaction is {'on' if enabled else 'off'}."
 
 
-async def session(engine: "Dialect", _: str) -> str:
+async def session(engine: "PiRpcEngine", _: str) -> str:
     stats = await engine.link.request("get_session_stats")
     tokens = stats.get("tokens")
     rows = {
@@ -60,14 +60,14 @@ async def session(engine: "Dialect", _: str) -> str:
     return "\n".join(f"- {name}: {value}" for name, value in rows.items() if value is not None and value is not False)
 
 
-async def name(engine: "Dialect", title: str) -> str:
+async def name(engine: "PiRpcEngine", title: str) -> str:
     if not title:
         raise invalid_params("/name needs a name, as in: /name Fix the login page")
     await engine.set_title(" ".join(title.split()))
     return "The thread has its new name."
 
 
-async def queue_mode(label: str, key: str, command: str, engine: "Dialect", mode: str) -> str:
+async def queue_mode(label: str, key: str, command: str, engine: "PiRpcEngine", mode: str) -> str:
     if mode and mode.lower() not in QUEUE_MODES:
         raise invalid_params(f"The {label} mode is {' or '.join(QUEUE_MODES)}, not {mode!r:.100}.")
     if mode:
@@ -75,7 +75,7 @@ async def queue_mode(label: str, key: str, command: str, engine: "Dialect", mode
     return f"The {label} mode is {(await engine.link.request('get_state')).get(key)}."
 
 
-async def export(engine: "Dialect", _: str) -> tuple[Block, ...] | str:
+async def export(engine: "PiRpcEngine", _: str) -> tuple[Block, ...] | str:
     if not (await engine.link.request("get_state")).get("messageCount"):
         return "There is nothing to export yet."
     file = Path(
@@ -85,7 +85,7 @@ async def export(engine: "Dialect", _: str) -> tuple[Block, ...] | str:
     return "Exported to ", Link(file.as_uri(), file.name)
 
 
-async def changelog(engine: "Dialect", _: str) -> str:
+async def changelog(engine: "PiRpcEngine", _: str) -> str:
     program = engine.settings.program()
     path = os.path.join(program.root or os.path.dirname(os.path.realpath(program.path)), "CHANGELOG.md")
     if not os.path.isfile(path):
@@ -95,7 +95,7 @@ async def changelog(engine: "Dialect", _: str) -> str:
         return file.read(CHANGELOG_LENGTH)
 
 
-async def reload(engine: "Dialect", _: str) -> str:
+async def reload(engine: "PiRpcEngine", _: str) -> str:
     if not engine.relay.loaded:
         return (
             f"{engine.title} has not loaded acptree's extension, so it cannot reload. /restart reads everything again."
@@ -110,7 +110,7 @@ async def reload(engine: "Dialect", _: str) -> str:
     return "Reloaded the settings, extensions, skills, prompts and context files."
 
 
-def terminal_only(engine: "Dialect", name: str) -> str | None:
+def terminal_only(engine: "PiRpcEngine", name: str) -> str | None:
     """What to do in place of a command that only the engine's own terminal has."""
     if name not in _INSTEAD:
         return None

@@ -8,7 +8,7 @@ from acptree.protocol.events import Outcome, StopReason
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.interface import Host, Turn
-from acptree.runtimes.pi_rpc.client import Link, Refused
+from acptree.runtimes.pi_rpc.client import PiClient, Refused
 from acptree.runtimes.pi_rpc.content import provider_error, text_of
 
 _BUSY = re.compile(r"already processing|compaction is in progress", re.IGNORECASE)
@@ -17,10 +17,10 @@ _NO_LOGIN = re.compile(r"api key|no model|unauthori[sz]ed|authenticat|/login|\b4
 BUSY_RETRY_SECONDS = 0.1
 
 
-class Runs:
+class TurnTracker:
     """Lasts as long as one process. Only `agent_settled` ends a run: `agent_end` may be followed by a retry."""
 
-    def __init__(self, host: Host, link: Link, title: str, patience: float) -> None:
+    def __init__(self, host: Host, link: PiClient, title: str, patience: float) -> None:
         self.running = False
         self.compacting = False
         self.latest: Outcome = StopReason.END_TURN  # how the last run came out, whoever began it

@@ -16,7 +16,7 @@ import trio
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.storage.files import file_name, make_private_folder, state_folder, write_private
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.holds import is_held, take_hold
 
 T = TypeVar("T")
@@ -76,7 +76,7 @@ class Tenure:
         self._staying: dict[str, int] = {}
         self._left = False
 
-    def add(self, thread_id: str, process: Child | None) -> None:
+    def add(self, thread_id: str, process: ChildProcess | None) -> None:
         if not (self._left or thread_id in self._staying):
             file = _lock_file(self._engine, thread_id, STAYING)
             make_private_folder(file.parent)
@@ -84,7 +84,7 @@ class Tenure:
             if process:
                 process.hold(_lock_file(self._engine, thread_id, WRITING))
 
-    def cover(self, process: Child) -> None:
+    def cover(self, process: ChildProcess) -> None:
         for thread_id in self._staying:
             process.hold(_lock_file(self._engine, thread_id, WRITING))
 

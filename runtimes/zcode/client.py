@@ -6,7 +6,7 @@ from typing import Any
 
 from acptree.protocol.jsonrpc.errors import INVALID_PARAMS, METHOD_NOT_FOUND, Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.jsonrpc.peer import Manner, Peer, Request
+from acptree.protocol.jsonrpc.peer import Peer, Quirks, Request
 from acptree.protocol.trace.recorder import traced
 from acptree.protocol.trace.redact import conceal
 from acptree.protocol.transport.lines import Lines
@@ -14,10 +14,10 @@ from acptree.runtimes.interface import within
 from acptree.runtimes.zcode.account.account import Account
 from acptree.runtimes.zcode.loose import dig
 from acptree.runtimes.zcode.questions import Dialogs
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 
 # The engine refuses a `jsonrpc` member, and corrupts a character that is split between two reads.
-MANNER = Manner(versioned=False, ascii_only=True, answers_garbage=False, withdraws=False)
+MANNER = Quirks(versioned=False, ascii_only=True, answers_garbage=False, withdraws=False)
 
 REQUEST_SECONDS = 30
 # A first start migrates and unpacks, and a resume reads the whole history.
@@ -42,12 +42,12 @@ class Refused(Failure):
         self.remote = error.code
 
 
-class Link:
+class ZCodeClient:
     """`cwd` is the workspace as the engine spells it."""
 
     def __init__(
         self,
-        child: Child,
+        child: ChildProcess,
         account: Account,
         dialogs: Dialogs,
         notified: Callable[[str, Any], None],
@@ -105,7 +105,7 @@ class Link:
 class _Concealed(Lines):
     """The engine's pipes, with credentials taken out before anything can show or log them."""
 
-    def __init__(self, child: Child, secrets: Callable[[], list[str]]) -> None:
+    def __init__(self, child: ChildProcess, secrets: Callable[[], list[str]]) -> None:
         super().__init__(child.stdout, child.stdin)
         self._secrets = secrets
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.zcode.install.locate import Install, NativeRuntime, find_install
 from acptree.runtimes.zcode.modes import Permissions
-from acptree.supervision.process.exempt import SPARED
+from acptree.supervision.process.exempt import EXEMPT
 
 
-class Config(NamedTuple):
+class ZCodeConfig(NamedTuple):
     """`entry` and `node` are the values of --native-entry and --node; `arguments` are added to the engine's."""
 
     machine: Machine
@@ -17,7 +17,7 @@ class Config(NamedTuple):
     permissions: Permissions = Permissions()
     memory: bool = False
     arguments: tuple[str, ...] = ()
-    keep: frozenset[str] = SPARED
+    keep: frozenset[str] = EXEMPT
 
     def locate(self) -> tuple[Install, NativeRuntime, dict[str, str]]:
         """The engine, its runtime and its environment, as the files are now. It may run `node --version`."""

@@ -13,12 +13,12 @@ from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.interface import Start, Workspace
 from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.zcode.account.account import CODING, START
-from acptree.runtimes.zcode.config import Config
+from acptree.runtimes.zcode.config import ZCodeConfig
 from acptree.runtimes.zcode.engine import ZCode
 from acptree.runtimes.zcode.modes import Permissions
 from acptree.runtimes.zcode.store import Binding
 from acptree.supervision.actor import Actor, root_cause, supervising
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
 
 
@@ -30,8 +30,8 @@ class _Unattended:
     def __init__(self, actor: Actor) -> None:
         self.actor = actor
 
-    def spawn(self, launch: Launch) -> Child:
-        return Child(self.actor, "zcode", launch)
+    def spawn(self, launch: Launch) -> ChildProcess:
+        return ChildProcess(self.actor, "zcode", launch)
 
     def adopt(self, launch: Launch) -> None: ...
 
@@ -54,7 +54,7 @@ class _Unattended:
     async def fill(self, question: Form) -> dict[str, Any] | None: ...
 
 
-async def examine(config: Config, cwd: str) -> Json:
+async def examine(config: ZCodeConfig, cwd: str) -> Json:
     """The report's findings. Raises Failure if no session can be opened."""
     install, runtime, env = config.locate()
     try:

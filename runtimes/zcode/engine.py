@@ -15,10 +15,10 @@ from acptree.runtimes.interface import Engine, Host, Start, Turn, Workspace, exi
 from acptree.runtimes.zcode import requests, translate
 from acptree.runtimes.zcode.account.account import Account
 from acptree.runtimes.zcode.client import BUSY, NO_MODEL, Refused
-from acptree.runtimes.zcode.config import Config
+from acptree.runtimes.zcode.config import ZCodeConfig
 from acptree.runtimes.zcode.install.locate import providers_file
 from acptree.runtimes.zcode.loose import dig, items, text
-from acptree.runtimes.zcode.process import Loaded
+from acptree.runtimes.zcode.process import ZCodeProcess
 from acptree.runtimes.zcode.store import DATABASE, Binding
 from acptree.runtimes.zcode.turn_tracker import Work, turn_failure
 from acptree.supervision.blocking import off_loop
@@ -29,10 +29,10 @@ BUSY_LIMIT_SECONDS = 30
 
 
 class ZCode(Engine):
-    def __init__(self, host: Host, config: Config, binding: Binding, workspace: Workspace) -> None:
+    def __init__(self, host: Host, config: ZCodeConfig, binding: Binding, workspace: Workspace) -> None:
         self.thread_id = binding.id
         self.workspace = workspace
-        self.loaded: Loaded | None = None
+        self.loaded: ZCodeProcess | None = None
         self._host = host
         self._config = config
         self._binding = binding
@@ -46,7 +46,7 @@ class ZCode(Engine):
         env |= {"ZCODE_SESSION_DB_PATH": str(binding.folder / DATABASE), "ZCODE_LOG_DIR": str(binding.folder / "logs")}
         argv = (runtime.executable, install.entry, "app-server", "--stdio", "--cwd", cwd, *config.arguments)
         child = self._host.spawn(Launch(argv, cwd, env, config.keep))
-        loaded = Loaded(self._host, child, binding, Account(install), config.permissions, memory=config.memory)
+        loaded = ZCodeProcess(self._host, child, binding, Account(install), config.permissions, memory=config.memory)
         try:
             async with trio.open_nursery() as nursery:
                 await nursery.start(loaded.link.peer.run)
@@ -154,12 +154,12 @@ class ZCode(Engine):
     def release(self) -> None:
         self._binding.release()
 
-    def running(self) -> Loaded:
+    def running(self) -> ZCodeProcess:
         if self.loaded is None:
             raise Disconnected
         return self.loaded
 
-    async def _send_when_free(self, loaded: Loaded, work: Work, sending: requests.Input) -> Any:
+    async def _send_when_free(self, loaded: ZCodeProcess, work: Work, sending: requests.Input) -> Any:
         patience = trio.current_time() + BUSY_LIMIT_SECONDS
         pause = BUSY_PAUSE_SECONDS
         while True:
@@ -176,7 +176,7 @@ class ZCode(Engine):
             await trio.sleep(pause)
             pause = min(2 * pause, 1)
 
-    async def _send(self, loaded: Loaded, work: Work, sending: requests.Input) -> Any:
+    async def _send(self, loaded: ZCodeProcess, work: Work, sending: requests.Input) -> Any:
         """The attempt is on disk before the engine can know of it, and is taken back only if it surely never did."""
         first = sending.stored and not self._binding.attempted
         # What was announced before this attempt concerns something else.
@@ -196,7 +196,7 @@ class ZCode(Engine):
             if first and not work.turn.delivered:
                 self._binding.save(inputSubmitted=False)
 
-    async def _outcome(self, loaded: Loaded, work: Work) -> ev.StopReason:
+    async def _outcome(self, loaded: ZCodeProcess, work: Work) -> ev.StopReason:
         await loaded.turns.finished(work)
         outcome = work.verdict
         if outcome is None:
@@ -208,7 +208,7 @@ class ZCode(Engine):
             raise outcome
         return outcome
 
-    async def _compaction(self, loaded: Loaded, work: Work) -> ev.StopReason:
+    async def _compaction(self, loaded: ZCodeProcess, work: Work) -> ev.StopReason:
         work.turn.accept(None)
         self._host.emit(ev.Compaction(work.input_id, "in_progress"))
         try:
@@ -228,7 +228,7 @@ class ZCode(Engine):
         self._host.emit(ev.reply(words))
         return ev.StopReason.END_TURN
 
-    def _no_model(self, loaded: Loaded, cause: str) -> Failure:
+    def _no_model(self, loaded: ZCodeProcess, cause: str) -> Failure:
         current = loaded.settings.current
         problem = f"The model {current.words} is unavailable." if current else "ZCode has no model."
         providers = providers_file(self._config.machine)

@@ -10,16 +10,18 @@ from acptree.protocol.events import Choice, Option, Options
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.permission_modes import Mode
-from acptree.runtimes.zcode.client import Link
+from acptree.runtimes.zcode.client import ZCodeClient
 from acptree.runtimes.zcode.loose import dig, items, text
 from acptree.runtimes.zcode.models import Model, Selection, pickers, read_levels, read_models
 from acptree.runtimes.zcode.modes import BY_NATIVE_NAME, NATIVE_NAME, Permissions
 
 
-class Settings:
+class EngineOptions:
     """`mode` is one that the user may have. If the engine goes to another, it is brought back."""
 
-    def __init__(self, link: Link, thread_id: str, permissions: Permissions, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, link: ZCodeClient, thread_id: str, permissions: Permissions, changed: Callable[[], None]
+    ) -> None:
         self.mode = permissions.start
         self.models: dict[str, Model] = {}
         self.current: Selection | None = None

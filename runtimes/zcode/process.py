@@ -19,33 +19,40 @@ from acptree.runtimes.interface import Host, Workspace, same_folder
 from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.zcode import requests, translate
 from acptree.runtimes.zcode.account.account import Account
-from acptree.runtimes.zcode.client import NOT_LOADED, OPENING_SECONDS, Link, Refused
+from acptree.runtimes.zcode.client import NOT_LOADED, OPENING_SECONDS, Refused, ZCodeClient
 from acptree.runtimes.zcode.log import EngineLog
 from acptree.runtimes.zcode.loose import dig, items, number, text
 from acptree.runtimes.zcode.models import Selection
 from acptree.runtimes.zcode.modes import Permissions
-from acptree.runtimes.zcode.options import Settings
+from acptree.runtimes.zcode.options import EngineOptions
 from acptree.runtimes.zcode.questions import Dialogs
 from acptree.runtimes.zcode.store import DATABASE, Binding
-from acptree.runtimes.zcode.turn_tracker import Turns
-from acptree.supervision.process.actor import Child
+from acptree.runtimes.zcode.turn_tracker import TurnTracker
+from acptree.supervision.process.actor import ChildProcess
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 
-class Loaded:
+class ZCodeProcess:
     def __init__(
-        self, host: Host, child: Child, binding: Binding, account: Account, permissions: Permissions, *, memory: bool
+        self,
+        host: Host,
+        child: ChildProcess,
+        binding: Binding,
+        account: Account,
+        permissions: Permissions,
+        *,
+        memory: bool,
     ) -> None:
         cwd = child.spawned.launch.cwd
         self.account = account
         self._dialogs = Dialogs(host, cwd)
-        self.link = Link(child, account, self._dialogs, self._notified, memory=memory)
+        self.link = ZCodeClient(child, account, self._dialogs, self._notified, memory=memory)
         self.link.peer.pace = self._batch_done
-        self.settings = Settings(self.link, binding.id, permissions, self._settings_changed)
-        self.turns = Turns(host, self.stop)
+        self.settings = EngineOptions(self.link, binding.id, permissions, self._settings_changed)
+        self.turns = TurnTracker(host, self.stop)
         self.cwd = cwd
         self._host = host
         self._child = child

@@ -8,7 +8,7 @@ from acptree.protocol.acp.initialize import Features, Login
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.runtimes.interface import PAGE_SIZE, Engine, Host, Runtime, Workspace
-from acptree.runtimes.zcode.config import Config
+from acptree.runtimes.zcode.config import ZCodeConfig
 from acptree.runtimes.zcode.engine import ZCode
 from acptree.runtimes.zcode.store import Binding, delete_thread, stored_threads, threads_folder
 from acptree.supervision.blocking import off_loop
@@ -32,7 +32,7 @@ class ZCodeRuntime(Runtime):
     features = FEATURES
     policy = POLICY
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: ZCodeConfig) -> None:
         self._config = config
         self._folder = threads_folder(config.machine)
         # A project and its threads, as read for a first page. Reading again for each later one would be quadratic.

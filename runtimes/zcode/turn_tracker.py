@@ -62,7 +62,7 @@ class Work:
         return self.outcome or (None if self.release == "prompt_completed" else released)
 
 
-class Turns:
+class TurnTracker:
     """Fed by the reader. `stop` is called to abort a turn that should never have begun."""
 
     def __init__(self, host: Host, stop: Callable[[], None]) -> None:

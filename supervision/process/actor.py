@@ -23,7 +23,7 @@ POLICY = Policy(restart=Restart.NEVER, stop_seconds=keeper.KILL_AFTER)
 STDERR_TAIL_BYTES = 4096
 
 
-class Child:
+class ChildProcess:
     """A running program under `parent`. Its pipes are `stdin` and `stdout`; its standard error is drained here.
 
     Stopping the actor closes stdin, sends SIGTERM to the tree at 2 s and kills it at 3 s. When the program exits by

@@ -17,7 +17,7 @@ BROWSERS |= {"google chrome", "microsoft edge", "brave browser", "firefox develo
 
 # An entry with this prefix does not cover a program of the project's own that happens to have the name.
 INSTALLED = "installed:"
-SPARED = frozenset(INSTALLED + name for name in TERMINALS | KEY_AGENTS | EDITORS | BROWSERS)
+EXEMPT = frozenset(INSTALLED + name for name in TERMINALS | KEY_AGENTS | EDITORS | BROWSERS)
 
 # A browser with one of these is driven by a program, not by the user.
 AUTOMATION = ("headless", "remote-debugging", "enable-automation", "marionette", "juggler")
@@ -25,7 +25,7 @@ AUTOMATION = ("headless", "remote-debugging", "enable-automation", "marionette",
 LONGEST_NAME = 15
 
 
-def is_spared(process: Process, system: System, keep: frozenset[str], project: str) -> bool:
+def is_exempt(process: Process, system: System, keep: frozenset[str], project: str) -> bool:
     """Whether `keep` covers a process. It holds names in lower case, and the absolute folders of kept databases."""
     program, arguments = system.program(process.pid), system.arguments(process.pid)
     # tmux renames itself "tmux: server".

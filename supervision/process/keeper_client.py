@@ -12,7 +12,7 @@ import attrs
 import trio
 
 from acptree.supervision.process import keeper, keeper_code, spawn
-from acptree.supervision.process.exempt import is_spared
+from acptree.supervision.process.exempt import is_exempt
 from acptree.supervision.process.members import Members
 from acptree.supervision.process.pipes import PipeReader
 from acptree.supervision.process.record import Record, record_path, remove_record
@@ -162,7 +162,7 @@ else:
             names = (os.fsdecode(entry.partition(b"=")[0]) for entry in _system.environment(process.pid).split(b"\0"))
             if markers := {name for name in names if name.startswith(MARKER_PREFIX)}.difference(os.environ):
                 return self._spawned.marker in markers
-            return not any(is_spared(process, _system, keep, project) for keep, project in _spared_by.copy())
+            return not any(is_exempt(process, _system, keep, project) for keep, project in _spared_by.copy())
 
     def _reap_adopted() -> None:
         with suppress(ChildProcessError):

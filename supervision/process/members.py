@@ -9,7 +9,7 @@ Ids are reused, so each is kept with a time at which it was surely ours. A proce
 
 import os
 
-from acptree.supervision.process.exempt import is_automated, is_spared, starts_programs
+from acptree.supervision.process.exempt import is_automated, is_exempt, starts_programs
 from acptree.supervision.process.system import Process, System, Table
 
 TYPE_CHECKING = False
@@ -99,7 +99,7 @@ class Members:
             return True
         if not tied and self.system.opened_by_desktop(process):
             return not is_automated(self.system.arguments(process.pid))
-        return is_spared(process, self.system, self.keep, self.project)
+        return is_exempt(process, self.system, self.keep, self.project)
 
 
 def _with_descendants(table: Table, pids: "Iterable[int]") -> set[int]:

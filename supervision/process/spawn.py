@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from acptree.supervision.process import keeper_code
-from acptree.supervision.process.exempt import SPARED
+from acptree.supervision.process.exempt import EXEMPT
 from acptree.supervision.process.system import local_system
 
 MARKER_PREFIX = "ACPTREE_TREE_"
@@ -60,7 +60,7 @@ class Launch(NamedTuple):
     cwd: str
     env: Mapping[str, str]
     # Programs to spare, by name. An absolute folder spares a `postgres` whose data is at or below it.
-    keep: frozenset[str] = SPARED
+    keep: frozenset[str] = EXEMPT
     # Whatever else the program reads only at its start, so that a change there makes the launches differ.
     stamp: object = None
 

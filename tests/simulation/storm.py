@@ -21,12 +21,12 @@ from acptree.actors.connection.services import EngineService
 from acptree.actors.prestart import Prestart
 from acptree.actors.session.config import SessionConfig, SessionContext
 from acptree.actors.session.registry import Registry
-from acptree.runtimes.atomic.launch import ATOMIC, Preferences
+from acptree.runtimes.atomic.launch import ATOMIC, AtomicConfig
 from acptree.runtimes.atomic.runtime import AtomicRuntime
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.pi.runtime import PiRuntime
-from acptree.runtimes.pi_rpc.launch import Settings
-from acptree.runtimes.zcode.config import Config
+from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.runtimes.zcode.config import ZCodeConfig
 from acptree.runtimes.zcode.install.locate import Install, NativeRuntime
 from acptree.runtimes.zcode.runtime import ZCodeRuntime
 from acptree.supervision.actor import supervising
@@ -39,7 +39,7 @@ GARBAGE = [b"hello", b"[1]", b"\xff", b'{"type":"response","id":"x"}', b'{"id":9
 GRACE = 900
 
 
-class Installed(Config):
+class Installed(ZCodeConfig):
     """A ZCode that is found without a disk."""
 
     def locate(self):
@@ -51,9 +51,9 @@ def runtime_for(engine, folder):
     machine = Machine({"HOME": str(folder), "PATH": ""})
     if engine == "zcode":
         return ZCodeRuntime(Installed(machine))
-    settings = Settings(command=sys.executable, machine=machine)
+    settings = PiConfig(command=sys.executable, machine=machine)
     if engine == "atomic":
-        return AtomicRuntime(settings._replace(package=ATOMIC), Preferences(True, False, None), ())
+        return AtomicRuntime(settings._replace(package=ATOMIC), AtomicConfig(True, False, None), ())
     return PiRuntime(settings, ())
 
 

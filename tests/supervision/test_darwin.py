@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import psutil
 
 from acptree.supervision.process.darwin import Darwin
-from acptree.supervision.process.exempt import SPARED
+from acptree.supervision.process.exempt import EXEMPT
 from acptree.supervision.process.members import Members
 from tests.harness.lab import assert_gone, eventually
 
@@ -109,7 +109,7 @@ def test_the_marker_condemns_daemons_but_not_what_open_has_started():
     libc.add("/usr/local/bin/vpnkit", parent=docker)
     libc.add("/usr/local/bin/a-daemon-of-dockers")
     system = darwin(libc)
-    assert {process.pid for process in Members(system, MARKER, SPARED, "/project").find(system.table())} == ours
+    assert {process.pid for process in Members(system, MARKER, EXEMPT, "/project").find(system.table())} == ours
 
 
 # A keeper on Linux whose only news of its tree is macOS's kqueue. The test says when a process has forked.

@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from acptree.supervision.actor import supervising
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.holds import is_held
 from acptree.supervision.process.spawn import Launch
 from tests.harness.lab import alive, eventually
@@ -49,7 +49,7 @@ def test_a_hold_outlives_its_adapter_until_the_tree_is_gone(tmp_path):
 async def test_holds_last_until_the_sweep_is_over(tmp_path, keeper_dies):
     files = [tmp_path / "one", tmp_path / "two"]
     async with supervising("test", "test") as root:
-        child = Child(root, "sh", shell(STUBBORN))
+        child = ChildProcess(root, "sh", shell(STUBBORN))
         for file in files * 500:
             child.hold(file)
         job = psutil.Process(int(await child.stdout.receive_some()))
@@ -63,7 +63,9 @@ async def test_holds_last_until_the_sweep_is_over(tmp_path, keeper_dies):
 
 async def test_a_spared_program_does_not_keep_the_hold(tmp_path):
     async with supervising("test", "test") as root:
-        child = Child(root, "sh", shell("read _; sleep 600 & echo $!; read _")._replace(keep=frozenset({"sleep"})))
+        child = ChildProcess(
+            root, "sh", shell("read _; sleep 600 & echo $!; read _")._replace(keep=frozenset({"sleep"}))
+        )
         child.hold(tmp_path / "held")
         await child.stdin.send_all(b"\n")
         spared = psutil.Process(int(await child.stdout.receive_some()))

@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 from acptree.supervision.actor import supervising
-from acptree.supervision.process.actor import Child
-from acptree.supervision.process.exempt import SPARED
+from acptree.supervision.process.actor import ChildProcess
+from acptree.supervision.process.exempt import EXEMPT
 from acptree.supervision.process.spawn import Launch
 from tests.harness.lab import alive
 
@@ -29,9 +29,9 @@ async def test_a_folder_spares_the_postgres_whose_data_is_in_it_and_no_other(tmp
     async with supervising("test", "test") as root:
         for program, folder, flags in cases:
             script = f""""{tmp_path}/{program}" -c 'sleep 600 & echo $!; wait' {flags} & read _"""
-            keep = SPARED | {str(tmp_path / "link")}
+            keep = EXEMPT | {str(tmp_path / "link")}
             launch = Launch(("sh", "-c", script), str(tmp_path / folder), {"PATH": os.environ["PATH"]}, keep)
-            child = Child(root, "sh", launch)
+            child = ChildProcess(root, "sh", launch)
             workers[program, folder, flags] = psutil.Process(int(await child.stdout.receive_some()))
     living = {case: alive(worker) for case, worker in workers.items()}
     for worker in filter(alive, workers.values()):
@@ -70,7 +70,7 @@ WORK = "sleep 600 & echo $!; wait"
 async def test_an_installed_program_is_spared_and_a_projects_own_only_if_it_is_named(tmp_path, form):
     cases = PROGRAMS + (BINARIES if form == "binary" else [])
     env = {"PATH": f"{tmp_path}/bin:{tmp_path}/project/bin:{os.environ['PATH']}"}
-    keep = SPARED | {"gvim", "a-daemon-with-a-long-name"}
+    keep = EXEMPT | {"gvim", "a-daemon-with-a-long-name"}
     workers = {}
     async with supervising("test", "test") as root:
         for path, command, _ in cases:
@@ -78,7 +78,7 @@ async def test_an_installed_program_is_spared_and_a_projects_own_only_if_it_is_n
             # The shell takes its work from its input, which leaves the arguments free.
             program, _, rest = command.partition(" ")
             script = f"echo '{WORK}' | '{program.format(tmp_path / path)}' -s -- {rest} & read _"
-            child = Child(root, "sh", Launch(("sh", "-c", script), str(tmp_path / "project"), env, keep))
+            child = ChildProcess(root, "sh", Launch(("sh", "-c", script), str(tmp_path / "project"), env, keep))
             workers[path] = psutil.Process(int(await child.stdout.receive_some()))
     living = {path: alive(worker) for path, worker in workers.items()}
     for worker in filter(alive, workers.values()):
@@ -103,7 +103,9 @@ async def test_a_thread_in_the_home_folder_spares_what_is_installed_below_it(tmp
     async with supervising("test", "test") as root:
         for program in (tmp_path / ".local/zed.app/libexec/zed-editor", tmp_path / "code"):
             install(program, "script")
-            child = Child(root, "sh", Launch(("sh", "-c", f"'{program}' & read _"), str(tmp_path), dict(os.environ)))
+            child = ChildProcess(
+                root, "sh", Launch(("sh", "-c", f"'{program}' & read _"), str(tmp_path), dict(os.environ))
+            )
             workers.append(psutil.Process(int(await child.stdout.receive_some())))
     living = list(map(alive, workers))
     for worker in filter(alive, workers):
@@ -115,7 +117,7 @@ async def test_a_thread_in_the_home_folder_spares_what_is_installed_below_it(tmp
 async def test_real_tmux_is_spared_with_what_runs_in_it(tmp_path):
     script = "tmux -S socket -f /dev/null new -d -P -F '#{pane_pid}' 'exec sleep 600'; read _"
     async with supervising("test", "test") as root:
-        child = Child(root, "sh", Launch(("sh", "-c", script), str(tmp_path), {"PATH": os.environ["PATH"]}))
+        child = ChildProcess(root, "sh", Launch(("sh", "-c", script), str(tmp_path), {"PATH": os.environ["PATH"]}))
         pane = psutil.Process(int(await child.stdout.receive_some()))
     assert alive(pane)
     pane.kill()  # which ends its server too

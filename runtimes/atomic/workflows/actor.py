@@ -15,7 +15,7 @@ from acptree.supervision.actor import ChildSpec
 from acptree.supervision.policy import TEMPORARY
 
 if TYPE_CHECKING:
-    from acptree.runtimes.atomic.workflows.tracker import Workflows
+    from acptree.runtimes.atomic.workflows.tracker import WorkflowTracker
 
 REDRAW_SECONDS = 0.1
 POLL_SECONDS = 1.0
@@ -26,10 +26,10 @@ QUIT_RETRY_SECONDS = 1.5
 UNCONFIRMED_QUIT = f"Atomic did not confirm the quit within {QUIT_SECONDS:g} s. Type /restart to stop it and its runs."
 
 
-class Follower:
+class WorkflowRun:
     """Follows a root run from a start or a resume until it stops. It is never restarted."""
 
-    def __init__(self, workflows: "Workflows", run: Run, message: Turn | None) -> None:
+    def __init__(self, workflows: "WorkflowTracker", run: Run, message: Turn | None) -> None:
         self.run = run
         self.message = message  # the one that stays open for this run
         self.announced: set[str] = set()  # the open questions that the user has been shown

@@ -10,7 +10,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.atomic.translate import INPUT_FORM
 from acptree.runtimes.atomic.workflows.actor import QUIT_SECONDS, UNCONFIRMED_QUIT
 from acptree.runtimes.interface import Turn
-from acptree.runtimes.pi_rpc.turn_tracker import Runs
+from acptree.runtimes.pi_rpc.turn_tracker import TurnTracker
 
 WORKFLOW_COMMANDS = ("workflow", "workflows")
 # Any other first word after /workflow is the name of one to launch.
@@ -30,7 +30,7 @@ class WorkflowCommand:
         self._waiting = trio.CancelScope()
         self._fault: Failure | None = None
 
-    async def send(self, runs: Runs, turn: Turn, fields: Json) -> Outcome:
+    async def send(self, runs: TurnTracker, turn: Turn, fields: Json) -> Outcome:
         if self.launches and NO_FORM not in self._words:
             fields = {**fields, "message": f"{fields['message'].rstrip()} {NO_FORM}"}
         self._waiting, self._fault = trio.CancelScope(deadline=trio.current_time() + self._patience), None

@@ -16,7 +16,7 @@ NOTICE = "workflows:lifecycle-notice"
 SURFACE = "workflows:chat-surface"
 
 
-class Board:
+class RunParser:
     """Each method returns the runs that it has changed."""
 
     def __init__(self) -> None:

@@ -10,14 +10,14 @@ from acptree.protocol.text import title_from
 from acptree.runtimes.atomic.replies import if_known
 from acptree.runtimes.atomic.workflows.run import STOPPED, Run, Stage, shown
 from acptree.runtimes.pi_rpc.client import rows
-from acptree.runtimes.pi_rpc.engine import Dialect
+from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 from acptree.runtimes.pi_rpc.slash import Action
 
 STATUSES = sorted({*STOPPED, "pending", "running", "awaiting_input", "suspended"})
 LISTED_RUNS = 50
 
 
-async def _ask(engine: Dialect, command: str, **fields: str) -> Json:
+async def _ask(engine: PiRpcEngine, command: str, **fields: str) -> Json:
     data = await if_known(engine.link.request(command, **fields))
     if data is None:
         raise Failure("unsupported", "This Atomic cannot report saved runs. Try /workflow status.")
@@ -34,7 +34,7 @@ def _facts(run: Json) -> list[str]:
     return [f"{name}: {' '.join(str(value).split())}" for name, value in known.items() if value]
 
 
-async def list_runs(engine: Dialect, status: str) -> str:
+async def list_runs(engine: PiRpcEngine, status: str) -> str:
     if status and status.lower() not in STATUSES:
         raise invalid_params(f"{status!r:.100} is not a status. Choose from: {', '.join(STATUSES)}")
     runs = rows(await _ask(engine, "list_workflow_runs", **({"status": status.lower()} if status else {})), "runs")
@@ -49,7 +49,7 @@ async def list_runs(engine: Dialect, status: str) -> str:
     return shown("\n".join(lines)) + older
 
 
-async def show_run(engine: Dialect, run_id: str) -> str:
+async def show_run(engine: PiRpcEngine, run_id: str) -> str:
     if len(run_id.split()) != 1:
         raise invalid_params("/workflow-run needs one run id. /workflow-runs lists them.")
     saved = await _ask(engine, "get_workflow_run_summary", runId=run_id)

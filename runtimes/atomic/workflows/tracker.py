@@ -11,9 +11,9 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.atomic.replies import if_known
 from acptree.runtimes.atomic.translate import WAITING_NOTE
-from acptree.runtimes.atomic.workflows.actor import Follower
+from acptree.runtimes.atomic.workflows.actor import WorkflowRun
 from acptree.runtimes.atomic.workflows.command import WorkflowCommand
-from acptree.runtimes.atomic.workflows.parse import NOTICE, Board
+from acptree.runtimes.atomic.workflows.parse import NOTICE, RunParser
 from acptree.runtimes.atomic.workflows.run import Run
 from acptree.runtimes.interface import Turn
 from acptree.runtimes.pi_rpc.client import rows
@@ -35,21 +35,21 @@ STILL_HELD = (
 MODELS_COPY = "atomic:protected-streaming-reconciliation"
 
 
-class Workflows:
+class WorkflowTracker:
     def __init__(self, engine: "AtomicEngine") -> None:
         self.engine = engine
         self.has_list = True  # until it is refused
         self.changed = trio.lowlevel.ParkingLot()
         self.command: WorkflowCommand | None = None  # the one that is waiting for its response
-        self._board = Board()
-        self._followers: dict[Run, Follower] = {}
+        self._board = RunParser()
+        self._followers: dict[Run, WorkflowRun] = {}
         self._follow_up_by = -math.inf
         self._looked = -math.inf
         self._peeks: set[str] = set()
         self._pause = trio.CancelScope()
 
     @property
-    def live(self) -> list[Follower]:
+    def live(self) -> list[WorkflowRun]:
         return [follower for follower in self._followers.values() if not follower.over]
 
     def observe(self, record: Json) -> bool:
@@ -75,7 +75,7 @@ class Workflows:
         for run in changed:
             follower = self._followers.get(run)
             if follower is None or (follower.over and run.live):
-                follower = self._followers[run] = Follower(self, run, message)
+                follower = self._followers[run] = WorkflowRun(self, run, message)
                 if self.command:
                     self.command.run_began()
                     self._expect_turn(within=FOLLOW_UP_SECONDS)
@@ -120,7 +120,7 @@ class Workflows:
         finally:
             self.command = None
 
-    def _runs_of(self, message: Turn) -> list[Follower]:
+    def _runs_of(self, message: Turn) -> list[WorkflowRun]:
         return [follower for follower in self.live if follower.message is message]
 
     def quit(self, message: Turn) -> None:

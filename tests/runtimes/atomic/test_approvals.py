@@ -3,7 +3,7 @@
 from acptree.conformance.model import Call
 from acptree.runtimes.atomic.hashline import tag_of
 from acptree.runtimes.atomic.tools import AtomicTool
-from acptree.runtimes.pi_rpc.launch import RELAY
+from acptree.runtimes.pi_rpc.launch import HOOK
 from tests.actors.mcp.test_bridge import stdio, until_offered
 from tests.harness.lab import NODE, PI, assert_gone
 from tests.runtimes.atomic.rig import AtomicRig
@@ -31,7 +31,7 @@ SESSIONS = f"""
         globalThis.child = session;
         await session.prompt(prompt);
     }};
-    pi.registerCommand("stage", {{ handler: start(["{RELAY}"]) }});
+    pi.registerCommand("stage", {{ handler: start(["{HOOK}"]) }});
     pi.registerCommand("run", {{ handler: start([]) }});
     pi.events.on("subagent:slash:cancel", () => globalThis.child.abort());
     pi.registerCommand("parallel", {{ handler: (text, ctx) => {{

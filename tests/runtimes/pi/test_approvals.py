@@ -8,7 +8,7 @@ import pytest
 
 from acptree.conformance.model import Call, Pause, Text
 from acptree.runtimes.discovery.node import Machine
-from acptree.runtimes.pi_rpc.launch import RELAY, Settings
+from acptree.runtimes.pi_rpc.launch import HOOK, PiConfig
 from acptree.runtimes.pi_rpc.search_tools import search_tools
 from tests.harness.editor import Thread, values
 from tests.harness.lab import PI, assert_gone, eventually
@@ -194,7 +194,7 @@ def test_the_guarded_modes_can_search_unless_the_user_chose_otherwise(lab):
 def test_each_way_to_choose_tools_is_respected(tmp_path, arguments, setting, expected):
     (tmp_path / ".pi").mkdir()
     (tmp_path / ".pi/settings.json").write_text(json.dumps({"defaultTools": setting}))
-    settings = Settings(arguments=tuple(arguments.split()), machine=Machine({"HOME": str(tmp_path / "home")}))
+    settings = PiConfig(arguments=tuple(arguments.split()), machine=Machine({"HOME": str(tmp_path / "home")}))
     assert search_tools(settings, str(tmp_path)) == expected
 
 
@@ -296,7 +296,7 @@ def test_a_spare_and_a_thread_that_a_bare_prompt_restores_are_guarded(lab):
 
 def test_a_gate_that_is_lost_in_a_reload_stops_the_thread_from_working(lab):
     # This pi loads our extension through a file that the test can then take away.
-    relay = RELAY
+    relay = HOOK
     copy = lab.write(lab.folder / "relay.js", f'export {{ default }} from "{relay}";\n')
     wrapper = lab.write(lab.folder / "wrapped", f'#!/bin/sh\nexec "{PI}" --mode rpc -e "{copy}"\n')
     wrapper.chmod(0o755)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from acptree.conformance.model import Call
 from acptree.runtimes.pi_rpc import paths
-from acptree.runtimes.pi_rpc.launch import RELAY
+from acptree.runtimes.pi_rpc.launch import HOOK
 from tests.harness.editor import PLAIN
 from tests.harness.lab import NODE
 
@@ -175,7 +175,7 @@ def test_on_windows_a_shells_spelling_of_a_drive_is_that_drive_for_the_adapter_a
     assert {typed: ntpath.normpath(paths.placed(r"E:\work", typed, ntpath)) for typed in places} == places
     assert paths.placed("/work", "/c/x", posixpath) == "/c/x"
 
-    script = f"""import {{ absolute }} from "{Path(RELAY).with_name("texts.mjs").as_uri()}";
+    script = f"""import {{ absolute }} from "{Path(HOOK).with_name("texts.mjs").as_uri()}";
         import {{ win32 }} from "node:path";
         console.log(JSON.stringify(process.argv.slice(2).map((typed) => absolute(process.argv[1], typed, win32))));"""
     printed = subprocess.check_output([NODE, "--input-type=module", "-e", script, r"E:\work", *places], env={})

@@ -10,7 +10,7 @@ import pytest
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface import Workspace
-from acptree.runtimes.zcode.config import Config
+from acptree.runtimes.zcode.config import ZCodeConfig
 from acptree.runtimes.zcode.runtime import ZCodeRuntime
 from acptree.runtimes.zcode.store import Binding
 from tests.harness.editor import Thread, values
@@ -202,7 +202,7 @@ async def test_pages_of_threads_are_newest_first_and_skip_a_damaged_one(tmp_path
     for age, thread_id in enumerate(ids):
         os.utime(tmp_path / thread_id / "binding.json", (0, 1e9 - age))
     write(tmp_path / ids.pop(7) / "binding.json", b"{")
-    runtime = ZCodeRuntime(Config(Machine({"ZCODE_ACP_STATE_DIR": str(tmp_path)})))
+    runtime = ZCodeRuntime(ZCodeConfig(Machine({"ZCODE_ACP_STATE_DIR": str(tmp_path)})))
     rows, cursor = await runtime.threads(None, None)
     shutil.rmtree(tmp_path / ids[0])
     while cursor:
