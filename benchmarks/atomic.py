@@ -6,9 +6,9 @@ from functools import partial
 
 from benchmarks.pi import TOKENS
 from benchmarks.table import Row, take_turns
-from benchmarks.world import ACPTREE, PI, Client, Json, World, world
 from benchmarks.zcode import streaming
-from tests.runtimes.atomic.rig import install
+from tests.support.fakes.atomic.rig import install
+from tests.support.world import ACPTREE, PI, Client, Json, World, world
 
 STAGES, FEW_STAGES = 1_000, 100
 STAGE_SECONDS = 0.005

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from benchmarks.table import Row, take_turns
-from benchmarks.world import ACPTREE, PI, Client, World, since, world
+from tests.support.world import ACPTREE, PI, Client, World, since, world
 
 PYTHON = "`python -c pass`"
 BARE_PI = "`pi -p hello`"

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from acptree.conformance.model import Call, Request, Step, Text
 from benchmarks.table import Row, take_turns
-from benchmarks.world import ACPTREE, PI, Client, Program, World, pss_mb, since, world
+from tests.support.lab import FAKES
+from tests.support.world import ACPTREE, PI, Client, Program, World, pss_mb, since, world
 
 CALLS = 60
-SERVER = [sys.executable, "-S", str(Path(__file__).parent.parent / "tests/actors/mcp/lean.py")]
+SERVER = [sys.executable, "-S", str(FAKES / "mcp/lean.py")]
 
 # Times each call inside pi, from just before its tool runs until just after, in the same way on both routes.
 STOPWATCH = """

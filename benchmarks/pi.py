@@ -9,9 +9,9 @@ from functools import partial
 import psutil
 
 from acptree.conformance.model import Request, Step, Text
-from benchmarks.histories import write_thread
 from benchmarks.table import Row, take_turns
-from benchmarks.world import ACPTREE, PEER, PI, Client, Json, Program, World, pss_mb, since, world
+from tests.support.histories import write_thread
+from tests.support.world import ACPTREE, PEER, PI, Client, Json, Program, World, pss_mb, since, world
 
 ADAPTERS = {"acptree": [ACPTREE, "pi"], "pi-acp": [PEER]}
 TOKENS = 20_000

@@ -11,8 +11,9 @@ from pathlib import Path
 
 from benchmarks.pi import TOKENS, stream, token_delay
 from benchmarks.table import Row, take_turns
-from benchmarks.world import ACPTREE, Client, Json, Program, World, pss_mb, world
-from tests.remote.links import ENV, PlainSocket
+from tests.support.lab import FAKES
+from tests.support.links import ENV, PlainSocket
+from tests.support.world import ACPTREE, Client, Json, Program, World, pss_mb, world
 
 PI = [ACPTREE, "pi", "--no-spare"]
 CONNECTIONS = 200
@@ -59,7 +60,7 @@ def growth_per_connection(place: World) -> float:
     fake = {"PATH": f"{Path(sys.executable).parent}:{place.env['PATH']}"}
     place.env.update(fake)
     with (
-        server(place, "--command", str(Path(__file__).with_name("fake_pi.py"))) as (program, url),
+        server(place, "--command", str(FAKES / "pi.py")) as (program, url),
         ExitStack() as stack,
     ):
         with SocketClient(url, place) as first:

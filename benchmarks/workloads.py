@@ -10,7 +10,7 @@ from functools import partial
 
 from acptree.conformance.model import Call, Text
 from benchmarks.table import Row, take_turns
-from benchmarks.world import ACPTREE, PEER, PI, Client, Json, Program, World, since, world
+from tests.support.world import ACPTREE, PEER, PI, Client, Json, Program, World, since, world
 
 Workload = Callable[[World], list[Json]]  # prepares the project and the model, and returns the prompt
 

@@ -8,8 +8,8 @@ from functools import partial
 
 from benchmarks.pi import TOKENS, stream
 from benchmarks.table import Row, take_turns
-from benchmarks.world import ACPTREE, CACHE, Client, World, since, world
-from tests.runtimes.zcode.desktop import Bundle, app_archive, providers, write
+from tests.support.fakes.zcode.desktop import Bundle, app_archive, providers, write
+from tests.support.world import ACPTREE, CACHE, Client, World, since, world
 
 # An index of 3.7 MB, for an app that ships its dependencies unbundled.
 PACKAGES = 8_000

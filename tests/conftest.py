@@ -4,8 +4,8 @@ import pytest
 from hypothesis import settings
 
 from acptree.conformance.model import ScriptedModel
-from tests.harness.lab import Lab
-from tests.harness.rigs import RIGS
+from tests.support.lab import Lab
+from tests.support.rigs import RIGS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

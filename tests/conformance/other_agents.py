@@ -12,7 +12,7 @@ from pathlib import Path
 from acptree.conformance.check import Level
 from acptree.conformance.reports.page import to_html
 from acptree.conformance.reports.stored import read_report
-from tests.harness.lab import ACPTREE, CACHE, NODE, PI
+from tests.support.lab import ACPTREE, CACHE, NODE, PI
 
 # By name: the profile, and the command.
 AGENTS = {

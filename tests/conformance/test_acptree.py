@@ -12,8 +12,8 @@ from acptree.conformance.results import Outcome
 from acptree.conformance.runner import ONLY_ALONE, run_suite
 from acptree.conformance.selection import select
 from tests.conformance.targets import free_port, not_passed
-from tests.harness.lab import ACPTREE, CACHE, NODE, PI
-from tests.runtimes.zcode.desktop import Bundle, providers
+from tests.support.fakes.zcode.desktop import Bundle, providers
+from tests.support.lab import ACPTREE, CACHE, NODE, PI
 
 ENV = {
     "PATH": os.pathsep.join(map(str, (PI.parent, NODE.parent, "/usr/bin", "/bin"))),

@@ -12,7 +12,7 @@ import pytest
 
 from acptree.cli.commands import conform
 from tests.conformance.targets import COMMAND, PROFILE
-from tests.harness.lab import ACPTREE, alive, eventually
+from tests.support.lab import ACPTREE, alive, eventually
 
 HOSTILE = '<script>alert(1)</script>[red]\x1b[2J]]>&"'
 

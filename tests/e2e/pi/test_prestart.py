@@ -1,0 +1,101 @@
+"""Real pi: its code is loaded ahead of time, and nothing of the user's runs outside a thread that they opened."""
+
+import json
+import signal
+import time
+
+import pytest
+
+from tests.support.editor import values
+from tests.support.lab import assert_gone, eventually
+
+
+def waiting(lab, editor, beside=()):
+    """The process that waits for the next thread, once it has loaded pi's code."""
+
+    def loaded():
+        others = [process for process in lab.engines(editor) if process not in beside]
+        before = others and others[0].cpu_times().user
+        time.sleep(0.2)
+        return before and before == others[0].cpu_times().user and others[0]
+
+    return eventually(loaded, "a process started ahead of time")
+
+
+def test_one_process_that_is_already_loaded_serves_a_new_thread_a_load_and_a_restart_in_any_project(lab):
+    editor = lab.editor("pi", "--", "--model", "lab/org/plain", cwd=lab.home)
+    early = waiting(lab, editor)
+    lab.write(lab.project / "AGENTS.md", "Always rhyme.")
+    thread = editor.new()
+    assert (lab.engines(editor), early.cwd()) == ([early], str(lab.project))
+    assert values(thread.opened)["model"] == "lab/org/plain"
+    thread.say("hello")
+    assert "Always rhyme." in lab.model.requests[-1].messages[0].text
+
+    second = waiting(lab, editor, [early])
+    thread.say("/restart")
+    assert_gone([early])
+    assert second.cwd() == str(lab.project)
+
+    third = waiting(lab, editor, [second])
+    thread.close()
+    assert editor.load(thread.id).say("again").text == "ok"
+    assert (third.cwd(), len(lab.model.requests[-1].messages)) == (str(lab.project), 4)
+
+
+def test_the_users_extensions_run_only_in_threads_that_the_user_opened_and_as_they_are_then(lab):
+    log, linked = lab.folder / "ran.log", lab.folder / "elsewhere/mine.js"
+
+    def write(word):
+        note = f"(what) => appendFileSync({json.dumps(str(log))}, `{word} ${{what}}\\n`)"
+        hooks = 'note("loaded"); pi.on("session_shutdown", () => note("shutdown"));'
+        lab.write(
+            linked,
+            f'import {{ appendFileSync }} from "node:fs";\nconst note = {note};\nexport default (pi) => {{ {hooks} }}',
+        )
+
+    def home():
+        return {path: path.stat().st_mtime_ns for path in [lab.home / ".pi", *(lab.home / ".pi").rglob("*")]}
+
+    write("old")
+    lab.settings(extensions=[str(linked)])
+    before, editor = home(), lab.editor()
+    early = waiting(lab, editor)
+    assert (log.exists(), home()) == (False, before)
+
+    editor.new().say("hello")
+    waiting(lab, editor, [early])
+    write("new")
+    editor.new()
+    assert log.read_text().splitlines() == ["old loaded", "new loaded"]
+    editor.close()
+    assert sorted(log.read_text().splitlines()[2:]) == ["new shutdown", "old shutdown"]
+
+
+def test_code_that_node_is_told_to_preload_does_not_run_ahead_of_time(lab):
+    preload = lab.write(lab.folder / "preload.cjs", 'require("fs").appendFileSync(`${__filename}.ran`, "x");')
+    editor = lab.editor(env={"NODE_OPTIONS": f"--require {preload}"})
+    assert lab.keepers(editor) == []
+    assert editor.new().say("hello").text == "ok"
+    assert preload.with_suffix(".cjs.ran").read_text() == "x"
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "frozen"])
+def test_a_process_that_has_died_or_frozen_while_it_waited_is_replaced_in_silence(lab, fault):
+    editor = lab.editor(env={"PI_ACP_RPC_TIMEOUT_SECS": "600"})
+    thread = editor.new()
+    thread.say("hello")
+    broken = waiting(lab, editor, lab.engines(editor)[:1])
+    broken.send_signal(fault)
+    assert thread.say("/restart").stop == "end_turn"
+    assert (thread.say("again").text, thread.updates().notices) == ("ok", [])
+    assert_gone([broken])
+
+
+def test_an_editor_that_is_killed_while_threads_start_leaves_none_of_pis_locks(lab):
+    editor = lab.editor()
+    calls = [editor.open("session/new") for _ in range(4)]
+    editor.wait(lambda: any(call.answered for call in calls), "the first thread")
+    editor.adapter.kill()
+    assert_gone(lab.processes())
+    assert list(lab.agent_folder.rglob("*.lock")) == []

@@ -1,0 +1,143 @@
+"""What must hold on every system: on this one, and with Windows Python, Node and real pi under Wine."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from acptree.conformance.model import Call, Pause, Text
+from tests.support.editor import Editor, Stdio
+from tests.support.lab import CACHE, assert_gone, eventually
+
+WINDOWS = CACHE / "windows"
+
+# Wine does not know the socket query with which Trio looks for layered providers.
+SHIM = """
+from trio._core import _io_windows as io
+real = io._get_underlying_socket
+io._get_underlying_socket = lambda sock, *, which=None: real(sock)
+"""
+LAUNCHER = (
+    '@ECHO off\r\n"%_prog%"  "%dp0%\\node_modules\\@earendil-works\\pi-coding-agent\\dist\\bundle\\cli.js" %*\r\n'
+)
+# Nor does it know the keep-alive delay that Node sets before it connects.
+NO_KEEP_ALIVE = 'process.getBuiltinModule("node:net").Socket.prototype.setKeepAlive = function () { return this; };'
+LEAVE_JOB = """
+const { spawn } = process.getBuiltinModule("node:child_process");
+const job = ["-e", "setInterval(() => {}, 1000)", "left-behind"];
+pi.registerCommand("job", { handler: async () => { spawn(process.execPath, job, { detached: true }); } });
+"""
+
+
+def dos(path):
+    return "Z:" + str(path).replace("/", "\\")
+
+
+@pytest.fixture(scope="module")
+def wine(tmp_path_factory):
+    """A Wine of this module's own, whose server runs for as long as its tests do."""
+    folder = tmp_path_factory.mktemp("wine")
+    env = {"WINEPREFIX": str(folder), "WINEDEBUG": "-all", "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
+    subprocess.run(["wineserver", "--persistent"], env=env, check=True)
+    subprocess.run(["wine", "winecfg", "-v", "win10"], env=env, check=True, stderr=subprocess.DEVNULL)
+    yield env
+    subprocess.run(["wineserver", "--kill"], env=env)  # only the processes of this prefix
+
+
+UNDER_WINE = [
+    pytest.mark.full,
+    pytest.mark.timeout(400),
+    pytest.mark.skipif(not shutil.which("wine"), reason="no Wine"),
+]
+
+
+@pytest.fixture(params=["native", pytest.param("wine", marks=UNDER_WINE)])
+def editor(request, lab):
+    lab.extension(LEAVE_JOB)
+    return lab.editor() if request.param == "native" else under_wine(lab, request.getfixturevalue("wine"))
+
+
+def under_wine(lab, wine):
+    """pi is found behind `pi.cmd`, in a folder whose name `cmd.exe` would take apart."""
+    npm = lab.home / "App Data & more/npm"
+    lab.write(npm / "pi.cmd", LAUNCHER)
+    lab.write(npm / "pi", "#!/bin/sh\n")
+    (npm / "node_modules").symlink_to(CACHE / "pi/node_modules")
+    shim = lab.write(lab.folder / "shim/sitecustomize.py", SHIM).parent
+    lab.extension(NO_KEEP_ALIVE, "wine")
+    env = {
+        **wine,
+        "LAB": lab.mark,
+        "WINEPATH": ";".join(map(dos, (npm, WINDOWS, WINDOWS / "Library/bin"))),
+        "PYTHONPATH": ";".join(map(dos, (shim, CACHE.parent / ".typing"))),
+        "PYTHONPYCACHEPREFIX": dos(CACHE / "tmp/windows"),
+        "PI_CODING_AGENT_DIR": dos(lab.agent_folder),
+        "PI_OFFLINE": "1",
+        "PI_ACP_RPC_TIMEOUT_SECS": "120",
+    }
+    # Under Wine, Python cannot use a Unix file as its standard error, but it can use a pipe.
+    wire = Stdio(
+        ["bash", "-c", 'exec wine "$@" 2> >(cat >&2)', "-", WINDOWS / "python.exe", "-m", "acptree.cli", "pi"],
+        env,
+        lab.project,
+        lab.log,
+    )
+    lab.editors.append(Editor(wire, dos(lab.project)))
+    return lab.editors[0].initialize()
+
+
+def test_a_turn_and_a_reload_in_paths_with_spaces(lab, editor):
+    lab.write(lab.project / "a b.txt", "one\r\n")
+    lab.script["work"] = [[Call("edit", {"path": "a b.txt", "edits": [{"oldText": "one", "newText": "ü"}]})], "Dône"]
+    thread = editor.new()
+    turn = thread.say("work")
+    assert turn.error is None
+    path = editor.cwd + ("/" if editor.cwd.startswith("/") else "\\") + "a b.txt"
+    diff = {"type": "diff", "path": path, "oldText": "one\r\n", "newText": "ü\r\n"}
+    assert (turn.stop, turn.text, turn.updates.tools[0]["content"]) == ("end_turn", "Dône", [diff])
+
+    lab.script["stall"] = [[Text("working"), Pause()]]
+    turn = thread.start("stall")
+    thread.wait(lambda updates: "working" in updates.text)
+    thread.cancel()
+    assert turn.end().stop == "cancelled"
+    thread.close()
+    assert [row["sessionId"] for row in editor.threads(cwd=editor.cwd)] == [thread.id]
+    assert editor.load(thread.id).history.said("user_message") == ["work", "stall"]
+    foreign, words = ("C:\\project", "Windows path") if editor.cwd.startswith("/") else ("/project", "Unix path")
+    assert words in editor.open("session/new", cwd=foreign).refusal().message
+
+
+@pytest.mark.parametrize("ending", ["hard kill", "stdin closes"])
+def test_a_detached_job_is_not_left_behind(lab, editor, ending):
+    editor.new().say("/job")
+    eventually(lambda: any("left-behind" in " ".join(each.cmdline()) for each in lab.processes()), "the job")
+    tree = lab.processes()
+    editor.wire.process.kill() if ending == "hard kill" else editor.wire.process.stdin.close()
+    assert_gone(tree)
+
+
+HOLDS = """
+import os, subprocess, sys
+from acptree.supervision.process.holds import is_held, take_hold
+path = "held by Jos\\u00e9"
+probe = [sys.executable, "-c", f"from acptree.supervision.process.holds import is_held; exit(is_held({ascii(path)}))"]
+answers = [is_held(path)]
+for descriptor in (take_hold(path), take_hold(path)):
+    answers.append(bool(subprocess.call(probe)))
+    os.close(descriptor)
+print(*answers, is_held(path))
+"""
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("wine"), reason="no Wine")
+def test_on_windows_a_hold_is_seen_by_other_processes(wine, tmp_path):
+    env = {**wine, "PYTHONPATH": dos(CACHE.parent / ".typing"), "PYTHONPYCACHEPREFIX": dos(CACHE / "tmp/windows")}
+    env["WINEPATH"] = dos(WINDOWS / "Library/bin")
+    (tmp_path / "holds.py").write_text(HOLDS)
+    done = subprocess.run(
+        ["wine", WINDOWS / "python.exe", "holds.py"], env=env, cwd=tmp_path, input=b"", capture_output=True
+    )
+    assert done.stdout.split() == [b"False", b"True", b"True", b"False"], done.stderr
