@@ -14,6 +14,7 @@ from acptree.supervision.process.spawn import Launch, Spawned
 log = logging.getLogger(__name__)
 
 KEPT_SECONDS = 600
+KEEPER_CHECK_SECONDS = 1
 # A client that leaves after one turn should not have to wait for a spare to start and stop.
 TURN_DELAY = 0.25
 # Nor should it slow down a prompt that follows the opening of a thread at once.
@@ -49,7 +50,9 @@ class _Waiting:
                 if self._spawned:
                     actor.facts = self._spawned.facts
                     actor.touch()
-                    await trio.sleep_forever()
+                # Nothing reads its pipes, so nothing else would notice that its keeper has been killed.
+                while self._spawned and self._spawned.process.poll() is None:
+                    await trio.sleep(KEEPER_CHECK_SECONDS)
         except (OSError, Failure) as error:
             log.debug("Could not start a process ahead of time: %s", error)
         finally:

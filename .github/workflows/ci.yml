@@ -42,7 +42,7 @@ jobs:
       - run: uv run --no-project --python .cache/venv python scripts/toolchain.py
       - run: >-
           uv run --no-project --python .cache/venv python -m pytest
-          tests/test_systems.py tests/protocol tests/supervision/test_supervisor.py tests/actors/test_states.py
+          tests/project/test_systems.py tests/unit/protocol tests/unit/supervision/test_actor.py tests/unit/actors/test_machine.py
 
   wheel:
     if: startsWith(github.ref, 'refs/tags/')

@@ -9,7 +9,7 @@ import trio
 from acptree.actors.delegation.agents import Entry
 from acptree.actors.delegation.delegate import Delegates, Place, Task
 from acptree.actors.delegation.elicitation import Person
-from acptree.actors.root import root_actor, until_signal
+from acptree.actors.root import root_actor, until_dismissed
 from acptree.protocol.identity import NAME, VERSION
 from acptree.protocol.jsonrpc.errors import METHOD_NOT_FOUND, RpcError, as_failure, invalid_params
 from acptree.protocol.jsonrpc.framing import Json
@@ -117,5 +117,5 @@ async def serve_stdio(roster: Mapping[str, Entry], place: Place) -> int:
             root.start(ChildSpec("connection", "stdio", lambda _: toolbox.peer.run(), TEMPORARY))
             await toolbox.peer.ended.wait()
 
-    number = await until_signal(work)
+    number = await until_dismissed(work)
     return 0 if number is None else 128 + number

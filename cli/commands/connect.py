@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 import trio
 
 from acptree.actors.remote.dialer import Dialer, Remote
-from acptree.actors.root import until_signal
+from acptree.actors.root import until_dismissed
 from acptree.cli import serving, tokens
 from acptree.cli.parser import Parser, seconds
 from acptree.protocol.jsonrpc.errors import Failure
@@ -63,7 +63,7 @@ def run(argv: list[str]) -> int:
         nonlocal failure
         failure = await Dialer(Remote(url.geturl(), token, tls, options.retry), Lines(*take_stdio())).run()
 
-    number = trio.run(until_signal, work)
+    number = trio.run(until_dismissed, work)
     if failure:
         print(f"{parser.prog}: {failure.message}", file=sys.stderr)
     return 128 + number if number else int(failure is not None)

@@ -18,13 +18,13 @@ from tests.support.lab import alive, eventually
 STUBBORN = "trap '' TERM; sleep 600 & echo $!; read _"
 KILLED_AT_ONCE = f"""
 import os, sys, trio
-from acptree.supervision.process.actor import Child
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
 from acptree.supervision.actor import supervising
 
 async def main():
     async with supervising("test", "test") as root:
-        child = Child(root, "sh", Launch(("sh", "-c", {STUBBORN!r}), "/", dict(os.environ)))
+        child = ChildProcess(root, "sh", Launch(("sh", "-c", {STUBBORN!r}), "/", dict(os.environ)))
         os.write(1, await child.stdout.receive_some())
         child.hold(sys.argv[1])
         os.kill(os.getpid(), 9)

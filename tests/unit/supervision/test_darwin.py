@@ -116,7 +116,7 @@ def test_the_marker_condemns_daemons_but_not_what_open_has_started():
 KEEPER = """
 import os, sys
 from types import SimpleNamespace
-from acptree.supervision import darwin, keeper, linux
+from acptree.supervision.process import darwin, keeper, linux
 
 orders, reports, forks = map(int, sys.argv[1:4])
 os.set_blocking(forks, False)
