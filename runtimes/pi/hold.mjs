@@ -2,6 +2,8 @@
 // Usage: node hold.mjs PI_SCRIPT PI_VERSION. An order on standard input is a length of ten digits and that much JSON.
 import { createRequire, enableCompileCache } from "node:module";
 
+import "./locks.mjs";
+
 enableCompileCache();
 // Importing a built-in module would evaluate each of its lazy parts.
 const [fs, path, url] = ["fs", "path", "url"].map((name) => process.getBuiltinModule(name));

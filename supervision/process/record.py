@@ -1,7 +1,8 @@
 """A tree on disk, for whoever sweeps it in its keeper's place. Part of the keeper, and bound by its rule on imports.
 
 The keeper replaces `KEEPER-MARKER.tree` whenever the tree has changed. The engine appends to `KEEPER-MARKER.notes` the
-processes that it starts: see `children.mjs`. A tree is still swept by its keeper if neither can be written.
+processes that it starts and the lock folders that it makes: see `children.mjs` and `locks.mjs`.
+A tree is still swept by its keeper if neither can be written.
 """
 
 import os
@@ -10,6 +11,7 @@ from acptree.supervision.process.members import Members
 from acptree.supervision.process.system import Process, System, Table
 
 VERSION = "1"
+LOCK_MILLISECONDS = 8000  # pi takes over a lock that is 10 s old
 TREE, NOTES, UNFINISHED = ".tree", ".notes", ".tmp"
 
 
@@ -49,6 +51,7 @@ class Record:
         self.path, self.members, self.adapter, self.keeper = path, members, adapter, keeper
         self._saved: object = None
         self._notes_read = 0
+        self._locks: dict[bytes, int] = {}
         self._nested: dict[str, dict[int, int]] = {}
 
     @classmethod
@@ -120,6 +123,10 @@ class Record:
                 # An engine in a container has ids of its own, which here belong to strangers.
                 case [namespace, pid, seen] if namespace == ours and (pid + seen).isdigit() and int(seen) <= now:
                     self.members.note(int(pid), int(seen))
+                case [b"lock", namespace, seen, folder] if namespace == ours and seen.isdigit():
+                    self._locks[folder] = int(seen)
+                case [b"unlock", _, _, folder]:
+                    self._locks.pop(folder, None)
 
     def take_in_nested(self, tree: list[Process]) -> None:
         """Learn what the keepers inside this tree know, since they may be killed before they have swept."""
@@ -143,6 +150,15 @@ class Record:
         return tree
 
     def remove(self) -> None:
+        """Once the tree is gone. The lock folders that its engine died with go too."""
+        self.read_notes()
+        for word, noted in self._locks.items():
+            # An older one may have been taken over by now.
+            if self.members.system.now() - noted < LOCK_MILLISECONDS:
+                try:
+                    os.rmdir(_text(word.decode()))
+                except (OSError, ValueError):
+                    continue
         remove_record(self.path)
 
 

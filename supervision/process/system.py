@@ -37,7 +37,7 @@ class System:
         raise NotImplementedError
 
     def namespace(self) -> str:
-        """A word for the space in which our process ids hold. `children.mjs` arrives at the same one."""
+        """A word for the space in which our process ids hold. `notes.mjs` arrives at the same one."""
         raise NotImplementedError
 
     def boot(self) -> str:

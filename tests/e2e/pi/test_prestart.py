@@ -99,3 +99,21 @@ def test_an_editor_that_is_killed_while_threads_start_leaves_none_of_pis_locks(l
     editor.adapter.kill()
     assert_gone(lab.processes())
     assert list(lab.agent_folder.rglob("*.lock")) == []
+
+
+def test_a_lock_that_pi_is_killed_with_is_removed_and_one_that_it_gave_up_is_left_to_its_new_owner(lab):
+    ours, theirs = (lab.agent_folder / f"{name}.json.lock" for name in ("ours", "theirs"))
+    lab.extension(
+        f"""const fs = process.getBuiltinModule("fs");
+        pi.registerCommand("lock", {{ handler: () => {{
+          for (const path of {json.dumps([str(ours), str(theirs)])}) fs.mkdirSync(path);
+          fs.rmdirSync({json.dumps(str(theirs))});
+        }} }});"""
+    )
+    editor = lab.editor("pi", "--no-spare")
+    editor.new().say("/lock")
+    theirs.mkdir()
+    [keeper], [pi] = lab.keepers(editor), lab.engines(editor)
+    pi.kill()
+    assert_gone([keeper])
+    assert (ours.exists(), theirs.exists()) == (False, True)
