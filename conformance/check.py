@@ -1,19 +1,13 @@
-"""What a check is, and the two ways in which one does not pass."""
+"""What a check is."""
 
 import enum
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Literal, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Literal
 
 import attrs
 
-from acptree.conformance.client.recording import Line
-
-if TYPE_CHECKING:
-    from acptree.conformance.fixtures.context import CheckContext
-
-T = TypeVar("T")
+from acptree.conformance.fixtures.context import CheckContext
 
 SPEC = "https://agentclientprotocol.com/protocol"
 MOVED_IN_V2 = {"prompt-turn": "prompt-lifecycle", "#loading-sessions": "#resuming-sessions", "#prompt-capabilities": ""}
@@ -28,7 +22,7 @@ class Level(enum.StrEnum):
 MUST, SHOULD, BEYOND = Level
 
 # A check passes by returning, perhaps with a figure to show.
-Judge = Callable[["CheckContext"], Awaitable[str | None]]
+Judge = Callable[[CheckContext], Awaitable[str | None]]
 
 # `alone` runs before the rest, for timings. `last` reads what all the others put on the wire.
 Phase = Literal["alone", "together", "last"]
@@ -59,37 +53,3 @@ def check(
     """Makes a check of a function, whose docstring is the rule. `place` is a page of the spec."""
     levels = {version: level for version, level in ((1, v1), (2, v2)) if level}
     return lambda judge: Check(id, levels, place, " ".join((inspect.getdoc(judge) or "").split()), judge, phase)
-
-
-class Failed(Exception):
-    """The agent broke a rule. `lines` show it."""
-
-    def __init__(self, detail: str, *lines: Line | None) -> None:
-        super().__init__(detail)
-        self.lines = [line for line in lines if line]
-        self.owner: str | None = None
-
-
-class Skipped(Exception):
-    """The rule could not be exercised, for the reason given."""
-
-
-def expect(holds: object, otherwise: str, *lines: Line | None) -> None:
-    if not holds:
-        raise Failed(otherwise, *lines)
-
-
-def need(condition: T | None, otherwise: str) -> T:
-    if not condition:
-        raise Skipped(otherwise)
-    return condition
-
-
-@contextmanager
-def blame(owner: str) -> Iterator[None]:
-    """A failure in this block belongs to the check `owner`. Any other that runs into it is skipped, not failed."""
-    try:
-        yield
-    except Failed as failure:
-        failure.owner = failure.owner or owner
-        raise

@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 
 import trio
 
-from acptree.conformance.check import Check, Failed, Skipped, expect
+from acptree.conformance.check import Check
 from acptree.conformance.client.recording import dig
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.environment import Environment, Target, open_lab
 from acptree.conformance.results import Outcome, Report, Result, excerpt, printable
 from acptree.conformance.selection import Planned
+from acptree.conformance.verdicts import Failed, Skipped, expect
 from acptree.protocol.identity import NAME, VERSION
 from acptree.protocol.transport.websocket import public_form
 

@@ -1,8 +1,9 @@
 """Logging in and out. Whatever could change a login is done in a home made for that alone."""
 
-from acptree.conformance.check import MUST, SHOULD, blame, check, expect, need
+from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.client.recording import Line, dig
 from acptree.conformance.fixtures.context import CheckContext, scene
+from acptree.conformance.verdicts import blame, expect, need
 from acptree.protocol.jsonrpc import errors
 
 

@@ -2,12 +2,13 @@
 
 import attrs
 
-from acptree.conformance.check import MUST, blame, check, expect, need
+from acptree.conformance.check import MUST, check
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.client.sessions import Thread
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import Job, alive, running_job, streaming
 from acptree.conformance.profile import Purpose
+from acptree.conformance.verdicts import blame, expect, need
 
 BACKGROUND = "prompt-lifecycle#background-work"
 ID_FIELDS = {"terminal": "terminalId", "tool_call": "toolCallId"}

@@ -5,13 +5,14 @@ from contextlib import suppress
 
 import attrs
 
-from acptree.conformance.check import BEYOND, MUST, SHOULD, Failed, Skipped, blame, check, expect, need
+from acptree.conformance.check import BEYOND, MUST, SHOULD, check
 from acptree.conformance.client.connection import expect_error
 from acptree.conformance.client.recording import Line
 from acptree.conformance.client.sessions import CONTENT_UPDATES, Turn
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import chat_turn, running_job, streaming
 from acptree.conformance.model import Pause, Text
+from acptree.conformance.verdicts import Failed, Skipped, blame, expect, need
 from acptree.protocol.jsonrpc import errors
 
 CANCEL = "prompt-turn#cancellation"

@@ -2,13 +2,14 @@
 
 import attrs
 
-from acptree.conformance.check import MUST, SHOULD, blame, check, expect, need
+from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.checks.errors import expect_not_found
 from acptree.conformance.client.connection import succeeded
 from acptree.conformance.client.recording import Line
 from acptree.conformance.client.sessions import Turn
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import streaming, tour, unknown_id
+from acptree.conformance.verdicts import blame, expect, need
 from acptree.protocol.jsonrpc import errors
 
 CLOSE = "session-setup#closing-active-sessions"

@@ -4,12 +4,13 @@ from typing import Any
 
 import attrs
 
-from acptree.conformance.check import MUST, SHOULD, blame, check, expect, need
+from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.client.sessions import Thread, choices
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import expect_none, heard, tour
+from acptree.conformance.verdicts import blame, expect, need
 from acptree.protocol.jsonrpc import errors
 from acptree.protocol.jsonrpc.framing import Json
 

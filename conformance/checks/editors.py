@@ -1,6 +1,6 @@
 """What particular editors, and the agent registry, need over and above the spec."""
 
-from acptree.conformance.check import BEYOND, Failed, check, expect, need
+from acptree.conformance.check import BEYOND, check
 from acptree.conformance.checks.config import mode_option
 from acptree.conformance.checks.permissions import approvals
 from acptree.conformance.client.connection import succeeded
@@ -10,6 +10,7 @@ from acptree.conformance.client.sessions import TOOL_UPDATES, Thread, choices
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import expect_none, heard, shell_turn, tour
 from acptree.conformance.profile import Profile
+from acptree.conformance.verdicts import Failed, expect, need
 
 # Zed registers a session a moment after it reads the response. This is about the least that has to be allowed for it.
 ZED_REGISTERS_SECONDS = 0.02

@@ -4,12 +4,13 @@ from contextlib import suppress
 
 import attrs
 
-from acptree.conformance.check import MUST, SHOULD, Failed, blame, check, expect, need
+from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.client.connection import AgentConnection, expect_error
 from acptree.conformance.client.personas import ZED
 from acptree.conformance.client.recording import Line, dig
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import expect_none, heard, unknown_id
+from acptree.conformance.verdicts import Failed, blame, expect, need
 from acptree.protocol.jsonrpc import errors
 
 CODES = "error#error-codes"

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from acptree.conformance.check import MUST, SHOULD, check, expect
+from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.checks.wire import has_definition, schema_problems
 from acptree.conformance.client.recording import Line
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import expect_none, heard
 from acptree.conformance.schema.definitions import definitions
+from acptree.conformance.verdicts import expect
 
 # Not an agent's own inventions: the spec has had these, as unstable fields that the schema at hand lacks.
 UNSTABLE_FIELD = re.compile(r"( result: 'models'|( result|\.update|\.state): 'usage') ")

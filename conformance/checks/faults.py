@@ -7,11 +7,12 @@ from collections.abc import Iterator
 import attrs
 import trio
 
-from acptree.conformance.check import BEYOND, SHOULD, blame, check, expect, need
+from acptree.conformance.check import BEYOND, SHOULD, check
 from acptree.conformance.client.sessions import Thread, Turn
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import chat_turn
 from acptree.conformance.model import Drop, Fail, Pause, Request, Step, Text
+from acptree.conformance.verdicts import blame, expect, need
 
 REASON = "The lighthouse is closed today"
 LONG_ANSWER = [f"{n}: {secrets.token_hex(200)}\n" for n in range(1000)]

@@ -4,8 +4,9 @@ from contextlib import suppress
 
 import psutil
 
-from acptree.conformance.check import BEYOND, blame, check, expect
+from acptree.conformance.check import BEYOND, check
 from acptree.conformance.fixtures.context import CheckContext
+from acptree.conformance.verdicts import blame, expect
 
 
 @check("footprint.start-up", v1=BEYOND, v2=BEYOND, phase="alone")

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from acptree.conformance.check import MUST, Check, Level, check, need
+from acptree.conformance.check import MUST, Check, Level, check
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import bare_tour, expect_none, tour
+from acptree.conformance.verdicts import need
 
 CAPABILITIES = "initialization#client-capabilities"
 

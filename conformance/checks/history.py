@@ -7,13 +7,14 @@ from typing import Any
 
 import attrs
 
-from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect, need
+from acptree.conformance.check import BEYOND, MUST, SHOULD, check
 from acptree.conformance.client.connection import AgentConnection, expect_error, succeeded
 from acptree.conformance.client.recording import Line
 from acptree.conformance.client.sessions import CONTENT_UPDATES, Thread, Turn, conversation
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.model_script import Cue
 from acptree.conformance.model import Pause, Request, Step, Text
+from acptree.conformance.verdicts import blame, expect, need
 from acptree.protocol.jsonrpc import errors
 
 LOAD = "session-setup#loading-sessions"

@@ -1,11 +1,12 @@
 """The handshake, and choosing a version."""
 
-from acptree.conformance.check import MUST, SHOULD, Failed, Skipped, check, expect
+from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.personas import BARE
 from acptree.conformance.client.recording import Line, dig
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import bare_tour, everything, expect_none
+from acptree.conformance.verdicts import Failed, Skipped, expect
 from acptree.protocol.jsonrpc import errors
 
 NEGOTIATION = "initialization#version-negotiation"

@@ -3,10 +3,11 @@
 import re
 from typing import Any
 
-from acptree.conformance.check import MUST, check, expect, need
+from acptree.conformance.check import MUST, check
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import expect_none, heard, tour
+from acptree.conformance.verdicts import expect, need
 
 SECRET_FIELD = re.compile(r"password|passphrase|api.?key|access.?token|private.?key", re.IGNORECASE)
 

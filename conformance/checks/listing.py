@@ -4,12 +4,13 @@ import re
 
 import attrs
 
-from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect, need
+from acptree.conformance.check import BEYOND, MUST, SHOULD, check
 from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.client.sessions import Thread
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import tour, unknown_id
+from acptree.conformance.verdicts import blame, expect, need
 from acptree.protocol.jsonrpc import errors
 from acptree.protocol.jsonrpc.framing import Json
 

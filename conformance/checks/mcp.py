@@ -11,11 +11,12 @@ import attrs
 import psutil
 import trio
 
-from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect, need
+from acptree.conformance.check import BEYOND, MUST, SHOULD, check
 from acptree.conformance.client.sessions import Thread
 from acptree.conformance.fixtures import mcp_server
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import command_line
+from acptree.conformance.verdicts import blame, expect, need
 from acptree.protocol.jsonrpc.framing import Json
 
 SERVERS = "session-setup#mcp-servers"

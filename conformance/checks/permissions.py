@@ -4,13 +4,14 @@ import shlex
 
 import attrs
 
-from acptree.conformance.check import BEYOND, MUST, SHOULD, blame, check, expect, need
+from acptree.conformance.check import BEYOND, MUST, SHOULD, check
 from acptree.conformance.checks.config import switch_mode
 from acptree.conformance.client.handlers import Decision
 from acptree.conformance.client.recording import Line
 from acptree.conformance.client.sessions import Thread, Turn
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.profile import Purpose
+from acptree.conformance.verdicts import blame, expect, need
 
 ASKING = "tool-calls#requesting-permission"
 

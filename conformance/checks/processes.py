@@ -8,11 +8,12 @@ from collections.abc import Awaitable, Callable
 
 import psutil
 
-from acptree.conformance.check import BEYOND, check, expect, need
+from acptree.conformance.check import BEYOND, check
 from acptree.conformance.checks.faults import stall
 from acptree.conformance.client.connection import AgentConnection
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import alive, command_line, running_job
+from acptree.conformance.verdicts import expect, need
 from acptree.supervision.process.sweep import members
 
 Ending = Callable[[AgentConnection, psutil.Process], Awaitable[None]]

@@ -1,11 +1,12 @@
 """Prompts, their content, and usage."""
 
-from acptree.conformance.check import BEYOND, MUST, SHOULD, check, expect, need
+from acptree.conformance.check import BEYOND, MUST, SHOULD, check
 from acptree.conformance.client.recording import Line, dig
 from acptree.conformance.client.sessions import Turn
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import AWKWARD_TEXT, CONTEXT_TOKENS, chat_turn, shell_turn, tour
 from acptree.conformance.model import Finish, Text
+from acptree.conformance.verdicts import expect, need
 from acptree.protocol.jsonrpc.framing import Json
 
 CONTENT = "initialization#prompt-capabilities"

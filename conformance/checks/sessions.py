@@ -1,10 +1,11 @@
 """Opening sessions."""
 
-from acptree.conformance.check import BEYOND, MUST, blame, check, expect, need
+from acptree.conformance.check import BEYOND, MUST, check
 from acptree.conformance.client.recording import Line, dig
 from acptree.conformance.client.sessions import Thread
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import shell_turn
+from acptree.conformance.verdicts import blame, expect, need
 
 
 @check("sessions.new", "session-setup#creating-a-session", v1=MUST, v2=MUST)

@@ -5,13 +5,14 @@ from collections.abc import Callable
 
 import attrs
 
-from acptree.conformance.check import MUST, blame, check, expect, need
+from acptree.conformance.check import MUST, check
 from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.recording import Line
 from acptree.conformance.client.sessions import Turn
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import chat_turn
 from acptree.conformance.model import Pause, Text
+from acptree.conformance.verdicts import blame, expect, need
 from acptree.protocol.jsonrpc import errors
 
 ACCEPTED = "prompt-lifecycle#2-prompt-accepted"

@@ -4,11 +4,12 @@ import binascii
 import re
 from typing import Any
 
-from acptree.conformance.check import MUST, SHOULD, Failed, check, expect, need
+from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.client.sessions import TOOL_UPDATES
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import expect_none, heard, shell_turn
+from acptree.conformance.verdicts import Failed, expect, need
 
 FINAL = ("completed", "failed", "cancelled")
 

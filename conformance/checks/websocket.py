@@ -1,8 +1,9 @@
 """The WebSocket transport. It is still a proposal, so all of this lies beyond the spec."""
 
-from acptree.conformance.check import BEYOND, Failed, check, expect, need
+from acptree.conformance.check import BEYOND, check
 from acptree.conformance.client.connection import AgentConnection
 from acptree.conformance.fixtures.context import CheckContext
+from acptree.conformance.verdicts import Failed, expect, need
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.transport.websocket import Socket, dial
 

@@ -5,12 +5,13 @@ from pathlib import PurePosixPath, PureWindowsPath
 
 import trio
 
-from acptree.conformance.check import MUST, Failed, check
+from acptree.conformance.check import MUST, check
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import everything, expect_none, heard, unknown_id
 from acptree.conformance.schema.definitions import definitions
 from acptree.conformance.schema.validate import envelope_problems, payload_problems
+from acptree.conformance.verdicts import Failed
 from acptree.protocol.jsonrpc.framing import encode
 
 

@@ -8,10 +8,10 @@ from typing import Any
 import attrs
 import trio
 
-from acptree.conformance.check import Failed, Skipped, blame, expect
 from acptree.conformance.client.handlers import Handlers
 from acptree.conformance.client.personas import Editor
 from acptree.conformance.client.recording import Line, Recording, dig
+from acptree.conformance.verdicts import Failed, Skipped, blame, expect
 from acptree.protocol.jsonrpc.framing import Json, encode
 from acptree.protocol.jsonrpc.peer import CLIENT, Peer
 from acptree.protocol.transport.lines import Tapped, Transport

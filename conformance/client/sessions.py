@@ -5,10 +5,10 @@ from typing import Any
 
 import attrs
 
-from acptree.conformance.check import expect, need
 from acptree.conformance.client.connection import AgentConnection, succeeded
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.fixtures.model_script import Cue
+from acptree.conformance.verdicts import expect, need
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED
 from acptree.protocol.jsonrpc.framing import Json
 
