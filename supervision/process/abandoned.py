@@ -6,10 +6,11 @@ import time
 from contextlib import suppress
 
 from acptree.supervision.process import keeper
+from acptree.supervision.process.local import local_system
 from acptree.supervision.process.record import NOTES, TREE, Record, recorded, remove_record
 from acptree.supervision.process.spawn import records_folder
 from acptree.supervision.process.sweep import sweep
-from acptree.supervision.process.system import Process, Table, local_system
+from acptree.supervision.process.system import Process, Table
 
 # A record that we cannot use may be in use by another version, or on another machine that shares the folder.
 FOREIGN_SECONDS = 30 * 86400

@@ -13,10 +13,10 @@ import os
 import select
 import time
 
+from acptree.supervision.process.local import local_system
 from acptree.supervision.process.members import Members
 from acptree.supervision.process.record import NOTES, Record, record_path
 from acptree.supervision.process.sweep import sweep
-from acptree.supervision.process.system import local_system
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -53,7 +53,9 @@ class Keeper:
 
     def run(self, argv: tuple[str, ...], env: dict[str, str], adapter: int, records: str | None) -> None:
         path = records and record_path(records, os.getpid(), self.members.marker)
+        self.system.stamp(self.members.marker)
         self.start(argv, {**env, self.members.marker: path + NOTES if path else "1"})
+        self.system.stamp(None)
         if path:
             parent, me = (self.system.process(pid) for pid in (adapter, os.getpid()))
             self.record = Record(path, self.members, *(each.identity if each else (0, 0) for each in (parent, me)))

@@ -13,12 +13,13 @@ import trio
 
 from acptree.supervision.process import keeper, keeper_code, spawn
 from acptree.supervision.process.exempt import is_exempt
+from acptree.supervision.process.local import local_system
 from acptree.supervision.process.members import Members
 from acptree.supervision.process.pipes import PipeReader
 from acptree.supervision.process.record import Record, record_path, remove_record
 from acptree.supervision.process.spawn import MARKER_PREFIX, Spawned, keepers, spawning
 from acptree.supervision.process.sweep import sweep
-from acptree.supervision.process.system import Process, local_system
+from acptree.supervision.process.system import Process
 
 
 @attrs.frozen

@@ -9,7 +9,7 @@ from typing import Any
 
 _SYSTEM = "darwin" if sys.platform == "darwin" else "linux"
 # Each after those that it imports.
-MODULES = ("system", _SYSTEM, "exempt", "members", "record", "sweep", "keeper")
+MODULES = ("system", _SYSTEM, "local", "exempt", "members", "record", "sweep", "keeper")
 
 _LOADER = """import marshal, sys
 with open(int(sys.argv[2]), "rb") as pipe: modules, order = marshal.load(pipe)

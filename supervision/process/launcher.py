@@ -34,7 +34,7 @@ if sys.platform == "win32":
 else:
     from functools import partial
 
-    from acptree.supervision.process.system import local_system
+    from acptree.supervision.process.local import local_system
 
     def _shares_our_input(pid: int) -> bool:
         with suppress(OSError):

@@ -1,11 +1,18 @@
 """Linux's processes, from /proc. Part of the keeper, and bound by its rule on imports."""
 
 import os
+import resource
 import time
 
 from acptree.supervision.process.system import Process, System
 
 PR_SET_CHILD_SUBREAPER = 36
+# A limit that every process inherits, and that Linux has not enforced since 2.4. A huge one can carry a number.
+RLIMIT_LOCKS = 10
+
+
+def _as_limit(marker: str) -> int:
+    return 1 << 62 | int.from_bytes(marker.encode()) % ((1 << 61) - 1)
 
 
 def _read(path: str) -> bytes:
@@ -61,6 +68,15 @@ class Linux(System):
     def folder(self, pid: int) -> str:
         return _link(f"/proc/{pid}/cwd")
 
+    def stamp(self, marker: str | None) -> None:
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            resource.setrlimit(RLIMIT_LOCKS, (_as_limit(marker) if marker else -1, -1))
+        except (OSError, ValueError):
+            pass
+
+    def is_marked(self, pid: int, marker: str) -> bool:
+        return super().is_marked(pid, marker) or b" %d " % _as_limit(marker) in _read(f"/proc/{pid}/limits")
+
     def become_subreaper(self) -> bool:
         import ctypes
 
@@ -72,6 +88,9 @@ class Blindfolded(Linux):
 
     def environment(self, pid: int) -> bytes:
         return b""
+
+    def stamp(self, marker: str | None) -> None:
+        pass
 
     def become_subreaper(self) -> bool:
         return False

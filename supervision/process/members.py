@@ -52,8 +52,8 @@ class Members:
 
     def find(self, table: Table) -> list[Process]:
         """All of the tree that is in `table`, zombies too, without the spared programs and what is below them."""
-        tied, variable = self._tied(table), f"\0{self.marker}=".encode()
-        marked = {pid for pid in table.keys() - tied if variable in b"\0" + self.system.environment(pid)}
+        tied = self._tied(table)
+        marked = {pid for pid in table.keys() - tied if self.system.is_marked(pid, self.marker)}
         return self._unsheltered(table, tied, marked - self._lineage(table))
 
     def _lineage(self, table: Table) -> set[int]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from acptree.supervision.process import keeper_code
 from acptree.supervision.process.exempt import EXEMPT
-from acptree.supervision.process.system import local_system
+from acptree.supervision.process.local import local_system
 
 MARKER_PREFIX = "ACPTREE_TREE_"
 # Noted this early because a launcher may be killed while we are still starting.

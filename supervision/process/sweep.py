@@ -3,8 +3,9 @@
 import os
 import time
 
+from acptree.supervision.process.local import local_system
 from acptree.supervision.process.members import Members
-from acptree.supervision.process.system import Process, System, Table, local_system
+from acptree.supervision.process.system import Process, System, Table
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

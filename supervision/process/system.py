@@ -1,8 +1,5 @@
 """What a POSIX system tells of its processes. Part of the keeper, and bound by its rule on imports."""
 
-import os
-import sys
-
 # A process that forks and exits while the table is read leaves a child that only a further listing shows.
 MOST_LISTINGS = 8
 # For tests: on Linux, do without the subreaper and without environments, as macOS must.
@@ -63,6 +60,12 @@ class System:
     def folder(self, pid: int) -> str:
         raise NotImplementedError
 
+    def stamp(self, marker: str | None) -> None:
+        """Give what we start from now on a form of `marker` that outlasts a cleared environment, if there is one."""
+
+    def is_marked(self, pid: int, marker: str) -> bool:
+        return f"\0{marker}=".encode() in b"\0" + self.environment(pid)
+
     def become_subreaper(self) -> bool:
         """Inherit the orphans among our descendants, if the system can arrange that."""
         return False
@@ -89,13 +92,3 @@ class System:
             tried |= new
             table.update((pid, process) for pid in sorted(new) if (process := self.process(pid)))
         return table
-
-
-def local_system() -> System:
-    if sys.platform == "darwin":
-        from acptree.supervision.process.darwin import Darwin
-
-        return Darwin.here()
-    from acptree.supervision.process.linux import Blindfolded, Linux
-
-    return Blindfolded() if BLINDFOLD in os.environ else Linux()

@@ -164,6 +164,16 @@ def test_the_next_acptree_sweeps_what_a_dead_one_left_and_nothing_else(lab, sigh
     spared.kill()
 
 
+def test_a_job_with_no_environment_and_no_session_is_swept_though_its_keeper_never_saw_it(lab):
+    os.mkfifo(lab.project / "go")
+    dead = agent(lab, f"(read _ < go; {job('unseen', 'env -i setsid')}) {QUIET} &")
+    kill_owners(dead)
+    (lab.project / "go").write_text("\n")
+    unseen = lab.process_in("unseen.pid")
+    next_acptree(lab, "ps")
+    assert not alive(unseen)
+
+
 def test_what_the_user_started_from_a_spared_terminal_is_not_swept_for_its_marker(lab):
     os.mkfifo(lab.project / "go")
     users = job("users", "setsid")
