@@ -1,17 +1,14 @@
 """The params of a client's requests, checked and turned into values. Both ACP versions share them."""
 
-import re
 from typing import Any, TypeVar
 
-import attrs
-import cattrs
 from attrs import field, frozen
-from cattrs.gen import make_dict_structure_fn, override
 
 from acptree.protocol.acp.initialize import Features
 from acptree.protocol.events import Block, Image, Link, Resource
 from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.protocol.jsonrpc.framing import Json, whole_characters
+from acptree.protocol.structure import Misshapen, strict
 
 T = TypeVar("T")
 
@@ -96,48 +93,12 @@ class Authenticate:
     method_id: str
 
 
-class _WrongType(Exception):
-    pass
-
-
-def _exactly(value: Any, kind: type, name: str) -> Any:
-    # The value is left out of the message, since it may be a secret.
-    if not isinstance(value, kind):
-        raise _WrongType(f"expected {name}")
-    return value
-
-
-_converter = cattrs.Converter()
-_converter.register_structure_hook(str, lambda value, _: whole_characters(_exactly(value, str, "a string")))
-_converter.register_structure_hook_func(lambda kind: kind == Json, lambda value, _: _exactly(value, dict, "an object"))
-_structure_tuple = _converter.get_structure_hook(tuple[str, ...], cache_result=False)
-_converter.register_structure_hook_func(
-    lambda kind: getattr(kind, "__origin__", None) is tuple,
-    lambda value, kind: _structure_tuple(_exactly(value, list, "an array"), kind),
-)
-
-
-@_converter.register_structure_hook_factory(attrs.has)
-def _camel_case(cls: Any) -> Any:
-    names = {field.name: re.sub("_(.)", lambda letter: letter[1].upper(), field.name) for field in attrs.fields(cls)}
-    renames: dict[str, Any] = {name: override(rename=wire) for name, wire in names.items()}
-    structure = make_dict_structure_fn(cls, _converter, **renames)
-    # A null stands for an absent field.
-    return lambda value, _: structure({k: v for k, v in _exactly(value, dict, "an object").items() if v is not None}, _)
-
-
-def _explain(error: BaseException, kind: type | None) -> str:
-    return str(error) if isinstance(error, _WrongType) else cattrs.v.format_exception(error, kind)
-
-
 def read(kind: type[T], params: Any) -> T:
     """`params` as a `kind`, or an invalid-params error that names each field at fault."""
     try:
-        return _converter.structure({} if params is None else params, kind)
-    except (cattrs.BaseValidationError, _WrongType) as error:
-        faults = "; ".join(cattrs.transform_error(error, "params", _explain)[:5]).replace(" @ ", " at ")
-        camel = re.sub("_(.)", lambda letter: letter[1].upper(), faults)
-        raise invalid_params(f"Invalid params: {camel}.") from None
+        return strict(kind, {} if params is None else params, "params")
+    except Misshapen as error:
+        raise invalid_params(f"Invalid params: {error}.") from None
 
 
 def read_prompt(blocks: tuple[Json, ...], features: Features, *, lenient: bool) -> tuple[Block, ...]:
