@@ -18,6 +18,8 @@ from acptree.protocol.events import Block, Event, Notice, Outcome, Severity, Sto
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.bridge import Bridge
+from acptree.runtimes.gate import Gate
+from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.prompt_text import prompt_text, slash_command
 from acptree.supervision.actor import Actor
 from acptree.supervision.policy import Policy
@@ -148,6 +150,9 @@ class Host(Protocol):
     def bridge(self) -> Bridge:
         """A new bridge to MCP servers. They belong to the thread, and outlive `Engine.run`."""
 
+    def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> Gate:
+        """Have the session keep the thread's permission mode, which starts as the stored thread `stored_as` left it."""
+
     def emit(self, event: Event) -> None: ...
 
     def pace(self) -> Awaitable[None]:
@@ -205,6 +210,14 @@ class Engine(ABC):
     @abstractmethod
     async def set_option(self, option_id: str, value: str) -> None:
         """Choose among the emitted Options, and emit them again."""
+
+    @property
+    def can_enforce_mode(self) -> bool:
+        """For an engine with a gate: whether it could put its calls to that. If not, full access has no picker."""
+        return True
+
+    async def enforce_mode(self) -> None:  # noqa: B027 (an engine that always asks the gate has nothing to do)
+        """The gate's mode has changed. Raising changes it back."""
 
     async def refresh_options(self) -> None:  # noqa: B027 (most engines say when they change)
         """Emit the Options as they are now. Called before a value that is not among them is refused."""

@@ -7,7 +7,7 @@ from typing import Any
 import trio
 
 from acptree.actors.session import inputs as on
-from acptree.actors.session import slash
+from acptree.actors.session import permissions, slash
 from acptree.actors.session.config import SessionContext
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
@@ -15,7 +15,9 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.bridge import Bridge
+from acptree.runtimes.gate import Gate
 from acptree.runtimes.interface import Engine, Start
+from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.storage.claims import Tenure
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.process.actor import ChildProcess
@@ -43,7 +45,8 @@ class EngineHost:
         self._report, self._ask, self._pace = report, ask, pace
         self._start: Start | None = None  # why the next process is started
         self._process: ChildProcess | None = None
-        self._menu = ev.Commands(())
+        self._menu, self._options = ev.Commands(()), ev.Options(())  # the engine's own
+        self._permissions: permissions.Permissions | None = None
 
     # What the session does with its engine
 
@@ -69,6 +72,13 @@ class EngineHost:
             self._process.kill()
         self.actor.fail(failure)
 
+    async def set_option(self, option_id: str, value: str) -> None:
+        if self._permissions and option_id == permissions.OPTION:
+            await self._permissions.choose(Mode(value), self.engine.enforce_mode)
+            self.emit(self._options)
+        else:
+            await self.engine.set_option(option_id, value)
+
     async def _run(self, actor: Actor) -> None:
         assert self._start is not None
         why, self._start, self._process = self._start, Start.RESTART, None
@@ -87,7 +97,7 @@ class EngineHost:
             now = self._subscribers.snapshot.option(wanted.id)
             if now and now.value != wanted.value and any(choice.value == wanted.value for choice in now.choices):
                 with suppress(RpcError):
-                    await self.engine.set_option(wanted.id, wanted.value)
+                    await self.set_option(wanted.id, wanted.value)
 
     def _failed(self, error: BaseException) -> None:
         failure, title, actor = as_failure(error), self._context.runtime.features.title, self.actor
@@ -117,6 +127,13 @@ class EngineHost:
 
     def writes(self, thread_id: str) -> None:
         self.tenure.add(thread_id, self._process)
+        if self._permissions:
+            self._permissions.keep_for(thread_id)
+
+    def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> Gate:
+        permit = self.permit if attended else None
+        self._permissions = permissions.Permissions(self._context.runtime.name, widest, stored_as, permit)
+        return self._permissions
 
     def bridge(self) -> Bridge:
         from acptree.actors.mcp_bridge.actor import McpBridge
@@ -128,6 +145,9 @@ class EngineHost:
             return
         if isinstance(event, ev.Commands):
             self._menu = event
+        elif isinstance(event, ev.Options) and (gate := self._permissions):
+            self._options, offered = event, gate.guarded or self.engine.can_enforce_mode
+            self._subscribers.emit(ev.Options((*event.options, gate.option())) if offered else event)
         else:
             self._subscribers.emit(event)
         if isinstance(event, ev.Title):

@@ -103,7 +103,8 @@ class Requests:
         value = slash.resolve(option, request.value)
         # JetBrains sets every option again before each prompt, which must not keep /restart from a thread that is down.
         if value != option.value:
-            await (await self._running()).set_option(option.id, value)
+            await self._running()
+            await self._host.set_option(option.id, value)
         request.reply.done(self._subscribers.snapshot.options)
 
     def _option_for(self, request: SetOption) -> ev.Option:

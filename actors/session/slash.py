@@ -1,9 +1,13 @@
 """The slash commands that the session runs itself, whatever the engine."""
 
+from collections.abc import Awaitable, Callable
+
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.runtimes.interface import Engine, Turn
+
+SetOption = Callable[[str, str], Awaitable[None]]
 
 RESTART = ev.Command("restart", "Start the agent again on this thread, keeping its history")
 
@@ -59,14 +63,14 @@ def restarts(turn: Turn) -> bool:
     return turn.command is not None and turn.command[0] == RESTART.name
 
 
-async def run(turn: Turn, engine: Engine, subscribers: Subscribers, title: str) -> bool:
+async def run(turn: Turn, engine: Engine, set_option: SetOption, subscribers: Subscribers, title: str) -> bool:
     """Run the prompt if it is one of these commands. The machine has already seen to a restart."""
     name, argument = turn.command or ("", "")
     if restarts(turn):
         text = f"{title} was started again."
     elif option := _picker_for(name, subscribers.snapshot.options):
         await engine.refresh_options()
-        text = await _run_picker(engine, subscribers.snapshot.option(option.id) or option, argument)
+        text = await _run_picker(set_option, subscribers.snapshot.option(option.id) or option, argument)
     else:
         return False
     turn.accept(None)
@@ -76,12 +80,12 @@ async def run(turn: Turn, engine: Engine, subscribers: Subscribers, title: str) 
     return True
 
 
-async def _run_picker(engine: Engine, option: ev.Option, argument: str) -> str:
+async def _run_picker(set_option: SetOption, option: ev.Option, argument: str) -> str:
     if not argument:
         rows = (f"- `{_word(each)}`{' (current)' * (each.value == option.value)}" for each in option.choices)
         return f"{option.name}:\n\n" + "\n".join(rows)
     value = resolve(option, argument)
-    await engine.set_option(option.id, value)
+    await set_option(option.id, value)
     return f"{option.name} is now `{next(_word(each) for each in option.choices if each.value == value)}`."
 
 

@@ -205,7 +205,8 @@ class Turns:
         with call, suppress(NotWanted):
             try:
                 await free.wait()
-                ours = await slash.run(turn, self._host.engine, self._subscribers, self._machine.title)
+                host, title = self._host, self._machine.title
+                ours = await slash.run(turn, host.engine, host.set_option, self._subscribers, title)
                 outcome = ev.StopReason.END_TURN if ours else await self._host.engine.prompt(turn)
             except (RpcError, OSError) as error:
                 outcome = as_failure(error)

@@ -53,9 +53,8 @@ class AtomicEngine(PiRpcEngine):
         *,
         loaded: bool = False,
     ) -> None:
-        super().__init__(host, settings, workspace, note.id if note else None)
+        super().__init__(host, settings, workspace, note.id if note else None, attended=not preferences.headless)
         self.preferences = preferences
-        self.attended = not preferences.headless
         self.blocked_tools = {questions.TOOL: questions.NOBODY_THERE} if preferences.headless else {}
         self.start_ended = trio.Event()  # set once the latest process is ready, or has failed
         self.released = False

@@ -34,9 +34,9 @@ class PiEngine(PiRpcEngine):
         fork_of: Thread | None = None,
         after_start: Callable[[Host], Awaitable[None]] | None = None,
     ) -> None:
-        super().__init__(host, settings, workspace, thread.id if thread else None)
-        if fork_of:
-            self.inherit_mode(fork_of.id)
+        super().__init__(
+            host, settings, workspace, thread.id if thread else None, fork_of=fork_of.id if fork_of else None
+        )
         self._store = store
         # Where the conversation is now. An extension can move it away from the session that `thread_id` names.
         self._thread = thread

@@ -13,17 +13,14 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
-from acptree.protocol.questions import Permission
 from acptree.protocol.text import title_from
 from acptree.protocol.trace.recorder import traced
 from acptree.protocol.transport.lines import Lines
 from acptree.runtimes.interface import Engine, Host, Turn, Workspace, exit_failure
-from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.pi_rpc import diagnostics, slash
 from acptree.runtimes.pi_rpc.client import PiClient, Refused
 from acptree.runtimes.pi_rpc.content import to_prompt
 from acptree.runtimes.pi_rpc.extension_ui import ExtensionUi
-from acptree.runtimes.pi_rpc.gate import Gate
 from acptree.runtimes.pi_rpc.hook import Hook
 from acptree.runtimes.pi_rpc.launch import HOOK, PiConfig
 from acptree.runtimes.pi_rpc.long_output import LongOutput
@@ -33,7 +30,6 @@ from acptree.runtimes.pi_rpc.tools import Spilled
 from acptree.runtimes.pi_rpc.translate import Translator
 from acptree.runtimes.pi_rpc.turn_tracker import TurnTracker
 from acptree.runtimes.prompt_text import slash_command
-from acptree.runtimes.storage.modes import keep_mode, kept_mode
 from acptree.supervision.actor import root_cause
 from acptree.supervision.process.actor import ChildProcess
 
@@ -59,31 +55,34 @@ class PiRpcEngine(Engine):
     panel: EngineOptions
     tasks: trio.Nursery
 
-    def __init__(self, host: Host, settings: PiConfig, workspace: Workspace, thread_id: str | None) -> None:
+    def __init__(
+        self,
+        host: Host,
+        settings: PiConfig,
+        workspace: Workspace,
+        thread_id: str | None,
+        *,
+        fork_of: str | None = None,
+        attended: bool = True,
+    ) -> None:
         self.host = host
         self.settings = settings
         self.workspace = workspace
         self.thread_id = thread_id
         self.title = settings.package.title
         self.translator = self.translator_class(workspace.cwd)
-        self.gate = Gate(self, settings.permission)
-        self._take_mode(settings.permission)
-        if thread_id:
-            self.inherit_mode(thread_id)
+        self.gate = host.gate(settings.permission, thread_id or fork_of, attended=attended)
+        self._take_mode()
         self.servers = McpTools(self)
-        self.attended = True  # whether there is anybody to ask
+        self.attended = attended  # whether there is anybody to ask
         self.titled = False
         self.ready = False
         self.turn: Turn | None = None
         self.blocked_tools: dict[str, str] = {}  # each with the reason that the model is given
         self._spills: dict[str, LongOutput] = {}
 
-    def inherit_mode(self, thread_id: str) -> None:
-        self._take_mode(kept_mode(self.settings.package.command, thread_id, self.gate.start))
-
-    def _take_mode(self, mode: Mode) -> None:
-        self.gate.mode = mode
-        self.settings, self.translator.gated = self.settings._replace(permission=mode), self.gate.guarded
+    def _take_mode(self) -> None:
+        self.settings, self.translator.gated = self.settings._replace(permission=self.gate.mode), self.gate.guarded
 
     # One process
 
@@ -105,7 +104,7 @@ class PiRpcEngine(Engine):
                     raise
                 if self.settings.extension and f"does not exist: {HOOK}" in failure.data.get("stderr", ""):
                     if self.gate.guarded:
-                        raise self.gate.missing().but(f"It cannot see {HOOK}, as in a container.") from None
+                        raise self.relay.missing().but(f"It cannot see {HOOK}, as in a container.") from None
                     self.settings = self.settings._replace(extension=False)
                 elif failure.data.get("locked") and trio.current_time() < give_up:
                     await trio.sleep(LOCK_PAUSE_SECONDS)
@@ -191,9 +190,7 @@ class PiRpcEngine(Engine):
 
     async def _identify(self, state: Json) -> None:
         await self.identify(state)
-        self._session_id = str(state["sessionId"])
-        self.host.writes(self._session_id)
-        keep_mode(self.settings.package.command, self._session_id, self.gate.mode)
+        self.host.writes(str(state["sessionId"]))
 
     async def catch_up(self) -> None:
         """Before anything is added to the stored thread, take in what others have added to it."""
@@ -311,19 +308,13 @@ class PiRpcEngine(Engine):
     async def ping(self) -> None:
         await self.link.work("get_state", None)
 
-    async def set_mode(self, mode: Mode) -> None:
-        before, self.gate.mode = self.gate.mode, mode
-        try:
-            for session_id in {self.thread_id or self._session_id, self._session_id}:
-                keep_mode(self.settings.package.command, session_id, mode)
-            await self.relay.update()
-        except BaseException:
-            self.gate.mode = before
-            raise
-        self._take_mode(mode)
+    @property
+    def can_enforce_mode(self) -> bool:
+        return self.relay.loaded
 
-    async def permit(self, question: Permission) -> str | None:
-        return await self.host.permit(question) if self.attended else None
+    async def enforce_mode(self) -> None:
+        await self.relay.update()
+        self._take_mode()
 
     async def set_title(self, title: str) -> None:
         await self.catch_up()

@@ -9,9 +9,12 @@ import attrs
 import trio
 
 from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import title_from
+from acptree.runtimes.gate import Call
 from acptree.runtimes.interface import same_folder
+from acptree.runtimes.pi_rpc.calls import describe
 from acptree.runtimes.pi_rpc.client import rows
 from acptree.runtimes.pi_rpc.search_tools import search_tools
 from acptree.runtimes.pi_rpc.tools import Spilled, Tool
@@ -95,7 +98,7 @@ class Hook:
         engine = self._engine
         # An extension may have rewritten the call since it was announced.
         engine.host.emit(attrs.evolve(tool.describe(ev.ToolStatus.PENDING), terminal=None))
-        reason = await engine.gate.judge(tool, lambda: None, builtin=builtin)
+        reason = await engine.gate.judge(self._call(tool, builtin=builtin))
         if not reason and call in engine.translator.tools:
             engine.host.emit(ev.ToolCall(tool.id, ev.ToolStatus.RUNNING))
         return {"allowed": reason is None, "reason": reason}
@@ -111,7 +114,7 @@ class Hook:
                 engine.host.emit(attrs.evolve(tool.describe(ev.ToolStatus.PENDING), background=True))
 
         try:
-            reason = await engine.gate.judge(tool, show, builtin=builtin)
+            reason = await engine.gate.judge(self._call(tool, builtin=builtin), show)
         except trio.Cancelled:
             if shown and not engine.tasks.cancel_scope.cancel_called:
                 self._end(tool, ev.ToolStatus.CANCELLED)
@@ -155,7 +158,19 @@ class Hook:
             if self.loaded and self._fetched != self.settings():
                 await self._engine.link.request("prompt", message=f"/{COMMAND}")
             if gate.guarded and not (self.loaded and self._fetched.get("gate")):
-                raise gate.missing()
+                raise self.missing()
+
+    def missing(self) -> Failure:
+        title = self._engine.title
+        return Failure(
+            "gateMissing",
+            f"{title} has not loaded acptree's extension, so `{self._engine.gate.mode.value}` mode cannot be enforced. "
+            f"Update {title} or reinstall acptree, and open the thread again.",
+        )
+
+    def _call(self, tool: Tool, *, builtin: bool) -> Call:
+        workspace, config = self._engine.workspace, self._engine.settings
+        return describe(tool, workspace, config, builtin=builtin, guards_subagents=self.guards_every_session)
 
 
 def _place(tool: Tool, session: object) -> None:

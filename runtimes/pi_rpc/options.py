@@ -9,8 +9,7 @@ import trio
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.permission_modes import Mode
-from acptree.runtimes.pi_rpc import diagnostics, gate
+from acptree.runtimes.pi_rpc import diagnostics
 from acptree.runtimes.pi_rpc.client import Refused, rows, texts
 from acptree.runtimes.pi_rpc.hook import CHANNEL
 
@@ -50,8 +49,7 @@ class EngineOptions:
                 raise Failure("authRequired", f"{engine.title} has no model to use. {advice}", code=AUTH_REQUIRED)
             levels = texts(await engine.link.request("get_available_thinking_levels"), "levels")
             enabled = texts(engine.relay.session, "models")
-            mode = (engine.gate.option(),) if engine.relay.loaded or engine.gate.guarded else ()
-            engine.host.emit(ev.Options((*options(state, models, enabled, levels), *mode)))
+            engine.host.emit(ev.Options(tuple(options(state, models, enabled, levels))))
 
     def _check_models(self, state: Json, models: list[Json]) -> None:
         """pi passes over models that it cannot read or reach, and would send the user's prompts to another provider."""
@@ -90,8 +88,6 @@ class EngineOptions:
         if option_id == MODEL:
             provider, _, model = value.partition("/")
             await self._engine.link.request("set_model", provider=provider, modelId=model)
-        elif option_id == gate.OPTION:
-            await self._engine.set_mode(Mode(value))
         else:
             await self._engine.link.request("set_thinking_level", level=value)
         await self.refresh_options()

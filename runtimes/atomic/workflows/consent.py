@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.atomic.workflows.command import WORKFLOW_COMMANDS, WorkflowCommand
 from acptree.runtimes.permission_modes import Mode
-from acptree.runtimes.pi_rpc.gate import OUT_OF_REACH
+from acptree.runtimes.pi_rpc.calls import OUT_OF_REACH
 
 if TYPE_CHECKING:
     from acptree.runtimes.atomic.engine import AtomicEngine

@@ -1,0 +1,77 @@
+"""One of pi's tool calls as the gate judges it, by the strictest reading of its paths."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from functools import partial
+
+import attrs
+
+from acptree.protocol import events as ev
+from acptree.runtimes.gate import Call
+from acptree.runtimes.interface import Workspace
+from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.runtimes.pi_rpc.sensitive import runs_code_later
+from acptree.runtimes.pi_rpc.tools import SHELLS, Tool
+
+OUT_OF_REACH = "Subagents cannot be made to ask in this version, so they run only with full access."
+
+LARGEST_FILE = 8 << 20
+
+# Engines rewrite these before they open a file: a URL, a leading @, and spaces other than the plain one.
+_REWRITTEN = re.compile(r"^@|://|[^\S ]|\0")
+
+
+def describe(tool: Tool, workspace: Workspace, config: PiConfig, *, builtin: bool, guards_subagents: bool) -> Call:
+    """An extension's tool can have any name, so only a `builtin` one is known to do what its name says."""
+    shell = tool.name in SHELLS
+    arguments = {key: value for key, value in sorted(tool.arguments.items()) if key != "timeout"}
+    return Call(
+        tool.name,
+        tool.describe(ev.ToolStatus.PENDING),
+        harmless=tool.harmless(builtin=builtin),
+        command=tool.argument("command") if shell else None,
+        writes=tuple(tool.paths()) if builtin and tool.name in ("edit", "write") else (),
+        scope=(os.path.realpath(tool.cwd), json.dumps(arguments)) if shell else (),
+        unguardable=OUT_OF_REACH if tool.starts_subagents and not guards_subagents else None,
+        edits_workspace=lambda: builtin and _edits_workspace(tool, workspace, config),
+        preview=partial(_preview, tool),
+    )
+
+
+def _edits_workspace(tool: Tool, workspace: Workspace, config: PiConfig) -> bool:
+    written = tool.written()
+    try:
+        return bool(written) and all(_ordinary(tool, path, workspace, config) for path in written)
+    except (OSError, ValueError):
+        return False
+
+
+def _ordinary(tool: Tool, typed: str, workspace: Workspace, config: PiConfig) -> bool:
+    path = tool.absolute(typed)
+    # For an edit of a file that is not there, pi tries other spellings.
+    if _REWRITTEN.search(typed) or (tool.name == "edit" and not os.path.exists(path)):
+        return False
+    if os.path.isfile(path) and os.stat(path).st_nlink > 1:
+        return False
+    roots = (workspace.cwd, *workspace.extra_directories)
+    # `link/..` is one place to the system, and another to whoever tidies the path first. The engine starts from
+    # the real working directory.
+    readings = {path, tool.placed(typed), attrs.evolve(tool, cwd=os.path.realpath(tool.cwd)).absolute(typed)}
+    return all(
+        workspace.within(each) and not runs_code_later(each, roots, config.agent_folder, config.machine.home)
+        for each in readings
+    )
+
+
+def _preview(tool: Tool) -> tuple[str | ev.Diff, ...]:
+    texts: dict[str, str | None] = {}
+    for path in tool.paths() if tool.name in ("edit", "write") else ():
+        with suppress(OSError, ValueError):
+            if not os.path.exists(path):
+                texts[path] = None
+            elif os.path.isfile(path) and os.path.getsize(path) <= LARGEST_FILE:
+                with open(path, encoding="utf-8", errors="replace", newline="") as file:
+                    texts[path] = file.read()
+    return (*tool.preview(texts), *([tool.origin] if tool.origin else []))
