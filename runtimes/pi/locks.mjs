@@ -5,17 +5,24 @@ import { isAbsolute } from "node:path";
 
 import { note, notes } from "../pi_rpc/extension/notes.mjs";
 
-const held = new Set();
 const tell = (what, path) => note((namespace, now) => `${what} ${namespace} ${now} ${Buffer.from(path).toString("hex")}`);
-
-const { mkdir, mkdirSync, rmdir, rmdirSync } = fs;
 const isLock = (path) => typeof path === "string" && path.endsWith(".lock") && isAbsolute(path);
-const unlock = (path) => held.delete(path) && tell("unlock", path);
+const { mkdir, mkdirSync, rmdir, rmdirSync } = fs;
 
+// The notes enclose the lock, so that there is no moment at which a kill would leave it unnoted.
 function lock(path) {
-  mkdirSync(path);
-  held.add(path);
   tell("lock", path);
+  try {
+    mkdirSync(path);
+  } catch (error) {
+    tell("unlock", path);
+    throw error;
+  }
+}
+
+function unlock(path) {
+  rmdirSync(path);
+  tell("unlock", path);
 }
 
 // In one step with its note, even where pi would wait for a thread to do it.
@@ -31,7 +38,7 @@ function inOneStep(work, done) {
 
 if (notes) {
   fs.mkdirSync = (path, ...rest) => (isLock(path) && !rest.length ? lock(path) : mkdirSync(path, ...rest));
+  fs.rmdirSync = (path, ...rest) => (isLock(path) && !rest.length ? unlock(path) : rmdirSync(path, ...rest));
   fs.mkdir = (path, ...rest) => (isLock(path) && rest.length === 1 ? inOneStep(() => lock(path), ...rest) : mkdir(path, ...rest));
-  fs.rmdirSync = (path, ...rest) => (unlock(path), rmdirSync(path, ...rest));
-  fs.rmdir = (path, ...rest) => (held.has(path) ? inOneStep(() => fs.rmdirSync(path), rest.at(-1)) : rmdir(path, ...rest));
+  fs.rmdir = (path, ...rest) => (isLock(path) && rest.length === 1 ? inOneStep(() => unlock(path), ...rest) : rmdir(path, ...rest));
 }

@@ -6,12 +6,14 @@ A tree is still swept by its keeper if neither can be written.
 """
 
 import os
+import time
 
 from acptree.supervision.process.members import Members
 from acptree.supervision.process.system import Process, System, Table
 
 VERSION = "1"
 LOCK_MILLISECONDS = 8000  # pi takes over a lock that is 10 s old
+CLOCKS_DIFFER = 30  # milliseconds
 TREE, NOTES, UNFINISHED = ".tree", ".notes", ".tmp"
 
 
@@ -153,12 +155,13 @@ class Record:
         """Once the tree is gone. The lock folders that its engine died with go too."""
         self.read_notes()
         for word, noted in self._locks.items():
-            # An older one may have been taken over by now.
-            if self.members.system.now() - noted < LOCK_MILLISECONDS:
-                try:
-                    os.rmdir(_text(word.decode()))
-                except (OSError, ValueError):
-                    continue
+            try:
+                age, folder = self.members.system.now() - noted, _text(word.decode())
+                # One that is older than its note is another's, which the engine was about to find taken.
+                if (time.time() - os.stat(folder).st_mtime) * 1000 - CLOCKS_DIFFER < age < LOCK_MILLISECONDS:
+                    os.rmdir(folder)
+            except (OSError, ValueError):
+                continue
         remove_record(self.path)
 
 
