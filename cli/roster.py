@@ -6,7 +6,8 @@ from argparse import ArgumentTypeError
 from typing import Any
 
 from acptree.actors.delegation.agents import PERMISSIONS, Entry
-from acptree.cli.parser import Parser, suggestion
+from acptree.cli.parser import Parser
+from acptree.runtimes.settings import suggestion
 
 EXTRA = "PI_ACP_EXTRA_AGENTS"
 

@@ -5,7 +5,7 @@ import os
 import sys
 from typing import NamedTuple
 
-from acptree.cli import serving
+from acptree.cli import flags
 from acptree.cli.parser import Parser
 from acptree.runtimes.discovery import node
 from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
@@ -22,8 +22,8 @@ class Plan(NamedTuple):
 
 def plan(argv: list[str]) -> Plan:
     parser = Parser("agent", DESCRIPTION, "acptree agent -- opencode acp", "[options] -- COMMAND ...")
-    serving.add_sweep_flags(parser)
-    serving.add_trace_flag(parser)
+    flags.add_sweep_flags(parser)
+    flags.add_trace_flag(parser)
     if "--" not in argv and not {"-h", "--help"} & set(argv):
         parser.error("the agent's command goes after --.")
     options, command = parser.parse_with_rest(argv)
@@ -32,23 +32,21 @@ def plan(argv: list[str]) -> Plan:
     program = node.chosen_program(command[0], node.Machine())
     if program is None:
         parser.error(f"{command[0]} was not found, or cannot be run.")
-    return Plan(
-        parser, options, Launch((program, *command[1:]), os.getcwd(), dict(os.environ), serving.spared(options))
-    )
+    return Plan(parser, options, Launch((program, *command[1:]), os.getcwd(), dict(os.environ), flags.spared(options)))
 
 
 def run(argv: list[str]) -> int:
     parser, options, launch = plan(argv)
-    level = serving.log_level(parser)
+    level = flags.log_level(parser)
     if os.isatty(0):
         # An editor signs in by running its agent's command again, in a terminal and with more arguments.
         import subprocess
 
         return subprocess.call(launch.argv)
-    serving.start_trace(parser, options.trace, "agent")
+    flags.start_trace(parser, options.trace, "agent")
     adopt_orphans()
     early = Spawned(launch)
-    serving.start_logging(level)
+    flags.start_logging(level)
     import trio
 
     from acptree.actors.root import relay_stdio

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import trio
 
-from acptree.cli.parser import Parser, seconds
+from acptree.cli.parser import Parser
 from acptree.cli.tokens import add_token_flag, given_token
 from acptree.conformance.fixtures.environment import Target
 from acptree.conformance.profile import BadProfile, built_in_names, load_profile
@@ -21,6 +21,7 @@ from acptree.conformance.reports.stored import read_report, to_json
 from acptree.conformance.results import Report
 from acptree.conformance.runner import run_suite
 from acptree.conformance.selection import read_baseline, select
+from acptree.runtimes.settings import seconds
 
 T = TypeVar("T")
 

@@ -9,11 +9,12 @@ import trio
 
 from acptree.actors.remote.dialer import Dialer, Remote
 from acptree.actors.root import until_dismissed
-from acptree.cli import serving, tokens
-from acptree.cli.parser import Parser, seconds
+from acptree.cli import flags, tokens
+from acptree.cli.parser import Parser
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.transport.lines import Lines
 from acptree.protocol.transport.websocket import trusted_roots
+from acptree.runtimes.settings import seconds
 from acptree.supervision.process.pipes import take_stdio
 
 DESCRIPTION = """Joins an editor, on standard input and output, to an ACP server over WebSocket.
@@ -31,7 +32,7 @@ def run(argv: list[str]) -> int:
     parser.add_argument(
         "--retry", type=seconds, default=900, metavar="SECONDS", help="how long to try after a dropped link (900)"
     )
-    serving.add_trace_flag(parser)
+    flags.add_trace_flag(parser)
     options = parser.parse(argv)
     try:
         url = urlsplit(options.url.strip())
@@ -55,8 +56,8 @@ def run(argv: list[str]) -> int:
             tls = ssl.create_default_context(cafile=options.ca) if options.ca else trusted_roots()
     except OSError as error:
         parser.error(f"{f'--ca {options.ca}' if options.ca else 'SSL_CERT_FILE'} cannot be used: {error}.")
-    serving.start_logging(serving.log_level(parser))
-    serving.start_trace(parser, options.trace, "connect")
+    flags.start_logging(flags.log_level(parser))
+    flags.start_trace(parser, options.trace, "connect")
     failure: Failure | None = None
 
     async def work() -> None:

@@ -11,7 +11,6 @@ import trio
 from acptree.actors.agent import Agent
 from acptree.actors.root import until_signal
 from acptree.cli.integrations import installed, jsonc, places
-from acptree.cli.main import ENGINES
 from acptree.cli.parser import Parser, own_command
 from acptree.cli.terminal.screen import console
 from acptree.protocol.identity import VERSION
@@ -20,6 +19,8 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import printable
 from acptree.protocol.trace.redact import Redactor, keys_among, without
 from acptree.runtimes.discovery.node import Machine, chosen_program
+from acptree.runtimes.registry import finders, spec_of
+from acptree.runtimes.spec import Finder, Place
 from acptree.supervision.actor import Actor, supervising
 from acptree.supervision.process.spawn import Launch, adopt_orphans
 
@@ -41,7 +42,7 @@ class Finding:
 
 
 async def open_thread(
-    root: Actor, finding: Finding, engine: str, command: tuple[str, ...], env: dict[str, str]
+    root: Actor, finding: Finding, finder: Finder, command: tuple[str, ...], env: dict[str, str]
 ) -> None:
     """Start the adapter as an editor would, and fill in what comes of it."""
     started = time.monotonic()
@@ -55,31 +56,37 @@ async def open_thread(
                 choices = [each for group in option["options"] for each in group.get("options", [group])]
                 current = next(each["name"] for each in choices if each["value"] == option["currentValue"])
                 finding.facts["model"], finding.usable = f"{current}, of {len(choices)}", True
-                # A picker keeps a selected model that has gone, in a group of its own.
-                if any(group["name"] == "Unavailable" for group in option["options"]):
+                if any(group["name"] == finder.gone_models for group in option["options"]):
                     finding.usable, lack = False, f"the selected model, {current}, is unavailable"
         await agent.discard(session_id)
         if not finding.usable:
             raise Failure("authRequired", f"It starts, but {lack}.", code=AUTH_REQUIRED)
     except RpcError as error:
         finding.problem = Redactor(env).text(without(keys_among(list(command)), error.message))
-        finding.fix = installed.engine_command(engine).SIGN_IN if error.code == AUTH_REQUIRED else None
+        finding.fix = finder.sign_in if error.code == AUTH_REQUIRED else None
     finally:
         await agent.stop("it has been checked")
 
 
 async def check_engine(root: Actor, finding: Finding, engine: str) -> None:
-    found = installed.find_engine(engine, Machine())
+    finder = finders()[engine]
+    found = installed.find_engine(finder, Machine(), Place())
     if isinstance(found, Failure):
         finding.problem, finding.fix = found.message, found.data.get("fix")
     else:
-        finding.facts |= {name: value for name, value in found._asdict().items() if value}
-        await open_thread(root, finding, engine, (*own_command(), engine), dict(os.environ))
+        facts = {
+            "executable": found.place.program,
+            "why": found.why,
+            "version": found.version,
+            "runtime": found.runtime,
+        }
+        finding.facts |= {name: value for name, value in facts.items() if value}
+        await open_thread(root, finding, finder, (*own_command(), engine), dict(os.environ))
 
 
 async def check_entry(root: Actor, finding: Finding, entry: installed.Entry) -> None:
     shell = Machine()
-    env = places.editor_environment(shell, entry.env)
+    env = places.editor_environment(entry.finder, shell, entry.env)
     finding.facts["executable"] = entry.command[0]
     if not (program := chosen_program(entry.command[0], Machine(env))):
         finding.problem = f"{entry.command[0]} cannot be found by an editor that is started from the desktop."
@@ -88,14 +95,14 @@ async def check_entry(root: Actor, finding: Finding, entry: installed.Entry) -> 
         finding.problem = f"For an editor that is started from the desktop: {failure.message}"
         finding.fix = failure.data.get("fix") if entry.better_arguments(shell) is None else SETUP
     else:
-        await open_thread(root, finding, entry.engine, (program, *entry.command[1:]), env)
+        await open_thread(root, finding, entry.finder, (program, *entry.command[1:]), env)
 
 
 async def examine(engines: list[Finding], editor: list[Finding], names: list[str]) -> None:
     path = installed.zed_settings(Machine())
     async with supervising("acptree", "doctor") as root, trio.open_nursery() as checks:
         for name in names:
-            engines.append(Finding(installed.engine_command(name).TITLE, name))
+            engines.append(Finding(spec_of(name).title, name))
             checks.start_soon(check_engine, root, engines[-1], name)
         try:
             entries, _ = installed.our_entries(installed.read_settings(path))
@@ -130,7 +137,7 @@ def run(argv: list[str]) -> int:
     adopt_orphans()
     engines: list[Finding] = []
     editor: list[Finding] = []
-    if number := trio.run(until_signal, partial(examine, engines, editor, options.engines or list(ENGINES))):
+    if number := trio.run(until_signal, partial(examine, engines, editor, options.engines or list(finders()))):
         return 128 + number
     ready = {finding.engine for finding in engines + editor if finding.usable}
     # Without facts it says only that Zed has no entry, which is no fault for those who use another editor.

@@ -4,7 +4,7 @@ import json
 import os
 from argparse import ArgumentTypeError
 
-from acptree.cli import serving
+from acptree.cli import flags
 from acptree.cli.parser import Parser
 from acptree.cli.roster import read_roster
 from acptree.supervision.process.spawn import adopt_orphans
@@ -25,8 +25,8 @@ def run(argv: list[str]) -> int:
     parser = Parser("mcp", DESCRIPTION, EXAMPLE)
     parser.add_argument("--cwd", metavar="DIR", default=".", help="the project (default: this folder)")
     parser.add_argument("--list", action="store_true", help="check the variables, print the tools as JSON, and end")
-    serving.add_sweep_flags(parser)
-    serving.add_trace_flag(parser)
+    flags.add_sweep_flags(parser)
+    flags.add_trace_flag(parser)
     options = parser.parse(argv)
     roster = read_roster(parser)
     if options.list:
@@ -36,13 +36,13 @@ def run(argv: list[str]) -> int:
     if not os.path.isdir(cwd):
         parser.error(f"--cwd: there is no folder {cwd}.")
     depth = parser.variable(DEPTH, _count, 0) + 1
-    serving.start_trace(parser, options.trace, "mcp")
-    serving.start_logging(serving.log_level(parser))
+    flags.start_trace(parser, options.trace, "mcp")
+    flags.start_logging(flags.log_level(parser))
     adopt_orphans()
     import trio
 
     from acptree.actors.delegation.delegate import Place
     from acptree.actors.delegation.mcp_server import serve_stdio
 
-    place = Place(cwd, {**os.environ, DEPTH: str(depth)}, serving.spared(options), depth)
+    place = Place(cwd, {**os.environ, DEPTH: str(depth)}, flags.spared(options), depth)
     return trio.run(serve_stdio, roster, place)

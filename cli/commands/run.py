@@ -5,11 +5,11 @@ import re
 import shlex
 import sys
 
-from acptree.cli import serving
-from acptree.cli.main import ENGINES
+from acptree.cli import flags
 from acptree.cli.parser import Parser, own_command
 from acptree.cli.terminal.piped import PipedInput
 from acptree.runtimes.discovery import node
+from acptree.runtimes.registry import ENGINES
 from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
 
 DESCRIPTION = """Sends one prompt to an agent, together with whatever is piped in.
@@ -59,9 +59,9 @@ def run(argv: list[str]) -> int:
     parser.add_argument("--session", metavar="ID", help="continue this thread")
     parser.add_argument("--cwd", metavar="DIR", default=".", help="the project (default: this folder)")
     parser.add_argument("--json", action="store_true", help="print one JSON object per line instead of text")
-    serving.add_sweep_flags(parser)
+    flags.add_sweep_flags(parser)
     options = parser.parse(argv)
-    level, command = serving.log_level(parser), agent_command(parser, options.agent)
+    level, command = flags.log_level(parser), agent_command(parser, options.agent)
     cwd = os.path.abspath(os.path.expanduser(options.cwd))
     if not os.path.isdir(cwd):
         parser.error(f"--cwd: there is no folder {cwd}.")
@@ -73,8 +73,8 @@ def run(argv: list[str]) -> int:
         parser.error("the prompt is empty.")
 
     adopt_orphans()
-    agent = Spawned(Launch(command, cwd, dict(os.environ), serving.spared(options)))
-    serving.start_logging(level)
+    agent = Spawned(Launch(command, cwd, dict(os.environ), flags.spared(options)))
+    flags.start_logging(level)
     import trio
 
     from acptree.cli.terminal.turn_printer import JsonConsole, TextConsole, converse

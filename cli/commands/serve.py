@@ -15,18 +15,19 @@ import trio
 from acptree.actors.connection.services import AgentService, EngineService
 from acptree.actors.remote.listener import POLICY, Listener, Service
 from acptree.actors.root import STOP_SIGNALS, adapter, root_actor
-from acptree.cli import serving, tokens
-from acptree.cli.commands import agent
-from acptree.cli.integrations.installed import engine_command
-from acptree.cli.main import ENGINES
-from acptree.cli.parser import Parser, seconds, suggestion
+from acptree.cli import flags, tokens
+from acptree.cli.commands import agent, stdio
+from acptree.cli.parser import Parser
 from acptree.protocol.transport.http_auth import ACP_PATH, AccessPolicy
+from acptree.runtimes.registry import ENGINES
+from acptree.runtimes.settings import seconds, suggestion
+from acptree.runtimes.spec import Errand, Serving
 from acptree.supervision.actor import Actor, ChildFailed, ChildSpec, root_cause
 from acptree.supervision.clock import AwakeClock
 from acptree.supervision.process.spawn import adopt_orphans
 
-DESCRIPTION = """Serves ACP over WebSocket, and prints its URL. Whoever has the token can run commands as you.
-ENGINE is pi, atomic or zcode with any of its own options, or `agent -- COMMAND` for another ACP agent."""
+DESCRIPTION = f"""Serves ACP over WebSocket, and prints its URL. Whoever has the token can run commands as you.
+ENGINE is one of {", ".join(ENGINES)} with any of its own options, or `agent -- COMMAND` to relay another ACP agent."""
 
 Opener = Callable[[], AbstractAsyncContextManager[tuple[Actor, Service]]]
 
@@ -82,9 +83,9 @@ def _listen(parser: Parser, options: argparse.Namespace) -> socket.socket:
 
 
 @asynccontextmanager
-async def _engine(plan: serving.Plan, grace: float) -> AsyncIterator[tuple[Actor, Service]]:
-    config = attrs.evolve(plan.session_config(), grace=grace)
-    async with adapter(plan.runtime(), config, spare=plan.spare) as (root, sessions):
+async def _engine(engine: Serving, own: argparse.Namespace, grace: float) -> AsyncIterator[tuple[Actor, Service]]:
+    config = attrs.evolve(stdio.session_config(own), grace=grace)
+    async with adapter(engine.runtime(), config, spare=engine.early is not None) as (root, sessions):
         yield root, EngineService(root, sessions)
 
 
@@ -92,6 +93,17 @@ async def _engine(plan: serving.Plan, grace: float) -> AsyncIterator[tuple[Actor
 async def _agent(plan: agent.Plan) -> AsyncIterator[tuple[Actor, Service]]:
     async with root_actor("agent") as root:
         yield root, AgentService(root, plan.launch)
+
+
+def _opener(name: str, argv: list[str], grace: float) -> tuple[Opener, str | None]:
+    """What to serve, and the folder for its trace."""
+    if name == "agent":
+        plan = agent.plan(argv)
+        return partial(_agent, plan), plan.options.trace
+    parser, own, wanted = stdio.configure(name, argv)
+    if isinstance(wanted, Errand):
+        parser.error(f"{wanted.name} is a command of `{parser.prog}`, and serves no editor.")
+    return partial(_engine, wanted, own, grace), own.trace
 
 
 async def _serve(
@@ -121,9 +133,9 @@ def run(argv: list[str]) -> int:
     if name not in (*ENGINES, "agent"):
         parser.error(f"the first word must be {', '.join(ENGINES)} or agent.{suggestion(name, [*ENGINES, 'agent'])}")
     given = tokens.given_token(parser, options)
-    plan = (agent if name == "agent" else engine_command(name)).plan(rest[1:] + argv[end:])
-    serving.start_logging(serving.log_level(parser))
-    serving.start_trace(parser, plan.options.trace, name)
+    opener, trace = _opener(name, rest[1:] + argv[end:], options.grace)
+    flags.start_logging(flags.log_level(parser))
+    flags.start_trace(parser, trace, name)
     tls, bound = _tls(parser, options), _listen(parser, options)
     origins = frozenset(origin.strip().rstrip("/").lower() for origin in options.allow_origin)
     access = AccessPolicy(given or tokens.generated_token(parser), origins)
@@ -132,8 +144,7 @@ def run(argv: list[str]) -> int:
     host, port = bound.getsockname()[:2]
     url = f"{'wss' if tls else 'ws'}://{f'[{host}]' if ':' in host else host}:{port}{ACP_PATH}"
     adopt_orphans()
-    serving.allow_many_files()
-    opener: Opener = partial(_agent, plan) if name == "agent" else partial(_engine, plan, options.grace)
+    stdio.allow_many_files()
     build = partial(Listener, access=access, tls=tls, grace=options.grace)
     try:
         trio.run(_serve, opener, build, bound, url, options.drain, clock=AwakeClock())

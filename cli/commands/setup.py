@@ -9,13 +9,15 @@ from pathlib import Path
 
 from acptree.cli.integrations import installed, jsonc, pi_extension
 from acptree.cli.integrations.user_files import write_users_file
-from acptree.cli.main import ENGINES
-from acptree.cli.parser import Parser, suggestion
+from acptree.cli.parser import Parser
 from acptree.cli.terminal.screen import console
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.text import printable
 from acptree.protocol.trace.redact import keys_among, without
 from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.registry import finders, spec_of
+from acptree.runtimes.settings import suggestion
+from acptree.runtimes.spec import Place
 
 DESCRIPTION = """Sets an editor up to use the engines that are installed, or pi to use other agents.
 
@@ -31,17 +33,13 @@ NO_ENGINE = "no engine is installed. `acptree doctor` says how to install each."
 Commands = dict[str, tuple[str, ...]]  # by engine
 
 
-def _title(engine: str) -> str:
-    return str(installed.engine_command(engine).TITLE)
-
-
 def _quoted(text: str) -> str:
     """A string literal for Lua or Emacs Lisp."""
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
 def jetbrains(commands: Commands) -> str:
-    servers = {_title(engine): {"command": words[0], "args": words[1:]} for engine, words in commands.items()}
+    servers = {spec_of(engine).title: {"command": words[0], "args": words[1:]} for engine, words in commands.items()}
     return json.dumps({"agent_servers": servers}, indent=2, ensure_ascii=False)
 
 
@@ -52,7 +50,7 @@ def neovim(commands: Commands) -> str:
             f"    {engine} = function()",
             '      return require("codecompanion.adapters").extend("opencode", {',
             f'        name = "{engine}",',
-            f'        formatted_name = "{_title(engine)}",',
+            f'        formatted_name = "{spec_of(engine).title}",',
             f"        commands = {{ default = {{ {', '.join(map(_quoted, words))} }} }},",
             "      })",
             "    end,",
@@ -73,7 +71,7 @@ def neovim(commands: Commands) -> str:
 def emacs(commands: Commands) -> str:
     lines = [";; agent-shell: in your init file", "(with-eval-after-load 'agent-shell"]
     for engine, (program, *arguments) in commands.items():
-        title = _title(engine)
+        title = spec_of(engine).title
         lines += [
             "  (add-to-list 'agent-shell-agent-configs",
             "    (agent-shell-make-agent-config",
@@ -112,7 +110,7 @@ def with_entries(text: str, commands: Commands, only: Sequence[str], machine: Ma
         text = mended(text, entry, machine) if entry.engine in only else text
     for engine, command in commands.items():
         if all(entry.engine != engine for entry in entries):
-            name = _title(engine)
+            name = spec_of(engine).title
             while name in names:
                 name += " (acptree)"
             server = {"type": "custom", "command": command[0], "args": list(command[1:]), "env": {}}
@@ -186,7 +184,9 @@ def run(argv: list[str]) -> int:
     if options.project or options.remove:
         parser.error("--project and --remove go with the target pi-extension.")
     engines = options.engine or [
-        name for name in ENGINES if not isinstance(installed.find_engine(name, machine), Failure)
+        name
+        for name, finder in finders().items()
+        if not isinstance(installed.find_engine(finder, machine, Place()), Failure)
     ]
     commands = {engine: installed.command_for(engine, machine) for engine in engines}
     if target in BLOCKS:
@@ -195,4 +195,4 @@ def run(argv: list[str]) -> int:
         print(BLOCKS[target](commands))
         return 0
     path = Path(os.path.expanduser(options.file)) if options.file else installed.zed_settings(machine)
-    return zed(parser, path, commands, options.engine or ENGINES, yes=options.yes)
+    return zed(parser, path, commands, options.engine or list(finders()), yes=options.yes)

@@ -8,32 +8,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from acptree.cli.integrations import jsonc, places
-from acptree.cli.main import ENGINES
 from acptree.cli.parser import own_command
 from acptree.protocol.identity import NAME
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine, chosen_program
+from acptree.runtimes.registry import finders
+from acptree.runtimes.spec import Finder, Found, Place
 
 
-class Found(NamedTuple):
-    """An engine's install. Each engine's command has `TITLE`, `SIGN_IN`, and `find(machine) -> Found`."""
-
-    executable: str
-    why: str
-    version: str | None
-    runtime: str | None
-
-
-def engine_command(name: str) -> Any:
-    return __import__(f"acptree.cli.commands.{name}", fromlist=["find"])
-
-
-def find_engine(name: str, machine: Machine) -> Found | Failure:
+def find_engine(finder: Finder, machine: Machine, choice: Place) -> Found | Failure:
     try:
-        found: Found = engine_command(name).find(machine)
+        return finder.find(machine, choice)
     except Failure as failure:
         return failure
-    return found
 
 
 def print_in_utf8() -> None:
@@ -43,8 +30,8 @@ def print_in_utf8() -> None:
 
 
 def engine_name(text: str) -> str:
-    if text.lower() not in ENGINES:
-        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(ENGINES)}")
+    if text.lower() not in finders():
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(finders())}")
     return text.lower()
 
 
@@ -59,8 +46,8 @@ def launcher() -> tuple[str, ...]:
 
 def command_for(engine: str, shell: Machine) -> tuple[str, ...]:
     """How an editor starts the engine that this shell finds."""
-    choice = places.choose(engine, shell, places.desktop(shell, {}), places.Place())
-    return (*launcher(), engine, *places.flags(engine, choice or places.Place()))
+    finder = finders()[engine]
+    return (*launcher(), engine, *places.flags(finder, places.choose(finder, shell, {}, Place()) or Place()))
 
 
 def zed_settings(machine: Machine) -> Path:
@@ -98,23 +85,24 @@ class Entry(NamedTuple):
         rest = self.command[len(self.start) :]
         return rest[1:] if rest[:1] == (self.engine,) else rest
 
+    @property
+    def finder(self) -> Finder:
+        return finders()[self.engine]
+
     def finds_acptree(self, shell: Machine) -> bool:
         return os.path.isabs(self.command[0]) and chosen_program(self.command[0], shell) is not None
 
     def missing_engine(self, shell: Machine) -> Failure | None:
         """Why an editor that is started from the desktop would not find this entry's engine."""
-        choice, _ = places.take_choice(self.engine, self.arguments)
-        try:
-            places.locate(self.engine, places.desktop(shell, self.env), choice)
-        except Failure as failure:
-            return failure
-        return None
+        choice, _ = places.take_choice(self.finder, self.arguments)
+        found = find_engine(self.finder, places.desktop(self.finder, shell, self.env), choice)
+        return found if isinstance(found, Failure) else None
 
     def better_arguments(self, shell: Machine) -> tuple[str, ...] | None:
         """Arguments with which it would, if there are any."""
-        given, others = places.take_choice(self.engine, self.arguments)
-        choice = places.choose(self.engine, shell, places.desktop(shell, self.env), given)
-        return None if choice is None else (*places.flags(self.engine, choice), *others)
+        given, others = places.take_choice(self.finder, self.arguments)
+        choice = places.choose(self.finder, shell, self.env, given)
+        return None if choice is None else (*places.flags(self.finder, choice), *others)
 
 
 def our_entries(text: str) -> tuple[list[Entry], set[str]]:
@@ -133,9 +121,9 @@ def _entry(name: str, server: Any) -> Entry | None:
     command = (server["command"], *map(str, arguments if isinstance(arguments, list) else ()))
     variables = {key: str(value) for key, value in env.items()} if isinstance(env, dict) else {}
     program = Path(command[0].replace("\\", "/")).stem.lower()
-    if program.removeprefix(f"{NAME}-") in ENGINES and program.startswith(NAME):
+    if program.removeprefix(f"{NAME}-") in finders() and program.startswith(NAME):
         return Entry(name, program.removeprefix(f"{NAME}-"), command[:1], command, variables)
     size = 1 if program == NAME else command.index("acptree.cli") + 1 if "acptree.cli" in command else 0
-    if size and command[size:] and command[size] in ENGINES:
+    if size and command[size:] and command[size] in finders():
         return Entry(name, command[size], command[:size], command, variables)
     return None

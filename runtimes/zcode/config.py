@@ -7,6 +7,9 @@ from acptree.runtimes.zcode.install.locate import Install, NativeRuntime, find_i
 from acptree.runtimes.zcode.modes import Permissions
 from acptree.supervision.process.exempt import EXEMPT
 
+# The picker's group for a selected model that has gone.
+GONE_MODELS = "Unavailable"
+
 
 class ZCodeConfig(NamedTuple):
     """`entry` and `node` are the values of --native-entry and --node; `arguments` are added to the engine's."""

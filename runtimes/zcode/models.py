@@ -10,6 +10,7 @@ from attrs import frozen
 
 from acptree.protocol.events import Choice, Option
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.zcode.config import GONE_MODELS
 from acptree.runtimes.zcode.loose import items, number, text
 
 _FAMILIES = {"zai": "Z.ai", "bigmodel": "BigModel"}
@@ -99,7 +100,7 @@ def pickers(models: dict[str, Model], current: Selection | None, levels: tuple[C
     choices = [model.choice for model in models.values()]
     # Moving a conversation to another provider is the user's decision, so a model that has gone stays selected.
     if current.id not in models:
-        choices.append(Choice(current.id, current.words, group="Unavailable", alias=current.words))
+        choices.append(Choice(current.id, current.words, group=GONE_MODELS, alias=current.words))
     yield Option("model", "Model", "model", current.id, tuple(choices))
     if current.level and any(level.value == current.level for level in levels):
         yield Option("effort", "Effort", "thought_level", current.level, levels)

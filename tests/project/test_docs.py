@@ -10,6 +10,7 @@ import pytest
 
 from acptree.cli.main import COMMANDS
 from acptree.conformance.profile import BUILT_IN
+from acptree.runtimes.registry import ENGINES
 from tests.support.lab import ACPTREE, PI
 from tests.support.links import ENV, TOKEN
 
@@ -71,7 +72,7 @@ def test_every_json_block_and_link_is_sound():
     assert [page.name for page in PAGES[1:] if page.name not in PAGES[0].read_text()] == []
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", [*ENGINES, *COMMANDS])
 def test_each_command_has_help_with_an_example_and_its_flags_are_in_the_reference(command):
     text = subprocess.check_output([ACPTREE, command, "--help"], text=True, env={"COLUMNS": "200"})
     assert re.search(rf"example:\n.*acptree {command}", text)

@@ -21,5 +21,9 @@ def test_the_import_check_names_each_import_that_points_the_wrong_way(tmp_path):
 
 
 def test_the_engine_can_be_started_before_anything_heavy_is_imported():
-    code = "import sys, acptree.cli.commands.pi; print([*{'trio', 'attrs', 'psutil'} & set(sys.modules)])"
+    code = (
+        "import sys, acptree.cli.main, acptree.cli.commands.stdio, acptree.runtimes.registry as engines\n"
+        "engines.finders()\n"
+        "print([*{'trio', 'attrs', 'psutil'} & set(sys.modules)])"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

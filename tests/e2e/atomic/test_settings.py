@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from acptree.cli.commands.atomic import plan
+from acptree.cli.commands.stdio import configure
 from tests.support.fakes.atomic.rig import AtomicRig
 from tests.support.lab import ACPTREE, PI, alive, assert_gone, eventually
 
@@ -20,7 +20,7 @@ def refusal(monkeypatch, capsys):
     def refusal(*argv, **env):
         monkeypatch.setattr(os, "environ", env)
         with pytest.raises(SystemExit) as stop:
-            plan(list(argv))
+            configure("atomic", list(argv))
         assert stop.value.code == 2
         return capsys.readouterr().err
 

@@ -5,22 +5,16 @@ import json
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from acptree.cli import serving
-from acptree.cli.commands.pi import dialect_parser, dialect_settings, find_package
-from acptree.cli.parser import boolean, own_command, seconds
-from acptree.protocol.identity import LOGIN_FLAG
 from acptree.runtimes.atomic.launch import ATOMIC, MANAGED_FLAGS, AtomicConfig, cluster_folders
-from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.pi_rpc.spec import add_shared_flags, shared_config, shared_spec, sign_in
+from acptree.runtimes.settings import SettingsParser, boolean, seconds
+from acptree.runtimes.spec import Errand, Invocation, Serving
 
 if TYPE_CHECKING:
-    from acptree.cli.integrations.installed import Found
     from acptree.runtimes.interface import Runtime
 
-TITLE = ATOMIC.title
-SIGN_IN = f"acptree atomic {LOGIN_FLAG}"
 
-
-def argument_list(text: str) -> tuple[str, ...]:
+def _argument_list(text: str) -> tuple[str, ...]:
     # The value is not repeated in the error, since it can hold an API key.
     with suppress(ValueError, RecursionError):
         words = json.loads(text)
@@ -29,12 +23,8 @@ def argument_list(text: str) -> tuple[str, ...]:
     raise argparse.ArgumentTypeError('it must be a JSON array of strings without NUL, such as ["--model", "NAME"]')
 
 
-def find(machine: Machine) -> "Found":
-    return find_package(ATOMIC, machine)
-
-
-def plan(argv: list[str]) -> serving.Plan:
-    parser = dialect_parser(ATOMIC, "acptree atomic -- --model anthropic/claude-sonnet-4-5")
+def _add_flags(parser: SettingsParser) -> None:
+    add_shared_flags(parser, ATOMIC)
     parser.add_argument(
         "--start-timeout",
         metavar="SECONDS",
@@ -55,26 +45,31 @@ def plan(argv: list[str]) -> serving.Plan:
         default=parser.variable("ATOMIC_ACP_WAIT_FOR_WORKFLOWS", boolean, True),
         help="keep a message open until its runs end (default: ATOMIC_ACP_WAIT_FOR_WORKFLOWS, or yes)",
     )
-    first: tuple[str, ...] = parser.variable("ATOMIC_ACP_ATOMIC_ARGS", argument_list, ())
-    options, settings = dialect_settings(parser, ATOMIC, argv, MANAGED_FLAGS, first)
+
+
+def _configure(call: Invocation) -> Serving | Errand:
+    parser, options = call.parser, call.options
+    first: tuple[str, ...] = parser.variable("ATOMIC_ACP_ATOMIC_ARGS", _argument_list, ())
+    config = shared_config(call, ATOMIC, MANAGED_FLAGS, first)
+    if errand := sign_in(call, config):
+        return errand
     embedded_context = parser.variable("ATOMIC_ACP_ENABLE_EMBEDDED_CONTEXT", boolean, True)
-    settings = settings._replace(
+    config = config._replace(
         embedded_context=embedded_context,
-        keep=settings.keep | (cluster_folders(settings.machine) if options.reap == "default" else frozenset()),
+        keep=config.keep | (cluster_folders(config.machine) if options.reap == "default" else frozenset()),
         mcp=True,
-        rpc_timeout=options.start_timeout or settings.rpc_timeout,
+        rpc_timeout=options.start_timeout or config.rpc_timeout,
     )
-    folder = parser.variable("ATOMIC_ACP_DIR", settings.machine.expand, None)
-    preferences = AtomicConfig(options.wait_for_workflows, options.headless, folder)
+    folder = parser.variable("ATOMIC_ACP_DIR", config.machine.expand, None)
+    own_config = AtomicConfig(options.wait_for_workflows, options.headless, folder)
 
     def runtime() -> "Runtime":
         from acptree.runtimes.atomic.runtime import AtomicRuntime
 
-        return AtomicRuntime(settings, preferences, (*own_command(), "atomic", *argv))
+        return AtomicRuntime(config, own_config, call.own_command)
 
     # No spare: every start of Atomic saves an empty thread.
-    return serving.Plan(parser, options, runtime)
+    return Serving(runtime)
 
 
-def run(argv: list[str]) -> int:
-    return serving.serve(plan(argv))
+SPEC = shared_spec(ATOMIC, _add_flags, _configure)

@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from acptree.protocol.identity import NAME, VERSION
@@ -14,7 +16,7 @@ from acptree.runtimes.zcode.install.locate import Install, find_install
 RUNTIME = "python"
 
 
-def report(command: str, config: ZCodeConfig, plan: str) -> int:
+def report(command: str, config: ZCodeConfig, plan: str) -> int | Callable[[], Awaitable[int]]:
     try:
         match command:
             case "version":
@@ -26,9 +28,9 @@ def report(command: str, config: ZCodeConfig, plan: str) -> int:
             case "account-scope":
                 return _show(scope=_scope(config))
             case "usage":
-                return _usage(config, plan)
+                return partial(_usage, config, plan)
             case _:
-                return _doctor(config)
+                return partial(_doctor, config)
     except (Failure, OSError) as error:
         return fail(str(error))
 
@@ -91,35 +93,22 @@ def _scope(config: ZCodeConfig) -> str:
     return login.scope if login else "signed-out"
 
 
-def _usage(config: ZCodeConfig, plan: str) -> int:
-    import trio
-
+async def _usage(config: ZCodeConfig, plan: str) -> int:
     from acptree.runtimes.zcode.usage import usage
 
-    _print(trio.run(usage, config.machine, config.entry, plan))
+    try:
+        _print(await usage(config.machine, config.entry, plan))
+    except (Failure, OSError) as error:
+        return fail(str(error))
     return 0
 
 
-def _doctor(config: ZCodeConfig) -> int:
-    import trio
-
-    from acptree.actors.root import until_signal
+async def _doctor(config: ZCodeConfig) -> int:
     from acptree.runtimes.zcode.doctor import examine
-    from acptree.supervision.process.spawn import adopt_orphans
 
-    status = 1
-
-    async def work() -> None:
-        nonlocal status
-        try:
-            findings = await examine(config, os.getcwd())
-        except (Failure, OSError) as error:
-            fail(str(error))
-        else:
-            _show(**findings)
-            status = 0 if findings["ok"] else 1
-
-    adopt_orphans()
-    # Ended by a signal, it still removes its session.
-    number = trio.run(until_signal, work)
-    return status if number is None else 128 + number
+    try:
+        findings = await examine(config, os.getcwd())
+    except (Failure, OSError) as error:
+        return fail(str(error))
+    _show(**findings)
+    return 0 if findings["ok"] else 1

@@ -2,20 +2,21 @@
 
 import argparse
 import sys
-from typing import TYPE_CHECKING, Any, NoReturn
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from acptree.cli import serving, zcode_reports
-from acptree.cli.parser import Parser, boolean, suggestion, word
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.permission_modes import Mode
-from acptree.runtimes.zcode.config import ZCodeConfig
+from acptree.runtimes.settings import SettingsParser, boolean, suggestion, word
+from acptree.runtimes.spec import EngineSpec, Errand, Finder, Found, Invocation, Place, Serving
+from acptree.runtimes.zcode import reports
+from acptree.runtimes.zcode.config import GONE_MODELS, ZCodeConfig
+from acptree.runtimes.zcode.install.locate import ELECTRON, find_install
 from acptree.runtimes.zcode.modes import BY_NATIVE_NAME, Permissions
 
 if TYPE_CHECKING:
-    from acptree.cli.integrations.installed import Found
     from acptree.runtimes.interface import Runtime
 
-TITLE = "ZCode"
 SIGN_IN = "sign in to ZCode Desktop, or add a provider there; then `acptree zcode doctor` checks the account"
 
 COMMANDS = {
@@ -27,11 +28,6 @@ COMMANDS = {
 }
 
 
-class _ContractParser(Parser):
-    def error(self, message: str) -> NoReturn:
-        sys.exit(zcode_reports.fail(message))
-
-
 class _Once(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, options: argparse.Namespace, value: Any, *_: Any) -> None:
         if getattr(options, self.dest) is not None:
@@ -41,15 +37,7 @@ class _Once(argparse.Action):
         setattr(options, self.dest, value)
 
 
-def _parser() -> Parser:
-    listed = "".join(f"\n  {name:<15}{purpose}" for name, purpose in COMMANDS.items())
-    parser = _ContractParser(
-        "zcode",
-        "Serves ZCode to an ACP editor on standard input and output. Arguments after -- go to its engine.\n"
-        f"A command prints one line of JSON instead, and sends no prompt:\n{listed}",
-        "acptree zcode --permission=accept-edits",
-        "[command] [options] [-- engine arguments]",
-    )
+def _add_flags(parser: SettingsParser) -> None:
     add, modes = parser.add_argument, [mode.value for mode in Mode]
     add("command", nargs="?", help=argparse.SUPPRESS)
     add("--version", action="append_const", dest="flagged", const="version", default=[], help="print it as JSON")
@@ -60,8 +48,6 @@ def _parser() -> Parser:
     add("--bb-permission", action=_Once, type=word, choices=modes, metavar="MODE", help="the same, and it wins")
     add("--plan", action=_Once, type=word, choices=("coding", "start"), help="which plan `usage` reports on")
     add("--json", "--stdio", action="store_true", help="accepted, and without effect")
-    serving.add_session_flags(parser)
-    return parser
 
 
 def _native_mode(text: str) -> Mode:
@@ -71,24 +57,18 @@ def _native_mode(text: str) -> Mode:
     return names[text.lower()]
 
 
-def _read(argv: list[str]) -> tuple[Parser, argparse.Namespace, ZCodeConfig]:
-    parser = _parser()
-    options, rest = parser.parse_with_rest(argv)
+def _configure(call: Invocation) -> Serving | Errand:
+    parser, options = call.parser, call.options
     if options.command not in (None, *COMMANDS):
         parser.error(f"{options.command!r} is not a command.{suggestion(options.command, COMMANDS)}")
     commands = [name for name in (options.command, *options.flagged) if name]
     if len(commands) > 1:
         parser.error(f"Only one command can be given, not {' and '.join(commands)}.")
-    options.command = commands[0] if commands else None
-    if options.command == "usage" and not options.plan:
+    if commands == ["usage"] and not options.plan:
         parser.error("usage needs --plan coding or --plan start.")
-    config = ZCodeConfig(
-        Machine(), options.native_entry, options.node, arguments=tuple(rest), keep=serving.spared(options)
-    )
-    return parser, options, config
-
-
-def _plan(parser: Parser, options: argparse.Namespace, config: ZCodeConfig) -> serving.Plan:
+    config = ZCodeConfig(Machine(), options.native_entry, options.node, arguments=call.rest, keep=call.keep)
+    if commands:
+        return Errand(commands[0], partial(reports.report, commands[0], config, options.plan))
     flag = options.bb_permission or options.permission
     permissions = Permissions(Mode(flag) if flag else None, parser.variable("ZCODE_NATIVE_MODE", _native_mode, None))
     if permissions.variable and permissions.variable not in permissions.offered:
@@ -100,31 +80,34 @@ def _plan(parser: Parser, options: argparse.Namespace, config: ZCodeConfig) -> s
 
         return ZCodeRuntime(config)
 
-    return serving.Plan(parser, options, runtime)
+    return Serving(runtime)
 
 
-def find(machine: Machine) -> "Found":
-    from acptree.cli.integrations.installed import Found
-    from acptree.runtimes.zcode.install.locate import find_install
-
-    install = find_install(machine)
-    runtime = install.checked(install.runtime())
+def _find(machine: Machine, choice: Place) -> Found:
+    install = find_install(machine, choice.program)
+    runtime = install.checked(install.runtime(choice.node))
+    bundled = runtime.kind == ELECTRON and runtime.source == "bundle"
     named = machine.env.get("ZCODE_NATIVE_ENTRY", "").strip()
-    why = "ZCODE_NATIVE_ENTRY names it" if named else "it is where ZCode's installer puts it"
-    return Found(install.entry, why, install.version(), f"{runtime.kind}, {runtime.executable} ({runtime.source})")
+    return Found(
+        Place(install.entry, None if bundled else runtime.executable),
+        "ZCODE_NATIVE_ENTRY names it" if named else "it is where ZCode's installer puts it",
+        install.version(),
+        f"{runtime.kind}, {runtime.executable} ({runtime.source})",
+    )
 
 
-def plan(argv: list[str]) -> serving.Plan:
-    parser, options, config = _read(argv)
-    if options.command:
-        parser.error(f"{options.command} is a command of `acptree zcode`, and serves no editor.")
-    return _plan(parser, options, config)
-
-
-def run(argv: list[str]) -> int:
-    parser, options, config = _read(argv)
-    if options.command is None:
-        return serving.serve(_plan(parser, options, config))
-    if options.command in ("doctor", "usage"):
-        serving.start_logging(serving.log_level(parser))
-    return zcode_reports.report(options.command, config, options.plan)
+SPEC = EngineSpec(
+    "ZCode",
+    summary="Serve ZCode to an editor, or report on its install and account",
+    description="Serves ZCode to an ACP editor on standard input and output. Arguments after -- go to its engine.\n"
+    "A command prints one line of JSON instead, and sends no prompt:"
+    + "".join(f"\n  {name:<15}{purpose}" for name, purpose in COMMANDS.items()),
+    usage="[command] [options] [-- engine arguments]",
+    example="acptree zcode --permission=accept-edits",
+    add_flags=_add_flags,
+    configure=_configure,
+    finder=Finder(
+        _find, Place("--native-entry", "--node"), Place("ZCODE_NATIVE_ENTRY", "ZCODE_NODE"), SIGN_IN, GONE_MODELS
+    ),
+    refuse=reports.fail,
+)

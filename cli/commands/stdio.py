@@ -1,0 +1,95 @@
+"""`acptree ENGINE`, for every engine: from its command line to an adapter on standard input and output."""
+
+import argparse
+import gc
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from acptree.cli import flags
+from acptree.cli.parser import Parser, own_command
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.registry import spec_of
+from acptree.runtimes.spec import Errand, Invocation, Serving
+from acptree.supervision.process.spawn import Spawned, adopt_orphans
+
+if TYPE_CHECKING:
+    from acptree.actors.session.config import SessionConfig
+
+WANTED_FILES = 8192
+
+
+def configure(name: str, argv: list[str]) -> tuple[Parser, argparse.Namespace, Serving | Errand]:
+    spec = spec_of(name)
+    parser = Parser(name, spec.description, spec.example, spec.usage, spec.refuse)
+    spec.add_flags(parser)
+    flags.add_session_flags(parser)
+    options, rest = parser.parse_with_rest(argv)
+    call = Invocation(parser, options, tuple(rest), flags.spared(options), (*own_command(), name, *argv))
+    return parser, options, spec.configure(call)
+
+
+def session_config(options: argparse.Namespace) -> "SessionConfig":
+    from acptree.actors.session.config import SessionConfig
+
+    return SessionConfig(
+        silence_limit=options.silence_limit or float("inf"),
+        idle_timeout=options.idle_timeout or float("inf"),
+        steer=options.when_busy == "steer",
+    )
+
+
+def allow_many_files() -> None:
+    """Each open thread takes about seven descriptors, and macOS starts a program with room for 256."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < WANTED_FILES:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (WANTED_FILES if hard < 0 else min(WANTED_FILES, hard), hard))
+
+
+def _finish(work: Callable[[], Awaitable[int]], level: int) -> int:
+    import trio
+
+    from acptree.actors.root import until_signal
+
+    statuses = []
+
+    async def main() -> None:
+        statuses.append(await work())
+
+    flags.start_logging(level)
+    adopt_orphans()
+    number = trio.run(until_signal, main)
+    return statuses[0] if number is None else 128 + number
+
+
+def run(name: str, argv: list[str]) -> int:
+    gc.disable()  # Starting up makes many objects and no garbage.
+    parser, options, wanted = configure(name, argv)
+    if isinstance(wanted, Errand):
+        gc.enable()
+        done = wanted.run()
+        return done if isinstance(done, int) else _finish(done, flags.log_level(parser))
+    level = flags.log_level(parser)
+    flags.start_trace(parser, options.trace, name)
+    adopt_orphans()
+    early = None
+    # Whatever is wrong will be reported when a thread is opened.
+    with suppress(Failure, OSError):
+        if wanted.early and (launch := wanted.early()):
+            early = Spawned(launch)
+    flags.start_logging(level)
+    allow_many_files()
+    # Only now, so that the engine's start-up overlaps our own.
+    import trio
+
+    from acptree.actors.root import serve_stdio
+    from acptree.supervision.clock import AwakeClock
+
+    runtime, config, spare = wanted.runtime(), session_config(options), wanted.early is not None
+    gc.freeze()
+    gc.enable()
+    return trio.run(lambda: serve_stdio(runtime, config, spare=spare, early=early), clock=AwakeClock())

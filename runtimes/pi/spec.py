@@ -1,0 +1,47 @@
+"""`acptree pi`."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from acptree.runtimes.pi_rpc.launch import MANAGED_FLAGS, PI
+from acptree.runtimes.pi_rpc.spec import add_shared_flags, shared_config, shared_spec, sign_in
+from acptree.runtimes.settings import SettingsParser, boolean, seconds
+from acptree.runtimes.spec import Errand, Invocation, Serving
+
+if TYPE_CHECKING:
+    from acptree.runtimes.interface import Runtime
+
+
+def _add_flags(parser: SettingsParser) -> None:
+    add_shared_flags(parser, PI)
+    parser.add_argument(
+        "--no-spare", action="store_true", help="never load pi's code ahead of time for the next thread"
+    )
+    parser.add_argument(
+        "--mcp",
+        action=argparse.BooleanOptionalAction,
+        default=parser.variable("PI_ACP_ENABLE_MCP", boolean, False),
+        help="start the editor's MCP servers and give pi their tools (default: PI_ACP_ENABLE_MCP, or no)",
+    )
+
+
+def _configure(call: Invocation) -> Serving | Errand:
+    parser, config = call.parser, shared_config(call, PI, MANAGED_FLAGS)
+    if errand := sign_in(call, config):
+        return errand
+    config = config._replace(
+        rpc_timeout=parser.variable("PI_ACP_RPC_TIMEOUT_SECS", seconds, 0.0) or config.rpc_timeout,
+        embedded_context=parser.variable("PI_ACP_ENABLE_EMBEDDED_CONTEXT", boolean, True),
+        mcp=call.options.mcp,
+        version_check=parser.variable("PI_ACP_VERSION_CHECK", boolean, False),
+    )
+
+    def runtime() -> "Runtime":
+        from acptree.runtimes.pi.runtime import PiRuntime
+
+        return PiRuntime(config, call.own_command)
+
+    return Serving(runtime, None if call.options.no_spare else config.held)
+
+
+SPEC = shared_spec(PI, _add_flags, _configure)

@@ -1,0 +1,44 @@
+"""Reading the values of flags and variables, for engines and for commands."""
+
+import argparse
+import os
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class SettingsParser(argparse.ArgumentParser):
+    def variable(self, name: str, read: Callable[[str], T], default: T) -> T:
+        """A variable's value, where blank counts as unset. A bad one stops start-up."""
+        text = os.environ.get(name, "").strip()
+        try:
+            return read(text) if text else default
+        except argparse.ArgumentTypeError as error:
+            self.error(f"{name}: {error}")
+
+
+def boolean(text: str) -> bool:
+    if text.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of 1/0, true/false, yes/no or on/off")
+    return text.lower() in ("1", "true", "yes", "on")
+
+
+def seconds(text: str) -> float:
+    try:
+        if 0 <= float(text) < float("inf"):
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+
+
+def word(text: str) -> str:
+    """For a flag with `choices`, which then holds in any letter case."""
+    return text.strip().lower()
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    return "".join(f" Did you mean {match}?" for match in get_close_matches(word.lower(), list(known), n=1))

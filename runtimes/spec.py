@@ -1,0 +1,83 @@
+"""All that the command line knows of an engine.
+
+An engine's process is started before Trio and attrs are imported, so that its start-up overlaps our own. So this file,
+each `spec.py`, and whatever they import at the top use the standard library alone.
+"""
+
+import argparse
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.settings import SettingsParser
+
+if TYPE_CHECKING:
+    from acptree.runtimes.interface import Runtime
+    from acptree.supervision.process.spawn import Launch
+
+
+class Invocation(NamedTuple):
+    """One command line, parsed."""
+
+    parser: SettingsParser  # reads variables, and reports a mistake
+    options: argparse.Namespace
+    rest: tuple[str, ...]  # the words after `--`
+    keep: frozenset[str]  # the programs that a sweep spares
+    own_command: tuple[str, ...]  # runs the same again
+
+
+class Serving(NamedTuple):
+    """A command line that asks for the engine to be served."""
+
+    runtime: Callable[[], "Runtime"]  # imports the rest of the engine
+    early: Callable[[], "Launch | None"] | None = None  # what to start ahead of time for a thread
+
+
+class Errand(NamedTuple):
+    """A command line that asks for something else, such as a sign-in or a report.
+
+    `run` returns the exit status, or else work for Trio that does. A signal cancels that work.
+    """
+
+    name: str
+    run: Callable[[], int | Callable[[], Awaitable[int]]]
+
+
+class Place(NamedTuple):
+    """One thing for an engine's program and one for its Node: their paths, or the settings that choose them."""
+
+    program: str | None = None
+    node: str | None = None
+
+
+class Found(NamedTuple):
+    """An engine's install. All but `place` is in words for the user."""
+
+    place: Place
+    why: str
+    version: str | None
+    runtime: str | None
+
+
+class Finder(NamedTuple):
+    """What `doctor` and `setup` need of an engine."""
+
+    # Searches for whatever the Place leaves open. Raises the Failure that opening a thread would.
+    find: Callable[[Machine, Place], Found]
+    flags: Place
+    variables: Place
+    sign_in: str  # advice for a user who has not
+    gone_models: str | None = None  # the group in which the picker keeps a selected model that has gone
+
+
+class EngineSpec(NamedTuple):
+    title: str
+    summary: str  # its line in `acptree --help`
+    description: str  # these three are for its own --help
+    usage: str
+    example: str
+    add_flags: Callable[[SettingsParser], None]  # beside those that every engine has
+    configure: Callable[[Invocation], Serving | Errand]
+    finder: Finder | None = None  # None if there is no install to find
+    # Reports a mistake in the command line and returns the exit status, if the usual way will not do.
+    refuse: Callable[[str], int] | None = None
