@@ -4,9 +4,10 @@ import enum
 import os
 from typing import Any
 
-from attrs import frozen
+from attrs import field, frozen
 
 from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.framing import Json
 
 # Content. Plain text is a `str`.
 
@@ -178,6 +179,7 @@ class Command:
     name: str
     description: str
     hint: str | None = None
+    extra: Json = field(factory=dict, hash=False)  # further fields that an ACP agent gave, which are passed on
 
 
 @frozen
@@ -193,6 +195,7 @@ class Choice:
     group: str | None = None
     # What a person reads and types, where `value` is fixed by an older interface.
     alias: str | None = None
+    extra: Json = field(factory=dict, hash=False)
 
 
 @frozen
@@ -204,6 +207,7 @@ class Option:
     category: str
     value: str
     choices: tuple[Choice, ...]
+    extra: Json = field(factory=dict, hash=False)
 
 
 @frozen
@@ -246,6 +250,18 @@ class Compaction:
     detail: str | None = None
 
 
+@frozen
+class Relayed:
+    """An ACP v1 update as another agent sent it, and as much of its meaning as these events can express."""
+
+    update: Json
+    meaning: "tuple[Event, ...]"
+
+    @property
+    def id(self) -> str | None:
+        return getattr(self.meaning[0], "id", None) if self.meaning else None
+
+
 # Turns. Only the session sends these.
 
 
@@ -285,6 +301,7 @@ Event = (
     | Usage
     | Notice
     | Compaction
+    | Relayed
     | Running
     | Idle
 )

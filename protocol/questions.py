@@ -6,6 +6,7 @@ from typing import Any
 from attrs import frozen
 
 from acptree.protocol.events import Choice, ToolCall
+from acptree.protocol.jsonrpc.framing import Json
 
 
 class Verdict(enum.Enum):
@@ -28,6 +29,7 @@ class Permission:
 
     tool: ToolCall
     options: tuple[PermissionOption, ...]
+    original: Json | None = None  # the params, if an ACP agent asks
 
 
 class FieldKind(enum.Enum):
@@ -70,6 +72,7 @@ class Form:
     message: str
     fields: tuple[Field, ...]
     tool_id: str | None = None
+    original: Json | None = None  # the params, if an ACP agent asks
 
     def check(self, content: object) -> dict[str, Any] | None:
         """The answers by field name, or None if they do not fit this form."""

@@ -4,18 +4,19 @@ import enum
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, Protocol
 
 import trio
-from attrs import frozen
+from attrs import Factory, field, frozen
 
 from acptree.protocol.acp.initialize import Features
 from acptree.protocol.acp.requests import McpServer
 from acptree.protocol.events import Block, Event, Notice, Outcome, Severity, StopReason, ThreadInfo
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.bridge import Bridge
 from acptree.runtimes.gate import Gate
@@ -32,11 +33,39 @@ PAGE_SIZE = 50
 Spawn = Callable[[Actor, str, Launch | Spawned], ChildProcess]
 
 
+class Channel(Protocol):
+    """One end of an ACP connection, for the messages that pass through us unread."""
+
+    async def request(self, method: str, params: Any) -> Any: ...
+
+    def notify(self, method: str, params: Any) -> None: ...
+
+
+class Client(Protocol):
+    """An editor or a delegate's caller, as an engine that speaks ACP itself sees it."""
+
+    @property
+    def offers(self) -> Mapping[str, Any]:
+        """Its capabilities, as ACP v1 spells them."""
+
+    @property
+    def peer(self) -> Channel: ...
+
+
+@frozen
+class Original:
+    """The request behind a thread or a prompt, for an engine that speaks ACP itself."""
+
+    params: Json = field(factory=dict, repr=False)
+    extra: Json = Factory(dict)  # the engine adds what else belongs in the result
+
+
 @frozen
 class Workspace:
     cwd: str
     extra_directories: tuple[str, ...] = ()
     mcp_servers: tuple[McpServer, ...] = ()
+    original: Original = field(factory=Original, eq=False)
 
     def within(self, path: str) -> Path | None:
         """Where `path` really is, relative to the folder of the workspace that holds it. None if it is outside."""
@@ -92,6 +121,8 @@ class Turn:
     refuse: Callable[[], None]
     # Call this once the prompt is in the conversation, with the id that it has in history, if any.
     accept: Callable[[str | None], None]
+    original: Original = Factory(Original)
+    literal: bool = False  # it is no command of the session's, whatever it says
 
     @property
     def delivered(self) -> bool:
@@ -110,7 +141,7 @@ class Turn:
     def command(self) -> tuple[str, str] | None:
         """The name and argument of a slash command, in a prompt of text alone."""
         found = slash_command(self.content) if all(isinstance(block, str) for block in self.content) else None
-        return (found.name, found.argument) if found else None
+        return (found.name, found.argument) if found and not self.literal else None
 
     def left_behind(self) -> list[Notice]:
         """For a command that the model never sees: a word on the text that the editor put before it."""
@@ -137,6 +168,9 @@ class Host(Protocol):
 
     @property
     def has_forms(self) -> bool: ...
+
+    @property
+    def controller(self) -> Client | None: ...
 
     def spawn(self, launch: Launch) -> ChildProcess:
         """Start the engine's process. It is stopped when `Engine.run` ends."""
@@ -181,6 +215,7 @@ class Engine(ABC):
     # Known from the start for a stored thread, and once `run` has started for a new one.
     thread_id: str | None
     workspace: Workspace
+    channel: Channel | None = None  # to its process, if that speaks ACP
 
     @abstractmethod
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
@@ -247,6 +282,10 @@ class Runtime(ABC):
     policy: Policy  # its time to stop is how long an abort may take
     # Starts a named process that serves no thread. Set before any method is called.
     spawn: Callable[[str, Launch], ChildProcess]
+
+    # An engine that speaks ACP itself has this. Given a connection's actor and its editor, it opens the way for
+    # `initialize` and for every other message that concerns no open thread.
+    lobby: Callable[[Actor, Client], Channel] | None = None
 
     @abstractmethod
     async def create(self, host: Host, workspace: Workspace) -> Engine: ...

@@ -31,7 +31,7 @@ class Subscription:
         self.client = client
         self.thread_id = thread_id
         self.renderer = (V2 if client.version == 2 else V1)(client)
-        self.has_forms = client.forms
+        self.has_forms, self.offers = client.forms, client.offers
         self._current = False
         self._auth_methods = auth_methods
         self._delayed: list[Json] | None = None

@@ -16,10 +16,11 @@ from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.bridge import Bridge
 from acptree.runtimes.gate import Gate
-from acptree.runtimes.interface import Engine, Start
+from acptree.runtimes.interface import Client, Engine, Start
 from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.storage.claims import Tenure
 from acptree.supervision.actor import Actor, ChildSpec
+from acptree.supervision.policy import Restart
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned
 
@@ -102,7 +103,7 @@ class EngineHost:
     def _failed(self, error: BaseException) -> None:
         failure, title, actor = as_failure(error), self._context.runtime.features.title, self.actor
         self._session.failure = failure.message
-        if self.ever_ready:
+        if self.ever_ready and actor.policy.restart is not Restart.NEVER:
             limit = actor.policy.give_up if actor.gave_up else None
             gave_up = f"It failed to start {limit.failures} times in {limit.seconds:g} s. " if limit else ""
             by_hand = f"{gave_up}Type /restart to start {title} again on this thread."
@@ -115,6 +116,10 @@ class EngineHost:
     def has_forms(self) -> bool:
         controller = self._subscribers.controller
         return controller is not None and controller.has_forms
+
+    @property
+    def controller(self) -> Client | None:
+        return self._subscribers.controller
 
     def spawn(self, launch: Launch | Spawned) -> ChildProcess:
         process = self._process = self._context.spawn(self.actor, self._context.runtime.name, launch)
@@ -150,7 +155,7 @@ class EngineHost:
             self._subscribers.emit(ev.Options((*event.options, gate.option())) if offered else event)
         else:
             self._subscribers.emit(event)
-        if isinstance(event, ev.Title):
+        if isinstance(event, ev.Title) or (type(event) is ev.Relayed and ev.Title in map(type, event.meaning)):
             self._session.touch()
         elif isinstance(event, ev.Commands | ev.Options):
             self._subscribers.emit(slash.menu(self._menu, self._subscribers.snapshot.options))

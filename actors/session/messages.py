@@ -1,15 +1,15 @@
-"""What can be posted to a session. Nothing here knows ACP: a delegate's caller posts these too."""
+"""What can be posted to a session. A delegate's caller posts these too."""
 
 import enum
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from attrs import frozen
+from attrs import Factory, frozen
 
 from acptree.actors.session.snapshot import Snapshot
 from acptree.actors.session.subscribers import Subscriber
 from acptree.protocol import events as ev
-from acptree.runtimes.interface import Workspace
+from acptree.runtimes.interface import Channel, Original, Workspace
 
 T = TypeVar("T")
 
@@ -50,6 +50,8 @@ class Prompt:
     accepted: Callable[[str], None]
     finished: Callable[[ev.Outcome], None]
     key: str | None = None
+    original: Original = Factory(Original)
+    literal: bool = False  # its sender may not use the session's slash commands
 
 
 @frozen
@@ -78,5 +80,12 @@ class SetTitle:
     reply: Reply[str]
 
 
-Request = Attach | SetOption | SetTitle  # These take time, and are served one by one.
+@frozen
+class Reach:
+    """Get the channel of an engine that speaks ACP, once its process runs."""
+
+    reply: Reply[Channel]
+
+
+Request = Attach | SetOption | SetTitle | Reach  # These take time, and are served one by one.
 Message = Request | Prompt | Withdraw | Cancel

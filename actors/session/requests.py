@@ -7,7 +7,7 @@ from acptree.actors.session import inputs as on
 from acptree.actors.session import slash
 from acptree.actors.session.engine_host import EngineHost
 from acptree.actors.session.machine import Asleep, Down, Idle, Machine, Starting, Working
-from acptree.actors.session.messages import Attach, Past, Request, SetOption, SetTitle
+from acptree.actors.session.messages import Attach, Past, Reach, Request, SetOption, SetTitle
 from acptree.actors.session.subscribers import Subscribers
 from acptree.actors.session.turns import Turns
 from acptree.protocol import events as ev
@@ -34,6 +34,10 @@ class Requests:
                     await self._set_option(request)
                 case SetTitle():
                     await self._set_title(request)
+                case Reach(reply):
+                    channel = (await self._running()).channel
+                    assert channel is not None
+                    reply.done(channel)
             return
         except* Disconnected:
             with trio.move_on_after(EXIT_SECONDS):

@@ -33,6 +33,9 @@ class Snapshot:
         match event:
             case ev.Chunk() | ev.Compaction():
                 self._keep(event.id, event)
+            case ev.Relayed(_, meaning):
+                for each in meaning:
+                    self.record(each)
             case ev.Message(role, seen=seen):
                 if not seen or role is ev.Role.USER:
                     self._keep(event.id, attrs.evolve(event, seen=False))

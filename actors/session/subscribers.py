@@ -12,6 +12,7 @@ from acptree.actors.session.snapshot import Snapshot
 from acptree.protocol import events as ev
 from acptree.protocol.questions import Form, Permission
 from acptree.protocol.transport.lines import HIGH_WATER_BYTES
+from acptree.runtimes.interface import Client
 
 UNSEEN_NOTICES = 20
 # The engine waits for the controller alone, so another subscriber that falls this far behind is dropped.
@@ -21,7 +22,7 @@ DISPLACED = "This thread was opened in another editor, which now controls it. Se
 DROPPED = "This editor fell too far behind the thread, and no longer follows it. Load it again."
 
 
-class Subscriber(Protocol):
+class Subscriber(Client, Protocol):
     """An editor's view of one thread, or a delegate's caller."""
 
     @property
@@ -48,6 +49,11 @@ class Subscriber(Protocol):
         """The option id or the form's answers; None unless they are clear. Raises Disconnected."""
 
 
+def _told_only_once(event: ev.Event) -> bool:
+    """Whether a subscriber that misses it would find it neither in the history nor in the snapshot."""
+    return all(map(_told_only_once, event.meaning)) if isinstance(event, ev.Relayed) else isinstance(event, ev.Notice)
+
+
 class Subscribers:
     """All see the updates. The one that last loaded or prompted the thread is its controller."""
 
@@ -58,7 +64,7 @@ class Subscribers:
         self._on_change = on_change
         self._all: list[Subscriber] = []  # the controller is last
         self._live: list[Subscriber] = []  # those that have caught up
-        self._unseen: deque[ev.Notice] = deque(maxlen=UNSEEN_NOTICES)
+        self._unseen: deque[ev.Event] = deque(maxlen=UNSEEN_NOTICES)
         self._joining: Subscriber | None = None
         self._deferred: list[Callable[[], None]] = []
         self._room = trio.CancelScope()
@@ -114,10 +120,10 @@ class Subscribers:
             return
         for subscriber in self._live:
             subscriber.show(event)
-        if isinstance(event, ev.Notice) and not self.listening_controller:
-            self._unseen.append(event)
-        elif isinstance(event, ev.Idle) and self._joining is None:
+        if isinstance(event, ev.Idle) and self._joining is None:
             self.snapshot.forget_turn()
+        elif type(event) is not ev.Chunk and _told_only_once(event) and not self.listening_controller:
+            self._unseen.append(event)
 
     def echo(self, prompt: ev.Message, senders: list[Subscriber]) -> None:
         """Show a prompt that has entered the conversation, which its senders have already."""

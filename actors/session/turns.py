@@ -76,6 +76,8 @@ class Turns:
             deliver=partial(self._deliver, prompt),
             refuse=partial(self.feed, on.Refused(prompt)),
             accept=lambda message_id: self.feed(on.Accepted(prompt, message_id)),
+            original=message.original,
+            literal=message.literal,
         )
         prompt.restarts, prompt.steerable = slash.restarts(turn), turn.command is None
         self._open[prompt] = _Open(turn, message.key, [message])

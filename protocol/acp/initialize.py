@@ -1,5 +1,6 @@
 """`initialize`: what the client can do, and what we tell it that we can do."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from acptree.protocol.identity import LOGIN_FLAG, NAME, VERSION
@@ -44,6 +45,7 @@ class ClientCapabilities(NamedTuple):
     terminal_key: str | None = None  # the `_meta` key under which a v1 client takes command output
     terminal_auth: bool = False
     meta_terminal_auth: bool = False
+    offers: Mapping[str, Any] = {}  # all that it can do, as v1 spells it
 
 
 def read_client(params: Any) -> ClientCapabilities:
@@ -68,7 +70,22 @@ def read_client(params: Any) -> ClientCapabilities:
         terminal_key=keys[0] if keys else None,
         terminal_auth=_at(can, "auth", "terminal") not in (None, False),
         meta_terminal_auth=_at(can, "_meta", "terminal-auth") is True,
+        offers=_v1_offers(can) if version == 2 else _object(can),
     )
+
+
+def _v1_offers(can: Any) -> Json:
+    """What a v2 client can do. Command output reaches us in the way that Zed takes it."""
+    return {
+        "session": _markers(notices=True, compaction=True),
+        "auth": {"terminal": _at(can, "auth", "terminal") is not None},
+        "elicitation": _object(_at(can, "elicitation")),
+        "_meta": {**_object(_at(can, "_meta")), "terminal_output": True},
+    }
+
+
+def _object(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
 
 
 def _at(value: Any, *path: str) -> Any:

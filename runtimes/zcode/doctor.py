@@ -26,6 +26,7 @@ class _Unattended:
     """A host with no editor: it shows nothing and allows nothing."""
 
     has_forms = False
+    controller = None
 
     def __init__(self, actor: Actor) -> None:
         self.actor = actor
