@@ -4,7 +4,7 @@ import enum
 import os
 from typing import Any
 
-from attrs import field, frozen
+from attrs import asdict, evolve, field, frozen
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
@@ -143,6 +143,9 @@ class ToolCall:
     input: Any = None
     terminal: Terminal | None = None
     background: bool | None = None
+
+    def changed_by(self, later: "ToolCall") -> "ToolCall":
+        return evolve(self, **asdict(later, recurse=False, filter=lambda _, value: value is not None))
 
 
 @frozen

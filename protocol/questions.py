@@ -1,6 +1,7 @@
 """What an engine can ask a person, and which answers fit."""
 
 import enum
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from attrs import frozen
@@ -83,3 +84,25 @@ class Form:
             if not (field.fits(answers[field.name]) if field.name in answers else not field.required):
                 return None
         return answers
+
+
+class Dismissed(Exception):
+    """A person left one of a form's questions without an answer that fits."""
+
+
+async def fill_singly(form: Form, ask: Callable[[Field, Choice | None], Awaitable[Any]]) -> dict[str, Any] | None:
+    """Fill a form by questions that each have one answer. None if one is Dismissed, or if the answers do not fit.
+
+    `ask` gets a field that is never MANY, since such a one is put as a YES_NO about each of its choices.
+    """
+    answers: dict[str, Any] = {}
+    try:
+        for field in form.fields:
+            if field.kind is FieldKind.MANY:
+                whether = Field(field.name, field.title, FieldKind.YES_NO, description=field.description)
+                answers[field.name] = [choice.value for choice in field.choices if await ask(whether, choice)]
+            else:
+                answers[field.name] = await ask(field, None)
+    except Dismissed:
+        return None
+    return form.check(answers)

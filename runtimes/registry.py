@@ -8,6 +8,7 @@ ENGINES = (
     "pi",
     "atomic",
     "zcode",
+    "acp",
 )
 
 

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 import trio
 
 from acptree.actors.connection import folders
+from acptree.actors.connection.relay import Relay
 from acptree.actors.connection.subscription import Subscription
 from acptree.actors.session.actor import Session
 from acptree.actors.session.messages import Attach, Cancel, Past, Prompt, Reply, SetOption, SetTitle, Withdraw
@@ -26,7 +27,7 @@ from acptree.protocol.jsonrpc.errors import (
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Peer, Request
 from acptree.protocol.transport.lines import Transport
-from acptree.runtimes.interface import Workspace
+from acptree.runtimes.interface import Channel, Client, Original, Workspace
 from acptree.supervision.actor import Actor
 from acptree.supervision.policy import Policy, Restart
 
@@ -37,17 +38,27 @@ ONLY_IN = {"authenticate": 1, "session/load": 1, "session/set_mode": 1, "session
 ONLY_IN |= {"auth/login": 2, "auth/logout": 2}
 
 
+def _no_method(request: Request) -> RpcError:
+    return RpcError(METHOD_NOT_FOUND, f"There is no method {request.method!r:.200}.")
+
+
 class Connection:
     def __init__(self, transport: Transport, sessions: Registry) -> None:
         self.peer = Peer(transport, self)
         self._sessions = sessions
-        self._features = features = sessions.runtime.features
+        self._features = sessions.runtime.features
+        self._relay: Relay | None = None
+        self._early: list[Request] | None = None  # those that came while another agent was being greeted
         self._client: ClientCapabilities | None = None
         self._in_use = False
         self._closed_threads: set[str] = set()
         self._subscriptions: WeakKeyDictionary[Session, Subscription] = WeakKeyDictionary()
-        self._methods: dict[str, Callable[[Request], None]] = {
-            "authenticate": self._authenticate,
+        self._methods: dict[str, Callable[[Request], None]] = {}
+
+    def _offered(self) -> dict[str, Callable[[Request], None]]:
+        features, sign_in = self._features, {"auth/login": self._authenticate, "auth/logout": self._logout}
+        return {
+            **({} if self._relay else {"authenticate": self._authenticate}),
             "session/new": self._new,
             "session/load": self._load,
             "session/resume": self._load,
@@ -61,12 +72,12 @@ class Connection:
             "session/set_model": self._set_model,
             **({"session/fork": self._fork} if features.fork else {}),
             **({"session/set_title": self._set_title} if features.set_title else {}),
-            **({"auth/login": self._authenticate, "auth/logout": self._logout} if features.login else {}),
+            **(sign_in if features.login else {}),
         }
 
     async def run(self, actor: Actor) -> None:
         """Serve until stopped. `peer.ended` tells the owner that the editor has gone."""
-        self._touch = actor.touch
+        self._actor = actor
         actor.facts = lambda: {"editor": self._client.name, "acp": str(self._client.version)} if self._client else {}
         async with trio.open_nursery() as nursery:
             writing = trio.CancelScope(shield=True)
@@ -93,24 +104,55 @@ class Connection:
             await self.peer.run()
 
     def on_request(self, request: Request) -> None:
+        if self._early is not None:
+            self._early.append(request)
+            return
         if request.method == "initialize":
             if self._in_use:
                 raise RpcError(INVALID_REQUEST, "This connection is already initialized and in use.")
-            self._client = initialize.read_client(request.params)
-            self._touch()
-            request.respond(initialize.greeting(self._client, self._features))
+            client = initialize.read_client(request.params)
+            if lobby := self._sessions.runtime.lobby:
+                self._early = []
+                request.handle_with(partial(self._greet_agent, request, client, lobby))
+            else:
+                self._greet(request, client)
             return
         if self._client is None:
             raise RpcError(INVALID_REQUEST, "Send initialize first.")
         self._in_use = True
         version = self._client.version
-        if request.method not in self._methods or ONLY_IN.get(request.method, version) != version:
-            raise RpcError(METHOD_NOT_FOUND, f"There is no method {request.method!r:.200}.")
-        self._methods[request.method](request)
+        serve = self._methods.get(request.method, self._relay and self._relay.request)
+        if not serve or ONLY_IN.get(request.method, version) != version:
+            raise _no_method(request)
+        serve(request)
+
+    def _greet(self, request: Request, client: ClientCapabilities) -> None:
+        self._client, self._methods = client, self._offered()
+        self._actor.touch()
+        request.respond(initialize.greeting(client, self._features))
+
+    async def _greet_agent(
+        self, request: Request, client: ClientCapabilities, start: Callable[[Actor, Client], Channel]
+    ) -> None:
+        """Our features are those of the agent, which it tells only to a client whose own it knows."""
+        try:
+            await self._actor.stop_children()  # the lobby of an earlier `initialize`
+            lobby = start(self._actor, Subscription(self.peer, client, []))
+            self._relay = Relay(
+                lobby, self._sessions.find, lambda session: session.subscribers.obeys(self._subscription(session))
+            )
+            self._features = initialize.features_of(self._features.title, await lobby.request("initialize", None))
+            self._greet(request, client)
+        finally:
+            early, self._early = self._early or [], None
+            for each in early:
+                self.peer.dispatch(each)
 
     def on_notification(self, method: str, raw: Any) -> None:
         if method == "session/cancel" and self._client:
             self._cancel(raw)
+        elif self._relay and self._client:
+            self._relay.notify(method, raw)
 
     @property
     def _v1(self) -> bool:
@@ -135,10 +177,12 @@ class Connection:
             session.post(Attach(self._subscription(session), Past.THIS_TURN))
         return session
 
-    def _attach(self, session: Session, request: Request, past: Past, workspace: Workspace | None = None) -> None:
+    def _attach(self, session: Session, request: Request, past: Past, workspace: Workspace) -> None:
         subscription, replayed = self._subscription(session), past is Past.EVERYTHING
-        reply = self._reply(session, request, lambda opened: subscription.opened(request, *opened, replayed=replayed))
-        session.post(Attach(subscription, past, reply, workspace))
+        respond = partial(subscription.opened, request, replayed=replayed, extra=workspace.original.extra)
+        session.post(
+            Attach(subscription, past, self._reply(session, request, lambda opened: respond(*opened)), workspace)
+        )
 
     def _reply(self, session: Session, request: Request, done: Callable[[Any], None]) -> Reply[Any]:
         return Reply(done, partial(self._subscription(session).fail, request))
@@ -157,18 +201,19 @@ class Connection:
     # Threads
 
     def _new(self, request: Request) -> None:
-        workspace = folders.workspace_of(requests.read(requests.NewSession, request.params))
-        self._attach(self._sessions.create(workspace), request, Past.NOTHING)
+        workspace = folders.workspace_of(requests.read(requests.NewSession, request.params), request.params)
+        self._attach(self._sessions.create(workspace), request, Past.NOTHING, workspace)
 
     def _fork(self, request: Request) -> None:
         asked = requests.read(requests.StoredSession, request.params)
         if request.params.get("cursorId") is not None:
             raise invalid_params("This agent announces no cursors, and forks only at the end of a thread.")
-        self._attach(self._sessions.fork(asked.session_id, folders.workspace_of(asked)), request, Past.NOTHING)
+        workspace = folders.workspace_of(asked, request.params)
+        self._attach(self._sessions.fork(asked.session_id, workspace), request, Past.NOTHING, workspace)
 
     def _load(self, request: Request) -> None:
         asked = requests.read(requests.StoredSession, request.params)
-        workspace = folders.workspace_of(asked)
+        workspace = folders.workspace_of(asked, request.params)
         cursor = None if self._v1 else asked.replay_from
         if cursor and cursor.type != "start":
             raise invalid_params(f'Cannot replay from {cursor.type!r:.100}; only {{"type": "start"}} is known.')
@@ -179,6 +224,9 @@ class Connection:
     def _list(self, request: Request) -> None:
         asked = requests.read(requests.ListSessions, request.params)
         cwd = None if asked.cwd is None else folders.absolute(asked.cwd, "cwd")
+        if self._relay and (self._v1 or not initialize.lacks(self._features, "list")):
+            self._relay.request(request)
+            return
 
         async def page() -> Json:
             threads, cursor = await self._sessions.runtime.threads(cwd, asked.cursor)
@@ -208,7 +256,14 @@ class Connection:
         request.answer_with(finish)
 
     def _delete(self, request: Request) -> None:
-        self._close(request, then=self._sessions.delete)
+        async def delete(thread_id: str) -> None:
+            await self._sessions.delete(thread_id)
+            if self._relay:
+                await self._relay.lobby.request(request.method, request.params)
+
+        if initialize.lacks(self._features, "delete"):
+            raise _no_method(request)
+        self._close(request, then=delete)
 
     def _set_title(self, request: Request) -> None:
         asked = requests.read(requests.SetTitle, request.params)
@@ -229,6 +284,8 @@ class Connection:
 
         if self._sessions.find(asked.session_id):
             rename()
+        elif self._relay:
+            self._relay.request(request)
         else:
             request.handle_with(rename_stored)
 
@@ -244,8 +301,12 @@ class Connection:
             raise Failure("draining", "The server is stopping, and takes no new prompts.", delivered=False)
         session = self._session(asked.session_id)
         subscription = self._subscription(session)
-        accepted, finished = partial(subscription.accepted, request), partial(subscription.finished, request)
-        session.post(prompt := Prompt(subscription, content, accepted, finished, key))
+        original = Original(request.params)
+        accepted, finished = (
+            partial(subscription.accepted, request),
+            partial(subscription.finished, request, original.extra),
+        )
+        session.post(prompt := Prompt(subscription, content, accepted, finished, key, original))
         request.on_cancel = partial(session.post, Withdraw(prompt))
 
     def _cancel(self, raw: Any) -> None:

@@ -6,7 +6,8 @@ import sys
 
 from acptree.protocol.acp.requests import NewSession
 from acptree.protocol.jsonrpc.errors import invalid_params
-from acptree.runtimes.interface import Workspace
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.interface import Original, Workspace
 
 
 def absolute(path: str, field: str, platform: str = sys.platform) -> str:
@@ -26,7 +27,7 @@ def absolute(path: str, field: str, platform: str = sys.platform) -> str:
     raise invalid_params(f"{field} must be an absolute path, and is {path!r:.200}.")
 
 
-def workspace_of(params: NewSession) -> Workspace:
+def workspace_of(params: NewSession, raw: Json) -> Workspace:
     cwd = absolute(params.cwd, "cwd")
     if not os.path.isdir(cwd):
         raise invalid_params(f"cwd is {cwd}, and there is no such folder.")
@@ -36,4 +37,4 @@ def workspace_of(params: NewSession) -> Workspace:
             raise invalid_params(
                 f"The MCP server {server.name!r} has no {'command' if server.type == 'stdio' else 'url'}."
             )
-    return Workspace(cwd, extra, params.mcp_servers)
+    return Workspace(cwd, extra, params.mcp_servers, Original(raw))

@@ -12,6 +12,7 @@ from acptree.protocol.acp import render
 from acptree.protocol.acp.initialize import ClientCapabilities
 from acptree.protocol.acp.v1 import V1
 from acptree.protocol.acp.v2 import V2
+from acptree.protocol.forms import CONFIRM
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, REQUEST_CANCELLED, Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Peer, Request
@@ -60,9 +61,9 @@ class Subscription:
         finally:
             self.renderer.replaying = False
 
-    def opened(self, request: Request, thread_id: str, snapshot: Snapshot, *, replayed: bool) -> None:
+    def opened(self, request: Request, thread_id: str, snapshot: Snapshot, *, replayed: bool, extra: Json) -> None:
         """Answer the request that opened this thread, and say how the thread stands."""
-        result = self.renderer.opened(snapshot.options, snapshot.commands)
+        result = self._fitting(extra) | self.renderer.opened(snapshot.options, snapshot.commands)
         if self.thread_id is None:
             self.thread_id = result["sessionId"] = thread_id
             self._delayed = []
@@ -77,6 +78,10 @@ class Subscription:
                 self.peer.beside(partial(self._show_menu_later, snapshot))
             else:
                 self.show(event)
+
+    def _fitting(self, extra: Json) -> Json:
+        """What this editor's version has room for, of the further fields in an ACP v1 agent's result."""
+        return extra if self.client.version == 1 else render.present(_meta=extra.get("_meta"))
 
     async def _show_menu_later(self, snapshot: Snapshot) -> None:
         # Zed also misses the slash menu of a thread that it has loaded, if that comes right behind the response.
@@ -109,11 +114,11 @@ class Subscription:
         if result := self.renderer.accepted(message_id):
             request.respond(result)
 
-    def finished(self, request: Request, outcome: ev.Outcome) -> None:
+    def finished(self, request: Request, extra: Json, outcome: ev.Outcome) -> None:
         if isinstance(outcome, Failure):
             self.fail(request, outcome)
         elif result := self.renderer.finished(outcome):
-            request.respond(result)
+            request.respond(extra | result)
         else:
             request.fail(RpcError(REQUEST_CANCELLED, "The prompt was cancelled before it was sent."))
 
@@ -131,6 +136,13 @@ class Subscription:
         except RpcError:
             return None
         match question, answer:
+            # An ACP agent checks its own form, and tells a refusal from a dismissal.
+            case Form(original=dict()), {"action": "accept" | "decline" as action}:
+                return (
+                    dict(content)
+                    if isinstance(content := answer.get("content"), dict) and action == "accept"
+                    else {CONFIRM: action == "accept"}
+                )
             case Form(), {"action": "accept"}:
                 return question.check(answer.get("content") or {})
             case Permission(_, options), {"outcome": {"outcome": "selected", "optionId": chosen}}:

@@ -1,28 +1,35 @@
-"""The delegate actor: one other agent with one session, kept for a while in case that is continued."""
+"""The delegate actor: the parent of one session of another agent, kept for a while in case that is continued."""
 
-import json
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import attrs
 import trio
 
-from acptree.actors.agent import Agent
 from acptree.actors.delegation.agents import Entry
-from acptree.actors.delegation.elicitation import Person
-from acptree.actors.delegation.progress import Progress
-from acptree.actors.mcp_bridge.content import form_for, form_outcome
-from acptree.protocol.acp.client import permission_details, permission_outcome
-from acptree.protocol.jsonrpc.errors import Failure, invalid_params
-from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.text import fenced, printable, title_from
+from acptree.actors.delegation.caller import Caller, Task
+from acptree.actors.prestart import Prestart
+from acptree.actors.session.actor import Session
+from acptree.actors.session.config import SessionConfig, SessionContext
+from acptree.actors.session.messages import Attach, Cancel, Past, Prompt, Reach, Reply, Request
+from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.trace.redact import conceal
 from acptree.runtimes.acp.local_services import LocalServices
+from acptree.runtimes.acp.process import CANCEL_SECONDS, OPEN_SECONDS
+from acptree.runtimes.acp.runtime import AcpRuntime
 from acptree.runtimes.discovery.node import Machine, chosen_program
+from acptree.runtimes.interface import Workspace, within
 from acptree.supervision.actor import Actor, ChildSpec
-from acptree.supervision.policy import TEMPORARY
-from acptree.supervision.process.spawn import Launch
+from acptree.supervision.policy import Policy, Restart
+from acptree.supervision.process.actor import ChildProcess
+from acptree.supervision.process.spawn import Launch, Spawned
+from acptree.supervision.watched import Watched
+
+# Of a delegate and of its agent. A failure fails the task, and the next call has a new delegate load the session.
+POLICY = Policy(restart=Restart.NEVER, stop_seconds=CANCEL_SECONDS)
 
 MAX_DEPTH = 3
 KEPT_SECONDS = 600
@@ -50,146 +57,101 @@ class Place:
         raise Failure("agentSpawn", f"{entry.label} needs the program {' or '.join(entry.commands)}. {entry.advice}")
 
 
-@attrs.define
-class Task:
-    entry: Entry
-    prompt: str
-    session: str | None
-    person: Person | None  # None if there is nobody to ask
-    delivered: bool = False
-    report: Progress = attrs.Factory(Progress)
-    notes: list[str] = attrs.Factory(list)  # for the caller, beside the answer
-
-
 class Delegate:
-    _agent: Agent
+    _session: Session
 
-    def __init__(self, parent: Actor, entry: Entry, launch: Launch, person: Person | None) -> None:
-        self.session: str | None = None
-        self.task: Task | None = None
-        self._entry, self._launch = entry, launch
-        self._person = None if entry.permissions == "reject" else person
-        self._kept = trio.CancelScope()
-        self._begun = trio.Event()
-        self._refusal: OSError | None = None
-        self._questions: set[trio.CancelScope] = set()
-        self._free = trio.lowlevel.ParkingLot()
-        self.leaving = False  # its task is cancelled or over
-        self.actor = parent.start(ChildSpec("delegate", entry.name, self._run, TEMPORARY))
-        self.actor.facts = lambda: {"state": "working" if self.task else "idle"}
+    def __init__(self, parent: Actor, task: Task, launch: Launch) -> None:
+        self.task, self._launch = task, launch  # the task is the latest
+        self.changes = Watched()
+        spec = ChildSpec("delegate", task.entry.name, self._run, POLICY, self._failed, (RpcError, OSError))
+        self.actor = parent.start(spec)
+        self.actor.facts = lambda: {"state": "idle" if self.task.outcome else "working"}
 
     @property
     def usable(self) -> bool:
-        return self.actor.stop_reason is None and self._agent.child.exit is None
+        """Whether it is free for a further task."""
+        return bool(self.task.outcome) and not (self.actor.stop_reason or self._session.actor.failure)
 
     async def _run(self, actor: Actor) -> None:
-        services = {**LocalServices(actor, self._launch).services(), "session/request_permission": self._permit}
-        if self._person and self._entry.permissions == "ask":
-            services["elicitation/create"] = self._fill
+        caller = Caller(self.task, LocalServices(actor, self._launch).services())
         try:
-            self._agent = Agent(actor, self._entry.label, self._launch, self._updated, services)
-            self._agent.child.conceal = partial(conceal, secrets=self._entry.secrets())
-        except OSError as error:
-            self._refusal = error
-        self._begun.set()
-        with self._kept:
-            await trio.sleep_forever()
-        actor.stop_reason = "its session was not continued"
+            await self._open(caller)
+            while not self.task.outcome:
+                await self._turn(caller)
+                with trio.move_on_after(KEPT_SECONDS if self.usable else 0):
+                    await self.changes.until(lambda: not self.task.outcome)
+            actor.stop_reason = "its session was not continued"
+        except trio.Cancelled:
+            self._finish(self.task, ev.StopReason.CANCELLED)
+            raise
 
-    def reserve(self, task: Task) -> None:
-        self.task, self._kept.deadline, self.leaving = task, math.inf, False
+    async def _open(self, caller: Caller) -> None:
+        entry, stored, workspace = self.task.entry, self.task.session, Workspace(self._launch.cwd)
+        runtime = AcpRuntime(entry.label, self._launch, POLICY, delegated=True)
+        config, prestart = SessionConfig(silence_limit=math.inf), Prestart(self.actor, enabled=False)
+        self._session = Session(
+            self.actor,
+            SessionContext(runtime, config, prestart, self._spawn),
+            stored,
+            lambda host: runtime.reopen(host, stored, workspace) if stored else runtime.create(host, workspace),
+        )
+        opened, _ = await self._ask(partial(Attach, caller, Past.NOTHING))
+        if entry.mode:
+            # The agent judges it, since not every one lists its modes.
+            choose = partial(
+                (await self._ask(Reach)).request, "session/set_mode", {"sessionId": opened, "modeId": entry.mode}
+            )
+            await within(OPEN_SECONDS, f"Setting the mode of {entry.label}", choose)
+        self.task.session = opened
+
+    def _spawn(self, parent: Actor, name: str, program: Launch | Spawned) -> ChildProcess:
+        child = ChildProcess(parent, self.task.entry.label, program, kind="agent")
+        child.conceal = partial(conceal, secrets=self.task.entry.secrets())
+        return child
+
+    async def _ask(self, request: Callable[[Reply[Any]], Request]) -> Any:
+        send, receive = trio.open_memory_channel[Any](1)
+        self._session.post(request(Reply(send.send_nowait, send.send_nowait)))
+        if isinstance(answer := await receive.receive(), BaseException):
+            raise answer
+        return answer
+
+    async def _turn(self, caller: Caller) -> None:
+        task = caller.task = self.task
+        task.delivered = True
+        # The prompt is a model's, which must not widen the mode with `/mode`.
+        self._session.post(Prompt(caller, (task.prompt,), lambda _: None, partial(self._finish, task), literal=True))
+        await self.changes.until(lambda: task.outcome or task.abandoned)
+        if not task.outcome:
+            self._session.post(Cancel(caller))
+        await self.changes.until(lambda: task.outcome)
+
+    def _failed(self, error: BaseException) -> None:
+        self._finish(self.task, as_failure(error))
+
+    def _finish(self, task: Task, outcome: ev.Outcome) -> None:
+        task.outcome = task.outcome or outcome
         self.actor.touch()
+        self.changes.changed()
 
     async def carry_out(self, task: Task) -> None:
-        """Raises RpcError unless the turn ends normally. Unless the agent is then surely idle, it is stopped."""
+        """Raises a Failure unless the turn ends normally. If this is cancelled, so is the turn."""
+        self.task = task
+        self.actor.touch()
+        self.changes.changed()
         try:
-            await self._begun.wait()
-            if self._refusal:
-                raise self._refusal
-            if self.session is None:
-                opened = await self._agent.open(self._launch.cwd, task.session)
-                if self._entry.mode:
-                    await self._agent.set_mode(opened, self._entry.mode)
-                self.session = task.session = opened
-            task.delivered = True
-            stop = await self._agent.turn(self.session, task.prompt, self._withdraw)
-            if stop != "end_turn":
-                raise Failure("stopped", f"{self._entry.label} did not finish: its turn ended with {stop}.")
-        finally:
-            self._withdraw()
-            self.task, self._kept.deadline = None, trio.current_time() + KEPT_SECONDS
-            self.actor.touch()
-            if self.session is None or self._agent.working or not self.usable:
-                self.actor.cancel("its task failed")
-            self._free.unpark_all()
-
-    async def settled(self) -> None:
-        """Wait for the end of its task. Without one it is unusable, and is stopped to free its session."""
-        await (self._free.park() if self.task else self.actor.stop("its agent has exited"))
-
-    def _updated(self, session: str, update: Json) -> None:
-        if self.task and self.task.delivered and session == self.session:
-            self.task.report.take(update)
-
-    def _withdraw(self) -> None:
-        self.leaving = True
-        for question in self._questions:
-            question.cancel()
-
-    async def _permit(self, request: Json) -> Json:
-        match request:
-            case {"toolCall": dict(call), "options": list(options)} if all(map(_is_option, options)):
-                pass
-            case _:
-                raise invalid_params("A permission request needs a toolCall, and options that each have an optionId.")
-        return permission_outcome(await self._unless_withdrawn(lambda task: self._decide(task, call, options)))
-
-    async def _fill(self, request: Json) -> Json:
-        person, form = self._person, form_for(self._entry.label, request)
-        return form_outcome(await self._unless_withdrawn(lambda _: person.fill(form)) if person and form else None)
-
-    async def _unless_withdrawn(self, ask: Callable[[Task], Awaitable[Json | None]]) -> Json | None:
-        answer, scope = None, trio.CancelScope()
-        if self.task and not self.leaving:
-            with scope:
-                self._questions.add(scope)
-                try:
-                    answer = await ask(self.task)
-                finally:
-                    self._questions.discard(scope)
-        return None if scope.cancel_called else answer
-
-    async def _decide(self, task: Task, call: Json, options: list[Json]) -> Json | None:
-        def of_kind(kind: str) -> list[Json]:
-            return [option for option in options if option.get("kind") == kind]
-
-        call = task.report.calls.get(str(call.get("toolCallId")), {}) | {k: v for k, v in call.items() if v}
-        consents, refusal = of_kind("allow_once") or of_kind("allow_always"), next(iter(of_kind("reject_once")), None)
-        # Agents also put their questions this way, and leave to act is no answer to one. The prefix marks our own.
-        question = len(consents) > 1 or str(call.get("toolCallId")).startswith("question-")
-        if self._entry.permissions == "allow" and consents and not question:
-            return consents[0]
-        if self._person:
-            named = [(str(each.get("name")), each) for each in options]
-            chosen: Json | None = await self._person.choose(_question(self._entry.label, call), named)
-            return chosen or refusal
-        why = "its settings say so" if self._entry.permissions == "reject" else "there is nobody to ask"
-        what = "A question was dismissed" if question else "Permission was refused"
-        task.notes.append(f"{what}, since {why}: {title_from(str(call.get('title')))}")
-        return refusal
-
-
-def _is_option(option: object) -> bool:
-    return isinstance(option, dict) and "optionId" in option
-
-
-def _question(label: str, call: Json) -> str:
-    title, details, given = str(call.get("title", "A tool call")), permission_details(call), call.get("rawInput")
-    command = given.get("command") if isinstance(given, dict) else None
-    # A title can be a summary, so the input is shown unless the title or a diff already says all of it.
-    if given and not (command and str(command) in title) and (command or call.get("kind") != "edit" or not details):
-        details.append(json.dumps(given, indent=2, ensure_ascii=False))
-    return f"{label} asks for permission\n" + fenced(printable("\n".join([title, *details])))
+            await self.changes.until(lambda: task.outcome)
+        except trio.Cancelled:
+            task.abandoned = True
+            self.changes.changed()
+            if not task.delivered:
+                self.actor.cancel("its task was cancelled")
+                self._finish(task, ev.StopReason.CANCELLED)
+            raise
+        if isinstance(task.outcome, Failure):
+            raise task.outcome
+        if task.outcome and task.outcome is not ev.StopReason.END_TURN:
+            raise Failure("stopped", f"{task.entry.label} did not finish: its turn ended with {task.outcome.value}.")
 
 
 class Delegates:
@@ -197,27 +159,34 @@ class Delegates:
 
     def __init__(self, parent: Actor, place: Place) -> None:
         self._parent, self._place = parent, place
-        self._all: list[tuple[Task, Delegate]] = []  # each with its latest task, in the order of those
+        self._all: list[Delegate] = []  # in the order of their latest tasks
 
     def _holder(self, task: Task) -> Delegate | None:
+        self._all = [each for each in self._all if not each.actor.stopped.is_set()]
         wanted = (task.entry.name, task.session)
-        found = (delegate for last, delegate in self._all if task.session and (last.entry.name, last.session) == wanted)
-        return next((delegate for delegate in found if not delegate.actor.stopped.is_set()), None)
+        return next(
+            (each for each in self._all if task.session and (each.task.entry.name, each.task.session) == wanted), None
+        )
 
     async def carry_out(self, task: Task) -> None:
-        while (delegate := self._holder(task)) and (delegate.task or not delegate.usable):
-            # A cancel that came just before this call needs a moment to take hold.
-            with trio.move_on_after(math.inf if delegate.leaving else CANCEL_NOTICE_SECONDS) as waiting:
-                await delegate.settled()
-            if waiting.cancelled_caught and not delegate.leaving:
-                raise Failure("busy", f"Session {task.session} is still working on an earlier call. Wait for that.")
-        delegate = delegate or Delegate(self._parent, task.entry, self._place.launch(task.entry), task.person)
-        others = [pair for pair in self._all if pair[1] is not delegate and not pair[1].actor.stopped.is_set()]
-        self._all = [*others, (task, delegate)]
-        delegate.reserve(task)
+        while (delegate := self._holder(task)) and not delegate.usable:
+            await self._make_way(delegate)
+        delegate = delegate or Delegate(self._parent, task, self._place.launch(task.entry))
+        self._all = [*(each for each in self._all if each is not delegate), delegate]
         try:
             await delegate.carry_out(task)
         finally:
-            idle = [each for _, each in self._all if not (each.task or each.actor.stop_reason)]
-            for each in idle[:-MAX_KEPT]:
+            for each in [each for each in self._all if each.usable][:-MAX_KEPT]:
                 each.actor.cancel("newer sessions took its place")
+
+    async def _make_way(self, delegate: Delegate) -> None:
+        earlier = delegate.task
+        if earlier.outcome:
+            await delegate.actor.stop("its agent has exited")
+            return
+        # A cancel that came just before this call needs a moment to take hold.
+        with trio.move_on_after(CANCEL_NOTICE_SECONDS):
+            await delegate.changes.until(lambda: earlier.outcome or earlier.abandoned)
+        if not (earlier.outcome or earlier.abandoned):
+            raise Failure("busy", f"Session {earlier.session} is still working on an earlier call. Wait for that.")
+        await delegate.changes.until(lambda: earlier.outcome)

@@ -1,22 +1,20 @@
 """The person behind an MCP host. They get one choice or one line of text at a time, which even a terminal can show."""
 
 import json
+from functools import partial
 from typing import Any
 
 import trio
 
+from acptree.protocol.events import Choice
 from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Peer
 from acptree.protocol.jsonrpc.pending import Disconnected
-from acptree.protocol.questions import Field, FieldKind, Form
+from acptree.protocol.questions import Dismissed, Field, FieldKind, Form, fill_singly
 from acptree.protocol.text import printable
 
 _YES_NO: list[tuple[str, Any]] = [("Yes", True), ("No", False)]
-
-
-class _Dismissed(Exception):
-    pass
 
 
 class Person:
@@ -29,27 +27,19 @@ class Person:
         async with self._asking:
             try:
                 return await self._pick(question, choices)
-            except _Dismissed:
+            except Dismissed:
                 return None
 
     async def fill(self, form: Form) -> dict[str, Any] | None:
         """None if it was dismissed, or if the answers do not fit."""
-        answers = {}
         async with self._asking:
-            for field in form.fields:
-                question = printable("\n".join(filter(None, (form.message, field.title, field.description))))
-                try:
-                    answers[field.name] = await self._answer(question, field)
-                except _Dismissed:
-                    return None
-        return form.check(answers)
+            return await fill_singly(form, partial(self._answer, form.message))
 
-    async def _answer(self, question: str, field: Field) -> Any:
-        choices: list[tuple[str, Any]] = [
-            (": ".join(filter(None, (each.name, each.description))), each.value) for each in field.choices
-        ]
-        if field.kind is FieldKind.MANY:
-            return [value for name, value in choices if await self._pick(f"{question}\n{printable(name)}", _YES_NO)]
+    async def _answer(self, message: str, field: Field, about: Choice | None) -> Any:
+        question = printable(
+            "\n".join(filter(None, (message, field.title, field.description, _name(about) if about else None)))
+        )
+        choices: list[tuple[str, Any]] = [(_name(each), each.value) for each in field.choices]
         if choices or field.kind is FieldKind.YES_NO:
             return await self._pick(question, (choices or _YES_NO) + ([] if field.required else [("Skip", None)]))
         if field.default not in (None, ""):
@@ -57,19 +47,19 @@ class Person:
         # Some hosts take no empty text, so dismissing is how an optional one is left out.
         text = await self._ask(question + ("" if field.required else "\nDismiss this to skip it."), "text", {})
         if text is None and field.required:
-            raise _Dismissed
+            raise Dismissed
         if not text:
             return field.default
         try:
             return text if field.kind is FieldKind.TEXT else json.loads(text)
         except (ValueError, RecursionError):
-            raise _Dismissed from None
+            raise Dismissed from None
 
     async def _pick(self, question: str, choices: list[tuple[str, Any]]) -> Any:
         named = {f"{number}. {printable(name)}": value for number, (name, value) in enumerate(choices, 1)}
         chosen = await self._ask(question, "choice", {"enum": list(named)})
         if chosen is None or chosen not in named:
-            raise _Dismissed
+            raise Dismissed
         return named[chosen]
 
     async def _ask(self, question: str, name: str, limits: Json) -> str | None:
@@ -83,3 +73,7 @@ class Person:
             case {"action": "accept", "content": dict(content)} if isinstance(content.get(name), str):
                 return str(content[name])
         return None
+
+
+def _name(choice: Choice) -> str:
+    return ": ".join(filter(None, (choice.name, choice.description)))

@@ -7,7 +7,8 @@ from typing import Any
 import trio
 
 from acptree.actors.delegation.agents import Entry
-from acptree.actors.delegation.delegate import Delegates, Place, Task
+from acptree.actors.delegation.caller import Task
+from acptree.actors.delegation.delegate import Delegates, Place
 from acptree.actors.delegation.elicitation import Person
 from acptree.actors.root import root_actor, until_dismissed
 from acptree.protocol.identity import NAME, VERSION

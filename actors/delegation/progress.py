@@ -1,16 +1,49 @@
-"""What a delegate does during one task: its answer, and the end of all its activity for whoever watches."""
+"""What an agent does during one task: its answer, and its activity in lines for whoever watches."""
 
 import trio
 
-from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol import events as ev
+from acptree.protocol.diffs import git_patch
 from acptree.protocol.text import title_from
 
 SHOWN = 3_000
 
 
+class Activity:
+    """Tool calls and notices, as `run` and a delegate's progress show them."""
+
+    def __init__(self) -> None:
+        self._calls: dict[str, ev.ToolCall] = {}
+        self._announced: set[str] = set()
+
+    def whole(self, call: ev.ToolCall) -> ev.ToolCall:
+        """The call, with all that was said of it before."""
+        return self._calls.get(call.id, call).changed_by(call)
+
+    def lines(self, event: ev.Event) -> list[str]:
+        if isinstance(event, ev.Notice):
+            return ["! " + " ".join(event.text.split("\n"))]
+        if not isinstance(event, ev.ToolCall):
+            return []
+        before, call = self._calls.get(event.id), self.whole(event)
+        final = call.status is not None and call.status.final
+        self._calls[call.id] = ev.ToolCall(call.id, call.status, call.title) if final else call
+        if call.status in (None, ev.ToolStatus.PENDING, before and before.status):
+            return []
+        title, known = call.title or "tool call", call.id in self._announced
+        self._announced.add(call.id)
+        return [f"> {title}"] * (not known) + [f"! failed: {title}"] * (call.status is ev.ToolStatus.FAILED)
+
+
+def details(call: ev.ToolCall) -> list[str]:
+    """The diffs and texts of a tool call that an agent asks about, as plain text."""
+    shown = (item for item in call.content or () if isinstance(item, str | ev.Diff))
+    return [item if isinstance(item, str) else git_patch(item).partition("\n")[2].rstrip("\n") for item in shown]
+
+
 class Progress:
     def __init__(self) -> None:
-        self.calls: dict[str, Json] = {}  # each tool call, with its updates applied
+        self.activity = Activity()
         self.changed = trio.Event()
         self.ended = trio.Event()
         self.closed = False  # the watcher has had the last of it
@@ -30,28 +63,15 @@ class Progress:
         self.ended.set()
         self.changed.set()
 
-    def take(self, update: Json) -> None:
-        source = (update.get("sessionUpdate"), update.get("messageId"))
-        gap = "" if source == self._last else "\n\n"
-        match update:
-            case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)} | {"uri": str(text)}}:
-                self._answer.append(gap + text)
-                self._show(source, gap + text)
-            case {"sessionUpdate": "agent_thought_chunk", "content": {"text": str(text)}}:
-                self._show(source, f"{gap}Thinking: {text}" if gap else text)
-            case {"sessionUpdate": "tool_call" | "tool_call_update", "toolCallId": str(key)}:
-                before = self.calls.get(key, {})
-                call = self.calls[key] = before | {name: value for name, value in update.items() if value is not None}
-                status, title = call.get("status"), title_from(str(call.get("title", "tool call")))
-                if status != before.get("status") and status in ("in_progress", "completed", "failed"):
-                    if status == "failed":
-                        self._show(None, f"\n! failed: {title}")
-                    elif before.get("status") != "in_progress":
-                        self._show(None, f"\n> {title}")
-                if status in ("completed", "failed"):
-                    self.calls[key] = {"title": title, "status": status}
-            case {"sessionUpdate": "notice", "title": str(title)}:
-                self._show(None, f"\n! {title}")
+    def take(self, event: ev.Event) -> None:
+        for line in self.activity.lines(event):
+            self._show(None, f"\n{title_from(line)}")
+        if isinstance(event, ev.Chunk) and event.role is not ev.Role.USER:
+            source = (event.role, event.id)
+            gap = "" if source == self._last else "\n\n" if event.role is ev.Role.AGENT else "\n\nThinking: "
+            if event.role is ev.Role.AGENT:
+                self._answer.append(gap + event.text)
+            self._show(source, gap + event.text)
 
     def _show(self, source: object, text: str) -> None:
         self._last, self._tail = source, (self._tail + text)[-SHOWN:]

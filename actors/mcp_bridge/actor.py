@@ -2,16 +2,15 @@
 
 import hashlib
 import re
-from collections.abc import Awaitable, Callable, Container
-from typing import Any
+from collections.abc import Callable, Container
 
 import attrs
 import trio
 
 from acptree.actors.mcp_bridge.server import BridgedServer
+from acptree.actors.mcp_bridge.view import Fill
 from acptree.protocol.events import Notice, Severity
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.questions import Form
 from acptree.runtimes.bridge import BridgedTool, Offer, Result
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Policy, Restart
@@ -34,12 +33,10 @@ def tool_name(server: str, tool: str, taken: Container[str]) -> str:
 
 
 class McpBridge:
-    def __init__(
-        self, parent: Actor, tell: Callable[[Notice], None], fill: Callable[[Form], Awaitable[dict[str, Any] | None]]
-    ) -> None:
+    def __init__(self, parent: Actor, tell: Callable[[Notice], None], fill: Fill) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self.tools: list[BridgedTool] = []
-        self.fill = fill
+        self._fill = fill
         self._tell = tell
         self._offers = Watched()
         self._servers: list[BridgedServer] = []
@@ -65,8 +62,8 @@ class McpBridge:
 
     @property
     def instructions(self) -> str:
-        speaking = (server for server in self._servers if server.instructions)
-        return "\n\n".join(f"About the MCP server {server.name}:\n{server.instructions}" for server in speaking)
+        speaking = (server for server in self._servers if server.view.instructions)
+        return "\n\n".join(f"About the MCP server {server.name}:\n{server.view.instructions}" for server in speaking)
 
     def offer(self, offer: Offer, *, retry: bool = False) -> None:
         before = self._servers
@@ -74,22 +71,22 @@ class McpBridge:
         for config in dict.fromkeys(offer.servers):
             wanted = attrs.evolve(offer, servers=(config,))
             if (server := running.get(config)) is None or server.offer != wanted:
-                server = BridgedServer(wanted, self)
+                server = BridgedServer(wanted, self._fill, self._changed, self._warn)
             elif retry:
                 server.retry()
             self._servers.append(server)
         if before != self._servers:
             self._offers.changed()
-            self.changed()
+            self._changed()
 
-    def warn(self, text: str) -> None:
+    def _warn(self, text: str) -> None:
         self._tell(Notice(text, Severity.WARNING))
 
-    def changed(self) -> None:
+    def _changed(self) -> None:
         self.tools, self._routes, taken = [], {}, set(self._names.values())
         for number, server in enumerate(self._servers):
             namesakes = sum(other.name == server.name for other in self._servers[:number])
-            for tool in server.tools:
+            for tool in server.view.tools:
                 if (key := (server.name, namesakes, tool.name)) not in self._names:
                     self._names[key] = tool_name(server.name, tool.name, taken)
                     taken.add(self._names[key])
@@ -104,7 +101,9 @@ class McpBridge:
                     await server.attempt.decided.wait()
                 if waiting.cancelled_caught:
                     server.attempt.late = True
-                    self.warn(f"The MCP server {server.name} is still starting.\nIts tools are added once it is ready.")
+                    self._warn(
+                        f"The MCP server {server.name} is still starting.\nIts tools are added once it is ready."
+                    )
 
     async def call(self, name: str, arguments: Json, on_progress: Callable[[str], None]) -> Result:
         if name not in self._routes:

@@ -4,19 +4,15 @@ import base64
 import json
 import mimetypes
 import tempfile
-from collections.abc import Iterator
-from typing import Any
 
-from acptree.protocol.events import Choice, Image
-from acptree.protocol.jsonrpc.framing import MALFORMED, Json
-from acptree.protocol.questions import Field, FieldKind, Form
+from acptree.protocol.events import Image
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.bridge import BridgedTool, Result
 
 # As much as pi lets a tool of its own put into the model's context.
 LONGEST_TEXT = 50_000
 # A provider refuses a conversation with any other image in it, from then on.
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-CONFIRM = "acptree_confirm"
 
 
 class Overflow:
@@ -75,41 +71,3 @@ def _block(block: Json, overflow: Overflow) -> str | Image:
         case {"uri": str(uri)} as link:
             return " ".join(filter(None, (f"[Resource {uri}]", link.get("name"), link.get("description"))))
     return f"[Content of the unknown type {block.get('type')}]"
-
-
-def form_for(asker: str, question: Json) -> Form | None:
-    """None for a question that a form cannot express."""
-    try:
-        message, fields = f"{asker} asks: {question['message']}", tuple(_fields(question["requestedSchema"]))
-    except (*MALFORMED, ValueError):
-        return None
-    return Form(message, fields or (Field(CONFIRM, "Confirm", FieldKind.YES_NO),))
-
-
-def form_outcome(answers: dict[str, Any] | None) -> Json:
-    """The response to a question, which MCP and ACP spell alike."""
-    if answers is None:
-        return {"action": "cancel"}
-    return {"action": "accept", "content": answers} if answers.pop(CONFIRM, True) else {"action": "decline"}
-
-
-def _fields(schema: Json) -> Iterator[Field]:
-    for name, spec in schema.get("properties", {}).items():
-        # An optional value is often written as a choice between its type and null.
-        kinds = [each for each in spec.get("anyOf", ()) if each.get("type") not in (None, "null")]
-        spec = {**kinds[0], **spec} if kinds else spec
-        choices = tuple(_choices(spec.get("items", spec)))
-        kind, required = FieldKind(spec.get("type", "string")), name in schema.get("required", ())
-        yield Field(
-            name, spec.get("title") or name, kind, choices, spec.get("description"), spec.get("default"), required
-        )
-
-
-def _choices(spec: Json) -> Iterator[Choice]:
-    values: list[Any] = spec.get("enum", [])
-    for value, name in zip(values, spec.get("enumNames") or values, strict=True):
-        if isinstance(value, str):
-            yield Choice(value, str(name))
-    for each in spec.get("oneOf") or spec.get("anyOf") or ():
-        if isinstance(each.get("const"), str):
-            yield Choice(each["const"], each.get("title") or each["const"], each.get("description"))

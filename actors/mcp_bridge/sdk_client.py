@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 import httpx2
@@ -20,6 +20,8 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ValidationError
 
 from acptree.actors.mcp_bridge import content
+from acptree.actors.mcp_bridge.view import ServerView
+from acptree.protocol import forms
 from acptree.protocol.identity import NAME, VERSION
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import MAX_MESSAGE_BYTES, Json, Oversized, decode, encode
@@ -27,10 +29,8 @@ from acptree.protocol.trace.redact import map_texts, without
 from acptree.protocol.transport.lines import Lines, Outbox
 from acptree.runtimes.bridge import BridgedTool, Result
 from acptree.supervision.actor import root_cause
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.watched import Watched
-
-if TYPE_CHECKING:
-    from acptree.actors.mcp_bridge.server import Attempt, BridgedServer
 
 log = logging.getLogger(__name__)
 
@@ -60,9 +60,9 @@ def _plain(model: BaseModel) -> Json:
 class SdkClient:
     _client: Client
 
-    def __init__(self, server: "BridgedServer", attempt: "Attempt") -> None:
-        self._server, self._attempt = server, attempt
-        self._pipes = attempt.child and Lines(attempt.child.stdout, attempt.child.stdin)
+    def __init__(self, server: ServerView, child: ChildProcess | None, on_closed: Callable[[], None]) -> None:
+        self._server, self._on_closed = server, on_closed
+        self._pipes = child and Lines(child.stdout, child.stdin)
         self._stale = False  # the list of tools has changed
         self._news = Watched()
         self._own: set[str] = set()  # our tools for resources, unless the server has some of these names
@@ -196,7 +196,7 @@ class SdkClient:
     async def _ended(self) -> None:
         # A response that came just before the end must still reach its call.
         await trio.sleep(0.05)
-        self._attempt.scope.cancel()
+        self._on_closed()
 
     # What the server says and asks
 
@@ -215,9 +215,9 @@ class SdkClient:
         return types.ListRootsResult.model_validate({"roots": roots})
 
     async def _question(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
-        form = content.form_for(f"The MCP server {self._server.name}", self._keyless(_plain(params)))
-        answers = await self._server.bridge.fill(form) if form else None
-        return types.ElicitResult(**content.form_outcome(answers))
+        form = forms.form_for(f"The MCP server {self._server.name}", self._keyless(_plain(params)))
+        answers = await self._server.fill(form) if form else None
+        return types.ElicitResult(**forms.form_outcome(answers))
 
     # What we ask
 
@@ -238,7 +238,7 @@ class SdkClient:
         own = [tool for tool in offered if tool.name not in tools]
         self._own = {tool.name for tool in own}
         server.tools, server.instructions = [*tools.values(), *own], self._keyless(client.instructions or "")
-        server.bridge.changed()
+        server.changed()
 
     def _tools_changed(self) -> None:
         self._stale = True

@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 import trio
 
-from acptree.actors.mcp_bridge.content import Overflow
+from acptree.actors.mcp_bridge.view import Fill, ServerView
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.trace.redact import ServerSecrets, conceal, without
-from acptree.runtimes.bridge import TRANSPORTS, BridgedTool, Offer, Result
+from acptree.protocol.trace.redact import conceal
+from acptree.runtimes.bridge import TRANSPORTS, Offer, Result
 from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.supervision.actor import Actor, ChildSpec, root_cause
 from acptree.supervision.blocking import off_loop
@@ -23,7 +23,6 @@ from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
 
 if TYPE_CHECKING:
-    from acptree.actors.mcp_bridge.actor import McpBridge
     from acptree.actors.mcp_bridge.sdk_client import SdkClient
 
 log = logging.getLogger(__name__)
@@ -60,14 +59,10 @@ class BridgedServer:
 
     actor: Actor
 
-    def __init__(self, offer: Offer, bridge: "McpBridge") -> None:
-        self.offer, self.config, self.bridge = offer, offer.servers[0], bridge
-        self.name = self.config.name
-        self.tools: list[BridgedTool] = []
-        self.instructions = ""
-        self.overflow = Overflow()
+    def __init__(self, offer: Offer, fill: Fill, changed: Callable[[], None], warn: Callable[[str], None]) -> None:
+        self.view, self._warn = ServerView(offer, fill, changed), warn
+        self.offer, self.name = offer, self.view.name
         self.attempt = Attempt()
-        self.secrets = ServerSecrets([self.config])
 
     def start(self, parent: Actor) -> None:
         self.actor = parent.start(ChildSpec("MCP server", self.name, self._run, POLICY, self._failed, (Failure,)))
@@ -76,9 +71,6 @@ class BridgedServer:
     @property
     def _state(self) -> str:
         return "down" if self.attempt.failure else "ready" if self.attempt.decided.is_set() else "starting"
-
-    def hide(self, text: str) -> str:
-        return without(self.secrets.private, text)
 
     def retry(self) -> None:
         if self.attempt.failure:
@@ -110,16 +102,16 @@ class BridgedServer:
         attempt = self.attempt
         what = await self._connect(attempt)
         what = what if attempt.connection else f"could not be started: it {what}"
-        raise Failure("mcp", self.hide(f"The MCP server {self.name} {what}"))
+        raise Failure("mcp", self.view.hide(f"The MCP server {self.name} {what}"))
 
     def _failed(self, error: BaseException) -> None:
         self.attempt.fail(str(error))
-        self.bridge.warn(str(error))
+        self._warn(str(error))
 
     def stop(self, reason: str) -> None:
         self.actor.cancel(reason)
         self.attempt.fail(f"The MCP server {self.name} was stopped.")
-        self.overflow.discard()
+        self.view.overflow.discard()
 
     async def _connect(self, attempt: Attempt) -> str:
         """Keep one connection for as long as it lasts. Returns the end of a sentence on what the server did."""
@@ -132,7 +124,9 @@ class BridgedServer:
                 from acptree.actors.mcp_bridge.sdk_client import SdkClient
 
                 with trio.move_on_after(START_SECONDS) as starting:
-                    await SdkClient(self, attempt).run(lambda made: self._connected(attempt, made, starting))
+                    await SdkClient(self.view, attempt.child, attempt.scope.cancel).run(
+                        lambda made: self._connected(attempt, made, starting)
+                    )
                 what = f"was not ready within {START_SECONDS} s."
         except Exception as error:
             what = str(root_cause(error))
@@ -152,7 +146,7 @@ class BridgedServer:
 
     def _prepare(self) -> ChildProcess | None:
         """Check the settings, without ever repeating a value, and start the program if there is one."""
-        config, cwd = self.config, self.offer.folders[0]
+        config, cwd = self.view.config, self.offer.folders[0]
         if config.type not in TRANSPORTS:
             raise Failure("mcp", f"has the type {config.type!r}, and only stdio, http and sse are supported.")
         if config.type != "stdio":
@@ -171,5 +165,5 @@ class BridgedServer:
         if program is None:
             raise Failure("mcp", f"has the command {config.command!r}, and there is no such program.")
         child = ChildProcess(self.actor, self.name, Launch((program, *config.args), cwd, env, self.offer.keep))
-        child.conceal = lambda output: conceal(output, self.secrets.private)
+        child.conceal = lambda output: conceal(output, self.view.secrets.private)
         return child

@@ -1,14 +1,25 @@
 """A session's open questions. They go to whoever controls the thread, and a cancel withdraws them all."""
 
 import os
+from functools import partial
 from typing import Any
 
 import trio
+from attrs import evolve
 
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.pending import Disconnected
-from acptree.protocol.questions import Field, FieldKind, Form, Permission, PermissionOption, Verdict
+from acptree.protocol.questions import (
+    Dismissed,
+    Field,
+    FieldKind,
+    Form,
+    Permission,
+    PermissionOption,
+    Verdict,
+    fill_singly,
+)
 from acptree.supervision.watched import Watched
 
 YES = PermissionOption("yes", "Yes", Verdict.ALLOW_ONCE)
@@ -80,28 +91,20 @@ class Questions:
             note = f"This editor cannot show a question that needs a typed answer, so it was dismissed: {form.message}"
             self._subscribers.emit(ev.Notice(note, ev.Severity.WARNING))
             return None
-        answers: dict[str, Any] = {}
-        for field in fields:
-            answers[field.name] = await self._fill_field(form, field)
-            if answers[field.name] is None:
-                return None
-        return answers
+        return await fill_singly(evolve(form, fields=tuple(fields)), partial(self._ask_singly, form))
 
-    async def _fill_field(self, form: Form, field: Field) -> Any:
+    async def _ask_singly(self, form: Form, field: Field, about: ev.Choice | None) -> Any:
         text = form.message if len(form.fields) == 1 else f"{field.title}\n{field.description or ''}".strip()
-        if field.kind is FieldKind.YES_NO:
-            return {"yes": True, "no": False, None: None}[await self._choose(text, (YES, NO))]
-        if field.kind is FieldKind.MANY:
-            picked = []
-            for choice in field.choices:
-                if (answer := await self._choose(f"{choice.name}?\n{text}", (YES, NO))) is None:
-                    return None
-                picked += [choice.value] * (answer == "yes")
-            return picked
-        choices = {f"choice-{number}": choice for number, choice in enumerate(field.choices)}
-        options = (PermissionOption(key, choice.name, Verdict.ALLOW_ONCE) for key, choice in choices.items())
-        chosen = choices.get(await self._choose(text, (*options, DISMISS)) or "")
-        return chosen and chosen.value
+        values: dict[PermissionOption, Any] = {
+            PermissionOption(f"choice-{number}", choice.name, Verdict.ALLOW_ONCE): choice.value
+            for number, choice in enumerate(field.choices)
+        } or {YES: True, NO: False}
+        options = (*values, DISMISS) if field.choices else (YES, NO)
+        chosen = await self._choose(f"{about.name}?\n{text}" if about else text, options)
+        for option, value in values.items():
+            if option.id == chosen:
+                return value
+        raise Dismissed
 
     async def _choose(self, text: str, options: tuple[PermissionOption, ...]) -> str | None:
         title, _, rest = text.partition("\n")

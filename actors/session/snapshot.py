@@ -64,8 +64,7 @@ class Snapshot:
         self._turn_ids.add(event_id)
 
     def _record_call(self, event: ev.ToolCall) -> None:
-        changes = {name: value for name, value in attrs.asdict(event, recurse=False).items() if value is not None}
-        call = attrs.evolve(self.open_calls.get(event.id, event), **changes)
+        call = self.open_calls.get(event.id, event).changed_by(event)
         if call.status and call.status.final:
             self.open_calls.pop(call.id, None)
         else:

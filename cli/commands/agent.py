@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from acptree.cli import flags
 from acptree.cli.parser import Parser
-from acptree.runtimes.discovery import node
+from acptree.runtimes.acp.spec import launch_of
 from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
 
 DESCRIPTION = """Relays another ACP agent unchanged. Nothing that it starts is left running, its stray output
@@ -27,12 +27,7 @@ def plan(argv: list[str]) -> Plan:
     if "--" not in argv and not {"-h", "--help"} & set(argv):
         parser.error("the agent's command goes after --.")
     options, command = parser.parse_with_rest(argv)
-    if not command:
-        parser.error("there is no command after --.")
-    program = node.chosen_program(command[0], node.Machine())
-    if program is None:
-        parser.error(f"{command[0]} was not found, or cannot be run.")
-    return Plan(parser, options, Launch((program, *command[1:]), os.getcwd(), dict(os.environ), flags.spared(options)))
+    return Plan(parser, options, launch_of(parser, command, flags.spared(options)))
 
 
 def run(argv: list[str]) -> int:

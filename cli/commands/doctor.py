@@ -8,20 +8,22 @@ from functools import partial
 import attrs
 import trio
 
-from acptree.actors.agent import Agent
 from acptree.actors.root import until_signal
 from acptree.cli.integrations import installed, jsonc, places
 from acptree.cli.parser import Parser, own_command
 from acptree.cli.terminal.screen import console
+from acptree.protocol.acp import parse
 from acptree.protocol.identity import VERSION
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import printable
 from acptree.protocol.trace.redact import Redactor, keys_among, without
+from acptree.runtimes.acp.process import AgentProcess, Services
 from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.runtimes.registry import finders, spec_of
 from acptree.runtimes.spec import Finder, Place
 from acptree.supervision.actor import Actor, supervising
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, adopt_orphans
 
 DESCRIPTION = """Checks each engine, and Zed's entries for them, by opening a thread in this folder and deleting
@@ -46,26 +48,29 @@ async def open_thread(
 ) -> None:
     """Start the adapter as an editor would, and fill in what comes of it."""
     started = time.monotonic()
-    agent = Agent(root, finding.name, Launch(command, os.getcwd(), env), lambda *_: None, {})
+    child = ChildProcess(root, finding.name, Launch(command, os.getcwd(), env), kind="agent")
+    agent = AgentProcess(root, finding.name, child, Services({}))
     try:
-        session_id = await agent.open(os.getcwd())
+        await agent.initialize({})
+        session_id, opened = await agent.open(os.getcwd())
         finding.facts["starts"] = f"in {time.monotonic() - started:.1f} s"
         lack = "has no model"
-        for option in agent.client.opened.get("configOptions", ()):
-            if option["category"] == "model":
-                choices = [each for group in option["options"] for each in group.get("options", [group])]
-                current = next(each["name"] for each in choices if each["value"] == option["currentValue"])
-                finding.facts["model"], finding.usable = f"{current}, of {len(choices)}", True
-                if any(group["name"] == finder.gone_models for group in option["options"]):
+        for option in parse.options(opened.get("configOptions")):
+            if option.category == "model":
+                current = next(each.name for each in option.choices if each.value == option.value)
+                finding.facts["model"], finding.usable = f"{current}, of {len(option.choices)}", True
+                # A picker keeps a selected model that has gone, in a group of its own.
+                if any(each.group == "Unavailable" for each in option.choices):
                     finding.usable, lack = False, f"the selected model, {current}, is unavailable"
-        await agent.discard(session_id)
+        await agent.control("session/delete", {"sessionId": session_id})
         if not finding.usable:
             raise Failure("authRequired", f"It starts, but {lack}.", code=AUTH_REQUIRED)
     except RpcError as error:
         finding.problem = Redactor(env).text(without(keys_among(list(command)), error.message))
         finding.fix = finder.sign_in if error.code == AUTH_REQUIRED else None
     finally:
-        await agent.stop("it has been checked")
+        await agent.reader.stop("it has been checked")
+        await child.stop("it has been checked")
 
 
 async def check_engine(root: Actor, finding: Finding, engine: str) -> None:

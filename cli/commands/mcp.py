@@ -4,9 +4,9 @@ import json
 import os
 from argparse import ArgumentTypeError
 
+from acptree.actors.delegation.agents import read_roster
 from acptree.cli import flags
 from acptree.cli.parser import Parser
-from acptree.cli.roster import read_roster
 from acptree.supervision.process.spawn import adopt_orphans
 
 DESCRIPTION = """Offers other ACP agents as tools, as an MCP server on standard input and output.

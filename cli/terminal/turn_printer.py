@@ -7,20 +7,23 @@ from typing import Any
 
 import trio
 
-from acptree.actors.agent import Agent
+from acptree.actors.delegation.progress import Activity, details
 from acptree.actors.root import root_actor, until_signal
-from acptree.protocol.acp.client import permission_details, permission_outcome
+from acptree.protocol import events as ev
+from acptree.protocol.acp import parse, render
 from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.framing import Json, encode, whole_characters
+from acptree.protocol.questions import Permission, Verdict
 from acptree.protocol.text import printable
+from acptree.runtimes.acp.process import AgentProcess, Services
+from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Spawned
 
 
 class TextConsole:
     def __init__(self) -> None:
         self.reader_left = trio.CancelScope()
-        self._titles: dict[str, str] = {}
-        self._shown: set[str] = set()
+        self._parser, self._activity = parse.Parser(), Activity()
         self._message: object = None
         self._line_open = False
 
@@ -45,29 +48,21 @@ class TextConsole:
         """The id is shown last, where it is easy to find."""
 
     def update(self, update: Json) -> None:
-        match update:
-            case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(text)} | {"uri": str(text)}} if text:
-                if update.get("messageId") != self._message:
+        for event in self._parser.parse(update).meaning:
+            for line in self._activity.lines(event):
+                self.remark(line)
+            if isinstance(event, ev.Chunk) and event.role is ev.Role.AGENT and (text := event.text):
+                if event.id != self._message:
                     self._end_line()
-                self._message, self._line_open = update.get("messageId"), not text.endswith("\n")
+                self._message, self._line_open = event.id, not text.endswith("\n")
                 self.write((printable(text) if sys.stdout.isatty() else whole_characters(text)).encode())
-            case {"sessionUpdate": "tool_call" | "tool_call_update", "toolCallId": str(call)}:
-                title = self._titles[call] = update.get("title") or self._titles.get(call, "tool call")
-                if update.get("status") in ("in_progress", "completed", "failed") and call not in self._shown:
-                    self._shown.add(call)
-                    self.remark(f"> {title}")
-                if update.get("status") == "failed":
-                    self.remark(f"! failed: {title}")
-            case {"sessionUpdate": "notice", "title": str(title)}:
-                self.remark(f"! {title} {update.get('description') or ''}".rstrip())
 
-    def decided(self, request: Json, chosen: Json | None, *, asked: bool) -> None:
+    def decided(self, request: Json, chosen: str | None, *, asked: bool) -> None:
         if not asked:
-            self.remark(f"! refused, since there is no terminal to ask on: {self.subject(request)}")
+            self.remark(f"! refused, since there is no terminal to ask on: {self.subject(parse.permission(request))}")
 
-    def subject(self, request: Json) -> str:
-        call = request["toolCall"]
-        return str(call.get("title") or self._titles.get(call.get("toolCallId"), "a tool call"))
+    def subject(self, question: Permission) -> str:
+        return self._activity.whole(question.tool).title or "a tool call"
 
     def ended(self, session_id: str | None, outcome: str | RpcError) -> None:
         self._end_line()
@@ -89,8 +84,8 @@ class JsonConsole(TextConsole):
     def update(self, update: Json) -> None:
         self._print("update", update=update)
 
-    def decided(self, request: Json, chosen: Json | None, *, asked: bool) -> None:
-        self._print("permission", toolCall=request["toolCall"], optionId=chosen and chosen["optionId"], asked=asked)
+    def decided(self, request: Json, chosen: str | None, *, asked: bool) -> None:
+        self._print("permission", toolCall=request["toolCall"], optionId=chosen, asked=asked)
 
     def ended(self, session_id: str | None, outcome: str | RpcError) -> None:
         if isinstance(outcome, RpcError):
@@ -107,27 +102,28 @@ class Approver:
         self._one_at_a_time = trio.Lock()
 
     async def __call__(self, request: Json) -> Json:
-        options: list[Json] = request["options"]
-        chosen = next((option for option in options if option["kind"] == "reject_once"), None)
+        question = parse.permission(request)
+        by_kind = {option.kind: option.id for option in reversed(question.options)}
+        chosen = by_kind.get(Verdict.REJECT_ONCE)
         async with self._one_at_a_time:
-            typed = await self._ask(request) if sys.stderr.isatty() else None
-        if typed and typed.isdecimal() and 1 <= int(typed) <= len(options):
-            chosen = options[int(typed) - 1]
+            typed = await self._ask(question) if sys.stderr.isatty() else None
+        if typed and typed.isdecimal() and 1 <= int(typed) <= len(question.options):
+            chosen = question.options[int(typed) - 1].id
         elif typed in ("y", "yes"):
-            chosen = next((option for option in options if option["kind"] == "allow_once"), chosen)
+            chosen = by_kind.get(Verdict.ALLOW_ONCE, chosen)
         self._console.decided(request, chosen, asked=typed is not None)
-        return permission_outcome(chosen)
+        return render.permission_outcome(chosen)
 
-    async def _ask(self, request: Json) -> str | None:
+    async def _ask(self, question: Permission) -> str | None:
         try:
             terminal = await trio.open_file("CONIN$" if sys.platform == "win32" else "/dev/tty", "rb", buffering=0)
         except OSError:
             return None
-        self._console.remark(f"? {self._console.subject(request)}")
-        for detail in permission_details(request["toolCall"]):
+        self._console.remark(f"? {self._console.subject(question)}")
+        for detail in details(question.tool):
             self._console.remark(detail)
-        for number, option in enumerate(request["options"], 1):
-            self._console.remark(f"  {number}. {option['name']}")
+        for number, option in enumerate(question.options, 1):
+            self._console.remark(f"  {number}. {option.name}")
         print("Choose a number (Enter refuses): ", end="", file=sys.stderr, flush=True)
         with terminal.wrapped:
             # macOS's kqueue refuses a terminal. In short waits, so that a withdrawn question takes no later answer.
@@ -145,17 +141,20 @@ async def converse(name: str, program: Spawned, stored: str | None, prompt: str,
     session_id: str | None = None
     outcome: str | RpcError = "cancelled"
 
-    def on_update(updated: str, update: Json) -> None:
-        if updated == session_id:
-            console.update(update)
+    def on_update(method: str, params: Any) -> None:
+        match method, params:
+            case "session/update", {"sessionId": str(updated), "update": dict(update)} if updated == session_id:
+                console.update(update)
 
     async def work() -> None:
         nonlocal session_id, outcome
         async with root_actor("run") as root:
-            agent = Agent(root, name, program, on_update, {"session/request_permission": Approver(console)})
+            client = Services({"session/request_permission": Approver(console)}, on_update)
+            agent = AgentProcess(root, name, ChildProcess(root, name, program, kind="agent"), client)
             try:
                 with console.reader_left:
-                    session_id = await agent.open(program.launch.cwd, stored)
+                    await agent.initialize({"session": {"notices": {}}})
+                    session_id, _ = await agent.open(program.launch.cwd, stored)
                     console.opened(session_id)
                     outcome = await agent.turn(session_id, prompt)
             except RpcError as error:

@@ -42,7 +42,15 @@ def plan_entries(plan: ev.Plan) -> list[Json]:
     return [{"content": entry.content, "priority": entry.priority, "status": entry.status} for entry in plan.entries]
 
 
+def permission_outcome(option_id: str | None) -> Json:
+    return {
+        "outcome": {"outcome": "cancelled"} if option_id is None else {"outcome": "selected", "optionId": option_id}
+    }
+
+
 def form(question: Form) -> Json:
+    if question.original:
+        return question.original
     schema = {
         "type": "object",
         "properties": {field.name: _property(field) for field in question.fields},
@@ -126,10 +134,11 @@ class Renderer(ABC):
             {
                 self.option_key: option.id,
                 "name": option.name,
-                "category": option.category,
+                **present(category=option.category or None),
                 "type": "select",
                 "currentValue": option.value,
                 "options": self._choices(option.choices),
+                **option.extra,
             }
             for option in pickers.options
         ]
@@ -138,7 +147,7 @@ class Renderer(ABC):
         groups: dict[str | None, list[Json]] = {}
         for each in choices:
             groups.setdefault(each.group, []).append(
-                present(value=each.value, name=each.name, description=each.description)
+                present(value=each.value, name=each.name, description=each.description) | each.extra
             )
         if None in groups:
             return list(itertools.chain(*groups.values()))

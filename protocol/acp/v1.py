@@ -8,6 +8,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.acp.initialize import ClientCapabilities
 from acptree.protocol.acp.render import Renderer, block, plan_entries, present, update
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.questions import Permission
 from acptree.protocol.text import fenced, quoted, without_escapes
 
 # An editor without display terminals is sent the end of the output again and again, so that must be short.
@@ -42,6 +43,8 @@ class V1(Renderer):
             case ev.Chunk(role, message_id):
                 yield from self._set_apart(role, message_id)
                 yield from super().render(event)
+            case ev.Relayed():
+                yield from self._relayed(event)
             case ev.Message(role, message_id, content, seen):
                 if role is ev.Role.USER or (content and not seen):
                     yield from self._set_apart(role, message_id)
@@ -80,6 +83,23 @@ class V1(Renderer):
                 yield from self._held_notices()
             case _:
                 yield from super().render(event)
+
+    def _relayed(self, event: ev.Relayed) -> Iterator[Json]:
+        """As it came, unless the agent was started for another editor, which opted in to more than this one."""
+        kind = str(event.update.get("sessionUpdate"))
+        self._speaking = None
+        if kind == "tool_call" and event.id:
+            self._announced.add(event.id)
+        if (kind == "notice" and not self.client.notices) or (
+            kind.startswith("compaction") and not self.client.compaction
+        ):
+            for each in event.meaning:
+                yield from self.render(each)
+        else:
+            yield event.update
+
+    def permission(self, question: Permission) -> Json:
+        return question.original or super().permission(question)
 
     def _set_apart(self, role: ev.Role, message_id: str) -> Iterator[Json]:
         # Ids are optional in this version, and Zed would run two messages in a row together in mid-line.
@@ -138,12 +158,15 @@ class V1(Renderer):
         if mode is None:
             return None
         self._mode = mode.value
-        modes = [present(id=each.value, name=each.name, description=each.description) for each in mode.choices]
+        modes = [
+            present(id=each.value, name=each.name, description=each.description) | each.extra for each in mode.choices
+        ]
         return {"currentModeId": mode.value, "availableModes": modes}
 
     def commands(self, menu: ev.Commands) -> list[Json]:
         return [
             present(name=each.name, description=each.description, input={"hint": each.hint} if each.hint else None)
+            | each.extra
             for each in menu.commands
         ]
 

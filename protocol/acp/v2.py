@@ -24,6 +24,8 @@ class V2(Renderer):
         match event:
             case ev.Message(role, message_id, content):
                 yield update(role.value, messageId=message_id, content=[block(each) for each in content])
+            case ev.Relayed():
+                yield from self._relayed(event)
             case ev.ToolCall():
                 yield from self._tool_call(event)
             case ev.TerminalOutput(call_id, text):
@@ -41,6 +43,19 @@ class V2(Renderer):
                 yield update("state_update", state="idle", stopReason="error", error=failure.to_json())
             case _:
                 yield from super().render(event)
+
+    def _relayed(self, event: ev.Relayed) -> Iterator[Json]:
+        match event.meaning:
+            case (ev.Chunk(_, message_id),):
+                yield {**event.update, "messageId": message_id}
+            case (*_, ev.ToolCall() | ev.Plan()):
+                *first, last = (each for meant in event.meaning for each in self.render(meant))
+                yield from (
+                    *first,
+                    last | present(rawOutput=event.update.get("rawOutput"), _meta=event.update.get("_meta")),
+                )
+            case _:
+                yield event.update  # The versions spell the rest alike.
 
     def _tool_call(self, call: ev.ToolCall) -> Iterator[Json]:
         fields = self.tool_call(call)
@@ -85,12 +100,14 @@ class V2(Renderer):
                 description=each.description,
                 input={"type": "text", "hint": each.hint} if each.hint else None,
             )
+            | each.extra
             for each in menu.commands
         ]
 
     def permission(self, question: Permission) -> Json:
         request = super().permission(question)
         subject = {"type": "tool_call", "toolCall": request.pop("toolCall")}
+        request |= present(_meta=(question.original or {}).get("_meta"))
         return {**request, "title": question.tool.title or "Allow this tool call?", "subject": subject}
 
     def diff(self, diff: ev.Diff) -> Json:

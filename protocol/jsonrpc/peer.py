@@ -188,11 +188,12 @@ class Peer:
         elif not isinstance(method, str) or (self._quirks.versioned and message.get("jsonrpc") != "2.0"):
             self._refuse(request_id, errors.INVALID_REQUEST, 'A request needs "jsonrpc": "2.0" and a "method".')
         elif "id" in message:
-            self._on_request(Request(self, request_id, method, message.get("params")))
+            self.dispatch(Request(self, request_id, method, message.get("params")))
         else:
             self._on_notification(method, message.get("params"))
 
-    def _on_request(self, request: Request) -> None:
+    def dispatch(self, request: Request) -> None:
+        """Give a request to the handler, which may also do this for one that it has put off."""
         self.unanswered[request.id] = request
         try:
             self._handler.on_request(request)

@@ -5,15 +5,16 @@ import itertools
 import os
 import shlex
 import sys
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import attrs
 import trio
 
 from acptree.protocol.acp import requests
-from acptree.protocol.acp.client import Service
 from acptree.protocol.jsonrpc.errors import NOT_FOUND, Failure, invalid_params
 from acptree.protocol.jsonrpc.framing import MAX_MESSAGE_BYTES, Json
+from acptree.runtimes.acp.process import Services
 from acptree.runtimes.interface import Workspace
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import TEMPORARY
@@ -85,8 +86,8 @@ class LocalServices:
         self._terminals: dict[str, Terminal] = {}
         self._numbers = itertools.count(1)
 
-    def services(self) -> dict[str, Service]:
-        return {
+    def services(self) -> Services:
+        methods: dict[str, Callable[[Json], Awaitable[Json]]] = {
             "fs/read_text_file": self._read,
             "fs/write_text_file": self._write,
             "terminal/create": self._create,
@@ -95,6 +96,7 @@ class LocalServices:
             "terminal/kill": self._kill,
             "terminal/release": self._release,
         }
+        return Services(methods)
 
     def _inside(self, path: str) -> Path:
         root = self._launch.cwd

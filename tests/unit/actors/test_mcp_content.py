@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acptree.actors.mcp_bridge.actor import tool_name
-from acptree.actors.mcp_bridge.content import CONFIRM, Overflow, form_for, result_from
+from acptree.actors.mcp_bridge.content import Overflow, result_from
 from acptree.protocol.events import Choice, Image
+from acptree.protocol.forms import CONFIRM, form_for
 
 
 @given(st.lists(st.tuples(st.text("a-_é ", max_size=70), st.text("a-_.", max_size=3)), max_size=12))

@@ -1,0 +1,43 @@
+"""What an editor sends that passes through unread to an engine that speaks ACP itself."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from acptree.actors.session.actor import Session
+from acptree.actors.session.messages import Reach, Reply
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.peer import Request
+from acptree.runtimes.interface import Channel
+
+V1_NAMES = {"auth/login": "authenticate", "auth/logout": "logout"}
+
+
+class Relay:
+    """A message goes to the process of the open thread that it names, or else to the lobby."""
+
+    def __init__(
+        self, lobby: Channel, find: Callable[[str], Session | None], controls: Callable[[Session], bool]
+    ) -> None:
+        self.lobby, self._find, self._controls = lobby, find, controls
+
+    def request(self, request: Request) -> None:
+        def send(channel: Channel) -> None:
+            method = V1_NAMES.get(request.method, request.method)
+            request.answer_with(partial(channel.request, method, request.params), withdrawable=True)
+
+        self._route(request.params, Reply(send, request.fail))
+
+    def notify(self, method: str, params: Any) -> None:
+        self._route(params, Reply(lambda channel: channel.notify(method, params), lambda _: None))
+
+    def _route(self, params: Any, reply: Reply[Channel]) -> None:
+        match params:
+            case {"sessionId": str(thread_id)} if session := self._find(thread_id):
+                if not self._controls(session):
+                    raise Failure(
+                        "threadLocked", f"Another editor controls thread {thread_id}. Load it to take it back."
+                    )
+                session.post(Reach(reply))
+            case _:
+                reply.done(self.lobby)

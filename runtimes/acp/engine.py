@@ -1,0 +1,255 @@
+"""One thread of an ACP agent, in a process of its own."""
+
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import trio
+from attrs import frozen
+
+from acptree.protocol import events as ev
+from acptree.protocol import forms
+from acptree.protocol.acp import parse, render
+from acptree.protocol.jsonrpc.errors import (
+    AUTH_REQUIRED,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    NOT_FOUND,
+    Failure,
+    RpcError,
+)
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.runtimes.acp.options import Pickers
+from acptree.runtimes.acp.process import AgentError, AgentProcess
+from acptree.runtimes.acp.sign_in import SignIn
+from acptree.runtimes.interface import Engine, Host, Start, Turn, Workspace
+from acptree.runtimes.storage.claims import Claim
+from acptree.supervision.process.spawn import Launch
+
+# Version 1 never confirms a prompt. One counts as taken at the first sign of work, or if it is not refused this soon.
+ACCEPT_SECONDS = 0.25
+REFUSALS = (AUTH_REQUIRED, INVALID_PARAMS, METHOD_NOT_FOUND, NOT_FOUND)
+CLOSE_SECONDS = 1
+HISTORY_BATCH = 200
+
+
+@frozen
+class AgentConfig:
+    title: str
+    launch: Launch
+    sign_in: SignIn
+    # For the threads of an editor: takes the right to write one. A delegate's have no claim and no history.
+    claim: Callable[[str], Claim] | None
+
+
+class AcpEngine(Engine):
+    """To its agent it is the client, which `request` and `notify` serve."""
+
+    _agent: AgentProcess
+
+    def __init__(
+        self, host: Host, config: AgentConfig, workspace: Workspace, stored: str | None, source: str | None = None
+    ) -> None:
+        """`stored` is the thread to continue, and `source` the one to fork."""
+        self.thread_id, self.workspace = stored, workspace
+        self._host, self._config, self._source = host, config, source
+        self._claim = config.claim(stored) if config.claim and stored else None
+        self._parser, self._pickers = parse.Parser(), Pickers()
+        # The agent replays only when it opens a thread, and an editor can load one that is open.
+        self._history: list[ev.Event] = []
+        self._ever_open = trio.Event()
+        self._replaying = False
+        self._turn: Turn | None = None
+        self._unconfirmed = self._told_to_stop = False
+
+    # The process
+
+    async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
+        host, config = self._host, self._config
+        child = host.spawn(config.launch._replace(cwd=self.workspace.cwd))
+        agent = self._agent = self.channel = AgentProcess(host.actor, config.title, child, self)
+        agent.peer.pace = host.pace
+        await agent.initialize(host.controller.offers if host.controller else {})
+        await config.sign_in.prepare(agent)
+        try:
+            await self._open()
+        except AgentError as error:
+            if error.code != AUTH_REQUIRED or not await config.sign_in.repeat(agent):
+                raise
+            await self._open()
+        self._ever_open.set()
+        task_status.started()
+        try:
+            raise await agent.ended()
+        except trio.Cancelled:
+            with trio.move_on_after(CLOSE_SECONDS, shield=True), suppress(RpcError, Disconnected):
+                if agent.can("close"):
+                    await agent.call("session/close", {"sessionId": self.thread_id})
+            raise
+
+    async def _open(self) -> None:
+        agent, original = self._agent, self.workspace.original
+        params = {**parse.besides(original.params, "replayFrom", "sessionId"), "cwd": self.workspace.cwd}
+        params["mcpServers"] = [_v1_server(server) for server in params.get("mcpServers") or ()]
+        if self.thread_id:
+            method = agent.way_to_continue(replay=bool(self._config.claim) and not self._ever_open.is_set())
+        else:
+            method = "session/fork" if self._source else "session/new"
+        if about := self.thread_id or self._source:
+            params["sessionId"] = about
+        self._replaying = about is not None
+        result = await agent.control(method, params, self._opened)
+        original.extra.update(parse.besides(result, "sessionId", "configOptions", "modes"))
+        if self.thread_id is None:
+            self.thread_id = agent.new_id(result)
+            self._claim = self._config.claim(self.thread_id) if self._config.claim else None
+            self._host.writes(self.thread_id)
+
+    def _opened(self, result: Any) -> None:
+        # In the reader, since the very next message may be live, and may change an option.
+        self._replaying = False
+        self._pickers.opened(result if isinstance(result, dict) else {})
+        self._host.emit(self._pickers.event())
+
+    async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
+        await self._ever_open.wait()
+        for start in range(0, len(self._history), HISTORY_BATCH):
+            yield self._history[start : start + HISTORY_BATCH]
+
+    def release(self) -> None:
+        if self._claim:
+            self._claim.release()
+
+    # What the session asks
+
+    async def prompt(self, turn: Turn) -> ev.StopReason:
+        blocks = [render.block(block) for block in turn.content]
+        params = {
+            "prompt": blocks,
+            **parse.besides(turn.original.params, "idempotencyKey"),
+            "sessionId": self.thread_id,
+        }
+        turn.deliver()
+        self._turn, self._unconfirmed, self._told_to_stop = turn, True, False
+        self._host.actor.beside(partial(self._confirm_unless_refused, turn))
+        try:
+            result = await self._agent.call("session/prompt", params)
+            self._confirm()
+        except AgentError as error:
+            if self._unconfirmed and error.code in REFUSALS:
+                turn.refuse()
+            raise
+        finally:
+            self._turn, self._unconfirmed = None, False
+        given = result if isinstance(result, dict) else {}
+        turn.original.extra.update(parse.besides(given, "stopReason"))
+        try:
+            return ev.StopReason(given.get("stopReason"))
+        except ValueError:
+            raise Failure(
+                "stopped", f"{self._config.title} ended its turn with {given.get('stopReason')!r:.100}."
+            ) from None
+
+    async def _confirm_unless_refused(self, turn: Turn) -> None:
+        await trio.sleep(ACCEPT_SECONDS)
+        if self._turn is turn:
+            self._confirm()
+
+    def _confirm(self) -> None:
+        if self._unconfirmed and (turn := self._turn):
+            self._unconfirmed, message_id = False, self._parser.prompt_id(turn.content[0])
+            self._remember(ev.Message(ev.Role.USER, message_id, turn.content))
+            turn.accept(message_id)
+
+    async def abort(self) -> None:
+        if not self._told_to_stop:
+            self._told_to_stop = True
+            self._agent.notify("session/cancel", {"sessionId": self.thread_id})
+
+    async def set_option(self, option_id: str, value: str) -> None:
+        method, params = self._pickers.request(option_id, value)
+        result = await self._agent.control(method, {"sessionId": self.thread_id, **params})
+        if "configId" not in params:
+            self._pickers.chosen(option_id, value)
+        self._pickers.listed(result)
+        self._host.emit(self._pickers.event())
+
+    async def set_title(self, title: str) -> None:
+        await self._agent.control("session/set_title", {"sessionId": self.thread_id, "title": title})
+        self._host.emit(ev.Title(title))
+
+    # What the agent sends
+
+    def notify(self, method: str, params: Any) -> None:
+        match method, params:
+            case "session/update", {"sessionId": about, "update": dict(update)} if self.thread_id in (about, None):
+                self._updated(update)
+            case _ if controller := self._host.controller:
+                controller.peer.notify(method, params)
+
+    def _updated(self, update: Json) -> None:
+        match update:
+            case {"sessionUpdate": "config_option_update"}:
+                self._pickers.listed(update)
+                self._host.emit(self._pickers.event())
+            case {"sessionUpdate": "current_mode_update", "currentModeId": str(mode)}:
+                self._pickers.chosen("mode", mode)
+                self._host.emit(self._pickers.event())
+            case _ if not self._replaying:
+                self._show(update)
+            case _:
+                # A later process replays what the history has already.
+                first = not self._ever_open.is_set()
+                self._replayed((self._parser if first else parse.Parser()).parse(update), keep=first)
+
+    def _show(self, update: Json) -> None:
+        if self._unconfirmed and str(update.get("sessionUpdate")).startswith(("agent_", "tool_call", "plan")):
+            self._confirm()
+        match event := self._parser.parse(update):
+            case ev.Relayed(_, (ev.Commands() as menu,)):
+                self._host.emit(menu)
+            case ev.Relayed(_, (ev.Title() | ev.Usage() | ev.Plan() | ev.Notice(),)):
+                self._host.emit(event)
+            case _:
+                self._remember(event)
+                self._host.emit(event)
+
+    def _replayed(self, event: ev.Relayed, *, keep: bool) -> None:
+        if event.meaning and isinstance(event.meaning[0], ev.Commands | ev.Title | ev.Usage | ev.Plan):
+            self._host.emit(event.meaning[0])
+        elif keep:
+            self._remember(event)
+
+    def _remember(self, event: ev.Event) -> None:
+        if self._config.claim:
+            self._history.append(event)
+
+    async def request(self, method: str, params: Any) -> Any:
+        if method == "session/request_permission":
+            self._confirm()
+            chosen = await self._host.permit(parse.permission(params))
+            await self._cancel_first()
+            return render.permission_outcome(chosen)
+        if method == "elicitation/create" and (form := forms.relayed_form(params)):
+            self._confirm()
+            answers = await self._host.fill(form)
+            await self._cancel_first()
+            return forms.form_outcome(answers)
+        if controller := self._host.controller:
+            return await controller.peer.request(method, params)
+        raise Disconnected
+
+    async def _cancel_first(self) -> None:
+        """An agent that got the dismissal of its question before the cancel would go on to its next step."""
+        await trio.lowlevel.checkpoint()  # A cancel withdraws questions just before the session acts on it.
+        if self._turn and self._turn.cancelled:
+            await self.abort()
+
+
+def _v1_server(server: Json) -> Json:
+    """Version 2 names the type stdio, and leaves empty lists out."""
+    if server.get("type", "stdio") == "stdio":
+        return {"args": [], "env": [], **parse.besides(server, "type")}
+    return {"headers": [], **server} if "url" in server else server

@@ -1,0 +1,61 @@
+"""An agent's config options, modes and models, as one list of pickers."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from attrs import evolve
+
+from acptree.protocol import events as ev
+from acptree.protocol.acp import parse
+from acptree.protocol.jsonrpc.framing import MALFORMED, Json
+
+
+class _Older(NamedTuple):
+    """How a kind of picker was spelled before there were config options."""
+
+    field: str
+    current: str
+    available: str
+    listed_as: str
+    set_as: str
+
+
+_OLDER = {
+    "mode": _Older("modes", "currentModeId", "availableModes", "id", "modeId"),
+    "model": _Older("models", "currentModelId", "availableModels", "modelId", "modelId"),
+}
+
+
+class Pickers:
+    def __init__(self) -> None:
+        self._config: list[ev.Option] = []
+        self._older: list[ev.Option] = []
+
+    def event(self) -> ev.Options:
+        covered = {word for option in self._config for word in (option.category, option.id)}
+        return ev.Options((*self._config, *(option for option in self._older if option.id not in covered)))
+
+    def opened(self, result: Json) -> None:
+        self._older = []
+        self.listed(result)
+        for category, spelled in _OLDER.items():
+            with suppress(*MALFORMED):
+                state = result[spelled.field]
+                choices = tuple(parse.choice(each, spelled.listed_as) for each in state[spelled.available])
+                self._older.append(ev.Option(category, category.title(), category, state[spelled.current], choices))
+
+    def listed(self, holder: Json) -> None:
+        if "configOptions" in holder:
+            self._config = list(parse.options(holder["configOptions"]))
+
+    def chosen(self, category: str, value: str) -> None:
+        for options in (self._config, self._older):
+            for number, option in enumerate(options):
+                if option.category == category and any(choice.value == value for choice in option.choices):
+                    options[number] = evolve(option, value=value)
+
+    def request(self, option_id: str, value: str) -> tuple[str, dict[str, Any]]:
+        """The method and the params that choose this value."""
+        if option_id in _OLDER and all(option.id != option_id for option in self._config):
+            return f"session/set_{option_id}", {_OLDER[option_id].set_as: value}
+        return "session/set_config_option", {"configId": option_id, "value": value}

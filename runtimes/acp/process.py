@@ -1,0 +1,178 @@
+"""One process of an ACP agent, and our end of its connection. We speak version 1, which every agent does."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import Any
+
+import trio
+
+from acptree.protocol.acp.parse import besides
+from acptree.protocol.acp.render import block
+from acptree.protocol.identity import NAME, VERSION
+from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, METHOD_NOT_FOUND, Failure, RpcError, invalid_params
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.jsonrpc.peer import CLIENT, Peer, Request
+from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.protocol.trace.recorder import traced
+from acptree.protocol.transport.lines import Lines
+from acptree.runtimes.interface import Channel, exit_failure, within
+from acptree.supervision.actor import Actor, ChildSpec
+from acptree.supervision.policy import Policy, Restart
+from acptree.supervision.process.actor import ChildProcess
+
+# Nothing would read the agent any more.
+READER_POLICY = Policy(restart=Restart.NEVER, ends_parent=True)
+OPEN_SECONDS = 120
+CANCEL_SECONDS = 3  # for an agent that no editor watches
+
+
+class AgentError(Failure):
+    """An error response of the agent's, which keeps its code and its data."""
+
+    def __init__(self, code: int, message: str, data: Any) -> None:
+        super().__init__("agentError", message, code=code)
+        self.data = data
+
+    def but(self, advice: str = "", **facts: Any) -> Failure:
+        data = {**facts, **(self.data or {})} if isinstance(self.data, dict | None) else self.data
+        return AgentError(self.code, f"{self.message}\n\n{advice}".strip(), data)
+
+
+class Services:
+    """A client that answers these methods and no others. Implements `Channel`."""
+
+    def __init__(
+        self,
+        methods: Mapping[str, Callable[[Json], Awaitable[Any]]],
+        notify: Callable[[str, Any], None] = lambda method, params: None,
+    ) -> None:
+        self._methods, self._notify = methods, notify
+
+    async def request(self, method: str, params: Any) -> Any:
+        if method not in self._methods:
+            raise RpcError(METHOD_NOT_FOUND, f"This client does not offer {method}.")
+        if not isinstance(params, dict):
+            raise invalid_params("The params must be an object.")
+        return await self._methods[method](params)
+
+    def notify(self, method: str, params: Any) -> None:
+        self._notify(method, params)
+
+
+class AgentProcess:
+    """Implements `Channel`. What the agent sends goes to `client`, for as long as `parent` lives."""
+
+    def __init__(self, parent: Actor, name: str, child: ChildProcess, client: Channel) -> None:
+        self.name, self.child = name, child
+        self.peer = Peer(traced(Lines(child.stdout, child.stdin), "agent"), self, CLIENT)
+        self.greeting: Json = {}  # the result of initialize
+        self._client = client
+        self.reader = parent.start(ChildSpec("client", name, lambda _: self.peer.run(), READER_POLICY))
+
+    def on_request(self, request: Request) -> None:
+        async def serve() -> Any:
+            try:
+                return await self._client.request(request.method, request.params)
+            except Disconnected:
+                raise Failure("disconnected", "The editor has gone.") from None
+
+        request.answer_with(serve, withdrawable=True)
+
+    def on_notification(self, method: str, params: Any) -> None:
+        self._client.notify(method, params)
+
+    def notify(self, method: str, params: Any) -> None:
+        self.peer.notify(method, params)
+
+    async def call(self, method: str, params: Any, on_response: Callable[[Any], None] | None = None) -> Any:
+        """Raises AgentError or Disconnected."""
+        try:
+            return await self.peer.request(method, params, on_response)
+        except RpcError as error:
+            prefix = f"{self.name} needs a login: " if error.code == AUTH_REQUIRED else ""
+            raise AgentError(error.code, prefix + error.message, error.data) from None
+
+    async def request(self, method: str, params: Any, on_response: Callable[[Any], None] | None = None) -> Any:
+        """Like `call`, but if the agent has died this raises a Failure with the reason."""
+        try:
+            return await self.call(method, params, on_response)
+        except Disconnected:
+            raise await self.ended() from None
+
+    async def control(self, method: str, params: Json, on_response: Callable[[Any], None] | None = None) -> Json:
+        """A request that waits for no person and no model, and so has a time limit."""
+        result = await within(
+            OPEN_SECONDS, f"{method} in {self.name}", partial(self.request, method, params, on_response)
+        )
+        return result if isinstance(result, dict) else {}
+
+    async def ended(self) -> Failure:
+        await self.peer.ended.wait()
+        return await exit_failure("agent", self.name, self.child, started=bool(self.greeting))
+
+    async def initialize(self, offers: Mapping[str, Any]) -> None:
+        info = {"name": NAME, "version": VERSION}
+        params = {"protocolVersion": 1, "clientInfo": info, "clientCapabilities": _carried(dict(offers))}
+        self.greeting = await self.control("initialize", params)
+        if (version := self.greeting.get("protocolVersion")) != 1:
+            raise Failure("protocol", f"{self.name} answered with ACP version {version!r}, and acptree asked for 1.")
+
+    def can(self, what: str) -> bool:
+        """Whether it offers the method `session/<what>`."""
+        match self.greeting.get("agentCapabilities"):
+            case {"loadSession": True} if what == "load":
+                return True
+            case {"sessionCapabilities": dict(offered)}:
+                return isinstance(offered.get(what), dict)
+        return False
+
+    def way_to_continue(self, *, replay: bool) -> str:
+        for what in ("load", "resume") if replay else ("resume", "load"):
+            if self.can(what):
+                return f"session/{what}"
+        raise Failure("protocol", f"{self.name} cannot continue a stored session.", code=METHOD_NOT_FOUND)
+
+    async def open(self, cwd: str, stored: str | None = None) -> tuple[str, Json]:
+        """The id and the whole result of opening a session in which nothing is set up."""
+        method = self.way_to_continue(replay=False) if stored else "session/new"
+        result = await self.control(method, {"cwd": cwd, "mcpServers": [], **({"sessionId": stored} if stored else {})})
+        return stored or self.new_id(result), result
+
+    async def turn(self, session_id: str, text: str) -> str:
+        """The stop reason of one prompt outside any session of ours. Cancelling this gives the turn a moment to end."""
+        outcome: Any = None
+
+        async def prompt(task_status: trio.TaskStatus[None]) -> None:
+            nonlocal outcome
+            task_status.started()  # The prompt is written before our caller runs again, so no cancel overtakes it.
+            with waiting:
+                try:
+                    outcome = await self.request("session/prompt", {"sessionId": session_id, "prompt": [block(text)]})
+                except RpcError as error:
+                    outcome = error
+            done.set()
+
+        waiting, done = trio.CancelScope(shield=True), trio.Event()
+        async with trio.open_nursery() as nursery:
+            await nursery.start(prompt)
+            try:
+                await done.wait()
+            except trio.Cancelled:
+                self.notify("session/cancel", {"sessionId": session_id})
+                waiting.relative_deadline = CANCEL_SECONDS
+                raise
+        if isinstance(outcome, RpcError):
+            raise outcome
+        return str(outcome.get("stopReason") if isinstance(outcome, dict) else None)
+
+    def new_id(self, result: Json) -> str:
+        if not isinstance(session_id := result.get("sessionId"), str):
+            raise Failure("protocol", f"{self.name} opened a session, and gave it no sessionId.")
+        return session_id
+
+
+def _carried(offers: Json) -> Json:
+    """A client's capabilities, without those whose use a session could not follow."""
+    if isinstance(session := offers.get("session"), dict):
+        offers["session"] = besides(session, "configOptions", "cursors")
+    return besides(offers, "subagents")

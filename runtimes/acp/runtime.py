@@ -1,0 +1,107 @@
+"""Any ACP agent as an engine. Each thread has a process, and so has each editor for what concerns no thread."""
+
+import zlib
+from functools import partial
+from typing import Any
+
+from acptree.protocol.acp.initialize import Features
+from acptree.protocol.events import ThreadInfo
+from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure, invalid_params, unknown_thread
+from acptree.runtimes.acp.engine import AcpEngine, AgentConfig
+from acptree.runtimes.acp.process import AgentProcess
+from acptree.runtimes.acp.sign_in import SignIn
+from acptree.runtimes.interface import Client, Engine, Host, Runtime, Workspace
+from acptree.runtimes.storage.claims import Claim
+from acptree.runtimes.storage.files import state_folder
+from acptree.supervision.actor import Actor, ChildSpec
+from acptree.supervision.policy import Intensity, Policy, Restart
+from acptree.supervision.process.actor import ChildProcess
+from acptree.supervision.process.spawn import Launch
+from acptree.supervision.watched import Watched
+
+POLICY = Policy(restart=Restart.ON_REQUEST, stop_seconds=5)
+# It holds no conversation, so nothing is lost or repeated when it starts again.
+LOBBY_POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(failures=5, seconds=60))
+
+
+class AcpRuntime(Runtime):
+    name = "acp"
+
+    def __init__(self, title: str, launch: Launch, policy: Policy = POLICY, *, delegated: bool = False) -> None:
+        self.features, self.policy = Features(title), policy
+        self._config = AgentConfig(title, launch, SignIn(), None if delegated else self._claim)
+        self.lobby = partial(Lobby, self._config)
+
+    def _claim(self, thread_id: str) -> Claim:
+        # Different agents can use the same id.
+        agent = zlib.crc32(repr(self._config.launch.argv).encode())
+        return Claim(state_folder() / self.name / "claims" / f"{agent:08x}", thread_id)
+
+    async def create(self, host: Host, workspace: Workspace) -> Engine:
+        return AcpEngine(host, self._config, workspace, None)
+
+    async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
+        if workspace is None:
+            # Only the editor knows the thread's folder and servers.
+            raise unknown_thread(thread_id).but("If the agent has stored it, load or resume it first.")
+        return AcpEngine(host, self._config, workspace, thread_id)
+
+    async def fork(self, host: Host, thread_id: str, workspace: Workspace) -> Engine:
+        return AcpEngine(host, self._config, workspace, None, thread_id)
+
+    async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
+        """Asked only for an agent that keeps no list, in version 2, where every agent must answer."""
+        if cursor is not None:
+            raise invalid_params(f"{cursor!r:.100} is no cursor of this agent's.")
+        return [], None
+
+    async def delete(self, thread_id: str) -> None:
+        """Raises if another acptree has it open. The request itself then goes to the lobby."""
+        self._claim(thread_id).release()
+
+
+class Lobby:
+    """The process that greets one editor, signs it in and lists its threads. Implements `Channel`."""
+
+    def __init__(self, config: AgentConfig, parent: Actor, editor: Client) -> None:
+        self._config, self._editor = config, editor
+        self._state: AgentProcess | Failure | None = None
+        self._changes = Watched()
+        spec = ChildSpec("lobby", config.title, self._run, LOBBY_POLICY, self._failed, (RpcError, OSError))
+        self._actor = parent.start(spec)
+
+    async def _run(self, actor: Actor) -> None:
+        title = self._config.title
+        child = ChildProcess(actor, title, self._config.launch)
+        try:
+            agent = AgentProcess(actor, title, child, self._editor.peer)
+            await agent.initialize(self._editor.offers)
+            await self._config.sign_in.prepare(agent)
+            actor.ready()
+            self._become(agent)
+            raise await agent.ended()
+        finally:
+            child.kill()  # It is stopped after the threads, whose orderly end may have taken all the time there is.
+
+    def _failed(self, error: BaseException) -> None:
+        self._become(as_failure(error))
+
+    def _become(self, state: AgentProcess | Failure) -> None:
+        self._state = state
+        self._changes.changed()
+
+    async def request(self, method: str, params: Any) -> Any:
+        if self._actor.wake():
+            self._state = None
+        await self._changes.until(lambda: self._state)
+        if not isinstance(agent := self._state, AgentProcess):
+            raise agent or AssertionError()
+        if method == "initialize":
+            return agent.greeting
+        result = await agent.request(method, params)
+        self._config.sign_in.succeeded(method, params)
+        return result
+
+    def notify(self, method: str, params: Any) -> None:
+        if isinstance(self._state, AgentProcess):
+            self._state.notify(method, params)

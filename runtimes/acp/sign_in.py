@@ -1,0 +1,32 @@
+"""What an editor has set up in one process of an agent, which the process of each thread needs too."""
+
+from typing import Any
+
+from acptree.runtimes.acp.process import AgentProcess
+
+
+class SignIn:
+    """It can hold credentials, and so is kept in memory only."""
+
+    def __init__(self) -> None:
+        self._login: dict[str, Any] | None = None
+        self._providers: list[tuple[str, Any]] = []
+
+    def succeeded(self, method: str, params: Any) -> None:
+        if method in ("authenticate", "logout"):
+            self._login = params if method == "authenticate" else None
+        elif method in ("providers/set", "providers/disable"):
+            self._providers.append((method, params))
+
+    async def prepare(self, agent: AgentProcess) -> None:
+        # A login that carries a key or a gateway is not stored by the agent. Any other might open a browser again.
+        if self._login and "_meta" in self._login:
+            await self.repeat(agent)
+        for method, params in self._providers:
+            await agent.control(method, params)
+
+    async def repeat(self, agent: AgentProcess) -> bool:
+        """Sign in as the editor last did. False if it has not."""
+        if self._login:
+            await agent.control("authenticate", self._login)
+        return bool(self._login)
