@@ -2,7 +2,7 @@
 
 A field `session_id` is `sessionId` in JSON, unless it is declared with `named`. A null stands for an absent field, and
 members that a class does not declare are passed over. A field may be a str, int, float, bool, Enum, Literal, `Json`,
-`Any`, another attrs class, `tuple[X, ...]`, `dict[str, X]` or `X | None`.
+`Any`, another attrs class, `tuple[X, ...]`, `dict[str, X]` or `X | None`. `Annotated[X, read]` has `read` make the X.
 """
 
 import re
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _KINDS = {str: "a string", bool: "true or false", int: "a whole number", float: "a number"}
+_SHAPES: dict[Any, type] = {tuple: list, dict: dict}
 
 
 class Misshapen(ValueError):
@@ -26,7 +27,7 @@ class Misshapen(ValueError):
 
 
 def named(name: str, **options: Any) -> Any:
-    """An attrs field that has this name in JSON."""
+    """An attrs field that has this name in JSON. For `lenient` it can be a path into nested objects, with dots."""
     return attrs.field(metadata={"json": name}, **options)
 
 
@@ -48,9 +49,10 @@ def lenient(kind: type[T], value: Any) -> T:
     """As much of an engine's record as fits a `kind`.
 
     A field of the wrong type takes its default, and a member of a tuple or dict that does not fit is left out. What is
-    no object counts as an empty one, so this raises Misshapen only for a field of `kind` that has no default.
+    no object or array counts as an empty one, so this raises Misshapen only for a field of `kind` that has no default.
     """
-    return _converter(forgiving=True).structure({} if attrs.has(kind) and type(value) is not dict else value, kind)
+    shape = dict if attrs.has(kind) else _SHAPES.get(getattr(kind, "__origin__", None))
+    return _converter(forgiving=True).structure(shape() if shape and type(value) is not shape else value, kind)
 
 
 def unstructure(value: Any) -> Any:
@@ -88,12 +90,15 @@ def _renames(cls: Any) -> dict[str, Any]:
 
 
 def _lenient_class(converter: "Converter", cls: Any) -> Any:
-    fields = [(_json_name(field), field) for field in attrs.fields(attrs.resolve_types(cls)) if field.init]
+    fields = [(_json_name(field).split("."), field) for field in attrs.fields(attrs.resolve_types(cls)) if field.init]
 
     def read(value: Any, _: type) -> Any:
         given, members = {}, _checked(value, dict, "an object")
-        for name, field in fields:
-            if (member := _fitted(converter, members.get(name), field.type)) is not None:
+        for path, field in fields:
+            member = members
+            for name in path:
+                member = member.get(name) if type(member) is dict else None
+            if member is not None and (member := _fitted(converter, member, field.type)) is not None:
                 given[field.alias] = member
             elif field.default is attrs.NOTHING:
                 raise Misshapen(f"{name} is missing, or is of the wrong type")
@@ -108,7 +113,7 @@ def _fitted(converter: "Converter", value: Any, kind: Any) -> Any:
         return None
     try:
         return converter.structure(value, kind)
-    except (ValueError, TypeError, _cattrs().errors.CattrsError):
+    except (ValueError, TypeError, OverflowError, _cattrs().errors.CattrsError):
         return None
 
 
@@ -146,6 +151,9 @@ def _converter(*, forgiving: bool) -> "Converter":
         converter.register_structure_hook(kind, _scalar)
     converter.register_structure_hook_func(lambda kind: getattr(kind, "__origin__", None) is tuple, array)
     converter.register_structure_hook_func(lambda kind: getattr(kind, "__origin__", None) is dict, mapping)
+    converter.register_structure_hook_func(
+        lambda kind: hasattr(kind, "__metadata__"), lambda value, kind: kind.__metadata__[0](value)
+    )
     read_class = partial(_lenient_class if forgiving else _strict_class, converter)
     converter.register_structure_hook_factory(attrs.has, lambda cls: read_class(cls))
     converter.register_unstructure_hook_factory(

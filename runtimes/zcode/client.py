@@ -7,17 +7,18 @@ from typing import Any
 from acptree.protocol.jsonrpc.errors import INVALID_PARAMS, METHOD_NOT_FOUND, Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Peer, Quirks, Request
+from acptree.protocol.structure import lenient
 from acptree.protocol.trace.recorder import traced
 from acptree.protocol.trace.redact import conceal
 from acptree.protocol.transport.lines import Lines
 from acptree.runtimes.interface import within
 from acptree.runtimes.zcode.account.account import Account
-from acptree.runtimes.zcode.loose import dig
-from acptree.runtimes.zcode.questions import Dialogs
+from acptree.runtimes.zcode.questions import Questions
+from acptree.runtimes.zcode.records import Asked, TokenRequest, TurnError
 from acptree.supervision.process.actor import ChildProcess
 
 # The engine refuses a `jsonrpc` member, and corrupts a character that is split between two reads.
-MANNER = Quirks(versioned=False, ascii_only=True, answers_garbage=False, withdraws=False)
+QUIRKS = Quirks(versioned=False, ascii_only=True, answers_garbage=False, withdraws=False)
 
 REQUEST_SECONDS = 30
 # A first start migrates and unpacks, and a resume reads the whole history.
@@ -38,7 +39,7 @@ class Refused(Failure):
         message = f"ZCode{f' {version}' * bool(version)} refused {method}: {error.message.removesuffix('.')}."
         if error.code in (METHOD_NOT_FOUND, INVALID_PARAMS):
             message += " acptree speaks the protocol of ZCode 3.18 to 4.0; update whichever of the two is older."
-        super().__init__("zcodeRefused", message, remoteCode=error.code, cause=dig(error.data, "code"))
+        super().__init__("zcodeRefused", message, remoteCode=error.code, cause=lenient(TurnError, error.data).code)
         self.remote = error.code
 
 
@@ -49,19 +50,19 @@ class ZCodeClient:
         self,
         child: ChildProcess,
         account: Account,
-        dialogs: Dialogs,
+        questions: Questions,
         notified: Callable[[str, Any], None],
         *,
         memory: bool,
     ) -> None:
         self.server_keys: list[str] = []
         pipes = _Concealed(child, lambda: account.secrets() + self.server_keys)
-        self.peer = Peer(traced(pipes, "ZCode"), self, MANNER)
+        self.peer = Peer(traced(pipes, "ZCode"), self, QUIRKS)
         self.cwd = child.spawned.launch.cwd
         self.on_notification = notified
         self._version = child.spawned.launch.env["ZCODE_APP_VERSION"]
         self._account = account
-        self._dialogs = dialogs
+        self._questions = questions
         self._memory = memory
 
     @property
@@ -83,15 +84,16 @@ class ZCodeClient:
         asked = request.params
         match request.method:
             case "interaction/requestPermission":
-                self._dialogs.permission(request)
+                self._questions.permission(request)
             case "interaction/requestUserInput":
-                self._dialogs.user_input(request)
+                self._questions.user_input(request)
             case "interaction/requestProviderRuntimeHeaders":
-                request.answer_with(partial(self._account.authorize, asked, self.cwd))
+                request.answer_with(partial(self._account.authorize, lenient(TokenRequest, asked), self.cwd))
             case "interaction/requestOfficialMcpAuthHeaders":
-                request.answer_with(partial(self._account.official_mcp, asked, self.cwd))
+                request.answer_with(partial(self._account.official_mcp, lenient(TokenRequest, asked), self.cwd))
             case "interaction/requestCredentialCipher":
-                request.respond({"requestId": dig(asked, "requestId"), "result": {"ok": False, "error": _NO_CIPHER}})
+                request_id = lenient(Asked, asked).request_id
+                request.respond({"requestId": request_id, "result": {"ok": False, "error": _NO_CIPHER}})
             case "session/requestRuntimePreferences":
                 # Left to its defaults, the engine answers for a user who is slow.
                 preferences = {"nativeSearchEnhancementsEnabled": False, "askUserQuestionAutoResolutionEnabled": False}

@@ -14,7 +14,7 @@ from acptree.runtimes.interface import Start, Workspace
 from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.zcode.account.account import CODING, START
 from acptree.runtimes.zcode.config import ZCodeConfig
-from acptree.runtimes.zcode.engine import ZCode
+from acptree.runtimes.zcode.engine import ZCodeEngine
 from acptree.runtimes.zcode.modes import Permissions
 from acptree.runtimes.zcode.store import Binding
 from acptree.supervision.actor import Actor, root_cause, supervising
@@ -67,15 +67,15 @@ async def examine(config: ZCodeConfig, cwd: str) -> Json:
             try:
                 async with supervising("doctor", "zcode") as actor, trio.open_nursery() as nursery:
                     planning = config._replace(permissions=Permissions(Mode.PLAN))
-                    engine = ZCode(_Unattended(actor), planning, binding, Workspace(cwd))
+                    engine = ZCodeEngine(_Unattended(actor), planning, binding, Workspace(cwd))
                     await nursery.start(engine.run, Start.NEW)
-                    loaded = engine.running()
+                    process = engine.running()
                     nursery.cancel_scope.cancel()
             finally:
                 binding.release()
     except Exception as error:
         raise as_failure(root_cause(error)) from None
-    account, models = loaded.account, loaded.settings.models.values()
+    account, models = process.account, process.options.models.values()
     return {
         "ok": bool(models),
         "platform": install.machine.platform,

@@ -5,9 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from acptree.runtimes.storage.files import matching
-from acptree.runtimes.zcode.loose import dig, text
-
-_FAILED = "mcp.server.failed"
 
 
 class EngineLog:
@@ -24,10 +21,11 @@ class EngineLog:
         failures = {}
         for line in self._new_lines():
             with suppress(ValueError, RecursionError):
-                entry = json.loads(line) if _FAILED.encode() in line else None
-                name = text(entry, "context", "mcpServerName")
-                if name and dig(entry, "event") == _FAILED and not dig(entry, "context", "officialAuthKind"):
-                    failures[name] = text(entry, "context", "error") or "it gave no reason"
+                match json.loads(line) if b"mcp.server.failed" in line else None:
+                    case {"context": {"officialAuthKind": kind}} if kind:
+                        pass
+                    case {"event": "mcp.server.failed", "context": {"mcpServerName": str(name)} as context} if name:
+                        failures[name] = str(context.get("error") or "it gave no reason")
         return failures
 
     def _new_lines(self) -> list[bytes]:

@@ -4,14 +4,13 @@ import base64
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from attrs import frozen
 
 from acptree.protocol.events import Choice, Option
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.zcode.config import GONE_MODELS
-from acptree.runtimes.zcode.loose import items, number, text
+from acptree.runtimes.zcode.records import Labelled, ListedModel, Selection
 
 _FAMILIES = {"zai": "Z.ai", "bigmodel": "BigModel"}
 # In the order of the picker. Other providers follow.
@@ -24,32 +23,16 @@ _PLANS = {
 }
 
 
-@frozen
-class Selection:
-    provider: str
-    model: str
-    level: str | None = None
+def model_id(selection: Selection) -> str:
+    """The model's id for editors, which have stored it from zcode-acp."""
+    pair = {"providerId": selection.provider, "modelId": selection.model}
+    compact = json.dumps(pair, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
+    return base64.urlsafe_b64encode(compact).decode().rstrip("=")
 
-    @staticmethod
-    def parse(value: Any) -> "Selection | None":
-        provider, model = text(value, "providerId"), text(value, "modelId")
-        level = text(value, "options", "reasoningLevel") or None
-        return Selection(provider, model, level) if provider and model else None
 
-    @property
-    def id(self) -> str:
-        """The model's id for editors, which have stored it from zcode-acp."""
-        pair = {"providerId": self.provider, "modelId": self.model}
-        compact = json.dumps(pair, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
-        return base64.urlsafe_b64encode(compact).decode().rstrip("=")
-
-    @property
-    def words(self) -> str:
-        return f"{self.provider}/{self.model}"
-
-    def to_json(self) -> Json:
-        options = {"options": {"reasoningLevel": self.level}} if self.level else {}
-        return {"providerId": self.provider, "modelId": self.model, **options}
+def to_json(selection: Selection) -> Json:
+    options = {"options": {"reasoningLevel": selection.level}} if selection.level else {}
+    return {"providerId": selection.provider, "modelId": selection.model, **options}
 
 
 @frozen
@@ -68,30 +51,23 @@ class Model:
         return Selection(self.ref.provider, self.ref.model, usable)
 
 
-def read_models(available: list[Json]) -> dict[str, Model]:
+def read_models(available: tuple[ListedModel, ...]) -> dict[str, Model]:
     """The models that can be chosen, by id."""
-    enabled = (row for row in available if not row.get("disabledReason"))
-    models = [_model(ref, row) for row in enabled if (ref := Selection.parse(row.get("ref")))]
-    return {model.ref.id: model for model in sorted(models, key=lambda model: model.rank)}
+    models = [_model(row) for row in available if not row.disabled_reason]
+    return {model.choice.value: model for model in sorted(models, key=lambda model: model.rank)}
 
 
-def _model(ref: Selection, row: Json) -> Model:
+def _model(row: ListedModel) -> Model:
+    ref = row.ref
     found = re.fullmatch(rf"account:({'|'.join(_FAMILIES)})-({'|'.join(_PLANS)})", ref.provider)
-    group = f"{_PLANS[found[2]]} · {_FAMILIES[found[1]]}" if found else text(row, "providerLabel") or ref.provider
-    return Model(
-        ref,
-        Choice(
-            ref.id, f"{group} / {text(row, 'label') or ref.model}", text(row, "description") or None, group, ref.words
-        ),
-        list(_PLANS).index(found[2]) if found else len(_PLANS),
-        read_levels(items(row, "reasoning", "levels")),
-        text(row, "reasoning", "defaultLevel"),
-        int(number(row, "contextWindow") or 0),
-    )
+    group = f"{_PLANS[found[2]]} · {_FAMILIES[found[1]]}" if found else row.provider_label or ref.provider
+    choice = Choice(model_id(ref), f"{group} / {row.label or ref.model}", row.description or None, group, ref.words)
+    rank = list(_PLANS).index(found[2]) if found else len(_PLANS)
+    return Model(ref, choice, rank, read_levels(row.levels), row.default_level, int(row.context_window or 0))
 
 
-def read_levels(rows: list[Json]) -> tuple[Choice, ...]:
-    return tuple(Choice(value, text(row, "label") or value) for row in rows if (value := text(row, "value")))
+def read_levels(rows: tuple[Labelled, ...]) -> tuple[Choice, ...]:
+    return tuple(Choice(row.value, row.label or row.value) for row in rows if row.value)
 
 
 def pickers(models: dict[str, Model], current: Selection | None, levels: tuple[Choice, ...]) -> Iterator[Option]:
@@ -99,8 +75,8 @@ def pickers(models: dict[str, Model], current: Selection | None, levels: tuple[C
         return
     choices = [model.choice for model in models.values()]
     # Moving a conversation to another provider is the user's decision, so a model that has gone stays selected.
-    if current.id not in models:
-        choices.append(Choice(current.id, current.words, group=GONE_MODELS, alias=current.words))
-    yield Option("model", "Model", "model", current.id, tuple(choices))
+    if model_id(current) not in models:
+        choices.append(Choice(model_id(current), current.words, group=GONE_MODELS, alias=current.words))
+    yield Option("model", "Model", "model", model_id(current), tuple(choices))
     if current.level and any(level.value == current.level for level in levels):
         yield Option("effort", "Effort", "thought_level", current.level, levels)

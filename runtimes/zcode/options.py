@@ -9,61 +9,62 @@ from attrs import evolve
 from acptree.protocol.events import Choice, Option, Options
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.structure import lenient
 from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.zcode.client import ZCodeClient
-from acptree.runtimes.zcode.loose import dig, items, text
-from acptree.runtimes.zcode.models import Model, Selection, pickers, read_levels, read_models
+from acptree.runtimes.zcode.models import Model, model_id, pickers, read_levels, read_models, to_json
 from acptree.runtimes.zcode.modes import BY_NATIVE_NAME, NATIVE_NAME, Permissions
+from acptree.runtimes.zcode.records import Selection, SessionUpdate, Settings, Snapshot
 
 
 class EngineOptions:
     """`mode` is one that the user may have. If the engine goes to another, it is brought back."""
 
     def __init__(
-        self, link: ZCodeClient, thread_id: str, permissions: Permissions, changed: Callable[[], None]
+        self, client: ZCodeClient, thread_id: str, permissions: Permissions, changed: Callable[[], None]
     ) -> None:
         self.mode = permissions.start
         self.models: dict[str, Model] = {}
         self.current: Selection | None = None
-        self._link = link
+        self._client = client
         self._about = {"sessionId": thread_id}
         self._offered = permissions.offered
         self._changed = changed
-        self._loose_levels: tuple[Choice, ...] = ()  # of a model that lists none itself
+        self._other_levels: tuple[Choice, ...] = ()  # of a model that lists none itself
         self._switching = trio.StrictFIFOLock()
 
     @property
     def model(self) -> Model | None:
-        return self.models.get(self.current.id) if self.current else None
+        return self.models.get(model_id(self.current)) if self.current else None
 
     @property
-    def options(self) -> Options:
+    def pickers(self) -> Options:
         modes = tuple(
             Choice(NATIVE_NAME[mode], mode.label, mode.description, alias=mode.value) for mode in self._offered
         )
-        levels = (self.model and self.model.levels) or self._loose_levels
+        levels = (self.model and self.model.levels) or self._other_levels
         mode = Option("mode", "Mode", "mode", NATIVE_NAME[self.mode], modes)
         return Options((mode, *pickers(self.models, self.current, levels)))
 
     @property
     def preferences(self) -> Json:
-        return {"mode": NATIVE_NAME[self.mode], **({"model": self.current.to_json()} if self.current else {})}
+        return {"mode": NATIVE_NAME[self.mode], **({"model": to_json(self.current)} if self.current else {})}
 
-    async def open(self, snapshot: Any, mode: Mode, remembered: Selection | None) -> None:
+    async def open(self, settings: Settings, mode: Mode, remembered: Selection | None) -> None:
         """Take over a session that was just created or resumed. Only that snapshot lists every model."""
-        self.models = read_models(items(snapshot, "settings", "model", "available"))
-        self._read(dig(snapshot, "settings"))
+        self.models = read_models(settings.models)
+        self._read(settings)
         # Always, because a resume restores the plan flag without saying so.
         await self._enter(mode)
-        wanted = remembered if remembered and remembered.id in self.models else self.current
-        model = self.models.get(wanted.id) if wanted else next(iter(self.models.values()), None)
+        wanted = remembered if remembered and model_id(remembered) in self.models else self.current
+        model = self.models.get(model_id(wanted)) if wanted else next(iter(self.models.values()), None)
         if model and model.levels:
             await self._select(model.at(wanted.level if wanted else None))
         elif model and model is not self.model:
             await self._select(model.at(None))
 
     async def choose(self, option_id: str, value: str) -> None:
-        option = next((option for option in self.options.options if option.id == option_id), None)
+        option = next((option for option in self.pickers.options if option.id == option_id), None)
         if option is None or all(choice.value != value for choice in option.choices):
             raise invalid_params(f"{value!r:.200} is not a choice for {option_id!r:.200}.")
         if option_id == "mode":
@@ -75,29 +76,27 @@ class EngineOptions:
         elif option_id == "effort" and self.model and self.model.levels:
             await self._select(self.model.at(value))
         elif option_id == "effort":
-            params = {**self._about, "thoughtLevel": value, "persistAsWorkspaceLastUsed": False}
-            self._read(dig(await self._link.call("session/setThoughtLevel", params), "settings"))
+            self._read(await self._set("setThoughtLevel", thoughtLevel=value, persistAsWorkspaceLastUsed=False))
         self._changed()
 
-    def follow(self, settings: Any) -> None:
+    def follow(self, settings: Settings) -> None:
         """Take the settings that the engine announces after each change of state."""
-        if dig(settings, "model", "current"):
+        if settings.model:
             self._read(settings)
             if not self._switching.locked():
                 self._changed()
 
-    def follow_mode(self, change: Any) -> bool:
+    def follow_mode(self, change: SessionUpdate) -> bool:
         """Take a change of mode. True if it is not allowed to stand, and `reassert` must undo it."""
-        if self._switching.locked() and dig(change, "source") == "command":
+        if self._switching.locked() and change.source == "command":
             return False
-        name = text(change, "mode")
-        beneath = BY_NATIVE_NAME.get(name)
-        if dig(change, "planEnabled") is True or beneath is Mode.PLAN:
+        beneath = BY_NATIVE_NAME.get(change.mode)
+        if change.plan_enabled or beneath is Mode.PLAN:
             self.mode = Mode.PLAN
             # Plan is a flag over another mode, and over `yolo` it lets MCP tools run unasked.
             stands = beneath not in (Mode.FULL, None)
         elif stands := beneath in self._offered:
-            self.mode = BY_NATIVE_NAME[name]
+            self.mode = BY_NATIVE_NAME[change.mode]
         self._changed()
         return not stands
 
@@ -110,9 +109,9 @@ class EngineOptions:
             try:
                 for step in (Mode.ASK, Mode.PLAN) if mode is Mode.PLAN else (mode,):
                     name = NATIVE_NAME[step]
-                    snapshot = await self._link.call("session/setMode", {**self._about, "mode": name})
+                    now = (await self._set("setMode", mode=name)).mode
                     # A snapshot shows only the mode beneath the plan flag.
-                    if step is not Mode.PLAN and (now := text(snapshot, "settings", "mode", "current")) != name:
+                    if step is not Mode.PLAN and now != name:
                         raise Failure("zcodeMode", f"ZCode was told to enter {name} mode, and is in {now!r:.40}.")
                     self.mode = step
             finally:
@@ -120,12 +119,13 @@ class EngineOptions:
 
     async def _select(self, selection: Selection) -> None:
         if selection != self.current:
-            params = {**self._about, "model": selection.to_json(), "persistAsWorkspaceLastUsed": False}
-            self._read(dig(await self._link.call("session/setModel", params), "settings"))
+            self._read(await self._set("setModel", model=to_json(selection), persistAsWorkspaceLastUsed=False))
 
-    def _read(self, settings: Any) -> None:
-        self.current = Selection.parse(dig(settings, "model", "current"))
-        thought = dig(settings, "thoughtLevel") if dig(settings, "thoughtLevel", "enabled") else None
-        self._loose_levels = read_levels(items(thought, "available"))
+    async def _set(self, method: str, **params: Any) -> Settings:
+        return lenient(Snapshot, await self._client.call(f"session/{method}", self._about | params)).settings
+
+    def _read(self, settings: Settings) -> None:
+        self.current = settings.model
+        self._other_levels = read_levels(settings.levels if settings.thinks else ())
         if self.current and not self.current.level:
-            self.current = evolve(self.current, level=text(thought, "current") or None)
+            self.current = evolve(self.current, level=(settings.thinks and settings.level) or None)

@@ -5,11 +5,12 @@ import uuid
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from acptree.protocol.acp.requests import McpServer, Pair
+from acptree.protocol.acp.requests import McpServer
 from acptree.protocol.events import Block, Image, Resource
 from acptree.protocol.identity import NAME
 from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.structure import unstructure
 from acptree.runtimes import prompt_text
 from acptree.runtimes.interface import Turn, Workspace
 
@@ -24,6 +25,7 @@ class Input(NamedTuple):
     method: str
     params: Json
     stored: bool = True
+    attached: bool = False
 
 
 def opening(workspace: Workspace) -> Json:
@@ -37,12 +39,8 @@ def opening(workspace: Workspace) -> Json:
 
 def _mcp_server(server: McpServer) -> Json:
     if server.type == "stdio":
-        return {"name": server.name, "command": server.command, "args": server.args, "env": _pairs(server.env)}
-    return {"name": server.name, "type": server.type, "url": server.url, "headers": _pairs(server.headers)}
-
-
-def _pairs(pairs: tuple[Pair, ...]) -> list[Json]:
-    return [{"name": pair.name, "value": pair.value} for pair in pairs]
+        return {"name": server.name, "command": server.command, "args": server.args, "env": unstructure(server.env)}
+    return {"name": server.name, "type": server.type, "url": server.url, "headers": unstructure(server.headers)}
 
 
 def slash_command(turn: Turn) -> tuple[str, str]:
@@ -88,7 +86,7 @@ def _words(content: tuple[Block, ...]) -> str:
 
 def _send(words: str, content: tuple[Block, ...]) -> Input:
     attachments = list(filter(None, map(_attachment, content)))
-    return Input("session/send", {"content": words, "attachments": attachments or None})
+    return Input("session/send", {"content": words, "attachments": attachments or None}, attached=bool(attachments))
 
 
 def _attachment(block: Block) -> Json | None:

@@ -9,7 +9,7 @@ from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.runtimes.interface import PAGE_SIZE, Engine, Host, Runtime, Workspace
 from acptree.runtimes.zcode.config import ZCodeConfig
-from acptree.runtimes.zcode.engine import ZCode
+from acptree.runtimes.zcode.engine import ZCodeEngine
 from acptree.runtimes.zcode.store import Binding, delete_thread, stored_threads, threads_folder
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Policy, Restart
@@ -39,11 +39,11 @@ class ZCodeRuntime(Runtime):
         self._listing: tuple[str | None, list[ThreadInfo]] | None = None
 
     async def create(self, host: Host, workspace: Workspace) -> Engine:
-        return ZCode(host, self._config, Binding.create(self._folder, workspace.cwd), workspace)
+        return ZCodeEngine(host, self._config, Binding.create(self._folder, workspace.cwd), workspace)
 
     async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
         binding = Binding.open(self._folder, thread_id, workspace)
-        return ZCode(host, self._config, binding, workspace or Workspace(binding.saved["cwd"]))
+        return ZCodeEngine(host, self._config, binding, workspace or Workspace(binding.saved["cwd"]))
 
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
         """The cursor is the place of the last row, so threads that come or go between pages shift nothing."""

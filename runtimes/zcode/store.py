@@ -11,15 +11,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from attrs import frozen
+
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params, unknown_thread
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.structure import lenient, named
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface import Workspace, is_path, require_folder, same_folder
 from acptree.runtimes.storage.claims import Claim
 from acptree.runtimes.storage.files import make_private_folder, matching, write_private
 from acptree.runtimes.zcode.install.json_files import BadFile, read_object
-from acptree.runtimes.zcode.loose import text
+from acptree.runtimes.zcode.records import Selection
 
 FILE = "binding.json"
 DATABASE = "db.sqlite"
@@ -33,6 +36,23 @@ _ADVICE = "Nothing was changed. Restore the file, or delete the thread."
 
 def threads_folder(machine: Machine) -> Path:
     return Path(machine.expand(machine.env.get("ZCODE_ACP_STATE_DIR", "").strip() or "~/.zcode-bridge/native-acp"))
+
+
+@frozen
+class Kept:
+    """What a binding may hold beside the fields that `_read` insists on."""
+
+    # Whether the engine may ever have been sent input. Only a plain `false` says no.
+    attempted: bool = named("inputSubmitted", default=True)
+    title: str = ""
+    by_user: bool = named("named", default=False)
+    mode: str = named("preferences.mode", default="")
+    model: Selection | None = named("preferences.model", default=None)
+
+    @property
+    def name(self) -> str:
+        """The title that the user gave, if any, which outranks the engine's."""
+        return self.title if self.by_user else ""
 
 
 class Binding:
@@ -79,14 +99,8 @@ class Binding:
             raise
 
     @property
-    def attempted(self) -> bool:
-        """Whether the engine may ever have been sent input. Only a plain `false` says no."""
-        return self.saved.get("inputSubmitted") is not False
-
-    @property
-    def name(self) -> str:
-        """The title that the user gave, if any, which outranks the engine's."""
-        return text(self.saved, "title") if self.saved.get("named") is True else ""
+    def kept(self) -> Kept:
+        return lenient(Kept, self.saved)
 
     def rename(self, title: str) -> None:
         """The engine is not told: its database is this thread's alone, and nothing else shows the title in it."""
@@ -115,11 +129,11 @@ def stored_threads(threads: Path, cwd: str | None) -> list[ThreadInfo]:
         with suppress(Failure, OSError):
             saved = _read(folder)
             here = cwd is None or same_folder(saved["cwd"], cwd)
-            if here and _ID.fullmatch(folder.name) and saved.get("inputSubmitted") is not False:
+            if here and _ID.fullmatch(folder.name) and (kept := lenient(Kept, saved)).attempted:
                 files = (folder / name for name in (FILE, DATABASE, f"{DATABASE}-wal"))
                 updated = max(file.stat().st_mtime for file in files if file.exists())
                 # Editors match threads to a project by the very path that they asked with.
-                found.append(ThreadInfo(folder.name, cwd or saved["cwd"], text(saved, "title") or None, updated))
+                found.append(ThreadInfo(folder.name, cwd or saved["cwd"], kept.title or None, updated))
     return sorted(found, key=lambda thread: (thread.updated, thread.id), reverse=True)
 
 

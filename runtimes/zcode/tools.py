@@ -4,11 +4,12 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from attrs import evolve
+from attrs import evolve, frozen
 
 from acptree.protocol.events import Block, Diff, Location, ToolCall, ToolKind, ToolStatus
+from acptree.protocol.structure import lenient, named
 from acptree.protocol.text import fenced, title_from, without_escapes
-from acptree.runtimes.zcode.loose import dig, items, number, text, texts
+from acptree.runtimes.zcode.records import Amount, Display, Todo, ToolEvent
 
 MAX_SHOWN_OUTPUT = 16_000
 MAX_PREVIEW_BYTES = 1 << 20
@@ -32,15 +33,28 @@ _TOOLS = {
 }
 
 
+@frozen
+class Arguments:
+    """Those of a call that matter beyond its title."""
+
+    command: str = ""
+    file_path: str = named("file_path", default="")
+    offset: Amount = None
+    replace_all: Any = named("replace_all", default=None)
+    plan: str = ""
+    todos: tuple[Todo, ...] = ()
+
+
 def card(call_id: str, name: str, arguments: Any, cwd: str) -> ToolCall:
     kind, words, key = _TOOLS.get(name, (ToolKind.OTHER, name, ""))
-    subject, locations = text(arguments, key), None
+    given, locations = lenient(Arguments, arguments), None
+    subject = lenient(dict[str, str], arguments).get(key, "")
     if subject and key == "file_path":
         path = _absolute(subject, cwd)
-        locations = (Location(path, int(number(arguments, "offset") or 0) or None),)
+        locations = (Location(path, int(given.offset or 0) or None),)
         subject = path.removeprefix(os.path.join(cwd, ""))
     title = subject if kind is ToolKind.EXECUTE else f"{words} {title_from(subject)}"
-    plan = text(arguments, "plan") if name == "ExitPlanMode" else ""
+    plan = given.plan if name == "ExitPlanMode" else ""
     return ToolCall(
         call_id,
         ToolStatus.PENDING,
@@ -53,21 +67,21 @@ def card(call_id: str, name: str, arguments: Any, cwd: str) -> ToolCall:
     )
 
 
-def progress(call_id: str, report: Any) -> ToolCall | None:
+def progress(call_id: str, report: ToolEvent) -> ToolCall | None:
     """The engine reports the ends of a command's output, not what is new, so each report replaces the last."""
-    tails = (text(report, key).rstrip() for key in ("stdoutTail", "stderrTail"))
-    shown = _output("\n".join(filter(None, tails)) or text(report, "message"))
+    tails = (report.stdout_tail.rstrip(), report.stderr_tail.rstrip())
+    shown = _output("\n".join(filter(None, tails)) or report.message)
     return ToolCall(call_id, content=shown) if shown else None
 
 
-def result(call: ToolCall, succeeded: bool, output: str, display: Any, cwd: str) -> ToolCall:
+def result(call: ToolCall, succeeded: bool, output: str, display: Display, cwd: str) -> ToolCall:
     status = ToolStatus.COMPLETED if succeeded else ToolStatus.FAILED
-    if succeeded and dig(display, "kind") == "file_diff" and (hunks := items(display, "structuredPatch")):
-        path = _absolute(text(display, "filePath") or text(call.input, "file_path"), cwd)
-        content: tuple[Block | Diff, ...] = tuple(_hunk(path, texts(hunk, "lines")) for hunk in hunks)
-        if display.get("truncated"):
+    if succeeded and display.kind == "file_diff" and (hunks := display.structured_patch):
+        path = _absolute(display.file_path or lenient(Arguments, call.input).file_path, cwd)
+        content: tuple[Block | Diff, ...] = tuple(_hunk(path, hunk.lines) for hunk in hunks)
+        if display.truncated:
             content += ("ZCode left out the rest of this change.",)
-        line = int(number(hunks[0], "newStart") or 0) or None
+        line = int(hunks[0].new_start or 0) or None
         return ToolCall(call.id, status, content=content, locations=(Location(path, line),))
     if succeeded and call.kind is ToolKind.EDIT and (change := _stated_change(call)):
         return ToolCall(call.id, status, content=(change,))
@@ -77,7 +91,7 @@ def result(call: ToolCall, succeeded: bool, output: str, display: Any, cwd: str)
 def with_preview(call: ToolCall) -> ToolCall:
     """The card with what the call would do, for a person to approve. It reads the file that would change."""
     if call.kind is ToolKind.EXECUTE:
-        return evolve(call, content=(fenced(text(call.input, "command")),))
+        return evolve(call, content=(fenced(lenient(Arguments, call.input).command),))
     change = _stated_change(call)
     if change is None:
         return call
@@ -88,7 +102,7 @@ def with_preview(call: ToolCall) -> ToolCall:
             if change.old is None:
                 change = Diff(change.path, old, change.new)
             elif change.old and change.old in old:
-                times = -1 if dig(call.input, "replace_all") else 1
+                times = -1 if lenient(Arguments, call.input).replace_all else 1
                 change = Diff(change.path, old, old.replace(change.old, change.new, times))
     return evolve(call, content=(change,))
 
@@ -102,7 +116,7 @@ def _stated_change(call: ToolCall) -> Diff | None:
     return None
 
 
-def _hunk(path: str, lines: list[str]) -> Diff:
+def _hunk(path: str, lines: tuple[str, ...]) -> Diff:
     old, new = ("".join(f"{line[1:]}\n" for line in lines if line[:1] in ("", " ", sign)) for sign in "-+")
     return Diff(path, old or None, new)
 

@@ -8,15 +8,23 @@ from attrs import evolve
 
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.structure import lenient
 from acptree.protocol.text import quoted
 from acptree.runtimes.zcode import tools
-from acptree.runtimes.zcode.loose import dig, items, number, text
+from acptree.runtimes.zcode.records import (
+    Display,
+    Part,
+    SessionUpdate,
+    Snapshot,
+    StoredMessage,
+    Todo,
+    ToolEvent,
+    TurnEvent,
+)
 
-_STATUSES = ("pending", "in_progress", "completed")
 # ZCode stores a stop as an error too, with one of these as its name, code, result or message.
 _STOPPED = {"aborterror", "abort_err", "cancelled", "turn_cancelled", "model_request_cancelled"}
 _STOPPED |= {"zcode protocol session stopped"}
-_PRIORITIES = ("high", "medium", "low")
 
 
 class Translator:
@@ -29,7 +37,7 @@ class Translator:
         self._streamed: dict[tuple[ev.Role, str], list[str]] = {}
         self._unsent: list[tuple[tuple[str, object], list[str]]] = []
         self._half = ""
-        self._last_stored: Any = None
+        self._last_stored: StoredMessage | None = None
 
     def take_delta(self, event: Json) -> bool:
         """Keep streamed text for the next `flush`, which merges neighbours. False for any other event."""
@@ -57,102 +65,86 @@ class Translator:
                 self._streamed.setdefault((role, name), []).append(said)
                 yield ev.Chunk(role, name, said)
 
-    def live(self, event: Json) -> Iterator[ev.Event]:
-        payload = event.get("payload")
-        match event.get("type"), payload:
+    def live(self, kind: str, payload: Any, turn_id: object) -> Iterator[ev.Event]:
+        match kind, payload:
             case "model.streaming", {"kind": "tool_input_start" | "tool_call", "toolCallId": str(call_id)}:
-                yield self._open(call_id, text(payload, "toolName"), dig(payload, "input"))
-            case "tool.updated", {"kind": str(kind), "toolCallId": str(call_id)}:
-                yield from self._tool_update(kind, call_id, payload)
+                call = lenient(ToolEvent, payload)
+                yield self._open(call_id, call.tool_name, call.input)
+            case "tool.updated", {"kind": str(step), "toolCallId": str(call_id)}:
+                yield from self._tool_update(step, call_id, lenient(ToolEvent, payload))
             case "permission.resolved", {"decision": "deny", "toolCallId": str(call_id)}:
-                yield from self._close(call_id, False, text(payload, "reason") or "Not allowed.")
+                yield from self._close(call_id, False, lenient(ToolEvent, payload).reason or "Not allowed.", Display())
             case "turn.completed" | "turn.failed", _:
-                yield from self._whole_messages(event)
+                yield from self._whole_messages(lenient(TurnEvent, payload), turn_id)
             case "session.updated", {"_meta": {"zcode": {"apiRetry": {"attempt": attempt} as retry}}}:
-                cause = text(retry, "error") or f"status {retry.get('errorStatus')}"
+                cause = retry.get("error") or f"status {retry.get('errorStatus')}"
                 tries = f"attempt {attempt} of {retry.get('maxRetries', 'several')}"
                 yield ev.Notice(f"The model request failed ({cause}). Retrying, {tries}.", ev.Severity.WARNING)
-            case "session.updated", {"usage": dict(usage), "stopReason": _} if is_conversation(payload):
-                parts = (number(usage, key) or 0 for key in ("inputTokens", "outputTokens"))
-                used = number(usage, "totalTokens") or sum(parts)
-                if size := number(payload, "contextWindow") or self.window:
+            case "session.updated", {"usage": dict(), "stopReason": _}:
+                answer = lenient(SessionUpdate, payload)
+                used = answer.total_tokens or (answer.input_tokens or 0) + (answer.output_tokens or 0)
+                if answer.query_source == "main_turn" and (size := answer.context_window or self.window):
                     yield ev.Usage(int(used), int(size))
 
     def forget_turn(self) -> None:
         """Drop the calls that the turn left open, since the session closes their cards."""
         self._calls = {call.id: call for call in self._calls.values() if call.background}
 
-    def stored(self, message: Json) -> Iterator[ev.Event]:
-        info = message.get("info")
+    def stored(self, message: StoredMessage) -> Iterator[ev.Event]:
         # The engine's reminders to the model are stored as messages from the user.
-        if (
-            dig(info, "synthetic")
-            or dig(info, "visibility") == "model-only"
-            or dig(info, "semantics", "uiVisibility") not in (None, "visible")
-        ):
+        if message.synthetic or message.visibility == "model-only" or message.ui_visibility != "visible":
             return
-        message_id = text(info, "messageId") or text(info, "id")
-        parts = [part for part in items(message, "parts") if not (part.get("synthetic") or part.get("ignored"))]
-        if dig(info, "role") == "user":
+        message_id = message.message_id or message.id
+        parts = [part for part in message.parts if not (part.synthetic or part.ignored)]
+        if message.role == "user":
             yield from self.ending()
             if content := tuple(filter(None, map(_user_block, parts))):
                 yield ev.Message(ev.Role.USER, message_id, content)
             return
-        self._last_stored = info
-        unshown = {
-            kind: "".join(text(p, "text") for p in parts if p.get("type") == kind) for kind in ("text", "reasoning")
-        }
+        self._last_stored = message
+        unshown = {kind: "".join(part.text for part in parts if part.type == kind) for kind in ("text", "reasoning")}
         for part in parts:
-            match part:
-                case {"type": "text" | "reasoning" as kind} if said := unshown.pop(kind, ""):
-                    yield ev.Message(*_named(kind, message_id), (said,))
-                case {"type": "tool", "callId": str(call_id), "tool": str(name), "state": dict(state)}:
-                    yield self._open(call_id, name, state.get("input"))
-                    output = text(state, "output") or text(state, "error")
-                    done = state.get("status") == "completed"
-                    yield from self._close(call_id, done, output, dig(state, "metadata", "display"))
+            if said := unshown.pop(part.type, ""):
+                yield ev.Message(*_named(part.type, message_id), (said,))
+            elif part.type == "tool" and part.call_id:
+                yield self._open(part.call_id, part.tool, part.input)
+                yield from self._close(
+                    part.call_id, part.status == "completed", part.output or part.error, part.display
+                )
 
     def ending(self) -> Iterator[ev.Event]:
         """Why a stored turn failed, if it did. An error that a later answer follows was overcome."""
-        info, self._last_stored = self._last_stored, None
-        error = dig(info, "error")
-        marks = [text(error, "data", key) for key in ("code", "turnResult", "resultType", "message")]
-        if error and _STOPPED.isdisjoint(mark.lower() for mark in (text(error, "name"), *marks)):
-            cause = text(error, "data", "message") or text(error, "name") or "it gave no reason"
-            words = quoted(f"ZCode's turn failed: {cause[:2000]}")
-            yield ev.Message(ev.Role.AGENT, f"ending-{text(info, 'messageId')}", (words,))
+        last, self._last_stored = self._last_stored, None
+        if last and (error := last.error):
+            marks = [error.data.get(key, "") for key in ("code", "turnResult", "resultType", "message")]
+            if _STOPPED.isdisjoint(mark.lower() for mark in (error.name, *marks)):
+                words = quoted(f"ZCode's turn failed: {(marks[-1] or error.name or 'it gave no reason')[:2000]}")
+                yield ev.Message(ev.Role.AGENT, f"ending-{last.message_id}", (words,))
 
-    def _whole_messages(self, end: Json) -> Iterator[ev.Event]:
+    def _whole_messages(self, end: TurnEvent, turn_id: object) -> Iterator[ev.Event]:
         """The engine gives no sign that a message is complete, other than the end of its turn."""
         streamed, self._streamed = self._streamed, {}
         for (role, name), pieces in streamed.items():
             yield ev.Message(role, name, ("".join(pieces),), seen=True)
         answered = any(role is ev.Role.AGENT for role, _ in streamed)
-        if (
-            not answered
-            and dig(end, "payload", "resultType") == "success"
-            and (response := text(end, "payload", "response"))
-        ):
-            yield ev.Message(ev.Role.AGENT, f"answer-{end.get('turnId')}", (response,))
+        if not answered and end.result_type == "success" and end.response:
+            yield ev.Message(ev.Role.AGENT, f"answer-{turn_id}", (end.response,))
 
-    def _tool_update(self, kind: str, call_id: str, update: Any) -> Iterator[ev.Event]:
+    def _tool_update(self, kind: str, call_id: str, update: ToolEvent) -> Iterator[ev.Event]:
         known = self._calls.get(call_id)
         match kind:
             # The input is sent once: with the model's stream, or else here.
-            case "scheduled" if known is None or "input" in update:
-                background = update.get("background") is True
-                yield self._open(call_id, text(update, "toolName"), update.get("input"), background)
+            case "scheduled" if known is None or update.input is not None:
+                yield self._open(call_id, update.tool_name, update.input, update.background)
             case "started" if known:
                 yield ev.ToolCall(call_id, ev.ToolStatus.RUNNING)
             case "progress" if known and (report := tools.progress(call_id, update)):
                 yield report
             case "result":
-                result = update.get("result")
-                output = text(result, "content") or text(result, "error") or text(result, "error", "message")
-                succeeded, own = dig(result, "success") is not False, update.get("source") != "subagent"
-                yield from self._close(call_id, succeeded, output, dig(result, "display"), own)
+                output = update.content or update.result_error or update.result_error_message
+                yield from self._close(call_id, update.success, output, update.display, update.source != "subagent")
             case "error":
-                yield from self._close(call_id, False, text(update, "error", "message"))
+                yield from self._close(call_id, False, update.error, update.display)
 
     def _open(self, call_id: str, name: str, arguments: Any, background: bool = False) -> ev.ToolCall:
         call = tools.card(call_id, name, arguments, self._cwd)
@@ -160,46 +152,31 @@ class Translator:
         return call
 
     def _close(
-        self, call_id: str, succeeded: bool, output: str, display: Any = None, own: bool = True
+        self, call_id: str, succeeded: bool, output: str, display: Display, own: bool = True
     ) -> Iterator[ev.Event]:
         if call := self._calls.pop(call_id, None):
             yield tools.result(call, succeeded, output, display, self._cwd)
             if succeeded and own and call.name == "TodoWrite":
-                yield plan(items(call.input, "todos"))
+                yield plan(lenient(tools.Arguments, call.input).todos)
 
 
-def is_conversation(answer: Any) -> bool:
-    """The engine also calls the model for titles, summaries and subagents."""
-    return dig(answer, "querySource") in (None, "main_turn")
+def plan(todos: tuple[Todo, ...]) -> ev.Plan:
+    return ev.Plan(tuple(ev.PlanEntry(todo.content, todo.status, todo.priority) for todo in todos))
 
 
-def plan(todos: list[Json]) -> ev.Plan:
-    return ev.Plan(
-        tuple(
-            ev.PlanEntry(
-                text(todo, "content"),
-                todo["status"] if todo.get("status") in _STATUSES else "pending",
-                todo["priority"] if todo.get("priority") in _PRIORITIES else "medium",
-            )
-            for todo in todos
-        )
-    )
+def standing(snapshot: Snapshot) -> Iterator[ev.Event]:
+    """The plan and the context's use."""
+    if snapshot.todos:
+        yield plan(snapshot.todos)
+    if snapshot.context_size:
+        yield ev.Usage(int(snapshot.context_used or 0), int(snapshot.context_size))
 
 
-def standing(snapshot: Any) -> Iterator[ev.Event]:
-    """The plan and the context's use, from a snapshot."""
-    if todos := items(snapshot, "todos"):
-        yield plan(todos)
-    usage = dig(snapshot, "runtime", "contextUsage")
-    if size := number(usage, "size"):
-        yield ev.Usage(int(number(usage, "used") or 0), int(size))
-
-
-def commands(snapshot: Any) -> ev.Commands:
+def commands(snapshot: Snapshot) -> ev.Commands:
     listed = {
-        name: ev.Command(name, text(row, "description") or name, text(row, "inputHint") or None)
-        for row in items(snapshot, "slashCommands")
-        if (name := text(row, "name").lstrip("/"))
+        name: ev.Command(name, row.description or name, row.input_hint or None)
+        for row in snapshot.slash_commands
+        if (name := row.name.lstrip("/"))
     }
     listed["plan"] = ev.Command("plan", "Switch to plan mode", "what to plan")
     listed["name"] = ev.Command("name", "Name this thread", "name")
@@ -211,13 +188,9 @@ def _named(kind: str, message_id: str) -> tuple[ev.Role, str]:
     return (ev.Role.AGENT, message_id) if kind == "text" else (ev.Role.THOUGHT, f"{message_id}-thought")
 
 
-def _user_block(part: Json) -> ev.Block | None:
-    match part:
-        case {"type": "text", "text": str(said)}:
-            return said
-        case {"type": "file", "url": str(url)}:
-            name = text(part, "filename")
-            if image := re.match(r"data:(image/[^;,]+);base64,", url):
-                return ev.Image(url[image.end() :], image[1])
-            return f"[{name or 'Attachment'}]" if url.startswith("data:") else ev.Link(url, name or url)
-    return None
+def _user_block(part: Part) -> ev.Block | None:
+    if part.type == "file" and (url := part.url):
+        if image := re.match(r"data:(image/[^;,]+);base64,", url):
+            return ev.Image(url[image.end() :], image[1])
+        return f"[{part.filename or 'Attachment'}]" if url.startswith("data:") else ev.Link(url, part.filename or url)
+    return part.text if part.type == "text" else None

@@ -5,14 +5,14 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-import trio
 from attrs import define, field
 
 from acptree.protocol.events import Notice, Outcome, Severity, StopReason
 from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.structure import lenient
 from acptree.runtimes.interface import Host, Turn
-from acptree.runtimes.zcode.loose import dig, text, texts
-from acptree.runtimes.zcode.translate import is_conversation
+from acptree.runtimes.zcode.records import SessionUpdate, TurnError, TurnEvent
+from acptree.supervision.watched import Watched
 
 # The reasons for which the engine drops its busy flag. It announces the end of a turn well before that.
 _RELEASES = {
@@ -72,18 +72,22 @@ class TurnTracker:
         self._running = False
         self._cut_short = StopReason.END_TURN
         self._abandoned: set[str] = set()
-        self._changed = trio.lowlevel.ParkingLot()
+        self._state = Watched()
 
     async def finished(self, work: Work) -> None:
         """Wait until the engine is idle. A turn of its own that follows ours at once is waited for too."""
-        while self._running or not work.release or ((work.queued or work.steers) and not work.turn.cancelled):
-            await self._changed.park()
+
+        def idle() -> bool:
+            waiting = (work.queued or work.steers) and not work.turn.cancelled
+            return bool(work.release) and not (self._running or waiting)
+
+        await self._state.until(idle)
         if work.queued:
             self._abandoned.add(work.input_id)
         self._abandoned.update(work.steers)
 
     def poke(self) -> None:
-        self._changed.unpark_all()
+        self._state.changed()
 
     def on_state(self, reason: str) -> None:
         work = self.work
@@ -96,7 +100,24 @@ class TurnTracker:
             work.queued &= _RELEASES[reason] is not None
             self.poke()
 
-    def on_event(self, kind: Any, payload: Any) -> None:
+    def on_event(self, kind: str, payload: Any) -> None:
+        work = self.work
+        if kind.startswith("turn."):
+            self._on_turn(kind, lenient(TurnEvent, payload))
+        elif kind == "session.updated":
+            update = lenient(SessionUpdate, payload)
+            if update.usage and update.query_source == "main_turn":
+                self._cut_short = _CUT_SHORT.get(update.stop_reason, StopReason.END_TURN)
+            elif work and update.operation_id and update.status == "skipped":
+                work.skipped = True
+        elif kind == "session.closed":
+            if work and work.acknowledged:
+                work.release, work.queued = "prompt_failed", False
+            if self._running:
+                self._end(Failure("zcodeTurn", "ZCode closed the session in the middle of a turn."))
+            self.poke()
+
+    def _on_turn(self, kind: str, payload: TurnEvent) -> None:
         work = self.work
         if work and work.steers:
             self._follow_steers(work, kind, payload)
@@ -104,40 +125,30 @@ class TurnTracker:
             case "turn.started":
                 self._running, self._cut_short = True, StopReason.END_TURN
                 if work and self._is_ours(work, payload):
-                    self._enter(work, text(payload, "messageId") or None)
+                    self._enter(work, payload.message_id or None)
                 self._host.began()
-                if text(payload, "inputId") in self._abandoned:
+                if payload.input_id in self._abandoned:
                     self._stop()
-            case "turn.steerQueued" if work and dig(payload, "inputId") == work.input_id:
-                work.queued, work.queue_id = True, text(payload, "pendingInputId")
-            case "turn.steerDrained" if work and work.queue_id in texts(payload, "pendingInputIds") and self._running:
+            case "turn.steerQueued" if work and payload.input_id == work.input_id:
+                work.queued, work.queue_id = True, payload.pending_input_id
+            case "turn.steerDrained" if work and work.queue_id in payload.pending_input_ids and self._running:
                 self._enter(work, None)
-            case "session.updated" if dig(payload, "usage") and is_conversation(payload):
-                self._cut_short = _CUT_SHORT.get(text(payload, "stopReason"), StopReason.END_TURN)
-            case "session.updated" if work and dig(payload, "operationId") and dig(payload, "status") == "skipped":
-                work.skipped = True
             case "turn.completed":
                 self._end(self._result(payload))
             case "turn.failed":
-                self._end(turn_failure(dig(payload, "error")))
-            case "session.closed":
-                if work and work.acknowledged:
-                    work.release, work.queued = "prompt_failed", False
-                if self._running:
-                    self._end(Failure("zcodeTurn", "ZCode closed the session in the middle of a turn."))
-                self.poke()
+                self._end(turn_failure(payload.error))
 
-    def _follow_steers(self, work: Work, kind: Any, payload: Any) -> None:
+    def _follow_steers(self, work: Work, kind: str, payload: TurnEvent) -> None:
         """One that comes too late for its turn gets a turn of its own, which then counts as part of this work."""
-        steered = work.steers.get(text(payload, "inputId"))
+        steered = work.steers.get(payload.input_id)
         if kind == "turn.steerQueued" and steered:
-            work.steers[text(payload, "pendingInputId")] = steered
+            work.steers[payload.pending_input_id] = steered
         elif kind == "turn.started" and steered:
             work.running = True
             self.settle_steer(work, steered)
-            steered.accept(text(payload, "messageId") or None)
+            steered.accept(payload.message_id or None)
         elif kind == "turn.steerDrained":
-            for drained in filter(None, map(work.steers.get, texts(payload, "pendingInputIds"))):
+            for drained in filter(None, map(work.steers.get, payload.pending_input_ids)):
                 self.settle_steer(work, drained)
                 drained.accept(None)
 
@@ -146,21 +157,21 @@ class TurnTracker:
         self.poke()
 
     @staticmethod
-    def _is_ours(work: Work, start: Any) -> bool:
-        if input_id := dig(start, "inputId"):
-            return bool(input_id == work.input_id)
-        return not dig(start, "inputSource") and work.turn.delivered and work.outcome is None
+    def _is_ours(work: Work, start: TurnEvent) -> bool:
+        if start.input_id:
+            return start.input_id == work.input_id
+        return not start.input_source and work.turn.delivered and work.outcome is None
 
     @staticmethod
     def _enter(work: Work, message_id: str | None) -> None:
         work.running, work.queued = True, False
         work.turn.accept(message_id)
 
-    def _result(self, end: Any) -> Outcome:
-        result = text(end, "resultType")
+    def _result(self, end: TurnEvent) -> Outcome:
+        result = end.result_type
         if result == "success":
             return self._cut_short
-        detail = text(end, "response")[-1000:]
+        detail = end.response[-1000:]
         return _RESULTS.get(result) or Failure("zcodeTurn", f"ZCode's turn ended with {result}. {detail}".strip())
 
     def _end(self, outcome: Outcome) -> None:
@@ -175,19 +186,19 @@ class TurnTracker:
         self.poke()
 
 
-def turn_failure(error: Any) -> Failure:
+def turn_failure(error: TurnError) -> Failure:
     """ZCode wraps the cause in errors that say little, so say what every layer says."""
     layers = (
-        text(error, "message"),
-        text(error, "underlyingErrorMessage"),
-        text(error, "data", "cause", "message") or text(error, "cause", "message"),
-        text(error, "detail") or text(error, "underlyingErrorDetail"),
+        error.message,
+        error.underlying_error_message,
+        error.data_cause or error.cause,
+        error.detail or error.underlying_error_detail,
     )
     said: list[str] = []
     for layer in layers:
         if (words := layer.strip()[:1000]) and not any(words in earlier for earlier in said):
             said.append(words)
-    code = dig(error, "attribution", "providerErrorCode") or dig(error, "code")
+    code = error.provider_code or error.code
     quota = str(code) == _QUOTA_USED_UP
     cause = ": ".join(said) or "it gave no reason"
     reset = re.search(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d)?(\.\d+)?(Z|[+-]\d\d:\d\d)?", cause) if quota else None
@@ -196,7 +207,7 @@ def turn_failure(error: Any) -> Failure:
         f"The plan's quota is used up. {cause}" if quota else f"ZCode's turn failed: {cause}",
         cause=said[-1] if said else None,
         providerCode=code,
-        httpStatus=dig(error, "attribution", "statusCode"),
-        retryable=dig(error, "retryable"),
+        httpStatus=error.http_status,
+        retryable=error.retryable,
         resetsAt=reset and reset[0],
     )

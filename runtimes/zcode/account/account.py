@@ -14,12 +14,13 @@ from attrs import frozen
 
 from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.structure import lenient, named
 from acptree.runtimes.zcode.account.credentials import Login, read_login, sha256
 from acptree.runtimes.zcode.account.http import Grant, Service, Unavailable, Unreachable
 from acptree.runtimes.zcode.account.quota import StartPlan
 from acptree.runtimes.zcode.install.json_files import BadFile, read_object
 from acptree.runtimes.zcode.install.locate import Install, store_folder
-from acptree.runtimes.zcode.loose import dig, items, text, texts
+from acptree.runtimes.zcode.records import TokenRequest
 from acptree.supervision.blocking import off_loop
 
 CODING = "individual-coding-plan"
@@ -36,8 +37,23 @@ NETWORK_ERROR = -32033
 class Provider:
     """A plan, as the engine's catalog lists it."""
 
-    id: str
-    models: tuple[str, ...]
+    id: str = named("providerId")
+    models: tuple[str, ...] = named("config.builtinModelIds", default=())
+    access: str = named("config.access.type", default="")
+    family: str = named("config.access.accountType", default="")
+    plan: str = named("config.access.mode", default="")
+
+
+@frozen
+class Catalog:
+    revision: Any = None
+    providers: tuple[Provider, ...] = named("config.providerConfigRules.providerRules", default=())
+
+    def provider(self, family: str, plan: str) -> Provider | None:
+        wanted = ("zhipu-account", family, plan)
+        return next(
+            (each for each in self.providers if each.id and (each.access, each.family, each.plan) == wanted), None
+        )
 
 
 class Account:
@@ -71,16 +87,17 @@ class Account:
             if login is None:
                 return None
             path = self._install.catalog
-            catalog = read_object(path, 16 << 20, "Reinstall ZCode.") if path else None
+            listed = read_object(path, 16 << 20, "Reinstall ZCode.") if path else None
         except BadFile as error:
             self.diagnostics.append(error.message)
             return None
-        if not (path and catalog):
+        if not (path and listed):
             self.diagnostics.append(
                 "ZCode's catalog of providers was not found; set ZCODE_BUILTIN_PROVIDER_CONFIG_FILE."
             )
             return None
 
+        catalog = lenient(Catalog, listed)
         offered: dict[str, tuple[str, ...]] = {}
 
         async def verify(plan: str, provider: Provider) -> None:
@@ -93,13 +110,12 @@ class Account:
 
         async with trio.open_nursery() as nursery:
             for plan, credential in ((CODING, login.token), (START, login.jwt)):
-                if credential and (provider := _provider(catalog, login.family, plan)):
+                if credential and (provider := catalog.provider(login.family, plan)):
                     nursery.start_soon(verify, plan, provider)
         self.diagnostics.sort()
         if not offered:
             return None
-        revision = catalog.get("revision")
-        revision = revision if isinstance(revision, str) else json.dumps(revision)
+        revision = catalog.revision if isinstance(catalog.revision, str) else json.dumps(catalog.revision)
         access = {"type": "zhipu-account", "entitled": True}
         return {
             "revision": f"acptree:{uuid.uuid4()}",
@@ -109,25 +125,26 @@ class Account:
             "states": {name: {"availability": "available", "entitled": True, "current": True} for name in offered},
         }
 
-    async def authorize(self, asked: Any, cwd: str) -> Json:
+    async def authorize(self, asked: TokenRequest, cwd: str) -> Json:
         """The answer to the engine's request for a token, which comes before each call to an account model."""
-        plan = text(asked, "accountAccess", "mode")
+        plan = asked.plan
         try:
             login = await self._same_login()
-            provider, model = self.verified.get(plan), text(asked, "modelSelection", "modelId")
+            provider, chosen = self.verified.get(plan), asked.model
             if provider is None:
                 raise Unavailable("it was not verified when the thread was opened")
             if not (
-                dig(asked, "providerId") == dig(asked, "modelSelection", "providerId") == provider.id
-                and dig(asked, "accountAccess", "accountType") == login.family
-                and dig(asked, "workspace", "workspacePath") == cwd
-                and dig(asked, "expectedAccountScope") in (None, self._scope)
+                chosen
+                and asked.provider_id == chosen.provider == provider.id
+                and asked.family == login.family
+                and asked.workspace == cwd
+                and asked.expected_account_scope in (None, self._scope)
             ):
                 raise Unavailable("ZCode asked on behalf of another account, provider or workspace")
-            if self.grant and dig(asked, "rejectedProjectTokenFingerprint") == sha256(self.grant.token).hex():
+            if self.grant and asked.rejected_project_token_fingerprint == sha256(self.grant.token).hex():
                 self.grant = None
-            if model not in (await self._models(plan, provider) if plan == START else provider.models):
-                raise Unavailable(f"it does not cover {model}, or its balance is used up")
+            if chosen.model not in (await self._models(plan, provider) if plan == START else provider.models):
+                raise Unavailable(f"it does not cover {chosen.model}, or its balance is used up")
             if plan == START:
                 return {"headersApplied": True, "requestAuth": {"apiKey": login.jwt}}
             grant = await self.coding_grant()
@@ -138,12 +155,12 @@ class Account:
         except (Unavailable, BadFile) as error:
             return {"headersApplied": False, "errorMessage": unavailable(plan, error)}
 
-    async def official_mcp(self, asked: Any, cwd: str) -> Json:
+    async def official_mcp(self, asked: TokenRequest, cwd: str) -> Json:
         """Headers for Z.ai's own MCP servers, and for no other."""
-        if dig(asked, "targetOrigin") not in OFFICIAL_MCP_ORIGINS:
+        if asked.target_origin not in OFFICIAL_MCP_ORIGINS:
             return {"ok": False, "reason": "official_mcp_origin_untrusted"}
         # A plugin's command needs only to know who the user is.
-        needs_plan, has_plan = dig(asked, "consumer") != "plugin-command", CODING in self.verified
+        needs_plan, has_plan = asked.consumer != "plugin-command", CODING in self.verified
         if needs_plan and not has_plan:
             return {"ok": False, "reason": "official_auth_plan_required"}
         try:
@@ -154,7 +171,7 @@ class Account:
         login = None
         with suppress(Unavailable, BadFile):
             login = await self._same_login()
-        ours = dig(asked, "workspace", "workspacePath") == cwd
+        ours = asked.workspace == cwd
         if not (login and login.jwt and ours and (has_plan or not needs_plan)):
             return {"ok": False, "reason": "official_auth_unavailable"}
         plan = {"X-Bigmodel-Authorization": f"Bearer {login.token}", "Bigmodel-Target-Type": "PERSONAL"}
@@ -172,9 +189,13 @@ class Account:
     async def start_plan(self) -> StartPlan:
         if self._start_plan is None or self._start_plan_expires <= time.time():
             path = os.path.join(store_folder(self._install.machine), "telemetry-state.json")
-            device = text(read_object(path, 1 << 20, "Open ZCode Desktop once."), "deviceMid").strip()
-            if not (device and device.isascii() and device.isprintable()):
-                raise Unavailable(f"{path} names no device; open ZCode Desktop once")
+            match read_object(path, 1 << 20, "Open ZCode Desktop once."):
+                case {"deviceMid": str(given)} if (
+                    (device := given.strip()) and device.isascii() and device.isprintable()
+                ):
+                    pass
+                case _:
+                    raise Unavailable(f"{path} names no device; open ZCode Desktop once")
             async with self.service() as service:
                 balances = await service.balance(device)
             self._start_plan = StartPlan.parse(*balances)
@@ -211,11 +232,3 @@ class Account:
 
 def unavailable(plan: str, cause: Exception) -> str:
     return f"{PLAN_NAMES.get(plan, 'That plan')} is unavailable: {str(cause).removesuffix('.')}."
-
-
-def _provider(catalog: Json, family: str, plan: str) -> Provider | None:
-    for rule in items(catalog, "config", "providerConfigRules", "providerRules"):
-        access = [dig(rule, "config", "access", key) for key in ("type", "accountType", "mode")]
-        if access == ["zhipu-account", family, plan] and text(rule, "providerId"):
-            return Provider(rule["providerId"], tuple(texts(rule, "config", "builtinModelIds")))
-    return None

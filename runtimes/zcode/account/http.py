@@ -14,8 +14,9 @@ from attrs import field, frozen
 
 from acptree.protocol.identity import NAME, VERSION
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.structure import lenient
 from acptree.runtimes.zcode.account.credentials import Login
-from acptree.runtimes.zcode.loose import items, number, text
+from acptree.runtimes.zcode.account.records import Data, Key, Subscription
 
 # No variable or flag changes these: whoever could set it would be sent the user's tokens.
 ORIGINS = {"zai": "https://api.z.ai", "bigmodel": "https://bigmodel.cn", "start": "https://zcode.z.ai"}
@@ -78,7 +79,9 @@ class Service:
         organization, project = (quote(part, safe="") for part in _personal_project(customer))
         keys_url = f"{origin}/api/biz/v1/organization/{organization}/projects/{project}/api_keys"
         keys, _ = await self._call("the key lookup", keys_url, signed_in)
-        key_id = next((text(key, "apiKey").strip() for key in items(keys) if key.get("name") == "zcode-api-key"), "")
+        key_id = next(
+            (key.api_key.strip() for key in lenient(tuple[Key, ...], keys) if key.name == "zcode-api-key"), ""
+        )
         if not key_id:
             raise Unavailable("the project has no key for ZCode; open the plan once in ZCode Desktop")
 
@@ -171,34 +174,32 @@ def _personal_project(customer: Any) -> tuple[str, str]:
     """The service names what it made for the user "default organisation" and "default project", in Chinese."""
     candidates = [
         (organization, project)
-        for organization in items(customer, "organizations")
-        for project in items(organization, "projects")
-        if text(organization, "organizationId")
-        and text(project, "projectId")
-        and str(project.get("projectType")) != "2"
+        for organization in lenient(Data, customer).organizations
+        for project in organization.projects
+        if organization.organization_id and project.project_id and str(project.project_type) != "2"
     ]
     if not candidates:
         raise Unavailable("the account has no personal project")
-    organization = max(candidates, key=lambda pair: "默认机构" in text(pair[0], "organizationName"))[0]
+    organization = max(candidates, key=lambda pair: "默认机构" in pair[0].organization_name)[0]
     projects = (project for owner, project in candidates if owner is organization)
-    project = max(projects, key=lambda project: "默认项目" in text(project, "projectName"))
-    return organization["organizationId"], project["projectId"]
+    project = max(projects, key=lambda project: "默认项目" in project.project_name)
+    return organization.organization_id, project.project_id
 
 
 def _issued_token(issued: Any, asked: float) -> tuple[str, float]:
     match issued:
         case {"accessToken": str(token), "tokenType": "Bearer"} if issued.get("enable", True) is True:
-            token = token.strip()
-            expires = min(asked + (number(issued, "expiresIn") or 0), number(issued, "expiresAt") or 0) - 5
+            token, data = token.strip(), lenient(Data, issued)
+            expires = min(asked + (data.expires_in or 0), data.expires_at or 0) - 5
             if token and token.isascii() and token.isprintable() and expires > time.time():
                 return token, min(expires, time.time() + 300)
     raise Unavailable("the account service issued no usable token")
 
 
 def _coding_plan_name(subscriptions: Any) -> str:
-    for subscription in items(subscriptions):
-        name, product = text(subscription, "productName"), text(subscription, "productId")
-        current = subscription.get("status") == "VALID" and subscription.get("inCurrentPeriod") is True
+    for subscription in lenient(tuple[Subscription, ...], subscriptions):
+        name, product = subscription.product_name, subscription.product_id
+        current = subscription.status == "VALID" and subscription.in_current_period
         if current and "coding" in f"{name} {product}".lower():
             return name or product
     raise Unavailable("the account has no active individual Coding Plan")

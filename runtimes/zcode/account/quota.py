@@ -8,8 +8,9 @@ from typing import Any
 from attrs import frozen
 
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.structure import lenient
 from acptree.runtimes.zcode.account.http import Unavailable
-from acptree.runtimes.zcode.loose import dig, items, number, text, texts
+from acptree.runtimes.zcode.account.records import Allowance, Data, Plan, Tokens
 
 RECHECK_SECONDS = 60
 
@@ -25,11 +26,11 @@ _CODING_WINDOWS = (
 def coding_windows(data: Any) -> list[Json]:
     windows = []
     for window_id, kind, label, types, unit, count in _CODING_WINDOWS:
-        for limit in items(data, "limits"):
-            if limit.get("type") in types and limit.get("unit") == unit and count in (None, limit.get("number")):
-                if (percent := number(limit, "percentage")) is None:
+        for limit in lenient(Data, data).limits:
+            if limit.type in types and limit.unit == unit and count in (None, limit.number):
+                if (percent := limit.percentage) is None:
                     raise Unavailable("the quota has no valid percentage")
-                resets = number(limit, "nextResetTime")
+                resets = limit.next_reset_time
                 windows.append(_window(kind, window_id, label, percent, resets / 1000 if resets else None))
                 break
     if not windows:
@@ -85,10 +86,11 @@ class StartPlan:
 
     @staticmethod
     def parse(data: Any, clock: float | None) -> "StartPlan":
-        if not all(isinstance(dig(data, key), list) for key in ("plans", "balances")):
-            raise Unavailable("the answer to the balance lookup lists no plans or balances")
-        now = clock or number(data, "server_time") or time.time()
-        return StartPlan(tuple(_balance(row, items(data, "plans"), now) for row in items(data, "balances")), now)
+        match data:
+            case {"plans": list(listed), "balances": list(rows)}:
+                now, plans = clock or lenient(Data, data).server_time or time.time(), lenient(tuple[Plan, ...], listed)
+                return StartPlan(tuple(_balance(row, plans, now) for row in lenient(tuple[Tokens, ...], rows)), now)
+        raise Unavailable("the answer to the balance lookup lists no plans or balances")
 
     def models(self, catalog: tuple[str, ...]) -> tuple[str, ...]:
         """Those of `catalog` that have tokens left."""
@@ -114,40 +116,32 @@ class StartPlan:
         ]
 
 
-def _balance(row: Json, all_plans: list[Json], now: float) -> Balance:
+def _balance(row: Tokens, all_plans: tuple[Plan, ...], now: float) -> Balance:
     plans = [plan for plan in all_plans if _belongs(row, plan)]
-    active = [plan for plan in plans if text(plan, "status").strip().lower() == "active"]
-    entitlements = [
-        entitlement
-        for plan in active
-        for entitlement in items(plan, "entitlements")
-        if row.get("entitlement_id") is not None and entitlement.get("entitlement_id") == row["entitlement_id"]
-    ]
-    starts = _times([row, *active, *entitlements], "starts_at", "period_start", "effective_at")
-    ends = min(_times([row, *active], "ends_at", "period_end", "expires_at"), default=None)
+    active = [plan for plan in plans if plan.status.strip().lower() == "active"]
+    spans: list[Allowance] = [row, *active]
+    ends = min((end for each in spans for end in (each.ends_at, each.period_end, each.expires_at) if end), default=None)
+    if row.entitlement_id is not None:
+        spans += [each for plan in active for each in plan.entitlements if each.entitlement_id == row.entitlement_id]
     if not active:
-        expired = any(text(plan, "status").lower() == "expired" for plan in plans)
-        standing = Standing.EXPIRED if expired else Standing.OTHER
+        standing = Standing.EXPIRED if any(plan.status.lower() == "expired" for plan in plans) else Standing.OTHER
     elif ends and ends <= now:
         standing = Standing.EXPIRED
-    elif any(start > now for start in starts):
+    elif any(
+        start and start > now for each in spans for start in (each.starts_at, each.period_start, each.effective_at)
+    ):
         standing = Standing.PENDING
     else:
-        in_tokens = (row.get("unit_type"), row.get("meter")) == ("token", "model_usage")
-        standing = Standing.LIVE if in_tokens else Standing.OTHER
-    models = tuple(name[6:].strip() for name in texts(row, "capabilities") if name.lower().startswith("model:"))
-    available = number(row, "remaining_units" if row.get("available_units") is None else "available_units")
-    total, used = number(row, "total_units"), number(row, "used_units")
-    return Balance(standing, models, text(row, "show_name").strip(), total, used, available, ends)
+        standing = Standing.LIVE if (row.unit_type, row.meter) == ("token", "model_usage") else Standing.OTHER
+    models = tuple(name[6:].strip() for name in row.capabilities if name.lower().startswith("model:"))
+    available = row.remaining if row.states_available is None else row.available
+    return Balance(standing, models, row.show_name.strip(), row.total, row.used, available, ends)
 
 
-def _belongs(row: Json, plan: Json) -> bool:
-    key = "user_plan_id" if row.get("user_plan_id") and plan.get("user_plan_id") else "plan_id"
-    return bool(row.get(key)) and row[key] == plan.get(key)
-
-
-def _times(records: list[Json], *keys: str) -> list[float]:
-    return [moment for record in records for key in keys if (moment := number(record, key))]
+def _belongs(row: Tokens, plan: Plan) -> bool:
+    if row.user_plan_id and plan.user_plan_id:
+        return bool(row.user_plan_id == plan.user_plan_id)
+    return bool(row.plan_id and row.plan_id == plan.plan_id)
 
 
 def _start_window(index: int, balance: Balance) -> Json:

@@ -1,7 +1,6 @@
 """The desktop app's version, from the index of its `app.asar`."""
 
 import json
-import re
 
 from acptree.runtimes.zcode.install.json_files import BadFile
 
@@ -9,8 +8,6 @@ MAX_INDEX_BYTES = 64 << 20
 MAX_MANIFEST_BYTES = 1 << 20
 
 _ADVICE = "Reinstall ZCode, or set ZCODE_APP_VERSION to its version."
-_MANIFEST = b'"package.json":'
-_STRING = rb'"(?:[^"\\]|\\.)*"'
 
 
 def packed_version(path: str) -> str | None:
@@ -22,9 +19,10 @@ def packed_version(path: str) -> str | None:
             index_size = int.from_bytes(head[12:16], "little")
             if not 2 <= index_size <= min(MAX_INDEX_BYTES, content_start - 16):
                 raise BadFile(path, "is damaged: its header is not that of an asar archive", _ADVICE)
-            manifest = _manifest_entry(archive.read(index_size))
-            match manifest:
-                case {"size": int(size), "offset": str(offset)} if 0 < size <= MAX_MANIFEST_BYTES:
+            match json.loads(archive.read(index_size)):
+                case {"files": {"package.json": {"size": int(size), "offset": str(offset)}}} if (
+                    0 < size <= MAX_MANIFEST_BYTES
+                ):
                     archive.seek(content_start + int(offset))
                     match json.loads(archive.read(size)):
                         case {"version": str(version)}:
@@ -36,23 +34,3 @@ def packed_version(path: str) -> str | None:
     except (ValueError, RecursionError):
         raise BadFile(path, "is damaged: its index or its package.json is not JSON", _ADVICE) from None
     raise BadFile(path, "is damaged: it holds no package.json with a version", _ADVICE)
-
-
-def _manifest_entry(index: bytes) -> object:
-    """The index lists every file of the app, in megabytes of JSON, and parsing it all would dominate `inventory`.
-
-    So look from the end, where the top-level entry stands after node_modules. It is the one that is followed by two
-    more closing braces than opening ones. An index that is laid out in another way is parsed in full.
-    """
-    end, unclosed = len(index), 0
-    while (at := index.rfind(_MANIFEST, 0, end)) > 0:
-        unclosed += index.count(b"}", at, end) - index.count(b"{", at, end)
-        if unclosed == 2:
-            if any(b"{" in text or b"}" in text for text in re.findall(_STRING, index[at:])):
-                break
-            return json.JSONDecoder().raw_decode(index[at + len(_MANIFEST) :].decode().lstrip())[0]
-        end = at
-    match json.loads(index):
-        case {"files": {"package.json": entry}}:
-            return entry
-    return None

@@ -1,5 +1,5 @@
 import enum
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pytest
 from attrs import frozen
@@ -88,3 +88,17 @@ def test_what_is_no_object_is_an_empty_record():
 def test_a_field_without_a_default_is_needed_even_so():
     with pytest.raises(Misshapen, match="modelId"):
         lenient(Model, {"modelId": 1})
+
+
+@frozen
+class Nested:
+    size: int = named("usage.context.size", default=0)
+    code: Annotated[int, int] = 0
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [({"usage": {"context": {"size": 3}}, "code": "7"}, Nested(3, 7)), ({"usage": [], "code": "seven"}, Nested())],
+)
+def test_a_field_can_lie_deep_or_have_a_reader_of_its_own(record, expected):
+    assert lenient(Nested, record) == expected
