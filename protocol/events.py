@@ -244,6 +244,10 @@ class Notice:
     severity: Severity = Severity.INFO
 
 
+def warning(text: str) -> Notice:
+    return Notice(text, Severity.WARNING)
+
+
 @frozen
 class Compaction:
     """`status` is in_progress, completed, failed or cancelled. `detail` is the summary, or the error."""

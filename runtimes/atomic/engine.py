@@ -11,12 +11,13 @@ import attrs
 import trio
 
 from acptree.protocol import events as ev
-from acptree.protocol.jsonrpc.errors import Failure, unknown_thread
+from acptree.protocol.jsonrpc.errors import Failure, RpcError, unknown_thread
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.text import title_from
+from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.protocol.text import title_from, without_escapes
 from acptree.runtimes.atomic import questions
 from acptree.runtimes.atomic.history import stored_entries
-from acptree.runtimes.atomic.launch import AtomicConfig, extension_arguments
+from acptree.runtimes.atomic.launch import EXTENSION, AtomicConfig
 from acptree.runtimes.atomic.notes import Note, Notes
 from acptree.runtimes.atomic.overlays import Overlays, needs_terminal
 from acptree.runtimes.atomic.translate import AtomicTranslator
@@ -24,46 +25,48 @@ from acptree.runtimes.atomic.workflows import consent, slash
 from acptree.runtimes.atomic.workflows.command import WORKFLOW_COMMANDS, WorkflowCommand
 from acptree.runtimes.atomic.workflows.tracker import WorkflowTracker
 from acptree.runtimes.interface import Host, Start, Turn, Workspace
-from acptree.runtimes.pi_rpc.client import Refused, rows
+from acptree.runtimes.pi_rpc.client import Refused
 from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.runtimes.pi_rpc.records import State
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.watched import Watched
 
 NO_WORKFLOWS = "This Atomic has no workflows. Version 0.10 replaced them with skills: see /skill:workflow-files."
 SLOW_START = "If Atomic needs longer to start, raise the limit with --start-timeout SECONDS."
+# The first concerns Atomic's own terminal, and the second is said with the run's id in its place.
+_NOT_NEWS = re.compile(r"Workflow progress widget could not mount|Run \S+ quit and can be resumed")
 
 
 class AtomicEngine(PiRpcEngine):
     compact_argument = "instructions"
     translator_class = AtomicTranslator
     translator: AtomicTranslator
-    extensions_class = questions.AtomicExtensions
 
     workflows: WorkflowTracker  # lasts as long as one process
 
     def __init__(
         self,
         host: Host,
-        settings: PiConfig,
-        preferences: AtomicConfig,
+        config: PiConfig,
+        atomic_config: AtomicConfig,
         notes: Notes,
         workspace: Workspace,
         note: Note | None = None,
         *,
         loaded: bool = False,
     ) -> None:
-        super().__init__(host, settings, workspace, note.id if note else None, attended=not preferences.headless)
-        self.preferences = preferences
-        self.blocked_tools = {questions.TOOL: questions.NOBODY_THERE} if preferences.headless else {}
+        super().__init__(
+            host, config, workspace, note.id if note else None, notes.claim, attended=not atomic_config.headless
+        )
+        self._atomic_config = atomic_config
+        self.blocked_tools = {questions.TOOL: questions.NOBODY_THERE} if atomic_config.headless else {}
         self.start_ended = trio.Event()  # set once the latest process is ready, or has failed
         self.released = False
         self._notes = notes
-        # Where the conversation is now. An extension can move it away from the session that `thread_id` names.
-        self._note = note
-        self._claims = {note.id: notes.claim(note.id)} if note else {}
+        self._note = note  # where the conversation is now
         self._restored = note is not None and not loaded
-        self._offered: set[str] = set()
         self._overlays = Overlays()
         self._starts = Watched()
 
@@ -78,24 +81,31 @@ class AtomicEngine(PiRpcEngine):
             self.start_ended.set()
             task_status.started()
             if recover and not self.gate.guarded:  # It can run a workflow's own code again, unasked.
-                self.in_background(self._recover)
+                work = partial(self.process.client.work, "start_pending_recovery", None, reason="resume")
+                self.host.actor.beside(work, RpcError, Disconnected)
 
         if self.start_ended.is_set():
             self.start_ended = trio.Event()
-        self.workflows = WorkflowTracker(self)
         try:
-            await self.run_process(self._spawn, self._probe, started)
+            await self.run_process(started)
         except Failure as failure:
-            if self._note and not self.ready and re.search("no session found", failure.message, re.IGNORECASE):
+            if self.start_ended.is_set():
+                raise failure.but(self.workflows.lose()) from None
+            if self._note and re.search("no session found", failure.message, re.IGNORECASE):
                 raise unknown_thread(self._note.id) from None
-            raise failure.but(self.workflows.lose()) from None
+            raise
         finally:
-            self.ready = False
             self.start_ended.set()
 
-    async def _spawn(self) -> ChildProcess:
-        arguments = (*extension_arguments(self.settings), *self._session_arguments())
-        return self.host.spawn(self.settings.launch(self.workspace.cwd, *arguments))
+    async def spawn(self, config: PiConfig) -> ChildProcess:
+        arguments = (*("-e", EXTENSION) * config.extension, *self._session_arguments())
+        # Finding Atomic may mean asking Node for its version.
+        return self.host.spawn(await off_loop(config.launch, self.workspace.cwd, *arguments, abandon=True))
+
+    def take_on(self, child: ChildProcess) -> None:
+        super().take_on(child)
+        client, tracker = self.process.client, self.process.turn_tracker
+        self.workflows = WorkflowTracker(self.host, client, tracker, self._atomic_config, self.translator.card_id)
 
     def _session_arguments(self) -> tuple[str, ...]:
         note = self._note
@@ -103,43 +113,25 @@ class AtomicEngine(PiRpcEngine):
             return ("--session-id", note.id)  # A session file is written only at the first prompt.
         return ("--session", note.id) if note else ()
 
-    async def _probe(self) -> None:
+    async def prepare(self) -> None:
         try:
-            listed = await self.link.request("get_commands")
+            self._offered = {each.name for each in await self.process.options.list_commands()}
         except Failure as failure:
             raise failure.but(SLOW_START) if failure.kind == "rpcTimeout" else failure from None
-        self._offered = {str(each.get("name")) for each in rows(listed, "commands")}
         self.commands = {**PiRpcEngine.commands, **(slash.COMMANDS if "workflow" in self._offered else {})}
-        if not self.preferences.headless:
+        if not self._atomic_config.headless:
             with suppress(Refused):
-                await self.link.request("set_extension_ui_capabilities", questionnaire=True)
+                await self.process.client.request("set_extension_ui_capabilities", questionnaire=True)
 
-    async def _recover(self) -> None:
-        await self.link.work("start_pending_recovery", None, reason="resume")
-
-    async def identify(self, state: Json) -> None:
-        session_id, file, known = state.get("sessionId"), state.get("sessionFile"), self._note
-        if not isinstance(session_id, str):
-            raise Failure("protocol", "Atomic did not say which session it is on.")
-        moved = known is not None and known.id != session_id
-        if moved and not self.ready:
-            raise Failure("damaged", f"Atomic could not open thread {self.thread_id}, and began another instead.")
-        if session_id not in self._claims:
-            self._claims[session_id] = self._notes.claim(session_id)
-        self.thread_id = self.thread_id or session_id
-        note = known if known and not moved else Note(session_id, self.workspace.cwd, updated=time.time())
-        self._keep(attrs.evolve(note, file=file if isinstance(file, str) else None))
-        if moved:
-            self._warn(f"An extension moved this thread to another session.\nIt is saved as a thread, {session_id}.")
-        if note.title and not state.get("sessionName"):
-            self.show([ev.Title(note.title)])
-        for fault in rows(state, "resourceErrors"):
-            self._warn(f"Atomic could not load {fault.get('path')}.\n{fault.get('error')}")
-        if state.get("modelFallbackMessage") and state.get("modelFallbackReason") != "no-models-available":
-            self._warn(str(state["modelFallbackMessage"]))
-
-    def _warn(self, text: str) -> None:
-        self.host.emit(ev.Notice(text, ev.Severity.WARNING))
+    def is_on(self, session_id: str, state: State, *, moved: bool) -> None:
+        note = self._note if self._note and not moved else Note(session_id, self.workspace.cwd, updated=time.time())
+        self._keep(attrs.evolve(note, file=state.session_file))
+        if note.title and not state.session_name:
+            self.show_title(note.title)
+        for fault in state.resource_errors:
+            self.warn(f"Atomic could not load {fault.get('path')}.\n{fault.get('error')}")
+        if state.model_fallback_message and state.model_fallback_reason != "no-models-available":
+            self.warn(state.model_fallback_message)
 
     def _keep(self, note: Note) -> None:
         self._note = note
@@ -148,15 +140,26 @@ class AtomicEngine(PiRpcEngine):
     def release(self) -> None:
         self.released = True
         self.start_ended.set()
-        for claim in self._claims.values():
-            claim.release()
+        super().release()
 
     # Its records
 
     def on_record(self, record: Json) -> bool:
         if self.workflows.observe(record):
             return True
+        tracker, command = self.process.turn_tracker, self.workflows.command
         match record:
+            case {"method": "notify", "notifyType": "error", "message": str(text)} if command:
+                # `/workflow` reports its failures only like this, and then responds with `success`.
+                command.fail(without_escapes(text).strip())
+                return True
+            case {"method": "notify", "message": str(text)} if _NOT_NEWS.match(text):
+                return True
+            case {"type": "hook", "event": "overlay"}:
+                # A run that starts or resumes would show its graph, and goes on without.
+                if not self.process.extension_ui.in_command or (command and command.starts_work):
+                    return True
+                self._overlays.opened()
             case {"type": "agent_start"} | {"method": "select" | "confirm" | "input" | "editor"}:
                 self._overlays.went_on()
             case {"type": "session_info_changed", "name": str(title)} if self._note:
@@ -164,58 +167,57 @@ class AtomicEngine(PiRpcEngine):
             case {"type": "compaction_end", "result": {"stats": {"tokensAfter": tokens}} as result}:
                 result["estimatedTokensAfter"] = tokens
             case {"type": "model_fallback_start", "reason": reason}:
-                self._warn(f"The model failed, so Atomic is trying a fallback model.\n{reason}")
-            case {"type": "agent_continue_error", "errorMessage": reason} if self.runs.running:
-                self.runs.fail("provider", f"Atomic could not go on with its turn: {reason}")
+                self.warn(f"The model failed, so Atomic is trying a fallback model.\n{reason}")
+            case {"type": "agent_continue_error", "errorMessage": reason} if tracker.running:
+                tracker.fail("provider", f"Atomic could not go on with its turn: {reason}")
             case {"type": "agent_continue_error", "errorMessage": reason}:
-                self._warn(f"Atomic could not go on with its turn.\n{reason}")
-            case {"type": "message_start", "message": {"role": "assistant"}} if self.turn and self.turn.delivered:
-                self.turn.accept(None)  # A new process can leave out the start of its first turn.
+                self.warn(f"Atomic could not go on with its turn.\n{reason}")
+            case {"type": "message_start", "message": {"role": "assistant"}} if tracker.turn and tracker.turn.delivered:
+                tracker.turn.accept(None)  # A new process can leave out the start of its first turn.
         return super().on_record(record)
 
-    def hear(self, message: Json) -> None:
-        command = self.workflows.command
-        if message.get("event") != "overlay":
-            super().hear(message)
-        # A run that starts or resumes would show its graph, and goes on without.
-        elif self.extensions.in_command and not (command and command.starts_work):
-            self._overlays.opened()
-            super().hear(message)
+    async def answer(self, dialog: Json) -> Json:
+        if self._atomic_config.headless:
+            return questions.dismiss(self.host, dialog)
+        if dialog["method"] != "questionnaire":
+            return await super().answer(dialog)
+        calls = [tool.id for tool in self.translator.tools.values() if tool.name == questions.TOOL]
+        return await questions.answer(self.host, dialog, calls)
 
     async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
         await self._starts.until(lambda: self.ready and self.host.actor.alive)
         replayer = AtomicTranslator(self.workspace.cwd)
-        for events in replayer.replay(await stored_entries(self.link)):
+        for events in replayer.replay(await stored_entries(self.process.client)):
             yield events
-        yield replayer.unfinished_runs({follower.run.id for follower in self.workflows.live})
+        yield replayer.unfinished_runs({each.run.id for each in self.workflows.live})
         self.translator.used_ids |= replayer.used_ids
 
     # Turns
 
     def name_by_prompt(self, title: str) -> None:
         super().name_by_prompt(title)
-        self.link.send({"type": "set_session_name", "name": title})
+        self.process.client.send({"type": "set_session_name", "name": title})
 
     async def converse(self, turn: Turn, fields: Json) -> ev.Outcome:
-        name, argument = turn.command or ("", "")
+        process, (name, argument) = self.process, turn.command or ("", "")
         if name not in self._offered and name in (*WORKFLOW_COMMANDS, *(each.name for each in slash.COMMANDS)):
             return Failure("unsupported", NO_WORKFLOWS)
         # Atomic takes a command also from a prompt with attachments, so it is read from the text that Atomic gets.
         typed = re.fullmatch(r"\s*/(\S+)\s*(.*)", fields["message"], re.DOTALL)
-        if typed and typed[1] in self.panel.extension_commands:
+        if typed and process.options.sources.get(typed[1]) == "extension":
             name, argument = typed.groups()
-            if refusal := consent.refusal(self, name, argument):
+            if refusal := consent.refusal(name, argument, self.gate.mode, process.hook.guards_every_session):
                 return refusal
         if self._note:
             self._keep(attrs.evolve(self._note, updated=time.time()))
-        if self.extensions.in_command:
+        if process.extension_ui.in_command:
             outcome = await self._overlays.unless_stuck(name, partial(self._command, name, argument, turn, fields))
         else:
             note = "" if name else self.workflows.note_for_model()
             outcome = await super().converse(turn, {**fields, "message": fields["message"] + note})
-        self.extensions.in_command, self.runs.latest = False, outcome
+        process.extension_ui.in_command, process.turn_tracker.latest = False, outcome
         await self.workflows.hold(turn)
-        return self.runs.latest if outcome is ev.StopReason.END_TURN else outcome
+        return process.turn_tracker.latest if outcome is ev.StopReason.END_TURN else outcome
 
     async def _command(self, name: str, argument: str, turn: Turn, fields: Json) -> ev.Outcome:
         if name not in WORKFLOW_COMMANDS:
@@ -228,6 +230,6 @@ class AtomicEngine(PiRpcEngine):
         return await self.workflows.carry_out(command, turn, fields)
 
     async def abort(self) -> None:
-        if self.turn:
-            self.workflows.quit(self.turn)
+        if turn := self.process.turn_tracker.turn:
+            self.workflows.quit(turn)
         await super().abort()

@@ -9,7 +9,6 @@ from acptree.runtimes.pi_rpc import launch
 
 ATOMIC = Package("atomic", "Atomic", "@bastani/atomic", (20,), "ATOMIC_ACP_ATOMIC_COMMAND")
 EXTENSION = os.path.join(os.path.dirname(__file__), "extension.mjs")
-CLASSES_BY_NAME = os.path.join(os.path.dirname(launch.HOOK), "classes_by_name.mjs")
 
 MANAGED_FLAGS = launch.MANAGED_FLAGS | {
     "--session-dir",
@@ -27,14 +26,6 @@ class AtomicConfig(NamedTuple):
     wait_for_workflows: bool = True
     headless: bool = False
     notes_folder: str | None = None
-
-
-def extension_arguments(settings: launch.PiConfig) -> tuple[str, ...]:
-    """What Atomic loads beside the extension that pi gets."""
-    if not settings.extension:
-        return ()
-    maybe_compiled = len(settings.program().argv) == 1
-    return "-e", EXTENSION, *(("-e", CLASSES_BY_NAME) if maybe_compiled else ())
 
 
 def cluster_folders(machine: Machine) -> frozenset[str]:

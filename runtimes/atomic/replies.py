@@ -1,12 +1,14 @@
 """Reading Atomic's answers to the commands that only some of its versions have."""
 
 from collections.abc import Awaitable
+from typing import TypeVar
 
-from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.pi_rpc.client import Refused
 
+T = TypeVar("T")
 
-async def if_known(request: Awaitable[Json]) -> Json | None:
+
+async def if_known(request: Awaitable[T]) -> T | None:
     """A command's data, or None if this Atomic does not have it. Atomic does not say which version it is."""
     try:
         return await request

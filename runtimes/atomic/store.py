@@ -102,7 +102,7 @@ class AtomicStore:
                 await engine.start_ended.wait()
                 if engine.ready:
                     with suppress(Disconnected):
-                        return await engine.link.request(command, **fields)
+                        return await engine.process.client.request(command, **fields)
         async with self._one_start:
             return await self._ask_new_process(project, command, fields)
 

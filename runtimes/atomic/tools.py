@@ -9,7 +9,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import fenced, title_from
 from acptree.runtimes.atomic import hashline
-from acptree.runtimes.pi_rpc.content import text_of
+from acptree.runtimes.pi_rpc.content import text_in
 from acptree.runtimes.pi_rpc.tools import WHOLE_FILE_LIMIT, Tool, whole_or_excerpts
 
 COPIED = "This is the output of a `read`. If Atomic recognises it, it writes the text that was read instead."
@@ -145,7 +145,7 @@ class AtomicTool(Tool):
             super().saw(path, before, after, builtin=builtin)
 
     def diffs(self, result: Json) -> Iterator[ev.Diff]:
-        said = text_of(result.get("content"))
+        said = text_in(result)
         if self.name == "write" and not self._is_file():
             return
         if self.name == "write" and (stripped := _STRIPPED.search(said)):

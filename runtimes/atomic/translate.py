@@ -5,12 +5,11 @@ import attrs
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.atomic.tools import AtomicTool
-from acptree.runtimes.atomic.workflows.parse import NOTICE, SURFACE, RunParser
+from acptree.runtimes.atomic.workflows import parse
 from acptree.runtimes.atomic.workflows.run import STOPPED, Run
 from acptree.runtimes.pi_rpc.tools import Spilled
 from acptree.runtimes.pi_rpc.translate import Output, Translator
 
-INPUT_FORM = "workflows:input-form"
 # What follows this in a prompt was added by us, for the model.
 WAITING_NOTE = "\n\n[Waiting workflow] "
 
@@ -22,15 +21,12 @@ class AtomicTranslator(Translator):
 
     def __init__(self, cwd: str) -> None:
         super().__init__(cwd)
-        self._stored_runs = RunParser()
+        self._stored_runs = parse.RunParser()
         self._stored_cards: dict[Run, str] = {}
 
     def card_id(self, run_id: str) -> str:
         """A tool call cannot be opened again, so a resumed run gets another."""
         return self._unique(f"workflow-run-{run_id}")
-
-    def summary(self, compaction: Json) -> str | None:
-        return super().summary({"summary": compaction.get("compactedText"), **compaction})
 
     def entry(self, entry: Json) -> Output:
         """A stored run is shown where it stopped."""
@@ -51,12 +47,12 @@ class AtomicTranslator(Translator):
         return [run.card(self.card_id(run.id)) for run in self._stored_runs.interrupt(but=live)]
 
     def message(self, message: Json) -> Output:
-        match message.get("customType"), message.get("details"):
-            case kind, {"scope": "run", "kind": event} if kind == NOTICE and event in _ON_THE_CARD:
+        match message:
+            case {"customType": parse.NOTICE, "details": {"scope": "run", "kind": event}} if event in _ON_THE_CARD:
                 pass
-            case kind, {"kind": "dispatch"} if kind == SURFACE:
+            case {"customType": parse.SURFACE, "details": {"kind": "dispatch"}} | {"customType": parse.INPUT_FORM}:
                 pass
-            case kind, _ if kind != INPUT_FORM:
+            case _:
                 yield from map(_without_note, super().message(message))
 
 

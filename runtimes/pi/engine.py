@@ -7,15 +7,19 @@ from functools import partial
 import trio
 
 from acptree.protocol import events as ev
-from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.interface import Host, Start, Workspace
 from acptree.runtimes.pi import hold, session_files
-from acptree.runtimes.pi.other_writers import OtherWriters
+from acptree.runtimes.pi.launch import held_launch
+from acptree.runtimes.pi.other_writers import OtherWriters, has_messages
 from acptree.runtimes.pi.store import Store, Thread
 from acptree.runtimes.pi_rpc.engine import PiRpcEngine
+from acptree.runtimes.pi_rpc.entries import branch
 from acptree.runtimes.pi_rpc.launch import PiConfig
-from acptree.runtimes.storage.claims import Claim
+from acptree.runtimes.pi_rpc.records import State
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
 
@@ -26,7 +30,7 @@ class PiEngine(PiRpcEngine):
     def __init__(
         self,
         host: Host,
-        settings: PiConfig,
+        config: PiConfig,
         store: Store,
         workspace: Workspace,
         *,
@@ -35,87 +39,81 @@ class PiEngine(PiRpcEngine):
         after_start: Callable[[Host], Awaitable[None]] | None = None,
     ) -> None:
         super().__init__(
-            host, settings, workspace, thread.id if thread else None, fork_of=fork_of.id if fork_of else None
+            host, config, workspace, thread.id if thread else None, store.claim, fork_of=fork_of.id if fork_of else None
         )
-        self._store = store
-        # Where the conversation is now. An extension can move it away from the session that `thread_id` names.
-        self._thread = thread
-        self._fork_of = fork_of
-        self._after_start = after_start
-        self._claims: dict[str, Claim] = {thread.id: store.claim(thread.id)} if thread else {}
+        self._store, self._fork_of, self._after_start = store, fork_of, after_start
+        self._thread = thread  # where the conversation is now
 
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
         def started() -> None:
             task_status.started()
             if self._after_start:
-                self.in_background(partial(self._after_start, self.host))
+                self.host.actor.beside(partial(self._after_start, self.host), RpcError, Disconnected)
 
-        await self.run_process(self._start, self._recall, started)
+        await self.run_process(started)
 
-    async def _start(self) -> ChildProcess:
+    @property
+    def _source(self) -> str | None:
+        """The file that the next process reads."""
         source = self._thread or self._fork_of
-        if source and source.saved:
-            session_files.blank_byte_order_mark(source.file)
+        return source.file if source and source.saved else None
+
+    @property
+    def stored_as(self) -> str:
+        return self._source or super().stored_as
+
+    async def spawn(self, config: PiConfig) -> ChildProcess:
+        if source := self._source:
+            session_files.blank_byte_order_mark(source)
         self._others = OtherWriters(self._thread.file if self._thread else None)
-        return await hold.start(self.host, self.settings, self.workspace.cwd, *self._session_arguments())
+        return await hold.start(self.host, config, self.workspace.cwd, *self._session_arguments())
 
     def ahead_of_time(self) -> Launch | None:
-        return self.settings.held()
+        return held_launch(self.config)
 
     def _session_arguments(self) -> tuple[str, ...]:
+        if source := self._source:
+            return ("--session" if self._thread else "--fork", source)
         if self._thread is None:
-            return ("--fork", self._fork_of.file) if self._fork_of and self._fork_of.saved else ()
-        if self._thread.saved:
-            return ("--session", self._thread.file)
+            return ()
         return ("--session-id", self._thread.id, *(("--name", self._thread.title) if self._thread.title else ()))
 
     async def catch_up(self) -> None:
-        if self._thread is None or self.runs.busy:
+        if self._thread is None or self.process.turn_tracker.busy:
             return
         file = self._thread.file
-        added, diverged = await self._others.look(file, self.link)
-        if not any(entry.get("type") == "message" for entry in added):
+        added, diverged = await self._others.look(file, self.process.client)
+        if not has_messages(added):
             return
         if diverged:
             text = "Another pi wrote to this thread while a turn ran here.\nIts turns are on a branch of their own"
-            self.host.emit(ev.Notice(f"{text}, which /tree shows in pi's terminal.", ev.Severity.WARNING))
+            self.warn(f"{text}, which /tree shows in pi's terminal.")
             return
         session_files.continue_from(file, added[-1]["id"])
-        if (await self.link.request("switch_session", sessionPath=file)).get("cancelled"):
+        if (await self.process.client.request("switch_session", sessionPath=file)).get("cancelled"):
             self._others = OtherWriters(None)  # so that the next prompt finds them again
             message = "Another pi has added to this thread, and an extension refused to read it again. Type /restart."
             raise Failure("rpcFailed", message)
         self.host.emit(ev.Notice("Another pi has added to this thread. The model now has those turns too."))
         replayer = self.translator_class(self.workspace.cwd)
         replayer.used_ids = self.translator.used_ids
-        self.show(itertools.chain.from_iterable(replayer.replay(added)))
+        for event in itertools.chain.from_iterable(replayer.replay(added)):
+            self.host.emit(event)
 
-    async def _recall(self) -> None:
-        source = self._thread or self._fork_of
-        if source and source.saved:
-            self.translator.used_ids |= session_files.call_ids(source.file)
-            if title := session_files.title(source.file):
-                self.show([ev.Title(title)])
+    async def prepare(self) -> None:
+        if source := self._source:
+            self.translator.used_ids |= await off_loop(session_files.call_ids, source, abandon=True)
+            if title := await off_loop(session_files.title, source, abandon=True):
+                self.show_title(title)
 
-    async def identify(self, state: Json) -> None:
-        session_id, file = state.get("sessionId"), state.get("sessionFile")
-        if not (isinstance(session_id, str) and isinstance(file, str)):
+    def is_on(self, session_id: str, state: State, *, moved: bool) -> None:
+        if state.session_file is None:
             raise Failure("protocol", "pi did not say which session it is on.")
-        known = self._thread
-        if known and known.id != session_id and not self.ready:
-            raise Failure("damaged", f"pi could not open {known.file}, and began another session instead.")
-        if session_id not in self._claims:
-            self._claims[session_id] = self._store.claim(session_id)
-        same = known is not None and known.id == session_id
-        thread = Thread(session_id, self.workspace.cwd, file, known.title if known and same else None)
-        self._store.remember(thread)
-        self._thread, self.thread_id = thread, self.thread_id or session_id
-        if known and not same:
-            self._others = OtherWriters(file)
-            text = (
-                f"An extension moved this thread to another session.\nIt is saved as a thread of its own, {session_id}."
-            )
-            self.host.emit(ev.Notice(text, ev.Severity.WARNING))
+        title = self._thread.title if self._thread and not moved else None
+        self._thread = Thread(session_id, self.workspace.cwd, state.session_file, title)
+        self._store.remember(self._thread)
+        if moved:
+            self._others = OtherWriters(state.session_file)
 
     def on_record(self, record: Json) -> bool:
         match record, self._thread:
@@ -123,7 +121,7 @@ class PiEngine(PiRpcEngine):
                 try:
                     self._thread = self._store.rename_unsaved(thread, title)
                 except OSError as error:
-                    self.host.emit(ev.Notice(f"Could not store the thread's name: {error}", ev.Severity.WARNING))
+                    self.warn(f"Could not store the thread's name: {error}")
         return super().on_record(record)
 
     def store_title(self, title: str) -> bool:
@@ -135,12 +133,7 @@ class PiEngine(PiRpcEngine):
         assert self._thread is not None
         everything: list[Json] = []
         reading = session_files.entries(self._thread.file)
-        while batch := list(itertools.islice(reading, READ_BATCH)):
+        while batch := await off_loop(list, itertools.islice(reading, READ_BATCH)):
             everything += batch
-            await trio.lowlevel.checkpoint()
-        for events in self.translator_class(self.workspace.cwd).replay(session_files.branch(everything)):
+        for events in self.translator_class(self.workspace.cwd).replay(branch(everything)):
             yield events
-
-    def release(self) -> None:
-        for claim in self._claims.values():
-            claim.release()

@@ -7,6 +7,7 @@ import trio
 
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.runtimes.interface import Host
+from acptree.runtimes.pi.launch import held_launch
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
@@ -21,7 +22,7 @@ LOADING_SECONDS = 5.0
 async def start(host: Host, settings: PiConfig, cwd: str, *session: str) -> ChildProcess:
     """pi's process. Where Node does not get as far as starting pi, reading that process tells why."""
     # Finding pi may mean asking Node for its version.
-    launch, held = await off_loop(lambda: (settings.launch(cwd, *session), settings.held()), abandon=True)
+    launch, held = await off_loop(lambda: (settings.launch(cwd, *session), held_launch(settings)), abandon=True)
     if held is None:
         return host.spawn(launch)
     child = host.adopt(held)

@@ -1,12 +1,14 @@
 """Noticing what another pi has added to a thread's file. pi takes no lock, and never reads its file again."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.discovery.node import is_shortage
 from acptree.runtimes.pi import session_files
 from acptree.runtimes.pi_rpc.client import PiClient, Refused
+from acptree.runtimes.pi_rpc.entries import ancestry, by_id
 from acptree.supervision.blocking import off_loop
 
 
@@ -16,12 +18,12 @@ class OtherWriters:
     def __init__(self, file: str | None) -> None:
         self._checked = _size(file) if file else 0
 
-    async def look(self, file: str, link: PiClient) -> tuple[list[Json], bool]:
+    async def look(self, file: str, client: PiClient) -> tuple[list[Json], bool]:
         """The entries that our process lacks, and whether it has said more on a branch of its own."""
         if (size := _size(file)) <= self._checked:
             return [], False
         try:
-            added = await off_loop(_added, file, self._checked)
+            added = by_id(await off_loop(list, session_files.entries(file, self._checked)))
         except OSError as error:
             if is_shortage(error):
                 return [], False  # The thread can work without, and the next prompt looks again.
@@ -32,30 +34,30 @@ class OtherWriters:
         theirs: list[Json] = []
         for tip in (key for key in added if key not in parents):
             try:
-                await link.request("get_entries", since=tip)
+                await client.request("get_entries", since=tip)
             except Refused as refusal:
                 if refusal.message.startswith("Entry not found"):
-                    theirs = session_files.ancestry(dict(added), tip)
+                    theirs = ancestry(dict(added), tip)
             else:
-                ours.update(entry["id"] for entry in session_files.ancestry(dict(added), tip))
+                ours.update(entry["id"] for entry in ancestry(dict(added), tip))
         if not theirs:
             return [], False
         shared = {entry["id"] for entry in theirs}
-        diverged = any(added[key].get("type") == "message" for key in ours - shared)
-        return await _unknown(theirs, link), diverged
+        diverged = has_messages(added[key] for key in ours - shared)
+        return await _unknown(theirs, client), diverged
 
 
-async def _unknown(branch: list[Json], link: PiClient) -> list[Json]:
+async def _unknown(branch: list[Json], client: PiClient) -> list[Json]:
     """The end of `branch` that the process has not read or written."""
     for at in reversed(range(len(branch) - 1)):
         with suppress(Refused):
-            await link.request("get_entries", since=branch[at]["id"])
+            await client.request("get_entries", since=branch[at]["id"])
             return branch[at + 1 :]
     return branch
 
 
-def _added(file: str, start: int) -> dict[str, Json]:
-    return {entry["id"]: entry for entry in session_files.entries(file, start) if isinstance(entry.get("id"), str)}
+def has_messages(entries: Iterable[Json]) -> bool:
+    return any(entry.get("type") == "message" for entry in entries)
 
 
 def _size(file: str) -> int:

@@ -6,14 +6,13 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
 
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.identity import NAME
 from acptree.protocol.jsonrpc.framing import BadFrame, Json, decode, encode
 from acptree.protocol.text import title_from
 from acptree.runtimes.discovery.npm import read_object
-from acptree.runtimes.pi_rpc.content import text_of
+from acptree.runtimes.pi_rpc.content import text_in
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.storage.files import scan
 
@@ -86,7 +85,7 @@ def _first_prompt(data: bytes) -> str | None:
     start = 0
     while (start := data.find(b'"user"', start + 1)) >= 0:
         match _line_at(data, start):
-            case {"message": {"role": "user", "content": content}} if text := title_from(text_of(content)):
+            case {"message": {"role": "user"} as message} if text := title_from(text_in(message)):
                 return text
         if (start := data.find(b"\n", start)) < 0:
             break
@@ -107,22 +106,6 @@ def entries(path: str, start: int = 0) -> Iterator[Json]:
                 yield entry
             if (left := left - len(line)) <= 0:
                 return
-
-
-def branch(everything: list[Json]) -> list[Json]:
-    """The entries from the root to the newest one. That includes what a compaction has dropped from the context."""
-    by_id: dict[Any, Json] = {entry["id"]: entry for entry in everything if isinstance(entry.get("id"), str)}
-    if not by_id:
-        return everything  # The first version of the format had no tree.
-    return ancestry(by_id, next(reversed(by_id)))
-
-
-def ancestry(by_id: dict[str, Json], tip: str) -> list[Json]:
-    """The entries that lead to `tip`, which are taken out of `by_id`."""
-    path = [by_id.pop(tip)]
-    while isinstance(parent := path[-1].get("parentId"), str) and parent in by_id:
-        path.append(by_id.pop(parent))
-    return path[::-1]
 
 
 def call_ids(path: str) -> set[str]:

@@ -3,6 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from acptree.runtimes.pi.launch import held_launch
 from acptree.runtimes.pi_rpc.launch import MANAGED_FLAGS, PI
 from acptree.runtimes.pi_rpc.spec import add_shared_flags, shared_config, shared_spec, sign_in
 from acptree.runtimes.settings import SettingsParser, boolean, seconds
@@ -41,7 +42,7 @@ def _configure(call: Invocation) -> Serving | Errand:
 
         return PiRuntime(config, call.own_command)
 
-    return Serving(runtime, None if call.options.no_spare else config.held)
+    return Serving(runtime, None if call.options.no_spare else lambda: held_launch(config))
 
 
 SPEC = shared_spec(PI, _add_flags, _configure)

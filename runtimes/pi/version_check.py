@@ -8,17 +8,18 @@ from acptree.protocol.events import Notice
 from acptree.runtimes.discovery import node
 from acptree.runtimes.interface import Host
 from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
 
 CHECK_SECONDS = 10
 
 
-async def announce_update(settings: PiConfig, host: Host) -> None:
+async def announce_update(config: PiConfig, host: Host) -> None:
     """Ask the user's npm, and so their registry. Any trouble means that there is nothing to say."""
-    program, name = settings.program(), settings.package.npm_name
-    env = program.environment(settings.machine)
-    npm = node.chosen_program("npm", settings.machine._replace(env=env))
+    program, name = await off_loop(config.program, abandon=True), config.package.npm_name
+    env = program.environment(config.machine)
+    npm = node.chosen_program("npm", config.machine._replace(env=env))
     if not (npm and program.version):
         return
     try:
@@ -32,5 +33,5 @@ async def announce_update(settings: PiConfig, host: Host) -> None:
     await child.stop("it has answered")
     newest = output.decode(errors="replace").strip()
     if newest[:1].isdigit() and node.parse_version(newest) > node.parse_version(program.version):
-        text = f"{settings.package.title} {newest} is out, and you have {program.version}."
+        text = f"{config.package.title} {newest} is out, and you have {program.version}."
         host.emit(Notice(f"{text}\nUpdate with `npm install --global {name}`."))

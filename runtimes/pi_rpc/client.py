@@ -5,17 +5,22 @@ import math
 from collections.abc import Awaitable, Callable, Iterator
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from types import GenericAlias
+from typing import Any, TypeVar
 
 import trio
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import MALFORMED, BadFrame, Json, Oversized, decode, encode, without_noise
 from acptree.protocol.jsonrpc.pending import PendingCalls
+from acptree.protocol.structure import lenient
 from acptree.protocol.transport.lines import Outbox, Transport
 from acptree.runtimes.interface import within
+from acptree.runtimes.pi_rpc.records import State
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # While tokens come faster than this, they are read in batches. A lone one is never delayed.
 BUSY_GAP = 0.001
@@ -37,11 +42,6 @@ def rows(data: Json, key: str) -> list[Json]:
     return [row for row in listed if isinstance(row, dict)] if isinstance(listed, list) else []
 
 
-def texts(data: Json, key: str) -> list[str]:
-    listed = data.get(key)
-    return [each for each in listed if isinstance(each, str)] if isinstance(listed, list) else []
-
-
 def merge_deltas(frames: list[bytes]) -> Iterator[bytes]:
     """Join neighbouring records that differ only in their `delta`, so that a flood of tokens is parsed once."""
     split = ((*frame.rpartition(_DELTA), frame) for frame in frames)
@@ -61,7 +61,7 @@ class PiClient:
         self.outbox = Outbox(transport)
         self.stray = b""  # the last line that was not a record
         self._transport = transport
-        self._title = title
+        self.title = title
         self._time_limit = time_limit
         self._calls = PendingCalls()
         self._has_records = False
@@ -71,9 +71,18 @@ class PiClient:
 
     async def request(self, command: str, **fields: Any) -> Json:
         """A control request's data. Raises Refused, a Failure if it takes too long, or Disconnected."""
-        what = f"{self._title}'s answer to {command}"
+        what = f"{self.title}'s answer to {command}"
         data: Json = await within(self._time_limit, what, lambda: self.work(command, None, **fields))
         return data
+
+    async def state(self) -> State:
+        return lenient(State, await self.request("get_state"))
+
+    async def listed(self, kind: type[T], command: str, key: str, **fields: Any) -> tuple[T, ...]:
+        """For a request whose data is one list, under `key`: those of its members that are a `kind`."""
+        members = (await self.request(command, **fields)).get(key)
+        many: Any = GenericAlias(tuple, (kind, ...))
+        return lenient(many, members) if isinstance(members, list) else ()
 
     async def work(self, command: str, on_response: Callable[[Json], None] | None, **fields: Any) -> Json:
         """Like `request`, with no time limit. `on_response` sees the data in its place among the records."""
@@ -94,7 +103,7 @@ class PiClient:
                         if waiting := self._receive(frame, on_record):
                             await waiting
                     except MALFORMED:
-                        log.exception("Could not use a record from %s: %.200r", self._title, frame)
+                        log.exception("Could not use a record from %s: %.200r", self.title, frame)
                 # An answer to a request of ours says nothing of whether the work goes on.
                 if self._has_records:
                     self._has_records = False
@@ -115,15 +124,22 @@ class PiClient:
                 return on_record({"type": "oversized", "reason": str(error), "start": frame.decode(errors="replace")})
             record = None if (found := without_noise(frame)) is frame else decode(found)
         if not isinstance(record, dict):
-            log.info("Skipped a line from %s that is not a record: %.200r", self._title, frame)
+            log.info("Skipped a line from %s that is not a record: %.200r", self.title, frame)
             self.stray = frame[:500]
         elif record.get("type") != "response":
             self._has_records = True
             return on_record(record)
-        elif str(call_id := record.get("id")).isdecimal():
-            data = record.get("data")
-            outcome = data if isinstance(data, dict) else {}
-            self._calls.settle(
-                int(str(call_id)), outcome if record.get("success") else Refused(str(record.get("error")))
-            )
+        else:
+            self._settle(record)
         return None
+
+    def _settle(self, response: Json) -> None:
+        match response:
+            case {"success": True, "data": dict(data)}:
+                outcome: Json | Refused = data
+            case {"success": True}:
+                outcome = {}
+            case _:
+                outcome = Refused(str(response.get("error")))
+        if (call_id := str(response.get("id"))).isdecimal():
+            self._calls.settle(int(call_id), outcome)

@@ -32,10 +32,10 @@ def to_prompt(content: tuple[Block, ...], commands: Mapping[str, str]) -> Json:
     return {"message": message, **({"images": images} if images else {})}
 
 
-def blocks_of(content: Any) -> tuple[str | Image, ...]:
+def blocks_in(message: Json) -> tuple[str | Image, ...]:
     """The text and images of a message or of a tool's result."""
     blocks: list[str | Image] = []
-    for block in content if isinstance(content, list) else [{"type": "text", "text": content}]:
+    for block in parts_of(message):
         match block:
             case {"type": "text", "text": str(text)} if text:
                 blocks.append(text)
@@ -44,13 +44,18 @@ def blocks_of(content: Any) -> tuple[str | Image, ...]:
     return tuple(blocks)
 
 
-def text_of(content: Any) -> str:
-    return "\n".join(block for block in blocks_of(content) if isinstance(block, str))
+def parts_of(message: Json) -> list[Any]:
+    content = message.get("content")
+    return content if isinstance(content, list) else [{"type": "text", "text": content}]
 
 
-def provider_error(error: object) -> str:
+def text_in(message: Json) -> str:
+    return "\n".join(block for block in blocks_in(message) if isinstance(block, str))
+
+
+def provider_error(failed: Json) -> str:
     """pi reports a provider's refusal as its status and its whole JSON body, of which a person needs the message."""
-    text = str(error or "no reason was given")
+    text = str(failed.get("errorMessage") or "no reason was given")
     status, brace, body = text.partition("{")
     with suppress(ValueError, RecursionError):
         match json.loads(brace + body):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Callable
 from contextlib import suppress
 
 from acptree.protocol.jsonrpc.errors import Failure
@@ -19,10 +20,12 @@ _NOT_NEWS = re.compile(r"No project session found")
 class Warnings:
     """The lines of standard error that pi marks as its own warnings."""
 
-    def __init__(self) -> None:
+    def __init__(self, pass_on: Callable[[bytes], None]) -> None:
+        self._pass_on = pass_on
         self._found: list[str] = []
 
-    def read(self, lines: bytes) -> None:
+    def __call__(self, lines: bytes) -> None:
+        self._pass_on(lines)
         for text in re.findall(r"(?m)^Warning: (.*\S)", without_escapes(lines.decode(errors="replace"))):
             if (len(self._found) < MOST_WARNINGS or _BAD_SETTINGS.match(text)) and not _NOT_NEWS.match(text):
                 self._found.append(text[:LONGEST_LINE])

@@ -10,7 +10,8 @@ from acptree.protocol.questions import Field, FieldKind, Form
 from acptree.protocol.text import without_escapes
 from acptree.runtimes.interface import Host
 
-METHODS = ("select", "confirm", "input", "editor")
+# The last is Atomic's.
+METHODS = ("select", "confirm", "input", "editor", "questionnaire")
 CANCELLED: Json = {"cancelled": True}
 
 

@@ -1,10 +1,11 @@
-"""An engine that speaks pi's RPC. A subclass says how its process starts and where its threads are."""
+"""What lasts for one thread of an engine that speaks pi's RPC. A subclass starts its process and stores its threads."""
 
-import logging
 import os
+import re
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache, partial
 from typing import NoReturn
 
 import trio
@@ -14,367 +15,294 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.text import title_from
-from acptree.protocol.trace.recorder import traced
-from acptree.protocol.transport.lines import Lines
-from acptree.runtimes.interface import Engine, Host, Turn, Workspace, exit_failure
-from acptree.runtimes.pi_rpc import diagnostics, slash
-from acptree.runtimes.pi_rpc.client import PiClient, Refused
+from acptree.runtimes.interface import Engine, Host, Turn, Workspace
+from acptree.runtimes.pi_rpc import calls, dialogs, slash
+from acptree.runtimes.pi_rpc.client import Refused
 from acptree.runtimes.pi_rpc.content import to_prompt
-from acptree.runtimes.pi_rpc.extension_ui import ExtensionUi
-from acptree.runtimes.pi_rpc.hook import Hook
+from acptree.runtimes.pi_rpc.hook_calls import HookCalls
 from acptree.runtimes.pi_rpc.launch import HOOK, PiConfig
-from acptree.runtimes.pi_rpc.long_output import LongOutput
 from acptree.runtimes.pi_rpc.mcp_tools import McpTools
-from acptree.runtimes.pi_rpc.options import EngineOptions
-from acptree.runtimes.pi_rpc.tools import Spilled
+from acptree.runtimes.pi_rpc.process import PiProcess
+from acptree.runtimes.pi_rpc.records import State
+from acptree.runtimes.pi_rpc.search_tools import search_tools
+from acptree.runtimes.pi_rpc.tools import Tool
 from acptree.runtimes.pi_rpc.translate import Translator
-from acptree.runtimes.pi_rpc.turn_tracker import TurnTracker
 from acptree.runtimes.prompt_text import slash_command
-from acptree.supervision.actor import root_cause
+from acptree.runtimes.storage.claims import Claim
 from acptree.supervision.process.actor import ChildProcess
 
-log = logging.getLogger(__name__)
-
 USAGE_SECONDS = 1.0
-# pi takes a lock on its settings for stale after 10 s.
-LOCK_SECONDS = 12.0
+# pi takes the lock of a pi that was killed for stale after 10 to 30 s.
+LOCK_SECONDS = 35.0
 LOCK_PAUSE_SECONDS = 0.3
+_LOCKED = re.compile("ELOCKED|Lock file is already being held")
 
 
 class PiRpcEngine(Engine):
     commands: Mapping[ev.Command, slash.Action] = slash.COMMANDS
     compact_argument = "customInstructions"
     translator_class = Translator
-    extensions_class = ExtensionUi
 
-    # These last as long as one process.
-    link: PiClient
-    runs: TurnTracker
-    extensions: ExtensionUi
-    relay: Hook
-    panel: EngineOptions
-    tasks: trio.Nursery
+    process: PiProcess  # the latest
 
     def __init__(
         self,
         host: Host,
-        settings: PiConfig,
+        config: PiConfig,
         workspace: Workspace,
         thread_id: str | None,
+        claim: Callable[[str], Claim],
         *,
         fork_of: str | None = None,
         attended: bool = True,
     ) -> None:
-        self.host = host
-        self.settings = settings
-        self.workspace = workspace
-        self.thread_id = thread_id
-        self.title = settings.package.title
+        self.host, self.config, self.workspace, self.thread_id = host, config, workspace, thread_id
+        self.title = config.package.title
         self.translator = self.translator_class(workspace.cwd)
-        self.gate = host.gate(settings.permission, thread_id or fork_of, attended=attended)
-        self._take_mode()
-        self.servers = McpTools(self)
-        self.attended = attended  # whether there is anybody to ask
+        self.gate = host.gate(config.permission, thread_id or fork_of, attended=attended)
         self.titled = False
-        self.ready = False
-        self.turn: Turn | None = None
+        self.ready = False  # whether a process takes prompts
         self.blocked_tools: dict[str, str] = {}  # each with the reason that the model is given
-        self._spills: dict[str, LongOutput] = {}
+        self._mcp_tools = McpTools(host, config, lambda: self.workspace, self._update_hook, attended=attended)
+        # Where the conversation is now. An extension can move it away from the session that `thread_id` names.
+        self._session_id = thread_id
+        self._claim, self._claims = claim, {thread_id: claim(thread_id)} if thread_id else {}
 
-    def _take_mode(self) -> None:
-        self.settings, self.translator.gated = self.settings._replace(permission=self.gate.mode), self.gate.guarded
+    # What a subclass does
 
-    # One process
+    @abstractmethod
+    async def spawn(self, config: PiConfig) -> ChildProcess: ...
 
-    async def run_process(
-        self,
-        start: Callable[[], Awaitable[ChildProcess]],
-        prepare: Callable[[], Awaitable[None]],
-        started: Callable[[], None],
-    ) -> NoReturn:
-        """Like `serve`, and starts another process if the first could not reach our extension or its settings."""
+    @abstractmethod
+    async def prepare(self) -> None:
+        """The first thing that is done with a new process."""
+
+    @abstractmethod
+    def is_on(self, session_id: str, state: State, *, moved: bool) -> None:
+        """Note the process's session, which has been claimed: at its start, and whenever it may have moved."""
+
+    async def catch_up(self) -> None:
+        """Before anything is added to the stored thread, take in what others have added to it."""
+
+    async def answer(self, dialog: Json) -> Json:
+        return await dialogs.answer(self.host, dialog)
+
+    # Starting a process
+
+    async def run_process(self, started: Callable[[], None]) -> NoReturn:
+        """Serve a process, or another if the first could not reach our extension or met a lock."""
         give_up = trio.current_time() + LOCK_SECONDS
         while True:
-            self.ready = False
-            child = await start()
+            child = await self.spawn(self.config._replace(permission=self.gate.mode))
+            self.take_on(child)
             try:
-                await self.serve(child, prepare, started)
+                await self.process.serve(partial(self._open, started), self.on_record)
             except Failure as failure:
-                if self.ready:
+                if self.process.opened:
                     raise
-                if self.settings.extension and f"does not exist: {HOOK}" in failure.data.get("stderr", ""):
+                said = f"{failure.message}\n{failure.data.get('stderr')}"
+                if self.config.extension and f"does not exist: {HOOK}" in said:
                     if self.gate.guarded:
-                        raise self.relay.missing().but(f"It cannot see {HOOK}, as in a container.") from None
-                    self.settings = self.settings._replace(extension=False)
-                elif failure.data.get("locked") and trio.current_time() < give_up:
+                        raise self.process.hook.missing().but(f"It cannot see {HOOK}, as in a container.") from None
+                    self.config = self.config._replace(extension=False)
+                elif ("locked" in failure.data or _LOCKED.search(said)) and trio.current_time() < give_up:
                     await trio.sleep(LOCK_PAUSE_SECONDS)
                 else:
                     raise
+            finally:
+                self.ready = False
             await child.stop("it could not start")
 
-    async def serve(
-        self, child: ChildProcess, prepare: Callable[[], Awaitable[None]], started: Callable[[], None]
-    ) -> NoReturn:
-        """Read `child` until it ends. `prepare` runs first, to put it on the right thread."""
-        wire = traced(Lines(child.stdout, child.stdin), self.title)
-        self.link = PiClient(wire, self.title, self.settings.rpc_timeout)
-        self.runs = TurnTracker(self.host, self.link, self.title, self.settings.rpc_timeout)
-        self.extensions, self.relay, self.panel = self.extensions_class(self), Hook(self), EngineOptions(self)
-        self.ready, self._spills = False, {}
-        self.translator.tools.clear()
-        self._warnings, log_stderr = diagnostics.Warnings(), child.on_stderr
+    def take_on(self, child: ChildProcess) -> None:
+        host, translator = self.host, self.translator
+        settings = partial(self._hook_settings, cache(partial(search_tools, self.config, self.workspace.cwd)))
+        hook_calls = HookCalls(host.emit, translator, self._judge, self._mcp_tools)
+        self.process = PiProcess(child, host, self.config, translator, self.gate, settings, hook_calls, self.answer)
+        translator.tools.clear()
+        translator.gated = self.gate.guarded
+        self._mcp_tools.start(trusted=True, retry=True)
 
-        def on_stderr(lines: bytes) -> None:
-            log_stderr(lines)
-            self._warnings.read(lines)
-
-        child.on_stderr = on_stderr
-        self.servers.start(trusted=True, retry=True)
-
-        async def begin() -> None:
-            with suppress(Disconnected):
-                await prepare()
-                await self._open()
-                started()
-
+    async def _open(self, started: Callable[[], None]) -> None:
+        await self.prepare()
+        process, package = self.process, self.config.package
+        state = await process.client.state()
         try:
-            async with trio.open_nursery() as self.tasks:
-                self.tasks.start_soon(self.link.outbox.run)
-                self.tasks.start_soon(begin)
-                try:
-                    await self.link.read(self._receive, self._batch_done)
-                finally:
-                    self.tasks.cancel_scope.cancel()
-        except BaseExceptionGroup as group:
-            failures, others = group.split(RpcError)
-            raise root_cause(failures) if failures and not others else group from None
-        failure = await exit_failure(self.settings.package.command, self.title, child, started=self.ready)
-        if not self.ready and self.extensions.asked_too_early:
-            raise failure.but(
-                f"An extension opened a dialog while {self.title} was starting, which cannot be answered."
-            )
-        raise failure.but("" if self.ready else self.link.stray.decode(errors="replace"))
-
-    async def _open(self) -> None:
-        state = await self.link.request("get_state")
-        try:
-            await self.panel.refresh_commands()
+            await process.options.refresh_commands(self.commands)
             # By now standard error has been read too. Broken settings explain a missing model, so they come first.
-            for warning in self._warnings.take(self.title):
+            for warning in process.warnings.take(self.title):
                 self.warn(f"{self.title} warns: {warning}")
-            await self._identify(state)
-            await self.panel.refresh_options()
-            await self.panel.refresh_usage()
+            self._identify(state)
+            await process.options.refresh_options(first=True)
+            await process.options.refresh_usage()
         except Refused as refusal:
-            update = f"npm install --global {self.settings.package.npm_name}"
-            message = f"This {self.title} is too old ({refusal}). Update it with `{update}`."
-            raise Failure("tooOld", message) from None
-        if isinstance(name := state.get("sessionName"), str):
-            self.show([ev.Title(name)])
-        if self.relay.session.get("trusted") is False:
-            skipped = (
-                f"{self.title} skipped this project's settings, extensions, skills and prompts: it is not trusted."
+            advice = f"Update it with `npm install --global {package.npm_name}`."
+            raise Failure("tooOld", f"This {self.title} is too old ({refusal}). {advice}") from None
+        if state.session_name is not None:
+            self.show_title(state.session_name)
+        if not process.hook.session.trusted:
+            self.warn(
+                f"{self.title} skipped this project's settings, extensions, skills and prompts: it is not trusted.\n"
+                f"To load them, run `{package.command}` in this folder and type /trust, then /restart here."
             )
-            advice = f"run `{self.settings.package.command}` in this folder and type /trust, then /restart here"
-            self.host.emit(ev.Notice(f"{skipped}\nTo load them, {advice}.", ev.Severity.WARNING))
-        if not self.settings.extension:
+        if not self.config.extension:
             self.warn(
                 f"{self.title} cannot see acptree's extension, as when it runs in a container.\nPermission modes, "
                 f"the editor's MCP servers and additional folders, /reload and the old text of files are unavailable. "
                 f"To have them, make {os.path.dirname(HOOK)} visible to it at that same path."
             )
-        self.servers.start(trusted=self.relay.session.get("trusted") is not False)
-        self.servers.explain()
-        await self.relay.update()
-        self.ready = True
+        self._mcp_tools.start(trusted=process.hook.session.trusted)
+        self._mcp_tools.explain(hook_loaded=process.hook.loaded)
+        await process.hook.update()
+        self.ready = process.opened = True
+        started()
 
-    async def _identify(self, state: Json) -> None:
-        await self.identify(state)
-        self.host.writes(str(state["sessionId"]))
+    def _identify(self, state: State) -> None:
+        if not (session_id := state.session_id):
+            raise Failure("protocol", f"{self.title} did not say which session it is on.")
+        moved = self._session_id not in (None, session_id)
+        if moved and not self.ready:
+            raise Failure(
+                "damaged", f"{self.title} could not open {self.stored_as}, and began another session instead."
+            )
+        if session_id not in self._claims:
+            self._claims[session_id] = self._claim(session_id)
+        self._session_id, self.thread_id = session_id, self.thread_id or session_id
+        self.is_on(session_id, state, moved=moved)
+        if moved:
+            saved = f"It is saved as a thread of its own, {session_id}."
+            self.warn(f"An extension moved this thread to another session.\n{saved}")
+        self.host.writes(session_id)
 
-    async def catch_up(self) -> None:
-        """Before anything is added to the stored thread, take in what others have added to it."""
+    @property
+    def stored_as(self) -> str:
+        return f"thread {self._session_id}"
 
-    def warn(self, text: str) -> None:
-        self.host.emit(ev.Notice(text, ev.Severity.WARNING))
+    def release(self) -> None:
+        for claim in self._claims.values():
+            claim.release()
 
-    @abstractmethod
-    async def identify(self, state: Json) -> None:
-        """Check or learn which session the process is on: at its start, and whenever an extension may have moved it."""
-
-    def in_background(self, work: Callable[[], Awaitable[None]]) -> None:
-        async def run() -> None:
-            try:
-                await work()
-            except (RpcError, Disconnected) as error:
-                log.info("%s: %r", self.title, error)
-
-        if not self.tasks.cancel_scope.cancel_called:
-            self.tasks.start_soon(run)
-
-    # Its records
-
-    def _receive(self, record: Json) -> Awaitable[None] | None:
-        if self.translator.take_delta(record):
-            return None
-        self.show(self.translator.flush())
-        if self.on_record(record):
-            return None
-        events = list(self.translator.record(record))
-        if any(isinstance(event, Spilled) for event in events):
-            return self._show_spilled(events)
-        self.show(event for event in events if not isinstance(event, Spilled))
-        self.runs.observe(record)
-        return None
-
-    async def _batch_done(self) -> None:
-        self.show(self.translator.flush())
-        await self.host.pace()
-
-    def show(self, events: Iterable[ev.Event]) -> None:
-        for event in events:
-            self.titled |= isinstance(event, ev.Title)
-            self.host.emit(event)
-
-    async def _show_spilled(self, events: list[ev.Event | Spilled]) -> None:
-        for event in events:
-            if not isinstance(event, Spilled):
-                self.host.emit(event)
-                continue
-            spill = self._spills.pop(event.id, None) or LongOutput(event)
-            for text in spill.more(finished=event.finished):
-                if self.turn and self.turn.cancelled:
-                    break  # A command can write far faster than an editor reads, and the user has had enough.
-                self.host.emit(ev.TerminalOutput(event.id, text))
-                await self.host.pace()
-                await trio.lowlevel.checkpoint()
-            if not event.finished:
-                self._spills[event.id] = spill
+    # Its records and our extension
 
     def on_record(self, record: Json) -> bool:
-        """Act on a record. True if there is nothing more to do with it."""
+        """Act on a record before the process does. True if there is nothing more to do with it."""
         match record:
-            case {"type": "extension_ui_request"}:
-                self.extensions.on_request(record)
-            case {"type": "message_end", "message": {"role": "user"} as message}:
-                if turn := self.runs.sender_of(message):
-                    turn.accept(self.translator.name(message))
-                    return True
-            case {"type": "turn_end"}:
-                self.in_background(self.panel.refresh_usage)
-            case {"type": "compaction_start"}:
-                self.runs.observe(record)  # first, so that it is shown inside a turn
-            case {"type": "compaction_end", "result": dict(result)}:
-                self.panel.estimate = result.get("estimatedTokensAfter")
-                self.in_background(self.panel.refresh_usage)
-            case {"type": "thinking_level_changed" | "model_changed"} if self.ready:
-                self.in_background(self.panel.refresh_options)
-            case {"type": "extension_error"}:
-                self.extensions.on_error(record)
-            case {"type": "oversized", "start": start} if '"agent_end"' not in start[:40]:
-                self.host.emit(
-                    ev.Notice(f"Skipped a message from {self.title}: {record['reason']}.", ev.Severity.WARNING)
-                )
+            case {"type": "session_info_changed", "name": str()}:
+                self.titled = True
+            case {"type": "hook", "event": "session"} if self.ready:
+                # A session that another adapter is writing must end this process, so that failure is not ignored.
+                self.host.actor.beside(self._session_changed, Disconnected)
         return False
 
-    def hear(self, message: Json) -> None:
-        """What our extension says of the session."""
-        match message:
-            case {"event": "model"} if self.ready:
-                self.in_background(self.panel.refresh_options)
-            case {"event": "overlay"}:
-                text = f"An extension opened a view that only {self.title}'s terminal can show, so it was closed."
-                self.extensions.tell(text, ev.Severity.WARNING)
-            case {"event": "session"}:
-                self.relay.session = message
-                if self.ready:
-                    self.tasks.start_soon(self._session_changed)
-
     async def _session_changed(self) -> None:
-        # Not in the background: a session that another adapter is writing must end this process.
-        with suppress(Disconnected):
-            await self._identify(await self.link.request("get_state"))
-            self.in_background(self.panel.refresh)
+        self._identify(await self.process.client.state())
+        with suppress(RpcError):
+            await self.process.options.refresh(self.commands)
+
+    def _hook_settings(self, searching: Callable[[], list[str]]) -> Json:
+        listed = "".join(f"\n- {folder}" for folder in self.workspace.extra_directories)
+        folders = listed and f"Besides the working directory, the user's workspace has these folders:{listed}"
+        return {
+            "activate": self.gate.guarded and searching(),
+            "blocked": self.blocked_tools,
+            "tools": self._mcp_tools.tools,
+            "instructions": f"{folders}\n\n{self._mcp_tools.instructions}".strip(),
+        }
+
+    async def _update_hook(self) -> None:
+        if self.ready:
+            await self.process.hook.update()
+
+    async def _judge(self, tool: Tool, builtin: bool, before_asking: Callable[[], None]) -> str | None:
+        everywhere = self.process.hook.guards_every_session
+        call = calls.describe(tool, self.workspace, self.config, builtin=builtin, guards_subagents=everywhere)
+        return await self.gate.judge(call, before_asking)
+
+    def warn(self, text: str) -> None:
+        self.host.emit(ev.warning(text))
+
+    def show_title(self, title: str) -> None:
+        self.titled = True
+        self.host.emit(ev.Title(title))
 
     # Settings
 
     async def set_option(self, option_id: str, value: str) -> None:
         await self.catch_up()
-        await self.panel.choose(option_id, value)
+        await self.process.options.choose(option_id, value)
 
     async def refresh_options(self) -> None:
-        await self.panel.refresh_options()
-
-    async def ping(self) -> None:
-        await self.link.work("get_state", None)
+        await self.process.options.refresh_options()
 
     @property
     def can_enforce_mode(self) -> bool:
-        return self.relay.loaded
+        return self.process.hook.loaded
 
     async def enforce_mode(self) -> None:
-        await self.relay.update()
-        self._take_mode()
+        await self.process.hook.update()
+        self.translator.gated = self.gate.guarded
 
     async def set_title(self, title: str) -> None:
         await self.catch_up()
-        await self.link.request("set_session_name", name=title)
-        self.show([ev.Title(title)])
+        await self.process.client.request("set_session_name", name=title)
+        self.show_title(title)
 
     # Turns
 
     async def prompt(self, turn: Turn) -> ev.StopReason:
-        name, argument = turn.command or ("", "")
+        process, (name, argument) = self.process, turn.command or ("", "")
+        tracker, ui = process.turn_tracker, process.extension_ui
         action = next((action for command, action in self.commands.items() if command.name == name), None)
         typed = slash_command(turn.content)
-        source = self.panel.sources.get(typed.name) if typed else None
-        advice = slash.terminal_only(self, typed.name) if typed and not source else None
-        self.turn, self.extensions.in_command = turn, source == "extension" and not action
+        source = process.options.sources.get(typed.name) if typed else None
+        action = action or (slash.terminal_only(typed.name) if typed and not source else None)
+        tracker.turn, ui.in_command = turn, source == "extension" and not action
         try:
-            if action or advice or self.extensions.in_command:
-                for notice in turn.left_behind():
-                    self.host.emit(notice)
+            for notice in turn.left_behind() if action or ui.in_command else ():
+                self.host.emit(notice)
             await self.catch_up()
-            if action or advice:
-                await self.runs.idle()
-                turn.deliver()
-                turn.accept(None)
-                answer = await action(self, argument) if action else advice or ""
-                self.host.emit(ev.reply(answer) if isinstance(answer, str) else ev.reply(*answer))
-                return ev.StopReason.END_TURN
-            await self._equip()
-            if not (self.titled or name or self.extensions.in_command) and (title := title_from(turn.text)):
+            if action:
+                return await self._run_command(turn, action, argument)
+            await self._mcp_tools.settled(hook_loaded=process.hook.loaded)
+            if self.gate.guarded:
+                await process.options.list_commands()  # A reload may have dropped our extension.
+            await process.hook.update()
+            if not (self.titled or name or ui.in_command) and (title := title_from(turn.text)):
                 self.name_by_prompt(title)
-            outcome = await self.converse(turn, to_prompt(turn.content, self.panel.sources))
+            outcome = await self.converse(turn, to_prompt(turn.content, process.options.sources))
             with trio.move_on_after(USAGE_SECONDS), suppress(RpcError):
-                await self.panel.refresh_usage()
+                await process.options.refresh_usage()
         finally:
-            self.extensions.in_command = False
+            ui.in_command = False
             try:
-                await self.runs.idle()
+                await tracker.idle()
             finally:
-                self.turn = None
+                tracker.turn = None
         if isinstance(outcome, Failure):
             raise outcome
         return outcome
 
-    async def _equip(self) -> None:
-        """See that the extension is as this turn needs it."""
-        await self.servers.settled()
-        if self.gate.guarded:
-            await self.panel.list_commands()  # A reload may have dropped it.
-        await self.relay.update()
+    async def _run_command(self, turn: Turn, action: slash.Action, argument: str) -> ev.StopReason:
+        await self.process.turn_tracker.idle()
+        turn.deliver()
+        turn.accept(None)
+        thread = (self.thread_id, self.workspace.cwd, self.commands, self.compact_argument, self.set_title)
+        answer = await action(slash.Context(self.process, self.config, *thread), argument)
+        self.host.emit(ev.reply(answer) if isinstance(answer, str) else ev.reply(*answer))
+        return ev.StopReason.END_TURN
 
     async def converse(self, turn: Turn, fields: Json) -> ev.Outcome:
-        return await self.runs.send(turn, fields, is_command=self.extensions.in_command)
+        return await self.process.turn_tracker.send(turn, fields, is_command=self.process.extension_ui.in_command)
 
     def name_by_prompt(self, title: str) -> None:
-        self.show([ev.Title(title)])
+        self.show_title(title)
 
     async def steer(self, turn: Turn) -> None:
         typed = slash_command(turn.content)
-        if not (typed and typed.name in self.panel.sources):
-            await self.runs.steer(turn, to_prompt(turn.content, {}))
+        if not (typed and typed.name in self.process.options.sources):
+            await self.process.turn_tracker.steer(turn, to_prompt(turn.content, {}))
 
     async def abort(self) -> None:
-        await self.runs.abort()
+        await self.process.turn_tracker.abort()
+
+    async def ping(self) -> None:
+        await self.process.client.work("get_state", None)

@@ -2,18 +2,18 @@
 
 import os
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
 
 import attrs
 
 from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.text import fenced
+from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.bridge import Bridge, Offer, Result
 from acptree.runtimes.discovery.npm import read_object
-
-if TYPE_CHECKING:
-    from acptree.runtimes.pi_rpc.engine import PiRpcEngine
+from acptree.runtimes.interface import Host, Workspace
+from acptree.runtimes.pi_rpc.launch import PiConfig
 
 HOW_TO_ALLOW = "To allow them, add --mcp to the agent's arguments in your editor, or set PI_ACP_ENABLE_MCP=true there."
 
@@ -25,59 +25,61 @@ def _plain(name: str) -> str:
 class McpTools:
     """Lasts as long as the thread is open. A thread that has none never gets a bridge."""
 
-    def __init__(self, engine: "PiRpcEngine") -> None:
-        self._engine = engine
+    def __init__(
+        self,
+        host: Host,
+        config: PiConfig,
+        workspace: Callable[[], Workspace],
+        update_hook: Callable[[], Awaitable[None]],
+        *,
+        attended: bool,
+    ) -> None:
+        self._host, self._config, self._workspace = host, config, workspace
+        self._update_hook, self._attended = update_hook, attended
         self._bridge: Bridge | None = None
         self._configured: set[str] = set()  # the names in the user's own files, as the process read them
         self._told: set[str] = set()
 
     def start(self, *, trusted: bool, retry: bool = False) -> None:
         """For a new process. Until it has said whether the project is trusted, assume so and start too few."""
-        settings, workspace = self._engine.settings, self._engine.workspace
-        folders = [settings.agent_folder, *[os.path.join(workspace.cwd, f".{settings.package.command}")] * trusted]
-        self._configured = set()
-        for folder in folders if workspace.mcp_servers else ():
+        workspace, self._configured = self._workspace(), set()
+        for folder in self._config.settings_folders(workspace.cwd, trusted=trusted) if workspace.mcp_servers else ():
             if isinstance(listed := read_object(os.path.join(folder, "mcp.json")).get("mcpServers"), dict):
                 self._configured.update(map(_plain, listed))
         self._offer(retry=retry)
 
     def _offer(self, *, retry: bool = False) -> None:
-        engine = self._engine
-        settings, workspace = engine.settings, engine.workspace
+        config, workspace = self._config, self._workspace()
         wanted = tuple(each for each in workspace.mcp_servers if _plain(each.name) not in self._configured)
-        if settings.mcp and wanted and not self._bridge:
-            self._bridge = engine.host.bridge()
-            self._bridge.on_change = self._changed
+        if config.mcp and wanted and not self._bridge:
+            self._bridge = self._host.bridge()
+            self._bridge.on_change = lambda: self._host.actor.beside(self._update_hook, RpcError, Disconnected)
         if self._bridge:
             folders = (workspace.cwd, *workspace.extra_directories)
-            offer = Offer(wanted, folders, settings.machine.env, settings.keep, engine.attended)
+            offer = Offer(wanted, folders, config.machine.env, config.keep, self._attended)
             self._bridge.offer(offer, retry=retry)
 
-    def explain(self) -> None:
+    def explain(self, *, hook_loaded: bool) -> None:
         """Say, once, why some servers are left out."""
-        engine = self._engine
-        names = [server.name for server in engine.workspace.mcp_servers]
-        if names and not engine.settings.mcp:
+        title = self._config.package.title
+        names = [server.name for server in self._workspace().mcp_servers]
+        if names and not self._config.mcp:
             self._tell(f"The editor's MCP servers were not started: {', '.join(names)}.\n{HOW_TO_ALLOW}")
-        elif names and not engine.relay.loaded:
-            self._tell(f"{engine.title} has not loaded acptree's extension, so it lacks the editor's MCP servers.")
+        elif names and not hook_loaded:
+            self._tell(f"{title} has not loaded acptree's extension, so it lacks the editor's MCP servers.")
         elif shadowed := [name for name in names if _plain(name) in self._configured]:
-            text = f"{engine.title}'s own mcp.json also names {', '.join(shadowed)}, and is used in the editor's place."
+            text = f"{title}'s own mcp.json also names {', '.join(shadowed)}, and is used in the editor's place."
             self._tell(text, ev.Severity.INFO)
 
     def _tell(self, text: str, severity: ev.Severity = ev.Severity.WARNING) -> None:
         if text not in self._told:
             self._told.add(text)
-            self._engine.host.emit(ev.Notice(text, severity))
+            self._host.emit(ev.Notice(text, severity))
 
-    def _changed(self) -> None:
-        if self._engine.ready:
-            self._engine.in_background(self._engine.relay.update)
-
-    async def settled(self) -> None:
+    async def settled(self, *, hook_loaded: bool) -> None:
         """Before a turn. An editor that loaded the thread during the last one may have named other servers."""
         self._offer()
-        self.explain()
+        self.explain(hook_loaded=hook_loaded)
         if self._bridge:
             await self._bridge.settled()
 
@@ -89,19 +91,13 @@ class McpTools:
     def instructions(self) -> str:
         return self._bridge.instructions if self._bridge else ""
 
-    async def call(self, call: str, name: str, arguments: Json) -> Json:
-        engine = self._engine
-
-        def progress(text: str) -> None:
-            if tool := engine.translator.tools.get(call):
-                engine.host.emit(ev.ToolCall(tool.id, content=(fenced(text),)))
-
+    async def call(self, name: str, arguments: Json, progress: Callable[[str], None]) -> Json:
         result = Result(("This thread has no MCP servers.",), failed=True)
         if self._bridge:
             listed = self._bridge.tools
             result = await self._bridge.call(name, arguments, progress)
             if listed is not self._bridge.tools:
-                await engine.relay.update()
+                await self._update_hook()
         return {"content": list(map(_block, result.content)), "isError": result.failed, "details": {}}
 
 

@@ -1,20 +1,18 @@
 """What an editor shows beside the conversation: the pickers, the slash menu and the context gauge."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
 
 import trio
 
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure
-from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.structure import lenient
 from acptree.runtimes.pi_rpc import diagnostics
-from acptree.runtimes.pi_rpc.client import Refused, rows, texts
-from acptree.runtimes.pi_rpc.hook import CHANNEL
-
-if TYPE_CHECKING:
-    from acptree.runtimes.pi_rpc.engine import PiRpcEngine
+from acptree.runtimes.pi_rpc.client import PiClient, Refused
+from acptree.runtimes.pi_rpc.hook import CHANNEL, COMMAND, Hook
+from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.runtimes.pi_rpc.records import EngineCommand, Model, State, Stats
 
 MODEL = "model"
 THINKING = "thought_level"
@@ -25,114 +23,96 @@ _LEVEL_NAMES = {"xhigh": "Extra high"}
 class EngineOptions:
     """Always asks the engine, and never assumes that a change took: it clamps levels, and extensions switch models."""
 
-    def __init__(self, engine: "PiRpcEngine") -> None:
+    def __init__(self, emit: Callable[[ev.Event], None], client: PiClient, config: PiConfig, hook: Hook) -> None:
         self.sources: dict[str, str] = {}  # of the commands that the engine knows, by name
-        self.extension_commands: set[str] = set()
         self.estimate: int | None = None  # of the tokens left by the last compaction
-        self._engine = engine
+        self._emit, self._client, self._config, self._hook = emit, client, config, hook
         self._refreshing = trio.StrictFIFOLock()
 
-    async def refresh(self) -> None:
-        await self.refresh_commands()
+    async def refresh(self, ours: Collection[ev.Command]) -> None:
+        await self.refresh_commands(ours)
         await self.refresh_options()
         await self.refresh_usage()
 
-    async def refresh_options(self) -> None:
-        engine = self._engine
+    async def refresh_options(self, *, first: bool = False) -> None:
         async with self._refreshing:
-            models = rows(await engine.link.request("get_available_models"), "models")
-            state = await engine.link.request("get_state")
-            if not engine.ready:
+            models = await self._client.listed(Model, "get_available_models", "models")
+            state = await self._client.state()
+            if first:
                 self._check_models(state, models)
-            if not models and not engine.ready:
-                advice = f"Run `{engine.settings.package.command}` in a terminal and type /login, or set an API key."
-                raise Failure("authRequired", f"{engine.title} has no model to use. {advice}", code=AUTH_REQUIRED)
-            levels = texts(await engine.link.request("get_available_thinking_levels"), "levels")
-            enabled = texts(engine.relay.session, "models")
-            engine.host.emit(ev.Options(tuple(options(state, models, enabled, levels))))
+            levels = await self._client.listed(str, "get_available_thinking_levels", "levels")
+            self._emit(ev.Options(tuple(options(state, models, self._hook.session.models, levels))))
 
-    def _check_models(self, state: Json, models: list[Json]) -> None:
+    def _check_models(self, state: State, models: tuple[Model, ...]) -> None:
         """pi passes over models that it cannot read or reach, and would send the user's prompts to another provider."""
-        engine = self._engine
-        fault, wanted = engine.relay.session.get("modelsFault"), engine.relay.session.get("defaultModel")
-        chosen = state.get("messageCount") or engine.settings.argument("--model") or engine.relay.session.get("models")
-        passed_over = wanted and not chosen and wanted not in map(model_id, models)
-        if fault and (passed_over or not models or not str(fault).startswith(("Provider ", "Availability "))):
-            raise diagnostics.bad_settings(engine.title, str(fault))
+        title, session = self._client.title, self._hook.session
+        fault, wanted = session.models_fault, session.default_model
+        chosen = state.message_count or self._config.argument("--model") or session.models
+        passed_over = wanted and not chosen and all(model.key != wanted for model in models)
+        if fault and (passed_over or not models or not fault.startswith(("Provider ", "Availability "))):
+            raise diagnostics.bad_settings(title, fault)
+        if not models:
+            advice = f"Run `{self._config.package.command}` in a terminal and type /login, or set an API key."
+            raise Failure("authRequired", f"{title} has no model to use. {advice}", code=AUTH_REQUIRED)
         if fault:
-            engine.warn(f"{engine.title} cannot use some of your models.\n{fault}")
-        elif passed_over and models:
-            engine.warn(
-                f"Your default model, {wanted}, is not available.\nThis thread uses {model_id(state.get('model'))}."
-            )
+            self._emit(ev.warning(f"{title} cannot use some of your models.\n{fault}"))
+        elif passed_over:
+            used = state.model and state.model.key
+            self._emit(ev.warning(f"Your default model, {wanted}, is not available.\nThis thread uses {used}."))
 
-    async def list_commands(self) -> list[Json]:
-        listed = rows(await self._engine.link.request("get_commands"), "commands")
+    async def list_commands(self) -> tuple[EngineCommand, ...]:
+        listed = await self._client.listed(EngineCommand, "get_commands", "commands")
         # Of two with one name, the engine runs the first.
-        self.sources = {str(each.get("name")): str(each.get("source")) for each in reversed(listed)}
-        self.extension_commands = {name for name, source in self.sources.items() if source == "extension"}
+        self.sources = {each.name: each.source for each in reversed(listed)}
+        self._hook.loaded = self.sources.get(COMMAND) == "extension"
         return listed
 
-    async def refresh_commands(self) -> None:
-        engine, listed = self._engine, await self.list_commands()
-        ours = {command.name for command in engine.commands}
-        theirs = menu(listed, skills=engine.relay.session.get("skillCommands") is not False)
-        engine.host.emit(ev.Commands((*(command for command in theirs if command.name not in ours), *engine.commands)))
+    async def refresh_commands(self, ours: Collection[ev.Command]) -> None:
+        taken = {command.name for command in ours}
+        theirs = menu(await self.list_commands(), skills=self._hook.session.skill_commands)
+        self._emit(ev.Commands((*(command for command in theirs if command.name not in taken), *ours)))
 
     async def refresh_usage(self) -> None:
         with suppress(Refused):
-            if gauge := usage(await self._engine.link.request("get_session_stats"), self.estimate):
-                self._engine.host.emit(gauge)
+            if gauge := usage(lenient(Stats, await self._client.request("get_session_stats")), self.estimate):
+                self._emit(gauge)
 
     async def choose(self, option_id: str, value: str) -> None:
         if option_id == MODEL:
             provider, _, model = value.partition("/")
-            await self._engine.link.request("set_model", provider=provider, modelId=model)
+            await self._client.request("set_model", provider=provider, modelId=model)
         else:
-            await self._engine.link.request("set_thinking_level", level=value)
+            await self._client.request("set_thinking_level", level=value)
         await self.refresh_options()
         await self.refresh_usage()
 
 
-def model_id(model: Any) -> str | None:
-    match model:
-        case {"provider": str(provider), "id": str(name)} if provider != "unknown":
-            return f"{provider}/{name}"
-    return None
-
-
-def options(state: Json, models: list[Json], enabled: Iterable[str], levels: list[str]) -> Iterable[ev.Option]:
-    """`enabled` is what the user's `enabledModels` setting comes to; none means all."""
-    current, wanted = model_id(state.get("model")), set(enabled)
-    known = {key: model for model in (*models, state.get("model") or {}) if (key := model_id(model))}
-    names = {key: f"{model['provider']}/{model.get('name') or model['id']}" for key, model in known.items()}
-    choices = tuple(
-        ev.Choice(key, name) for key, name in names.items() if not wanted or key in wanted or key == current
-    )
-    if current:
+def options(
+    state: State, models: Iterable[Model], enabled: Collection[str], levels: Iterable[str]
+) -> Iterable[ev.Option]:
+    if state.model and (current := state.model.key):
+        names = {each.key: f"{each.provider}/{each.name or each.id}" for each in (*models, state.model) if each.key}
+        shown = {*enabled, current} if enabled else names
+        choices = tuple(ev.Choice(key, name) for key, name in names.items() if key in shown)
         yield ev.Option(MODEL, "Model", "model", current, choices)
-    level = str(state.get("thinkingLevel", "off"))
-    offered = dict.fromkeys([*levels, level])
+    offered = dict.fromkeys([*levels, state.thinking_level])
     choices = tuple(ev.Choice(each, _LEVEL_NAMES.get(each, each.capitalize())) for each in offered)
-    yield ev.Option(THINKING, "Thinking", "thought_level", level, choices)
+    yield ev.Option(THINKING, "Thinking", "thought_level", state.thinking_level, choices)
 
 
-def menu(listed: list[Json], *, skills: bool) -> Iterable[ev.Command]:
+def menu(listed: Iterable[EngineCommand], *, skills: bool) -> Iterable[ev.Command]:
     for command in listed:
         match command:
-            case {"name": "llama", "sourceInfo": {"source": "builtin"}}:
+            case EngineCommand("llama", source_info={"source": "builtin"}):
                 pass  # It works only in pi's terminal.
-            case {"name": str(name)} if name.startswith(f"{CHANNEL}-"):
-                pass
-            case {"name": str(name), "source": source} if skills or source != "skill":
-                yield ev.Command(name, str(command.get("description") or source), "arguments")
+            case EngineCommand(name, source) if (skills or source != "skill") and not name.startswith(f"{CHANNEL}-"):
+                yield ev.Command(name, command.description or source, "arguments")
 
 
-def usage(stats: Json, estimate: int | None) -> ev.Usage | None:
+def usage(stats: Stats, estimate: int | None) -> ev.Usage | None:
     """Right after a compaction pi has no count of the tokens in use, only the `estimate` from that compaction."""
-    match stats:
-        case {"contextUsage": {"tokens": tokens, "contextWindow": int(size)}} if type(size) is int and size >= 0:
-            used, cost = estimate if tokens is None else tokens, stats.get("cost")
-            if isinstance(used, int | float):
-                return ev.Usage(max(0, round(used)), size, cost if type(cost) in (int, float) else None)
+    match stats.context_usage:
+        case {"tokens": tokens, "contextWindow": int(size)} if type(size) is int and size >= 0:
+            if isinstance(used := estimate if tokens is None else tokens, int | float):
+                return ev.Usage(max(0, round(used)), size, stats.cost)
     return None

@@ -9,19 +9,19 @@ from acptree.runtimes.pi_rpc.launch import PiConfig
 SEARCH_TOOLS = ("grep", "find", "ls")
 
 
-def search_tools(settings: PiConfig, cwd: str) -> list[str]:
+def search_tools(config: PiConfig, cwd: str) -> list[str]:
     """Those that the user's own choice of tools leaves room for."""
-    if not {"--no-tools", "-nt", "--no-builtin-tools", "-nbt"}.isdisjoint(settings.arguments):
+    if not {"--no-tools", "-nt", "--no-builtin-tools", "-nbt"}.isdisjoint(config.arguments):
         return []
-    choices = [name for flag in ("--tools", "-t") for name in _names(settings.argument(flag))]
-    for folder in (settings.agent_folder, os.path.join(cwd, f".{settings.package.command}")):
+    choices = [name for flag in ("--tools", "-t") for name in _names(config.argument(flag))]
+    for folder in config.settings_folders(cwd):
         if isinstance(listed := read_object(os.path.join(folder, "settings.json")).get("defaultTools"), list):
             choices += map(str, listed or ["-*"])
     # A plain name makes the list the whole selection, where `+name` and `-name` only amend the default one.
     if not all(choice.startswith(("+", "-")) for choice in choices):
         return []
     excluded = [choice[1:] for choice in choices if choice.startswith("-")]
-    excluded += [name for flag in ("--exclude-tools", "-xt") for name in _names(settings.argument(flag))]
+    excluded += [name for flag in ("--exclude-tools", "-xt") for name in _names(config.argument(flag))]
     return [name for name in SEARCH_TOOLS if not any(fnmatchcase(name, pattern) for pattern in excluded)]
 
 

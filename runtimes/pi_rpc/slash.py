@@ -1,23 +1,38 @@
 """The slash commands that pi has only in its terminal, done over RPC."""
 
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from acptree.protocol.events import Block, Command, Link
 from acptree.protocol.jsonrpc.errors import invalid_params
+from acptree.protocol.structure import lenient
 from acptree.runtimes.pi_rpc import diagnostics
 from acptree.runtimes.pi_rpc.client import Refused
 from acptree.runtimes.pi_rpc.hook import CHANNEL
+from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.runtimes.pi_rpc.process import PiProcess
+from acptree.runtimes.pi_rpc.records import Stats
 from acptree.runtimes.pi_rpc.translate import NOTHING_TO_COMPACT
 from acptree.runtimes.storage.files import file_name
+from acptree.supervision.blocking import off_loop
 
-if TYPE_CHECKING:
-    from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 
-Action = Callable[["PiRpcEngine", str], Awaitable[tuple[Block, ...] | str]]
+class Context(NamedTuple):
+    """What a command works with."""
+
+    process: PiProcess
+    config: PiConfig
+    thread_id: str | None
+    cwd: str
+    commands: Collection[Command]
+    compact_argument: str
+    set_title: Callable[[str], Awaitable[None]]
+
+
+Action = Callable[[Context, str], Awaitable[tuple[Block, ...] | str]]
 
 CHANGELOG_LENGTH = 20_000
 QUEUE_MODES = ("all", "one-at-a-time")
@@ -26,10 +41,10 @@ SWITCH = dict.fromkeys(("on", "true", "enable", "enabled"), True) | dict.fromkey
 )
 
 
-async def compact(engine: "PiRpcEngine", instructions: str) -> str:
-    fields = {engine.compact_argument: instructions} if instructions else {}
+async def compact(context: Context, instructions: str) -> str:
+    fields = {context.compact_argument: instructions} if instructions else {}
     try:
-        result = await engine.link.work("compact", None, **fields)
+        result = await context.process.client.work("compact", None, **fields)
     except Refused as refusal:
         if NOTHING_TO_COMPACT.search(refusal.message):
             return "There is nothing to compact yet."
@@ -38,87 +53,84 @@ async def compact(engine: "PiRpcEngine", instructions: str) -> str:
     return f"Compacted from {before:,} tokens." if isinstance(before, int) else "Compacted."
 
 
-async def autocompact(engine: "PiRpcEngine", argument: str) -> str:
+async def autocompact(context: Context, argument: str) -> str:
     if argument.lower() not in (*SWITCH, "toggle", ""):
         raise invalid_params(f"/autocompact takes on, off or toggle, not {argument!r:.100}.")
-    state = await engine.link.request("get_state")
-    enabled = SWITCH.get(argument.lower(), not state.get("autoCompactionEnabled"))
-    await engine.link.request("set_auto_compaction", enabled=enabled)
+    state = await context.process.client.state()
+    enabled = SWITCH.get(argument.lower(), not state.auto_compaction_enabled)
+    await context.process.client.request("set_auto_compaction", enabled=enabled)
     return f"Automatic compaction is {'on' if enabled else 'off'}."
 
 
-async def session(engine: "PiRpcEngine", _: str) -> str:
-    stats = await engine.link.request("get_session_stats")
-    tokens = stats.get("tokens")
+async def session(context: Context, _: str) -> str:
+    stats = lenient(Stats, await context.process.client.request("get_session_stats"))
     rows = {
-        "Id": f"`{stats.get('sessionId')}`",
-        "File": (place := stats.get("sessionFile") or stats.get("sessionLocation")) and f"`{place}`",
-        "Messages": stats.get("totalMessages"),
-        "Cost": f"${stats['cost']:.4f}" if isinstance(stats.get("cost"), int | float) else None,
-        "Tokens": isinstance(tokens, dict) and ", ".join(f"{count} {kind}" for kind, count in tokens.items()),
+        "Id": f"`{stats.session_id}`",
+        "File": (place := stats.session_file or stats.session_location) and f"`{place}`",
+        "Messages": stats.total_messages,
+        "Cost": None if stats.cost is None else f"${stats.cost:.4f}",
+        "Tokens": ", ".join(f"{count} {kind}" for kind, count in stats.tokens.items()) or None,
     }
-    return "\n".join(f"- {name}: {value}" for name, value in rows.items() if value is not None and value is not False)
+    return "\n".join(f"- {name}: {value}" for name, value in rows.items() if value is not None)
 
 
-async def name(engine: "PiRpcEngine", title: str) -> str:
+async def name(context: Context, title: str) -> str:
     if not title:
         raise invalid_params("/name needs a name, as in: /name Fix the login page")
-    await engine.set_title(" ".join(title.split()))
+    await context.set_title(" ".join(title.split()))
     return "The thread has its new name."
 
 
-async def queue_mode(label: str, key: str, command: str, engine: "PiRpcEngine", mode: str) -> str:
+async def queue_mode(label: str, context: Context, mode: str) -> str:
     if mode and mode.lower() not in QUEUE_MODES:
         raise invalid_params(f"The {label} mode is {' or '.join(QUEUE_MODES)}, not {mode!r:.100}.")
+    setting = f"{label.replace('-', '_')}_mode"
     if mode:
-        await engine.link.request(command, mode=mode.lower())
-    return f"The {label} mode is {(await engine.link.request('get_state')).get(key)}."
+        await context.process.client.request(f"set_{setting}", mode=mode.lower())
+    return f"The {label} mode is {getattr(await context.process.client.state(), setting)}."
 
 
-async def export(engine: "PiRpcEngine", _: str) -> tuple[Block, ...] | str:
-    if not (await engine.link.request("get_state")).get("messageCount"):
+async def export(context: Context, _: str) -> tuple[Block, ...] | str:
+    if not (await context.process.client.state()).message_count:
         return "There is nothing to export yet."
-    file = Path(
-        engine.workspace.cwd, file_name(f"{engine.settings.package.command}-session-{engine.thread_id}", ".html")
-    )
-    await engine.link.request("export_html", outputPath=str(file))
+    file = Path(context.cwd, file_name(f"{context.config.package.command}-session-{context.thread_id}", ".html"))
+    await context.process.client.request("export_html", outputPath=str(file))
     return "Exported to ", Link(file.as_uri(), file.name)
 
 
-async def changelog(engine: "PiRpcEngine", _: str) -> str:
-    program = engine.settings.program()
+async def changelog(context: Context, _: str) -> str:
+    program = await off_loop(context.config.program, abandon=True)
     path = os.path.join(program.root or os.path.dirname(os.path.realpath(program.path)), "CHANGELOG.md")
     if not os.path.isfile(path):
-        package = engine.settings.package.npm_name
+        package = context.config.package.npm_name
         return f"There is no changelog beside {program.path}. It is in the npm package `{package}`."
     with open(path, encoding="utf-8", errors="replace") as file:
         return file.read(CHANGELOG_LENGTH)
 
 
-async def reload(engine: "PiRpcEngine", _: str) -> str:
-    if not engine.relay.loaded:
-        return (
-            f"{engine.title} has not loaded acptree's extension, so it cannot reload. /restart reads everything again."
-        )
-    project = [os.path.join(engine.workspace.cwd, f".{engine.settings.package.command}")]
-    trusted = engine.relay.session.get("trusted") is not False
-    diagnostics.require_readable(engine.title, [engine.settings.agent_folder, *project * trusted])
-    engine.extensions.in_command = True
-    await engine.link.work("prompt", None, message=f"/{CHANNEL}-reload")
-    engine.runs.raise_fault()
-    await engine.panel.refresh()
+async def reload(context: Context, _: str) -> str:
+    process, title = context.process, context.config.package.title
+    if not process.hook.loaded:
+        return f"{title} has not loaded acptree's extension, so it cannot reload. /restart reads everything again."
+    folders = context.config.settings_folders(context.cwd, trusted=process.hook.session.trusted)
+    diagnostics.require_readable(title, folders)
+    process.extension_ui.in_command = True
+    await process.client.work("prompt", None, message=f"/{CHANNEL}-reload")
+    process.turn_tracker.raise_fault()
+    await process.options.refresh(context.commands)
     return "Reloaded the settings, extensions, skills, prompts and context files."
 
 
-def terminal_only(engine: "PiRpcEngine", name: str) -> str | None:
-    """What to do in place of a command that only the engine's own terminal has."""
-    if name not in _INSTEAD:
-        return None
-    there = (
-        f"run `{engine.settings.package.command} --session {engine.thread_id}` in this folder, and type /{name} there"
-    )
-    advice = _INSTEAD[name].format(there=there, command=engine.settings.package.command)
-    return f"/{name} belongs to {engine.title}'s terminal, and was not sent to the model. {advice}"
+def terminal_only(name: str) -> Action | None:
+    """For a command that only the engine's own terminal has: it says what to do in its place."""
+
+    async def advise(context: Context, _: str) -> str:
+        package = context.config.package
+        there = f"run `{package.command} --session {context.thread_id}` in this folder, and type /{name} there"
+        advice = _INSTEAD[name].format(there=there, command=package.command)
+        return f"/{name} belongs to {package.title}'s terminal, and was not sent to the model. {advice}"
+
+    return advise if name in _INSTEAD else None
 
 
 _INSTEAD = {
@@ -141,10 +153,10 @@ COMMANDS: dict[Command, Action] = {
     Command("session", "Show this thread's id, file, cost and tokens"): session,
     Command("name", "Name this thread", "name"): name,
     Command("steering", "Show or set how steering messages are delivered", "|".join(QUEUE_MODES)): partial(
-        queue_mode, "steering", "steeringMode", "set_steering_mode"
+        queue_mode, "steering"
     ),
     Command("follow-up", "Show or set how follow-up messages are delivered", "|".join(QUEUE_MODES)): partial(
-        queue_mode, "follow-up", "followUpMode", "set_follow_up_mode"
+        queue_mode, "follow-up"
     ),
     Command("reload", "Read the settings, extensions, skills and prompts again"): reload,
     Command("export", "Save this thread as an HTML page in the project"): export,

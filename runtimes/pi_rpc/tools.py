@@ -12,7 +12,7 @@ from acptree.protocol import diffs
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import fenced, without_escapes
-from acptree.runtimes.pi_rpc.content import blocks_of, text_of
+from acptree.runtimes.pi_rpc.content import blocks_in, text_in
 from acptree.runtimes.pi_rpc.paths import placed
 
 SHELLS = ("bash", "powershell")
@@ -141,15 +141,16 @@ class Tool:
         )
 
     def progress(self, partial: Json) -> Iterator[ev.Event | Spilled]:
-        text, details = text_of(partial.get("content")), _details(partial)
-        if self.name not in SHELLS:
-            if text:
-                yield ev.ToolCall(self.id, content=(self.shown(text[-PROGRESS_TAIL:]),))
-        elif isinstance(path := details.get("fullOutputPath"), str):
-            self.spill = path
-            yield Spilled(self.id, path, len(self.output), finished=False)
-        elif not details.get("truncation"):
-            yield from self._more_output(text)
+        text = text_in(partial)
+        match partial:
+            case _ if self.name not in SHELLS:
+                if text:
+                    yield ev.ToolCall(self.id, content=(self.shown(text[-PROGRESS_TAIL:]),))
+            case {"details": {"fullOutputPath": str(path)}}:
+                self.spill = path
+                yield Spilled(self.id, path, len(self.output), finished=False)
+            case _ if not _detail(partial, "truncation"):
+                yield from self._more_output(text)
 
     def _more_output(self, everything: str) -> Iterator[ev.Event]:
         if everything.startswith(self.output):
@@ -160,18 +161,18 @@ class Tool:
             self.output = everything
             yield ev.TerminalOutput(self.id, more)
 
-    def finish(self, result: Json, *, failed: bool) -> Iterator[ev.Event | Spilled]:
+    def finish(self, result: Json, *, failed: bool = False) -> Iterator[ev.Event | Spilled]:
         failed = failed or result.get("isError") is True
         status = ev.ToolStatus.FAILED if failed else ev.ToolStatus.COMPLETED
         if self.name in SHELLS:
             yield from self._finish_command(result, status)
         elif diffs := () if failed else self.seen or tuple(self.diffs(result)):
-            line = _details(result).get("firstChangedLine")
+            line = _detail(result, "firstChangedLine")
             first = (ev.Location(diffs[0].path, max(line, diffs[0].line)),) if type(line) is int and line > 0 else ()
             others = (ev.Location(path) for path in dict.fromkeys(d.path for d in diffs) if path != diffs[0].path)
             yield ev.ToolCall(self.id, status, content=diffs, locations=(*first, *others) if first else None)
         else:
-            blocks = blocks_of(result.get("content"))
+            blocks = blocks_in(result)
             yield ev.ToolCall(
                 self.id, status, content=tuple(self.shown(b) if isinstance(b, str) else b for b in blocks)
             )
@@ -180,8 +181,8 @@ class Tool:
         return fenced(without_escapes(text))
 
     def _finish_command(self, result: Json, status: ev.ToolStatus) -> Iterator[ev.Event | Spilled]:
-        text, note = text_of(result.get("content")), None
-        code = 0 if status is ev.ToolStatus.COMPLETED else _details(result).get("exitCode")
+        text, note = text_in(result), None
+        code = 0 if status is ev.ToolStatus.COMPLETED else _detail(result, "exitCode")
         if code != 0 and (ending := _STATUS_LINE.search(text)):
             text = text[: ending.start()]
             code, note = (int(ending[2]), None) if ending[2] else (code, ending[1])
@@ -195,12 +196,12 @@ class Tool:
         yield ev.ToolCall(self.id, status, content=(note,) if note else None)
 
     def diffs(self, result: Json) -> Iterator[ev.Diff]:
-        paths, details = self.paths(), _details(result)
+        paths = self.paths()
         if self.name == "write" and paths and isinstance(content := self.arguments.get("content"), str):
             self.after = content
             yield ev.Diff(paths[0], self.before if isinstance(self.before, str) else None, content)
-        elif self.name == "edit" and isinstance(details.get("patch"), str):
-            for name, hunks in diffs.read_patch(details["patch"]).items():
+        elif self.name == "edit" and isinstance(patch := _detail(result, "patch"), str):
+            for name, hunks in diffs.read_patch(patch).items():
                 path = paths[0] if self.argument("path") else self.absolute(name)
                 before = self.before if isinstance(self.before, str) and len(self.before) <= WHOLE_FILE_LIMIT else None
                 self.after = None if before is None else diffs.apply(hunks, before)
@@ -235,6 +236,6 @@ def _applied(path: str, before: str, changes: list[ev.Diff]) -> ev.Diff | None:
     return ev.Diff(path, before, "".join([*pieces, before[done:]]))
 
 
-def _details(result: Json) -> Json:
+def _detail(result: Json, name: str) -> Any:
     details = result.get("details")
-    return details if isinstance(details, dict) else {}
+    return details.get(name) if isinstance(details, dict) else None

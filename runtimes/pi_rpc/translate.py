@@ -9,7 +9,7 @@ from typing import Any
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import MALFORMED, Json, whole_characters
 from acptree.protocol.text import from_terminal, quoted
-from acptree.runtimes.pi_rpc.content import blocks_of, provider_error, text_of
+from acptree.runtimes.pi_rpc.content import blocks_in, parts_of, provider_error, text_in
 from acptree.runtimes.pi_rpc.tools import SHELLS, Spilled, Tool
 
 Output = Iterator[ev.Event | Spilled]
@@ -17,6 +17,7 @@ Output = Iterator[ev.Event | Spilled]
 REPLAY_BATCH = 250
 NOTHING_TO_COMPACT = re.compile("nothing to compact|already compacted", re.IGNORECASE)
 
+_NOTHING: Json = {"role": None}
 _ROLES = {"text": ev.Role.AGENT, "thinking": ev.Role.THOUGHT}
 _DELTAS = {"text_delta": ev.Role.AGENT, "thinking_delta": ev.Role.THOUGHT}
 
@@ -36,7 +37,7 @@ class Translator:
         self._unsent: dict[int, tuple[ev.Role, list[str]]] = {}
         self._calls_wait = False
         self._compaction = ""
-        self._last_stored: Json = {}  # the last prompt or answer of a replay
+        self._last_stored: Json = _NOTHING  # the last prompt or answer of a replay
         self._last_second = ""
 
     def take_delta(self, record: Json) -> bool:
@@ -88,13 +89,16 @@ class Translator:
                 if call in self.tools:
                     yield from self.tools[call].progress(partial)
             case {"type": "tool_execution_end", "toolCallId": str(call), "result": dict(result)}:
-                yield from self._finish(call, result, failed=record.get("isError") is True)
+                yield from self._finish(call, result, record)
             case {"type": "session_info_changed", "name": str(title)}:
                 yield ev.Title(title)
-            case {"type": "auto_retry_start" | "summarization_retry_scheduled", "delayMs": int(delay) | float(delay)}:
-                attempt = f"attempt {record.get('attempt')} of {record.get('maxAttempts')}"
-                text = f"The model failed; trying again in {round(delay / 1000, 1):g} s ({attempt})."
-                yield ev.Notice(f"{text}\n{provider_error(record.get('errorMessage'))}", ev.Severity.WARNING)
+            case {
+                "type": "auto_retry_start" | "summarization_retry_scheduled",
+                "attempt": attempt,
+                "maxAttempts": most,
+            }:
+                when = f"in {round(record['delayMs'] / 1000, 1):g} s (attempt {attempt} of {most})"
+                yield ev.warning(f"The model failed; trying again {when}.\n{provider_error(record)}")
             case {"type": "compaction_start"}:
                 self._compaction = f"compaction-{os.urandom(6).hex()}"
                 yield ev.Compaction(self._compaction, "in_progress")
@@ -105,13 +109,15 @@ class Translator:
             case {"type": "compaction_end", "errorMessage": str(error)} if NOTHING_TO_COMPACT.search(error):
                 yield ev.Compaction(self._compaction, "cancelled")
             case {"type": "compaction_end"}:
-                yield ev.Compaction(self._compaction, "failed", str(record.get("errorMessage", "no reason was given")))
+                yield ev.Compaction(self._compaction, "failed", provider_error(record))
             case {"type": "agent_settled"}:
                 self.tools.clear()
 
     def summary(self, compaction: Json) -> str | None:
-        summary = compaction.get("summary")
-        return summary if isinstance(summary, str) else None
+        match compaction:
+            case {"summary": str(summary)} | {"compactedText": str(summary)}:  # The second is Atomic's.
+                return summary
+        return None
 
     def replay(self, entries: list[Json]) -> Iterator[list[ev.Event]]:
         """A stored thread, in batches. An entry that makes no sense costs only itself."""
@@ -125,10 +131,10 @@ class Translator:
 
     def _stored_ending(self) -> Iterator[ev.Event]:
         """Why a stored turn has no answer. Live, the turn's error said so."""
-        last, self._last_stored = self._last_stored, {}
+        last, self._last_stored = self._last_stored, _NOTHING
         match last:
             case {"role": "assistant", "stopReason": "error"}:
-                text = f"The model failed: {provider_error(last.get('errorMessage'))}"
+                text = f"The model failed: {provider_error(last)}"
             case {"role": "user"}:
                 text = "This turn was interrupted before the model answered."
             case _:
@@ -139,12 +145,12 @@ class Translator:
         """One entry of a stored thread."""
         match entry:
             case {"type": "message", "message": dict(message)}:
-                if message.get("role") in ("user", "assistant"):
+                if (role := message.get("role")) in ("user", "assistant"):
                     yield from self.abandon_tools(ev.ToolStatus.FAILED)
                     # Messages that were queued together enter together, in the same second.
                     second, self._last_second = self._last_second, str(entry.get("timestamp"))[:19]
-                    together = second == self._last_second and self._last_stored.get("role") == "user"
-                    if message["role"] == "user" and not together:
+                    together = second == self._last_second and self._last_stored["role"] == "user"
+                    if role == "user" and not together:
                         yield from self._stored_ending()
                     self._last_stored = message
                 yield from self.message(message)
@@ -156,21 +162,20 @@ class Translator:
     def message(self, message: Json) -> Output:
         match message:
             case {"role": "user"}:
-                if content := blocks_of(message.get("content")):
+                if content := blocks_in(message):
                     yield ev.Message(ev.Role.USER, self.name(message), content)
             case {"role": "assistant"}:
                 yield from self._answer(message)
             case {"role": "toolResult", "toolCallId": str(call)}:
-                yield from self._finish(call, message, failed=message.get("isError") is True)
+                yield from self._finish(call, message)
             case {"role": "custom", "display": True}:
-                if text := text_of(message.get("content")):
+                if text := text_in(message):
                     yield ev.Message(ev.Role.AGENT, self.name(message), (from_terminal(text),))
             case {"role": "bashExecution", "command": str(command), "output": str(output)}:
                 # The user ran this in pi's terminal.
                 tool = self.tool_class(self.name(message), "bash", self.cwd, {"command": command})
                 yield tool.describe(ev.ToolStatus.RUNNING)
-                result = {"content": output, "details": {"exitCode": message.get("exitCode")}}
-                yield from tool.finish(result, failed=message.get("exitCode") != 0)
+                yield from tool.finish({"content": output, "details": message}, failed=message.get("exitCode") != 0)
 
     def name(self, message: Json) -> str:
         return self._unique(f"{message['role']}-{message.get('timestamp')}")
@@ -191,8 +196,7 @@ class Translator:
     def _answer(self, message: Json) -> Output:
         if self._message is None:
             self._begin(message)
-        content: Any = message.get("content")
-        for index, block in enumerate(content if isinstance(content, list) else [{"type": "text", "text": content}]):
+        for index, block in enumerate(parts_of(message)):
             match block:
                 case {"type": "text" | "thinking" as kind} if isinstance(block.get(kind), str) and block[kind]:
                     yield from self._whole_block(_ROLES[kind], index, block[kind])
@@ -223,8 +227,9 @@ class Translator:
         tool.name, tool.arguments = name, arguments
         return tool
 
-    def _finish(self, call: str, result: Json, *, failed: bool) -> Output:
+    def _finish(self, call: str, result: Json, record: Json | None = None) -> Output:
         if tool := self.tools.pop(call, None):
+            failed = (record or result).get("isError") is True
             yield from tool.finish(result, failed=failed)
             # The calls of one message are all looked at before any runs, so the others saw this file too early.
             for other in self.tools.values():

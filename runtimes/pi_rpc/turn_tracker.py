@@ -9,7 +9,8 @@ from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.interface import Host, Turn
 from acptree.runtimes.pi_rpc.client import PiClient, Refused
-from acptree.runtimes.pi_rpc.content import provider_error, text_of
+from acptree.runtimes.pi_rpc.content import provider_error, text_in
+from acptree.supervision.watched import Watched
 
 _BUSY = re.compile(r"already processing|compaction is in progress", re.IGNORECASE)
 _NO_LOGIN = re.compile(r"api key|no model|unauthori[sz]ed|authenticat|/login|\b40[13]\b", re.IGNORECASE)
@@ -17,18 +18,24 @@ _NO_LOGIN = re.compile(r"api key|no model|unauthori[sz]ed|authenticat|/login|\b4
 BUSY_RETRY_SECONDS = 0.1
 
 
+def _disposition(response: Json) -> object:
+    """What pi did with a prompt: `started`, `queued` or `handled`. Older versions do not say."""
+    return response.get("disposition")
+
+
 class TurnTracker:
     """Lasts as long as one process. Only `agent_settled` ends a run: `agent_end` may be followed by a retry."""
 
-    def __init__(self, host: Host, link: PiClient, title: str, patience: float) -> None:
+    def __init__(self, host: Host, client: PiClient, patience: float) -> None:
+        self.turn: Turn | None = None  # the one that the engine is answering
         self.running = False
         self.compacting = False
         self.latest: Outcome = StopReason.END_TURN  # how the last run came out, whoever began it
         self._fault: Failure | None = None
-        self._host, self._link, self._title = host, link, title
+        self._host, self._client, self._title = host, client, client.title
         self._patience = patience  # for an engine that says that it is busy, and shows no work
-        self._changed = trio.lowlevel.ParkingLot()
-        self._last_answer: Json | None = None
+        self._changed = Watched()
+        self._last_answer: Json = {}
         self._outcomes: list[Outcome] | None = None
         self._entering: Turn | None = None
         self._steers: list[tuple[Turn, str]] = []  # each with its text
@@ -61,19 +68,19 @@ class TurnTracker:
                 self.compacting = False
                 if not self.running:
                     self._host.ended(StopReason.END_TURN)
-                self._changed.unpark_all()
+                self._changed.changed()
             case {"type": "agent_settled"}:
-                outcome = self.latest = self._outcome(aborted=record.get("aborted") is True)
-                self.running, self.compacting, self._last_answer = False, False, None
+                outcome = self.latest = self._outcome(record)
+                self.running, self.compacting, self._last_answer = False, False, {}
                 if self._outcomes is not None:
                     self._outcomes.append(outcome)
                 self._host.ended(outcome)
-                self._changed.unpark_all()
+                self._changed.changed()
 
-    def _outcome(self, *, aborted: bool) -> Outcome:
+    def _outcome(self, settled: Json) -> Outcome:
         fault, self._fault = self._fault, None
         match self._last_answer:
-            case _ if aborted:
+            case _ if settled.get("aborted") is True:
                 return StopReason.CANCELLED
             case _ if fault:
                 return fault
@@ -81,9 +88,9 @@ class TurnTracker:
                 return StopReason.CANCELLED
             case {"stopReason": "length"}:
                 return StopReason.MAX_TOKENS
-            case {"stopReason": "error", **answer}:
-                return Failure("provider", f"The model failed: {provider_error(answer.get('errorMessage'))}")
-            case None:
+            case {"stopReason": "error"} as answer:
+                return Failure("provider", f"The model failed: {provider_error(answer)}")
+            case answer if not answer:
                 return Failure("noAnswer", f"{self._title} ended its turn without an answer from the model.")
         return StopReason.END_TURN
 
@@ -92,23 +99,22 @@ class TurnTracker:
         if self._entering:
             turn, self._entering = self._entering, None
             return turn
-        text = text_of(message.get("content"))
+        text = text_in(message)
         steered = next((steer for steer in self._steers if steer[1] == text), None)
         if steered:
             self._steers.remove(steered)
         return steered[0] if steered else None
 
     async def idle(self) -> None:
-        while self.busy:
-            await self._changed.park()
+        await self._changed.until(lambda: not self.busy)
 
     async def send(self, turn: Turn, fields: Json, *, is_command: bool) -> Outcome:
         """Send a prompt and wait for the end of what it starts."""
         try:
             data = await self._deliver(turn, fields, is_command=is_command)
-            if data.get("disposition") != "started":
+            if _disposition(data) != "started":
                 # A command's handler may have started a run that has not announced itself yet.
-                await self._link.work("get_state", self._note_streaming)
+                await self._client.work("get_state", self._note_streaming)
             await self.idle()
             await self._withdraw_steers()
             fault, self._fault = self._fault, None
@@ -120,8 +126,8 @@ class TurnTracker:
         def acknowledged(data: Json) -> None:
             if not is_command:
                 self._outcomes = []
-                self._entering = turn if data.get("disposition") != "handled" else None
-                self.running |= data.get("disposition") in ("started", "queued")
+                self._entering = turn if _disposition(data) != "handled" else None
+                self.running |= _disposition(data) in ("started", "queued")
 
         give_up = trio.current_time() + self._patience
         while True:
@@ -133,7 +139,7 @@ class TurnTracker:
             if is_command:
                 turn.accept(None)  # Its response comes only when its handler returns, after any dialogs.
             try:
-                return await self._link.work("prompt", acknowledged, **fields)
+                return await self._client.work("prompt", acknowledged, **fields)
             except Refused as refusal:
                 turn.refuse()
                 if _NO_LOGIN.search(refusal.message):
@@ -157,12 +163,12 @@ class TurnTracker:
             turn.deliver()
             self._steers.append(steer := (turn, fields["message"]))
             try:
-                data = await self._link.request("steer", **fields)
+                data = await self._client.request("steer", **fields)
             except Refused:
                 turn.refuse()
                 self._steers.remove(steer)
             else:
-                if data.get("disposition") == "handled":
+                if _disposition(data) == "handled":
                     self._steers.remove(steer)
                     turn.accept(None)
 
@@ -170,7 +176,7 @@ class TurnTracker:
         """pi keeps a steering message that came too late for its run, and would slip it into the next one."""
         async with self._steering:
             if self._steers:
-                left = len((await self._link.request("clear_queue")).get("steering") or ())
+                left = len(await self._client.listed(str, "clear_queue", "steering"))
                 steers, self._steers = self._steers, []
                 for number, (turn, _) in enumerate(steers):
                     if number < len(steers) - left:
@@ -180,5 +186,5 @@ class TurnTracker:
 
     async def abort(self) -> None:
         # An abort leaves queued messages in place, or runs them, so they go first.
-        self._link.send({"type": "clear_queue"})
-        await self._link.work("abort", None)
+        self._client.send({"type": "clear_queue"})
+        await self._client.work("abort", None)

@@ -1,8 +1,8 @@
 """The workflow-run actor. It keeps one run's tool call up to date, watches for its questions, and quits it."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -10,12 +10,13 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import as_failure
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.atomic.workflows.run import STOPPED, Run, shown
-from acptree.runtimes.interface import Turn
+from acptree.runtimes.atomic.workflows.run_list import RunList
+from acptree.runtimes.interface import Host, Turn
 from acptree.supervision.actor import ChildSpec
-from acptree.supervision.policy import TEMPORARY
+from acptree.supervision.policy import Policy, Restart
 
-if TYPE_CHECKING:
-    from acptree.runtimes.atomic.workflows.tracker import WorkflowTracker
+# A run that we have lost sight of is shown as failed. Only the user resumes one.
+POLICY = Policy(restart=Restart.NEVER)
 
 REDRAW_SECONDS = 0.1
 POLL_SECONDS = 1.0
@@ -27,23 +28,32 @@ UNCONFIRMED_QUIT = f"Atomic did not confirm the quit within {QUIT_SECONDS:g} s. 
 
 
 class WorkflowRun:
-    """Follows a root run from a start or a resume until it stops. It is never restarted."""
+    """Follows a root run from a start or a resume until it stops."""
 
-    def __init__(self, workflows: "WorkflowTracker", run: Run, message: Turn | None) -> None:
+    def __init__(
+        self,
+        run: Run,
+        call_id: str,
+        host: Host,
+        run_list: RunList,
+        say: Callable[[str], None],
+        on_change: Callable[[], None],
+        *,
+        headless: bool,
+    ) -> None:
         self.run = run
-        self.message = message  # the one that stays open for this run
+        self.message: Turn | None = None  # the one that stays open for this run
         self.announced: set[str] = set()  # the open questions that the user has been shown
         self.model_knows = False
-        self._workflows = workflows
-        self._engine = engine = workflows.engine
-        self._call_id = engine.translator.card_id(run.id)
+        self._call_id, self._emit, self._run_list = call_id, host.emit, run_list
+        self._tell, self._on_change, self._headless = say, on_change, headless
         self._card: ev.ToolCall | None = None
         self._changed = trio.Event()
         self._quitting = False
         self._quit_by_us = False
         self.over = False
         self._draw()
-        self._actor = engine.host.actor.start(ChildSpec("workflow", run.name, lambda _: self._live(), TEMPORARY))
+        self._actor = host.actor.start(ChildSpec("workflow", run.name, lambda _: self._live(), POLICY))
         self._actor.facts = lambda: {"run": run.id, "state": "waiting" if run.questions else run.status}
 
     @property
@@ -75,21 +85,16 @@ class WorkflowRun:
         if not (self.over or self._quitting):
             self._quitting = self._quit_by_us = True
             self._say(f"{self.run.title} is being quit: {why}. {self.run.how_to_resume}", *more)
-            self._send_quit()
+            self._run_list.send_quit(self.run.id)
             self._changed.set()
-
-    def _send_quit(self) -> None:
-        # Its response proves nothing: a quit that fails also says `success`.
-        self._engine.link.send({"type": "prompt", "message": f"/workflow quit {self.run.id}"})
 
     def _draw(self) -> None:
         if (card := self.run.card(self._call_id)) != self._card:
             self._card = card
-            self._engine.host.emit(card)
+            self._emit(card)
 
     def _say(self, *paragraphs: str) -> None:
-        text = "\n\n".join(paragraphs)
-        self._engine.host.emit(ev.reply(text) if self._engine.turn else ev.Notice(text))
+        self._tell("\n\n".join(paragraphs))
 
     async def _live(self) -> None:
         try:
@@ -98,7 +103,7 @@ class WorkflowRun:
             # With nobody to watch it, the run must not go on holding its message.
             self.run.status, self.run.error = "failed", as_failure(error).message
             self.update()
-            self._workflows.changed.unpark_all()
+            self._on_change()
             raise
 
     async def _follow(self) -> None:
@@ -112,9 +117,9 @@ class WorkflowRun:
                 elif self.run.questions.keys() - self.announced:
                     await self._announce()
                 elif trio.current_time() >= next_poll and not self.announced:
-                    await self._workflows.look(self.run, unless_within=POLL_SECONDS / 2)
+                    await self._run_list.look(self.run.id, unless_within=POLL_SECONDS / 2)
                     # Without a run list each look adds a message to the thread, so those grow rare.
-                    pause = POLL_SECONDS if self._workflows.has_list else min(pause * 4, SLOWEST_POLL_SECONDS)
+                    pause = POLL_SECONDS if self._run_list.offered else min(pause * 4, SLOWEST_POLL_SECONDS)
                     next_poll = trio.current_time() + pause
                 else:
                     self._draw()
@@ -127,26 +132,26 @@ class WorkflowRun:
         run = self.run
         if not all(run.questions.values()):
             with trio.move_on_after(QUESTION_SECONDS):
-                await self._workflows.look(run)
+                await self._run_list.look(run.id)
         if self.over or not run.questions:
             return
         self.announced, self.model_knows = set(run.questions), False
         self._draw()
         question = [shown(run.question)] if run.question else []
-        if self._engine.preferences.headless:
+        if self._headless:
             self.quit("it asks for input, and nobody is here to answer", *question)
         elif not self._quitting:
             self._say(f"{run.title} is waiting for your answer. Reply in this thread, and it goes on.", *question)
-        self._workflows.changed.unpark_all()
+        self._on_change()
 
     async def _see_it_quit(self) -> None:
         """This actor is stopped as soon as the run is. After a cancel, the session kills an Atomic that ignores it."""
         with trio.move_on_after(QUIT_SECONDS):
             while True:
                 await trio.sleep(QUIT_RETRY_SECONDS / 3)
-                await self._workflows.look(self.run)
+                await self._run_list.look(self.run.id)
                 await trio.sleep(QUIT_RETRY_SECONDS * 2 / 3)
-                self._send_quit()
-        self._engine.host.emit(ev.Notice(UNCONFIRMED_QUIT, ev.Severity.WARNING))
+                self._run_list.send_quit(self.run.id)
+        self._emit(ev.warning(UNCONFIRMED_QUIT))
         self._quitting = self._quit_by_us = False
-        self._workflows.changed.unpark_all()
+        self._on_change()

@@ -7,7 +7,7 @@ import trio
 from acptree.protocol.events import Outcome, StopReason
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.atomic.translate import INPUT_FORM
+from acptree.runtimes.atomic.workflows import parse
 from acptree.runtimes.atomic.workflows.actor import QUIT_SECONDS, UNCONFIRMED_QUIT
 from acptree.runtimes.interface import Turn
 from acptree.runtimes.pi_rpc.turn_tracker import TurnTracker
@@ -30,13 +30,13 @@ class WorkflowCommand:
         self._waiting = trio.CancelScope()
         self._fault: Failure | None = None
 
-    async def send(self, runs: TurnTracker, turn: Turn, fields: Json) -> Outcome:
+    async def send(self, turn_tracker: TurnTracker, turn: Turn, fields: Json) -> Outcome:
         if self.launches and NO_FORM not in self._words:
             fields = {**fields, "message": f"{fields['message'].rstrip()} {NO_FORM}"}
         self._waiting, self._fault = trio.CancelScope(deadline=trio.current_time() + self._patience), None
         outcome: Outcome = Failure("rpcTimeout", UNCONFIRMED_QUIT) if self._action == "quit" else StopReason.END_TURN
         with self._waiting:
-            outcome = await runs.send(turn, fields, is_command=True)
+            outcome = await turn_tracker.send(turn, fields, is_command=True)
         return self._fault or outcome
 
     def fail(self, reason: str) -> None:
@@ -49,7 +49,7 @@ class WorkflowCommand:
 
     def observe(self, record: Json) -> None:
         match record:
-            case {"type": "message_end", "message": {"customType": kind}} if kind == INPUT_FORM:
+            case {"type": "message_end", "message": {"customType": parse.INPUT_FORM}}:
                 # Atomic now waits for a form that only its terminal can show.
                 self.fail(f"The workflow needs inputs. `/workflow inputs {''.join(self._words[:1])}` lists them.")
                 self._waiting.cancel()

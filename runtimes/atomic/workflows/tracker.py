@@ -1,27 +1,24 @@
 """The workflow runs of one Atomic process, and how they keep a message open."""
 
-import logging
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import trio
 
-from acptree.protocol.events import Outcome, StopReason, reply
+from acptree.protocol.events import Notice, Outcome, StopReason, reply
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.atomic.replies import if_known
+from acptree.runtimes.atomic.launch import AtomicConfig
 from acptree.runtimes.atomic.translate import WAITING_NOTE
 from acptree.runtimes.atomic.workflows.actor import WorkflowRun
 from acptree.runtimes.atomic.workflows.command import WorkflowCommand
 from acptree.runtimes.atomic.workflows.parse import NOTICE, RunParser
 from acptree.runtimes.atomic.workflows.run import Run
-from acptree.runtimes.interface import Turn
-from acptree.runtimes.pi_rpc.client import rows
-
-if TYPE_CHECKING:
-    from acptree.runtimes.atomic.engine import AtomicEngine
-
-log = logging.getLogger(__name__)
+from acptree.runtimes.atomic.workflows.run_list import RunList
+from acptree.runtimes.interface import Host, Turn
+from acptree.runtimes.pi_rpc.client import PiClient
+from acptree.runtimes.pi_rpc.turn_tracker import TurnTracker
+from acptree.supervision.watched import Watched
 
 # The end of a run starts a model turn within about 10 ms, unless notices are turned off or held back by an abort.
 FOLLOW_UP_SECONDS = 1.0
@@ -36,25 +33,25 @@ MODELS_COPY = "atomic:protected-streaming-reconciliation"
 
 
 class WorkflowTracker:
-    def __init__(self, engine: "AtomicEngine") -> None:
-        self.engine = engine
-        self.has_list = True  # until it is refused
-        self.changed = trio.lowlevel.ParkingLot()
+    def __init__(
+        self, host: Host, client: PiClient, turns: TurnTracker, config: AtomicConfig, card_id: Callable[[str], str]
+    ) -> None:
         self.command: WorkflowCommand | None = None  # the one that is waiting for its response
-        self._board = RunParser()
-        self._followers: dict[Run, WorkflowRun] = {}
+        self._host, self._turn_tracker, self._config, self._card_id = host, turns, config, card_id
+        self._parser = RunParser()
+        self._run_list = RunList(client, lambda listing: self._update(self._parser.listed(listing)))
+        self._actors: dict[Run, WorkflowRun] = {}
+        self._changes = Watched()
         self._follow_up_by = -math.inf
-        self._looked = -math.inf
-        self._peeks: set[str] = set()
         self._pause = trio.CancelScope()
 
     @property
     def live(self) -> list[WorkflowRun]:
-        return [follower for follower in self._followers.values() if not follower.over]
+        return [actor for actor in self._actors.values() if not actor.over]
 
     def observe(self, record: Json) -> bool:
         """Take in a record. True if it only answers a question of ours, and is not for the user."""
-        self._update(self._board.observe(record))
+        self._update(self._parser.observe(record))
         if self.command:
             self.command.observe(record)
         match record:
@@ -63,47 +60,55 @@ class WorkflowTracker:
             case {"type": "message_end", "message": {"customType": kind}} if kind in (NOTICE, MODELS_COPY):
                 self._expect_turn(within=FOLLOW_UP_SECONDS if kind == NOTICE else -math.inf)
             case {"type": "message_end", "message": {"details": {"kind": "detail", "detail": {"runId": str(run_id)}}}}:
-                return run_id in self._peeks
+                return run_id in self._run_list.peeks
         return False
 
     def _expect_turn(self, within: float) -> None:
         self._follow_up_by = trio.current_time() + within
-        self.changed.unpark_all()
+        self._changes.changed()
 
     def _update(self, changed: list[Run]) -> None:
-        message = self.engine.turn if self.engine.preferences.wait_for_workflows else None
+        message = self._turn_tracker.turn if self._config.wait_for_workflows else None
         for run in changed:
-            follower = self._followers.get(run)
-            if follower is None or (follower.over and run.live):
-                follower = self._followers[run] = WorkflowRun(self, run, message)
+            actor = self._actors.get(run)
+            if actor is None or (actor.over and run.live):
+                actor = self._actors[run] = self._follow(run)
+                actor.message = message
                 if self.command:
                     self.command.run_began()
                     self._expect_turn(within=FOLLOW_UP_SECONDS)
-            was_over, was_waiting = follower.over, follower.waiting
-            follower.update()
-            if follower.over and not was_over:
+            was_over, was_waiting = actor.over, actor.waiting
+            actor.update()
+            if actor.over and not was_over:
                 self._expect_turn(within=FOLLOW_UP_SECONDS)
-            elif was_waiting and not follower.waiting and message:
+            elif was_waiting and not actor.waiting and message:
                 # The reply takes over from the message that was released for it, with all of that one's runs.
-                for each in [follower, *(self._runs_of(follower.message) if follower.message else ())]:
+                for each in [actor, *(self._runs_of(actor.message) if actor.message else ())]:
                     each.message = message
             if message and message.cancelled:
                 self.quit(message)
-            self.changed.unpark_all()
+            self._changes.changed()
+
+    def _follow(self, run: Run) -> WorkflowRun:
+        card, changed = self._card_id(run.id), self._changes.changed
+        return WorkflowRun(run, card, self._host, self._run_list, self._say, changed, headless=self._config.headless)
+
+    def _say(self, text: str) -> None:
+        self._host.emit(reply(text) if self._turn_tracker.turn else Notice(text))
 
     async def carry_out(self, command: WorkflowCommand, message: Turn, fields: Json) -> Outcome:
         """A resume is sent again only after a refusal that says that nothing was done, and that time will cure."""
         outcome = await self._send(command, message, fields)
         if command.resumed and _says(outcome, "durability is not ready") and not message.cancelled:
             # In a new process, `resume` is the one action that does not open the store of runs.
-            await self._peek(command.resumed)
+            await self._run_list.peek(command.resumed)
             message.refuse()
             outcome = await self._send(command, message, fields)
         give_up, told = trio.current_time() + HELD_SECONDS, False
         while command.resumed and _says(outcome, "running in another Atomic session") and trio.current_time() < give_up:
             if not told:
                 told = True
-                self.engine.host.emit(reply(STILL_HELD))
+                self._host.emit(reply(STILL_HELD))
             with trio.CancelScope() as self._pause:
                 await trio.sleep(0 if message.cancelled else RESUME_RETRY_SECONDS)
             if message.cancelled:
@@ -113,61 +118,45 @@ class WorkflowTracker:
         return outcome
 
     async def _send(self, command: WorkflowCommand, message: Turn, fields: Json) -> Outcome:
-        await self.engine.runs.idle()
+        await self._turn_tracker.idle()
         self.command = command
         try:
-            return await command.send(self.engine.runs, message, fields)
+            return await command.send(self._turn_tracker, message, fields)
         finally:
             self.command = None
 
     def _runs_of(self, message: Turn) -> list[WorkflowRun]:
-        return [follower for follower in self.live if follower.message is message]
+        return [actor for actor in self.live if actor.message is message]
 
     def quit(self, message: Turn) -> None:
         self._pause.cancel()
-        for follower in self._runs_of(message):
-            follower.quit("its message was cancelled")
+        for actor in self._runs_of(message):
+            actor.quit("its message was cancelled")
 
     async def hold(self, message: Turn) -> None:
         """Return once the runs of `message` have stopped and the model has had its say, or one needs a reply."""
-        if self.live and self.has_list:
-            await self.look(None)
-        while True:
-            await self.engine.runs.idle()
-            runs = self._runs_of(message)
-            held = bool(runs) and (message.cancelled or not any(follower.waiting for follower in runs))
-            if not held and trio.current_time() >= self._follow_up_by:
-                return
-            with trio.move_on_at(math.inf if held else self._follow_up_by):
-                await self.changed.park()
+        if self.live:
+            await self._run_list.look(None)
+        while self._turn_tracker.busy or self._holds(message) or trio.current_time() < self._follow_up_by:
+            await self._turn_tracker.idle()
+            await self._changes.until(lambda: not self._holds(message))
+            await self._follow_up()
 
-    async def look(self, run: Run | None, *, unless_within: float = 0) -> None:
-        """Ask how the runs stand. An Atomic without a run list is asked about `run` alone."""
-        link = self.engine.link
-        try:
-            if self.has_list and trio.current_time() - self._looked >= unless_within:
-                self._looked = trio.current_time()
-                listing = await if_known(link.request("list_workflow_runs"))
-                self.has_list = listing is not None
-                self._update(self._board.listed(rows(listing or {}, "runs")))
-            if run and not self.has_list:
-                await self._peek(run.id)
-        except Failure as failure:
-            log.info("Could not look at the workflow runs: %s", failure)
+    def _holds(self, message: Turn) -> bool:
+        runs = self._runs_of(message)
+        return bool(runs) and (message.cancelled or not any(each.waiting for each in runs))
 
-    async def _peek(self, run_id: str) -> None:
-        self._peeks.add(run_id)
-        try:
-            await self.engine.link.request("prompt", message=f"/workflow status {run_id}")
-        finally:
-            self._peeks.discard(run_id)
+    async def _follow_up(self) -> None:
+        """Wait for the turn that is expected, or until that expectation changes."""
+        with trio.move_on_at(expected := self._follow_up_by):
+            await self._changes.until(lambda: self._follow_up_by != expected)
 
     def note_for_model(self) -> str:
         """Atomic never tells the model of a run's question, so it could not know what the user's reply is for."""
         note = ""
-        for follower in self.live:
-            if follower.waiting and not follower.model_knows:
-                follower.model_knows, run = True, follower.run
+        for actor in self.live:
+            if actor.waiting and not actor.model_knows:
+                actor.model_knows, run = True, actor.run
                 note += (
                     f"{WAITING_NOTE}Run {run.id} of {run.name} is waiting for the user's answer. If the message above "
                     f"answers it, pass the answer on with the workflow tool.\n{run.question}"
@@ -176,8 +165,8 @@ class WorkflowTracker:
 
     def lose(self) -> str:
         """End the runs' cards, since the process has gone. Returns what the user can do about them."""
-        for follower in self.live:
-            follower.lose()
+        for actor in self.live:
+            actor.lose()
         return "\n".join(f"{each.run.title} was interrupted. {each.run.how_to_resume}" for each in self.live)
 
 

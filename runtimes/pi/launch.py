@@ -1,0 +1,26 @@
+"""How Node is started with pi's code held in it. Standard library only, so that it can start before Trio does."""
+
+import os
+import re
+
+from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.supervision.process.spawn import Launch
+
+HOLD = os.path.join(os.path.dirname(__file__), "hold.mjs")
+
+
+def held_launch(config: PiConfig) -> Launch | None:
+    """Node with pi's code loaded, which can start pi in any folder. None for a pi that is laid out otherwise."""
+    program = config.program()
+    if not (program.root and program.node):
+        return None
+    script, env = program.argv[-1], program.environment(config.machine)
+    bundled = script == os.path.join(program.root, "dist", "bundle", "cli.js")
+    if not (bundled and os.path.isfile(script.removesuffix(".js") + "-runtime.js")):
+        return None
+    # These run code of the user's before ours, and a version manager's shim picks its Node by the folder.
+    preloads = re.search(r"(^|\s)(-r|--require|--import|--(experimental-)?loader)\b", env.get("NODE_OPTIONS", ""))
+    if preloads or not os.path.realpath(program.node.path).endswith(("bin/node", "node.exe")):
+        return None
+    # With the version in it, one that was started before an upgrade no longer fits.
+    return Launch((program.node.path, HOLD, script, str(program.version)), os.path.dirname(script), env, config.keep)

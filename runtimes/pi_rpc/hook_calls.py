@@ -1,0 +1,121 @@
+"""The tool calls that our extension reports: those that wait for the gate, and those for the editor's MCP servers."""
+
+from collections.abc import Awaitable, Callable
+
+import attrs
+import trio
+
+from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.structure import lenient
+from acptree.protocol.text import fenced, title_from
+from acptree.runtimes.interface import same_folder
+from acptree.runtimes.pi_rpc.mcp_tools import McpTools
+from acptree.runtimes.pi_rpc.records import HookCall
+from acptree.runtimes.pi_rpc.tools import Spilled, Tool
+from acptree.runtimes.pi_rpc.translate import Translator
+
+# Takes a tool, whether it is pi's own, and what to do before the user is asked. Returns the reason for a refusal.
+Judge = Callable[[Tool, bool, Callable[[], None]], Awaitable[str | None]]
+
+
+class HookCalls:
+    """Lasts as long as one process."""
+
+    def __init__(self, emit: Callable[[ev.Event], None], translator: Translator, judge: Judge, mcp: McpTools) -> None:
+        self._emit, self._translator, self._judge, self._mcp_tools = emit, translator, judge, mcp
+        self._waiting: dict[str, trio.CancelScope] = {}
+        self._followed: dict[str, tuple[str, Tool]] = {}  # by key: allowed calls whose end only the extension reports
+
+    def hear(self, message: Json) -> None:
+        match message:
+            case {"event": "before", "id": str(call)} if tool := self._open_call(call):
+                tool.before = message.get("text", False)
+            case {"event": "after", "id": str(call), "files": list(files)} if tool := self._open_call(call):
+                for file in files:
+                    match file:
+                        case {"path": str(path), "before": str() | None as old, "after": str() | None as new}:
+                            tool.saw(path, old, new, builtin=message.get("builtin") is True)
+            case {"event": "result", "key": str(key), "result": dict(result)} if key in self._followed:
+                for event in self._followed.pop(key)[1].finish(result):
+                    if not isinstance(event, Spilled):
+                        self._emit(event)
+            case {"event": "cancel", "key": str(key)} if key in self._followed:
+                self._end(self._followed.pop(key)[1], ev.ToolStatus.CANCELLED)
+            case {"event": "cancel", "key": str(key)}:
+                # This can be read in the same batch as its call, before that has begun.
+                self._waiting.setdefault(key, trio.CancelScope()).cancel()
+
+    def _open_call(self, call: str) -> Tool | None:
+        return self._translator.tools.get(call) or dict(self._followed.values()).get(call)
+
+    async def answer(self, question: Json) -> Json | None:
+        """None if the extension withdraws the question."""
+        call, respond = lenient(HookCall, question), {"approve": self._approve, "call": self._call}[question["event"]]
+        try:
+            with self._waiting.setdefault(call.key, trio.CancelScope()):
+                return await respond(call)
+        finally:
+            self._waiting.pop(call.key, None)
+        return None
+
+    async def _call(self, call: HookCall) -> Json:
+        def progress(text: str) -> None:
+            if tool := self._translator.tools.get(call.id):
+                self._emit(ev.ToolCall(tool.id, content=(fenced(text),)))
+
+        return await self._mcp_tools.call(call.name, call.input, progress)
+
+    async def _approve(self, call: HookCall) -> Json:
+        tool, announced = self._translator.called(call.id, call.name, call.input)
+        if not announced:
+            return await self._approve_aside(call, tool)
+        # An extension may have rewritten the call since it was announced.
+        self._emit(attrs.evolve(tool.describe(ev.ToolStatus.PENDING), terminal=None))
+        reason = await self._judge(tool, call.builtin, lambda: None)
+        if not reason and call.id in self._translator.tools:
+            self._emit(ev.ToolCall(tool.id, ev.ToolStatus.RUNNING))
+        return {"allowed": reason is None, "reason": reason}
+
+    async def _approve_aside(self, call: HookCall, tool: Tool) -> Json:
+        """A call that is not in the RPC stream, such as a stage's. It is shown only if it asks or is refused."""
+        shown = False
+
+        def show() -> None:
+            nonlocal shown
+            if not shown:
+                shown = True
+                self._emit(attrs.evolve(tool.describe(ev.ToolStatus.PENDING), background=True))
+
+        _place(tool, call.session)
+        try:
+            reason = await self._judge(tool, call.builtin, show)
+        except trio.Cancelled:
+            if shown:
+                self._end(tool, ev.ToolStatus.CANCELLED)
+            raise
+        if reason:
+            show()
+            self._end(tool, ev.ToolStatus.FAILED, *filter(None, (tool.origin, reason)))
+        elif shown:
+            self._followed[call.key] = call.id, tool
+            self._emit(ev.ToolCall(tool.id, ev.ToolStatus.RUNNING))
+        return {"allowed": reason is None, "reason": reason, "follow": call.key in self._followed}
+
+    def _end(self, tool: Tool, status: ev.ToolStatus, *content: str) -> None:
+        if tool.describe(status).terminal:
+            self._emit(ev.TerminalExit(tool.id, None))
+        self._emit(ev.ToolCall(tool.id, status, content=content or None))
+
+
+def _place(tool: Tool, session: object) -> None:
+    """Take in which other session makes a call. It may work in another folder, such as a worktree."""
+    match session:
+        case {"cwd": str(cwd), "stage": str(stage)}:
+            who = f"The workflow stage `{title_from(stage)}`"
+        case {"cwd": str(cwd)}:
+            who = "A subagent"
+        case _:
+            return
+    where = "" if same_folder(cwd, tool.cwd) else f", in `{cwd}`"
+    tool.cwd, tool.origin = cwd if where else tool.cwd, f"{who} makes this call{where}."
