@@ -57,7 +57,7 @@ class Caller:
             self.task.report.take(each)
 
     async def ask(self, question: Permission | Form) -> Any:
-        if self.task.outcome or not self.task.delivered:
+        if self.task.outcome or self.task.abandoned or not self.task.delivered:
             return None
         if isinstance(question, Permission):
             return await self._decide(question)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from acptree.protocol.identity import LOGIN_FLAG, NAME, VERSION
 from acptree.protocol.jsonrpc.errors import UNSUPPORTED_VERSION, RpcError, invalid_params
-from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.jsonrpc.framing import Json, besides
 
 VERSIONS = (1, 2)
 
@@ -144,7 +144,7 @@ def greeting(client: ClientCapabilities, features: Features) -> Json:
         return {
             "protocolVersion": 2,
             "info": info,
-            "capabilities": {"session": session, **_meta(can)},
+            "capabilities": _v2_capabilities(can, session),
             "authMethods": methods,
             **_meta(relayed),
         }
@@ -159,6 +159,15 @@ def greeting(client: ClientCapabilities, features: Features) -> Json:
 
 def _markers(**offered: bool) -> Json:
     return {name: {} for name, yes in offered.items() if yes}
+
+
+def _v2_capabilities(can: Json, session: Json) -> Json:
+    """Our `session` capabilities, and around them those of a v1 agent for the methods that pass through."""
+    further = besides(_object(can.get("sessionCapabilities")), "list", "resume", "close")
+    outer = besides(can, "loadSession", "promptCapabilities", "mcpCapabilities", "sessionCapabilities")
+    if "auth" in outer:
+        outer["auth"] = besides(_object(outer["auth"]), "logout")
+    return {**outer, "session": further | session}
 
 
 def _meta(holder: Any) -> Json:

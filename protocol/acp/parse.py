@@ -11,7 +11,7 @@ from attrs import evolve, frozen
 
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import invalid_params
-from acptree.protocol.jsonrpc.framing import MALFORMED, Json
+from acptree.protocol.jsonrpc.framing import MALFORMED, Json, besides
 from acptree.protocol.questions import Permission, PermissionOption, Verdict
 from acptree.protocol.structure import lenient, named
 
@@ -140,10 +140,6 @@ def _tool_call(fields: Json) -> ev.ToolCall:
     call = lenient(_Call, fields)
     content = None if call.content is None else tuple(_tool_content(call.content))
     return ev.ToolCall(call.id, call.status, call.title, call.name, call.kind, content, call.locations, call.raw_input)
-
-
-def besides(fields: Json, *known: str) -> Json:
-    return {name: value for name, value in fields.items() if name not in known}
 
 
 def _command(listed: Json) -> ev.Command:

@@ -137,3 +137,7 @@ def whole_characters(text: str) -> str:
     except UnicodeEncodeError:
         return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     return text
+
+
+def besides(members: Json, *names: str) -> Json:
+    return {name: value for name, value in members.items() if name not in names}

@@ -13,13 +13,15 @@ from acptree.protocol import forms
 from acptree.protocol.acp import parse, render
 from acptree.protocol.jsonrpc.errors import (
     AUTH_REQUIRED,
+    INTERNAL_ERROR,
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
     NOT_FOUND,
     Failure,
     RpcError,
+    unknown_thread,
 )
-from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.jsonrpc.framing import Json, besides
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.acp.options import Pickers
 from acptree.runtimes.acp.process import AgentError, AgentProcess
@@ -76,6 +78,10 @@ class AcpEngine(Engine):
         try:
             await self._open()
         except AgentError as error:
+            stored, vague = self.thread_id, error.code in (INTERNAL_ERROR, INVALID_PARAMS)
+            if stored and vague and await agent.surely_lacks(stored):
+                # Version 2 demands the code for this, which version 1 only advises.
+                raise unknown_thread(stored).but(f"{config.title} says: {error.message}") from None
             if error.code != AUTH_REQUIRED or not await config.sign_in.repeat(agent):
                 raise
             await self._open()
@@ -91,7 +97,7 @@ class AcpEngine(Engine):
 
     async def _open(self) -> None:
         agent, original = self._agent, self.workspace.original
-        params = {**parse.besides(original.params, "replayFrom", "sessionId"), "cwd": self.workspace.cwd}
+        params = {**besides(original.params, "replayFrom", "sessionId"), "cwd": self.workspace.cwd}
         params["mcpServers"] = [_v1_server(server) for server in params.get("mcpServers") or ()]
         if self.thread_id:
             method = agent.way_to_continue(replay=bool(self._config.claim) and not self._ever_open.is_set())
@@ -101,7 +107,7 @@ class AcpEngine(Engine):
             params["sessionId"] = about
         self._replaying = about is not None
         result = await agent.control(method, params, self._opened)
-        original.extra.update(parse.besides(result, "sessionId", "configOptions", "modes"))
+        original.extra.update(besides(result, "sessionId", "configOptions", "modes"))
         if self.thread_id is None:
             self.thread_id = agent.new_id(result)
             self._claim = self._config.claim(self.thread_id) if self._config.claim else None
@@ -128,7 +134,7 @@ class AcpEngine(Engine):
         blocks = [render.block(block) for block in turn.content]
         params = {
             "prompt": blocks,
-            **parse.besides(turn.original.params, "idempotencyKey"),
+            **besides(turn.original.params, "idempotencyKey"),
             "sessionId": self.thread_id,
         }
         turn.deliver()
@@ -144,7 +150,7 @@ class AcpEngine(Engine):
         finally:
             self._turn, self._unconfirmed = None, False
         given = result if isinstance(result, dict) else {}
-        turn.original.extra.update(parse.besides(given, "stopReason"))
+        turn.original.extra.update(besides(given, "stopReason"))
         try:
             return ev.StopReason(given.get("stopReason"))
         except ValueError:
@@ -251,5 +257,5 @@ class AcpEngine(Engine):
 def _v1_server(server: Json) -> Json:
     """Version 2 names the type stdio, and leaves empty lists out."""
     if server.get("type", "stdio") == "stdio":
-        return {"args": [], "env": [], **parse.besides(server, "type")}
+        return {"args": [], "env": [], **besides(server, "type")}
     return {"headers": [], **server} if "url" in server else server

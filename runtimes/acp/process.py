@@ -1,16 +1,16 @@
 """One process of an ACP agent, and our end of its connection. We speak version 1, which every agent does."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import trio
 
-from acptree.protocol.acp.parse import besides
 from acptree.protocol.acp.render import block
 from acptree.protocol.identity import NAME, VERSION
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, METHOD_NOT_FOUND, Failure, RpcError, invalid_params
-from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.jsonrpc.framing import MALFORMED, Json, besides
 from acptree.protocol.jsonrpc.peer import CLIENT, Peer, Request
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.trace.recorder import traced
@@ -23,6 +23,7 @@ from acptree.supervision.process.actor import ChildProcess
 # Nothing would read the agent any more.
 READER_POLICY = Policy(restart=Restart.NEVER, ends_parent=True)
 OPEN_SECONDS = 120
+MOST_PAGES = 100
 CANCEL_SECONDS = 3  # for an agent that no editor watches
 
 
@@ -164,6 +165,19 @@ class AgentProcess:
         if isinstance(outcome, RpcError):
             raise outcome
         return str(outcome.get("stopReason") if isinstance(outcome, dict) else None)
+
+    async def surely_lacks(self, session_id: str) -> bool:
+        """Whether it lists its sessions, and this one is not among them."""
+        asked: Json = {}
+        with suppress(AgentError, *MALFORMED):
+            for _ in range(MOST_PAGES if self.can("list") else 0):
+                page = await self.control("session/list", asked)
+                if any(each["sessionId"] == session_id for each in page["sessions"]):
+                    break
+                if not page.get("nextCursor"):
+                    return True
+                asked = {"cursor": page["nextCursor"]}
+        return False
 
     def new_id(self, result: Json) -> str:
         if not isinstance(session_id := result.get("sessionId"), str):

@@ -149,8 +149,10 @@ def test_a_session_is_continued_in_its_process_or_else_loaded(lab):
     [first], session = host.do(FACTS), host.session
     assert first["heard"] == ["initialize", "session/new", "careful", "session/prompt"]
     assert (host.do(FACTS, session=session)[0]["pid"], host.session) == (first["pid"], session)
+    assert host.do(prompt="/mode bold", session=session) == ["/mode bold"]  # A model cannot widen the mode.
     text = host.failure(["exit", "out of strings"], session=session)
     assert all(part in text for part in ("exited with code 1", "out of strings", f"session: {session}"))
+    assert "/restart" not in text
     assert host.do(FACTS, session=session)[0]["heard"] == ["initialize", "session/load", "careful", "session/prompt"]
     later = [psutil.Process(host.do(FACTS)[0]["pid"]) for _ in range(5)]
     assert_gone(later[:1])

@@ -27,9 +27,13 @@ def step(session, name, argument):
         case "facts":
             return {"pid": os.getpid(), "argv": sys.argv[1:], "heard": heard, "offered": offered}
         case "think":
-            return update(session, "agent_thought_chunk", content={"type": "text", "text": argument})
+            return update(session, "agent_thought_chunk", messageId="m", content={"type": "text", "text": argument})
         case "tool":
             return update(session, "tool_call", toolCallId="t", title=argument, status="in_progress")
+        case "update":
+            return send(method="session/update", params={"sessionId": session, "update": argument})
+        case "notify":
+            return send(method=argument, params={"sessionId": session})
         case "exit":
             sys.exit(argument)
         case "hang":
@@ -46,14 +50,30 @@ while message := wait_for(lambda message: "id" in message):
     heard.append(params.get("modeId", method))
     if method == "initialize":
         offered = list(params["clientCapabilities"])
-        result = {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}}
-    elif method == "session/new" and "login" in sys.argv:
+        result = {"protocolVersion": 1, "agentCapabilities": {"loadSession": True, "_meta": {"strings": 4}}}
+        result["authMethods"] = [
+            {"id": "key", "name": "Key"},
+            {"id": "tty", "name": "TTY", "type": "terminal", "args": ["x"]},
+        ]
+    elif method == "_puppet/echo":
+        result = {"pid": os.getpid(), "params": params}
+    elif method == "session/new" and "login" in sys.argv and "authenticate" not in heard:
         send(id=message["id"], error={"code": -32000, "message": "Run `puppet login`."})
         continue
     elif method == "session/new":
-        result = {"sessionId": uuid.uuid4().hex}
+        result = {"sessionId": uuid.uuid4().hex, "_meta": params.get("_meta", {})}
+        result["modes"] = {
+            "currentModeId": "bold",
+            "availableModes": [{"id": id, "name": id} for id in ("bold", "careful")],
+        }
     elif method == "session/prompt":
-        outcomes = [step(params["sessionId"], *each) for each in json.loads(params["prompt"][0]["text"])]
-        update(params["sessionId"], "agent_message_chunk", content={"type": "text", "text": json.dumps(outcomes)})
-        result = {"stopReason": "end_turn"}
+        text = params["prompt"][0]["text"]
+        outcomes = [text] if text.startswith("/") else [step(params["sessionId"], *each) for each in json.loads(text)]
+        update(
+            params["sessionId"],
+            "agent_message_chunk",
+            messageId=uuid.uuid4().hex,
+            content={"type": "text", "text": json.dumps(outcomes)},
+        )
+        result = {"stopReason": "end_turn", "_meta": params.get("_meta", {})}
     send(id=message["id"], result=result)

@@ -1,0 +1,105 @@
+"""`acptree acp`, with a puppet for an agent."""
+
+import json
+import subprocess
+import sys
+
+import psutil
+
+from tests.support.editor import values
+from tests.support.lab import ACPTREE, FAKES, alive, assert_gone
+
+PUPPET = ("acp", "--", sys.executable, "-S", str(FAKES / "acp_agent.py"))
+FACTS = ["facts", None]
+META = {"example.org/tag": [1]}
+CALL = {"sessionUpdate": "tool_call", "toolCallId": "t", "title": "Look", "status": "completed", "_meta": META}
+OPTIONS = [{"optionId": "go", "name": "Go", "kind": "allow_once"}]
+ASK = [
+    "session/request_permission",
+    {"toolCall": {"toolCallId": "t", "title": "Look"}, "options": OPTIONS, "_meta": META},
+]
+
+
+def do(thread, *steps):
+    return json.loads(thread.say(json.dumps(steps)).text)
+
+
+def test_what_events_cannot_express_passes_through_in_both_directions(lab):
+    editor = lab.editor(*PUPPET)
+    editor.problems = lambda: editor.faults  # The schema knows none of the private messages.
+    assert editor.agent["agentCapabilities"]["_meta"] == {"strings": 4}
+    thread = editor.new(_meta=META)
+    assert thread.opened["_meta"] == META
+    assert thread.start("[]", _meta=META).call.result()["_meta"] == META
+
+    editor.answer = lambda question: {"asked": question["method"]}
+    updates = [
+        CALL,
+        {"sessionUpdate": "_puppet/bow", "depth": 2},
+        {"sessionUpdate": "tool_call_update", "toolCallId": "t"},
+    ]
+    editor.notify("_puppet/wave", sessionId=thread.id)
+    steps = [["update", each] for each in updates]
+    *_, read, private, facts = do(
+        thread, *steps, ["notify", "_puppet/sigh"], ["fs/read_text_file", {}], ["_puppet/ask", {}], FACTS
+    )
+    assert [each for each in thread.updates() if each["sessionUpdate"].startswith(("tool", "_"))] == updates
+    assert (read, private) == ({"asked": "fs/read_text_file"}, {"asked": "_puppet/ask"})
+    assert "_puppet/sigh" in [message.get("method") for message in editor.messages]
+    assert "_puppet/wave" in facts["heard"]
+    assert "terminal" in facts["offered"]
+    assert thread.request("_puppet/echo").result() == {"pid": facts["pid"], "params": {"sessionId": thread.id}}
+    assert editor.request("_puppet/echo").result()["pid"] != facts["pid"]
+
+
+def test_a_version_two_editor_is_served_by_a_version_one_agent(lab):
+    editor = lab.editor(*PUPPET, version=2)
+    assert [method["methodId"] for method in editor.agent["authMethods"]] == ["key", "tty"]
+    thread = editor.new()
+    thread.choose("mode", "careful")
+    editor.answer = lambda _: {"outcome": {"outcome": "selected", "optionId": "go"}}
+    _, answer, facts = do(thread, ["update", CALL], ASK, FACTS)
+    assert answer == {"outcome": {"outcome": "selected", "optionId": "go"}}
+    assert editor.questions[0]["params"]["_meta"] == META
+    assert thread.updates().of("tool_call_update") == [{**CALL, "sessionUpdate": "tool_call_update"}]
+    assert ("careful" in facts["heard"], values(thread.options)) == (True, {"mode": "careful"})
+    retries = [thread.say("[]", idempotencyKey="once").message_id]
+    retries.append(thread.start("[]", idempotencyKey="once").call.result()["messageId"])
+    assert retries[0] == retries[1]
+    assert do(thread, FACTS)[0]["heard"].count("session/prompt") == 3
+
+
+def test_a_fault_costs_one_thread_and_closing_one_ends_its_process(lab):
+    editor = lab.editor(*PUPPET)
+    first, second = editor.new(), editor.new()
+    survivor = psutil.Process(do(second, FACTS)[0]["pid"])
+    assert "out of strings" in str(first.say(json.dumps([["exit", "out of strings"]])).error)
+    assert alive(survivor)
+    first.say("/restart")
+    assert do(first, FACTS)[0]["heard"] == ["initialize", "session/load", "session/prompt"]
+    second.close()
+    assert_gone([survivor])
+
+
+def test_a_sign_in_reaches_each_thread_and_the_terminal_one_runs_the_agent(lab):
+    editor = lab.editor(*PUPPET, "login")
+    assert editor.open("session/new").refusal().code == -32000
+    editor.request("authenticate", methodId="key").result()
+    assert "authenticate" in do(editor.new(), FACTS)[0]["heard"]
+    command = [ACPTREE, "acp", "--", "echo", "own", *editor.agent["authMethods"][1]["args"]]
+    assert subprocess.run(command, env=lab.env, capture_output=True, text=True).stdout == "own x\n"
+
+
+def test_under_serve_a_second_editor_takes_over_a_turn_with_its_history_and_its_question(lab):
+    server = lab.serve(*PUPPET)
+    first, second = lab.editor("connect", server.url), lab.editor("connect", server.url)
+    thread = first.new()
+    do(thread, ["think", "Earlier."])
+    thread.start(json.dumps([ASK]))
+    first.question()
+    taken = second.load(thread.id)
+    second.reply(second.question(), {"outcome": {"outcome": "selected", "optionId": "go"}})
+    taken.wait(lambda updates: '"selected"' in updates.text, "the answer")
+    assert len(taken.updates().of("agent_thought_chunk")) == 1
+    assert len(taken.updates().of("user_message_chunk")) == 2
+    assert "Another editor controls" in str(thread.request("_puppet/echo").refusal())
