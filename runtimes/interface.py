@@ -261,7 +261,7 @@ class Engine(ABC):
         """Store the title and emit it. Called only if the features offer it."""
         raise NotImplementedError
 
-    def store_title(self, title: str) -> bool:
+    async def store_title(self, title: str) -> bool:
         """Like `set_title`, while there is no process. False if that needs one."""
         return False
 

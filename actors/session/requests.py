@@ -121,7 +121,7 @@ class Requests:
 
     async def _set_title(self, request: SetTitle) -> None:
         await self._started()
-        if isinstance(self._machine.state, Down | Asleep) and self._host.engine.store_title(request.title):
+        if isinstance(self._machine.state, Down | Asleep) and await self._host.engine.store_title(request.title):
             self._subscribers.emit(ev.Title(request.title))
         else:
             await (await self._running()).set_title(request.title)

@@ -129,7 +129,7 @@ class AtomicEngine(PiRpcEngine):
         if note.title and not state.session_name:
             self.show_title(note.title)
         for fault in state.resource_errors:
-            self.warn(f"Atomic could not load {fault.get('path')}.\n{fault.get('error')}")
+            self.warn(f"Atomic could not load {fault.path}.\n{fault.error}")
         if state.model_fallback_message and state.model_fallback_reason != "no-models-available":
             self.warn(state.model_fallback_message)
 
@@ -164,8 +164,6 @@ class AtomicEngine(PiRpcEngine):
                 self._overlays.went_on()
             case {"type": "session_info_changed", "name": str(title)} if self._note:
                 self._keep(attrs.evolve(self._note, title=title))
-            case {"type": "compaction_end", "result": {"stats": {"tokensAfter": tokens}} as result}:
-                result["estimatedTokensAfter"] = tokens
             case {"type": "model_fallback_start", "reason": reason}:
                 self.warn(f"The model failed, so Atomic is trying a fallback model.\n{reason}")
             case {"type": "agent_continue_error", "errorMessage": reason} if tracker.running:

@@ -36,7 +36,7 @@ class Question:
 
 
 def dismiss(host: Host, dialog: Json) -> Json:
-    asked = dialog.get("title") or " ".join(each["question"] for each in dialog.get("questions", ()))
+    asked = " ".join(each["question"] for each in dialog["questions"]) if "questions" in dialog else dialog["title"]
     host.emit(ev.warning(f"A question was dismissed, since nobody is here to answer it.\n{without_escapes(asked)}"))
     return dialogs.CANCELLED
 

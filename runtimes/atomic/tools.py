@@ -130,7 +130,7 @@ class AtomicTool(Tool):
         if self.name in _QUERIES:
             words = (self.argument(name) for name in ("action", "workflow", "agent"))
             return title_from(" ".join(filter(None, (self.name, *words))))
-        if self.name == "find" and isinstance(self.arguments, dict) and (paths := self.arguments.get("paths")):
+        if self.name == "find" and (paths := self.given("paths")):
             return f"find {title_from(', '.join(map(str, paths)) if isinstance(paths, list) else str(paths))}"
         selector = self._selector()
         if not self._is_file() or (self.name == "read" and _READ_OPTIONS.search(selector)):

@@ -124,9 +124,9 @@ class PiEngine(PiRpcEngine):
                     self.warn(f"Could not store the thread's name: {error}")
         return super().on_record(record)
 
-    def store_title(self, title: str) -> bool:
+    async def store_title(self, title: str) -> bool:
         assert self._thread is not None
-        self._thread = self._store.rename(self._thread, title)
+        self._thread = await off_loop(self._store.rename, self._thread, title)
         return True
 
     async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:

@@ -129,17 +129,15 @@ class PiClient:
         elif record.get("type") != "response":
             self._has_records = True
             return on_record(record)
-        else:
-            self._settle(record)
+        elif "id" in record and str(record["id"]).isdecimal():
+            self._calls.settle(int(record["id"]), _outcome(record))
         return None
 
-    def _settle(self, response: Json) -> None:
-        match response:
-            case {"success": True, "data": dict(data)}:
-                outcome: Json | Refused = data
-            case {"success": True}:
-                outcome = {}
-            case _:
-                outcome = Refused(str(response.get("error")))
-        if (call_id := str(response.get("id"))).isdecimal():
-            self._calls.settle(int(call_id), outcome)
+
+def _outcome(response: Json) -> Json | Refused:
+    match response:
+        case {"success": True, "data": dict(data)}:
+            return data
+        case {"success": True}:
+            return {}
+    return Refused(str(response.get("error")))

@@ -31,11 +31,11 @@ class HookCalls:
         match message:
             case {"event": "before", "id": str(call)} if tool := self._open_call(call):
                 tool.before = message.get("text", False)
-            case {"event": "after", "id": str(call), "files": list(files)} if tool := self._open_call(call):
-                for file in files:
+            case {"event": "after", "id": str(call), "builtin": builtin} if tool := self._open_call(call):
+                for file in message["files"]:
                     match file:
                         case {"path": str(path), "before": str() | None as old, "after": str() | None as new}:
-                            tool.saw(path, old, new, builtin=message.get("builtin") is True)
+                            tool.saw(path, old, new, builtin=builtin is True)
             case {"event": "result", "key": str(key), "result": dict(result)} if key in self._followed:
                 for event in self._followed.pop(key)[1].finish(result):
                     if not isinstance(event, Spilled):

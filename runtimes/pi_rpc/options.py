@@ -7,6 +7,7 @@ import trio
 
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.structure import lenient
 from acptree.runtimes.pi_rpc import diagnostics
 from acptree.runtimes.pi_rpc.client import PiClient, Refused
@@ -25,7 +26,7 @@ class EngineOptions:
 
     def __init__(self, emit: Callable[[ev.Event], None], client: PiClient, config: PiConfig, hook: Hook) -> None:
         self.sources: dict[str, str] = {}  # of the commands that the engine knows, by name
-        self.estimate: int | None = None  # of the tokens left by the last compaction
+        self._estimate: int | None = None  # of the tokens left by the last compaction
         self._emit, self._client, self._config, self._hook = emit, client, config, hook
         self._refreshing = trio.StrictFIFOLock()
 
@@ -72,9 +73,16 @@ class EngineOptions:
         theirs = menu(await self.list_commands(), skills=self._hook.session.skill_commands)
         self._emit(ev.Commands((*(command for command in theirs if command.name not in taken), *ours)))
 
+    def compacted(self, result: Json) -> None:
+        match result:
+            case {"stats": {"tokensAfter": tokens}} | {"estimatedTokensAfter": tokens}:  # The first is Atomic's.
+                self._estimate = tokens
+            case _:
+                self._estimate = None
+
     async def refresh_usage(self) -> None:
         with suppress(Refused):
-            if gauge := usage(lenient(Stats, await self._client.request("get_session_stats")), self.estimate):
+            if gauge := usage(lenient(Stats, await self._client.request("get_session_stats")), self._estimate):
                 self._emit(gauge)
 
     async def choose(self, option_id: str, value: str) -> None:

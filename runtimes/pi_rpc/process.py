@@ -110,7 +110,7 @@ class PiProcess:
             case {"type": "compaction_start"}:
                 self.turn_tracker.observe(record)  # first, so that it is shown inside a turn
             case {"type": "compaction_end", "result": dict(result)}:
-                self.options.estimate = result.get("estimatedTokensAfter")
+                self.options.compacted(result)
                 self._refresh(self.options.refresh_usage)
             case {"type": "thinking_level_changed" | "model_changed"} | {"type": "hook", "event": "model"}:
                 self._refresh(self.options.refresh_options)

@@ -20,18 +20,25 @@ class Model:
 
 
 @frozen
+class ResourceError:
+    path: str = "a resource"
+    error: Any = None
+
+
+@frozen
 class State:
     session_id: str | None = None
     session_file: str | None = None
     session_name: str | None = None
     model: Model | None = None
     thinking_level: str = "off"
+    is_streaming: bool = False
     message_count: int = 0
     auto_compaction_enabled: bool = False
     steering_mode: str | None = None
     follow_up_mode: str | None = None
     # Only Atomic has these.
-    resource_errors: tuple[Json, ...] = ()
+    resource_errors: tuple[ResourceError, ...] = ()
     model_fallback_message: str | None = None
     model_fallback_reason: str | None = None
 

@@ -109,7 +109,8 @@ def _links_below(top: str) -> Iterator[str]:
 def _extensions(folder: str) -> Iterator[str]:
     """The code that the engine's settings in `folder` tell it to load."""
     settings = read_object(os.path.join(folder, "settings.json"))
-    for listed in (settings.get("extensions"), settings.get("packages")):
+    for listed in map(settings.get, ("extensions", "packages")):
         for each in listed if isinstance(listed, list) else ():
-            if isinstance(source := each.get("source") if isinstance(each, dict) else each, str):
-                yield os.path.join(folder, os.path.expanduser(source.lstrip("+").partition("*")[0]))
+            match each:
+                case {"source": str(source)} | str(source):
+                    yield os.path.join(folder, os.path.expanduser(source.lstrip("+").partition("*")[0]))

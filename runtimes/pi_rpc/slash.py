@@ -49,8 +49,10 @@ async def compact(context: Context, instructions: str) -> str:
         if NOTHING_TO_COMPACT.search(refusal.message):
             return "There is nothing to compact yet."
         raise
-    before = result.get("tokensBefore")
-    return f"Compacted from {before:,} tokens." if isinstance(before, int) else "Compacted."
+    match result:
+        case {"tokensBefore": int(before)}:
+            return f"Compacted from {before:,} tokens."
+    return "Compacted."
 
 
 async def autocompact(context: Context, argument: str) -> str:

@@ -60,8 +60,12 @@ class Tool:
     output: str = ""
     spill: str | None = None
 
+    def given(self, name: str) -> Any:
+        """An argument, in whatever shape the model gave it."""
+        return self.arguments.get(name) if isinstance(self.arguments, dict) else None
+
     def argument(self, name: str) -> str | None:
-        value = self.arguments.get(name) if isinstance(self.arguments, dict) else None
+        value = self.given(name)
         return value if isinstance(value, str) and value else None
 
     @property
@@ -124,7 +128,7 @@ class Tool:
         return f"{self.name} {' '.join(subject.split())[:200]}" if subject and self.name in KINDS else self.name
 
     def first_line(self) -> object:
-        return self.arguments.get("offset") if isinstance(self.arguments, dict) else None
+        return self.given("offset")
 
     def describe(self, status: ev.ToolStatus) -> ev.ToolCall:
         offset = self.first_line()
@@ -197,7 +201,7 @@ class Tool:
 
     def diffs(self, result: Json) -> Iterator[ev.Diff]:
         paths = self.paths()
-        if self.name == "write" and paths and isinstance(content := self.arguments.get("content"), str):
+        if self.name == "write" and paths and isinstance(content := self.given("content"), str):
             self.after = content
             yield ev.Diff(paths[0], self.before if isinstance(self.before, str) else None, content)
         elif self.name == "edit" and isinstance(patch := _detail(result, "patch"), str):
@@ -208,7 +212,7 @@ class Tool:
                 yield from diffs.excerpts(path, hunks) if self.after is None else [ev.Diff(path, before, self.after)]
         elif self.name == "edit" and paths:
             # Threads from before pi reported patches.
-            yield from _replacements(paths[0], self.arguments.get("edits") or [self.arguments])
+            yield from _replacements(paths[0], self.given("edits") or [self.arguments])
 
 
 def whole_or_excerpts(diff: ev.Diff) -> list[ev.Diff]:

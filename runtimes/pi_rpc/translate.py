@@ -202,9 +202,8 @@ class Translator:
                     yield from self._whole_block(_ROLES[kind], index, block[kind])
                 case {"type": "toolCall", "id": str(call), "name": str(name)}:
                     yield self._tool(call, name, block.get("arguments")).describe(ev.ToolStatus.PENDING)
-        if message.get("stopReason") in ("error", "aborted"):
-            aborted = message["stopReason"] == "aborted"
-            yield from self.abandon_tools(ev.ToolStatus.CANCELLED if aborted else ev.ToolStatus.FAILED)
+        if (reason := message.get("stopReason")) in ("error", "aborted"):
+            yield from self.abandon_tools(ev.ToolStatus.CANCELLED if reason == "aborted" else ev.ToolStatus.FAILED)
         self._message, self._streamed, self._unsent = None, {}, {}
 
     def _whole_block(self, role: ev.Role, index: int, text: str) -> Iterator[ev.Event]:

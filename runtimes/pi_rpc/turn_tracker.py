@@ -7,9 +7,11 @@ import trio
 from acptree.protocol.events import Outcome, StopReason
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.structure import lenient
 from acptree.runtimes.interface import Host, Turn
 from acptree.runtimes.pi_rpc.client import PiClient, Refused
 from acptree.runtimes.pi_rpc.content import provider_error, text_in
+from acptree.runtimes.pi_rpc.records import State
 from acptree.supervision.watched import Watched
 
 _BUSY = re.compile(r"already processing|compaction is in progress", re.IGNORECASE)
@@ -79,18 +81,18 @@ class TurnTracker:
 
     def _outcome(self, settled: Json) -> Outcome:
         fault, self._fault = self._fault, None
-        match self._last_answer:
-            case _ if settled.get("aborted") is True:
+        match settled, self._last_answer:
+            case {"aborted": True}, _:
                 return StopReason.CANCELLED
             case _ if fault:
                 return fault
-            case {"stopReason": "aborted"}:
+            case _, {"stopReason": "aborted"}:
                 return StopReason.CANCELLED
-            case {"stopReason": "length"}:
+            case _, {"stopReason": "length"}:
                 return StopReason.MAX_TOKENS
-            case {"stopReason": "error"} as answer:
-                return Failure("provider", f"The model failed: {provider_error(answer)}")
-            case answer if not answer:
+            case _, {"stopReason": "error"}:
+                return Failure("provider", f"The model failed: {provider_error(self._last_answer)}")
+            case _ if not self._last_answer:
                 return Failure("noAnswer", f"{self._title} ended its turn without an answer from the model.")
         return StopReason.END_TURN
 
@@ -154,7 +156,7 @@ class TurnTracker:
             await trio.sleep(BUSY_RETRY_SECONDS)
 
     def _note_streaming(self, state: Json) -> None:
-        self.running |= state.get("isStreaming") is True
+        self.running |= lenient(State, state).is_streaming
 
     async def steer(self, turn: Turn, fields: Json) -> None:
         async with self._steering:

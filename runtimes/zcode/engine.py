@@ -151,7 +151,7 @@ class ZCodeEngine(Engine):
         self._binding.rename(title)
         self._host.emit(ev.Title(title))
 
-    def store_title(self, title: str) -> bool:
+    async def store_title(self, title: str) -> bool:
         self._binding.rename(title)
         return True
 

@@ -53,6 +53,14 @@ def test_a_flag_beats_its_variable_and_a_pi_that_appears_later_is_used(lab):
     assert editor.new().say("hello").text == "ok"
 
 
+def test_a_pi_that_exits_over_a_stale_lock_is_started_again(lab):
+    met = lab.folder / "met"
+    once = f'[ -e "{met}" ] || {{ : > "{met}"; echo "Error: Lock file is already being held" >&2; exit 1; }}'
+    wrapper = program(lab.folder / "pi", f'#!/bin/sh\n{once}\nexec "{PI}" "$@"\n')
+    assert lab.editor("pi", "--command", str(wrapper)).new().say("hello").text == "ok"
+    assert met.exists()
+
+
 @pytest.mark.parametrize(
     ("script", "words"),
     [
