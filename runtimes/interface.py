@@ -27,8 +27,6 @@ from acptree.supervision.policy import Policy
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned
 
-PAGE_SIZE = 50
-
 # Starts a named process under a parent. The simulation has one of its own.
 Spawn = Callable[[Actor, str, Launch | Spawned], ChildProcess]
 
@@ -89,9 +87,11 @@ def same_folder(one: str, other: str) -> bool:
 
 
 def require_folder(thread_id: str, stored: str, asked: Workspace | None) -> None:
-    """Refuse to open a thread from a project other than its own."""
+    """Refuse to open a thread from a project other than its own, or in one that has gone."""
     if asked and not same_folder(stored, asked.cwd):
         raise invalid_params(f"Thread {thread_id} belongs to {stored}, not to {asked.cwd}.")
+    if not os.path.isdir(stored):
+        raise invalid_params(f"Thread {thread_id} belongs to {stored}, which no longer exists.")
 
 
 class NotWanted(Exception):

@@ -18,7 +18,6 @@ from acptree.protocol.text import title_from, without_escapes
 from acptree.runtimes.atomic import questions
 from acptree.runtimes.atomic.history import stored_entries
 from acptree.runtimes.atomic.launch import EXTENSION, AtomicConfig
-from acptree.runtimes.atomic.notes import Note, Notes
 from acptree.runtimes.atomic.overlays import Overlays, needs_terminal
 from acptree.runtimes.atomic.translate import AtomicTranslator
 from acptree.runtimes.atomic.workflows import consent, slash
@@ -29,6 +28,7 @@ from acptree.runtimes.pi_rpc.client import Refused
 from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.records import State
+from acptree.runtimes.storage.index import Note, Notes
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.watched import Watched
@@ -125,7 +125,7 @@ class AtomicEngine(PiRpcEngine):
 
     def is_on(self, session_id: str, state: State, *, moved: bool) -> None:
         note = self._note if self._note and not moved else Note(session_id, self.workspace.cwd, updated=time.time())
-        self._keep(attrs.evolve(note, file=state.session_file))
+        self._keep(attrs.evolve(note, file=state.session_file or ""))
         if note.title and not state.session_name:
             self.show_title(note.title)
         for fault in state.resource_errors:
@@ -135,7 +135,7 @@ class AtomicEngine(PiRpcEngine):
 
     def _keep(self, note: Note) -> None:
         self._note = note
-        self._notes.write(note)
+        self._notes.try_write(note)
 
     def release(self) -> None:
         self.released = True

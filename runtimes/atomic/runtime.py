@@ -1,17 +1,15 @@
 """Atomic as a kind of engine: its policy, its features and its stored threads."""
 
-import os
-
 from acptree.protocol.acp.initialize import Features, Login
 from acptree.protocol.events import ThreadInfo
-from acptree.protocol.jsonrpc.errors import invalid_params, unknown_thread
+from acptree.protocol.jsonrpc.errors import unknown_thread
 from acptree.runtimes.atomic.engine import AtomicEngine
 from acptree.runtimes.atomic.launch import AtomicConfig
-from acptree.runtimes.atomic.notes import Note, Notes
 from acptree.runtimes.atomic.store import AtomicStore
 from acptree.runtimes.bridge import TRANSPORTS
 from acptree.runtimes.interface import Engine, Host, Runtime, Workspace, require_folder
 from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.runtimes.storage.index import Note, Notes
 from acptree.supervision.policy import Intensity, Policy, Restart
 
 POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(failures=5, seconds=60), stop_seconds=5)
@@ -21,38 +19,36 @@ class AtomicRuntime(Runtime):
     name = "atomic"
     policy = POLICY
 
-    def __init__(self, settings: PiConfig, preferences: AtomicConfig, own_command: tuple[str, ...]) -> None:
+    def __init__(self, config: PiConfig, atomic_config: AtomicConfig, own_command: tuple[str, ...]) -> None:
         self.features = Features(
             "Atomic",
-            embedded_context=settings.embedded_context,
+            embedded_context=config.embedded_context,
             extra_directories=True,
-            mcp_transports=TRANSPORTS if settings.mcp else frozenset(),
+            mcp_transports=TRANSPORTS if config.mcp else frozenset(),
             set_title=True,
             login=Login("atomic_terminal_login", "Sign in with Atomic", own_command),
         )
-        self._settings, self._preferences = settings, preferences
-        self._notes = Notes(preferences.notes_folder)
-        self._catalogue = AtomicStore(self, settings, self._notes)
+        self._config, self._atomic_config = config, atomic_config
+        self._notes = Notes(self.name, root=atomic_config.notes_folder)
+        self._store = AtomicStore(self, config, self._notes)
 
     def _engine(self, host: Host, workspace: Workspace, note: Note | None = None, *, loaded: bool = False) -> Engine:
-        engine = AtomicEngine(host, self._settings, self._preferences, self._notes, workspace, note, loaded=loaded)
-        self._catalogue.add(engine)
+        engine = AtomicEngine(host, self._config, self._atomic_config, self._notes, workspace, note, loaded=loaded)
+        self._store.add(engine)
         return engine
 
     async def create(self, host: Host, workspace: Workspace) -> Engine:
         return self._engine(host, workspace)
 
     async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
-        note = await self._catalogue.find(thread_id, workspace.cwd if workspace else None)
+        note = await self._store.find(thread_id, workspace.cwd if workspace else None)
         if note is None:
             raise unknown_thread(thread_id)
         require_folder(thread_id, note.cwd, workspace)
-        if not os.path.isdir(note.cwd):
-            raise invalid_params(f"The folder of thread {thread_id}, {note.cwd}, no longer exists.")
         return self._engine(host, workspace or Workspace(note.cwd), note, loaded=workspace is not None)
 
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
-        return await self._catalogue.page(cwd, cursor)
+        return await self._store.pages.page(cwd, cursor)
 
     async def delete(self, thread_id: str) -> None:
-        await self._catalogue.delete(thread_id)
+        await self._store.delete(thread_id)

@@ -3,33 +3,63 @@
 import os
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import trio
+from attrs import frozen
 
 from acptree.protocol.events import ThreadInfo
-from acptree.protocol.jsonrpc.errors import Failure, invalid_params
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.protocol.structure import lenient
 from acptree.protocol.text import title_from
 from acptree.protocol.transport.lines import Lines
-from acptree.runtimes.atomic.notes import Note, Notes
 from acptree.runtimes.atomic.replies import if_known
-from acptree.runtimes.interface import PAGE_SIZE, Runtime, exit_failure, same_folder
-from acptree.runtimes.pi_rpc.client import PiClient, rows
+from acptree.runtimes.interface import Runtime, exit_failure, same_folder
+from acptree.runtimes.pi_rpc.client import PiClient
 from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.runtimes.storage.index import Listed, Note, Notes, Pages, listed
+from acptree.supervision.blocking import off_loop
 
 if TYPE_CHECKING:
     from acptree.runtimes.atomic.engine import AtomicEngine
 
 
+@frozen
+class _Row:
+    """A thread in Atomic's own list."""
+
+    id: str
+    cwd: str = ""
+    name: str = ""
+    summary: str = ""
+    first_message: str = ""
+    message_count: int = 0
+    modified: str = ""
+
+    @property
+    def empty(self) -> bool:
+        """As is the one that each start leaves."""
+        return not (self.message_count or self.name or self.summary)
+
+    def note(self, project: str) -> Note:
+        first = self.first_message if self.first_message != "(no messages)" else ""
+        updated = 0.0
+        with suppress(ValueError):
+            updated = datetime.fromisoformat(self.modified).timestamp()
+        title = self.name or title_from(first or self.summary)
+        return Note(self.id, self.cwd or project, title=title or None, updated=updated)
+
+
 class AtomicStore:
-    def __init__(self, runtime: Runtime, settings: PiConfig, notes: Notes) -> None:
-        self._runtime, self._settings, self._notes = runtime, settings, notes
+    def __init__(self, runtime: Runtime, config: PiConfig, notes: Notes) -> None:
+        self._runtime, self._config, self._notes = runtime, config, notes
         self._engines: list[AtomicEngine] = []
         self._last_project = os.getcwd()
         self._listed: dict[str, Note] = {}
-        self._listing: tuple[str | None, list[Note]] | None = None
+        self.pages = Pages(self._threads)
         self._unknown_commands: set[str] = set()
         self._one_start = trio.StrictFIFOLock()
 
@@ -37,35 +67,27 @@ class AtomicStore:
         self._engines = [*(each for each in self._engines if not each.released), engine]
         self._last_project = engine.workspace.cwd
 
-    async def page(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
-        after = None if cursor is None else _place_in(cursor)
-        if after is None or self._listing is None or self._listing[0] != cwd:
-            self._listing = (cwd, sorted(await self._threads(cwd), key=_place, reverse=True))
-        rest = [note for note in self._listing[1] if after is None or _place(note) < after]
-        page = [ThreadInfo(note.id, cwd or note.cwd, note.title, note.updated) for note in rest[:PAGE_SIZE]]
-        return page, "{!r}:{}".format(*_place(rest[PAGE_SIZE - 1])) if len(rest) > PAGE_SIZE else None
-
-    async def _threads(self, cwd: str | None) -> list[Note]:
+    async def _threads(self, cwd: str | None) -> list[Listed]:
         """Atomic lists one project at a time. Our notes stand in for the others, and where it cannot list."""
         running = [engine.workspace.cwd for engine in self._engines if engine.ready]
         found: dict[str, Note] = {}
         answered = set()
         for project in dict.fromkeys(map(os.path.realpath, [cwd] if cwd else running or [self._last_project])):
-            if (listed := await self._list(project)) is not None:
+            if (notes := await self._list(project)) is not None:
                 answered.add(project)
-                found |= {note.id: note for note in listed}
+                found |= {note.id: note for note in notes}
         if not (cwd and answered):
-            for note in self._notes.all():
+            for note in await off_loop(self._notes.all):
                 project = os.path.realpath(note.cwd)
                 if note.title and project not in answered and (cwd is None or same_folder(project, cwd)):
                     found.setdefault(note.id, note)
-        return list(found.values())
+        return [listed(ThreadInfo(note.id, note.cwd, note.title, note.updated)) for note in found.values()]
 
     async def _list(self, project: str) -> list[Note] | None:
         data = await self._ask(project, "list_sessions") if os.path.isdir(project) else None
         if data is None:
             return None
-        notes = list(filter(None, (_note_from(row, project) for row in rows(data, "sessions"))))
+        notes = [row.note(project) for row in lenient(tuple[_Row, ...], data.get("sessions")) if not row.empty]
         self._listed |= {note.id: note for note in notes}
         return notes
 
@@ -81,11 +103,10 @@ class AtomicStore:
         project = note.cwd if note and os.path.isdir(note.cwd) else self._last_project
         with self._notes.claim(thread_id):
             if await self._ask(project, "delete_session", sessionId=thread_id) is None and note and note.file:
-                with suppress(FileNotFoundError):
-                    os.unlink(note.file)
+                await off_loop(Path(note.file).unlink, True)
             self._notes.delete(thread_id)
         self._listed.pop(thread_id, None)
-        self._listing = None
+        self.pages.forget()
 
     async def _ask(self, project: str, command: str, **fields: str) -> Json | None:
         """The data of a command, or None if this Atomic does not have it."""
@@ -108,15 +129,15 @@ class AtomicStore:
 
     async def _ask_new_process(self, project: str, command: str, fields: dict[str, str]) -> Json:
         """The last resort, since every start of Atomic saves an empty thread."""
-        package = self._settings.package
-        child = self._runtime.spawn(package.command, _without_extensions(self._settings).launch(project))
-        link = PiClient(Lines(child.stdout, child.stdin), package.title, self._settings.rpc_timeout)
+        package = self._config.package
+        child = self._runtime.spawn(package.command, _without_extensions(self._config).launch(project))
+        client = PiClient(Lines(child.stdout, child.stdin), package.title, self._config.rpc_timeout)
         try:
             async with trio.open_nursery() as tasks:
-                tasks.start_soon(link.outbox.run)
-                tasks.start_soon(link.read, lambda _: None, trio.lowlevel.checkpoint)
+                tasks.start_soon(client.outbox.run)
+                tasks.start_soon(client.read, lambda _: None, trio.lowlevel.checkpoint)
                 try:
-                    outcome: Json | Failure = await link.request(command, **fields)
+                    outcome: Json | Failure = await client.request(command, **fields)
                 except Disconnected:
                     outcome = await exit_failure(package.command, package.title, child, started=False)
                 except Failure as failure:
@@ -129,34 +150,9 @@ class AtomicStore:
         return outcome
 
 
-def _without_extensions(settings: PiConfig) -> PiConfig:
+def _without_extensions(config: PiConfig) -> PiConfig:
     """No thread is open, so no code of the user's may run. Only the arguments that can move the store are kept."""
-    folder = settings.argument("--agent-dir")
-    trust = (word for word in settings.arguments if word in ("--approve", "-a", "--no-approve", "-na", "--offline"))
+    folder = config.argument("--agent-dir")
+    trust = (word for word in config.arguments if word in ("--approve", "-a", "--no-approve", "-na", "--offline"))
     arguments = ("--no-extensions", *trust, *(("--agent-dir", folder) if folder else ()))
-    return settings._replace(arguments=arguments, extension=False)
-
-
-def _note_from(row: Json, project: str) -> Note | None:
-    """None for the empty thread that each start leaves."""
-    if not (isinstance(row.get("id"), str) and (row.get("messageCount") or row.get("name") or row.get("summary"))):
-        return None
-    first = row.get("firstMessage") if row.get("firstMessage") != "(no messages)" else None
-    title = str(row.get("name") or title_from(str(first or row.get("summary") or "")))
-    updated = 0.0
-    with suppress(ValueError):
-        updated = datetime.fromisoformat(str(row.get("modified"))).timestamp()
-    return Note(row["id"], str(row.get("cwd") or project), title or None, updated)
-
-
-def _place(note: Note) -> tuple[float, str]:
-    return note.updated, note.id
-
-
-def _place_in(cursor: str) -> tuple[float, str]:
-    """A cursor is the place of a page's last row, so threads that come or go between pages shift nothing."""
-    updated, _, thread_id = cursor.partition(":")
-    with suppress(ValueError):
-        if thread_id:
-            return float(updated), thread_id
-    raise invalid_params(f"{cursor!r:.100} is not a cursor from session/list.")
+    return config._replace(arguments=arguments, extension=False)

@@ -14,11 +14,12 @@ from acptree.runtimes.interface import Host, Start, Workspace
 from acptree.runtimes.pi import hold, session_files
 from acptree.runtimes.pi.launch import held_launch
 from acptree.runtimes.pi.other_writers import OtherWriters, has_messages
-from acptree.runtimes.pi.store import Store, Thread
+from acptree.runtimes.pi.store import Store
 from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 from acptree.runtimes.pi_rpc.entries import branch
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.records import State
+from acptree.runtimes.storage.index import Note
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
@@ -34,8 +35,8 @@ class PiEngine(PiRpcEngine):
         store: Store,
         workspace: Workspace,
         *,
-        thread: Thread | None = None,
-        fork_of: Thread | None = None,
+        thread: Note | None = None,
+        fork_of: Note | None = None,
         after_start: Callable[[Host], Awaitable[None]] | None = None,
     ) -> None:
         super().__init__(
@@ -110,14 +111,14 @@ class PiEngine(PiRpcEngine):
         if state.session_file is None:
             raise Failure("protocol", "pi did not say which session it is on.")
         title = self._thread.title if self._thread and not moved else None
-        self._thread = Thread(session_id, self.workspace.cwd, state.session_file, title)
+        self._thread = Note(session_id, self.workspace.cwd, state.session_file, title)
         self._store.remember(self._thread)
         if moved:
             self._others = OtherWriters(state.session_file)
 
     def on_record(self, record: Json) -> bool:
         match record, self._thread:
-            case {"type": "session_info_changed", "name": str(title)}, Thread(saved=False) as thread:
+            case {"type": "session_info_changed", "name": str(title)}, Note(saved=False) as thread:
                 try:
                     self._thread = self._store.rename_unsaved(thread, title)
                 except OSError as error:

@@ -1,17 +1,16 @@
 """pi as a kind of engine: its policy, its features and its stored threads."""
 
-import os
 from functools import partial
 
 from acptree.protocol.acp.initialize import Features, Login
 from acptree.protocol.events import ThreadInfo
-from acptree.protocol.jsonrpc.errors import invalid_params, unknown_thread
+from acptree.protocol.jsonrpc.errors import unknown_thread
 from acptree.runtimes.bridge import TRANSPORTS
 from acptree.runtimes.interface import Engine, Host, Runtime, Workspace, require_folder
-from acptree.runtimes.pi.engine import PiEngine
-from acptree.runtimes.pi.store import Store, Thread
-from acptree.runtimes.pi.version_check import announce_update
+from acptree.runtimes.pi.store import Store
 from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.runtimes.storage.index import Note, Pages
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Policy, Restart
 
 POLICY = Policy(restart=Restart.ON_REQUEST, stop_seconds=5)
@@ -21,29 +20,34 @@ class PiRuntime(Runtime):
     name = "pi"
     policy = POLICY
 
-    def __init__(self, settings: PiConfig, own_command: tuple[str, ...]) -> None:
+    def __init__(self, config: PiConfig, own_command: tuple[str, ...]) -> None:
         self.features = Features(
             "pi",
-            embedded_context=settings.embedded_context,
+            embedded_context=config.embedded_context,
             extra_directories=True,
-            mcp_transports=TRANSPORTS if settings.mcp else frozenset(),
+            mcp_transports=TRANSPORTS if config.mcp else frozenset(),
             fork=True,
             set_title=True,
             login=Login("pi_terminal_login", "Sign in with pi", own_command),
         )
-        self._settings = settings
-        self._store = Store(settings)
+        self._config = config
+        self._store = Store(config)
+        self._pages = Pages(lambda cwd: off_loop(self._store.threads, cwd))
         self._first = True
 
     def _engine(
-        self, host: Host, workspace: Workspace, thread: Thread | None = None, fork_of: Thread | None = None
+        self, host: Host, workspace: Workspace, thread: Note | None = None, fork_of: Note | None = None
     ) -> Engine:
-        first, self._first = self._first, False
-        check = partial(announce_update, self._settings) if first and self._settings.version_check else None
-        return PiEngine(host, self._settings, self._store, workspace, thread=thread, fork_of=fork_of, after_start=check)
+        # Only now, so that `initialize` does not wait for them.
+        from acptree.runtimes.pi.engine import PiEngine
+        from acptree.runtimes.pi.version_check import announce_update
 
-    def _require(self, thread_id: str, cwd: str | None) -> Thread:
-        thread = self._store.find(thread_id, cwd)
+        first, self._first = self._first, False
+        check = partial(announce_update, self._config) if first and self._config.version_check else None
+        return PiEngine(host, self._config, self._store, workspace, thread=thread, fork_of=fork_of, after_start=check)
+
+    async def _require(self, thread_id: str, cwd: str | None) -> Note:
+        thread = await off_loop(self._store.find, thread_id, cwd)
         if thread is None:
             raise unknown_thread(thread_id)
         return thread
@@ -52,25 +56,23 @@ class PiRuntime(Runtime):
         return self._engine(host, workspace)
 
     async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
-        thread = self._require(thread_id, workspace.cwd if workspace else None)
+        thread = await self._require(thread_id, workspace.cwd if workspace else None)
         require_folder(thread_id, thread.cwd, workspace)
-        if not os.path.isdir(thread.cwd):
-            raise invalid_params(f"Thread {thread_id} belongs to {thread.cwd}, which no longer exists.")
         return self._engine(host, workspace or Workspace(thread.cwd), thread)
 
     async def fork(self, host: Host, thread_id: str, workspace: Workspace) -> Engine:
-        return self._engine(host, workspace, fork_of=self._require(thread_id, workspace.cwd))
+        return self._engine(host, workspace, fork_of=await self._require(thread_id, workspace.cwd))
 
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
-        return self._store.page(cwd, cursor)
+        return await self._pages.page(cwd, cursor)
 
     async def delete(self, thread_id: str) -> None:
-        if thread := self._store.find(thread_id, None):
+        if thread := await off_loop(self._store.find, thread_id, None):
             with self._store.claim(thread_id):
-                self._store.delete(thread)
+                await off_loop(self._store.delete, thread)
 
     async def rename(self, thread_id: str, title: str) -> bool:
-        thread = self._require(thread_id, None)
+        thread = await self._require(thread_id, None)
         with self._store.claim(thread_id):
-            self._store.rename(thread, title)
+            await off_loop(self._store.rename, thread, title)
         return True

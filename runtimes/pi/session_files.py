@@ -6,6 +6,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import count
 
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.identity import NAME
@@ -20,15 +21,15 @@ BLOCK = 2**18
 _CALL_ID = re.compile(rb'"toolCallId": ?"([^"\\]*)"')
 
 
-def folders(settings: PiConfig, cwd: str | None) -> list[str]:
+def folders(config: PiConfig, cwd: str | None) -> list[str]:
     """Where the sessions of one project are, or of all. A folder can hold other projects' sessions too."""
     places = [os.path.join(cwd, ".pi")] if cwd else []
-    configured = (read_object(f"{place}/settings.json").get("sessionDir") for place in [*places, settings.agent_folder])
-    chosen = settings.argument("--session-dir") or settings.machine.env.get("PI_CODING_AGENT_SESSION_DIR")
+    configured = (read_object(f"{place}/settings.json").get("sessionDir") for place in [*places, config.agent_folder])
+    chosen = config.argument("--session-dir") or config.machine.env.get("PI_CODING_AGENT_SESSION_DIR")
     chosen = chosen or next((value for value in configured if value and isinstance(value, str)), None)
     if chosen:
-        return [settings.machine.expand(chosen if chosen.startswith("~") else os.path.join(cwd or "", chosen))]
-    root = os.path.join(settings.agent_folder, "sessions")
+        return [config.machine.expand(chosen if chosen.startswith("~") else os.path.join(cwd or "", chosen))]
+    root = os.path.join(config.agent_folder, "sessions")
     if cwd is None:
         return [entry.path for entry in scan(root) if entry.is_dir()]
     names = (
@@ -116,8 +117,13 @@ def call_ids(path: str) -> set[str]:
 
 def append_name(path: str, name: str) -> None:
     """Name a session that no process has open, as pi would."""
-    ids = [entry.get("id") for entry in entries(path)]
-    last = next(filter(None, reversed(ids)), None)
+    start = os.path.getsize(path)
+    # From the end, in ever longer steps, since the file can be of any size.
+    for step in (BLOCK << power for power in count()):
+        start = max(0, start - step)
+        ids = [entry.get("id") for entry in entries(path, start)]
+        if (last := next(filter(None, reversed(ids)), None)) or not start:
+            break
     # The first version of the format had no ids, and one entry with an id would pass for the whole tree.
     place = {"id": os.urandom(4).hex(), "parentId": last} if last or not ids else {}
     _append(path, {"type": "session_info", **place, "name": name})

@@ -21,6 +21,7 @@ from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface import Workspace, is_path, require_folder, same_folder
 from acptree.runtimes.storage.claims import Claim
 from acptree.runtimes.storage.files import make_private_folder, matching, write_private
+from acptree.runtimes.storage.index import Listed, listed
 from acptree.runtimes.zcode.install.json_files import BadFile, read_object
 from acptree.runtimes.zcode.records import Selection
 
@@ -85,10 +86,7 @@ class Binding:
                 "Ids begin with bb-native-. ZCode Desktop's tasks cannot be opened here."
             )
         folder = threads / thread_id
-        cwd = _read(folder)["cwd"]
-        require_folder(thread_id, cwd, workspace)
-        if not os.path.isdir(cwd):
-            raise invalid_params(f"Thread {thread_id} belongs to {cwd}, which no longer exists.")
+        require_folder(thread_id, _read(folder)["cwd"], workspace)
         _restrict(folder)
         claim = Claim(folder, thread_id)
         try:
@@ -122,8 +120,8 @@ class Binding:
             shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def stored_threads(threads: Path, cwd: str | None) -> list[ThreadInfo]:
-    """The threads that were ever prompted, newest first. A damaged one is left out, and explains itself if opened."""
+def stored_threads(threads: Path, cwd: str | None) -> list[Listed]:
+    """The threads that were ever prompted. A damaged one is left out, and explains itself if opened."""
     found = []
     for folder in matching(threads, "bb-native-*"):
         with suppress(Failure, OSError):
@@ -132,9 +130,8 @@ def stored_threads(threads: Path, cwd: str | None) -> list[ThreadInfo]:
             if here and _ID.fullmatch(folder.name) and (kept := lenient(Kept, saved)).attempted:
                 files = (folder / name for name in (FILE, DATABASE, f"{DATABASE}-wal"))
                 updated = max(file.stat().st_mtime for file in files if file.exists())
-                # Editors match threads to a project by the very path that they asked with.
-                found.append(ThreadInfo(folder.name, cwd or saved["cwd"], kept.title or None, updated))
-    return sorted(found, key=lambda thread: (thread.updated, thread.id), reverse=True)
+                found.append(listed(ThreadInfo(folder.name, saved["cwd"], kept.title or None, updated)))
+    return found
 
 
 def delete_thread(threads: Path, thread_id: str) -> None:
