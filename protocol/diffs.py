@@ -3,9 +3,8 @@
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from difflib import Match, SequenceMatcher
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from attrs import define, field
 
@@ -87,46 +86,48 @@ def _quoted(path: str) -> str:
     return '"' + path.translate({92: "\\\\", 34: '\\"', 10: "\\n", 13: "\\r", 9: "\\t"}) + '"'
 
 
+class _Change(NamedTuple):
+    old: range
+    new: range
+
+
 def _hunks(diff: Diff) -> Iterator[str]:
     old, new = lines_of(diff.old or ""), lines_of(diff.new)
+    groups: list[list[_Change]] = []
+    for change in _changes(old, new):
+        if not groups or change.old.start - groups[-1][-1].old.stop > 2 * CONTEXT:
+            groups.append([])
+        groups[-1].append(change)
+    for group in groups:
+        first, last = group[0], group[-1]
+        before, after = min(CONTEXT, first.old.start), min(CONTEXT, len(old) - last.old.stop)
+        spans = [range(start.start - before, end.stop + after) for start, end in zip(first, last, strict=True)]
+        yield "@@ -{} +{} @@\n".format(*(f"{span.start + diff.line - (not span)},{len(span)}" for span in spans))
+        marked, done = [], spans[0].start
+        for removed, added in group:
+            marked += [" " + line for line in old[done : removed.start]]
+            marked += ["-" + old[at] for at in removed] + ["+" + new[at] for at in added]
+            done = removed.stop
+        marked += [" " + line for line in old[done : done + after]]
+        yield from (line if line.endswith("\n") else f"{line}\n{NO_NEWLINE}" for line in marked)
 
-    def span(first: int, end: int) -> str:
-        return f"{first + diff.line - (first == end)},{end - first}"
 
-    for group in _Matcher(None, old, new).get_grouped_opcodes(CONTEXT):
-        yield f"@@ -{span(group[0][1], group[-1][2])} +{span(group[0][3], group[-1][4])} @@\n"
-        for tag, old_from, old_to, new_from, new_to in group:
-            marked = [(" " if tag == "equal" else "-") + line for line in old[old_from:old_to]]
-            if tag != "equal":
-                marked += ["+" + line for line in new[new_from:new_to]]
-            yield from (line if line.endswith("\n") else f"{line}\n{NO_NEWLINE}" for line in marked)
+def _changes(old: list[str], new: list[str]) -> Iterator[_Change]:
+    """What lies between the runs of equal lines around each anchor.
 
-
-class _Matcher(SequenceMatcher[str]):
-    """difflib's own matching is quadratic, and would stall every thread. This one aligns the lines that are unique."""
-
-    a: list[str]
-    b: list[str]
-
-    def set_seq2(self, b: Sequence[str]) -> None:
-        self.b, self.opcodes = list(b), None
-
-    def get_matching_blocks(self) -> list[Match]:
-        old, new = self.a, self.b
-        blocks, old_done, new_done = [], 0, 0
-        for old_at, new_at in [(0, 0), *_anchors(old, new), (len(old), len(new))]:
-            if old_at < old_done or new_at < new_done:
-                continue
-            back = ahead = 0
-            while back < min(old_at - old_done, new_at - new_done) and old[old_at - back - 1] == new[new_at - back - 1]:
-                back += 1
-            most = min(len(old) - old_at, len(new) - new_at)
-            while ahead < most and old[old_at + ahead] == new[new_at + ahead]:
-                ahead += 1
-            if back or ahead:
-                blocks.append(Match(old_at - back, new_at - back, back + ahead))
-                old_done, new_done = old_at + ahead, new_at + ahead
-        return [*blocks, Match(len(old), len(new), 0)]
+    difflib's matching is quadratic, and would stall every thread. The patiencediff package is under the GPL.
+    """
+    old_done = new_done = 0
+    for old_at, new_at in [(0, 0), *_anchors(old, new), (len(old), len(new))]:
+        if old_at < old_done or new_at < new_done:
+            continue
+        while old_at > old_done and new_at > new_done and old[old_at - 1] == new[new_at - 1]:
+            old_at, new_at = old_at - 1, new_at - 1
+        if (old_at, new_at) != (old_done, new_done):
+            yield _Change(range(old_done, old_at), range(new_done, new_at))
+        while old_at < len(old) and new_at < len(new) and old[old_at] == new[new_at]:
+            old_at, new_at = old_at + 1, new_at + 1
+        old_done, new_done = old_at, new_at
 
 
 def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:

@@ -70,9 +70,18 @@ def _finite(text: str) -> float:
     return number
 
 
-_decode = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite).decode
+_decode = msgspec.json.Decoder().decode
+_decode_text = json.JSONDecoder(parse_constant=_refuse_constant, parse_float=_finite).decode
 _encode = msgspec.json.Encoder().encode
 _encode_ascii = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+def _parse(line: bytes, errors: str) -> Any:
+    try:
+        return _decode(line)
+    except ValueError:
+        # msgspec refuses half a surrogate pair, a byte-order mark and bad bytes. json takes those, or words the error.
+        return _decode_text(line.decode(errors=errors).removeprefix("\ufeff"))
 
 
 def decode(line: bytes, errors: str = "strict") -> Any:
@@ -80,7 +89,7 @@ def decode(line: bytes, errors: str = "strict") -> Any:
     if type(line) is Oversized:
         raise BadFrame(f"the message is larger than the limit of {MAX_MESSAGE_BYTES >> 20} MiB")
     try:
-        value = _decode(line.decode(errors=errors).removeprefix("\ufeff"))
+        value = _parse(line, errors)
         if len(line) <= 2 * MAX_DEPTH or line.count(b"{") + line.count(b"[") <= MAX_DEPTH or not _too_deep(value):
             return value
     except UnicodeDecodeError as error:

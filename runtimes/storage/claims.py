@@ -11,7 +11,6 @@ from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
-import filelock
 import trio
 
 from acptree.protocol.jsonrpc.errors import Failure
@@ -34,6 +33,8 @@ class Claim:
 
     def __init__(self, folder: Path, thread_id: str) -> None:
         """Take the claim at once, or raise a Failure that names the process that has it."""
+        import filelock  # Not before `initialize` has been answered.
+
         make_private_folder(folder)
         self._path = folder / file_name(thread_id, ".lock")
         self._owner = folder / file_name(thread_id, ".owner")

@@ -5,7 +5,6 @@ from acptree.protocol.events import ThreadInfo
 from acptree.runtimes.interface import Engine, Host, Runtime, Workspace
 from acptree.runtimes.storage.index import Pages
 from acptree.runtimes.zcode.config import ZCodeConfig
-from acptree.runtimes.zcode.engine import ZCodeEngine
 from acptree.runtimes.zcode.store import Binding, delete_thread, stored_threads, threads_folder
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Policy, Restart
@@ -33,12 +32,18 @@ class ZCodeRuntime(Runtime):
         self._folder = threads_folder(config.machine)
         self._pages = Pages(lambda cwd: off_loop(stored_threads, self._folder, cwd))
 
+    def _engine(self, host: Host, binding: Binding, workspace: Workspace) -> Engine:
+        # Only now, so that `initialize` does not wait for it.
+        from acptree.runtimes.zcode.engine import ZCodeEngine
+
+        return ZCodeEngine(host, self._config, binding, workspace)
+
     async def create(self, host: Host, workspace: Workspace) -> Engine:
-        return ZCodeEngine(host, self._config, Binding.create(self._folder, workspace.cwd), workspace)
+        return self._engine(host, Binding.create(self._folder, workspace.cwd), workspace)
 
     async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
         binding = Binding.open(self._folder, thread_id, workspace)
-        return ZCodeEngine(host, self._config, binding, workspace or Workspace(binding.saved["cwd"]))
+        return self._engine(host, binding, workspace or Workspace(binding.saved["cwd"]))
 
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
         return await self._pages.page(cwd, cursor)
