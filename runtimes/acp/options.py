@@ -42,7 +42,11 @@ class Pickers:
             with suppress(*MALFORMED):
                 state = result[spelled.field]
                 choices = tuple(parse.choice(each, spelled.listed_as) for each in state[spelled.available])
-                self._older.append(ev.Option(category, category.title(), category, state[spelled.current], choices))
+                current = state[spelled.current]
+                # Gemini leaves a model that its flag names out of the list, and an option's value must be a choice.
+                if all(choice.value != current for choice in choices):
+                    choices += (ev.Choice(current, current),)
+                self._older.append(ev.Option(category, category.title(), category, current, choices))
 
     def listed(self, holder: Json) -> None:
         if "configOptions" in holder:
