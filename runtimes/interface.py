@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import trio
 from attrs import Factory, field, frozen
 
-from acptree.protocol.acp.initialize import Features
+from acptree.protocol.acp.initialize import ClientCapabilities, Features
 from acptree.protocol.acp.requests import McpServer
 from acptree.protocol.events import Block, Event, Notice, Outcome, Severity, StopReason, ThreadInfo
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
@@ -48,6 +48,13 @@ class Client(Protocol):
 
     @property
     def peer(self) -> Channel: ...
+
+
+class Lobby(Channel, Protocol):
+    """Takes one editor's messages that concern no open thread."""
+
+    async def greet(self, client: ClientCapabilities) -> tuple[Features, Json]:
+        """What the engine offers to this editor, and the result of `initialize` that says so."""
 
 
 @frozen
@@ -283,9 +290,8 @@ class Runtime(ABC):
     # Starts a named process that serves no thread. Set before any method is called.
     spawn: Callable[[str, Launch], ChildProcess]
 
-    # An engine that speaks ACP itself has this. Given a connection's actor and its editor, it opens the way for
-    # `initialize` and for every other message that concerns no open thread.
-    lobby: Callable[[Actor, Client], Channel] | None = None
+    # An engine that speaks ACP itself has this. It is given a connection's actor, and its editor.
+    lobby: Callable[[Actor, Client], Lobby] | None = None
 
     @abstractmethod
     async def create(self, host: Host, workspace: Workspace) -> Engine: ...

@@ -27,7 +27,7 @@ from acptree.protocol.jsonrpc.errors import (
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Peer, Request
 from acptree.protocol.transport.lines import Transport
-from acptree.runtimes.interface import Channel, Client, Original, Workspace
+from acptree.runtimes.interface import Client, Lobby, Original, Workspace
 from acptree.supervision.actor import Actor
 from acptree.supervision.policy import Policy, Restart
 
@@ -36,10 +36,6 @@ POLICY = Policy(restart=Restart.NEVER, stop_seconds=0.5)
 
 ONLY_IN = {"authenticate": 1, "session/load": 1, "session/set_mode": 1, "session/set_model": 1}
 ONLY_IN |= {"auth/login": 2, "auth/logout": 2}
-
-
-def _no_method(request: Request) -> RpcError:
-    return RpcError(METHOD_NOT_FOUND, f"There is no method {request.method!r:.200}.")
 
 
 class Connection:
@@ -64,12 +60,12 @@ class Connection:
             "session/resume": self._load,
             "session/list": self._list,
             "session/close": self._close,
-            "session/delete": self._delete,
             "session/prompt": self._prompt,
             "session/cancel": self._cancel_as_request,
             "session/set_config_option": self._set_option,
             "session/set_mode": self._set_mode,
             "session/set_model": self._set_model,
+            **({"session/delete": self._delete} if features.delete else {}),
             **({"session/fork": self._fork} if features.fork else {}),
             **({"session/set_title": self._set_title} if features.set_title else {}),
             **(sign_in if features.login else {}),
@@ -115,7 +111,7 @@ class Connection:
                 self._early = []
                 request.handle_with(partial(self._greet_agent, request, client, lobby))
             else:
-                self._greet(request, client)
+                self._greet(request, client, initialize.greeting(client, self._features))
             return
         if self._client is None:
             raise RpcError(INVALID_REQUEST, "Send initialize first.")
@@ -123,16 +119,16 @@ class Connection:
         version = self._client.version
         serve = self._methods.get(request.method, self._relay and self._relay.request)
         if not serve or ONLY_IN.get(request.method, version) != version:
-            raise _no_method(request)
+            raise RpcError(METHOD_NOT_FOUND, f"There is no method {request.method!r:.200}.")
         serve(request)
 
-    def _greet(self, request: Request, client: ClientCapabilities) -> None:
-        self._client, self._methods = client, self._offered()
+    def _greet(self, request: Request, client: ClientCapabilities, greeting: Json) -> None:
+        self._client, self._methods, self._auth_methods = client, self._offered(), greeting["authMethods"]
         self._actor.touch()
-        request.respond(initialize.greeting(client, self._features))
+        request.respond(greeting)
 
     async def _greet_agent(
-        self, request: Request, client: ClientCapabilities, start: Callable[[Actor, Client], Channel]
+        self, request: Request, client: ClientCapabilities, start: Callable[[Actor, Client], Lobby]
     ) -> None:
         """Our features are those of the agent, which it tells only to a client whose own it knows."""
         try:
@@ -141,8 +137,8 @@ class Connection:
             self._relay = Relay(
                 lobby, self._sessions.find, lambda session: session.subscribers.obeys(self._subscription(session))
             )
-            self._features = initialize.features_of(self._features.title, await lobby.request("initialize", None))
-            self._greet(request, client)
+            self._features, greeting = await lobby.greet(client)
+            self._greet(request, client, greeting)
         finally:
             early, self._early = self._early or [], None
             for each in early:
@@ -162,8 +158,7 @@ class Connection:
         """This editor's view of a thread that it has named, whether or not the session shows anything in it yet."""
         assert self._client is not None
         if session not in self._subscriptions:
-            methods = initialize.auth_methods(self._client, self._features)
-            self._subscriptions[session] = Subscription(self.peer, self._client, methods, session.thread_id)
+            self._subscriptions[session] = Subscription(self.peer, self._client, self._auth_methods, session.thread_id)
         self._subscriptions[session].heard_from()
         return self._subscriptions[session]
 
@@ -224,7 +219,7 @@ class Connection:
     def _list(self, request: Request) -> None:
         asked = requests.read(requests.ListSessions, request.params)
         cwd = None if asked.cwd is None else folders.absolute(asked.cwd, "cwd")
-        if self._relay and (self._v1 or not initialize.lacks(self._features, "list")):
+        if self._relay and (self._v1 or self._features.lists):
             self._relay.request(request)
             return
 
@@ -261,8 +256,6 @@ class Connection:
             if self._relay:
                 await self._relay.lobby.request(request.method, request.params)
 
-        if initialize.lacks(self._features, "delete"):
-            raise _no_method(request)
         self._close(request, then=delete)
 
     def _set_title(self, request: Request) -> None:

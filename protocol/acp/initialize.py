@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from acptree.protocol.identity import LOGIN_FLAG, NAME, VERSION
 from acptree.protocol.jsonrpc.errors import UNSUPPORTED_VERSION, RpcError, invalid_params
-from acptree.protocol.jsonrpc.framing import Json, besides
+from acptree.protocol.jsonrpc.framing import Json
 
 VERSIONS = (1, 2)
 
@@ -32,7 +32,8 @@ class Features(NamedTuple):
     fork: bool = False
     set_title: bool = False
     login: Login | None = None
-    relayed: Json | None = None  # the result of `initialize`, if it is an ACP agent
+    delete: bool = True
+    lists: bool = True
 
 
 class ClientCapabilities(NamedTuple):
@@ -95,59 +96,21 @@ def _at(value: Any, *path: str) -> Any:
     return value
 
 
-def features_of(title: str, relayed: Json) -> Features:
-    """What another agent's result of `initialize` offers."""
-
-    def offers(*path: str) -> bool:
-        return _at(relayed, "agentCapabilities", *path) not in (None, False)
-
-    return Features(
-        title,
-        images=offers("promptCapabilities", "image"),
-        embedded_context=offers("promptCapabilities", "embeddedContext"),
-        mcp_transports=frozenset(["stdio", *(kind for kind in ("http", "sse") if offers("mcpCapabilities", kind))]),
-        extra_directories=offers("sessionCapabilities", "additionalDirectories"),
-        fork=offers("sessionCapabilities", "fork"),
-        set_title=offers("sessionCapabilities", "title"),
-        relayed=relayed,
-    )
-
-
-def lacks(features: Features, what: str) -> bool:
-    """Whether it is another agent, and does not offer the method `session/<what>`."""
-    return bool(features.relayed) and _at(features.relayed, "agentCapabilities", "sessionCapabilities", what) is None
-
-
 def greeting(client: ClientCapabilities, features: Features) -> Json:
     """The result of `initialize`."""
-    relayed, can = features.relayed, _object(_at(features.relayed, "agentCapabilities"))
-    methods = auth_methods(client, features)
-    if relayed and client.version == 1:
-        # A thread is closed by ending its process, and resumed by dropping what a load replays.
-        ours = _markers(close=True, resume=can.get("loadSession") is True)
-        return {
-            **relayed,
-            "authMethods": methods,
-            "agentCapabilities": {**can, "sessionCapabilities": _object(can.get("sessionCapabilities")) | ours},
-        }
-    info = {"name": NAME, "title": features.title, "version": VERSION} | _object(_at(relayed, "agentInfo"))
+    info = {"name": NAME, "title": features.title, "version": VERSION}
     session = _markers(
-        delete=not lacks(features, "delete"),
+        delete=features.delete,
         fork=features.fork,
         title=features.set_title,
         additionalDirectories=features.extra_directories,
     )
     prompt = {"image": features.images, "embeddedContext": features.embedded_context}
     mcp = features.mcp_transports
+    methods = auth_methods(client, features)
     if client.version == 2:
         session |= {"prompt": _markers(**prompt), "mcp": _markers(stdio="stdio" in mcp, http="http" in mcp)}
-        return {
-            "protocolVersion": 2,
-            "info": info,
-            "capabilities": _v2_capabilities(can, session),
-            "authMethods": methods,
-            **_meta(relayed),
-        }
+        return {"protocolVersion": 2, "info": info, "capabilities": {"session": session}, "authMethods": methods}
     capabilities = {
         "loadSession": True,
         "promptCapabilities": {**prompt, "audio": False},
@@ -161,34 +124,8 @@ def _markers(**offered: bool) -> Json:
     return {name: {} for name, yes in offered.items() if yes}
 
 
-def _v2_capabilities(can: Json, session: Json) -> Json:
-    """Our `session` capabilities, and around them those of a v1 agent for the methods that pass through."""
-    further = besides(_object(can.get("sessionCapabilities")), "list", "resume", "close")
-    outer = besides(can, "loadSession", "promptCapabilities", "mcpCapabilities", "sessionCapabilities")
-    if "auth" in outer:
-        outer["auth"] = besides(_object(outer["auth"]), "logout")
-    return {**outer, "session": further | session}
-
-
-def _meta(holder: Any) -> Json:
-    return {"_meta": meta} if (meta := _at(holder, "_meta")) else {}
-
-
-def _relayed_method(method: Json, version: int) -> Json:
-    if method.get("type") == "terminal":
-        # The editor appends these to our command, which then runs the agent's alone.
-        method = {**method, "args": [LOGIN_FLAG, *(method.get("args") or ())]}
-    if version == 1:
-        return method
-    renamed = {"methodId" if name == "id" else name: value for name, value in method.items()}
-    env = [{"name": name, "value": value} for name, value in _object(method.get("env")).items()]
-    return {"type": "agent", **renamed, **({"env": env} if "env" in method else {})}
-
-
 def auth_methods(client: ClientCapabilities, features: Features) -> list[Json]:
     login = features.login
-    if isinstance(relayed := _at(features.relayed, "authMethods"), list):
-        return [_relayed_method(_object(each), client.version) for each in relayed]
     if login is None:
         return []
     method: Json = {"methodId" if client.version == 2 else "id": login.id, "name": login.name}

@@ -4,10 +4,12 @@ import zlib
 from functools import partial
 from typing import Any
 
-from acptree.protocol.acp.initialize import Features
+from acptree.protocol.acp.initialize import ClientCapabilities, Features
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure, invalid_params, unknown_thread
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.acp.engine import AcpEngine, AgentConfig
+from acptree.runtimes.acp.greeting import relayed_greeting
 from acptree.runtimes.acp.process import AgentProcess
 from acptree.runtimes.acp.sign_in import SignIn
 from acptree.runtimes.interface import Client, Engine, Host, Runtime, Workspace
@@ -30,7 +32,7 @@ class AcpRuntime(Runtime):
     def __init__(self, title: str, launch: Launch, policy: Policy = POLICY, *, delegated: bool = False) -> None:
         self.features, self.policy = Features(title), policy
         self._config = AgentConfig(title, launch, SignIn(), None if delegated else self._claim)
-        self.lobby = partial(Lobby, self._config)
+        self.lobby = partial(AgentLobby, self._config)
 
     def _claim(self, thread_id: str) -> Claim:
         # Different agents can use the same id.
@@ -60,8 +62,8 @@ class AcpRuntime(Runtime):
         self._claim(thread_id).release()
 
 
-class Lobby:
-    """The process that greets one editor, signs it in and lists its threads. Implements `Channel`."""
+class AgentLobby:
+    """The process that greets one editor, signs it in and lists its threads. Implements `Lobby`."""
 
     def __init__(self, config: AgentConfig, parent: Actor, editor: Client) -> None:
         self._config, self._editor = config, editor
@@ -90,15 +92,19 @@ class Lobby:
         self._state = state
         self._changes.changed()
 
-    async def request(self, method: str, params: Any) -> Any:
+    async def _running(self) -> AgentProcess:
         if self._actor.wake():
             self._state = None
         await self._changes.until(lambda: self._state)
         if not isinstance(agent := self._state, AgentProcess):
             raise agent or AssertionError()
-        if method == "initialize":
-            return agent.greeting
-        result = await agent.request(method, params)
+        return agent
+
+    async def greet(self, client: ClientCapabilities) -> tuple[Features, Json]:
+        return relayed_greeting(client, self._config.title, (await self._running()).greeting)
+
+    async def request(self, method: str, params: Any) -> Any:
+        result = await (await self._running()).request(method, params)
         self._config.sign_in.succeeded(method, params)
         return result
 
