@@ -52,8 +52,8 @@ def choose(finder: Finder, shell: Machine, variables: Mapping[str, str], given: 
     with suppress(Failure):
         program, node = (path and _lasting(path) for path in finder.find(shell, Place()).place)
         found = Place(program, node)
-    own = given.program or editor.env.get(finder.variables.program or "")
-    wanted_node = found.node if shell.env.get(finder.variables.node or "", "").strip() else None
+    own = given.program or editor.setting(finder.variables.program)
+    wanted_node = found.node if shell.setting(finder.variables.node) else None
     for program in (given.program, found.program):
         for node in (given.node or wanted_node, wanted_node, found.node):
             with suppress(Failure):

@@ -3,7 +3,6 @@
 from acptree.protocol.acp.initialize import Features, Login
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import unknown_thread
-from acptree.runtimes.atomic.engine import AtomicEngine
 from acptree.runtimes.atomic.launch import AtomicConfig
 from acptree.runtimes.atomic.store import AtomicStore
 from acptree.runtimes.bridge import TRANSPORTS
@@ -33,6 +32,9 @@ class AtomicRuntime(Runtime):
         self._store = AtomicStore(self, config, self._notes)
 
     def _engine(self, host: Host, workspace: Workspace, note: Note | None = None, *, loaded: bool = False) -> Engine:
+        # Only now, so that `initialize` does not wait for it.
+        from acptree.runtimes.atomic.engine import AtomicEngine
+
         engine = AtomicEngine(host, self._config, self._atomic_config, self._notes, workspace, note, loaded=loaded)
         self._store.add(engine)
         return engine

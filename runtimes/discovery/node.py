@@ -48,6 +48,10 @@ class Machine(NamedTuple):
         folders = (folder.strip('"') for folder in self.env.get("PATH", "").split(os.pathsep))
         return [folder for folder in folders if os.path.isabs(folder)]
 
+    def setting(self, variable: str | None) -> str:
+        """A variable's value, where blank counts as unset."""
+        return self.env.get(variable, "").strip() if variable else ""
+
     def expand(self, path: str) -> str:
         """A path as a person typed it into a setting, made absolute."""
         return os.path.abspath(re.sub(r"^~(?=$|[/\\])", lambda _: self.home, path.strip()))

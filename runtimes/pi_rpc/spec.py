@@ -86,7 +86,7 @@ def _run_in_terminal(parser: SettingsParser, config: PiConfig) -> int:
 
 
 def _find(package: Package, machine: Machine, choice: Place) -> Found:
-    command = choice.program or machine.env.get(package.variable, "").strip() or None
+    command = choice.program or machine.setting(package.variable) or None
     program = find_program(package, machine, command, choice.node)
     place = Place(program.path, program.node and program.node.path)
     why = {"chosen": f"{package.variable} names it", "PATH": "it is first on PATH"}

@@ -36,8 +36,7 @@ class _Unattended:
 
     def adopt(self, launch: Launch) -> None: ...
 
-    def writes(self, thread_id: str) -> None:
-        pass
+    def writes(self, thread_id: str) -> None: ...
 
     def bridge(self) -> NoReturn:
         raise NotImplementedError("ZCode connects to MCP servers itself")

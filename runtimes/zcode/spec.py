@@ -87,7 +87,7 @@ def _find(machine: Machine, choice: Place) -> Found:
     install = find_install(machine, choice.program)
     runtime = install.checked(install.runtime(choice.node))
     bundled = runtime.kind == ELECTRON and runtime.source == "bundle"
-    named = machine.env.get("ZCODE_NATIVE_ENTRY", "").strip()
+    named = machine.setting("ZCODE_NATIVE_ENTRY")
     return Found(
         Place(install.entry, None if bundled else runtime.executable),
         "ZCODE_NATIVE_ENTRY names it" if named else "it is where ZCode's installer puts it",

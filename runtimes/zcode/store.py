@@ -36,7 +36,7 @@ _ADVICE = "Nothing was changed. Restore the file, or delete the thread."
 
 
 def threads_folder(machine: Machine) -> Path:
-    return Path(machine.expand(machine.env.get("ZCODE_ACP_STATE_DIR", "").strip() or "~/.zcode-bridge/native-acp"))
+    return Path(machine.expand(machine.setting("ZCODE_ACP_STATE_DIR") or "~/.zcode-bridge/native-acp"))
 
 
 @frozen

@@ -38,7 +38,7 @@ class Login(NamedTuple):
 
 def read_login(machine: Machine) -> Login | None:
     """The current sign-in, or None if the user is signed out. Raises BadFile. May wait for a system dialog."""
-    named = machine.env.get("ZCODE_CREDENTIALS_FILE", "").strip()
+    named = machine.setting("ZCODE_CREDENTIALS_FILE")
     if named and not os.path.isabs(named):
         # As ZCode does: a project must not be able to supply the sign-in.
         raise BadFile(named, "is not an absolute path", "Correct ZCODE_CREDENTIALS_FILE.")

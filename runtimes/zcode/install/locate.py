@@ -44,7 +44,7 @@ class Install(NamedTuple):
     def version(self) -> str:
         """The desktop app's version, or "" for an engine that stands alone."""
         return (
-            self.machine.env.get("ZCODE_APP_VERSION", "").strip()
+            self.machine.setting("ZCODE_APP_VERSION")
             or packed_version(os.path.join(self.resources, "app.asar"))
             or self._app_property("CFBundleShortVersionString")
             or ""
@@ -52,7 +52,7 @@ class Install(NamedTuple):
 
     def runtime(self, flag: str | None = None) -> NativeRuntime:
         """The runtime that the files and settings choose, given the value of --node."""
-        choice = flag or self.machine.env.get("ZCODE_NODE", "").strip()
+        choice = flag or self.machine.setting("ZCODE_NODE")
         electron = self._electron()
         if choice:
             path = chosen_program(choice, self.machine) or choice
@@ -138,7 +138,7 @@ def standard_entries(machine: Machine) -> list[str]:
 
 def find_install(machine: Machine, flag: str | None = None) -> Install:
     """The engine, given the value of --native-entry. No search follows a miss of a file that the user named."""
-    if choice := flag or machine.env.get("ZCODE_NATIVE_ENTRY", "").strip():
+    if choice := flag or machine.setting("ZCODE_NATIVE_ENTRY"):
         entry = machine.expand(choice)
         if os.path.isfile(entry):
             return Install(entry, machine)
@@ -154,14 +154,12 @@ def find_install(machine: Machine, flag: str | None = None) -> Install:
 
 def providers_file(machine: Machine) -> str:
     """The file that lists the user's own providers."""
-    if chosen := machine.env.get("ZCODE_PERSONAL_PROVIDER_CONFIG_FILE", "").strip():
-        return machine.expand(chosen)
-    return os.path.join(store_folder(machine), "provider_config.json")
+    chosen = machine.setting("ZCODE_PERSONAL_PROVIDER_CONFIG_FILE")
+    return machine.expand(chosen) if chosen else os.path.join(store_folder(machine), "provider_config.json")
 
 
 def store_folder(machine: Machine) -> str:
     """Where ZCode Desktop keeps its sign-in and its providers."""
-    env = machine.env
-    if storage := env.get("ZCODE_STORAGE_DIR", "").strip():
+    if storage := machine.setting("ZCODE_STORAGE_DIR"):
         return os.path.join(machine.expand(storage), "v2")
-    return os.path.join(machine.expand(env.get("ZCODE_DATA_BASE_DIR", "").strip() or "~"), ".zcode", "v2")
+    return os.path.join(machine.expand(machine.setting("ZCODE_DATA_BASE_DIR") or "~"), ".zcode", "v2")
