@@ -60,6 +60,11 @@ def unstructure(value: Any) -> Any:
     return _converter(forgiving=False).unstructure(value)
 
 
+def prepare() -> None:
+    """Spend now the few milliseconds that the first use would."""
+    _converter(forgiving=False)
+
+
 def _camel_case(text: str) -> str:
     return re.sub("_(.)", lambda letter: letter[1].upper(), text)
 

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from acptree.actors.session.config import SessionConfig
 
 WANTED_FILES = 8192
+# By then `initialize`, which an editor sends at once, has been answered.
+PREPARE_DELAY = 0.02
 
 
 def configure(name: str, argv: list[str]) -> tuple[Parser, argparse.Namespace, Serving | Errand]:
@@ -87,9 +89,20 @@ def run(name: str, argv: list[str]) -> int:
     import trio
 
     from acptree.actors.root import serve_stdio
+    from acptree.protocol import structure
     from acptree.supervision.clock import AwakeClock
 
     runtime, config, spare = wanted.runtime(), session_config(options), wanted.early is not None
     gc.freeze()
     gc.enable()
-    return trio.run(lambda: serve_stdio(runtime, config, spare=spare, early=early), clock=AwakeClock())
+
+    async def prepare() -> None:
+        await trio.sleep(PREPARE_DELAY)
+        structure.prepare()
+
+    async def main() -> int:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(prepare)
+            return await serve_stdio(runtime, config, spare=spare, early=early)
+
+    return trio.run(main, clock=AwakeClock())

@@ -1,1 +1,1 @@
-"""ZCode. Hosts poll `inventory`, so `install` and what it imports use the standard library alone."""
+"""ZCode. Hosts poll `inventory`, so `install` and what it imports load neither Trio nor attrs."""
