@@ -8,14 +8,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import quote
 
-import platformdirs
-
 from acptree.protocol.identity import NAME
 
 
 def state_folder() -> Path:
     if chosen := os.environ.get("ACPTREE_STATE_DIR", "").strip():
         return Path(chosen).expanduser().absolute()
+    import platformdirs  # Not before `initialize` has been answered.
+
     return platformdirs.user_state_path(NAME, appauthor=False)
 
 

@@ -4,6 +4,7 @@ import logging
 from bisect import bisect_left
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from functools import cached_property
 from os.path import exists
 from pathlib import Path
 from typing import NamedTuple
@@ -44,12 +45,15 @@ class Notes:
     """A folder of notes, under `root` or else under the engine's part of the state folder."""
 
     def __init__(self, engine: str, name: str = "threads", root: str | None = None) -> None:
-        self._own = state_folder() / engine
-        self.folder = Path(root or self._own, name)
+        self._engine, self._name, self._root = engine, name, root
+
+    @cached_property
+    def _folder(self) -> Path:
+        return Path(self._root or state_folder() / self._engine, self._name)
 
     def claim(self, thread_id: str) -> Claim:
         # Not under `root`, which may differ between two adapters that share a thread.
-        return Claim(self._own / "claims", thread_id)
+        return Claim(state_folder() / self._engine / "claims", thread_id)
 
     def write(self, note: Note) -> None:
         write_private(self._path(note.id), encode({"version": 1, **attrs.asdict(note), "file": note.file or None}))
@@ -65,7 +69,7 @@ class Notes:
         return note if note and note.id == thread_id else None
 
     def all(self) -> list[Note]:
-        return list(filter(None, map(_read, matching(self.folder, "*.json"))))
+        return list(filter(None, map(_read, matching(self._folder, "*.json"))))
 
     def written(self, thread_id: str) -> float:
         return self._path(thread_id).stat().st_mtime
@@ -74,7 +78,7 @@ class Notes:
         self._path(thread_id).unlink(missing_ok=True)
 
     def _path(self, thread_id: str) -> Path:
-        return self.folder / file_name(thread_id, ".json")
+        return self._folder / file_name(thread_id, ".json")
 
 
 def _read(path: Path) -> Note | None:
