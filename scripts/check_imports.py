@@ -1,8 +1,12 @@
-"""Checks that imports point one way: cli → actors → runtimes, with protocol and supervision below them all."""
+"""Checks that imports point one way: cli → actors → runtimes, with protocol and supervision below them all.
+
+No modules may import each other in a circle, not even under TYPE_CHECKING or inside a function.
+"""
 
 import ast
 import sys
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 MAY_IMPORT = {
@@ -13,7 +17,12 @@ MAY_IMPORT = {
     "protocol": set(),
     "supervision": set(),
 }
-ENGINES = ("acptree.runtimes.pi", "acptree.runtimes.pi_rpc", "acptree.runtimes.atomic", "acptree.runtimes.zcode")
+# Each engine's folder, with the others that it may import. No other layer may know one engine from another.
+ENGINES = {"pi_rpc": set(), "pi": {"pi_rpc"}, "atomic": {"pi_rpc"}, "zcode": set(), "acp": set()}
+# Delegates and `run` drive whatever agent they are given.
+MAY_KNOW = {"actors": {"acp"}, "cli": {"acp"}}
+# It installs a file into one engine.
+EXCEPTIONS = {("cli", "integrations", "pi_extension.py"): {"pi_rpc"}}
 
 
 def imports(path: Path) -> Iterator[tuple[int, str]]:
@@ -24,18 +33,47 @@ def imports(path: Path) -> Iterator[tuple[int, str]]:
             yield from ((node.lineno, f"{'.' * node.level}{node.module}.{alias.name}") for alias in node.names)
 
 
+def fault(place: tuple[str, ...], name: str) -> str | None:
+    layer, folder = place[:2]
+    package, other, engine, *_ = [*name.split("."), "", ""]
+    if name.startswith("."):
+        return "a relative import hides its direction"
+    if layer == "tests":
+        return "tests may not import the benchmarks" if package == "benchmarks" else None
+    if package == "acptree" and other not in {layer, *MAY_IMPORT[layer]}:
+        return f"{layer} may not import {other}"
+    known = (
+        {folder, *ENGINES.get(folder, ())} if layer == "runtimes" else EXCEPTIONS.get(place, MAY_KNOW.get(layer, set()))
+    )
+    if (package, other) == ("acptree", "runtimes") and engine in ENGINES and engine not in known:
+        return f"only its own folder may know the engine {engine}"
+    return None
+
+
+def circles(graph: dict[str, set[str]]) -> Iterator[str]:
+    while True:
+        try:
+            TopologicalSorter(graph).prepare()
+            return
+        except CycleError as error:
+            circle = error.args[1][::-1]
+            graph[circle[0]].discard(circle[1])
+            yield f"a circle of imports: {' → '.join(circle)}"
+
+
 def faults(root: Path) -> Iterator[str]:
-    for layer, allowed in MAY_IMPORT.items():
-        for path in sorted((root / layer).rglob("*.py")):
-            for line, name in imports(path):
-                package, other, *_ = [*name.split("."), ""]
-                where = f"{path.relative_to(root)}:{line}"
-                if name.startswith("."):
-                    yield f"{where}: a relative import hides its direction"
-                elif package == "acptree" and other not in {layer, *allowed}:
-                    yield f"{where}: {layer} may not import {other}"
-                elif layer == "actors" and ".".join(name.split(".")[:3]) in ENGINES:
-                    yield f"{where}: actors may not know one engine from another"
+    found = {}
+    for path in (path for layer in (*MAY_IMPORT, "tests") for path in sorted((root / layer).rglob("*.py"))):
+        place, imported = path.relative_to(root).with_suffix("").parts, list(imports(path))
+        found[".".join(("acptree", *place))] = {name for _, name in imported}
+        yield from (f"{path.relative_to(root)}:{line}: {why}" for line, name in imported if (why := fault(place, name)))
+    # A name is a module, or else something in one.
+    yield from circles(
+        {
+            module: {name if name in found else name.rpartition(".")[0] for name in names} & found.keys()
+            for module, names in found.items()
+        }
+    )
 
 
 if __name__ == "__main__":

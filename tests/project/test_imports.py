@@ -20,6 +20,14 @@ def test_the_import_check_names_each_import_that_points_the_wrong_way(tmp_path):
     )
 
 
+def test_the_import_check_finds_a_circle_that_hides_under_type_checking_or_in_a_function(tmp_path):
+    (tmp_path / "actors").mkdir()
+    (tmp_path / "actors/a.py").write_text("if TYPE_CHECKING:\n    from acptree.actors.b import B\n")
+    (tmp_path / "actors/b.py").write_text("def f():\n    from acptree.actors import a\n")
+    done = subprocess.run([sys.executable, CHECK, tmp_path], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("a circle of imports")) == (1, 1)
+
+
 def test_the_engine_can_be_started_before_anything_heavy_is_imported():
     code = (
         "import sys, acptree.cli.main, acptree.cli.commands.stdio, acptree.runtimes.registry as engines\n"
