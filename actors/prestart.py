@@ -7,6 +7,7 @@ import trio
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.supervision.actor import Actor, ChildSpec
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import TEMPORARY
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned
@@ -45,7 +46,7 @@ class _Waiting:
                 if not isinstance(self._source, Spawned):
                     with self.delay:
                         await trio.sleep_forever()
-                    launch = self._source()
+                    launch = await off_loop(self._source, abandon=True)
                     self._spawned = launch and Spawned(launch)
                 if self._spawned:
                     actor.facts = self._spawned.facts

@@ -7,10 +7,9 @@ live file from a stale one.
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-import filelock
 import trio
 
 from acptree.protocol.jsonrpc.framing import Json, encode
@@ -48,7 +47,9 @@ def _shown(actor: Actor) -> bool:
     return actor.kind not in ("status", "sweeper") and (actor.kind != "engine" or actor.alive or bool(actor.children))
 
 
-def _lock(file: Path) -> filelock.BaseFileLock:
+def _lock(file: Path) -> AbstractContextManager[object]:
+    import filelock  # Not before `initialize` has been answered.
+
     return filelock.FileLock(file.with_suffix(".lock"), mode=0o600, blocking=False)
 
 
@@ -63,7 +64,7 @@ def _live_files() -> Iterator[Path]:
         try:
             with _lock(file):
                 pass
-        except filelock.Timeout:
+        except TimeoutError:
             yield file
         else:
             _remove(file)
