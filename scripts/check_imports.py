@@ -22,7 +22,7 @@ ENGINES = {"pi_rpc": set(), "pi": {"pi_rpc"}, "atomic": {"pi_rpc"}, "zcode": set
 # Delegates and `run` drive whatever agent they are given.
 MAY_KNOW = {"actors": {"acp"}, "cli": {"acp"}}
 # It installs a file into one engine.
-EXCEPTIONS = {("cli", "integrations", "pi_extension.py"): {"pi_rpc"}}
+EXCEPTIONS = {("cli", "integrations", "pi_extension"): {"pi_rpc"}}
 
 
 def imports(path: Path) -> Iterator[tuple[int, str]]:
