@@ -10,7 +10,9 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.interface import Engine, Host, Workspace
 from acptree.runtimes.storage.claims import once_free
 from acptree.runtimes.storage.modes import keep_mode
+from acptree.runtimes.storage.subagents import SubagentFiles
 from acptree.supervision.actor import Actor
+from acptree.supervision.blocking import off_loop
 
 MAX_OPEN = 256
 
@@ -54,6 +56,7 @@ class Registry:
     async def delete(self, thread_id: str) -> None:
         await once_free(self.runtime.name, thread_id, partial(self.runtime.delete, thread_id))
         keep_mode(self.runtime.name, thread_id, None)
+        await off_loop(SubagentFiles(self.runtime.name, thread_id).delete)
         IdempotencyKeys(self.runtime.name, lambda: thread_id).delete()
 
     async def settled(self, thread_id: str) -> None:
