@@ -47,6 +47,11 @@ class Claim:
                 owner = self._owner.read_text()
             message = f"Thread {thread_id} is open in another acptree (process {owner}). Close it there first."
             raise Failure("threadLocked", message, sessionId=thread_id) from None
+        # Only now is it certain that no owner can die between the look and the claim.
+        if is_held(folder / file_name(thread_id, WRITING)):
+            self._lock.release()
+            message = f"Thread {thread_id} is still being written by a program of an acptree that has ended."
+            raise Failure("threadLocked", f"{message} Try again in a moment.", sessionId=thread_id)
         with suppress(OSError):
             write_private(self._owner, str(os.getpid()).encode())
 
@@ -106,15 +111,11 @@ async def once_free(engine: str, thread_id: str, claim: Callable[[], Awaitable[T
     staying, writing = (_lock_file(engine, thread_id, suffix) for suffix in (STAYING, WRITING))
     give_up, patience = trio.current_time() + LEAVE_SECONDS, trio.current_time() + NOTICE_SECONDS
     while True:
-        if is_held(writing) and not is_held(staying):
-            if trio.current_time() >= give_up:
-                message = f"Thread {thread_id} is still being written by a program of an acptree that has ended."
-                raise Failure("threadLocked", f"{message} Try again in a moment.", sessionId=thread_id)
-            patience = trio.current_time() + NOTICE_SECONDS
-        else:
-            try:
-                return await claim()
-            except Failure as failure:
-                if failure.kind != "threadLocked" or trio.current_time() >= patience:
-                    raise
+        try:
+            return await claim()
+        except Failure as failure:
+            if is_held(writing) and not is_held(staying):
+                patience = min(trio.current_time() + NOTICE_SECONDS, give_up)
+            if failure.kind != "threadLocked" or trio.current_time() >= patience:
+                raise
         await trio.sleep(POLL_SECONDS)
