@@ -34,6 +34,18 @@ def add_session_flags(parser: Parser) -> None:
         default="queue",
         help="hold a prompt that arrives during a turn (the default), or put it into that turn",
     )
+    group.add_argument(
+        "--no-editor-files",
+        dest="editor_files",
+        action="store_false",
+        help="read and write files on the disk, never through the editor",
+    )
+    group.add_argument(
+        "--no-checkpoints",
+        dest="checkpoints",
+        action="store_false",
+        help="keep no copies of what each turn changes, and so offer no /diff, /undo and /redo",
+    )
     add_sweep_flags(parser)
     add_trace_flag(parser)
 

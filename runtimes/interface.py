@@ -19,7 +19,7 @@ from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.bridge import Bridge
-from acptree.runtimes.delegation import Delegation
+from acptree.runtimes.files import Conversation, Files
 from acptree.runtimes.gate import Gate
 from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.prompt_text import prompt_text, slash_command
@@ -78,6 +78,14 @@ class Workspace:
         real = Path(os.path.realpath(path))
         roots = map(os.path.realpath, (self.cwd, *self.extra_directories))
         return next((real.relative_to(root) for root in roots if real.is_relative_to(root)), None)
+
+    def spelled(self, path: str) -> str | None:
+        """`path` below the name that the editor has for its folder, which may be a link. None if it is outside."""
+        for root in (self.cwd, *self.extra_directories):
+            for name in (root, os.path.realpath(root)):
+                if Path(path).is_relative_to(name):
+                    return str(root / Path(path).relative_to(name))
+        return None
 
 
 def is_path(text: str) -> bool:
@@ -180,6 +188,9 @@ class Host(Protocol):
     @property
     def controller(self) -> Client | None: ...
 
+    @property
+    def files(self) -> Files: ...
+
     def spawn(self, launch: Launch) -> ChildProcess:
         """Start the engine's process. It is stopped when `Engine.run` ends."""
 
@@ -191,9 +202,6 @@ class Host(Protocol):
 
     def bridge(self) -> Bridge:
         """A new bridge to MCP servers. They belong to the thread, and outlive `Engine.run`."""
-
-    def delegation(self) -> Delegation:
-        """The thread's delegates. They are stopped when `Engine.run` ends."""
 
     def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> Gate:
         """Have the session keep the thread's permission mode, which starts as the stored thread `stored_as` left it."""
@@ -227,6 +235,9 @@ class Engine(ABC):
     thread_id: str | None
     workspace: Workspace
     channel: Channel | None = None  # to its process, if that speaks ACP
+    conversation: Conversation | None = None
+    # Whether its calls wait for `Host.files`. If not, a checkpoint is taken before every prompt.
+    announces_calls = False
 
     @abstractmethod
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
@@ -303,6 +314,10 @@ class Runtime(ABC):
     @abstractmethod
     async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
         """Claim a stored thread. `workspace` is None when a request named the thread without loading it."""
+
+    async def fork_at(self, host: Host, thread_id: str, workspace: Workspace, cursor: str) -> Engine:
+        """Like `fork`, with the history up to a Cursor that was emitted."""
+        raise invalid_params("This agent announces no cursors, and forks only at the end of a thread.")
 
     async def fork(self, host: Host, thread_id: str, workspace: Workspace) -> Engine:
         """A new thread with a copy of the history. Called only if the features offer it."""

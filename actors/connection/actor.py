@@ -39,7 +39,9 @@ ONLY_IN |= {"auth/login": 2, "auth/logout": 2}
 
 
 class Connection:
-    def __init__(self, transport: Transport, sessions: Registry) -> None:
+    def __init__(self, transport: Transport, sessions: Registry, *, local: bool = False) -> None:
+        """Only an editor that is known to be `local` has the same files as we do."""
+        self._local = local
         self.peer = Peer(transport, self)
         self._sessions = sessions
         self._features = sessions.runtime.features
@@ -107,6 +109,7 @@ class Connection:
             if self._in_use:
                 raise RpcError(INVALID_REQUEST, "This connection is already initialized and in use.")
             client = initialize.read_client(request.params)
+            client = client._replace(files=client.files and self._local)
             if lobby := self._sessions.runtime.lobby:
                 self._early = []
                 request.handle_with(partial(self._greet_agent, request, client, lobby))
@@ -201,10 +204,10 @@ class Connection:
 
     def _fork(self, request: Request) -> None:
         asked = requests.read(requests.StoredSession, request.params)
-        if request.params.get("cursorId") is not None:
-            raise invalid_params("This agent announces no cursors, and forks only at the end of a thread.")
         workspace = folders.workspace_of(asked, request.params)
-        self._attach(self._sessions.fork(asked.session_id, workspace), request, Past.NOTHING, workspace)
+        self._attach(
+            self._sessions.fork(asked.session_id, workspace, asked.cursor_id), request, Past.NOTHING, workspace
+        )
 
     def _load(self, request: Request) -> None:
         asked = requests.read(requests.StoredSession, request.params)
@@ -303,13 +306,8 @@ class Connection:
         request.on_cancel = partial(session.post, Withdraw(prompt))
 
     def _cancel(self, raw: Any) -> None:
-        named = requests.read(requests.AboutSession, raw).session_id
-        if session := self._sessions.find(named):
+        if session := self._sessions.find(requests.read(requests.AboutSession, raw).session_id):
             session.post(Cancel(self._subscription(session)))
-            return
-        for session, subscription in self._subscriptions.items():
-            if named in subscription.subagents:
-                session.post(Cancel(subscription, named))
 
     def _cancel_as_request(self, request: Request) -> None:
         self._cancel(request.params)

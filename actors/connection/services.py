@@ -19,11 +19,11 @@ from acptree.supervision.process.spawn import Launch, Spawned
 class EngineService:
     resumable = True
 
-    def __init__(self, root: Actor, sessions: Registry) -> None:
-        self._root, self._sessions = root, sessions
+    def __init__(self, root: Actor, sessions: Registry, *, local: bool = False) -> None:
+        self._root, self._sessions, self._local = root, sessions, local
 
     async def attend(self, transport: Transport, name: str, for_good: Callable[[], bool]) -> None:
-        connection = Connection(traced(transport, "editor"), self._sessions)
+        connection = Connection(traced(transport, "editor"), self._sessions, local=self._local)
         actor = self._root.start(ChildSpec("connection", name, connection.run, POLICY))
         await connection.peer.ended.wait()
         if for_good():

@@ -59,7 +59,9 @@ class Session:
         limits = Limits(config.idle_timeout, config.silence_limit, runtime.policy.stop_seconds)
         self._machine = Machine(runtime.features.title, limits, steer=config.steer)
         self._questions = Questions(self.subscribers)
-        self._host = EngineHost(self.actor, context, self.subscribers, self._report, self._ask, self._pace)
+        self._host = EngineHost(
+            self.actor, context, self.subscribers, self._report, self._ask, self._pace, self._questions.confirm
+        )
         self._in_order = InOrder()
         keys = IdempotencyKeys(runtime.name, lambda: self.actor.name)
         self._turns = Turns(
@@ -93,9 +95,6 @@ class Session:
                 if subscriber and self.busy:
                     subscriber.show(ev.Notice(NOT_IN_CONTROL, ev.Severity.WARNING))
                 return
-            case Cancel(subagent=str(subagent)):
-                self._host.cancel_subagent(subagent)
-                return
             case Cancel():
                 # An "allow" that follows on the wire does not pass through the mailbox, and could overtake it.
                 self._questions.withdraw()
@@ -124,6 +123,8 @@ class Session:
             self._answer_everything()
             self._host.tenure.leave()
             await actor.stop_children()
+            if files := self._host.files_host.in_use:
+                await files.close()
             if self._claimed.is_set():
                 self._host.tenure.clear()
                 self._host.engine.release()
@@ -197,7 +198,14 @@ class Session:
     async def _ask(self, question: Permission | Form) -> Any:
         if isinstance(self._machine.state, Stopping):
             return None
-        answer = await self._questions.ask(question)
+        files = self._host.files_host.in_use if self._host.engine.announces_calls else None
+        if files:
+            files.pause()
+        try:
+            answer = await self._questions.ask(question)
+        finally:
+            if files and self.subscribers.snapshot.tool_running:
+                files.resume()
         self._turns.sign_of_life()
         return answer
 

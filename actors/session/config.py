@@ -1,13 +1,11 @@
 """What every session of one engine shares."""
 
 import math
-from collections.abc import Callable
 
 import attrs
 
 from acptree.actors.prestart import Prestart
-from acptree.runtimes.delegation import Delegation
-from acptree.runtimes.interface import Host, Runtime, Spawn
+from acptree.runtimes.interface import Runtime, Spawn
 
 
 @attrs.frozen
@@ -17,6 +15,8 @@ class SessionConfig:
     silence_limit: float = 600
     idle_timeout: float = math.inf
     steer: bool = False
+    editor_files: bool = False
+    checkpoints: bool = False
     grace: float = math.inf  # how long a thread outlives its last subscriber
 
 
@@ -26,4 +26,3 @@ class SessionContext:
     config: SessionConfig
     prestart: Prestart
     spawn: Spawn
-    delegation: Callable[[Host], Delegation] | None = None  # None where a session can have no delegates

@@ -1,33 +1,30 @@
 """A session as its engine sees it, and the engine as a child of that session."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import trio
 
 from acptree.actors.session import inputs as on
 from acptree.actors.session import permissions, slash
 from acptree.actors.session.config import SessionContext
+from acptree.actors.session.files.host import FilesHost
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.bridge import Bridge
-from acptree.runtimes.delegation import Delegation
+from acptree.runtimes.files import Files
 from acptree.runtimes.gate import Gate
-from acptree.runtimes.interface import Client, Engine, Start
+from acptree.runtimes.interface import Client, Engine, Start, Turn
 from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.storage.claims import Tenure
-from acptree.runtimes.storage.subagents import SubagentFiles
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Restart
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned
-
-if TYPE_CHECKING:
-    from acptree.actors.session.transcripts import Transcripts
 
 
 class EngineHost:
@@ -44,7 +41,9 @@ class EngineHost:
         report: Callable[[on.Input], None],
         ask: Callable[[Permission | Form], Awaitable[Any]],
         pace: Callable[[], Awaitable[None]],
+        confirm: Callable[[str, str], Awaitable[bool]],
     ) -> None:
+        self.files_host = FilesHost(session, context, subscribers, lambda: self.engine, confirm)
         self.tenure = Tenure(context.runtime.name)
         self.ever_ready = False
         self._session, self._context, self._subscribers = session, context, subscribers
@@ -53,9 +52,6 @@ class EngineHost:
         self._process: ChildProcess | None = None
         self._menu, self._options = ev.Commands(()), ev.Options(())  # the engine's own
         self._permissions: permissions.Permissions | None = None
-        self._delegation: Delegation | None = None
-        self._transcripts: Transcripts | None = None  # once the thread is known to have had subagents
-        self._usage: ev.Usage | None = None  # the engine's own
 
     # What the session does with its engine
 
@@ -81,38 +77,39 @@ class EngineHost:
             self._process.kill()
         self.actor.fail(failure)
 
+    @property
+    def spare_commands(self) -> list[ev.Command]:
+        """Those of ours that give way to a command of the engine's or the user's with the same name."""
+        taken = {command.name for command in self._menu.commands}
+        ours = (*self.files_host.commands, *([slash.FORK] if self.engine.conversation else []))
+        return [command for command in ours if command.name not in taken]
+
+    async def run_command(self, turn: Turn) -> bool:
+        """Run the prompt if it is one of the session's own commands."""
+        name, argument = turn.command or ("", "")
+        if not (name and any(command.name == name for command in self.spare_commands)):
+            return await slash.run(
+                turn, self.engine, self.set_option, self._subscribers, self._context.runtime.features.title
+            )
+        slash.accept(turn, self._subscribers)
+        if name == slash.FORK.name and self.engine.conversation:
+            text = await slash.fork(self.engine.conversation, argument)
+        else:
+            text = await self.files_host.run(name, argument)
+        self._subscribers.emit(ev.reply(text))
+        return True
+
     async def set_option(self, option_id: str, value: str) -> None:
         if self._permissions and option_id == permissions.OPTION:
             await self._permissions.choose(Mode(value), self.engine.enforce_mode)
             self.emit(self._options)
-            if self._delegation:
-                await self._delegation.confine()
         else:
             await self.engine.set_option(option_id, value)
-
-    def cancel_subagent(self, subagent_id: str) -> None:
-        if self._delegation:
-            self._delegation.cancel(subagent_id)
-
-    def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
-        history = self.engine.history()
-        return self._transcripts.woven_into(history) if self._transcripts else history
-
-    def _subagent_files(self) -> SubagentFiles:
-        return SubagentFiles(self._context.runtime.name, self.engine.thread_id or self.thread_id)
-
-    def _kept_transcripts(self) -> "Transcripts":
-        if self._transcripts is None:
-            from acptree.actors.session.transcripts import Transcripts
-
-            self._transcripts = Transcripts(self._subagent_files())
-            self._session.beside(self._transcripts.run)
-        return self._transcripts
 
     async def _run(self, actor: Actor) -> None:
         assert self._start is not None
         why, self._start, self._process = self._start, Start.RESTART, None
-        chosen, self._delegation = self._subscribers.snapshot.options, None
+        chosen = self._subscribers.snapshot.options
         async with trio.open_nursery() as running:
             await running.start(self.engine.run, why)
             with suppress(Disconnected):
@@ -150,6 +147,10 @@ class EngineHost:
     def controller(self) -> Client | None:
         return self._subscribers.controller
 
+    @property
+    def files(self) -> Files:
+        return self.files_host.files
+
     def spawn(self, launch: Launch | Spawned) -> ChildProcess:
         process = self._process = self._context.spawn(self.actor, self._context.runtime.name, launch)
         self.tenure.cover(process)
@@ -163,8 +164,6 @@ class EngineHost:
         self.tenure.add(thread_id, self._process)
         if self._permissions:
             self._permissions.keep_for(thread_id)
-        if self._subagent_files().exist():
-            self._kept_transcripts()
 
     def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> Gate:
         permit = self.permit if attended else None
@@ -176,37 +175,30 @@ class EngineHost:
 
         return McpBridge(self._session, self._subscribers.emit, self.fill)
 
-    def delegation(self) -> Delegation:
-        if self._context.delegation is None:
-            raise Failure("unsupported", "This thread cannot hand tasks to other agents.")
-        self._delegation = self._delegation or self._context.delegation(self)
-        return self._delegation
-
     def emit(self, event: ev.Event) -> None:
         if self._start and not self.actor.alive:
             return
         if type(event) is ev.Chunk:
             self._subscribers.emit(event)
-            return
-        if isinstance(event, ev.Commands):
+        elif isinstance(event, ev.Commands):
             self._menu = event
-        elif isinstance(event, ev.Usage):
-            self._usage = event
-            self._subscribers.emit(self._transcripts.with_cost(event) if self._transcripts else event)
-        elif isinstance(event, ev.FromSubagent):
-            self._kept_transcripts().record(event)
-            self._subscribers.emit(event)
-            if isinstance(event.event, ev.Usage) and self._usage:
-                self.emit(self._usage)
         elif isinstance(event, ev.Options) and (gate := self._permissions):
             self._options, offered = event, gate.guarded or self.engine.can_enforce_mode
             self._subscribers.emit(ev.Options((*event.options, gate.option())) if offered else event)
         else:
-            self._subscribers.emit(event)
+            self._emit_and_observe(event)
         if isinstance(event, ev.Title) or (type(event) is ev.Relayed and ev.Title in map(type, event.meaning)):
             self._session.touch()
         elif isinstance(event, ev.Commands | ev.Options):
-            self._subscribers.emit(slash.menu(self._menu, self._subscribers.snapshot.options))
+            self._subscribers.emit(slash.menu(self._menu, self._subscribers.snapshot.options, self.spare_commands))
+
+    def _emit_and_observe(self, event: ev.Event) -> None:
+        meant = event.meaning if isinstance(event, ev.Relayed) else (event,)
+        open_calls = self._subscribers.snapshot.open_calls
+        calls = [(each, open_calls.get(each.id)) for each in meant if isinstance(each, ev.ToolCall)]
+        self._subscribers.emit(event)
+        for call, before in calls:
+            self.files_host.observe(call, before)
 
     def pace(self) -> Awaitable[None]:
         return self._pace()

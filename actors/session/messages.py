@@ -62,7 +62,6 @@ class Withdraw:
 @frozen
 class Cancel:
     subscriber: Subscriber | None
-    subagent: str | None = None  # the only one that is to stop
 
 
 @frozen

@@ -1,6 +1,7 @@
 """A session's open questions. They go to whoever controls the thread, and a cancel withdraws them all."""
 
 import os
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -45,6 +46,9 @@ class Questions:
     async def withdrawn(self) -> None:
         """Wait until whoever asked has had the answer, and the chance to pass it on."""
         await self._closings.until(lambda: not self._open)
+
+    async def confirm(self, title: str, text: str) -> bool:
+        return await self._choose(f"{title}\n{text}", (YES, NO), self.ask) == YES.id
 
     async def ask(self, question: Permission | Form) -> Any:
         """The answer, or None."""
@@ -100,13 +104,19 @@ class Questions:
             for number, choice in enumerate(field.choices)
         } or {YES: True, NO: False}
         options = (*values, DISMISS) if field.choices else (YES, NO)
-        chosen = await self._choose(f"{about.name}?\n{text}" if about else text, options)
+        chosen = await self._choose(f"{about.name}?\n{text}" if about else text, options, self._ask_controller)
         for option, value in values.items():
             if option.id == chosen:
                 return value
         raise Dismissed
 
-    async def _choose(self, text: str, options: tuple[PermissionOption, ...]) -> str | None:
+    async def _ask_controller(self, question: Permission) -> Any:
+        controller = self._subscribers.listening_controller
+        return controller and await controller.ask(question)
+
+    async def _choose(
+        self, text: str, options: tuple[PermissionOption, ...], ask: Callable[[Permission], Awaitable[str | None]]
+    ) -> str | None:
         title, _, rest = text.partition("\n")
         content = (rest.strip(),) if rest.strip() else None
         card = ev.ToolCall(
@@ -115,8 +125,7 @@ class Questions:
         self._subscribers.emit(card)
         answer: str | None = None
         try:
-            if controller := self._subscribers.listening_controller:
-                answer = await controller.ask(Permission(card, options))
+            answer = await ask(Permission(card, options))
             return answer
         finally:
             if card.id in self._subscribers.snapshot.open_calls:

@@ -7,10 +7,10 @@ from acptree.actors.session.actor import Session
 from acptree.actors.session.config import SessionContext
 from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.checkpoints import folders
 from acptree.runtimes.interface import Engine, Host, Workspace
 from acptree.runtimes.storage.claims import once_free
 from acptree.runtimes.storage.modes import keep_mode
-from acptree.runtimes.storage.subagents import SubagentFiles
 from acptree.supervision.actor import Actor
 from acptree.supervision.blocking import off_loop
 
@@ -34,7 +34,9 @@ class Registry:
     def create(self, workspace: Workspace) -> Session:
         return self._start(None, lambda host: self.runtime.create(host, workspace))
 
-    def fork(self, thread_id: str, workspace: Workspace) -> Session:
+    def fork(self, thread_id: str, workspace: Workspace, cursor: str | None = None) -> Session:
+        if cursor is not None:
+            return self._start(None, lambda host: self.runtime.fork_at(host, thread_id, workspace, cursor))
         return self._start(None, lambda host: self.runtime.fork(host, thread_id, workspace))
 
     def reopen(self, thread_id: str, workspace: Workspace | None) -> Session:
@@ -56,7 +58,7 @@ class Registry:
     async def delete(self, thread_id: str) -> None:
         await once_free(self.runtime.name, thread_id, partial(self.runtime.delete, thread_id))
         keep_mode(self.runtime.name, thread_id, None)
-        await off_loop(SubagentFiles(self.runtime.name, thread_id).delete)
+        await off_loop(folders.delete, self.runtime.name, thread_id)
         IdempotencyKeys(self.runtime.name, lambda: thread_id).delete()
 
     async def settled(self, thread_id: str) -> None:

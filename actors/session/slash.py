@@ -5,11 +5,15 @@ from collections.abc import Awaitable, Callable
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
+from acptree.protocol.text import fenced
+from acptree.runtimes.files import Conversation
 from acptree.runtimes.interface import Engine, Turn
 
 SetOption = Callable[[str, str], Awaitable[None]]
 
 RESTART = ev.Command("restart", "Start the agent again on this thread, keeping its history")
+
+FORK = ev.Command("fork", "Copy this conversation into a new thread", "name")
 
 # For editors without pickers: each command by the category of the option that it sets.
 PICKERS = {
@@ -19,8 +23,8 @@ PICKERS = {
 }
 
 
-def menu(engines: ev.Commands, options: ev.Options) -> ev.Commands:
-    ours = [RESTART, *(PICKERS[option.category] for option in options.options if option.category in PICKERS)]
+def menu(engines: ev.Commands, options: ev.Options, further: list[ev.Command]) -> ev.Commands:
+    ours = [*further, RESTART, *(PICKERS[option.category] for option in options.options if option.category in PICKERS)]
     taken = {command.name for command in ours}
     return ev.Commands((*(command for command in engines.commands if command.name not in taken), *ours))
 
@@ -73,11 +77,23 @@ async def run(turn: Turn, engine: Engine, set_option: SetOption, subscribers: Su
         text = await _run_picker(set_option, subscribers.snapshot.option(option.id) or option, argument)
     else:
         return False
+    accept(turn, subscribers)
+    subscribers.emit(ev.reply(text))
+    return True
+
+
+def accept(turn: Turn, subscribers: Subscribers) -> None:
     turn.accept(None)
     for notice in turn.left_behind():
         subscribers.emit(notice)
-    subscribers.emit(ev.reply(text))
-    return True
+
+
+async def fork(conversation: Conversation, name: str) -> str:
+    if not (prompts := await conversation.prompts()):
+        return "There is nothing to fork yet."
+    title = " ".join(name.split()) or f"Fork of: {prompts[0].title}"
+    copy = await conversation.copy(title)
+    return f"The conversation so far is now also thread `{copy}`. Your editor's history has it as:\n\n{fenced(title)}"
 
 
 async def _run_picker(set_option: SetOption, option: ev.Option, argument: str) -> str:

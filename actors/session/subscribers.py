@@ -22,11 +22,22 @@ DISPLACED = "This thread was opened in another editor, which now controls it. Se
 DROPPED = "This editor fell too far behind the thread, and no longer follows it. Load it again."
 
 
+class EditorFiles(Protocol):
+    """Files as an editor on this machine has them. Both raise RpcError or Disconnected."""
+
+    async def read_text(self, path: str) -> str: ...
+
+    async def write_text(self, path: str, text: str) -> None: ...
+
+
 class Subscriber(Client, Protocol):
     """An editor's view of one thread, or a delegate's caller."""
 
     @property
     def has_forms(self) -> bool: ...
+
+    @property
+    def files(self) -> EditorFiles | None: ...
 
     @property
     def behind(self) -> int:

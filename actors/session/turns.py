@@ -178,6 +178,8 @@ class Turns:
             case do.CloseCalls(status, background):
                 for event in subscribers.snapshot.closing_events(status, background=background):
                     subscribers.emit(event)
+                if files := host.files_host.in_use:
+                    files.end_turn()
             case do.WithdrawQuestions():
                 self._questions.withdraw()
             case do.StartTimer(seconds, watching):
@@ -207,9 +209,10 @@ class Turns:
         with call, suppress(NotWanted):
             try:
                 await free.wait()
-                host, title = self._host, self._machine.title
-                ours = await slash.run(turn, host.engine, host.set_option, self._subscribers, title)
-                outcome = ev.StopReason.END_TURN if ours else await self._host.engine.prompt(turn)
+                if await self._host.run_command(turn):
+                    outcome = ev.StopReason.END_TURN
+                else:
+                    outcome = await self._host.files_host.around(turn, self._host.engine.prompt)
             except (RpcError, OSError) as error:
                 outcome = as_failure(error)
         self.feed(on.Finished(prompt, outcome))

@@ -39,6 +39,8 @@ def session_config(options: argparse.Namespace) -> "SessionConfig":
         silence_limit=options.silence_limit or float("inf"),
         idle_timeout=options.idle_timeout or float("inf"),
         steer=options.when_busy == "steer",
+        editor_files=options.editor_files,
+        checkpoints=options.checkpoints,
     )
 
 

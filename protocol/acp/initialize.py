@@ -44,7 +44,8 @@ class ClientCapabilities(NamedTuple):
     forms: bool = False
     notices: bool = False
     compaction: bool = False
-    subagents: bool = False
+    files: bool = False  # it reads and writes them for us
+    cursors: bool = False
     terminal_key: str | None = None  # the `_meta` key under which a v1 client takes command output
     terminal_auth: bool = False
     meta_terminal_auth: bool = False
@@ -70,7 +71,8 @@ def read_client(params: Any) -> ClientCapabilities:
         forms=isinstance(_at(can, "elicitation", "form"), dict),
         notices=version == 2 or isinstance(_at(can, "session", "notices"), dict),
         compaction=version == 2 or isinstance(_at(can, "session", "compaction"), dict),
-        subagents=version == 2 or isinstance(_at(can, "subagents"), dict),
+        files=version == 1 and all(_at(can, "fs", key) is True for key in ("readTextFile", "writeTextFile")),
+        cursors=version == 2 or isinstance(_at(can, "session", "cursors"), dict),
         terminal_key=keys[0] if keys else None,
         terminal_auth=_at(can, "auth", "terminal") not in (None, False),
         meta_terminal_auth=_at(can, "_meta", "terminal-auth") is True,

@@ -48,6 +48,7 @@ class ReplayFrom:
 class StoredSession(NewSession):
     session_id: str
     replay_from: ReplayFrom | None = None
+    cursor_id: str | None = None
 
 
 @frozen

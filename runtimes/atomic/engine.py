@@ -42,6 +42,7 @@ _NOT_NEWS = re.compile(r"Workflow progress widget could not mount|Run \S+ quit a
 class AtomicEngine(PiRpcEngine):
     compact_argument = "instructions"
     translator_class = AtomicTranslator
+    redirects_files = False
     translator: AtomicTranslator
 
     workflows: WorkflowTracker  # lasts as long as one process

@@ -4,6 +4,7 @@ import { wrapMethods } from "../pi_rpc/extension/classes.mjs";
 
 const SETTERS = ["setDefaultModelAndProvider", "setDefaultThinkingLevel"];
 
+shared.keepsTools = true; // Its read, edit and write take more than files.
 shared.respell = (path) => path.replace(/^local:\/\/|^@/, "").replace(/[\u00A0\u2000-\u200A\u202F\u205F\u3000]/g, " ");
 
 // 0.9.15 saves each choice as the user's global default. Later versions do so only when an option asks for it.

@@ -18,6 +18,7 @@ _ON_THE_CARD = (*STOPPED, "started", "resumed", "quit")
 
 class AtomicTranslator(Translator):
     tool_class = AtomicTool
+    has_cursors = False
 
     def __init__(self, cwd: str) -> None:
         super().__init__(cwd)

@@ -12,6 +12,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.interface import Host, Start, Workspace
 from acptree.runtimes.pi import hold, session_files
+from acptree.runtimes.pi.conversation import PiConversation
 from acptree.runtimes.pi.launch import held_launch
 from acptree.runtimes.pi.other_writers import OtherWriters, has_messages
 from acptree.runtimes.pi.store import Store
@@ -20,7 +21,6 @@ from acptree.runtimes.pi_rpc.entries import branch
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.records import State
 from acptree.runtimes.storage.index import Note
-from acptree.runtimes.storage.subagents import SubagentFiles
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
@@ -45,6 +45,12 @@ class PiEngine(PiRpcEngine):
         )
         self._store, self._fork_of, self._after_start = store, fork_of, after_start
         self._thread = thread  # where the conversation is now
+        self.conversation = PiConversation(self._current_file, lambda: self.process.hook, lambda: self.gate.mode)
+
+    async def _current_file(self) -> str:
+        await self.catch_up()
+        assert self._thread is not None
+        return self._thread.file
 
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
         def started() -> None:
@@ -111,8 +117,6 @@ class PiEngine(PiRpcEngine):
     def is_on(self, session_id: str, state: State, *, moved: bool) -> None:
         if state.session_file is None:
             raise Failure("protocol", "pi did not say which session it is on.")
-        if self._fork_of and self._thread is None:
-            SubagentFiles("pi", self._fork_of.id).copy_to(SubagentFiles("pi", session_id))
         title = self._thread.title if self._thread and not moved else None
         self._thread = Note(session_id, self.workspace.cwd, state.session_file, title)
         self._store.remember(self._thread)

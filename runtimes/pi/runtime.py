@@ -4,12 +4,14 @@ from functools import partial
 
 from acptree.protocol.acp.initialize import Features, Login
 from acptree.protocol.events import ThreadInfo
-from acptree.protocol.jsonrpc.errors import unknown_thread
+from acptree.protocol.jsonrpc.errors import invalid_params, unknown_thread
 from acptree.runtimes.bridge import TRANSPORTS
 from acptree.runtimes.interface import Engine, Host, Runtime, Workspace, require_folder
+from acptree.runtimes.pi import session_files
 from acptree.runtimes.pi.store import Store
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.storage.index import Note, Pages
+from acptree.runtimes.storage.modes import keep_mode, kept_mode
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Policy, Restart
 
@@ -62,6 +64,17 @@ class PiRuntime(Runtime):
 
     async def fork(self, host: Host, thread_id: str, workspace: Workspace) -> Engine:
         return self._engine(host, workspace, fork_of=await self._require(thread_id, workspace.cwd))
+
+    async def fork_at(self, host: Host, thread_id: str, workspace: Workspace, cursor: str) -> Engine:
+        from acptree.runtimes.pi.conversation import before_cursor
+
+        source = await self._require(thread_id, workspace.cwd)
+        if (kept := await off_loop(before_cursor, source.file, cursor)) is None:
+            raise invalid_params(f"Thread {thread_id} has no cursor {cursor!r:.100}.")
+        folder = session_files.folders(self._config, workspace.cwd)[0]
+        copy, file = await off_loop(session_files.copy, source.file, kept, workspace.cwd, folder)
+        keep_mode(self.name, copy, kept_mode(self.name, thread_id, self._config.permission))
+        return self._engine(host, workspace, Note(copy, workspace.cwd, file))
 
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
         return await self._pages.page(cwd, cursor)

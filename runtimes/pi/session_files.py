@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import count
+from pathlib import Path
 
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.identity import NAME
@@ -15,7 +16,7 @@ from acptree.protocol.text import title_from
 from acptree.runtimes.discovery.npm import read_object
 from acptree.runtimes.pi_rpc.content import text_in
 from acptree.runtimes.pi_rpc.launch import PiConfig
-from acptree.runtimes.storage.files import scan
+from acptree.runtimes.storage.files import scan, write_private
 
 BLOCK = 2**18
 _CALL_ID = re.compile(rb'"toolCallId": ?"([^"\\]*)"')
@@ -134,11 +135,26 @@ def continue_from(path: str, tip: str) -> None:
     _append(path, {"type": "custom", "customType": NAME, "id": os.urandom(4).hex(), "parentId": tip})
 
 
+def copy(source: str, kept: list[Json], cwd: str | None = None, folder: str | None = None) -> tuple[str, str]:
+    """The id and the file of a new session that has these entries of another, in the same project unless told."""
+    import uuid
+
+    thread_id, now = str(uuid.uuid4()), _now()
+    with open(source, "rb") as file:
+        head = {**(_entry(file.readline()) or {}), "id": thread_id, "timestamp": now, "parentSession": source}
+    path = Path(folder or os.path.dirname(source), f"{re.sub('[:.]', '-', now)}_{thread_id}.jsonl")
+    write_private(path, b"".join(encode(entry) + b"\n" for entry in (head | ({"cwd": cwd} if cwd else {}), *kept)))
+    return thread_id, str(path)
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
 def _append(path: str, entry: Json) -> None:
-    now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
     with open(path, "ab+") as file:
         file.seek(-1, os.SEEK_END)
-        file.write((b"" if file.read(1) == b"\n" else b"\n") + encode({**entry, "timestamp": now}) + b"\n")
+        file.write((b"" if file.read(1) == b"\n" else b"\n") + encode({**entry, "timestamp": _now()}) + b"\n")
 
 
 def blank_byte_order_mark(path: str) -> None:

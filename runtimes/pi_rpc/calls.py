@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -23,7 +24,15 @@ LARGEST_FILE = 8 << 20
 _REWRITTEN = re.compile(r"^@|://|[^\S ]|\0")
 
 
-def describe(tool: Tool, workspace: Workspace, config: PiConfig, *, builtin: bool, guards_subagents: bool) -> Call:
+def describe(
+    tool: Tool,
+    workspace: Workspace,
+    config: PiConfig,
+    unsaved: Mapping[str, str | None],
+    *,
+    builtin: bool,
+    guards_subagents: bool,
+) -> Call:
     """An extension's tool can have any name, so only a `builtin` one is known to do what its name says."""
     shell = tool.name in SHELLS
     arguments = {key: value for key, value in sorted(tool.arguments.items()) if key != "timeout"}
@@ -36,7 +45,7 @@ def describe(tool: Tool, workspace: Workspace, config: PiConfig, *, builtin: boo
         scope=(os.path.realpath(tool.cwd), json.dumps(arguments)) if shell else (),
         unguardable=OUT_OF_REACH if tool.starts_subagents and not guards_subagents else None,
         edits_workspace=lambda: builtin and _edits_workspace(tool, workspace, config),
-        preview=partial(_preview, tool),
+        preview=partial(_preview, tool, unsaved),
     )
 
 
@@ -65,12 +74,12 @@ def _ordinary(tool: Tool, typed: str, workspace: Workspace, config: PiConfig) ->
     )
 
 
-def _preview(tool: Tool) -> tuple[str | ev.Diff, ...]:
+def _preview(tool: Tool, unsaved: Mapping[str, str | None]) -> tuple[str | ev.Diff, ...]:
     texts: dict[str, str | None] = {}
     for path in tool.paths() if tool.name in ("edit", "write") else ():
         with suppress(OSError, ValueError):
-            if not os.path.exists(path):
-                texts[path] = None
+            if unsaved.get(path) is not None or not os.path.exists(path):
+                texts[path] = unsaved.get(path)
             elif os.path.isfile(path) and os.path.getsize(path) <= LARGEST_FILE:
                 with open(path, encoding="utf-8", errors="replace", newline="") as file:
                     texts[path] = file.read()

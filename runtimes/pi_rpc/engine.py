@@ -15,7 +15,6 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.text import title_from
-from acptree.runtimes.delegation import Handover
 from acptree.runtimes.interface import Engine, Host, Turn, Workspace
 from acptree.runtimes.pi_rpc import calls, dialogs, slash
 from acptree.runtimes.pi_rpc.client import Refused
@@ -24,13 +23,12 @@ from acptree.runtimes.pi_rpc.hook_calls import HookCalls
 from acptree.runtimes.pi_rpc.launch import HOOK, PiConfig
 from acptree.runtimes.pi_rpc.mcp_tools import McpTools
 from acptree.runtimes.pi_rpc.process import PiProcess
-from acptree.runtimes.pi_rpc.records import HookCall, State
+from acptree.runtimes.pi_rpc.records import State
 from acptree.runtimes.pi_rpc.search_tools import search_tools
 from acptree.runtimes.pi_rpc.tools import Tool
 from acptree.runtimes.pi_rpc.translate import Translator
 from acptree.runtimes.prompt_text import slash_command
 from acptree.runtimes.storage.claims import Claim
-from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 
 USAGE_SECONDS = 1.0
@@ -44,6 +42,7 @@ class PiRpcEngine(Engine):
     commands: Mapping[ev.Command, slash.Action] = slash.COMMANDS
     compact_argument = "customInstructions"
     translator_class = Translator
+    redirects_files = True
 
     process: PiProcess  # the latest
 
@@ -118,7 +117,7 @@ class PiRpcEngine(Engine):
     def take_on(self, child: ChildProcess) -> None:
         host, translator = self.host, self.translator
         settings = partial(self._hook_settings, cache(partial(search_tools, self.config, self.workspace.cwd)))
-        hook_calls = HookCalls(host.emit, translator, self._judge, self._mcp_tools, self._delegate)
+        hook_calls = HookCalls(host.emit, translator, self._judge, self._mcp_tools)
         self.process = PiProcess(child, host, self.config, translator, self.gate, settings, hook_calls, self.answer)
         translator.tools.clear()
         translator.gated = self.gate.guarded
@@ -156,6 +155,7 @@ class PiRpcEngine(Engine):
         self._mcp_tools.explain(hook_loaded=process.hook.loaded)
         await process.hook.update()
         self.ready = process.opened = True
+        self.announces_calls = process.hook.loaded
         started()
 
     def _identify(self, state: State) -> None:
@@ -216,14 +216,10 @@ class PiRpcEngine(Engine):
 
     async def _judge(self, tool: Tool, builtin: bool, before_asking: Callable[[], None]) -> str | None:
         everywhere = self.process.hook.guards_every_session
-        call = calls.describe(tool, self.workspace, self.config, builtin=builtin, guards_subagents=everywhere)
+        edits = builtin and self.redirects_files and tool.name in ("edit", "write")
+        unsaved = {path: await self.host.files.unsaved(path) for path in (tool.paths() if edits else ())}
+        call = calls.describe(tool, self.workspace, self.config, unsaved, builtin=builtin, guards_subagents=everywhere)
         return await self.gate.judge(call, before_asking)
-
-    async def _delegate(self, call: HookCall, card: str | None) -> Json:
-        config = self.config
-        env = (await off_loop(config.program, abandon=True)).environment(config.machine)
-        handover = Handover(call.name, call.input, card, self.gate, self.workspace.cwd, env, config.keep)
-        return await self.host.delegation().call(handover)
 
     def warn(self, text: str) -> None:
         self.host.emit(ev.warning(text))

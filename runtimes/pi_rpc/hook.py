@@ -23,6 +23,7 @@ class Hook:
         self.guards_every_session = False  # even one that has not loaded the extension, as a subagent's may not
         self._client, self._gate, self._wanted = client, gate, wanted
         self._fetched: Json = {}  # the settings that the extension has
+        self.place: str | None = None  # in the tree, where the extension is to go
         self._updating = trio.StrictFIFOLock()
 
     def fetch(self) -> Json:
@@ -41,6 +42,15 @@ class Hook:
                 await self._client.request("prompt", message=f"/{COMMAND}")
             if self._gate.guarded and not (self.loaded and "gate" in self._fetched):
                 raise self.missing()
+
+    async def rewind(self, place: str) -> None:
+        if not self.loaded:
+            raise Failure("gateMissing", f"{self._client.title} has not loaded acptree's extension.")
+        self.place = place
+        try:
+            await self._client.work("prompt", None, message=f"/{CHANNEL}-rewind")
+        finally:
+            self.place = None
 
     def missing(self) -> Failure:
         title = self._client.title

@@ -18,26 +18,20 @@ from acptree.runtimes.pi_rpc.translate import Translator
 # Takes a tool, whether it is pi's own, and what to do before the user is asked. Returns the reason for a refusal.
 Judge = Callable[[Tool, bool, Callable[[], None]], Awaitable[str | None]]
 
-# Takes a call of a delegation tool, and the id of its card.
-Delegate = Callable[[HookCall, str | None], Awaitable[Json]]
-
 
 class HookCalls:
     """Lasts as long as one process."""
 
-    def __init__(
-        self, emit: Callable[[ev.Event], None], translator: Translator, judge: Judge, mcp: McpTools, delegate: Delegate
-    ) -> None:
-        self._hand_over = delegate
+    def __init__(self, emit: Callable[[ev.Event], None], translator: Translator, judge: Judge, mcp: McpTools) -> None:
         self._emit, self._translator, self._judge, self._mcp_tools = emit, translator, judge, mcp
         self._waiting: dict[str, trio.CancelScope] = {}
         self._followed: dict[str, tuple[str, Tool]] = {}  # by key: allowed calls whose end only the extension reports
 
     def hear(self, message: Json) -> None:
         match message:
-            case {"event": "before", "id": str(call)} if tool := self._open_call(call):
+            case {"event": "before", "id": str(call)} if tool := self.open_call(call):
                 tool.before = message.get("text", False)
-            case {"event": "after", "id": str(call), "builtin": builtin} if tool := self._open_call(call):
+            case {"event": "after", "id": str(call), "builtin": builtin} if tool := self.open_call(call):
                 for file in message["files"]:
                     match file:
                         case {"path": str(path), "before": str() | None as old, "after": str() | None as new}:
@@ -52,15 +46,12 @@ class HookCalls:
                 # This can be read in the same batch as its call, before that has begun.
                 self._waiting.setdefault(key, trio.CancelScope()).cancel()
 
-    def _open_call(self, call: str) -> Tool | None:
+    def open_call(self, call: str) -> Tool | None:
         return self._translator.tools.get(call) or dict(self._followed.values()).get(call)
 
     async def answer(self, question: Json) -> Json | None:
         """None if the extension withdraws the question."""
-        call, respond = (
-            lenient(HookCall, question),
-            {"approve": self._approve, "call": self._call, "delegate": self._delegate}[question["event"]],
-        )
+        call, respond = lenient(HookCall, question), {"approve": self._approve, "call": self._call}[question["event"]]
         try:
             with self._waiting.setdefault(call.key, trio.CancelScope()):
                 return await respond(call)
@@ -74,10 +65,6 @@ class HookCalls:
                 self._emit(ev.ToolCall(tool.id, content=(fenced(text),)))
 
         return await self._mcp_tools.call(call.name, call.input, progress)
-
-    async def _delegate(self, call: HookCall) -> Json:
-        tool = self._open_call(call.id)
-        return await self._hand_over(call, tool.id if tool else None)
 
     async def _approve(self, call: HookCall) -> Json:
         tool, announced = self._translator.called(call.id, call.name, call.input)

@@ -17,7 +17,7 @@ from acptree.protocol.trace.recorder import traced
 from acptree.protocol.transport.lines import Lines
 from acptree.runtimes.gate import Gate
 from acptree.runtimes.interface import Host, exit_failure
-from acptree.runtimes.pi_rpc import diagnostics, hook
+from acptree.runtimes.pi_rpc import diagnostics, file_calls, hook
 from acptree.runtimes.pi_rpc.client import PiClient
 from acptree.runtimes.pi_rpc.extension_ui import Answer, ExtensionUi
 from acptree.runtimes.pi_rpc.hook_calls import HookCalls
@@ -103,7 +103,8 @@ class PiProcess:
         match record:
             case {"type": "message_end", "message": {"role": "user"} as message}:
                 if turn := self.turn_tracker.sender_of(message):
-                    turn.accept(self._translator.name(message))
+                    turn.accept(name := self._translator.name(message))
+                    self._show(self._translator.cursor(name))
                     return True
             case {"type": "turn_end"}:
                 self._refresh(self.options.refresh_usage)
@@ -146,7 +147,18 @@ class PiProcess:
 
     async def _answer_hook(self, request: Json) -> Json:
         question = json.loads(request["placeholder"])
-        answer = self.hook.fetch() if question["event"] == "settings" else await self._hook_calls.answer(question)
+        answer: Json | None
+        match question["event"]:
+            case "settings":
+                answer = self.hook.fetch()
+            case "place":
+                answer = {"place": self.hook.place}
+            case event if event in file_calls.EVENTS:
+                answer = await file_calls.answer(
+                    self._host.files, self._translator, self._hook_calls.open_call, question
+                )
+            case _:
+                answer = await self._hook_calls.answer(question)
         return {"value": json.dumps(answer)}
 
     async def _batch_done(self) -> None:

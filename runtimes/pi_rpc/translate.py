@@ -26,6 +26,7 @@ class Translator:
     """Ids come from timestamps, which a message has both live and in the store."""
 
     tool_class = Tool
+    has_cursors = True
 
     def __init__(self, cwd: str) -> None:
         self.cwd = cwd
@@ -163,7 +164,8 @@ class Translator:
         match message:
             case {"role": "user"}:
                 if content := blocks_in(message):
-                    yield ev.Message(ev.Role.USER, self.name(message), content)
+                    yield ev.Message(ev.Role.USER, name := self.name(message), content)
+                    yield from self.cursor(name)
             case {"role": "assistant"}:
                 yield from self._answer(message)
             case {"role": "toolResult", "toolCallId": str(call)}:
@@ -179,6 +181,10 @@ class Translator:
 
     def name(self, message: Json) -> str:
         return self._unique(f"{message['role']}-{message.get('timestamp')}")
+
+    def cursor(self, prompt_id: str) -> list[ev.Cursor]:
+        # The second of two prompts that entered in one millisecond has a longer id, and no cursor of its own.
+        return [ev.Cursor(prompt_id)] if self.has_cursors and prompt_id.removeprefix("user-").isdecimal() else []
 
     def _unique(self, wanted: str) -> str:
         # Providers reuse call ids, and editors would take the new call for the old one.

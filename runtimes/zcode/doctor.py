@@ -31,6 +31,10 @@ class _Unattended:
     def __init__(self, actor: Actor) -> None:
         self.actor = actor
 
+    @property
+    def files(self) -> NoReturn:
+        raise NotImplementedError("ZCode's tools do not wait for us")
+
     def spawn(self, launch: Launch) -> ChildProcess:
         return ChildProcess(self.actor, "zcode", launch)
 
@@ -40,9 +44,6 @@ class _Unattended:
 
     def bridge(self) -> NoReturn:
         raise NotImplementedError("ZCode connects to MCP servers itself")
-
-    def delegation(self) -> NoReturn:
-        raise NotImplementedError("ZCode delegates through `acptree mcp`")
 
     def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> NoReturn:
         raise NotImplementedError("ZCode has permission modes of its own")

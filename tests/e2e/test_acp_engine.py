@@ -38,6 +38,7 @@ def test_what_events_cannot_express_passes_through_in_both_directions(lab):
         {"sessionUpdate": "_puppet/bow", "depth": 2},
         {"sessionUpdate": "tool_call_update", "toolCallId": "t"},
     ]
+    editor.buffers = None
     editor.notify("_puppet/wave", sessionId=thread.id)
     steps = [["update", each] for each in updates]
     *_, read, private, facts = do(

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 
 from acptree.conformance.schema.validate import envelope_problems, payload_problems
+from tests.support.buffers import Buffers
 
 PATIENCE = 40
 
@@ -226,6 +227,7 @@ class Editor:
         self.messages, self.questions = [], []
         self.methods, self.answers, self.faults = {}, {}, []
         self.answer = None
+        self.buffers = Buffers(cwd)  # Without them, requests for files are questions like any other.
         self.ended = False
         self.reading = threading.Event()
         self.reading.set()
@@ -243,16 +245,20 @@ class Editor:
             except ValueError:
                 self.faults.append(f"not JSON: {line[:200]!r}")
                 continue
+            about_file = self.buffers and message.get("method", "").startswith("fs/")
             with self._changed:
                 if "method" not in message:
                     if message.get("id") in self.answers and message.get("id") is not None:
                         self.faults.append(f"a second response: {message}")
                     self.answers[message.get("id")] = len(self.messages)
-                elif "id" in message:
+                elif "id" in message and not about_file:
                     self.questions.append(message)
                 self.messages.append(message)
                 self._changed.notify_all()
-            if "method" in message and "id" in message and self.answer:
+            if about_file:
+                if response := self.buffers.serve(message["method"], message["params"]):
+                    self.send(id=message["id"], **response)
+            elif "method" in message and "id" in message and self.answer:
                 self.reply(message, self.answer(message))
         with self._changed:
             self.ended = True
@@ -316,6 +322,11 @@ class Editor:
         return self
 
     def open(self, method, **params):
+        if self.buffers:
+            folders = params.get("additionalDirectories")
+            self.buffers.folders += [
+                str(each) for each in (params.get("cwd"), *(folders if type(folders) is list else ()))
+            ]
         return self.request(method, **{"cwd": self.cwd, "mcpServers": [], **params})
 
     def new(self, **params):

@@ -21,11 +21,13 @@ async function load() {
   return address ? import(address).catch(() => ({})) : {};
 }
 
+export const exported = () => (shared.classes ??= load());
+
 // Wraps methods of a class, once in a process. Each wrapper is called with the object, the method and its arguments.
 // Resolves to false, having changed nothing, if the engine lacks any of them.
 export function wrapMethods(className, wrappers) {
   async function wrap() {
-    const prototype = (await (shared.classes ??= load()))[className]?.prototype;
+    const prototype = (await exported())[className]?.prototype;
     if (!Object.keys(wrappers).every((name) => typeof prototype?.[name] === "function")) return false;
     for (const [name, wrapper] of Object.entries(wrappers)) {
       const method = prototype[name];

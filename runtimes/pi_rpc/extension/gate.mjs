@@ -3,6 +3,7 @@ import { randomUUID } from "node:crypto";
 
 import { ask, callId, isRoot, root, shared, tell, tellIfAborted } from "./channel.mjs";
 import { wrapMethods } from "./classes.mjs";
+import { prepare } from "./files.mjs";
 import { forget, reportAfter, reportBefore } from "./texts.mjs";
 
 const judgedLast = (shared.judgedLast ??= new WeakSet()); // events that the wrapper below has taken on
@@ -19,19 +20,21 @@ async function judge(event, ctx, engine) {
   const { toolName: name, toolCallId, input } = event;
   const blocked = shared.settings.blocked?.[name];
   if (typeof blocked === "string") return { block: true, reason: blocked };
-  const isBuiltin = () => engine.getAllTools().find((tool) => tool.name === name)?.sourceInfo?.source === "builtin";
+  const builtin = engine.getAllTools().find((tool) => tool.name === name)?.sourceInfo?.source === "builtin";
   if (shared.settings.gate) {
     const [id, key, signal] = [callId(ctx, toolCallId), randomUUID(), ctx.signal];
     const stage = ctx.orchestrationContext?.workflowStageName;
     const from = isRoot(ctx) ? undefined : { cwd: ctx.cwd, stage };
     const stopWatching = tellIfAborted(ctx, key, signal);
-    const answer = await ask(root(ctx), { event: "approve", key, id, name, input, builtin: isBuiltin(), from }, signal);
+    const answer = await ask(root(ctx), { event: "approve", key, id, name, input, builtin, from }, signal);
     if (answer?.follow) followed.set(id, { key, stopWatching });
     else stopWatching();
     if (answer?.allowed !== true) return { block: true, reason: answer?.reason ?? "It was not approved." };
   }
-  if (isRoot(ctx) || followed.has(callId(ctx, toolCallId))) reportBefore(event, ctx, isBuiltin);
-  return undefined;
+  const refusal = await prepare(event, ctx, engine, builtin);
+  if (refusal) reportResult({ ...event, content: [{ type: "text", text: refusal.reason }], isError: true }, ctx);
+  else if (isRoot(ctx) || followed.has(callId(ctx, toolCallId))) reportBefore(event, ctx, builtin);
+  return refusal;
 }
 
 function reportResult(event, ctx) {

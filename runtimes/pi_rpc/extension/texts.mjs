@@ -42,10 +42,9 @@ function pathsIn(value, key = "") {
   return [...value.matchAll(FILE_IN_SCRIPT)].map((found) => found.slice(1).find(Boolean));
 }
 
-export function reportBefore({ toolName, toolCallId, input }, ctx, isBuiltin) {
+export function reportBefore({ toolName, toolCallId, input }, ctx, builtin) {
   if (!EDITING_TOOL.test(toolName)) return;
   const id = callId(ctx, toolCallId);
-  const builtin = isBuiltin();
   const named = builtin ? [input.path].filter(Boolean) : [...new Set(pathsIn(input))].slice(0, MOST_FILES);
   const texts = new Map(named.map((typed) => [typed, read(ctx.cwd, typed)]));
   if (texts.has(input.path)) tell(root(ctx), { event: "before", id, text: texts.get(input.path) });

@@ -251,12 +251,11 @@ def test_full_asks_nothing_and_a_chosen_mode_survives_a_reload_a_new_session_and
     lab.extension("""
         pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });
         pi.registerCommand("fresh", { handler: async (_, ctx) => void (await ctx.newSession()) });""")
-    editor = lab.editor("pi", "--no-spare", "--trace", str(lab.folder / "trace"))
+    editor = lab.editor("pi", "--no-spare")
     editor.answer = lambda _: chose("reject")
     thread = editor.new()
     thread.say("run it")
-    [trace] = (lab.folder / "trace").iterdir()
-    assert (runs(lab), "extension_ui_response" in trace.read_text()) == (1, False)
+    assert (runs(lab), editor.questions) == (1, [])
 
     thread.request("session/set_mode", modeId="high").result()
     thread.say("/mode Ask")

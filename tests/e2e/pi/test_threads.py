@@ -52,7 +52,7 @@ def test_history_is_replayed_before_the_response_as_it_looked_live(lab, version)
     assert history.said("user_message") == ["work", "some more words " * 30]
     assert history.tools == live.tools
     assert len(history.of("compaction_update")) == 1
-    kinds = [update["sessionUpdate"].removesuffix("_chunk") for update in history]
+    kinds = [update["sessionUpdate"].removesuffix("_chunk") for update in history if "cursorId" not in update]
     assert kinds[:3] == ["user_message", "agent_thought", "agent_message"]
     assert loaded.say("and now?").stop == "end_turn"
 

@@ -1,0 +1,1 @@
+"""A thread's dealings with the project's files: through the editor, without lost updates, and undoably."""

@@ -1,0 +1,73 @@
+"""Going back in a thread of pi, and copying it. pi's file is a tree, so going back loses nothing."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from datetime import datetime
+
+import attrs
+
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.text import title_from
+from acptree.runtimes.files import StoredPrompt
+from acptree.runtimes.permission_modes import Mode
+from acptree.runtimes.pi import session_files
+from acptree.runtimes.pi_rpc.content import text_in
+from acptree.runtimes.pi_rpc.entries import branch
+from acptree.runtimes.pi_rpc.hook import Hook
+from acptree.runtimes.storage.modes import keep_mode
+from acptree.supervision.blocking import off_loop
+
+
+@attrs.frozen
+class PiConversation:
+    """Implements `Conversation`. `file` first has the process take in what others have added to it."""
+
+    file: Callable[[], Awaitable[str]]
+    hook: Callable[[], Hook]
+    mode: Callable[[], Mode]
+
+    async def _branch(self) -> list[Json]:
+        return await off_loop(_branch_in, await self.file())
+
+    async def prompts(self) -> list[StoredPrompt]:
+        return list(_prompts(await self._branch()))
+
+    async def place(self) -> str:
+        return str((await self._branch())[-1].get("id"))
+
+    async def go_to(self, place: str) -> None:
+        await self.hook().rewind(place)
+        if (await self._branch())[-1].get("data") != {"place": place}:
+            raise Failure("rpcFailed", "pi did not move in its tree. An extension may have refused that.")
+
+    async def copy(self, title: str) -> str:
+        file = await self.file()
+        thread_id, path = await off_loop(lambda: session_files.copy(file, _branch_in(file)))
+        keep_mode("pi", thread_id, self.mode())
+        await off_loop(session_files.append_name, path, title)
+        return thread_id
+
+
+def _branch_in(file: str) -> list[Json]:
+    return branch(list(session_files.entries(file)))
+
+
+def _prompts(entries: list[Json]) -> Iterator[StoredPrompt]:
+    for entry in entries:
+        match entry:
+            case {"id": str(key), "timestamp": str(time), "message": {"role": "user"} as message}:
+                with suppress(ValueError):
+                    yield StoredPrompt(
+                        key, datetime.fromisoformat(time).timestamp(), title_from(text_in(message)) or ""
+                    )
+
+
+def before_cursor(file: str, cursor: str) -> list[Json] | None:
+    """The entries that lead to a prompt, on whichever branch it is. `cursor` is the id that it was shown with."""
+    everything = list(session_files.entries(file))
+    for at, entry in enumerate(everything):
+        match entry:
+            case {"message": {"role": "user", "timestamp": time}} if cursor == f"user-{time}":
+                return branch(everything[: at + 1])[:-1]
+    return None

@@ -1,0 +1,78 @@
+"""A project on disk for tests of files and undo, and a thread of real pi that works in it."""
+
+import os
+import subprocess
+import uuid
+from pathlib import Path
+
+from acptree.conformance.model import Call
+
+GIT_ENV = {"PATH": "/usr/bin:/bin", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+
+
+def git(folder, *words):
+    settings = ("-c", "user.name=Tests", "-c", "user.email=tests@example.invalid", "-c", "protocol.file.allow=always")
+    return subprocess.run(["git", *settings, *words], cwd=folder, env=GIT_ENV, check=True, capture_output=True).stdout
+
+
+def repository(folder, files):
+    """With `files` committed, if there are any."""
+    folder.mkdir(parents=True, exist_ok=True)
+    git(folder, "init", "-q")
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(text.encode())
+    if files:
+        git(folder, "add", "-A")
+        git(folder, "commit", "-qm", "Begin")
+    return folder
+
+
+def contents(folder, without=".git"):
+    """Each file's bytes and whether it is executable, and where each link leads."""
+    found = {}
+    for top, folders, files in os.walk(folder):
+        folders[:] = [name for name in folders if name != without]
+        for path in (Path(top, name) for name in (*files, *folders) if name != without):
+            if path.is_symlink():
+                found[str(path.relative_to(folder))] = os.readlink(path)
+            elif path.is_file():
+                found[str(path.relative_to(folder))] = (path.read_bytes(), bool(path.stat().st_mode & 0o100))
+    return found
+
+
+def read(path):
+    return Call("read", {"path": path})
+
+
+def write(path, content):
+    return Call("write", {"path": path, "content": content})
+
+
+def edit(path, old, new):
+    return Call("edit", {"path": path, "edits": [{"oldText": old, "newText": new}]})
+
+
+def bash(command):
+    return Call("bash", {"command": command})
+
+
+def work(lab, thread, *calls):
+    """A turn that makes these calls one after another. Returns their cards, each with what the model was `told`."""
+    prompt = f"task {uuid.uuid4().hex}"
+    lab.script[prompt] = [*([call] for call in calls), "done"]
+    turn = thread.say(prompt)
+    assert turn.stop == "end_turn"
+    results = [message for message in lab.model.requests[-1].messages if message.role == "tool"][-len(calls) :]
+    return [{**card, "told": result.text} for card, result in zip(turn.updates.tools, results, strict=True)]
+
+
+def choose(option):
+    return lambda _: {"outcome": {"outcome": "selected", "optionId": option}}
+
+
+def command(thread, text, answer="yes"):
+    thread.editor.answer = choose(answer)
+    turn = thread.say(text)
+    assert turn.stop == "end_turn", turn.error
+    return turn
