@@ -37,7 +37,7 @@ class AcpRuntime(Runtime):
     def _claim(self, thread_id: str) -> Claim:
         # Different agents can use the same id.
         agent = zlib.crc32(repr(self._config.launch.argv).encode())
-        return Claim(state_folder() / self.name / "claims" / f"{agent:08x}", thread_id)
+        return Claim(self.name, state_folder() / self.name / "claims" / f"{agent:08x}", thread_id)
 
     async def create(self, host: Host, workspace: Workspace) -> Engine:
         return AcpEngine(host, self._config, workspace, None)

@@ -31,7 +31,7 @@ WRITING, STAYING = ".writing", ".staying"
 class Claim:
     """The right to write one thread. The system holds it for us, so an owner that dies blocks nobody."""
 
-    def __init__(self, folder: Path, thread_id: str) -> None:
+    def __init__(self, engine: str, folder: Path, thread_id: str) -> None:
         """Take the claim at once, or raise a Failure that names the process that has it."""
         import filelock  # Not before `initialize` has been answered.
 
@@ -48,7 +48,7 @@ class Claim:
             message = f"Thread {thread_id} is open in another acptree (process {owner}). Close it there first."
             raise Failure("threadLocked", message, sessionId=thread_id) from None
         # Only now is it certain that no owner can die between the look and the claim.
-        if is_held(folder / file_name(thread_id, WRITING)):
+        if is_held(_lock_file(engine, thread_id, WRITING)):
             self._lock.release()
             message = f"Thread {thread_id} is still being written by a program of an acptree that has ended."
             raise Failure("threadLocked", f"{message} Try again in a moment.", sessionId=thread_id)

@@ -53,7 +53,7 @@ class Notes:
 
     def claim(self, thread_id: str) -> Claim:
         # Not under `root`, which may differ between two adapters that share a thread.
-        return Claim(state_folder() / self._engine / "claims", thread_id)
+        return Claim(self._engine, state_folder() / self._engine / "claims", thread_id)
 
     def write(self, note: Note) -> None:
         write_private(self._path(note.id), encode({"version": 1, **attrs.asdict(note), "file": note.file or None}))

@@ -71,7 +71,7 @@ class Binding:
         make_private_folder(folder)
         try:
             _restrict(folder)
-            binding = Binding(folder, {}, Claim(folder, folder.name))
+            binding = Binding(folder, {}, Claim("zcode", folder, folder.name))
             binding.save(version=1, id=folder.name, cwd=os.path.realpath(cwd), ready=False, inputSubmitted=False)
         except OSError:
             shutil.rmtree(folder, ignore_errors=True)
@@ -88,7 +88,7 @@ class Binding:
         folder = threads / thread_id
         require_folder(thread_id, _read(folder)["cwd"], workspace)
         _restrict(folder)
-        claim = Claim(folder, thread_id)
+        claim = Claim("zcode", folder, thread_id)
         try:
             # Again, as its last owner may have written since.
             return Binding(folder, _read(folder), claim)
@@ -139,7 +139,7 @@ def delete_thread(threads: Path, thread_id: str) -> None:
     if _ID.fullmatch(thread_id) and os.path.lexists(folder):
         _require_real_folder(folder)
         # Once the binding is gone nobody can open the thread. Windows cannot remove the lock while we hold it.
-        with Claim(folder, thread_id):
+        with Claim("zcode", folder, thread_id):
             (folder / FILE).unlink(missing_ok=True)
         shutil.rmtree(folder)
 
