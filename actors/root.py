@@ -15,7 +15,8 @@ from acptree.actors.session.registry import Registry
 from acptree.actors.status import publish
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.transport.lines import Lines
-from acptree.runtimes.interface import Runtime
+from acptree.runtimes.delegation import Delegation
+from acptree.runtimes.interface import Host, Runtime
 from acptree.supervision.actor import Actor, ChildSpec, supervising
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import TEMPORARY
@@ -58,7 +59,7 @@ async def adapter(
     async with root_actor(runtime.name) as root:
         runtime.spawn = partial(ChildProcess, root)
         sessions = Registry(
-            root, SessionContext(runtime, config, Prestart(root, enabled=spare, early=early), ChildProcess)
+            root, SessionContext(runtime, config, Prestart(root, enabled=spare, early=early), ChildProcess, _delegation)
         )
         try:
             yield root, sessions
@@ -127,3 +128,9 @@ async def relay_stdio(agent: Spawned) -> tuple[int, Failure | None]:
 
     number = await until_dismissed(work)
     return 128 + number if number else failure.data.get("exitCode", 1) if failure else 0, failure
+
+
+def _delegation(host: Host) -> Delegation:
+    from acptree.actors.delegation.of_thread import ThreadDelegates  # Most threads never delegate.
+
+    return ThreadDelegates(host)

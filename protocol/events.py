@@ -134,6 +134,27 @@ class Terminal:
 
 
 @frozen
+class Subagent:
+    """Another session that works for the thread, on one task. A session that is given another task keeps its `id`."""
+
+    id: str
+    title: str
+    call: str | None  # the thread's tool call that it works for
+    task: str = ""
+    cancellable: bool = False
+
+
+@frozen
+class SessionLink:
+    """In a card, a subagent's session. Only a renderer puts it there."""
+
+    id: str
+
+
+ToolContent = tuple[Block | Diff | SessionLink, ...]
+
+
+@frozen
 class ToolCall:
     """Creates or changes a tool call; None leaves a field as it is. `terminal` belongs on the first event for an id.
 
@@ -145,11 +166,12 @@ class ToolCall:
     title: str | None = None
     name: str | None = None
     kind: ToolKind | None = None
-    content: tuple[Block | Diff, ...] | None = None
+    content: ToolContent | None = None
     locations: tuple[Location, ...] | None = None
     input: Any = None
     terminal: Terminal | None = None
     background: bool | None = None
+    subagent: Subagent | None = None  # in a question, the one that would make the call
 
     def changed_by(self, later: "ToolCall") -> "ToolCall":
         return evolve(self, **asdict(later, recurse=False, filter=lambda _, value: value is not None))
@@ -276,7 +298,15 @@ class Relayed:
         return getattr(self.meaning[0], "id", None) if self.meaning else None
 
 
-# Turns. Only the session sends these.
+@frozen
+class FromSubagent:
+    """An event of a subagent's. Its work lies between a Running and an Idle."""
+
+    subagent: Subagent
+    event: "Event"
+
+
+# Turns. Only the session sends these for the thread itself.
 
 
 class StopReason(enum.Enum):
@@ -317,6 +347,7 @@ Event = (
     | Notice
     | Compaction
     | Relayed
+    | FromSubagent
     | Running
     | Idle
 )

@@ -19,6 +19,7 @@ from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.bridge import Bridge
+from acptree.runtimes.delegation import Delegation
 from acptree.runtimes.files import Conversation, Files
 from acptree.runtimes.gate import Gate
 from acptree.runtimes.permission_modes import Mode
@@ -202,6 +203,9 @@ class Host(Protocol):
 
     def bridge(self) -> Bridge:
         """A new bridge to MCP servers. They belong to the thread, and outlive `Engine.run`."""
+
+    def delegation(self) -> Delegation:
+        """The thread's delegates. They are stopped when `Engine.run` ends."""
 
     def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> Gate:
         """Have the session keep the thread's permission mode, which starts as the stored thread `stored_as` left it."""

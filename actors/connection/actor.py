@@ -306,8 +306,13 @@ class Connection:
         request.on_cancel = partial(session.post, Withdraw(prompt))
 
     def _cancel(self, raw: Any) -> None:
-        if session := self._sessions.find(requests.read(requests.AboutSession, raw).session_id):
+        named = requests.read(requests.AboutSession, raw).session_id
+        if session := self._sessions.find(named):
             session.post(Cancel(self._subscription(session)))
+            return
+        for session, subscription in self._subscriptions.items():
+            if named in subscription.subagents:
+                session.post(Cancel(subscription, named))
 
     def _cancel_as_request(self, request: Request) -> None:
         self._cancel(request.params)

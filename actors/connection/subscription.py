@@ -10,6 +10,7 @@ from acptree.actors.session.snapshot import Snapshot
 from acptree.protocol import events as ev
 from acptree.protocol.acp import render
 from acptree.protocol.acp.initialize import ClientCapabilities
+from acptree.protocol.acp.subagents import Addressed, view_for
 from acptree.protocol.acp.v1 import V1
 from acptree.protocol.acp.v2 import V2
 from acptree.protocol.forms import CONFIRM
@@ -32,11 +33,12 @@ class Subscription:
         self.client = client
         self.thread_id = thread_id
         self.renderer = (V2 if client.version == 2 else V1)(client)
+        self.subagents = view_for(self.renderer)
         self.has_forms, self.offers = client.forms, client.offers
         self.files = self if client.files else None
         self._current = False
         self._auth_methods = auth_methods
-        self._delayed: list[Json] | None = None
+        self._delayed: list[Addressed] | None = None
 
     @property
     def behind(self) -> int:
@@ -47,12 +49,16 @@ class Subscription:
 
     def begin(self) -> None:
         self.renderer, self._current = type(self.renderer)(self.client), True
+        self.subagents = view_for(self.renderer)
 
     def end(self) -> None:
         self._current = False
 
     def show(self, event: ev.Event) -> None:
-        self._send(self.renderer.render(event))
+        if type(event) is ev.FromSubagent:
+            self._send_each(self.subagents.render(event, self.thread_id or ""))
+        else:
+            self._send(self.renderer.render(self.subagents.card(event) if type(event) is ev.ToolCall else event))
 
     def replay(self, events: Iterable[ev.Event]) -> None:
         self.renderer.replaying = True
@@ -93,7 +99,7 @@ class Subscription:
     def heard_from(self) -> None:
         """The editor has named this thread, so it will not drop its updates."""
         delayed, self._delayed = self._delayed, None
-        self._send(delayed or ())
+        self._send_each(delayed or ())
 
     async def _end_delay(self) -> None:
         await trio.sleep(NEW_THREAD_DELAY)
@@ -101,10 +107,26 @@ class Subscription:
 
     def _send(self, updates: Iterable[Json]) -> None:
         if self._delayed is not None:
-            self._delayed.extend(updates)
+            self._delayed.extend((None, update) for update in updates)
             return
         for update in updates:
             self.peer.notify("session/update", {"sessionId": self.thread_id, "update": update})
+
+    def _send_each(self, updates: Iterable[Addressed]) -> None:
+        if self._delayed is not None:
+            self._delayed.extend(updates)
+            return
+        for child, update in updates:
+            self.peer.notify("session/update", {"sessionId": child or self.thread_id, "update": update})
+
+    def _permission(self, question: Permission) -> Json:
+        if (subagent := question.tool.subagent) is None:
+            return self.renderer.permission(question)
+        if subagent.id not in self.subagents:
+            self.show(ev.FromSubagent(subagent, ev.Running(waiting=True)))
+        first, (child, params) = self.subagents.permission(subagent, question)
+        self._send_each(first)
+        return {**params, "sessionId": child or self.thread_id}
 
     def fail(self, request: Request, error: BaseException) -> None:
         if isinstance(error, Failure) and error.code == AUTH_REQUIRED:
@@ -140,7 +162,7 @@ class Subscription:
         if isinstance(question, Form):
             method, params = "elicitation/create", render.form(question)
         else:
-            method, params = "session/request_permission", self.renderer.permission(question)
+            method, params = "session/request_permission", self._permission(question)
         try:
             answer = await self.peer.request(method, {"sessionId": self.thread_id, **params})
         except RpcError:

@@ -3,13 +3,14 @@
 import json
 import re
 from argparse import ArgumentTypeError
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from acptree.protocol.trace.redact import keys_among
-from acptree.runtimes.settings import SettingsParser, suggestion
+from acptree.runtimes.settings import suggestion
 
 EXTRA = "PI_ACP_EXTRA_AGENTS"
+DEPTH = "ACPTREE_DEPTH"
 PERMISSIONS = ("ask", "allow", "reject")
 
 _PARAMETERS = {
@@ -125,18 +126,27 @@ def _entry(name: str, settings: Any, built_in: Entry | None) -> Entry:
     return entry
 
 
-def read_roster(parser: SettingsParser) -> dict[str, Entry]:
+def read_depth(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 10):
+        raise ArgumentTypeError(f"{text!r} is not a count")
+    return int(text)
+
+
+def roster_in(env: Mapping[str, str]) -> dict[str, Entry]:
+    """Raises ArgumentTypeError."""
+    return read_roster(lambda name, read, default: read(text) if (text := env.get(name, "").strip()) else default)
+
+
+def read_roster(variable: Callable[[str, Callable[[str], Any], Any], Any]) -> dict[str, Entry]:
     """By tool name. An extra entry with a built-in name changes only the settings that it gives."""
     roster = {}
     for word, entry in BUILT_IN.items():
-        commands = parser.variable(f"PI_ACP_{word}_CMD", lambda text: (text,), entry.commands)
-        args = parser.variable(
-            f"PI_ACP_{word}_ARGS", lambda text: _read(_STRINGS, _parsed(text), "the value"), entry.args
-        )
+        commands = variable(f"PI_ACP_{word}_CMD", lambda text: (text,), entry.commands)
+        args = variable(f"PI_ACP_{word}_ARGS", lambda text: _read(_STRINGS, _parsed(text), "the value"), entry.args)
         roster[entry.name] = entry._replace(commands=commands, args=args)
 
     def with_extra(text: str) -> dict[str, Entry]:
         listed = _read(_OBJECT, _parsed(text), "the value").items()
         return roster | {name: _entry(name, given, roster.get(name)) for name, given in listed}
 
-    return parser.variable(EXTRA, with_extra, roster)
+    return dict(variable(EXTRA, with_extra, roster))

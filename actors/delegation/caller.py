@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Protocol
 
 import attrs
 
@@ -15,12 +15,33 @@ from acptree.protocol.text import fenced, printable, title_from
 from acptree.runtimes.interface import Channel
 
 
+class Overseer(Protocol):
+    """A thread that has made the call itself, and so takes the place of the person behind an MCP host."""
+
+    @property
+    def guarded(self) -> bool:
+        """Whether its permission mode is narrower than full access."""
+
+    def begin(self) -> None:
+        """The agent is about to be given the task."""
+
+    def show(self, event: ev.Event) -> None: ...
+
+    async def fill(self, form: Form) -> dict[str, Any] | None: ...
+
+    async def permit(self, question: Permission) -> str | None: ...
+
+    async def judge(self, card: ev.ToolCall) -> bool | None:
+        """Whether the call may run. None if the thread has full access, and leaves that to the agent's entry."""
+
+
 @attrs.define
 class Task:
     entry: Entry
     prompt: str
     session: str | None
     person: Person | None  # None if there is nobody to ask
+    overseer: Overseer | None = None
     delivered: bool = False
     abandoned: bool = False
     outcome: ev.Outcome | None = None
@@ -37,7 +58,7 @@ class Caller:
     def __init__(self, task: Task, services: Channel) -> None:
         self.task, self.peer, self._entry = task, services, task.entry
         self._person = None if task.entry.permissions == "reject" else task.person
-        self.has_forms = task.person is not None and task.entry.permissions == "ask"
+        self.has_forms = (task.overseer or task.person) is not None and task.entry.permissions == "ask"
         self.offers = {
             "fs": {"readTextFile": True, "writeTextFile": True},
             "terminal": True,
@@ -56,6 +77,8 @@ class Caller:
     def show(self, event: ev.Event) -> None:
         for each in event.meaning if isinstance(event, ev.Relayed) else (event,):
             self.task.report.take(each)
+        if self.task.overseer:
+            self.task.overseer.show(event)
 
     async def ask(self, question: Permission | Form) -> Any:
         if self.task.outcome or self.task.abandoned or not self.task.delivered:
@@ -63,7 +86,12 @@ class Caller:
         if isinstance(question, Permission):
             return await self._decide(question)
         form = attrs.evolve(question, message=f"{self._entry.label} asks: {question.message}")
-        return await self._person.fill(form) if self._person else None
+        asked = self._overseer or self._person
+        return await asked.fill(form) if asked else None
+
+    @property
+    def _overseer(self) -> Overseer | None:
+        return None if self._entry.permissions == "reject" else self.task.overseer
 
     async def _decide(self, asked: Permission) -> str | None:
         def of_kind(kind: Verdict) -> list[str]:
@@ -74,8 +102,17 @@ class Caller:
         refusal = next(iter(of_kind(Verdict.REJECT_ONCE)), None)
         # Agents also put their questions this way, and leave to act is no answer to one. The prefix marks our own.
         question = len(consents) > 1 or call.id.startswith("question-")
-        if self._entry.permissions == "allow" and consents and not question:
-            return consents[0]
+        overseer = self._overseer
+        if consents and not question:
+            verdict = await overseer.judge(call) if overseer else None
+            if verdict is False:
+                return refusal
+            if verdict or self._entry.permissions == "allow":
+                return consents[0]
+        if overseer:
+            # A yes for good can switch the agent to a mode in which it no longer asks.
+            offered = (each for each in asked.options if not (overseer.guarded and each.kind is Verdict.ALLOW_ALWAYS))
+            return await overseer.permit(Permission(call, tuple(offered))) or refusal
         if self._person:
             named = [(option.name, option.id) for option in asked.options]
             return await self._person.choose(_question(self._entry.label, call), named) or refusal

@@ -35,6 +35,8 @@ MAX_DEPTH = 3
 KEPT_SECONDS = 600
 MAX_KEPT = 4
 CANCEL_NOTICE_SECONDS = 0.5
+# The modes in which agents ask before they change anything: acptree's, Claude's, Codex's, and the strictest.
+ASKING_MODES = ("ask", "default", "read-only", "plan")
 
 
 @attrs.frozen
@@ -63,6 +65,7 @@ class Delegate:
     def __init__(self, parent: Actor, task: Task, launch: Launch) -> None:
         self.task, self._launch = task, launch  # the task is the latest
         self.changes = Watched()
+        self._mode: str | None = None  # the one that we last set
         spec = ChildSpec("delegate", task.entry.name, self._run, POLICY, self._failed, (RpcError, OSError))
         self.actor = parent.start(spec)
         self.actor.facts = lambda: {"state": "idle" if self.task.outcome else "working"}
@@ -96,13 +99,44 @@ class Delegate:
             lambda host: runtime.reopen(host, stored, workspace) if stored else runtime.create(host, workspace),
         )
         opened, _ = await self._ask(partial(Attach, caller, Past.NOTHING))
-        if entry.mode:
-            # The agent judges it, since not every one lists its modes.
-            choose = partial(
-                (await self._ask(Reach)).request, "session/set_mode", {"sessionId": opened, "modeId": entry.mode}
-            )
-            await within(OPEN_SECONDS, f"Setting the mode of {entry.label}", choose)
+        if entry.mode and (entry.mode in ASKING_MODES or not self._guarded):
+            await self._set_mode(opened, entry.mode)
         self.task.session = opened
+
+    @property
+    def _guarded(self) -> bool:
+        return self.task.overseer is not None and self.task.overseer.guarded
+
+    async def _set_mode(self, session_id: str, mode: str) -> None:
+        # The agent judges it, since not every one lists its modes.
+        choose = partial(
+            (await self._ask(Reach)).request, "session/set_mode", {"sessionId": session_id, "modeId": mode}
+        )
+        await within(OPEN_SECONDS, f"Setting the mode of {self.task.entry.label}", choose)
+        self._mode = mode
+
+    async def confine(self) -> None:
+        """If its caller must ask before it acts, then so must the agent. Raises if it has no such mode."""
+        if not (self._guarded and self.task.session):
+            return
+        options = self._session.subscribers.snapshot.options.options
+        modes = [choice.value for option in options if option.category == "mode" for choice in option.choices]
+        mode = (
+            self._mode if self._mode in ASKING_MODES else next((each for each in ASKING_MODES if each in modes), None)
+        )
+        if mode is None:
+            label = self.task.entry.label
+            raise Failure(
+                "unguardable", f"{label} has no mode in which it asks first, so it runs only with full access."
+            )
+        await self._set_mode(self.task.session, mode)
+
+    def abandon(self) -> None:
+        self.task.abandoned = True
+        self.changes.changed()
+        if not self.task.delivered:
+            self.actor.cancel("its task was cancelled")
+            self._finish(self.task, ev.StopReason.CANCELLED)
 
     def _spawn(self, parent: Actor, name: str, program: Launch | Spawned) -> ChildProcess:
         child = ChildProcess(parent, self.task.entry.label, program, kind="agent")
@@ -118,7 +152,10 @@ class Delegate:
 
     async def _turn(self, caller: Caller) -> None:
         task = caller.task = self.task
+        await self.confine()
         task.delivered = True
+        if task.overseer:
+            task.overseer.begin()
         # The prompt is a model's, which must not widen the mode with `/mode`.
         self._session.post(Prompt(caller, (task.prompt,), lambda _: None, partial(self._finish, task), literal=True))
         await self.changes.until(lambda: task.outcome or task.abandoned)
@@ -142,11 +179,8 @@ class Delegate:
         try:
             await self.changes.until(lambda: task.outcome)
         except trio.Cancelled:
-            task.abandoned = True
-            self.changes.changed()
-            if not task.delivered:
-                self.actor.cancel("its task was cancelled")
-                self._finish(task, ev.StopReason.CANCELLED)
+            if self.task is task:
+                self.abandon()
             raise
         if isinstance(task.outcome, Failure):
             raise task.outcome
@@ -178,6 +212,22 @@ class Delegates:
         finally:
             for each in [each for each in self._all if each.usable][:-MAX_KEPT]:
                 each.actor.cancel("newer sessions took its place")
+
+    def abandon(self, task: Task) -> None:
+        for delegate in self._all:
+            if delegate.task is task:
+                delegate.abandon()
+
+    async def confine(self) -> None:
+        """Those that cannot be confined are ended. An idle one is confined before its next task."""
+        for delegate in self._all:
+            try:
+                with trio.fail_after(CANCEL_SECONDS):
+                    if delegate.task.delivered and not delegate.task.outcome:
+                        await delegate.confine()
+            except (RpcError, trio.TooSlowError) as error:
+                slow = Failure("unresponsive", f"{delegate.task.entry.label} did not take on the thread's new mode.")
+                delegate.actor.fail(error if isinstance(error, RpcError) else slow)
 
     async def _make_way(self, delegate: Delegate) -> None:
         earlier = delegate.task

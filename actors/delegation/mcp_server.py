@@ -1,31 +1,27 @@
 """The MCP server that offers delegates as tools. It needs five methods, and not the SDK's second of start-up."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-import trio
-
+from acptree.actors.delegation import tool_call
 from acptree.actors.delegation.agents import Entry
 from acptree.actors.delegation.caller import Task
 from acptree.actors.delegation.delegate import Delegates, Place
 from acptree.actors.delegation.elicitation import Person
 from acptree.actors.root import root_actor, until_dismissed
 from acptree.protocol.identity import NAME, VERSION
-from acptree.protocol.jsonrpc.errors import METHOD_NOT_FOUND, RpcError, as_failure, invalid_params
+from acptree.protocol.jsonrpc.errors import METHOD_NOT_FOUND, RpcError, invalid_params
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Peer, Request
 from acptree.protocol.trace.recorder import traced
-from acptree.protocol.trace.redact import without
 from acptree.protocol.transport.lines import Lines, Transport
 from acptree.supervision.actor import ChildSpec
 from acptree.supervision.policy import TEMPORARY
 from acptree.supervision.process.pipes import take_stdio
 
 VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
-PROGRESS_SECONDS = 0.1
-# Hosts give up on a call that is silent for a minute or so, and an agent's command can take longer.
-HEARTBEAT_SECONDS = 10
 CANCELLED = "notifications/cancelled"
 
 
@@ -70,43 +66,16 @@ class DelegationServer:
                     request.on_cancel()
 
     async def _call(self, entry: Entry, params: Json) -> Json:
-        match params.get("arguments"):
-            case {"prompt": str(prompt), **rest} if prompt.strip() and isinstance(rest.get("session") or "", str):
-                session = str(rest.get("session") or "").strip() or None
-            case _:
-                return _result("The tool needs a `prompt` with some text, and `session` must be a string.", failed=True)
-        task = Task(entry, prompt, session, self._person)
-        problem = None
-        async with trio.open_nursery() as nursery:
-            match params:
-                case {"_meta": {"progressToken": int(token) | str(token)}}:
-                    nursery.start_soon(self._stream, task, token)
-            try:
-                await self._delegates.carry_out(task)
-            except (RpcError, OSError) as error:
-                problem = as_failure(error).message
-            task.report.close()
-        text = "\n\n".join(filter(None, (problem, task.report.answer, *task.notes))) or "(no answer)"
-        text = without(task.entry.secrets(), text)
-        if not task.delivered:
-            return _result(text, failed=True)
-        result = _result(f"{text}\n\nsession: {task.session}", failed=problem is not None)
-        return {**result, "structuredContent": {"text": text, "session": task.session}}
+        if not (arguments := tool_call.read_arguments(params.get("arguments"))):
+            return tool_call.result(tool_call.BAD_ARGUMENTS, failed=True)
+        progress = None
+        match params:
+            case {"_meta": {"progressToken": int(token) | str(token)}}:
+                progress = partial(self._progress, token, itertools.count(1))
+        return await tool_call.run(self._delegates.carry_out, Task(entry, *arguments, self._person), progress)
 
-    async def _stream(self, task: Task, token: int | str) -> None:
-        count, report, secrets = 0, task.report, task.entry.secrets()
-        while not report.closed:
-            with trio.move_on_after(HEARTBEAT_SECONDS):
-                await report.changed.wait()
-            with trio.move_on_after(PROGRESS_SECONDS if count else 0):
-                await report.ended.wait()
-            count += 1
-            message = without(secrets, report.latest())
-            self.peer.notify("notifications/progress", {"progressToken": token, "progress": count, "message": message})
-
-
-def _result(text: str, *, failed: bool) -> Json:
-    return {"content": [{"type": "text", "text": text}], "isError": failed}
+    def _progress(self, token: int | str, count: Iterator[int], text: str) -> None:
+        self.peer.notify("notifications/progress", {"progressToken": token, "progress": next(count), "message": text})
 
 
 async def serve_stdio(roster: Mapping[str, Entry], place: Place) -> int:

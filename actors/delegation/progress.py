@@ -44,6 +44,7 @@ def details(call: ev.ToolCall) -> list[str]:
 class Progress:
     def __init__(self) -> None:
         self.activity = Activity()
+        self.lists_calls = True  # unless the watcher is shown those in full
         self.changed = trio.Event()
         self.ended = trio.Event()
         self.closed = False  # the watcher has had the last of it
@@ -65,7 +66,7 @@ class Progress:
 
     def take(self, event: ev.Event) -> None:
         for line in self.activity.lines(event):
-            self._show(None, f"\n{title_from(line)}")
+            self._show(None, f"\n{title_from(line)}" if self.lists_calls else "")
         if isinstance(event, ev.Chunk) and event.role is not ev.Role.USER:
             source = (event.role, event.id)
             gap = "" if source == self._last else "\n\n" if event.role is ev.Role.AGENT else "\n\nThinking: "

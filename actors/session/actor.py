@@ -95,6 +95,9 @@ class Session:
                 if subscriber and self.busy:
                     subscriber.show(ev.Notice(NOT_IN_CONTROL, ev.Severity.WARNING))
                 return
+            case Cancel(subagent=str(subagent)):
+                self._host.cancel_subagent(subagent)
+                return
             case Cancel():
                 # An "allow" that follows on the wire does not pass through the mailbox, and could overtake it.
                 self._questions.withdraw()

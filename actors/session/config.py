@@ -1,11 +1,13 @@
 """What every session of one engine shares."""
 
 import math
+from collections.abc import Callable
 
 import attrs
 
 from acptree.actors.prestart import Prestart
-from acptree.runtimes.interface import Runtime, Spawn
+from acptree.runtimes.delegation import Delegation
+from acptree.runtimes.interface import Host, Runtime, Spawn
 
 
 @attrs.frozen
@@ -26,3 +28,4 @@ class SessionContext:
     config: SessionConfig
     prestart: Prestart
     spawn: Spawn
+    delegation: Callable[[Host], Delegation] | None = None  # None where a session can have no delegates

@@ -1,8 +1,8 @@
 """A session as its engine sees it, and the engine as a child of that session."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import trio
 
@@ -16,15 +16,20 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.bridge import Bridge
+from acptree.runtimes.delegation import Delegation
 from acptree.runtimes.files import Files
 from acptree.runtimes.gate import Gate
 from acptree.runtimes.interface import Client, Engine, Start, Turn
 from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.storage.claims import Tenure
+from acptree.runtimes.storage.subagents import SubagentFiles
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Restart
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned
+
+if TYPE_CHECKING:
+    from acptree.actors.session.transcripts import Transcripts
 
 
 class EngineHost:
@@ -52,6 +57,9 @@ class EngineHost:
         self._process: ChildProcess | None = None
         self._menu, self._options = ev.Commands(()), ev.Options(())  # the engine's own
         self._permissions: permissions.Permissions | None = None
+        self._delegation: Delegation | None = None
+        self._transcripts: Transcripts | None = None  # once the thread is known to have had subagents
+        self._usage: ev.Usage | None = None  # the engine's own
 
     # What the session does with its engine
 
@@ -103,13 +111,34 @@ class EngineHost:
         if self._permissions and option_id == permissions.OPTION:
             await self._permissions.choose(Mode(value), self.engine.enforce_mode)
             self.emit(self._options)
+            if self._delegation:
+                await self._delegation.confine()
         else:
             await self.engine.set_option(option_id, value)
+
+    def cancel_subagent(self, subagent_id: str) -> None:
+        if self._delegation:
+            self._delegation.cancel(subagent_id)
+
+    def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
+        history = self.engine.history()
+        return self._transcripts.woven_into(history) if self._transcripts else history
+
+    def _subagent_files(self) -> SubagentFiles:
+        return SubagentFiles(self._context.runtime.name, self.engine.thread_id or self.thread_id)
+
+    def _kept_transcripts(self) -> "Transcripts":
+        if self._transcripts is None:
+            from acptree.actors.session.transcripts import Transcripts
+
+            self._transcripts = Transcripts(self._subagent_files())
+            self._session.beside(self._transcripts.run)
+        return self._transcripts
 
     async def _run(self, actor: Actor) -> None:
         assert self._start is not None
         why, self._start, self._process = self._start, Start.RESTART, None
-        chosen = self._subscribers.snapshot.options
+        chosen, self._delegation = self._subscribers.snapshot.options, None
         async with trio.open_nursery() as running:
             await running.start(self.engine.run, why)
             with suppress(Disconnected):
@@ -164,6 +193,8 @@ class EngineHost:
         self.tenure.add(thread_id, self._process)
         if self._permissions:
             self._permissions.keep_for(thread_id)
+        if self._subagent_files().exist():
+            self._kept_transcripts()
 
     def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> Gate:
         permit = self.permit if attended else None
@@ -175,6 +206,12 @@ class EngineHost:
 
         return McpBridge(self._session, self._subscribers.emit, self.fill)
 
+    def delegation(self) -> Delegation:
+        if self._context.delegation is None:
+            raise Failure("unsupported", "This thread cannot hand tasks to other agents.")
+        self._delegation = self._delegation or self._context.delegation(self)
+        return self._delegation
+
     def emit(self, event: ev.Event) -> None:
         if self._start and not self.actor.alive:
             return
@@ -182,6 +219,14 @@ class EngineHost:
             self._subscribers.emit(event)
         elif isinstance(event, ev.Commands):
             self._menu = event
+        elif isinstance(event, ev.Usage):
+            self._usage = event
+            self._subscribers.emit(self._transcripts.with_cost(event) if self._transcripts else event)
+        elif isinstance(event, ev.FromSubagent):
+            self._kept_transcripts().record(event)
+            self._subscribers.emit(event)
+            if isinstance(event.event, ev.Usage) and self._usage:
+                self.emit(self._usage)
         elif isinstance(event, ev.Options) and (gate := self._permissions):
             self._options, offered = event, gate.guarded or self.engine.can_enforce_mode
             self._subscribers.emit(ev.Options((*event.options, gate.option())) if offered else event)

@@ -62,6 +62,7 @@ class Withdraw:
 @frozen
 class Cancel:
     subscriber: Subscriber | None
+    subagent: str | None = None  # the only one that is to stop
 
 
 @frozen

@@ -11,6 +11,7 @@ from acptree.runtimes.checkpoints import folders
 from acptree.runtimes.interface import Engine, Host, Workspace
 from acptree.runtimes.storage.claims import once_free
 from acptree.runtimes.storage.modes import keep_mode
+from acptree.runtimes.storage.subagents import SubagentFiles
 from acptree.supervision.actor import Actor
 from acptree.supervision.blocking import off_loop
 
@@ -59,6 +60,7 @@ class Registry:
         await once_free(self.runtime.name, thread_id, partial(self.runtime.delete, thread_id))
         keep_mode(self.runtime.name, thread_id, None)
         await off_loop(folders.delete, self.runtime.name, thread_id)
+        await off_loop(SubagentFiles(self.runtime.name, thread_id).delete)
         IdempotencyKeys(self.runtime.name, lambda: thread_id).delete()
 
     async def settled(self, thread_id: str) -> None:

@@ -71,7 +71,7 @@ class Requests:
                 async with trio.open_nursery() as watching:
                     watching.start_soon(self._fail_when_down)
                     if request.past is Past.EVERYTHING:
-                        await subscribers.replay(subscriber, self._host.engine.history())
+                        await subscribers.replay(subscriber, self._host.history())
                     await self._started()
                     watching.cancel_scope.cancel()
                 if failure := self._failure():

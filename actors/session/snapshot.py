@@ -20,6 +20,7 @@ class Snapshot:
         self.plan: ev.Plan | None = None
         self.activity: ev.Running | ev.Idle = ev.Idle()
         self.open_calls: dict[str, ev.ToolCall] = {}
+        self.subagents: dict[str, ev.Subagent] = {}  # those that are at work
         # The turn under way, which the engine's store does not hold yet, or holds only in part.
         self.turn: list[ev.Event] = []
         self._turn_ids: set[str] = set()
@@ -46,6 +47,8 @@ class Snapshot:
                     self._output += len(text)
                     cut = "" if self._output < OUTPUT_KEPT else "\n[output left out]\n"
                     self.turn.append(ev.TerminalOutput(call_id, text + cut))
+            case ev.FromSubagent():
+                return self._record_subagent(event)
             case ev.TerminalExit() | ev.Cursor():
                 self.turn.append(event)
             case ev.Running() | ev.Idle():
@@ -74,12 +77,29 @@ class Snapshot:
         else:
             self._keep(event.id, event)
 
+    def _record_subagent(self, report: ev.FromSubagent) -> bool:
+        match report.event:
+            case ev.Running():
+                self.subagents[report.subagent.id] = report.subagent
+            case ev.Idle() if not self.subagents.pop(report.subagent.id, None):
+                return False
+            case ev.TerminalOutput(_, text):
+                self._output += len(text)
+                if self._output >= OUTPUT_KEPT:
+                    return True
+        self.turn.append(report)
+        return True
+
     @property
     def tool_running(self) -> bool:
         return any(call.status is ev.ToolStatus.RUNNING for call in self.open_calls.values())
 
     def closing_events(self, status: ev.ToolStatus, *, background: bool) -> Iterator[ev.Event]:
         """What ends the tool calls that the engine left open."""
+        for subagent in list(self.subagents.values()):
+            card = self.open_calls.get(subagent.call or "")
+            if background or (card and not card.background):
+                yield ev.FromSubagent(subagent, ev.Idle(ev.StopReason.CANCELLED))
         for call in list(self.open_calls.values()):
             if background or not call.background:
                 if call.terminal:
@@ -87,7 +107,8 @@ class Snapshot:
                 yield ev.ToolCall(call.id, status)
 
     def forget_turn(self) -> None:
-        self.turn = list(self.open_calls.values())
+        working = (ev.FromSubagent(subagent, ev.Running()) for subagent in self.subagents.values())
+        self.turn = [*self.open_calls.values(), *working]
         self._turn_ids = set()
         self._output = 0
 

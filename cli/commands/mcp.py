@@ -2,9 +2,8 @@
 
 import json
 import os
-from argparse import ArgumentTypeError
 
-from acptree.actors.delegation.agents import read_roster
+from acptree.actors.delegation.agents import DEPTH, read_depth, read_roster
 from acptree.cli import flags
 from acptree.cli.parser import Parser
 from acptree.supervision.process.spawn import adopt_orphans
@@ -12,13 +11,6 @@ from acptree.supervision.process.spawn import adopt_orphans
 DESCRIPTION = """Offers other ACP agents as tools, as an MCP server on standard input and output.
 They are claude_code, codex, and one for each entry of PI_ACP_EXTRA_AGENTS."""
 EXAMPLE = """PI_ACP_EXTRA_AGENTS='{"opencode": {"command": "opencode", "args": ["acp"]}}' acptree mcp"""
-DEPTH = "ACPTREE_DEPTH"
-
-
-def _count(text: str) -> int:
-    if not (text.isdecimal() and len(text) < 10):
-        raise ArgumentTypeError(f"{text!r} is not a count")
-    return int(text)
 
 
 def run(argv: list[str]) -> int:
@@ -28,14 +20,14 @@ def run(argv: list[str]) -> int:
     flags.add_sweep_flags(parser)
     flags.add_trace_flag(parser)
     options = parser.parse(argv)
-    roster = read_roster(parser)
+    roster = read_roster(parser.variable)
     if options.list:
         print(json.dumps([entry.tool() for entry in roster.values()], indent=2))
         return 0
     cwd = os.path.abspath(os.path.expanduser(options.cwd))
     if not os.path.isdir(cwd):
         parser.error(f"--cwd: there is no folder {cwd}.")
-    depth = parser.variable(DEPTH, _count, 0) + 1
+    depth = parser.variable(DEPTH, read_depth, 0) + 1
     flags.start_trace(parser, options.trace, "mcp")
     flags.start_logging(flags.log_level(parser))
     adopt_orphans()

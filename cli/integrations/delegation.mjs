@@ -1,5 +1,5 @@
 // Installed by `acptree setup pi-extension`, which also updates and removes it.
-// It only relays between pi and `acptree mcp`, which is started by the first call.
+// It only relays. Under acptree the calls go to the adapter, and elsewhere to `acptree mcp`, which the first one starts.
 import { execFile, spawn } from "node:child_process";
 import { promisify } from "node:util";
 
@@ -10,6 +10,8 @@ const shared = (globalThis[Symbol.for("acptree-delegation")] ??= {});
 
 const explain = (error) =>
   error.code === "ENOENT" ? `${PROGRAM} is gone. Run \`acptree setup pi-extension\` again.` : error.stderr || error.message;
+
+const resultOf = ({ content, isError, structuredContent }) => ({ content, isError, details: { session: structuredContent?.session } });
 
 function connect(ctx, onEnd) {
   const child = spawn(PROGRAM, ARGUMENTS, { cwd: ctx.cwd, windowsHide: true });
@@ -73,8 +75,7 @@ function connect(ctx, onEnd) {
     signal?.addEventListener("abort", cancel);
     send({ id, method: "tools/call", params: { name, arguments: input, _meta: { progressToken: id } } });
     try {
-      const { content, isError, structuredContent } = await promise;
-      return { content, isError, details: { session: structuredContent?.session } };
+      return resultOf(await promise);
     } finally {
       calls.delete(id);
       signal?.removeEventListener("abort", cancel);
@@ -100,7 +101,9 @@ export default function delegation(pi) {
     }
     const taken = new Set(pi.getAllTools().map((tool) => tool.name));
     for (const { name, title, description, inputSchema } of listed.filter((tool) => !taken.has(tool.name))) {
-      const execute = (_id, input, signal, onUpdate, ctx) => {
+      const execute = (id, input, signal, onUpdate, ctx) => {
+        const adapter = globalThis[Symbol.for("acptree")];
+        if (adapter?.delegate) return adapter.delegate(name, id, input, signal, ctx).then(resultOf);
         const current = (server ??= connect(ctx, () => server === current && (server = undefined)));
         return current.call(name, input, signal, onUpdate, ctx.ui);
       };

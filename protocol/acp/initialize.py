@@ -46,6 +46,7 @@ class ClientCapabilities(NamedTuple):
     compaction: bool = False
     files: bool = False  # it reads and writes them for us
     cursors: bool = False
+    subagents: bool = False
     terminal_key: str | None = None  # the `_meta` key under which a v1 client takes command output
     terminal_auth: bool = False
     meta_terminal_auth: bool = False
@@ -73,6 +74,7 @@ def read_client(params: Any) -> ClientCapabilities:
         compaction=version == 2 or isinstance(_at(can, "session", "compaction"), dict),
         files=version == 1 and all(_at(can, "fs", key) is True for key in ("readTextFile", "writeTextFile")),
         cursors=version == 2 or isinstance(_at(can, "session", "cursors"), dict),
+        subagents=version == 2 or isinstance(_at(can, "subagents"), dict),
         terminal_key=keys[0] if keys else None,
         terminal_auth=_at(can, "auth", "terminal") not in (None, False),
         meta_terminal_auth=_at(can, "_meta", "terminal-auth") is True,

@@ -42,6 +42,14 @@ def plan_entries(plan: ev.Plan) -> list[Json]:
     return [{"content": entry.content, "priority": entry.priority, "status": entry.status} for entry in plan.entries]
 
 
+def state(activity: ev.Running | ev.Idle) -> Json:
+    if isinstance(activity, ev.Running):
+        return {"state": "requires_action" if activity.waiting else "running"}
+    if isinstance(outcome := activity.outcome, Exception):
+        return {"state": "idle", "stopReason": "error", "error": outcome.to_json()}
+    return present(state="idle", stopReason=outcome and outcome.value)
+
+
 def permission_outcome(option_id: str | None) -> Json:
     return {
         "outcome": {"outcome": "cancelled"} if option_id is None else {"outcome": "selected", "optionId": option_id}
@@ -170,8 +178,10 @@ class Renderer(ABC):
             rawInput=call.input,
         )
 
-    def tool_content(self, content: tuple[ev.Block | ev.Diff, ...]) -> list[Json]:
-        return [
-            self.diff(item) if isinstance(item, ev.Diff) else {"type": "content", "content": block(item)}
-            for item in content
-        ]
+    def tool_content(self, content: ev.ToolContent) -> list[Json]:
+        return list(map(self._tool_item, content))
+
+    def _tool_item(self, item: ev.Block | ev.Diff | ev.SessionLink) -> Json:
+        if isinstance(item, ev.SessionLink):
+            return {"type": "session", "sessionId": item.id}
+        return self.diff(item) if isinstance(item, ev.Diff) else {"type": "content", "content": block(item)}

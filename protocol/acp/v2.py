@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from acptree.protocol import events as ev
 from acptree.protocol.acp.initialize import ClientCapabilities
-from acptree.protocol.acp.render import Renderer, block, plan_entries, present, update
+from acptree.protocol.acp.render import Renderer, block, plan_entries, present, state, update
 from acptree.protocol.diffs import git_patch
 from acptree.protocol.jsonrpc.framing import Json, whole_characters
 from acptree.protocol.questions import Permission
@@ -35,12 +35,8 @@ class V2(Renderer):
                 yield update("terminal_update", terminalId=call_id, exitStatus=present(exitCode=code))
             case ev.Plan():
                 yield update("plan_update", plan={"type": "items", "planId": "plan", "entries": plan_entries(event)})
-            case ev.Running(waiting):
-                yield update("state_update", state="requires_action" if waiting else "running")
-            case ev.Idle(None | ev.StopReason() as reason):
-                yield update("state_update", state="idle", stopReason=reason and reason.value)
-            case ev.Idle(failure) if isinstance(failure, Exception):
-                yield update("state_update", state="idle", stopReason="error", error=failure.to_json())
+            case ev.Running() | ev.Idle():
+                yield update("state_update", **state(event))
             case _:
                 yield from super().render(event)
 

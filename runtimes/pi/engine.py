@@ -21,6 +21,7 @@ from acptree.runtimes.pi_rpc.entries import branch
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.records import State
 from acptree.runtimes.storage.index import Note
+from acptree.runtimes.storage.subagents import SubagentFiles
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
@@ -117,6 +118,8 @@ class PiEngine(PiRpcEngine):
     def is_on(self, session_id: str, state: State, *, moved: bool) -> None:
         if state.session_file is None:
             raise Failure("protocol", "pi did not say which session it is on.")
+        if self._fork_of and self._thread is None:
+            SubagentFiles("pi", self._fork_of.id).copy_to(SubagentFiles("pi", session_id))
         title = self._thread.title if self._thread and not moved else None
         self._thread = Note(session_id, self.workspace.cwd, state.session_file, title)
         self._store.remember(self._thread)

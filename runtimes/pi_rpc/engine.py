@@ -15,6 +15,7 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.text import title_from
+from acptree.runtimes.delegation import Handover
 from acptree.runtimes.interface import Engine, Host, Turn, Workspace
 from acptree.runtimes.pi_rpc import calls, dialogs, slash
 from acptree.runtimes.pi_rpc.client import Refused
@@ -23,12 +24,13 @@ from acptree.runtimes.pi_rpc.hook_calls import HookCalls
 from acptree.runtimes.pi_rpc.launch import HOOK, PiConfig
 from acptree.runtimes.pi_rpc.mcp_tools import McpTools
 from acptree.runtimes.pi_rpc.process import PiProcess
-from acptree.runtimes.pi_rpc.records import State
+from acptree.runtimes.pi_rpc.records import HookCall, State
 from acptree.runtimes.pi_rpc.search_tools import search_tools
 from acptree.runtimes.pi_rpc.tools import Tool
 from acptree.runtimes.pi_rpc.translate import Translator
 from acptree.runtimes.prompt_text import slash_command
 from acptree.runtimes.storage.claims import Claim
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 
 USAGE_SECONDS = 1.0
@@ -117,7 +119,7 @@ class PiRpcEngine(Engine):
     def take_on(self, child: ChildProcess) -> None:
         host, translator = self.host, self.translator
         settings = partial(self._hook_settings, cache(partial(search_tools, self.config, self.workspace.cwd)))
-        hook_calls = HookCalls(host.emit, translator, self._judge, self._mcp_tools)
+        hook_calls = HookCalls(host.emit, translator, self._judge, self._mcp_tools, self._delegate)
         self.process = PiProcess(child, host, self.config, translator, self.gate, settings, hook_calls, self.answer)
         translator.tools.clear()
         translator.gated = self.gate.guarded
@@ -220,6 +222,12 @@ class PiRpcEngine(Engine):
         unsaved = {path: await self.host.files.unsaved(path) for path in (tool.paths() if edits else ())}
         call = calls.describe(tool, self.workspace, self.config, unsaved, builtin=builtin, guards_subagents=everywhere)
         return await self.gate.judge(call, before_asking)
+
+    async def _delegate(self, call: HookCall, card: str | None) -> Json:
+        config = self.config
+        env = (await off_loop(config.program, abandon=True)).environment(config.machine)
+        handover = Handover(call.name, call.input, card, self.gate, self.workspace.cwd, env, config.keep)
+        return await self.host.delegation().call(handover)
 
     def warn(self, text: str) -> None:
         self.host.emit(ev.warning(text))

@@ -18,11 +18,17 @@ from acptree.runtimes.pi_rpc.translate import Translator
 # Takes a tool, whether it is pi's own, and what to do before the user is asked. Returns the reason for a refusal.
 Judge = Callable[[Tool, bool, Callable[[], None]], Awaitable[str | None]]
 
+# Takes a call of a delegation tool, and the id of its card.
+Delegate = Callable[[HookCall, str | None], Awaitable[Json]]
+
 
 class HookCalls:
     """Lasts as long as one process."""
 
-    def __init__(self, emit: Callable[[ev.Event], None], translator: Translator, judge: Judge, mcp: McpTools) -> None:
+    def __init__(
+        self, emit: Callable[[ev.Event], None], translator: Translator, judge: Judge, mcp: McpTools, delegate: Delegate
+    ) -> None:
+        self._hand_over = delegate
         self._emit, self._translator, self._judge, self._mcp_tools = emit, translator, judge, mcp
         self._waiting: dict[str, trio.CancelScope] = {}
         self._followed: dict[str, tuple[str, Tool]] = {}  # by key: allowed calls whose end only the extension reports
@@ -51,7 +57,10 @@ class HookCalls:
 
     async def answer(self, question: Json) -> Json | None:
         """None if the extension withdraws the question."""
-        call, respond = lenient(HookCall, question), {"approve": self._approve, "call": self._call}[question["event"]]
+        call, respond = (
+            lenient(HookCall, question),
+            {"approve": self._approve, "call": self._call, "delegate": self._delegate}[question["event"]],
+        )
         try:
             with self._waiting.setdefault(call.key, trio.CancelScope()):
                 return await respond(call)
@@ -65,6 +74,10 @@ class HookCalls:
                 self._emit(ev.ToolCall(tool.id, content=(fenced(text),)))
 
         return await self._mcp_tools.call(call.name, call.input, progress)
+
+    async def _delegate(self, call: HookCall) -> Json:
+        tool = self.open_call(call.id)
+        return await self._hand_over(call, tool.id if tool else None)
 
     async def _approve(self, call: HookCall) -> Json:
         tool, announced = self._translator.called(call.id, call.name, call.input)

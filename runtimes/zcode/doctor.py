@@ -45,6 +45,9 @@ class _Unattended:
     def bridge(self) -> NoReturn:
         raise NotImplementedError("ZCode connects to MCP servers itself")
 
+    def delegation(self) -> NoReturn:
+        raise NotImplementedError("ZCode delegates through `acptree mcp`")
+
     def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> NoReturn:
         raise NotImplementedError("ZCode has permission modes of its own")
 

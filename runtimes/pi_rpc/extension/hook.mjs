@@ -7,17 +7,20 @@ import rewind from "./files.mjs";
 import guardCalls, { judgeLast } from "./gate.mjs";
 import reportSession from "./session.mjs";
 
-async function callTool(name, id, input, signal, ctx) {
+async function callTool(event, name, id, input, signal, ctx) {
   const key = randomUUID();
   const stopWatching = tellIfAborted(ctx, key, signal);
   try {
-    const result = await ask(root(ctx), { event: "call", key, id: callId(ctx, id), name, input }, signal);
+    const result = await ask(root(ctx), { event, key, id: callId(ctx, id), name, input }, signal);
     if (!result) throw new Error("The call was cancelled.");
     return result;
   } finally {
     stopWatching();
   }
 }
+
+// The extension that `acptree setup pi-extension` installs looks for this.
+shared.delegate = (...values) => callTool("delegate", ...values);
 
 export default function relay(pi) {
   const registered = new Map();
@@ -30,7 +33,7 @@ export default function relay(pi) {
     for (const tool of [...gone.map(([, tool]) => ({ ...tool, exposure: "hidden" })), ...wanted.values()]) {
       if (JSON.stringify(registered.get(tool.name)) === JSON.stringify(tool)) continue;
       registered.set(tool.name, tool);
-      const execute = (id, input, signal, _onUpdate, ctx) => callTool(tool.name, id, input, signal, ctx);
+      const execute = (id, input, signal, _onUpdate, ctx) => callTool("call", tool.name, id, input, signal, ctx);
       pi.registerTool({ ...tool, label: tool.name, execute });
     }
   }

@@ -36,17 +36,17 @@ def delegate_twice(lab, tool, guarded_call, env):
     thread = editor.new()
     turn = thread.start("Get help")
     question = editor.question()
-    assert "touch made" in question["params"]["message"]
+    assert "touch made" in json.dumps(question["params"]["toolCall"])
     assert not (lab.project / "made").exists()
-    [field] = question["params"]["requestedSchema"]["properties"].values()
-    editor.reply(question, {"action": "accept", "content": {"value": field["oneOf"][0]["const"]}})
+    once = next(each for each in question["params"]["options"] if each["kind"] == "allow_once")
+    editor.reply(question, {"outcome": {"outcome": "selected", "optionId": once["optionId"]}})
     assert (turn.end().text, (lab.project / "made").exists()) == ("All done", True)
     first, second = (each.text for each in lab.model.requests[-1].results)
     assert ("First answer" in first, "Second answer" in second, "First answer" in second) == (True, True, False)
     assert first.split()[-1] == second.split()[-1]
     continued = next(each for each in lab.model.requests if "Second task" in each.prompt and each.tools)
     assert "First answer" in [message.text for message in continued.messages]
-    assert all(part in json.dumps(turn.updates.of("tool_call_update")) for part in ("Thinking: Pondering", "\\n> "))
+    assert all(part in json.dumps(turn.updates.of("tool_call_update")) for part in ("Thinking: Pondering", "\\u2713 "))
     return editor, thread
 
 

@@ -1,0 +1,123 @@
+"""A delegate as a subagent of the thread that called it: the thread shows its work, and judges what it asks to do."""
+
+import json
+from functools import partial
+from typing import Any
+
+from attrs import evolve
+
+from acptree.actors.delegation.caller import Task
+from acptree.protocol import events as ev
+from acptree.protocol.acp.parse import Parser
+from acptree.protocol.questions import Form, Permission
+from acptree.protocol.text import title_from
+from acptree.protocol.trace.redact import map_texts, without
+from acptree.runtimes.delegation import Handover
+from acptree.runtimes.gate import Call
+from acptree.runtimes.interface import Host
+
+_SHOWN = ev.Chunk | ev.ToolCall | ev.TerminalOutput | ev.TerminalExit | ev.Plan | ev.Notice | ev.Running
+
+
+class CallingThread:
+    """Implements `Overseer`, for one task."""
+
+    def __init__(self, host: Host, handover: Handover, task: Task) -> None:
+        self._host, self._gate, self._call, self._task = host, handover.gate, handover.call, task
+        self._secrets = task.entry.secrets()
+        self._hide = partial(map_texts, partial(without, self._secrets))
+        self._parser = Parser()
+        self._held: ev.Chunk | None = None
+        self._begun = self._over = False
+
+    @property
+    def guarded(self) -> bool:
+        return self._gate.guarded
+
+    @property
+    def subagent(self) -> ev.Subagent:
+        # The agent's own id can be that of a thread which the editor has open.
+        entry, prompt = self._task.entry, self._task.prompt
+        return ev.Subagent(f"{entry.name}-{self._task.session}", entry.label, self._call, prompt, cancellable=True)
+
+    # Its work
+
+    def begin(self) -> None:
+        self._begun = True
+        self._emit(ev.Running())
+
+    def show(self, event: ev.Event) -> None:
+        if isinstance(event, ev.Relayed):
+            for each in (self._parser.parse(self._hide(event.update)) if self._secrets else event).meaning:
+                self.show(each)
+        elif not self._begun:
+            return
+        elif isinstance(event, ev.Usage):  # What a cancelled turn has cost is told after its end.
+            self._emit(event)
+        elif self._over or (isinstance(event, ev.Chunk) and event.role is ev.Role.USER):
+            return
+        elif isinstance(event, ev.Chunk) and self._secrets:
+            self._show_unless_secret(event)
+        elif isinstance(event, _SHOWN):
+            self._release()
+            self._emit(evolve(event, text=self._hide(event.text)) if isinstance(event, ev.Notice) else event)
+
+    def end(self, outcome: ev.Outcome) -> None:
+        if self._begun and not self._over:
+            self._release()
+            self._emit(ev.Idle(outcome))
+        self._over = True
+
+    def _show_unless_secret(self, chunk: ev.Chunk) -> None:
+        """A key can arrive in pieces, so text that may be the start of one waits for the next."""
+        if self._held and (self._held.role, self._held.id) != (chunk.role, chunk.id):
+            self._release()
+        text = without(self._secrets, (self._held.text if self._held else "") + chunk.text)
+        starts = (size for key in self._secrets for size in range(1, len(key)) if text.endswith(key[:size]))
+        cut = len(text) - max(starts, default=0)
+        self._held = evolve(chunk, text=text[cut:]) if text[cut:] else None
+        if cut:
+            self._emit(evolve(chunk, text=text[:cut]))
+
+    def _release(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            self._emit(held)
+
+    def _emit(self, event: ev.Event) -> None:
+        self._host.emit(ev.FromSubagent(self.subagent, event))
+
+    # Its questions
+
+    async def fill(self, form: Form) -> dict[str, Any] | None:
+        return await self._host.fill(evolve(form, original=None, tool_id=None))
+
+    async def permit(self, question: Permission) -> str | None:
+        return await self._host.permit(Permission(self._card(question.tool), question.options))
+
+    async def judge(self, card: ev.ToolCall) -> bool | None:
+        asked: list[None] = []
+        if reason := await self._gate.judge(self._describe(card), lambda: asked.append(None)):
+            self._task.notes.append(f"Permission was refused for {title_from(card.title or 'a tool call')}. {reason}")
+            return False
+        return True if asked or self.guarded else None
+
+    def _card(self, card: ev.ToolCall) -> ev.ToolCall:
+        title, given = self._hide(card.title), self._hide(card.input)
+        return evolve(card, title=title, input=given, status=ev.ToolStatus.PENDING, subagent=self.subagent)
+
+    def _describe(self, card: ev.ToolCall) -> Call:
+        """It is the agent that says what its call does, so no edit counts as one that stays in the workspace."""
+        given = card.input if isinstance(card.input, dict) else {}
+        command = given.get("command") or given.get("cmd") if card.kind is ev.ToolKind.EXECUTE else None
+        changes = card.kind in (ev.ToolKind.EDIT, ev.ToolKind.DELETE, ev.ToolKind.MOVE)
+        paths = [place.path for place in card.locations or ()]
+        paths += [item.path for item in card.content or () if isinstance(item, ev.Diff)]
+        writes = tuple(dict.fromkeys(paths)) if changes else ()
+        return Call(
+            card.name or (card.kind or ev.ToolKind.OTHER).value,
+            self._card(card),
+            command=command if isinstance(command, str) else None,
+            writes=writes,
+            scope=(self._task.entry.name, *(writes or (card.title or "", json.dumps(card.input, sort_keys=True)))),
+        )

@@ -1,0 +1,32 @@
+"""Handing a task to another agent, as an engine sees it. The delegate is a child of the engine's session."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.gate import Gate
+
+
+class Handover(NamedTuple):
+    """One call of a delegation tool."""
+
+    tool: str
+    arguments: Any
+    call: str | None  # its card
+    gate: Gate
+    cwd: str
+    env: Mapping[str, str]
+    keep: frozenset[str]
+
+
+class Delegation(Protocol):
+    """It lasts as long as one life of the engine."""
+
+    async def call(self, handover: Handover) -> Json:
+        """The tool's result, as MCP spells it. Cancelling this cancels the delegate's turn."""
+
+    def cancel(self, subagent_id: str) -> None:
+        """Stop that delegate's turn, and nothing else."""
+
+    async def confine(self) -> None:
+        """The thread's permission mode has changed, and no delegate may be left with a wider one."""

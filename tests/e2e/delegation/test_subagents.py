@@ -1,0 +1,107 @@
+"""A delegate of a pi thread as a child session, or inside its card. Real pi delegates to real pi, and to a puppet."""
+
+import json
+import sys
+
+import pytest
+
+from acptree.conformance.model import Call, Pause, Text
+from tests.e2e.delegation.test_from_pi import set_up
+from tests.support.editor import ZED, Thread
+from tests.support.lab import ACPTREE, FAKES
+
+SUBAGENTS = {**ZED, "subagents": {}}
+KEY = "sk-0123456789abcdefghijklmnop"
+AGENTS = {
+    "helper": {"command": str(ACPTREE), "args": ["pi", "--no-spare"], "label": "Helper", "permissions": "allow"},
+    "puppet": {"command": sys.executable, "args": [str(FAKES / "acp_agent.py")], "env": {"API_KEY": KEY}},
+}
+ENV = {"PI_ACP_EXTRA_AGENTS": json.dumps(AGENTS)}
+
+
+def choosing(option):
+    return lambda question: {"outcome": {"outcome": "selected", "optionId": option}}
+
+
+def cost(updates):
+    return updates.of("usage_update")[-1]["cost"]["amount"]
+
+
+def kinds(card):
+    return [item["type"] for item in card["content"]]
+
+
+def child_of(thread):
+    announced = thread.wait(lambda updates: updates.of("subagent_update"), "a subagent")
+    return Thread(thread.editor, announced[-1]["sessionId"])
+
+
+def delegate_a_write(lab):
+    set_up(lab)
+    lab.script["Get help"] = [[Call("helper", {"prompt": "The task"})], "All done"]
+    lab.script["The task"] = [[Call("write", {"path": "made.txt", "content": "new\n"})], "Written"]
+
+
+@pytest.mark.parametrize("version", [1, pytest.param(2, marks=pytest.mark.full)])
+def test_a_delegate_is_a_child_session_that_is_confined_costed_and_replayed(lab, version):
+    delegate_a_write(lab)
+    options = {"env": ENV, "version": version, "capabilities": SUBAGENTS if version == 1 else None}
+    editor = lab.editor("pi", "--no-spare", "--permission=ask", **options)
+    editor.answer = choosing("allow_once")
+    thread = editor.new()
+    turn = thread.say("Get help")
+    child = child_of(thread)
+    # The entry says `allow` and the agent starts with full access, and yet its write is put to the user.
+    assert [question["params"]["sessionId"] for question in editor.questions] == [thread.id, child.id]
+    assert (turn.text, child.updates().text) == ("All done", "Written")
+    assert child.updates().of("session_message")[0]["content"][0]["text"] == "The task"
+    assert kinds(child.updates().tools[0]) == ["diff"]
+    assert turn.updates.tools[0]["content"][0] == {"type": "session", "sessionId": child.id}
+    assert turn.updates.of("subagent_update")[-1]["state"] == {"state": "idle", "stopReason": "end_turn"}
+    total = cost(turn.updates)
+    assert total == pytest.approx(2 * cost(child.updates()))  # Each has asked the model twice.
+    thread.close()
+
+    start = len(editor.messages)
+    again = editor.load(thread.id)
+    assert (child.updates(start).text, kinds(child.updates(start).tools[0])) == ("Written", ["diff"])
+    assert again.history.tools[0]["content"] == turn.updates.tools[0]["content"]
+    assert again.history.of("subagent_update")[-1]["state"]["state"] == "idle"
+    editor.wait(lambda: again.updates(start).of("usage_update"), "the cost")
+    assert cost(again.updates(start)) == pytest.approx(total)
+    again.close()
+
+    plain = lab.editor("pi", "--no-spare")
+    [card] = plain.load(thread.id).history.tools
+    assert (kinds(card), card["status"]) == (["content", "diff", "content"], "completed")
+    assert "✓ write made.txt" in card["content"][0]["content"]["text"]
+    plain.request("session/delete", sessionId=thread.id).result()
+    assert not list(lab.home.rglob("subagents/*"))
+
+
+def test_cancelling_a_child_stops_it_alone(lab):
+    set_up(lab)
+    lab.script["Wait"] = [[Call("helper", {"prompt": "Stall"})], "Went on"]
+    lab.script["Stall"] = [[Text("stalling"), Pause()]]
+    thread = lab.editor("pi", "--no-spare", env=ENV, capabilities=SUBAGENTS).new()
+    turn = thread.start("Wait")
+    child = child_of(thread)
+    child.wait(lambda updates: updates.text == "stalling")
+    child.cancel()
+    assert (turn.end().stop, turn.text) == ("end_turn", "Went on")
+    assert turn.updates.of("subagent_update")[-1]["state"]["stopReason"] == "cancelled"
+
+
+def test_a_key_is_hidden_and_an_agent_that_cannot_ask_needs_full_access(lab):
+    set_up(lab)
+    steps = [["think", KEY[:9]], ["think", KEY[9:]], ["tool", f"use {KEY}"]]
+    lab.script["Go"] = [[Call("puppet", {"prompt": json.dumps(steps)})], "Done"]
+    editor = lab.editor("pi", "--no-spare", env=ENV, capabilities=SUBAGENTS)
+    editor.answer = choosing("allow_once")
+    thread = editor.new()
+    thread.say("Go")
+    shown = child_of(thread).updates()
+    assert (shown.said("agent_thought"), shown.tools[0]["title"]) == (["[secret]"], "use [secret]")
+    thread.choose("mode", "ask")
+    thread.say("Go")
+    assert "runs only with full access" in lab.model.requests[-1].results[-1].text
