@@ -31,6 +31,8 @@ _SIGNALS = [known for known in signal.Signals if known.name in ("SIGINT", "SIGTE
 STOP_SIGNALS = [known for known in _SIGNALS if known.name != "SIGHUP" or signal.getsignal(known) != signal.SIG_IGN]
 # Long enough for the first thread's start to come first.
 SWEEP_DELAY = 0.3
+# By then the first thread's engine is starting, and we would only be waiting for it.
+LISTEN_DELAY = 0.02
 
 
 @asynccontextmanager
@@ -51,6 +53,14 @@ async def _sweep_abandoned(actor: Actor) -> None:
             await off_loop(sweep_abandoned)
 
 
+async def _serve_terminals(sessions: Registry, actor: Actor) -> None:
+    await sessions.used.wait()
+    await trio.sleep(LISTEN_DELAY)
+    from acptree.actors.local.terminal import serve_terminals
+
+    await serve_terminals(actor, sessions.open_ones)
+
+
 @asynccontextmanager
 async def adapter(
     runtime: Runtime, config: SessionConfig, *, spare: bool = False, early: Spawned | None = None
@@ -59,8 +69,10 @@ async def adapter(
     async with root_actor(runtime.name) as root:
         runtime.spawn = partial(ChildProcess, root)
         sessions = Registry(
-            root, SessionContext(runtime, config, Prestart(root, enabled=spare, early=early), ChildProcess, _delegation)
+            root,
+            SessionContext(runtime, config, Prestart(root, enabled=spare, early=early), ChildProcess, delegation_for),
         )
+        root.start(ChildSpec("terminals", "socket", partial(_serve_terminals, sessions), TEMPORARY))
         try:
             yield root, sessions
         finally:
@@ -130,7 +142,7 @@ async def relay_stdio(agent: Spawned) -> tuple[int, Failure | None]:
     return 128 + number if number else failure.data.get("exitCode", 1) if failure else 0, failure
 
 
-def _delegation(host: Host) -> Delegation:
+def delegation_for(host: Host) -> Delegation:
     from acptree.actors.delegation.of_thread import ThreadDelegates  # Most threads never delegate.
 
     return ThreadDelegates(host)

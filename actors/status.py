@@ -21,6 +21,7 @@ from acptree.supervision.policy import Restart
 log = logging.getLogger(__name__)
 
 SETTLE_SECONDS = 0.3
+_UNSHOWN = ("status", "sweeper", "terminals", "entries")
 
 
 def describe(actor: Actor, parent: Actor | None = None) -> Json:
@@ -44,7 +45,7 @@ def _policy(actor: Actor, parent: Actor | None) -> str:
 
 def _shown(actor: Actor) -> bool:
     # An engine that is down is told of by its thread.
-    return actor.kind not in ("status", "sweeper") and (actor.kind != "engine" or actor.alive or bool(actor.children))
+    return actor.kind not in _UNSHOWN and (actor.kind != "engine" or actor.alive or bool(actor.children))
 
 
 def _lock(file: Path) -> AbstractContextManager[object]:

@@ -6,8 +6,9 @@ import re
 import sys
 
 from acptree.cli.parser import Parser
-from acptree.runtimes.settings import seconds, word
+from acptree.runtimes.settings import boolean, seconds, word
 from acptree.supervision.process.exempt import EXEMPT
+from acptree.supervision.process.spawn import MARKER_PREFIX
 
 LOG_LEVELS = {"error": 40, "warn": 30, "warning": 30, "info": 20, "debug": 10, "trace": 10}
 
@@ -46,8 +47,32 @@ def add_session_flags(parser: Parser) -> None:
         action="store_false",
         help="keep no copies of what each turn changes, and so offer no /diff, /undo and /redo",
     )
+    add_durable_flag(parser, group)
+    group.add_argument(
+        "--grace",
+        type=seconds,
+        default=900,
+        metavar="SECONDS",
+        help="close a durable thread that has no editor once it has been idle for this long (default: 900)",
+    )
+    group.add_argument(
+        "--notify",
+        metavar="COMMAND",
+        help="run this, with JSON on its input and no shell, when a thread starts to wait, finishes or fails",
+    )
     add_sweep_flags(parser)
     add_trace_flag(parser)
+
+
+def add_durable_flag(parser: Parser, group: "argparse._ArgumentGroup | None" = None) -> None:
+    # Whatever we start inherits the variable, and must still end with us.
+    nested = any(name.startswith(MARKER_PREFIX) for name in parser.env)
+    (group or parser).add_argument(
+        "--durable",
+        action=argparse.BooleanOptionalAction,
+        default=parser.variable("ACPTREE_DURABLE", boolean, False) and not nested,
+        help="let threads work on after the editor has gone; see `acptree threads` (default: ACPTREE_DURABLE, or no)",
+    )
 
 
 def add_trace_flag(parser: Parser) -> None:

@@ -18,6 +18,7 @@ COMMANDS = {
     "mcp": "Offer other ACP agents as tools, as an MCP server",
     "setup": "Set an editor up to use the installed engines",
     "doctor": "Check each engine, and say how to fix what is wrong",
+    "threads": "List, follow and steer the threads of every running adapter",
     "ps": "Show what each running adapter has under it",
     "trace": "Show a recorded trace as a timeline",
     "conform": "Judge any ACP agent against the specification",

@@ -46,6 +46,17 @@ class Parser(SettingsParser):
         return self.parse(argv[:end]), argv[end + 1 :]
 
 
+def split_command(parser: Parser, what: str, line: str) -> list[str]:
+    """The words of a command line that is run without a shell."""
+    import shlex
+
+    try:
+        words = shlex.split(line.replace("\\", "\\\\") if sys.platform == "win32" else line)
+    except ValueError as error:
+        parser.error(f"{what} is not a command line: {error}.")
+    return words or parser.error(f"{what} is empty.")
+
+
 def own_command() -> tuple[str, ...]:
     """A command line that runs this same acptree, whatever PATH holds."""
     return (sys.executable, "-P", "-m", "acptree.cli")

@@ -2,16 +2,18 @@
 
 import argparse
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
 class SettingsParser(argparse.ArgumentParser):
+    env: Mapping[str, str] = os.environ
+
     def variable(self, name: str, read: Callable[[str], T], default: T) -> T:
         """A variable's value, where blank counts as unset. A bad one stops start-up."""
-        text = os.environ.get(name, "").strip()
+        text = self.env.get(name, "").strip()
         try:
             return read(text) if text else default
         except argparse.ArgumentTypeError as error:

@@ -24,6 +24,7 @@ class Invocation(NamedTuple):
     rest: tuple[str, ...]  # the words after `--`
     keep: frozenset[str]  # the programs that a sweep spares
     own_command: tuple[str, ...]  # runs the same again
+    machine: Machine = Machine()  # in a host, as the entry with this command line sees it
 
 
 class Serving(NamedTuple):

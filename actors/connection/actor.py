@@ -239,7 +239,8 @@ class Connection:
             if session.subscribers.obeys(subscription):
                 session.actor.cancel("the editor closed it")
             elif then:
-                raise Failure("threadLocked", f"Thread {thread_id} is open in another editor. Close it there first.")
+                advice = f"Close it there, or run `acptree threads close {thread_id}`."
+                raise Failure("threadLocked", f"Thread {thread_id} is open in another editor. {advice}")
             else:
                 # An editor that shuts its old tab must not end the work of the one that took the thread over.
                 session.detach(subscription)

@@ -26,7 +26,7 @@ class EngineService:
         connection = Connection(traced(transport, "editor"), self._sessions, local=self._local)
         actor = self._root.start(ChildSpec("connection", name, connection.run, POLICY))
         await connection.peer.ended.wait()
-        if for_good():
+        if for_good() and not self._sessions.durable:
             await self._sessions.close("its editor has gone", connection.own_threads())
         await actor.stop("the editor has gone")
 

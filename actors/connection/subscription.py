@@ -37,6 +37,8 @@ class Subscription:
         self.has_forms, self.offers = client.forms, client.offers
         self.files = self if client.files else None
         self._current = False
+        # Version 1 ends a turn by answering its prompt, so it says nothing of a turn that another has begun.
+        self._onlooker = False
         self._auth_methods = auth_methods
         self._delayed: list[Addressed] | None = None
 
@@ -55,6 +57,12 @@ class Subscription:
         self._current = False
 
     def show(self, event: ev.Event) -> None:
+        if type(event) is ev.Message and event.role is ev.Role.USER and not self.renderer.replaying:
+            self._onlooker = self.client.version == 1 and not event.seen
+        elif type(event) is ev.Idle and self._onlooker:
+            self._onlooker = False
+            if isinstance(event.outcome, Failure):
+                self.show(ev.Notice(event.outcome.message, ev.Severity.ERROR))
         if type(event) is ev.FromSubagent:
             self._send_each(self.subagents.render(event, self.thread_id or ""))
         else:
@@ -79,6 +87,11 @@ class Subscription:
                 self.show(snapshot.activity)
         else:
             self._send(self.renderer.before_opened(snapshot.activity, replayed=replayed))
+            if self.client.version == 1 and isinstance(snapshot.activity, ev.Running):
+                self._onlooker = True
+                self.show(
+                    ev.Notice(f"This thread is still at work. To stop it, run `acptree threads cancel {thread_id}`.")
+                )
         request.respond(result)
         for event in snapshot.standing():
             if isinstance(event, ev.Commands) and self._delayed is None and self.client.version == 1:

@@ -68,10 +68,13 @@ class Listener:
         self._handshakes: dict[trio.CancelScope, None] = {}
         self._links: dict[str, tuple[Resumable, trio.CancelScope]] = {}
         self._carriers: dict[str, object] = {}
+        self._dropped: dict[str, str] = {}  # the names of the links that are down
+        self._names: dict[str, str] = {}
         self._editors: set[_Endable] = set()
         self._stopping = False
 
     async def run(self, listener: trio.SocketListener, actor: Actor) -> None:
+        self._actor, actor.facts = actor, lambda: {"dropped": " ".join(self._dropped.values())}
         async with trio.open_nursery() as self._tasks:
             await trio.serve_listeners(self._contained, [listener], handler_nursery=self._tasks)
 
@@ -153,14 +156,19 @@ class Listener:
     async def _carry(self, socket: trio_websocket.WebSocketConnection, link_id: str, name: str) -> None:
         if link_id not in self._links:
             self._links[link_id] = (Resumable(), trio.CancelScope())
+            self._names[link_id] = name
             self._tasks.start_soon(self._keep_link, link_id, name)
         link, grace = self._links[link_id]
         self._carriers[link_id], grace.deadline = socket, float("inf")
+        self._dropped.pop(link_id, None)
+        self._actor.touch()
         try:
             await link.carry(socket)
         finally:
             if self._carriers.get(link_id) is socket:
                 grace.deadline = trio.current_time() + self._grace
+                self._dropped[link_id] = self._names[link_id]
+                self._actor.touch()
 
     async def _keep_link(self, link_id: str, name: str) -> None:
         """A link ends when its editor says so or its grace time is up. Either way nobody is coming back."""
@@ -178,4 +186,5 @@ class Listener:
                 nursery.cancel_scope.cancel()
         finally:
             link.abandon()
-            del self._links[link_id], self._carriers[link_id]
+            del self._links[link_id], self._carriers[link_id], self._names[link_id]
+            self._dropped.pop(link_id, None)

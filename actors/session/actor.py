@@ -1,6 +1,7 @@
 """The session actor: it claims a thread, starts its engine as a child, and serves its mailbox."""
 
 import math
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -13,7 +14,7 @@ from acptree.actors.session.config import SessionContext
 from acptree.actors.session.engine_host import EngineHost
 from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.actors.session.in_order import InOrder
-from acptree.actors.session.machine import Idle, Limits, Machine, Starting, State, Stopping, Working
+from acptree.actors.session.machine import Asleep, Down, Idle, Limits, Machine, Starting, State, Stopping, Working
 from acptree.actors.session.messages import (
     Attach,
     Cancel,
@@ -24,12 +25,14 @@ from acptree.actors.session.messages import (
     Request,
     Withdraw,
 )
+from acptree.actors.session.notifier import notify
 from acptree.actors.session.questions import Questions
 from acptree.actors.session.requests import Requests
 from acptree.actors.session.subscribers import Subscriber, Subscribers
 from acptree.actors.session.turns import Turns
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.interface import Engine, Host, Start, require_folder
 from acptree.supervision.actor import Actor, ChildSpec
@@ -38,6 +41,7 @@ from acptree.supervision.timer import Timer
 
 POLICY = Policy(restart=Restart.NEVER)
 
+CLOSED_IN_TERMINAL = "it was closed from a terminal"
 NOT_IN_CONTROL = "Another editor controls this thread, so its turn goes on. Send a prompt, or load it, to take it back."
 
 
@@ -55,29 +59,55 @@ class Session:
         self.thread_id = thread_id
         self.actor = parent.start(ChildSpec("thread", thread_id or "new", self._run, POLICY, self._crashed))
         self.actor.facts = self._facts
-        self.subscribers = Subscribers(lambda: self._questions.ask_again())
+        self.subscribers = Subscribers(lambda: self.questions.ask_again(), self._turn_ended)
         limits = Limits(config.idle_timeout, config.silence_limit, runtime.policy.stop_seconds)
         self._machine = Machine(runtime.features.title, limits, steer=config.steer)
-        self._questions = Questions(self.subscribers)
+        self.questions = Questions(self.subscribers, config.question_limit, self._questions_changed)
         self._host = EngineHost(
-            self.actor, context, self.subscribers, self._report, self._ask, self._pace, self._questions.confirm
+            self.actor, context, self.subscribers, self._report, self._ask, self._pace, self.questions.confirm
         )
         self._in_order = InOrder()
         keys = IdempotencyKeys(runtime.name, lambda: self.actor.name)
         self._turns = Turns(
-            self._machine, self._host, self.subscribers, self._questions, keys, self._in_order, self._moved
+            self._machine, self._host, self.subscribers, self.questions, keys, self._in_order, self._moved
         )
         self._requests = Requests(self._machine, self._host, self.subscribers, self._turns)
-        self._context, self._open_engine = context, open_engine
+        self.changes = self._turns.changes  # of `state`, `busy` and the open questions
+        self._parent, self._context, self._open_engine = parent, context, open_engine
+        self._prompted = False
+        self._updated = time.time()
         self._outbox, self._inbox = trio.open_memory_channel[Message](math.inf)
         self._claimed = trio.Event()
         self._owed: set[Reply[Any]] = set()
-        self._grace = Timer(lambda: self.actor.cancel("its editor did not come back"))
+        self._grace = Timer(self._grace_ended)
         self._failure: Failure | None = None
 
     @property
     def busy(self) -> bool:
         return isinstance(self._machine.state, Working) or bool(self._machine.waiting)
+
+    @property
+    def state(self) -> str:
+        """As `acptree threads` words it."""
+        if self.questions:
+            return "waiting"
+        if self.busy:
+            return "working"
+        return {Asleep: "asleep", Down: "down"}.get(type(self._machine.state), "idle")
+
+    def summary(self) -> Json:
+        snapshot, runtime = self.subscribers.snapshot, self._context.runtime
+        return {
+            "id": self.thread_id,
+            "state": self.state,
+            "title": snapshot.title and snapshot.title.title,
+            "engine": runtime.features.title if runtime.lobby else runtime.name,
+            "project": self._host.engine.workspace.cwd if self._claimed.is_set() else None,
+            "cost": snapshot.usage and snapshot.usage.cost,
+            "updated": self._updated,
+            "durable": self._context.config.durable,
+            "editors": len(self.subscribers),
+        }
 
     def post(self, message: Message) -> None:
         """Control changes hands here and now, in the order of the wire. Raises for an Attach from another project."""
@@ -86,7 +116,8 @@ class Session:
                 if workspace and self._claimed.is_set():
                     require_folder(self.actor.name, self._host.engine.workspace.cwd, workspace)
                 self.subscribers.give_control(subscriber)
-                self._grace.start()
+                if self.subscribers or self._context.config.durable:
+                    self._grace.start()
             case Prompt(subscriber) if subscriber not in self.subscribers:
                 self.post(Attach(subscriber, Past.THIS_TURN))
             case Prompt(subscriber):
@@ -100,17 +131,33 @@ class Session:
                 return
             case Cancel():
                 # An "allow" that follows on the wire does not pass through the mailbox, and could overtake it.
-                self._questions.withdraw()
+                self.questions.withdraw()
+        self._prompted |= isinstance(message, Prompt)
         if isinstance(message, Request) and message.reply:
             self._owed.add(message.reply)
         self._outbox.send_nowait(message)
 
     def detach(self, subscriber: Subscriber) -> None:
         """It has gone. A thread with no subscriber left waits a while for one."""
+        was_editor = subscriber in self.subscribers and subscriber not in self.subscribers.guests
         if subscriber in self.subscribers:
             self.subscribers.remove(subscriber)
-            if not self.subscribers:
-                self._grace.start(self._context.config.grace)
+        if self._context.config.durable:
+            self._count_idle_time()
+        elif was_editor and not self.subscribers:
+            self._grace.start(self._context.config.grace)
+
+    def _count_idle_time(self) -> None:
+        config = self._context.config
+        if config.durable and not (self.subscribers or self.subscribers.guests):
+            self._grace.start(config.grace if self._prompted else 0)
+
+    def _grace_ended(self) -> None:
+        at_work = self.busy or self.questions or self.subscribers.snapshot.tool_running
+        if self._context.config.durable and (at_work or self._inbox.statistics().current_buffer_used):
+            self._grace.start(max(self._context.config.grace, 1))
+        else:
+            self.actor.cancel("its editor did not come back")
 
     async def _run(self, actor: Actor) -> None:
         for work in (self._turns.timer.run, self._turns.pulse.run, self._grace.run, self._claim):
@@ -181,7 +228,8 @@ class Session:
     def _answer_everything(self) -> None:
         self._host.stop(self.actor.stop_reason or "closed")
         self._turns.feed(on.Closing(self._failure or ev.StopReason.CANCELLED))
-        self.subscribers.remove_all()
+        farewell = "This thread was closed from a terminal. Load it again to go on."
+        self.subscribers.remove_all(farewell if self.actor.stop_reason == CLOSED_IN_TERMINAL else None)
         for message in self._unread():
             if isinstance(message, Prompt):
                 message.finished(self._failure.but(delivered=False) if self._failure else ev.StopReason.CANCELLED)
@@ -205,7 +253,7 @@ class Session:
         if files:
             files.pause()
         try:
-            answer = await self._questions.ask(question)
+            answer = await self.questions.ask(question)
         finally:
             if files and self.subscribers.snapshot.tool_running:
                 files.resume()
@@ -215,12 +263,38 @@ class Session:
     async def _pace(self) -> None:
         await self._turns.pace()
 
-    def _moved(self, before: State) -> None:
+    def _changed(self) -> None:
+        self._updated = time.time()
+        self._count_idle_time()
         self.actor.touch()
+        self.changes.changed()
+
+    def _notify(self, event: str, **facts: object) -> None:
+        if (launch := self._context.config.notify) and self.thread_id:
+            notify(self._parent, launch, {"event": event, **self.summary(), **facts})
+
+    def _questions_changed(self, began_to_wait: bool) -> None:
+        self._changed()
+        if began_to_wait:
+            asked = self.questions.open[0].question
+            self._notify("waiting", question=asked.message if isinstance(asked, Form) else asked.tool.title)
+
+    def _turn_ended(self, idle: ev.Idle) -> None:
+        self._changed()
+        if isinstance(idle.outcome, Failure):
+            self._notify("failed", error=idle.outcome.message)
+        elif idle.outcome not in (None, ev.StopReason.CANCELLED):
+            self._notify("finished", stopReason=idle.outcome.value)
+
+    def _moved(self, before: State) -> None:
+        self._changed()
+        if isinstance(state := self._machine.state, Down) and isinstance(before, Idle):
+            self._notify("failed", error=state.failure.message)
         if isinstance(self._machine.state, Idle):
             delay = IDLE_DELAY if isinstance(before, Starting) else TURN_DELAY
             self._context.prestart.want(self._host.engine.ahead_of_time, delay)
 
     def _facts(self) -> dict[str, str]:
-        title = self.subscribers.snapshot.title
-        return {"state": type(self._machine.state).__name__.lower(), **({"title": title.title} if title else {})}
+        summary = self.summary()
+        state = "waiting" if self.questions else type(self._machine.state).__name__.lower()
+        return {"state": state, **{key: summary[key] for key in ("title", "project") if summary[key]}}

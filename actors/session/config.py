@@ -1,13 +1,15 @@
 """What every session of one engine shares."""
 
 import math
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 
 import attrs
 
 from acptree.actors.prestart import Prestart
 from acptree.runtimes.delegation import Delegation
 from acptree.runtimes.interface import Host, Runtime, Spawn
+from acptree.supervision.process.spawn import Launch
 
 
 @attrs.frozen
@@ -20,6 +22,15 @@ class SessionConfig:
     editor_files: bool = False
     checkpoints: bool = False
     grace: float = math.inf  # how long a thread outlives its last subscriber
+    durable: bool = False  # only the time in which it is idle counts towards `grace`
+    question_limit: float = math.inf
+    notify: Launch | None = attrs.field(default=None, repr=False)
+    env: Mapping[str, str] = attrs.field(default=os.environ, repr=False)  # in a host, that of the thread's entry
+
+
+def durable(config: SessionConfig) -> SessionConfig:
+    """The same, for threads that work on without an editor. Nobody may come to answer, so a question waits a day."""
+    return attrs.evolve(config, durable=True, question_limit=86400)
 
 
 @attrs.frozen

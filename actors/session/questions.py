@@ -1,4 +1,4 @@
-"""A session's open questions. They go to whoever controls the thread, and a cancel withdraws them all."""
+"""A session's open questions. They go to its controller, a terminal can answer too, and a cancel withdraws them all."""
 
 import os
 from collections.abc import Awaitable, Callable
@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any
 
 import trio
-from attrs import evolve
+from attrs import Factory, define, evolve
 
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.questions import (
     Dismissed,
@@ -28,10 +29,20 @@ NO = PermissionOption("no", "No", Verdict.REJECT_ONCE)
 DISMISS = PermissionOption("dismiss", "Dismiss", Verdict.REJECT_ONCE)
 
 
+@define(eq=False)
+class OpenQuestion:
+    question: Permission | Form
+    id: str = Factory(lambda: os.urandom(6).hex())
+    answer: Any = None
+    asking: trio.CancelScope = Factory(trio.CancelScope)  # cancelled by an answer from elsewhere, or by the time limit
+    wanted: bool = True
+
+
 class Questions:
-    def __init__(self, subscribers: Subscribers) -> None:
-        self._subscribers = subscribers
-        self._open: set[trio.CancelScope] = set()
+    def __init__(self, subscribers: Subscribers, patience: float, on_change: Callable[[bool], None]) -> None:
+        """After `patience` seconds the answer is a no. `on_change` is told whether the thread has begun to wait."""
+        self._subscribers, self._patience, self._on_change = subscribers, patience, on_change
+        self._open: list[OpenQuestion] = []
         self._attempts: set[trio.CancelScope] = set()
         self._closings = Watched()
         self._asked: object = None  # the controller to whom the open questions were put
@@ -39,9 +50,30 @@ class Questions:
     def __bool__(self) -> bool:
         return bool(self._open)
 
+    @property
+    def open(self) -> list[OpenQuestion]:
+        """Those that can still be answered, oldest first."""
+        return [asked for asked in self._open if not asked.asking.cancel_called]
+
+    def answer(self, question_id: str, answer: Any) -> None:
+        """Answer in the controller's place, with an option's id, a form's answers or None."""
+        if not (asked := next((each for each in self.open if each.id == question_id), None)):
+            raise Failure("answered", "That question has been answered or withdrawn in the meantime.")
+        match asked.question:
+            case _ if answer is None:
+                pass
+            case Form() as form if (checked := form.check(answer)) is not None:
+                asked.answer = checked
+            case Permission(_, options) if any(option.id == answer for option in options):
+                asked.answer = answer
+            case _:
+                raise invalid_params("That answer does not fit the question.")
+        asked.asking.cancel()
+
     def withdraw(self) -> None:
-        for scope in self._open:
-            scope.cancel()
+        for asked in self._open:
+            asked.wanted = False
+            asked.asking.cancel()
 
     async def withdrawn(self) -> None:
         """Wait until whoever asked has had the answer, and the chance to pass it on."""
@@ -52,18 +84,24 @@ class Questions:
 
     async def ask(self, question: Permission | Form) -> Any:
         """The answer, or None."""
-        answer = None
-        with trio.CancelScope() as scope:
-            self._open.add(scope)
-            self._show_waiting()
-            try:
+        self._open.append(asked := OpenQuestion(question))
+        self._show_waiting()
+        self._on_change(len(self._open) == 1)
+        try:
+            with asked.asking, trio.move_on_after(self._patience) as patience:
                 answer = await self._ask_whoever_is_there(question)
-            finally:
-                self._open.discard(scope)
-                self._show_waiting()
-                self._closings.changed()
+                if not asked.asking.cancel_called:
+                    asked.answer = answer
+            if patience.cancelled_caught:
+                hours = f"{self._patience / 3600:g}"
+                self._subscribers.emit(ev.warning(f"Nobody answered a question in {hours} hours, so it was refused."))
+        finally:
+            self._open.remove(asked)
+            self._show_waiting()
+            self._closings.changed()
+            self._on_change(False)
         # An answer that arrives together with the cancel is too late.
-        return None if scope.cancel_called else answer
+        return asked.answer if asked.wanted else None
 
     def _show_waiting(self) -> None:
         if isinstance(self._subscribers.snapshot.activity, ev.Running):

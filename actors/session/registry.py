@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
+import trio
+
 from acptree.actors.session.actor import Session
 from acptree.actors.session.config import SessionContext
 from acptree.actors.session.idempotency import IdempotencyKeys
@@ -19,12 +21,15 @@ MAX_OPEN = 256
 
 
 class Registry:
-    def __init__(self, parent: Actor, context: SessionContext) -> None:
+    def __init__(self, parent: Actor, context: SessionContext, shared: list[Session] | None = None) -> None:
+        """In a host, each entry has a registry with its own settings, and those of one engine have `shared` threads."""
+        self.used = trio.Event()  # set by its first thread
         self.runtime = context.runtime
+        self.durable = context.config.durable
         self.draining = False
         self._parent, self._context = parent, context
         # A session stays here while it closes, since it holds its thread's claim until its engine is gone.
-        self._all: list[Session] = []
+        self._all = [] if shared is None else shared
 
     def open_ones(self) -> list[Session]:
         return [session for session in self._all if session.actor.stop_reason is None]
@@ -65,25 +70,26 @@ class Registry:
 
     async def settled(self, thread_id: str) -> None:
         """Wait until no session of this thread is still closing, and so until its processes are gone."""
-        for session in self._all:
+        for session in list(self._all):
             if session.thread_id == thread_id and session.actor.stop_reason is not None:
                 await session.actor.stopped.wait()
         self._forget_stopped()
 
     async def close(self, reason: str, only: list[Session] | None = None) -> None:
-        sessions = self._all if only is None else only
+        sessions = list(self._all) if only is None else only
         for session in sessions:
             session.actor.cancel(reason)
         for session in sessions:
             await session.actor.stop(reason)
 
     def _forget_stopped(self) -> None:
-        self._all = [session for session in self._all if not session.actor.stopped.is_set()]
+        self._all[:] = [session for session in self._all if not session.actor.stopped.is_set()]
 
     def _start(self, thread_id: str | None, open_engine: Callable[[Host], Awaitable[Engine]]) -> Session:
         self._forget_stopped()
         if len(self.open_ones()) >= MAX_OPEN:
             raise Failure("tooManyThreads", f"{MAX_OPEN} threads are open, which is the limit. Close one first.")
         session = Session(self._parent, self._context, thread_id, open_engine)
-        self._all = [*self._all, session]
+        self._all.append(session)
+        self.used.set()
         return session

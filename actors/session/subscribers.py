@@ -66,13 +66,17 @@ def _told_only_once(event: ev.Event) -> bool:
 
 
 class Subscribers:
-    """All see the updates. The one that last loaded or prompted the thread is its controller."""
+    """All see the updates. The one that last loaded or prompted the thread is its controller, unless it is a guest.
 
-    def __init__(self, on_change: Callable[[], None]) -> None:
-        """`on_change` is called whenever `listening_controller` may have changed."""
+    A guest is the user at a terminal, who may prompt and cancel without taking the thread from its editor.
+    """
+
+    def __init__(self, on_change: Callable[[], None], on_idle: Callable[[ev.Idle], None]) -> None:
+        """`on_change` is called whenever `listening_controller` may have changed, and `on_idle` after each turn."""
         self.snapshot = Snapshot()
         self.ever_shown = False
-        self._on_change = on_change
+        self._on_change, self._on_idle = on_change, on_idle
+        self.guests: list[Subscriber] = []
         self._all: list[Subscriber] = []  # the controller is last
         self._live: list[Subscriber] = []  # those that have caught up
         self._unseen: deque[ev.Event] = deque(maxlen=UNSEEN_NOTICES)
@@ -83,9 +87,10 @@ class Subscribers:
     # Who is there
 
     def __contains__(self, subscriber: object) -> bool:
-        return subscriber in self._all
+        return subscriber in self._all or subscriber in self.guests
 
     def __len__(self) -> int:
+        """Guests do not count."""
         return len(self._all)
 
     @property
@@ -98,10 +103,14 @@ class Subscribers:
 
     def obeys(self, subscriber: Subscriber | None) -> bool:
         """Whether this one may cancel or close the thread. Anybody may, if all its subscribers have gone."""
-        return self.controller in (None, subscriber)
+        return self.controller in (None, subscriber) or subscriber in self.guests
+
+    def invite(self, guest: Subscriber) -> None:
+        if guest not in self.guests:
+            self.guests = [*self.guests, guest]
 
     def give_control(self, subscriber: Subscriber) -> None:
-        if subscriber is not self.controller:
+        if subscriber is not self.controller and subscriber not in self.guests:
             if displaced := self.listening_controller:
                 displaced.show(ev.Notice(DISPLACED, ev.Severity.WARNING))
             self._all = [*(each for each in self._all if each is not subscriber), subscriber]
@@ -110,14 +119,18 @@ class Subscribers:
     def remove(self, subscriber: Subscriber) -> None:
         """If it was the controller, the one before it is again."""
         self._all = [each for each in self._all if each is not subscriber]
+        self.guests = [each for each in self.guests if each is not subscriber]
         self._live = [each for each in self._live if each is not subscriber]
         subscriber.end()
         self._changed()
 
-    def remove_all(self) -> None:
+    def remove_all(self, farewell: str | None) -> None:
+        """`farewell` is for the controller, if it has not closed the thread itself."""
+        for guest in self.guests:
+            self.remove(guest)
         for subscriber in self._all:
-            if subscriber is not self.controller:
-                subscriber.show(ev.Notice("This thread was closed in another editor.", ev.Severity.WARNING))
+            if farewell or subscriber is not self.controller:
+                subscriber.show(ev.warning(farewell or "This thread was closed in another editor."))
             self.remove(subscriber)
 
     def _changed(self) -> None:
@@ -131,8 +144,10 @@ class Subscribers:
             return
         for subscriber in self._live:
             subscriber.show(event)
-        if isinstance(event, ev.Idle) and self._joining is None:
-            self.snapshot.forget_turn()
+        if isinstance(event, ev.Idle):
+            if self._joining is None:
+                self.snapshot.forget_turn()
+            self._on_idle(event)
         elif type(event) is not ev.Chunk and _told_only_once(event) and not self.listening_controller:
             self._unseen.append(event)
 
@@ -151,7 +166,7 @@ class Subscribers:
 
     def must_wait(self) -> bool:
         """Whether the engine should wait for `room`. Drops the other subscribers that are too far behind."""
-        for subscriber in self._live if len(self._live) > 1 else ():
+        for subscriber in self._live if len(self._live) > 1 or self.guests else ():
             if subscriber is not self.controller and subscriber.behind > MOST_BEHIND:
                 subscriber.show(ev.Notice(DROPPED, ev.Severity.WARNING))
                 self.remove(subscriber)
@@ -181,9 +196,9 @@ class Subscribers:
             self._joining = None
             self._forget_ended_turn()
             # Even after a failed replay, so that a turn under way still has somewhere to go.
-            if self.ever_shown and subscriber in self._all:
+            if self.ever_shown and subscriber in self:
                 self._live = [*self._live, subscriber]
-                while self._unseen:
+                while self._unseen and subscriber not in self.guests:
                     subscriber.show(self._unseen.popleft())
                 self._changed()
             deferred, self._deferred = self._deferred, []

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from acptree.cli import flags
 from acptree.cli.parser import Parser
 from acptree.runtimes.acp.spec import launch_of
+from acptree.runtimes.discovery.node import Machine
 from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
 
 DESCRIPTION = """Relays another ACP agent unchanged. Nothing that it starts is left running, its stray output
@@ -22,15 +23,28 @@ class Plan(NamedTuple):
 
 def plan(argv: list[str]) -> Plan:
     parser = Parser("agent", DESCRIPTION, "acptree agent -- opencode acp", "[options] -- COMMAND ...")
+    flags.add_durable_flag(parser)
     flags.add_sweep_flags(parser)
     flags.add_trace_flag(parser)
     if "--" not in argv and not {"-h", "--help"} & set(argv):
         parser.error("the agent's command goes after --.")
     options, command = parser.parse_with_rest(argv)
-    return Plan(parser, options, launch_of(parser, command, flags.spared(options)))
+    return Plan(parser, options, launch_of(parser, command, flags.spared(options), Machine()))
+
+
+def is_durable(argv: list[str]) -> bool:
+    """If so the agent is served as an engine, since only then does acptree know its threads."""
+    parser = Parser("agent", DESCRIPTION, "")
+    flags.add_durable_flag(parser)
+    own = argv[: argv.index("--")] if "--" in argv else ["--help"]
+    return not {"-h", "--help"} & set(own) and bool(parser.parse_known_args(own)[0].durable)
 
 
 def run(argv: list[str]) -> int:
+    if is_durable(argv) and not os.isatty(0):
+        from acptree.cli.commands import stdio
+
+        return stdio.run("acp", argv)
     parser, options, launch = plan(argv)
     level = flags.log_level(parser)
     if os.isatty(0):

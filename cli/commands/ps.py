@@ -17,17 +17,16 @@ from rich.table import Table
 from rich.text import Text
 
 from acptree.actors.status import running
+from acptree.cli.listing import SHORT_ID, STYLES, age, one_line, short_path
 from acptree.cli.parser import Parser
 from acptree.cli.terminal.screen import console
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.text import printable
 from acptree.protocol.trace.redact import HIDDEN, Redactor
 from acptree.supervision.process.abandoned import sweep_abandoned
 
 SAMPLE_SECONDS = 0.1
 WATCH_SECONDS = 1.0
 FAILURE_LINES = 8
-STYLES = {"working": "green", "starting": "yellow", "stopping": "yellow", "down": "red", "asleep": "dim"}
 # On macOS psutil raises SystemError for some processes.
 UNKNOWN = (psutil.Error, OSError, SystemError)
 SECRET_OPTION = re.compile(
@@ -50,6 +49,8 @@ def snapshot(sample_seconds: float) -> list[Json]:
                 below[process.ppid()].append(process)
     for tree in trees:
         _add_commands(tree, below)
+        _mark_dropped(tree)
+    trees = _nested(trees)
     sampled = []
     for node in (node for tree in trees for node in _nodes(tree) if node["pid"]):
         with suppress(*UNKNOWN):
@@ -67,6 +68,24 @@ def _nodes(node: Json) -> Iterator[Json]:
     yield node
     for child in node["children"]:
         yield from _nodes(child)
+
+
+def _mark_dropped(tree: Json) -> None:
+    dropped = {name for node in tree["children"] for name in node.pop("dropped", "").split()}
+    for node in tree["children"]:
+        if node["kind"] == "connection" and node["name"] in dropped:
+            node["state"] = "dropped"
+
+
+def _nested(trees: list[Json]) -> list[Json]:
+    """An adapter that another has started, as `run` does, is shown there alone, and by its own account."""
+    outermost = {tree["pid"]: tree for tree in trees}
+    for node in [node for tree in trees for child in tree["children"] for node in _nodes(child)]:
+        if inner := outermost.get(node["pid"]):
+            node["children"] = inner["children"]
+            node["nested"] = True
+    nested = {node["pid"] for tree in trees for node in _nodes(tree) if node.pop("nested", False)}
+    return [tree for tree in trees if tree["pid"] not in nested]
 
 
 def _add_commands(node: Json, below: Below, *, private: bool = False) -> None:
@@ -115,33 +134,25 @@ def _command_line(process: psutil.Process) -> str | None:
     return None
 
 
-def _age(seconds: float) -> str:
-    unit, size = next((unit for unit in (("d", 86400), ("h", 3600), ("m", 60)) if seconds >= 2 * unit[1]), ("s", 1))
-    return f"{max(0, seconds) // size:.0f}{unit}"
-
-
-def _one_line(text: object) -> str:
-    return " ".join(printable(text).split())
-
-
 def _rows(node: Json, branch: str, stem: str, width: int) -> Iterator[list[Text | str]]:
-    name = f'{node["name"][-8:]} "{node["title"]}"' if "title" in node else node.get("editor", node["name"])
+    name = f'{node["name"][:SHORT_ID]} "{node["title"]}"' if "title" in node else str(node.get("editor", node["name"]))
+    name += f" in {short_path(node['project'])}" if "project" in node else ""
     label = "" if node["kind"] == "command" else f"{node['kind']} "
     supervised = node["pid"] and branch and node["kind"] not in ("command", "spare")
     yield [
         Text.assemble(
-            (branch, "dim"), (label, "bold"), _one_line(name), f" (ACP v{node['acp']})" if "acp" in node else ""
+            (branch, "dim"), (label, "bold"), one_line(name), f" (ACP v{node['acp']})" if "acp" in node else ""
         ),
         Text(node.get("state", ""), STYLES.get(node.get("state", ""), "")),
         str(node["pid"] or ""),
         f"{node['memory'] / 2**20:.0f} MB" if "memory" in node else "",
         f"{node['cpu']:.0f}%" if "cpu" in node else "",
-        _age(time.time() - node["started"]),
+        age(time.time() - node["started"]),
         ("never" if node["policy"].startswith("never") else "on next use") if supervised else "",
     ]
     if node.get("failure"):
         bar = "│  " if node["children"] else "   "
-        words = f"last failure: {_one_line(node['failure'])}"
+        words = f"last failure: {one_line(node['failure'])}"
         for line in textwrap.wrap(words, max(10, width - len(stem + bar)), max_lines=FAILURE_LINES, placeholder=" …"):
             yield [Text.assemble((stem + bar, "dim"), (line, "red"))]
     for child in node["children"]:

@@ -15,6 +15,7 @@ import trio
 from acptree.actors.connection.services import AgentService, EngineService
 from acptree.actors.remote.listener import POLICY, Listener, Service
 from acptree.actors.root import STOP_SIGNALS, adapter, root_actor
+from acptree.actors.session.config import durable
 from acptree.cli import flags, tokens
 from acptree.cli.commands import agent, stdio
 from acptree.cli.parser import Parser
@@ -85,6 +86,7 @@ def _listen(parser: Parser, options: argparse.Namespace) -> socket.socket:
 @asynccontextmanager
 async def _engine(engine: Serving, own: argparse.Namespace, grace: float) -> AsyncIterator[tuple[Actor, Service]]:
     config = attrs.evolve(stdio.session_config(own), grace=grace)
+    config = durable(config) if own.durable else config
     async with adapter(engine.runtime(), config, spare=engine.early is not None) as (root, sessions):
         yield root, EngineService(root, sessions)
 
@@ -97,6 +99,8 @@ async def _agent(plan: agent.Plan) -> AsyncIterator[tuple[Actor, Service]]:
 
 def _opener(name: str, argv: list[str], grace: float) -> tuple[Opener, str | None]:
     """What to serve, and the folder for its trace."""
+    if name == "agent" and agent.is_durable(argv):
+        name = "acp"
     if name == "agent":
         plan = agent.plan(argv)
         return partial(_agent, plan), plan.options.trace

@@ -8,11 +8,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from acptree.cli import flags
-from acptree.cli.parser import Parser, own_command
+from acptree.cli.parser import Parser, own_command, split_command
 from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.runtimes.registry import spec_of
 from acptree.runtimes.spec import Errand, Invocation, Serving
-from acptree.supervision.process.spawn import Spawned, adopt_orphans
+from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
 
 if TYPE_CHECKING:
     from acptree.actors.session.config import SessionConfig
@@ -20,15 +21,26 @@ if TYPE_CHECKING:
 WANTED_FILES = 8192
 # By then `initialize`, which an editor sends at once, has been answered.
 PREPARE_DELAY = 0.02
+HERE = Machine()
+HOST_COMMAND = (*own_command()[:-1], "acptree.cli.host")
 
 
-def configure(name: str, argv: list[str]) -> tuple[Parser, argparse.Namespace, Serving | Errand]:
+def configure(
+    name: str, argv: list[str], machine: Machine = HERE
+) -> tuple[Parser, argparse.Namespace, Serving | Errand]:
     spec = spec_of(name)
     parser = Parser(name, spec.description, spec.example, spec.usage, spec.refuse)
+    parser.env = machine.env
     spec.add_flags(parser)
     flags.add_session_flags(parser)
     options, rest = parser.parse_with_rest(argv)
-    call = Invocation(parser, options, tuple(rest), flags.spared(options), (*own_command(), name, *argv))
+    call = Invocation(parser, options, tuple(rest), flags.spared(options), (*own_command(), name, *argv), machine)
+    if options.notify is not None:
+        program, *arguments = split_command(parser, "--notify", options.notify)
+        found = chosen_program(program, machine) or parser.error(
+            f"--notify: {program} was not found, or cannot be run."
+        )
+        options.notify = Launch((found, *arguments), machine.expand("."), dict(machine.env), call.keep)
     return parser, options, spec.configure(call)
 
 
@@ -41,6 +53,7 @@ def session_config(options: argparse.Namespace) -> "SessionConfig":
         steer=options.when_busy == "steer",
         editor_files=options.editor_files,
         checkpoints=options.checkpoints,
+        notify=options.notify,
     )
 
 
@@ -79,6 +92,11 @@ def run(name: str, argv: list[str]) -> int:
         return done if isinstance(done, int) else _finish(done, flags.log_level(parser))
     level = flags.log_level(parser)
     flags.start_trace(parser, options.trace, name)
+    if options.durable:
+        from acptree.actors.local.entry import pipe_to_host
+
+        gc.enable()
+        return pipe_to_host(parser.prog, name, argv, HOST_COMMAND, traced=bool(options.trace))
     adopt_orphans()
     early = None
     # Whatever is wrong will be reported when a thread is opened.

@@ -10,7 +10,7 @@ from typing import Any
 from acptree.protocol.identity import VERSION
 from acptree.protocol.jsonrpc.framing import BadFrame, decode, encode
 from acptree.protocol.trace.redact import Redactor, map_texts
-from acptree.protocol.transport.lines import Tapped, Transport
+from acptree.protocol.transport.lines import Tap, Tapped, Transport
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +41,11 @@ class Trace:
         self._file.write(encode({"version": 1, "acptree": VERSION}) + b"\n")
 
     def watch(self, transport: Transport, name: str) -> Transport:
+        return Tapped(transport, self.tap(name))
+
+    def tap(self, name: str) -> Tap:
         count = self._links[name] = self._links.get(name, 0) + 1
-        return Tapped(transport, partial(self._record, name if count == 1 else f"{name} {count}"))
+        return partial(self._record, name if count == 1 else f"{name} {count}")
 
     def _follow_streams(self, value: Any, stream: tuple[object, ...]) -> Any:
         """A model repeats a secret a few characters at a time, so each piece is judged with the one before it."""

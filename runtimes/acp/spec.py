@@ -14,18 +14,18 @@ if TYPE_CHECKING:
     from acptree.runtimes.interface import Runtime
 
 
-def launch_of(parser: SettingsParser, command: Sequence[str], keep: frozenset[str]) -> Launch:
+def launch_of(parser: SettingsParser, command: Sequence[str], keep: frozenset[str], machine: Machine) -> Launch:
     """The agent that the words after `--` name."""
     if not command:
         parser.error("there is no command after --.")
-    program = chosen_program(command[0], Machine())
+    program = chosen_program(command[0], machine)
     if program is None:
         parser.error(f"{command[0]} was not found, or cannot be run.")
-    return Launch((program, *command[1:]), os.getcwd(), dict(os.environ), keep)
+    return Launch((program, *command[1:]), machine.expand("."), dict(machine.env), keep)
 
 
 def _configure(call: Invocation) -> Serving | Errand:
-    launch = launch_of(call.parser, [word for word in call.rest if word != LOGIN_FLAG], call.keep)
+    launch = launch_of(call.parser, [word for word in call.rest if word != LOGIN_FLAG], call.keep, call.machine)
 
     def sign_in() -> int:
         import subprocess

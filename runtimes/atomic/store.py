@@ -57,7 +57,7 @@ class AtomicStore:
     def __init__(self, runtime: Runtime, config: PiConfig, notes: Notes) -> None:
         self._runtime, self._config, self._notes = runtime, config, notes
         self._engines: list[AtomicEngine] = []
-        self._last_project = os.getcwd()
+        self._last_project = config.machine.expand(".")
         self._listed: dict[str, Note] = {}
         self.pages = Pages(self._threads)
         self._unknown_commands: set[str] = set()

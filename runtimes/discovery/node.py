@@ -37,6 +37,7 @@ class Machine(NamedTuple):
         "/usr/local/n/versions/node/*/bin",
         "/usr/bin",
     )
+    folder: str = ""  # where a relative path starts, if not in our own working folder
 
     @property
     def home(self) -> str:
@@ -54,7 +55,7 @@ class Machine(NamedTuple):
 
     def expand(self, path: str) -> str:
         """A path as a person typed it into a setting, made absolute."""
-        return os.path.abspath(re.sub(r"^~(?=$|[/\\])", lambda _: self.home, path.strip()))
+        return os.path.abspath(os.path.join(self.folder, re.sub(r"^~(?=$|[/\\])", lambda _: self.home, path.strip())))
 
 
 class Node(NamedTuple):

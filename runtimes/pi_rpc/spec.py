@@ -61,7 +61,8 @@ def shared_config(call: Invocation, package: Package, managed: frozenset[str], f
     for argument in arguments:
         if (flag := argument.partition("=")[0]) in managed:
             call.parser.error(f"{flag} cannot be passed to {package.title}: acptree chooses the mode and the session.")
-    return PiConfig(package, options.command, options.node, arguments, call.keep, permission=Mode(options.permission))
+    config = PiConfig(package, options.command, options.node, arguments, call.keep, machine=call.machine)
+    return config._replace(permission=Mode(options.permission))
 
 
 def sign_in(call: Invocation, config: PiConfig) -> Errand | None:

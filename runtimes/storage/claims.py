@@ -45,7 +45,8 @@ class Claim:
             owner = "unknown"
             with suppress(OSError):
                 owner = self._owner.read_text()
-            message = f"Thread {thread_id} is open in another acptree (process {owner}). Close it there first."
+            message = f"Thread {thread_id} is open in another acptree (process {owner})."
+            message += f" Close it there, or run `acptree threads close {thread_id}`."
             raise Failure("threadLocked", message, sessionId=thread_id) from None
         # Only now is it certain that no owner can die between the look and the claim.
         if is_held(_lock_file(engine, thread_id, WRITING)):

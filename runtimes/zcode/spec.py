@@ -66,7 +66,7 @@ def _configure(call: Invocation) -> Serving | Errand:
         parser.error(f"Only one command can be given, not {' and '.join(commands)}.")
     if commands == ["usage"] and not options.plan:
         parser.error("usage needs --plan coding or --plan start.")
-    config = ZCodeConfig(Machine(), options.native_entry, options.node, arguments=call.rest, keep=call.keep)
+    config = ZCodeConfig(call.machine, options.native_entry, options.node, arguments=call.rest, keep=call.keep)
     if commands:
         return Errand(commands[0], partial(reports.report, commands[0], config, options.plan))
     flag = options.bb_permission or options.permission

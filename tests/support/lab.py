@@ -88,6 +88,11 @@ class Lab:
     def editor(self, *arguments, capabilities=None, **options):
         return self.start(*arguments, **options).initialize(capabilities)
 
+    def teach(self, replies):
+        """Give the model its replies to several prompts."""
+        for prompt, each in replies.items():
+            self.script[prompt] = each
+
     def write(self, path, text):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text.encode())

@@ -61,7 +61,7 @@ class ThreadFiles:
             from acptree.actors.session.files.checkpoints import Checkpoints
 
             folder = folders.folder_of(engine, session.name)
-            self.checkpoints = Checkpoints(folder, os.environ, self._calls.cover, subscribers.emit)
+            self.checkpoints = Checkpoints(folder, config.env, self._calls.cover, subscribers.emit)
             session.beside(self.checkpoints.alive.run)
 
     def _editor(self) -> EditorFiles | None:

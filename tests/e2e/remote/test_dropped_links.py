@@ -96,7 +96,7 @@ def test_any_client_takes_a_running_thread_up_and_is_asked_its_open_question(lab
     last.wait(lambda updates: updates.text.endswith("end"))
     assert [text for *_, text in last.updates().messages()] == ["before", "ok", "work", "one two", "end"]
     assert [tool["output"] for tool in last.updates().tools] == ["hi\n"]
-    assert "another editor" in taken.wait(lambda updates: updates.notices)[0]
+    taken.wait(lambda updates: "another editor" in "".join(updates.notices), "the notice of the takeover")
     withdrawal = {"jsonrpc": "2.0", "method": "$/cancel_request", "params": {"requestId": asked["id"]}}
     second.wait(lambda: withdrawal in second.messages, "the withdrawal")
     taken.wait(lambda updates: updates.text.endswith("end"), "the displaced editor to see the rest")

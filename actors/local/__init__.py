@@ -1,0 +1,1 @@
+"""The private sockets through which terminals reach every adapter, and editors reach the host."""

@@ -1,0 +1,117 @@
+"""Who gets in through a private socket: only the same user, and an agent's own commands only to look."""
+
+import hmac
+import logging
+import os
+import socket
+import struct
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import trio
+
+from acptree.actors.local import sockets
+from acptree.supervision.blocking import off_loop
+from acptree.supervision.process import spawn
+
+log = logging.getLogger(__name__)
+
+SECRET_SECONDS = 5
+INSIDE = "This command was started by an agent that acptree runs, so it may not change a thread. Use your own terminal."
+
+if sys.platform == "win32":
+    import psutil
+
+    def caller(connection: trio.socket.SocketType) -> int | None:
+        ends = (connection.getpeername(), connection.getsockname())
+        with suppress(psutil.Error):
+            for each in psutil.net_connections("tcp4"):
+                if (each.laddr, each.raddr) == ends and each.pid:
+                    return each.pid if psutil.Process(each.pid).username() == psutil.Process().username() else None
+        return None
+
+    def inside_a_tree(pid: int) -> bool:
+        with suppress(psutil.Error):
+            lineage = [process := psutil.Process(pid), *process.parents()]
+            marked = any(name.startswith(spawn.MARKER_PREFIX) for name in process.environ())
+            return marked or any(each.pid == os.getpid() for each in lineage)
+        return True
+
+else:
+    from acptree.supervision.process.local import local_system
+    from acptree.supervision.process.record import Record, recorded
+
+    def caller(connection: trio.socket.SocketType) -> int | None:
+        """The id of the process at the other end. None if that is another user's."""
+        if sys.platform == "darwin":
+            # At SOL_LOCAL: LOCAL_PEERCRED, whose second field is the user, and LOCAL_PEERPID.
+            user, pid = struct.unpack_from("2I", connection.getsockopt(0, 1, 76))[1], connection.getsockopt(0, 2)
+        else:
+            pid, user, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        return int(pid) if user == os.getuid() else None
+
+    def inside_a_tree(pid: int) -> bool:
+        """Whether a process belongs to a tree of any adapter with our state folder, or cannot be seen not to."""
+        system = local_system()
+        records = [record for path in recorded(spawn.records_folder()) if (record := Record.load(path, system))]
+        if not (asker := system.process(pid)) or asker.zombie:
+            return True
+        if any(system.is_marked(pid, record.members.marker) for record in records):
+            return True
+        process = system.process(pid)
+        while process:
+            if process.pid in spawn.keepers or any(
+                process.identity == record.keeper or process.started <= record.members.known.get(process.pid, -1)
+                for record in records
+            ):
+                return True
+            process = system.process(process.parent) if process.parent > 1 else None
+        return not system.is_alive(asker.identity)
+
+
+class PrivateListener:
+    """Listens from its creation, which raises OSError if it cannot, until `close`."""
+
+    def __init__(self, path: str) -> None:
+        self._path: str | None = path
+        server, self._secret = sockets.listen(path)
+        self._listener = trio.SocketListener(trio.socket.from_stdlib_socket(server))
+
+    def close(self) -> None:
+        """The name goes first, so that it is never that of a successor which we remove."""
+        if self._path:
+            sockets.remove(self._path)
+            self._path = None
+            self._listener.socket.close()
+
+    async def run(self, serve: Callable[[trio.SocketStream, int, bool], Awaitable[None]]) -> None:
+        """`serve` gets each admitted connection, its process id, and whether that is inside one of our trees."""
+
+        async def admit(stream: trio.SocketStream) -> None:
+            try:
+                if (
+                    await self._knows_secret(stream)
+                    and (pid := await off_loop(lambda: caller(stream.socket))) is not None
+                ):
+                    await serve(stream, pid, await off_loop(lambda: inside_a_tree(pid)))
+            except* (trio.BrokenResourceError, trio.ClosedResourceError, OSError) as lost:
+                log.debug("A local client went away: %r", lost.exceptions[0])
+            except* Exception:
+                log.exception("A local client's connection failed")
+
+        try:
+            async with trio.open_nursery() as connections:
+                try:
+                    await trio.serve_listeners(admit, [self._listener], handler_nursery=connections)
+                except* trio.ClosedResourceError:
+                    pass  # by `close`, which leaves the connections alone
+        finally:
+            self.close()
+
+    async def _knows_secret(self, stream: trio.SocketStream) -> bool:
+        sent = b""
+        with trio.move_on_after(SECRET_SECONDS):
+            while (missing := len(self._secret) - len(sent)) and (data := await stream.receive_some(missing)):
+                sent += data
+        return hmac.compare_digest(sent, self._secret)

@@ -1,0 +1,207 @@
+"""A durable entry: the process that the editor starts, which is only a pipe to the host.
+
+It uses the standard library and two threads, because importing Trio would take longer than all the rest of its start.
+Its first line to the host holds its command line, folder and environment. The host answers with an empty line, or with
+its reason to refuse, and from then on both speak ACP.
+"""
+
+import json
+import os
+import re
+import socket
+import sys
+import threading
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+
+from acptree.actors.local import sockets
+from acptree.protocol import identity
+from acptree.supervision.process.spawn import FIRST_PARENT
+
+START_SECONDS = 30
+POLL_SECONDS = 0.5
+READ_SIZE = 1 << 18
+INTERNAL_ERROR = -32603
+
+# Our own code acts on these, so entries that differ in one cannot share a host.
+_DECISIVE = re.compile(r"HOME|USERPROFILE|SSL_CERT_(FILE|DIR)|(HTTPS?|ALL|NO)_PROXY|PYTHON(PATH|HOME)", re.IGNORECASE)
+# The host gets only these besides, so that nothing of the entry that started it reaches another's threads.
+_NEEDED = re.compile(
+    r"ACPTREE_(STATE_DIR|LOG)|_ACPTREE_TEST_\w+|XDG_STATE_HOME|LANG|LC_\w+|PYTHONUTF8|TMPDIR|TE?MP|USER(NAME)?|LOGNAME"
+    r"|LD_LIBRARY_PATH|SYSTEMROOT|COMSPEC|(LOCAL)?APPDATA"
+)
+_RESPONSE = re.compile(rb'\{"jsonrpc":"2.0","id":(-?\d+|"(?:[^"\\]|\\.)*"),"(?:result|error)"')
+
+
+class NoHost(Exception):
+    """With words for the user."""
+
+
+def host_path() -> str:
+    """An upgrade changes it, so that the old host finishes its threads while a new one takes the new."""
+    decisive = sorted(item for item in os.environ.items() if _DECISIVE.fullmatch(item[0]))
+    install = (identity.VERSION, identity.__file__, os.stat(identity.__file__).st_mtime_ns)
+    key = zlib.crc32(ascii((install, socket.gethostname(), decisive)).encode())
+    return os.path.join(sockets.sockets_folder(), f"{key:08x}.host")
+
+
+def log_path() -> str:
+    return os.path.join(os.path.dirname(sockets.sockets_folder()), "host.log")
+
+
+def enter(name: str, argv: Sequence[str], host_command: Sequence[str]) -> socket.socket:
+    """A connection on which the host speaks ACP as `acptree NAME *argv` would. Starts the host if need be."""
+    # ssh sets this on the far side, where the editor's files are not ours.
+    local = "SSH_CONNECTION" not in os.environ
+    hello = {"engine": name, "argv": argv, "folder": os.getcwd(), "env": dict(os.environ), "local": local}
+    path = host_path()
+    try:
+        # A host that holds nothing may be leaving just as we come.
+        for _ in range(3):
+            with suppress(ConnectionError), _connect(path, host_command) as host:
+                host.sendall(json.dumps(hello).encode() + b"\n")
+                with host.makefile("rb", buffering=0) as answers:
+                    answer = answers.readline()
+                if answer == b"\n":
+                    host.settimeout(None)
+                    return host.dup()
+                if answer:
+                    raise NoHost(answer.decode(errors="replace").strip())
+    except OSError as error:
+        raise NoHost(f"The host of durable threads cannot be reached: {error}.") from None
+    raise NoHost(f"The host of durable threads ended as soon as it had started. See {log_path()}.")
+
+
+def _connect(path: str, host_command: Sequence[str]) -> socket.socket:
+    with suppress(FileNotFoundError, ConnectionRefusedError):
+        return sockets.connect(path, START_SECONDS)
+    import filelock
+
+    sockets.make_folder()
+    with filelock.FileLock(os.path.join(os.path.dirname(path), "start.lock"), START_SECONDS, mode=0o600):
+        with suppress(FileNotFoundError, ConnectionRefusedError):
+            return sockets.connect(path, START_SECONDS)
+        _start_host([*host_command, path])
+        try:
+            return sockets.connect(path, START_SECONDS)
+        except FileNotFoundError:
+            raise NoHost(f"The host of durable threads could not start. See {log_path()}.") from None
+
+
+def _start_host(command: list[str]) -> None:
+    """Return once it listens or has failed, which it shows by closing its output."""
+    import subprocess
+    from functools import partial
+
+    env = {name: value for name, value in os.environ.items() if _DECISIVE.fullmatch(name) or _NEEDED.fullmatch(name)}
+    if "ACPTREE_STATE_DIR" in env:
+        env["ACPTREE_STATE_DIR"] = os.path.dirname(sockets.sockets_folder())  # It may have been relative.
+    with open(log_path(), "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
+        if log.tell() > 1 << 20:
+            log.truncate(0)
+        streams = (subprocess.DEVNULL, subprocess.PIPE, log)
+        start = partial(subprocess.Popen, command, -1, None, *streams, cwd=os.path.abspath(os.sep), env=env)
+        if sys.platform == "win32":
+            try:
+                host = start(creationflags=subprocess.CREATE_NO_WINDOW | subprocess.CREATE_BREAKAWAY_FROM_JOB)
+            except PermissionError:
+                raise NoHost("This editor ends every program that it starts, so no thread can outlive it.") from None
+        else:
+            host = start(start_new_session=True)
+    assert host.stdout is not None
+    with host.stdout:
+        host.stdout.readline()
+    if sys.platform != "win32":
+        host.wait()  # for the first of its two processes
+
+
+def _batches(read: Callable[[int], bytes]) -> Iterator[bytes]:
+    """Whole lines, as many at a time as have come."""
+    pieces: list[bytes] = []
+    with suppress(OSError):
+        while data := read(READ_SIZE):
+            if end := data.rfind(b"\n") + 1:
+                yield b"".join([*pieces, data[:end]])
+                pieces = []
+            pieces.append(data[end:])
+
+
+class _Pipe:
+    """Knows the editor's open requests, so that it can answer them if the host dies."""
+
+    def __init__(self, host: socket.socket, tap: Callable[[bool, bytes], None] | None) -> None:
+        self.ended = threading.Event()
+        self.editor_left = False
+        self.open: set[int | str] = set()
+        self._host, self._tap, self._tapping = host, tap, threading.Lock()
+
+    def _lines(self, batch: bytes, *, out: bool) -> list[bytes]:
+        lines = batch.split(b"\n")[:-1]
+        if self._tap:
+            with self._tapping:
+                for line in lines:
+                    self._tap(out, line)
+        return lines
+
+    def from_editor(self) -> None:
+        for batch in _batches(lambda size: os.read(0, size)):
+            for line in self._lines(batch, out=False):
+                with suppress(ValueError, RecursionError):
+                    match json.loads(line):
+                        case {"id": int(request_id) | str(request_id), "method": _}:
+                            self.open.add(request_id)
+            with suppress(OSError):
+                self._host.sendall(batch)
+        self.editor_left = True
+        with suppress(OSError):
+            self._host.shutdown(socket.SHUT_WR)
+
+    def from_host(self) -> None:
+        try:
+            for batch in _batches(self._host.recv):
+                self.write(batch)
+        except OSError:
+            self.editor_left = True
+        finally:
+            self.ended.set()
+
+    def write(self, batch: bytes) -> None:
+        for line in self._lines(batch, out=True):
+            if response := _RESPONSE.match(line):
+                self.open.discard(json.loads(response[1]))
+        rest = memoryview(batch)
+        while rest:
+            rest = rest[os.write(1, rest) :]
+
+
+def pipe_to_host(program: str, name: str, argv: list[str], host_command: Sequence[str], *, traced: bool) -> int:
+    """Join standard input and output to the host until either side goes. Returns the exit status."""
+    try:
+        host = enter(name, argv, host_command)
+    except NoHost as error:
+        print(f"{program}: {error}", file=sys.stderr)
+        return 1
+    tap = None
+    if traced:
+        from acptree.protocol.trace import recorder
+
+        tap = recorder.active.tap("editor") if recorder.active else None
+    for descriptor in (0, 1) if sys.platform != "win32" else ():
+        os.set_blocking(descriptor, True)
+    pipe = _Pipe(host, tap)
+    for work in (pipe.from_editor, pipe.from_host):
+        threading.Thread(target=work, daemon=True).start()
+    while not pipe.ended.wait(POLL_SECONDS):
+        # Another process can hold our input open after the editor's death.
+        if pipe.editor_left or os.getppid() != FIRST_PARENT:
+            pipe.ended.wait(POLL_SECONDS)
+            return 0
+    if pipe.editor_left:
+        return 0
+    message = "The host of durable threads has ended, and its threads were stopped. Load this thread again."
+    error_object = {"code": INTERNAL_ERROR, "message": message, "data": {"errorType": "hostExited"}}
+    for request_id in list(pipe.open):
+        pipe.write(json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error_object}).encode() + b"\n")
+    print(f"{program}: {message}", file=sys.stderr)
+    return 1

@@ -1,0 +1,126 @@
+"""The host: the tree of an adapter that serves durable entries, each with its own settings, until it holds nothing."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from functools import partial
+
+import attrs
+import trio
+
+from acptree.actors.connection.services import EngineService
+from acptree.actors.local.admission import INSIDE, PrivateListener
+from acptree.actors.prestart import Prestart
+from acptree.actors.root import delegation_for
+from acptree.actors.session.actor import Session
+from acptree.actors.session.config import SessionConfig, SessionContext
+from acptree.actors.session.registry import Registry
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.framing import MAX_MESSAGE_BYTES
+from acptree.protocol.transport.lines import Lines, Transport
+from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.interface import Runtime, Spawn
+from acptree.supervision.actor import Actor
+from acptree.supervision.process.actor import ChildProcess
+from acptree.supervision.process.spawn import Launch
+from acptree.supervision.watched import Watched
+
+HELLO_SECONDS = 10
+# An editor that restarts its agent, or the entry that has just started us, is here within this time.
+LINGER_SECONDS = 2
+
+
+@attrs.frozen
+class Entry:
+    """What one entry's command line asks for."""
+
+    runtime: Runtime
+    config: SessionConfig
+    engine: Hashable  # entries with the same one can load each other's threads
+    early: Callable[[], Launch | None] | None = None
+    local: bool = True
+
+
+# From an engine's name, its arguments and the entry's machine. Raises a Failure.
+Configure = Callable[[str, list[str], Machine], Entry]
+
+
+class Host:
+    def __init__(self, root: Actor, spawn: Spawn = ChildProcess) -> None:
+        self._root, self._spawn = root, spawn
+        self._threads: defaultdict[Hashable, list[Session]] = defaultdict(list)
+        self._spares: defaultdict[Hashable, Prestart] = defaultdict(lambda: Prestart(root, enabled=True))
+        self._entries = 0
+        self._changes = Watched()
+
+    def threads(self) -> list[Session]:
+        return [each for shared in self._threads.values() for each in shared if each.actor.stop_reason is None]
+
+    async def attend(self, entry: Entry, transport: Transport, name: str) -> None:
+        root, runtime = self._root, entry.runtime
+        runtime.spawn = partial(self._spawn, root)
+        spare = self._spares[entry.engine] if entry.early else Prestart(root, enabled=False)
+        if entry.early:
+            spare.want(entry.early, 0)
+        context = SessionContext(runtime, entry.config, spare, self._spawn, delegation_for)
+        sessions = Registry(root, context, self._threads[entry.engine])
+        await EngineService(root, sessions, local=entry.local).attend(transport, name, lambda: True)
+
+    async def listen(self, listener: PrivateListener, configure: Configure, actor: Actor) -> None:
+        async def serve(stream: trio.SocketStream, pid: int, inside: bool) -> None:
+            self._entries += 1
+            self._changes.changed()
+            try:
+                hello = await _first_line(stream)
+                if inside:
+                    raise Failure("refused", INSIDE)
+                entry = _entry(hello, configure)
+                await stream.send_all(b"\n")
+                await self.attend(entry, Lines(stream, stream), f"entry {pid}")
+            except Failure as failure:
+                await stream.send_all(" ".join(failure.message.split()).encode(errors="replace") + b"\n")
+            finally:
+                self._entries -= 1
+                self._changes.changed()
+
+        await listener.run(serve)
+
+    async def until_empty(self) -> None:
+        while True:
+            await self._changes.until(lambda: not self._entries)
+            while threads := self.threads():
+                await threads[0].actor.stopped.wait()
+            with trio.move_on_after(LINGER_SECONDS):
+                await self._changes.until(lambda: self._entries)
+            if not (self._entries or self.threads()):
+                return
+
+    async def close(self) -> None:
+        """End every thread, while the editors can still be told."""
+        reason, threads = "the host is ending", self.threads()
+        for session in threads:
+            session.actor.cancel(reason)
+        for session in threads:
+            await session.actor.stop(reason)
+
+
+async def _first_line(stream: trio.SocketStream) -> bytes:
+    """An entry sends no more until this is answered."""
+    line = bytearray()
+    with trio.move_on_after(HELLO_SECONDS):
+        while b"\n" not in (data := await stream.receive_some()) and data and len(line) < MAX_MESSAGE_BYTES:
+            line += data
+        line += data
+    return bytes(line)
+
+
+def _entry(line: bytes, configure: Configure) -> Entry:
+    try:
+        hello = json.loads(line)  # Unlike our own decoder, it keeps the bytes of a variable that is not UTF-8.
+    except (ValueError, RecursionError):
+        hello = None
+    match hello:
+        case {"engine": str(name), "argv": list(argv), "folder": str(folder), "env": dict(env), "local": bool(local)}:
+            if all(isinstance(word, str) for word in (*argv, *env.values())):
+                return attrs.evolve(configure(name, argv, Machine(env, folder=folder)), local=local)
+    raise Failure("protocol", "This socket is for `acptree ENGINE --durable`.")

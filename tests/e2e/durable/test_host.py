@@ -1,0 +1,117 @@
+"""`--durable`."""
+
+import os
+import signal
+
+import pytest
+
+from acptree.actors.local import sockets
+from acptree.conformance.model import Call, Pause, Text
+from tests.support.lab import assert_gone, eventually
+
+DURABLE = ("pi", "--durable", "--no-spare")
+JOB = "echo $$ > job; while [ ! -e go ]; do sleep 0.05; done"
+
+
+def kill(editor):
+    """As Zed does."""
+    os.killpg(editor.adapter.pid, signal.SIGKILL)
+
+
+def test_a_turn_outlives_its_editor_and_the_next_one_sees_it_end(rig, lab, threads):
+    first = rig.editor("--durable")
+    thread = first.new()
+    thread.start(prompt := rig.runs(JOB))
+    job = lab.process_in("job")
+    kill(first)
+    loaded = rig.editor("--durable").load(thread.id)
+    assert loaded.history.said("user_message") == [prompt]
+    assert f"acptree threads cancel {thread.id}" in loaded.history.notices[-1]
+    assert job.is_running()
+    (lab.project / "go").touch()
+    loaded.wait(lambda updates: updates.tools[-1]["status"] == "completed")
+    assert loaded.say(rig.answers("more")).text.endswith("more")
+    assert rig.times_seen(prompt) == 1
+    engines = threads.hosts()[0].children(recursive=True)
+    loaded.close()
+    assert_gone(engines)
+
+
+def test_a_question_waits_for_the_next_editor_and_the_host_leaves_once_it_holds_nothing(lab, threads):
+    lab.script["job"] = [Call("bash", {"command": "sleep 600 & echo $! > server"})], "done"
+    flags = ("pi", "--no-spare", "--permission=ask", "--grace=0.3")
+    first = lab.editor(*flags, env={"ACPTREE_DURABLE": "1"})
+    thread, _never_prompted = first.new(), first.new()
+    thread.start("job")
+    first.question()
+    first.close()
+    [host] = threads.hosts()
+    eventually(lambda: threads.states() == {thread.id: "waiting"}, "only the thread that waits")
+    second = lab.editor(*flags, "--durable", version=2)
+    second.load(thread.id)
+    second.question()
+    second.close()
+    threads("allow", thread.id)
+    assert_gone([lab.process_in("server"), host], 20)
+    assert [path.name for path in (threads.state / "sockets").iterdir()] in ([], ["start.lock"])
+
+
+def test_a_thread_has_the_flags_and_environment_of_its_own_entry(lab, threads):
+    lab.script["show"] = [Call("bash", {"command": 'echo "[$ONE|$TWO]"'})], "done"
+    (lab.folder / "my-pi").symlink_to(lab.env["PATH"].split(":")[0] + "/pi")
+    one = lab.editor(*DURABLE, env={"ONE": "first-secret"})
+    two = lab.editor(
+        *DURABLE, "--permission=ask", "--command=./my-pi", env={"TWO": "2", "KEY": "other-secret"}, cwd=lab.folder
+    )
+    two.answer = lambda asked: {
+        "outcome": {"outcome": "selected", "optionId": asked["params"]["options"][0]["optionId"]}
+    }
+    assert two.new().say("show").updates.tools[0]["output"].strip() == "[|2]"
+    assert one.new().say("show").updates.tools[0]["output"].strip() == "[first-secret|]"
+    assert (len(one.questions), len(two.questions)) == (0, 1)
+    [host] = threads.hosts()
+    assert "ONE" not in host.environ()
+    assert not [path for path in threads.state.rglob("*") if path.is_file() and b"-secret" in path.read_bytes()]
+
+    [path] = (threads.state / "sockets").glob("*.host")
+    for line in (b"\xff", b"{}", b'{"engine":"pi","argv":["--what"],"folder":"/","env":{},"local":true}'):
+        with sockets.connect(str(path), 20) as client:
+            client.sendall(line + b"\n")
+            assert client.recv(1000).strip()
+    assert len(threads.rows()) == 2
+
+
+def test_a_killed_host_leaves_true_errors_no_process_and_a_thread_that_loads(lab, threads):
+    lab.teach({"job": [[Call("bash", {"command": JOB})]], "after": ["fine"]})
+    editor = lab.editor(*DURABLE)
+    thread = editor.new()
+    turn = thread.start("job")
+    lab.process_in("job")
+    [host] = threads.hosts()
+    below = host.children(recursive=True)
+    host.kill()
+    assert turn.end().error.data["errorType"] == "hostExited"
+    assert editor.adapter.wait(10) == 1
+    assert_gone(below)
+    loaded = lab.editor(*DURABLE).load(thread.id)
+    assert loaded.history.said("user_message") == ["job"]
+    assert loaded.say("after").text == "fine"
+
+
+def test_an_editor_that_came_late_hears_that_the_turn_failed(lab, threads):
+    lab.script["stall"] = [[Text("stalling"), Pause()]]
+    first = lab.editor(*DURABLE)
+    thread = first.new()
+    thread.start("stall")
+    thread.wait(lambda updates: updates.text)
+    kill(first)
+    loaded = lab.editor(*DURABLE).load(thread.id)
+    threads.hosts()[0].children()[0].children()[0].kill()
+    loaded.wait(lambda updates: "SIGKILL" in updates.notices[-1])
+
+
+@pytest.mark.parametrize("count", [4, pytest.param(20, marks=pytest.mark.full)])
+def test_launches_at_once_make_one_host(lab, threads, count):
+    for editor in [lab.start(*DURABLE) for _ in range(count)]:
+        editor.initialize()
+    assert len(threads.hosts()) == 1

@@ -1,0 +1,152 @@
+"""`acptree threads`, on ordinary adapters."""
+
+import json
+import shlex
+import signal
+import stat
+import sys
+
+import pytest
+
+from acptree.actors.local import sockets
+from acptree.conformance.model import Call, Pause, Text
+from tests.support.lab import ACPTREE, assert_gone, eventually
+
+ASKING = ("pi", "--no-spare", "--permission=ask")
+
+
+def runs(command):
+    return [Call("bash", {"command": command})], "done"
+
+
+def test_a_terminal_sees_answers_prompts_and_closes_a_thread_that_its_editor_keeps(lab, threads):
+    lab.teach({"first": runs("touch first"), "second": runs("touch second"), "hello": ["hi there"]})
+    editor = lab.editor(*ASKING)
+    thread = editor.new()
+    turn = thread.start("first")
+    editor.question()
+    [row] = threads.rows()
+    assert (row["id"], row["state"], row["engine"], row["project"]) == (thread.id, "waiting", "pi", str(lab.project))
+    eventually(lambda: "waiting" in threads(command="ps").stdout, "ps to show that it waits")
+
+    assert "touch first" in threads("allow", thread.id[:8]).stdout
+    assert turn.end().stop == "end_turn"
+    assert (lab.project / "first").exists()
+    assert any(message.get("method") == "$/cancel_request" for message in editor.messages)
+
+    threads("send", thread.id, "second", "--no-wait")
+    editor.question(1)  # The editor is still the one that is asked.
+    threads("reject", thread.id)
+    assert threads("send", thread.id, "hello").stdout == "hi there\n"
+    assert not (lab.project / "second").exists()
+    thread.wait(lambda updates: updates.said("user_message") == ["second", "hello"])
+    thread.wait(lambda updates: updates.text.endswith("hi there"))
+    assert thread.updates().notices == []
+
+    engines = lab.engines(editor)
+    threads("close", thread.id)
+    assert_gone(engines, 0)
+    thread.wait(lambda updates: "closed from a terminal" in "".join(updates.notices))
+    assert [(row["id"], row["state"]) for row in threads.rows("--all")] == [(thread.id, "stored")]
+
+
+def test_attach_follows_prompts_answers_and_cancels(lab, threads):
+    lab.teach({"old": ["old answer"], "job": runs("touch made"), "stall": [[Text("stalling"), Pause()]]})
+    thread = lab.editor(*ASKING).new()
+    thread.say("old")
+    terminal = threads.start("attach", thread.id)
+    terminal.shows("old answer")
+    terminal.type("job")
+    terminal.shows("Type y, n or a number")
+    terminal.type("and also this")
+    terminal.shows("That is no answer")
+    assert not (lab.project / "made").exists()
+    terminal.type("y")
+    terminal.shows("done")
+    assert (lab.project / "made").exists()
+
+    turn = thread.start("stall")
+    terminal.shows("stalling")
+    terminal.process.send_signal(signal.SIGINT)
+    assert turn.end().stop == "cancelled"
+
+    terminal.type("stall")
+    terminal.shows("stalling", 2)
+    assert terminal.leave() == 0
+    assert threads("cancel", thread.id).stdout == "Cancelled.\n"
+
+
+def test_an_agent_may_look_but_cannot_steer_its_own_thread(lab, threads):
+    editor = lab.editor("pi", "--no-spare")
+    thread = editor.new()
+    # With no variable of its tree, in a session of its own, and as an orphan.
+    own = f"env -i HOME={lab.home} setsid -f {ACPTREE}"
+    lab.script["try"] = runs(
+        f"{ACPTREE} threads > seen; {own} threads close {thread.id} 2>&1 | cat > closing; "
+        f"{own} pi --command {lab.env['PATH'].split(':')[0]}/pi --node $(which node) --durable 2>&1 | cat > entering"
+    )
+    assert thread.say("try").stop == "end_turn"
+    assert "working" in (lab.project / "seen").read_text()
+    assert "may not change a thread" in (lab.project / "closing").read_text()
+    assert "may not change a thread" in (lab.project / "entering").read_text()
+
+
+def test_bad_input_costs_only_its_connection_and_the_socket_goes_with_its_adapter(lab, threads):
+    editor = lab.editor("pi", "--no-spare")
+    folder = threads.state / "sockets"
+    assert not folder.exists()
+    thread = editor.new()
+    [path] = eventually(lambda: list(folder.glob("*.sock")), "the socket")
+    assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+    wrong = [{"id": thread.id}, {"id": thread.id, "text": 3, "wait": True}, {"id": "none", "text": "x", "wait": True}]
+    lines = [json.dumps({"jsonrpc": "2.0", "id": 1, "method": "threads/prompt", "params": each}) for each in wrong]
+    with sockets.connect(str(path), 20) as client, client.makefile("rb") as answers:
+        for line in (b"\xff{", b"[]", *map(str.encode, lines)):
+            client.sendall(line + b"\n")
+            assert "error" in json.loads(answers.readline())
+        client.sendall(b'{"unfinished')
+    assert threads.states() == {thread.id: "idle"}
+    editor.close()
+    assert list(folder.iterdir()) == []
+
+
+@pytest.mark.full
+def test_mistakes_are_named(lab, threads):
+    assert "Did you mean attach?" in threads("atach", "x", status=2).stderr
+    assert "send takes ID and PROMPT" in threads("send", "x", status=2).stderr
+    assert "--json does not go with close" in threads("close", "x", "--json", status=2).stderr
+    assert "No open thread" in threads("cancel", "x", status=1).stderr
+    assert "--notify: nothing-such was not found" in threads("--notify", "nothing-such", command="pi", status=2).stderr
+    editor = lab.editor("pi", "--no-spare")
+    first, _ = editor.new(), editor.new()
+    assert "2 threads have an id" in threads("close", first.id[:2], status=1).stderr
+    assert "not waiting" in threads("allow", first.id, status=1).stderr
+    lab.engines(editor)[0].kill()
+    eventually(lambda: threads.states()[first.id] == "down", "it to be down")
+    assert "/restart" in threads("send", first.id, "anything", "--no-wait", status=1).stderr
+    assert threads("close", "--all").stdout.count("Closed") == 2
+    assert threads().stdout == "No thread is open.\n"
+
+
+def test_notify_hears_of_waiting_finishing_and_failing(lab):
+    lab.teach({"job": runs("true"), "stall": [[Text("stalling"), Pause()]]})
+    news = lab.folder / "news $HOME"
+    program = "import sys; open(sys.argv[1], 'a').write(sys.stdin.read())"
+    editor = lab.editor(*ASKING, "--notify", shlex.join([sys.executable, "-c", program, str(news)]))
+
+    def heard(count):
+        eventually(lambda: news.exists() and news.read_text().count("\n") == count, "a notification")
+        return json.loads(news.read_text().splitlines()[-1])
+
+    thread = editor.new()
+    turn = thread.start("job")
+    assert heard(1).items() >= {"event": "waiting", "id": thread.id, "question": "true"}.items()
+    editor.reply(editor.question(), {"outcome": {"outcome": "cancelled"}})
+    turn.end()
+    assert heard(2).items() >= {"event": "finished", "stopReason": "end_turn"}.items()
+    turn = thread.start("stall")
+    thread.wait(lambda updates: "stalling" in updates.text)
+    lab.engines(editor)[0].kill()
+    turn.end()
+    editor.close()  # The last one is heard although the adapter ends at once.
+    assert "SIGKILL" in heard(3)["error"]
