@@ -133,7 +133,9 @@ class Repository:
             self._read_flags(flags[0])
         names = _names(untracked)
         folders = [name for name in names if name.endswith("/")]
-        if folders:
+        # git does not list a folder that has taken the place of a file.
+        replacing = [name for name in _names(differing) if os.path.isdir(os.path.join(self.folder, name))]
+        if folders := folders + replacing:
             # Too many for a command line are rare, and the whole folder serves as well.
             inside = [f":(literal){name}" for name in folders] if len(folders) < 100 else []
             names = [

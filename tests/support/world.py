@@ -108,6 +108,8 @@ class Program:
 class Client(Program):
     """An ACP client. `on_update` sees each update as it arrives."""
 
+    capabilities = ZED
+
     def __init__(self, command: list[str], place: World, env: dict[str, str] | None = None, version: int = 1) -> None:
         super().__init__(command, place, env)
         self.begin(version)
@@ -119,7 +121,9 @@ class Client(Program):
         self._idle = False
         info = {"name": "bench", "version": "1"}
         self.call(
-            "initialize", protocolVersion=version, **({"clientCapabilities": ZED} if version == 1 else {"info": info})
+            "initialize",
+            protocolVersion=version,
+            **({"clientCapabilities": self.capabilities} if version == 1 else {"info": info}),
         )
         self.initialized_ms = since(self.launched)
 
