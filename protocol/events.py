@@ -361,3 +361,4 @@ class ThreadInfo:
     cwd: str
     title: str | None = None
     updated: float | None = None
+    extra_directories: tuple[str, ...] = ()

@@ -12,8 +12,8 @@ from typing import Any, Protocol
 import trio
 from attrs import Factory, field, frozen
 
-from acptree.protocol.acp.initialize import ClientCapabilities, Features
-from acptree.protocol.acp.requests import McpServer
+from acptree.protocol.acp.initialize import AuthState, ClientCapabilities, Features
+from acptree.protocol.acp.requests import McpServer, SystemPrompt
 from acptree.protocol.events import Block, Event, Notice, Outcome, Severity, StopReason, ThreadInfo
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.protocol.jsonrpc.framing import Json
@@ -73,6 +73,7 @@ class Workspace:
     extra_directories: tuple[str, ...] = ()
     mcp_servers: tuple[McpServer, ...] = ()
     original: Original = field(factory=Original, eq=False)
+    system_prompt: SystemPrompt | None = None
 
     def within(self, path: str) -> Path | None:
         """Where `path` really is, relative to the folder of the workspace that holds it. None if it is outside."""
@@ -215,6 +216,9 @@ class Host(Protocol):
     def pace(self) -> Awaitable[None]:
         """The engine's reader awaits this after each batch. It is a sign of life, and waits for a slow editor."""
 
+    def outdated(self) -> None:
+        """Have the process started again as soon as it is idle, and before the next prompt."""
+
     def began(self) -> None:
         """Report that work has begun, whether or not a prompt caused it."""
 
@@ -334,6 +338,10 @@ class Runtime(ABC):
     @abstractmethod
     async def delete(self, thread_id: str) -> None:
         """Remove a thread that is not open here. An unknown id is no error."""
+
+    async def auth_state(self) -> AuthState:
+        """Whether a thread could be opened without signing in. It starts and changes nothing."""
+        return AuthState.UNKNOWN
 
     async def rename(self, thread_id: str, title: str) -> bool:
         """Set the title of a thread that is not open here. False has the thread opened for it."""

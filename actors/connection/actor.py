@@ -7,12 +7,13 @@ from weakref import WeakKeyDictionary
 
 import trio
 
-from acptree.actors.connection import folders
+from acptree.actors.connection import folders, steering
 from acptree.actors.connection.relay import Relay
 from acptree.actors.connection.subscription import Subscription
 from acptree.actors.session.actor import Session
 from acptree.actors.session.messages import Attach, Cancel, Past, Prompt, Reply, SetOption, SetTitle, Withdraw
 from acptree.actors.session.registry import Registry
+from acptree.actors.session.snapshot import Snapshot
 from acptree.protocol.acp import initialize, render, requests
 from acptree.protocol.acp.initialize import ClientCapabilities
 from acptree.protocol.events import Options
@@ -28,7 +29,9 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Peer, Request
 from acptree.protocol.transport.lines import Transport
 from acptree.runtimes.interface import Client, Lobby, Original, Workspace
+from acptree.runtimes.storage.folders import keep_folders, with_folders
 from acptree.supervision.actor import Actor
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Policy, Restart
 
 # An editor that has stopped talking gets a moment to read our last answers.
@@ -55,8 +58,9 @@ class Connection:
 
     def _offered(self) -> dict[str, Callable[[Request], None]]:
         features, sign_in = self._features, {"auth/login": self._authenticate, "auth/logout": self._logout}
+        own = {"authenticate": self._authenticate, "auth/status": self._auth_status, steering.METHOD: self._prompt}
         return {
-            **({} if self._relay else {"authenticate": self._authenticate}),
+            **({} if self._relay else own),
             "session/new": self._new,
             "session/load": self._load,
             "session/resume": self._load,
@@ -177,10 +181,18 @@ class Connection:
 
     def _attach(self, session: Session, request: Request, past: Past, workspace: Workspace) -> None:
         subscription, replayed = self._subscription(session), past is Past.EVERYTHING
-        respond = partial(subscription.opened, request, replayed=replayed, extra=workspace.original.extra)
-        session.post(
-            Attach(subscription, past, self._reply(session, request, lambda opened: respond(*opened)), workspace)
-        )
+
+        def respond(opened: tuple[str, Snapshot]) -> None:
+            subscription.opened(request, *opened, replayed=replayed, extra=workspace.original.extra)
+            if not self._relay:
+                keep_folders(self._sessions.runtime.name, opened[0], workspace.extra_directories)
+
+        session.post(Attach(subscription, past, self._reply(session, request, respond), workspace))
+
+    def _workspace(self, asked: requests.NewSession, request: Request) -> Workspace:
+        if asked.system_prompt and not self._relay:
+            asked.system_prompt.check(self._features)
+        return folders.workspace_of(asked, request.params)
 
     def _reply(self, session: Session, request: Request, done: Callable[[Any], None]) -> Reply[Any]:
         return Reply(done, partial(self._subscription(session).fail, request))
@@ -196,22 +208,28 @@ class Connection:
     def _logout(self, request: Request) -> None:
         request.respond({})
 
+    def _auth_status(self, request: Request) -> None:
+        async def status() -> Json:
+            return {"state": (await self._sessions.runtime.auth_state()).value}
+
+        request.answer_with(status, withdrawable=True)
+
     # Threads
 
     def _new(self, request: Request) -> None:
-        workspace = folders.workspace_of(requests.read(requests.NewSession, request.params), request.params)
+        workspace = self._workspace(requests.read(requests.NewSession, request.params), request)
         self._attach(self._sessions.create(workspace), request, Past.NOTHING, workspace)
 
     def _fork(self, request: Request) -> None:
         asked = requests.read(requests.StoredSession, request.params)
-        workspace = folders.workspace_of(asked, request.params)
+        workspace = self._workspace(asked, request)
         self._attach(
             self._sessions.fork(asked.session_id, workspace, asked.cursor_id), request, Past.NOTHING, workspace
         )
 
     def _load(self, request: Request) -> None:
         asked = requests.read(requests.StoredSession, request.params)
-        workspace = folders.workspace_of(asked, request.params)
+        workspace = self._workspace(asked, request)
         cursor = None if self._v1 else asked.replay_from
         if cursor and cursor.type != "start":
             raise invalid_params(f'Cannot replay from {cursor.type!r:.100}; only {{"type": "start"}} is known.')
@@ -228,6 +246,7 @@ class Connection:
 
         async def page() -> Json:
             threads, cursor = await self._sessions.runtime.threads(cwd, asked.cursor)
+            threads = await off_loop(with_folders, self._sessions.runtime.name, threads)
             return render.present(sessions=[render.thread_info(thread) for thread in threads], nextCursor=cursor)
 
         request.answer_with(page, withdrawable=True)
@@ -257,6 +276,7 @@ class Connection:
     def _delete(self, request: Request) -> None:
         async def delete(thread_id: str) -> None:
             await self._sessions.delete(thread_id)
+            keep_folders(self._sessions.runtime.name, thread_id, ())
             if self._relay:
                 await self._relay.lobby.request(request.method, request.params)
 
@@ -298,12 +318,13 @@ class Connection:
             raise Failure("draining", "The server is stopping, and takes no new prompts.", delivered=False)
         session = self._session(asked.session_id)
         subscription = self._subscription(session)
-        original = Original(request.params)
-        accepted, finished = (
-            partial(subscription.accepted, request),
-            partial(subscription.finished, request, original.extra),
-        )
-        session.post(prompt := Prompt(subscription, content, accepted, finished, key, original))
+        if request.method == steering.METHOD:
+            prompt = steering.steering_prompt(request, subscription, content)
+        else:
+            original, accepted = Original(request.params), partial(subscription.accepted, request)
+            finished = partial(subscription.finished, request, original.extra)
+            prompt = Prompt(subscription, content, accepted, finished, key, original)
+        session.post(prompt)
         request.on_cancel = partial(session.post, Withdraw(prompt))
 
     def _cancel(self, raw: Any) -> None:

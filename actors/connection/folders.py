@@ -37,4 +37,4 @@ def workspace_of(params: NewSession, raw: Json) -> Workspace:
             raise invalid_params(
                 f"The MCP server {server.name!r} has no {'command' if server.type == 'stdio' else 'url'}."
             )
-    return Workspace(cwd, extra, params.mcp_servers, Original(raw))
+    return Workspace(cwd, extra, params.mcp_servers, Original(raw), params.system_prompt)

@@ -248,6 +248,9 @@ class EngineHost:
     def pace(self) -> Awaitable[None]:
         return self._pace()
 
+    def outdated(self) -> None:
+        self._if_alive(on.Outdated())
+
     def began(self) -> None:
         self._if_alive(on.Began())
 

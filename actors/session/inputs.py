@@ -93,6 +93,11 @@ class Ended:
 
 
 @frozen
+class Outdated:
+    """Its process must be started again to take on a change."""
+
+
+@frozen
 class Exited:
     """`wakes` is the supervisor's word on whether the next message starts it again."""
 
@@ -123,6 +128,7 @@ Input = (
     | Ready
     | Began
     | Ended
+    | Outdated
     | Exited
     | TimedOut
 )

@@ -107,6 +107,7 @@ class Machine:
         self.state: State = Starting()
         self.waiting: list[QueuedPrompt] = []
         self.active: list[QueuedPrompt] = []  # the prompt of the turn under way, and those that were steered into it
+        self.outdated = False  # the engine's process is to be started again once it is idle
         self.title, self._limits, self._steer = title, limits, steer
 
     def handle(self, event: on.Input) -> list[do.Effect]:
@@ -165,6 +166,8 @@ class Machine:
                 yield from self._stop(Failure("settleTimeout", message))
 
             # The engine's process
+            case _, on.Outdated():
+                self.outdated = True
             case Idle(), on.TimedOut():
                 yield from self._enter(Asleep())
                 yield do.Sleep()
@@ -188,9 +191,13 @@ class Machine:
 
     def _advance(self) -> Effects:
         """Give the first prompt in the queue its turn, or whatever must come before that."""
+        if self.outdated and isinstance(self.state, Idle):
+            yield from self._start(do.Restart())
         while self.waiting:
             prompt = self.waiting[0]
             match self.state:
+                case Starting() | Idle() | Asleep() | Down() if not (prompt.may_begin or prompt.written):
+                    yield from self._finish([self.waiting.pop(0)], Failure("promptRequired", "No turn is under way."))
                 case Idle() | Asleep() | Down() if prompt.restarts:
                     prompt.restarts = False
                     yield from self._start(do.Restart())
@@ -214,6 +221,7 @@ class Machine:
         yield do.StartTimer(limits.get(type(state), math.inf), watching=type(state) is Working)
 
     def _start(self, how: do.Wake | do.Restart) -> Effects:
+        self.outdated = False
         revived = isinstance(self.state, Down) and isinstance(how, do.Wake)
         yield from self._lose_engine(CANCELLED, Starting(revived))
         yield how
@@ -232,7 +240,7 @@ class Machine:
             yield from self._finish([prompt], Failure("queueFull", message))
         else:
             self.waiting.append(prompt)
-            if self._steer and prompt.steerable and self.can_steer(prompt):
+            if (self._steer or prompt.steers) and prompt.steerable and self.can_steer(prompt):
                 yield do.Steer(prompt)
 
     def can_steer(self, prompt: QueuedPrompt) -> bool:
@@ -253,6 +261,7 @@ class Machine:
         if prompt in self.waiting:
             self.waiting.remove(prompt)
             self.active.append(prompt)
+            prompt.injected = True
         yield do.Confirm(prompt)
         yield from self._show_work(busy=False)
 

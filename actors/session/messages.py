@@ -41,6 +41,14 @@ class Attach:
     workspace: Workspace | None = None
 
 
+@frozen
+class Steering:
+    """Makes a prompt one for the turn under way. If it gets in there, `injected` is called before `accepted`."""
+
+    may_begin: bool  # otherwise it fails as `promptRequired` when there is no turn for it to enter
+    injected: Callable[[], None]
+
+
 @frozen(eq=False)
 class Prompt:
     """Its sender becomes the controller. `accepted` gets the message id, and `finished` is called once in any case."""
@@ -52,6 +60,7 @@ class Prompt:
     key: str | None = None
     original: Original = Factory(Original)
     literal: bool = False  # its sender may not use the session's slash commands
+    steering: Steering | None = None
 
 
 @frozen

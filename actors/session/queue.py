@@ -12,7 +12,10 @@ class QueuedPrompt:
     id: str  # its message id, unless the engine has one for it
     restarts: bool = False  # it is /restart, and the engine has not been restarted for it yet
     steerable: bool = True  # it is no slash command
+    steers: bool = False  # its sender wants it in the turn under way, whatever the thread's setting
+    may_begin: bool = True  # it may have a turn of its own
 
+    injected: bool = False  # it has entered the turn of another prompt
     written: bool = False  # the engine may have seen it
     message_id: str | None = None  # it is in the conversation
     stopped: bool = False  # it must not be written any more

@@ -80,6 +80,8 @@ class Turns:
             literal=message.literal,
         )
         prompt.restarts, prompt.steerable = slash.restarts(turn), turn.command is None
+        if message.steering:
+            prompt.steers, prompt.may_begin = True, message.steering.may_begin
         self._open[prompt] = _Open(turn, message.key, [message])
         self.feed(on.Prompted(prompt))
 
@@ -194,6 +196,8 @@ class Turns:
         senders = [message.subscriber for message in opened.senders]
         self._subscribers.echo(ev.Message(ev.Role.USER, message_id, opened.turn.content), senders)
         for message in opened.senders:
+            if message.steering and prompt.injected:
+                self._subscribers.then(message.subscriber, message.steering.injected)
             self._subscribers.then(message.subscriber, partial(message.accepted, message_id))
 
     def _answer(self, prompt: QueuedPrompt, outcome: ev.Outcome) -> None:

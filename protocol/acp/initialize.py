@@ -1,5 +1,6 @@
 """`initialize`: what the client can do, and what we tell it that we can do."""
 
+import enum
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -21,6 +22,12 @@ class Login(NamedTuple):
     command: tuple[str, ...] = ()
 
 
+class AuthState(enum.Enum):
+    AUTHENTICATED = "authenticated"
+    UNAUTHENTICATED = "unauthenticated"
+    UNKNOWN = "unknown"
+
+
 class Features(NamedTuple):
     """What an engine offers."""
 
@@ -34,6 +41,8 @@ class Features(NamedTuple):
     login: Login | None = None
     delete: bool = True
     lists: bool = True
+    system_prompt: bool = False
+    own: bool = True  # False for another ACP agent, which answers `auth/status` and steering itself if it can
 
 
 class ClientCapabilities(NamedTuple):
@@ -111,19 +120,29 @@ def greeting(client: ClientCapabilities, features: Features) -> Json:
         title=features.set_title,
         additionalDirectories=features.extra_directories,
     )
+    if features.system_prompt:
+        session["systemPrompt"] = {"mode": {"override": {}}}
+    auth: Json = {"auth": {"status": {}}} if features.own else {}
+    meta = {"_meta": {"steering": {"supported": True}}} if features.own else {}
     prompt = {"image": features.images, "embeddedContext": features.embedded_context}
     mcp = features.mcp_transports
     methods = auth_methods(client, features)
     if client.version == 2:
         session |= {"prompt": _markers(**prompt), "mcp": _markers(stdio="stdio" in mcp, http="http" in mcp)}
-        return {"protocolVersion": 2, "info": info, "capabilities": {"session": session}, "authMethods": methods}
+        return {
+            "protocolVersion": 2,
+            "info": info,
+            "capabilities": {"session": session, **auth},
+            "authMethods": methods,
+        } | meta
     capabilities = {
         "loadSession": True,
         "promptCapabilities": {**prompt, "audio": False},
         "mcpCapabilities": {"http": "http" in mcp, "sse": "sse" in mcp},
         "sessionCapabilities": session | _markers(list=True, resume=True, close=True),
+        **auth,
     }
-    return {"protocolVersion": 1, "agentInfo": info, "agentCapabilities": capabilities, "authMethods": methods}
+    return {"protocolVersion": 1, "agentInfo": info, "agentCapabilities": capabilities, "authMethods": methods} | meta
 
 
 def _markers(**offered: bool) -> Json:

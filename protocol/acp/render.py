@@ -35,7 +35,8 @@ def block(content: ev.Block) -> Json:
 
 def thread_info(thread: ev.ThreadInfo) -> Json:
     updated = thread.updated and datetime.fromtimestamp(thread.updated, UTC).isoformat(timespec="milliseconds")
-    return present(sessionId=thread.id, cwd=thread.cwd, title=thread.title, updatedAt=updated or None)
+    folders = {"cwd": thread.cwd, "additionalDirectories": thread.extra_directories or None}
+    return present(sessionId=thread.id, **folders, title=thread.title, updatedAt=updated or None)
 
 
 def plan_entries(plan: ev.Plan) -> list[Json]:

@@ -33,10 +33,34 @@ class McpServer:
 
 
 @frozen
+class SystemPrompt:
+    mode: str
+    content: tuple[Json, ...]
+
+    @property
+    def replaces(self) -> bool:
+        return self.mode == "override"
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(whole_characters(block["text"]) for block in self.content)
+
+    def check(self, features: Features) -> None:
+        if not features.system_prompt:
+            raise invalid_params(f"{features.title} cannot be given a systemPrompt.")
+        if self.mode not in ("append", "override"):
+            raise invalid_params(f"The mode of systemPrompt is append or override, not {self.mode!r:.100}.")
+        texts = [block.get("type") == "text" and isinstance(block.get("text"), str) for block in self.content]
+        if not (all(texts) and self.text.strip()):
+            raise invalid_params("The content of systemPrompt must be text, and must not be empty.")
+
+
+@frozen
 class NewSession:
     cwd: str
     additional_directories: tuple[str, ...] = ()
     mcp_servers: tuple[McpServer, ...] = ()
+    system_prompt: SystemPrompt | None = None
 
 
 @frozen

@@ -60,6 +60,7 @@ def _features(title: str, can: Json) -> Features:
         set_title=offers("session", "title"),
         delete=offers("session", "delete"),
         lists=offers("session", "list"),
+        own=False,
     )
 
 

@@ -190,6 +190,7 @@ class AtomicEngine(PiRpcEngine):
             yield events
         yield replayer.unfinished_runs({each.run.id for each in self.workflows.live})
         self.translator.used_ids |= replayer.used_ids
+        self.translator.todos = replayer.todos
 
     # Turns
 

@@ -1,6 +1,6 @@
 """Atomic as a kind of engine: its policy, its features and its stored threads."""
 
-from acptree.protocol.acp.initialize import Features, Login
+from acptree.protocol.acp.initialize import AuthState, Features, Login
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import unknown_thread
 from acptree.runtimes.atomic.launch import AtomicConfig
@@ -8,7 +8,9 @@ from acptree.runtimes.atomic.store import AtomicStore
 from acptree.runtimes.bridge import TRANSPORTS
 from acptree.runtimes.interface import Engine, Host, Runtime, Workspace, require_folder
 from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.runtimes.pi_rpc.sign_in import auth_state
 from acptree.runtimes.storage.index import Note, Notes
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Intensity, Policy, Restart
 
 POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(failures=5, seconds=60), stop_seconds=5)
@@ -25,6 +27,7 @@ class AtomicRuntime(Runtime):
             extra_directories=True,
             mcp_transports=TRANSPORTS if config.mcp else frozenset(),
             set_title=True,
+            system_prompt=True,
             login=Login("atomic_terminal_login", "Sign in with Atomic", own_command),
         )
         self._config, self._atomic_config = config, atomic_config
@@ -51,6 +54,9 @@ class AtomicRuntime(Runtime):
 
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
         return await self._store.pages.page(cwd, cursor)
+
+    async def auth_state(self) -> AuthState:
+        return await off_loop(auth_state, self._config)
 
     async def delete(self, thread_id: str) -> None:
         await self._store.delete(thread_id)

@@ -127,8 +127,8 @@ class AtomicTool(Tool):
         return [ev.Diff(path, text, re.sub(r"\r?\n\Z", "", after) if unended else after)]
 
     def title(self) -> str:
-        if self.name in _QUERIES:
-            words = (self.argument(name) for name in ("action", "workflow", "agent"))
+        if self.name == "workflow":
+            words = (self.argument(name) for name in ("action", "workflow"))
             return title_from(" ".join(filter(None, (self.name, *words))))
         if self.name == "find" and (paths := self.given("paths")):
             return f"find {title_from(', '.join(map(str, paths)) if isinstance(paths, list) else str(paths))}"

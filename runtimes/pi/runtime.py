@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from acptree.protocol.acp.initialize import Features, Login
+from acptree.protocol.acp.initialize import AuthState, Features, Login
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import invalid_params, unknown_thread
 from acptree.runtimes.bridge import TRANSPORTS
@@ -10,6 +10,7 @@ from acptree.runtimes.interface import Engine, Host, Runtime, Workspace, require
 from acptree.runtimes.pi import session_files
 from acptree.runtimes.pi.store import Store
 from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.runtimes.pi_rpc.sign_in import auth_state
 from acptree.runtimes.storage.index import Note, Pages
 from acptree.runtimes.storage.modes import keep_mode, kept_mode
 from acptree.supervision.blocking import off_loop
@@ -30,6 +31,7 @@ class PiRuntime(Runtime):
             mcp_transports=TRANSPORTS if config.mcp else frozenset(),
             fork=True,
             set_title=True,
+            system_prompt=True,
             login=Login("pi_terminal_login", "Sign in with pi", own_command),
         )
         self._config = config
@@ -78,6 +80,9 @@ class PiRuntime(Runtime):
 
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
         return await self._pages.page(cwd, cursor)
+
+    async def auth_state(self) -> AuthState:
+        return await off_loop(auth_state, self._config)
 
     async def delete(self, thread_id: str) -> None:
         if thread := await off_loop(self._store.find, thread_id, None):

@@ -17,7 +17,7 @@ from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.text import title_from
 from acptree.runtimes.delegation import Handover
 from acptree.runtimes.interface import Engine, Host, Turn, Workspace
-from acptree.runtimes.pi_rpc import calls, dialogs, slash
+from acptree.runtimes.pi_rpc import calls, dialogs, slash, trust
 from acptree.runtimes.pi_rpc.client import Refused
 from acptree.runtimes.pi_rpc.content import to_prompt
 from acptree.runtimes.pi_rpc.hook_calls import HookCalls
@@ -143,16 +143,15 @@ class PiRpcEngine(Engine):
         if state.session_name is not None:
             self.show_title(state.session_name)
         if not process.hook.session.trusted:
-            self.warn(
-                f"{self.title} skipped this project's settings, extensions, skills and prompts: it is not trusted.\n"
-                f"To load them, run `{package.command}` in this folder and type /trust, then /restart here."
-            )
+            self.warn(trust.warning(self.config, self.workspace.cwd))
         if not self.config.extension:
             self.warn(
                 f"{self.title} cannot see acptree's extension, as when it runs in a container.\nPermission modes, "
                 f"the editor's MCP servers and additional folders, /reload and the old text of files are unavailable. "
                 f"To have them, make {os.path.dirname(HOOK)} visible to it at that same path."
             )
+        if self.workspace.system_prompt and not process.hook.loaded:
+            raise Failure("unsupported", f"{self.title} has not loaded acptree's extension, which systemPrompt needs.")
         self._mcp_tools.start(trusted=process.hook.session.trusted)
         self._mcp_tools.explain(hook_loaded=process.hook.loaded)
         await process.hook.update()
@@ -205,11 +204,14 @@ class PiRpcEngine(Engine):
     def _hook_settings(self, searching: Callable[[], list[str]]) -> Json:
         listed = "".join(f"\n- {folder}" for folder in self.workspace.extra_directories)
         folders = listed and f"Besides the working directory, the user's workspace has these folders:{listed}"
+        prompt = self.workspace.system_prompt
+        added = prompt.text if prompt and not prompt.replaces else ""
         return {
             "activate": self.gate.guarded and searching(),
             "blocked": self.blocked_tools,
             "tools": self._mcp_tools.tools,
-            "instructions": f"{folders}\n\n{self._mcp_tools.instructions}".strip(),
+            "instructions": "\n\n".join(filter(None, (folders, self._mcp_tools.instructions, added))),
+            "systemPrompt": prompt and prompt.replaces and prompt.text,
         }
 
     async def _update_hook(self) -> None:
@@ -268,6 +270,8 @@ class PiRpcEngine(Engine):
         source = process.options.sources.get(typed.name) if typed else None
         action = action or (slash.terminal_only(typed.name) if typed and not source else None)
         tracker.turn, ui.in_command = turn, source == "extension" and not action
+        if ui.in_command:
+            ui.widgets.command_begins()
         try:
             for notice in turn.left_behind() if action or ui.in_command else ():
                 self.host.emit(notice)
@@ -284,6 +288,7 @@ class PiRpcEngine(Engine):
             with trio.move_on_after(USAGE_SECONDS), suppress(RpcError):
                 await process.options.refresh_usage()
         finally:
+            ui.widgets.turn_ends()
             ui.in_command = False
             try:
                 await tracker.idle()
@@ -298,7 +303,7 @@ class PiRpcEngine(Engine):
         turn.deliver()
         turn.accept(None)
         thread = (self.thread_id, self.workspace.cwd, self.commands, self.compact_argument, self.set_title)
-        answer = await action(slash.Context(self.process, self.config, *thread), argument)
+        answer = await action(slash.Context(self.host, self.process, self.config, *thread), argument)
         self.host.emit(ev.reply(answer) if isinstance(answer, str) else ev.reply(*answer))
         return ev.StopReason.END_TURN
 

@@ -13,6 +13,7 @@ from acptree.protocol.text import from_terminal
 from acptree.runtimes.interface import Host
 from acptree.runtimes.pi_rpc import dialogs
 from acptree.runtimes.pi_rpc.client import PiClient
+from acptree.runtimes.pi_rpc.widgets import Widgets
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ class ExtensionUi:
         self.in_command = False  # the prompt under way is an extension's command
         self.asked_too_early = False
         self._host, self._client, self._answer = host, client, answer
+        self.widgets = Widgets(host.emit, self.tell)
         self._open: dict[object, trio.CancelScope] = {}
 
     def on_request(self, request: Json, *, opened: bool) -> None:
@@ -42,8 +44,10 @@ class ExtensionUi:
                 self.tell(text, ev.Severity(severity))
             case {"method": "notify", "message": str(text)}:
                 self.tell(text)
-            case {"method": "setWidget", "widgetLines": list(lines)} if self.in_command:
-                self.tell("\n".join(lines))
+            case {"method": "setWidget", "widgetKey": str(key)}:
+                self.widgets.draw(("widget", key), list(map(str, request.get("widgetLines") or ())))
+            case {"method": "setStatus", "statusKey": str(key)}:
+                self.widgets.draw(("status", key), [str(request.get("statusText") or "")])
             case {"method": "set_editor_text", "text": str(text)} if self.in_command:
                 self.tell(text)
 

@@ -24,6 +24,7 @@ class Hook:
         self._client, self._gate, self._wanted = client, gate, wanted
         self._fetched: Json = {}  # the settings that the extension has
         self.place: str | None = None  # in the tree, where the extension is to go
+        self.consent: Json = {}  # what the extension needs to record trust, once the user has agreed
         self._updating = trio.StrictFIFOLock()
 
     def fetch(self) -> Json:
@@ -51,6 +52,15 @@ class Hook:
             await self._client.work("prompt", None, message=f"/{CHANNEL}-rewind")
         finally:
             self.place = None
+
+    async def record_trust(self, agent_folder: str) -> bool:
+        """Have the engine record that the user trusts the project. False if it has not."""
+        self.consent = {"folder": agent_folder}
+        try:
+            await self._client.request("prompt", message=f"/{CHANNEL}-trust")
+        finally:
+            self.consent = {}
+        return self.session.trusted
 
     def missing(self) -> Failure:
         title = self._client.title

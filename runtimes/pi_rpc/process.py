@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
+import attrs
 import trio
 
 from acptree.protocol import events as ev
@@ -139,6 +140,8 @@ class PiProcess:
                 self.hook.session = lenient(SessionFacts, message)
             case {"event": "gate", "everywhere": everywhere}:
                 self.hook.guards_every_session = everywhere is True
+            case {"event": "trusted"}:
+                self.hook.session = attrs.evolve(self.hook.session, trusted=True)
             case {"event": "overlay"}:
                 text = f"An extension opened a view that only {self._package.title}'s terminal can show"
                 self.extension_ui.tell(f"{text}, so it was closed.", ev.Severity.WARNING)
@@ -151,6 +154,8 @@ class PiProcess:
         match question["event"]:
             case "settings":
                 answer = self.hook.fetch()
+            case "trust":
+                answer = self.hook.consent
             case "place":
                 answer = {"place": self.hook.place}
             case event if event in file_calls.EVENTS:
@@ -163,6 +168,7 @@ class PiProcess:
 
     async def _batch_done(self) -> None:
         self._show(self._translator.flush())
+        self.extension_ui.widgets.flush(opened=self.opened)
         await self._host.pace()
 
     def _show(self, events: Iterable[ev.Event]) -> None:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from acptree.protocol.events import Block, Command, Link
 from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.protocol.structure import lenient
-from acptree.runtimes.pi_rpc import diagnostics
+from acptree.runtimes.interface import Host
+from acptree.runtimes.pi_rpc import diagnostics, trust
 from acptree.runtimes.pi_rpc.client import Refused
 from acptree.runtimes.pi_rpc.hook import CHANNEL
 from acptree.runtimes.pi_rpc.launch import PiConfig
@@ -23,6 +24,7 @@ from acptree.supervision.blocking import off_loop
 class Context(NamedTuple):
     """What a command works with."""
 
+    host: Host
     process: PiProcess
     config: PiConfig
     thread_id: str | None
@@ -123,6 +125,10 @@ async def reload(context: Context, _: str) -> str:
     return "Reloaded the settings, extensions, skills, prompts and context files."
 
 
+async def trust_project(context: Context, _: str) -> str:
+    return await trust.ask_and_record(context.host, context.process, context.config, context.cwd)
+
+
 def terminal_only(name: str) -> Action | None:
     """For a command that only the engine's own terminal has: it says what to do in its place."""
 
@@ -138,7 +144,7 @@ def terminal_only(name: str) -> Action | None:
 _INSTEAD = {
     **dict.fromkeys(("tree", "fork", "clone", "import", "share", "bug"), "Close this thread, {there}."),
     **dict.fromkeys(
-        ("login", "logout", "trust", "settings", "scoped-models"),
+        ("login", "logout", "settings", "scoped-models"),
         "Run `{command}` in this folder and type it there, and then type /restart here.",
     ),
     "new": "Open a new thread in your editor.",
@@ -161,6 +167,7 @@ COMMANDS: dict[Command, Action] = {
         queue_mode, "follow-up"
     ),
     Command("reload", "Read the settings, extensions, skills and prompts again"): reload,
+    trust.COMMAND: trust_project,
     Command("export", "Save this thread as an HTML page in the project"): export,
     Command("changelog", "Show the agent's changelog"): changelog,
 }

@@ -12,6 +12,7 @@ from acptree.protocol import diffs
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import fenced, without_escapes
+from acptree.protocol.titles import title_of
 from acptree.runtimes.pi_rpc.content import blocks_in, text_in
 from acptree.runtimes.pi_rpc.paths import placed
 
@@ -122,10 +123,12 @@ class Tool:
             return self.argument("command") or self.name
         if self.name.startswith("mcp__"):
             return ": ".join(self.name.split("__", 2)[1:])
+        if self.name not in KINDS:
+            return title_of(self.name, self.arguments)
         inside = os.path.join(self.cwd, "")
         subject = self.argument("pattern") or self.argument("query") or self.argument("url")
         subject = subject or ", ".join(path.removeprefix(inside) for path in self.paths())
-        return f"{self.name} {' '.join(subject.split())[:200]}" if subject and self.name in KINDS else self.name
+        return f"{self.name} {' '.join(subject.split())[:200]}" if subject else self.name
 
     def first_line(self) -> object:
         return self.given("offset")

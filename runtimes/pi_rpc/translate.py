@@ -10,6 +10,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import MALFORMED, Json, whole_characters
 from acptree.protocol.text import from_terminal, quoted
 from acptree.runtimes.pi_rpc.content import blocks_in, parts_of, provider_error, text_in
+from acptree.runtimes.pi_rpc.plans import TodoList
 from acptree.runtimes.pi_rpc.tools import SHELLS, Spilled, Tool
 
 Output = Iterator[ev.Event | Spilled]
@@ -32,6 +33,7 @@ class Translator:
         self.cwd = cwd
         self.used_ids: set[str] = set()
         self.tools: dict[str, Tool] = {}  # the open calls, by the provider's id
+        self.todos = TodoList()
         self.gated = False  # pi announces the start of a call before it is approved
         self._message: str | None = None
         self._streamed: dict[int, list[str]] = {}
@@ -91,6 +93,8 @@ class Translator:
                     yield from self.tools[call].progress(partial)
             case {"type": "tool_execution_end", "toolCallId": str(call), "result": dict(result)}:
                 yield from self._finish(call, result, record)
+                if record.get("isError") is not True and self.todos.take(result.get("details")):
+                    yield self.todos.plan()
             case {"type": "session_info_changed", "name": str(title)}:
                 yield ev.Title(title)
             case {
@@ -128,7 +132,8 @@ class Translator:
                 with suppress(*MALFORMED):
                     events.extend(event for event in self.entry(entry) if not isinstance(event, Spilled))
             yield events
-        yield [*self.abandon_tools(ev.ToolStatus.FAILED), *self._stored_ending()]
+        plan = [self.todos.plan()] if self.todos.known else []
+        yield [*self.abandon_tools(ev.ToolStatus.FAILED), *self._stored_ending(), *plan]
 
     def _stored_ending(self) -> Iterator[ev.Event]:
         """Why a stored turn has no answer. Live, the turn's error said so."""
@@ -154,6 +159,8 @@ class Translator:
                     if role == "user" and not together:
                         yield from self._stored_ending()
                     self._last_stored = message
+                elif role == "toolResult" and message.get("isError") is not True:
+                    self.todos.take(message.get("details"))
                 yield from self.message(message)
             case {"type": "custom_message"}:
                 yield from self.message({**entry, "role": "custom", "timestamp": entry.get("id")})
@@ -172,7 +179,7 @@ class Translator:
                 yield from self._finish(call, message)
             case {"role": "custom", "display": True}:
                 if text := text_in(message):
-                    yield ev.Message(ev.Role.AGENT, self.name(message), (from_terminal(text),))
+                    yield ev.Message(ev.Role.AGENT, self.name(message), (from_terminal(_unwrapped(text)),))
             case {"role": "bashExecution", "command": str(command), "output": str(output)}:
                 # The user ran this in pi's terminal.
                 tool = self.tool_class(self.name(message), "bash", self.cwd, {"command": command})
@@ -248,3 +255,11 @@ class Translator:
                 yield ev.TerminalExit(tool.id, None)
             yield ev.ToolCall(tool.id, status)
         self.tools.clear()
+
+
+def _unwrapped(text: str) -> str:
+    if not text.lstrip().startswith("<"):
+        return text
+    from acptree.protocol.markup import without_markup  # Few threads need its parser.
+
+    return without_markup(text)

@@ -1,7 +1,10 @@
 """ZCode as a kind of engine: what it offers, what follows its failure, and its stored threads."""
 
-from acptree.protocol.acp.initialize import Features, Login
+from contextlib import suppress
+
+from acptree.protocol.acp.initialize import AuthState, Features, Login
 from acptree.protocol.events import ThreadInfo
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.interface import Engine, Host, Runtime, Workspace
 from acptree.runtimes.storage.index import Pages
 from acptree.runtimes.zcode.config import ZCodeConfig
@@ -47,6 +50,15 @@ class ZCodeRuntime(Runtime):
 
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
         return await self._pages.page(cwd, cursor)
+
+    async def auth_state(self) -> AuthState:
+        from acptree.runtimes.zcode.account.credentials import read_login
+
+        # Without a login, ZCode can still have a provider with a key of the user's own.
+        with suppress(Failure):
+            if await off_loop(read_login, self._config.machine, abandon=True):
+                return AuthState.AUTHENTICATED
+        return AuthState.UNKNOWN
 
     async def delete(self, thread_id: str) -> None:
         await off_loop(delete_thread, self._folder, thread_id)

@@ -9,6 +9,7 @@ from attrs import evolve, frozen
 from acptree.protocol.events import Block, Diff, Location, ToolCall, ToolKind, ToolStatus
 from acptree.protocol.structure import lenient, named
 from acptree.protocol.text import fenced, title_from, without_escapes
+from acptree.protocol.titles import title_of
 from acptree.runtimes.zcode.records import Amount, Display, Todo, ToolEvent
 
 MAX_SHOWN_OUTPUT = 16_000
@@ -46,7 +47,7 @@ class Arguments:
 
 
 def card(call_id: str, name: str, arguments: Any, cwd: str) -> ToolCall:
-    kind, words, key = _TOOLS.get(name, (ToolKind.OTHER, name, ""))
+    kind, words, key = _TOOLS.get(name, (ToolKind.OTHER, title_of(name, arguments), ""))
     given, locations = lenient(Arguments, arguments), None
     subject = lenient(dict[str, str], arguments).get(key, "")
     if subject and key == "file_path":

@@ -6,6 +6,7 @@ import "./children.mjs";
 import rewind from "./files.mjs";
 import guardCalls, { judgeLast } from "./gate.mjs";
 import reportSession from "./session.mjs";
+import recordTrust from "./trust.mjs";
 
 async function callTool(event, name, id, input, signal, ctx) {
   const key = randomUUID();
@@ -57,6 +58,7 @@ export default function relay(pi) {
   reportSession(pi);
   guardCalls(pi);
   rewind(pi);
+  recordTrust(pi);
 
   // It fetches the settings instead of taking them as an argument, so that typing it can change nothing.
   pi.registerCommand(`${CHANNEL}-relay`, {

@@ -42,7 +42,9 @@ export default function reportSession(pi) {
   pi.on("ui_prompt_start", ({ kind }, ctx) => void (kind === "custom" && tell(ctx, { event: "overlay" })));
 
   pi.on("before_agent_start", ({ systemPrompt, systemPromptOptions }) => {
-    const { instructions } = shared.settings;
+    const { instructions, systemPrompt: replacement } = shared.settings;
+    if (replacement && !systemPromptOptions?.sections) return { systemPrompt: `${replacement}\n\n${instructions ?? ""}` };
+    if (replacement) systemPromptOptions.customPrompt = replacement;
     // Returning a prompt forces the whole of it, and drops the sections of pi and of later extensions.
     if (instructions && !systemPromptOptions?.sections) return { systemPrompt: `${systemPrompt}\n\n${instructions}` };
     if (instructions) systemPromptOptions.sections.editor = instructions;

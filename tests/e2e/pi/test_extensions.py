@@ -201,7 +201,7 @@ def test_a_session_that_an_extension_swaps_in_is_a_thread_of_its_own(lab):
     assert editor.load(moved).history.said("user_message") == ["new talk"]
 
 
-def test_an_untrusted_project_is_reported_inside_a_turn_and_stays_untrusted(lab):
+def test_an_untrusted_project_is_reported_inside_a_turn_and_only_a_yes_trusts_it(lab):
     lab.write(lab.project / ".pi/prompts/local.md", "from the project")
     editor = lab.editor(capabilities=PLAIN)
     thread = editor.new()
@@ -211,8 +211,18 @@ def test_an_untrusted_project_is_reported_inside_a_turn_and_stays_untrusted(lab)
     assert "not trusted" not in thread.say("hello").text
     assert editor.messages[1]["result"]["sessionId"] == thread.id  # no update came before it
 
-    lab.write(lab.agent_folder / "trust.json", json.dumps({str(lab.project): True}))
-    thread.say("/restart")
+    def trust(option):
+        editor.answer = lambda question: {"outcome": {"outcome": "selected", "optionId": option}}
+        return thread.say("/trust").text
+
+    thread.say("/acptree-trust")
+    assert ("still not trusted" in trust("no"), "still not trusted" in trust("maybe")) == (True, True)
+    assert "`.pi/prompts`" in json.dumps(editor.questions[0])
+    assert not (lab.agent_folder / "trust.json").exists()
+    assert "now trusted" in trust("yes")
+    assert json.loads((lab.agent_folder / "trust.json").read_text()) == {str(lab.project): True}
+    thread.say("/local")
+    assert lab.model.requests[-1].prompt == "from the project"
     assert "local" in thread.commands
 
 

@@ -145,6 +145,7 @@ class World:
         if self.engine != "gone":
             yield from (on.Began(), on.Ended(END), on.Exited(DIED, True), on.Exited(DIED, False))
         if self.call:
+            yield on.Outdated()
             yield from (on.Finished(self.call, outcome) for outcome in (END, CANCELLED, DIED))
             for prompt in (self.call, *self.steered):
                 yield from (on.Writing(prompt), on.Refused(prompt), on.Accepted(prompt, "m"))
@@ -193,7 +194,7 @@ class World:
     def key(self):
         machine = self.machine
         known = (self.posted, self.engine, self.call, self.steered, self.timer, +self.unrefused)
-        return repr((machine.state, machine.waiting, machine.active, self.prompts, known))
+        return repr((machine.state, machine.waiting, machine.active, machine.outdated, self.prompts, known))
 
 
 @pytest.mark.parametrize("restarts", [False, True])
