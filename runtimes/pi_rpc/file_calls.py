@@ -18,8 +18,8 @@ async def answer(files: Files, translator: Translator, open_call: Callable[[str]
         match question:
             case {"event": "prepare", "id": call, "name": name, "input": given, "cwd": cwd, "builtin": builtin}:
                 tool = translator.tool_class(call, name, cwd, given)
-                if name == "read":
-                    await files.before_call(reads=tool.paths())
+                if name == "read" and (paths := tool.paths()):
+                    await files.before_call(reads=paths)
                 if not tool.harmless(builtin=builtin):
                     writes = tool.paths() if name in ("edit", "write") else []
                     await files.before_call(writes=writes, whole=builtin and name == "write")

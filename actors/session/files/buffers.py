@@ -112,6 +112,7 @@ class Buffers:
             message = f"The editor did not confirm the write to {path}. Read the file to see whether it was made."
             raise Failure("editor", message) from None
         if (saved := await off_loop(text_files.mend, path, before.disk, text)) is not None:
+            self._on_disk.append((path, hash(plain(saved))))
             return saved
         held = await self._held(path)
         return text if held is None else in_form_of(text, held)
