@@ -6,7 +6,8 @@ import re
 import sys
 
 from acptree.cli.parser import Parser
-from acptree.runtimes.settings import boolean, seconds, word
+from acptree.runtimes.rules import rule
+from acptree.runtimes.settings import amount, boolean, count, memory_size, seconds, word
 from acptree.supervision.process.exempt import EXEMPT
 from acptree.supervision.process.spawn import MARKER_PREFIX
 
@@ -60,6 +61,7 @@ def add_session_flags(parser: Parser) -> None:
         metavar="COMMAND",
         help="run this, with JSON on its input and no shell, when a thread starts to wait, finishes or fails",
     )
+    add_guard_flags(parser)
     add_sweep_flags(parser)
     add_trace_flag(parser)
 
@@ -73,6 +75,17 @@ def add_durable_flag(parser: Parser, group: "argparse._ArgumentGroup | None" = N
         default=parser.variable("ACPTREE_DURABLE", boolean, False) and not nested,
         help="let threads work on after the editor has gone; see `acptree threads` (default: ACPTREE_DURABLE, or no)",
     )
+
+
+def add_guard_flags(parser: Parser) -> None:
+    group = parser.add_argument_group("rules and limits", "A RULE is run:WORDS, edit:GLOB, read:GLOB or tool:GLOB.")
+    for flag, effect in ("--allow", "never ask about what this covers"), ("--deny", "refuse it, in every mode"):
+        group.add_argument(flag, action="append", type=rule, default=[], metavar="RULE", help=f"{effect}; repeatable")
+    add = group.add_argument
+    add("--max-memory", type=memory_size, metavar="SIZE", help="end the largest job when a thread's jobs use more")
+    add("--max-processes", type=count, metavar="N", help="end the largest job when a thread's jobs have more")
+    add("--max-time", type=amount, metavar="SECONDS", help="stop a turn that takes longer")
+    add("--max-cost", type=amount, metavar="USD", help="call the model no more once a thread has cost this much")
 
 
 def add_trace_flag(parser: Parser) -> None:

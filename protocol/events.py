@@ -259,6 +259,19 @@ class Usage:
     cost: float | None = None
 
 
+@frozen
+class Job:
+    id: str
+    command: str = field(eq=False)  # A process can change its own.
+
+
+@frozen
+class Jobs:
+    """All the processes that the thread's commands have left running."""
+
+    jobs: tuple[Job, ...]
+
+
 class Severity(enum.Enum):
     INFO = "info"
     WARNING = "warning"
@@ -344,6 +357,7 @@ Event = (
     | Options
     | Title
     | Usage
+    | Jobs
     | Notice
     | Compaction
     | Relayed

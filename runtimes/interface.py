@@ -177,6 +177,16 @@ class Start(enum.Enum):
     RESTART = "restart"  # after an exit, a sleep or /restart
 
 
+class Spending(Protocol):
+    """The session's watch on what a thread spends, for an engine that can ask before each call of the model."""
+
+    @property
+    def budget(self) -> float | None: ...
+
+    def may_spend(self) -> bool:
+        """By the Usage that was last emitted. If not, the turn is being stopped."""
+
+
 class Host(Protocol):
     """The session, as its engine sees it."""
 
@@ -210,6 +220,9 @@ class Host(Protocol):
 
     def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> Gate:
         """Have the session keep the thread's permission mode, which starts as the stored thread `stored_as` left it."""
+
+    @property
+    def spending(self) -> Spending: ...
 
     def emit(self, event: Event) -> None: ...
 
@@ -268,6 +281,10 @@ class Engine(ABC):
     @abstractmethod
     async def abort(self) -> None:
         """Ask the work to stop. Its end is still reported in the usual way, or the process is killed."""
+
+    async def remark(self, text: str) -> bool:
+        """Have the model read this before its next step. False has it added to the next prompt instead."""
+        return False
 
     async def ping(self) -> None:  # noqa: B027 (an engine that cannot be asked is trusted)
         """Return once the process has answered something, however long that takes. It is asked while a tool runs."""

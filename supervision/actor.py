@@ -14,6 +14,7 @@ import attrs
 import trio
 
 from acptree.supervision.policy import TEMPORARY, Policy, Restart
+from acptree.supervision.process.spawn import Spawned
 from acptree.supervision.watched import Watched
 
 log = logging.getLogger(__name__)
@@ -44,6 +45,7 @@ class Actor:
         self.started = time.time()
         self.children: list[Actor] = []
         self.pid: int | None = None
+        self.spawned: Spawned | None = None  # if it stands for a process
         self.facts: Callable[[], dict[str, str]] = dict
         self.failure: str | None = None
         self.stop_reason: str | None = None

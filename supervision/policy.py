@@ -1,4 +1,4 @@
-"""How a child is supervised, as data. `actor.py` is the only reader."""
+"""How a child is supervised, as data."""
 
 import enum
 
@@ -19,6 +19,16 @@ class Intensity:
     seconds: float
 
 
+@attrs.frozen
+class Limits:
+    """What a child and all below it may use. None is no limit. Passing one costs a job or a turn, never the child."""
+
+    memory: int | None = None  # in bytes, of all that its programs have started
+    processes: int | None = None  # likewise
+    seconds: float | None = None  # for one turn
+    cost: float | None = None  # in US dollars
+
+
 @attrs.frozen(kw_only=True)
 class Policy:
     restart: Restart
@@ -27,6 +37,7 @@ class Policy:
     stop_seconds: float = 0
     # For a child without which its parent is of no use.
     ends_parent: bool = False
+    limits: Limits = attrs.Factory(Limits)
 
 
 # For a child that does one job, and whose failure costs that job alone.

@@ -38,7 +38,7 @@ from acptree.supervision.policy import Policy, Restart
 POLICY = Policy(restart=Restart.NEVER, stop_seconds=0.5)
 
 ONLY_IN = {"authenticate": 1, "session/load": 1, "session/set_mode": 1, "session/set_model": 1}
-ONLY_IN |= {"auth/login": 2, "auth/logout": 2}
+ONLY_IN |= {"auth/login": 2, "auth/logout": 2, "terminal/cancel": 2}
 
 
 class Connection:
@@ -71,6 +71,7 @@ class Connection:
             "session/set_config_option": self._set_option,
             "session/set_mode": self._set_mode,
             "session/set_model": self._set_model,
+            "terminal/cancel": self._cancel_job,
             **({"session/delete": self._delete} if features.delete else {}),
             **({"session/fork": self._fork} if features.fork else {}),
             **({"session/set_title": self._set_title} if features.set_title else {}),
@@ -338,6 +339,12 @@ class Connection:
 
     def _cancel_as_request(self, request: Request) -> None:
         self._cancel(request.params)
+        request.respond({})
+
+    def _cancel_job(self, request: Request) -> None:
+        asked = requests.read(requests.AboutTerminal, request.params)
+        session = self._session(asked.session_id)
+        session.cancel_job(self._subscription(session), asked.terminal_id)
         request.respond({})
 
     def _set_option(self, request: Request) -> None:

@@ -91,7 +91,7 @@ class Delegate:
     async def _open(self, caller: Caller) -> None:
         entry, stored, workspace = self.task.entry, self.task.session, Workspace(self._launch.cwd)
         runtime = AcpRuntime(entry.label, self._launch, POLICY, delegated=True)
-        config, prestart = SessionConfig(silence_limit=math.inf), Prestart(self.actor, enabled=False)
+        config, prestart = SessionConfig(silence_limit=math.inf, delegated=True), Prestart(self.actor, enabled=False)
         self._session = Session(
             self.actor,
             SessionContext(runtime, config, prestart, self._spawn),

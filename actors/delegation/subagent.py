@@ -13,7 +13,7 @@ from acptree.protocol.questions import Form, Permission
 from acptree.protocol.text import title_from
 from acptree.protocol.trace.redact import map_texts, without
 from acptree.runtimes.delegation import Handover
-from acptree.runtimes.gate import Call
+from acptree.runtimes.gate import Call, call_shown_as
 from acptree.runtimes.interface import Host
 
 _SHOWN = ev.Chunk | ev.ToolCall | ev.TerminalOutput | ev.TerminalExit | ev.Plan | ev.Notice | ev.Running
@@ -24,6 +24,7 @@ class CallingThread:
 
     def __init__(self, host: Host, handover: Handover, task: Task) -> None:
         self._host, self._gate, self._call, self._task = host, handover.gate, handover.call, task
+        self._cwd = handover.cwd
         self._secrets = task.entry.secrets()
         self._hide = partial(map_texts, partial(without, self._secrets))
         self._parser = Parser()
@@ -108,16 +109,10 @@ class CallingThread:
 
     def _describe(self, card: ev.ToolCall) -> Call:
         """It is the agent that says what its call does, so no edit counts as one that stays in the workspace."""
-        given = card.input if isinstance(card.input, dict) else {}
-        command = given.get("command") or given.get("cmd") if card.kind is ev.ToolKind.EXECUTE else None
-        changes = card.kind in (ev.ToolKind.EDIT, ev.ToolKind.DELETE, ev.ToolKind.MOVE)
-        paths = [place.path for place in card.locations or ()]
-        paths += [item.path for item in card.content or () if isinstance(item, ev.Diff)]
-        writes = tuple(dict.fromkeys(paths)) if changes else ()
-        return Call(
-            card.name or (card.kind or ev.ToolKind.OTHER).value,
-            self._card(card),
-            command=command if isinstance(command, str) else None,
-            writes=writes,
-            scope=(self._task.entry.name, *(writes or (card.title or "", json.dumps(card.input, sort_keys=True)))),
+        call = call_shown_as(card, self._cwd)
+        return evolve(
+            call,
+            name=card.name or (card.kind or ev.ToolKind.OTHER).value,
+            card=self._card(card),
+            scope=(self._task.entry.name, *(call.writes or (card.title or "", json.dumps(card.input, sort_keys=True)))),
         )

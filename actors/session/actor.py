@@ -39,8 +39,6 @@ from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Policy, Restart
 from acptree.supervision.timer import Timer
 
-POLICY = Policy(restart=Restart.NEVER)
-
 CLOSED_IN_TERMINAL = "it was closed from a terminal"
 NOT_IN_CONTROL = "Another editor controls this thread, so its turn goes on. Send a prompt, or load it, to take it back."
 
@@ -57,7 +55,8 @@ class Session:
     ) -> None:
         runtime, config = context.runtime, context.config
         self.thread_id = thread_id
-        self.actor = parent.start(ChildSpec("thread", thread_id or "new", self._run, POLICY, self._crashed))
+        policy = Policy(restart=Restart.NEVER, limits=config.limits)
+        self.actor = parent.start(ChildSpec("thread", thread_id or "new", self._run, policy, self._crashed))
         self.actor.facts = self._facts
         self.subscribers = Subscribers(lambda: self.questions.ask_again(), self._turn_ended)
         limits = Limits(config.idle_timeout, config.silence_limit, runtime.policy.stop_seconds)
@@ -137,6 +136,11 @@ class Session:
             self._owed.add(message.reply)
         self._outbox.send_nowait(message)
 
+    def cancel_job(self, subscriber: Subscriber, job_id: str) -> None:
+        if not self.subscribers.obeys(subscriber):
+            raise Failure("threadLocked", NOT_IN_CONTROL)
+        self._host.oversight.jobs.cancel(job_id)
+
     def detach(self, subscriber: Subscriber) -> None:
         """It has gone. A thread with no subscriber left waits a while for one."""
         was_editor = subscriber in self.subscribers and subscriber not in self.subscribers.guests
@@ -162,6 +166,7 @@ class Session:
     async def _run(self, actor: Actor) -> None:
         for work in (self._turns.timer.run, self._turns.pulse.run, self._grace.run, self._claim):
             actor.beside(work)
+        self._host.oversight.limits.start()
         try:
             async for first in self._inbox:
                 # All that has arrived, so that a cancel which came with its prompt is seen before that is written.

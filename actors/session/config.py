@@ -9,6 +9,8 @@ import attrs
 from acptree.actors.prestart import Prestart
 from acptree.runtimes.delegation import Delegation
 from acptree.runtimes.interface import Host, Runtime, Spawn
+from acptree.runtimes.rules import Rule
+from acptree.supervision.policy import Limits
 from acptree.supervision.process.spawn import Launch
 
 
@@ -24,6 +26,10 @@ class SessionConfig:
     grace: float = math.inf  # how long a thread outlives its last subscriber
     durable: bool = False  # only the time in which it is idle counts towards `grace`
     question_limit: float = math.inf
+    delegated: bool = False  # the thread that has called it applies the rules, and lists the jobs
+    allow: tuple[Rule, ...] = ()
+    deny: tuple[Rule, ...] = ()
+    limits: Limits = attrs.Factory(Limits)
     notify: Launch | None = attrs.field(default=None, repr=False)
     env: Mapping[str, str] = attrs.field(default=os.environ, repr=False)  # in a host, that of the thread's entry
 

@@ -10,6 +10,7 @@ from acptree.actors.session import inputs as on
 from acptree.actors.session import permissions, slash
 from acptree.actors.session.config import SessionContext
 from acptree.actors.session.files.host import FilesHost
+from acptree.actors.session.oversight import Oversight
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
@@ -49,6 +50,10 @@ class EngineHost:
         confirm: Callable[[str, str], Awaitable[bool]],
     ) -> None:
         self.files_host = FilesHost(session, context, subscribers, lambda: self.engine, confirm)
+        self.oversight = Oversight(
+            session, context.config, subscribers, lambda: self.engine, lambda failure: report(on.Halted(failure))
+        )
+        self.spending = self.oversight.limits
         self.tenure = Tenure(context.runtime.name)
         self.ever_ready = False
         self._session, self._context, self._subscribers = session, context, subscribers
@@ -90,7 +95,7 @@ class EngineHost:
         """Those of ours that give way to a command of the engine's or the user's with the same name."""
         taken = {command.name for command in self._menu.commands}
         ours = (*self.files_host.commands, *([slash.FORK] if self.engine.conversation else []))
-        return [command for command in ours if command.name not in taken]
+        return [command for command in (*ours, *self.oversight.commands) if command.name not in taken]
 
     async def run_command(self, turn: Turn) -> bool:
         """Run the prompt if it is one of the session's own commands."""
@@ -102,6 +107,8 @@ class EngineHost:
         slash.accept(turn, self._subscribers)
         if name == slash.FORK.name and self.engine.conversation:
             text = await slash.fork(self.engine.conversation, argument)
+        elif any(command.name == name for command in self.oversight.commands):
+            text = await self.oversight.run(name, argument)
         else:
             text = await self.files_host.run(name, argument)
         self._subscribers.emit(ev.reply(text))
@@ -197,8 +204,8 @@ class EngineHost:
             self._kept_transcripts()
 
     def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> Gate:
-        permit = self.permit if attended else None
-        self._permissions = permissions.Permissions(self._context.runtime.name, widest, stored_as, permit)
+        permit, rules = self.permit if attended else None, self.oversight.rules
+        self._permissions = permissions.Permissions(self._context.runtime.name, widest, stored_as, permit, rules)
         return self._permissions
 
     def bridge(self) -> Bridge:
@@ -232,6 +239,8 @@ class EngineHost:
             self._subscribers.emit(ev.Options((*event.options, gate.option())) if offered else event)
         else:
             self._emit_and_observe(event)
+        if type(event) is not ev.Chunk:
+            self.oversight.observe(event)
         if isinstance(event, ev.Title) or (type(event) is ev.Relayed and ev.Title in map(type, event.meaning)):
             self._session.touch()
         elif isinstance(event, ev.Commands | ev.Options):
@@ -262,7 +271,9 @@ class EngineHost:
             self._report(event)
 
     async def permit(self, question: Permission) -> str | None:
-        answer: str | None = await self._ask(question)
+        # An engine without a gate has approvals of its own, and the rules answer what it asks.
+        asking = self._ask(question) if self._permissions else self.oversight.answer(question, self._ask)
+        answer: str | None = await asking
         return answer
 
     async def fill(self, question: Form) -> dict[str, Any] | None:

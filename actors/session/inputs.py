@@ -27,6 +27,13 @@ class Cancelled:
 
 
 @frozen
+class Halted:
+    """The thread has passed a limit, and so any turn under way fails."""
+
+    failure: Failure
+
+
+@frozen
 class Needed:
     """A request other than a prompt needs the engine's process."""
 
@@ -118,6 +125,7 @@ Input = (
     Prompted
     | Withdrawn
     | Cancelled
+    | Halted
     | Needed
     | Reloaded
     | Closing

@@ -6,7 +6,7 @@ A prompt joins `waiting`. Whenever the engine is free, the first one there becom
 that the engine is *called* with it. The turn ends when that call does, and every active prompt then gets its one
 answer. The engine can also work by itself, as for a timer. That is a turn without a call, and prompts wait for it.
 
-    Starting ──Ready──▶ Idle ──a prompt, or Began──▶ Working ──Cancelled, or silence──▶ Stopping
+    Starting ──Ready──▶ Idle ──a prompt, or Began──▶ Working ──Cancelled, or a limit──▶ Stopping
        ▲                │ ▲                            │                                  │
        │       TimedOut │ └─────── Finished, or Ended if there is no call ────────────────┘
        │                ▼
@@ -156,6 +156,9 @@ class Machine:
             case Working(), on.Cancelled():
                 yield from self._finish(self.waiting, CANCELLED)
                 yield from self._stop(CANCELLED)
+            case _, on.Halted(failure):
+                if type(state) is Working:
+                    yield from self._stop(failure)
             case Stopping(), on.TimedOut():
                 message = f"{self.title} did not stop within {self._limits.abort:g} s, and was killed."
                 yield do.Kill(Failure("unresponsive", message))

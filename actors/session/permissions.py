@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 import attrs
 
+from acptree.actors.session.rules.thread import Permit, ThreadRules
 from acptree.protocol import events as ev
 from acptree.protocol.questions import Permission, PermissionOption, Verdict
 from acptree.runtimes.gate import Call
@@ -20,21 +21,21 @@ REJECT = PermissionOption("reject", "Reject", Verdict.REJECT_ONCE)
 READ_ONLY = "This thread is in plan mode, where only read-only tools run. The user can change the mode."
 NOT_ALLOWED = "The user did not allow this. Do not try to do it in another way."
 
-Permit = Callable[[Permission], Awaitable[str | None]]
-
 
 class Permissions:
     """Implements `Gate`. Without `permit` there is nobody to ask, and so every question is answered with no."""
 
-    def __init__(self, engine: str, widest: Mode, stored_as: str | None, permit: Permit | None) -> None:
+    def __init__(
+        self, engine: str, widest: Mode, stored_as: str | None, permit: Permit | None, rules: ThreadRules
+    ) -> None:
         self.mode = kept_mode(engine, stored_as, widest) if stored_as else widest
-        self._engine, self._widest, self._permit = engine, widest, permit
+        self._engine, self._widest, self._permit, self._rules = engine, widest, permit, rules
         self._granted: set[tuple[str | None, ...]] = set()
         self._threads: list[str] = []
 
     @property
     def guarded(self) -> bool:
-        return self.mode is not Mode.FULL
+        return self.mode is not Mode.FULL or self._rules.denies
 
     def option(self) -> ev.Option:
         choices = tuple(ev.Choice(mode.value, mode.label, mode.description) for mode in self._widest.reachable())
@@ -56,22 +57,27 @@ class Permissions:
             raise
 
     async def judge(self, call: Call, before_asking: Callable[[], None] = lambda: None) -> str | None:
+        if reason := await self._rules.denial(call):
+            return reason
         if not self.guarded or call.harmless:
             return None
         if self.mode is Mode.PLAN:
             return READ_ONLY
         if call.unguardable:
             return call.unguardable
+        if self.mode is Mode.FULL:
+            return None
         edits = self.mode is Mode.ACCEPT_EDITS
         if edits and await off_loop(call.edits_workspace, abandon=True):
             return None
         # In this mode an edit asks because of where it is, so a yes for one place says nothing of another.
         grant = (call.name, call.command, *call.scope, *(call.writes if edits else ()))
-        if grant in self._granted:
+        if grant in self._granted or await self._rules.allows(call):
             return None
         card = attrs.evolve(call.card, content=await off_loop(call.preview, abandon=True) or call.card.content)
         before_asking()
-        chosen = await self._permit(Permission(card, (ONCE, ALWAYS, REJECT))) if self._permit else None
+        question = Permission(card, (ONCE, ALWAYS, REJECT))
+        chosen = await self._rules.ask(call, question, self._permit) if self._permit else None
         if chosen == ALWAYS.id:
             self._granted.add(grant)
         return None if chosen in (ONCE.id, ALWAYS.id) else NOT_ALLOWED

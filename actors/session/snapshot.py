@@ -18,6 +18,7 @@ class Snapshot:
         self.title: ev.Title | None = None
         self.usage: ev.Usage | None = None
         self.plan: ev.Plan | None = None
+        self.jobs: ev.Jobs | None = None
         self.activity: ev.Running | ev.Idle = ev.Idle()
         self.open_calls: dict[str, ev.ToolCall] = {}
         self.subagents: dict[str, ev.Subagent] = {}  # those that are at work
@@ -55,7 +56,7 @@ class Snapshot:
                 news = isinstance(event, ev.Idle) or event != self.activity
                 self.activity = ev.Idle() if isinstance(event, ev.Idle) else event
                 return news
-            case ev.Options() | ev.Commands() | ev.Title() | ev.Usage() | ev.Plan():
+            case ev.Options() | ev.Commands() | ev.Title() | ev.Usage() | ev.Plan() | ev.Jobs():
                 name = type(event).__name__.lower()
                 if getattr(self, name) == event:
                     return False
@@ -122,4 +123,4 @@ class Snapshot:
 
     def standing(self) -> Iterator[ev.Event]:
         """The state that is not in the result of opening a thread."""
-        return filter(None, (self.commands, self.title, self.usage, self.plan))
+        return filter(None, (self.commands, self.title, self.usage, self.plan, self.jobs))

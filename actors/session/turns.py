@@ -159,6 +159,7 @@ class Turns:
             case do.Kill(failure):
                 host.kill(failure)
             case do.Send(prompt):
+                host.oversight.limits.turn_began()
                 self._call = trio.CancelScope()
                 # It follows a setting that was sent before it.
                 send = partial(self._send, prompt, self._open[prompt].turn, self._call, self._requests.mark())
@@ -170,6 +171,7 @@ class Turns:
             case do.Abort():
                 host.actor.beside(self._abort, Disconnected, RpcError)
             case do.Show(ev.Running()):
+                host.oversight.limits.turn_began()
                 subscribers.emit(ev.Running(waiting=bool(self._questions)))
             case do.Show(event):
                 subscribers.emit(event)
@@ -178,6 +180,7 @@ class Turns:
             case do.Answer(prompt, outcome):
                 self._answer(prompt, outcome)
             case do.CloseCalls(status, background):
+                host.oversight.limits.turn_ended()
                 for event in subscribers.snapshot.closing_events(status, background=background):
                     subscribers.emit(event)
                 if files := host.files_host.in_use:
@@ -216,7 +219,8 @@ class Turns:
                 if await self._host.run_command(turn):
                     outcome = ev.StopReason.END_TURN
                 else:
-                    outcome = await self._host.files_host.around(turn, self._host.engine.prompt)
+                    with_files = partial(self._host.files_host.around, prompt=self._host.engine.prompt)
+                    outcome = await self._host.oversight.around(turn, with_files)
             except (RpcError, OSError) as error:
                 outcome = as_failure(error)
         self.feed(on.Finished(prompt, outcome))

@@ -46,6 +46,7 @@ def configure(
 
 def session_config(options: argparse.Namespace) -> "SessionConfig":
     from acptree.actors.session.config import SessionConfig
+    from acptree.supervision.policy import Limits
 
     return SessionConfig(
         silence_limit=options.silence_limit or float("inf"),
@@ -54,6 +55,9 @@ def session_config(options: argparse.Namespace) -> "SessionConfig":
         editor_files=options.editor_files,
         checkpoints=options.checkpoints,
         notify=options.notify,
+        allow=tuple(options.allow),
+        deny=tuple(options.deny),
+        limits=Limits(options.max_memory, options.max_processes, options.max_time, options.max_cost),
     )
 
 

@@ -81,6 +81,12 @@ class AboutSession:
 
 
 @frozen
+class AboutTerminal:
+    session_id: str
+    terminal_id: str
+
+
+@frozen
 class SendPrompt(AboutSession):
     prompt: tuple[Json, ...]
     idempotency_key: str | None = None

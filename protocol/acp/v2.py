@@ -19,6 +19,10 @@ class V2(Renderer):
         super().__init__(client)
         self._terminals: set[str] = set()
         self._started: set[str] = set()
+        self._state: ev.Running | ev.Idle = ev.Idle()
+        # None until there has been a job. From then on each state lists all the work that outlives a turn.
+        self._jobs: tuple[ev.Job, ...] | None = None
+        self._background_calls: dict[str, None] = {}
 
     def render(self, event: ev.Event) -> Iterator[Json]:
         match event:
@@ -36,9 +40,27 @@ class V2(Renderer):
             case ev.Plan():
                 yield update("plan_update", plan={"type": "items", "planId": "plan", "entries": plan_entries(event)})
             case ev.Running() | ev.Idle():
-                yield update("state_update", **state(event))
+                # Said again, an idle state must not pass for the end of another turn.
+                self._state = event if isinstance(event, ev.Running) else ev.Idle()
+                yield self._state_update(event)
+            case ev.Jobs(jobs):
+                yield from self._show_jobs(jobs)
             case _:
                 yield from super().render(event)
+
+    def _state_update(self, event: ev.Running | ev.Idle) -> Json:
+        listed = [{"type": "terminal", "terminalId": job.id} for job in self._jobs or ()]
+        listed += [{"type": "tool_call", "toolCallId": call_id} for call_id in self._background_calls]
+        return update("state_update", **state(event), background=None if self._jobs is None else listed)
+
+    def _show_jobs(self, jobs: tuple[ev.Job, ...]) -> Iterator[Json]:
+        before, self._jobs = self._jobs or (), jobs
+        for job in (job for job in before if job not in jobs):
+            # It was no child of ours, so its exit code is not known.
+            yield update("terminal_update", terminalId=job.id, exitStatus={}, capabilities={})
+        for job in (job for job in jobs if job not in before):
+            yield update("terminal_update", terminalId=job.id, command=job.command, capabilities={"cancel": {}})
+        yield self._state_update(self._state)
 
     def _relayed(self, event: ev.Relayed) -> Iterator[Json]:
         match event.meaning:
@@ -67,6 +89,13 @@ class V2(Renderer):
         elif call.status and call.status is not ev.ToolStatus.PENDING:
             self._started.add(call.id)
         yield {"sessionUpdate": "tool_call_update", **fields}
+        listed = call.id in self._background_calls
+        if call.status and call.status.final:
+            self._background_calls.pop(call.id, None)
+        elif call.background:
+            self._background_calls[call.id] = None
+        if self._jobs is not None and listed != (call.id in self._background_calls):
+            yield self._state_update(self._state)
 
     def tool_call(self, call: ev.ToolCall) -> Json:
         fields = super().tool_call(call)

@@ -11,12 +11,12 @@ import attrs
 
 from acptree.protocol import events as ev
 from acptree.runtimes.gate import Call
-from acptree.runtimes.interface import Workspace
+from acptree.runtimes.interface import Workspace, is_path
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.sensitive import runs_code_later
-from acptree.runtimes.pi_rpc.tools import SHELLS, Tool
+from acptree.runtimes.pi_rpc.tools import KINDS, SHELLS, Tool
 
-OUT_OF_REACH = "Subagents cannot be made to ask in this version, so they run only with full access."
+OUT_OF_REACH = "Subagents cannot be made to ask in this version, so they run only with full access and no deny rule."
 
 LARGEST_FILE = 8 << 20
 
@@ -36,12 +36,20 @@ def describe(
     """An extension's tool can have any name, so only a `builtin` one is known to do what its name says."""
     shell = tool.name in SHELLS
     arguments = {key: value for key, value in sorted(tool.arguments.items()) if key != "timeout"}
+    edits = tool.name in ("edit", "write")
+    typed = tool.written() if edits else [path for path in [tool.argument("path")] if path and tool.name in KINDS]
+    # pi drops a leading @. A replacement for a tool is taken at its word by deny rules alone.
+    readings = (each for path in typed for each in (tool.placed(path), tool.placed(path.removeprefix("@"))))
+    paths = tuple(path for path in dict.fromkeys((*tool.paths(), *readings)) if is_path(path))
+    unclear = edits and (not typed or any(map(_REWRITTEN.search, typed)))
     return Call(
         tool.name,
         tool.describe(ev.ToolStatus.PENDING),
         harmless=tool.harmless(builtin=builtin),
         command=tool.argument("command") if shell else None,
-        writes=tuple(tool.paths()) if builtin and tool.name in ("edit", "write") else (),
+        writes=paths if edits else (),
+        reads=() if edits else paths,
+        vague=unclear or (not builtin and bool(paths)) or (shell and (tool.name != "bash" or len(arguments) > 1)),
         scope=(os.path.realpath(tool.cwd), json.dumps(arguments)) if shell else (),
         unguardable=OUT_OF_REACH if tool.starts_subagents and not guards_subagents else None,
         edits_workspace=lambda: builtin and _edits_workspace(tool, workspace, config),

@@ -17,6 +17,7 @@ from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.text import title_from
 from acptree.runtimes.delegation import Handover
 from acptree.runtimes.interface import Engine, Host, Turn, Workspace
+from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.pi_rpc import calls, dialogs, slash, trust
 from acptree.runtimes.pi_rpc.client import Refused
 from acptree.runtimes.pi_rpc.content import to_prompt
@@ -96,7 +97,7 @@ class PiRpcEngine(Engine):
         """Serve a process, or another if the first could not reach our extension or met a lock."""
         give_up = trio.current_time() + LOCK_SECONDS
         while True:
-            child = await self.spawn(self.config._replace(permission=self.gate.mode))
+            child = await self.spawn(self.config._replace(permission=self.gate.mode, guarded=self.gate.guarded))
             self.take_on(child)
             try:
                 await self.process.serve(partial(self._open, started), self.on_record)
@@ -207,7 +208,8 @@ class PiRpcEngine(Engine):
         prompt = self.workspace.system_prompt
         added = prompt.text if prompt and not prompt.replaces else ""
         return {
-            "activate": self.gate.guarded and searching(),
+            "activate": self.gate.mode is not Mode.FULL and searching(),
+            "metered": self.host.spending.budget is not None,
             "blocked": self.blocked_tools,
             "tools": self._mcp_tools.tools,
             "instructions": "\n\n".join(filter(None, (folders, self._mcp_tools.instructions, added))),
@@ -320,6 +322,9 @@ class PiRpcEngine(Engine):
 
     async def abort(self) -> None:
         await self.process.turn_tracker.abort()
+
+    async def remark(self, text: str) -> bool:
+        return self.ready and await self.process.hook.remark(text)
 
     async def ping(self) -> None:
         await self.process.client.work("get_state", None)

@@ -7,6 +7,7 @@ import trio
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.gate import Gate
+from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.pi_rpc.client import PiClient
 from acptree.runtimes.pi_rpc.records import SessionFacts
 
@@ -62,10 +63,16 @@ class Hook:
             self.consent = {}
         return self.session.trusted
 
+    async def remark(self, text: str) -> bool:
+        if self.loaded:
+            await self._client.request("prompt", message=f"/{CHANNEL}-remark {text}")
+        return self.loaded
+
     def missing(self) -> Failure:
-        title = self._client.title
+        title, mode = self._client.title, self._gate.mode
+        wanted = "the deny rules" if mode is Mode.FULL else f"`{mode.value}` mode"
         return Failure(
             "gateMissing",
-            f"{title} has not loaded acptree's extension, so `{self._gate.mode.value}` mode cannot be enforced. "
+            f"{title} has not loaded acptree's extension, so {wanted} cannot be enforced. "
             f"Update {title} or reinstall acptree, and open the thread again.",
         )

@@ -33,6 +33,7 @@ class PiConfig(NamedTuple):
     version_check: bool = False
     machine: Machine = Machine()
     permission: Mode = Mode.FULL
+    guarded: bool = False  # whether any call might be stopped, in whichever mode
     mcp: bool = False  # whether the editor's MCP servers are started
     extension: bool = True  # whether ours is loaded
 
@@ -45,7 +46,7 @@ class PiConfig(NamedTuple):
         maybe_compiled = len(program.argv) == 1
         extension = ("-e", HOOK, *("-e", CLASSES_BY_NAME) * maybe_compiled) if self.extension else ()
         argv = (*program.argv, "--mode", "rpc", "--no-themes", *extension, *session, *self.arguments)
-        env = program.environment(self.machine) | ({} if self.permission is Mode.FULL else {GATE_VARIABLE: "1"})
+        env = program.environment(self.machine) | ({GATE_VARIABLE: "1"} if self.guarded else {})
         return Launch(argv, os.path.realpath(cwd), env, self.keep)
 
     def argument(self, flag: str) -> str | None:

@@ -150,12 +150,16 @@ class PiProcess:
 
     async def _answer_hook(self, request: Json) -> Json:
         question = json.loads(request["placeholder"])
-        answer: Json | None
+        answer: Json | bool | None
         match question["event"]:
             case "settings":
                 answer = self.hook.fetch()
             case "trust":
                 answer = self.hook.consent
+            case "spend":
+                with suppress(RpcError):
+                    await self.options.refresh_usage()
+                answer = self._host.spending.may_spend()
             case "place":
                 answer = {"place": self.hook.place}
             case event if event in file_calls.EVENTS:

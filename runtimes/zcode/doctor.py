@@ -35,6 +35,10 @@ class _Unattended:
     def files(self) -> NoReturn:
         raise NotImplementedError("ZCode's tools do not wait for us")
 
+    @property
+    def spending(self) -> NoReturn:
+        raise NotImplementedError("ZCode does not ask before it calls the model")
+
     def spawn(self, launch: Launch) -> ChildProcess:
         return ChildProcess(self.actor, "zcode", launch)
 

@@ -50,7 +50,7 @@ class ChildProcess:
         self._exit_known = trio.Event()
         self._ended = trio.Event()
         self.actor = parent.start(ChildSpec(kind, name, self._run, POLICY))
-        self.actor.facts = self.spawned.facts
+        self.actor.facts, self.actor.spawned = self.spawned.facts, self.spawned
 
     @property
     def stderr_tail(self) -> str:

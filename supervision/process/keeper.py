@@ -43,6 +43,7 @@ class Keeper:
         self.record: Record | None = None
         self.look_at = self.rested_at = 0.0
         self.watched: set[tuple[int, int]] = set()
+        self.jobs: set[tuple[int, int]] = set()  # what has left the child's group, as its commands do
         self.wake, waker = os.pipe()
         os.set_blocking(waker, False)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
@@ -138,6 +139,10 @@ class Keeper:
         if self.record:
             self.record.read_notes()
         tree = self.members.look()
+        jobs = {each.identity for each in tree if each.group not in (self.members.child, os.getpid())}
+        for pid, _ in jobs - self.jobs:
+            self.system.make_expendable(pid)
+        self.jobs = jobs
         if self.record:
             self.record.take_in_nested(tree)
             self.record.save()

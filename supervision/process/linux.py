@@ -9,6 +9,8 @@ from acptree.supervision.process.system import Process, System
 PR_SET_CHILD_SUBREAPER = 36
 # A limit that every process inherits, and that Linux has not enforced since 2.4. A huge one can carry a number.
 RLIMIT_LOCKS = 10
+# Of 1000. The out-of-memory killer then reckons as if a process held this further share of all memory.
+OOM_HANDICAP = 500
 
 
 def _as_limit(marker: str) -> int:
@@ -76,6 +78,15 @@ class Linux(System):
 
     def is_marked(self, pid: int, marker: str) -> bool:
         return super().is_marked(pid, marker) or b" %d " % _as_limit(marker) in _read(f"/proc/{pid}/limits")
+
+    def make_expendable(self, pid: int) -> None:
+        try:
+            wanted = min(1000, int(_read("/proc/self/oom_score_adj")) + OOM_HANDICAP)
+            if int(_read(f"/proc/{pid}/oom_score_adj")) < wanted:
+                with open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as file:
+                    file.write(b"%d" % wanted)
+        except (OSError, ValueError):
+            pass
 
     def become_subreaper(self) -> bool:
         import ctypes

@@ -70,6 +70,9 @@ class System:
         """Inherit the orphans among our descendants, if the system can arrange that."""
         return False
 
+    def make_expendable(self, pid: int) -> None:
+        """When memory runs out, have the system end this process and its later children before us, if it can."""
+
     def watch_forks(self, pids: list[int]) -> bool:
         """Watch these too. Returns whether any that was watched has forked since the last call."""
         return False

@@ -104,3 +104,15 @@ def test_under_serve_a_second_editor_takes_over_a_turn_with_its_history_and_its_
     assert len(taken.updates().of("agent_thought_chunk")) == 1
     assert len(taken.updates().of("user_message_chunk")) == 2
     assert "Another editor controls" in str(thread.request("_puppet/echo").refusal())
+
+
+def test_rules_answer_the_requests_that_an_agent_makes(lab):
+    editor = lab.editor("acp", "--allow=run:make", "--deny=edit:*.lock", *PUPPET[1:])
+    editor.answer = lambda _: {"outcome": {"outcome": "selected", "optionId": "allow_in_project"}}
+    options = [*OPTIONS, {"optionId": "no", "name": "No", "kind": "reject_once"}]
+    calls = [{"kind": "execute", "rawInput": {"command": line}} for line in ("make all", "git log -p", "git log")]
+    calls += [{"kind": "edit", "locations": [{"path": str(lab.project / "uv.lock")}]}]
+    steps = [[ASK[0], {"toolCall": {"toolCallId": "t", **call}, "options": options}] for call in calls]
+    assert [each["outcome"]["optionId"] for each in do(editor.new(), *steps)] == ["go", "go", "go", "no"]
+    [question] = editor.questions
+    assert question["params"]["options"][1]["name"] == "Always allow in this project: run:git log"

@@ -5,6 +5,7 @@ import { ask, callId, CHANNEL, isRoot, root, shared, tell, tellIfAborted } from 
 import "./children.mjs";
 import rewind from "./files.mjs";
 import guardCalls, { judgeLast } from "./gate.mjs";
+import keepLimits from "./limits.mjs";
 import reportSession from "./session.mjs";
 import recordTrust from "./trust.mjs";
 
@@ -59,6 +60,7 @@ export default function relay(pi) {
   guardCalls(pi);
   rewind(pi);
   recordTrust(pi);
+  keepLimits(pi);
 
   // It fetches the settings instead of taking them as an argument, so that typing it can change nothing.
   pi.registerCommand(`${CHANNEL}-relay`, {

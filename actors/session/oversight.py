@@ -1,0 +1,95 @@
+"""Where a session meets its rules, its jobs and its limits."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from attrs import evolve
+
+from acptree.actors.session import jobs, limits
+from acptree.actors.session.config import SessionConfig
+from acptree.actors.session.rules import thread as rules
+from acptree.actors.session.subscribers import Subscribers
+from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import Failure, RpcError
+from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.protocol.questions import Permission
+from acptree.runtimes.interface import Engine, Turn
+from acptree.runtimes.permission_modes import Mode
+from acptree.supervision.actor import Actor
+
+
+class Oversight:
+    def __init__(
+        self,
+        session: Actor,
+        config: SessionConfig,
+        subscribers: Subscribers,
+        engine: Callable[[], Engine],
+        halt: Callable[[Failure], None],
+    ) -> None:
+        self.jobs = jobs.Jobs(session, subscribers)
+        self.limits = limits.ThreadLimits(session, subscribers, halt, self._tell)
+        self.rules = rules.ThreadRules(config.allow, config.deny, lambda: engine().workspace.cwd, subscribers.emit)
+        self.commands = (jobs.COMMAND, rules.COMMAND, *([limits.BUDGET] if config.limits.cost else []))
+        self._delegated, self._subscribers, self._engine = config.delegated, subscribers, engine
+        self._untold: list[str] = []
+
+    async def run(self, name: str, argument: str) -> str:
+        """One of `commands`."""
+        if name == limits.BUDGET.name:
+            return self.limits.run(argument)
+        return await (self.jobs if name == jobs.COMMAND.name else self.rules).run(argument)
+
+    async def around(self, turn: Turn, prompt: Callable[[Turn], Awaitable[ev.StopReason]]) -> ev.StopReason:
+        """Have the engine run a turn, if the thread can afford one."""
+        if failure := self.limits.overspent:
+            raise failure
+        told = [] if turn.command else self._untold.copy()
+        try:
+            reason = await prompt(_with_remarks(turn, told) if told else turn)
+        except RpcError:
+            await self.jobs.turn_ends()
+            raise
+        finally:
+            del self._untold[: len(told) * turn.delivered]
+        await self.jobs.turn_ends()
+        if not turn.command:
+            self.limits.prompt_ends()
+        return reason
+
+    def observe(self, event: ev.Event) -> None:
+        """Take note of what the engine has emitted."""
+        match event:
+            case ev.Relayed(_, meaning):
+                for each in meaning:
+                    self.observe(each)
+            case ev.ToolCall():
+                self.jobs.tool_ran = not self._delegated
+                self.limits.may_spend()
+            # A turn that ends with the answer which passes the limit has lost nothing. After a tool comes another call.
+            case ev.Usage() if self._subscribers.snapshot.open_calls:
+                self.limits.may_spend()
+
+    async def answer(self, question: Permission, permit: rules.Permit) -> str | None:
+        """A request of an agent that has approvals of its own."""
+        if self._delegated:
+            return await permit(question)
+        snapshot = self._subscribers.snapshot
+        card = snapshot.open_calls.get(question.tool.id, question.tool).changed_by(question.tool)
+        planning = any(each.category == "mode" and each.value == Mode.PLAN.value for each in snapshot.options.options)
+        return await self.rules.answer(question, card, permit, planning=planning)
+
+    async def _tell(self, text: str) -> None:
+        told = False
+        try:
+            with suppress(RpcError, Disconnected):
+                told = await self._engine().remark(text)
+        finally:
+            self._untold += [] if told else [text]
+
+
+def _with_remarks(turn: Turn, remarks: list[str]) -> Turn:
+    text, params = "\n\n" + "\n\n".join(remarks), turn.original.params
+    if "prompt" in params:
+        params = params | {"prompt": [*params["prompt"], {"type": "text", "text": text}]}
+    return evolve(turn, content=(*turn.content, text), original=evolve(turn.original, params=params))

@@ -1,0 +1,1 @@
+"""Permission rules: what they cover, and those that a project has stored."""

@@ -1,0 +1,88 @@
+"""The rules as one thread applies them: to the calls at its gate, and to an agent's own requests."""
+
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from attrs import evolve
+
+from acptree.protocol import events as ev
+from acptree.protocol.questions import Permission, PermissionOption, Verdict
+from acptree.runtimes.gate import Call, call_shown_as
+from acptree.runtimes.rules import Rule
+from acptree.supervision.blocking import off_loop
+
+if TYPE_CHECKING:
+    from acptree.actors.session.rules.book import RuleBook
+
+COMMAND = ev.Command("rules", "List this project's permission rules, or remove one", "remove NUMBER")
+IN_PROJECT = "allow_in_project"
+
+Permit = Callable[[Permission], Awaitable[str | None]]
+
+
+def _option(question: Permission, kind: Verdict) -> str | None:
+    return next((option.id for option in question.options if option.kind is kind), None)
+
+
+class ThreadRules:
+    def __init__(
+        self,
+        allow: tuple[Rule, ...],
+        deny: tuple[Rule, ...],
+        project: Callable[[], str],
+        emit: Callable[[ev.Event], None],
+    ) -> None:
+        self.denies = bool(deny)
+        self._allow, self._deny, self._project, self._emit = allow, deny, project, emit
+
+    @cached_property
+    def _book(self) -> "RuleBook":
+        from acptree.actors.session.rules.book import RuleBook
+
+        return RuleBook(self._allow, self._deny, self._project())
+
+    async def denial(self, call: Call) -> str | None:
+        """The reason for the model, if a deny rule stops the call."""
+        rule = await off_loop(lambda: self._book.denied.rule_against(call), abandon=True) if self.denies else None
+        return f"The user's rule `{rule}` denies this. Do not try to do it in another way." if rule else None
+
+    async def allows(self, call: Call) -> bool:
+        return await off_loop(lambda: self._book.allowed.covers(call), abandon=True)
+
+    async def ask(self, call: Call, question: Permission, permit: Permit) -> str | None:
+        """Ask, with an offer of the rules that would cover the call. Taking that also allows it this once."""
+        once = _option(question, Verdict.ALLOW_ONCE)
+        if not (once and (rules := await off_loop(lambda: self._book.allowed.lacking(call), abandon=True))):
+            return await permit(question)
+        name = f"Always allow in this project: {', '.join(map(str, rules))}"
+        at = sum(option.kind in (Verdict.ALLOW_ONCE, Verdict.ALLOW_ALWAYS) for option in question.options)
+        options = list(question.options)
+        options.insert(at, PermissionOption(IN_PROJECT, name, Verdict.ALLOW_ALWAYS))
+        if original := question.original:
+            ours = {"optionId": IN_PROJECT, "name": name, "kind": Verdict.ALLOW_ALWAYS.value}
+            original = original | {"options": [*original["options"][:at], ours, *original["options"][at:]]}
+        if (chosen := await permit(evolve(question, options=tuple(options), original=original))) != IN_PROJECT:
+            return chosen
+        try:
+            await off_loop(self._book.add, rules)
+        except OSError as error:
+            self._emit(ev.warning(f"The call was allowed, but the rule could not be stored: {error}"))
+        return once
+
+    async def answer(self, question: Permission, card: ev.ToolCall, permit: Permit, *, planning: bool) -> str | None:
+        """For an agent's own request, about the call that `card` shows. Only what no rule decides is asked."""
+        call = call_shown_as(card, self._project())
+        if reason := await self.denial(call):
+            self._emit(ev.warning(f"Refused: {card.title or 'a tool call'}\n{reason.partition(' Do not')[0]}"))
+            return _option(question, Verdict.REJECT_ONCE)
+        # Several answers that all allow it once are a choice, which no rule can make.
+        plain = sum(option.kind is Verdict.ALLOW_ONCE for option in question.options) == 1
+        if planning or not plain or card.kind is ev.ToolKind.SWITCH_MODE:
+            return await permit(question)
+        if await self.allows(call):
+            return _option(question, Verdict.ALLOW_ONCE)
+        return await self.ask(call, question, permit)
+
+    async def run(self, argument: str) -> str:
+        return await off_loop(lambda: self._book.command(argument))

@@ -1,0 +1,16 @@
+// The part of acptree's extension that concerns a thread's limits.
+import { ask, CHANNEL, root, shared } from "./channel.mjs";
+
+const maySpend = async (ctx) => !shared.settings.metered || (await ask(root(ctx), { event: "spend" }, ctx.signal));
+
+export default function keepLimits(pi) {
+  // These two come just before the engine calls the model, and it waits for them.
+  pi.on("context", async (_event, ctx) => void ((await maySpend(ctx)) || ctx.abort()));
+  pi.on("session_before_compact", async (_event, ctx) => ((await maySpend(ctx)) ? undefined : { cancel: true }));
+
+  pi.registerCommand(`${CHANNEL}-remark`, {
+    description: "Used by acptree",
+    handler: (content, ctx) =>
+      pi.sendMessage({ customType: CHANNEL, content, display: false }, { deliverAs: ctx.isIdle() ? "nextTurn" : "steer" }),
+  });
+}

@@ -1,0 +1,37 @@
+"""A permission rule as a person writes it. Standard library only."""
+
+import argparse
+from typing import NamedTuple
+
+KINDS = ("run", "edit", "read", "tool")
+
+
+class Rule(NamedTuple):
+    kind: str
+    pattern: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}:{self.pattern}"
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """Those of a `run` rule."""
+        import shlex
+
+        return tuple(shlex.split(self.pattern))
+
+
+def rule(text: str) -> Rule:
+    kind, _, pattern = text.partition(":")
+    found = Rule(kind.strip().lower(), pattern.strip())
+    if found.kind not in KINDS or not found.pattern:
+        raise argparse.ArgumentTypeError(f"{text!r} is not run:WORDS, edit:GLOB, read:GLOB or tool:GLOB")
+    if found.kind == "run":
+        try:
+            words = found.words
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"{text!r} has no whole words: {error}") from None
+        # Such a rule would never match, and as a deny rule that must not go unnoticed.
+        if found.pattern.endswith("*") or not words[0] or {"&&", "||", "|", ";"} & set(found.pattern.split()):
+            raise argparse.ArgumentTypeError(f"{text!r} must be the first words of one command, with no * at the end")
+    return found

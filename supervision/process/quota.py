@@ -1,0 +1,90 @@
+"""Keeping the jobs below an actor within the memory and the number of processes that its policy allows."""
+
+import sys
+from collections.abc import AsyncIterator
+from functools import lru_cache
+
+import psutil
+import trio
+from attrs import frozen
+
+from acptree.supervision.actor import Actor
+from acptree.supervision.blocking import off_loop
+from acptree.supervision.policy import Limits
+from acptree.supervision.process.jobs import Job, Program, programs, survey
+from acptree.supervision.process.local import local_system
+
+TICK_SECONDS = 0.4
+
+_system = None if sys.platform == "win32" else local_system()
+
+
+@frozen
+class Excess:
+    """All that one command has running, which is the most of any while the total is past a limit."""
+
+    jobs: list[Job]
+    of_memory: bool
+    share: int
+    total: int
+
+
+async def excesses(actor: Actor) -> AsyncIterator[Excess]:
+    """Watch for ever. The caller ends each one's jobs before it asks for the next."""
+    limits = actor.policy.limits
+    seen: frozenset[int] = frozenset()
+    jobs: list[Job] = []
+    while True:
+        # All watchers wake together, and share one listing.
+        tick = int(trio.current_time() / TICK_SECONDS + 0.01) + 1
+        await trio.sleep_until(tick * TICK_SECONDS)
+        running, before, seen = programs(actor), seen, _pids(tick)
+        if not _concern(seen - before, running, jobs) and not _may_exceed(jobs, limits):
+            if any(process.pid not in seen for job in jobs for process in job.processes):
+                jobs = await off_loop(survey, running, abandon=True)
+            continue
+        jobs = await off_loop(survey, running, abandon=True)
+        while excess := await off_loop(_excess, jobs, limits, abandon=True):
+            yield excess
+            jobs = [job for job in jobs if job not in excess.jobs]
+
+
+@lru_cache(maxsize=1)
+def _pids(tick: int) -> frozenset[int]:
+    return frozenset(_system.pids() if _system else psutil.pids())
+
+
+def _concern(new: frozenset[int], running: list[Program], jobs: list[Job]) -> bool:
+    """Whether any of these processes may be ours. On a busy machine that saves most surveys."""
+    if not (new and _system):
+        return bool(new)
+    ours = {pid for program in running for pid in (program.pid, program.spawned.process.pid)}
+    ours |= {process.pid for job in jobs for process in job.processes}
+    if sys.platform != "linux":
+        ours.add(1)  # which inherits our orphans
+    return any((process := _system.process(pid)) and process.parent in ours for pid in new)
+
+
+def _may_exceed(jobs: list[Job], limits: Limits) -> bool:
+    return limits.memory is not None and sum(job.memory() for job in jobs) > limits.memory
+
+
+def _excess(jobs: list[Job], limits: Limits) -> Excess | None:
+    commands: dict[int, list[Job]] = {}
+    for job in jobs:
+        commands.setdefault(job.session or job.pid, []).append(job)
+    if limits.processes is not None:
+        counts = {key: sum(len(job.processes) for job in group) for key, group in commands.items()}
+        if sum(counts.values()) > limits.processes:
+            return _largest(commands, counts, of_memory=False)
+    if limits.memory is not None and _may_exceed(jobs, limits):
+        sizes = {key: sum(job.memory(exact=True) for job in group) for key, group in commands.items()}
+        if sum(sizes.values()) > limits.memory:
+            return _largest(commands, sizes, of_memory=True)
+    return None
+
+
+def _largest(commands: dict[int, list[Job]], shares: dict[int, int], *, of_memory: bool) -> Excess:
+    # Among equals, the newest is the one that crossed the limit.
+    key = max(reversed(shares), key=shares.__getitem__)
+    return Excess(commands[key], of_memory, shares[key], sum(shares.values()))
