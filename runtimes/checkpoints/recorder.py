@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import attrs
 
@@ -40,9 +40,9 @@ class _Before:
     folders: set[str] = attrs.Factory(set)
 
 
-def _signature(path: str) -> Signature:
+def _signature(path: str, real: Callable[[str], str]) -> Signature:
     with suppress(OSError):
-        if status := versions.status_of(path):
+        if status := versions.status_of(path, real):
             return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino, status.st_mode
     return None
 
@@ -55,11 +55,13 @@ class Recorder:
         self._repositories: dict[str, Repository] = {}
         self._known: dict[str, tuple[Signature, Version | None]] = {}  # so that no file is read twice
         self._room = 0
+        self._real = cache(os.path.realpath)  # of folders, for the length of one look at the files
         self._before: _Before | None = None
 
     def begin(self, folders: Sequence[str]) -> GitFailed | None:
         """A repository that git fails on counts as outside git, and the failure is returned."""
         before, self._room, failure = _Before(time.time()), MOST_BYTES, None
+        self._real.cache_clear()
         waiting = list(dict.fromkeys(map(os.path.realpath, folders)))
         with self._store.together():
             for folder in waiting:
@@ -109,13 +111,13 @@ class Recorder:
         return self._repositories.get(folder) if _has_repository(folder) else None
 
     def _state(self, path: str) -> State:
-        signature = _signature(path)
+        signature = _signature(path, self._real)
         if signature and self._known.get(path, (None,))[0] == signature:
             return self._known[path][1]
         if signature and self._room <= 0:
             return _Unkept(signature)
         try:
-            contents = versions.read(path)
+            contents = versions.read(path, self._real)
         except NotCovered:
             return _Unkept(signature)
         self._room -= len(contents.data) if contents else 0
@@ -152,6 +154,7 @@ class Recorder:
 
     def _cover(self, path: str, state: Callable[[], State]) -> None:
         if self._before and path not in self._before.files:
+            self._real.cache_clear()
             holder = self._holder(path)
             # A project in an ignored folder, as under a repository of dotfiles, is outside git in effect.
             if holder is None or holder.ignores_all:
@@ -185,15 +188,18 @@ class Recorder:
         before, self._room = self._before, MOST_BYTES
         if before is None:
             return
+        self._real.cache_clear()
         try:
             with self._store.together():
                 changes, not_covered = [], []
                 for path, old in sorted(self._candidates(before).items()):
-                    new = self._state(path) if not isinstance(old, _Unkept) else _Unkept(_signature(path))
+                    new = self._state(path) if not isinstance(old, _Unkept) else _Unkept(_signature(path, self._real))
+                    if old == new:
+                        continue
                     gone = new is None and not long_ago  # Nothing tells when.
                     if isinstance(old, _Unkept) or isinstance(new, _Unkept) or not (gone or ours(_changed_at(path))):
-                        not_covered += [path] * (old != new)
-                    elif old != new:
+                        not_covered.append(path)
+                    else:
                         changes.append(Change(path, old, new))
                 if changes or not_covered:
                     parents = {folder for change in changes for folder in _folders_of(change.path)}

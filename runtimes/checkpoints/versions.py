@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+from collections.abc import Callable
 from typing import NamedTuple
 
 LARGEST_FILE = 8 << 20
@@ -31,20 +32,20 @@ class NotCovered(Exception):
     """The file is too large, cannot be read, or is no file or link."""
 
 
-def status_of(path: str) -> os.stat_result | None:
+def status_of(path: str, real: Callable[[str], str] = os.path.realpath) -> os.stat_result | None:
     """None for a folder too, and for a file that is reached only through a link which has replaced its folder."""
     try:
         status = os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
     folder = os.path.dirname(path)
-    return None if stat.S_ISDIR(status.st_mode) or os.path.realpath(folder) != folder else status
+    return None if stat.S_ISDIR(status.st_mode) or real(folder) != folder else status
 
 
-def read(path: str) -> Contents | None:
+def read(path: str, real: Callable[[str], str] = os.path.realpath) -> Contents | None:
     """`path` has no link among its folders. Raises NotCovered."""
     try:
-        if (status := status_of(path)) is None:
+        if (status := status_of(path, real)) is None:
             return None
         if stat.S_ISLNK(status.st_mode):
             return Contents(LINK, os.fsencode(os.readlink(path)))
@@ -59,9 +60,3 @@ def read(path: str) -> Contents | None:
 
 def version_of(contents: Contents | None) -> Version | None:
     return contents and contents.version
-
-
-def real(path: str) -> str:
-    """`path` with the links among its folders resolved."""
-    folder, name = os.path.split(path)
-    return os.path.join(os.path.realpath(folder), name)

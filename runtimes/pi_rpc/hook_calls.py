@@ -9,7 +9,9 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.structure import lenient
 from acptree.protocol.text import fenced, title_from
+from acptree.runtimes.files import Files
 from acptree.runtimes.interface import same_folder
+from acptree.runtimes.pi_rpc import file_calls
 from acptree.runtimes.pi_rpc.mcp_tools import McpTools
 from acptree.runtimes.pi_rpc.records import HookCall
 from acptree.runtimes.pi_rpc.tools import Spilled, Tool
@@ -35,9 +37,9 @@ class HookCalls:
 
     def hear(self, message: Json) -> None:
         match message:
-            case {"event": "before", "id": str(call)} if tool := self.open_call(call):
+            case {"event": "before", "id": str(call)} if tool := self._open_call(call):
                 tool.before = message.get("text", False)
-            case {"event": "after", "id": str(call), "builtin": builtin} if tool := self.open_call(call):
+            case {"event": "after", "id": str(call), "builtin": builtin} if tool := self._open_call(call):
                 for file in message["files"]:
                     match file:
                         case {"path": str(path), "before": str() | None as old, "after": str() | None as new}:
@@ -52,20 +54,19 @@ class HookCalls:
                 # This can be read in the same batch as its call, before that has begun.
                 self._waiting.setdefault(key, trio.CancelScope()).cancel()
 
-    def open_call(self, call: str) -> Tool | None:
+    def _open_call(self, call: str) -> Tool | None:
         return self._translator.tools.get(call) or dict(self._followed.values()).get(call)
 
-    async def answer(self, question: Json) -> Json | None:
+    async def answer(self, question: Json, files: Callable[[], Files]) -> Json | None:
         """None if the extension withdraws the question."""
-        call, respond = (
-            lenient(HookCall, question),
-            {"approve": self._approve, "call": self._call, "delegate": self._delegate}[question["event"]],
-        )
         try:
-            with self._waiting.setdefault(call.key, trio.CancelScope()):
-                return await respond(call)
+            with self._waiting.setdefault(question["key"], trio.CancelScope()):
+                if question["event"] in file_calls.EVENTS:
+                    return await file_calls.answer(files(), self._translator, self._open_call, question)
+                respond = {"approve": self._approve, "call": self._call, "delegate": self._delegate}[question["event"]]
+                return await respond(lenient(HookCall, question))
         finally:
-            self._waiting.pop(call.key, None)
+            self._waiting.pop(question["key"], None)
         return None
 
     async def _call(self, call: HookCall) -> Json:
@@ -76,7 +77,7 @@ class HookCalls:
         return await self._mcp_tools.call(call.name, call.input, progress)
 
     async def _delegate(self, call: HookCall) -> Json:
-        tool = self.open_call(call.id)
+        tool = self._open_call(call.id)
         return await self._hand_over(call, tool.id if tool else None)
 
     async def _approve(self, call: HookCall) -> Json:

@@ -18,7 +18,7 @@ from acptree.protocol.trace.recorder import traced
 from acptree.protocol.transport.lines import Lines
 from acptree.runtimes.gate import Gate
 from acptree.runtimes.interface import Host, exit_failure
-from acptree.runtimes.pi_rpc import diagnostics, file_calls, hook
+from acptree.runtimes.pi_rpc import diagnostics, hook
 from acptree.runtimes.pi_rpc.client import PiClient
 from acptree.runtimes.pi_rpc.extension_ui import Answer, ExtensionUi
 from acptree.runtimes.pi_rpc.hook_calls import HookCalls
@@ -162,12 +162,8 @@ class PiProcess:
                 answer = self._host.spending.may_spend()
             case "place":
                 answer = {"place": self.hook.place}
-            case event if event in file_calls.EVENTS:
-                answer = await file_calls.answer(
-                    self._host.files, self._translator, self._hook_calls.open_call, question
-                )
             case _:
-                answer = await self._hook_calls.answer(question)
+                answer = await self._hook_calls.answer(question, lambda: self._host.files)
         return {"value": json.dumps(answer)}
 
     async def _batch_done(self) -> None:

@@ -1,17 +1,21 @@
 // Has the adapter see each call coming, and sends pi's own read, edit and write through it.
+import { randomUUID } from "node:crypto";
 import { constants } from "node:fs";
 import { access, mkdir, readFile, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 
-import { ask, callId, CHANNEL, isRoot, root, shared } from "./channel.mjs";
+import { ask, callId, CHANNEL, isRoot, root, shared, tellIfAborted } from "./channel.mjs";
 import { exported, wrapMethods } from "./classes.mjs";
 
 const redirected = (shared.redirected ??= new WeakSet());
 
 // Rejects with the adapter's words if it refuses.
 async function askAbout(ctx, id, message, signal) {
+  const key = randomUUID();
+  const stopWatching = tellIfAborted(ctx, key, signal);
   // Through `ctx.ui`, each of these would tell the user's extensions that a dialog is waiting.
-  const answer = await ask({ ui: shared.quiet ?? root(ctx).ui }, { ...message, id: callId(ctx, id) }, signal);
+  const quiet = { ui: shared.quiet ?? root(ctx).ui };
+  const answer = await ask(quiet, { ...message, key, id: callId(ctx, id) }, signal).finally(stopWatching);
   if (!answer || answer.reason) throw new Error(answer?.reason ?? "Operation aborted");
   return answer;
 }
@@ -30,8 +34,7 @@ function redirect(tool, create) {
         return text === null ? readFile(path) : Buffer.from(text);
       },
       async writeFile(path, text) {
-        // It is not given up when the turn is, since the editor may be writing.
-        if ((await askAbout(ctx, id, { event: "write", name: tool.name, path, text })).written) return;
+        if ((await askAbout(ctx, id, { event: "write", name: tool.name, path, text }, signal)).written) return;
         await mkdir(dirname(path), { recursive: true });
         await writeFile(path, text);
       },

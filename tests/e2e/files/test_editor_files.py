@@ -81,6 +81,19 @@ def test_an_editor_that_does_not_answer_costs_one_wait(lab):
     assert "did not hand over" in thread.updates().notices[0]
 
 
+def test_a_cancel_does_not_wait_for_the_editor(lab):
+    thread, buffers = start(lab)
+    buffers.silent = True
+    file = lab.write(lab.project / "a.txt", "a\n")
+    lab.script["task"] = [[write("a.txt", "z\n")]]
+    turn = thread.start("task")
+    thread.editor.wait(lambda: "fs/read_text_file" in (m.get("method") for m in thread.editor.messages), "a read")
+    thread.cancel()
+    assert (turn.end().stop, turn.updates.notices) == ("cancelled", [])
+    thread.editor.wait(lambda: "$/cancel_request" in (m.get("method") for m in thread.editor.messages), "its end")
+    assert file.read_text() == "a\n"
+
+
 def test_a_buffer_that_lags_does_not_undo_a_command(lab):
     repository(lab.project, {"a.txt": "one\ntwo\n", "b.txt": "one\n"})
     thread, buffers = start(lab)
