@@ -40,7 +40,8 @@ def configure(name: str, argv: list[str], machine: Machine) -> Entry:
     runtime = wanted.runtime()
     config = attrs.evolve(durable(stdio.session_config(options)), grace=options.grace, env=machine.env)
     # Other agents are told apart by their command.
-    return Entry(runtime, config, (name, *(argv[argv.index("--") :] if runtime.lobby else ())), wanted.early)
+    command = argv[argv.index("--") :] if runtime.lobby and "--" in argv else ()
+    return Entry(runtime, config, (name, *command), wanted.early)
 
 
 async def serve(path: str) -> None:

@@ -8,6 +8,8 @@ ENGINES = (
     "pi",
     "atomic",
     "zcode",
+    "claude",
+    "codex",
     "acp",
 )
 

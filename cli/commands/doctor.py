@@ -62,7 +62,8 @@ async def open_thread(
                 # A picker keeps a selected model that has gone, in a group of its own.
                 if any(each.group == "Unavailable" for each in option.choices):
                     finding.usable, lack = False, f"the selected model, {current}, is unavailable"
-        await agent.control("session/delete", {"sessionId": session_id})
+        if agent.can("delete"):
+            await agent.control("session/delete", {"sessionId": session_id})
         if not finding.usable:
             raise Failure("authRequired", f"It starts, but {lack}.", code=AUTH_REQUIRED)
     except RpcError as error:
@@ -100,7 +101,9 @@ async def check_entry(root: Actor, finding: Finding, entry: installed.Entry) -> 
         finding.problem = f"For an editor that is started from the desktop: {failure.message}"
         finding.fix = failure.data.get("fix") if entry.better_arguments(shell) is None else SETUP
     else:
-        await open_thread(root, finding, entry.finder, (program, *entry.command[1:]), env)
+        # The host would refuse a process that we have started, and the thread is the same without it.
+        arguments = ("--no-durable" if word == "--durable" else word for word in entry.command[1:])
+        await open_thread(root, finding, entry.finder, (program, *arguments), env)
 
 
 async def examine(engines: list[Finding], editor: list[Finding], names: list[str]) -> None:

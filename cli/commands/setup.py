@@ -28,6 +28,9 @@ targets:
   emacs          prints the block for agent-shell
   pi-extension   gives pi the tools claude_code, codex and those of PI_ACP_EXTRA_AGENTS"""
 
+OFFER = """A thread ends when its editor quits or restarts. Run this again with --durable to let threads work on in the
+background instead, until they have been idle for 15 minutes. `acptree threads` shows and ends them."""
+
 NO_ENGINE = "no engine is installed. `acptree doctor` says how to install each."
 
 Commands = dict[str, tuple[str, ...]]  # by engine
@@ -103,6 +106,16 @@ def mended(text: str, entry: installed.Entry, machine: Machine) -> str:
     return text
 
 
+def made_durable(text: str, entry: installed.Entry) -> str:
+    arguments = entry.arguments
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    if "--durable" in arguments[:end]:
+        return text
+    start = entry.command[1 : len(entry.command) - len(arguments)]
+    own = [word for word in arguments[:end] if word != "--no-durable"]
+    return jsonc.put(text, ("agent_servers", entry.name, "args"), [*start, *own, "--durable", *arguments[end:]])
+
+
 def with_entries(text: str, commands: Commands, only: Sequence[str], machine: Machine) -> str:
     """Zed's settings with an entry for each of `commands`, and those that it has for `only` these engines mended."""
     entries, names = installed.our_entries(text)
@@ -140,11 +153,13 @@ def apply(parser: Parser, path: Path, before: str, after: str, *, yes: bool) -> 
         parser.exit(1, f"{parser.prog}: {path} could not be written: {error}\n")
 
 
-def zed(parser: Parser, path: Path, commands: Commands, only: Sequence[str], *, yes: bool) -> int:
+def zed(parser: Parser, path: Path, commands: Commands, only: Sequence[str], *, yes: bool, durable: bool) -> int:
     machine = Machine()
     try:
         before = installed.read_settings(path)
         after = with_entries(before, commands, only, machine)
+        for entry in installed.our_entries(after)[0] if durable else ():
+            after = made_durable(after, entry) if entry.engine in only else after
     except jsonc.Unreadable as error:
         parser.exit(1, f"{parser.prog}: {path} was left as it is, since it cannot be read: {error}.\n")
     entries = [entry for entry in installed.our_entries(after)[0] if entry.engine in only]
@@ -158,6 +173,8 @@ def zed(parser: Parser, path: Path, commands: Commands, only: Sequence[str], *, 
         print(f"Done. In Zed's agent panel, choose {working} from the + menu." if working else f"Changed {path}.")
     elif working:
         print(f"{path} already has {working}.")
+    if working and not any("--durable" in entry.arguments or "ACPTREE_DURABLE" in entry.env for entry in entries):
+        print(OFFER, file=sys.stderr)
     for name, failure in faults.items():
         print(printable(f'{parser.prog}: the entry "{name}" cannot start yet. {failure.message}'), file=sys.stderr)
     return int(bool(faults) and after == before)
@@ -171,6 +188,7 @@ def run(argv: list[str]) -> int:
     parser.add_argument(
         "--engine", action="append", type=installed.engine_name, help="this one, installed or not; repeatable"
     )
+    parser.add_argument("--durable", action="store_true", help="let threads work on after the editor has gone")
     group = parser.add_argument_group("pi-extension")
     group.add_argument("--project", action="store_true", help="for this folder's project, and not for every one")
     group.add_argument("--remove", action="store_true", help="take the extension away")
@@ -188,11 +206,15 @@ def run(argv: list[str]) -> int:
         for name, finder in finders().items()
         if not isinstance(installed.find_engine(finder, machine, Place()), Failure)
     ]
-    commands = {engine: installed.command_for(engine, machine) for engine in engines}
+    commands = {
+        engine: (*installed.command_for(engine, machine), *["--durable"] * options.durable) for engine in engines
+    }
     if target in BLOCKS:
         if not commands:
             parser.exit(1, f"{parser.prog}: {NO_ENGINE}\n")
         print(BLOCKS[target](commands))
+        if not options.durable:
+            print(OFFER, file=sys.stderr)
         return 0
     path = Path(os.path.expanduser(options.file)) if options.file else installed.zed_settings(machine)
-    return zed(parser, path, commands, options.engine or list(finders()), yes=options.yes)
+    return zed(parser, path, commands, options.engine or list(finders()), yes=options.yes, durable=options.durable)

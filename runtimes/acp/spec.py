@@ -1,13 +1,18 @@
 """`acptree acp`."""
 
+import argparse
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from acptree.protocol.identity import LOGIN_FLAG
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine, chosen_program
+from acptree.runtimes.discovery.npm import Package, find_program
+from acptree.runtimes.npm_engines import add_place_flags, find_install
 from acptree.runtimes.settings import SettingsParser
-from acptree.runtimes.spec import EngineSpec, Errand, Invocation, Serving
+from acptree.runtimes.spec import EngineSpec, Errand, Finder, Invocation, Place, Serving
 from acptree.supervision.process.spawn import Launch
 
 if TYPE_CHECKING:
@@ -26,19 +31,56 @@ def launch_of(parser: SettingsParser, command: Sequence[str], keep: frozenset[st
 
 def _configure(call: Invocation) -> Serving | Errand:
     launch = launch_of(call.parser, [word for word in call.rest if word != LOGIN_FLAG], call.keep, call.machine)
+    return _served(os.path.basename(call.rest[0]), launch, login=LOGIN_FLAG in call.rest)
 
+
+def _served(title: str, launch: Launch, *, login: bool) -> Serving | Errand:
     def sign_in() -> int:
         import subprocess
 
-        return subprocess.call(launch.argv)
+        return subprocess.call(launch.argv, env=launch.env)
 
     def runtime() -> "Runtime":
         from acptree.runtimes.acp.runtime import AcpRuntime
 
-        return AcpRuntime(os.path.basename(call.rest[0]), launch)
+        return AcpRuntime(title, launch)
 
     # An editor signs in by running our command again in a terminal, with this flag and the agent's own arguments.
-    return Errand(LOGIN_FLAG, sign_in) if LOGIN_FLAG in call.rest else Serving(runtime)
+    return Errand(LOGIN_FLAG, sign_in) if login else Serving(runtime)
+
+
+def known_agent(name: str, package: Package, sign_in: str) -> EngineSpec:
+    """For an agent that has a name of its own here, and that is searched for as pi is."""
+
+    def add_flags(parser: SettingsParser) -> None:
+        add_place_flags(parser, package)
+        parser.add_argument(
+            LOGIN_FLAG,
+            dest="login",
+            nargs=argparse.REMAINDER,
+            help="run the agent in this terminal with the words that follow, to sign in",
+        )
+
+    def configure(call: Invocation) -> Serving | Errand:
+        options, machine = call.options, call.machine
+        try:
+            program = find_program(package, machine, options.command, options.node)
+        except Failure as failure:
+            call.parser.error(failure.message)
+        argv = (*program.argv, *(options.login or ()), *(word for word in call.rest if word != LOGIN_FLAG))
+        launch = Launch(argv, machine.expand("."), program.environment(machine), call.keep)
+        return _served(package.title, launch, login=options.login is not None or LOGIN_FLAG in call.rest)
+
+    return EngineSpec(
+        package.title,
+        summary=f"Serve {package.title} as an engine, through {package.command}",
+        description=f"Finds {package.command}, and serves it as `acptree acp` serves any agent.",
+        usage="[options] [-- arguments]",
+        example=f"acptree {name} --durable",
+        add_flags=add_flags,
+        configure=configure,
+        finder=Finder(partial(find_install, package), Place("--command", "--node"), Place(package.variable), sign_in),
+    )
 
 
 SPEC = EngineSpec(

@@ -7,12 +7,12 @@ from functools import partial
 
 from acptree.protocol.identity import LOGIN_FLAG, NAME, VERSION
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.runtimes.discovery.node import Machine, show_version
-from acptree.runtimes.discovery.npm import Package, find_program
+from acptree.runtimes.discovery.npm import Package
+from acptree.runtimes.npm_engines import add_place_flags, find_install
 from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.settings import SettingsParser, word
-from acptree.runtimes.spec import EngineSpec, Errand, Finder, Found, Invocation, Place, Serving
+from acptree.runtimes.spec import EngineSpec, Errand, Finder, Invocation, Place, Serving
 
 
 def shared_spec(
@@ -20,7 +20,7 @@ def shared_spec(
 ) -> EngineSpec:
     command, title = f"{NAME} {package.command}", package.title
     finder = Finder(
-        partial(_find, package), Place("--command", "--node"), Place(package.variable), f"{command} {LOGIN_FLAG}"
+        partial(find_install, package), Place("--command", "--node"), Place(package.variable), f"{command} {LOGIN_FLAG}"
     )
     return EngineSpec(
         title,
@@ -38,15 +38,7 @@ def add_shared_flags(parser: SettingsParser, package: Package) -> None:
     title = package.title
     parser.add_argument("-v", "--version", action="version", version=f"v{VERSION}")
     parser.add_argument(LOGIN_FLAG, dest="login", action="store_true", help=f"run {title} in this terminal, to sign in")
-    parser.add_argument(
-        "--command",
-        metavar="PATH",
-        default=parser.variable(package.variable, str, None),
-        help=f"the {title} to run (default: {package.variable}, or PATH, or where it is usually installed)",
-    )
-    parser.add_argument(
-        "--node", metavar="PATH", help="the Node to run it with (default: the first that is new enough)"
-    )
+    add_place_flags(parser, package)
     parser.add_argument(
         "--permission",
         type=word,
@@ -84,12 +76,3 @@ def _run_in_terminal(parser: SettingsParser, config: PiConfig) -> int:
     except (Failure, OSError) as error:
         parser.exit(1, f"{parser.prog}: {error}\n")
     return status if status >= 0 else 128 - status
-
-
-def _find(package: Package, machine: Machine, choice: Place) -> Found:
-    command = choice.program or machine.setting(package.variable) or None
-    program = find_program(package, machine, command, choice.node)
-    place = Place(program.path, program.node and program.node.path)
-    why = {"chosen": f"{package.variable} names it", "PATH": "it is first on PATH"}
-    runtime = program.node and f"Node {show_version(program.node.version)}, {program.node.path} ({program.node.source})"
-    return Found(place, why.get(program.source, "it is where installers put it"), program.version, runtime)

@@ -109,7 +109,7 @@ def test_doctor_does_not_call_an_engine_ready_whose_model_has_gone(lab):
 def test_doctor_says_what_it_found_and_sends_no_prompt(lab):
     done = acptree(lab, "doctor", "--json")
     report = json.loads(done.stdout)
-    pi, atomic, zcode = report["engines"]
+    pi, atomic, zcode, *_ = report["engines"]
     assert (done.returncode, pi["usable"], atomic["usable"], zcode["usable"]) == (0, True, False, False)
     assert (pi["facts"]["why"], pi["facts"]["model"]) == ("it is first on PATH", "lab/smart, of 2")
     assert (pi["facts"]["version"], pi["facts"]["runtime"][:7]) == ("1.11.0", "Node 24")

@@ -234,3 +234,12 @@ def test_a_name_with_accents_is_shown_under_an_ascii_locale(lab, usual):
     zed_file(lab, '{"agent_servers": {"Zoë": {"command": "/gone/acptree", "args": ["pi"]}}}')
     done = setup(lab, "zed", "--yes", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
     assert (done.returncode, "choose Zoë" in done.stdout) == (0, True)
+
+
+def test_setup_offers_durable_threads_and_adds_the_flag_once_to_an_entry_that_exists(lab):
+    file = zed_file(lab, json.dumps({"agent_servers": {"pi": {**ENTRY, "args": ["pi", "--mcp", "--", "--offline"]}}}))
+    assert "--durable" in setup(lab, "zed", "--yes").stderr
+    for _ in range(2):
+        assert "Run this again" not in setup(lab, "zed", "--yes", "--durable").stderr
+    arguments = json.loads(file.read_text())["agent_servers"]["pi"]["args"]
+    assert arguments[-4:] == ["--mcp", "--durable", "--", "--offline"]

@@ -1,13 +1,18 @@
 """`--durable`."""
 
 import os
+import shutil
 import signal
+import socket
+import subprocess
+import sys
 
 import pytest
 
 from acptree.actors.local import sockets
 from acptree.conformance.model import Call, Pause, Text
-from tests.support.lab import assert_gone, eventually
+from tests.support.editor import Editor, Stdio
+from tests.support.lab import ACPTREE, assert_gone, eventually
 
 DURABLE = ("pi", "--durable", "--no-spare")
 JOB = "echo $$ > job; while [ ! -e go ]; do sleep 0.05; done"
@@ -115,3 +120,74 @@ def test_launches_at_once_make_one_host(lab, threads, count):
     for editor in [lab.start(*DURABLE) for _ in range(count)]:
         editor.initialize()
     assert len(threads.hosts()) == 1
+
+
+def editor_of(lab, command):
+    lab.editors.append(Editor(Stdio(command, lab.env, lab.project, lab.log), lab.project))
+    return lab.editors[-1].initialize()
+
+
+@pytest.mark.full
+def test_after_an_upgrade_the_old_host_finishes_its_threads_and_a_new_one_takes_the_new(lab, threads):
+    lab.script["job"] = [Call("bash", {"command": JOB})], "done"
+    old = lab.editor(*DURABLE, "--grace=0")
+    thread = old.new()
+    thread.start("job")
+    lab.process_in("job")
+    [old_host] = threads.hosts()
+    old.close()
+    upgraded = "from acptree.protocol import identity as i; i.VERSION = '9'; from acptree.cli.main import main; main()"
+    new = editor_of(lab, [sys.executable, "-c", upgraded, *DURABLE])
+    fresh = new.new()
+    assert threads.states() == {thread.id: "working", fresh.id: "idle"}
+    assert "acptree threads close" in new.start_load(thread.id).refusal().message
+    (lab.project / "go").touch()
+    assert_gone([old_host], 20)
+    assert new.load(thread.id).history.text == "done"
+
+
+@pytest.fixture
+def ssh(lab):
+    """The command that reaches `acptree pi --durable` through an sshd of this test's own, on loopback."""
+    sshd = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin") or pytest.skip("no sshd")
+    keys = [lab.folder / name for name in ("host_key", "user_key")]
+    for key in keys:
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    settings = [f"ListenAddress 127.0.0.1:{port}", f"HostKey {keys[0]}", f"AuthorizedKeysFile {keys[1]}.pub"]
+    settings += ["StrictModes no", "PidFile none", "PasswordAuthentication no", "PermitUserRC no"]
+    settings += ["SetEnv " + " ".join(f'"{name}={value}"' for name, value in lab.env.items())]
+    config = lab.write(lab.folder / "sshd_config", "\n".join(settings) + "\n")
+    with subprocess.Popen([sshd, "-D", "-e", "-f", config], stderr=subprocess.PIPE, text=True) as server:
+        try:
+            assert "listening" in (line := server.stderr.readline()), line
+            options = [
+                "BatchMode=yes",
+                "StrictHostKeyChecking=no",
+                "UserKnownHostsFile=/dev/null",
+                "IdentitiesOnly=yes",
+            ]
+            client = ["ssh", "-F/dev/null", "-T", f"-p{port}", f"-i{keys[1]}", *(f"-o{each}" for each in options)]
+            yield [*client, "127.0.0.1", ACPTREE, *DURABLE]
+        finally:
+            server.terminate()
+
+
+@pytest.mark.full
+def test_a_thread_survives_a_dropped_ssh_connection_and_keeps_to_the_files_of_its_own_machine(lab, threads, ssh):
+    write = Call("write", {"path": "made", "content": "text"})
+    lab.script["job"] = [Call("bash", {"command": JOB})], [write], "done"
+    first = editor_of(lab, ssh)
+    thread = first.new()
+    thread.start("job")
+    job = lab.process_in("job")
+    kill(first)
+    eventually(lambda: threads.rows()[0]["editors"] == 0, "the host to notice")
+    second = editor_of(lab, ssh)
+    loaded = second.load(thread.id)
+    assert job.is_running()
+    (lab.project / "go").touch()
+    loaded.wait(lambda updates: updates.text == "done")
+    assert (lab.project / "made").read_text() == "text"
+    assert second.questions == []

@@ -11,6 +11,8 @@ import pytest
 from acptree.actors.local import sockets
 from acptree.conformance.model import Call, Pause, Text
 from tests.support.lab import ACPTREE, assert_gone, eventually
+from tests.support.links import ENV
+from tests.support.terminal import Running
 
 ASKING = ("pi", "--no-spare", "--permission=ask")
 
@@ -150,3 +152,19 @@ def test_notify_hears_of_waiting_finishing_and_failing(lab):
     turn.end()
     editor.close()  # The last one is heard although the adapter ends at once.
     assert "SIGKILL" in heard(3)["error"]
+
+
+@pytest.mark.full
+def test_ps_shows_a_run_once_with_its_project_and_a_link_that_has_dropped(lab, threads):
+    lab.script["stall"] = [[Text("stalling"), Pause()]]
+    command = [ACPTREE, "run", "pi --no-spare", "stall", f"--cwd={lab.project}"]
+    threads.started.append(run := Running(command, lab.env))
+    run.process.stdin.close()
+    run.shows("stalling")
+    shown = eventually(lambda: "working" in (text := threads(command="ps").stdout) and text, "the thread")
+    assert (shown.count("\nacptree "), shown.count(f"in {lab.project}")) == (1, 1), shown
+
+    lab.env |= ENV
+    editor = lab.editor("connect", lab.serve("pi", "--no-spare").url)
+    editor.adapter.kill()
+    eventually(lambda: "dropped" in threads(command="ps").stdout, "the link to show as dropped")

@@ -1,0 +1,1 @@
+"""Claude Code, through its ACP adapter."""

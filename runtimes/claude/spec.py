@@ -1,0 +1,9 @@
+"""`acptree claude`."""
+
+from acptree.runtimes.acp.spec import known_agent
+from acptree.runtimes.discovery.npm import Package
+
+PACKAGE = Package(
+    "claude-agent-acp", "Claude Code", "@agentclientprotocol/claude-agent-acp", (22,), "PI_ACP_CLAUDE_CMD"
+)
+SPEC = known_agent("claude", PACKAGE, "Run `claude` and type /login, or set ANTHROPIC_API_KEY.")

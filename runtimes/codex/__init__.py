@@ -1,0 +1,1 @@
+"""Codex, through its ACP adapter."""

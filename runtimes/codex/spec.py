@@ -1,0 +1,7 @@
+"""`acptree codex`."""
+
+from acptree.runtimes.acp.spec import known_agent
+from acptree.runtimes.discovery.npm import Package
+
+PACKAGE = Package("codex-acp", "Codex", "@agentclientprotocol/codex-acp", (22, 15), "PI_ACP_CODEX_CMD")
+SPEC = known_agent("codex", PACKAGE, "Run `codex login`.")
