@@ -157,9 +157,11 @@ class Session:
             self._grace.start(config.grace if self._prompted else 0)
 
     def _grace_ended(self) -> None:
-        at_work = self.busy or self.questions or self.subscribers.snapshot.tool_running
-        if self._context.config.durable and (at_work or self._inbox.statistics().current_buffer_used):
-            self._grace.start(max(self._context.config.grace, 1))
+        config = self._context.config
+        if config.durable and (self.busy or self.questions):
+            return  # The count begins again when that is over.
+        if config.durable and (self.subscribers.snapshot.tool_running or self._inbox.statistics().current_buffer_used):
+            self._grace.start(max(config.grace, 1))
         else:
             self.actor.cancel("its editor did not come back")
 

@@ -31,11 +31,11 @@ PROGRAMS = [
 OFFLINE = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
-def judge(name, folder, *options):
+def judge(name, folder, *options, through=()):
     profile, command = AGENTS[name]
     path = folder / f"{name}.json"
     path.unlink(missing_ok=True)
-    conform = [ACPTREE, "conform", "--profile", profile, "--json", path, *options, "--", *command.split()]
+    conform = [ACPTREE, "conform", "--profile", profile, "--json", path, *options, "--", *through, *command.split()]
     env = {**os.environ, "PATH": os.pathsep.join(map(str, PROGRAMS))}
     subprocess.run([*OFFLINE, *conform], env=env, cwd=folder, stdout=subprocess.DEVNULL)
     return read_report(path)

@@ -186,10 +186,13 @@ class Storm(logging.Handler):
                 editor.listen()
                 editor.answer_questions()
             await trio.sleep(10)
-            if not any(session.busy for session in self.sessions.open_ones()):
+            if not any(session.busy for session in self.open_threads()):
                 break
             await trio.sleep(GRACE)
         await trio.sleep(200)
+
+    def open_threads(self):
+        return self.sessions.open_ones()
 
     def serve(self, config):
         """The adapter, with processes that live in memory."""
@@ -273,11 +276,15 @@ def play(seed, kind=Storm, *arguments):
     return storm
 
 
-if __name__ == "__main__":
+def main(kind):
     first, count = map(int, sys.argv[1:])
     failed = 0
-    for storm in filter(lambda storm: storm.faults, map(play, range(first, first + count))):
+    for storm in filter(lambda storm: storm.faults, (play(seed, kind) for seed in range(first, first + count))):
         failed += 1
         print(*(storm.log if count == 1 else storm.log[:1]), storm.faults[0][-1500:], sep="\n", flush=True)
     print(f"{count - failed} passed, {failed} failed")
     sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main(Storm)

@@ -7,6 +7,7 @@ from acptree.actors.session.actor import Session
 from acptree.actors.session.machine import Machine, Stopping, Working
 from acptree.protocol.events import StopReason
 from acptree.supervision.actor import Actor
+from tests.simulation.hosted import Hosted
 from tests.simulation.storm import play
 
 
@@ -14,6 +15,17 @@ from tests.simulation.storm import play
 def test_the_promises_hold(first):
     for storm in map(play, range(first, first + 120)):
         assert storm.faults == [], "\n".join(storm.log)
+
+
+@pytest.mark.parametrize("count", [45, pytest.param(600, marks=pytest.mark.full)])
+def test_they_hold_in_a_host_with_terminals(count):
+    for storm in (play(seed, Hosted) for seed in range(count)):
+        assert storm.faults == [], "\n".join(storm.log)
+
+
+def test_a_hosted_storm_catches_a_turn_that_is_closed_with_its_editor(monkeypatch):
+    monkeypatch.setattr(Session, "_grace_ended", lambda self: self.actor.cancel("too early"))
+    assert any("lost with its editor" in fault for seed in range(60) for fault in play(seed, Hosted).faults)
 
 
 def meddle(patch, change):

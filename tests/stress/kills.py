@@ -54,6 +54,7 @@ HARMS = {
     "twice": "Prompts run twice",
     "hung": "Requests that hang",
     "lost": "Threads that no longer load",
+    "turns": "Turns lost with their client",
     "untrue": "Unfinished turns called a success",
     "restart": "Needed a new adapter",
 }
@@ -88,6 +89,8 @@ def below(process: psutil.Process) -> list[psutil.Process]:
 
 
 class Sitting:
+    patience: float = GONE_SECONDS  # once its editor has left
+
     def __init__(self, name: str, place: World, seed: str, *, mcp: bool = True, blindfold: bool = False) -> None:
         self.name, self.place, self.seed = name, place, seed
         self.mark, self.log = uuid.uuid4().hex, place.home / "stderr.log"
@@ -362,22 +365,24 @@ class Sitting:
 Result = tuple[tuple[str, ...], Counter[str]]
 
 
-def sit(name: str, seed: str, rounds: int, deadline: float = float("inf"), **setting: bool) -> Iterator[Result]:
+def sit(
+    name: str, seed: str, rounds: int, deadline: float = float("inf"), kind: type[Sitting] = Sitting, **setting: bool
+) -> Iterator[Result]:
     with world() as place:
-        sitting = Sitting(name, place, seed, **setting)
+        sitting = kind(name, place, seed, **setting)
         try:
             sitting.start_adapter()
             sitting.begin()
             yield from (sitting.play(number) for number in range(rounds) if time.monotonic() < deadline)
             # Whatever a round overlooked is still there once the editor has left.
             sitting.editor.adapter.stdin.close()
-            until(lambda: not sitting.marked(), GONE_SECONDS, 0.3)
+            until(lambda: not sitting.marked(), sitting.patience, 0.3)
             yield ("end",), Counter(left=len(sitting.marked()), locks=sitting.new_stale_locks())
         finally:
             sitting.end_everything()
 
 
-def main() -> int:
+def main(kind: type[Sitting] = Sitting) -> int:
     parser = argparse.ArgumentParser(prog="python -m tests.stress.kills", description=__doc__.partition(":")[0])
     parser.add_argument("adapter", choices=COMMANDS)
     parser.add_argument("--rounds", type=int, default=500)
@@ -394,7 +399,9 @@ def main() -> int:
         # Every other sitting has no flag at all.
         setting = {"mcp": first // SITTING % 2 == 0, "blindfold": options.blindfold}
         try:
-            for result in sit(options.adapter, seed, count, deadline, **setting) if time.monotonic() < deadline else ():
+            for result in (
+                sit(options.adapter, seed, count, deadline, kind, **setting) if time.monotonic() < deadline else ()
+            ):
                 results.append(result)
         except Exception:
             traceback.print_exc()

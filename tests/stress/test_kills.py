@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.stress import kills
+from tests.stress.durable_kills import DurableSitting
 from tests.support.world import world
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the campaign is written for Linux")
@@ -18,6 +19,13 @@ def test_a_sitting_does_no_harm(blindfold):
     total = sum((harm for _, harm in kills.sit("acptree", "tests", kills.SITTING, blindfold=blindfold)), Counter())
     assert [each for each in kills.HARMS if total[each]] == []
     assert all(total[each] for each in ("rounds", "-shell", "-mcp", "-help"))
+
+
+@pytest.mark.full
+@pytest.mark.timeout(600)
+def test_a_durable_sitting_does_no_harm():
+    total = sum((harm for _, harm in kills.sit("durable", "tests", kills.SITTING, kind=DurableSitting)), Counter())
+    assert [each for each in kills.HARMS if total[each]] == []
 
 
 @pytest.mark.full

@@ -10,6 +10,17 @@ import psutil
 from tests.support.lab import ACPTREE, alive, assert_gone, eventually
 
 
+def hosts_of(home):
+    """The hosts whose socket is in this scratch home. They do not carry a test's variables."""
+    found = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error, ValueError):
+            *_, module, path = (process := psutil.Process(pid)).cmdline()
+            if module == "acptree.cli.host" and path.startswith(f"{home}/") and alive(process):
+                found.append(process)
+    return found
+
+
 class Running:
     """A command that the test types into. `output` has what it has printed on either stream."""
 
@@ -59,14 +70,7 @@ class Threads:
         return {row["id"]: row["state"] for row in self.rows()}
 
     def hosts(self):
-        """Those whose socket is in this test's state folder. They do not carry its environment."""
-        found = []
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, ValueError):
-                *_, module, path = process.cmdline()
-                if module == "acptree.cli.host" and path.startswith(f"{self.state}/") and alive(process):
-                    found.append(process)
-        return found
+        return hosts_of(self.lab.home)
 
     def finish(self):
         for each in self.started:

@@ -61,3 +61,5 @@ def test_claude_and_codex_are_known_by_name_and_outlive_their_editor(lab, thread
     assert "touch made" in threads("allow", thread.id).stdout
     lab.editor(name, "--durable").load(thread.id).wait(lambda updates: "job done" in updates.text)
     assert (lab.project / "made").exists()
+    for editor in lab.editors:
+        editor.problems = editor.faults.copy  # What the agent adds to the schema is passed on.

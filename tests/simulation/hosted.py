@@ -1,0 +1,126 @@
+"""The storm in a host: each editor is a durable entry, and terminals steer the same threads.
+
+The long mode: python -m tests.simulation.hosted FIRST_SEED COUNT
+"""
+
+import json
+from functools import partial
+
+import trio
+import trio.testing
+
+from acptree.actors.connection.actor import POLICY
+from acptree.actors.local.client import Link, LiveThread
+from acptree.actors.local.host import Entry, Host
+from acptree.actors.local.terminal import Terminal
+from acptree.actors.session.config import SessionConfig, durable
+from acptree.protocol.jsonrpc.errors import RpcError
+from acptree.protocol.transport.lines import Lines
+from acptree.supervision.actor import ChildSpec
+from acptree.supervision.blocking import USE_THREADS
+from tests.simulation.editors import Editor
+from tests.simulation.processes import BEHAVIOURS, Pi, ZCode
+from tests.simulation.storm import Storm, main, runtime_for
+
+GRACE = 5  # shorter than many turns
+DAY = 86400
+VERBS = ["send"] * 3 + ["queue", "follow", "follow", "answer", "answer", "cancel", "close", "leave", "inside"]
+
+
+class Hosted(Storm):
+    def serve(self, config):
+        USE_THREADS.set(False)
+        self.host = Host(self.root, partial(ZCode if self.engine == "zcode" else Pi, self))
+        self.terminals, self.unanswered, self.typed = [], [], []
+
+    def open_threads(self):
+        return self.host.threads()
+
+    def connect(self, version):
+        entry = Entry(runtime_for(self.engine, self.folder), durable(SessionConfig(grace=GRACE)), self.engine)
+        self.editors.append(editor := Editor(self, version))
+        self.tasks.start_soon(self.host.attend, entry, editor, "simulated")
+        return editor
+
+    def move(self):
+        if self.dice.random() < 0.6:
+            return super().move()
+        thread = self.dice.choice([each for each in self.threads if each != self.calm] or ["unknown"])
+        verb = self.dice.choice(VERBS)
+        self.log.append(f"{trio.current_time():.3f} terminal: {verb} {thread}")
+        if verb == "leave":
+            return self.terminals and self.dice.choice(self.terminals).cancel()
+        self.terminals.append(scope := trio.CancelScope())
+        # An agent tries the thread that nothing may be done to.
+        return self.tasks.start_soon(self.terminal, scope, verb, self.calm if verb == "inside" else thread)
+
+    async def terminal(self, scope, verb, thread):
+        ours, theirs = trio.testing.memory_stream_pair()
+        served = Terminal(Lines(theirs, theirs), self.host.threads, may_steer=verb != "inside")
+        self.root.start(ChildSpec("terminal", verb, served.run, POLICY))
+        link = Link(Lines(ours, ours))
+        with scope:
+            async with ours, trio.open_nursery() as nursery:
+                await nursery.start(link.peer.run)
+                self.unanswered.append(asked := (verb, thread))
+                try:
+                    await self.steer(LiveThread(link, {"id": thread}), verb)
+                except RpcError as error:
+                    self.checking(self.check_refusal, error)
+                finally:
+                    self.unanswered.remove(asked)
+                if verb == "follow":
+                    await trio.sleep_forever()
+                nursery.cancel_scope.cancel()
+
+    def check_refusal(self, error):
+        assert "acptree hit a bug" not in error.message, error
+
+    async def steer(self, thread, verb):
+        match verb:
+            case "send" | "queue":
+                self.owners[name := self.new_name("p")] = thread.id
+                self.typed.append(text := f"{name}:{self.dice.choice(BEHAVIOURS)}")
+                heard = []
+                stop = await (thread.queue(text) if verb == "queue" else thread.turn(text, heard.append, id))
+                if stop == "end_turn" and not (name in self.completed and f"<{name}/2>" in json.dumps(heard)):
+                    self.faults.append(f"{text} ended in its terminal before its last update")
+            case "answer":
+                for question in await thread.call("questions"):
+                    await thread.call("answer", question=question["id"], answer=None)
+            case "inside":
+                await thread.call(self.dice.choice(["cancel", "close"]))
+                self.faults.append("an agent has steered a thread")
+            case _:
+                await thread.call(verb)
+
+    async def lull(self):
+        await super().lull()
+        await trio.sleep(3 * DAY)  # for the questions of threads that have no editor
+
+    def check_answers(self):
+        super().check_answers()
+        assert self.unanswered == [], f"a terminal was never answered: {self.unanswered}"
+        assert all(self.received[text] <= 1 for text in self.typed), "a terminal's prompt reached an engine twice"
+
+    async def recover(self):
+        for terminal in self.terminals:
+            terminal.cancel()
+        await super().recover()
+        await self.leave_work_behind()
+
+    async def leave_work_behind(self):
+        """An editor goes right after it has sent two prompts. Both are finished, though nobody answers a question."""
+        editor = self.connect(self.version)
+        opened = editor.request("session/new", None, cwd=str(self.folder))
+        await trio.sleep(10)
+        prompts = [self.prompt(editor, opened.thread, self.dice.choice(["answer", "tool", "ask"])) for _ in range(2)]
+        await trio.sleep(self.dice.choice([0.0001, 0.5, 2]))
+        editor.drop()
+        await trio.sleep(3 * DAY)
+        self.faults += [f"{each.text} was lost with its editor" for each in prompts if each.name not in self.completed]
+        self.tasks.start_soon(self.host.until_empty)  # It counts as left if it does not return.
+
+
+if __name__ == "__main__":
+    main(Hosted)
