@@ -93,7 +93,7 @@ class Snapshot:
 
     @property
     def tool_running(self) -> bool:
-        return any(call.status is ev.ToolStatus.RUNNING for call in self.open_calls.values())
+        return bool(self.subagents) or any(call.status is ev.ToolStatus.RUNNING for call in self.open_calls.values())
 
     def closing_events(self, status: ev.ToolStatus, *, background: bool) -> Iterator[ev.Event]:
         """What ends the tool calls that the engine left open."""

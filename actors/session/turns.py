@@ -126,7 +126,9 @@ class Turns:
             self.timer.renew()
 
     def _timed_out(self) -> None:
-        in_use = bool(self._subscribers.snapshot.open_calls) or self._requests.busy
+        in_use = (
+            bool(self._subscribers.snapshot.open_calls or self._subscribers.snapshot.subagents) or self._requests.busy
+        )
         self.feed(on.TimedOut(asking=bool(self._questions), in_use=in_use))
 
     def feed(self, event: on.Input) -> None:

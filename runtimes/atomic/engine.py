@@ -14,6 +14,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, unknown_thread
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.protocol.structure import lenient
 from acptree.protocol.text import title_from, without_escapes
 from acptree.runtimes.atomic import questions
 from acptree.runtimes.atomic.history import stored_entries
@@ -28,6 +29,7 @@ from acptree.runtimes.pi_rpc.client import Refused
 from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.records import State
+from acptree.runtimes.pi_rpc.subagents import Beginning
 from acptree.runtimes.storage.index import Note, Notes
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
@@ -156,6 +158,13 @@ class AtomicEngine(PiRpcEngine):
                 return True
             case {"method": "notify", "message": str(text)} if _NOT_NEWS.match(text):
                 return True
+            case {"type": "hook", "event": "subagent", "id": str(session), "begins": begins}:
+                beginning = lenient(Beginning, begins)
+                self.process.subagents.begin(session, beginning, self._card_of(beginning))
+                return True
+            case {"type": "hook", "event": "subagent", "id": str(session)}:
+                self.process.subagents.hear(session, record)
+                return True
             case {"type": "hook", "event": "overlay"}:
                 # A run that starts or resumes would show its graph, and goes on without.
                 if not self.process.extension_ui.in_command or (command and command.starts_work):
@@ -174,6 +183,14 @@ class AtomicEngine(PiRpcEngine):
             case {"type": "message_start", "message": {"role": "assistant"}} if tracker.turn and tracker.turn.delivered:
                 tracker.turn.accept(None)  # A new process can leave out the start of its first turn.
         return super().on_record(record)
+
+    def _card_of(self, child: Beginning) -> str | None:
+        """Atomic does not say which call a subagent works for, so among several its task decides."""
+        if child.run:
+            return self.workflows.card_of(child.run)
+        calls = [tool for tool in self.translator.tools.values() if tool.starts_subagents]
+        fitting = [tool for tool in calls if (task := tool.argument("task")) and task in child.task]
+        return next((tool.id for tool in fitting + calls), None)
 
     async def answer(self, dialog: Json) -> Json:
         if self._atomic_config.headless:

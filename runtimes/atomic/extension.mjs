@@ -1,6 +1,7 @@
 // What acptree's extension adds for Atomic, whose RPC mode keeps some habits of its terminal.
 import { isRoot, shared, tell } from "../pi_rpc/extension/channel.mjs";
 import { wrapMethods } from "../pi_rpc/extension/classes.mjs";
+import { prompt } from "./sessions.mjs";
 
 const SETTERS = ["setDefaultModelAndProvider", "setDefaultThinkingLevel"];
 
@@ -40,5 +41,6 @@ export default function atomic(pi) {
     ui.custom.original = custom;
 
     await wrapMethods("AgentSession", { setModel: forThisSessionOnly, setThinkingLevel: forThisSessionOnly, abort });
+    await wrapMethods("AgentSession", { prompt });
   });
 }

@@ -14,6 +14,7 @@ from acptree.runtimes.interface import same_folder
 from acptree.runtimes.pi_rpc import file_calls
 from acptree.runtimes.pi_rpc.mcp_tools import McpTools
 from acptree.runtimes.pi_rpc.records import HookCall
+from acptree.runtimes.pi_rpc.subagents import Subagents
 from acptree.runtimes.pi_rpc.tools import Spilled, Tool
 from acptree.runtimes.pi_rpc.translate import Translator
 
@@ -30,6 +31,7 @@ class HookCalls:
     def __init__(
         self, emit: Callable[[ev.Event], None], translator: Translator, judge: Judge, mcp: McpTools, delegate: Delegate
     ) -> None:
+        self.subagents = Subagents(emit, translator)
         self._hand_over = delegate
         self._emit, self._translator, self._judge, self._mcp_tools = emit, translator, judge, mcp
         self._waiting: dict[str, trio.CancelScope] = {}
@@ -55,6 +57,8 @@ class HookCalls:
                 self._waiting.setdefault(key, trio.CancelScope()).cancel()
 
     def _open_call(self, call: str) -> Tool | None:
+        if found := self.subagents.caller_of(call):
+            return found[0].translator.tools[found[1]]
         return self._translator.tools.get(call) or dict(self._followed.values()).get(call)
 
     async def answer(self, question: Json, files: Callable[[], Files]) -> Json | None:
@@ -81,14 +85,19 @@ class HookCalls:
         return await self._hand_over(call, tool.id if tool else None)
 
     async def _approve(self, call: HookCall) -> Json:
-        tool, announced = self._translator.called(call.id, call.name, call.input)
+        child, call_id = self.subagents.caller_of(call.id) or (None, call.id)
+        translator, emit = (child.translator, child.emit) if child else (self._translator, self._emit)
+        tool, announced = translator.called(call_id, call.name, call.input)
         if not announced:
             return await self._approve_aside(call, tool)
+        if child:
+            tool.subagent = child.subagent
+            _place(tool, call.session)
         # An extension may have rewritten the call since it was announced.
-        self._emit(attrs.evolve(tool.describe(ev.ToolStatus.PENDING), terminal=None))
+        emit(attrs.evolve(tool.describe(ev.ToolStatus.PENDING), terminal=None))
         reason = await self._judge(tool, call.builtin, lambda: None)
-        if not reason and call.id in self._translator.tools:
-            self._emit(ev.ToolCall(tool.id, ev.ToolStatus.RUNNING))
+        if not reason and call_id in translator.tools:
+            emit(ev.ToolCall(tool.id, ev.ToolStatus.RUNNING))
         return {"allowed": reason is None, "reason": reason}
 
     async def _approve_aside(self, call: HookCall, tool: Tool) -> Json:

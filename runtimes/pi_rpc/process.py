@@ -54,6 +54,7 @@ class PiProcess:
         self.extension_ui = ExtensionUi(host, client, answer)
         self.warnings = child.on_stderr = diagnostics.Warnings(child.on_stderr)
         self.opened = False  # whether it has got as far as taking prompts
+        self.subagents = hook_calls.subagents
         self._child, self._host, self._package = child, host, config.package
         self._translator, self._hook_calls = translator, hook_calls
         self._long_outputs: dict[str, LongOutput] = {}

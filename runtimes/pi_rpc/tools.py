@@ -58,6 +58,7 @@ class Tool:
     after: str | None = None
     seen: tuple[ev.Diff, ...] = ()  # how its files were seen to change, where the call and its result do not say
     origin: str | None = None  # a sentence on who makes the call, if that is not the thread's own agent
+    subagent: ev.Subagent | None = None  # the one that makes it, if that is shown as a session
     output: str = ""
     spill: str | None = None
 
@@ -145,6 +146,7 @@ class Tool:
             locations=tuple(ev.Location(path, line) for path in self.paths()) or None,
             input=self.arguments,
             terminal=ev.Terminal(self.title(), self.cwd) if self.name in SHELLS else None,
+            subagent=self.subagent,
         )
 
     def progress(self, partial: Json) -> Iterator[ev.Event | Spilled]:

@@ -49,7 +49,8 @@ class ZCodeProcess:
     ) -> None:
         cwd = child.spawned.launch.cwd
         self.account = account
-        self._questions = Questions(host, cwd)
+        self._translator = translate.Translator(cwd)
+        self._questions = Questions(host, cwd, self._translator.subagents.owner)
         self.client = ZCodeClient(child, account, self._questions, self._notified, memory=memory)
         self.client.peer.pace = self._batch_done
         self.options = EngineOptions(self.client, binding.id, permissions, self._options_changed)
@@ -58,7 +59,6 @@ class ZCodeProcess:
         self._host = host
         self._child = child
         self._binding = binding
-        self._translator = translate.Translator(cwd)
         self._workspace = Workspace(cwd)
         self._server_secrets = ServerSecrets(())
         self._log = EngineLog(binding.folder / "logs")

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 import trio
 from attrs import define, evolve, field
 
-from acptree.protocol.events import Choice
+from acptree.protocol.events import Choice, Subagent
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Request
 from acptree.protocol.questions import Field, FieldKind, Form, Permission, PermissionOption, Verdict
@@ -34,7 +34,8 @@ class _Open:
 
 
 class Questions:
-    def __init__(self, host: Host, cwd: str) -> None:
+    def __init__(self, host: Host, cwd: str, owner: Callable[[str], Subagent | None]) -> None:
+        self._owner = owner  # of a call
         self._host = host
         self._cwd = cwd
         self._open: dict[str, _Open] = {}
@@ -92,7 +93,7 @@ class Questions:
         if all(option.kind is not Verdict.REJECT_ONCE for option in options):
             options.append(PermissionOption("acptree-deny", "Deny", Verdict.REJECT_ONCE))
         call = tools.card(asked.tool_call_id, asked.tool_name, asked.input, self._cwd)
-        call = tools.with_preview(call)
+        call = evolve(tools.with_preview(call), subagent=self._owner(call.id))
         if why := " ".join(filter(None, (asked.risk_level and f"Risk: {asked.risk_level}.", asked.reason.strip()))):
             call = evolve(call, content=(*(call.content or ()), why))
         chosen = await self._host.permit(Permission(call, tuple(options)))

@@ -174,6 +174,8 @@ class ToolEvent:
     input: Any = None
     background: bool = False
     source: str = ""
+    child_session_id: str = ""
+    parent_tool_call_id: str = ""
     reason: str = ""
     stdout_tail: str = ""
     stderr_tail: str = ""

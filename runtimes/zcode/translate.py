@@ -21,6 +21,7 @@ from acptree.runtimes.zcode.records import (
     ToolEvent,
     TurnEvent,
 )
+from acptree.runtimes.zcode.subagents import Subagents
 
 # ZCode stores a stop as an error too, with one of these as its name, code, result or message.
 _STOPPED = {"aborterror", "abort_err", "cancelled", "turn_cancelled", "model_request_cancelled"}
@@ -32,6 +33,7 @@ class Translator:
 
     def __init__(self, cwd: str) -> None:
         self.window = 0
+        self.subagents = Subagents()
         self._cwd = cwd
         self._calls: dict[str, ev.ToolCall] = {}
         self._streamed: dict[tuple[ev.Role, str], list[str]] = {}
@@ -66,6 +68,9 @@ class Translator:
                 yield ev.Chunk(role, name, said)
 
     def live(self, kind: str, payload: Any, turn_id: object) -> Iterator[ev.Event]:
+        return self.subagents.attribute(self._live(kind, payload, turn_id), self._calls)
+
+    def _live(self, kind: str, payload: Any, turn_id: object) -> Iterator[ev.Event]:
         match kind, payload:
             case "model.streaming", {"kind": "tool_input_start" | "tool_call", "toolCallId": str(call_id)}:
                 call = lenient(ToolEvent, payload)
@@ -88,7 +93,9 @@ class Translator:
 
     def forget_turn(self) -> None:
         """Drop the calls that the turn left open, since the session closes their cards."""
-        self._calls = {call.id: call for call in self._calls.values() if call.background}
+        owner = self.subagents.owner
+        self.subagents.forget({call.id for call in self._calls.values() if not (call.background or owner(call.id))})
+        self._calls = {call.id: call for call in self._calls.values() if call.background or owner(call.id)}
 
     def stored(self, message: StoredMessage) -> Iterator[ev.Event]:
         # The engine's reminders to the model are stored as messages from the user.
@@ -132,6 +139,8 @@ class Translator:
 
     def _tool_update(self, kind: str, call_id: str, update: ToolEvent) -> Iterator[ev.Event]:
         known = self._calls.get(call_id)
+        if known is None and kind == "scheduled":
+            self.subagents.note(call_id, update, self._calls.get(update.parent_tool_call_id))
         match kind:
             # The input is sent once: with the model's stream, or else here.
             case "scheduled" if known is None or update.input is not None:

@@ -45,7 +45,7 @@ class WorkflowRun:
         self.message: Turn | None = None  # the one that stays open for this run
         self.announced: set[str] = set()  # the open questions that the user has been shown
         self.model_knows = False
-        self._call_id, self._emit, self._run_list = call_id, host.emit, run_list
+        self.call_id, self._emit, self._run_list = call_id, host.emit, run_list
         self._tell, self._on_change, self._headless = say, on_change, headless
         self._card: ev.ToolCall | None = None
         self._changed = trio.Event()
@@ -89,7 +89,7 @@ class WorkflowRun:
             self._changed.set()
 
     def _draw(self) -> None:
-        if (card := self.run.card(self._call_id)) != self._card:
+        if (card := self.run.card(self.call_id)) != self._card:
             self._card = card
             self._emit(card)
 

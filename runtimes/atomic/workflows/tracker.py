@@ -49,6 +49,11 @@ class WorkflowTracker:
     def live(self) -> list[WorkflowRun]:
         return [actor for actor in self._actors.values() if not actor.over]
 
+    def card_of(self, run_id: str) -> str | None:
+        run = self._parser.runs.get(run_id)
+        actor = self._actors.get(run.root) if run else None
+        return actor.call_id if actor else None
+
     def observe(self, record: Json) -> bool:
         """Take in a record. True if it only answers a question of ours, and is not for the user."""
         self._update(self._parser.observe(record))

@@ -11,6 +11,8 @@ const followed = (shared.followed ??= new Map()); // calls whose end the RPC str
 
 const copy = (value) => JSON.parse(JSON.stringify(value));
 
+const isShown = (ctx) => isRoot(ctx) || shared.shown?.has(ctx.sessionManager.getSessionId());
+
 function freeze(value) {
   if (value && typeof value === "object") Object.values(Object.freeze(value)).forEach(freeze);
 }
@@ -33,7 +35,7 @@ async function judge(event, ctx, engine) {
   }
   const refusal = await prepare(event, ctx, engine, builtin);
   if (refusal) reportResult({ ...event, content: [{ type: "text", text: refusal.reason }], isError: true }, ctx);
-  else if (isRoot(ctx) || followed.has(callId(ctx, toolCallId))) reportBefore(event, ctx, builtin);
+  else if (isShown(ctx) || followed.has(callId(ctx, toolCallId))) reportBefore(event, ctx, builtin);
   return refusal;
 }
 

@@ -7,7 +7,7 @@ import pytest
 
 from acptree.protocol.events import Diff, ToolCall
 from acptree.runtimes.atomic.translate import AtomicTranslator
-from tests.support.editor import values
+from tests.support.editor import ZED, Thread, values
 from tests.support.fakes.atomic.rig import HERE, Fake, cards, run_id
 
 
@@ -36,7 +36,7 @@ def diffs(call):
 def test_each_recording_has_a_test():
     tested = {name.split("__")[0][5:].replace("_", "-") for name in globals() if re.match(r"test_.*__", name)}
     assert tested == {path.stem for path in (HERE / "recordings").iterdir()}
-    assert len(tested) == 25
+    assert len(tested) == 26
 
 
 def test_session_open__gives_the_pickers_the_menu_and_the_gauge(play):
@@ -285,3 +285,13 @@ def test_workflow_resume_after_crash__is_not_sent_again_after_a_cancel(play):
 
 def test_workflow_question_early__is_shown_though_its_stage_is_not_yet_marked_as_waiting(play):
     assert "What name?" in play.open().new().say(play.recorded[0]).text
+
+
+def test_workflow_stage_session__is_a_child_session_of_the_runs_card(play):
+    thread = play.open(capabilities={**ZED, "subagents": {}}).new()
+    turn = thread.say("/workflow one")
+    first, *_, last = turn.updates.of("subagent_update")
+    stage = Thread(thread.editor, first["sessionId"]).updates()
+    assert (first["title"], last["state"]["stopReason"], stage.text) == ("build", "end_turn", "stage done")
+    assert diffs(stage.tools[0])[0][::2] == ("a.txt", "two\n")
+    assert turn.updates.tools[0]["content"][0] == {"type": "session", "sessionId": first["sessionId"]}

@@ -11,6 +11,7 @@ import pytest
 from acptree.conformance.model import Call, Pause, Text, Thought
 from acptree.conformance.profile import load_profile
 from tests.conformance.other_agents import OFFLINE
+from tests.support.editor import ZED, Thread
 from tests.support.lab import ACPTREE, CACHE, PI, assert_gone, eventually
 
 HELPER = {"helper": {"command": str(ACPTREE), "args": ["pi", "--no-spare", "--permission=ask"], "label": "Helper"}}
@@ -132,3 +133,20 @@ def test_pi_delegates_to_the_real_agents(lab, request, tool, profile):
         "codex": Call("exec_command", {"cmd": "touch made", "sandbox_permissions": "require_escalated"}),
     }[profile]
     delegate_twice(lab, tool, call, {"PATH": path, "PI_ACP_EXTRA_AGENTS": json.dumps({tool: settings})})
+    if profile == "claude":
+        del settings["mode"]
+        write_as_a_child_session(lab, {"PATH": path, "PI_ACP_EXTRA_AGENTS": json.dumps({tool: settings})})
+
+
+def write_as_a_child_session(lab, env):
+    """Claude would not ask by default. It does because the thread that calls it must."""
+    lab.script["Have it written"] = [[Call("claude_code", {"prompt": "Write the note"})], "All done"]
+    lab.script["Write the note"] = [[Call("Write", {"file_path": str(lab.project / "note"), "content": "a"})], "Noted"]
+    editor = lab.editor("pi", "--no-spare", "--permission=ask", env=env, capabilities={**ZED, "subagents": {}})
+    editor.answer = lambda question: {"outcome": {"outcome": "selected", "optionId": "allow_once"}}
+    updates = editor.new().say("Have it written").updates
+    child = Thread(editor, updates.of("subagent_update")[0]["sessionId"])
+    [write] = child.updates().tools
+    assert (editor.questions[-1]["params"]["sessionId"], child.updates().text) == (child.id, "Noted")
+    assert (write["status"], write["content"][0]["type"]) == ("completed", "diff")
+    assert child.updates().of("usage_update")[-1]["cost"]["amount"] > 0

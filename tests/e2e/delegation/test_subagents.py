@@ -1,14 +1,17 @@
 """A delegate of a pi thread as a child session, or inside its card. Real pi delegates to real pi, and to a puppet."""
 
 import json
+import shlex
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from acptree.conformance.model import Call, Pause, Text
 from tests.e2e.delegation.test_from_pi import set_up
 from tests.support.editor import ZED, Thread
-from tests.support.lab import ACPTREE, FAKES
+from tests.support.lab import ACPTREE, CACHE, FAKES, NODE
 
 SUBAGENTS = {**ZED, "subagents": {}}
 KEY = "sk-0123456789abcdefghijklmnop"
@@ -105,3 +108,39 @@ def test_a_key_is_hidden_and_an_agent_that_cannot_ask_needs_full_access(lab):
     thread.choose("mode", "ask")
     thread.say("Go")
     assert "runs only with full access" in lab.model.requests[-1].results[-1].text
+
+
+@pytest.mark.full
+def test_narrowing_the_mode_reaches_a_delegate_at_work_and_a_plain_editor_is_asked_in_the_thread(lab):
+    set_up(lab)
+    wait = Call("bash", {"command": "echo $$ > pid; until [ -e go ]; do sleep 0.02; done"})
+    lab.script["Get help"] = [[Call("helper", {"prompt": "The task"})], "All done"]
+    lab.script["The task"] = [[wait], [Call("bash", {"command": "touch made"})], "Refused"]
+    editor = lab.editor("pi", "--no-spare", env=ENV)
+    editor.answer = choosing("reject")
+    thread = editor.new()
+    turn = thread.start("Get help")
+    lab.process_in("pid")
+    thread.choose("mode", "ask")
+    (lab.project / "go").touch()
+    _, asked = turn.end().updates.tools
+    assert (asked["title"], asked["status"]) == ("Helper: touch made", "failed")
+    assert not (lab.project / "made").exists()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_official_typescript_client_takes_every_message_of_a_subagent_whole(lab, version):
+    delegate_a_write(lab)
+    sent, seen = lab.folder / "sent.jsonl", lab.folder / "seen.jsonl"
+    tapped = f"{shlex.join([str(ACPTREE), 'pi', '--no-spare', '--permission=ask'])} | tee {shlex.quote(str(sent))}"
+    client = Path(__file__).parents[1] / "remote/sdk_client.mjs"
+    command = [NODE, client, CACHE, str(version), json.dumps(["sh", "-c", tapped]), "Get help"]
+    env = lab.env | ENV | {"SEEN": str(seen)}
+    done = subprocess.run(command, env=env, cwd=lab.project, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("end_turn All done\n", "")
+    parsed = [json.loads(line) for line in seen.read_text().splitlines()]
+    messages = map(json.loads, sent.read_text().splitlines())
+    updates = [each["params"] for each in messages if each.get("method") == "session/update"]
+    assert parsed == updates[: len(parsed)]
+    assert {"subagent_update", "session_message"} <= {each["update"]["sessionUpdate"] for each in parsed}

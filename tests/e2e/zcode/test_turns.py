@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from acptree.conformance.model import Call, Fail, Finish, Pause, Text, Thought
-from tests.support.editor import values
+from tests.support.editor import Thread, values
 from tests.support.lab import eventually
 
 PIXEL = "iVBORw0KGgo="
@@ -346,3 +346,22 @@ def test_a_steered_prompt_runs_once_however_the_engine_takes_it(zcode, version, 
     assert (second.end().stop, first.end().stop, zcode.times_seen(guidance)) == ("end_turn", "end_turn", 1)
     assert first.text == ("working" if fault == "rejectsGuides" else "workingturned")
     assert thread.updates().text == "workingturned"
+
+
+def test_a_subagent_s_calls_are_a_child_session_or_else_in_the_card_that_started_it(zcode):
+    mirrored = {"toolCallId": "inner", "source": "subagent", "parentToolCallId": "outer", "childSessionId": "kid"}
+    edit = {"file_path": "a.txt", "old_string": "one", "new_string": "two"}
+    steps = [
+        {"kind": "scheduled", "toolCallId": "outer", "toolName": "Agent", "input": {"description": "Mend"}},
+        {"kind": "scheduled", **mirrored, "toolName": "Edit", "input": edit},
+        {"kind": "result", **mirrored, "result": {"success": True}},
+        {"kind": "result", "toolCallId": "outer", "result": {"success": True, "content": "Mended"}},
+    ]
+    prompt = zcode.calls(Fake={"events": [["tool.updated", step] for step in steps]})
+    thread = zcode.editor(version=2).new()
+    first, *_, last = thread.say(prompt).updates.of("subagent_update")
+    [call] = Thread(thread.editor, first["sessionId"]).updates().tools
+    assert (first["title"], last["state"]["state"], call["title"]) == ("Mend", "idle", "Edit a.txt")
+
+    _, card = zcode.editor().new().say(prompt).updates.tools
+    assert [item["type"] for item in card["content"]] == ["content", "diff", "content"]

@@ -1,0 +1,94 @@
+"""Further sessions in the engine's process, as our extension reports them. They speak the thread's own dialect."""
+
+from collections.abc import Callable, Iterable
+
+from attrs import define, frozen
+
+from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.structure import lenient, named
+from acptree.protocol.text import title_from
+from acptree.runtimes.pi_rpc.content import provider_error
+from acptree.runtimes.pi_rpc.tools import Spilled
+from acptree.runtimes.pi_rpc.translate import Translator
+
+
+@frozen
+class Beginning:
+    name: str = ""
+    run: str | None = None  # the workflow run, for one of its stages
+    task: str = ""
+    cwd: str = ""
+    window: int = 0
+
+
+@frozen
+class _Answer:
+    stop_reason: str = ""
+    tokens: int = named("usage.totalTokens", default=0)
+    cost: float = named("usage.cost.total", default=0.0)
+
+
+@define
+class Child:
+    subagent: ev.Subagent
+    translator: Translator
+    beginning: Beginning
+    emit: Callable[[ev.Event], None]
+    outcome: ev.Outcome = ev.StopReason.END_TURN
+
+
+class Subagents:
+    """Lasts as long as one process."""
+
+    def __init__(self, emit: Callable[[ev.Event], None], parent: Translator) -> None:
+        self._emit, self._parent = emit, parent
+        self._working: dict[str, Child] = {}
+        self._costs: dict[str, float] = {}
+
+    def caller_of(self, call: str) -> tuple[Child, str] | None:
+        """The session that has announced a call which the extension names, and its own id for that."""
+        session, _, own = call.partition("/")
+        child = self._working.get(session)
+        return (child, own) if child and own in child.translator.tools else None
+
+    def begin(self, session: str, beginning: Beginning, card: str | None) -> None:
+        title = title_from(beginning.name) or "Subagent"
+        subagent = ev.Subagent(f"subagent-{session}", title, card, beginning.task)
+        translator = type(self._parent)(beginning.cwd or self._parent.cwd)
+        child = Child(subagent, translator, beginning, lambda event: self._emit(ev.FromSubagent(subagent, event)))
+        self._working[session] = child
+        child.emit(ev.Running())
+
+    def hear(self, session: str, message: Json) -> None:
+        if not (child := self._working.get(session)):
+            return
+        match message:
+            case {"record": dict(record)}:
+                child.translator.gated = self._parent.gated
+                taken = child.translator.take_delta(record)
+                _show(child, (*child.translator.flush(), *(() if taken else child.translator.record(record))))
+                if record["type"] == "message_end" and record["message"]["role"] == "assistant":
+                    self._answered(session, child, record["message"])
+            case {"ends": _}:
+                child.emit(ev.Idle(self._working.pop(session).outcome))
+
+    def _answered(self, session: str, child: Child, message: Json) -> None:
+        answer = lenient(_Answer, message)
+        outcomes: dict[str, ev.Outcome] = {
+            "aborted": ev.StopReason.CANCELLED,
+            "error": Failure("provider", provider_error(message)),
+        }
+        child.outcome = outcomes.get(answer.stop_reason, ev.StopReason.END_TURN)
+        self._costs[session] = self._costs.get(session, 0) + answer.cost
+        child.emit(ev.Usage(answer.tokens, child.beginning.window, self._costs[session]))
+
+
+def _show(child: Child, events: Iterable[ev.Event | Spilled]) -> None:
+    for event in events:
+        if isinstance(event, Spilled):
+            if event.finished:
+                child.emit(ev.TerminalOutput(event.id, f"\n[All of the output is in {event.path}]\n"))
+        elif not (isinstance(event, ev.Message) and event.role is ev.Role.USER):
+            child.emit(event)
