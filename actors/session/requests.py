@@ -1,5 +1,7 @@
 """Serving a session's requests that take time: showing the thread to a subscriber, and changing its settings."""
 
+from contextlib import suppress
+
 import attrs
 import trio
 
@@ -17,6 +19,7 @@ from acptree.runtimes.interface import Engine, Workspace, require_folder
 from acptree.supervision.actor import root_cause
 
 EXIT_SECONDS = 3  # in which an engine whose output has ended says why
+PING_SECONDS = 1
 
 
 class Requests:
@@ -65,6 +68,7 @@ class Requests:
     async def _attach(self, request: Attach) -> None:
         subscriber, subscribers, snapshot = request.subscriber, self._subscribers, self._subscribers.snapshot
         if subscribers.ever_shown and request.workspace:
+            await self._notice_exit()
             self._reload(request.workspace)
         with subscribers.joining(subscriber):
             if request.reply:
@@ -90,6 +94,16 @@ class Requests:
         """History that comes through the engine would otherwise be awaited for ever."""
         await self._until(self._failure)
         raise self._failure() or AssertionError()
+
+    async def _notice_exit(self) -> None:
+        """A load starts an engine that is down, so one that has just died must not pass for alive."""
+        with trio.move_on_after(PING_SECONDS) as waiting, suppress(RpcError):
+            try:
+                if isinstance(self._machine.state, Idle):
+                    await self._host.engine.ping()
+            except Disconnected:
+                waiting.relative_deadline = EXIT_SECONDS
+                await self._until(lambda: not isinstance(self._machine.state, Idle))
 
     def _reload(self, workspace: Workspace) -> None:
         """An editor loads a thread that is already open here."""

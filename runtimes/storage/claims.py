@@ -52,7 +52,7 @@ class Claim:
         if is_held(_lock_file(engine, thread_id, WRITING)):
             self._lock.release()
             message = f"Thread {thread_id} is still being written by a program of an acptree that has ended."
-            raise Failure("threadLocked", f"{message} Try again in a moment.", sessionId=thread_id)
+            raise Failure("threadLocked", f"{message} Try again in a moment.", sessionId=thread_id, ending=True)
         with suppress(OSError):
             write_private(self._owner, str(os.getpid()).encode())
 
@@ -115,7 +115,7 @@ async def once_free(engine: str, thread_id: str, claim: Callable[[], Awaitable[T
         try:
             return await claim()
         except Failure as failure:
-            if is_held(writing) and not is_held(staying):
+            if "ending" in failure.data or (is_held(writing) and not is_held(staying)):
                 patience = min(trio.current_time() + NOTICE_SECONDS, give_up)
             if failure.kind != "threadLocked" or trio.current_time() >= patience:
                 raise

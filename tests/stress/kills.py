@@ -266,7 +266,9 @@ class Sitting:
         else:
             begin = {"start-up": self.start_up, "load": self.load, "idle": self.idle}[phase]
             harm = self.outside_turn(fault, dice, begin(dice, key))
-        if fault == "adapter" or harm["hung"] or not self.works():
+        broken = fault == "adapter" or harm["hung"] or not self.works()
+        errors = [message["error"]["message"] for message in self.editor.messages if "error" in message][-2:]
+        if broken:
             harm["restart"] = fault != "adapter"
             self.end_everything()
             self.start_adapter()
@@ -274,7 +276,7 @@ class Sitting:
         harm["twice"] = self.repeats(key)
         harm.update(self.effects(key))
         if any(harm[each] for each in (*HARMS, "missed")):
-            print(f"{self.seed}/{number}: {fault} during {phase}: {dict(+harm)}", file=sys.stderr, flush=True)
+            print(f"{self.seed}/{number}: {fault} during {phase}: {dict(+harm)} {errors}", file=sys.stderr, flush=True)
         if harm["lost"]:
             self.begin()
         return (phase, fault), harm

@@ -51,6 +51,19 @@ def test_a_turn_added_elsewhere_during_one_of_ours_is_reported(lab):
     assert conversation(lab) == ["first", "here", "next"]
 
 
+def test_a_load_that_comes_right_after_a_crash_starts_the_engine_again(lab):
+    editor = lab.editor("pi", "--no-spare")
+    thread = editor.new()
+    [keeper], [engine] = lab.keepers(editor), lab.engines(editor)
+    keeper.suspend()  # so that the adapter cannot learn why its output has ended
+    engine.kill()
+    loading = editor.start_load(thread.id)
+    editor.threads()
+    keeper.resume()
+    loading.result()
+    assert thread.say("hello").stop == "end_turn"
+
+
 def test_the_engine_of_a_killed_adapter_has_finished_writing_before_the_thread_goes_on(lab):
     lab.extension(
         """pi.registerTool({ name: "slow", label: "slow", description: "slow", parameters: { type: "object" },
