@@ -11,7 +11,13 @@ from acptree.supervision.blocking import off_loop
 
 
 async def start_detached(
-    engine: str, argv: Sequence[str], cwd: str, prompt: str, stored: str | None = None, title: str | None = None
+    engine: str,
+    argv: Sequence[str],
+    cwd: str,
+    prompt: str,
+    stored: str | None = None,
+    title: str | None = None,
+    model: str | None = None,
 ) -> str:
     """Open a durable thread of `acptree ENGINE *argv`, queue a prompt in it and return its id. Raises an RpcError."""
     try:
@@ -23,6 +29,8 @@ async def start_detached(
         if stored:
             await link.call("session/resume", sessionId=stored, cwd=cwd, mcpServers=[])
         thread_id: str = stored or (await link.call("session/new", cwd=cwd, mcpServers=[]))["sessionId"]
+        if model:
+            await link.call("session/set_model", sessionId=thread_id, modelId=model)
         if title:
             await link.call("session/set_title", sessionId=thread_id, title=title)
         if not (row := by_prefix(await live_threads(), thread_id)):

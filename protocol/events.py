@@ -257,6 +257,8 @@ class Usage:
     used: int
     size: int
     cost: float | None = None
+    # The thread's totals, where the engine counts them: input, output, cacheRead and cacheWrite.
+    tokens: Json = field(factory=dict, hash=False)
 
 
 @frozen

@@ -94,6 +94,19 @@ class Session:
             return "working"
         return {Asleep: "asleep", Down: "down"}.get(type(self._machine.state), "idle")
 
+    @property
+    def has_passed_a_limit(self) -> bool:
+        """One on memory or processes. The others fail the turn."""
+        return self._host.oversight.limits.ended_a_job
+
+    async def files_changed(self, since: float) -> list[str]:
+        """By the checkpoints of the turns that have ended since that time. Raises a Failure if they cannot be read."""
+        files = self._host.files_host.in_use
+        if not (files and files.checkpoints and files.checkpoints.exist):
+            return []
+        turns = await files.checkpoints.use(lambda thread: thread.store.turns())
+        return [change.path for turn in turns if turn.ended >= since for change in turn.changes]
+
     def summary(self) -> Json:
         snapshot, runtime = self.subscribers.snapshot, self._context.runtime
         return {

@@ -34,6 +34,7 @@ class ThreadLimits:
         self._session, self._subscribers, self._halt, self._tell = session, subscribers, halt, tell
         self._limits = session.policy.limits
         self.budget = self._limits.cost
+        self.ended_a_job = False
         self._clock = Timer(self._out_of_time)
         self._in_turn = self._warned = False
 
@@ -110,7 +111,7 @@ class ThreadLimits:
             else:
                 used = f"It had {excess.share} processes, which took the thread's jobs to {excess.total}"
                 limit = f"{self._limits.processes} (--max-processes)"
-            job = excess.jobs[0]
+            job, self.ended_a_job = excess.jobs[0], True
             text = f"The job {named(job)} (pid {job.pid}) was ended.\n{used}, and their limit is {limit}."
             self._subscribers.emit(ev.warning(text))
             with trio.move_on_after(TELLING_SECONDS):

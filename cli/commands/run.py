@@ -1,36 +1,88 @@
 """`acptree run`."""
 
+import argparse
+import gc
 import os
 import re
-import shlex
 import sys
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from acptree.cli import flags
-from acptree.cli.parser import Parser, own_command
+from acptree.cli.commands import stdio
+from acptree.cli.parser import Parser, split_command
+from acptree.cli.running.order import FAILED, Order
 from acptree.cli.terminal.piped import PipedInput
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery import node
 from acptree.runtimes.registry import ENGINES
-from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
+from acptree.runtimes.settings import word
+from acptree.runtimes.spec import Serving
+from acptree.supervision.process.spawn import Spawned, adopt_orphans
+
+if TYPE_CHECKING:
+    from acptree.cli.running.worktree import Worktree
 
 DESCRIPTION = """Sends one prompt to an agent, together with whatever is piped in.
 The answer goes to standard output, and tool activity to standard error.
-The exit status is 0 if the turn ended normally, 1 if it did not, and 2 for a mistake in the command."""
+The exit status is 0 for a normal end, 1 for a failure, 2 for a mistake in the command, 3 for a limit,
+4 if there is no such thread, 5 if something was refused for want of a person, and 130 for an interrupt."""
+
+EXAMPLE = """git diff | acptree run pi "Review this"
+  acptree run pi "Fix the tests" --allow run:pytest --allow "edit:src/**" --max-time 900
+  acptree run "opencode acp" "Explain main.py\""""
+
+# The pairs of flags that make no sense together.
+CLASHES = {
+    "session": ("name", "worktree", "no_save"),
+    "name": ("worktree", "no_save"),
+    "detach": ("no_save",),
+    "json": ("quiet",),
+}
 
 
-def agent_command(parser: Parser, line: str) -> tuple[str, ...]:
-    """An engine's name with any of its options, or the command line of any ACP agent."""
-    try:
-        words = shlex.split(line.replace("\\", "\\\\") if sys.platform == "win32" else line)
-    except ValueError as error:
-        parser.error(f"AGENT is not a command line: {error}.")
-    if not words:
-        parser.error("AGENT is empty.")
-    if words[0].lower() in ENGINES:
-        return (*own_command(), words[0].lower(), *words[1:])
-    program = node.chosen_program(words[0], node.Machine())
+def _parser() -> Parser:
+    parser = Parser("run", DESCRIPTION, EXAMPLE)
+    add = parser.add_argument
+    add("agent", metavar="AGENT", help="an engine's name, or the quoted command line of any ACP agent")
+    add("prompt", metavar="PROMPT", help="what to ask, or - to read it from standard input")
+    add("--cwd", metavar="DIR", default=".", help="the project (default: this folder)")
+    add("--model", help="the model, by its id or its name")
+    add("--approve", type=word, choices=("all", "reads", "none"), help="which requests to allow without a person")
+    add("--session", metavar="ID", help="continue the thread whose id is, or begins with, this")
+    add("--name", help="make or continue the project's thread of this name")
+    add("--detach", action="store_true", help="leave the turn to the host, and print the thread's id")
+    add("--no-save", action="store_true", help="delete the thread afterwards, so that no history shows it")
+    add("--worktree", action="store_true", help="work in a new git worktree and branch")
+    add("--quiet", action="store_true", help="print the final answer alone")
+    add("--json", action="store_true", help="print one JSON object per line instead of text")
+    flags.add_guard_flags(parser)
+    flags.add_sweep_flags(parser)
+    return parser
+
+
+def _engine(parser: Parser, line: str) -> tuple[str, list[str]]:
+    """An engine's name and its options, also for the command line of any ACP agent."""
+    name, *rest = split_command(parser, "AGENT", line)
+    if name.lower() in ENGINES:
+        return name.lower(), rest
+    program = node.chosen_program(name, node.Machine())
     if program is None:
-        parser.error(f"{words[0]} is neither an engine ({', '.join(ENGINES)}) nor a program that can be run.")
-    return (program, *words[1:])
+        parser.error(f"{name} is neither an engine ({', '.join(ENGINES)}) nor a program that can be run.")
+    return "acp", ["--", program, *rest]
+
+
+def _passed_on(options: argparse.Namespace) -> list[str]:
+    """Those of our flags that are the engine's too."""
+    memory = options.max_memory and f"{options.max_memory / 2**20:f}M"
+    single = {"memory": memory, "processes": options.max_processes, "time": options.max_time, "cost": options.max_cost}
+    return [
+        *(f"--{name}={each}" for name in ("deny", "allow", "keep") for each in getattr(options, name)),
+        *(f"--max-{name}={value}" for name, value in single.items() if value),
+        *["--reap=all"] * (options.reap == "all"),
+        # In the host we are not there to say yes.
+        *["--allow=tool:**"] * (options.detach and options.approve == "all"),
+    ]
 
 
 def remark(text: str) -> None:
@@ -51,17 +103,14 @@ def joined(piped: bytes, prompt: str) -> str:
     return f"{prompt} \n\n{text}" if re.match(r"/[\w:-]+(\s|$)", prompt) else f"{text}\n\n{prompt}"
 
 
-def run(argv: list[str]) -> int:
-    example = 'git diff | acptree run pi "Review this"\n  acptree run "opencode acp" "Explain main.py"'
-    parser = Parser("run", DESCRIPTION, example)
-    parser.add_argument("agent", metavar="AGENT", help="an engine's name, or the quoted command line of any ACP agent")
-    parser.add_argument("prompt", metavar="PROMPT", help="what to ask, or - to read it from standard input")
-    parser.add_argument("--session", metavar="ID", help="continue this thread")
-    parser.add_argument("--cwd", metavar="DIR", default=".", help="the project (default: this folder)")
-    parser.add_argument("--json", action="store_true", help="print one JSON object per line instead of text")
-    flags.add_sweep_flags(parser)
-    options = parser.parse(argv)
-    level, command = flags.log_level(parser), agent_command(parser, options.agent)
+def _order(parser: Parser, options: argparse.Namespace) -> Order:
+    for one, others in CLASHES.items():
+        if getattr(options, one) and (other := next((each for each in others if getattr(options, each)), None)):
+            parser.error(f"--{one} cannot be used with --{other.replace('_', '-')}.")
+    # A script's unset variable must not quietly start a new thread.
+    if empty := [name for name in ("session", "name", "model") if getattr(options, name) == ""]:
+        parser.error(f"--{empty[0]} is empty.")
+    engine, own = _engine(parser, options.agent)
     cwd = os.path.abspath(os.path.expanduser(options.cwd))
     if not os.path.isdir(cwd):
         parser.error(f"--cwd: there is no folder {cwd}.")
@@ -71,19 +120,80 @@ def run(argv: list[str]) -> int:
         parser.error(f"the prompt on standard input is not UTF-8 (at byte {error.start}).")
     if not prompt.strip():
         parser.error("the prompt is empty.")
+    passed, narrow = _passed_on(options), options.approve in ("reads", "none")
+    settings = [each.partition("=")[0] for each in (*passed, *own * (engine != "acp")) if each.startswith("--")]
+    settings += ["--model"] * bool(options.model) + [f"--approve {options.approve}"] * narrow
+    return Order(
+        engine,
+        arguments=(*passed, *own),
+        agent=(engine, *own * (engine == "acp")),
+        cwd=cwd,
+        prompt=prompt,
+        session=options.session,
+        name=options.name,
+        model=options.model,
+        approve=options.approve,
+        guarded=narrow or bool(options.deny or options.allow),
+        settings=tuple(each for each in settings if each not in ("--", "--max-time", "--no-spare")),
+        seconds=options.max_time,
+        detach=options.detach,
+        save=not options.no_save,
+    )
 
+
+def _worktree(parser: Parser, project: str) -> "Worktree":
+    from acptree.cli.running.worktree import GitFailed, Worktree
+
+    try:
+        worktree = Worktree(project)
+    except (GitFailed, OSError) as error:
+        parser.error(f"--worktree needs a git repository with a commit: {error}")
+    if worktree.leaves_out_changes:
+        remark("the worktree starts from the last commit, without your uncommitted changes.")
+    return worktree
+
+
+def run(argv: list[str]) -> int:
+    gc.disable()  # Starting up makes many objects and no garbage.
+    parser = _parser()
+    options = parser.parse(argv)
+    level, order = flags.log_level(parser), _order(parser, options)
+    engine_parser, settings, wanted = stdio.configure(order.engine, list(order.arguments))
+    # With full access nothing would ask, and so there would be nothing to refuse. The engine's own flag comes later.
+    asks = options.approve in ("reads", "none") or (options.allow and not options.approve)
+    if asks and engine_parser.get_default("permission") == "full":
+        order = order._replace(arguments=("--permission=ask", *order.arguments))
+        _, settings, wanted = stdio.configure(order.engine, list(order.arguments))
+    if not isinstance(wanted, Serving):
+        parser.error(f"{wanted.name} is a command of `acptree {order.engine}`, and takes no prompt.")
+    flags.start_trace(parser, settings.trace, order.engine)
     adopt_orphans()
-    agent = Spawned(Launch(command, cwd, dict(os.environ), flags.spared(options)))
+    worktree = _worktree(parser, order.cwd) if options.worktree else None
+    early = None
+    # Whatever is wrong will be reported when the thread is opened.
+    with suppress(Failure, OSError):
+        if wanted.early and not order.detach and (launch := wanted.early()):
+            early = Spawned(launch)
     flags.start_logging(level)
+    # Only now, so that the engine's start-up overlaps our own.
     import trio
 
-    from acptree.cli.terminal.turn_printer import JsonConsole, TextConsole, converse
+    from acptree.cli.running.dispatch import Run
+    from acptree.cli.terminal.turn_printer import JsonConsole, QuietConsole, TextConsole
+    from acptree.supervision.clock import AwakeClock
 
+    runtime, config = wanted.runtime(), stdio.session_config(settings)
+    gc.freeze()
+    gc.enable()
     piped = None if options.prompt == "-" else PipedInput()
-    prompt = joined(piped.wait(remark), prompt) if piped else prompt
-    console = JsonConsole() if options.json else TextConsole()
-    status = trio.run(converse, options.agent, agent, options.session, prompt, console)
+    prompt = joined(piped.wait(remark), order.prompt) if piped else order.prompt
+    console = JsonConsole() if options.json else QuietConsole() if options.quiet else TextConsole()
+    work = Run(order._replace(prompt=prompt, cwd=worktree.cwd if worktree else order.cwd), console)
+    status = trio.run(work.carry_out, runtime, config, early, clock=AwakeClock())
+    if worktree and (work.result.stop_reason == "detached" or not worktree.remove_if_unchanged()):
+        work.result.worktree = {"path": worktree.path, "branch": worktree.branch}
+    console.ended(work.result)
     if piped and piped.came_late:
         remark("standard input came after the prompt had gone, and the agent did not see it.")
-        return status or 1
+        return status or FAILED
     return status

@@ -130,7 +130,7 @@ async def send(thread: LiveThread, prompt: str) -> int:
     try:
         stop = await thread.turn(prompt, printer.update, partial(_say_waiting, printer.remark, thread.id))
     finally:
-        printer.ended(None, "end_turn")
+        printer.ended(Result(stop_reason="end_turn"))
     if stop != "end_turn":
         raise Failure("stopped", f"The turn ended with {stop}.")
     return 0

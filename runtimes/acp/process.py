@@ -5,9 +5,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import trio
-
-from acptree.protocol.acp.render import block
 from acptree.protocol.identity import NAME, VERSION
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, METHOD_NOT_FOUND, Failure, RpcError, invalid_params
 from acptree.protocol.jsonrpc.framing import MALFORMED, Json, besides
@@ -133,38 +130,10 @@ class AgentProcess:
                 return f"session/{what}"
         raise Failure("protocol", f"{self.name} cannot continue a stored session.", code=METHOD_NOT_FOUND)
 
-    async def open(self, cwd: str, stored: str | None = None) -> tuple[str, Json]:
+    async def open(self, cwd: str) -> tuple[str, Json]:
         """The id and the whole result of opening a session in which nothing is set up."""
-        method = self.way_to_continue(replay=False) if stored else "session/new"
-        result = await self.control(method, {"cwd": cwd, "mcpServers": [], **({"sessionId": stored} if stored else {})})
-        return stored or self.new_id(result), result
-
-    async def turn(self, session_id: str, text: str) -> str:
-        """The stop reason of one prompt outside any session of ours. Cancelling this gives the turn a moment to end."""
-        outcome: Any = None
-
-        async def prompt(task_status: trio.TaskStatus[None]) -> None:
-            nonlocal outcome
-            task_status.started()  # The prompt is written before our caller runs again, so no cancel overtakes it.
-            with waiting:
-                try:
-                    outcome = await self.request("session/prompt", {"sessionId": session_id, "prompt": [block(text)]})
-                except RpcError as error:
-                    outcome = error
-            done.set()
-
-        waiting, done = trio.CancelScope(shield=True), trio.Event()
-        async with trio.open_nursery() as nursery:
-            await nursery.start(prompt)
-            try:
-                await done.wait()
-            except trio.Cancelled:
-                self.notify("session/cancel", {"sessionId": session_id})
-                waiting.relative_deadline = CANCEL_SECONDS
-                raise
-        if isinstance(outcome, RpcError):
-            raise outcome
-        return str(outcome.get("stopReason") if isinstance(outcome, dict) else None)
+        result = await self.control("session/new", {"cwd": cwd, "mcpServers": []})
+        return self.new_id(result), result
 
     async def surely_lacks(self, session_id: str) -> bool:
         """Whether it lists its sessions, and this one is not among them."""

@@ -122,5 +122,10 @@ def usage(stats: Stats, estimate: int | None) -> ev.Usage | None:
     match stats.context_usage:
         case {"tokens": tokens, "contextWindow": int(size)} if type(size) is int and size >= 0:
             if isinstance(used := estimate if tokens is None else tokens, int | float):
-                return ev.Usage(max(0, round(used)), size, stats.cost)
+                return ev.Usage(
+                    max(0, round(used)),
+                    size,
+                    stats.cost,
+                    {name: n for name, n in stats.tokens.items() if type(n) is int},
+                )
     return None

@@ -47,7 +47,7 @@ def test_the_answer_goes_to_stdout_and_a_thread_can_be_continued(lab):
     second = run(lab, agent, "-", "--session", session, "--json", text="from stdin")
     lines = [json.loads(line) for line in second.stdout.splitlines()]
     assert lines[0] == {"type": "session", "sessionId": session}
-    assert lines[-1] == {"type": "end", "sessionId": session, "stopReason": "end_turn"}
+    assert lines[-1].items() >= {"type": "end", "sessionId": session, "stopReason": "end_turn"}.items()
     assert [line["update"]["content"]["text"] for line in lines if "content" in line.get("update", ())] == ["ok"]
     assert [m.text for m in lab.model.requests[-1].messages if m.role == "user"] == ["work", "from stdin"]
 
@@ -57,15 +57,20 @@ def test_the_answer_goes_to_stdout_and_a_thread_can_be_continued(lab):
     [
         (["pi", "denied"], 1, "the key was revoked"),
         (["pi", "long"], 1, "max_tokens"),
-        (["pi", "hello", "--session", "nope"], 1, "no thread with the id"),
+        (["pi", "hello", "--session", "nope"], 4, "no thread with the id"),
         (["sh -c 'echo no good >&2; exit 3'", "hello"], 1, "exited with code 3"),
         (["no-such-agent", "hello"], 2, "no-such-agent"),
         (["pi", "-"], 2, "empty"),
+        (["pi", "hello", "--name=a", "--no-save"], 2, "cannot be used with"),
+        (["pi", "hello", "--worktree"], 2, "needs a git repository"),
+        (["pi", "hello", "--model=none"], 1, "not a choice"),
+        (["pi", "stall", "--max-time=0.5"], 3, "--max-time"),
     ],
 )
 def test_anything_but_a_normal_end_is_a_failure_with_its_cause(lab, arguments, status, words):
     lab.script["denied"] = [[Fail(401, "the key was revoked")]]
     lab.script["long"] = [[Text("cut"), Finish("length", output_tokens=16_384)]]
+    lab.script["stall"] = [[Pause()]]
     done = run(lab, *arguments)
     assert (done.returncode, words in done.stderr, "Traceback" in done.stderr) == (status, True, False), done.stderr
 
@@ -107,7 +112,8 @@ def test_an_inherited_pipe_does_not_hold_the_prompt_and_late_input_is_a_failure(
 def test_without_a_terminal_permission_is_refused(lab):
     lab.extension(GATE)
     lab.script["work"] = [[Call("bash", {"command": "touch ran"})], "done"]
-    assert "refused" in run(lab, "pi", "work").stderr
+    done = run(lab, "pi", "work")
+    assert (done.returncode, "refused" in done.stderr) == (5, True)
     assert not (lab.project / "ran").exists()
 
 

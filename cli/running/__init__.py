@@ -1,0 +1,1 @@
+"""The work of `acptree run`, once its command line has been read."""

@@ -1,0 +1,57 @@
+"""The names that `acptree run --name` gives to threads. Each belongs to one project and one agent."""
+
+import hashlib
+import os
+from collections.abc import Callable
+
+import filelock
+import trio
+
+from acptree.cli.running.order import Order
+from acptree.protocol.jsonrpc.framing import encode
+from acptree.runtimes.discovery.npm import read_object
+from acptree.runtimes.storage.files import make_private_folder, state_folder, write_private
+
+POLL_SECONDS = 0.05
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
+
+
+class ThreadName:
+    def __init__(self, order: Order) -> None:
+        self._order = order
+        self._file = state_folder() / "names" / f"{_digest(os.path.realpath(order.cwd), order.agent, order.name)}.json"
+        make_private_folder(self._file.parent)
+        self._lock = filelock.FileLock(self._file.with_suffix(".lock"), mode=0o600)
+
+    async def take(self, say: Callable[[str], None]) -> str | None:
+        """Wait for any other run with this name, so that each has its own settings. Returns the thread's id, if any."""
+        if not self._try_lock():
+            say(f"waiting for another run of {self._order.name}.")
+            while not self._try_lock():
+                await trio.sleep(POLL_SECONDS)
+        thread_id = read_object(str(self._file)).get("thread")
+        return thread_id if isinstance(thread_id, str) else None
+
+    def _try_lock(self) -> bool:
+        try:
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            return False
+        return True
+
+    def release(self) -> None:
+        self._lock.release()
+
+    def give(self, thread_id: str, socket: str | None = None) -> None:
+        """`socket` is that of the host in which this run has left the thread."""
+        write_private(self._file, encode({"version": 1, "thread": thread_id, "left": self._left_in(socket)}))
+
+    def has_our_settings(self, socket: str) -> bool:
+        return bool(read_object(str(self._file)).get("left") == self._left_in(socket))
+
+    def _left_in(self, socket: str | None) -> str:
+        # As a digest, since an engine's arguments can hold a key.
+        return _digest(socket, self._order.arguments, self._order.model)

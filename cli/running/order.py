@@ -1,0 +1,37 @@
+"""What one run is asked to do, and what came of it. Standard library only, since the engine starts before Trio does."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+NORMAL, FAILED, MISUSE, LIMIT, NO_THREAD, REFUSED = range(6)
+
+
+class Order(NamedTuple):
+    engine: str
+    arguments: tuple[str, ...]  # as for `acptree ENGINE`
+    agent: tuple[str, ...]  # what tells this agent's threads from another's
+    cwd: str
+    prompt: str
+    session: str | None
+    name: str | None
+    model: str | None
+    approve: str | None
+    guarded: bool  # the agent is to ask before it acts
+    settings: tuple[str, ...]  # the flags that were given and that hold only in a thread which they have opened
+    seconds: float | None
+    detach: bool
+    save: bool
+
+
+@dataclass
+class Result:
+    """Filled in as the run goes, so that an interrupted one still has its facts."""
+
+    thread_id: str | None = None
+    stop_reason: str = "cancelled"
+    error: Any = None  # an RpcError
+    limited: bool = False  # a job was ended at a limit
+    cost: float | None = None
+    tokens: dict[str, int] | None = None
+    files: list[str] = field(default_factory=list)
+    worktree: dict[str, str] | None = None
