@@ -6,7 +6,19 @@ import importlib
 from benchmarks import page
 from benchmarks.table import HEADER
 
-SUITES = ["pi", "atomic", "zcode", "remote", "durable", "mcp", "workloads", "files", "subagents", "commands"]
+SUITES = [
+    "pi",
+    "atomic",
+    "zcode",
+    "remote",
+    "durable",
+    "mcp",
+    "workloads",
+    "files",
+    "subagents",
+    "unattended",
+    "commands",
+]
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description="Times acptree beside its peer, or beside a floor.")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from benchmarks.table import Row, take_turns
-from tests.support.world import ACPTREE, PI, Client, World, since, world
+from tests.support.world import ACPTREE, CACHE, PEER, PI, Client, World, since, world
 
 PYTHON = "`python -c pass`"
 BARE_PI = "`pi -p hello`"
@@ -18,9 +18,9 @@ COMMANDS = {
     "ps": PYTHON,
     "setup jetbrains": PYTHON,
     "mcp": PYTHON,
-    "run pi hello": BARE_PI,
     "doctor pi": BARE_PI,
 }
+ACPX = "acpx with pi-acp"
 CONFORM_SECONDS = 60
 
 
@@ -30,8 +30,20 @@ def wall_time(command: list[str], place: World) -> dict[str, float]:
     return {"ms": since(started)}
 
 
+def one_prompt(rounds: int, place: World) -> Iterator[Row]:
+    commands = {
+        "ours": [ACPTREE, "run", "pi", "hello"],
+        BARE_PI: FLOORS[BARE_PI],
+        ACPX: [str(CACHE / "clients/node_modules/.bin/acpx"), "--agent", PEER, "exec", "hello"],
+    }
+    found = take_turns(rounds, {name: partial(wall_time, command, place) for name, command in commands.items()})
+    for beside, goal, at_most in (BARE_PI, "within 15%", 1.15), (ACPX, "3.5x", 1 / 3.5):
+        yield Row("`acptree run pi hello`", "ms", found["ours"]["ms"], beside, found[beside]["ms"], goal, at_most)
+
+
 def rows(rounds: int) -> Iterator[Row]:
     with world() as place:
+        yield from one_prompt(rounds, place)
         with Client([ACPTREE, "pi", "--no-spare"], place) as client:  # for `ps` to show
             client.new()
             commands = FLOORS | {words: [ACPTREE, *words.split()] for words in COMMANDS}

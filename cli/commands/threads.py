@@ -124,6 +124,7 @@ async def decide(thread: LiveThread, *, yes: bool) -> None:
 
 
 async def send(thread: LiveThread, prompt: str) -> int:
+    from acptree.cli.running.order import Result
     from acptree.cli.terminal.turn_printer import TextConsole
 
     printer = TextConsole()
