@@ -193,6 +193,8 @@ class Connection:
     def _workspace(self, asked: requests.NewSession, request: Request) -> Workspace:
         if asked.system_prompt and not self._relay:
             asked.system_prompt.check(self._features)
+        if not self._v1:
+            asked.check_servers(self._features)
         return folders.workspace_of(asked, request.params)
 
     def _reply(self, session: Session, request: Request, done: Callable[[Any], None]) -> Reply[Any]:
@@ -349,6 +351,8 @@ class Connection:
 
     def _set_option(self, request: Request) -> None:
         asked = requests.read(requests.SetOption, request.params)
+        if asked.type != "id" and not self._v1:
+            raise invalid_params(f'Each option here takes a value of the type "id", not {asked.type!r:.100}.')
         session = self._session(asked.session_id)
 
         def respond(options: Options) -> None:

@@ -25,8 +25,12 @@ PICKERS = {
 
 def menu(engines: ev.Commands, options: ev.Options, further: list[ev.Command]) -> ev.Commands:
     ours = [*further, RESTART, *(PICKERS[option.category] for option in options.options if option.category in PICKERS)]
-    taken = {command.name for command in ours}
-    return ev.Commands((*(command for command in engines.commands if command.name not in taken), *ours))
+    theirs: dict[str, ev.Command] = {}
+    for command in engines.commands:
+        # Nobody could type a name with a space in it, and of two with one name it is the first that runs.
+        if command.name.split() == [command.name] and all(command.name != own.name for own in ours):
+            theirs.setdefault(command.name, command)
+    return ev.Commands((*theirs.values(), *ours))
 
 
 def _picker_for(name: str, options: ev.Options) -> ev.Option | None:

@@ -1,5 +1,6 @@
 """Config options and modes. An agent may remember a choice, so they are changed only in a scratch home."""
 
+from collections import Counter
 from typing import Any
 
 import attrs
@@ -110,6 +111,30 @@ async def bad_value(context: CheckContext) -> None:
     change = await _change(context)
     expect_error(change.bad_value, errors.INVALID_PARAMS)
     expect_error(change.bad_id, errors.INVALID_PARAMS)
+
+
+@check("config.value-type", SETTING, v2=MUST)
+async def value_type(context: CheckContext) -> None:
+    """A value of a type that the agent does not support gets -32602."""
+    async with context.any_thread() as thread:
+        option = need(thread.options, "the agent has no options")[0]
+        fields = {"configId": thread.option_id(option), "value": option.get("currentValue"), "type": "_colour"}
+        expect_error(await thread.ask("session/set_config_option", **fields), errors.INVALID_PARAMS)
+
+
+def _command_names(line: Line) -> list[str]:
+    return [str(each.get("name")) for each in objects(dig(line.update or line.result, "availableCommands"))]
+
+
+@check("config.command-names", "slash-commands", v2=MUST, phase="last")
+async def command_names(context: CheckContext) -> None:
+    """A command's name has no whitespace, and no other command in the list has it."""
+    expect_none(
+        (f"The name {name!r} has whitespace, or is there twice", line)
+        for line in await heard(context, _command_names, "commands")
+        for name, count in Counter(_command_names(line)).items()
+        if count > 1 or name.split() != [name]
+    )
 
 
 @check("config.modes-in-step", "session-config-options#relationship-to-session-modes", v1=SHOULD)

@@ -12,11 +12,13 @@ import psutil
 import trio
 
 from acptree.conformance.check import BEYOND, MUST, SHOULD, check
+from acptree.conformance.client.connection import expect_error
 from acptree.conformance.client.sessions import Thread
 from acptree.conformance.fixtures import mcp_server
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import command_line
 from acptree.conformance.verdicts import blame, expect, need
+from acptree.protocol.jsonrpc import errors
 from acptree.protocol.jsonrpc.framing import Json
 
 SERVERS = "session-setup#mcp-servers"
@@ -85,6 +87,27 @@ async def http(context: CheckContext) -> None:
     _expect_reached(context, visit, visit.http)
     sent = any(headers.get("x-witness-key") == visit.secret for headers in visit.http)
     expect(sent, "The server's header was not sent.", visit.thread.opened.request)
+
+
+async def _expect_refusal(context: CheckContext, *servers: Json) -> None:
+    context.need_model()
+    link = await context.shared()
+    answer = await link.ask("session/new", {"cwd": str(context.lab.folder("project")), "mcpServers": servers})
+    expect_error(answer, errors.INVALID_PARAMS)
+
+
+@check("mcp.unknown-transport", SERVERS, v2=MUST)
+async def unknown_transport(context: CheckContext) -> None:
+    """A session with a server whose transport the agent does not support gets -32602."""
+    await _expect_refusal(context, {"type": "_carrier-pigeon", "name": "loft"})
+
+
+@check("mcp.same-name", SERVERS, v2=SHOULD)
+async def same_name(context: CheckContext) -> None:
+    """A session with two servers of one name gets -32602."""
+    context.first.require("session", "mcp", "stdio")
+    server = {"type": "stdio", "name": "twin", "command": sys.executable, "args": ["-I", "-S", "-c", ""], "env": []}
+    await _expect_refusal(context, server, server)
 
 
 @check("mcp.secrets", "security#secrets", v1=BEYOND, v2=MUST)

@@ -62,6 +62,19 @@ class NewSession:
     mcp_servers: tuple[McpServer, ...] = ()
     system_prompt: SystemPrompt | None = None
 
+    def check_servers(self, features: Features) -> None:
+        """As version 2 demands. In version 1 a thread opens without the servers that it cannot have."""
+        names = set()
+        for server in self.mcp_servers:
+            if server.type not in features.mcp_transports - {"sse"}:
+                why = (
+                    f"{features.title} does not offer {server.type!r:.100}" if features.mcp_transports else "MCP is off"
+                )
+                raise invalid_params(f"The MCP server {server.name!r:.100} cannot be used: {why}.")
+            if server.name in names:
+                raise invalid_params(f"Two MCP servers are called {server.name!r:.100}.")
+            names.add(server.name)
+
 
 @frozen
 class ReplayFrom:
@@ -96,6 +109,7 @@ class SendPrompt(AboutSession):
 class SetOption(AboutSession):
     config_id: str
     value: str
+    type: str = "id"
 
 
 @frozen

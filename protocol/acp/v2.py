@@ -18,6 +18,7 @@ class V2(Renderer):
     def __init__(self, client: ClientCapabilities) -> None:
         super().__init__(client)
         self._terminals: set[str] = set()
+        self._with_output: set[str] = set()
         self._started: set[str] = set()
         self._state: ev.Running | ev.Idle = ev.Idle()
         # None until there has been a job. From then on each state lists all the work that outlives a turn.
@@ -34,7 +35,12 @@ class V2(Renderer):
                 yield from self._tool_call(event)
             case ev.TerminalOutput(call_id, text):
                 data = b64encode(whole_characters(text).encode()).decode()
-                yield update("terminal_output_chunk", terminalId=call_id, data=data)
+                if self.replaying and call_id not in self._with_output:
+                    # This replaces what the client may still have, which chunks would be added to.
+                    self._with_output.add(call_id)
+                    yield update("terminal_update", terminalId=call_id, output={"data": data})
+                else:
+                    yield update("terminal_output_chunk", terminalId=call_id, data=data)
             case ev.TerminalExit(call_id, code):
                 yield update("terminal_update", terminalId=call_id, exitStatus=present(exitCode=code))
             case ev.Plan():
@@ -85,6 +91,7 @@ class V2(Renderer):
             fields["content"].insert(0, {"type": "terminal", "terminalId": call.id})
         if call.status and call.status.final:
             self._terminals.discard(call.id)
+            self._with_output.discard(call.id)
             self._started.discard(call.id)
         elif call.status and call.status is not ev.ToolStatus.PENDING:
             self._started.add(call.id)

@@ -182,6 +182,9 @@ class Redactor:
                 # Written down as text, since no secret would be found in base64.
                 with suppress(ValueError):
                     return {**value, "data": b64decode(data).decode(errors="replace")}
+            case {"sessionUpdate": "terminal_update", "output": {"data": str(data)}}:
+                with suppress(ValueError):
+                    return {**value, "output": {"data": b64decode(data).decode(errors="replace")}}
             case {"name": str(label), "value": inner} if secret:
                 return {"name": label, "value": self.without_fields(inner, label, secret=True)}
             case dict():

@@ -128,7 +128,7 @@ def test_a_bad_server_costs_only_itself_and_no_secret_gets_out(lab, version):
             stdio("dies", "lean.py", "dies") | typed,
             stdio("missing") | typed | {"command": "no-such-program"},
             remote("refuses", "http", url),
-            remote("absent", "sse", f"{lab.model.url}/nothing"),
+            remote("absent", "sse" if version == 1 else "http", f"{lab.model.url}/nothing"),
             remote("ftp", "http", "ftp://127.0.0.1/5ecret"),
             remote("header", "http", url) | {"headers": [{"name": "X", "value": "a\nb-5ecret"}]},
         ]

@@ -1,5 +1,6 @@
 """For every engine: the rules that only ACP v2 has."""
 
+from acptree.conformance.model import Call
 from tests.support.editor import Thread
 
 OVER_WEBSOCKET = True
@@ -85,3 +86,23 @@ def test_the_key_of_a_prompt_that_was_never_sent_can_be_used_again(rig):
     thread.cancel()
     busy.end()
     assert Thread(editor, thread.id).say(prompt, idempotencyKey="k").text == "now"
+
+
+def test_a_resume_replaces_a_terminals_output_and_names_the_thread(lab):
+    lab.write(lab.agent_folder / "prompts/code review.md", "Review.")
+    lab.write(lab.agent_folder / "prompts/twice.md", "Again.")
+    lab.extension('pi.registerCommand("twice", { handler: async () => {} });')
+    lab.script["run it"] = [[Call("bash", {"command": "echo out"})], "done"]
+    editor = lab.editor("pi", "--no-spare", version=2)
+    thread = editor.new()
+    names = [command["name"] for command in thread.opened["availableCommands"]]
+    assert (names.count("twice"), "code review" in names) == (1, False)
+    thread.say("run it")
+    thread.close()
+    start = len(editor.messages)
+    thread = editor.load(thread.id)
+    assert [update["output"] for update in thread.history.of("terminal_update") if "output" in update] == [
+        {"data": "b3V0Cg=="}
+    ]
+    assert not thread.history.of("terminal_output_chunk")
+    assert thread.wait(lambda _: thread.updates(start).of("session_info_update"))[0]["title"] == "run it"

@@ -104,6 +104,9 @@ class Updates(list):
             elif kind == "terminal_output_chunk":
                 piece = base64.b64decode(update["data"]).decode()
                 calls.setdefault(update["terminalId"], {}).setdefault("pieces", []).append(piece)
+            elif kind == "terminal_update" and "output" in update:
+                whole = base64.b64decode(update["output"]["data"]).decode()
+                calls.setdefault(update["terminalId"], {})["pieces"] = [whole]
             elif kind == "terminal_update" and "exitStatus" in update:
                 calls.setdefault(update["terminalId"], {})["exit_code"] = update["exitStatus"].get("exitCode")
         return [{**call, "output": "".join(call.get("pieces", ()))} for call in calls.values()]

@@ -153,6 +153,15 @@ class Agent(Peer):
             raise Refusal(-32603, "KeyError") if broken("errors.invalid-params") else invalid("cwd is required")
         if not os.path.isabs(params["cwd"]) and not broken("sessions.relative-cwd"):
             raise invalid("cwd must be absolute")
+        servers = params.get("mcpServers") or []
+        if any(each.get("type", "").startswith("_") for each in servers):
+            if not broken("mcp.unknown-transport"):
+                raise invalid("No such transport")
+            params = {**params, "mcpServers": []}
+        if len({each["name"] for each in servers}) < len(servers):
+            if not broken("mcp.same-name"):
+                raise invalid("Two servers have one name")
+            params = {**params, "mcpServers": []}
         unwanted = {"cwd": broken("sessions.new"), "_meta": broken("extensions.meta")}
         unwanted["additionalDirectories"] = broken("sessions.extra-roots")
         if any(unwanted.get(key) for key in params):
@@ -248,6 +257,8 @@ class Agent(Peer):
         return {}
 
     def do_session_set_config_option(self, params, reply):
+        if params.get("type", "id") not in ("id", "boolean") and not broken("config.value-type"):
+            raise invalid("No such type")
         return self.active(params).set_option(params["configId"], params["value"])
 
     def do_session_prompt(self, params, reply):

@@ -89,7 +89,9 @@ class Session:
         }
         with self.lock:
             if not self.closed:
-                self.update("available_commands_update", availableCommands=[command])
+                self.update(
+                    "available_commands_update", availableCommands=[command] * (1 + broken("config.command-names"))
+                )
 
     def options(self):
         options = []
