@@ -1,8 +1,10 @@
 """The connection actor: one editor. It checks each request and hands it to the session that it concerns."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import trio
@@ -10,7 +12,6 @@ import trio
 from acptree.actors.connection import folders, steering
 from acptree.actors.connection.relay import Relay
 from acptree.actors.connection.subscription import Subscription
-from acptree.actors.session.actor import Session
 from acptree.actors.session.messages import Attach, Cancel, Past, Prompt, Reply, SetOption, SetTitle, Withdraw
 from acptree.actors.session.registry import Registry
 from acptree.actors.session.snapshot import Snapshot
@@ -33,6 +34,9 @@ from acptree.runtimes.storage.folders import keep_folders, with_folders
 from acptree.supervision.actor import Actor
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Policy, Restart
+
+if TYPE_CHECKING:
+    from acptree.actors.session.actor import Session
 
 # An editor that has stopped talking gets a moment to read our last answers.
 POLICY = Policy(restart=Restart.NEVER, stop_seconds=0.5)

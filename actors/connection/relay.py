@@ -1,14 +1,18 @@
 """What an editor sends that passes through unread to an engine that speaks ACP itself."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from acptree.actors.session.actor import Session
 from acptree.actors.session.messages import Reach, Reply
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.peer import Request
 from acptree.runtimes.interface import Channel
+
+if TYPE_CHECKING:
+    from acptree.actors.session.actor import Session
 
 V1_NAMES = {"auth/login": "authenticate", "auth/logout": "logout"}
 

@@ -1,11 +1,13 @@
 """The open threads of one engine. They are siblings of the connections, so that an editor can leave and come back."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import trio
 
-from acptree.actors.session.actor import Session
 from acptree.actors.session.config import SessionContext
 from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.protocol.jsonrpc.errors import Failure
@@ -16,6 +18,9 @@ from acptree.runtimes.storage.modes import keep_mode
 from acptree.runtimes.storage.subagents import SubagentFiles
 from acptree.supervision.actor import Actor
 from acptree.supervision.blocking import off_loop
+
+if TYPE_CHECKING:
+    from acptree.actors.session.actor import Session
 
 MAX_OPEN = 256
 
@@ -89,6 +94,8 @@ class Registry:
         self._forget_stopped()
         if len(self.open_ones()) >= MAX_OPEN:
             raise Failure("tooManyThreads", f"{MAX_OPEN} threads are open, which is the limit. Close one first.")
+        from acptree.actors.session.actor import Session  # Only now, so that `initialize` does not wait for it.
+
         session = Session(self._parent, self._context, thread_id, open_engine)
         self._all.append(session)
         self.used.set()
