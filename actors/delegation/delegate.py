@@ -119,11 +119,15 @@ class Delegate:
         """If its caller must ask before it acts, then so must the agent. Raises if it has no such mode."""
         if not (self._guarded and self.task.session):
             return
-        options = self._session.subscribers.snapshot.options.options
-        modes = [choice.value for option in options if option.category == "mode" for choice in option.choices]
-        mode = (
-            self._mode if self._mode in ASKING_MODES else next((each for each in ASKING_MODES if each in modes), None)
+        pickers = [option for option in self._session.subscribers.snapshot.options.options if option.category == "mode"]
+        offered = [choice.value for picker in pickers for choice in picker.choices]
+        # One that it is in already may be stricter than the one that we would choose.
+        wanted = (
+            self._mode,
+            *(picker.value for picker in pickers),
+            *(each for each in ASKING_MODES if each in offered),
         )
+        mode = next((each for each in wanted if each in ASKING_MODES), None)
         if mode is None:
             label = self.task.entry.label
             raise Failure(

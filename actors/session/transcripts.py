@@ -53,7 +53,10 @@ class Transcripts:
         if subagent.call is None:
             return
         records = self._unwritten.setdefault(subagent.call, [])
+        self._changes.changed()
         if subagent not in self._writers:
+            if not isinstance(event, ev.Running):
+                return  # What a cancelled task has cost is told after its end.
             self._writers[subagent] = V1(_STORE)
             records.append({"id": subagent.id, "title": subagent.title, "task": subagent.task})
         records += ({"id": subagent.id, "update": update} for update in self._writers[subagent].render(event))
@@ -62,7 +65,6 @@ class Transcripts:
             ending = event.outcome or ev.StopReason.END_TURN
             how = {"error": ending.message} if isinstance(ending, Failure) else {"stop": ending.value}
             records.append({"id": subagent.id, **how})
-        self._changes.changed()
 
     async def run(self) -> None:
         try:

@@ -12,8 +12,10 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Permission
 from acptree.protocol.text import fenced, title_from
 
-# An update replaces a card's whole content, so a live one shows only the latest calls. The last one has them all.
+# An update replaces a card's whole content, so a live one shows only the latest calls and no long diff.
+# The last one has them all.
 LIVE_CALLS = 10
+LIVE_DIFF_LENGTH = 32_000
 
 # An update, and the child session that it belongs to. None stands for the thread itself.
 Addressed = tuple[str | None, Json]
@@ -126,13 +128,14 @@ class InCards(SubagentView):
         self._apart: set[str] = set()
 
     def _content(self, call_id: str) -> ev.ToolContent:
-        everything = self._calls.get(call_id, {}).values()
-        calls = list(islice(reversed(everything), None if call_id in self._ended else LIVE_CALLS))[::-1]
+        everything, ended = self._calls.get(call_id, {}).values(), call_id in self._ended
+        calls = list(islice(reversed(everything), None if ended else LIVE_CALLS))[::-1]
         lines = [f"… {len(everything) - len(calls)} earlier calls"] * (len(calls) < len(everything))
         lines += [
             f"{_MARKS.get(call.status or ev.ToolStatus.PENDING, '…')} {call.title or 'Tool call'}" for call in calls
         ]
-        diffs = (diff for call in calls if call.status is ev.ToolStatus.COMPLETED for diff in call.content or ())
+        made = (item for call in calls if call.status is ev.ToolStatus.COMPLETED for item in call.content or ())
+        diffs = (each for each in made if isinstance(each, ev.Diff) and (ended or len(each.new) <= LIVE_DIFF_LENGTH))
         return (*([fenced("\n".join(lines))] if lines else ()), *diffs, *self._own.get(call_id, ()))
 
     def _render(self, subagent: ev.Subagent, event: ev.Event, thread_id: str) -> Iterator[Addressed]:

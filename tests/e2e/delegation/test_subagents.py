@@ -82,7 +82,7 @@ def test_a_delegate_is_a_child_session_that_is_confined_costed_and_replayed(lab,
     assert not list(lab.home.rglob("subagents/*"))
 
 
-def test_cancelling_a_child_stops_it_alone(lab):
+def test_cancelling_a_child_stops_it_alone_and_cancelling_its_thread_stops_it_too(lab):
     set_up(lab)
     lab.script["Wait"] = [[Call("helper", {"prompt": "Stall"})], "Went on"]
     lab.script["Stall"] = [[Text("stalling"), Pause()]]
@@ -93,6 +93,13 @@ def test_cancelling_a_child_stops_it_alone(lab):
     child.cancel()
     assert (turn.end().stop, turn.text) == ("end_turn", "Went on")
     assert turn.updates.of("subagent_update")[-1]["state"]["stopReason"] == "cancelled"
+
+    turn = thread.start("Wait")
+    thread.wait(lambda updates: len({each["sessionId"] for each in updates.of("subagent_update")}) == 2, "another")
+    thread.cancel()
+    assert turn.end().updates.of("subagent_update")[-1]["state"]["stopReason"] == "cancelled"
+    replayed = thread.editor.load(thread.id).history.of("subagent_update")
+    assert [each["state"]["state"] for each in replayed if "state" in each] == ["running", "idle"] * 2
 
 
 def test_a_key_is_hidden_and_an_agent_that_cannot_ask_needs_full_access(lab):
