@@ -26,7 +26,7 @@ from acptree.protocol.jsonrpc.errors import (
     RpcError,
     invalid_params,
 )
-from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.jsonrpc.framing import Json, besides
 from acptree.protocol.jsonrpc.peer import Peer, Request
 from acptree.protocol.transport.lines import Transport
 from acptree.runtimes.interface import Client, Lobby, Original, Workspace
@@ -119,6 +119,10 @@ class Connection:
                 raise RpcError(INVALID_REQUEST, "This connection is already initialized and in use.")
             client = initialize.read_client(request.params)
             client = client._replace(files=client.files and self._local)
+            if self._sessions.durable:
+                # A command in the editor's terminal would die with it. Files that are ours too can come from the disk.
+                kept = besides(dict(client.offers), "terminal", *(() if self._local else ("fs",)))
+                client = client._replace(offers=kept)
             if lobby := self._sessions.runtime.lobby:
                 self._early = []
                 request.handle_with(partial(self._greet_agent, request, client, lobby))

@@ -32,6 +32,10 @@ _NEEDED = re.compile(
     r"|LD_LIBRARY_PATH|SYSTEMROOT|COMSPEC|(LOCAL)?APPDATA"
 )
 _RESPONSE = re.compile(rb'\{"jsonrpc":"2.0","id":(-?\d+|"(?:[^"\\]|\\.)*"),"(?:result|error)"')
+_STATE = re.compile(
+    rb'\{"jsonrpc":"2.0","method":"session/update","params":\{"sessionId":("(?:[^"\\]|\\.)*"),'
+    rb'"update":\{"sessionUpdate":"state_update","state":"(\w+)"'
+)
 
 
 class NoHost(Exception):
@@ -128,12 +132,13 @@ def _batches(read: Callable[[int], bytes]) -> Iterator[bytes]:
 
 
 class _Pipe:
-    """Knows the editor's open requests, so that it can answer them if the host dies."""
+    """Knows the editor's open requests and turns, so that it can end them if the host dies."""
 
     def __init__(self, host: socket.socket, tap: Callable[[bool, bytes], None] | None) -> None:
         self.ended = threading.Event()
         self.editor_left = False
-        self.open: set[int | str] = set()
+        self._open: set[int | str] = set()
+        self._running: dict[str, bool] = {}  # by thread, in ACP v2, where a prompt is answered before its turn
         self._host, self._tap, self._tapping = host, tap, threading.Lock()
 
     def _lines(self, batch: bytes, *, out: bool) -> list[bytes]:
@@ -150,7 +155,7 @@ class _Pipe:
                 with suppress(ValueError, RecursionError):
                     match json.loads(line):
                         case {"id": int(request_id) | str(request_id), "method": _}:
-                            self.open.add(request_id)
+                            self._open.add(request_id)
             with suppress(OSError):
                 self._host.sendall(batch)
         self.editor_left = True
@@ -169,10 +174,21 @@ class _Pipe:
     def write(self, batch: bytes) -> None:
         for line in self._lines(batch, out=True):
             if response := _RESPONSE.match(line):
-                self.open.discard(json.loads(response[1]))
+                self._open.discard(json.loads(response[1]))
+            elif state := _STATE.match(line):
+                self._running[json.loads(state[1])] = state[2] != b"idle"
         rest = memoryview(batch)
         while rest:
             rest = rest[os.write(1, rest) :]
+
+    def fail_everything(self, message: str) -> None:
+        error = {"code": INTERNAL_ERROR, "message": message, "data": {"errorType": "hostExited"}}
+        idle = {"sessionUpdate": "state_update", "state": "idle", "stopReason": "error", "error": error}
+        turns = [{"sessionId": thread, "update": idle} for thread, running in self._running.items() if running]
+        last: list[dict[str, object]] = [{"method": "session/update", "params": turn} for turn in turns]
+        last += [{"id": request_id, "error": error} for request_id in list(self._open)]
+        for each in last:
+            self.write(json.dumps({"jsonrpc": "2.0", **each}).encode() + b"\n")
 
 
 def pipe_to_host(program: str, name: str, argv: list[str], host_command: Sequence[str], *, traced: bool) -> int:
@@ -200,8 +216,6 @@ def pipe_to_host(program: str, name: str, argv: list[str], host_command: Sequenc
     if pipe.editor_left:
         return 0
     message = "The host of durable threads has ended, and its threads were stopped. Load this thread again."
-    error_object = {"code": INTERNAL_ERROR, "message": message, "data": {"errorType": "hostExited"}}
-    for request_id in list(pipe.open):
-        pipe.write(json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error_object}).encode() + b"\n")
+    pipe.fail_everything(message)
     print(f"{program}: {message}", file=sys.stderr)
     return 1

@@ -79,9 +79,16 @@ def _described(session: Session, asked: OpenQuestion) -> Json:
         return {"id": asked.id, "title": question.message, "details": [], "fields": fields}
     call = session.subscribers.snapshot.open_calls.get(question.tool.id, question.tool).changed_by(question.tool)
     # A title can be cut short, and nobody should allow what they have not seen.
-    shown = details(call) or ([encode(call.input).decode()] if call.input else [])
+    shown = details(call) or _arguments(call)
     options = [{"id": each.id, "name": each.name, "kind": each.kind.value} for each in question.options]
     return {"id": asked.id, "title": call.title or "a tool call", "details": shown, "options": options}
+
+
+def _arguments(call: ev.ToolCall) -> list[str]:
+    """Those that its title does not show whole."""
+    given = call.input if isinstance(call.input, dict) else {"input": call.input} if call.input else {}
+    texts = {name: value if isinstance(value, str) else encode(value).decode() for name, value in given.items()}
+    return [f"{name}: {text}" for name, text in texts.items() if text not in (call.title or "")]
 
 
 def _questions(session: Session) -> list[Json]:

@@ -244,8 +244,15 @@ class AcpEngine(Engine):
             await self._cancel_first()
             return forms.form_outcome(answers)
         if controller := self._host.controller:
-            return await controller.peer.request(method, params)
-        raise Disconnected
+            with suppress(Disconnected):
+                return await controller.peer.request(method, params)
+        if not method.startswith("fs/"):
+            raise Disconnected
+        from acptree.runtimes.acp.local_services import LocalServices
+
+        # The editor has gone, and its buffers with it.
+        disk = LocalServices(self._host.actor, self._config.launch._replace(cwd=self.workspace.cwd))
+        return await disk.services().request(method, params)
 
     async def _cancel_first(self) -> None:
         """An agent that got the dismissal of its question before the cancel would go on to its next step."""

@@ -1,6 +1,7 @@
 """Runs the suite against other people's agents, with loopback as the only network, and prints the table of results.
 
 Usage, on Linux, after `scripts/setup peer agents`: python -m tests.conformance.other_agents FOLDER [NAME ...]
+With --durable among the names, each agent is judged through `acptree agent --durable`.
 The JSON reports, and one page that sets them side by side, go to FOLDER.
 """
 
@@ -28,6 +29,7 @@ PROGRAMS = [
     CACHE / "peer/node_modules/.bin",
     *(PI.parent, NODE.parent, "/usr/bin", "/bin", "/usr/sbin", "/sbin"),
 ]
+DURABLE = (ACPTREE, "agent", "--durable", "--grace=0", "--")
 OFFLINE = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
@@ -62,6 +64,7 @@ def tables(reports):
 if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    reports = [judge(name, folder) for name in sys.argv[2:] or AGENTS]
+    names = [name for name in sys.argv[2:] if name != "--durable"]
+    reports = [judge(name, folder, through=DURABLE if "--durable" in sys.argv else ()) for name in names or AGENTS]
     (folder / "agents.html").write_text(to_html(reports), encoding="utf-8")
     print("\n".join(tables(reports)))

@@ -86,9 +86,9 @@ def test_a_thread_has_the_flags_and_environment_of_its_own_entry(lab, threads):
     assert len(threads.rows()) == 2
 
 
-def test_a_killed_host_leaves_true_errors_no_process_and_a_thread_that_loads(lab, threads):
+def test_a_killed_host_leaves_true_errors_no_process_and_a_thread_that_loads(lab, threads, version):
     lab.teach({"job": [[Call("bash", {"command": JOB})]], "after": ["fine"]})
-    editor = lab.editor(*DURABLE)
+    editor = lab.editor(*DURABLE, version=version)
     thread = editor.new()
     turn = thread.start("job")
     lab.process_in("job")

@@ -35,6 +35,19 @@ def test_any_agent_waits_for_its_answer_through_a_change_of_editors(lab, threads
     loaded.wait(lambda updates: '"optionId": "go"' in updates.text)
 
 
+def test_an_agent_runs_its_own_commands_and_has_the_disk_once_the_editor_has_gone(lab, threads):
+    file = lab.write(lab.project / "file", "on disk")
+    editor = lab.editor("agent", "--durable", *PUPPET)
+    editor.buffers = None
+    thread = editor.new()
+    thread.start(json.dumps([["fs/read_text_file", {"path": str(file)}], ["facts", None]]))
+    assert editor.question()["method"] == "fs/read_text_file"
+    editor.close()
+    loaded = lab.editor("agent", "--durable", *PUPPET).load(thread.id)
+    read, facts = json.loads(loaded.wait(lambda updates: updates.text))
+    assert (read, "terminal" in facts["offered"]) == ({"content": "on disk"}, False)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(("name", "tool", "key"), [("claude", "Bash", "command"), ("codex", "exec_command", "cmd")])
 def test_claude_and_codex_are_known_by_name_and_outlive_their_editor(lab, threads, request, name, tool, key):
