@@ -87,6 +87,11 @@ def printable(text: str, limit: int = 1500) -> str:
     return shown + "…" if len(text) > limit else shown
 
 
+def printable_lines(text: str, limit: int = 1500) -> str:
+    """The same for a text that may have a traceback in it, whose lines are set off so that none can pass for ours."""
+    return "\n  | ".join(map(printable, text[:limit].rstrip().split("\n"))) + "…" * (len(text) > limit)
+
+
 def excerpt(lines: list[Line]) -> tuple[str, ...]:
     """Wire lines as a failure shows them: `→` went to the agent, `←` came from it."""
     shown = sorted(list(dict.fromkeys(lines))[:SHOWN_LINES], key=lambda line: line.at)

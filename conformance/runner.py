@@ -11,7 +11,7 @@ from acptree.conformance.check import Check
 from acptree.conformance.client.recording import dig
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.environment import Environment, Target, open_lab
-from acptree.conformance.results import Outcome, Report, Result, excerpt, printable
+from acptree.conformance.results import Outcome, Report, Result, excerpt, printable, printable_lines
 from acptree.conformance.selection import Planned
 from acptree.conformance.verdicts import Failed, Skipped, expect
 from acptree.protocol.identity import NAME, VERSION
@@ -63,7 +63,7 @@ async def run_suite(
         versions=tuple(lab.versions),
         seconds=round(time.monotonic() - started, 1),
         checks=tuple(results[check.id, version] for check, version in plan),
-        error=None if lab.versions else printable(str(next(iter(obstacles.values())))),
+        error=None if lab.versions else printable_lines(str(next(iter(obstacles.values())))),
     )
 
 
@@ -161,4 +161,6 @@ def _result(check: Check, version: int, ending: Ending, baseline: Collection[str
             detail = f"the suite could not make sense of the agent's messages ({ending!r})"
     known = f"{check.id}@v{version}" in baseline
     level = check.levels[version]
-    return Result(check.id, version, level, outcome, check.rule, check.spec(version), printable(detail), wire, known)
+    return Result(
+        check.id, version, level, outcome, check.rule, check.spec(version), printable_lines(detail), wire, known
+    )

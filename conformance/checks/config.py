@@ -116,6 +116,7 @@ async def bad_value(context: CheckContext) -> None:
 @check("config.value-type", SETTING, v2=MUST)
 async def value_type(context: CheckContext) -> None:
     """A value of a type that the agent does not support gets -32602."""
+    context.need_model()
     async with context.any_thread() as thread:
         option = need(thread.options, "the agent has no options")[0]
         fields = {"configId": thread.option_id(option), "value": option.get("currentValue"), "type": "_colour"}

@@ -140,7 +140,9 @@ async def unadvertised_method(context: CheckContext) -> None:
 @check("errors.invalid-params", "error#invalid-parameters", v1=SHOULD, v2=SHOULD)
 async def invalid_params(context: CheckContext) -> None:
     """A request without a required parameter gets -32602."""
-    expect_error(await (await context.shared()).ask("session/new", {"mcpServers": []}), errors.INVALID_PARAMS)
+    async with context.connect() as link:
+        link.abused = True
+        expect_error(await link.ask("session/new", {"mcpServers": []}), errors.INVALID_PARAMS)
 
 
 def expect_not_found(answer: Line, id: str) -> None:

@@ -6,12 +6,15 @@ import importlib.metadata
 import json
 import os
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import platformdirs
 
 Schema = dict[str, Any]
+
+NULL = {"type": "null"}
 
 MODULES = {1: "acp.schema", 2: "acp.experimental.v2.schema"}
 
@@ -78,6 +81,24 @@ NOTIFICATIONS = {
     },
 }
 
+# The further fields that may be left out and may not be null, by version and model.
+_LISTS = "availableCommands configOptions"
+_IN_BOTH = {"AuthStatusResponse": "accounts", "AuthStatusUpdateNotification": "accounts"}
+NEVER_NULL = {
+    1: {
+        **_IN_BOTH,
+        "ToolCallStart": "content kind locations status",
+        "CreateTerminalRequest": "args env",
+        "TerminalAuthMethod": "args env",
+        "SessionInfo": "additionalDirectories",
+    },
+    2: {
+        **_IN_BOTH,
+        "InitializeResponse": "authMethods",
+        **{f"{stem}Response": _LISTS for stem in ("NewSession", "ResumeSession", "ForkSession", "SessionOptions")},
+    },
+}
+
 
 @functools.cache
 def definitions(version: int) -> dict[str, Schema]:
@@ -113,6 +134,10 @@ def _derive(version: int) -> dict[str, Any]:
         if models := [getattr(module, name) for name in choices.split() if hasattr(module, name)]:
             adapters.append((key, "validation", TypeAdapter(functools.reduce(lambda a, b: a | b, models))))
     roots, shared = TypeAdapter.json_schemas(adapters, by_alias=True)
+    for name, fields in NEVER_NULL[version].items():
+        for field in fields.split():
+            with suppress(KeyError, ValueError):  # A later package may have mended or renamed it.
+                shared["$defs"][name]["properties"][field]["anyOf"].remove(NULL)
     return {"roots": {key: _tidy(root) for (key, _), root in roots.items()}, "defs": _tidy_each(shared["$defs"])}
 
 
@@ -121,7 +146,9 @@ def _tidy(schema: Schema) -> Schema:
     tidy = {key: value for key, value in schema.items() if key not in ("title", "description", "default", "examples")}
     tidy.pop("discriminator", None)
     if choices := tidy.pop("oneOf", None) or tidy.get("anyOf"):
-        tidy["anyOf"] = [_tidy(choice) for choice in choices]
+        # The models let every optional field be null. One with a default of its own may only be left out.
+        nullable = schema.get("default") is None
+        tidy["anyOf"] = [_tidy(choice) for choice in choices if nullable or choice != NULL]
     for key in ("items", "additionalProperties"):
         if isinstance(tidy.get(key), dict):
             tidy[key] = _tidy(tidy[key])

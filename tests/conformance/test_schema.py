@@ -1,6 +1,7 @@
 import pytest
 
 from acptree.conformance.schema.validate import problems
+from tests.conformance import published
 
 
 def update(**fields):
@@ -20,6 +21,12 @@ def test_a_broken_variant_is_judged_as_the_variant_that_it_names(version):
     assert problems(chunk(type="text"), sender="agent", version=version) == [
         "params.update.content: 'text' is a required property"
     ]
+
+
+def test_null_is_allowed_exactly_where_the_published_schema_allows_it(version):
+    places = list(published.both(version))
+    assert len(places) > 1000
+    assert [place for place, ours, theirs in places if ours != theirs] == []
 
 
 def test_a_variants_tag_is_required(version):
