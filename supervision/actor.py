@@ -43,6 +43,7 @@ class Actor:
     def __init__(self, spec: ChildSpec, parent: "Actor | None") -> None:
         self.kind, self.name, self.policy = spec.kind, spec.name, spec.policy
         self.started = time.time()
+        self.ready_at: float | None = None  # of its newest life
         self.children: list[Actor] = []
         self.pid: int | None = None
         self.spawned: Spawned | None = None  # if it stands for a process
@@ -60,7 +61,6 @@ class Actor:
         self._begun: trio.CancelScope | None = None
         self._lives = Watched()
         self._tasks: trio.Nursery | None = None
-        self._ready = False
         self._error: BaseException | None = None  # why the newest life ended
         self._failed_starts: deque[float] = deque(maxlen=spec.policy.give_up.failures if spec.policy.give_up else 0)
 
@@ -120,7 +120,7 @@ class Actor:
 
     def ready(self) -> None:
         """This life has started well, so its failure will not count as a failed start."""
-        self._ready = True
+        self.ready_at = time.time()
 
     def beside(self, work: Callable[[], Awaitable[object]], *ignored: type[Exception]) -> None:
         """Run `work` for as long as this life lasts. An error that is not `ignored` is the actor's own failure."""
@@ -189,7 +189,7 @@ class Actor:
 
     async def _live(self) -> None:
         life = self._begun = self._life
-        self._ready = False
+        self.ready_at = None
         try:
             async with self._parenting():
                 with life:
@@ -207,7 +207,7 @@ class Actor:
 
     def _next_life(self) -> None:
         self._life.cancel()
-        self._life, self._error, self._ready = trio.CancelScope(), None, False
+        self._life, self._error, self.ready_at = trio.CancelScope(), None, None
         self._lives.changed()
         self.touch()
 
@@ -224,7 +224,7 @@ class Actor:
         )
         if self.policy.restart is Restart.NEVER:
             self.stop_reason = self.failure
-        if (limit := self.policy.give_up) and not self._ready:
+        if (limit := self.policy.give_up) and self.ready_at is None:
             self._failed_starts.append(now := trio.current_time())
             self.gave_up = len(self._failed_starts) == limit.failures and now - self._failed_starts[0] <= limit.seconds
         self.touch()

@@ -1,6 +1,5 @@
 """What one run is asked to do, and what came of it. Standard library only, since the engine starts before Trio does."""
 
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 NORMAL, FAILED, MISUSE, LIMIT, NO_THREAD, REFUSED = range(6)
@@ -23,15 +22,15 @@ class Order(NamedTuple):
     save: bool
 
 
-@dataclass
 class Result:
     """Filled in as the run goes, so that an interrupted one still has its facts."""
 
-    thread_id: str | None = None
-    stop_reason: str = "cancelled"
-    error: Any = None  # an RpcError
-    limited: bool = False  # a job was ended at a limit
-    cost: float | None = None
-    tokens: dict[str, int] | None = None
-    files: list[str] = field(default_factory=list)
-    worktree: dict[str, str] | None = None
+    def __init__(self, stop_reason: str = "cancelled") -> None:
+        self.stop_reason = stop_reason
+        self.thread_id: str | None = None
+        self.error: Any = None  # an RpcError
+        self.limited = False  # a job was ended at a limit
+        self.cost: float | None = None
+        self.tokens: dict[str, int] | None = None
+        self.files: list[str] = []
+        self.worktree: dict[str, str] | None = None

@@ -2,9 +2,12 @@
 
 A *job* is a process, with its descendants, that has left the group of the program that we started, as each of an
 engine's commands does, or whose parent has ended. What stays in that group is a *helper* of the program's, such as a
-language server. Everything here blocks.
+language server. But what the program started before it was ready is part of it, like the real agent behind a wrapper.
+So are the keepers of an agent that is an acptree too, and their programs. Everything here blocks.
 """
 
+import math
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -14,14 +17,13 @@ import psutil
 from attrs import frozen
 
 from acptree.supervision.actor import Actor
-from acptree.supervision.process import spawn
+from acptree.supervision.process import keeper_code, spawn
 from acptree.supervision.process.local import local_system
 from acptree.supervision.process.members import Members
 from acptree.supervision.process.record import Record, record_path
 from acptree.supervision.process.sweep import sweep
 
-# Windows has no process groups, so there a job is known by its shell.
-WINDOWS_SHELLS = {"bash.exe", "sh.exe", "cmd.exe", "powershell.exe", "pwsh.exe"}
+SHELLS = {"bash", "sh", "dash", "zsh", "cmd", "powershell", "pwsh"}
 
 
 @frozen
@@ -30,6 +32,8 @@ class Program:
 
     pid: int
     spawned: spawn.Spawned
+    ready: float  # when it had finished starting, in seconds since the epoch
+    is_job: bool  # it is a command that we run for an agent
 
 
 @frozen
@@ -73,9 +77,13 @@ class Job:
 
 
 def programs(actor: Actor) -> list[Program]:
-    """Those that run at or below `actor`. Unlike the rest, this is for the event loop."""
-    own = [Program(actor.pid, actor.spawned)] if actor.pid and actor.spawned else []
-    return own + [program for child in actor.children for program in programs(child)]
+    """Those that run below `actor`. Unlike the rest, this is for the event loop."""
+    found = []
+    for child in actor.children:
+        if child.pid and child.spawned:
+            found.append(Program(child.pid, child.spawned, actor.ready_at or math.inf, child.kind == "terminal"))
+        found += programs(child)
+    return found
 
 
 def survey(running: list[Program]) -> list[Job]:
@@ -85,44 +93,78 @@ def survey(running: list[Program]) -> list[Job]:
 
 def _jobs(program: Program) -> Iterator[Job]:
     tree = _tree(program)
+    processes: dict[int, psutil.Process] = {}
+    for pid in tree:
+        with suppress(psutil.Error):
+            processes[pid] = psutil.Process(pid)
     below: dict[int, list[int]] = {}
-    for pid, place in tree.items():
-        below.setdefault(place.parent, []).append(pid)
-    pending = [(pid, False) for pid, place in tree.items() if place.parent not in tree and pid != program.pid]
-    pending += [(pid, not tree[pid].apart) for pid in below.get(program.pid, ())]
-    for root, helper in pending:
-        pids = [root]
-        for pid in pids:
-            for child in below.get(pid, ()):
-                if helper and tree[child].apart:
-                    pending.append((child, False))
-                else:
-                    pids.append(child)
-        processes = []
-        for pid in pids:
-            with suppress(psutil.Error):
-                processes.append(psutil.Process(pid))
-        with suppress(psutil.Error, IndexError):
-            first = processes[0]
-            command = " ".join(first.cmdline()).strip() or first.name()
-            yield Job(program, tuple(processes), command, first.create_time(), helper, tree[root].session)
+    for pid in sorted(processes, key=lambda pid: (processes[pid].create_time(), pid)):
+        below.setdefault(tree[pid].parent if tree[pid].parent in processes else 0, []).append(pid)
+
+    # Each process with the group of the program above it, or with None if it is an orphan.
+    pending: list[tuple[int, int | None]] = [(pid, None) for pid in below.get(0, ())]
+    programs = set() if program.is_job else {program.pid}
+    for root, group in pending:
+        helper = group is not None and tree[root].group == group
+        children = below.get(root, [])
+        if root in programs:
+            pending += [(child, root) for child in children]
+        elif helper and processes[root].create_time() < program.ready:
+            pending += [(child, group) for child in children]
+        elif group and tree[root].session == root and _is_keeper(processes[root]):
+            programs.update(children[:1])
+            pending += [(child, None) for child in children]
+        else:
+            pids = [root]
+            for pid in pids:
+                for child in below.get(pid, ()):
+                    if helper and tree[child].group != group:
+                        pending.append((child, group))
+                    else:
+                        pids.append(child)
+            first, shown = processes[root], root
+            # A shell that waits for one command says less than that command, and agents put much before it.
+            while _is_shell(processes[shown]) and len(below.get(shown, ())) == 1:
+                [shown] = below[shown]
+            members = tuple(processes[pid] for pid in pids)
+            yield Job(program, members, _command(processes[shown]), first.create_time(), helper, tree[root].session)
+
+
+def _arguments(process: psutil.Process) -> list[str]:
+    with suppress(psutil.Error):
+        return process.cmdline() or [process.name()]
+    return [""]
+
+
+def _command(process: psutil.Process) -> str:
+    program, *arguments = _arguments(process)
+    return " ".join([os.path.basename(program) if os.path.isfile(program) else program, *arguments]).strip()
+
+
+def _is_shell(process: psutil.Process) -> bool:
+    return os.path.basename(_arguments(process)[0]).lower().removesuffix(".exe") in SHELLS
+
+
+def _is_keeper(process: psutil.Process) -> bool:
+    return _arguments(process)[-2:-1] == keeper_code.command(0)[-2:-1]
 
 
 @frozen
 class _Place:
     parent: int
-    apart: bool  # from the program, in a group of its own
+    group: int | None
     session: int | None = None
 
 
 if sys.platform == "win32":
 
     def _tree(program: Program) -> dict[int, _Place]:
-        tree = {program.pid: _Place(0, apart=False)}
+        tree = {program.pid: _Place(0, program.pid)}
         with suppress(psutil.Error):
             for process in psutil.Process(program.pid).children(recursive=True):
                 with suppress(psutil.Error):
-                    tree[process.pid] = _Place(process.ppid(), process.name().lower() in WINDOWS_SHELLS)
+                    # There are no process groups, so a job is known by its shell.
+                    tree[process.pid] = _Place(process.ppid(), None if _is_shell(process) else program.pid)
         return tree
 
     def end(jobs: list[Job], grace: float, *, whole_command: bool = False) -> None:
@@ -144,7 +186,7 @@ else:
         if spawned.process.returncode is None:
             members.note(keeper, _system.now())
         return {
-            each.pid: _Place(each.parent, each.group != program.pid, None if each.session == keeper else each.session)
+            each.pid: _Place(each.parent, each.group, None if each.session == keeper else each.session)
             for each in members.look()
             if not each.zombie and each.pid != keeper
         }

@@ -151,3 +151,15 @@ def test_the_official_typescript_client_takes_every_message_of_a_subagent_whole(
     updates = [each["params"] for each in messages if each.get("method") == "session/update"]
     assert parsed == updates[: len(parsed)]
     assert {"subagent_update", "session_message"} <= {each["update"]["sessionUpdate"] for each in parsed}
+
+
+def test_a_threads_deny_rules_hold_for_its_delegate_and_its_jobs_are_the_threads(lab):
+    set_up(lab)
+    lab.script["Get help"] = [[Call("helper", {"prompt": "The task"})], "All done"]
+    commands = ["touch denied", "sleep 600 >/dev/null 2>&1 &"]
+    lab.script["The task"] = [*([Call("bash", {"command": each})] for each in commands), "Tried"]
+    editor = lab.editor("pi", "--no-spare", "--deny=run:touch", env=ENV)
+    thread = editor.new()
+    assert thread.say("Get help").text == "All done"
+    assert (list(lab.project.iterdir()), editor.questions) == ([], [])
+    assert "sleep 600" in thread.say("/jobs").text

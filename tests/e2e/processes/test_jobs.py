@@ -44,7 +44,7 @@ def test_a_job_is_announced_once_listed_and_stopped_with_its_descendants(lab):
     thread, other = editor.new(), editor.new()
     [notice] = thread.say("serve").updates.notices
     server, worker, engine = lab.process_in("server"), lab.process_in("worker"), lab.engines(editor)[0]
-    assert re.match(rf"Still running: `.*` \(pid {server.pid}\)\.", notice)
+    assert re.match(rf"Still running: `python\S* server.py` \(pid {server.pid}\)\.", notice)
     assert thread.say("list").updates.notices == []
     thread.say("nap")
     nap, port = lab.process_in("nap"), (lab.project / "port").read_text().strip()

@@ -204,3 +204,11 @@ def test_an_editor_without_forms_is_asked_through_permission_requests(zcode):
     editor.new().say(zcode.replies(calls))
     assert zcode.answered(USER_INPUT) == [accept(answer_0="Red"), accept(answer="approve")]
     assert "1. Think" in str(editor.question(1))
+
+
+def test_rules_answer_its_requests(zcode):
+    editor = zcode.open("--allow=run:touch", "--deny=run:touch no")
+    thread = editor.new()
+    for name in ("yes", "no"):
+        thread.say(zcode.runs(f"touch {name}"))
+    assert ([path.name for path in zcode.lab.project.iterdir()], editor.questions) == (["yes"], [])
