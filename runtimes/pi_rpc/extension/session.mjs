@@ -1,5 +1,5 @@
 // The part of acptree's extension that concerns the session as a whole.
-import { CHANNEL, shared, tell } from "./channel.mjs";
+import { CHANNEL, isRoot, shared, tell } from "./channel.mjs";
 
 // What follows this in a command was sent with it. A template would drop it, or take it apart as arguments.
 const ATTACHED = "\n\n[Sent with the command]\n";
@@ -41,8 +41,9 @@ export default function reportSession(pi) {
   pi.on("model_select", (_event, ctx) => tell(ctx, { event: "model" }));
   pi.on("ui_prompt_start", ({ kind }, ctx) => void (kind === "custom" && tell(ctx, { event: "overlay" })));
 
-  pi.on("before_agent_start", ({ systemPrompt, systemPromptOptions }) => {
-    const { instructions, systemPrompt: replacement } = shared.settings;
+  pi.on("before_agent_start", ({ systemPrompt, systemPromptOptions }, ctx) => {
+    const { instructions } = shared.settings;
+    const replacement = isRoot(ctx) && shared.settings.systemPrompt; // A stage or a subagent keeps its own.
     if (replacement && !systemPromptOptions?.sections) return { systemPrompt: `${replacement}\n\n${instructions ?? ""}` };
     if (replacement) systemPromptOptions.customPrompt = replacement;
     // Returning a prompt forces the whole of it, and drops the sections of pi and of later extensions.
