@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import trio
-from attrs import Factory, field, frozen
+from attrs import Factory, evolve, field, frozen
 
 from acptree.protocol.acp.initialize import AuthState, ClientCapabilities, Features
 from acptree.protocol.acp.requests import McpServer, SystemPrompt
@@ -160,6 +160,13 @@ class Turn:
         """The name and argument of a slash command, in a prompt of text alone."""
         found = slash_command(self.content) if all(isinstance(block, str) for block in self.content) else None
         return (found.name, found.argument) if found and not self.literal else None
+
+    def with_remarks(self, *remarks: str) -> "Turn":
+        """The same prompt, with words of ours for the model at its end."""
+        text, params = "\n\n" + "\n\n".join(remarks), self.original.params
+        if "prompt" in params:
+            params = params | {"prompt": [*params["prompt"], {"type": "text", "text": text}]}
+        return evolve(self, content=(*self.content, text), original=evolve(self.original, params=params))
 
     def left_behind(self) -> list[Notice]:
         """For a command that the model never sees: a word on the text that the editor put before it."""

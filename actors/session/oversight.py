@@ -3,8 +3,6 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from attrs import evolve
-
 from acptree.actors.session import jobs, limits
 from acptree.actors.session.config import SessionConfig
 from acptree.actors.session.rules import thread as rules
@@ -46,7 +44,7 @@ class Oversight:
             raise failure
         told = [] if turn.command else self._untold.copy()
         try:
-            reason = await prompt(_with_remarks(turn, told) if told else turn)
+            reason = await prompt(turn.with_remarks(*told) if told else turn)
         except RpcError:
             await self.jobs.turn_ends()
             raise
@@ -86,10 +84,3 @@ class Oversight:
                 told = await self._engine().remark(text)
         finally:
             self._untold += [] if told else [text]
-
-
-def _with_remarks(turn: Turn, remarks: list[str]) -> Turn:
-    text, params = "\n\n" + "\n\n".join(remarks), turn.original.params
-    if "prompt" in params:
-        params = params | {"prompt": [*params["prompt"], {"type": "text", "text": text}]}
-    return evolve(turn, content=(*turn.content, text), original=evolve(turn.original, params=params))

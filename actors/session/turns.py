@@ -62,6 +62,8 @@ class Turns:
         self._inputs: deque[on.Input] = deque()
         self._open: dict[QueuedPrompt, _Open] = {}
         self._call = trio.CancelScope()
+        # Work that the engine begins between the end of its prompt and the end of that turn is a turn of its own.
+        self._late: list[on.Input] | None = None
         self._pulse_seconds = math.inf
 
     # What comes in
@@ -132,6 +134,9 @@ class Turns:
         self.feed(on.TimedOut(asking=bool(self._questions), in_use=in_use))
 
     def feed(self, event: on.Input) -> None:
+        if self._late is not None and isinstance(event, on.Began | on.Ended):
+            self._late.append(event)
+            return
         self._inputs.append(event)
         if len(self._inputs) > 1:
             return  # An effect has caused this input, which waits for the effects before it.
@@ -215,20 +220,31 @@ class Turns:
     async def _send(self, prompt: QueuedPrompt, turn: Turn, call: trio.CancelScope, free: trio.Event) -> None:
         """If the engine's process ends under this call, its exit ends the turn instead, with the reason."""
         outcome: ev.Outcome = ev.StopReason.CANCELLED
+        late: list[on.Input] = []
+
+        async def ask_engine(turn: Turn) -> ev.StopReason:
+            try:
+                return await self._host.engine.prompt(turn)
+            finally:
+                self._late = late
+
         with call, suppress(NotWanted):
             try:
                 await free.wait()
                 if await self._host.run_command(turn):
                     outcome = ev.StopReason.END_TURN
                 else:
-                    with_files = partial(self._host.files_host.around, prompt=self._host.engine.prompt)
+                    with_files = partial(self._host.files_host.around, prompt=ask_engine)
                     outcome = await self._host.oversight.around(turn, with_files)
             except (RpcError, OSError) as error:
                 outcome = as_failure(error)
-        self.feed(on.Finished(prompt, outcome))
+            finally:
+                self._late = None
+        for event in (on.Finished(prompt, outcome), *late):
+            self.feed(event)
 
     async def _steer(self, prompt: QueuedPrompt) -> None:
-        if self._machine.can_steer(prompt):
+        if self._machine.can_steer(prompt) and self._late is None:
             await self._host.engine.steer(self._open[prompt].turn)
 
     async def _abort(self) -> None:

@@ -4,8 +4,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-import attrs
-
 from acptree.actors.session.config import SessionContext
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
@@ -80,7 +78,7 @@ class FilesHost:
         if note is None or turn.text.startswith("/"):
             return await prompt(turn)
         try:
-            return await prompt(attrs.evolve(turn, content=(*turn.content, f"\n\n{note}")))
+            return await prompt(turn.with_remarks(note))
         finally:
             if turn.delivered:
                 self._session.beside(self._undo().forget_note, Failure)
