@@ -9,7 +9,7 @@ from acptree.actors.session.config import SessionConfig
 from acptree.actors.session.limits import COST, TIME
 from acptree.actors.session.registry import Registry
 from acptree.cli.running import order as statuses
-from acptree.cli.running.here import OwnThread
+from acptree.cli.running.here import UNASKED, OwnThread
 from acptree.cli.running.order import Order, Result
 from acptree.cli.terminal.turn_printer import Approver, TextConsole
 from acptree.protocol.jsonrpc.errors import NOT_FOUND, Failure, RpcError, as_failure
@@ -124,6 +124,8 @@ class Run:
         from acptree.cli.running.elsewhere import live
 
         order = self._order
+        if order.guarded and sessions.runtime.lobby:
+            self._console.warn(UNASKED)
         title = order.name if stored is None and sessions.runtime.features.set_title else None
         place = (order.engine, order.arguments, order.cwd)
         thread_id = await start_detached(*place, order.prompt, stored, title, order.model)

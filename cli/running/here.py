@@ -25,6 +25,7 @@ from acptree.runtimes.interface import Original, Workspace
 
 CLIENT = read_client({"protocolVersion": 1, "clientCapabilities": {"session": {"notices": {}}}})
 CANCEL_SECONDS = 3
+UNASKED = "Approvals and rules cover only what this agent chooses to ask about."
 # As pi counts them, and as an ACP agent's result does.
 TOKENS = {
     "input": "inputTokens",
@@ -138,7 +139,7 @@ class OwnThread:
         if mode := next((each for each in modes if each in ASKING_MODES), None):
             await self._ask(partial(SetOption, mode, categories=("mode",)))
         else:
-            self._onlooker.show(ev.warning("Approvals and rules cover only what this agent chooses to ask about."))
+            self._onlooker.show(ev.warning(UNASKED))
 
     async def turn(self, result: Result) -> None:
         session, snapshot = self.session, self.session.subscribers.snapshot

@@ -258,7 +258,7 @@ sys.stdin.read()
 
 
 def test_a_database_that_an_acptree_inside_the_tree_keeps_is_spared(lab):
-    """As when `acptree run atomic` starts `acptree atomic`."""
+    """As when a delegate is `acptree atomic`."""
     shutil.copy(shutil.which("sleep"), lab.project / "postgres")
     inner = shlex.join([sys.executable, "-P", "-c", INNER])
     adapter = agent(lab, f"sleep 600 | {inner} &\nuntil [ -s postgres.pid ]; do sleep 0.01; done")
