@@ -19,8 +19,10 @@ def packed_version(path: str) -> str | None:
             index_size = int.from_bytes(head[12:16], "little")
             if not 2 <= index_size <= min(MAX_INDEX_BYTES, content_start - 16):
                 raise BadFile(path, "is damaged: its header is not that of an asar archive", _ADVICE)
-            match _manifest_entry(archive.read(index_size)):
-                case {"size": int(size), "offset": str(offset)} if 0 < size <= MAX_MANIFEST_BYTES:
+            match json.loads(archive.read(index_size)):
+                case {"files": {"package.json": {"size": int(size), "offset": str(offset)}}} if (
+                    0 < size <= MAX_MANIFEST_BYTES
+                ):
                     archive.seek(content_start + int(offset))
                     match json.loads(archive.read(size)):
                         case {"version": str(version)}:
@@ -32,11 +34,3 @@ def packed_version(path: str) -> str | None:
     except (ValueError, RecursionError):
         raise BadFile(path, "is damaged: its index or its package.json is not JSON", _ADVICE) from None
     raise BadFile(path, "is damaged: it holds no package.json with a version", _ADVICE)
-
-
-def _manifest_entry(index: bytes) -> object:
-    """The index lists every file of the app, in megabytes of JSON, so the other entries are checked but not built."""
-    import msgspec
-
-    members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-    return json.loads(bytes(members(members(index).get("files", b"{}")).get("package.json", b"null")))
