@@ -188,7 +188,8 @@ class Sitting:
             doomed = below(parent if role(parent := victim.parent()) == "keeper" else victim)
             victim.send_signal(signal.SIGKILL if kind == fault else signal.SIGSTOP)
             return victim, [] if fault == "frozen spare" else doomed
-        return None
+        # A command looks like pi between its fork and its exec, and can be gone by now.
+        return self.strike(fault, dice)
 
     def left(self, doomed: list[psutil.Process]) -> list[psutil.Process]:
         """What should have gone, and whatever else no running adapter holds."""
