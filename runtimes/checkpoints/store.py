@@ -64,6 +64,9 @@ class Store:
     def close(self) -> None:
         self._db.close()
 
+    def is_empty(self) -> bool:
+        return not self._db.execute("SELECT 1 FROM turns UNION SELECT 1 FROM facts WHERE value != 'null'").fetchall()
+
     @contextmanager
     def together(self, *, durable: bool = False) -> Iterator[None]:
         """Also keeps other processes out."""

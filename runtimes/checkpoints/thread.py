@@ -32,8 +32,9 @@ class ThreadCheckpoints:
         self.recorder.recover(last_alive + AFTERMATH_SECONDS)
 
     def close(self) -> None:
+        empty = self.store.is_empty()
         self.store.close()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        shutil.rmtree(self._scratch.parent if empty else self._scratch, ignore_errors=True)
 
     def earlier(self, path: str) -> list[Contents]:
         """What the file was before the turn under way, and before the last one that changed it."""

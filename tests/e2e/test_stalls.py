@@ -36,7 +36,8 @@ def test_an_engine_that_refuses_every_prompt_as_busy_fails_the_turn(lab):
     fake = lab.write(
         lab.folder / "busy.mjs",
         """import { createInterface } from "node:readline";
-        const known = { get_state: { sessionId: "s", sessionFile: "/none" }, get_available_models: { models: [{}] } };
+        const models = [{ provider: "lab", id: "any" }];
+        const known = { get_state: { sessionId: "s", sessionFile: "/none" }, get_available_models: { models } };
         for await (const line of createInterface(process.stdin)) {
             const { id, type } = JSON.parse(line), error = "Agent is already processing.";
             console.log(JSON.stringify({ id, type: "response", success: type !== "prompt", data: known[type], error }));

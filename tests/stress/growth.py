@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from acptree.actors.session.files.checkpoints import ALIVE_SECONDS
 from acptree.conformance.model import Call
 from tests.support.histories import write_thread
 from tests.support.lab import FAKES
@@ -135,7 +136,7 @@ def growth(only: str) -> Iterator[str]:
 
 def census(client: Client, place: World) -> Json:
     """What a quiet adapter holds."""
-    time.sleep(1)
+    time.sleep(ALIVE_SECONDS + 0.5)  # Until that deadline has passed, Trio keeps the cancelled ones behind it.
     (file := place.project / "census.json").unlink(missing_ok=True)
     os.kill(client.process.pid, signal.SIGUSR1)
     while not (file.exists() and file.read_text().endswith("}")):

@@ -18,7 +18,12 @@ def hosts_of(home):
             *_, module, path = (process := psutil.Process(pid)).cmdline()
             if module == "acptree.cli.host" and path.startswith(f"{home}/") and alive(process):
                 found.append(process)
-    return found
+    # A keeper looks like its host between its fork and its exec.
+    forks = set()
+    for process in found:
+        with suppress(psutil.Error):
+            forks |= set(process.children())
+    return [process for process in found if process not in forks]
 
 
 class Running:

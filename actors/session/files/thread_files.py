@@ -211,6 +211,8 @@ class ThreadFiles:
             self.pause()
         if self.checkpoints and self.checkpoints.end_turn():
             self._session.beside(self.checkpoints.settle)
+        self._calls.end_turn()
+        self._commands.end_turn()
         self._seen.save()
 
     async def close(self) -> None:

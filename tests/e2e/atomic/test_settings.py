@@ -1,13 +1,13 @@
 """The command line and the variables of `acptree atomic`."""
 
 import json
-import os
 import shutil
 import subprocess
 
 import pytest
 
 from acptree.cli.commands.stdio import configure
+from acptree.runtimes.discovery.node import Machine
 from tests.support.fakes.atomic.rig import AtomicRig
 from tests.support.lab import ACPTREE, PI, alive, assert_gone, eventually
 
@@ -16,11 +16,10 @@ REFUSED = """-- --mode -p --print --session --session-id --session-dir --session
 
 
 @pytest.fixture
-def refusal(monkeypatch, capsys):
+def refusal(capsys):
     def refusal(*argv, **env):
-        monkeypatch.setattr(os, "environ", env)
         with pytest.raises(SystemExit) as stop:
-            configure("atomic", list(argv))
+            configure("atomic", list(argv), Machine(env))
         assert stop.value.code == 2
         return capsys.readouterr().err
 

@@ -138,6 +138,7 @@ class World:
         yield from (on.Cancelled(), on.Needed(), on.Reloaded(True), on.Reloaded(False), on.Closing(CANCELLED))
         yield from map(on.Prompted, self.prompts[self.posted : self.posted + 1])
         yield from map(on.Withdrawn, self.prompts[: self.posted])
+        yield on.Halted(DIED)
         if self.timer:
             yield from (on.TimedOut(), on.TimedOut(asking=True))
         if self.engine == "starting":
