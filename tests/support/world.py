@@ -81,13 +81,10 @@ class Program:
         return [me, *(child for child in me.children() if any("keeper" in word for word in child.cmdline()))]
 
     def cpu_ms(self) -> float:
-        """To the nanosecond where Linux tells, over all threads."""
-        total = 0.0
-        for process in self.own():
-            threads = list(Path(f"/proc/{process.pid}/task").glob("*/schedstat"))
-            exact = sum(int(thread.read_text().split()[0]) for thread in threads) / 1e6
-            total += exact or sum(process.cpu_times()[:2]) * 1000
-        return total
+        """To the nanosecond on Linux, where each process has a clock that also counts the threads that have ended."""
+        if sys.platform == "linux":
+            return sum(time.clock_gettime(~process.pid << 3 | 2) for process in self.own()) * 1000
+        return sum(sum(process.cpu_times()[:2]) for process in self.own()) * 1000
 
     def __enter__(self) -> Self:
         return self
