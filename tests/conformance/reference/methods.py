@@ -145,7 +145,7 @@ class Agent(Peer):
         store.save(record)
         session = self.sessions[record["id"]] = Session(self, record, params.get("mcpServers") or [])
         listing = threading.Timer(0.06, session.list_commands)
-        listing.run() if broken("zed.early-updates") else listing.start()
+        listing.run() if broken("zed.early-updates") or broken("config.command-names") else listing.start()
         return session
 
     def do_session_new(self, params, reply, past=None):
