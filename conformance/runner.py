@@ -4,6 +4,7 @@ import logging
 import shlex
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import AsyncExitStack, suppress
 
 import trio
 
@@ -38,7 +39,11 @@ async def run_suite(
         results[check.id, version] = _result(check, version, ending, baseline)
         on_result(results[check.id, version])
 
-    async with open_lab(target) as lab:
+    async with open_lab(target) as lab, AsyncExitStack() as whole_run:
+        if target.end_threads:
+            # What holds such threads is in the tree of the first process to need it, and would be swept with that.
+            with suppress(Failed):
+                await whole_run.enter_async_context(CheckContext(lab, 1).connect())
         benches = {version: CheckContext(lab, version) for version in sorted({version for _, version in plan})}
         obstacles = await _greet(lab, benches)
         for check, version in plan:

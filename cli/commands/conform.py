@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import trio
 
-from acptree.cli.parser import Parser
+from acptree.cli.parser import Parser, split_command
 from acptree.cli.tokens import add_token_flag, given_token
 from acptree.conformance.fixtures.environment import Target
 from acptree.conformance.profile import BadProfile, built_in_names, load_profile
@@ -44,6 +44,11 @@ def _parser() -> Parser:
     )
     add("--live", action="store_true", help="without a profile, send a few prompts to the agent's real model")
     add("--env", action="append", default=[], metavar="NAME[=VALUE]", help="give the agent this variable as well")
+    add(
+        "--end-threads",
+        metavar="COMMAND",
+        help="the agent's threads outlive their editor on purpose, and this command ends them all",
+    )
     add("--cwd", metavar="FOLDER", help="open sessions in this folder of a remote agent's machine")
     add(
         "--only",
@@ -139,6 +144,7 @@ def _target(parser: Parser, options: argparse.Namespace, command: list[str]) -> 
         "--profile needs a command, so that the agent can be started in a scratch home.": options.profile
         and not command,
         "--profile uses a scripted model and --live a real one. Choose one.": options.profile and options.live,
+        "--end-threads needs --profile, or it would end your own threads.": options.end_threads and not options.profile,
         "--cwd is for a remote agent. One that is started here gets scratch folders.": options.cwd and command,
         "--timeout and --jobs must be above 0.": options.timeout <= 0 or options.jobs <= 0,
     }
@@ -164,6 +170,7 @@ def _target(parser: Parser, options: argparse.Namespace, command: list[str]) -> 
         options.cwd,
         options.timeout,
         options.jobs,
+        tuple(split_command(parser, "--end-threads", options.end_threads)) if options.end_threads else (),
     )
 
 

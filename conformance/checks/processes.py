@@ -4,16 +4,21 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 
 import psutil
+import trio
 
 from acptree.conformance.check import BEYOND, check
 from acptree.conformance.checks.faults import stall
 from acptree.conformance.client.connection import AgentConnection
+from acptree.conformance.client.sessions import Thread
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import alive, command_line, running_job
-from acptree.conformance.verdicts import expect, need
+from acptree.conformance.verdicts import Failed, expect, need
+from acptree.supervision.process.actor import ChildProcess
+from acptree.supervision.process.spawn import Launch
 from acptree.supervision.process.sweep import members
 
 Ending = Callable[[AgentConnection, psutil.Process], Awaitable[None]]
@@ -28,7 +33,35 @@ def _tree(link: AgentConnection) -> list[psutil.Process]:
     return [process for process in found if process.pid not in ours and command_line(process)]
 
 
-async def _expect_nothing_left(context: CheckContext, link: AgentConnection, what: str) -> None:
+@asynccontextmanager
+async def _own_thread(context: CheckContext) -> AsyncIterator[tuple[Thread, psutil.Process]]:
+    """A thread, and the first process of an agent that has no other."""
+    # Threads that outlive their editor are all ended at once, so those of other checks must be in another home.
+    env = context.lab.fresh_home(context.lab.profile) if context.lab.target.end_threads else None
+    async with context.connect(held=True, env=env) as link, context.thread(link) as thread:
+        assert link.child
+        yield thread, need(psutil.Process(link.child.actor.pid).children(), "the agent's first process has gone")[0]
+
+
+async def _end_threads(context: CheckContext, link: AgentConnection) -> None:
+    assert link.child
+    launch = Launch(context.lab.target.end_threads, os.getcwd(), link.child.spawned.launch.env)
+    try:
+        command = ChildProcess(context.lab.root, "--end-threads", launch)
+    except OSError as error:
+        raise Failed(f"--end-threads could not be started: {error}.") from None
+    with trio.move_on_after(context.lab.target.timeout):
+        await command.wait()
+    await command.stop("its time is up")
+
+
+async def _expect_nothing_left(context: CheckContext, link: AgentConnection, agent: psutil.Process, what: str) -> None:
+    # Only the threads may stay. The process that the editor started has to go by itself.
+    if context.lab.target.end_threads and await context.eventually(
+        lambda: not alive(agent), context.limits.stop_seconds
+    ):
+        await _end_threads(context, link)
+        what += " and --end-threads"
     deadline = time.monotonic() + context.limits.stop_seconds
     while (left := _tree(link)) and (remaining := deadline - time.monotonic()) > 0:
         await context.eventually(lambda: not any(map(alive, left)), remaining)
@@ -46,13 +79,11 @@ def _need_signals() -> None:
 async def _end_with(context: CheckContext, what: str, end: Ending) -> None:
     _need_signals()
     context.tool("shell")
-    async with context.connect(held=True) as link, context.thread(link) as thread:
+    async with _own_thread(context) as (thread, agent):
         await running_job(context, thread)
-        assert link.child
-        agents = psutil.Process(link.child.actor.pid).children()
-        link.abused = link.leaving = True
-        await end(link, need(agents, "the agent's first process has gone")[0])
-        await _expect_nothing_left(context, link, what)
+        thread.link.abused = thread.link.leaving = True
+        await end(thread.link, agent)
+        await _expect_nothing_left(context, thread.link, agent, what)
 
 
 async def _close_input(link: AgentConnection, agent: psutil.Process) -> None:
@@ -113,9 +144,8 @@ async def stalled_editor(context: CheckContext) -> None:
     """The end of input takes effect even while the editor is not reading."""
     _need_signals()
     context.need_model()
-    async with context.connect(held=True) as link, context.thread(link) as thread:
-        assert link.child
+    async with _own_thread(context) as (thread, agent):
         await stall(context, thread)
-        link.leaving = True
-        await link.child.stdin.aclose()
-        await _expect_nothing_left(context, link, "the end of input")
+        thread.link.leaving = True
+        await _close_input(thread.link, agent)
+        await _expect_nothing_left(context, thread.link, agent, "the end of input")

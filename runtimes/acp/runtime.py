@@ -6,11 +6,18 @@ from typing import Any
 
 from acptree.protocol.acp.initialize import ClientCapabilities, Features
 from acptree.protocol.events import ThreadInfo
-from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure, invalid_params, unknown_thread
+from acptree.protocol.jsonrpc.errors import (
+    METHOD_NOT_FOUND,
+    Failure,
+    RpcError,
+    as_failure,
+    invalid_params,
+    unknown_thread,
+)
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.acp.engine import AcpEngine, AgentConfig
 from acptree.runtimes.acp.greeting import relayed_greeting
-from acptree.runtimes.acp.process import AgentProcess
+from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.sign_in import SignIn
 from acptree.runtimes.interface import Client, Engine, Host, Runtime, Workspace
 from acptree.runtimes.storage.claims import Claim
@@ -69,6 +76,7 @@ class AgentLobby:
         self._config, self._editor = config, editor
         self._state: AgentProcess | Failure | None = None
         self._changes = Watched()
+        self._version = 1
         spec = ChildSpec("lobby", config.title, self._run, LOBBY_POLICY, self._failed, (RpcError, OSError))
         self._actor = parent.start(spec)
 
@@ -101,10 +109,18 @@ class AgentLobby:
         return agent
 
     async def greet(self, client: ClientCapabilities) -> tuple[Features, Json]:
+        self._version = client.version
         return relayed_greeting(client, self._config.title, (await self._running()).greeting)
 
     async def request(self, method: str, params: Any) -> Any:
-        result = await (await self._running()).request(method, params)
+        try:
+            result = await (await self._running()).request(method, params)
+        except AgentError as error:
+            if (self._version, method, error.code) != (2, "logout", METHOD_NOT_FOUND):
+                raise
+            # In version 2 every sign-in method promises this one. To answer that all went well would be untrue.
+            advice = "Use its own program to do that."
+            raise Failure("unsupported", f"{self._config.title} cannot be signed out by an editor. {advice}") from None
         self._config.sign_in.succeeded(method, params)
         return result
 

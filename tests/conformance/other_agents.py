@@ -6,6 +6,7 @@ The JSON reports, and one page that sets them side by side, go to FOLDER.
 """
 
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -29,14 +30,16 @@ PROGRAMS = [
     CACHE / "peer/node_modules/.bin",
     *(PI.parent, NODE.parent, "/usr/bin", "/bin", "/usr/sbin", "/sbin"),
 ]
-DURABLE = (ACPTREE, "agent", "--durable", "--grace=0", "--")
+DURABLE = (ACPTREE, "agent", "--durable", "--")
+END_THREADS = f"--end-threads={shlex.quote(str(ACPTREE))} threads close --all"
 OFFLINE = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
-def judge(name, folder, *options, through=()):
+def judge(name, folder, *options, durable=False):
     profile, command = AGENTS[name]
     path = folder / f"{name}.json"
     path.unlink(missing_ok=True)
+    options, through = ((*options, END_THREADS), DURABLE) if durable else (options, ())
     conform = [ACPTREE, "conform", "--profile", profile, "--json", path, *options, "--", *through, *command.split()]
     env = {**os.environ, "PATH": os.pathsep.join(map(str, PROGRAMS))}
     subprocess.run([*OFFLINE, *conform], env=env, cwd=folder, stdout=subprocess.DEVNULL)
@@ -65,6 +68,6 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     names = [name for name in sys.argv[2:] if name != "--durable"]
-    reports = [judge(name, folder, through=DURABLE if "--durable" in sys.argv else ()) for name in names or AGENTS]
+    reports = [judge(name, folder, durable="--durable" in sys.argv) for name in names or AGENTS]
     (folder / "agents.html").write_text(to_html(reports), encoding="utf-8")
     print("\n".join(tables(reports)))
