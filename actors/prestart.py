@@ -25,11 +25,13 @@ IDLE_DELAY = 1.5
 class _Waiting:
     """One process, from before its start until it is adopted or dropped. Its output waits in its pipes till then."""
 
-    def __init__(self, parent: Actor, source: Spawned | Callable[[], Launch | None], delay: float = 0) -> None:
+    def __init__(
+        self, parent: Actor, source: Spawned | Callable[[], Launch | None], wanted: Callable[[], bool], delay: float = 0
+    ) -> None:
         self.delay = trio.CancelScope(deadline=trio.current_time() + delay)
+        self._wanted = wanted
         self._source = source
         self._spawned = source if isinstance(source, Spawned) else None
-        self.life = trio.CancelScope(deadline=trio.current_time() + KEPT_SECONDS)
         self.actor = parent.start(ChildSpec("spare", "for the next thread", self._run, TEMPORARY))
 
     def take(self, launch: Launch) -> Spawned | None:
@@ -42,18 +44,17 @@ class _Waiting:
 
     async def _run(self, actor: Actor) -> None:
         try:
-            with self.life:
-                if not isinstance(self._source, Spawned):
-                    with self.delay:
-                        await trio.sleep_forever()
-                    launch = await off_loop(self._source, abandon=True)
-                    self._spawned = launch and Spawned(launch)
-                if self._spawned:
-                    actor.facts = self._spawned.facts
-                    actor.touch()
-                # Nothing reads its pipes, so nothing else would notice that its keeper has been killed.
-                while self._spawned and self._spawned.process.poll() is None:
-                    await trio.sleep(KEEPER_CHECK_SECONDS)
+            if not isinstance(self._source, Spawned):
+                with self.delay:
+                    await trio.sleep_forever()
+                launch = await off_loop(self._source, abandon=True)
+                self._spawned = launch and Spawned(launch)
+            if self._spawned:
+                actor.facts = self._spawned.facts
+                actor.touch()
+            # Nothing reads its pipes, so nothing else would notice that its keeper has been killed.
+            while self._spawned and self._spawned.process.poll() is None and self._wanted():
+                await trio.sleep(KEEPER_CHECK_SECONDS)
         except (OSError, Failure) as error:
             log.debug("Could not start a process ahead of time: %s", error)
         finally:
@@ -68,16 +69,24 @@ class Prestart:
     def __init__(self, parent: Actor, *, enabled: bool, early: Spawned | None = None) -> None:
         self._parent = parent
         self._enabled = enabled
-        self._waiting = _Waiting(parent, early) if early else None
+        self._kept_until = trio.current_time() + KEPT_SECONDS
+        self._sleepers: set[Callable[[], bool]] = set()
+        self._waiting = _Waiting(parent, early, self._wanted) if early else None
+
+    def _wanted(self) -> bool:
+        self._sleepers = {is_asleep for is_asleep in self._sleepers if is_asleep()}
+        return bool(self._sleepers) or trio.current_time() < self._kept_until
 
     def take(self, launch: Launch) -> Spawned | None:
         waiting, self._waiting = self._waiting, None
         return waiting.take(launch) if waiting else None
 
-    def want(self, launch: Callable[[], Launch | None], delay: float) -> None:
-        """Have one for the next ten minutes."""
+    def want(self, launch: Callable[[], Launch | None], delay: float, asleep: Callable[[], bool] | None = None) -> None:
+        """Have one for the next ten minutes, and for as long as the thread that asks is `asleep`."""
+        self._kept_until = trio.current_time() + KEPT_SECONDS
+        if asleep and self._enabled:
+            self._sleepers.add(asleep)
         if self._waiting and not self._waiting.actor.stopped.is_set():
-            self._waiting.life.deadline = trio.current_time() + KEPT_SECONDS
             self._waiting.delay.deadline = min(self._waiting.delay.deadline, trio.current_time() + delay)
         elif self._enabled:
-            self._waiting = _Waiting(self._parent, launch, delay)
+            self._waiting = _Waiting(self._parent, launch, self._wanted, delay)

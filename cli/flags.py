@@ -24,6 +24,13 @@ def add_session_flags(parser: Parser) -> None:
         help="fail a turn that is silent for this long while no tool runs; 0 for never (default: 600)",
     )
     group.add_argument(
+        "--sleep-after",
+        type=seconds,
+        default=120,
+        metavar="SECONDS",
+        help="let an idle thread of pi give up its process, if that loses nothing; 0 for never (default: 120)",
+    )
+    group.add_argument(
         "--idle-timeout",
         type=seconds,
         metavar="SECONDS",

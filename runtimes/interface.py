@@ -181,7 +181,8 @@ class Start(enum.Enum):
 
     NEW = "new"  # for a new or forked thread
     LOAD = "load"  # the editor opened a stored thread
-    RESTART = "restart"  # after an exit, a sleep or /restart
+    RESTART = "restart"  # after an exit or /restart
+    WAKE = "wake"  # after a sleep
 
 
 class Spending(Protocol):
@@ -266,6 +267,7 @@ class Engine(ABC):
     conversation: Conversation | None = None
     # Whether its calls wait for `Host.files`. If not, a checkpoint is taken before every prompt.
     announces_calls = False
+    may_sleep = False  # whether `loses_nothing_asleep` can be true
 
     @abstractmethod
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
@@ -317,6 +319,10 @@ class Engine(ABC):
 
     async def store_title(self, title: str) -> bool:
         """Like `set_title`, while there is no process. False if that needs one."""
+        return False
+
+    async def loses_nothing_asleep(self) -> bool:
+        """Whether its idle process could be stopped now and started again later, and the user would never know."""
         return False
 
     def ahead_of_time(self) -> Launch | None:

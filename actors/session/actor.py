@@ -28,6 +28,7 @@ from acptree.actors.session.messages import (
 from acptree.actors.session.notifier import notify
 from acptree.actors.session.questions import Questions
 from acptree.actors.session.requests import Requests
+from acptree.actors.session.sleep import Sleep
 from acptree.actors.session.subscribers import Subscriber, Subscribers
 from acptree.actors.session.turns import Turns
 from acptree.protocol import events as ev
@@ -71,6 +72,7 @@ class Session:
             self._machine, self._host, self.subscribers, self.questions, keys, self._in_order, self._moved
         )
         self._requests = Requests(self._machine, self._host, self.subscribers, self._turns)
+        self._sleep = Sleep(config.sleep_after, self._machine, self._turns, self._host)
         self.changes = self._turns.changes  # of `state`, `busy` and the open questions
         self._parent, self._context, self._open_engine = parent, context, open_engine
         self._prompted = False
@@ -179,7 +181,7 @@ class Session:
             self.actor.cancel("its editor did not come back")
 
     async def _run(self, actor: Actor) -> None:
-        for work in (self._turns.timer.run, self._turns.pulse.run, self._grace.run, self._claim):
+        for work in (self._turns.timer.run, self._turns.pulse.run, self._sleep.timer.run, self._grace.run, self._claim):
             actor.beside(work)
         self._host.oversight.limits.start()
         try:
@@ -286,6 +288,7 @@ class Session:
     def _changed(self) -> None:
         self._updated = time.time()
         self._count_idle_time()
+        self._sleep.count_afresh()
         self.actor.touch()
         self.changes.changed()
 
@@ -313,6 +316,11 @@ class Session:
         if isinstance(self._machine.state, Idle):
             delay = IDLE_DELAY if isinstance(before, Starting) else TURN_DELAY
             self._context.prestart.want(self._host.engine.ahead_of_time, delay)
+        elif isinstance(self._machine.state, Asleep) and self._context.config.idle_timeout == math.inf:
+            self._context.prestart.want(self._host.engine.ahead_of_time, 0, self._is_asleep)
+
+    def _is_asleep(self) -> bool:
+        return isinstance(self._machine.state, Asleep)
 
     def _facts(self) -> dict[str, str]:
         summary = self.summary()

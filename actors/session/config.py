@@ -20,6 +20,7 @@ class SessionConfig:
 
     silence_limit: float = 600
     idle_timeout: float = math.inf
+    sleep_after: float = math.inf
     steer: bool = False
     editor_files: bool = False
     checkpoints: bool = False

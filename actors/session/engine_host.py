@@ -11,6 +11,7 @@ from acptree.actors.session import permissions, slash
 from acptree.actors.session.config import SessionContext
 from acptree.actors.session.files.host import FilesHost
 from acptree.actors.session.oversight import Oversight
+from acptree.actors.session.startup import Startup
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
@@ -65,6 +66,7 @@ class EngineHost:
         self._delegation: Delegation | None = None
         self._transcripts: Transcripts | None = None  # once the thread is known to have had subagents
         self._usage: ev.Usage | None = None  # the engine's own
+        self._startup = Startup(subscribers.snapshot)
 
     # What the session does with its engine
 
@@ -80,6 +82,10 @@ class EngineHost:
     def restart(self, why: Start) -> None:
         self._start = why
         self.actor.restart()
+
+    def sleep(self) -> None:
+        self._start = Start.WAKE
+        self.actor.pause()
 
     def stop(self, reason: str) -> None:
         if self._start:
@@ -144,23 +150,17 @@ class EngineHost:
 
     async def _run(self, actor: Actor) -> None:
         assert self._start is not None
-        why, self._start, self._process = self._start, Start.RESTART, None
-        chosen, self._delegation = self._subscribers.snapshot.options, None
+        why, self._start, self._process, self._delegation = self._start, Start.RESTART, None, None
+        self._startup.begin(quietly=why is Start.WAKE)
         async with trio.open_nursery() as running:
             await running.start(self.engine.run, why)
             with suppress(Disconnected):
-                await self._restore(chosen)
+                for event in await self._startup.finish(self.set_option):
+                    self._subscribers.emit(event)
+                self._show_menu()
                 actor.ready()
                 self.ever_ready = True
                 self._if_alive(on.Ready())
-
-    async def _restore(self, chosen: ev.Options) -> None:
-        """A restarted engine has the settings of the one before it, even those that it never stored."""
-        for wanted in chosen.options:
-            now = self._subscribers.snapshot.option(wanted.id)
-            if now and now.value != wanted.value and any(choice.value == wanted.value for choice in now.choices):
-                with suppress(RpcError):
-                    await self.set_option(wanted.id, wanted.value)
 
     def _failed(self, error: BaseException) -> None:
         failure, title, actor = as_failure(error), self._context.runtime.features.title, self.actor
@@ -224,27 +224,40 @@ class EngineHost:
             return
         if type(event) is ev.Chunk:
             self._subscribers.emit(event)
-        elif isinstance(event, ev.Commands):
-            self._menu = event
-        elif isinstance(event, ev.Usage):
-            self._usage = event
-            self._subscribers.emit(self._transcripts.with_cost(event) if self._transcripts else event)
-        elif isinstance(event, ev.FromSubagent):
-            self._kept_transcripts().record(event)
-            self._subscribers.emit(event)
-            if isinstance(event.event, ev.Usage) and self._usage:
-                self.emit(self._usage)
-        elif isinstance(event, ev.Options) and (gate := self._permissions):
-            self._options, offered = event, gate.guarded or self.engine.can_enforce_mode
-            self._subscribers.emit(ev.Options((*event.options, gate.option())) if offered else event)
-        else:
-            self._emit_and_observe(event)
-        if type(event) is not ev.Chunk:
-            self.oversight.observe(event)
+            return
+        match event:
+            case ev.Commands():
+                self._menu = event
+                self._show_menu()
+            case ev.Options():
+                self._show_options(event)
+            case ev.Usage():
+                self._usage = event
+                self._subscribers.emit(self._transcripts.with_cost(event) if self._transcripts else event)
+            case ev.FromSubagent():
+                self._kept_transcripts().record(event)
+                self._subscribers.emit(event)
+                if isinstance(event.event, ev.Usage) and self._usage:
+                    self.emit(self._usage)
+            case ev.Notice() if not self._startup.shows(event):
+                pass
+            case _:
+                self._emit_and_observe(event)
+        self.oversight.observe(event)
         if isinstance(event, ev.Title) or (type(event) is ev.Relayed and ev.Title in map(type, event.meaning)):
             self._session.touch()
-        elif isinstance(event, ev.Commands | ev.Options):
-            self._subscribers.emit(slash.menu(self._menu, self._subscribers.snapshot.options, self.spare_commands))
+
+    def _show_options(self, options: ev.Options) -> None:
+        if gate := self._permissions:
+            self._options = options
+            if gate.guarded or self.engine.can_enforce_mode:
+                options = ev.Options((*options.options, gate.option()))
+        if self._startup.shows(options):
+            self._subscribers.emit(options)
+            self._show_menu()
+
+    def _show_menu(self) -> None:
+        self._subscribers.emit(slash.menu(self._menu, self._subscribers.snapshot.options, self.spare_commands))
 
     def _emit_and_observe(self, event: ev.Event) -> None:
         meant = event.meaning if isinstance(event, ev.Relayed) else (event,)

@@ -51,6 +51,12 @@ class Jobs:
             advice = "/jobs lists what is running, and /jobs stop PID ends a job. Closing the thread ends them all."
             self._subscribers.emit(ev.Notice(f"Still running: {', '.join(rows)}.\n{advice}"))
 
+    async def is_alone(self, engine: Actor) -> bool:
+        """Whether the engine has nothing but its own process: no job, no helper and no delegate."""
+        from acptree.supervision.process.jobs import programs, survey
+
+        return len(engine.children) == 1 and not await off_loop(survey, programs(engine), abandon=True)
+
     async def run(self, argument: str) -> str:
         match argument.split():
             case []:

@@ -7,8 +7,8 @@ Whatever takes time runs beside the engine, and ends with its process.
 import math
 import os
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import attrs
@@ -56,7 +56,7 @@ class Turns:
         moved: Callable[[State], None],
     ) -> None:
         self.changes = Watched()  # of the machine's state
-        self.timer, self.pulse = Timer(self._timed_out), Timer(self._check_pulse)
+        self.timer, self.pulse = Timer(self.timed_out), Timer(self._check_pulse)
         self._machine, self._host, self._subscribers, self._questions = machine, host, subscribers, questions
         self._keys, self._requests, self._moved = keys, requests, moved
         self._inputs: deque[on.Input] = deque()
@@ -65,6 +65,7 @@ class Turns:
         # Work that the engine begins between the end of its prompt and the end of that turn is a turn of its own.
         self._late: list[on.Input] | None = None
         self._pulse_seconds = math.inf
+        self._unnoticed: State | None = None
 
     # What comes in
 
@@ -124,14 +125,26 @@ class Turns:
                 await self._subscribers.room()
 
     def sign_of_life(self) -> None:
-        if not isinstance(self._machine.state, Stopping):
+        if not (isinstance(self._machine.state, Stopping) or self._unnoticed is self._machine.state):
             self.timer.renew()
 
-    def _timed_out(self) -> None:
-        in_use = (
-            bool(self._subscribers.snapshot.open_calls or self._subscribers.snapshot.subagents) or self._requests.busy
-        )
-        self.feed(on.TimedOut(asking=bool(self._questions), in_use=in_use))
+    @contextmanager
+    def unnoticed(self) -> Iterator[None]:
+        """What an idle engine says in this block answers us, and does not put its idle timeout off."""
+        self._unnoticed = self._machine.state
+        try:
+            yield
+        finally:
+            self._unnoticed = None
+
+    @property
+    def in_use(self) -> bool:
+        """Whether something is open that no turn accounts for."""
+        snapshot = self._subscribers.snapshot
+        return bool(snapshot.open_calls or snapshot.subagents or self._requests.busy or self._questions)
+
+    def timed_out(self) -> None:
+        self.feed(on.TimedOut(asking=bool(self._questions), in_use=self.in_use))
 
     def feed(self, event: on.Input) -> None:
         if self._late is not None and isinstance(event, on.Began | on.Ended):
@@ -162,7 +175,7 @@ class Turns:
             case do.Restart(load):
                 host.restart(Start.LOAD if load else Start.RESTART)
             case do.Sleep():
-                host.actor.pause()
+                host.sleep()
             case do.Kill(failure):
                 host.kill(failure)
             case do.Send(prompt):

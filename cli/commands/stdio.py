@@ -51,6 +51,7 @@ def session_config(options: argparse.Namespace) -> "SessionConfig":
     return SessionConfig(
         silence_limit=options.silence_limit or float("inf"),
         idle_timeout=options.idle_timeout or float("inf"),
+        sleep_after=options.sleep_after or float("inf"),
         steer=options.when_busy == "steer",
         editor_files=options.editor_files,
         checkpoints=options.checkpoints,

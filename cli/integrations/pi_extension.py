@@ -6,10 +6,9 @@ from pathlib import Path
 from acptree.cli.integrations import installed
 from acptree.cli.integrations.user_files import write_users_file
 from acptree.cli.parser import Parser
-from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.runtimes.pi_rpc.launch import DELEGATION_FILE, PiConfig
 
 SOURCE = Path(__file__).with_name("delegation.mjs")
-FILE_NAME = "acptree-delegation.js"
 PLACEHOLDER = '["acptree", "mcp"]'
 SIGNATURE = b"// Installed by `acptree setup pi-extension`"
 
@@ -17,7 +16,7 @@ SIGNATURE = b"// Installed by `acptree setup pi-extension`"
 def set_up(parser: Parser, *, project: bool, remove: bool) -> int:
     """A copy is installed, since a link into a package that has gone would keep pi from starting."""
     folder = (Path.cwd() / ".pi" if project else Path(PiConfig().agent_folder)) / "extensions"
-    path = folder / FILE_NAME
+    path = folder / DELEGATION_FILE
     try:
         if path.exists() and SIGNATURE not in path.read_bytes():
             parser.exit(1, f"{parser.prog}: {path} is not acptree's, and was left as it is.\n")

@@ -15,6 +15,7 @@ from acptree.runtimes.pi import hold, session_files
 from acptree.runtimes.pi.conversation import PiConversation
 from acptree.runtimes.pi.launch import held_launch
 from acptree.runtimes.pi.other_writers import OtherWriters, has_messages
+from acptree.runtimes.pi.sleep import holds_nothing
 from acptree.runtimes.pi.store import Store
 from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 from acptree.runtimes.pi_rpc.entries import branch
@@ -30,6 +31,8 @@ READ_BATCH = 500
 
 
 class PiEngine(PiRpcEngine):
+    may_sleep = True
+
     def __init__(
         self,
         host: Host,
@@ -46,6 +49,9 @@ class PiEngine(PiRpcEngine):
         )
         self._store, self._fork_of, self._after_start = store, fork_of, after_start
         self._thread = thread  # where the conversation is now
+        self._catching_up = trio.StrictFIFOLock()
+        self._waking = False
+        self._slept_at: int | None = None  # the size of the thread's file, all of which the editor had been shown
         self.conversation = PiConversation(self._current_file, lambda: self.process.hook, lambda: self.gate.mode)
 
     async def _current_file(self) -> str:
@@ -56,9 +62,10 @@ class PiEngine(PiRpcEngine):
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
         def started() -> None:
             task_status.started()
-            if self._after_start:
+            if self._after_start and start is not Start.WAKE:
                 self.host.actor.beside(partial(self._after_start, self.host), RpcError, Disconnected)
 
+        self._waking = start is Start.WAKE
         await self.run_process(started)
 
     @property
@@ -88,6 +95,10 @@ class PiEngine(PiRpcEngine):
         return ("--session-id", self._thread.id, *(("--name", self._thread.title) if self._thread.title else ()))
 
     async def catch_up(self) -> None:
+        async with self._catching_up:
+            await self._catch_up()
+
+    async def _catch_up(self) -> None:
         if self._thread is None or self.process.turn_tracker.busy:
             return
         file = self._thread.file
@@ -103,14 +114,31 @@ class PiEngine(PiRpcEngine):
             self._others = OtherWriters(None)  # so that the next prompt finds them again
             message = "Another pi has added to this thread, and an extension refused to read it again. Type /restart."
             raise Failure("rpcFailed", message)
+        self._show_added(added)
+
+    def _show_added(self, added: list[Json]) -> None:
         self.host.emit(ev.Notice("Another pi has added to this thread. The model now has those turns too."))
         replayer = self.translator_class(self.workspace.cwd)
         replayer.used_ids = self.translator.used_ids
         for event in itertools.chain.from_iterable(replayer.replay(added)):
             self.host.emit(event)
 
+    async def loses_nothing_asleep(self) -> bool:
+        hook = self.process.hook
+        await self.process.options.list_commands()  # A reload may have dropped our extension.
+        if hook.holds_remark or not holds_nothing(await hook.ask_memory()):
+            return False
+        await self.catch_up()
+        self._slept_at = self._others.checked
+        return True
+
     async def prepare(self) -> None:
-        if source := self._source:
+        slept_at, self._slept_at = self._slept_at if self._waking else None, None
+        if slept_at and not self._source:
+            self.warn("This thread's file has been deleted.\nThe model no longer has the turns before this one.")
+        if (source := self._source) and slept_at != self._others.checked:
+            if slept_at is not None and has_messages(added := await off_loop(_branch_after, source, slept_at)):
+                self._show_added(added)
             self.translator.used_ids |= await off_loop(session_files.call_ids, source, abandon=True)
             if title := await off_loop(session_files.title, source, abandon=True):
                 self.show_title(title)
@@ -148,3 +176,7 @@ class PiEngine(PiRpcEngine):
             everything += batch
         for events in self.translator_class(self.workspace.cwd).replay(branch(everything)):
             yield events
+
+
+def _branch_after(file: str, start: int) -> list[Json]:
+    return branch(list(session_files.entries(file, start)))

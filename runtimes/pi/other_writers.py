@@ -16,19 +16,19 @@ class OtherWriters:
     """Made before the process reads the file, and lasts as long as that process."""
 
     def __init__(self, file: str | None) -> None:
-        self._checked = _size(file) if file else 0
+        self.checked = _size(file) if file else 0
 
     async def look(self, file: str, client: PiClient) -> tuple[list[Json], bool]:
         """The entries that our process lacks, and whether it has said more on a branch of its own."""
-        if (size := _size(file)) <= self._checked:
+        if (size := _size(file)) <= self.checked:
             return [], False
         try:
-            added = by_id(await off_loop(list, session_files.entries(file, self._checked)))
+            added = by_id(await off_loop(list, session_files.entries(file, self.checked)))
         except OSError as error:
             if is_shortage(error):
                 return [], False  # The thread can work without, and the next prompt looks again.
             raise
-        self._checked = size
+        self.checked = size
         parents = {entry.get("parentId") for entry in added.values()}
         ours: set[str] = set()
         theirs: list[Json] = []

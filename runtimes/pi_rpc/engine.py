@@ -286,6 +286,7 @@ class PiRpcEngine(Engine):
             await process.hook.update()
             if not (self.titled or name or ui.in_command) and (title := title_from(turn.text)):
                 self.name_by_prompt(title)
+            process.hook.holds_remark &= ui.in_command
             outcome = await self.converse(turn, to_prompt(turn.content, process.options.sources))
             with trio.move_on_after(USAGE_SECONDS), suppress(RpcError):
                 await process.options.refresh_usage()

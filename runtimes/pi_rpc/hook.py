@@ -26,6 +26,8 @@ class Hook:
         self._fetched: Json = {}  # the settings that the extension has
         self.place: str | None = None  # in the tree, where the extension is to go
         self.consent: Json = {}  # what the extension needs to record trust, once the user has agreed
+        self.memory: Json = {}  # as `sleep.mjs` last reported it
+        self.holds_remark = False  # one that the model may not have read yet
         self._updating = trio.StrictFIFOLock()
 
     def fetch(self) -> Json:
@@ -65,8 +67,15 @@ class Hook:
 
     async def remark(self, text: str) -> bool:
         if self.loaded:
+            self.holds_remark = True
             await self._client.request("prompt", message=f"/{CHANNEL}-remark {text}")
         return self.loaded
+
+    async def ask_memory(self) -> Json:
+        self.memory = {}
+        if self.loaded:
+            await self._client.request("prompt", message=f"/{CHANNEL}-memory")
+        return self.memory
 
     def missing(self) -> Failure:
         title, mode = self._client.title, self._gate.mode

@@ -12,6 +12,8 @@ from acptree.supervision.process.spawn import Launch
 PI = Package("pi", "pi", "@earendil-works/pi-coding-agent", (22, 19), "PI_ACP_PI_COMMAND")
 HOOK = os.path.join(os.path.dirname(__file__), "extension", "hook.mjs")
 CLASSES_BY_NAME = os.path.join(os.path.dirname(HOOK), "classes_by_name.mjs")
+# The extension that `acptree setup pi-extension` installs.
+DELEGATION_FILE = "acptree-delegation.js"
 # Has the extension guard tool calls from its first moment, before the adapter can tell it anything.
 GATE_VARIABLE = "ACPTREE_GATE"
 

@@ -141,6 +141,8 @@ class PiProcess:
                 self.hook.session = lenient(SessionFacts, message)
             case {"event": "gate", "everywhere": everywhere}:
                 self.hook.guards_every_session = everywhere is True
+            case {"event": "memory"}:
+                self.hook.memory = message
             case {"event": "trusted"}:
                 self.hook.session = attrs.evolve(self.hook.session, trusted=True)
             case {"event": "overlay"}:

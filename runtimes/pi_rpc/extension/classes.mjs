@@ -39,3 +39,11 @@ export function wrapMethods(className, wrappers) {
   }
   return ((shared.wrapped ??= {})[`${className} ${Object.keys(wrappers)}`] ??= wrap());
 }
+
+// The session behind an extension's interface, if the engine lets that be found.
+export async function sessionOf(engine) {
+  await wrapMethods("AgentSession", { getAllTools: (session, list) => ((shared.listing = session), list()) });
+  shared.listing = undefined;
+  engine.getAllTools();
+  return shared.listing;
+}

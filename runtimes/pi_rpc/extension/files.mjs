@@ -5,7 +5,7 @@ import { access, mkdir, readFile, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 
 import { ask, callId, CHANNEL, isRoot, root, shared, tellIfAborted } from "./channel.mjs";
-import { exported, wrapMethods } from "./classes.mjs";
+import { exported, sessionOf } from "./classes.mjs";
 
 const redirected = (shared.redirected ??= new WeakSet());
 
@@ -47,14 +47,6 @@ function redirect(tool, create) {
     }
   };
   redirected.add(tool);
-}
-
-// The session behind an extension's interface, if the engine lets that be found.
-async function sessionOf(engine) {
-  await wrapMethods("AgentSession", { getAllTools: (session, list) => ((shared.listing = session), list()) });
-  shared.listing = undefined;
-  engine.getAllTools();
-  return shared.listing;
 }
 
 // pi's tool is changed in place, so one of the user's with the same name still wins. Resolves to a refusal, if any.

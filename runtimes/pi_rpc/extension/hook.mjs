@@ -7,6 +7,7 @@ import rewind from "./files.mjs";
 import guardCalls, { judgeLast } from "./gate.mjs";
 import keepLimits from "./limits.mjs";
 import reportSession from "./session.mjs";
+import reportMemory from "./sleep.mjs";
 import recordTrust from "./trust.mjs";
 
 async function callTool(event, name, id, input, signal, ctx) {
@@ -61,6 +62,7 @@ export default function relay(pi) {
   rewind(pi);
   recordTrust(pi);
   keepLimits(pi);
+  reportMemory(pi);
 
   // It fetches the settings instead of taking them as an argument, so that typing it can change nothing.
   pi.registerCommand(`${CHANNEL}-relay`, {
