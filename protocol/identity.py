@@ -1,5 +1,5 @@
 """How acptree names itself to editors, agents and users."""
 
 NAME = "acptree"
-VERSION = "0.1.0"
+VERSION = "0.2.0"
 LOGIN_FLAG = "--terminal-login"
