@@ -17,7 +17,7 @@ COMMANDS = {
     "run": "Send one prompt to an agent from a terminal or a script",
     "mcp": "Offer other ACP agents as tools, as an MCP server",
     "setup": "Set an editor up to use the installed engines",
-    "doctor": "Check each engine, and say how to fix what is wrong",
+    "doctor": "Check the installed engines, and say how to fix what is wrong",
     "threads": "List, follow and steer the threads of every running adapter",
     "ps": "Show what each running adapter has under it",
     "trace": "Show a recorded trace as a timeline",

@@ -6,7 +6,9 @@ from argparse import ArgumentTypeError
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.trace.redact import keys_among
+from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.runtimes.settings import suggestion
 
 EXTRA = "PI_ACP_EXTRA_AGENTS"
@@ -44,6 +46,17 @@ class Entry(NamedTuple):
     def secrets(self) -> list[str]:
         """The keys in its settings, which the agent can repeat and the caller's model must not read."""
         return keys_among({"args": list(self.args), "env": dict(self.env)})
+
+    def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        stripped = set(map(str.upper, self.strip_env))  # Windows ignores the case of a variable's name.
+        return {name: value for name, value in {**inherited, **self.env}.items() if name.upper() not in stripped}
+
+    def program(self, env: Mapping[str, str]) -> str:
+        """Its path, given its environment. Raises a Failure that says what to install."""
+        for command in self.commands:
+            if program := chosen_program(command, Machine(env)):
+                return program
+        raise Failure("agentSpawn", f"{self.label} needs the program {' or '.join(self.commands)}. {self.advice}")
 
     def tool(self) -> dict[str, Any]:
         return {"name": self.name, "title": self.label, "description": self.description, "inputSchema": _PARAMETERS}

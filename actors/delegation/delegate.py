@@ -20,7 +20,6 @@ from acptree.protocol.trace.redact import conceal
 from acptree.runtimes.acp.local_services import LocalServices
 from acptree.runtimes.acp.process import CANCEL_SECONDS, OPEN_SECONDS
 from acptree.runtimes.acp.runtime import AcpRuntime
-from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.runtimes.interface import Workspace, within
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Policy, Restart
@@ -51,12 +50,8 @@ class Place:
     def launch(self, entry: Entry) -> Launch:
         if self.depth > MAX_DEPTH:
             raise Failure("tooDeep", f"Delegation is limited to {MAX_DEPTH} levels. Do this task yourself.")
-        stripped = set(map(str.upper, entry.strip_env))  # Windows ignores the case of a variable's name.
-        env = {name: value for name, value in {**self.env, **entry.env}.items() if name.upper() not in stripped}
-        for command in entry.commands:
-            if program := chosen_program(command, Machine(env)):
-                return Launch((program, *entry.args), self.cwd, env, self.keep)
-        raise Failure("agentSpawn", f"{entry.label} needs the program {' or '.join(entry.commands)}. {entry.advice}")
+        env = entry.environment(self.env)
+        return Launch((entry.program(env), *entry.args), self.cwd, env, self.keep)
 
 
 class Delegate:

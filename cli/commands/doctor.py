@@ -19,16 +19,16 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import printable
 from acptree.protocol.trace.redact import Redactor, keys_among, without
 from acptree.runtimes.acp.process import AgentProcess, Services
-from acptree.runtimes.discovery.node import Machine, chosen_program
+from acptree.runtimes.discovery.node import Machine, NotInstalled, chosen_program
 from acptree.runtimes.registry import finders, spec_of
-from acptree.runtimes.spec import Finder, Place
+from acptree.runtimes.spec import Finder, Found, Place
 from acptree.supervision.actor import Actor, supervising
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, adopt_orphans
 
-DESCRIPTION = """Checks each engine, and Zed's entries for them, by opening a thread in this folder and deleting
-it again. No prompt is sent. The exit status is 1 if no engine is usable, if one that you name is not, or if
-one of Zed's entries is not."""
+DESCRIPTION = """Checks the engines that you have or name, and Zed's entries for them, by opening a thread in this
+folder and deleting it again. No prompt is sent. The exit status is 1 if no engine is usable, if one that you name is
+not, or if one of Zed's entries is not."""
 
 SETUP = "acptree setup zed"
 
@@ -74,9 +74,7 @@ async def open_thread(
         await child.stop("it has been checked")
 
 
-async def check_engine(root: Actor, finding: Finding, engine: str) -> None:
-    finder = finders()[engine]
-    found = installed.find_engine(finder, Machine(), Place())
+async def check_engine(root: Actor, finding: Finding, engine: str, found: Found | Failure) -> None:
     if isinstance(found, Failure):
         finding.problem, finding.fix = found.message, found.data.get("fix")
     else:
@@ -87,7 +85,7 @@ async def check_engine(root: Actor, finding: Finding, engine: str) -> None:
             "runtime": found.runtime,
         }
         finding.facts |= {name: value for name, value in facts.items() if value}
-        await open_thread(root, finding, finder, (*own_command(), engine), dict(os.environ))
+        await open_thread(root, finding, finders()[engine], (*own_command(), engine), dict(os.environ))
 
 
 async def check_entry(root: Actor, finding: Finding, entry: installed.Entry) -> None:
@@ -106,21 +104,36 @@ async def check_entry(root: Actor, finding: Finding, entry: installed.Entry) -> 
         await open_thread(root, finding, entry.finder, (program, *arguments), env)
 
 
-async def examine(engines: list[Finding], editor: list[Finding], names: list[str]) -> None:
+def nothing_installed(searches: dict[str, Found | Failure]) -> Finding:
+    """Any one engine will do, so it says how to install only the first."""
+    first, *others = searches
+    missing = searches[first]
+    assert isinstance(missing, Failure)
+    problem = f"No engine is installed. {missing.message}"
+    problem += f"\n`acptree doctor ENGINE` says how to install another: {', '.join(others)}."
+    return Finding("Engines", problem=problem, fix=missing.data.get("fix"))
+
+
+async def examine(engines: list[Finding], editor: list[Finding], named: list[str]) -> None:
     path = installed.zed_settings(Machine())
+    searches = {name: installed.find_engine(finders()[name], Machine(), Place()) for name in named or finders()}
     async with supervising("acptree", "doctor") as root, trio.open_nursery() as checks:
-        for name in names:
-            engines.append(Finding(spec_of(name).title, name))
-            checks.start_soon(check_engine, root, engines[-1], name)
+        for name, found in searches.items():
+            if named or not isinstance(found, NotInstalled):
+                engines.append(Finding(spec_of(name).title, name))
+                checks.start_soon(check_engine, root, engines[-1], name, found)
         try:
             entries, _ = installed.our_entries(installed.read_settings(path))
         except jsonc.Unreadable as error:
             editor.append(Finding("Zed", facts={"settings": str(path)}, problem=f"It cannot be read: {error}."))
             return
         for entry in entries:
-            if entry.engine in names:
+            if entry.engine in searches:
                 editor.append(Finding(f'Zed\'s entry "{entry.name}"', entry.engine))
                 checks.start_soon(check_entry, root, editor[-1], entry)
+        # An entry can name an engine that no search finds.
+        if not engines and not editor:
+            engines.append(nothing_installed(searches))
         if not editor:
             editor.append(Finding("Zed", problem=f"{path} has no entry for acptree.", fix=SETUP))
 
@@ -138,14 +151,16 @@ def show(findings: list[Finding]) -> None:
 
 def run(argv: list[str]) -> int:
     parser = Parser("doctor", DESCRIPTION, "acptree doctor pi")
-    parser.add_argument("engines", nargs="*", type=installed.engine_name, metavar="ENGINE", help="only these")
+    parser.add_argument(
+        "engines", nargs="*", type=installed.engine_name, metavar="ENGINE", help="only these, installed or not"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse(argv)
     installed.print_in_utf8()
     adopt_orphans()
     engines: list[Finding] = []
     editor: list[Finding] = []
-    if number := trio.run(until_signal, partial(examine, engines, editor, options.engines or list(finders()))):
+    if number := trio.run(until_signal, partial(examine, engines, editor, options.engines)):
         return 128 + number
     ready = {finding.engine for finding in engines + editor if finding.usable}
     # Without facts it says only that Zed has no entry, which is no fault for those who use another editor.

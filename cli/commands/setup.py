@@ -31,7 +31,7 @@ targets:
 OFFER = """A thread ends when its editor quits or restarts. Run this again with --durable to let threads work on in the
 background instead, until they have been idle for 15 minutes. `acptree threads` shows and ends them."""
 
-NO_ENGINE = "no engine is installed. `acptree doctor` says how to install each."
+NO_ENGINE = "no engine is installed. `acptree doctor` says how to install one."
 
 Commands = dict[str, tuple[str, ...]]  # by engine
 

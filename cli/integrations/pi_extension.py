@@ -1,11 +1,15 @@
 """`acptree setup pi-extension`."""
 
 import json
+import os
 from pathlib import Path
 
+from acptree.actors.delegation.agents import Entry, read_roster
 from acptree.cli.integrations import installed
 from acptree.cli.integrations.user_files import write_users_file
 from acptree.cli.parser import Parser
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.text import printable
 from acptree.runtimes.pi_rpc.launch import DELEGATION_FILE, PiConfig
 
 SOURCE = Path(__file__).with_name("delegation.mjs")
@@ -13,10 +17,20 @@ PLACEHOLDER = '["acptree", "mcp"]'
 SIGNATURE = b"// Installed by `acptree setup pi-extension`"
 
 
+def report(roster: dict[str, Entry]) -> None:
+    print(f"From its next start, pi has the tools {', '.join(roster)}.")
+    for name, entry in roster.items():
+        try:
+            entry.program(entry.environment(os.environ))
+        except Failure as failure:
+            print(printable(f"{name} cannot be used yet. {failure.message}"))
+
+
 def set_up(parser: Parser, *, project: bool, remove: bool) -> int:
     """A copy is installed, since a link into a package that has gone would keep pi from starting."""
     folder = (Path.cwd() / ".pi" if project else Path(PiConfig().agent_folder)) / "extensions"
     path = folder / DELEGATION_FILE
+    roster = {} if remove else read_roster(parser.variable)
     try:
         if path.exists() and SIGNATURE not in path.read_bytes():
             parser.exit(1, f"{parser.prog}: {path} is not acptree's, and was left as it is.\n")
@@ -29,7 +43,8 @@ def set_up(parser: Parser, *, project: bool, remove: bool) -> int:
         write_users_file(path, SOURCE.read_text(encoding="utf-8").replace(PLACEHOLDER, command).encode())
     except OSError as error:
         parser.exit(1, f"{parser.prog}: {path} could not be changed: {error.strerror}.\n")
-    print(f"Installed {path}.\nFrom its next start, pi has claude_code, codex and the agents of PI_ACP_EXTRA_AGENTS.")
+    print(f"Installed {path}.")
+    report(roster)
     if project:
         print("pi loads it only if the project is trusted: type /trust there.")
     if (old := folder / "acp/index.ts").exists():

@@ -18,6 +18,10 @@ Version = tuple[int, ...]
 _ANSWERS: dict[tuple[str, int], Version] = {}
 
 
+class NotInstalled(Failure):
+    """A search for an engine found nothing. One that the user named, or that is there and broken, fails otherwise."""
+
+
 class Machine(NamedTuple):
     """What discovery may depend on. Tests pass in another system's."""
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery import node
-from acptree.runtimes.discovery.node import Machine, Node, Version
+from acptree.runtimes.discovery.node import Machine, Node, NotInstalled, Version
 
 # The script behind a launcher that npm or pnpm wrote. Going through cmd.exe would have it parse our arguments.
 _LAUNCHED_SCRIPT = re.compile(r"""["](?:%dp0%|%~dp0|\$basedir(?:_abs)?)(?:"/'|[\\/]?)([^"]+\.[cm]?js)["']""")
@@ -95,7 +95,7 @@ def _locate(package: Package, machine: Machine, command: str | None) -> tuple[st
                 return path, source
     install = f"npm install --global {package.npm_name}"
     advice = f"Install it with `{install}`, or give its path in {package.variable}."
-    raise Failure(kind, f"{package.title} was not found on PATH or in the usual places. {advice}", fix=install)
+    raise NotInstalled(kind, f"{package.title} was not found on PATH or in the usual places. {advice}", fix=install)
 
 
 def _beginning(path: str) -> str:

@@ -12,8 +12,13 @@ from scripts.archive.platforms import PYTHON, Platform
 
 # What an installer adds, which names this machine's paths or the time.
 _OF_THE_INSTALLER = ("bin", "Scripts", ".lock", "*.dist-info/RECORD", "*.dist-info/INSTALLER", "*.dist-info/REQUESTED")
-# The MCP SDK depends on pywin32, and uses only its core.
-_UNUSED = ("adodbapi", "isapi", "[Pp]ythonwin", "win32com*", "win32/Demos", "win32/test", "PyWin32.chm", "**/*.pyi")
+_UNUSED = (
+    *("**/tests", "**/_tests", "**/*.pyi", "**/*.c", "**/*.h"),
+    # Rich depends on Pygments, and we have it highlight no language.
+    *("pygments/lexers/[a-z]*.py", "pygments/lexers/_*_builtins.py"),
+    # The MCP SDK depends on pywin32, and uses only its core.
+    *("adodbapi", "isapi", "[Pp]ythonwin", "win32com*", "win32/Demos", "win32/test", "PyWin32.chm"),
+)
 
 
 def uv(platform: Platform, command: str, *arguments: str, lines: Iterable[str]) -> str:

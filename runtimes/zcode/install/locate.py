@@ -4,7 +4,7 @@ import os
 from typing import NamedTuple
 
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.runtimes.discovery.node import Machine, chosen_program, find_node
+from acptree.runtimes.discovery.node import Machine, NotInstalled, chosen_program, find_node
 from acptree.runtimes.zcode.install.asar import packed_version
 from acptree.runtimes.zcode.install.json_files import BadFile, read_bytes, read_object
 
@@ -149,7 +149,7 @@ def find_install(machine: Machine, flag: str | None = None) -> Install:
     for entry in filter(os.path.isfile, places):
         return Install(os.path.abspath(entry), machine)
     advice = "Install ZCode Desktop, or give the path of its glm/zcode.cjs in --native-entry or ZCODE_NATIVE_ENTRY."
-    raise Failure("zcodeMissing", f"ZCode was not found at {' or '.join(places)}. {advice}")
+    raise NotInstalled("zcodeMissing", f"ZCode was not found at {' or '.join(places)}. {advice}")
 
 
 def providers_file(machine: Machine) -> str:

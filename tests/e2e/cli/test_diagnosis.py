@@ -109,12 +109,23 @@ def test_doctor_does_not_call_an_engine_ready_whose_model_has_gone(lab):
 def test_doctor_says_what_it_found_and_sends_no_prompt(lab):
     done = acptree(lab, "doctor", "--json")
     report = json.loads(done.stdout)
-    pi, atomic, zcode, *_ = report["engines"]
-    assert (done.returncode, pi["usable"], atomic["usable"], zcode["usable"]) == (0, True, False, False)
+    [pi] = report["engines"]  # and none of those that are not installed
+    assert (done.returncode, pi["usable"]) == (0, True)
     assert (pi["facts"]["why"], pi["facts"]["model"]) == ("it is first on PATH", "lab/smart, of 2")
     assert (pi["facts"]["version"], pi["facts"]["runtime"][:7]) == ("1.11.0", "Node 24")
-    assert (atomic["fix"], report["editor"][0]["fix"]) == ("npm install --global @bastani/atomic", "acptree setup zed")
+    assert report["editor"][0]["fix"] == "acptree setup zed"
     assert (lab.model.requests, list(lab.home.rglob("threads/*")), list(lab.home.rglob("*.jsonl"))) == ([], [], [])
+
+
+def test_doctor_speaks_of_a_missing_engine_only_if_it_is_named_or_there_is_no_other(lab):
+    def engines(*names, **env):
+        done = acptree(lab, "doctor", "--json", *names, PATH="/usr/bin:/bin", **env)
+        assert done.returncode == 1
+        return [(finding["engine"], finding["fix"]) for finding in json.loads(done.stdout)["engines"]]
+
+    assert engines("atomic") == [("atomic", "npm install --global @bastani/atomic")]
+    assert engines(ZCODE_NATIVE_ENTRY="gone.cjs") == [("zcode", None)]
+    assert engines() == [(None, "npm install --global @earendil-works/pi-coding-agent")]
 
 
 def test_doctor_gives_the_fix_for_each_problem_and_prints_no_secret(lab):

@@ -23,6 +23,14 @@ def set_up(lab, *flags):
     return subprocess.run(command, env=lab.env, cwd=lab.project, capture_output=True, text=True)
 
 
+def test_setup_says_which_delegates_are_missing(lab):
+    lab.env |= {"PI_ACP_CODEX_CMD": "sh", "PI_ACP_EXTRA_AGENTS": json.dumps(HELPER | {"lost": {"command": "gone"}})}
+    done = set_up(lab)
+    missing = [line for line in done.stdout.splitlines() if "cannot be used yet" in line]
+    assert (done.returncode, [line.split()[0] for line in missing]) == (0, ["claude_code", "lost"])
+    assert "npm install --global @agentclientprotocol/claude-agent-acp" in missing[0]
+
+
 def continuing(tool, prompt):
     """The model's reply that passes on the session of the latest result."""
     return lambda request: [Call(tool, {"prompt": prompt, "session": request.results[-1].text.split()[-1]})]
