@@ -19,11 +19,13 @@ from acptree.supervision.process.spawn import Launch, Spawned
 class EngineService:
     resumable = True
 
-    def __init__(self, root: Actor, sessions: Registry, *, local: bool = False) -> None:
-        self._root, self._sessions, self._local = root, sessions, local
+    def __init__(
+        self, root: Actor, sessions: Registry, *, local: bool = False, connect: Callable[..., Connection] = Connection
+    ) -> None:
+        self._root, self._sessions, self._local, self._connect = root, sessions, local, connect
 
     async def attend(self, transport: Transport, name: str, for_good: Callable[[], bool]) -> None:
-        connection = Connection(traced(transport, "editor"), self._sessions, local=self._local)
+        connection = self._connect(traced(transport, "editor"), self._sessions, local=self._local)
         actor = self._root.start(ChildSpec("connection", name, connection.run, POLICY))
         await connection.peer.ended.wait()
         if for_good() and not self._sessions.durable:

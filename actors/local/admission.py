@@ -12,18 +12,20 @@ from contextlib import suppress
 import trio
 
 from acptree.actors.local import sockets
+from acptree.protocol.jsonrpc.framing import MAX_MESSAGE_BYTES
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process import spawn
 
 log = logging.getLogger(__name__)
 
 SECRET_SECONDS = 5
+HELLO_SECONDS = 10
 INSIDE = "This command was started by an agent that acptree runs, so it may not change a thread. Use your own terminal."
 
 if sys.platform == "win32":
     import psutil
 
-    def caller(connection: trio.socket.SocketType) -> int | None:
+    def caller(connection: trio.socket.SocketType | socket.socket) -> int | None:
         ends = (connection.getpeername(), connection.getsockname())
         with suppress(psutil.Error):
             for each in psutil.net_connections("tcp4"):
@@ -42,7 +44,7 @@ else:
     from acptree.supervision.process.local import local_system
     from acptree.supervision.process.record import Record, recorded
 
-    def caller(connection: trio.socket.SocketType) -> int | None:
+    def caller(connection: trio.socket.SocketType | socket.socket) -> int | None:
         """The id of the process at the other end. None if that is another user's."""
         if sys.platform == "darwin":
             # At SOL_LOCAL: LOCAL_PEERCRED, whose second field is the user, and LOCAL_PEERPID.
@@ -68,6 +70,16 @@ else:
                 return True
             process = system.process(process.parent) if process.parent > 1 else None
         return not system.is_alive(asker.identity)
+
+
+async def first_line(stream: trio.SocketStream) -> bytes:
+    """Between an entry and a host, whose sender sends no more until it is answered."""
+    line = bytearray()
+    with trio.move_on_after(HELLO_SECONDS):
+        while b"\n" not in (data := await stream.receive_some()) and data and len(line) < MAX_MESSAGE_BYTES:
+            line += data
+        line += data
+    return bytes(line)
 
 
 class PrivateListener:

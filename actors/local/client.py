@@ -72,12 +72,17 @@ async def linked(connection: Any) -> AsyncIterator[Link]:
         raise root_cause(group) from None
 
 
+def adapter_of(socket: str) -> str:
+    """The id of the process that listens there."""
+    return os.path.basename(socket).partition("-")[0]
+
+
 async def live_threads() -> list[Json]:
     """The summary of each open thread. Its `socket` is that of its adapter."""
     rows: list[Json] = []
 
     async def ask(path: str) -> None:
-        pid = os.path.basename(path).partition("-")[0]
+        pid = adapter_of(path)
         try:
             with trio.fail_after(ANSWER_SECONDS):
                 async with linked(sockets.connect(path, ANSWER_SECONDS)) as link:

@@ -22,7 +22,8 @@ from acptree.supervision.process.spawn import FIRST_PARENT
 START_SECONDS = 30
 POLL_SECONDS = 0.5
 READ_SIZE = 1 << 18
-INTERNAL_ERROR = -32603
+HOST_ENDED = "The host of durable threads has ended, and its threads were stopped. Load this thread again."
+_HOST_ERROR = {"code": -32603, "message": HOST_ENDED, "data": {"errorType": "hostExited"}}
 
 # Our own code acts on these, so entries that differ in one cannot share a host.
 _DECISIVE = re.compile(r"HOME|USERPROFILE|SSL_CERT_(FILE|DIR)|(HTTPS?|ALL|NO)_PROXY|PYTHON(PATH|HOME)", re.IGNORECASE)
@@ -86,19 +87,23 @@ def _connect(path: str, host_command: Sequence[str]) -> socket.socket:
     with filelock.FileLock(os.path.join(os.path.dirname(path), "start.lock"), START_SECONDS, mode=0o600):
         with suppress(FileNotFoundError, ConnectionRefusedError):
             return sockets.connect(path, START_SECONDS)
-        _start_host([*host_command, path])
+        _start_host(host_command, path)
         try:
             return sockets.connect(path, START_SECONDS)
         except FileNotFoundError:
             raise NoHost(f"The host of durable threads could not start. See {log_path()}.") from None
 
 
-def _start_host(command: list[str]) -> None:
+def _start_host(host_command: Sequence[str], path: str) -> None:
     """Return once it listens or has failed, which it shows by closing its output."""
     import subprocess
     from functools import partial
 
+    from acptree.actors.local.code_copy import copy_for
+
+    command = [*host_command, path]
     env = {name: value for name, value in os.environ.items() if _DECISIVE.fullmatch(name) or _NEEDED.fullmatch(name)}
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, (copy_for(path), env.get("PYTHONPATH"))))
     if "ACPTREE_STATE_DIR" in env:
         env["ACPTREE_STATE_DIR"] = os.path.dirname(sockets.sockets_folder())  # It may have been relative.
     with open(log_path(), "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
@@ -129,6 +134,12 @@ def _batches(read: Callable[[int], bytes]) -> Iterator[bytes]:
                 yield b"".join([*pieces, data[:end]])
                 pieces = []
             pieces.append(data[end:])
+
+
+def failed_turn(thread_id: str) -> dict[str, object]:
+    """The update that ends a turn in ACP v2, once its host has gone."""
+    idle = {"sessionUpdate": "state_update", "state": "idle", "stopReason": "error", "error": _HOST_ERROR}
+    return {"sessionId": thread_id, "update": idle}
 
 
 class _Pipe:
@@ -181,12 +192,10 @@ class _Pipe:
         while rest:
             rest = rest[os.write(1, rest) :]
 
-    def fail_everything(self, message: str) -> None:
-        error = {"code": INTERNAL_ERROR, "message": message, "data": {"errorType": "hostExited"}}
-        idle = {"sessionUpdate": "state_update", "state": "idle", "stopReason": "error", "error": error}
-        turns = [{"sessionId": thread, "update": idle} for thread, running in self._running.items() if running]
+    def fail_everything(self) -> None:
+        turns = [failed_turn(thread) for thread, running in self._running.items() if running]
         last: list[dict[str, object]] = [{"method": "session/update", "params": turn} for turn in turns]
-        last += [{"id": request_id, "error": error} for request_id in list(self._open)]
+        last += [{"id": request_id, "error": _HOST_ERROR} for request_id in list(self._open)]
         for each in last:
             self.write(json.dumps({"jsonrpc": "2.0", **each}).encode() + b"\n")
 
@@ -215,7 +224,6 @@ def pipe_to_host(program: str, name: str, argv: list[str], host_command: Sequenc
             return 0
     if pipe.editor_left:
         return 0
-    message = "The host of durable threads has ended, and its threads were stopped. Load this thread again."
-    pipe.fail_everything(message)
-    print(f"{program}: {message}", file=sys.stderr)
+    pipe.fail_everything()
+    print(f"{program}: {HOST_ENDED}", file=sys.stderr)
     return 1

@@ -9,14 +9,14 @@ import attrs
 import trio
 
 from acptree.actors.connection.services import EngineService
-from acptree.actors.local.admission import INSIDE, PrivateListener
+from acptree.actors.local.admission import INSIDE, PrivateListener, first_line
+from acptree.actors.local.forwarding import HostConnection
 from acptree.actors.prestart import Prestart
 from acptree.actors.root import delegation_for
 from acptree.actors.session.actor import Session
 from acptree.actors.session.config import SessionConfig, SessionContext
 from acptree.actors.session.registry import Registry
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.protocol.jsonrpc.framing import MAX_MESSAGE_BYTES
 from acptree.protocol.transport.lines import Lines, Transport
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface import Runtime, Spawn
@@ -25,7 +25,6 @@ from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
 from acptree.supervision.watched import Watched
 
-HELLO_SECONDS = 10
 # An editor that restarts its agent, or the entry that has just started us, is here within this time.
 LINGER_SECONDS = 2
 
@@ -39,6 +38,7 @@ class Entry:
     engine: Hashable  # entries with the same one can load each other's threads
     early: Callable[[], Launch | None] | None = None
     local: bool = True
+    hello: bytes = attrs.field(default=b"", repr=False)  # its first line, with which another host can be entered
 
 
 # From an engine's name, its arguments and the entry's machine. Raises a Failure.
@@ -64,14 +64,15 @@ class Host:
             spare.want(entry.early, 0)
         context = SessionContext(runtime, entry.config, spare, self._spawn, delegation_for)
         sessions = Registry(root, context, self._threads[entry.engine])
-        await EngineService(root, sessions, local=entry.local).attend(transport, name, lambda: True)
+        service = EngineService(root, sessions, local=entry.local, connect=partial(HostConnection, entry.hello))
+        await service.attend(transport, name, lambda: True)
 
     async def listen(self, listener: PrivateListener, configure: Configure, actor: Actor) -> None:
         async def serve(stream: trio.SocketStream, pid: int, inside: bool) -> None:
             self._entries += 1
             self._changes.changed()
             try:
-                hello = await _first_line(stream)
+                hello = await first_line(stream)
                 if inside:
                     raise Failure("refused", INSIDE)
                 entry = _entry(hello, configure)
@@ -104,16 +105,6 @@ class Host:
             await session.actor.stop(reason)
 
 
-async def _first_line(stream: trio.SocketStream) -> bytes:
-    """An entry sends no more until this is answered."""
-    line = bytearray()
-    with trio.move_on_after(HELLO_SECONDS):
-        while b"\n" not in (data := await stream.receive_some()) and data and len(line) < MAX_MESSAGE_BYTES:
-            line += data
-        line += data
-    return bytes(line)
-
-
 def _entry(line: bytes, configure: Configure) -> Entry:
     try:
         hello = json.loads(line)  # Unlike our own decoder, it keeps the bytes of a variable that is not UTF-8.
@@ -122,5 +113,5 @@ def _entry(line: bytes, configure: Configure) -> Entry:
     match hello:
         case {"engine": str(name), "argv": list(argv), "folder": str(folder), "env": dict(env), "local": bool(local)}:
             if all(isinstance(word, str) for word in (*argv, *env.values())):
-                return attrs.evolve(configure(name, argv, Machine(env, folder=folder)), local=local)
+                return attrs.evolve(configure(name, argv, Machine(env, folder=folder)), local=local, hello=line)
     raise Failure("protocol", "This socket is for `acptree ENGINE --durable`.")

@@ -5,11 +5,11 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 
 import pytest
 
 from acptree.actors.local import sockets
+from acptree.actors.local.code_copy import copy_packages
 from acptree.conformance.model import Call, Pause, Text
 from tests.support.editor import Editor, Stdio
 from tests.support.lab import ACPTREE, assert_gone, eventually
@@ -76,7 +76,8 @@ def test_a_thread_has_the_flags_and_environment_of_its_own_entry(lab, threads):
     assert (len(one.questions), len(two.questions)) == (0, 1)
     [host] = threads.hosts()
     assert "ONE" not in host.environ()
-    assert not [path for path in threads.state.rglob("*") if path.is_file() and b"-secret" in path.read_bytes()]
+    stored = b"".join(path.read_bytes() for path in threads.state.rglob("*") if path.is_file())
+    assert (b"first-secret" in stored, b"other-secret" in stored) == (False, False)
 
     [path] = (threads.state / "sockets").glob("*.host")
     for line in (b"\xff", b"{}", b'{"engine":"pi","argv":["--what"],"folder":"/","env":{},"local":true}'):
@@ -127,23 +128,89 @@ def editor_of(lab, command):
     return lab.editors[-1].initialize()
 
 
-@pytest.mark.full
-def test_after_an_upgrade_the_old_host_finishes_its_threads_and_a_new_one_takes_the_new(lab, threads):
-    lab.script["job"] = [Call("bash", {"command": JOB})], "done"
-    old = lab.editor(*DURABLE, "--grace=0")
+class Install:
+    """An acptree of this test's own, which it can upgrade in place."""
+
+    def __init__(self, lab):
+        self.folder = lab.folder / "install"
+        copy_packages(str(self.folder))
+        lab.env["PYTHONPATH"] = str(self.folder)
+
+    def upgrade(self):
+        identity = self.folder / "acptree/protocol/identity.py"
+        identity.write_text(identity.read_text() + 'VERSION = "99.0"\n')
+
+
+def test_after_an_upgrade_the_editor_gets_its_running_thread_back_and_new_ones_start_in_a_new_host(lab, threads):
+    lab.teach({"job": ([Call("bash", {"command": JOB})], "done"), "stall": [[Text("stalling"), Pause()]]})
+    install, flags = Install(lab), (*DURABLE, "--permission=ask")
+    old = lab.editor(*flags)
     thread = old.new()
     thread.start("job")
-    lab.process_in("job")
+    old.question()
     [old_host] = threads.hosts()
-    old.close()
-    upgraded = "from acptree.protocol import identity as i; i.VERSION = '9'; from acptree.cli.main import main; main()"
-    new = editor_of(lab, [sys.executable, "-c", upgraded, *DURABLE])
-    fresh = new.new()
-    assert threads.states() == {thread.id: "working", fresh.id: "idle"}
-    assert "acptree threads close" in new.start_load(thread.id).refusal().message
+    kill(old)
+    install.upgrade()
+
+    passing = lab.editor(*flags, version=2)
+    passing.load(thread.id)
+    passing.question()
+    kill(passing)  # which is no answer
+    new = lab.editor(*flags)
+    loaded = new.load(thread.id)
+    assert loaded.history.said("user_message") == ["job"]
+    asked = new.question()
+    new.reply(asked, {"outcome": {"outcome": "selected", "optionId": asked["params"]["options"][0]["optionId"]}})
+    assert old_host in lab.process_in("job").parents()
     (lab.project / "go").touch()
+    loaded.wait(lambda updates: updates.text == "done")
+    turn = loaded.start("stall")
+    loaded.wait(lambda updates: "stalling" in updates.text)
+    loaded.cancel()
+    assert turn.end().stop == "cancelled"
+
+    loaded.start("stall")
+    loaded.wait(lambda updates: updates.text.count("stalling") == 2)
+    kill(new)
+    last = lab.editor(*flags)
+    fresh = last.new()
+    loaded = last.load(thread.id)
+    assert threads.states() == {thread.id: "working", fresh.id: "idle"}
+    loaded.close()
     assert_gone([old_host], 20)
-    assert new.load(thread.id).history.text == "done"
+    assert last.load(thread.id).history.said("user_message") == ["job", "stall", "stall"]
+
+
+@pytest.mark.full
+def test_the_death_of_an_old_host_fails_its_turn_and_the_thread_goes_on_in_the_new_one(lab, threads, version):
+    lab.teach({"first": ["one"], "stall": [[Text("stalling"), Pause()]], "after": ["fine"]})
+    install = Install(lab)
+    thread = lab.editor(*DURABLE).new()
+    thread.say("first")
+    [old_host] = threads.hosts()
+    install.upgrade()
+    editor = lab.editor(*DURABLE, version=version)
+    loaded = editor.load(thread.id)
+    turn = loaded.start("stall")
+    loaded.wait(lambda updates: "stalling" in updates.text)
+    old_host.kill()
+    assert turn.end().error.data["errorType"] == "hostExited"
+    assert editor.load(thread.id).say("after").text == "fine"
+
+
+def test_a_host_needs_nothing_of_the_install_that_started_it(lab, threads):
+    lab.script["write"] = [Call("write", {"path": "made", "content": "text"})], "done"
+    install = Install(lab)
+    editor = lab.editor(*DURABLE)
+    for path in (*install.folder.rglob("*.py"), *install.folder.rglob("*.mjs")):
+        path.write_text("another version")
+    thread = editor.new()
+    assert thread.say("write").text == "done"
+    editor.answer = lambda asked: {
+        "outcome": {"outcome": "selected", "optionId": asked["params"]["options"][0]["optionId"]}
+    }
+    assert "made" in thread.say("/undo").text
+    assert not (lab.project / "made").exists()
 
 
 @pytest.fixture

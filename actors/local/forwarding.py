@@ -1,0 +1,203 @@
+"""Threads that another host holds, as the one from before an upgrade does.
+
+An editor that loads one is joined to it: we enter that host as the editor's entry would have, and pass on whatever
+names the thread. So the two versions need to agree only on an entry's first line and on ACP.
+"""
+
+import logging
+import math
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import trio
+
+from acptree.actors.connection.actor import Connection
+from acptree.actors.local import sockets
+from acptree.actors.local.admission import caller, first_line
+from acptree.actors.local.client import ANSWER_SECONDS, adapter_of, live_threads
+from acptree.actors.local.entry import HOST_ENDED, failed_turn
+from acptree.actors.session.registry import Registry
+from acptree.protocol.jsonrpc.errors import REQUEST_CANCELLED, Failure, RpcError
+from acptree.protocol.jsonrpc.peer import CLIENT, Peer, Request
+from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.protocol.transport.lines import Lines, Transport
+from acptree.runtimes.storage.files import scan
+from acptree.supervision.blocking import off_loop
+
+log = logging.getLogger(__name__)
+
+LOADS = ("session/load", "session/resume")
+ENDS = ("session/close", "session/delete")
+
+
+class Notification(NamedTuple):
+    method: str
+    params: Any
+
+
+Message = Request | Notification
+
+
+def _thread_of(params: Any) -> str | None:
+    named = params.get("sessionId") if isinstance(params, dict) else None
+    return named if isinstance(named, str) else None
+
+
+def _host_sockets() -> list[str]:
+    return [entry.path for entry in scan(sockets.sockets_folder()) if entry.name.endswith(".host")]
+
+
+async def _holder(thread_id: str) -> str | None:
+    """The id of the other process in which the thread is open and durable."""
+    found = {adapter_of(row["socket"]) for row in await live_threads() if row["id"] == thread_id and row["durable"]}
+    return next(iter(found - {str(os.getpid())}), None)
+
+
+def _connect(pid: str) -> trio.socket.SocketType | None:
+    for path in _host_sockets():
+        with suppress(OSError), sockets.connect(path, ANSWER_SECONDS) as found:
+            if str(caller(found)) == pid:
+                return trio.socket.from_stdlib_socket(found.dup())
+    return None
+
+
+class OtherHost:
+    """Our connection to the host of one thread. What that sends goes to the editor."""
+
+    def __init__(self, transport: Transport, editor: Peer, on_thread: Callable[[str], object]) -> None:
+        self.peer = Peer(transport, self, CLIENT)
+        self.peer.pace = editor.outbox.room
+        self._editor, self._on_thread = editor, on_thread
+        self._running: dict[str, bool] = {}  # by thread, in ACP v2, where a prompt is answered before its turn
+
+    def on_request(self, request: Request) -> None:
+        async def ask() -> Any:
+            try:
+                return await self._editor.request(request.method, request.params)
+            except Disconnected:
+                await trio.sleep_forever()  # An error would count as a no, and the question is for the next editor.
+
+        request.answer_with(ask, withdrawable=True)
+
+    def on_notification(self, method: str, params: Any) -> None:
+        if thread_id := _thread_of(params):
+            self._on_thread(thread_id)  # It may be that of a subagent.
+            match params:
+                case {"update": {"sessionUpdate": "state_update", "state": state}}:
+                    self._running[thread_id] = state != "idle"
+        self._editor.notify(method, params)
+
+    async def pass_on(self, request: Request, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """It is written before the caller goes on, and answered by the reader, so both sides keep their order."""
+        with trio.CancelScope() as scope:
+            if request.method == "session/prompt":
+                request.on_cancel = scope.cancel
+                if request.withdrawn:
+                    scope.cancel()
+            task_status.started()
+            try:
+                await self.peer.request(request.method, request.params, request.respond)
+            except RpcError as error:
+                request.fail(error)
+            except Disconnected:
+                request.fail(Failure("hostExited", HOST_ENDED))
+        if scope.cancelled_caught:
+            request.fail(RpcError(REQUEST_CANCELLED, "The request was cancelled."))
+
+    def fail_turns(self) -> None:
+        for thread_id in [thread_id for thread_id, running in self._running.items() if running]:
+            self._editor.notify("session/update", failed_turn(thread_id))
+
+
+class HostConnection(Connection):
+    """A host's connection to the editor of an entry whose first line was `hello`."""
+
+    def __init__(self, hello: bytes, transport: Transport, sessions: Registry, *, local: bool) -> None:
+        super().__init__(transport, sessions, local=local)
+        self._hello, self._find = hello, sessions.find
+        self._initialize: Any = None
+        self._routes: dict[str | None, trio.MemorySendChannel[Message]] = {}
+
+    def on_request(self, request: Request) -> None:
+        thread_id = _thread_of(request.params)
+        if request.method == "initialize":
+            self._initialize = self._initialize if self._routes else request.params
+        elif thread_id and request.method in LOADS and self._might_be_elsewhere(thread_id):
+            self._routes[thread_id], messages = trio.open_memory_channel[Message](math.inf)
+            self.peer.beside(partial(self._forward, thread_id, messages))
+        # A fork is a new thread, and so is ours.
+        if thread_id in self._routes and request.method != "session/fork":
+            self._routes[thread_id].send_nowait(request)
+        else:
+            super().on_request(request)
+
+    def on_notification(self, method: str, raw: Any) -> None:
+        if route := self._routes.get(_thread_of(raw)):
+            route.send_nowait(Notification(method, raw))
+        else:
+            super().on_notification(method, raw)
+
+    def _might_be_elsewhere(self, thread_id: str) -> bool:
+        return not (thread_id in self._routes or self._find(thread_id)) and len(_host_sockets()) > 1
+
+    async def _forward(self, thread_id: str, messages: trio.MemoryReceiveChannel[Message]) -> None:
+        """Until the thread turns out not to be elsewhere, or no longer is. What is left is then ours to serve."""
+        route, left = self._routes[thread_id], list[Message]()
+        if (pid := await _holder(thread_id)) and (found := await off_loop(_connect, pid)):
+            async with trio.SocketStream(found) as stream:
+                if await self._enter(stream):
+                    other = OtherHost(Lines(stream, stream), self.peer, lambda id: self._routes.setdefault(id, route))
+                    left += await self._relay_to(other, thread_id, messages)
+        self._routes = {named: each for named, each in self._routes.items() if each is not route}
+        with suppress(trio.WouldBlock):
+            while True:
+                left.append(messages.receive_nowait())
+        for message in left:
+            try:
+                super().on_request(message) if isinstance(message, Request) else super().on_notification(*message)
+            except Exception as error:
+                message.fail(error) if isinstance(message, Request) else log.warning("Ignored: %s", error)
+
+    async def _enter(self, stream: trio.SocketStream) -> bool:
+        with suppress(trio.BrokenResourceError):
+            await stream.send_all(self._hello)
+            if (answer := await first_line(stream)) == b"\n":
+                return True
+            log.warning("Another host has refused an entry: %.500r", answer)
+        return False
+
+    async def _relay_to(
+        self, other: OtherHost, thread_id: str, messages: trio.MemoryReceiveChannel[Message]
+    ) -> list[Message]:
+        """Returns a message that it has taken and not passed on, if there is one."""
+        taken: list[Message] = []
+        # When the editor goes, the writer is cancelled with the requests, so none is withdrawn and the turn runs on.
+        async with trio.open_nursery() as talking:
+            await talking.start(other.peer.run)
+            async with trio.open_nursery() as requests:
+                with trio.CancelScope() as relaying, suppress(RpcError, Disconnected):
+
+                    async def watch() -> None:
+                        await other.peer.ended.wait()
+                        other.fail_turns()
+                        relaying.cancel()
+
+                    talking.start_soon(watch)
+                    await other.peer.request("initialize", self._initialize)
+                    async for message in messages:
+                        if isinstance(message, Notification):
+                            other.peer.notify(*message)
+                            continue
+                        taken = [message]
+                        if message.method in LOADS and not await _holder(thread_id):
+                            break
+                        taken = []
+                        with trio.CancelScope(shield=True):  # or it could be neither passed on nor answered
+                            await requests.start(other.pass_on, message)
+                        if message.method in ENDS and _thread_of(message.params) == thread_id:
+                            break
+            talking.cancel_scope.cancel()
+        return taken
