@@ -5,6 +5,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -14,6 +15,7 @@ from acptree.actors.session.config import SessionConfig, SessionContext
 from acptree.actors.session.registry import Registry
 from acptree.actors.status import publish
 from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.transport.lines import Lines
 from acptree.runtimes.delegation import Delegation
 from acptree.runtimes.interface import Host, Runtime
@@ -24,7 +26,10 @@ from acptree.supervision.process.abandoned import sweep_abandoned
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.launcher import Launchers
 from acptree.supervision.process.pipes import take_stdio
-from acptree.supervision.process.spawn import Spawned
+from acptree.supervision.process.spawn import Launch, Spawned
+
+if TYPE_CHECKING:
+    from acptree.actors.session.actor import Session
 
 _SIGNALS = [known for known in signal.Signals if known.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
 # For a server, which outlives its terminal under `nohup`.
@@ -53,12 +58,14 @@ async def _sweep_abandoned(actor: Actor) -> None:
             await off_loop(sweep_abandoned)
 
 
-async def _serve_terminals(sessions: Registry, actor: Actor) -> None:
-    await sessions.used.wait()
+async def _serve_terminals(
+    used: trio.Event, threads: "Callable[[], list[Session]]", relayed: Callable[[], list[Json]], actor: Actor
+) -> None:
+    await used.wait()
     await trio.sleep(LISTEN_DELAY)
     from acptree.actors.local.terminal import serve_terminals
 
-    await serve_terminals(actor, sessions.open_ones)
+    await serve_terminals(actor, threads, relayed)
 
 
 @asynccontextmanager
@@ -72,11 +79,25 @@ async def adapter(
             root,
             SessionContext(runtime, config, Prestart(root, enabled=spare, early=early), ChildProcess, delegation_for),
         )
-        root.start(ChildSpec("terminals", "socket", partial(_serve_terminals, sessions), TEMPORARY))
+        root.start(
+            ChildSpec(
+                "terminals", "socket", partial(_serve_terminals, sessions.used, sessions.open_ones, list), TEMPORARY
+            )
+        )
         try:
             yield root, sessions
         finally:
             await sessions.close(root.stop_reason or "the adapter is ending")
+
+
+@asynccontextmanager
+async def relay(launch: Launch, early: Spawned | None = None) -> AsyncIterator[tuple[Actor, AgentService]]:
+    """The root actor of an adapter that only relays another agent, and what its editors are served."""
+    async with root_actor("agent") as root:
+        service = AgentService(root, launch, early)
+        listen = partial(_serve_terminals, service.used, list, service.summaries)
+        root.start(ChildSpec("terminals", "socket", listen, TEMPORARY))
+        yield root, service
 
 
 async def until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
@@ -133,8 +154,7 @@ async def relay_stdio(agent: Spawned) -> tuple[int, Failure | None]:
 
     async def work() -> None:
         nonlocal failure
-        async with root_actor("agent") as root:
-            service = AgentService(root, agent.launch, agent)
+        async with relay(agent.launch, agent) as (_, service):
             await service.attend(Lines(*take_stdio()), "stdio", lambda: True)
             failure = service.failure
 

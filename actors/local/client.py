@@ -86,7 +86,7 @@ async def live_threads() -> list[Json]:
         try:
             with trio.fail_after(ANSWER_SECONDS):
                 async with linked(sockets.connect(path, ANSWER_SECONDS)) as link:
-                    rows.extend({**row, "socket": path} for row in await link.call("threads/list"))
+                    rows.extend({"relayed": False, **row, "socket": path} for row in await link.call("threads/list"))
         except (FileNotFoundError, ConnectionError, Failure):
             if pid.isdecimal() and not psutil.pid_exists(int(pid)):
                 sockets.remove(path)
@@ -98,7 +98,9 @@ async def live_threads() -> list[Json]:
         for entry in scan(sockets.sockets_folder()):
             if entry.name.endswith(".sock"):
                 nursery.start_soon(ask, entry.path)
-    return rows
+    # What `acptree agent` relays can be an acptree, which knows its threads better.
+    held = {row["id"] for row in rows if not row["relayed"]}
+    return [row for row in rows if not (row["relayed"] and row["id"] in held)]
 
 
 def by_prefix(rows: Iterable[Json], prefix: str) -> Json | None:

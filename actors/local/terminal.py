@@ -36,11 +36,11 @@ CAPABILITIES = {"session": {"notices": {}}, "_meta": {"terminal_output": True}}
 CLIENT = read_client({"protocolVersion": 1, "clientCapabilities": CAPABILITIES})
 
 
-async def serve_terminals(actor: Actor, threads: Threads) -> None:
-    """Until cancelled. An adapter that cannot listen runs all the same."""
+async def serve_terminals(actor: Actor, threads: Threads, relayed: Callable[[], list[Json]] = list) -> None:
+    """Until cancelled. An adapter that cannot listen runs all the same. What is `relayed` can only be listed."""
 
     async def serve(stream: trio.SocketStream, pid: int, inside: bool) -> None:
-        terminal = Terminal(Lines(stream, stream), threads, may_steer=not inside)
+        terminal = Terminal(Lines(stream, stream), threads, relayed, may_steer=not inside)
         await actor.start(ChildSpec("terminal", f"of process {pid}", terminal.run, POLICY)).stopped.wait()
 
     try:
@@ -96,9 +96,11 @@ def _questions(session: Session) -> list[Json]:
 
 
 class Terminal:
-    def __init__(self, transport: Transport, threads: Threads, *, may_steer: bool) -> None:
+    def __init__(
+        self, transport: Transport, threads: Threads, relayed: Callable[[], list[Json]] = list, *, may_steer: bool
+    ) -> None:
         self.peer = Peer(transport, self)
-        self._threads, self._may_steer = threads, may_steer
+        self._threads, self._relayed, self._may_steer = threads, relayed, may_steer
         self._followed: dict[Session, Subscription] = {}
 
     async def run(self, actor: Actor) -> None:
@@ -126,7 +128,9 @@ class Terminal:
     def on_request(self, request: Request) -> None:
         match request.method, request.params:
             case "threads/list", _:
-                request.respond([session.summary() for session in self._threads() if session.thread_id])
+                request.respond(
+                    [session.summary() for session in self._threads() if session.thread_id] + self._relayed()
+                )
             case "threads/questions", {"id": str(thread_id)}:
                 request.respond(_questions(self._find(thread_id)))
             case _ if not self._may_steer:
@@ -151,6 +155,9 @@ class Terminal:
         for session in self._threads():
             if session.thread_id == thread_id:
                 return session
+        if any(row["id"] == thread_id for row in self._relayed()):
+            advice = "Use its editor. To steer it from here, start the agent with `acptree acp` or with --durable."
+            raise Failure("unsupported", f"`acptree agent` only relays thread {thread_id}. {advice}")
         raise unknown_thread(thread_id)
 
     def _guest(self, session: Session, past: Past = Past.OPEN_CALLS, reply: Reply[Any] | None = None) -> Subscription:

@@ -10,11 +10,13 @@ from typing import Protocol
 import trio
 import trio_websocket
 
+from acptree.actors.remote.own_clients import is_own
 from acptree.protocol.transport.http_auth import MAX_HEAD_BYTES, AccessPolicy, Admitted, Reply
 from acptree.protocol.transport.lines import Lines, Transport
 from acptree.protocol.transport.resumable import LINK_HEADER, Resumable
 from acptree.protocol.transport.websocket import CLOSE_SECONDS, Socket, accept, keep_alive
 from acptree.supervision.actor import Actor
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Policy, Restart
 
 log = logging.getLogger(__name__)
@@ -97,6 +99,7 @@ class Listener:
 
     async def _serve(self, plain: trio.SocketStream) -> None:
         name = ":".join(map(str, plain.socket.getpeername()[:2]))
+        ports = plain.socket.getpeername()[1], plain.socket.getsockname()[1]
         stream: trio.abc.Stream = plain
         if self._tls:
             stream = trio.SSLStream(plain, self._tls, server_side=True, https_compatible=True)
@@ -110,7 +113,7 @@ class Listener:
             with trio.move_on_after(HANDSHAKE_SECONDS) as handshake:
                 self._handshakes[handshake] = None
                 try:
-                    opened = await self._shake_hands(stream, name, nursery)
+                    opened = await self._shake_hands(stream, name, ports, nursery)
                 finally:
                     self._handshakes.pop(handshake, None)
             if opened:
@@ -119,12 +122,14 @@ class Listener:
             nursery.cancel_scope.cancel()
 
     async def _shake_hands(
-        self, stream: trio.abc.Stream, name: str, nursery: trio.Nursery
+        self, stream: trio.abc.Stream, name: str, ports: tuple[int, int], nursery: trio.Nursery
     ) -> tuple[trio_websocket.WebSocketConnection, str | None] | None:
         head = b""
         while b"\r\n\r\n" not in head and len(head) < MAX_HEAD_BYTES and (data := await stream.receive_some(4096)):
             head += data
         verdict = self._access.judge(head, draining=self.draining)
+        if isinstance(verdict, Admitted) and await off_loop(is_own, *ports, abandon=True):
+            verdict = Reply(403, "This client was started by an agent of this server, which may not steer itself.")
         if isinstance(verdict, Admitted) and verdict.resumes and verdict.link not in self._links:
             verdict = Reply(410, "This link has ended.")
         if isinstance(verdict, Reply):

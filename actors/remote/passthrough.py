@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import trio
 
@@ -22,7 +23,11 @@ LEAVE_SECONDS = 4
 class Passthrough:
     """Keeps what is not JSON-RPC from the editor, and answers the editor's open requests when the agent has gone."""
 
-    def __init__(self, editor: Transport, agent: Transport) -> None:
+    def __init__(
+        self, editor: Transport, agent: Transport, overhear: Callable[[bool, Any], None] = lambda *_: None
+    ) -> None:
+        """`overhear` is shown each message that passes, and whether it is the editor's."""
+        self._overhear = overhear
         self.open: set[int | str] = set()
         self.editor_left = False
         self._editor, self._agent = editor, agent
@@ -70,7 +75,8 @@ class Passthrough:
         while frames := await self._editor.receive():
             for frame in frames:
                 try:
-                    match decode(frame):
+                    self._overhear(True, message := decode(frame))
+                    match message:
                         case {"id": int(request_id) | str(request_id), "method": _}:
                             self.open.add(request_id)
                 except BadFrame as error:
@@ -101,6 +107,7 @@ class Passthrough:
                     case _:
                         log.warning("Kept a stray line from the editor: %.200r", frame)
                         continue
+                self._overhear(False, message)
                 self._to_editor.put(frame.replace(b"\n", b" "))
             await self._to_editor.room()
 

@@ -12,9 +12,9 @@ from os.path import expanduser
 import attrs
 import trio
 
-from acptree.actors.connection.services import AgentService, EngineService
+from acptree.actors.connection.services import EngineService
 from acptree.actors.remote.listener import POLICY, Listener, Service
-from acptree.actors.root import STOP_SIGNALS, adapter, root_actor
+from acptree.actors.root import STOP_SIGNALS, adapter, relay
 from acptree.actors.session.config import durable
 from acptree.cli import flags, tokens
 from acptree.cli.commands import agent, stdio
@@ -91,19 +91,13 @@ async def _engine(engine: Serving, own: argparse.Namespace, grace: float) -> Asy
         yield root, EngineService(root, sessions)
 
 
-@asynccontextmanager
-async def _agent(plan: agent.Plan) -> AsyncIterator[tuple[Actor, Service]]:
-    async with root_actor("agent") as root:
-        yield root, AgentService(root, plan.launch)
-
-
 def _opener(name: str, argv: list[str], grace: float) -> tuple[Opener, str | None]:
     """What to serve, and the folder for its trace."""
     if name == "agent" and agent.is_durable(argv):
         name = "acp"
     if name == "agent":
         plan = agent.plan(argv)
-        return partial(_agent, plan), plan.options.trace
+        return partial(relay, plan.launch), plan.options.trace
     parser, own, wanted = stdio.configure(name, argv)
     if isinstance(wanted, Errand):
         parser.error(f"{wanted.name} is a command of `{parser.prog}`, and serves no editor.")

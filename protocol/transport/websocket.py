@@ -182,6 +182,8 @@ def _not_connected(url: str, error: Exception, seconds: float) -> Failure:
     if isinstance(error, trio_websocket.ConnectionRejected):
         status = error.status_code
         advice = " Check the token." if status == 401 else ""
+        if status == 403 and (said := (error.body or b"").decode(errors="replace").strip()).isprintable():
+            advice = f" {said[:200]}".rstrip()
         return Failure("refused", f"{url} refused the connection with HTTP {status}.{advice}", status=status)
     cause = f"no answer in {seconds:g} s" if isinstance(error, trio.TooSlowError) else error.__cause__ or error
     return Failure("unreachable", f"Could not connect to {url}: {cause}")

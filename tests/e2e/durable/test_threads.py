@@ -1,20 +1,34 @@
 """`acptree threads`, on ordinary adapters."""
 
 import json
+import os
 import shlex
 import signal
 import stat
+import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 
 from acptree.actors.local import sockets
 from acptree.conformance.model import Call, Pause, Text
+from tests.e2e.durable.test_other_agents import ASK, PUPPET
 from tests.support.lab import ACPTREE, assert_gone, eventually
 from tests.support.links import ENV
 from tests.support.terminal import Running
 
 ASKING = ("pi", "--no-spare", "--permission=ask")
+NOBODY = 65534
+AS_USER = """
+import contextlib, os, socket, sys
+os.setuid(int(sys.argv[2]))
+client = socket.socket(socket.AF_UNIX)
+client.connect(sys.argv[1])
+with contextlib.suppress(ConnectionError):
+    client.sendall(b'{"jsonrpc": "2.0", "id": 1, "method": "threads/list"}\\n')
+    print(client.recv(1 << 16).decode(), end="")
+"""
 
 
 def runs(command):
@@ -91,6 +105,99 @@ def test_an_agent_may_look_but_cannot_steer_its_own_thread(lab, threads):
     assert "working" in (lab.project / "seen").read_text()
     assert "may not change a thread" in (lab.project / "closing").read_text()
     assert "may not change a thread" in (lab.project / "entering").read_text()
+
+
+def test_an_agent_that_has_read_its_servers_token_is_refused_there(lab):
+    server = lab.serve("pi", "--no-spare")
+    thread = lab.editor("connect", server.url).new()
+    hello = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": 1}})
+    own = f"env -i HOME={lab.home} setsid -f {ACPTREE} connect {server.url}"
+    lab.script["try"] = runs(f"(echo '{hello}'; until [ -s seen ]; do sleep 0.05; done) | {own} 2>&1 | cat > seen")
+    assert thread.say("try").stop == "end_turn"
+    assert "may not steer itself" in (lab.project / "seen").read_text()
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.getuid() != 0, reason="only root can act as another user")
+def test_another_user_is_refused_even_if_the_socket_is_open_to_all(lab, threads):
+    thread = lab.editor("agent", "--durable", *PUPPET).new()
+    folder = threads.state / "sockets"
+    folder.chmod(0o755)
+
+    def answer(path, user):
+        path.chmod(0o666)
+        command = [sys.executable, "-c", AS_USER, path.name, str(user)]
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True, timeout=60).stdout
+
+    [terminals], [entries] = folder.glob("*.sock"), folder.glob("*.host")
+    assert thread.id in answer(terminals, 0)
+    assert "This socket is for" in answer(entries, 0)
+    assert (answer(terminals, NOBODY), answer(entries, NOBODY)) == ("", "")
+
+
+def test_a_relayed_agents_threads_are_listed_and_watched_and_it_hears_nothing_of_that(lab, threads):
+    editor = lab.editor("agent", *PUPPET)
+    watching = threads.start("--watch", "--json")
+    watching.shows("[]")
+    thread = editor.new()
+    title = ["update", {"sessionUpdate": "session_info_update", "title": "Looking"}]
+    turn = thread.start(json.dumps([title, ASK, ["facts", None]]))
+    asked = editor.question()
+    watching.shows('"waiting"')
+    [row] = threads.rows()
+    assert (row["id"], row["title"], row["project"], row["relayed"]) == (thread.id, "Looking", str(lab.project), True)
+    assert "--durable" in threads("allow", thread.id, status=1).stderr
+    editor.reply(asked, refusal := {"outcome": {"outcome": "cancelled"}})
+    assert json.loads(turn.end().text)[-1]["heard"] == ["initialize", "session/new", "session/prompt", refusal]
+    assert threads.states() == {thread.id: "idle"}
+    thread.close()
+    assert threads.rows() == []
+
+
+def test_attach_fills_in_a_form_field_by_field(lab, threads):
+    fields = {
+        "name": {"type": "string", "title": "Your name"},
+        "count": {"type": "integer", "title": "How many"},
+        "colour": {"type": "string", "title": "Which colour", "enum": ["red", "blue"]},
+        "sides": {"type": "array", "title": "Which sides", "items": {"type": "string", "enum": ["a", "b", "c"]}},
+        "sure": {"type": "boolean", "title": "Are you sure"},
+        "note": {"type": "string", "title": "Anything else"},
+    }
+    schema = {"type": "object", "properties": fields, "required": list(fields)[:-1]}
+    editor = lab.editor("agent", "--durable", *PUPPET)
+    thread = editor.new()
+    thread.start(json.dumps([["elicitation/create", {"mode": "form", "message": "Order", "requestedSchema": schema}]]))
+    editor.question()
+    assert "attach" in threads("allow", thread.id, status=1).stderr
+    terminal = threads.start("attach", thread.id)
+    terminal.shows("Your name")
+    for line in ("Ada", "many", "3", "2", "1 3", "y", ""):
+        terminal.type(line)
+    content = {"name": "Ada", "count": 3, "colour": "blue", "sides": ["a", "c"], "sure": True}
+    assert json.loads(thread.wait(lambda updates: updates.text)) == [{"action": "accept", "content": content}]
+    terminal.shows("That is no answer")
+
+
+@pytest.mark.full
+def test_watch_redraws_its_table_on_a_terminal_until_ctrl_c(lab):
+    screen, end = os.openpty()
+    with subprocess.Popen([ACPTREE, "threads", "--watch"], env={**lab.env, "TERM": "xterm"}, stdout=end) as watching:
+        os.close(end)
+        os.set_blocking(screen, False)
+        seen = bytearray()
+
+        def shows(text):
+            with suppress(BlockingIOError):
+                seen.extend(os.read(screen, 1 << 16))
+            return text in seen
+
+        try:
+            eventually(lambda: shows(b"No thread is open."), "the empty list")
+            lab.editor("agent", *PUPPET).new()
+            eventually(lambda: shows(b"idle"), "the new thread")
+        finally:
+            watching.send_signal(signal.SIGINT)
+    os.close(screen)
+    assert (watching.returncode, b"\x1b[2K" in seen) == (130, True)
 
 
 def test_bad_input_costs_only_its_connection_and_the_socket_goes_with_its_adapter(lab, threads):
