@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -40,7 +40,9 @@ class _Option:
 class Parser:
     """For the updates of one session, in their order."""
 
-    def __init__(self) -> None:
+    def __init__(self, prompts: Collection[int] = ()) -> None:
+        """`prompts` has the `digest` of those that were sent earlier, which a replay may join to what precedes them."""
+        self._known = prompts
         self._message: tuple[ev.Role, object] | None = None  # the one under way, with the agent's id for it
         self._message_id = ""
         self._prompts: Counter[int] = Counter()
@@ -55,9 +57,8 @@ class Parser:
     def prompt_id(self, first: ev.Block) -> str:
         """The id of the next user message. Version 1 gives none for a prompt, so it comes from what a replay shows."""
         self._message = None
-        digest = zlib.crc32(_text(first).encode(errors="replace"))
-        self._prompts[digest] += 1
-        return f"user-{digest:08x}-{self._prompts[digest]}"
+        self._prompts[key := digest(first)] += 1
+        return f"user-{key:08x}-{self._prompts[key]}"
 
     def _meaning(self, update: Json) -> Iterator[ev.Event]:
         match update:
@@ -81,7 +82,7 @@ class Parser:
                 yield ev.Notice(f"{title}\n{update.get('description') or ''}".strip(), severity)
 
     def _chunk(self, role: ev.Role, given: object, text: str) -> ev.Chunk:
-        if self._message != (role, given):
+        if self._message != (role, given) or (role is ev.Role.USER and not given and digest(text) in self._known):
             if role is ev.Role.USER:
                 self._message_id = self.prompt_id(text)
             else:
@@ -106,6 +107,11 @@ class Parser:
         if ended := meta.get("terminal_exit"):
             yield ev.TerminalExit(call.id, ended.get("exit_code"))
         yield call
+
+
+def digest(first: ev.Block) -> int:
+    """Of a prompt, from its first block."""
+    return zlib.crc32(_text(first).encode(errors="replace"))
 
 
 def _block(content: Json) -> ev.Block:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import trio
-from attrs import frozen
+from attrs import evolve, frozen
 
 from acptree.protocol import events as ev
 from acptree.protocol import forms
@@ -26,6 +26,7 @@ from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.acp.options import Pickers
 from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.sign_in import SignIn
+from acptree.runtimes.acp.thread_notes import Note, ThreadNotes
 from acptree.runtimes.interface import Engine, Host, Start, Turn, Workspace
 from acptree.runtimes.storage.claims import Claim
 from acptree.supervision.process.spawn import Launch
@@ -44,6 +45,7 @@ class AgentConfig:
     sign_in: SignIn
     # For the threads of an editor: takes the right to write one. A delegate's have no claim and no history.
     claim: Callable[[str], Claim] | None
+    notes: ThreadNotes | None
 
 
 class AcpEngine(Engine):
@@ -58,7 +60,9 @@ class AcpEngine(Engine):
         self.thread_id, self.workspace = stored, workspace
         self._host, self._config, self._source = host, config, source
         self._claim = config.claim(stored) if config.claim and stored else None
-        self._parser, self._pickers = parse.Parser(), Pickers()
+        earlier = stored or source
+        self._note = config.notes.read(earlier) if config.notes and earlier else Note()
+        self._parser, self._pickers = parse.Parser(frozenset(self._note.prompts)), Pickers()
         # The agent replays only when it opens a thread, and an editor can load one that is open.
         self._history: list[ev.Event] = []
         self._ever_open = trio.Event()
@@ -167,7 +171,13 @@ class AcpEngine(Engine):
         if self._unconfirmed and (turn := self._turn):
             self._unconfirmed, message_id = False, self._parser.prompt_id(turn.content[0])
             self._remember(ev.Message(ev.Role.USER, message_id, turn.content))
+            self._keep(prompts=(*self._note.prompts, parse.digest(turn.content[0])))
             turn.accept(message_id)
+
+    def _keep(self, **changes: Any) -> None:
+        self._note = evolve(self._note, id=self.thread_id or "", cwd=self.workspace.cwd, **changes)
+        if self._config.notes and self._note.id and self._note.prompts:
+            self._config.notes.keep(self._note)
 
     async def abort(self) -> None:
         if not self._told_to_stop:
@@ -184,6 +194,7 @@ class AcpEngine(Engine):
 
     async def set_title(self, title: str) -> None:
         await self._agent.control("session/set_title", {"sessionId": self.thread_id, "title": title})
+        self._keep(title=title)
         self._host.emit(ev.Title(title))
 
     # What the agent sends
@@ -216,7 +227,10 @@ class AcpEngine(Engine):
         match event := self._parser.parse(update):
             case ev.Relayed(_, (ev.Commands() as menu,)):
                 self._host.emit(menu)
-            case ev.Relayed(_, (ev.Title() | ev.Usage() | ev.Plan() | ev.Notice(),)):
+            case ev.Relayed(_, (ev.Title(title),)):
+                self._keep(title=title)
+                self._host.emit(event)
+            case ev.Relayed(_, (ev.Usage() | ev.Plan() | ev.Notice(),)):
                 self._host.emit(event)
             case _:
                 self._remember(event)

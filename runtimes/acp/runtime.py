@@ -19,10 +19,12 @@ from acptree.runtimes.acp.engine import AcpEngine, AgentConfig
 from acptree.runtimes.acp.greeting import relayed_greeting
 from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.sign_in import SignIn
+from acptree.runtimes.acp.thread_notes import ThreadNotes
 from acptree.runtimes.interface import Client, Engine, Host, Runtime, Workspace
 from acptree.runtimes.storage.claims import Claim
 from acptree.runtimes.storage.files import state_folder
 from acptree.supervision.actor import Actor, ChildSpec
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Intensity, Policy, Restart
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
@@ -38,13 +40,14 @@ class AcpRuntime(Runtime):
 
     def __init__(self, title: str, launch: Launch, policy: Policy = POLICY, *, delegated: bool = False) -> None:
         self.features, self.policy = Features(title), policy
-        self._config = AgentConfig(title, launch, SignIn(), None if delegated else self._claim)
+        self._agent = f"{zlib.crc32(repr(launch.argv).encode()):08x}"  # Different agents can use the same id.
+        self._notes = ThreadNotes(state_folder() / self.name / "threads" / self._agent)
+        claim, notes = (None, None) if delegated else (self._claim, self._notes)
+        self._config = AgentConfig(title, launch, SignIn(), claim, notes)
         self.lobby = partial(AgentLobby, self._config)
 
     def _claim(self, thread_id: str) -> Claim:
-        # Different agents can use the same id.
-        agent = zlib.crc32(repr(self._config.launch.argv).encode())
-        return Claim(self.name, state_folder() / self.name / "claims" / f"{agent:08x}", thread_id)
+        return Claim(self.name, state_folder() / self.name / "claims" / self._agent, thread_id)
 
     async def create(self, host: Host, workspace: Workspace) -> Engine:
         return AcpEngine(host, self._config, workspace, None)
@@ -59,14 +62,15 @@ class AcpRuntime(Runtime):
         return AcpEngine(host, self._config, workspace, None, thread_id)
 
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
-        """Asked only for an agent that keeps no list, in version 2, where every agent must answer."""
+        """Those that were prompted through us. An editor gets these only in v2, from an agent that keeps no list."""
         if cursor is not None:
             raise invalid_params(f"{cursor!r:.100} is no cursor of this agent's.")
-        return [], None
+        return await off_loop(self._notes.threads, cwd), None
 
     async def delete(self, thread_id: str) -> None:
         """Raises if another acptree has it open. The request itself then goes to the lobby."""
-        self._claim(thread_id).release()
+        with self._claim(thread_id):
+            self._notes.delete(thread_id)
 
 
 class AgentLobby:

@@ -70,6 +70,18 @@ def test_a_version_two_editor_is_served_by_a_version_one_agent(lab):
     assert do(thread, FACTS)[0]["heard"].count("session/prompt") == 3
 
 
+def test_version_two_gets_the_list_the_message_ids_and_the_logout_that_its_agent_lacks(lab):
+    editor = lab.editor(*PUPPET, "preface", version=2)
+    thread, _never_prompted = editor.new(), editor.new()
+    message_id = thread.say("[]").call.result()["messageId"]
+    thread.close()
+    assert [row["sessionId"] for row in editor.threads(cwd=editor.cwd)] == [thread.id]
+    assert editor.threads(cwd=str(lab.home)) == []
+    replayed = editor.load(thread.id).history
+    assert [update["content"]["text"] for update in replayed if update.get("messageId") == message_id] == ["[]"]
+    assert "cannot be signed out" in editor.request("auth/logout").refusal().message
+
+
 def test_a_fault_costs_one_thread_and_closing_one_ends_its_process(lab):
     editor = lab.editor(*PUPPET)
     first, second = editor.new(), editor.new()

@@ -66,6 +66,12 @@ while message := wait_for(lambda message: "id" in message):
             "currentModeId": "bold",
             "availableModes": [{"id": id, "name": id} for id in ("bold", "careful")],
         }
+    elif method == "session/load" and "preface" in sys.argv:
+        for text in ("<context>", "[]"):
+            update(params["sessionId"], "user_message_chunk", content={"type": "text", "text": text})
+    elif method == "logout":
+        send(id=message["id"], error={"code": -32601, "message": "Method not found"})
+        continue
     elif method == "session/prompt":
         text = params["prompt"][0]["text"]
         outcomes = [text] if text.startswith("/") else [step(params["sessionId"], *each) for each in json.loads(text)]

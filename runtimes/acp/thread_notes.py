@@ -1,0 +1,53 @@
+"""What ACP v2 demands of a stored thread, and an agent that speaks v1 may not tell: that it exists, and its prompts."""
+
+import logging
+import time
+from pathlib import Path
+
+import attrs
+
+from acptree.protocol.events import ThreadInfo
+from acptree.protocol.jsonrpc.framing import encode
+from acptree.protocol.structure import lenient
+from acptree.runtimes.discovery.npm import read_object
+from acptree.runtimes.storage.files import file_name, matching, write_private
+
+log = logging.getLogger(__name__)
+
+
+@attrs.frozen
+class Note:
+    id: str = ""
+    cwd: str = ""
+    title: str | None = None
+    updated: float = 0
+    prompts: tuple[int, ...] = ()  # the digest of each, by which a replay is divided into messages
+
+
+@attrs.frozen
+class ThreadNotes:
+    """Of one agent. A thread has a note from its first prompt."""
+
+    folder: Path
+
+    def _file(self, thread_id: str) -> Path:
+        return self.folder / file_name(thread_id, ".json")
+
+    def read(self, thread_id: str) -> Note:
+        return lenient(Note, read_object(str(self._file(thread_id))))
+
+    def keep(self, note: Note) -> None:
+        try:
+            write_private(self._file(note.id), encode({"version": 1, **attrs.asdict(note), "updated": time.time()}))
+        except OSError as error:
+            log.warning("Thread %s could not be noted, and may not be listed: %s", note.id, error)
+
+    def delete(self, thread_id: str) -> None:
+        self._file(thread_id).unlink(missing_ok=True)
+
+    def threads(self, cwd: str | None) -> list[ThreadInfo]:
+        """The newest first. It blocks."""
+        notes = [lenient(Note, read_object(str(file))) for file in matching(self.folder, "*.json")]
+        notes = [note for note in notes if note.id and (cwd is None or Path(cwd).resolve() == Path(note.cwd).resolve())]
+        notes.sort(key=lambda note: -note.updated)
+        return [ThreadInfo(note.id, note.cwd, note.title, note.updated) for note in notes]
