@@ -13,7 +13,7 @@ from acptree.conformance.client.recording import dig
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.environment import Environment, Target, open_lab
 from acptree.conformance.results import Outcome, Report, Result, excerpt, printable, printable_lines
-from acptree.conformance.selection import Planned
+from acptree.conformance.selection import Planned, select
 from acptree.conformance.verdicts import Failed, Skipped, expect
 from acptree.protocol.identity import NAME, VERSION
 from acptree.protocol.transport.websocket import public_form
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 ONLY_ALONE = "passed in a process of its own, but not beside other threads:"
 
 Ending = str | Exception | None
+Record = Callable[[Check, int, Ending], None]
 
 
 async def run_suite(
@@ -31,7 +32,10 @@ async def run_suite(
     plan: Sequence[Planned],
     baseline: Collection[str] = (),
     on_result: Callable[[Result], None] = lambda result: None,
+    *,
+    whole_traffic: bool = True,
 ) -> Report:
+    """Without `whole_traffic`, the checks that read all messages get only the plan's, which is less strict."""
     started = time.monotonic()
     results: dict[tuple[str, int], Result] = {}
 
@@ -58,7 +62,8 @@ async def run_suite(
         async with trio.open_nursery() as nursery:
             for version in lab.versions:
                 checks = [check for check, context in spoken if context.version == version]
-                nursery.start_soon(_judge_version, checks, benches[version], record)
+                others = [check for check, _ in select([f"@v{version}"]) if whole_traffic and check not in checks]
+                nursery.start_soon(_judge_version, checks, others, benches[version], record)
 
     shown = public_form(target.url) if target.url else shlex.join(target.command)
     return Report(
@@ -90,11 +95,33 @@ async def _greet(lab: Environment, benches: dict[int, CheckContext]) -> dict[int
     return obstacles
 
 
-async def _judge_version(
-    checks: list[Check], context: CheckContext, record: Callable[[Check, int, Ending], None]
-) -> None:
+async def _judge_version(checks: list[Check], others: list[Check], context: CheckContext, record: Record) -> None:
+    """A check that reads all messages must see the same ones whichever were chosen, so `others` run for their traffic.
+
+    More traffic cannot undo a failure, so they run only if such a check has yet to find one.
+    """
+    await _judge_together([check for check in checks if check.phase == "together"], context, record)
+    readers = [check for check in checks if check.phase == "last"]
+    others = [check for check in others if check.phase != "last"]
+    undecided: list[Check] = []
+
+    async def read(check: Check) -> None:
+        ending = await _judge(check, context)
+        if others and not (isinstance(ending, Failed) and ending.owner in (None, check.id)):
+            undecided.append(check)
+        else:
+            record(check, context.version, ending)
+
+    await _each(read, readers)
+    if undecided:
+        await _judge_together(others, context, lambda check, version, ending: None)
+        others = []
+        await _each(read, undecided)
+    await context.release()
+
+
+async def _judge_together(together: list[Check], context: CheckContext, record: Record) -> None:
     """What goes wrong in a shared process may be another check's doing, so it is tried again in one of its own."""
-    together = [check for check in checks if check.phase == "together"]
     doubts: dict[str, Exception] = {}
 
     async def first_try(check: Check) -> None:
@@ -115,8 +142,6 @@ async def _judge_version(
         await context.release()
         context.isolate()
         await _each(second_try, [check for check in together if check.id in doubts])
-    await _each(second_try, [check for check in checks if check.phase == "last"])
-    await context.release()
 
 
 def _in_doubt(ending: Exception, context: CheckContext) -> bool:

@@ -21,6 +21,7 @@ async def _log_in_and_out(context: CheckContext) -> tuple[Line, Line | None]:
     need(dig(context.first.hello.result, "authMethods"), "the agent lists no way to log in")
     login, logout = ("authenticate", "logout") if context.version == 1 else ("auth/login", "auth/logout")
     async with context.connect(env=context.lab.fresh_home(context.lab.profile)) as link:
+        link.abused = True
         with blame("auth.login"):
             refusal = await link.ask(login, {"methodId": "no-such-method"})
         with blame("auth.logout"):

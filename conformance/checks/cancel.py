@@ -11,6 +11,7 @@ from acptree.conformance.client.recording import Line
 from acptree.conformance.client.sessions import CONTENT_UPDATES, Turn
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import chat_turn, running_job, streaming
+from acptree.conformance.load import stretch
 from acptree.conformance.model import Pause, Text
 from acptree.conformance.verdicts import Failed, Skipped, blame, expect, need
 from acptree.protocol.jsonrpc import errors
@@ -118,7 +119,7 @@ async def last_word(context: CheckContext) -> None:
 @check("cancel.at-once", CANCEL, v1=BEYOND, v2=BEYOND)
 async def at_once(context: CheckContext) -> None:
     """A cancel that follows its prompt without a pause still applies."""
-    cue = context.cue([Pause(context.limits.stop_seconds), Text("Not cancelled.")])
+    cue = context.cue([Pause(context.limits.stop_seconds * stretch()), Text("Not cancelled.")])
     async with context.any_thread() as thread:
         turn, cancel = thread.prompt(cue), thread.cancel()
         await turn.finish()

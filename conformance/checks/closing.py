@@ -53,7 +53,7 @@ async def idle(context: CheckContext) -> None:
 @check("close.unknown", CLOSE, v1=SHOULD, v2=SHOULD)
 async def unknown(context: CheckContext) -> None:
     """Closing a session that does not exist succeeds or, as v1 has also allowed, gets -32002."""
-    link = await context.shared()
+    link = await context.probing()
     link.require("session", "close")
     answer = await link.ask("session/close", {"sessionId": unknown_id()})
     if (context.version, answer.code) != (1, errors.NOT_FOUND):

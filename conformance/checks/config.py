@@ -78,6 +78,7 @@ async def _change(context: CheckContext) -> Change:
             answer = await thread.set_option(option, value)
             await thread.set_option(option, option["currentValue"])
         lists = await _as_mode(thread, value) if value in _modes(thread) else []
+        link.abused = True
         with blame("config.bad-value"):
             bad_value = await thread.set_option(option, "no-such-value")
             bad_id = await thread.set_option({"id": "no-such-option", "configId": "no-such-option"}, value)

@@ -117,13 +117,13 @@ async def second_initialize(context: CheckContext) -> None:
 @check("errors.unknown-method", "error#unknown-methods", v1=SHOULD, v2=MUST)
 async def unknown_method(context: CheckContext) -> None:
     """An unknown method gets -32601."""
-    expect_error(await (await context.shared()).ask("session/no_such_method", {}), errors.METHOD_NOT_FOUND)
+    expect_error(await (await context.probing()).ask("session/no_such_method", {}), errors.METHOD_NOT_FOUND)
 
 
 @check("errors.unadvertised-method", "error#unknown-methods", v1=SHOULD, v2=MUST)
 async def unadvertised_method(context: CheckContext) -> None:
     """A method whose capability the agent did not advertise gets -32601."""
-    link = await context.shared()
+    link = await context.probing()
     absent = {"sessionId": unknown_id()}
     gated = [
         (("session", "delete"), "session/delete", absent),
@@ -140,9 +140,7 @@ async def unadvertised_method(context: CheckContext) -> None:
 @check("errors.invalid-params", "error#invalid-parameters", v1=SHOULD, v2=SHOULD)
 async def invalid_params(context: CheckContext) -> None:
     """A request without a required parameter gets -32602."""
-    async with context.connect() as link:
-        link.abused = True
-        expect_error(await link.ask("session/new", {"mcpServers": []}), errors.INVALID_PARAMS)
+    expect_error(await (await context.probing()).ask("session/new", {"mcpServers": []}), errors.INVALID_PARAMS)
 
 
 def expect_not_found(answer: Line, id: str) -> None:
@@ -155,13 +153,13 @@ def expect_not_found(answer: Line, id: str) -> None:
 async def unknown_session(context: CheckContext) -> None:
     """A prompt for a session that does not exist gets -32002, with the id in its data."""
     prompt, id = [{"type": "text", "text": context.chat().prompt}], unknown_id()
-    expect_not_found(await (await context.shared()).ask("session/prompt", {"sessionId": id, "prompt": prompt}), id)
+    expect_not_found(await (await context.probing()).ask("session/prompt", {"sessionId": id, "prompt": prompt}), id)
 
 
 @check("errors.unknown-history", "error#unknown-sessions", v1=SHOULD, v2=MUST)
 async def unknown_history(context: CheckContext) -> None:
     """Loading or resuming a session that does not exist gets -32002, with the id in its data."""
-    link, id = await context.shared(), unknown_id()
+    link, id = await context.probing(), unknown_id()
     verbs = [verb for verb in ("load", "resume")[context.version - 1 :] if link.offers("session", verb)]
     for verb in need(verbs, "the agent advertises neither load nor resume"):
         params = {"sessionId": id, "cwd": context.lab.target.cwd or str(context.lab.folder()), "mcpServers": []}

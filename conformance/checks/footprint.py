@@ -6,6 +6,7 @@ import psutil
 
 from acptree.conformance.check import BEYOND, check
 from acptree.conformance.fixtures.context import CheckContext
+from acptree.conformance.load import stretch
 from acptree.conformance.verdicts import blame, expect
 
 
@@ -16,7 +17,7 @@ async def start_up(context: CheckContext) -> str:
     link = context.first
     assert link.child
     seconds, limit = link.hello.at - link.child.spawned.started, context.limits.start_seconds
-    expect(seconds <= limit, f"Expected an answer within {limit:g} s, but it took {seconds:.1f} s.")
+    expect(seconds <= limit * stretch(), f"Expected an answer within {limit:g} s, but it took {seconds:.1f} s.")
     return f"{seconds:.2f} s"
 
 

@@ -115,7 +115,7 @@ async def empty(context: CheckContext) -> None:
 @check("list.bad-cursor", "session-list#pagination", v1=SHOULD, v2=SHOULD)
 async def bad_cursor(context: CheckContext) -> None:
     """A cursor that the agent never gave out gets -32602."""
-    link = await context.shared()
+    link = await context.probing()
     link.require("session", "list")
     expect_error(await link.ask("session/list", {"cursor": "not a cursor!"}), errors.INVALID_PARAMS)
 
@@ -172,6 +172,6 @@ async def delete(context: CheckContext) -> None:
 @check("delete.unknown", "session-delete#semantics", v1=SHOULD, v2=SHOULD)
 async def delete_unknown(context: CheckContext) -> None:
     """Deleting a session that does not exist succeeds."""
-    link = await context.shared()
+    link = await context.probing()
     link.require("session", "delete")
     await link.call("session/delete", {"sessionId": unknown_id()})

@@ -91,7 +91,7 @@ async def http(context: CheckContext) -> None:
 
 async def _expect_refusal(context: CheckContext, *servers: Json) -> None:
     context.need_model()
-    link = await context.shared()
+    link = await context.probing()
     answer = await link.ask("session/new", {"cwd": str(context.lab.folder("project")), "mcpServers": servers})
     expect_error(answer, errors.INVALID_PARAMS)
 

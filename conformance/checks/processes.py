@@ -16,6 +16,7 @@ from acptree.conformance.client.connection import AgentConnection
 from acptree.conformance.client.sessions import Thread
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import alive, command_line, running_job
+from acptree.conformance.load import stretch
 from acptree.conformance.verdicts import Failed, expect, need
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
@@ -50,7 +51,7 @@ async def _end_threads(context: CheckContext, link: AgentConnection) -> None:
         command = ChildProcess(context.lab.root, "--end-threads", launch)
     except OSError as error:
         raise Failed(f"--end-threads could not be started: {error}.") from None
-    with trio.move_on_after(context.lab.target.timeout):
+    with trio.move_on_after(context.lab.target.timeout * stretch()):
         await command.wait()
     await command.stop("its time is up")
 
@@ -62,9 +63,9 @@ async def _expect_nothing_left(context: CheckContext, link: AgentConnection, age
     ):
         await _end_threads(context, link)
         what += " and --end-threads"
-    deadline = time.monotonic() + context.limits.stop_seconds
+    deadline = time.monotonic() + context.limits.stop_seconds * stretch()
     while (left := _tree(link)) and (remaining := deadline - time.monotonic()) > 0:
-        await context.eventually(lambda: not any(map(alive, left)), remaining)
+        await context.eventually(lambda: not any(map(alive, left)), remaining / stretch())
     names = "; ".join(" ".join(command_line(process))[:100] for process in left[:4])
     assert link.child
     link.child.kill()

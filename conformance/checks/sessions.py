@@ -41,7 +41,7 @@ async def cwd(context: CheckContext) -> None:
 async def relative_cwd(context: CheckContext) -> None:
     """A relative cwd, which a client must not send, is refused instead of being guessed at."""
     context.need_model()
-    answer = await (await context.shared()).ask("session/new", {"cwd": "no/such/folder", "mcpServers": []})
+    answer = await (await context.probing()).ask("session/new", {"cwd": "no/such/folder", "mcpServers": []})
     expect(not answer.ok, "Expected an error.", answer.request, answer)
 
 

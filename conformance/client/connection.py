@@ -11,6 +11,7 @@ import trio
 from acptree.conformance.client.handlers import Handlers
 from acptree.conformance.client.personas import Editor
 from acptree.conformance.client.recording import Line, Recording, dig
+from acptree.conformance.load import stretch
 from acptree.conformance.verdicts import Failed, Skipped, blame, expect
 from acptree.protocol.jsonrpc.framing import Json, encode
 from acptree.protocol.jsonrpc.peer import CLIENT, Peer
@@ -128,7 +129,7 @@ class AgentConnection:
     async def until(self, wanted: Callable[[Line], object], what: str, after: Line) -> Line:
         """The agent's first line since `after` that is `wanted`."""
         position, lines = after.index + 1, self.wire.lines
-        with trio.move_on_after(limit := self._patience.limit(what)):
+        with trio.move_on_after((limit := self._patience.limit(what)) * stretch()):
             while True:
                 for line in lines[position:]:
                     if not line.outgoing and wanted(line):

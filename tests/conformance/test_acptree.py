@@ -74,7 +74,7 @@ def target(engine, folder, websocket=False):
 
 
 async def judge(target, plan):
-    report = await run_suite(target, plan)
+    report = await run_suite(target, plan, whole_traffic=False)
     assert report.versions == (1, 2)
     assert not_passed(report, Outcome.FAIL) == {}
     assert {name: why for name, why in not_passed(report).items() if not why.startswith(FAIR_SKIPS)} == {}

@@ -12,7 +12,7 @@ from tests.conformance.targets import not_passed, reference
 # These defects show as something that never happens. A short limit only makes that known sooner.
 NEVER_ANSWERED = {"extensions.unknown-request", "wire.string-ids", "wire.split-writes", "faults.large-message"}
 NEVER_ANSWERED |= {"faults.slow-editor", "threads.at-once"}
-TIGHT = Limits(start_seconds=1, memory_mib=100, stop_seconds=0.3)
+TIGHT = Limits(start_seconds=0.1, memory_mib=100, stop_seconds=0.3)
 
 # The reference agent leaves one method of each version unadvertised unless it is told to offer EVERYTHING.
 NEEDS_EVERYTHING = ["auth.status@v1", "title@v2"]
@@ -33,7 +33,7 @@ async def test_the_reference_agent_passes_over_websocket():
 
 
 @pytest.mark.parametrize("id", [check.id for check in all_checks()])
-async def test_a_seeded_defect_fails_its_check(id):
+async def test_a_seeded_defect_fails_its_check(id, unstretched):
     env = {"EVERYTHING": "1"} if id.startswith(("title.", "auth.status")) else {}
     timeout = 2 if id in NEVER_ANSWERED else 30
     target = reference(websocket=id.startswith("websocket."), limits=TIGHT, timeout=timeout, DEFECT=id, **env)

@@ -15,6 +15,8 @@ from acptree.conformance.runner import run_suite
 from acptree.conformance.selection import select
 from tests.conformance.targets import not_passed, reference
 
+pytestmark = pytest.mark.usefixtures("unstretched")
+
 GREETS = """
 import json, os, sys, time
 request = json.loads(sys.stdin.readline())

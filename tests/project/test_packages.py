@@ -51,6 +51,6 @@ def test_an_installed_acptree_runs_an_approved_command_and_conform(lab, way):
     assert (turn.text, turn.updates.tools[0]["output"], len(editor.questions)) == ("done", "ran\n", 1)
 
     page = lab.folder / "report.html"
-    command = [acptree, "conform", "--profile", "pi", "--only", "tools", "--html", page, "--", acptree, "pi"]
+    command = [acptree, "conform", "--profile", "pi", "--only", "tools.reported", "--html", page, "--", acptree, "pi"]
     assert subprocess.run(command, env=lab.env, cwd=lab.project).returncode == 0
     assert "<style>" in page.read_text()

@@ -149,6 +149,10 @@ class Agent(Peer):
         return session
 
     def do_session_new(self, params, reply, past=None):
+        if os.environ.get("FRAGILE") and not os.path.isabs(params.get("cwd", "")):
+            os._exit(1)
+        if os.environ.get("NOISY") and not os.path.isabs(params.get("cwd", "")):
+            print("What a folder!", flush=True)
         if "cwd" not in params:
             raise Refusal(-32603, "KeyError") if broken("errors.invalid-params") else invalid("cwd is required")
         if not os.path.isabs(params["cwd"]) and not broken("sessions.relative-cwd"):
