@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from contextlib import suppress
 from functools import partial
 
 import attrs
@@ -49,7 +50,10 @@ async def serve(path: str) -> None:
         host, listener = Host(root), PrivateListener(path)
         root.start(ChildSpec("terminals", "socket", partial(serve_terminals, threads=host.threads), TEMPORARY))
         root.start(ChildSpec("entries", "socket", partial(host.listen, listener, configure), TEMPORARY))
-        os.dup2(2, 1)  # The entry waits for the end of our output.
+        # The entry waits for this line. On Windows our output would not end, since more than one handle holds it.
+        with suppress(OSError):
+            os.write(1, b"\n")
+        os.dup2(2, 1)
         structure.prepare()
         try:
             await host.until_empty()

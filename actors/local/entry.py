@@ -31,6 +31,8 @@ _DECISIVE = re.compile(r"HOME|USERPROFILE|SSL_CERT_(FILE|DIR)|(HTTPS?|ALL|NO)_PR
 _NEEDED = re.compile(
     r"ACPTREE_(STATE_DIR|LOG)|_ACPTREE_TEST_\w+|XDG_STATE_HOME|LANG|LC_\w+|PYTHONUTF8|TMPDIR|TE?MP|USER(NAME)?|LOGNAME"
     r"|LD_LIBRARY_PATH|SYSTEMROOT|COMSPEC|(LOCAL)?APPDATA"
+    + "|PATH"
+    * (sys.platform == "win32")  # where it finds libraries, and without which Trio cannot be imported
 )
 _RESPONSE = re.compile(rb'\{"jsonrpc":"2.0","id":(-?\d+|"(?:[^"\\]|\\.)*"),"(?:result|error)"')
 _STATE = re.compile(
@@ -95,7 +97,7 @@ def _connect(path: str, host_command: Sequence[str]) -> socket.socket:
 
 
 def _start_host(host_command: Sequence[str], path: str) -> None:
-    """Return once it listens or has failed, which it shows by closing its output."""
+    """Return once it listens, which it shows with a line of output, or has failed."""
     import subprocess
     from functools import partial
 

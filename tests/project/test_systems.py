@@ -1,10 +1,12 @@
 """What must hold on every system: on this one, and with Windows Python, Node and real pi under Wine."""
 
+import json
 import os
 import shutil
 import subprocess
 
 import pytest
+import rich
 
 from acptree.conformance.model import Call, Pause, Text
 from tests.support.editor import Editor, Stdio
@@ -17,6 +19,22 @@ SHIM = """
 from trio._core import _io_windows as io
 real = io._get_underlying_socket
 io._get_underlying_socket = lambda sock, *, which=None: real(sock)
+"""
+# Nor which process owns a socket, so here each one writes that down.
+OWNERS = """
+import os, pathlib, psutil, socket
+def owner(port): return pathlib.Path(__file__).with_name(f"port {port}")
+def noting(method):
+    def call(self, address):
+        bind(self, ("127.0.0.1", 0) if method is connect else address)
+        owner(self.getsockname()[1]).write_text(str(os.getpid()))
+        if method is connect: connect(self, address)
+    return call
+bind, connect, listed = socket.socket.bind, socket.socket.connect, psutil.net_connections
+socket.socket.bind, socket.socket.connect = noting(bind), noting(connect)
+psutil.net_connections = lambda kind="inet": [
+    each._replace(pid=int(file.read_text())) for each in listed(kind) if (file := owner(each.laddr.port)).exists()
+]
 """
 LAUNCHER = (
     '@ECHO off\r\n"%_prog%"  "%dp0%\\node_modules\\@earendil-works\\pi-coding-agent\\dist\\bundle\\cli.js" %*\r\n'
@@ -58,13 +76,14 @@ def editor(request, lab):
     return lab.editor() if request.param == "native" else under_wine(lab, request.getfixturevalue("wine"))
 
 
-def under_wine(lab, wine):
+def in_wine(lab, wine, *arguments):
     """pi is found behind `pi.cmd`, in a folder whose name `cmd.exe` would take apart."""
     npm = lab.home / "App Data & more/npm"
     lab.write(npm / "pi.cmd", LAUNCHER)
     lab.write(npm / "pi", "#!/bin/sh\n")
+    (npm / "node_modules").unlink(missing_ok=True)
     (npm / "node_modules").symlink_to(CACHE / "pi/node_modules")
-    shim = lab.write(lab.folder / "shim/sitecustomize.py", SHIM).parent
+    shim = lab.write(lab.folder / "shim/sitecustomize.py", SHIM + OWNERS).parent
     lab.extension(NO_KEEP_ALIVE, "wine")
     env = {
         **wine,
@@ -77,14 +96,17 @@ def under_wine(lab, wine):
         "PI_ACP_RPC_TIMEOUT_SECS": "120",
     }
     # Under Wine, Python cannot use a Unix file as its standard error, but it can use a pipe.
-    wire = Stdio(
-        ["bash", "-c", 'exec wine "$@" 2> >(cat >&2)', "-", WINDOWS / "python.exe", "-m", "acptree.cli", "pi"],
+    return Stdio(
+        ["bash", "-c", 'exec wine "$@" 2> >(cat >&2)', "-", WINDOWS / "python.exe", "-m", "acptree.cli", *arguments],
         env,
         lab.project,
         lab.log,
     )
-    lab.editors.append(Editor(wire, dos(lab.project)))
-    return lab.editors[0].initialize()
+
+
+def under_wine(lab, wine, *flags):
+    lab.editors.append(Editor(in_wine(lab, wine, "pi", *flags), dos(lab.project)))
+    return lab.editors[-1].initialize()
 
 
 def test_a_turn_and_a_reload_in_paths_with_spaces(lab, editor):
@@ -116,6 +138,33 @@ def test_a_detached_job_is_not_left_behind(lab, editor, ending):
     tree = lab.processes()
     editor.wire.process.kill() if ending == "hard kill" else editor.wire.process.stdin.close()
     assert_gone(tree)
+
+
+@pytest.mark.full
+@pytest.mark.timeout(400)
+@pytest.mark.skipif(not shutil.which("wine"), reason="no Wine")
+def test_on_windows_a_durable_turn_outlives_its_editor_and_a_terminal_steers_it(lab, wine):
+    wine = {**wine, "ACPTREE_STATE_DIR": dos(lab.folder / "state")}
+    (lab.folder / "shim").mkdir()
+    (lab.folder / "shim/rich").symlink_to(rich.__path__[0])  # Only `threads` needs it, and it is pure Python.
+
+    def threads(*arguments):
+        with in_wine(lab, wine, "threads", *arguments).process as command:
+            return command.communicate()[0]
+
+    lab.script["stall"] = [[Text("working"), Pause()]]
+    first = under_wine(lab, wine, "--durable")
+    thread = first.new()
+    thread.start("stall")
+    thread.wait(lambda updates: "working" in updates.text)
+    first.wire.process.kill()
+    assert [(row["id"], row["state"]) for row in json.loads(threads("--json"))] == [(thread.id, "working")]
+    second = under_wine(lab, wine, "--durable")
+    assert second.load(thread.id).history.said("user_message") == ["stall"]
+    assert b"Cancelled." in threads("cancel", thread.id)
+    assert b"Closed" in threads("close", "--all")
+    second.close()
+    eventually(lambda: not list((lab.folder / "state/sockets").glob("*.host")), "the host to leave")
 
 
 HOLDS = """
