@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from itertools import takewhile
 from typing import NamedTuple
 
 from acptree.cli import flags
@@ -12,7 +13,8 @@ from acptree.runtimes.discovery.node import Machine
 from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
 
 DESCRIPTION = """Relays another ACP agent unchanged. Nothing that it starts is left running, its stray output
-is kept off the protocol, and if it dies every open request is answered with the reason."""
+is kept off the protocol, and if it dies every open request is answered with the reason.
+With --durable it is served as by `acptree acp`, and takes that command's options too, such as --grace and --notify."""
 
 
 class Plan(NamedTuple):
@@ -28,6 +30,9 @@ def plan(argv: list[str]) -> Plan:
     flags.add_trace_flag(parser)
     if "--" not in argv and not {"-h", "--help"} & set(argv):
         parser.error("the agent's command goes after --.")
+    for word in takewhile(lambda word: word != "--", argv):
+        if (flag := word.partition("=")[0]) in ("--grace", "--notify"):
+            parser.error(f"{flag} needs --durable, since without it the agent is only relayed.")
     options, command = parser.parse_with_rest(argv)
     return Plan(parser, options, launch_of(parser, command, flags.spared(options), Machine()))
 

@@ -31,6 +31,9 @@ targets:
 OFFER = """A thread ends when its editor quits or restarts. Run this again with --durable to let threads work on in the
 background instead, until they have been idle for 15 minutes. `acptree threads` shows and ends them."""
 
+MEANING = """Threads now work on in the background when the editor quits, until they have been idle for 15 minutes.
+`acptree threads` shows and ends them."""
+
 NO_ENGINE = "no engine is installed. `acptree doctor` says how to install one."
 
 Commands = dict[str, tuple[str, ...]]  # by engine
@@ -175,6 +178,8 @@ def zed(parser: Parser, path: Path, commands: Commands, only: Sequence[str], *, 
         print(f"{path} already has {working}.")
     if working and not any("--durable" in entry.arguments or "ACPTREE_DURABLE" in entry.env for entry in entries):
         print(OFFER, file=sys.stderr)
+    elif working and durable:
+        print(MEANING, file=sys.stderr)
     for name, failure in faults.items():
         print(printable(f'{parser.prog}: the entry "{name}" cannot start yet. {failure.message}'), file=sys.stderr)
     return int(bool(faults) and after == before)

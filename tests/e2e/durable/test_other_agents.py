@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import pytest
 from acptree.conformance.model import Call
 from acptree.conformance.profile import load_profile
 from tests.conformance.other_agents import OFFLINE
-from tests.support.lab import CACHE, FAKES
+from tests.support.lab import ACPTREE, CACHE, FAKES
 from tests.support.links import ENV
 
 PUPPET = ("--", sys.executable, "-S", str(FAKES / "acp_agent.py"))
@@ -46,6 +47,16 @@ def test_an_agent_runs_its_own_commands_and_has_the_disk_once_the_editor_has_gon
     loaded = lab.editor("agent", "--durable", *PUPPET).load(thread.id)
     read, facts = json.loads(loaded.wait(lambda updates: updates.text))
     assert (read, "terminal" in facts["offered"]) == ({"content": "on disk"}, False)
+
+
+@pytest.mark.parametrize(
+    ("verb", "outcome"), [("close --all", "pass"), pytest.param("--all", "fail", marks=pytest.mark.full)]
+)
+def test_conform_demands_that_the_declared_command_leaves_nothing(lab, threads, verb, outcome):
+    report, ending = lab.folder / "report.json", f"--end-threads={shlex.quote(str(ACPTREE))} threads {verb}"
+    options = ("--profile=pi", "--only=processes.sigkill@v1", f"--json={report}", ending)
+    threads(*options, "--", ACPTREE, "pi", "--durable", "--no-spare", command="conform")
+    assert [check["outcome"] for check in json.loads(report.read_bytes())["checks"]] == [outcome]
 
 
 @pytest.mark.full

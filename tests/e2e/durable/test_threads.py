@@ -226,6 +226,7 @@ def test_mistakes_are_named(lab, threads):
     assert "--json does not go with close" in threads("close", "x", "--json", status=2).stderr
     assert "No open thread" in threads("cancel", "x", status=1).stderr
     assert "--notify: nothing-such was not found" in threads("--notify", "nothing-such", command="pi", status=2).stderr
+    assert "--grace needs --durable" in threads("--grace=1", *PUPPET, command="agent", status=2).stderr
     editor = lab.editor("pi", "--no-spare")
     first, _ = editor.new(), editor.new()
     assert "2 threads have an id" in threads("close", first.id[:2], status=1).stderr
