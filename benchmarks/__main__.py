@@ -8,6 +8,8 @@ from benchmarks.table import HEADER
 
 SUITES = [
     "pi",
+    "memory",
+    "large",
     "atomic",
     "zcode",
     "remote",

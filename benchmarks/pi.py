@@ -1,4 +1,4 @@
-"""acptree beside the npm `pi-acp`, both over real pi and the scripted model."""
+"""acptree beside its peers, all over real pi and the scripted model."""
 
 import statistics
 import threading
@@ -6,14 +6,12 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
-import psutil
-
 from acptree.conformance.model import Request, Step, Text
+from benchmarks.peers import IN_PROCESS, OURS, PEERS, PI_ACP, launch
 from benchmarks.table import Row, take_turns
 from tests.support.histories import write_thread
-from tests.support.world import ACPTREE, PEER, PI, Client, Json, Program, World, pss_mb, since, world
+from tests.support.world import PI, Client, Json, Program, World, cpu_ms, pss_mb, since, world
 
-ADAPTERS = {"acptree": [ACPTREE, "pi"], "pi-acp": [PEER]}
 TOKENS = 20_000
 # The time that a person spends reading the first answer, given to both adapters alike.
 READING_SECONDS = 2.0
@@ -60,49 +58,54 @@ def token_delay(client: Client, place: World, thread: str) -> float:
     return statistics.median(delays)
 
 
-def working_day(command: list[str], place: World) -> dict[str, float]:
-    with Client(command, place) as client:
+def working_day(name: str, place: World) -> dict[str, float]:
+    with launch(name, place) as client:
         assert client.answer(client.new(), "hello").endswith("ok")
         figures = {"initialize": client.initialized_ms, "first": since(client.launched)}
         time.sleep(READING_SECONDS)
-        own = client.own()
-        engines = sorted(set(own[0].children(recursive=True)) - set(own), key=psutil.Process.create_time)
-        figures |= {"memory": pss_mb(own), "keepers": pss_mb(own[1:]), "spare": pss_mb(engines[1:])}
+        figures |= {"memory": pss_mb(client.own()), "tree": pss_mb(client.tree())}
 
         started = time.perf_counter()
         thread = client.new()
         assert client.answer(thread, "hello").endswith("ok")
         figures["next"] = since(started)
         time.sleep(READING_SECONDS)
-        figures |= {"delay": token_delay(client, place, thread), "cpu": stream(client, place, thread)}
-        return figures | {"memory after": pss_mb(client.own())}
+        figures["delay"] = token_delay(client, place, thread)
+        before = cpu_ms(client.tree())
+        return figures | {"cpu": stream(client, place, thread), "tree cpu": cpu_ms(client.tree()) - before}
 
 
-def listing(command: list[str], place: World) -> dict[str, float]:
-    with Client(command, place) as client:
+def listing(name: str, place: World) -> dict[str, float]:
+    with launch(name, place) as client:
         time.sleep(1)
         started = time.perf_counter()
         assert len(client.call("session/list", cwd=client.cwd)["sessions"]) == 50
         return {"list": since(started)}
 
 
-def loading(command: list[str], place: World, thread: str) -> dict[str, float]:
-    """Until the response and the last message are both there, in an adapter at launch and in one that is in use."""
+def load(client: Client, thread: str) -> None:
+    """Until the response and the last message are both there."""
+    ends: list[bool] = []
 
-    def load(client: Client) -> None:
-        ends: list[bool] = []
-        client.on_update = lambda update: str(update.get("content"))[-12:].endswith("The end.'}") and ends.append(True)
-        client.call("session/load", sessionId=thread, cwd=client.cwd, mcpServers=[])
-        assert ends
+    def on_update(update: Json) -> None:
+        if update["sessionUpdate"] == "agent_message_chunk" and update["content"].get("text", "").endswith("The end."):
+            ends.append(True)
 
-    with Client(command, place) as client:
-        load(client)
+    client.on_update = on_update
+    client.call("session/load", sessionId=thread, cwd=client.cwd, mcpServers=[])
+    assert ends
+
+
+def loading(name: str, place: World, thread: str) -> dict[str, float]:
+    """In an adapter at launch, and in one that is in use."""
+    with launch(name, place) as client:
+        load(client, thread)
         figures = {"cold": since(client.launched)}
-    with Client(command, place) as client:
+    with launch(name, place) as client:
         client.prompt(client.new(), "hello")
         time.sleep(READING_SECONDS)
         started = time.perf_counter()
-        load(client)
+        load(client, thread)
         return figures | {"warm": since(started)}
 
 
@@ -116,38 +119,38 @@ def bare_loading(place: World, thread: str) -> dict[str, float]:
 
 
 def rows(rounds: int) -> Iterator[Row]:
-    def row(measure: str, unit: str, key: str, goal: str = "", times: float = 1, plus: float = 0) -> Row:
-        return Row(measure, unit, found["acptree"][key], "pi-acp", found["pi-acp"][key], goal, 1 / times, plus)
+    def row(peer: str, measure: str, unit: str, key: str, goal: str = "", times: float = 1, plus: float = 0) -> Row:
+        return Row(measure, unit, found[OURS][key], peer, found[peer][key], goal, 1 / times, plus)
 
+    adapters = (OURS, *PEERS)
     with world() as place:
-        sides = {name: partial(working_day, command, place) for name, command in ADAPTERS.items()}
-        (empty := place.home / "empty.mjs").write_text("export default function () {}")
-        sides |= {"pi": partial(bare_pi, place), "extended": partial(bare_pi, place, "-e", str(empty))}
-        found = take_turns(rounds, sides)
-    first = "Launch to the first answer finished"
-    yield row("Launch to `initialize` answered", "ms", "initialize", "no slower")
-    yield row(first, "ms", "first", "2x faster", 2)
-    yield Row(first, "ms", found["acptree"]["first"], "bare pi", found["pi"]["first"], "within 15%", 1.15)
-    yield Row(first, "ms", found["acptree"]["first"], "pi with an empty extension", found["extended"]["first"])
-    yield row("Next thread to its first answer", "ms", "next", "8x faster", 8)
-    yield row(f"Adapter CPU for {TOKENS:,} streamed tokens", "ms", "cpu", "4x less", 4)
-    yield row("Delay of one token, model to editor", "ms", "delay", "at most 1 ms more", plus=1)
-    yield row("Adapter memory after one turn (PSS, keepers included)", "MB", "memory", "2x less", 2)
-    yield row("Adapter memory after two threads and the long answer", "MB", "memory after", "2x less", 2)
-    yield Row("Memory of the two keepers after one turn (PSS)", "MB", found["acptree"]["keepers"])
-    yield Row("Memory of the spare pi (PSS)", "MB", found["acptree"]["spare"])
+        sides = {name: partial(working_day, name, place) for name in adapters}
+        found = take_turns(rounds, sides | {"bare pi": partial(bare_pi, place)})
+    first, following = "Launch to the first answer finished", "Next thread to its first answer"
+    yield from (row(peer, "Launch to `initialize` answered", "ms", "initialize", "no slower") for peer in PEERS)
+    yield from (row(peer, first, "ms", "first", "2x faster", 2) for peer in PEERS)
+    yield row("bare pi", first, "ms", "first", "within 10%", 1 / 1.1)
+    yield row(PI_ACP, following, "ms", "next", "10x faster", 10)
+    yield row(IN_PROCESS, following, "ms", "next")
+    yield row(PI_ACP, f"Adapter CPU for {TOKENS:,} streamed tokens", "ms", "cpu", "10x less", 10)
+    yield from (row(peer, f"Whole tree's CPU for {TOKENS:,} streamed tokens", "ms", "tree cpu") for peer in PEERS)
+    yield row(PI_ACP, "Delay of one token, model to editor", "ms", "delay", "at most 0.5 ms more", plus=0.5)
+    yield row(IN_PROCESS, "Delay of one token, model to editor", "ms", "delay")
+    yield row(PI_ACP, "Adapter memory after one turn, keepers included", "MB", "memory")
+    yield from (row(peer, "Whole tree's memory just after one turn", "MB", "tree") for peer in PEERS)
 
     with world() as place:
         for seed in range(1_000):
             write_thread(place, 4 + seed % 10 * 8, seed)
-        found = take_turns(rounds, {name: partial(listing, command, place) for name, command in ADAPTERS.items()})
-    yield row("First page of 1,000 stored threads", "ms", "list", "10x faster", 10)
+        found = take_turns(rounds, {name: partial(listing, name, place) for name in adapters})
+    yield row(PI_ACP, "First page of 1,000 stored threads", "ms", "list", "25x faster", 25)
+    yield row(IN_PROCESS, "First page of 1,000 stored threads", "ms", "list", "2x faster", 2)
 
     with world() as place:
         thread = write_thread(place, 5_000, 0)
-        sides = {name: partial(loading, command, place, thread) for name, command in ADAPTERS.items()}
-        found = take_turns(rounds, sides | {"pi": partial(bare_loading, place, thread)})
-    yield row("Load a thread of 5,000 messages, adapter in use", "ms", "warm", "4x faster", 4)
-    cold = "Load a thread of 5,000 messages, from launch"
-    yield row(cold, "ms", "cold", "4x faster", 4)
-    yield Row(cold, "ms", found["acptree"]["cold"], "bare pi, with no replay", found["pi"]["cold"])
+        sides = {name: partial(loading, name, place, thread) for name in adapters}
+        found = take_turns(rounds, sides | {"bare pi, with no replay": partial(bare_loading, place, thread)})
+    warm, cold = "Load a thread of 5,000 messages, adapter in use", "Load a thread of 5,000 messages, from launch"
+    yield row(PI_ACP, warm, "ms", "warm", "8x faster", 8)
+    yield row(IN_PROCESS, warm, "ms", "warm", "2x faster", 2)
+    yield from (row(peer, cold, "ms", "cold") for peer in (*PEERS, "bare pi, with no replay"))

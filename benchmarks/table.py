@@ -9,16 +9,19 @@ import attrs
 HEADER = "| Measure | acptree | Beside | Ratio | Goal | Met |\n|---|--:|--:|--:|---|---|"
 
 
-def take_turns(rounds: int, sides: Mapping[str, Callable[[], Mapping[str, float]]]) -> dict[str, dict[str, float]]:
+def take_turns(
+    rounds: int, sides: Mapping[str, Callable[[], Mapping[str, float]]], *, warm_up: bool = True
+) -> dict[str, dict[str, float]]:
     """Each side's median for each figure that it returns. The order rotates, and a first round only warms caches."""
     samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in sides}
     names = list(sides)
-    for turn in range(rounds + 1):
+    for turn in range(rounds + warm_up):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             for figure, value in sides[name]().items():
                 samples[name][figure].append(value)
     return {
-        name: {key: statistics.median(values[1:]) for key, values in each.items()} for name, each in samples.items()
+        name: {key: statistics.median(values[warm_up:]) for key, values in each.items()}
+        for name, each in samples.items()
     }
 
 

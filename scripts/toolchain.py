@@ -16,7 +16,15 @@ SETS = {
     "pi": ["@earendil-works/pi-coding-agent@1.11.0"],
     "clients": ["acpx@0.19.1", "@agentclientprotocol/sdk@2.14.0"],
     "peer": ["pi-acp@0.0.34"],
+    "daemon-peer": ["@victor-software-house/pi-acp@0.17.1"],
     "extensions": ["pi-mcp-adapter@2.36.0"],
+    "popular": [
+        "pi-subagents@0.88.1",
+        "pi-mcp-adapter@2.36.0",
+        "pi-web-access@0.48.0",
+        "@aliou/pi-processes@0.12.0",
+        "@juicesharp/rpiv-todo@2.11.0",
+    ],
     "agents": [
         "@agentclientprotocol/claude-agent-acp@0.117.1",
         "@agentclientprotocol/codex-acp@2.14.1",
@@ -25,6 +33,8 @@ SETS = {
     ],
 }
 
+# From conda-forge, each in .cache/<name>. "node" is always installed.
+PROGRAMS = {"node": "nodejs 24.*", "bun": "bun"}
 
 # What the adapter itself imports on Windows.
 WINDOWS_PACKAGES = ["attrs", "cattrs", "cffi", "filelock", "msgspec", "platformdirs", "psutil", "trio"]
@@ -63,14 +73,19 @@ def install_set(name: str) -> None:
     path = f"{NODE_BIN}{os.pathsep}{os.environ['PATH']}"
     npm = shutil.which("npm", path=path) or "npm"
     quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
-    command = [npm, "install", "--prefix", str(folder), *quiet, *SETS[name]]
+    # pi gives its extensions its own packages, whichever versions they ask for.
+    peers = ["--legacy-peer-deps"] * (name == "popular")
+    command = [npm, "install", "--prefix", str(folder), *quiet, *peers, *SETS[name]]
     subprocess.run(command, env={**os.environ, "PATH": path}, check=True, stdout=sys.stderr)
     stamp.write_text(wanted)
 
 
+def install_program(name: str) -> None:
+    if not (CACHE / name / "installed").exists():
+        asyncio.run(install_conda(CACHE / name, [PROGRAMS[name]]))
+        (CACHE / name / "installed").touch()
+
+
 if __name__ == "__main__":
-    if not (NODE / "installed").exists():
-        asyncio.run(install_conda(NODE, ["nodejs 24.*"]))
-        (NODE / "installed").touch()
-    for name in ["pi", *sys.argv[1:]]:
-        install_windows() if name == "windows" else install_set(name)
+    for name in ["node", "pi", *sys.argv[1:]]:
+        install_windows() if name == "windows" else install_program(name) if name in PROGRAMS else install_set(name)

@@ -80,11 +80,11 @@ class Program:
         me = psutil.Process(self.process.pid)
         return [me, *(child for child in me.children() if any("keeper" in word for word in child.cmdline()))]
 
+    def tree(self) -> list[psutil.Process]:
+        return [me := psutil.Process(self.process.pid), *me.children(recursive=True)]
+
     def cpu_ms(self) -> float:
-        """To the nanosecond on Linux, where each process has a clock that also counts the threads that have ended."""
-        if sys.platform == "linux":
-            return sum(time.clock_gettime(~process.pid << 3 | 2) for process in self.own()) * 1000
-        return sum(sum(process.cpu_times()[:2]) for process in self.own()) * 1000
+        return cpu_ms(self.own())
 
     def __enter__(self) -> Self:
         return self
@@ -161,6 +161,13 @@ class Client(Program):
 
 def since(moment: float) -> float:
     return (time.perf_counter() - moment) * 1000
+
+
+def cpu_ms(processes: list[psutil.Process]) -> float:
+    """To the nanosecond on Linux, where each process has a clock that also counts the threads that have ended."""
+    if sys.platform == "linux":
+        return sum(time.clock_gettime(~process.pid << 3 | 2) for process in processes) * 1000
+    return sum(sum(process.cpu_times()[:2]) for process in processes) * 1000
 
 
 def pss_mb(processes: list[psutil.Process]) -> float:
