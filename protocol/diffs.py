@@ -1,9 +1,11 @@
 """Unified diffs: reading the ones that engines report, and writing the ones that ACP v2 wants."""
 
+import io
 import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from attrs import define, field
@@ -27,7 +29,7 @@ class Hunk:
 
 def lines_of(text: str) -> list[str]:
     """Lines with their ends. Only LF ends one, as for diff and git."""
-    return re.findall(r"[^\n]*\n|[^\n]+", text)
+    return io.StringIO(text, newline="\n").readlines()
 
 
 def read_patch(patch: str) -> dict[str, list[Hunk]]:
@@ -132,14 +134,16 @@ def _changes(old: list[str], new: list[str]) -> Iterator[_Change]:
 
 def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
     """The places of the lines that occur once on each side, as many of them as keep their order."""
-    in_old, in_new, place = Counter(old), Counter(new), {line: at for at, line in enumerate(new)}
+    in_old, in_new, place = Counter(old), Counter(new), dict(zip(new, range(len(new)), strict=True))
+    unique = [(at, place[line]) for at, line in enumerate(old) if in_old[line] == 1 == in_new.get(line)]
+    if unique == sorted(unique, key=itemgetter(1)):
+        return unique  # as it is unless lines have moved
     ends: list[int] = []
     chains: list[Any] = [None]  # chains[n] is the best run of n anchors, as a linked list from its last one
-    for old_at, line in enumerate(old):
-        if in_old[line] == 1 == in_new.get(line):
-            length = bisect_left(ends, new_at := place[line])
-            ends[length : length + 1] = [new_at]
-            chains[length + 1 : length + 2] = [(old_at, new_at, chains[length])]
+    for old_at, new_at in unique:
+        length = bisect_left(ends, new_at)
+        ends[length : length + 1] = [new_at]
+        chains[length + 1 : length + 2] = [(old_at, new_at, chains[length])]
     found, chain = [], chains[-1]
     while chain:
         found.append(chain[:2])

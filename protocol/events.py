@@ -2,9 +2,10 @@
 
 import enum
 import os
+from operator import attrgetter
 from typing import Any
 
-from attrs import asdict, evolve, field, frozen
+from attrs import field, fields, frozen
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
@@ -40,7 +41,7 @@ Block = str | Image | Link | Resource
 # Messages
 
 
-class Role(enum.Enum):
+class Role(enum.StrEnum):
     USER = "user_message"
     AGENT = "agent_message"
     THOUGHT = "agent_thought"
@@ -80,7 +81,7 @@ class Cursor:
 # Tool calls
 
 
-class ToolKind(enum.Enum):
+class ToolKind(enum.StrEnum):
     READ = "read"
     EDIT = "edit"
     DELETE = "delete"
@@ -93,7 +94,7 @@ class ToolKind(enum.Enum):
     OTHER = "other"
 
 
-class ToolStatus(enum.Enum):
+class ToolStatus(enum.StrEnum):
     PENDING = "pending"
     RUNNING = "in_progress"
     PAUSED = "paused"
@@ -103,7 +104,10 @@ class ToolStatus(enum.Enum):
 
     @property
     def final(self) -> bool:
-        return self in (ToolStatus.COMPLETED, ToolStatus.FAILED, ToolStatus.CANCELLED)
+        return self in _FINAL
+
+
+_FINAL = frozenset({ToolStatus.COMPLETED, ToolStatus.FAILED, ToolStatus.CANCELLED})
 
 
 @frozen
@@ -174,7 +178,10 @@ class ToolCall:
     subagent: Subagent | None = None  # in a question, the one that would make the call
 
     def changed_by(self, later: "ToolCall") -> "ToolCall":
-        return evolve(self, **asdict(later, recurse=False, filter=lambda _, value: value is not None))
+        return ToolCall(*[old if new is None else new for old, new in zip(_values(self), _values(later), strict=True)])
+
+
+_values = attrgetter(*(each.name for each in fields(ToolCall)))
 
 
 @frozen

@@ -13,7 +13,7 @@ _BOX_DRAWING = re.compile("[\u2500-\u257f]")
 
 def fenced(text: str) -> str:
     """A code block that `text` cannot close."""
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`{3,}", text)), default=0))
+    fence = "`" * (1 + max(map(len, re.findall("`{3,}", text)))) if "```" in text else "```"
     return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
@@ -23,7 +23,7 @@ def quoted(text: str) -> str:
 
 
 def without_escapes(text: str) -> str:
-    return _ESCAPES.sub("", text)
+    return _ESCAPES.sub("", text) if "\x1b" in text else text
 
 
 def printable(text: object) -> str:

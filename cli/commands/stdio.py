@@ -5,6 +5,7 @@ import gc
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from acptree.cli import flags
@@ -124,6 +125,9 @@ def run(name: str, argv: list[str]) -> int:
     async def prepare() -> None:
         await trio.sleep(PREPARE_DELAY)
         structure.prepare()
+        # A new thread is claimed once its engine is ready, and until then we have time to spare.
+        await trio.sleep(PREPARE_DELAY)
+        import_module("filelock")
 
     async def main() -> int:
         async with trio.open_nursery() as nursery:

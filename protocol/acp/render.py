@@ -21,6 +21,10 @@ def update(kind: str, /, **fields: Any) -> Json:
     return present(sessionUpdate=kind, **fields)
 
 
+def chunk(role: ev.Role, message_id: str, content: ev.Block) -> Json:
+    return {"sessionUpdate": role + "_chunk", "messageId": message_id, "content": block(content)}
+
+
 def block(content: ev.Block) -> Json:
     match content:
         case str():
@@ -89,7 +93,7 @@ class Renderer(ABC):
         """The `update` of each session/update that shows `event`. This body serves the events that never differ."""
         match event:
             case ev.Chunk(role, message_id, text):
-                yield {"sessionUpdate": f"{role.value}_chunk", "messageId": message_id, "content": block(text)}
+                yield chunk(role, message_id, text)
             case ev.Cursor(message_id) if self.client.cursors:
                 anchor = {"type": "user_message", "messageId": message_id, "position": "before"}
                 yield update("cursor_update", cursorId=message_id, anchor=anchor, capabilities={"fork": {}})
@@ -170,7 +174,7 @@ class Renderer(ABC):
             toolCallId=call.id,
             title=call.title,
             name=call.name,
-            kind=call.kind and call.kind.value,
+            kind=call.kind,
             status=call.status and self.status(call.status),
             content=None if call.content is None else self.tool_content(call.content),
             locations=None

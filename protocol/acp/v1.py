@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from acptree.protocol import events as ev
 from acptree.protocol.acp.initialize import ClientCapabilities
-from acptree.protocol.acp.render import Renderer, block, plan_entries, present, update
+from acptree.protocol.acp.render import Renderer, chunk, plan_entries, present, update
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Permission
 from acptree.protocol.text import fenced, quoted, without_escapes
@@ -40,28 +40,28 @@ class V1(Renderer):
 
     def render(self, event: ev.Event) -> Iterator[Json]:
         match event:
-            case ev.Chunk(role, message_id):
-                yield from self._set_apart(role, message_id)
-                yield from super().render(event)
-            case ev.Relayed():
-                yield from self._relayed(event)
-            case ev.Message(role, message_id, content, seen):
-                if role is ev.Role.USER or (content and not seen):
-                    yield from self._set_apart(role, message_id)
-                if not seen:
-                    yield from (update(f"{role.value}_chunk", messageId=message_id, content=block(b)) for b in content)
+            case ev.Chunk():
+                yield from self._set_apart(event.role, event.id)
+                yield chunk(event.role, event.id, event.text)
+            case ev.Message():
+                if event.role is ev.Role.USER or (event.content and not event.seen):
+                    yield from self._set_apart(event.role, event.id)
+                for each in () if event.seen else event.content:
+                    yield chunk(event.role, event.id, each)
             case ev.ToolCall():
                 yield self._tool_call(event)
-            case ev.TerminalOutput(call_id, text) if self.client.terminal_key:
-                output = {self.client.terminal_key: {"terminal_id": call_id, "data": text}}
-                yield update("tool_call_update", toolCallId=call_id, _meta=output)
+            case ev.Relayed():
+                yield from self._relayed(event)
+            case ev.TerminalOutput() if self.client.terminal_key:
+                output = {self.client.terminal_key: {"terminal_id": event.id, "data": event.text}}
+                yield {"sessionUpdate": "tool_call_update", "toolCallId": event.id, "_meta": output}
             case ev.TerminalOutput(call_id, text) if call_id in self._tails:
                 self._tails[call_id] = (self._tails[call_id] + text)[-FINAL_TAIL - 1 :]
                 if not self.replaying:
                     yield update("tool_call_update", toolCallId=call_id, content=self._tail(call_id, RUNNING_TAIL))
-            case ev.TerminalExit(call_id, code) if self.client.terminal_key:
-                ended = {"terminal_exit": present(terminal_id=call_id, exit_code=code)}
-                yield update("tool_call_update", toolCallId=call_id, _meta=ended)
+            case ev.TerminalExit() if self.client.terminal_key:
+                ended = {"terminal_exit": present(terminal_id=event.id, exit_code=event.code)}
+                yield {"sessionUpdate": "tool_call_update", "toolCallId": event.id, "_meta": ended}
             case ev.TerminalExit(call_id, code) if code and call_id in self._tails:
                 self._tails[call_id] = f"{self._tails[call_id].rstrip()}\n\nExit code {code}".lstrip("\n")
             case ev.Plan():
@@ -101,18 +101,17 @@ class V1(Renderer):
     def permission(self, question: Permission) -> Json:
         return question.original or super().permission(question)
 
-    def _set_apart(self, role: ev.Role, message_id: str) -> Iterator[Json]:
+    def _set_apart(self, role: ev.Role, message_id: str) -> list[Json]:
         # Ids are optional in this version, and Zed would run two messages in a row together in mid-line.
         before, self._speaking = self._speaking, message_id if role is ev.Role.AGENT else None
-        if before and self._speaking not in (None, before):
-            yield update("agent_message_chunk", messageId=before, content=block("\n\n"))
+        return [chunk(role, before, "\n\n")] if before and self._speaking not in (None, before) else []
 
     def _held_notices(self) -> Iterator[Json]:
         # As message text, which strict clients flag and JetBrains hides outside a turn.
         while self._held and self._in_turn:
             self._speaking = None
             text = f"\n\n{quoted(self._held.popleft().text)}\n"
-            yield update("agent_message_chunk", messageId=f"notice-{os.urandom(6).hex()}", content=block(text))
+            yield chunk(ev.Role.AGENT, f"notice-{os.urandom(6).hex()}", text)
 
     def _tool_call(self, call: ev.ToolCall) -> Json:
         fields = self.tool_call(call)
@@ -174,4 +173,4 @@ class V1(Renderer):
         return present(type="diff", path=diff.path, oldText=diff.old, newText=diff.new)
 
     def status(self, status: ev.ToolStatus) -> str:
-        return _STATUS.get(status, status.value)
+        return _STATUS.get(status, status)

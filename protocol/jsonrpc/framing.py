@@ -3,7 +3,7 @@
 import json
 import re
 from contextlib import suppress
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any
 
 import msgspec.json
@@ -48,7 +48,9 @@ class LineSplitter:
         if not self._skipping:
             self._partial += rest
         limit = self._limit
-        lines = [line if len(line) <= limit else Oversized(line[:512]) for line in lines if line and not line.isspace()]
+        lines = list(filterfalse(bytes.isspace, filter(None, lines)))
+        if lines and max(len(lines[0]), len(data)) > limit:
+            lines = [line if len(line) <= limit else Oversized(line[:512]) for line in lines]
         if len(self._partial) > limit:
             lines.append(Oversized(self._partial[:512]))
             self._partial.clear()

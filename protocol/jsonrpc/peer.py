@@ -111,6 +111,7 @@ class Peer:
         self._transport = transport
         self._handler = handler
         self._quirks = quirks
+        self._envelope: Json = {"jsonrpc": "2.0"} if quirks.versioned else {}
         self._calls = PendingCalls()
         self._tasks: trio.Nursery | None = None
 
@@ -137,9 +138,7 @@ class Peer:
             self._tasks.start_soon(work)
 
     def send(self, message: Json) -> None:
-        if self._quirks.versioned:
-            message = {"jsonrpc": "2.0", **message}
-        self.outbox.put(encode(message, ascii_only=self._quirks.ascii_only))
+        self.outbox.put(encode(self._envelope | message, ascii_only=self._quirks.ascii_only))
 
     def notify(self, method: str, params: Json) -> None:
         self.send({"method": method, "params": params})

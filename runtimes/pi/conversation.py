@@ -1,6 +1,6 @@
 """Going back in a thread of pi, and copying it. pi's file is a tree, so going back loses nothing."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime
 
@@ -27,33 +27,29 @@ class PiConversation:
     hook: Callable[[], Hook]
     mode: Callable[[], Mode]
 
-    async def _branch(self) -> list[Json]:
-        return await off_loop(_branch_in, await self.file())
-
     async def prompts(self) -> list[StoredPrompt]:
-        return list(_prompts(await self._branch()))
+        return await off_loop(list, _prompts(session_files.current_branch(await self.file(), b'"user"')))
+
+    async def _newest(self) -> Json:
+        return await off_loop(session_files.last_entry, await self.file()) or {}
 
     async def place(self) -> str:
-        return str((await self._branch())[-1].get("id"))
+        return str((await self._newest()).get("id"))
 
     async def go_to(self, place: str) -> None:
         await self.hook().rewind(place)
-        if (await self._branch())[-1].get("data") != {"place": place}:
+        if (await self._newest()).get("data") != {"place": place}:
             raise Failure("rpcFailed", "pi did not move in its tree. An extension may have refused that.")
 
     async def copy(self, title: str) -> str:
         file = await self.file()
-        thread_id, path = await off_loop(lambda: session_files.copy(file, _branch_in(file)))
+        thread_id, path = await off_loop(lambda: session_files.copy(file, session_files.current_branch(file)))
         keep_mode("pi", thread_id, self.mode())
         await off_loop(session_files.append_name, path, title)
         return thread_id
 
 
-def _branch_in(file: str) -> list[Json]:
-    return branch(list(session_files.entries(file)))
-
-
-def _prompts(entries: list[Json]) -> Iterator[StoredPrompt]:
+def _prompts(entries: Iterable[Json]) -> Iterator[StoredPrompt]:
     for entry in entries:
         match entry:
             case {"id": str(key), "timestamp": str(time), "message": {"role": "user"} as message}:

@@ -27,7 +27,7 @@ from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
 
-READ_BATCH = 500
+READ_BATCH = 250
 
 
 class PiEngine(PiRpcEngine):
@@ -50,6 +50,7 @@ class PiEngine(PiRpcEngine):
         self._store, self._fork_of, self._after_start = store, fork_of, after_start
         self._thread = thread  # where the conversation is now
         self._catching_up = trio.StrictFIFOLock()
+        self._started = trio.Event()  # by its first process
         self._waking = False
         self._slept_at: int | None = None  # the size of the thread's file, all of which the editor had been shown
         self.conversation = PiConversation(self._current_file, lambda: self.process.hook, lambda: self.gate.mode)
@@ -62,6 +63,7 @@ class PiEngine(PiRpcEngine):
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
         def started() -> None:
             task_status.started()
+            self._started.set()
             if self._after_start and start is not Start.WAKE:
                 self.host.actor.beside(partial(self._after_start, self.host), RpcError, Disconnected)
 
@@ -170,12 +172,25 @@ class PiEngine(PiRpcEngine):
 
     async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
         assert self._thread is not None
-        everything: list[Json] = []
-        reading = session_files.entries(self._thread.file)
-        while batch := await off_loop(list, itertools.islice(reading, READ_BATCH)):
-            everything += batch
-        for events in self.translator_class(self.workspace.cwd).replay(branch(everything)):
-            yield events
+        translator, file, shown = self.translator_class(self.workspace.cwd), self._thread.file, 0
+        head, reading = await off_loop(session_files.first_line, file), session_files.current_branch(file)
+
+        def read_on() -> tuple[list[Json], bytes]:
+            return list(itertools.islice(reading, READ_BATCH)), session_files.first_line(file)
+
+        while True:
+            batch, head_now = await off_loop(read_on)
+            if head_now != head:
+                # As it starts, pi rewrites a file of an older format in place.
+                await self._started.wait()
+                head = await off_loop(session_files.first_line, file)
+                reading = itertools.islice(session_files.current_branch(file), shown, None)
+            elif batch:
+                shown += len(batch)
+                yield translator.replay_some(batch)
+            else:
+                break
+        yield translator.replay_end()
 
 
 def _branch_after(file: str, start: int) -> list[Json]:

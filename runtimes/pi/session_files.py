@@ -3,11 +3,14 @@
 import os
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
+from typing import Any, TypedDict
+
+import msgspec.json
 
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.identity import NAME
@@ -15,11 +18,21 @@ from acptree.protocol.jsonrpc.framing import BadFrame, Json, decode, encode
 from acptree.protocol.text import title_from
 from acptree.runtimes.discovery.npm import read_object
 from acptree.runtimes.pi_rpc.content import text_in
+from acptree.runtimes.pi_rpc.entries import branch
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.storage.files import scan, write_private
 
 BLOCK = 2**18
 _CALL_ID = re.compile(rb'"toolCallId": ?"([^"\\]*)"')
+
+
+class _Link(TypedDict, total=False):
+    type: Any
+    id: Any
+    parentId: Any
+
+
+_read_link = msgspec.json.Decoder(_Link).decode
 
 
 def folders(config: PiConfig, cwd: str | None) -> list[str]:
@@ -54,22 +67,25 @@ def _entry(line: bytes) -> Json | None:
 
 def header(path: str) -> ThreadInfo | None:
     """The id and folder of a session, or None if this is no session file."""
-    with suppress(OSError), open(path, "rb") as file:
-        match _entry(file.read(16384).lstrip().partition(b"\n")[0]):
-            case {"type": "session", "id": str(thread_id), "cwd": str(cwd)} if cwd:
-                return ThreadInfo(thread_id, cwd)
+    match _entry(first_line(path)):
+        case {"type": "session", "id": str(thread_id), "cwd": str(cwd)} if cwd:
+            return ThreadInfo(thread_id, cwd)
     return None
+
+
+def first_line(path: str) -> bytes:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(16384).lstrip().partition(b"\n")[0]
+    return b""
 
 
 def title(path: str) -> str | None:
     """The session's last name, or else the start of its first prompt. Other lines are not parsed."""
     naming: Json = {}
     prompt = None
-    # Not through mmap: if pi rewrote the file meanwhile, SIGBUS would end the adapter.
-    with suppress(OSError), open(path, "rb") as file:
-        while lines := file.read(BLOCK) + file.readline():
-            naming = _last_naming(lines) or naming
-            prompt = prompt or _first_prompt(lines)
+    for lines in _blocks(path):
+        naming = _last_naming(lines) or naming
+        prompt = prompt or _first_prompt(lines)
     name = naming.get("name")
     return (isinstance(name, str) and name.strip()) or prompt
 
@@ -110,23 +126,60 @@ def entries(path: str, start: int = 0) -> Iterator[Json]:
                 return
 
 
-def call_ids(path: str) -> set[str]:
-    with suppress(OSError), open(path, "rb") as file:
-        return {found.decode(errors="replace") for line in file for found in _CALL_ID.findall(line)}
-    return set()
+def current_branch(path: str, containing: bytes = b"") -> Iterator[Json]:
+    """The entries from the root to the newest one. Only their links are ever in memory together.
+
+    Those whose line is not `containing` these bytes are left out, and are not parsed.
+    """
+    with suppress(FileNotFoundError), open(path, "rb", BLOCK) as file:
+        links, passed_over, size, at = [], set[int](), os.fstat(file.fileno()).st_size, 0
+        # Only as far as the file reaches now: a running pi goes on adding to it.
+        while at < size and (line := file.readline()):
+            if (link := _link(line)) and link.get("type") != "session":
+                links.append({"id": link.get("id"), "parentId": link.get("parentId"), "at": at})
+                passed_over.update(() if containing in line else [at])
+            at += len(line)
+        for link in branch(links):
+            if link["at"] not in passed_over:
+                file.seek(link["at"])
+                yield from filter(None, [_entry(file.readline())])
 
 
-def append_name(path: str, name: str) -> None:
-    """Name a session that no process has open, as pi would."""
+def _link(line: bytes) -> Mapping[str, Any] | None:
+    try:
+        return _read_link(line)
+    except (ValueError, RecursionError):
+        return _entry(line)
+
+
+def last_entry(path: str) -> Json | None:
+    """The newest one that has an id, or in the format's first version the newest of all."""
     start = os.path.getsize(path)
     # From the end, in ever longer steps, since the file can be of any size.
     for step in (BLOCK << power for power in count()):
         start = max(0, start - step)
-        ids = [entry.get("id") for entry in entries(path, start)]
-        if (last := next(filter(None, reversed(ids)), None)) or not start:
+        found = list(entries(path, start))
+        if (last := next((each for each in reversed(found) if each.get("id")), None)) or not start:
             break
+    return last or next(reversed(found), None)
+
+
+def call_ids(path: str) -> set[str]:
+    return {found.decode(errors="replace") for lines in _blocks(path) for found in _CALL_ID.findall(lines)}
+
+
+def _blocks(path: str) -> Iterator[bytes]:
+    """Whole lines, many at a time. Not through mmap: if pi rewrote the file meanwhile, SIGBUS would end the adapter."""
+    with suppress(OSError), open(path, "rb") as file:
+        while lines := file.read(BLOCK) + file.readline():
+            yield lines
+
+
+def append_name(path: str, name: str) -> None:
+    """Name a session that no process has open, as pi would."""
+    last = last_entry(path)
     # The first version of the format had no ids, and one entry with an id would pass for the whole tree.
-    place = {"id": os.urandom(4).hex(), "parentId": last} if last or not ids else {}
+    place = {"id": os.urandom(4).hex(), "parentId": last and last["id"]} if not last or last.get("id") else {}
     _append(path, {"type": "session_info", **place, "name": name})
 
 
@@ -135,7 +188,7 @@ def continue_from(path: str, tip: str) -> None:
     _append(path, {"type": "custom", "customType": NAME, "id": os.urandom(4).hex(), "parentId": tip})
 
 
-def copy(source: str, kept: list[Json], cwd: str | None = None, folder: str | None = None) -> tuple[str, str]:
+def copy(source: str, kept: Iterable[Json], cwd: str | None = None, folder: str | None = None) -> tuple[str, str]:
     """The id and the file of a new session that has these entries of another, in the same project unless told."""
     import uuid
 
@@ -143,7 +196,9 @@ def copy(source: str, kept: list[Json], cwd: str | None = None, folder: str | No
     with open(source, "rb") as file:
         head = {**(_entry(file.readline()) or {}), "id": thread_id, "timestamp": now, "parentSession": source}
     path = Path(folder or os.path.dirname(source), f"{re.sub('[:.]', '-', now)}_{thread_id}.jsonl")
-    write_private(path, b"".join(encode(entry) + b"\n" for entry in (head | ({"cwd": cwd} if cwd else {}), *kept)))
+    write_private(
+        path, b"".join(encode(entry) + b"\n" for entry in chain([head | ({"cwd": cwd} if cwd else {})], kept))
+    )
     return thread_id, str(path)
 
 

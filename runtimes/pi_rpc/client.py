@@ -3,8 +3,8 @@
 import logging
 import math
 from collections.abc import Awaitable, Callable, Iterator
-from itertools import groupby
-from operator import itemgetter
+from itertools import islice, takewhile
+from operator import itemgetter, methodcaller
 from types import GenericAlias
 from typing import Any, TypeVar
 
@@ -27,7 +27,7 @@ BUSY_GAP = 0.001
 BATCH_SECONDS = 0.003
 FULL_BATCH = 200
 
-_DELTA = b',"delta":"'
+_DELTA, _END = b',"delta":"', b'"}}'
 
 
 class Refused(Failure):
@@ -44,16 +44,19 @@ def rows(data: Json, key: str) -> list[Json]:
 
 def merge_deltas(frames: list[bytes]) -> Iterator[bytes]:
     """Join neighbouring records that differ only in their `delta`, so that a flood of tokens is parsed once."""
-    split = ((*frame.rpartition(_DELTA), frame) for frame in frames)
-    for head, members in groupby(split, itemgetter(0)):
-        group = list(members)
-        if len(group) > 1 and head.startswith(b'{"type":"message_update"'):
-            text = b"".join([tail[:-3] if tail.endswith(b'"}}') else b' "' for _, _, tail, _ in group])
+    at = 0
+    while at < len(frames):
+        group = [frames[at]]
+        if group[0].startswith(b'{"type":"message_update"') and (start := group[0].rfind(_DELTA)) > 0:
+            head = group[0][: start + len(_DELTA)]
+            group = list(takewhile(methodcaller("startswith", head), islice(frames, at, None)))
+        at += len(group)
+        if len(group) > 1 and set(map(itemgetter(slice(-len(_END), None)), group)) == {_END}:
+            text = b"".join(map(itemgetter(slice(len(head), -len(_END))), group))
             # A bare quote means that something follows the delta, and joining would lose it.
             if b'"' not in text.replace(b"\\\\", b"").replace(b'\\"', b""):
-                yield head + _DELTA + text + b'"}}'
-                continue
-        yield from map(itemgetter(3), group)
+                group = [head + text + _END]
+        yield from group
 
 
 class PiClient:

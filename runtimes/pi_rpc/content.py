@@ -36,10 +36,10 @@ def blocks_in(message: Json) -> tuple[str | Image, ...]:
     """The text and images of a message or of a tool's result."""
     blocks: list[str | Image] = []
     for block in parts_of(message):
-        match block:
-            case {"type": "text", "text": str(text)} if text:
+        match block.get("type") if isinstance(block, dict) else None, block:
+            case "text", _ if isinstance(text := block.get("text"), str) and text:
                 blocks.append(text)
-            case {"type": "image", "data": str(data), "mimeType": str(mime_type)}:
+            case "image", {"data": str(data), "mimeType": str(mime_type)}:
                 blocks.append(Image(data, mime_type))
     return tuple(blocks)
 
@@ -50,7 +50,7 @@ def parts_of(message: Json) -> list[Any]:
 
 
 def text_in(message: Json) -> str:
-    return "\n".join(block for block in blocks_in(message) if isinstance(block, str))
+    return "\n".join([block for block in blocks_in(message) if isinstance(block, str)])
 
 
 def provider_error(failed: Json) -> str:

@@ -135,17 +135,17 @@ class Tool:
         return self.given("offset")
 
     def describe(self, status: ev.ToolStatus) -> ev.ToolCall:
-        offset = self.first_line()
+        offset, title = self.first_line(), self.title()
         line = offset if type(offset) is int and 0 < offset < 1 << 31 else None
         return ev.ToolCall(
             self.id,
             status,
-            self.title(),
+            title,
             self.name,
             KINDS.get(self.name, ev.ToolKind.OTHER),
             locations=tuple(ev.Location(path, line) for path in self.paths()) or None,
             input=self.arguments,
-            terminal=ev.Terminal(self.title(), self.cwd) if self.name in SHELLS else None,
+            terminal=ev.Terminal(title, self.cwd) if self.name in SHELLS else None,
             subagent=self.subagent,
         )
 

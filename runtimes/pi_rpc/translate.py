@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from acptree.protocol import events as ev
@@ -125,34 +124,41 @@ class Translator:
         return None
 
     def replay(self, entries: list[Json]) -> Iterator[list[ev.Event]]:
-        """A stored thread, in batches. An entry that makes no sense costs only itself."""
+        """A stored thread, in batches."""
         for start in range(0, len(entries), REPLAY_BATCH):
-            events: list[ev.Event] = []
-            for entry in entries[start : start + REPLAY_BATCH]:
-                with suppress(*MALFORMED):
-                    events.extend(event for event in self.entry(entry) if not isinstance(event, Spilled))
-            yield events
+            yield self.replay_some(entries[start : start + REPLAY_BATCH])
+        yield self.replay_end()
+
+    def replay_some(self, entries: list[Json]) -> list[ev.Event]:
+        events: list[ev.Event | Spilled] = []
+        for entry in entries:
+            try:
+                events += self.entry(entry)
+            except MALFORMED:
+                continue  # An entry that makes no sense costs only itself.
+        return [event for event in events if not isinstance(event, Spilled)]
+
+    def replay_end(self) -> list[ev.Event]:
         plan = [self.todos.plan()] if self.todos.known else []
-        yield [*self.abandon_tools(ev.ToolStatus.FAILED), *self._stored_ending(), *plan]
+        return [*self.abandon_tools(ev.ToolStatus.FAILED), *self._stored_ending(), *plan]
 
     def _stored_ending(self) -> Iterator[ev.Event]:
         """Why a stored turn has no answer. Live, the turn's error said so."""
         last, self._last_stored = self._last_stored, _NOTHING
-        match last:
-            case {"role": "assistant", "stopReason": "error"}:
-                text = f"The model failed: {provider_error(last)}"
-            case {"role": "user"}:
-                text = "This turn was interrupted before the model answered."
-            case _:
-                return
+        if last["role"] == "user":
+            text = "This turn was interrupted before the model answered."
+        elif last.get("stopReason") == "error":
+            text = f"The model failed: {provider_error(last)}"
+        else:
+            return
         yield ev.Message(ev.Role.AGENT, self._unique(f"ending-{last.get('timestamp')}"), (quoted(text),))
 
     def entry(self, entry: Json) -> Output:
         """One entry of a stored thread."""
-        match entry:
-            case {"type": "message", "message": dict(message)}:
+        match entry.get("type"):
+            case "message" if isinstance(message := entry["message"], dict):
                 if (role := message.get("role")) in ("user", "assistant"):
-                    yield from self.abandon_tools(ev.ToolStatus.FAILED)
+                    yield from self.abandon_tools(ev.ToolStatus.FAILED) if self.tools else ()
                     # Messages that were queued together enter together, in the same second.
                     second, self._last_second = self._last_second, str(entry.get("timestamp"))[:19]
                     together = second == self._last_second and self._last_stored["role"] == "user"
@@ -162,25 +168,25 @@ class Translator:
                 elif role == "toolResult" and message.get("isError") is not True:
                     self.todos.take(message.get("details"))
                 yield from self.message(message)
-            case {"type": "custom_message"}:
+            case "custom_message":
                 yield from self.message({**entry, "role": "custom", "timestamp": entry.get("id")})
-            case {"type": "compaction"}:
+            case "compaction":
                 yield ev.Compaction(f"compaction-{entry.get('id')}", "completed", self.summary(entry))
 
     def message(self, message: Json) -> Output:
-        match message:
-            case {"role": "user"}:
+        match message.get("role"), message:
+            case "user", _:
                 if content := blocks_in(message):
                     yield ev.Message(ev.Role.USER, name := self.name(message), content)
                     yield from self.cursor(name)
-            case {"role": "assistant"}:
+            case "assistant", _:
                 yield from self._answer(message)
-            case {"role": "toolResult", "toolCallId": str(call)}:
+            case "toolResult", {"toolCallId": str(call)}:
                 yield from self._finish(call, message)
-            case {"role": "custom", "display": True}:
+            case "custom", {"display": True}:
                 if text := text_in(message):
                     yield ev.Message(ev.Role.AGENT, self.name(message), (from_terminal(_unwrapped(text)),))
-            case {"role": "bashExecution", "command": str(command), "output": str(output)}:
+            case "bashExecution", {"command": str(command), "output": str(output)}:
                 # The user ran this in pi's terminal.
                 tool = self.tool_class(self.name(message), "bash", self.cwd, {"command": command})
                 yield tool.describe(ev.ToolStatus.RUNNING)
@@ -210,10 +216,10 @@ class Translator:
         if self._message is None:
             self._begin(message)
         for index, block in enumerate(parts_of(message)):
-            match block:
-                case {"type": "text" | "thinking" as kind} if isinstance(block.get(kind), str) and block[kind]:
-                    yield from self._whole_block(_ROLES[kind], index, block[kind])
-                case {"type": "toolCall", "id": str(call), "name": str(name)}:
+            match block.get("type") if isinstance(block, dict) else None, block:
+                case "text" | "thinking" as kind, _ if isinstance(text := block.get(kind), str) and text:
+                    yield from self._whole_block(_ROLES[kind], index, text)
+                case "toolCall", {"id": str(call), "name": str(name)}:
                     yield self._tool(call, name, block.get("arguments")).describe(ev.ToolStatus.PENDING)
         if (reason := message.get("stopReason")) in ("error", "aborted"):
             yield from self.abandon_tools(ev.ToolStatus.CANCELLED if reason == "aborted" else ev.ToolStatus.FAILED)
@@ -221,7 +227,7 @@ class Translator:
 
     def _whole_block(self, role: ev.Role, index: int, text: str) -> Iterator[ev.Event]:
         block_id, text = f"{self._message}-{index}", whole_characters(text)
-        streamed = whole_characters("".join(self._streamed.get(index, ())))
+        streamed = whole_characters("".join(self._streamed[index])) if index in self._streamed else ""
         if streamed and len(text) > len(streamed) and text.startswith(streamed):
             yield ev.Chunk(role, block_id, text[len(streamed) :])
         yield ev.Message(role, block_id, (text,), seen=bool(streamed))
@@ -244,8 +250,8 @@ class Translator:
             failed = (record or result).get("isError") is True
             yield from tool.finish(result, failed=failed)
             # The calls of one message are all looked at before any runs, so the others saw this file too early.
-            for other in self.tools.values():
-                if not failed and tool.name in ("edit", "write") and other.paths() == tool.paths():
+            for other in self.tools.values() if not failed and tool.name in ("edit", "write") else ():
+                if other.paths() == tool.paths():
                     other.before = False if tool.after is None else tool.after
 
     def abandon_tools(self, status: ev.ToolStatus) -> Iterator[ev.Event]:

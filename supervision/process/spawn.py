@@ -15,6 +15,7 @@ from acptree.supervision.process.exempt import EXEMPT
 from acptree.supervision.process.local import local_system
 
 MARKER_PREFIX = "ACPTREE_TREE_"
+PARCEL_BYTES = 1 << 17
 # Noted this early because a launcher may be killed while we are still starting.
 FIRST_PARENT = os.getppid()
 
@@ -104,6 +105,12 @@ class Spawned:
                 ours.callback(os.close, self.reports)
                 theirs.callback(os.close, reports)
                 to_keeper, parcel = pipe(inward=False)
+                if sys.platform == "linux":
+                    import fcntl
+
+                    # With room for all of it, we need not wait for the keeper to start reading.
+                    with suppress(OSError):
+                        fcntl.fcntl(to_keeper, fcntl.F_SETPIPE_SZ, PARCEL_BYTES)
                 self.process = subprocess.Popen(
                     keeper_code.command(parcel),
                     stdin=stdin,

@@ -84,6 +84,7 @@ class FilesHost:
                 self._session.beside(self._undo().forget_note, Failure)
 
     def observe(self, event: ev.ToolCall, before: ev.ToolCall | None) -> None:
-        if self.in_use or not self._engine().announces_calls:
-            call = before.changed_by(event) if before else event
-            self.files.observe(call, announced=self._engine().announces_calls)
+        announced = self._engine().announces_calls
+        # Of a call that was announced, only the end is news.
+        if not announced or (self.in_use and event.status and event.status.final):
+            self.files.observe(before.changed_by(event) if before else event, announced=announced)

@@ -1,8 +1,10 @@
 """Real pi: no stored turn is lost, and history is what happened."""
 
+import json
 import subprocess
 
 from acptree.conformance.model import Call, Fail
+from tests.support.editor import Thread
 from tests.support.lab import PI, eventually
 from tests.support.rigs import PiRig
 
@@ -138,3 +140,17 @@ def test_the_slash_menu_of_a_loaded_thread_does_not_leave_with_the_response(lab)
     behind.result()
     assert stored.updates(call.sent_at, behind.answered_at).of("available_commands_update") == []
     assert stored.wait(lambda _: stored.updates(call.sent_at).of("available_commands_update"), "the slash menu")
+
+
+def test_a_long_thread_in_pis_first_format_is_replayed_whole_while_pi_rewrites_its_file(lab):
+    prompts = [f"question {number} {'.' * 8000}" for number in range(600)]
+    head = {"type": "session", "id": "old", "timestamp": "2025-01-01T00:00:00Z", "cwd": str(lab.project)}
+    said = ({"type": "message", "message": {"role": "user", "content": text, "timestamp": 1}} for text in prompts)
+    file = lab.write(lab.agent_folder / "sessions/x/1_old.jsonl", "".join(f"{json.dumps(e)}\n" for e in (head, *said)))
+    editor = lab.editor()
+    editor.reading.clear()
+    loading = editor.start_load("old")
+    eventually(lambda: b'"version"' in file.read_bytes()[:200], "pi to rewrite the file")
+    editor.reading.set()
+    loading.result()
+    assert Thread(editor, "old").updates().said("user_message") == prompts
