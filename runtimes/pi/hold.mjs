@@ -34,7 +34,13 @@ async function nextOrder() {
 async function warmUp() {
   const likely = /^(jiti-static-loader|virtual-modules|anthropic-messages|openai-(completions|responses|codex-responses))-/;
   const chunks = fs.readdirSync(path.join(folder, "chunks")).filter((name) => likely.test(name));
-  const steps = [...chunks.map((name) => () => load(`chunks/${name}`)), () => new Response("").text(), () => "a".localeCompare("b")];
+  const steps = [
+    ...chunks.map((name) => async () => (await load(`chunks/${name}`)).createJiti?.(script)),
+    () => import("../pi_rpc/extension/hook.mjs"),
+    () => new Response("").text(),
+    () => "a".localeCompare("b"),
+    () => crypto.randomUUID(),
+  ];
   for (const step of steps) {
     await new Promise(setImmediate);
     if (!wanted) await step();

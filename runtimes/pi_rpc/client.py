@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 from collections.abc import Awaitable, Callable, Iterator
 from itertools import islice, takewhile
 from operator import itemgetter, methodcaller
@@ -24,8 +25,8 @@ T = TypeVar("T")
 
 # While tokens come faster than this, they are read in batches. A lone one is never delayed.
 BUSY_GAP = 0.001
-BATCH_SECONDS = 0.003
-FULL_BATCH = 200
+# Elsewhere a pipe cannot be widened, and pi would wait for us.
+BATCH_SECONDS, FULL_BATCH = (0.008, 800) if sys.platform == "linux" else (0.003, 200)
 
 _DELTA, _END = b',"delta":"', b'"}}'
 

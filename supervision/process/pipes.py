@@ -7,7 +7,11 @@ from contextlib import suppress
 
 import trio
 
-READ_SIZE = 1 << 18
+from acptree.supervision.process.spawn import WIDE_PIPE, widen
+
+READ_SIZE = WIDE_PIPE
+# A writer that gets this far ahead would soon have to wait for us.
+CROWDED = 1 << 15
 
 
 class ThreadPipe(trio.abc.SendStream, trio.abc.ReceiveStream):
@@ -72,7 +76,7 @@ else:
             os.set_blocking(descriptor, False)
             self.on_data: Callable[[], None] = lambda: None
             self._descriptor = descriptor
-            self._hung_up = False
+            self._hung_up = self._wide = False
 
         def hang_up(self) -> None:
             """End the stream after what is already in the pipe."""
@@ -85,6 +89,9 @@ else:
             while self._descriptor >= 0:
                 try:
                     data = os.read(self._descriptor, max_bytes or READ_SIZE)
+                    if len(data) >= CROWDED and not self._wide:
+                        self._wide = True
+                        widen(self._descriptor)
                     self.on_data()
                     return data
                 except BlockingIOError:

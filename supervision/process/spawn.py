@@ -15,7 +15,7 @@ from acptree.supervision.process.exempt import EXEMPT
 from acptree.supervision.process.local import local_system
 
 MARKER_PREFIX = "ACPTREE_TREE_"
-PARCEL_BYTES = 1 << 17
+WIDE_PIPE = 1 << 18
 # Noted this early because a launcher may be killed while we are still starting.
 FIRST_PARENT = os.getppid()
 
@@ -52,6 +52,15 @@ def adopt_orphans() -> None:
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         except ChildProcessError:
             adopting = local_system().become_subreaper()
+
+
+def widen(pipe: int) -> None:
+    """Give a pipe room for WIDE_PIPE bytes, where that can be done. Each user has only so much of such room."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, WIDE_PIPE)
 
 
 class Launch(NamedTuple):
@@ -105,12 +114,7 @@ class Spawned:
                 ours.callback(os.close, self.reports)
                 theirs.callback(os.close, reports)
                 to_keeper, parcel = pipe(inward=False)
-                if sys.platform == "linux":
-                    import fcntl
-
-                    # With room for all of it, we need not wait for the keeper to start reading.
-                    with suppress(OSError):
-                        fcntl.fcntl(to_keeper, fcntl.F_SETPIPE_SZ, PARCEL_BYTES)
+                widen(to_keeper)  # so that we need not wait for the keeper to start reading
                 self.process = subprocess.Popen(
                     keeper_code.command(parcel),
                     stdin=stdin,

@@ -2,8 +2,13 @@
 export const CHANNEL = "acptree";
 
 // An extension's factory runs again for each session, and what the adapter has told us must outlive that.
-export const shared = (globalThis[Symbol.for(CHANNEL)] ??= { settings: { gate: "ACPTREE_GATE" in process.env } });
-delete process.env.ACPTREE_GATE;
+export const shared = (globalThis[Symbol.for(CHANNEL)] ??= {});
+
+// Not at import, which may come before this process has been given its thread.
+export function begin() {
+  shared.settings ??= { gate: "ACPTREE_GATE" in process.env };
+  delete process.env.ACPTREE_GATE;
+}
 
 export const tell = (ctx, message) => ctx.ui.setStatus(CHANNEL, JSON.stringify(message));
 

@@ -1,7 +1,7 @@
 // acptree's extension. It only relays what the RPC stream leaves out; every decision is made in the adapter.
 import { randomUUID } from "node:crypto";
 
-import { ask, callId, CHANNEL, isRoot, root, shared, tell, tellIfAborted } from "./channel.mjs";
+import { ask, begin, callId, CHANNEL, isRoot, root, shared, tell, tellIfAborted } from "./channel.mjs";
 import "./children.mjs";
 import rewind from "./files.mjs";
 import guardCalls, { judgeLast } from "./gate.mjs";
@@ -26,6 +26,7 @@ async function callTool(event, name, id, input, signal, ctx) {
 shared.delegate = (...values) => callTool("delegate", ...values);
 
 export default function relay(pi) {
+  begin();
   const registered = new Map();
   let activated = [];
 
