@@ -25,7 +25,7 @@ SUITES = [
 parser = argparse.ArgumentParser(prog="scripts/bench", description="Times acptree beside its peer, or beside a floor.")
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)} (default: all)")
 parser.add_argument("--rounds", type=int, default=7, help="turns that each side takes; medians are shown (default: 7)")
-parser.add_argument("--write", action="store_true", help="put the figures into docs/performance.md")
+parser.add_argument("--write", action="store_true", help="put the figures into docs/internals/performance.md")
 options = parser.parse_args()
 
 print(HEADER, flush=True)

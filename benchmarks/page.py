@@ -1,4 +1,4 @@
-"""Writes a run's rows into docs/performance.md, and draws those that have pi-acp beside them."""
+"""Writes a run's rows into docs/internals/performance.md, and draws those that have pi-acp beside them."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks.table import HEADER, Row
 
-DOCS = Path(__file__).resolve().parent.parent / "docs"
+DOCS = Path(__file__).resolve().parent.parent / "docs/internals"
 LABELS, BARS, STEP = 400, 330, 24
 LEAST, MOST = 0.5, 64
 

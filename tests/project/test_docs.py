@@ -15,8 +15,8 @@ from tests.support.lab import ACPTREE, PI
 from tests.support.links import ENV, TOKEN
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-REFERENCE = (ROOT / "docs/settings.md").read_text()
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
+REFERENCE = (ROOT / "docs/reference/settings.md").read_text()
 
 
 def blocks(page, language):

@@ -139,7 +139,7 @@ def test_the_documented_nginx_block_works(lab):
     cert, key = certificate(lab)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    block = re.search(r"```nginx\n(.*?)```", (CACHE.parent / "docs/remote.md").read_text(), re.DOTALL)[1]
+    block = re.search(r"```nginx\n(.*?)```", (CACHE.parent / "docs/guide/remote.md").read_text(), re.DOTALL)[1]
     ours = {"listen 443": f"listen 127.0.0.1:{port}", "127.0.0.1:7423": f"127.0.0.1:{address(server.url)[1]}"}
     for documented, real in (ours | {"/etc/ssl/acptree/cert.pem": cert, "/etc/ssl/acptree/key.pem": key}).items():
         block = block.replace(documented, real)
