@@ -136,7 +136,13 @@ class Connection:
         serve = self._methods.get(request.method, self._relay and self._relay.request)
         if not serve or ONLY_IN.get(request.method, version) != version:
             raise RpcError(METHOD_NOT_FOUND, f"There is no method {request.method!r:.200}.")
+        match request.params:
+            case {"sessionId": str(named)} if request.method != "session/cancel" and self._is_subagent(named):
+                raise invalid_params(f"{named} is a subagent, which can only be watched or cancelled.")
         serve(request)
+
+    def _is_subagent(self, named: str) -> bool:
+        return any(named in subscription.subagents for subscription in self._subscriptions.values())
 
     def _greet(self, request: Request, client: ClientCapabilities, greeting: Json) -> None:
         self._client, self._methods, self._auth_methods = client, self._offered(), greeting["authMethods"]

@@ -79,6 +79,7 @@ class Subscription:
     def opened(self, request: Request, thread_id: str, snapshot: Snapshot, *, replayed: bool, extra: Json) -> None:
         """Answer the request that opened this thread, and say how the thread stands."""
         result = self._fitting(extra) | self.renderer.opened(snapshot.options, snapshot.commands)
+        standing = list(snapshot.standing())
         if self.thread_id is None:
             self.thread_id = result["sessionId"] = thread_id
             self._delayed = []
@@ -86,14 +87,15 @@ class Subscription:
             if isinstance(snapshot.activity, ev.Running):
                 self.show(snapshot.activity)
         else:
-            self._send(self.renderer.before_opened(snapshot.activity, replayed=replayed))
+            self._send(self.renderer.before_opened(snapshot.activity, standing, replayed=replayed))
+            self._send_each(self.subagents.after_replay(replayed=replayed))
             if self.client.version == 1 and isinstance(snapshot.activity, ev.Running):
                 self._onlooker = True
                 self.show(
                     ev.Notice(f"This thread is still at work. To stop it, run `acptree threads cancel {thread_id}`.")
                 )
         request.respond(result)
-        for event in snapshot.standing():
+        for event in standing:
             if isinstance(event, ev.Commands) and self._delayed is None and self.client.version == 1:
                 self.peer.beside(partial(self._show_menu_later, snapshot))
             else:

@@ -121,8 +121,11 @@ class Renderer(ABC):
         """The result of opening a thread, without its id."""
 
     @abstractmethod
-    def before_opened(self, state: ev.Running | ev.Idle, *, replayed: bool) -> Iterator[Json]:
-        """What goes between the history of a stored thread and the result of opening it."""
+    def before_opened(self, state: ev.Running | ev.Idle, standing: list[ev.Event], *, replayed: bool) -> Iterator[Json]:
+        """What goes between the history of a stored thread and the result of opening it.
+
+        It takes out of `standing` what it has shown.
+        """
 
     @abstractmethod
     def accepted(self, message_id: str) -> Json | None:

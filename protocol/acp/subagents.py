@@ -65,6 +65,10 @@ class SubagentView(ABC):
                     yield from self.render(ev.FromSubagent(subagent, closing), thread_id)
         yield from self._render(subagent, event, thread_id)
 
+    def after_replay(self, *, replayed: bool) -> Iterator[Addressed]:
+        """What follows the thread's own end of history."""
+        return iter(())
+
     def _redraw(self, call_id: str) -> Iterator[Addressed]:
         return self._in_thread(ev.ToolCall(call_id, content=self._content(call_id)))
 
@@ -88,6 +92,16 @@ class AsSessions(SubagentView):
         self._renderers: dict[str, Renderer] = {}
         self._announced: set[ev.Subagent] = set()
         self._links: dict[str, dict[ev.SessionLink, None]] = {}
+        # Version 2 replays no states. Each subagent's last one waits here until the history is complete.
+        self._replayed: dict[str, tuple[ev.Subagent, ev.Running | ev.Idle]] = {}
+
+    def after_replay(self, *, replayed: bool) -> Iterator[Addressed]:
+        waiting, self._replayed = self._replayed, {}
+        for subagent, activity in waiting.values():
+            closing = self._renderers[subagent.id].before_opened(activity, [], replayed=replayed)
+            yield from ((subagent.id, each) for each in closing)
+            can = _capabilities(subagent) if isinstance(activity, ev.Running) else {}
+            yield None, update("subagent_update", sessionId=subagent.id, state=state(activity), capabilities=can)
 
     def _content(self, call_id: str) -> ev.ToolContent:
         return (*self._links.get(call_id, ()), *self._own.get(call_id, ()))
@@ -97,6 +111,11 @@ class AsSessions(SubagentView):
             yield from self._announce(subagent, thread_id)
         renderer = self._renderers[subagent.id]
         renderer.replaying = self._parent.replaying
+        if renderer.replaying and renderer.client.version == 2:
+            self._replayed.setdefault(subagent.id, (subagent, ev.Running()))
+            if isinstance(event, ev.Running | ev.Idle):
+                self._replayed[subagent.id] = (subagent, event)
+                return
         yield from ((subagent.id, each) for each in renderer.render(event))
         if isinstance(event, ev.Running | ev.Idle):
             yield None, update("subagent_update", sessionId=subagent.id, state=state(event))
@@ -105,8 +124,7 @@ class AsSessions(SubagentView):
         self._announced.add(subagent)
         self._renderers.setdefault(subagent.id, type(self._parent)(self._parent.client))
         about = {"title": subagent.title, "description": title_from(subagent.task) or None}
-        can: Json = {"cancel": {}} if subagent.cancellable else {}
-        yield None, update("subagent_update", sessionId=subagent.id, capabilities=can, **about)
+        yield None, update("subagent_update", sessionId=subagent.id, capabilities=_capabilities(subagent), **about)
         if subagent.task:
             route = {"senderSessionId": thread_id, "recipientSessionId": subagent.id}
             task = update("session_message", messageId=f"task-{subagent.call}", content=[block(subagent.task)], **route)
@@ -158,6 +176,10 @@ class InCards(SubagentView):
         self._apart.add(card.id)
         self._open_calls[subagent.id][question.tool.id] = None
         return list(self._in_thread(card)), (None, self._parent.permission(evolve(question, tool=card)))
+
+
+def _capabilities(subagent: ev.Subagent) -> Json:
+    return {"cancel": {}} if subagent.cancellable else {}
 
 
 def _among_others(subagent: ev.Subagent, call: ev.ToolCall) -> ev.ToolCall:

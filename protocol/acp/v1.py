@@ -143,7 +143,7 @@ class V1(Renderer):
     def opened(self, options: ev.Options, commands: ev.Commands) -> Json:
         return present(configOptions=self.options(options), modes=self._modes(options))
 
-    def before_opened(self, state: ev.Running | ev.Idle, *, replayed: bool) -> Iterator[Json]:
+    def before_opened(self, state: ev.Running | ev.Idle, standing: list[ev.Event], *, replayed: bool) -> Iterator[Json]:
         return self.render(state)
 
     def accepted(self, message_id: str) -> Json | None:

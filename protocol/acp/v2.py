@@ -113,10 +113,16 @@ class V2(Renderer):
     def opened(self, options: ev.Options, commands: ev.Commands) -> Json:
         return {"configOptions": self.options(options), "availableCommands": self.commands(commands)}
 
-    def before_opened(self, state: ev.Running | ev.Idle, *, replayed: bool) -> Iterator[Json]:
+    def before_opened(self, state: ev.Running | ev.Idle, standing: list[ev.Event], *, replayed: bool) -> Iterator[Json]:
         if replayed:
             yield update("replay_complete")
-        yield from self.render(state)
+        self._state = state
+        shown = [event for event in standing if isinstance(event, ev.Title | ev.Jobs)]
+        for event in shown:
+            standing.remove(event)
+            yield from self.render(event)
+        if self._jobs is None:  # otherwise it came with them
+            yield from self.render(state)
 
     def accepted(self, message_id: str) -> Json | None:
         return {"messageId": message_id}

@@ -54,10 +54,9 @@ def invalid_params(message: str) -> Failure:
     return Failure("invalidParams", message, code=INVALID_PARAMS)
 
 
-def unknown_thread(thread_id: str) -> Failure:
-    return Failure(
-        "notFound", f"There is no thread with the id {thread_id!r:.200}.", code=NOT_FOUND, sessionId=thread_id
-    )
+def unknown_thread(thread_id: str, hint: str = "") -> Failure:
+    message = f"There is no thread with the id {thread_id!r:.200}. {hint}".strip()
+    return Failure("notFound", message, code=NOT_FOUND, sessionId=thread_id)
 
 
 def as_failure(error: BaseException) -> Failure:

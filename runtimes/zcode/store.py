@@ -82,9 +82,7 @@ class Binding:
     def open(threads: Path, thread_id: str, workspace: Workspace | None) -> "Binding":
         """Claim a stored thread. If it cannot be used, nothing on disk has changed."""
         if not _ID.fullmatch(thread_id):
-            raise unknown_thread(thread_id).but(
-                "Ids begin with bb-native-. ZCode Desktop's tasks cannot be opened here."
-            )
+            raise unknown_thread(thread_id, "Ids begin with bb-native-. ZCode Desktop's tasks cannot be opened here.")
         folder = threads / thread_id
         require_folder(thread_id, _read(folder)["cwd"], workspace)
         _restrict(folder)
