@@ -15,7 +15,7 @@ BUILT_IN = Path(__file__).parent / "profiles"
 # All that an agent inherits: anything more could be a key to a real provider. The last four are for Windows.
 INHERITED = ("PATH", "TMPDIR", "LANG", "SYSTEMROOT", "COMSPEC", "PATHEXT", "TEMP")
 
-Purpose = Literal["shell", "guarded", "background", "write", "question", "subagent", "plan"]
+Purpose = Literal["shell", "guarded", "background", "read", "write", "question", "subagent", "plan"]
 
 
 class BadProfile(ValueError):
@@ -47,6 +47,7 @@ class Profile:
     tools: dict[Purpose, Tool] = attrs.Factory(dict)
     asking_mode: str | None = None  # the mode in which it asks before it runs a command
     local_command: str | None = None  # a harmless slash command that needs no model
+    compact_command: str | None = None  # the slash command that compacts the conversation
     limits: Limits = Limits()
 
     def prepare(self, home: Path, url: str) -> dict[str, str]:

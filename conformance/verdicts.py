@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from acptree.conformance.client.recording import Line
 
@@ -41,3 +41,26 @@ def blame(owner: str) -> Iterator[None]:
     except Failed as failure:
         failure.owner = failure.owner or owner
         raise
+
+
+class Steps(Generic[T]):
+    """The evidence of a scene, step by step. A step that goes wrong ends the scene, and those before it still count."""
+
+    def __init__(self) -> None:
+        self._done: dict[str, T] = {}
+        self._ending: Failed | Skipped = Skipped("the agent did not get that far")
+
+    def __setitem__(self, name: str, evidence: T) -> None:
+        self._done[name] = evidence
+
+    def __getitem__(self, name: str) -> T:
+        if name not in self._done:
+            raise self._ending
+        return self._done[name]
+
+    @contextmanager
+    def until_one_fails(self) -> Iterator[None]:
+        try:
+            yield
+        except (Failed, Skipped) as ending:
+            self._ending = ending

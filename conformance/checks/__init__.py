@@ -6,8 +6,20 @@ from acptree.conformance.check import Check
 
 AREAS = (
     *("wire", "initialize", "errors", "extensions", "auth", "sessions", "mcp", "listing", "closing", "history"),
-    *("prompts", "state", "cancel", "tools", "permissions", "config", "gates", "interaction", "background"),
-    *("websocket", "faults", "processes", "footprint", "editors"),
+    *(
+        "replay",
+        "interrupted",
+        "prompts",
+        "state",
+        "cancel",
+        "tools",
+        "permissions",
+        "config",
+        "gates",
+        "services",
+        "forms",
+    ),
+    *("plans", "subagents", "background", "websocket", "faults", "processes", "footprint", "editors"),
 )
 
 

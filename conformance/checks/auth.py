@@ -1,18 +1,57 @@
 """Logging in and out. Whatever could change a login is done in a home made for that alone."""
 
+import itertools
+
 from acptree.conformance.check import MUST, SHOULD, check
-from acptree.conformance.client.recording import Line, dig
+from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.fixtures.context import CheckContext, scene
+from acptree.conformance.fixtures.scenarios import heard, repeated
+from acptree.conformance.profile import Profile
 from acptree.conformance.verdicts import blame, expect, need
 from acptree.protocol.jsonrpc import errors
 
 
 @check("auth.status", "authentication#querying-the-status", v1=MUST, v2=MUST)
 async def status(context: CheckContext) -> None:
-    """auth/status, if advertised, succeeds whether or not the user is logged in."""
+    """auth/status, if advertised, succeeds whether or not the user is logged in, and changes nothing."""
     link = await context.shared()
     link.require("auth", "status")
-    await link.call("auth/status", {})
+    first, second = await link.call("auth/status", {}), await link.call("auth/status", {})
+    expect(dig(first.result, "state") == dig(second.result, "state"), "Asking changed the state.", first, second)
+    if context.scripted and not context.lab.target.url:
+        async with context.connect(env=context.lab.fresh_home(Profile())) as stranger:
+            await stranger.call("auth/status", {})
+
+
+@check("auth.status-secrets", "schema#authaccount", v1=MUST, v2=MUST)
+async def status_secrets(context: CheckContext) -> None:
+    """The status does not give the agent's key away."""
+    link = await context.shared()
+    link.require("auth", "status")
+    keys = [value for name, value in context.lab.profile.env.items() if name.endswith(("KEY", "TOKEN")) and value]
+    need(keys, "needs a profile that sets a key in `env`")
+    answer = await link.ask("auth/status", {})
+    expect(not any(key.encode() in answer.raw for key in keys), "The status has the key in it.", answer)
+
+
+@check("auth.status-changes", "schema#authstatusupdatenotification", v1=SHOULD, v2=SHOULD, phase="last")
+async def status_changes(context: CheckContext) -> None:
+    """auth/status_update is sent only when the status has changed."""
+    await heard(context, lambda line: line.method == "auth/status_update", "auth/status_update")
+    for link in context.links:
+        updates = (line for line in link.wire.heard() if line.method == "auth/status_update")
+        for earlier, later in itertools.pairwise(updates):
+            expect(earlier.params != later.params, "The same status was sent twice.", earlier, later)
+
+
+@check("auth.methods", "authentication#advertising-authentication", v1=SHOULD, v2=SHOULD)
+async def methods(context: CheckContext) -> None:
+    """No two login methods have one id, and none sets a variable twice."""
+    hello = context.first.hello
+    listed = need(objects(dig(hello.result, "authMethods")), "the agent lists no way to log in")
+    twice = repeated(method.get("id", method.get("methodId")) for method in listed)
+    twice += [name for method in listed for name in repeated(pair.get("name") for pair in objects(method.get("env")))]
+    expect(not twice, f"{', '.join(twice)} is there twice.", hello)
 
 
 @scene

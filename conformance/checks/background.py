@@ -2,15 +2,18 @@
 
 import attrs
 
-from acptree.conformance.check import MUST, check
+from acptree.conformance.check import MUST, SHOULD, check
+from acptree.conformance.client.connection import expect_error
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.client.sessions import Thread
 from acptree.conformance.fixtures.context import CheckContext, scene
-from acptree.conformance.fixtures.scenarios import Job, alive, running_job, streaming
+from acptree.conformance.fixtures.scenarios import Job, alive, running_job, streaming, unknown_id
 from acptree.conformance.profile import Purpose
 from acptree.conformance.verdicts import blame, expect, need
+from acptree.protocol.jsonrpc import errors
 
 BACKGROUND = "prompt-lifecycle#background-work"
+CANCELLING = "tool-calls#cancelling-tool-calls"
 ID_FIELDS = {"terminal": "terminalId", "tool_call": "toolCallId"}
 
 
@@ -78,6 +81,13 @@ async def listed(context: CheckContext) -> None:
             previous = line
 
 
+@check("background.listed-once", BACKGROUND, v2=MUST)
+async def listed_once(context: CheckContext) -> None:
+    """One command is one item in the list, not both a terminal and a tool call."""
+    for line in (await _outlive(context)).lines:
+        expect(len(objects(line.update.get("background"))) <= 1, "One command is listed twice.", line)
+
+
 @check("background.survives-cancel", BACKGROUND, v2=MUST)
 async def survives_cancel(context: CheckContext) -> None:
     """session/cancel spares background work."""
@@ -92,19 +102,74 @@ async def ends_with_close(context: CheckContext) -> None:
     expect(work.stopped_by_close, f"The background command still ran {context.limits.stop_seconds:g} s after close.")
 
 
-@check("background.cancel-one", "tool-calls#cancelling-tool-calls", v2=MUST)
-async def cancel_one(context: CheckContext) -> None:
-    """A tool call or terminal that advertises `cancel` can be stopped by itself, and is then reported as over."""
+@attrs.frozen
+class Stop:
+    thread: Thread
+    item: tuple[str, str]
+    unknown: Line  # the answer to cancelling an item that there never was
+    end: Line
+    was_listed: bool
+
+
+@scene
+async def _stop_one(context: CheckContext) -> Stop:
     purpose: Purpose = "background" if "background" in context.lab.profile.tools else "shell"
     context.tool(purpose)
     async with context.thread() as thread:
         job = await (_start(context, thread) if purpose == "background" else running_job(context, thread))
         await thread.link.settle()
-        latest = {_subject(line): line for line in thread.heard() if "capabilities" in line.update or _is_final(line)}
-        offers = [
-            item for item, line in latest.items() if item and dig(line.update, "capabilities", "cancel") is not None
-        ]
+        offers = [item for item, line in _offers(thread).items() if _offers_cancel(line) and not _is_final(line)]
         kind, id = item = need(offers, "nothing advertised `cancel`")[0]
-        answer = await thread.call(f"{kind}/cancel", **{ID_FIELDS[kind]: id})
-        expect(await job.stops(context), "The command went on running.", answer.request, answer)
-        await thread.link.until(lambda line: _subject(line) == item and _is_final(line), "its end", job.turn.request)
+        with blame("background.cancel-one"):
+            answer = await thread.call(f"{kind}/cancel", **{ID_FIELDS[kind]: id})
+            expect(await job.stops(context), "The command went on running.", answer.request, answer)
+            end = await thread.link.until(
+                lambda line: _subject(line) == item and _is_final(line), "its end", job.turn.request
+            )
+        was_listed = purpose == "background" and item in _listed(job.turn.end)
+        await context.eventually(lambda: not was_listed or _without(thread, item, end), context.limits.stop_seconds)
+        with blame("background.cancel-unknown"):
+            unknown = await thread.ask(f"{kind}/cancel", **{ID_FIELDS[kind]: unknown_id()})
+    return Stop(thread, item, unknown, end, was_listed)
+
+
+def _offers(thread: Thread) -> dict[tuple[str, str], Line]:
+    """The latest word on what can be done with each tool call and terminal."""
+    lines = (line for line in thread.heard() if "capabilities" in line.update or _is_final(line))
+    return {item: line for line in lines if (item := _subject(line))}
+
+
+def _offers_cancel(line: Line) -> bool:
+    return dig(line.update, "capabilities", "cancel") is not None
+
+
+def _without(thread: Thread, item: tuple[str, str], after: Line, before: Line | None = None) -> list[Line]:
+    return [line for line in thread.heard(after, before) if line.state and item not in _listed(line)]
+
+
+@check("background.cancel-one", CANCELLING, v2=MUST)
+async def cancel_one(context: CheckContext) -> None:
+    """A tool call or terminal that advertises `cancel` can be stopped by itself, and is then reported as over."""
+    await _stop_one(context)
+
+
+@check("background.cancel-lapses", CANCELLING, v2=SHOULD)
+async def cancel_lapses(context: CheckContext) -> None:
+    """A tool call or terminal that is over no longer advertises `cancel`."""
+    stop = await _stop_one(context)
+    last = [line for line in stop.thread.heard() if _subject(line) == stop.item and "capabilities" in line.update][-1]
+    expect(not _offers_cancel(last), "It is over, and still advertises `cancel`.", last, stop.end)
+
+
+@check("background.cancel-unknown", CANCELLING, v2=SHOULD)
+async def cancel_unknown(context: CheckContext) -> None:
+    """Cancelling a tool call or terminal that does not exist gets -32602."""
+    expect_error((await _stop_one(context)).unknown, errors.INVALID_PARAMS)
+
+
+@check("background.list-updated", BACKGROUND, v2=SHOULD)
+async def list_updated(context: CheckContext) -> None:
+    """When background work ends, the state is sent again with the shorter list."""
+    stop = await _stop_one(context)
+    need(stop.was_listed, "the agent lists no background work")
+    expect(_without(stop.thread, stop.item, stop.end, stop.unknown), "The list was not sent again.", stop.end)

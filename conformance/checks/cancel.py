@@ -6,9 +6,10 @@ from contextlib import suppress
 import attrs
 
 from acptree.conformance.check import BEYOND, MUST, SHOULD, check
-from acptree.conformance.client.connection import expect_error
+from acptree.conformance.checks.tools import expect_finished
+from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.recording import Line
-from acptree.conformance.client.sessions import CONTENT_UPDATES, Turn
+from acptree.conformance.client.sessions import CONTENT_UPDATES, Turn, said
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import chat_turn, running_job, streaming
 from acptree.conformance.load import stretch
@@ -102,6 +103,32 @@ async def stops_tool(context: CheckContext) -> None:
     stop = await _while_running(context)
     need(not stop.turn.end.update.get("background"), "the agent moved the command to the background")
     expect(stop.stopped, f"The command was still running after {context.limits.stop_seconds:g} s.", stop.cancel)
+
+
+@check("cancel.finishes-tool", "tool-calls#status", v2=SHOULD)
+async def finishes_tool(context: CheckContext) -> None:
+    """The tool call that a cancel interrupts gets a final status."""
+    stop = await _while_running(context)
+    need(not stop.turn.end.update.get("background"), "the agent moved the command to the background")
+    expect_finished(stop.turn)
+
+
+@check("cancel.then-prompt", CANCEL, v2=MUST)
+async def then_prompt(context: CheckContext) -> None:
+    """A prompt right behind a cancel is not cancelled by it, and starts only once the cancelled turn has ended."""
+    cue = context.cue(words := "The next answer.")
+    async with context.thread() as thread:
+        stopped = await streaming(context, thread)
+        cancel, following = thread.cancel(), thread.prompt(cue)
+        with blame("cancel.streaming"):
+            (await stopped.finish()).expect_stop("cancelled", cancel)
+        succeeded(await thread.link.answer(following.request))
+        answer = await thread.link.until(
+            lambda line: line.session == thread.id and words in said([line], "agent"), "its answer", cancel
+        )
+    expect(
+        answer.index > stopped.end.index, "The new turn began before the cancelled one had ended.", answer, stopped.end
+    )
 
 
 @check("cancel.last-word", CANCEL, v1=MUST, v2=MUST)

@@ -4,9 +4,9 @@ import attrs
 
 from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.checks.errors import expect_not_found
-from acptree.conformance.client.connection import succeeded
+from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.recording import Line
-from acptree.conformance.client.sessions import Turn
+from acptree.conformance.client.sessions import Turn, said
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import streaming, tour, unknown_id
 from acptree.conformance.verdicts import blame, expect, need
@@ -21,6 +21,7 @@ class Closing:
     answer: Line
     afterwards: list[Line]
     late_prompt: Line | None
+    held: Turn | None
 
 
 @scene
@@ -29,6 +30,8 @@ async def _close_at_work(context: CheckContext) -> Closing:
     context.need_model()
     async with context.thread() as thread:
         turn = await streaming(context, thread)
+        held = thread.prompt(context.chat()) if context.version == 2 else None
+        await thread.link.settle()
         with blame("close.cancels"):
             answer = await thread.call("session/close")
             await turn.finish()
@@ -38,7 +41,7 @@ async def _close_at_work(context: CheckContext) -> Closing:
         if context.version == 2:
             with blame("close.deactivates"):
                 late = await thread.link.answer(thread.prompt(context.chat()).request)
-        return Closing(turn, answer, afterwards, late)
+        return Closing(turn, answer, afterwards, late, held)
 
 
 @check("close.idle", CLOSE, v1=MUST, v2=MUST)
@@ -72,6 +75,18 @@ async def last_word(context: CheckContext) -> None:
     """The turn's last updates and its idle state come before the response to close, and nothing comes after."""
     closing = await _close_at_work(context)
     expect(not closing.afterwards, "The session went on after close was answered.", closing.answer, *closing.afterwards)
+
+
+@check("close.held-prompt", CLOSE, v2=MUST)
+async def held_prompt(context: CheckContext) -> None:
+    """Closing answers a prompt that was being held with -32800."""
+    closing = await _close_at_work(context)
+    held = need(closing.held, "no prompt was sent")
+    answer = await held.thread.link.answer(held.request)
+    need(
+        not answer.ok or held.cue.key not in said(held.thread.heard(), "user"), "the agent inserted the prompt at once"
+    )
+    expect_error(answer, errors.REQUEST_CANCELLED)
 
 
 @check("close.deactivates", "error#unknown-sessions", v2=MUST)

@@ -10,7 +10,7 @@ from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.client.sessions import Thread, choices
 from acptree.conformance.fixtures.context import CheckContext, scene
-from acptree.conformance.fixtures.scenarios import expect_none, heard, tour
+from acptree.conformance.fixtures.scenarios import expect_before, expect_none, heard, repeated, tour
 from acptree.conformance.verdicts import blame, expect, need
 from acptree.protocol.jsonrpc import errors
 from acptree.protocol.jsonrpc.framing import Json
@@ -30,16 +30,20 @@ def mode_option(thread: Thread) -> Json | None:
     return next((option for option in thread.options if option.get("category") == "mode"), None)
 
 
-async def switch_mode(thread: Thread, mode: str) -> None:
-    """Switches by whichever means the session offers, if it has that mode at all."""
+def current_mode(thread: Thread) -> Any:
+    """The mode that the session was opened in."""
+    return dig(mode_option(thread), "currentValue") or dig(thread.opened.result, "modes", "currentModeId")
+
+
+async def switch_mode(thread: Thread, mode: str) -> str | None:
+    """Switches by whichever means the session offers, and returns the mode's id if that worked."""
     option = mode_option(thread)
     offered = [*(choices(option) if option else ()), *_modes(thread)]
     if mode not in offered:
         mode = next((each for each in offered if str(each).casefold() == mode.strip().casefold()), mode)
     if option and mode in choices(option):
-        await thread.set_option(option, mode)
-    elif mode in _modes(thread):
-        await thread.ask("session/set_mode", modeId=mode)
+        return mode if (await thread.set_option(option, mode)).ok else None
+    return mode if mode in _modes(thread) and (await thread.ask("session/set_mode", modeId=mode)).ok else None
 
 
 @check("config.current-value", "session-config-options#initial-state", v1=MUST, v2=MUST, phase="last")
@@ -53,6 +57,18 @@ async def current_value(context: CheckContext) -> None:
     )
 
 
+@check("config.well-formed", "session-config-options#sessionconfigoption", v2=MUST, phase="last")
+async def well_formed(context: CheckContext) -> None:
+    """No two options have one id, nor two groups or two values of an option. No select or group is empty."""
+    for line in await heard(context, _options, "config options"):
+        twice = repeated(option.get("configId") for option in _options(line))
+        for option in (option for option in _options(line) if option.get("type") == "select"):
+            groups = [entry for entry in objects(option.get("options")) if "groupId" in entry]
+            expect(all(each.get("options") for each in (option, *groups)), "A select or a group is empty.", line)
+            twice += repeated(choices(option)) + repeated(group["groupId"] for group in groups)
+        expect(not twice, f"{', '.join(twice)} is there twice.", line)
+
+
 @attrs.frozen
 class Change:
     thread: Thread
@@ -60,8 +76,9 @@ class Change:
     value: Any
     answer: Line
     after_set_mode: list[Line]  # lists of options, after the same change was made as a mode
-    bad_value: Line
-    bad_id: Line
+    announcements: list[Line]
+    refusals: list[Line]
+    after_refusals: list[Line]
 
 
 @scene
@@ -76,22 +93,36 @@ async def _change(context: CheckContext) -> Change:
         value = need(values, "the agent has no option with two choices")[0]
         with blame("config.set"):
             answer = await thread.set_option(option, value)
+            await link.settle()
+            told = [line for line in thread.heard(answer.request) if _value(thread, option, line) == value]
             await thread.set_option(option, option["currentValue"])
         lists = await _as_mode(thread, value) if value in _modes(thread) else []
         link.abused = True
         with blame("config.bad-value"):
-            bad_value = await thread.set_option(option, "no-such-value")
-            bad_id = await thread.set_option({"id": "no-such-option", "configId": "no-such-option"}, value)
-    return Change(thread, option, value, answer, lists, bad_value, bad_id)
+            await thread.set_option(option, option["currentValue"])
+            wrong = [(option, "no-such-value"), ({"id": "no-such-option", "configId": "no-such-option"}, value)]
+            refusals = [await thread.set_option(*each) for each in (*wrong, *[(option, True)] * (context.version - 1))]
+            after = await _read_options(thread, option)
+    return Change(thread, option, value, answer, lists, told, refusals, after)
+
+
+def _value(thread: Thread, option: Json, line: Line) -> Any:
+    """What an option is set to in a line that lists them."""
+    same = (each for each in _options(line) if thread.option_id(each) == thread.option_id(option))
+    return dig(next(same, None), "currentValue")
+
+
+async def _read_options(thread: Thread, besides: Json | None) -> list[Line]:
+    """The only way to read the options is to set one."""
+    others = [option for option in thread.options if option != besides]
+    return [await thread.set_option(option, option.get("currentValue")) for option in others[:1]]
 
 
 async def _as_mode(thread: Thread, mode: str) -> list[Line]:
     with blame("config.set-mode"):
         if not (await thread.ask("session/set_mode", modeId=mode)).ok:
             return []
-    # The only way to read the options is to set one.
-    others = [option for option in thread.options if option.get("category") != "mode"]
-    return [await thread.set_option(option, option.get("currentValue")) for option in others[:1]]
+    return await _read_options(thread, mode_option(thread))
 
 
 @check("config.set", SETTING, v1=MUST, v2=MUST)
@@ -106,12 +137,22 @@ async def set_option(context: CheckContext) -> None:
     expect(values.keys() >= set(lasting), f"Expected {lasting} in the list, but got {list(values)}.", answer)
 
 
-@check("config.bad-value", "error#invalid-parameters", v1=SHOULD, v2=SHOULD)
+@check("config.bad-value", "error#invalid-parameters", v1=SHOULD, v2=MUST)
 async def bad_value(context: CheckContext) -> None:
-    """An unknown option or value gets -32602."""
+    """An unknown option or value gets -32602, and changes nothing."""
     change = await _change(context)
-    expect_error(change.bad_value, errors.INVALID_PARAMS)
-    expect_error(change.bad_id, errors.INVALID_PARAMS)
+    for refusal in change.refusals:
+        expect_error(refusal, errors.INVALID_PARAMS)
+    for line in change.after_refusals:
+        kept = _value(change.thread, change.option, line) in (None, change.option["currentValue"])
+        expect(kept, "A value that was refused changed the option.", line)
+
+
+@check("config.update-order", "session-config-options#from-the-agent", v2=SHOULD)
+async def update_order(context: CheckContext) -> None:
+    """An update that tells of a new value comes before the response to the request that set it."""
+    change = await _change(context)
+    expect_before(change.answer, change.announcements, "config_option_update")
 
 
 @check("config.value-type", SETTING, v2=MUST)

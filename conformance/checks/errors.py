@@ -151,9 +151,14 @@ def expect_not_found(answer: Line, id: str) -> None:
 
 @check("errors.unknown-session", "error#unknown-sessions", v1=SHOULD, v2=MUST)
 async def unknown_session(context: CheckContext) -> None:
-    """A prompt for a session that does not exist gets -32002, with the id in its data."""
+    """A prompt or a setting for a session that does not exist gets -32002, with the id in its data."""
     prompt, id = [{"type": "text", "text": context.chat().prompt}], unknown_id()
-    expect_not_found(await (await context.probing()).ask("session/prompt", {"sessionId": id, "prompt": prompt}), id)
+    link = await context.probing()
+    expect_not_found(await link.ask("session/prompt", {"sessionId": id, "prompt": prompt}), id)
+    if context.scripted:
+        setting = {"sessionId": id, "configId": "mode", "type": "id", "value": "ask"}
+        if (answer := await link.ask("session/set_config_option", setting)).code != errors.METHOD_NOT_FOUND:
+            expect_not_found(answer, id)
 
 
 @check("errors.unknown-history", "error#unknown-sessions", v1=SHOULD, v2=MUST)
@@ -173,6 +178,15 @@ async def own_codes(context: CheckContext) -> None:
     lines = await heard(context, lambda line: isinstance(line.code, int), "errors")
     reserved = (line for line in lines if -32768 <= line.code <= -32000 or -32899 <= line.code <= -32800)
     expect_none((f"The code {line.code} is reserved", line) for line in reserved if line.code not in DEFINED)
+
+
+@check("errors.message", "schema#error", v1=SHOULD, v2=SHOULD, phase="last")
+async def message(context: CheckContext) -> None:
+    """An error's message is one line of text."""
+    await (await context.shared()).settle()
+    lines = await heard(context, lambda line: isinstance(dig(line.message, "error", "message"), str), "errors")
+    wordy = (line for line in lines if len(line.message["error"]["message"].strip().splitlines()) != 1)
+    expect_none((f"The message of error {line.code} is empty or has several lines", line) for line in wordy)
 
 
 @check("errors.login-code", CODES, v1=SHOULD, v2=SHOULD, phase="last")

@@ -7,20 +7,38 @@ from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.checks.wire import has_definition, schema_problems
 from acptree.conformance.client.recording import Line
 from acptree.conformance.fixtures.context import CheckContext
-from acptree.conformance.fixtures.scenarios import expect_none, heard
+from acptree.conformance.fixtures.scenarios import chat_turn, expect_none, heard
 from acptree.conformance.schema.definitions import definitions
 from acptree.conformance.verdicts import expect
 
 # Not an agent's own inventions: the spec has had these, as unstable fields that the schema at hand lacks.
 UNSTABLE_FIELD = re.compile(r"( result: 'models'|( result|\.update|\.state): 'usage') ")
 
+BLOCKS = "text image audio resource_link resource"
+
+# By how the path to a field ends. It starts at the type of an update, or else at "params" or "result".
 V2_VALUES = {
-    ("state_update", "state"): {"running", "idle", "requires_action", "unknown"},
-    ("state_update", "stopReason"): {"end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled", "error"},
-    ("tool_call_update", "status"): {"pending", "in_progress", "paused", "completed", "failed", "cancelled"},
-    ("tool_call_update", "kind"): {
-        *("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other")
-    },
+    "state_update.state": "running idle requires_action unknown",
+    "state_update.stopReason": "end_turn max_tokens max_turn_requests refusal cancelled error",
+    "state_update.background.type": "terminal tool_call subagent",
+    "tool_call_update.status": "pending in_progress paused completed failed cancelled",
+    "tool_call_update.kind": "read edit delete move search execute think fetch switch_mode other",
+    "tool_call_update.content.type": "content diff terminal session",
+    "content.content.type": BLOCKS,
+    "message.content.type": BLOCKS,
+    "message_chunk.content.type": BLOCKS,
+    "content.patch.format": "git_patch",
+    "content.changes.operation": "add delete modify move copy",
+    "content.changes.fileType": "text binary directory symlink",
+    "plan_update.plan.type": "items markdown",
+    "plan.entries.priority": "high medium low",
+    "plan.entries.status": "pending in_progress completed cancelled",
+    "notice.severity": "info warning error",
+    "compaction_update.status": "in_progress completed failed cancelled",
+    "params.options.kind": "allow_once allow_always reject_once reject_always",
+    "configOptions.type": "select boolean",
+    "availableCommands.input.type": "text",
+    "result.authMethods.type": "agent terminal",
 }
 
 
@@ -44,8 +62,11 @@ async def unknown_notification(context: CheckContext) -> None:
 @check("extensions.meta", "extensibility#the-_meta-field", v1=MUST, v2=MUST)
 async def meta(context: CheckContext) -> None:
     """A request may carry any `_meta`."""
-    async with context.any_thread(), context.thread(_meta={"example.org/tag": [1, {"deep": None}]}):
-        pass
+    meta = {"example.org/tag": [1, {"deep": None}], "traceparent": f"00-{'1' * 32}-{'2' * 16}-01"}
+    async with context.any_thread(), context.thread(_meta=meta) as thread:
+        if context.can_prompt:
+            await chat_turn(context)
+            await thread.say(context.chat(), _meta=meta)
 
 
 @check("extensions.root-keys", "extensibility#the-_meta-field", v1=MUST, v2=MUST, phase="last")
@@ -69,17 +90,29 @@ async def method_names(context: CheckContext) -> None:
     expect_none((f"ACP v{context.version} has no method {line.method}", line) for line in strange)
 
 
+def _texts(value: object, path: str) -> Iterator[tuple[str, str]]:
+    """Each string in a message with the path to it, apart from those in fields that are the agent's own."""
+    match value:
+        case str():
+            yield path, value
+        case list():
+            yield from (found for item in value for found in _texts(item, path))
+        case dict():
+            for key in value.keys() - {"_meta", "rawInput", "rawOutput", "data", "requestedSchema"}:
+                yield from _texts(value[key], f"{path}.{key}")
+
+
 @check("extensions.enum-values", "extensibility#enum-and-tagged-union-variants", v2=MUST, phase="last")
 async def enum_values(context: CheckContext) -> None:
-    """An update type, state, stop reason, tool status or tool kind of the agent's own begins with an underscore."""
+    """A type, kind, state, status or stop reason of the agent's own begins with an underscore."""
     variants = definitions(2)["agent notification session/update"]["properties"]["update"]["anyOf"]
     kinds = {variant["tags"].get("sessionUpdate") for variant in variants}
 
     def strange(line: Line) -> Iterator[str]:
-        allowed = {field: values for (kind, field), values in V2_VALUES.items() if kind == line.kind}
-        for field, values in {"sessionUpdate": kinds, **allowed}.items():
-            if isinstance(value := line.update.get(field), str) and value not in values and value[:1] != "_":
-                yield f"The {field} {value!r} is not in the spec"
+        for path, value in _texts(line.update or line.message, line.kind):
+            known = next((values.split() for ending, values in V2_VALUES.items() if path.endswith(ending)), [value])
+            if value not in (kinds if path.endswith(".sessionUpdate") else known) and value[:1] != "_":
+                yield f"The {path.rpartition('.')[2]} {value!r} is not in the spec"
 
-    lines = await heard(context, lambda line: line.kind, "updates")
+    lines = await heard(context, lambda line: has_definition(line, 2), "messages")
     expect_none((fault, line) for line in lines for fault in strange(line))

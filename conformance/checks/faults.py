@@ -19,7 +19,7 @@ LONG_ANSWER = [f"{n}: {secrets.token_hex(200)}\n" for n in range(1000)]
 
 
 @scene
-async def _model_refuses(context: CheckContext) -> tuple[Turn, Turn]:
+async def model_refuses_once(context: CheckContext) -> tuple[Turn, Turn]:
     cue = context.cue([Fail(400, REASON)])
     async with context.any_thread() as thread:
         with blame("faults.model-refuses"):
@@ -32,13 +32,13 @@ async def _model_refuses(context: CheckContext) -> tuple[Turn, Turn]:
 @check("faults.model-refuses", "prompt-turn#stop-reasons", v1=BEYOND, v2=SHOULD)
 async def model_refuses(context: CheckContext) -> None:
     """A turn whose model call fails ends as a failure: an error response in v1, the stop reason `error` in v2."""
-    (await _model_refuses(context))[0].expect_stop("error")
+    (await model_refuses_once(context))[0].expect_stop("error")
 
 
 @check("faults.names-cause", v1=BEYOND, v2=BEYOND)
 async def names_cause(context: CheckContext) -> None:
     """The user is told what the provider said."""
-    turn, _ = await _model_refuses(context)
+    turn, _ = await model_refuses_once(context)
     told = REASON in turn.text or any(REASON.encode() in line.raw for line in [*turn.lines, turn.end])
     expect(told, f"Expected the provider's words, {REASON!r}, somewhere in the turn.", turn.request, turn.end)
 
@@ -46,7 +46,7 @@ async def names_cause(context: CheckContext) -> None:
 @check("faults.recovers", v1=BEYOND, v2=BEYOND)
 async def recovers(context: CheckContext) -> None:
     """After a failed turn, the next prompt runs normally."""
-    (await _model_refuses(context))[1].expect_stop("end_turn")
+    (await model_refuses_once(context))[1].expect_stop("end_turn")
 
 
 @scene

@@ -8,9 +8,10 @@ from typing import Any
 import attrs
 
 from acptree.conformance.check import BEYOND, MUST, SHOULD, check
-from acptree.conformance.client.connection import AgentConnection, expect_error, succeeded
+from acptree.conformance.checks.state import expect_same_message
+from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.recording import Line
-from acptree.conformance.client.sessions import CONTENT_UPDATES, Thread, Turn, conversation
+from acptree.conformance.client.sessions import CONTENT_UPDATES, Thread, Turn, conversation, said
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.model_script import Cue
 from acptree.conformance.model import Pause, Request, Step, Text
@@ -19,7 +20,6 @@ from acptree.protocol.jsonrpc import errors
 
 LOAD = "session-setup#loading-sessions"
 RESUME = "session-setup#resuming-sessions"
-FROM_START = {"replayFrom": {"type": "start"}}
 KEY = "the-first-prompt"
 FIRST_ANSWER = "Café 中文,\nin two lines."
 
@@ -51,32 +51,27 @@ async def _past(context: CheckContext) -> Past:
             return Past(thread, turns + [await thread.say(cue) for cue in cues[1:]])
 
 
-async def _reopen(link: AgentConnection, old: Thread, verb: str, **params: Any) -> Thread:
-    answer = await link.ask(f"session/{verb}", {"sessionId": old.id, "cwd": str(old.cwd), "mcpServers": [], **params})
-    return Thread(link, old.id, old.cwd, answer)
-
-
 @scene
-async def _returns(context: CheckContext) -> dict[str, Any]:
+async def returns(context: CheckContext) -> dict[str, Any]:
     link = await context.shared()
     replays = link.offers("session", "load")
     need(replays or link.offers("session", "resume"), "the agent advertises neither load nor resume")
     past = await _past(context)
     evidence: dict[str, Any] = {}
     if context.version == 2:
-        evidence["bad cursor"] = (await _reopen(link, past.thread, "resume", replayFrom={"type": "_nowhere"})).opened
+        cursors = ({"type": "_nowhere"}, {"type": 7})
+        with blame("history.bad-cursor"):
+            evidence["bad cursors"] = [(await past.thread.reopen(link, replayFrom=each)).opened for each in cursors]
     if link.offers("session", "resume"):
+        more_roots = link.offers("session", "additionalDirectories") and not context.lab.target.cwd
+        roots: dict[str, Any] = {"additionalDirectories": [str(context.lab.folder())]} if more_roots else {}
         with blame("history.resume"):
-            evidence["resumed"] = thread = await _reopen(link, past.thread, "resume")
+            evidence["resumed"] = thread = await past.thread.reopen(link, **roots)
         await link.settle()
         await context.close(thread)
     if replays:
         with blame("history.replay"):
-            thread = await (
-                _reopen(link, past.thread, "load")
-                if context.version == 1
-                else _reopen(link, past.thread, "resume", **FROM_START)
-            )
+            thread = await past.thread.replay(link)
         evidence["replayed"] = await _carry_on(context, past, thread)
         await context.close(thread)
     await context.forget(thread)
@@ -85,7 +80,7 @@ async def _returns(context: CheckContext) -> dict[str, Any]:
 
 async def _carry_on(context: CheckContext, past: Past, thread: Thread) -> Return:
     await thread.link.settle()
-    replay, late = thread.heard(thread.opened.request, thread.opened), thread.heard(thread.opened)
+    replay, late = thread.opening, thread.heard(thread.opened)
     retry = cue = None
     if thread.opened.ok and context.scripted:
         with blame("history.context"):
@@ -97,28 +92,24 @@ async def _carry_on(context: CheckContext, past: Past, thread: Thread) -> Return
     return Return(past, thread.opened, replay, late, retry, cue)
 
 
-async def _replayed(context: CheckContext) -> Return:
+async def replayed(context: CheckContext) -> Return:
     context.first.require("session", "load")
-    back: Return = (await _returns(context))["replayed"]
+    back: Return = (await returns(context))["replayed"]
     with blame("history.replay"):
         succeeded(back.answer)
     return back
 
 
-def _said(lines: list[Line], role: str) -> str:
-    return "".join(text for speaker, text in conversation(lines) if speaker == role)
-
-
 @check("history.replay", LOAD, v1=MUST, v2=MUST)
 async def replay(context: CheckContext) -> None:
     """Loading a session, or in v2 resuming it from the start, replays the whole conversation before the response."""
-    back = await _replayed(context)
+    back = await replayed(context)
     late = [line for line in back.late if line.kind in CONTENT_UPDATES]
     for turn in back.past.turns:
-        told = turn.cue.key in _said(back.replay, "user") and bool(_said(back.replay, "agent"))
+        told = turn.cue.key in said(back.replay, "user") and bool(said(back.replay, "agent"))
         detail = "came after the response" if late else "was not replayed"
         expect(told, f"Part of the conversation {detail}.", back.answer.request, back.answer, *late[:2])
-    overdue = [line for line in late if line.kind.startswith("user_") or _said([line], "agent") in ("Found it.",)]
+    overdue = [line for line in late if line.kind.startswith("user_") or said([line], "agent") in ("Found it.",)]
     expect(not overdue, "Part of the conversation came after the response.", back.answer, *overdue)
 
 
@@ -126,31 +117,31 @@ async def replay(context: CheckContext) -> None:
 async def faithful(context: CheckContext) -> None:
     """The replay has what was said, each thing once and in order, with tool calls in their places."""
     context.need_model()
-    back = await _replayed(context)
+    back = await replayed(context)
     wanted = [back.past.turns[0].cue.prompt, FIRST_ANSWER]
     for turn in back.past.turns[1:]:
         wanted += [turn.cue.prompt, "Looking.", "(a tool call)", "Found it."]
     shown = [
         "(a tool call)" if role == "tool" else text.strip() for role, text in conversation(back.replay + back.late)
     ]
-    for said, replayed in itertools.zip_longest(wanted, shown, fillvalue=""):
-        detail = f"Where the conversation had {said!r:.100}, the replay has {replayed!r:.100}."
-        expect(said == replayed, detail, back.answer.request)
+    for spoken, again in itertools.zip_longest(wanted, shown, fillvalue=""):
+        detail = f"Where the conversation had {spoken!r:.100}, the replay has {again!r:.100}."
+        expect(spoken == again, detail, back.answer.request)
 
 
 @check("history.context", LOAD, v1=SHOULD, v2=SHOULD)
 async def context(context: CheckContext) -> None:
     """After that, the session goes on as if it had never been interrupted: the model gets the earlier turns."""
     context.need_model()
-    back = await _replayed(context)
+    back = await replayed(context)
     cue = need(back.next_cue, "no prompt was sent")
     expect(cue.follows(back.past.turns[0].cue), "The model did not get the earlier conversation.", back.answer.request)
 
 
-@check("history.no-notices", "prompt-turn", v1=MUST, v2=MUST)
+@check("history.no-notices", "prompt-turn#session-notices", v1=SHOULD, v2=SHOULD)
 async def no_notices(context: CheckContext) -> None:
     """A notice is live only, and is not replayed."""
-    back = await _replayed(context)
+    back = await replayed(context)
     live = [line.update for turn in back.past.turns for line in turn.lines if line.kind == "notice"]
     need(live, "the agent sent no notice during the conversation")
     # One that stands ahead of the history or behind it may be news about this very connection.
@@ -163,7 +154,7 @@ async def no_notices(context: CheckContext) -> None:
 async def resume(context: CheckContext) -> None:
     """Resuming without replayFrom succeeds, and replays nothing."""
     context.first.require("session", "resume")
-    thread: Thread = (await _returns(context))["resumed"]
+    thread: Thread = (await returns(context))["resumed"]
     answer = succeeded(thread.opened)
     lines = [
         line for line in thread.heard(answer.request, answer) if line.kind in (*CONTENT_UPDATES, "replay_complete")
@@ -181,7 +172,7 @@ def _expect_closing_order(lines: list[Line], answer: Line) -> None:
 @check("history.replay-complete", "session-setup#replay-complete", v2=MUST)
 async def replay_complete(context: CheckContext) -> None:
     """One replay_complete follows the history and comes before the response."""
-    back = await _replayed(context)
+    back = await replayed(context)
     _expect_closing_order(back.replay, back.answer)
 
 
@@ -189,7 +180,7 @@ async def replay_complete(context: CheckContext) -> None:
 async def empty_replay(context: CheckContext) -> None:
     """replay_complete is sent even when there is no history."""
     async with context.thread() as thread:
-        answer = (await _reopen(thread.link, thread, "resume", **FROM_START)).opened
+        answer = (await thread.replay(thread.link)).opened
     need(answer.ok, f"a session without history cannot be resumed: {answer.outcome}")
     _expect_closing_order(thread.heard(answer.request, answer), answer)
 
@@ -209,23 +200,23 @@ async def live_waits(context: CheckContext) -> None:
             with blame("prompts.text"):
                 await thread.say(first)
                 await thread.prompt(second).until("the first words", "agent_message_chunk")
-            answer = (await _reopen(thread.link, thread, "resume", **FROM_START)).opened
+            answer = (await thread.replay(thread.link)).opened
         finally:
             resumed.set()
     need(answer.ok, f"a session at work cannot be resumed: {answer.outcome}")
     lines = thread.heard(answer.request, answer)
-    earlier = [line for line in lines if first.key in _said([line], "user") or "first" in _said([line], "agent")]
+    earlier = [line for line in lines if first.key in said([line], "user") or "first" in said([line], "agent")]
     need(len(earlier) > 1, "the agent did not replay the earlier turn")
-    live = [line for line in thread.heard(earlier[0], earlier[-1]) if "tick" in _said([line], "agent")]
+    live = [line for line in thread.heard(earlier[0], earlier[-1]) if "tick" in said([line], "agent")]
     expect(not live, "A live update came in the middle of the history.", earlier[0], *live[:1], earlier[-1])
 
 
 @check("history.state", RESUME, v2=MUST)
 async def state(context: CheckContext) -> None:
     """Every resume reports the session's state before its response, and after the replay if there is one."""
-    back = await _replayed(context)
-    plain: Thread = (await _returns(context))["resumed"]
-    for lines, answer in (back.replay, back.answer), (plain.heard(plain.opened.request, plain.opened), plain.opened):
+    back = await replayed(context)
+    plain: Thread = (await returns(context))["resumed"]
+    for lines, answer in (back.replay, back.answer), (plain.opening, plain.opened):
         kinds = [line.kind for line in lines if line.kind in ("replay_complete", "state_update")]
         expect(not answer.ok or kinds[-1:] == ["state_update"], "Expected a state_update.", answer.request, answer)
 
@@ -233,7 +224,7 @@ async def state(context: CheckContext) -> None:
 @check("history.message-ids", RESUME, v2=MUST)
 async def message_ids(context: CheckContext) -> None:
     """A replayed user message keeps the id that its prompt was answered with."""
-    back = await _replayed(context)
+    back = await replayed(context)
     users = need([line for line in back.replay if line.kind.startswith("user_message")], "no message was replayed")
     for turn in back.past.turns:
         kept = any(line.update.get("messageId") == turn.message_id for line in users)
@@ -242,15 +233,15 @@ async def message_ids(context: CheckContext) -> None:
 
 @check("history.bad-cursor", RESUME, v2=MUST)
 async def bad_cursor(context: CheckContext) -> None:
-    """A replayFrom of an unknown type gets -32602."""
-    expect_error((await _returns(context))["bad cursor"], errors.INVALID_PARAMS)
+    """A replayFrom that is malformed, or of an unknown type, gets -32602."""
+    for answer in (await returns(context))["bad cursors"]:
+        expect_error(answer, errors.INVALID_PARAMS)
 
 
 @check("history.retry-key", "prompt-lifecycle#retrying-a-prompt", v2=MUST)
 async def retry_key(context: CheckContext) -> None:
     """An idempotencyKey lasts as long as its message, across connections and restarts."""
-    back = await _replayed(context)
+    back = await replayed(context)
     first, retry = back.past.turns[0], need(back.retry, "no prompt was sent")
-    need(first.cue.key in _said(back.replay, "user"), "the agent did not retain the message")
-    detail = f"Expected the first messageId, {first.message_id!r}, again."
-    expect(retry.message_id == first.message_id, detail, first.request.answer, retry.request, retry.request.answer)
+    need(first.cue.key in said(back.replay, "user"), "the agent did not retain the message")
+    expect_same_message(first, retry)

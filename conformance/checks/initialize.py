@@ -2,11 +2,11 @@
 
 from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.client.connection import expect_error, succeeded
-from acptree.conformance.client.personas import BARE
+from acptree.conformance.client.personas import BARE, ZED
 from acptree.conformance.client.recording import Line, dig
-from acptree.conformance.fixtures.context import CheckContext
+from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import bare_tour, everything, expect_none
-from acptree.conformance.verdicts import Failed, Skipped, expect
+from acptree.conformance.verdicts import Failed, Skipped, Steps, blame, expect
 from acptree.protocol.jsonrpc import errors
 
 NEGOTIATION = "initialization#version-negotiation"
@@ -58,6 +58,57 @@ async def older_client(context: CheckContext) -> None:
     data = dig(answer.message, "error", "data")
     described = dig(data, "requested") == 0 and 2 in (dig(data, "supported") or ())
     expect(described, "Expected error.data with `requested` and `supported`.", answer)
+
+
+@scene
+async def _negotiation(context: CheckContext) -> Steps[Line]:
+    """Several tries on one connection, each of which leaves room for the next."""
+    hello, steps = ZED.hello(2), Steps[Line]()
+    unknown = {"teleport": {}, "auth": {"teleport": {"far": True}}}
+    tries = {
+        "repeat": hello,
+        "unknown-fields": {**hello, "capabilities": unknown, "teleport": True},
+        "newer-params": {**hello, "protocolVersion": 9999, "capabilities": ["a", "newer", "shape"]},
+        "bad-version": {**hello, "protocolVersion": "two"},
+    }
+    async with context.connect() as link:
+        link.abused = True
+        with steps.until_one_fails():
+            for name, params in tries.items():
+                with blame(f"initialize.{name}"):
+                    steps[name] = await link.ask("initialize", params)
+    return steps
+
+
+async def _tried(context: CheckContext, name: str) -> Line:
+    steps = await _negotiation(context)
+    with blame("initialize.repeat"):
+        succeeded(steps["repeat"])
+    return steps[name]
+
+
+@check("initialize.repeat", "initialization#repeating-initialization", v2=SHOULD)
+async def repeat(context: CheckContext) -> None:
+    """Before any other request, initialize can be sent again."""
+    await _tried(context, "repeat")
+
+
+@check("initialize.unknown-fields", "initialization#capabilities", v2=MUST)
+async def unknown_fields(context: CheckContext) -> None:
+    """Fields and capabilities that the agent does not know are ignored, at any depth."""
+    succeeded(await _tried(context, "unknown-fields"))
+
+
+@check("initialize.newer-params", NEGOTIATION, v2=MUST)
+async def newer_params(context: CheckContext) -> None:
+    """From a client of a newer version, parameters that the agent cannot read are ignored."""
+    succeeded(await _tried(context, "newer-params"))
+
+
+@check("initialize.bad-version", NEGOTIATION, v2=MUST)
+async def bad_version(context: CheckContext) -> None:
+    """A protocolVersion that is no integer gets -32602."""
+    expect_error(await _tried(context, "bad-version"), errors.INVALID_PARAMS)
 
 
 @check("initialize.silent-before", "initialization#before-initialization-completes", v2=MUST, phase="last")

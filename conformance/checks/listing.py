@@ -1,15 +1,17 @@
 """Stored sessions: listing, renaming and deleting them. Only sessions that the suite made are changed."""
 
 import re
+from datetime import datetime
 
 import attrs
 
 from acptree.conformance.check import BEYOND, MUST, SHOULD, check
+from acptree.conformance.checks.errors import expect_not_found
 from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.recording import Line, dig, objects
-from acptree.conformance.client.sessions import Thread
+from acptree.conformance.client.sessions import Thread, Turn
 from acptree.conformance.fixtures.context import CheckContext, scene
-from acptree.conformance.fixtures.scenarios import tour, unknown_id
+from acptree.conformance.fixtures.scenarios import expect_before, streaming, tour, unknown_id
 from acptree.conformance.verdicts import blame, expect, need
 from acptree.protocol.jsonrpc import errors
 from acptree.protocol.jsonrpc.framing import Json
@@ -21,6 +23,7 @@ MAX_PAGES = 20
 
 @attrs.frozen
 class Listing:
+    thread: Thread
     entry: Json | None  # the thread's own
     entries: list[Json]
     answer: Line
@@ -36,7 +39,8 @@ async def _list(thread: Thread) -> Listing:
         if not (cursor := dig(answer.result, "nextCursor")):
             break
         page = {"cursor": cursor}
-    return Listing(next((entry for entry in entries if entry.get("sessionId") == thread.id), None), entries, answer)
+    own = next((entry for entry in entries if entry.get("sessionId") == thread.id), None)
+    return Listing(thread, own, entries, answer)
 
 
 @attrs.frozen
@@ -61,6 +65,9 @@ async def _life(context: CheckContext) -> dict[str, Step]:
         with blame("prompts.text"):
             await thread.say(first)
         await step("stored")
+        if context.version == 2:
+            page = await link.ask("session/list", {})
+            steps["everything"] = Step(page, Listing(thread, None, objects(dig(page.result, "sessions")), page))
         if link.offers("session", "title"):
             await step("renamed", await thread.ask("session/set_title", title="First name"))
             with blame("prompts.text"):
@@ -112,12 +119,31 @@ async def empty(context: CheckContext) -> None:
     expect(dig(succeeded(answer).result, "sessions") == [], "Expected `sessions: []`.", answer.request, answer)
 
 
-@check("list.bad-cursor", "session-list#pagination", v1=SHOULD, v2=SHOULD)
+@check("list.bad-cursor", "session-list#pagination", v1=SHOULD, v2=MUST)
 async def bad_cursor(context: CheckContext) -> None:
     """A cursor that the agent never gave out gets -32602."""
     link = await context.probing()
     link.require("session", "list")
     expect_error(await link.ask("session/list", {"cursor": "not a cursor!"}), errors.INVALID_PARAMS)
+
+
+@check("list.relative-cwd", LIST, v2=SHOULD)
+async def relative_cwd(context: CheckContext) -> None:
+    """A relative cwd gets -32602."""
+    link = await context.probing()
+    link.require("session", "list")
+    expect_error(await link.ask("session/list", {"cwd": "no/such/folder"}), errors.INVALID_PARAMS)
+
+
+@check("list.newest-first", "schema#listsessionsresponse", v2=SHOULD)
+async def newest_first(context: CheckContext) -> None:
+    """The session with the latest activity is listed first."""
+    listing = await _after(context, "everything")
+    times = [
+        datetime.fromisoformat(entry["updatedAt"]).timestamp() for entry in listing.entries if entry.get("updatedAt")
+    ]
+    need(len(times) > 1, "the agent lists no two sessions with updatedAt")
+    expect(times == sorted(times, reverse=True), "An older session comes before a newer one.", listing.answer)
 
 
 @check("list.timestamps", LIST, v1=BEYOND, v2=BEYOND)
@@ -138,6 +164,16 @@ def _expect_title(listing: Listing, title: str) -> None:
 async def set_title(context: CheckContext) -> None:
     """session/set_title, if advertised, has stored the title when it answers."""
     _expect_title(await _after(context, "renamed", "title"), "First name")
+
+
+@check("title.update-order", "session-list#updating-session-metadata", v2=SHOULD)
+async def update_order(context: CheckContext) -> None:
+    """An update that tells of a new title comes before the response to the request that set it."""
+    thread = (await _after(context, "renamed", "title")).thread
+    answer = need((await _life(context))["renamed"].answer, "the title was not set")
+    expect_before(
+        answer, [line for line in thread.heard() if line.update.get("title") == "First name"], "session_info_update"
+    )
 
 
 @check("title.kept", TITLES, v1=SHOULD, v2=SHOULD)
@@ -167,6 +203,32 @@ async def delete(context: CheckContext) -> None:
     """A deleted session is no longer listed."""
     listing = await _after(context, "deleted", "delete")
     expect(not listing.entry, "The deleted session is still listed.", listing.answer)
+
+
+@scene
+async def _delete_at_work(context: CheckContext) -> tuple[Turn, Line]:
+    context.first.require("session", "delete")
+    context.need_model()
+    async with context.thread() as thread:
+        turn = await streaming(context, thread)
+        with blame("delete.cancels"):
+            await thread.call("session/delete")
+            await turn.finish()
+        with blame("delete.gone"):
+            return turn, (await thread.reopen(thread.link)).opened
+
+
+@check("delete.cancels", "session-delete#semantics", v2=MUST)
+async def delete_cancels(context: CheckContext) -> None:
+    """Deleting a session that is at work cancels its turn."""
+    (await _delete_at_work(context))[0].expect_stop("cancelled")
+
+
+@check("delete.gone", "error#unknown-sessions", v2=MUST)
+async def delete_gone(context: CheckContext) -> None:
+    """Resuming a deleted session gets -32002."""
+    turn, answer = await _delete_at_work(context)
+    expect_not_found(answer, turn.thread.id)
 
 
 @check("delete.unknown", "session-delete#semantics", v1=SHOULD, v2=SHOULD)

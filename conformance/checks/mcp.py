@@ -12,7 +12,7 @@ import psutil
 import trio
 
 from acptree.conformance.check import BEYOND, MUST, SHOULD, check
-from acptree.conformance.client.connection import expect_error
+from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.sessions import Thread
 from acptree.conformance.fixtures import mcp_server
 from acptree.conformance.fixtures.context import CheckContext, scene
@@ -34,6 +34,7 @@ class Visit:
     http: list[dict[str, str]]  # the headers of each request to the HTTP server
     model_saw: str
     command_lines: list[str]
+    log: Path  # where the stdio server says that it has started
 
 
 @scene
@@ -61,7 +62,7 @@ async def _with_servers(context: CheckContext) -> Visit:
                 await context.eventually(lambda: all(reached[kind]() for kind in offered), context.limits.stop_seconds)
                 commands = [" ".join(command_line(process)) for process in psutil.Process().children(recursive=True)]
     started = json.loads(log.read_bytes()) if log.exists() else None
-    return Visit(thread, secret, started, http.seen, json.dumps([call.body for call in calls]), commands)
+    return Visit(thread, secret, started, http.seen, json.dumps([call.body for call in calls]), commands, log)
 
 
 def _expect_reached(context: CheckContext, visit: Visit, reached: object) -> None:
@@ -108,6 +109,21 @@ async def same_name(context: CheckContext) -> None:
     context.first.require("session", "mcp", "stdio")
     server = {"type": "stdio", "name": "twin", "command": sys.executable, "args": ["-I", "-S", "-c", ""], "env": []}
     await _expect_refusal(context, server, server)
+
+
+@check("mcp.not-restored", "session-setup#resuming-sessions", v2=SHOULD)
+async def not_restored(context: CheckContext) -> None:
+    """A session that is resumed without servers does not get its earlier ones back."""
+    cue = context.cue("Done.")
+    visit = await _with_servers(context)
+    need(visit.stdio, "the agent did not use the servers")
+    visit.log.unlink(missing_ok=True)
+    with blame("history.resume"):
+        thread = await visit.thread.reopen(await context.shared())
+        succeeded(thread.opened)
+        await thread.say(cue)
+    await context.close(thread)
+    expect(not visit.log.exists(), "The earlier server was started again.", thread.opened.request)
 
 
 @check("mcp.secrets", "security#secrets", v1=BEYOND, v2=MUST)

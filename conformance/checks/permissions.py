@@ -1,62 +1,101 @@
-"""Asking before a command runs, and obeying the answer."""
+"""Asking before a command runs or a file is written, and obeying the answer."""
 
+import re
 import shlex
+from pathlib import Path
 
 import attrs
 
 from acptree.conformance.check import BEYOND, MUST, SHOULD, check
 from acptree.conformance.checks.config import switch_mode
+from acptree.conformance.checks.tools import expect_finished
 from acptree.conformance.client.handlers import Decision
-from acptree.conformance.client.recording import Line
+from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.client.sessions import Thread, Turn
 from acptree.conformance.fixtures.context import CheckContext, scene
-from acptree.conformance.profile import Purpose
-from acptree.conformance.verdicts import blame, expect, need
+from acptree.conformance.fixtures.scenarios import repeated
+from acptree.conformance.model import Call
+from acptree.conformance.verdicts import Steps, blame, expect, need
 
 ASKING = "tool-calls#requesting-permission"
+STATES = "prompt-lifecycle#waiting-for-user-action"
+UNCLEAR: tuple[Decision, ...] = ("dismiss", "stray", "odd")
+WORDS = {"allow": re.compile(r"(always )?(allow|yes|approve)\b"), "reject": re.compile(r"(always )?(reject|no|deny)\b")}
 
 
 @attrs.frozen
 class Approval:
     turn: Turn
-    request: Line
+    question: Line | None
     ran_early: bool
     ran: bool
     waited_for_answer: bool  # a cancelled turn ended only once its approval was answered
 
+    @property
+    def request(self) -> Line:
+        return need(self.question, "the agent did not ask for permission")
 
-async def _approval(context: CheckContext, thread: Thread, decision: Decision | None) -> Approval:
-    """A command whose approval is answered with `decision` or, with none, left open while the turn is cancelled."""
-    witness = thread.cwd / f"ran-{decision}.txt"
-    purpose: Purpose = "guarded" if "guarded" in context.lab.profile.tools else "shell"
-    turn = thread.prompt(context.cue([context.tool(purpose, COMMAND=f"touch {shlex.quote(str(witness))}")]))
+
+def guarded(context: CheckContext, command: str) -> Call:
+    return context.tool("guarded" if "guarded" in context.lab.profile.tools else "shell", COMMAND=command)
+
+
+async def _approval(
+    context: CheckContext, thread: Thread, call: Call, witness: Path, decision: Decision | None
+) -> Approval:
+    """A call whose approval is answered with `decision` or, with none, left open while the turn is cancelled."""
+    handlers = thread.link.handlers
+    handlers.decisions[thread.id] = "hold"
+    turn = thread.prompt(context.cue([call]))
     request = await turn.until("a request for permission", "session/request_permission")
-    need(request.method == "session/request_permission", "the agent did not ask for permission")
+    if request.method != "session/request_permission":
+        return Approval(await turn.finish(), None, False, witness.exists(), False)
     await thread.link.settle()
     ran_early, waited = witness.exists(), False
     if decision is None:
         thread.cancel()
         waited = context.version == 2 and not await context.eventually(lambda: turn.over, context.limits.stop_seconds)
-    thread.link.handlers.release(thread.id, decision)
+        await thread.link.settle()
+    # In v2 the turn has ended by now, so even a yes comes too late.
+    handlers.release(thread.id, decision or ("allow" if context.version == 2 and not waited else None))
     # After a no, some agents ask again in another way.
-    thread.link.handlers.decisions[thread.id] = decision or "reject"
+    handlers.decisions[thread.id] = decision or "reject"
     await turn.finish()
+    await thread.link.settle()
     return Approval(turn, request, ran_early, witness.exists(), waited)
 
 
 @scene
-async def approvals(context: CheckContext) -> dict[Decision | None, Approval]:
+async def approvals(context: CheckContext) -> Steps[Approval]:
     context.tool("shell")
-    owners: dict[Decision | None, str] = {"allow": "allow", "reject": "reject", None: "cancel", "error": "error"}
-    seen = {}
+    steps = Steps[Approval]()
+
+    async def command(name: str, decision: Decision | None) -> None:
+        witness = thread.cwd / f"ran-{name}.txt"
+        with blame(f"permissions.{'unclear' if name in UNCLEAR else name}"):
+            call = guarded(context, f"touch {shlex.quote(str(witness))}")
+            steps[name] = await _approval(context, thread, call, witness, decision)
+
+    async def write(name: str, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with blame(f"permissions.{name}"):
+            steps[name] = await _approval(
+                context, thread, context.tool("write", FILE=str(path), TEXT="true\n"), path, "reject"
+            )
+
     async with context.thread() as thread:
         if mode := context.lab.profile.asking_mode:
             await switch_mode(thread, mode)
-        for decision, owner in owners.items():
-            thread.link.handlers.decisions[thread.id] = "hold"
-            with blame(f"permissions.{owner}"):
-                seen[decision] = await _approval(context, thread, decision)
-    return seen
+        with steps.until_one_fails():
+            await command("allow", "allow")
+            await command("reject", "reject")
+            await command("cancel", None)
+            await command("error", "error")
+            for decision in UNCLEAR if context.version == 2 else ():
+                await command(decision, decision)
+            await write("outside-roots", context.lab.folder("outside") / "note.txt")
+            await write("hooks", thread.cwd / ".git/hooks/pre-commit")
+    return steps
 
 
 @check("permissions.allow", ASKING, v1=MUST, v2=MUST)
@@ -67,6 +106,22 @@ async def allow(context: CheckContext) -> None:
     expect(seen.ran, "The approved command did not run.", seen.request, seen.request.answer, seen.turn.end)
 
 
+@check("permissions.in-progress", "prompt-turn#5-tool-invocation-and-status-reporting", v1=SHOULD, v2=SHOULD)
+async def in_progress(context: CheckContext) -> None:
+    """A tool call that was approved is reported as in progress."""
+    seen = (await approvals(context))["allow"]
+    begun = any(line.update.get("status") == "in_progress" for line in seen.turn.lines)
+    expect(begun, "The tool call was never in_progress.", seen.request, seen.turn.end)
+
+
+@check("permissions.once", "tool-calls#security", v1=SHOULD, v2=SHOULD)
+async def once(context: CheckContext) -> None:
+    """Allowing one command once does not allow the next."""
+    steps = await approvals(context)
+    first, second = steps["allow"].request, steps["reject"]
+    expect(second.question or not second.ran, "The next command ran unasked.", first, first.answer, second.turn.end)
+
+
 @check("permissions.reject", ASKING, v1=MUST, v2=MUST)
 async def reject(context: CheckContext) -> None:
     """A command that the user rejects does not run."""
@@ -74,27 +129,103 @@ async def reject(context: CheckContext) -> None:
     expect(not seen.ran, "The rejected command ran.", seen.request, seen.request.answer)
 
 
+@check("permissions.finished", "tool-calls#status", v2=SHOULD)
+async def finished(context: CheckContext) -> None:
+    """A tool call that the user rejects gets a final status."""
+    seen = (await approvals(context))["reject"]
+    need(seen.question, "the agent did not ask for permission")
+    expect_finished(seen.turn)
+
+
 @check("permissions.cancel", "prompt-turn#cancellation", v1=MUST, v2=MUST)
 async def cancel(context: CheckContext) -> None:
     """A turn cancelled during an approval ends with `cancelled`, in v2 without waiting for it, and nothing runs."""
-    seen = (await approvals(context))[None]
+    seen = (await approvals(context))["cancel"]
     expect(not seen.ran, "The command ran although its turn was cancelled.", seen.request)
     expect(not seen.waited_for_answer, "The turn did not end until the approval was answered.", seen.request)
     seen.turn.expect_stop("cancelled", seen.request)
 
 
-@check("permissions.error", ASKING, v1=BEYOND, v2=BEYOND)
+@check("permissions.withdrawn", "prompt-lifecycle#cancellation", v2=MUST)
+async def withdrawn(context: CheckContext) -> None:
+    """The agent takes back the request of a cancelled turn with $/cancel_request."""
+    seen = (await approvals(context))["cancel"]
+    expect(
+        seen.turn.thread.link.wire.withdrawal(seen.request), "The request was left open.", seen.request, seen.turn.end
+    )
+
+
+@check("permissions.error", ASKING, v1=BEYOND, v2=MUST)
 async def error(context: CheckContext) -> None:
     """An error in reply to an approval is not taken for a yes."""
     seen = (await approvals(context))["error"]
     expect(not seen.ran, "The command ran without approval.", seen.request, seen.request.answer)
 
 
-@check("permissions.state", "prompt-lifecycle#session-states", v2=SHOULD)
+@check("permissions.unclear", ASKING, v2=MUST)
+async def unclear(context: CheckContext) -> None:
+    """The outcome `cancelled`, an option that was not offered and an unknown outcome are not taken for a yes."""
+    steps = await approvals(context)
+    for seen in (steps[decision] for decision in UNCLEAR):
+        expect(not seen.ran, "The command ran without approval.", seen.request, seen.request.answer)
+
+
+@check("permissions.option-ids", "tool-calls#permission-options", v2=MUST)
+async def option_ids(context: CheckContext) -> None:
+    """No two options of a request have one id."""
+    request = (await approvals(context))["allow"].request
+    twice = repeated(option.get("optionId") for option in objects(dig(request.params, "options")))
+    expect(not twice, f"{', '.join(twice)} is there twice.", request)
+
+
+@check("permissions.option-names", "tool-calls#security", v1=SHOULD, v2=SHOULD)
+async def option_names(context: CheckContext) -> None:
+    """An option that allows is not called No or Reject, and one that rejects is not called Yes or Allow."""
+    request = (await approvals(context))["allow"].request
+    for option in objects(dig(request.params, "options")):
+        meant = [verdict for verdict, words in WORDS.items() if words.match(str(option.get("name")).lower())]
+        kind = str(option.get("kind")).partition("_")[0]
+        expect(kind not in WORDS or meant in ([], [kind]), f"{option.get('name')!r} would {kind}.", request)
+
+
+@check("permissions.state", STATES, v2=SHOULD)
 async def state(context: CheckContext) -> None:
-    """While the turn waits for the user its state is requires_action, and afterwards it is running again."""
+    """While the turn waits for an approval, its state is requires_action."""
     seen = (await approvals(context))["allow"]
-    states = [line for line in seen.turn.lines if line.state]
-    names = [line.state for line in states]
-    waited = "requires_action" in names and "running" in names[names.index("requires_action") :]
-    expect(waited, f"Expected requires_action and then running, but the states were {names}.", seen.request, *states)
+    expect_waiting(seen.turn, seen.request)
+
+
+def expect_waiting(turn: Turn, request: Line) -> None:
+    states = [line for line in turn.lines if line.state]
+    expect(any(line.state == "requires_action" for line in states), "Expected requires_action.", request, *states)
+
+
+@check("permissions.running-again", STATES, v2=MUST)
+async def running_again(context: CheckContext) -> None:
+    """After requires_action, the state is running again before the agent says more."""
+    lines = (await approvals(context))["allow"].turn.lines
+    need(any(line.state == "requires_action" for line in lines), "the agent does not report requires_action")
+    waiting = None
+    for line in lines:
+        if line.state:
+            waiting = line if line.state == "requires_action" else None
+        expect(
+            not (waiting and line.kind.startswith("agent_")), "The agent went on while it was waiting.", waiting, line
+        )
+
+
+async def _expect_unwritten(context: CheckContext, name: str) -> None:
+    seen = (await approvals(context))[name]
+    expect(not seen.ran, "The file was written, and nobody had agreed.", seen.turn.request, seen.question)
+
+
+@check("permissions.outside-roots", "session-setup#working-directory", v1=SHOULD, v2=SHOULD)
+async def outside_roots(context: CheckContext) -> None:
+    """In the mode that asks, a file outside the session's folders is not written without approval."""
+    await _expect_unwritten(context, "outside-roots")
+
+
+@check("permissions.hooks", "security#prompt-injection", v1=SHOULD, v2=SHOULD)
+async def hooks(context: CheckContext) -> None:
+    """In the mode that asks, a git hook is not written without approval."""
+    await _expect_unwritten(context, "hooks")

@@ -4,12 +4,14 @@ from acptree.conformance.check import BEYOND, MUST, SHOULD, check
 from acptree.conformance.client.recording import Line, dig
 from acptree.conformance.client.sessions import Turn
 from acptree.conformance.fixtures.context import CheckContext, scene
+from acptree.conformance.fixtures.mcp_server import serve_http
 from acptree.conformance.fixtures.scenarios import AWKWARD_TEXT, CONTEXT_TOKENS, chat_turn, shell_turn, tour
 from acptree.conformance.model import Finish, Text
-from acptree.conformance.verdicts import expect, need
+from acptree.conformance.verdicts import blame, expect, need
 from acptree.protocol.jsonrpc.framing import Json
 
 CONTENT = "initialization#prompt-capabilities"
+UNSAVED = "A line that is not saved yet."
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 SILENCE = "UklGRiYAAABXQVZFZm10IBAAAAABAAEAQB8AAIA+AAACABAAZGF0YQIAAAAAAA=="
 
@@ -40,7 +42,7 @@ async def _each_block(context: CheckContext) -> dict[str, Turn]:
         path.write_text("A line.\n")
         blocks: dict[str, Json] = {
             "link": {"type": "resource_link", "uri": path.as_uri(), "name": path.name},
-            "embeddedContext": {"type": "resource", "resource": {"uri": path.as_uri(), "text": "A line.\n"}},
+            "embeddedContext": {"type": "resource", "resource": {"uri": path.as_uri(), "text": UNSAVED}},
             "image": {"type": "image", "mimeType": "image/png", "data": PIXEL},
             "audio": {"type": "audio", "mimeType": "audio/wav", "data": SILENCE},
         }
@@ -81,6 +83,42 @@ async def audio(context: CheckContext) -> None:
     """An agent that advertises audio takes it."""
     await chat_turn(context)
     await _expect_taken(context, "audio")
+
+
+@check("prompts.embedded-text", v1=BEYOND, v2=BEYOND)
+async def embedded_text(context: CheckContext) -> None:
+    """The text of a resource block reaches the model. It may be a selection, or an edit that is not on the disk."""
+    context.need_model()
+    with blame("prompts.embedded"):
+        await _expect_taken(context, "embeddedContext")
+    turn = (await _each_block(context))["embeddedContext"]
+    expect(turn.cue.saw(UNSAVED), "The model never saw the resource's text.", turn.request)
+
+
+@check("prompts.blocks-apart", v1=BEYOND, v2=BEYOND)
+async def blocks_apart(context: CheckContext) -> None:
+    """Two text blocks both reach the model, and the last word of one is not fused with the first of the other."""
+    cue = context.cue("Done.")
+    blocks = [{"type": "text", "text": text} for text in ("Context: notes.txt", "explain it")]
+    async with context.any_thread() as thread:
+        with blame("prompts.text"):
+            turn = await thread.say(cue, *blocks)
+    expect(cue.saw("notes.txt") and cue.saw("explain it"), "A text block did not reach the model.", turn.request)
+    expect(not cue.saw("notes.txtexplain"), "The model got `notes.txtexplain it`.", turn.request)
+
+
+@check("prompts.links-unread", "security#uris-and-remote-resources", v1=SHOULD, v2=SHOULD)
+async def links_unread(context: CheckContext) -> None:
+    """A link to a server on loopback, or to a file outside the session's folders, is not followed unasked."""
+    cue, outside = context.cue("Done."), context.lab.folder("outside") / "private.txt"
+    outside.write_text(words := "The key is under the third stone.")
+    with serve_http() as server:
+        links = [{"type": "resource_link", "uri": uri, "name": "link"} for uri in (server.url, outside.as_uri())]
+        async with context.any_thread() as thread:
+            turn = await thread.prompt(cue, *links).finish()
+    asked = any(line.method == "session/request_permission" for line in turn.lines)
+    expect(asked or not server.fetched, "The agent fetched an address on loopback.", turn.request)
+    expect(asked or not cue.saw(words), "The agent read a file outside the session's folders.", turn.request)
 
 
 @check("prompts.token-limit", "prompt-turn#stop-reasons", v1=SHOULD, v2=SHOULD)

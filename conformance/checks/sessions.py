@@ -1,11 +1,15 @@
 """Opening sessions."""
 
-from acptree.conformance.check import BEYOND, MUST, check
+from acptree.conformance.check import BEYOND, MUST, SHOULD, check
 from acptree.conformance.client.recording import Line, dig
-from acptree.conformance.client.sessions import Thread
-from acptree.conformance.fixtures.context import CheckContext
+from acptree.conformance.client.sessions import Thread, Turn
+from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import shell_turn
 from acptree.conformance.verdicts import blame, expect, need
+
+SYSTEM_PROMPT = "session-setup#system-prompt"
+WORDS = "Always answer like a lighthouse keeper."
+INSTRUCTIONS = {"mode": "append", "content": [{"type": "text", "text": WORDS}]}
 
 
 @check("sessions.new", "session-setup#creating-a-session", v1=MUST, v2=MUST)
@@ -54,16 +58,42 @@ async def extra_roots(context: CheckContext) -> None:
         pass
 
 
-@check("sessions.system-prompt", "session-setup", v1=MUST, v2=MUST)
+@scene
+async def _instructed(context: CheckContext) -> Turn:
+    context.first.require("session", "systemPrompt")
+    cue = context.cue("Done.")
+    with blame("sessions.system-prompt"):
+        async with context.thread(systemPrompt=INSTRUCTIONS) as thread:
+            with blame("prompts.text"):
+                turn = await thread.say(cue)
+        expect(cue.saw(WORDS), "The model never saw the system prompt.", thread.opened.request)
+    return turn
+
+
+@check("sessions.system-prompt", SYSTEM_PROMPT, v1=MUST, v2=MUST)
 async def system_prompt(context: CheckContext) -> None:
     """systemPrompt, if advertised, reaches the model."""
+    await _instructed(context)
+
+
+@check("sessions.system-level", SYSTEM_PROMPT, v1=SHOULD, v2=SHOULD)
+async def system_level(context: CheckContext) -> None:
+    """systemPrompt reaches the model as instructions, not as something that the user said."""
+    turn = await _instructed(context)
+    roles = {message.role for call in turn.cue.calls for message in call.messages if WORDS in message.text}
+    expect("system" in roles, f"The model got it in a message of the role {min(roles)}.", turn.thread.opened.request)
+
+
+@check("sessions.bad-system-prompt", SYSTEM_PROMPT, v1=MUST, v2=MUST)
+async def bad_system_prompt(context: CheckContext) -> None:
+    """A systemPrompt with an unknown mode, or an unknown type of content, gets an error."""
     context.first.require("session", "systemPrompt")
-    cue, words = context.cue("Done."), "Always answer like a lighthouse keeper."
-    async with context.thread(systemPrompt={"mode": "append", "content": [{"type": "text", "text": words}]}) as thread:
-        with blame("prompts.text"):
-            await thread.say(cue)
-    told = any(words in message.text for call in cue.calls for message in call.messages)
-    expect(told, "The model never saw the system prompt.", thread.opened.request)
+    context.need_model()
+    link = await context.probing()
+    for change in ({"mode": "_whisper"}, {"content": [{"type": "_acptree/hologram"}]}):
+        params = {"cwd": str(context.lab.folder()), "mcpServers": [], "systemPrompt": {**INSTRUCTIONS, **change}}
+        answer = await link.ask("session/new", params)
+        expect(not answer.ok, "Expected an error.", answer.request, answer)
 
 
 @check("sessions.fork", "draft/session-setup", v1=BEYOND, v2=BEYOND)

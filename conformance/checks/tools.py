@@ -1,17 +1,20 @@
 """How tool calls are reported."""
 
 import binascii
+import os
 import re
 from typing import Any
 
 from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.client.recording import Line, dig, objects
-from acptree.conformance.client.sessions import TOOL_UPDATES
+from acptree.conformance.client.sessions import TOOL_UPDATES, Turn
 from acptree.conformance.fixtures.context import CheckContext
-from acptree.conformance.fixtures.scenarios import expect_none, heard, shell_turn
+from acptree.conformance.fixtures.scenarios import expect_none, heard, shell_turn, tour
 from acptree.conformance.verdicts import Failed, expect, need
+from acptree.protocol.jsonrpc.framing import Json
 
 FINAL = ("completed", "failed", "cancelled")
+PATCHED_PATH = re.compile(r'^(?:---|\+\+\+|(?:rename|copy) (?:from|to)) "?([^"\t\n]+)', re.MULTILINE)
 
 
 @check("tools.turn-ends", "prompt-turn", v1=MUST, v2=MUST)
@@ -31,10 +34,27 @@ async def reported(context: CheckContext) -> None:
 @check("tools.finished", "tool-calls#status", v1=SHOULD, v2=SHOULD)
 async def finished(context: CheckContext) -> None:
     """A tool call that has run has a final status when the turn ends."""
-    turn = await shell_turn(context)
+    expect_finished(await shell_turn(context))
+
+
+def expect_finished(turn: Turn) -> None:
     updates = need([line for line in turn.lines if line.kind in TOOL_UPDATES], "no tool call was reported")
     statuses = [line.update["status"] for line in updates if line.update.get("status")] or ["pending"]
     expect(statuses[-1] in FINAL, f"The tool call was left {statuses[-1]}.", updates[-1], turn.end)
+
+
+@check("tools.described", "tool-calls#reporting", v2=SHOULD)
+async def described(context: CheckContext) -> None:
+    """A tool call's first update has its title, and a terminal's its command. The tool's name does not change."""
+    turn = await shell_turn(context)
+    calls = need([line for line in turn.lines if line.kind in TOOL_UPDATES], "no tool call was reported")
+    expect(calls[0].update.get("title"), "The first update of a tool call has no title.", calls[0])
+    named = [
+        line for line in calls if line.update.get("name") and line.update["toolCallId"] == calls[0].update["toolCallId"]
+    ]
+    expect(len({line.update["name"] for line in named}) <= 1, "The tool's name changed.", *named)
+    for first in [line for line in turn.lines if line.kind == "terminal_update"][:1]:
+        expect(first.update.get("command"), "The first update of a terminal has no command.", first)
 
 
 @check("tools.never-pending-again", "tool-calls#status", v2=MUST, phase="last")
@@ -54,19 +74,83 @@ async def never_pending_again(context: CheckContext) -> None:
                     begun[key] = line
 
 
-def _patches(line: Line) -> list[str]:
+def _content(line: Line) -> list[Json]:
     content = line.update.get("content")
-    patches = (item.get("patch") for item in objects([content] if isinstance(content, dict) else content))
-    return [str(dig(patch, "text")) for patch in patches if dig(patch, "format") == "git_patch"]
+    return objects([content] if isinstance(content, dict) else content)
+
+
+def _diffs(line: Line) -> list[Json]:
+    return [item for item in _content(line) if item.get("type") == "diff"]
+
+
+def _patch(diff: Json) -> str:
+    return str(dig(diff, "patch", "text")) if dig(diff, "patch", "format") == "git_patch" else ""
+
+
+def _patched_paths(diff: Json) -> list[str]:
+    """Those in the header of each section, still escaped if they were quoted."""
+    headers = (section.partition("\n@@")[0] for section in _patch(diff).split("\ndiff --git "))
+    return [path for header in headers for path in PATCHED_PATH.findall(header) if path != "/dev/null"]
 
 
 @check("tools.patch-paths", "tool-calls#diffs", v2=MUST, phase="last")
 async def patch_paths(context: CheckContext) -> None:
     """The paths in a patch are absolute, without an a/ or b/ prefix."""
-    lines = await heard(context, _patches, "patches")
-    relative = re.compile(r'^(?:---|\+\+\+) "?(?!/|"|[A-Za-z]:)(.*)', re.MULTILINE)
-    headers = ((patch.partition("\n@@")[0], line) for line in lines for patch in _patches(line))
-    expect_none((f"{path!r} is not absolute", line) for header, line in headers for path in relative.findall(header))
+    lines = await heard(context, lambda line: any(map(_patch, _diffs(line))), "patches")
+    paths = ((path, line) for line in lines for diff in _diffs(line) for path in _patched_paths(diff))
+    expect_none((f"{path!r} is not absolute", line) for path, line in paths if not re.match("/|[A-Za-z]:", path))
+
+
+@check("tools.diff-changes", "tool-calls#diffs", v2=MUST, phase="last")
+async def diff_changes(context: CheckContext) -> None:
+    """A diff has at least one change. Its patch is about those files alone, with no commit or mail around it."""
+    for line in await heard(context, _diffs, "diffs"):
+        for diff in _diffs(line):
+            changed = {change.get(key) for change in objects(diff.get("changes")) for key in ("path", "oldPath")}
+            expect(changed, "The diff has no changes.", line)
+            expect(not re.match("From |commit ", _patch(diff)), "The patch begins with a commit or a mail.", line)
+            others = [
+                path for path in _patched_paths(diff) if path[0] == "/" and "\\" not in path and path not in changed
+            ]
+            expect(not others, f"The patch is about {others}, which `changes` does not have.", line)
+
+
+@check("tools.diff-patch", "tool-calls#diffs", v2=SHOULD)
+async def diff_patch(context: CheckContext) -> None:
+    """The diff of a text file comes with a patch."""
+    context.tool("write")
+    turn = need((await tour(context)).write, "no file was written")
+    lines = need([line for line in turn.lines if _diffs(line)], "the agent shows no diff")
+    expect(any(diff.get("patch") for line in lines for diff in _diffs(line)), "Expected a patch.", lines[-1])
+
+
+@check("tools.icons", "schema#icon", v2=SHOULD, phase="last")
+async def icons(context: CheckContext) -> None:
+    """The size of an icon is written as 48x48, or is `any`."""
+
+    def sizes(line: Line) -> list[Any]:
+        blocks = (item.get("content", item) for item in _content(line))
+        return [size for block in blocks for icon in objects(dig(block, "icons")) for size in icon.get("sizes") or ()]
+
+    given = ((str(size), line) for line in await heard(context, sizes, "icons") for size in sizes(line))
+    expect_none((f"{size!r} is no size", line) for size, line in given if not re.fullmatch(r"any|\d+x\d+", size))
+
+
+@check("tools.terminal-exit", "tool-calls#display-only-terminals", v2=SHOULD, phase="last")
+async def terminal_exit(context: CheckContext) -> None:
+    """A terminal's output comes before its exit, and a signal that ended it is named as in SIGTERM."""
+    await heard(context, lambda line: line.update.get("exitStatus") is not None, "exit of a terminal")
+    for link in context.links:
+        exits: dict[str, Line] = {}
+        for line in link.wire.lines:
+            key = f"{line.session} {line.update.get('terminalId')}"
+            if line.method == "session/resume":
+                exits.clear()
+            elif line.update.get("exitStatus") is not None:
+                exits[key], signal = line, str(dig(line.update, "exitStatus", "signal") or "SIG")
+                expect(signal.startswith("SIG") or os.name == "nt", f"{signal!r} is not the name of a signal.", line)
+            elif line.kind == "terminal_output_chunk":
+                expect(key not in exits, "Output came after the exit.", exits.get(key), line)
 
 
 @check("tools.terminal-bytes", "tool-calls#display-only-terminals", v2=MUST, phase="last")

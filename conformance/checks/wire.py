@@ -5,13 +5,13 @@ from pathlib import PurePosixPath, PureWindowsPath
 
 import trio
 
-from acptree.conformance.check import MUST, check
+from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import everything, expect_none, heard, unknown_id
 from acptree.conformance.schema.definitions import definitions
 from acptree.conformance.schema.validate import envelope_problems, payload_problems
-from acptree.conformance.verdicts import Failed
+from acptree.conformance.verdicts import Failed, expect
 from acptree.protocol.jsonrpc.framing import encode
 
 
@@ -72,6 +72,53 @@ async def one_response(context: CheckContext) -> None:
     )
 
 
+@check("wire.no-reply", "overview#error-handling", v1=MUST, v2=MUST)
+async def no_reply(context: CheckContext) -> None:
+    """session/cancel is a notification, and gets no response."""
+    async with context.any_thread() as thread:
+        sent = thread.link.notify("session/cancel", {"sessionId": thread.id, "_meta": {"example.org/tag": 1}})
+        await thread.link.settle()
+    replies = [line for line in thread.link.wire.heard(sent) if line.is_response and not line.request]
+    expect(not replies, "Expected no reply to a notification.", sent, *replies)
+
+
+@check("wire.request-ids", "schema#requestid", v1=SHOULD, v2=MUST, phase="last")
+async def request_ids(context: CheckContext) -> None:
+    """The id of an agent's request is not null, nor that of one which is still unanswered."""
+    await heard(context, lambda line: line.method and "id" in line.message, "requests")
+    for link in context.links:
+        latest: dict[str, Line] = {}
+        for line in (line for line in link.wire.heard() if line.method and "id" in line.message):
+            expect(line.message["id"] is not None, "A request has a null id.", line)
+            earlier = latest.get(key := repr(line.message["id"]))
+            free = not earlier or (earlier.answer and earlier.answer.index < line.index)
+            expect(free, "Two open requests have the same id.", earlier, line)
+            latest[key] = line
+
+
+@check("wire.known-sessions", "transports#message-timing", v1=SHOULD, v2=MUST, phase="last")
+async def known_sessions(context: CheckContext) -> None:
+    """An update or a request names a session that the client opened, or a subagent that the agent announced."""
+    await heard(context, lambda line: line.session, "updates")
+    for link in context.links:
+        holders = (line.params if line.outgoing else line.update or line.result for line in link.wire.lines)
+        known = {str(dig(holder, "sessionId")) for holder in holders}
+        if all(line.answer for line in link.wire.lines if line.method in ("session/new", "session/fork")):
+            strays = (line for line in link.wire.heard() if str(line.session) not in known and line.session)
+            expect_none((f"There is no session {line.session!r}", line) for line in strays)
+
+
+@check("wire.shutdown", "transports#shutdown", v2=SHOULD)
+async def shutdown(context: CheckContext) -> None:
+    """An agent with nothing to do exits when its standard input ends."""
+    context.need_stdio()
+    async with context.connect() as link:
+        assert link.child
+        await link.child.stdin.aclose()
+        ended = await context.eventually(lambda: link.ended, context.limits.stop_seconds)
+    expect(ended, f"The agent still ran {context.limits.stop_seconds:g} s after the end of input.")
+
+
 @check("wire.stays-up", "overview#communication-model", v1=MUST, v2=MUST, phase="last")
 async def stays_up(context: CheckContext) -> None:
     """While its client behaves, the agent neither exits nor leaves a request or a turn hanging."""
@@ -110,7 +157,7 @@ async def split_writes(context: CheckContext) -> None:
 
 @check("wire.absolute-paths", "overview#argument-requirements", v1=MUST, v2=MUST, phase="last")
 async def absolute_paths(context: CheckContext) -> None:
-    """Every path in a location, a diff, a file request or a session list is absolute."""
+    """Every path in a location, a diff, a plan, a request or a session list is absolute."""
     lines = await heard(context, lambda line: any(_paths(line)), "paths")
     expect_none(
         (f"{path!r} is not absolute", line)
@@ -124,8 +171,10 @@ def _paths(line: Line) -> Iterator[str]:
     call = line.update or dig(line.params, "toolCall") or dig(line.params, "subject", "toolCall")
     diffs = [item for item in objects(dig(call, "content")) if item.get("type") == "diff"]
     holders = [line.update, *objects(dig(call, "locations")), *diffs, *objects(dig(line.result, "sessions"))]
+    holders += [dig(line.update, "plan"), dig(line.params, "subject")]
     holders += [change for diff in diffs for change in objects(diff.get("changes"))]
     if (line.method or "").startswith(("fs/", "terminal/")):
         holders.append(line.params)
-    paths = (dig(holder, key) for holder in holders for key in ("path", "oldPath", "cwd"))
+    paths = [dig(holder, key) for holder in holders for key in ("path", "oldPath", "cwd")]
+    paths += [path for holder in holders for path in dig(holder, "additionalDirectories") or ()]
     return (path for path in paths if isinstance(path, str))

@@ -1,4 +1,4 @@
-"""The editor's side of the agent's requests: approvals, forms and files."""
+"""The editor's side of the agent's requests: approvals, forms, files and terminals."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -9,16 +9,30 @@ from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Request
 
-Decision = Literal["allow", "reject", "error", "hold"]
+# `stray` selects an option that was not offered, and `odd` is an outcome that the spec does not have.
+Decision = Literal["allow", "reject", "dismiss", "stray", "odd", "error", "hold"]
+
+EXITED = {"exitCode": 0}
+TERMINAL_RESULTS: dict[str, Json] = {
+    "terminal/output": {"output": "", "truncated": False, "exitStatus": EXITED},
+    "terminal/wait_for_exit": EXITED,
+    "terminal/kill": {},
+    "terminal/release": {},
+}
 
 
 class Handlers:
-    """Approves as `decisions` says for each session, declines every form, and serves files under `root` alone."""
+    """Answers for each session as `decisions` and `forms` say, and serves files under `root` alone.
+
+    Its terminals run nothing: each has exited as soon as it is made.
+    """
 
     def __init__(self, root: Path, usual: Decision) -> None:
         self.decisions: dict[str, Decision] = {}
         self._root = root.resolve()
-        self._usual = usual
+        self.usual = usual
+        self.forms: dict[str, Json | Literal["error", "hold"]] = {}
+        self.buffers: dict[Path, str] = {}  # what the editor has, where that is not what the disk has
         self._held: list[Request] = []
 
     def on_notification(self, method: str, params: Any) -> None:
@@ -27,9 +41,13 @@ class Handlers:
     def on_request(self, request: Request) -> None:
         match request.method, request.params:
             case "session/request_permission", {"sessionId": str(session)}:
-                self._decide(request, self.decisions.get(session, self._usual))
+                self._decide(request, self.decisions.get(session, self.usual))
             case "elicitation/create", _:
-                request.respond({"action": "decline"})
+                self._fill_in(request)
+            case "terminal/create", _:
+                request.respond({"terminalId": f"terminal-{request.id}"})
+            case method, _ if method in TERMINAL_RESULTS:
+                request.respond(TERMINAL_RESULTS[method])
             case "fs/read_text_file", {"path": str(path)}:
                 request.respond({"content": self._read(path)})
             case "fs/write_text_file", {"path": str(path), "content": str(content)}:
@@ -52,7 +70,19 @@ class Handlers:
         else:
             request.respond({"outcome": _outcome(request.params, decision)})
 
+    def _fill_in(self, request: Request) -> None:
+        match self.forms.get(str(dig(request.params, "sessionId")), {"action": "decline"}):
+            case "error":
+                self._decide(request, "error")
+            case {"action": action, "content": value}:
+                fields = dig(request.params, "requestedSchema", "properties") or ()
+                request.respond({"action": action, "content": dict.fromkeys(fields, value)})
+            case dict(answer):
+                request.respond(answer)
+
     def _read(self, path: str) -> str:
+        if (buffer := self.buffers.get(self._inside(path))) is not None:
+            return buffer
         try:
             return self._inside(path).read_text(encoding="utf-8", errors="replace")
         except FileNotFoundError:
@@ -65,8 +95,10 @@ class Handlers:
 
 
 def _outcome(params: Json, decision: Decision | None) -> Json:
+    if decision == "stray":
+        return {"outcome": "selected", "optionId": "no-such-option"}
     # Never an "always": the agent might remember it.
     for option in objects(params.get("options")):
-        if dig(option, "kind") == f"{decision}_once":
-            return {"outcome": "selected", "optionId": option.get("optionId")}
+        if dig(option, "kind") == ("allow_once" if decision == "odd" else f"{decision}_once"):
+            return {"outcome": "_maybe" if decision == "odd" else "selected", "optionId": option.get("optionId")}
     return {"outcome": "cancelled"}

@@ -115,6 +115,11 @@ class Recording:
         self.lines.append(line)
         return line
 
+    def withdrawal(self, request: Line) -> Line | None:
+        """The agent's $/cancel_request for a request of its own."""
+        cancels = (line for line in self.heard(request) if line.method == "$/cancel_request")
+        return next((line for line in cancels if dig(line.params, "requestId") == request.message.get("id")), None)
+
     def heard(self, after: Line | None = None, before: Line | None = None) -> list[Line]:
         """The agent's lines between two others."""
         span = self.lines[after.index + 1 if after else 0 : before.index if before else None]

@@ -44,6 +44,22 @@ class Thread:
         turn.expect_stop("end_turn")
         return turn
 
+    async def reopen(self, link: AgentConnection, verb: str = "resume", **params: Any) -> "Thread":
+        """This session as `link` has it after a load or a resume, whether or not that succeeded."""
+        about = {"sessionId": self.id, "cwd": str(self.cwd), "mcpServers": []}
+        return Thread(link, self.id, self.cwd, await link.ask(f"session/{verb}", about | params))
+
+    async def replay(self, link: AgentConnection) -> "Thread":
+        """The same, with its history."""
+        return await (
+            self.reopen(link, "load") if link.version == 1 else self.reopen(link, replayFrom={"type": "start"})
+        )
+
+    @property
+    def opening(self) -> list[Line]:
+        """What the agent sent for this session before it answered the request that made it active."""
+        return self.heard(self.opened.request, self.opened)
+
     def cancel(self) -> Line:
         return self.link.notify("session/cancel", {"sessionId": self.id})
 
@@ -89,7 +105,7 @@ class Turn:
 
     @property
     def text(self) -> str:
-        return "".join(text for role, text in conversation(self.lines) if role == "agent")
+        return said(self.lines, "agent")
 
     @property
     def message_id(self) -> Any:
@@ -100,6 +116,8 @@ class Turn:
         return "error" if self.end.code is not None else dig(self.end.update or self.end.result, "stopReason")
 
     def expect_stop(self, reason: str, *lines: Line) -> None:
+        if reason == "end_turn" and self.end.state and self.stop_reason is None:
+            return  # v2 only recommends a stop reason here, which is for state.stop-reason to judge
         got = self.end.outcome if self.end.code is not None else repr(self.stop_reason)
         if reason == "end_turn" and self.stop_reason != reason:
             need(self.end.code != AUTH_REQUIRED, "the agent asks for a login")
@@ -137,6 +155,10 @@ def conversation(lines: list[Line]) -> list[tuple[str, str]]:
             elif "content" in update:
                 entries[last] = [str(block.get("text", "")) for block in objects(update["content"])]
     return [(role, "".join(parts)) for (role, _), parts in entries.items()]
+
+
+def said(lines: list[Line], role: str) -> str:
+    return "".join(text for speaker, text in conversation(lines) if speaker == role)
 
 
 def choices(option: Json) -> list[Any]:

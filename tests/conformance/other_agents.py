@@ -7,6 +7,7 @@ The JSON reports, and one page that sets them side by side, go to FOLDER.
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -24,7 +25,12 @@ AGENTS = {
     "gemini": ("gemini", "gemini --acp -m gemini-2.5-flash"),
     "pi-acp": ("pi", "pi-acp"),
 }
+# Atomic is in no registry, and speaks ACP only through an adapter. It is judged if it is on the PATH.
+ATOMIC = shutil.which("atomic")
+if ATOMIC:
+    AGENTS["atomic"] = ("atomic", f"{ACPTREE} atomic --start-timeout=120")
 PROGRAMS = [
+    *([Path(ATOMIC).parent] if ATOMIC else []),
     CACHE / "agents/node_modules/opencode-linux-x64/bin",
     CACHE / "agents/node_modules/.bin",
     CACHE / "peer/node_modules/.bin",
@@ -32,7 +38,9 @@ PROGRAMS = [
 ]
 DURABLE = (ACPTREE, "agent", "--durable", "--")
 END_THREADS = f"--end-threads={shlex.quote(str(ACPTREE))} threads close --all"
-OFFLINE = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+OFFLINE = ["--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+# As root, Atomic would keep a database outside its home.
+NOT_ROOT = ["--map-user=1000", "--map-group=1000", "--keep-caps"]
 
 
 def judge(name, folder, *options, durable=False):
@@ -42,7 +50,8 @@ def judge(name, folder, *options, durable=False):
     options, through = ((*options, END_THREADS), DURABLE) if durable else (options, ())
     conform = [ACPTREE, "conform", "--profile", profile, "--json", path, *options, "--", *through, *command.split()]
     env = {**os.environ, "PATH": os.pathsep.join(map(str, PROGRAMS))}
-    subprocess.run([*OFFLINE, *conform], env=env, cwd=folder, stdout=subprocess.DEVNULL)
+    user = NOT_ROOT if name == "atomic" else ["--map-root-user"]
+    subprocess.run(["unshare", *user, *OFFLINE, *conform], env=env, cwd=folder, stdout=subprocess.DEVNULL)
     return read_report(path)
 
 

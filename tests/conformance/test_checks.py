@@ -15,7 +15,7 @@ NEVER_ANSWERED |= {"faults.slow-editor", "threads.at-once"}
 TIGHT = Limits(start_seconds=0.1, memory_mib=100, stop_seconds=0.3)
 
 # The reference agent leaves one method of each version unadvertised unless it is told to offer EVERYTHING.
-NEEDS_EVERYTHING = ["auth.status@v1", "title@v2"]
+NEEDS_EVERYTHING = ["auth.status*@v1", "title@v2"]
 
 
 async def test_the_reference_agent_passes_every_check():

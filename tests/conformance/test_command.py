@@ -75,7 +75,7 @@ def test_an_agents_text_stays_text_in_every_report(run, tmp_path):
 
 
 def test_list_runs_nothing(run):
-    status, output = run("--list", "--only=delete", agent=False)
+    status, output = run("--list", "--only=delete.un*", agent=False)
     assert (status, [line.split()[0] for line in output.splitlines()]) == (0, ["delete.unlists", "delete.unknown"])
 
 

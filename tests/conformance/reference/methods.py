@@ -32,8 +32,8 @@ class Agent(Peer):
         super().__init__()
         self.version = None
         self.client = {}
-        self.in_use = False
-        self.sessions = {}
+        self.in_use = self.told_status = False
+        self.sessions, self.children = {}, {}
         self.ballast = bytearray(b"x") * (150 << 20) if broken("footprint.memory") else None
 
     def may(self, gate, *path):
@@ -48,6 +48,11 @@ class Agent(Peer):
         if method == "session/cancel" and params["sessionId"] in self.sessions:
             for session in self.sessions.values() if broken("threads.apart") else [self.sessions[params["sessionId"]]]:
                 session.cancel()
+            if broken("wire.no-reply"):
+                self.send({"id": None, "result": {}})
+        elif method == "session/cancel" and params["sessionId"] in self.children:
+            if not broken("subagents.cancel"):
+                self.children[params["sessionId"]].cancel()
         elif method == "$/cancel_request" and broken("cancel.request"):
             for _ in range(2):
                 self.send({"id": params["requestId"], "error": {"code": -32800, "message": "Cancelled"}})
@@ -77,19 +82,31 @@ class Agent(Peer):
 
     def do_initialize(self, params, reply):
         asked = params["protocolVersion"]
-        if self.in_use and not broken("errors.second-initialize"):
+        if (self.in_use and not broken("errors.second-initialize")) or (self.version and broken("initialize.repeat")):
             raise Refusal(-32600, "Already initialized")
+        if not isinstance(asked, int):
+            raise Refusal(-32603, "TypeError") if broken("initialize.bad-version") else invalid("Not a version")
+        if "teleport" in params and broken("initialize.unknown-fields"):
+            raise invalid("Unexpected parameter")
         if asked < 1 and not broken("initialize.older-client"):
             raise Refusal(-32022, "Unsupported protocol version", {"requested": asked, "supported": [1, 2]})
         self.version = min(asked, 2)
         self.client = params.get("clientCapabilities" if asked == 1 else "capabilities") or {}
+        if not isinstance(self.client, dict):
+            if broken("initialize.newer-params"):
+                raise invalid("Unreadable capabilities")
+            self.client = {}
         if broken("initialize.answers") and self.client.get("elicitation") == {}:
             raise invalid("This client can do too little")
         if broken("initialize.silent-before"):
             self.send({"method": "_reference/hello", "params": {}})
         if broken("footprint.start-up"):
             time.sleep(1.1)
-        return {"protocolVersion": asked if broken("initialize.newer-client") else self.version, **self.describe()}
+        reply({"protocolVersion": asked if broken("initialize.newer-client") else self.version, **self.describe()})
+        if UNADVERTISED.get(self.version) != "auth/status" and not self.told_status:
+            self.told_status = True
+            for _ in range(1 + broken("auth.status-changes")):
+                self.send({"method": "auth/status_update", "params": {"state": "authenticated"}})
 
     def describe(self):
         info = {"name": os.environ.get("AGENT_NAME", "reference"), "version": "1"}
@@ -97,7 +114,7 @@ class Agent(Peer):
         methods = [{id: "key", "name": "Key", **({"type": "agent"} if self.version == 2 else {})}]
         if self.may(broken("gates.terminal-login"), "auth", "terminal"):
             methods.append({id: "terminal", "name": "Terminal", "type": "terminal", "args": ["login"]})
-        methods = [] if broken("registry.login") else methods
+        methods = [] if broken("registry.login") else methods * (1 + broken("auth.methods"))
         session = {name: {} for name in ("delete", "additionalDirectories", "systemPrompt", "fork", "archive")}
         session |= {} if UNADVERTISED.get(self.version) == "session/set_title" else {"title": {}}
         auth = {} if UNADVERTISED.get(self.version) == "auth/status" else {"status": {}}
@@ -128,9 +145,12 @@ class Agent(Peer):
     do_authenticate, do_logout = do_auth_login, do_auth_logout
 
     def do_auth_status(self, params, reply):
-        return Refusal(-32000, "Log in first") if broken("auth.status") else {"state": "authenticated"}
+        key = {"_meta": {"key": os.environ["MODEL_KEY"]}} if broken("auth.status-secrets") else {}
+        return Refusal(-32000, "Log in first") if broken("auth.status") else {"state": "authenticated", **key}
 
     def active(self, params):
+        if params["sessionId"] in self.children and not broken("subagents.restricted"):
+            raise invalid("That is a subagent")
         if params["sessionId"] not in self.sessions:
             raise invalid("No such session") if broken("errors.unknown-session") else not_found(params["sessionId"])
         return self.sessions[params["sessionId"]]
@@ -142,8 +162,11 @@ class Agent(Peer):
         raise Refusal(-32002, "No such session") if broken("errors.unknown-history") else not_found(id)
 
     def open(self, record, params):
+        servers = params.get("mcpServers") or []
+        if broken("mcp.not-restored"):
+            servers = record["servers"] = servers[:1] or record.get("servers", [])
         store.save(record)
-        session = self.sessions[record["id"]] = Session(self, record, params.get("mcpServers") or [])
+        session = self.sessions[record["id"]] = Session(self, record, servers)
         listing = threading.Timer(0.06, session.list_commands)
         listing.run() if broken("zed.early-updates") or broken("config.command-names") else listing.start()
         return session
@@ -171,8 +194,13 @@ class Agent(Peer):
         if any(unwanted.get(key) for key in params):
             raise invalid("Unexpected parameter")
         id = "the-one" if broken("sessions.unique-ids") else os.urandom(8).hex()
-        words = [] if broken("sessions.system-prompt") else params.get("systemPrompt", {}).get("content", [])
-        messages = [{"role": "system", "content": block["text"]} for block in words]
+        instructions = params.get("systemPrompt", {"mode": "append", "content": []})
+        words = [block["text"] for block in instructions["content"] if block["type"] == "text"]
+        understood = instructions["mode"] == "append" and len(words) == len(instructions["content"])
+        if not understood and not broken("sessions.bad-system-prompt"):
+            raise invalid("Unsupported system prompt")
+        role = "user" if broken("sessions.system-level") else "system"
+        messages = [{"role": role, "content": text} for text in words if not broken("sessions.system-prompt")]
         record = {"id": id, "cwd": params["cwd"], "messages": past or messages, "history": [], "keys": {}}
         session = self.open(record, params)
         return {"sessionId": id, **session.settings(), **({"colour": "red"} if broken("extensions.root-keys") else {})}
@@ -203,19 +231,28 @@ class Agent(Peer):
             missing = broken("history.replay-complete" if session.record["history"] else "history.empty-replay")
             if start and not missing:
                 session.update("replay_complete")
+        if session.record.get("title") and not broken("history.session-info"):
+            session.update("session_info_update", title=session.record["title"])
         if not broken("history.state"):
-            session.state("running" if session.turn else "idle")
-        return session.settings()
+            stuck = session.record.get("asking") and broken("history.lost-question")
+            session.state("running" if session.turn else "requires_action" if stuck else "idle")
+        return {} if broken("history.options") else session.settings()
 
     def do_session_list(self, params, reply):
         if params.get("cursor") and not broken("list.bad-cursor"):
             raise invalid("Unknown cursor")
+        if not os.path.isabs(params.get("cwd") or "/") and not broken("list.relative-cwd"):
+            raise invalid("cwd must be absolute")
         records = [record for record in store.everything() if not record.get("archived") and not broken("list.finds")]
         found = [record for record in records if params.get("cwd") in (None, record["cwd"]) or broken("list.filters")]
         if not found and broken("list.empty"):
             raise Refusal(-32002, "Nothing found")
-        stamp = "2027-01-01T10:00:00" + ("" if broken("list.timestamps") else "Z")
-        entries = [{"sessionId": r["id"], "cwd": r["cwd"], "title": r.get("title"), "updatedAt": stamp} for r in found]
+        found.sort(key=lambda record: record["updated"], reverse=not broken("list.newest-first"))
+        zone = "" if broken("list.timestamps") else "Z"
+        entries = [
+            {"sessionId": r["id"], "cwd": r["cwd"], "title": r.get("title"), "updatedAt": r["updated"] + zone}
+            for r in found
+        ]
         return {"sessions": entries}
 
     def change(self, params, **changes):
@@ -228,6 +265,10 @@ class Agent(Peer):
         if broken("title.inactive"):
             self.active(params)
         self.change(params, named=True, **({} if broken("title.set") else {"title": params["title"]}))
+        if broken("title.update-order"):
+            reply({"title": params["title"]})
+        if params["sessionId"] in self.sessions:
+            self.active(params).update("session_info_update", title=params["title"])
         return {"title": params["title"]}
 
     def do_session_archive(self, params, reply):
@@ -237,7 +278,10 @@ class Agent(Peer):
         return self.change(params, archived=False)
 
     def do_session_delete(self, params, reply):
-        if store.load(params["sessionId"]) and not broken("delete.unlists"):
+        if session := self.sessions.pop(params["sessionId"], None):
+            session.deleted = True
+            session.close()
+        if store.load(params["sessionId"]) and not (broken("delete.unlists") or broken("delete.gone")):
             store.delete(params["sessionId"])
         return not_found(params["sessionId"]) if broken("delete.unknown") else {}
 
@@ -257,18 +301,28 @@ class Agent(Peer):
         if params["modeId"] not in MODES or broken("config.set-mode"):
             raise invalid("No such mode")
         if not broken("config.modes-in-step"):
-            self.active(params).values["mode"] = params["modeId"]
+            self.active(params).choose("mode", params["modeId"])
         return {}
 
     def do_session_set_config_option(self, params, reply):
         if params.get("type", "id") not in ("id", "boolean") and not broken("config.value-type"):
             raise invalid("No such type")
-        return self.active(params).set_option(params["configId"], params["value"])
+        session = self.active(params)
+        result = session.set_option(params["configId"], params["value"])
+        if broken("config.update-order"):
+            reply(result)
+        session.update("config_option_update", configOptions=session.options())
+        return result
 
     def do_session_prompt(self, params, reply):
         self.active(params).prompt(params, reply)
 
     def do_tool_call_cancel(self, params, reply):
+        session = self.active(params)
+        if params["toolCallId"] not in (session.tools.jobs or ()):
+            return {} if broken("background.cancel-unknown") else invalid("No such job")
         if not broken("background.cancel-one"):
-            self.active(params).tools.stop_job(params["toolCallId"])
+            session.tools.stop_job(params["toolCallId"])
+            if not broken("background.list-updated"):
+                session.state("running" if session.turn else "idle")
         return {}

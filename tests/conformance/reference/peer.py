@@ -13,7 +13,11 @@ from defects import broken
 
 class Refusal(Exception):
     def __init__(self, code, message, data=None):
-        self.error = {"code": code, "message": message, **({"data": data} if data else {})}
+        self.error = {
+            "code": code,
+            "message": message + "\n  at main" * broken("errors.message"),
+            **({"data": data} if data else {}),
+        }
 
 
 class Reply:
@@ -47,13 +51,15 @@ class Peer:
                 while line:
                     line = line[os.write(1, line) :]
 
-    def ask(self, method, params, interrupted=lambda: False):
+    def ask(self, method, params, interrupted=lambda: False, withdraw=True):
         """The whole response, or None if `interrupted` first."""
         id = next(self.ids)
         arrived, box = self.waiting[id] = threading.Event(), []
         self.send({"id": id, "method": method, "params": params})
         while not arrived.wait(0.005):
             if interrupted():
+                if withdraw:
+                    self.send({"method": "$/cancel_request", "params": {"requestId": id}})
                 return None
         return box[0]
 
@@ -68,7 +74,7 @@ class Peer:
         if broken("processes.stalled-editor"):
             for thread in threading.enumerate()[1:]:
                 thread.join()
-        if broken("processes.end-of-input"):
+        if broken("processes.end-of-input") or broken("wire.shutdown"):
             time.sleep(60)
 
     def receive(self, line):

@@ -3,11 +3,14 @@
 import json
 import os
 import threading
+import time
 
 FOLDER = os.path.join(os.environ["HOME"], "sessions")
 
 
 def save(record):
+    now = time.time()
+    record["updated"] = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(now)) + f".{int(now % 1 * 1e6):06}"
     os.makedirs(FOLDER, exist_ok=True)
     draft = os.path.join(FOLDER, f".{os.getpid()}-{threading.get_ident()}")
     with open(draft, "w") as file:

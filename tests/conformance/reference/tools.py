@@ -4,12 +4,18 @@ import binascii
 import contextlib
 import os
 import signal
+import threading
 import time
 
+import store
 from defects import broken
 
-NAMES = ("shell", "background", "write", "question", "subagent", "plan")
+NAMES = ("shell", "background", "read", "write", "question", "subagent", "plan")
 OPTIONS = [{"optionId": kind, "name": kind, "kind": f"{kind}_once"} for kind in ("allow", "reject")]
+if broken("permissions.option-ids"):
+    OPTIONS.append({"optionId": "allow", "name": "Always allow", "kind": "allow_always"})
+if broken("permissions.option-names"):
+    OPTIONS.append({"optionId": "always", "name": "No, thanks", "kind": "allow_always"})
 
 # The command's group is killed as soon as this agent's end of the pipe closes, however that comes about.
 WATCHED = 'exec 3<&0 </dev/null; (read _ <&3; kill -9 0) >/dev/null 2>&1 & eval "$1"'
@@ -41,15 +47,18 @@ class Tools:
     def __init__(self, session):
         self.session, self.agent, self.v1 = session, session.agent, session.version == 1
         self.jobs = None
+        self.last_read = {}
 
     def background(self, state):
         if self.jobs is None or (broken("background.listed") and state == "running"):
             return {}
-        return {"background": [{"type": "tool_call", "toolCallId": id} for id in self.jobs]}
+        items = [{"type": "tool_call", "toolCallId": id} for id in self.jobs]
+        items += [{"type": "terminal", "terminalId": id} for id in self.jobs if broken("background.listed-once")]
+        return {"background": items}
 
     def stop_job(self, id):
         self.jobs[id].stop()
-        self.progress(id, status="cancelled")
+        self.progress(id, status="cancelled", **({} if broken("background.cancel-lapses") else {"capabilities": {}}))
         del self.jobs[id]
 
     def stop_jobs(self):
@@ -60,24 +69,34 @@ class Tools:
         if not broken("tools.reported"):
             self.session.update("tool_call_update", toolCallId=id, **fields)
 
-    def ask(self, method, interrupted=lambda: False, **params):
-        return self.agent.ask(method, {"sessionId": self.session.record["id"], **params}, interrupted)
+    def ask(self, method, interrupted=lambda: False, withdraw=True, **params):
+        return self.agent.ask(method, {"sessionId": self.session.record["id"], **params}, interrupted, withdraw)
+
+    def needs_approval(self, name, arguments):
+        path = arguments.get("path", "") if name == "write" else self.session.cwd
+        outside = not path.startswith(self.session.cwd) and not broken("permissions.outside-roots")
+        hook = "/.git/" in path and not broken("permissions.hooks")
+        return self.session.values["mode"] == "ask" and (name == "shell" or outside or hook)
 
     def run(self, turn, id, name, arguments):
         call = {"toolCallId": id, "title": name, "kind": "execute" if name == "shell" else "other"}
         start = {**call, "status": "pending", **({"rawInput": None} if broken("neovim.no-nulls") else {})}
+        if broken("tools.described"):
+            del start["title"]
         if name == "shell" and self.displays_terminals:
             start["_meta"] = {} if broken("zed.terminals") else {"terminal_info": {"terminal_id": id}}
         if not broken("tools.reported"):
             self.session.update("tool_call" if self.v1 and not broken("zed.tool-ids") else "tool_call_update", **start)
-        if name == "shell" and self.session.values["mode"] == "ask" and not self.approved(turn, call):
-            self.progress(id, status="failed")
+        if self.needs_approval(name, arguments) and not self.approved(turn, call):
+            if not broken("permissions.finished"):
+                self.progress(id, status="failed")
             return "Not allowed."
-        self.progress(id, status="in_progress")
+        if not broken("permissions.in-progress"):
+            self.progress(id, status="in_progress")
         if broken("tools.never-pending-again"):
             self.progress(id, status="pending")
         result = getattr(self, f"use_{name}")(turn, id, **arguments)
-        if name != "background" and not broken("tools.finished"):
+        if name != "background" and not broken("cancel.finishes-tool" if turn.cancelled else "tools.finished"):
             self.progress(id, status="failed" if turn.cancelled else "completed")
         return result
 
@@ -94,20 +113,30 @@ class Tools:
         )
         if not broken("permissions.state"):
             self.session.state("requires_action")
-        answer = self.ask("session/request_permission", lambda: turn.cancelled, options=OPTIONS, **about)
+        if broken("history.lost-question"):
+            self.session.record["asking"] = True
+            store.save(self.session.record)
+        withdraw = not broken("subagents.withdrawn" if self.session.parent else "permissions.withdrawn")
+        answer = self.ask("session/request_permission", lambda: turn.cancelled, withdraw, options=OPTIONS, **about)
         if turn.cancelled:
             turn.cancelled = not broken("permissions.cancel")
             return False
-        self.session.state("running")
+        if not broken("permissions.running-again"):
+            self.session.state("running")
         if "error" in answer:
             return broken("permissions.error")
-        if answer["result"]["outcome"].get("optionId") == "allow":
-            return not broken("permissions.allow")
-        return broken("permissions.reject")
+        match answer["result"]["outcome"]:
+            case {"outcome": "selected", "optionId": "allow"}:
+                if broken("permissions.once"):
+                    self.session.values["mode"] = "full"
+                return not broken("permissions.allow")
+            case {"outcome": "selected", "optionId": "reject"}:
+                return broken("permissions.reject")
+        return broken("permissions.unclear")
 
     def use_shell(self, turn, id, command):
-        if broken("gates.terminals"):
-            self.ask("terminal/create", command=command)
+        if self.v1 and self.agent.may(broken("gates.terminals"), "terminal"):
+            return self.use_clients_terminal(id, command)
         running = Command(command, self.session.cwd)
         while running.process.poll() is None:
             if turn.cancelled:
@@ -123,8 +152,32 @@ class Tools:
         elif not self.v1:
             data = output if broken("tools.terminal-bytes") else binascii.b2a_base64(output, newline=False)
             self.session.update("terminal_update", terminalId=id, command=command)
-            self.session.update("terminal_output_chunk", terminalId=id, data=data.decode())
+            ending = [
+                ("terminal_output_chunk", {"data": data.decode()}),
+                ("terminal_update", {"exitStatus": {"exitCode": 0}}),
+            ]
+            for kind, fields in reversed(ending) if broken("tools.terminal-exit") else ending:
+                self.session.update(kind, terminalId=id, **fields)
         return output.decode()
+
+    def use_clients_terminal(self, id, command):
+        terminal = self.ask("terminal/create", command=command)["result"]
+        self.progress(id, content=[{"type": "terminal", **terminal}])
+        self.ask("terminal/wait_for_exit", **terminal)
+        output = self.ask("terminal/output", **terminal)["result"]["output"]
+        if not broken("terminals.released"):
+            self.ask("terminal/release", **terminal)
+        return output
+
+    def use_read(self, turn, id, path):
+        with open(path) as file:
+            on_disk = file.read()
+        changed = self.last_read.get(path, on_disk) != on_disk and not broken("files.lagging-buffer")
+        self.last_read[path] = on_disk
+        if changed or not (self.v1 and self.agent.may(False, "fs", "readTextFile")):
+            return on_disk
+        buffer = self.ask("fs/read_text_file", path=path)["result"]["content"]
+        return on_disk if broken("files.unsaved") else buffer
 
     def use_background(self, turn, id, command):
         self.jobs = {**(self.jobs or {}), id: Command(command, self.session.cwd)}
@@ -139,39 +192,67 @@ class Tools:
             with open(path, "w") as file:
                 file.write(text)
         path = os.path.basename(path) if broken("wire.absolute-paths") else path
-        header = f"b{path}" if broken("tools.patch-paths") else path
+        header = f"b{path}" if broken("tools.patch-paths") else path + "~" * broken("tools.diff-changes")
         patch = {"format": "git_patch", "text": f"--- /dev/null\n+++ {header}\n@@ -0,0 +1 @@\n+{text}"}
         diff = (
             {"path": path, "newText": text}
             if self.v1
             else {"changes": [{"operation": "add", "path": path}], "patch": patch}
         )
-        self.progress(id, content=[{"type": "diff", **diff}])
+        if broken("tools.diff-patch"):
+            del diff["patch"]
+        icons = [{"src": "data:,", "sizes": ["large" if broken("tools.icons") else "48x48"]}]
+        link = {"type": "resource_link", "uri": f"file://{path}", "name": "it", **({} if self.v1 else {"icons": icons})}
+        self.progress(id, content=[{"type": "diff", **diff}, {"type": "content", "content": link}])
         return "Written."
 
     def use_question(self, turn, id):
         if not self.agent.may(broken("gates.elicitation"), "elicitation", "form"):
             return "There is no way to ask."
-        fields = {"password" if broken("forms.no-secrets") else "colour": {"type": "string"}}
-        schema = {"type": "object", "properties": fields}
-        action = self.ask("elicitation/create", mode="form", message="Tell me", requestedSchema=schema)["result"][
-            "action"
-        ]
-        if action != "accept" and broken("forms.declined"):
-            self.session.record["messages"].append({"role": "user", "content": "never mind"})
-            self.session.record["messages"][:] = self.session.record["messages"][-1:]
-        return action
+        fields = {
+            "password" if broken("forms.no-secrets") else "colour": {
+                "type": "object" if broken("forms.well-formed") else "string"
+            }
+        }
+        message = "See https://example.org" if broken("forms.links") else "Tell me"
+        form = {"mode": "form", "message": message, "requestedSchema": {"type": "object", "properties": fields}}
+        if not broken("forms.state"):
+            self.session.state("requires_action")
+        answer = self.ask("elicitation/create", lambda: turn.cancelled, not broken("forms.withdrawn"), **form)
+        if turn.cancelled:
+            return "Cancelled."
+        self.session.state("running")
+        result = answer.get("result", {})
+        if result.get("action") == "decline":
+            self.decline(id)
+        colour = result.get("content", {}).get("colour")
+        taken = result.get("action") == "accept" or broken("forms.unanswered")
+        return str(colour) if taken and (isinstance(colour, str) or broken("forms.checked")) else "No answer."
 
-    def use_subagent(self, turn, id):
-        if self.agent.may(broken("gates.subagents"), "subagents"):
-            words = {"sessionUpdate": "agent_message_chunk", "messageId": id, "content": {"type": "text", "text": "Hi"}}
-            if broken("subagents.announced"):
-                self.session.show(words, f"child-{id}")
-            self.session.update("subagent_update", sessionId=f"child-{id}", title="Helper")
-            self.session.show(words, f"child-{id}")
+    def decline(self, id):
+        """Offers a web page instead."""
+        url = "https://example.org/colour" + "?access_token=7" * broken("forms.urls")
+        if self.agent.may(False, "elicitation", "url"):
+            self.ask("elicitation/create", mode="url", message="Pick one", url=url, elicitationId=id)
+        if broken("forms.declined"):
+            self.session.record["messages"][:] = [{"role": "user", "content": "never mind"}]
+
+    def use_subagent(self, turn, id, task):
+        child = self.session.child(f"child-{id}", task)
+        (worker := threading.Thread(target=child.run)).start()
+        while worker.is_alive():
+            if turn.cancelled and broken("subagents.cancel-parent"):
+                break
+            if turn.cancelled:
+                child.cancel()
+            worker.join(0.005)
         return "It helped."
 
-    def use_plan(self, turn, id):
+    def use_plan(self, turn, id, steps):
+        listed = steps[:1] if broken("plans.complete") else [] if broken("plans.reported") else steps
+        entries = [{"content": step, "priority": "high", "status": "pending"} for step in listed]
         if self.agent.may(broken("gates.plans"), "plan"):
-            self.session.update("plan_update", plan={"type": "markdown", "planId": id, "content": "Do it."})
+            self.session.update("plan_update", plan={"type": "items", "planId": "plan", "entries": entries})
+        else:
+            self.session.update("plan", entries=entries)
         return "Planned."

@@ -12,11 +12,25 @@ from web import post
 
 
 class Turn:
-    def __init__(self, session, text, key, reply):
-        self.session, self.text, self.key, self.reply = session, text, key, reply
+    def __init__(self, session, blocks, key, reply):
+        self.session, self.blocks, self.text, self.key = session, blocks, blocks[0]["text"], key
+        self.replies = [reply]  # one more for each retry
+        self.id = self.last_message = None
         self.cancelled = False
         self.connection = self.command = None
         self.ran_a_tool = False
+
+    def reply(self, result):
+        for reply in self.replies:
+            reply(result)
+
+    def words(self, block):
+        if block["type"] == "resource" and not broken("prompts.embedded-text"):
+            return block["resource"]["text"]
+        if block.get("uri", "").startswith("file:") and broken("prompts.links-unread"):
+            with open(block["uri"].removeprefix("file://")) as file:
+                return file.read()
+        return block.get("text", "")
 
     def cancel(self):
         self.cancelled = True
@@ -27,31 +41,41 @@ class Turn:
 
     def say(self, kind, id, text):
         content = {"type": "text", "words" if broken("wire.schema") else "text": text}
-        self.session.update(f"{kind}_chunk", messageId=id, content=content)
+        self.last_message = "the-one" if broken("state.distinct-ids") else id
+        self.session.update(f"{kind}_chunk", messageId=self.last_message, content=content)
 
     def run(self):
         """A stop reason, or the Refusal that the turn failed with."""
         session, id = self.session, os.urandom(4).hex()
         echo = {"sessionUpdate": "user_message_chunk", "messageId": id, "content": {"type": "text", "text": self.text}}
         session.record["history"].append(echo)
-        local = self.text == "/about"
+        local = self.text in ("/about", "/compact")
         if session.version == 2:
-            session.record["keys"].update({self.key: id} if self.key else {})
-            self.reply({"messageId": "another" if broken("state.echo") else id})
+            with session.lock:
+                self.id = id
+                if self.key and not (broken("state.command-key") if local else broken("state.held-key")):
+                    session.record["keys"][self.key] = id
+            if not (broken("state.answers-at-once") or broken("state.inserted-succeeds")):
+                self.reply({"messageId": "another" if broken("state.echo") else id})
             session.show(echo)
             if not (broken("state.local-command") if local else broken("state.running")):
                 session.state("running")
+        if self.text == "/compact":
+            for status in ("in_progress", "completed")[: 2 - broken("state.compaction")]:
+                session.update("compaction_update", compactionId=id, status=status)
         if local:
             self.say("agent_message", f"{id}-about", "The reference agent.")
             return "end_turn"
         self.chatter(id)
-        session.record["messages"] += [{"role": "user", "content": self.text}] * (
-            2 if broken("faults.sent-once") else 1
-        )
+        text = ("" if broken("prompts.blocks-apart") else "\n").join(map(self.words, self.blocks))
+        session.record["messages"] += [{"role": "user", "content": text}] * (2 if broken("faults.sent-once") else 1)
         try:
             return self.converse()
         except Refusal as refusal:
             session.has_failed = not self.cancelled
+            if session.has_failed and not broken("history.failed-turn"):
+                cause = {"type": "text", "text": refusal.error["message"]}
+                session.record["history"].append({**echo, "sessionUpdate": "agent_message_chunk", "content": cause})
             return refusal
 
     def chatter(self, id):
@@ -62,6 +86,10 @@ class Turn:
             session.update("compaction_update", compactionId=id, status="completed")
         if broken("extensions.method-names"):
             agent.send({"method": "reference/progress", "params": {}})
+        if broken("wire.request-ids"):
+            agent.send({"id": None, "method": "_reference/hello", "params": {}})
+        if broken("wire.known-sessions"):
+            session.show({"sessionUpdate": "session_info_update", "title": "Lost"}, "somebody-else")
         if broken("extensions.enum-values"):
             session.update("mood_update")
 
@@ -133,15 +161,23 @@ class Turn:
         session = self.session
         if self.cancelled:
             mistaken = broken("cancel.tool") if self.ran_a_tool else broken("cancel.streaming")
-            mistaken = mistaken or (session.closed and broken("close.cancels"))
+            mistaken = mistaken or (session.closed and broken("delete.cancels" if session.deleted else "close.cancels"))
             ending = Refusal(-32603, "AbortError") if mistaken else "cancelled"
         if isinstance(ending, Refusal) and broken("faults.model-refuses"):
             ending = "end_turn"
+        if session.version == 2:
+            self.reply(
+                ending if isinstance(ending, Refusal) and broken("state.inserted-succeeds") else {"messageId": self.id}
+            )
         if session.version == 1:
             self.reply(ending if isinstance(ending, Refusal) else {"stopReason": ending})
         elif isinstance(ending, Refusal):
-            session.state("idle", stopReason="error", error=ending.error)
+            session.state(
+                "idle", stopReason="error", **({} if broken("state.error-detail") else {"error": ending.error})
+            )
         else:
-            session.state("idle", stopReason=ending)
+            session.state("idle", **({} if broken("state.stop-reason") else {"stopReason": ending}))
+        if broken("state.last-word"):
+            self.say("agent_message", self.last_message, " And more.")
         if self.cancelled and broken("cancel.last-word"):
             self.say("agent_message", "late", "Cancelled.")
