@@ -1,6 +1,7 @@
 """The command line of `scripts/package`."""
 
 import argparse
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -54,7 +55,7 @@ def renew_locks(platforms: list[Platform]) -> int:
     for platform in platforms:
         try:
             lock.renew(platform)
-            print(lock.path_of(platform))
+            print(lock.path_of(platform), flush=True)
         except SolverError as error:
             print(f"{lock.CHANNEL} lacks a part for {platform.name}. {error}", file=sys.stderr)
             status |= len(platforms) == 1 or lock.path_of(platform).exists()
@@ -69,7 +70,8 @@ def main() -> int:
         parser.error("the registry's entry needs both --download-url and --license-url.")
     platforms = chosen(parser, options.platforms, locking=options.lock)
     if options.lock:
-        return renew_locks(platforms)
+        # rattler's threads can crash a Python that ends just after a solve.
+        os._exit(renew_locks(platforms))
     options.output.mkdir(parents=True, exist_ok=True)
     for platform in platforms:
         archive = build(platform, options.output)

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import attrs
 
-PYTHON = "3.14"
+# 3.14 takes 7 % longer to start acptree, and so longer than a virtual environment of 3.11 does.
+PYTHON = "3.13"
 
 
 @attrs.frozen

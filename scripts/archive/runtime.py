@@ -2,19 +2,26 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from scripts.archive import elf
 from scripts.archive.conda import Package
-from scripts.archive.platforms import PYTHON, Platform
+from scripts.archive.platforms import Platform
 
 _UNUSED = shutil.ignore_patterns(
     *("__pycache__", "site-packages", "config-3.*", "ensurepip", "venv", "pydoc_data", "_pyrepl", "*.orig"),
     *("idlelib", "tkinter", "_tkinter*", "turtle*", "curses", "_curses*", "readline*"),
     *("test", "_test*", "_ctypes_test*", "xx*", "_xx*", "instrumented", "*.pdb", "*.lib", "*.ico"),
-    "_sysconfigdata_*conda*",
+    *("dbm", "wsgiref", "xmlrpc", "_pydecimal.py", "_pydatetime.py", "_sysconfigdata_*conda*"),
+    "_wmi*",  # Without it `platform` asks Windows itself, and not a service that can be slow to answer.
 )
+# Where a package has its shared libraries, and the C string by which a binary asks for one.
+_LIBRARIES = {
+    "linux": (["lib/*.so.*"], "{}\0"),
+    "darwin": (["lib/*.dylib"], "@rpath/{}\0"),
+    "windows": (["*.dll", "Library/bin/*.dll"], "{}\0"),
+}
 
 
 def copy_python(platform: Platform, packages: Sequence[Package], runtime: Path) -> None:
@@ -46,24 +53,25 @@ def binaries(platform: Platform, runtime: Path) -> list[Path]:
 
 def copy_libraries(platform: Platform, packages: Sequence[Package], runtime: Path) -> list[Package]:
     """Add the shared libraries that the runtime's binaries need, and return the packages that it now has parts of."""
-    offered = {path.name.lower(): (path, package) for package in packages for path in _libraries(platform, package)}
+    patterns, mention = _LIBRARIES[platform.system]
+    offered = {
+        mention.format(path.name).lower().encode(): (path, package)
+        for package in packages
+        for pattern in patterns
+        for path in sorted(package.folder.glob(pattern))
+        if not path.name.startswith("libpython")  # Outside Windows, Python is linked statically.
+    }
     used = {package for package in packages if package.name == "python"}
     unread = binaries(platform, runtime)
     while unread:
-        # ELF, Mach-O and PE all hold the name of each library that they need as a C string.
-        content = unread.pop().read_bytes().lower()
-        for name in [name for name in offered if f"{name}\0".encode() in content]:
+        content = (binary := unread.pop()).read_bytes().lower()
+        # A library mentions its own name too, which may be another link to the same file.
+        for name in [name for name, (path, _) in offered.items() if name in content and not path.samefile(binary)]:
             path, package = offered.pop(name)
+            shutil.copy(path, runtime / ("" if platform.windows else "lib") / path.name)
             used.add(package)
-            unread.append(Path(shutil.copy(path, runtime / ("" if platform.windows else "lib") / path.name)))
+            unread.append(path)
     return [package for package in packages if package in used]
-
-
-def _libraries(platform: Platform, package: Package) -> Iterator[Path]:
-    """Outside Windows a binary asks for a name with one number in it. Python itself is linked statically there."""
-    patterns = {"linux": ["lib/*.so.*"], "darwin": ["lib/*.*.dylib"], "windows": ["*.dll", "Library/bin/*.dll"]}
-    found = (path for pattern in patterns[platform.system] for path in sorted(package.folder.glob(pattern)))
-    return (path for path in found if not path.name.startswith(f"libpython{PYTHON}"))
 
 
 def clean_linux_binaries(platform: Platform, packages: Sequence[Package], runtime: Path) -> None:

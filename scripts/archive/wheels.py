@@ -15,10 +15,14 @@ _OF_THE_INSTALLER = ("bin", "Scripts", ".lock", "*.dist-info/RECORD", "*.dist-in
 _UNUSED = (
     *("**/tests", "**/_tests", "**/*.pyi", "**/*.c", "**/*.h"),
     # Rich depends on Pygments, and we have it highlight no language.
-    *("pygments/lexers/[a-z]*.py", "pygments/lexers/_*_builtins.py"),
-    # The MCP SDK depends on pywin32, and uses only its core.
-    *("adodbapi", "isapi", "[Pp]ythonwin", "win32com*", "win32/Demos", "win32/test", "PyWin32.chm"),
+    *("pygments/lexers/[a-z]*.py", "pygments/lexers/_*_builtins.py", "pygments/formatters"),
+    # pywin32, but for the files below
+    *("adodbapi", "isapi", "[Pp]ythonwin", "win32com*", "pythoncom.py", "PyWin32.chm", "win32/*", "win32/lib/*"),
+    "pywin32_system32/pythoncom*",
 )
+# What the MCP SDK uses of pywin32.
+_USED = {"lib", "_win32sysloader.pyd", "win32api.pyd", "win32job.pyd"}
+_USED |= {"pywin32_bootstrap.py", "pywintypes.py", "win32con.py", "winerror.py"}
 
 
 def uv(platform: Platform, command: str, *arguments: str, lines: Iterable[str]) -> str:
@@ -35,7 +39,8 @@ def install(platform: Platform, locked: Mapping[str, list[str]], folder: Path) -
     options = ["--no-deps", "--require-hashes", "--link-mode=copy", f"--target={folder}", "--requirements=-"]
     uv(platform, "install", *options, lines=lines)
     for path in [path for pattern in (*_OF_THE_INSTALLER, *_UNUSED) for path in folder.glob(pattern)]:
-        shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+        if path.name not in _USED:
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
     for name, source in project.PACKAGES.items():
         litter = shutil.ignore_patterns("__pycache__", ".*", "*~", "*.orig")
         shutil.copytree(project.ROOT / source, folder.joinpath(*name.split(".")), ignore=litter)

@@ -9,6 +9,7 @@ import pytest
 import rich
 
 from acptree.conformance.model import Call, Pause, Text
+from tests.support.archives import HERE, hostile_python, unpacked
 from tests.support.editor import Editor, Stdio
 from tests.support.lab import CACHE, assert_gone, eventually
 
@@ -70,42 +71,69 @@ UNDER_WINE = [
 ]
 
 
-@pytest.fixture(params=["native", pytest.param("wine", marks=UNDER_WINE)])
+@pytest.fixture(scope="module")
+def archive(tmp_path_factory):
+    return unpacked(HERE, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def windows_archive(tmp_path_factory):
+    folder = unpacked("windows-x86_64", tmp_path_factory)
+    (folder / "runtime/Lib/site-packages/sitecustomize.py").write_text(SHIM + OWNERS)
+    return folder
+
+
+@pytest.fixture(
+    params=[
+        "native",
+        pytest.param("wine", marks=UNDER_WINE),
+        pytest.param("archive", marks=[pytest.mark.full, pytest.mark.timeout(400)]),
+        pytest.param("wine-archive", marks=UNDER_WINE),
+    ]
+)
 def editor(request, lab):
     lab.extension(LEAVE_JOB)
-    return lab.editor() if request.param == "native" else under_wine(lab, request.getfixturevalue("wine"))
+    fixture = request.getfixturevalue
+    if request.param == "native":
+        return lab.editor()
+    if request.param == "archive":
+        wire = Stdio([fixture("archive") / "acptree", "pi"], lab.env | hostile_python(lab), lab.project, lab.log)
+        lab.editors.append(Editor(wire, lab.project))
+        return lab.editors[0].initialize()
+    return under_wine(lab, fixture("wine"), archive=request.param == "wine-archive" and fixture("windows_archive"))
 
 
-def in_wine(lab, wine, *arguments):
+def in_wine(lab, wine, *arguments, archive=None):
     """pi is found behind `pi.cmd`, in a folder whose name `cmd.exe` would take apart."""
     npm = lab.home / "App Data & more/npm"
     lab.write(npm / "pi.cmd", LAUNCHER)
     lab.write(npm / "pi", "#!/bin/sh\n")
     (npm / "node_modules").unlink(missing_ok=True)
     (npm / "node_modules").symlink_to(CACHE / "pi/node_modules")
-    shim = lab.write(lab.folder / "shim/sitecustomize.py", SHIM + OWNERS).parent
+    if archive:
+        command, path = [archive / "acptree.exe"], (npm, WINDOWS)
+        variables = {name: dos(value) for name, value in hostile_python(lab).items()}
+    else:
+        command, path = [WINDOWS / "python.exe", "-m", "acptree.cli"], (npm, WINDOWS, WINDOWS / "Library/bin")
+        shim = lab.write(lab.folder / "shim/sitecustomize.py", SHIM + OWNERS).parent
+        variables = {"PYTHONPATH": ";".join(map(dos, (shim, CACHE.parent / ".typing")))}
+        variables["PYTHONPYCACHEPREFIX"] = dos(CACHE / "tmp/windows")
     lab.extension(NO_KEEP_ALIVE, "wine")
     env = {
         **wine,
         "LAB": lab.mark,
-        "WINEPATH": ";".join(map(dos, (npm, WINDOWS, WINDOWS / "Library/bin"))),
-        "PYTHONPATH": ";".join(map(dos, (shim, CACHE.parent / ".typing"))),
-        "PYTHONPYCACHEPREFIX": dos(CACHE / "tmp/windows"),
+        "WINEPATH": ";".join(map(dos, path)),
+        **variables,
         "PI_CODING_AGENT_DIR": dos(lab.agent_folder),
         "PI_OFFLINE": "1",
         "PI_ACP_RPC_TIMEOUT_SECS": "120",
     }
     # Under Wine, Python cannot use a Unix file as its standard error, but it can use a pipe.
-    return Stdio(
-        ["bash", "-c", 'exec wine "$@" 2> >(cat >&2)', "-", WINDOWS / "python.exe", "-m", "acptree.cli", *arguments],
-        env,
-        lab.project,
-        lab.log,
-    )
+    return Stdio(["bash", "-c", 'exec wine "$@" 2> >(cat >&2)', "-", *command, *arguments], env, lab.project, lab.log)
 
 
-def under_wine(lab, wine, *flags):
-    lab.editors.append(Editor(in_wine(lab, wine, "pi", *flags), dos(lab.project)))
+def under_wine(lab, wine, *flags, archive=None):
+    lab.editors.append(Editor(in_wine(lab, wine, "pi", *flags, archive=archive), dos(lab.project)))
     return lab.editors[-1].initialize()
 
 
@@ -143,23 +171,25 @@ def test_a_detached_job_is_not_left_behind(lab, editor, ending):
 @pytest.mark.full
 @pytest.mark.timeout(400)
 @pytest.mark.skipif(not shutil.which("wine"), reason="no Wine")
-def test_on_windows_a_durable_turn_outlives_its_editor_and_a_terminal_steers_it(lab, wine):
+@pytest.mark.parametrize("installed", ["clone", "archive"])
+def test_on_windows_a_durable_turn_outlives_its_editor_and_a_terminal_steers_it(request, lab, wine, installed):
+    archive = installed == "archive" and request.getfixturevalue("windows_archive")
     wine = {**wine, "ACPTREE_STATE_DIR": dos(lab.folder / "state")}
     (lab.folder / "shim").mkdir()
     (lab.folder / "shim/rich").symlink_to(rich.__path__[0])  # Only `threads` needs it, and it is pure Python.
 
     def threads(*arguments):
-        with in_wine(lab, wine, "threads", *arguments).process as command:
+        with in_wine(lab, wine, "threads", *arguments, archive=archive).process as command:
             return command.communicate()[0]
 
     lab.script["stall"] = [[Text("working"), Pause()]]
-    first = under_wine(lab, wine, "--durable")
+    first = under_wine(lab, wine, "--durable", archive=archive)
     thread = first.new()
     thread.start("stall")
     thread.wait(lambda updates: "working" in updates.text)
     first.wire.process.kill()
     assert [(row["id"], row["state"]) for row in json.loads(threads("--json"))] == [(thread.id, "working")]
-    second = under_wine(lab, wine, "--durable")
+    second = under_wine(lab, wine, "--durable", archive=archive)
     assert second.load(thread.id).history.said("user_message") == ["stall"]
     assert b"Cancelled." in threads("cancel", thread.id)
     assert b"Closed" in threads("close", "--all")
@@ -190,3 +220,15 @@ def test_on_windows_a_hold_is_seen_by_other_processes(wine, tmp_path):
         ["wine", WINDOWS / "python.exe", "holds.py"], env=env, cwd=tmp_path, input=b"", capture_output=True
     )
     assert done.stdout.split() == [b"False", b"True", b"True", b"False"], done.stderr
+
+
+@pytest.mark.full
+@pytest.mark.timeout(400)
+@pytest.mark.skipif(not shutil.which("wine"), reason="no Wine")
+def test_the_windows_archive_has_the_libraries_that_a_turn_does_not_load(wine, windows_archive):
+    """Wine 8 lacks a library of Windows that the wheels written in Rust need, so the MCP SDK itself is left out."""
+    modules = "pywintypes, win32api, win32con, win32job"
+    modules += ", keyring.backends.Windows, rich.progress, sqlite3, ssl, tree_sitter, tree_sitter_bash"
+    command = ["wine", windows_archive / "runtime/python.exe", "-c", f"import {modules}; print('imported')"]
+    done = subprocess.run(command, env=wine, input=b"", capture_output=True)
+    assert done.stdout.split() == [b"imported"], done.stderr
