@@ -1,20 +1,13 @@
-"""The tree of each running adapter, as a file that `acptree ps` reads.
-
-It is rewritten shortly after the tree changes. A lock beside it, which the system drops when its adapter dies, tells a
-live file from a stale one.
-"""
+"""The tree of this adapter, as a file that `acptree ps` reads. It is rewritten shortly after the tree changes."""
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
-from pathlib import Path
 
 import trio
 
 from acptree.protocol.jsonrpc.framing import Json, encode
-from acptree.runtimes.discovery.npm import read_object
-from acptree.runtimes.storage.files import make_private_folder, matching, state_folder, write_private
+from acptree.runtimes.storage.files import write_private
+from acptree.runtimes.storage.running import own_file
 from acptree.supervision.actor import Actor
 from acptree.supervision.policy import Restart
 
@@ -48,43 +41,11 @@ def _shown(actor: Actor) -> bool:
     return actor.kind not in _UNSHOWN and (actor.kind != "engine" or actor.alive or bool(actor.children))
 
 
-def _lock(file: Path) -> AbstractContextManager[object]:
-    import filelock  # Not before `initialize` has been answered.
-
-    return filelock.FileLock(file.with_suffix(".lock"), mode=0o600, blocking=False)
-
-
-def _remove(file: Path) -> None:
-    for path in (file, file.with_suffix(".lock")):
-        with suppress(OSError):
-            path.unlink()
-
-
-def _live_files() -> Iterator[Path]:
-    for file in matching(state_folder() / "running", "*.json"):
-        try:
-            with _lock(file):
-                pass
-        except TimeoutError:
-            yield file
-        else:
-            _remove(file)
-
-
-def running() -> list[Json]:
-    """This user's adapters, oldest first. What dead ones left behind is removed."""
-    trees: list[Json] = [read_object(str(file)) for file in _live_files()]
-    return sorted((tree for tree in trees if tree.get("version") == 1), key=lambda tree: tree["started"])
-
-
 async def publish(root: Actor) -> None:
     """Keep the file up to date until cancelled. An adapter that cannot write it runs all the same."""
     await trio.sleep(SETTLE_SECONDS)
-    file = state_folder() / "running" / f"{os.getpid()}-{os.urandom(4).hex()}.json"
     try:
-        make_private_folder(file.parent)
-        list(_live_files())
-        with _lock(file):
+        with own_file() as file:
             while True:
                 changed = root.watch()
                 write_private(file, encode({"version": 1, **describe(root), "pid": os.getpid()}))
@@ -92,5 +53,3 @@ async def publish(root: Actor) -> None:
                 await trio.sleep(SETTLE_SECONDS)
     except OSError as error:
         log.info("`acptree ps` will not show this adapter: %s", error)
-    finally:
-        _remove(file)

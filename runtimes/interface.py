@@ -1,21 +1,15 @@
 """What a session needs from an engine, and what it offers in return. An engine is one folder that implements this."""
 
 import enum
-import os
-import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
-from itertools import takewhile
-from pathlib import Path
 from typing import Any, Protocol
 
 import trio
-from attrs import Factory, evolve, field, frozen
 
 from acptree.protocol.acp.initialize import AuthState, ClientCapabilities, Features
-from acptree.protocol.acp.requests import McpServer, SystemPrompt
-from acptree.protocol.events import Block, Event, Notice, Outcome, Severity, StopReason, ThreadInfo
-from acptree.protocol.jsonrpc.errors import Failure, invalid_params
+from acptree.protocol.events import Event, Outcome, StopReason, ThreadInfo
+from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.bridge import Bridge
@@ -23,7 +17,8 @@ from acptree.runtimes.delegation import Delegation
 from acptree.runtimes.files import Conversation, Files
 from acptree.runtimes.gate import Gate
 from acptree.runtimes.permission_modes import Mode
-from acptree.runtimes.prompt_text import prompt_text, slash_command
+from acptree.runtimes.turn import Turn
+from acptree.runtimes.workspace import Workspace
 from acptree.supervision.actor import Actor
 from acptree.supervision.policy import Policy
 from acptree.supervision.process.actor import ChildProcess
@@ -57,123 +52,6 @@ class Lobby(Channel, Protocol):
 
     async def greet(self, client: ClientCapabilities) -> tuple[Features, Json]:
         """What the engine offers to this editor, and the result of `initialize` that says so."""
-
-
-@frozen
-class Original:
-    """The request behind a thread or a prompt, for an engine that speaks ACP itself."""
-
-    params: Json = field(factory=dict, repr=False)
-    extra: Json = Factory(dict)  # the engine adds what else belongs in the result
-
-
-@frozen
-class Workspace:
-    cwd: str
-    extra_directories: tuple[str, ...] = ()
-    mcp_servers: tuple[McpServer, ...] = ()
-    original: Original = field(factory=Original, eq=False)
-    system_prompt: SystemPrompt | None = None
-
-    def within(self, path: str) -> Path | None:
-        """Where `path` really is, relative to the folder of the workspace that holds it. None if it is outside."""
-        real = Path(os.path.realpath(path))
-        roots = map(os.path.realpath, (self.cwd, *self.extra_directories))
-        return next((real.relative_to(root) for root in roots if real.is_relative_to(root)), None)
-
-    def spelled(self, path: str) -> str | None:
-        """`path` below the name that the editor has for its folder, which may be a link. None if it is outside."""
-        for root in (self.cwd, *self.extra_directories):
-            for name in (root, os.path.realpath(root)):
-                if Path(path).is_relative_to(name):
-                    return str(root / Path(path).relative_to(name))
-        return None
-
-
-def is_path(text: str) -> bool:
-    """Whether the system can be asked about a path that was read from a file or from an engine."""
-    try:
-        return b"\0" not in os.fsencode(text)
-    except UnicodeEncodeError:
-        return False
-
-
-def same_folder(one: str, other: str) -> bool:
-    if not (is_path(one) and is_path(other)):
-        return False
-    return os.path.normcase(os.path.realpath(one)) == os.path.normcase(os.path.realpath(other))
-
-
-def require_folder(thread_id: str, stored: str, asked: Workspace | None) -> None:
-    """Refuse to open a thread from a project other than its own, or in one that has gone."""
-    if asked and not same_folder(stored, asked.cwd):
-        raise invalid_params(f"Thread {thread_id} belongs to {stored}, not to {asked.cwd}.")
-    if not os.path.isdir(stored):
-        raise invalid_params(f"Thread {thread_id} belongs to {stored}, which no longer exists.")
-
-
-class NotWanted(Exception):
-    """The prompt must not be written: its turn was cancelled, or it has been written before."""
-
-
-class PromptRecord(Protocol):
-    """What the session knows of a prompt."""
-
-    @property
-    def written(self) -> bool: ...
-
-    @property
-    def stopped(self) -> bool: ...
-
-
-@frozen(eq=False)
-class Turn:
-    """One prompt on its way through an engine, which reports what becomes of it. The session decides."""
-
-    content: tuple[Block, ...]
-    _record: PromptRecord
-    # Call this just before writing the prompt, with no `await` in between. Until then a cancel simply cancels
-    # `Engine.prompt`. It raises if the prompt must not be written.
-    deliver: Callable[[], None]
-    # Call this if the engine has surely not kept the prompt, which may then be delivered again.
-    refuse: Callable[[], None]
-    # Call this once the prompt is in the conversation, with the id that it has in history, if any.
-    accept: Callable[[str | None], None]
-    original: Original = Factory(Original)
-    literal: bool = False  # it is no command of the session's, whatever it says
-
-    @property
-    def delivered(self) -> bool:
-        """Whether the engine may have seen the prompt."""
-        return self._record.written
-
-    @property
-    def cancelled(self) -> bool:
-        return self._record.stopped
-
-    @property
-    def text(self) -> str:
-        return prompt_text(tuple(block for block in self.content if isinstance(block, str)))
-
-    @property
-    def command(self) -> tuple[str, str] | None:
-        """The name and argument of a slash command, in a prompt of text alone."""
-        found = slash_command(self.content) if all(isinstance(block, str) for block in self.content) else None
-        return (found.name, found.argument) if found and not self.literal else None
-
-    def with_remarks(self, *remarks: str) -> "Turn":
-        """The same prompt, with words of ours for the model at its end."""
-        text, params = "\n\n" + "\n\n".join(remarks), self.original.params
-        if "prompt" in params:
-            params = params | {"prompt": [*params["prompt"], {"type": "text", "text": text}]}
-        return evolve(self, content=(*self.content, text), original=evolve(self.original, params=params))
-
-    def left_behind(self) -> list[Notice]:
-        """For a command that the model never sees: a word on the text that the editor put before it."""
-        found = slash_command(self.content)
-        if not (found and any(isinstance(block, str) for block in found.attached)):
-            return []
-        return [Notice(f"The text that came before /{found.name} was not sent to the model.", Severity.WARNING)]
 
 
 class Start(enum.Enum):
@@ -376,28 +254,3 @@ class Runtime(ABC):
     async def rename(self, thread_id: str, title: str) -> bool:
         """Set the title of a thread that is not open here. False has the thread opened for it."""
         return False
-
-
-async def exit_failure(name: str, title: str, child: ChildProcess, *, started: bool) -> Failure:
-    """Why a child's output ended, for the user."""
-    with trio.move_on_after(1):
-        await child.wait()
-    if child.exit is None:
-        child.kill()
-    status = await child.wait()
-    argv = child.spawned.launch.argv
-    where = "" if started else f" ({' '.join([argv[0], *takewhile(os.path.isabs, argv[1:])])})"
-    message = f"{title}{where} {status}{'' if started or status.cause else ' before it was ready'}."
-    if tail := child.stderr_tail:
-        # Node states the cause above a stack trace, which alone can fill the part that is shown.
-        causes = [line[:500] for line in re.findall(r"(?m)^\w*Error\b.*", tail) if line not in tail[-1500:]]
-        message += " Its last output:\n" + "\n…\n".join([*causes[-1:], tail[-1500:]])
-    kind = f"{name}Exited" if started else f"{name}Spawn"
-    return Failure(kind, message, exitCode=status.code, signal=status.signal, stderr=tail)
-
-
-async def within(seconds: float, what: str, work: Callable[[], Awaitable[Any]]) -> Any:
-    """The result of a control request, or a Failure if it takes too long."""
-    with trio.move_on_after(seconds):
-        return await work()
-    raise Failure("rpcTimeout", f"{what} took longer than the limit of {seconds:g} s.")

@@ -1,9 +1,8 @@
 """The delegate actor: the parent of one session of another agent, kept for a while in case that is continued."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import attrs
 import trio
@@ -13,14 +12,15 @@ from acptree.actors.delegation.caller import Caller, Task
 from acptree.actors.prestart import Prestart
 from acptree.actors.session.actor import Session
 from acptree.actors.session.config import SessionConfig, SessionContext
-from acptree.actors.session.messages import Attach, Cancel, Past, Prompt, Reach, Reply, Request
+from acptree.actors.session.messages import Attach, Cancel, Past, Prompt, Reach
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.trace.redact import conceal
 from acptree.runtimes.acp.local_services import LocalServices
 from acptree.runtimes.acp.process import CANCEL_SECONDS, OPEN_SECONDS
 from acptree.runtimes.acp.runtime import AcpRuntime
-from acptree.runtimes.interface import Workspace, within
+from acptree.runtimes.failures import within
+from acptree.runtimes.workspace import Workspace
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Policy, Restart
 from acptree.supervision.process.actor import ChildProcess
@@ -93,7 +93,7 @@ class Delegate:
             stored,
             lambda host: runtime.reopen(host, stored, workspace) if stored else runtime.create(host, workspace),
         )
-        opened, _ = await self._ask(partial(Attach, caller, Past.NOTHING))
+        opened, _ = await self._session.request(partial(Attach, caller, Past.NOTHING))
         if entry.mode and (entry.mode in ASKING_MODES or not self._guarded):
             await self._set_mode(opened, entry.mode)
         self.task.session = opened
@@ -105,7 +105,7 @@ class Delegate:
     async def _set_mode(self, session_id: str, mode: str) -> None:
         # The agent judges it, since not every one lists its modes.
         choose = partial(
-            (await self._ask(Reach)).request, "session/set_mode", {"sessionId": session_id, "modeId": mode}
+            (await self._session.request(Reach)).request, "session/set_mode", {"sessionId": session_id, "modeId": mode}
         )
         await within(OPEN_SECONDS, f"Setting the mode of {self.task.entry.label}", choose)
         self._mode = mode
@@ -141,13 +141,6 @@ class Delegate:
         child = ChildProcess(parent, self.task.entry.label, program, kind="agent")
         child.conceal = partial(conceal, secrets=self.task.entry.secrets())
         return child
-
-    async def _ask(self, request: Callable[[Reply[Any]], Request]) -> Any:
-        send, receive = trio.open_memory_channel[Any](1)
-        self._session.post(request(Reply(send.send_nowait, send.send_nowait)))
-        if isinstance(answer := await receive.receive(), BaseException):
-            raise answer
-        return answer
 
     async def _turn(self, caller: Caller) -> None:
         task = caller.task = self.task

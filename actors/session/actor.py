@@ -34,8 +34,10 @@ from acptree.actors.session.turns import Turns
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.jsonrpc.pending import Awaited
 from acptree.protocol.questions import Form, Permission
-from acptree.runtimes.interface import Engine, Host, Start, require_folder
+from acptree.runtimes.interface import Engine, Host, Start
+from acptree.runtimes.workspace import require_folder
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Policy, Restart
 from acptree.supervision.timer import Timer
@@ -150,6 +152,12 @@ class Session:
         if isinstance(message, Request) and message.reply:
             self._owed.add(message.reply)
         self._outbox.send_nowait(message)
+
+    async def request(self, make: Callable[[Reply[Any]], Request]) -> Any:
+        """Post the request that `make` gives, and wait for its reply."""
+        answer = Awaited()
+        self.post(make(Reply(answer.give, answer.give)))
+        return await answer.result()
 
     def cancel_job(self, subscriber: Subscriber, job_id: str) -> None:
         if not self.subscribers.obeys(subscriber):

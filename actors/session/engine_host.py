@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from acptree.actors.session import inputs as on
-from acptree.actors.session import permissions, slash
+from acptree.actors.session import permissions
 from acptree.actors.session.config import SessionContext
 from acptree.actors.session.files.host import FilesHost
 from acptree.actors.session.oversight import Oversight
+from acptree.actors.session.slash import SlashCommands
 from acptree.actors.session.startup import Startup
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
@@ -21,10 +22,11 @@ from acptree.runtimes.bridge import Bridge
 from acptree.runtimes.delegation import Delegation
 from acptree.runtimes.files import Files
 from acptree.runtimes.gate import Gate
-from acptree.runtimes.interface import Client, Engine, Start, Turn
+from acptree.runtimes.interface import Client, Engine, Start
 from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.storage.claims import Tenure
 from acptree.runtimes.storage.subagents import SubagentFiles
+from acptree.runtimes.turn import Turn
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Restart
 from acptree.supervision.process.actor import ChildProcess
@@ -61,7 +63,9 @@ class EngineHost:
         self._report, self._ask, self._pace = report, ask, pace
         self._start: Start | None = None  # why the next process is started
         self._process: ChildProcess | None = None
-        self._menu, self._options = ev.Commands(()), ev.Options(())  # the engine's own
+        further, title = self.files_host.commands | self.oversight.commands, context.runtime.features.title
+        self._commands = SlashCommands(title, lambda: self.engine, self.set_option, subscribers, further)
+        self._options = ev.Options(())  # the engine's own
         self._permissions: permissions.Permissions | None = None
         self._delegation: Delegation | None = None
         self._transcripts: Transcripts | None = None  # once the thread is known to have had subagents
@@ -96,29 +100,20 @@ class EngineHost:
             self._process.kill()
         self.actor.fail(failure)
 
-    @property
-    def spare_commands(self) -> list[ev.Command]:
-        """Those of ours that give way to a command of the engine's or the user's with the same name."""
-        taken = {command.name for command in self._menu.commands}
-        ours = (*self.files_host.commands, *([slash.FORK] if self.engine.conversation else []))
-        return [command for command in (*ours, *self.oversight.commands) if command.name not in taken]
-
-    async def run_command(self, turn: Turn) -> bool:
-        """Run the prompt if it is one of the session's own commands."""
-        name, argument = turn.command or ("", "")
-        if not (name and any(command.name == name for command in self.spare_commands)):
-            return await slash.run(
-                turn, self.engine, self.set_option, self._subscribers, self._context.runtime.features.title
-            )
-        slash.accept(turn, self._subscribers)
-        if name == slash.FORK.name and self.engine.conversation:
-            text = await slash.fork(self.engine.conversation, argument)
-        elif any(command.name == name for command in self.oversight.commands):
-            text = await self.oversight.run(name, argument)
-        else:
-            text = await self.files_host.run(name, argument)
-        self._subscribers.emit(ev.reply(text))
-        return True
+    async def prompt(self, turn: Turn, engine_done: Callable[[], None]) -> ev.StopReason:
+        """Run a turn. `engine_done` is called as soon as the engine's own part in it is over."""
+        if await self._commands.run(turn):
+            return ev.StopReason.END_TURN
+        async with self.oversight.watching(turn):
+            remarks = [*await self.files_host.before_prompt(), *self.oversight.remarks()]
+            if turn.command or turn.text.startswith("/"):
+                remarks = []  # A command would take them for its arguments.
+            try:
+                return await self.engine.prompt(turn.with_remarks(*(each.text for each in remarks)))
+            finally:
+                engine_done()
+                for remark in remarks if turn.delivered else ():
+                    remark.told()
 
     async def set_option(self, option_id: str, value: str) -> None:
         if self._permissions and option_id == permissions.OPTION:
@@ -157,7 +152,7 @@ class EngineHost:
             with suppress(Disconnected):
                 for event in await self._startup.finish(self.set_option):
                     self._subscribers.emit(event)
-                self._show_menu()
+                self._commands.show_menu()
                 actor.ready()
                 self.ever_ready = True
                 self._if_alive(on.Ready())
@@ -227,8 +222,8 @@ class EngineHost:
             return
         match event:
             case ev.Commands():
-                self._menu = event
-                self._show_menu()
+                self._commands.engines = event
+                self._commands.show_menu()
             case ev.Options():
                 self._show_options(event)
             case ev.Usage():
@@ -254,10 +249,7 @@ class EngineHost:
                 options = ev.Options((*options.options, gate.option()))
         if self._startup.shows(options):
             self._subscribers.emit(options)
-            self._show_menu()
-
-    def _show_menu(self) -> None:
-        self._subscribers.emit(slash.menu(self._menu, self._subscribers.snapshot.options, self.spare_commands))
+            self._commands.show_menu()
 
     def _emit_and_observe(self, event: ev.Event) -> None:
         meant = event.meaning if isinstance(event, ev.Relayed) else (event,)

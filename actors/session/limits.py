@@ -85,7 +85,7 @@ class ThreadLimits:
             text = "The agent has reported no cost in US dollars so far, and --max-cost cannot hold without one."
             self._subscribers.emit(ev.warning(text))
 
-    def run(self, argument: str) -> str:
+    async def run(self, argument: str) -> str:
         """`/budget`."""
         if argument:
             try:

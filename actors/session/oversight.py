@@ -1,18 +1,22 @@
 """Where a session meets its rules, its jobs and its limits."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from acptree.actors.session import jobs, limits
 from acptree.actors.session.config import SessionConfig
+from acptree.actors.session.remark import Remark
 from acptree.actors.session.rules import thread as rules
+from acptree.actors.session.slash import Action
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.questions import Permission
-from acptree.runtimes.interface import Engine, Turn
+from acptree.runtimes.interface import Engine
 from acptree.runtimes.permission_modes import Mode
+from acptree.runtimes.turn import Turn
 from acptree.supervision.actor import Actor
 
 
@@ -28,32 +32,28 @@ class Oversight:
         self.jobs = jobs.Jobs(session, subscribers)
         self.limits = limits.ThreadLimits(session, subscribers, halt, self._tell)
         self.rules = rules.ThreadRules(config.allow, config.deny, lambda: engine().workspace.cwd, subscribers.emit)
-        self.commands = (jobs.COMMAND, rules.COMMAND, *([limits.BUDGET] if config.limits.cost else []))
+        self.commands: dict[ev.Command, Action] = {jobs.COMMAND: self.jobs.run, rules.COMMAND: self.rules.run}
+        if config.limits.cost:
+            self.commands[limits.BUDGET] = self.limits.run
         self._delegated, self._subscribers, self._engine = config.delegated, subscribers, engine
         self._untold: list[str] = []
 
-    async def run(self, name: str, argument: str) -> str:
-        """One of `commands`."""
-        if name == limits.BUDGET.name:
-            return self.limits.run(argument)
-        return await (self.jobs if name == jobs.COMMAND.name else self.rules).run(argument)
+    def remarks(self) -> list[Remark]:
+        return [Remark(text, partial(self._untold.remove, text)) for text in self._untold]
 
-    async def around(self, turn: Turn, prompt: Callable[[Turn], Awaitable[ev.StopReason]]) -> ev.StopReason:
-        """Have the engine run a turn, if the thread can afford one."""
+    @asynccontextmanager
+    async def watching(self, turn: Turn) -> AsyncIterator[None]:
+        """For the block in which the engine runs a turn. Raises if the thread cannot afford one."""
         if failure := self.limits.overspent:
             raise failure
-        told = [] if turn.command else self._untold.copy()
         try:
-            reason = await prompt(turn.with_remarks(*told) if told else turn)
+            yield
         except RpcError:
             await self.jobs.turn_ends()
             raise
-        finally:
-            del self._untold[: len(told) * turn.delivered]
         await self.jobs.turn_ends()
         if not turn.command:
             self.limits.prompt_ends()
-        return reason
 
     def observe(self, event: ev.Event) -> None:
         """Take note of what the engine has emitted."""

@@ -12,10 +12,11 @@ from acptree.actors.session.config import SessionContext
 from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.checkpoints import folders
-from acptree.runtimes.interface import Engine, Host, Workspace
+from acptree.runtimes.interface import Engine, Host
 from acptree.runtimes.storage.claims import once_free
 from acptree.runtimes.storage.modes import keep_mode
 from acptree.runtimes.storage.subagents import SubagentFiles
+from acptree.runtimes.workspace import Workspace
 from acptree.supervision.actor import Actor
 from acptree.supervision.blocking import off_loop
 

@@ -1,15 +1,20 @@
 """The slash commands that the session runs itself, whatever the engine."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.protocol.text import fenced
 from acptree.runtimes.files import Conversation
-from acptree.runtimes.interface import Engine, Turn
+from acptree.runtimes.interface import Engine
+from acptree.runtimes.turn import Turn
 
 SetOption = Callable[[str, str], Awaitable[None]]
+
+# Takes a command's argument, and returns its answer.
+Action = Callable[[str], Awaitable[str]]
 
 RESTART = ev.Command("restart", "Start the agent again on this thread, keeping its history")
 
@@ -23,7 +28,7 @@ PICKERS = {
 }
 
 
-def menu(engines: ev.Commands, options: ev.Options, further: list[ev.Command]) -> ev.Commands:
+def _menu(engines: ev.Commands, options: ev.Options, further: list[ev.Command]) -> ev.Commands:
     ours = [*further, RESTART, *(PICKERS[option.category] for option in options.options if option.category in PICKERS)]
     theirs: dict[str, ev.Command] = {}
     for command in engines.commands:
@@ -71,28 +76,58 @@ def restarts(turn: Turn) -> bool:
     return turn.command is not None and turn.command[0] == RESTART.name
 
 
-async def run(turn: Turn, engine: Engine, set_option: SetOption, subscribers: Subscribers, title: str) -> bool:
-    """Run the prompt if it is one of these commands. The machine has already seen to a restart."""
-    name, argument = turn.command or ("", "")
-    if restarts(turn):
-        text = f"{title} was started again."
-    elif option := _picker_for(name, subscribers.snapshot.options):
-        await engine.refresh_options()
-        text = await _run_picker(set_option, subscribers.snapshot.option(option.id) or option, argument)
-    else:
-        return False
-    accept(turn, subscribers)
-    subscribers.emit(ev.reply(text))
-    return True
+class SlashCommands:
+    """`further` are those of ours that give way to a command of the engine's or the user's with the same name."""
+
+    def __init__(
+        self,
+        title: str,
+        engine: Callable[[], Engine],
+        set_option: SetOption,
+        subscribers: Subscribers,
+        further: Mapping[ev.Command, Action],
+    ) -> None:
+        self.engines = ev.Commands(())
+        self._title, self._engine, self._set_option = title, engine, set_option
+        self._subscribers, self._further = subscribers, further
+
+    def _untaken(self) -> dict[ev.Command, Action]:
+        taken, conversation = {command.name for command in self.engines.commands}, self._engine().conversation
+        ours = dict(self._further)
+        if conversation:
+            ours[FORK] = partial(_fork, conversation)
+        return {command: action for command, action in ours.items() if command.name not in taken}
+
+    def show_menu(self) -> None:
+        self._subscribers.emit(_menu(self.engines, self._subscribers.snapshot.options, list(self._untaken())))
+
+    async def run(self, turn: Turn) -> bool:
+        """Run the prompt if it is one of these commands. The machine has already seen to a restart."""
+        if turn.command is None:
+            return False
+        (name, argument), snapshot = turn.command, self._subscribers.snapshot
+        if action := next((action for command, action in self._untaken().items() if command.name == name), None):
+            self._accept(turn)  # first, since it may show cards and ask questions
+            text = await action(argument)
+        elif option := _picker_for(name, snapshot.options):
+            await self._engine().refresh_options()
+            text = await _run_picker(self._set_option, snapshot.option(option.id) or option, argument)
+            self._accept(turn)
+        elif restarts(turn):
+            text = f"{self._title} was started again."
+            self._accept(turn)
+        else:
+            return False
+        self._subscribers.emit(ev.reply(text))
+        return True
+
+    def _accept(self, turn: Turn) -> None:
+        turn.accept(None)
+        for notice in turn.left_behind():
+            self._subscribers.emit(notice)
 
 
-def accept(turn: Turn, subscribers: Subscribers) -> None:
-    turn.accept(None)
-    for notice in turn.left_behind():
-        subscribers.emit(notice)
-
-
-async def fork(conversation: Conversation, name: str) -> str:
+async def _fork(conversation: Conversation, name: str) -> str:
     if not (prompts := await conversation.prompts()):
         return "There is nothing to fork yet."
     title = " ".join(name.split()) or f"Fork of: {prompts[0].title}"

@@ -28,7 +28,8 @@ from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.jsonrpc.pending import Disconnected
-from acptree.runtimes.interface import NotWanted, Start, Turn
+from acptree.runtimes.interface import Start
+from acptree.runtimes.turn import NotWanted, Turn
 from acptree.supervision.timer import Timer
 from acptree.supervision.watched import Watched
 
@@ -235,20 +236,13 @@ class Turns:
         outcome: ev.Outcome = ev.StopReason.CANCELLED
         late: list[on.Input] = []
 
-        async def ask_engine(turn: Turn) -> ev.StopReason:
-            try:
-                return await self._host.engine.prompt(turn)
-            finally:
-                self._late = late
+        def engine_done() -> None:
+            self._late = late
 
         with call, suppress(NotWanted):
             try:
                 await free.wait()
-                if await self._host.run_command(turn):
-                    outcome = ev.StopReason.END_TURN
-                else:
-                    with_files = partial(self._host.files_host.around, prompt=ask_engine)
-                    outcome = await self._host.oversight.around(turn, with_files)
+                outcome = await self._host.prompt(turn, engine_done)
             except (RpcError, OSError) as error:
                 outcome = as_failure(error)
             finally:

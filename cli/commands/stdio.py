@@ -93,8 +93,8 @@ def run(name: str, argv: list[str]) -> int:
     gc.disable()  # Starting up makes many objects and no garbage.
     parser, options, wanted = configure(name, argv)
     if isinstance(wanted, Errand):
-        gc.enable()
         done = wanted.run()
+        gc.enable()
         return done if isinstance(done, int) else _finish(done, flags.log_level(parser))
     level = flags.log_level(parser)
     flags.start_trace(parser, options.trace, name)

@@ -1,7 +1,7 @@
 """A run whose thread is opened in this process, with the terminal in the place of an editor."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import trio
 
 from acptree.actors.session.actor import Session
-from acptree.actors.session.messages import Attach, Cancel, Message, Past, Prompt, Reach, Reply, SetOption, SetTitle
+from acptree.actors.session.messages import Attach, Cancel, Past, Prompt, Reach, Reply, SetOption, SetTitle
 from acptree.actors.session.registry import Registry
 from acptree.cli.running.order import Order, Result
 from acptree.cli.terminal.turn_printer import Approver, TextConsole
@@ -19,9 +19,9 @@ from acptree.protocol.acp.subagents import view_for
 from acptree.protocol.acp.v1 import V1
 from acptree.protocol.jsonrpc.errors import METHOD_NOT_FOUND, Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.protocol.jsonrpc.pending import Awaited, Disconnected
 from acptree.protocol.questions import Form, Permission
-from acptree.runtimes.interface import Original, Workspace
+from acptree.runtimes.workspace import Original, Workspace
 
 CLIENT = read_client({"protocolVersion": 1, "clientCapabilities": {"session": {"notices": {}}}})
 CANCEL_SECONDS = 3
@@ -74,24 +74,6 @@ class Onlooker:
         return await self._approver.decide(question, self._renderer.permission(question)["toolCall"])
 
 
-class _Answer:
-    """What a session says to one message."""
-
-    def __init__(self) -> None:
-        self._given = trio.Event()
-        self._value: Any = None
-
-    def give(self, value: Any) -> None:
-        self._value = value
-        self._given.set()
-
-    async def wait(self) -> Any:
-        await self._given.wait()
-        if isinstance(self._value, BaseException):
-            raise self._value
-        return self._value
-
-
 class OwnThread:
     """Each method raises an RpcError with words for the user."""
 
@@ -100,11 +82,6 @@ class OwnThread:
     def __init__(self, sessions: Registry, order: Order, console: TextConsole, approver: Approver) -> None:
         self._sessions, self._order, self._console = sessions, order, console
         self._onlooker = Onlooker(console, approver)
-
-    async def _ask(self, message: Callable[[Reply[Any]], Message]) -> Any:
-        answer = _Answer()
-        self.session.post(message(Reply(answer.give, answer.give)))
-        return await answer.wait()
 
     async def open(self, stored: str | None) -> str:
         workspace = Workspace(self._order.cwd)
@@ -118,14 +95,14 @@ class OwnThread:
 
             return Attach(self._onlooker, Past.NOTHING, Reply(done, reply.fail))
 
-        return str((await self._ask(attach))[0])
+        return str((await self.session.request(attach))[0])
 
     async def prepare(self, *, new: bool) -> None:
         order, runtime = self._order, self._sessions.runtime
         if order.model:
-            await self._ask(partial(SetOption, order.model, categories=("model",)))
+            await self.session.request(partial(SetOption, order.model, categories=("model",)))
         if order.name and new and runtime.features.set_title:
-            await self._ask(partial(SetTitle, order.name))
+            await self.session.request(partial(SetTitle, order.name))
         if order.guarded and runtime.lobby:
             await self._have_it_ask()
 
@@ -137,20 +114,20 @@ class OwnThread:
         )
         modes = [picker.value, *(choice.value for choice in picker.choices)] if picker else []
         if mode := next((each for each in modes if each in ASKING_MODES), None):
-            await self._ask(partial(SetOption, mode, categories=("mode",)))
+            await self.session.request(partial(SetOption, mode, categories=("mode",)))
         else:
             self._onlooker.show(ev.warning(UNASKED))
 
     async def turn(self, result: Result) -> None:
         session, snapshot = self.session, self.session.subscribers.snapshot
-        answer, original, before, began = _Answer(), Original(), snapshot.usage, time.time()
+        answer, original, before, began = Awaited(), Original(), snapshot.usage, time.time()
         session.post(Prompt(self._onlooker, (self._order.prompt,), lambda _: None, answer.give, original=original))
         try:
-            result.stop_reason = (await answer.wait()).value
+            result.stop_reason = (await answer.result()).value
         except trio.Cancelled:
             session.post(Cancel(self._onlooker))
             with trio.move_on_after(CANCEL_SECONDS, shield=True), suppress(RpcError):
-                await answer.wait()
+                await answer.result()
             raise
         finally:
             result.cost, result.tokens = _spent(before, snapshot.usage, original.extra.get("usage"))
@@ -166,7 +143,7 @@ class OwnThread:
         if self._sessions.runtime.lobby:
             try:
                 with trio.fail_after(CANCEL_SECONDS):
-                    await (await self._ask(Reach)).request("session/delete", {"sessionId": thread_id})
+                    await (await self.session.request(Reach)).request("session/delete", {"sessionId": thread_id})
             except (RpcError, Disconnected, trio.TooSlowError):
                 self._console.warn("--no-save: the agent did not delete the thread, so it may still be in its history.")
         await self.session.actor.stop("its run is over")

@@ -12,18 +12,28 @@ class Disconnected(Exception):
     """The other side went away before it answered."""
 
 
-class Call:
-    def __init__(self, call_id: int, on_response: Callable[[Any], None] | None) -> None:
-        self.id = call_id
+class Awaited:
+    """An answer that will be given once. One that is an exception is raised."""
+
+    def __init__(self) -> None:
         self.done = trio.Event()
-        self.on_response = on_response
-        self.outcome: Any = None
+        self._outcome: Any = None
+
+    def give(self, outcome: Any) -> None:
+        self._outcome = outcome
+        self.done.set()
 
     async def result(self) -> Any:
         await self.done.wait()
-        if isinstance(self.outcome, Exception):
-            raise self.outcome
-        return self.outcome
+        if isinstance(self._outcome, BaseException):
+            raise self._outcome
+        return self._outcome
+
+
+class Call(Awaited):
+    def __init__(self, call_id: int, on_response: Callable[[Any], None] | None) -> None:
+        super().__init__()
+        self.id, self.on_response = call_id, on_response
 
 
 class PendingCalls:
@@ -52,8 +62,7 @@ class PendingCalls:
         call = self._waiting.pop(call_id, None) if type(call_id) is int else None
         if call is None:
             return False
-        call.outcome = outcome
-        call.done.set()
+        call.give(outcome)
         if call.on_response and not isinstance(outcome, Exception):
             call.on_response(outcome)
         return True

@@ -20,9 +20,10 @@ from acptree.runtimes.acp.greeting import relayed_greeting
 from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.sign_in import SignIn
 from acptree.runtimes.acp.thread_notes import ThreadNotes
-from acptree.runtimes.interface import Client, Engine, Host, Runtime, Workspace
+from acptree.runtimes.interface import Client, Engine, Host, Runtime
 from acptree.runtimes.storage.claims import Claim
 from acptree.runtimes.storage.files import state_folder
+from acptree.runtimes.workspace import Workspace
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Intensity, Policy, Restart

@@ -6,10 +6,11 @@ from acptree.protocol.jsonrpc.errors import unknown_thread
 from acptree.runtimes.atomic.launch import AtomicConfig
 from acptree.runtimes.atomic.store import AtomicStore
 from acptree.runtimes.bridge import TRANSPORTS
-from acptree.runtimes.interface import Engine, Host, Runtime, Workspace, require_folder
+from acptree.runtimes.interface import Engine, Host, Runtime
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.sign_in import auth_state
 from acptree.runtimes.storage.index import Note, Notes
+from acptree.runtimes.workspace import Workspace, require_folder
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Intensity, Policy, Restart
 

@@ -17,10 +17,12 @@ from acptree.protocol.structure import lenient
 from acptree.protocol.text import title_from
 from acptree.protocol.transport.lines import Lines
 from acptree.runtimes.atomic.replies import if_known
-from acptree.runtimes.interface import Runtime, exit_failure, same_folder
+from acptree.runtimes.failures import exit_failure
+from acptree.runtimes.interface import Runtime
 from acptree.runtimes.pi_rpc.client import PiClient
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.storage.index import Listed, Note, Notes, Pages, listed
+from acptree.runtimes.workspace import same_folder
 from acptree.supervision.blocking import off_loop
 
 if TYPE_CHECKING:

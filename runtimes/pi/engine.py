@@ -10,7 +10,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
-from acptree.runtimes.interface import Host, Start, Workspace
+from acptree.runtimes.interface import Host, Start
 from acptree.runtimes.pi import hold, session_files
 from acptree.runtimes.pi.conversation import PiConversation
 from acptree.runtimes.pi.launch import held_launch
@@ -23,6 +23,7 @@ from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.records import State
 from acptree.runtimes.storage.index import Note
 from acptree.runtimes.storage.subagents import SubagentFiles
+from acptree.runtimes.workspace import Workspace
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch

@@ -16,7 +16,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.text import title_from
 from acptree.runtimes.delegation import Handover
-from acptree.runtimes.interface import Engine, Host, Turn, Workspace
+from acptree.runtimes.interface import Engine, Host
 from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.pi_rpc import calls, dialogs, slash, trust
 from acptree.runtimes.pi_rpc.client import Refused
@@ -31,6 +31,8 @@ from acptree.runtimes.pi_rpc.tools import Tool
 from acptree.runtimes.pi_rpc.translate import Translator
 from acptree.runtimes.prompt_text import slash_command
 from acptree.runtimes.storage.claims import Claim
+from acptree.runtimes.turn import Turn
+from acptree.runtimes.workspace import Workspace
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 

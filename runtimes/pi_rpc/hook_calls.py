@@ -10,13 +10,13 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.structure import lenient
 from acptree.protocol.text import fenced, title_from
 from acptree.runtimes.files import Files
-from acptree.runtimes.interface import same_folder
 from acptree.runtimes.pi_rpc import file_calls
 from acptree.runtimes.pi_rpc.mcp_tools import McpTools
 from acptree.runtimes.pi_rpc.records import HookCall
 from acptree.runtimes.pi_rpc.subagents import Subagents
 from acptree.runtimes.pi_rpc.tools import Spilled, Tool
 from acptree.runtimes.pi_rpc.translate import Translator
+from acptree.runtimes.workspace import same_folder
 
 # Takes a tool, whether it is pi's own, and what to do before the user is asked. Returns the reason for a refusal.
 Judge = Callable[[Tool, bool, Callable[[], None]], Awaitable[str | None]]

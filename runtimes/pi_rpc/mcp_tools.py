@@ -12,8 +12,9 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.bridge import Bridge, Offer, Result
 from acptree.runtimes.discovery.npm import read_object
-from acptree.runtimes.interface import Host, Workspace
+from acptree.runtimes.interface import Host
 from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.runtimes.workspace import Workspace
 
 HOW_TO_ALLOW = "To allow them, add --mcp to the agent's arguments in your editor, or set PI_ACP_ENABLE_MCP=true there."
 

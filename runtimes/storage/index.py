@@ -16,9 +16,9 @@ from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.protocol.structure import Misshapen, strict
 from acptree.runtimes.discovery.npm import read_object
-from acptree.runtimes.interface import is_path
 from acptree.runtimes.storage.claims import Claim
 from acptree.runtimes.storage.files import file_name, matching, state_folder, write_private
+from acptree.runtimes.workspace import is_path
 from acptree.supervision.blocking import off_loop
 
 log = logging.getLogger(__name__)

@@ -18,10 +18,10 @@ from acptree.protocol.jsonrpc.errors import Failure, invalid_params, unknown_thr
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.structure import lenient, named
 from acptree.runtimes.discovery.node import Machine
-from acptree.runtimes.interface import Workspace, is_path, require_folder, same_folder
 from acptree.runtimes.storage.claims import Claim
 from acptree.runtimes.storage.files import make_private_folder, matching, write_private
 from acptree.runtimes.storage.index import Listed, listed
+from acptree.runtimes.workspace import Workspace, is_path, require_folder, same_folder
 from acptree.runtimes.zcode.install.json_files import BadFile, read_object
 from acptree.runtimes.zcode.records import Selection
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
 from acptree.actors.session.config import SessionContext
+from acptree.actors.session.remark import Remark
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.checkpoints import folders
-from acptree.runtimes.interface import Engine, Turn
+from acptree.runtimes.interface import Engine
 from acptree.supervision.actor import Actor
 
 if TYPE_CHECKING:
@@ -34,7 +36,7 @@ class FilesHost:
         engine: Callable[[], Engine],
         confirm: Callable[[str, str], Awaitable[bool]],
     ) -> None:
-        self.commands = COMMANDS if context.config.checkpoints else ()
+        self.commands = {each: partial(self._run, each.name) for each in COMMANDS if context.config.checkpoints}
         self.in_use: ThreadFiles | None = None
         self._session, self._context, self._subscribers = session, context, subscribers
         self._engine, self._confirm = engine, confirm
@@ -57,16 +59,15 @@ class FilesHost:
         place = (engine.conversation, engine.workspace.cwd)
         return Undo(files.checkpoints, *place, self._subscribers.emit, self._confirm, files.unsaved)
 
-    async def run(self, name: str, argument: str) -> str:
-        """One of `commands`."""
+    async def _run(self, name: str, argument: str) -> str:
         if name != "diff" and self._subscribers.snapshot.tool_running:
             raise Failure("busy", f"Work is still running in this thread, so /{name} changed nothing. Stop it first.")
         self.files.end_turn()
         self._unfinished, undo = True, self._undo()
         return await {"diff": undo.diff, "undo": undo.undo, "redo": undo.redo}[name](argument)
 
-    async def around(self, turn: Turn, prompt: Callable[[Turn], Awaitable[ev.StopReason]]) -> ev.StopReason:
-        """Have the engine run a turn, knowing of what has been undone."""
+    async def before_prompt(self) -> list[Remark]:
+        """Returns what the model must be told of an undo."""
         note = None
         if self._unfinished and folders.folder_of(self._context.runtime.name, self._session.name).exists():
             with suppress(Failure):
@@ -75,13 +76,7 @@ class FilesHost:
         self._unfinished = note is not None
         if not self._engine().announces_calls and self.commands:
             await self.files.before_call()
-        if note is None or turn.text.startswith("/"):
-            return await prompt(turn)
-        try:
-            return await prompt(turn.with_remarks(note))
-        finally:
-            if turn.delivered:
-                self._session.beside(self._undo().forget_note, Failure)
+        return [Remark(note, partial(self._session.beside, self._undo().forget_note, Failure))] if note else []
 
     def observe(self, event: ev.ToolCall, before: ev.ToolCall | None) -> None:
         announced = self._engine().announces_calls

@@ -19,7 +19,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.checkpoints import folders
 from acptree.runtimes.files import Written
-from acptree.runtimes.interface import Workspace
+from acptree.runtimes.workspace import Workspace
 from acptree.supervision.actor import Actor
 from acptree.supervision.blocking import off_loop
 

@@ -1,0 +1,1 @@
+"""What `acptree ps` finds out, and how it draws that."""

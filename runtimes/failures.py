@@ -1,0 +1,37 @@
+"""An engine that exits or does not answer, in words for the user."""
+
+import os
+import re
+from collections.abc import Awaitable, Callable
+from itertools import takewhile
+from typing import Any
+
+import trio
+
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.supervision.process.actor import ChildProcess
+
+
+async def exit_failure(name: str, title: str, child: ChildProcess, *, started: bool) -> Failure:
+    """Why a child's output ended, for the user."""
+    with trio.move_on_after(1):
+        await child.wait()
+    if child.exit is None:
+        child.kill()
+    status = await child.wait()
+    argv = child.spawned.launch.argv
+    where = "" if started else f" ({' '.join([argv[0], *takewhile(os.path.isabs, argv[1:])])})"
+    message = f"{title}{where} {status}{'' if started or status.cause else ' before it was ready'}."
+    if tail := child.stderr_tail:
+        # Node states the cause above a stack trace, which alone can fill the part that is shown.
+        causes = [line[:500] for line in re.findall(r"(?m)^\w*Error\b.*", tail) if line not in tail[-1500:]]
+        message += " Its last output:\n" + "\n…\n".join([*causes[-1:], tail[-1500:]])
+    kind = f"{name}Exited" if started else f"{name}Spawn"
+    return Failure(kind, message, exitCode=status.code, signal=status.signal, stderr=tail)
+
+
+async def within(seconds: float, what: str, work: Callable[[], Awaitable[Any]]) -> Any:
+    """The result of a control request, or a Failure if it takes too long."""
+    with trio.move_on_after(seconds):
+        return await work()
+    raise Failure("rpcTimeout", f"{what} took longer than the limit of {seconds:g} s.")

@@ -1,0 +1,76 @@
+"""One prompt, as an engine is given it."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from attrs import Factory, evolve, frozen
+
+from acptree.protocol.events import Block, Notice, Severity
+from acptree.runtimes.prompt_text import prompt_text, slash_command
+from acptree.runtimes.workspace import Original
+
+
+class NotWanted(Exception):
+    """The prompt must not be written: its turn was cancelled, or it has been written before."""
+
+
+class PromptRecord(Protocol):
+    """What the session knows of a prompt."""
+
+    @property
+    def written(self) -> bool: ...
+
+    @property
+    def stopped(self) -> bool: ...
+
+
+@frozen(eq=False)
+class Turn:
+    """One prompt on its way through an engine, which reports what becomes of it. The session decides."""
+
+    content: tuple[Block, ...]
+    _record: PromptRecord
+    # Call this just before writing the prompt, with no `await` in between. Until then a cancel simply cancels
+    # `Engine.prompt`. It raises if the prompt must not be written.
+    deliver: Callable[[], None]
+    # Call this if the engine has surely not kept the prompt, which may then be delivered again.
+    refuse: Callable[[], None]
+    # Call this once the prompt is in the conversation, with the id that it has in history, if any.
+    accept: Callable[[str | None], None]
+    original: Original = Factory(Original)
+    literal: bool = False  # it is no command of the session's, whatever it says
+
+    @property
+    def delivered(self) -> bool:
+        """Whether the engine may have seen the prompt."""
+        return self._record.written
+
+    @property
+    def cancelled(self) -> bool:
+        return self._record.stopped
+
+    @property
+    def text(self) -> str:
+        return prompt_text(tuple(block for block in self.content if isinstance(block, str)))
+
+    @property
+    def command(self) -> tuple[str, str] | None:
+        """The name and argument of a slash command, in a prompt of text alone."""
+        found = slash_command(self.content) if all(isinstance(block, str) for block in self.content) else None
+        return (found.name, found.argument) if found and not self.literal else None
+
+    def with_remarks(self, *remarks: str) -> "Turn":
+        """The same prompt, with words of ours for the model at its end."""
+        if not remarks:
+            return self
+        text, params = "\n\n" + "\n\n".join(remarks), self.original.params
+        if "prompt" in params:
+            params = params | {"prompt": [*params["prompt"], {"type": "text", "text": text}]}
+        return evolve(self, content=(*self.content, text), original=evolve(self.original, params=params))
+
+    def left_behind(self) -> list[Notice]:
+        """For a command that the model never sees: a word on the text that the editor put before it."""
+        found = slash_command(self.content)
+        if not (found and any(isinstance(block, str) for block in found.attached)):
+            return []
+        return [Notice(f"The text that came before /{found.name} was not sent to the model.", Severity.WARNING)]
