@@ -6,6 +6,7 @@ members that a class does not declare are passed over. A field may be a str, int
 """
 
 import re
+from enum import StrEnum
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
@@ -154,6 +155,7 @@ def _converter(*, forgiving: bool) -> "Converter":
 
     for kind in _KINDS:
         converter.register_structure_hook(kind, _scalar)
+    converter.register_structure_hook(StrEnum, lambda value, kind: kind(value))  # or it would pass for a str
     converter.register_structure_hook_func(lambda kind: getattr(kind, "__origin__", None) is tuple, array)
     converter.register_structure_hook_func(lambda kind: getattr(kind, "__origin__", None) is dict, mapping)
     converter.register_structure_hook_func(
