@@ -34,7 +34,7 @@ SETS = {
 }
 
 # From conda-forge, each in .cache/<name>. "node" is always installed.
-PROGRAMS = {"node": "nodejs 24.*", "bun": "bun"}
+PROGRAMS = {"node": "nodejs 24.*", "bun": "bun", "neovim": "nvim", "emacs": "emacs"}
 
 # What the adapter itself imports on Windows.
 WINDOWS_PACKAGES = ["attrs", "cattrs", "cffi", "filelock", "msgspec", "platformdirs", "psutil", "trio"]
