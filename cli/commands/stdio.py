@@ -23,7 +23,12 @@ WANTED_FILES = 8192
 # By then `initialize`, which an editor sends at once, has been answered.
 PREPARE_DELAY = 0.02
 HERE = Machine()
-HOST_COMMAND = (*own_command()[:-1], "acptree.cli.host")
+# The host's own copy of the code comes first in PYTHONPATH, which an archive's Python ignores.
+_FROM_THE_COPY = (
+    "import os, runpy, sys; sys.path.insert(0, os.environ['PYTHONPATH'].partition(os.pathsep)[0]); "
+    "runpy.run_module(sys.argv.pop(1), run_name='__main__')"
+)
+HOST_COMMAND = (sys.executable, "-P", "-c", _FROM_THE_COPY, "acptree.cli.host")
 
 
 def configure(

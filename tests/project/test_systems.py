@@ -34,7 +34,7 @@ def noting(method):
 bind, connect, listed = socket.socket.bind, socket.socket.connect, psutil.net_connections
 socket.socket.bind, socket.socket.connect = noting(bind), noting(connect)
 psutil.net_connections = lambda kind="inet": [
-    each._replace(pid=int(file.read_text())) for each in listed(kind) if (file := owner(each.laddr.port)).exists()
+    each._replace(pid=int(file.read_text())) for each in listed("tcp4") if (file := owner(each.laddr.port)).exists()
 ]
 """
 LAUNCHER = (

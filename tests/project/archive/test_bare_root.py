@@ -142,18 +142,20 @@ def test_a_hard_kill_leaves_nothing(lab, root):
     assert_gone(tree)
 
 
-def test_a_durable_turn_outlives_its_editor(lab, root):
-    lab.script["work"] = runs('echo $$ > job; while [ ! -e go ]; do sleep 0.05; done; echo "$PYTHONHOME"')
+def test_a_durable_turn_outlives_its_editor_in_a_host_that_runs_its_own_copy_of_the_code(lab, root):
+    lab.extension('process.getBuiltinModule("node:fs").writeFileSync("arguments", process.argv.join(" "));')
+    lab.script["work"] = runs('echo $$ > job; while [ ! -e go ]; do sleep 0.05; done; echo "$PYTHONPATH|$PYTHONHOME"')
     first = root.editor("pi", "--durable")
     thread = first.new()
     thread.start("work")
     lab.process_in("job")
+    assert "/.local/state/acptree/code/" in (lab.project / "arguments").read_text()
     first.wire.process.kill()
     assert [row["id"] for row in json.loads(root.run("acptree", "threads", "--json"))] == [thread.id]
     loaded = root.editor("pi", "--durable").load(thread.id)
     (lab.project / "go").touch()
     loaded.wait(lambda updates: updates.text.endswith("done"))
-    assert lab.model.requests[-1].results[-1].text.strip() == lab.env["PYTHONHOME"]
+    assert lab.model.requests[-1].results[-1].text.strip() == f"{lab.env['PYTHONPATH']}|{lab.env['PYTHONHOME']}"
 
 
 def test_an_mcp_tool_is_called(lab, root):
