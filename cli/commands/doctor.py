@@ -59,8 +59,7 @@ async def open_thread(
             if option.category == "model":
                 current = next(each.name for each in option.choices if each.value == option.value)
                 finding.facts["model"], finding.usable = f"{current}, of {len(option.choices)}", True
-                # A picker keeps a selected model that has gone, in a group of its own.
-                if any(each.group == "Unavailable" for each in option.choices):
+                if finder.gone_models and any(each.group == finder.gone_models for each in option.choices):
                     finding.usable, lack = False, f"the selected model, {current}, is unavailable"
         if agent.can("delete"):
             await agent.control("session/delete", {"sessionId": session_id})

@@ -1,7 +1,8 @@
 """A seeded campaign of real kills: python -m tests.stress.kills acptree|pi-acp [--rounds 500] [--blindfold]
 
-A round is one fault at a random moment of a turn, a start-up, a load or idle time, and then a load of the thread. A
-sitting is 25 rounds on one thread of real pi, in a scratch home of its own. Only its own processes are ever signalled.
+A round is one fault at a random moment of a turn, a start-up, a load, idle time or a wake, and then a load of the
+thread. A sitting is 25 rounds on one thread of real pi, in a scratch home of its own. Only its own processes are ever
+signalled.
 """
 
 import argparse
@@ -40,14 +41,15 @@ FAULTS = {
         "start-up": (*ANY_TIME, "adapter"),
         "load": ANY_TIME,
         "idle": (*ANY_TIME, "server", "spare", "frozen spare"),
+        "wake": ANY_TIME,
     },
     "pi-acp": {"turn": ("adapter", "engine", "freeze")},
 }
-SHARES = {"turn": 2, "start-up": 1, "load": 1, "idle": 1}
+SHARES = {"turn": 2, "start-up": 1, "load": 1, "idle": 1, "wake": 1}
 SERVER = Path(__file__).with_name("mcp_server.py")
 MARKER, OWNER = "KILL_CAMPAIGN", "KILL_CAMPAIGN_OWNER"
 SITTING = 25
-GONE_SECONDS, HANG_SECONDS = 5, 30
+GONE_SECONDS, HANG_SECONDS, SLEEP_SECONDS = 5, 30, 2
 HARMS = {
     "left": "Processes left",
     "locks": "Lock folders left",
@@ -102,7 +104,7 @@ class Sitting:
             self.env["PI_ACP_EXTRA_AGENTS"] = json.dumps({"helper": {"command": ACPTREE, "args": ["pi"]}})
             subprocess.run([ACPTREE, "setup", "pi-extension"], env=self.env, check=True, capture_output=True)
         if name == "acptree" and mcp:
-            self.command = [*self.command, "--mcp"]
+            self.command = [*self.command, "--mcp", f"--sleep-after={SLEEP_SECONDS}"]
             self.servers = [{"name": "slow", "command": sys.executable, "args": ["-P", str(SERVER)], "env": []}]
 
     def marked(self) -> list[psutil.Process]:
@@ -259,13 +261,13 @@ class Sitting:
 
     def play(self, number: int) -> tuple[tuple[str, str], Counter[str]]:
         dice, key = random.Random(f"{self.seed}/{number}"), uuid.uuid4().hex
-        phases = FAULTS[self.name]
+        phases = {phase: faults for phase, faults in FAULTS[self.name].items() if self.servers or phase != "wake"}
         [phase] = dice.choices(list(phases), [SHARES[each] for each in phases])
         fault = dice.choice([each for each in phases[phase] if self.servers or each != "server"])
         if phase == "turn":
             harm = self.during_turn(fault, dice, key)
         else:
-            begin = {"start-up": self.start_up, "load": self.load, "idle": self.idle}[phase]
+            begin = {"start-up": self.start_up, "load": self.load, "idle": self.idle, "wake": self.wake}[phase]
             harm = self.outside_turn(fault, dice, begin(dice, key))
         broken = fault == "adapter" or harm["hung"] or not self.works()
         errors = [message["error"]["message"] for message in self.editor.messages if "error" in message][-2:]
@@ -327,6 +329,15 @@ class Sitting:
             self.finished = key
         time.sleep(dice.uniform(0, 1))
         return []
+
+    def wake(self, dice: random.Random, key: str) -> list[Pending]:
+        """A prompt for a thread that sleeps, or is just falling asleep."""
+        self.thread.say("/restart")  # which ends its jobs
+        time.sleep(SLEEP_SECONDS + dice.choice([dice.uniform(0, 0.1), 1]))
+        self.place.script[key] = [[Text("Awake "), Pause(0.1), Text("again.")]]
+        call = self.thread.start(key).call
+        until(lambda: call.answered, dice.uniform(0, 0.4), 0.005)
+        return [call]
 
     def outside_turn(self, fault: str, dice: random.Random, calls: list[Pending]) -> Counter[str]:
         editor = self.editor
