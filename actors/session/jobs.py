@@ -71,11 +71,10 @@ class Jobs:
         raise invalid_params("Type /jobs to list this thread's jobs, or /jobs stop PID to end one.")
 
     def cancel(self, job_id: str) -> None:
-        """Begin to stop a job. One that has ended already is no error, since the editor may not have heard yet."""
-        if job := self._listed.get(job_id):
-            self._session.beside(lambda: self._end(job))
-        elif not job_id.startswith("job-"):
-            raise invalid_params(f"Terminal {job_id!r:.100} is no background job, and cannot be cancelled by itself.")
+        """Begin to stop a job."""
+        if not (job := self._listed.get(job_id)):
+            raise invalid_params(f"Terminal {job_id!r:.100} has exited, or is no background job.")
+        self._session.beside(lambda: self._end(job))
 
     async def _end(self, job: "Job") -> None:
         from acptree.supervision.process.jobs import end
