@@ -57,7 +57,7 @@ def _parser() -> Parser:
         metavar="NAMES",
         help="ids, areas, levels or globs, as in cancel,wire.*@v2",
     )
-    add("--list", action="store_true", help="list the checks and run none")
+    add("--list", action="store_true", help="list the checks and how much of the spec they cover, and run none")
     add("--baseline", type=Path, metavar="FILE", help="known failures: a list of ids, or an earlier .json report")
     add("--json", type=Path, metavar="FILE", help="write the report as JSON")
     add("--junit", type=Path, metavar="FILE", help="write the report as JUnit XML")
@@ -91,6 +91,8 @@ def run(argv: list[str]) -> int:
         parser.error(f"--only: {error}")
     if options.list:
         terminal.show_plan(console, plan)
+        if not options.only:
+            terminal.show_coverage(console)
         return 0
     for path in filter(None, (options.json, options.junit, options.html)):
         if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):

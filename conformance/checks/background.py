@@ -40,6 +40,7 @@ class Work:
     lines: list[Line]
     survived_cancel: bool
     stopped_by_close: bool
+    resumed: Thread
 
 
 async def _start(context: CheckContext, thread: Thread) -> Job:
@@ -61,7 +62,9 @@ async def _outlive(context: CheckContext) -> Work:
             await turn.finish()
         await thread.link.settle()
         survived = not await context.eventually(lambda: not alive(job.process), 0.5)
-    return Work(thread.heard(), survived, await job.stops(context))
+        with blame("history.active"):
+            resumed = await thread.reopen(thread.link)
+    return Work(thread.heard(before=resumed.opened.request), survived, await job.stops(context), resumed)
 
 
 @check("background.listed", BACKGROUND, v2=MUST)
@@ -88,6 +91,20 @@ async def listed_once(context: CheckContext) -> None:
         expect(len(objects(line.update.get("background"))) <= 1, "One command is listed twice.", line)
 
 
+@check("background.on-resume", "session-setup#current-state-synchronization", v2=MUST)
+async def on_resume(context: CheckContext) -> None:
+    """The state that a resume gives lists the background work, each item of which it has announced again."""
+    work = await _outlive(context)
+    lines = work.resumed.opening
+    need(work.survived_cancel, "the command had already ended")
+    state = need([line for line in lines if line.state], "the resume gave no state")[-1]
+    expect(_listed(state), "The command still runs, and is not listed.", work.resumed.opened.request, state)
+    announced = {_subject(line) for line in lines if line.index < state.index}
+    expect(
+        _listed(state) <= announced, "An item was listed before it was announced.", work.resumed.opened.request, state
+    )
+
+
 @check("background.survives-cancel", BACKGROUND, v2=MUST)
 async def survives_cancel(context: CheckContext) -> None:
     """session/cancel spares background work."""
@@ -106,7 +123,7 @@ async def ends_with_close(context: CheckContext) -> None:
 class Stop:
     thread: Thread
     item: tuple[str, str]
-    unknown: Line  # the answer to cancelling an item that there never was
+    refusals: list[Line]  # of cancelling it again, and of cancelling an item that there never was
     end: Line
     was_listed: bool
 
@@ -129,8 +146,8 @@ async def _stop_one(context: CheckContext) -> Stop:
         was_listed = purpose == "background" and item in _listed(job.turn.end)
         await context.eventually(lambda: not was_listed or _without(thread, item, end), context.limits.stop_seconds)
         with blame("background.cancel-unknown"):
-            unknown = await thread.ask(f"{kind}/cancel", **{ID_FIELDS[kind]: unknown_id()})
-    return Stop(thread, item, unknown, end, was_listed)
+            refusals = [await thread.ask(f"{kind}/cancel", **{ID_FIELDS[kind]: each}) for each in (id, unknown_id())]
+    return Stop(thread, item, refusals, end, was_listed)
 
 
 def _offers(thread: Thread) -> dict[tuple[str, str], Line]:
@@ -163,8 +180,9 @@ async def cancel_lapses(context: CheckContext) -> None:
 
 @check("background.cancel-unknown", CANCELLING, v2=SHOULD)
 async def cancel_unknown(context: CheckContext) -> None:
-    """Cancelling a tool call or terminal that does not exist gets -32602."""
-    expect_error((await _stop_one(context)).unknown, errors.INVALID_PARAMS)
+    """Cancelling a tool call or terminal that is over, or that there never was, gets -32602."""
+    for refusal in (await _stop_one(context)).refusals:
+        expect_error(refusal, errors.INVALID_PARAMS)
 
 
 @check("background.list-updated", BACKGROUND, v2=SHOULD)
@@ -172,4 +190,4 @@ async def list_updated(context: CheckContext) -> None:
     """When background work ends, the state is sent again with the shorter list."""
     stop = await _stop_one(context)
     need(stop.was_listed, "the agent lists no background work")
-    expect(_without(stop.thread, stop.item, stop.end, stop.unknown), "The list was not sent again.", stop.end)
+    expect(_without(stop.thread, stop.item, stop.end, stop.refusals[0]), "The list was not sent again.", stop.end)

@@ -150,7 +150,7 @@ async def bad_value(context: CheckContext) -> None:
 
 @check("config.update-order", "session-config-options#from-the-agent", v2=SHOULD)
 async def update_order(context: CheckContext) -> None:
-    """An update that tells of a new value comes before the response to the request that set it."""
+    """An option that is set is also sent as an update, before the response."""
     change = await _change(context)
     expect_before(change.answer, change.announcements, "config_option_update")
 
@@ -195,8 +195,10 @@ async def modes_in_step(context: CheckContext) -> None:
 
 @check("config.set-mode", "session-modes#setting-the-current-mode", v1=MUST)
 async def set_mode(context: CheckContext) -> None:
-    """A mode that the session lists can be set."""
+    """The session's mode is one of those that it lists, and can be set."""
     context.need_model()
     need(_modes((await tour(context)).thread), "the agent lists no modes")
     async with context.any_thread() as thread:
-        await thread.call("session/set_mode", modeId=dig(thread.opened.result, "modes", "currentModeId"))
+        mode = dig(thread.opened.result, "modes", "currentModeId")
+        expect(mode in _modes(thread), f"The mode {mode!r} is not listed.", thread.opened)
+        await thread.call("session/set_mode", modeId=mode)

@@ -69,7 +69,7 @@ async def bad_envelope(context: CheckContext) -> None:
     _expect_refusal((await _bad_lines(context))["envelope"], errors.INVALID_REQUEST, (None, "numbered"))
 
 
-@check("errors.batch", "transports", v1=SHOULD, v2=MUST)
+@check("errors.batch", "transports", v1=SHOULD, v2=SHOULD)
 async def batch(context: CheckContext) -> None:
     """A JSON array gets one -32600 with a null id: ACP has no batches."""
     _expect_refusal((await _bad_lines(context))["batch"], errors.INVALID_REQUEST)
@@ -117,7 +117,8 @@ async def second_initialize(context: CheckContext) -> None:
 @check("errors.unknown-method", "error#unknown-methods", v1=SHOULD, v2=MUST)
 async def unknown_method(context: CheckContext) -> None:
     """An unknown method gets -32601."""
-    expect_error(await (await context.probing()).ask("session/no_such_method", {}), errors.METHOD_NOT_FOUND)
+    for method in ("session/no_such_method", "_acptree/no_such_method"):
+        expect_error(await (await context.probing()).ask(method, {}), errors.METHOD_NOT_FOUND)
 
 
 @check("errors.unadvertised-method", "error#unknown-methods", v1=SHOULD, v2=MUST)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.checks.wire import has_definition, schema_problems
-from acptree.conformance.client.recording import Line
+from acptree.conformance.client.recording import Line, dig
 from acptree.conformance.fixtures.context import CheckContext
 from acptree.conformance.fixtures.scenarios import chat_turn, expect_none, heard
 from acptree.conformance.schema.definitions import definitions
@@ -14,6 +14,7 @@ from acptree.conformance.verdicts import expect
 # Not an agent's own inventions: the spec has had these, as unstable fields that the schema at hand lacks.
 UNSTABLE_FIELD = re.compile(r"( result: 'models'|( result|\.update|\.state): 'usage') ")
 
+TRACE_PARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-.*)?")
 BLOCKS = "text image audio resource_link resource"
 
 # By how the path to a field ends. It starts at the type of an update, or else at "params" or "result".
@@ -37,6 +38,8 @@ V2_VALUES = {
     "compaction_update.status": "in_progress completed failed cancelled",
     "params.options.kind": "allow_once allow_always reject_once reject_always",
     "configOptions.type": "select boolean",
+    "availableCommands.type": "command",
+    "result.state": "authenticated unauthenticated unknown",
     "availableCommands.input.type": "text",
     "result.authMethods.type": "agent terminal",
 }
@@ -54,6 +57,7 @@ async def unknown_notification(context: CheckContext) -> None:
     link = await context.shared()
     await link.settle()
     sent = link.notify("_acptree/notice", {})
+    link.notify("$/later_version", {})
     await link.settle()
     replies = [line for line in link.wire.heard(sent) if line.is_response and not line.request]
     expect(not replies, "Expected no reply to a notification.", sent, *replies)
@@ -67,6 +71,25 @@ async def meta(context: CheckContext) -> None:
         if context.can_prompt:
             await chat_turn(context)
             await thread.say(context.chat(), _meta=meta)
+
+
+@check("extensions.meta-keys", "extensibility#the-_meta-field", v2=SHOULD, phase="last")
+async def meta_keys(context: CheckContext) -> None:
+    """A key of the agent's own in `_meta` has a prefix such as `org.example/`, and `traceparent` has W3C's form."""
+
+    def entries(line: Line) -> list[tuple[str, object]]:
+        holders = (line.params, line.update, line.result, dig(line.result, "capabilities"))
+        return [entry for holder in holders if isinstance(meta := dig(holder, "_meta"), dict) for entry in meta.items()]
+
+    def fits(key: str, value: object) -> bool:
+        if key == "traceparent":
+            return value is None or bool(TRACE_PARENT.fullmatch(str(value)))
+        return key in ("tracestate", "baggage") or "/" in key
+
+    lines = await heard(context, lambda line: has_definition(line, 2) and entries(line), "`_meta`")
+    expect_none(
+        (f"The key {key!r} is reserved", line) for line in lines for key, value in entries(line) if not fits(key, value)
+    )
 
 
 @check("extensions.root-keys", "extensibility#the-_meta-field", v1=MUST, v2=MUST, phase="last")

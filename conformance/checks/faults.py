@@ -8,7 +8,8 @@ import attrs
 import trio
 
 from acptree.conformance.check import BEYOND, SHOULD, check
-from acptree.conformance.client.sessions import Thread, Turn
+from acptree.conformance.checks.tools import expect_finished
+from acptree.conformance.client.sessions import TOOL_UPDATES, Thread, Turn
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import chat_turn
 from acptree.conformance.model import Drop, Fail, Pause, Request, Step, Text
@@ -67,6 +68,18 @@ async def stream_cut(context: CheckContext) -> None:
     """When the model's stream breaks mid-turn, the agent tries again or fails. It does not pass half an answer off."""
     if "The whole answer." not in (turn := await _stream_is_cut(context)).text:
         turn.expect_stop("error")
+
+
+@check("faults.finishes-tool", "prompt-lifecycle#failures", v2=SHOULD)
+async def finishes_tool(context: CheckContext) -> None:
+    """A tool call that was shown before the model's stream broke gets a final status."""
+    call = context.tool("shell", COMMAND="true")
+    cue = context.cue(lambda request: [call, Pause(0.1), Drop()] if len(cue.calls) == 1 else [Fail(400, REASON)])
+    async with context.any_thread() as thread:
+        with blame("faults.stream-cut"):
+            turn = await thread.prompt(cue).finish()
+    need(any(line.kind in TOOL_UPDATES for line in turn.lines), "the agent shows no tool call until it is complete")
+    expect_finished(turn)
 
 
 @check("faults.sent-once", v1=BEYOND, v2=BEYOND)

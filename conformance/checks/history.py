@@ -176,13 +176,25 @@ async def replay_complete(context: CheckContext) -> None:
     _expect_closing_order(back.replay, back.answer)
 
 
+@scene
+async def _resume_at_once(context: CheckContext) -> Thread:
+    async with context.thread() as thread:
+        with blame("history.active"):
+            return await thread.replay(thread.link)
+
+
+@check("history.active", "session-setup#session-lifecycle", v2=SHOULD)
+async def active(context: CheckContext) -> None:
+    """A session that is active can be resumed, even before its first prompt."""
+    succeeded((await _resume_at_once(context)).opened)
+
+
 @check("history.empty-replay", "session-setup#replay-complete", v2=MUST)
 async def empty_replay(context: CheckContext) -> None:
     """replay_complete is sent even when there is no history."""
-    async with context.thread() as thread:
-        answer = (await thread.replay(thread.link)).opened
-    need(answer.ok, f"a session without history cannot be resumed: {answer.outcome}")
-    _expect_closing_order(thread.heard(answer.request, answer), answer)
+    thread = await _resume_at_once(context)
+    need(thread.opened.ok, f"a session without history cannot be resumed: {thread.opened.outcome}")
+    _expect_closing_order(thread.opening, thread.opened)
 
 
 @check("history.live-waits", "session-setup#replay-complete", v2=MUST)

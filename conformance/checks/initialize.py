@@ -1,13 +1,16 @@
 """The handshake, and choosing a version."""
 
+from contextlib import suppress
+
 from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.personas import BARE, ZED
 from acptree.conformance.client.recording import Line, dig
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import bare_tour, everything, expect_none
-from acptree.conformance.verdicts import Failed, Skipped, Steps, blame, expect
+from acptree.conformance.verdicts import Failed, Skipped, Steps, blame, expect, need
 from acptree.protocol.jsonrpc import errors
+from acptree.protocol.jsonrpc.framing import Json
 
 NEGOTIATION = "initialization#version-negotiation"
 
@@ -32,9 +35,13 @@ async def info(context: CheckContext) -> None:
     expect(named, "Expected agentInfo with a name and a version.", hello)
 
 
+def _hello(version: int) -> Json:
+    return {**BARE.hello(1), **BARE.hello(2), "protocolVersion": version}
+
+
 async def _offered(context: CheckContext, version: int) -> Line:
     async with context.connect(greet=False) as link:
-        return await link.ask("initialize", {**BARE.hello(1), **BARE.hello(2), "protocolVersion": version})
+        return await link.ask("initialize", _hello(version))
 
 
 @check("initialize.newer-client", NEGOTIATION, v1=MUST, v2=MUST)
@@ -49,7 +56,11 @@ async def newer_client(context: CheckContext) -> None:
 @check("initialize.older-client", NEGOTIATION, v2=MUST)
 async def older_client(context: CheckContext) -> None:
     """Asked for a version below all that it knows, the agent fails with -32022 and lists those that it supports."""
-    answer = await _offered(context, 0)
+    async with context.connect(greet=False) as link:
+        answer = await link.ask("initialize", _hello(0))
+        afterwards = None
+        with suppress(Failed):  # it may also hang up
+            afterwards = None if answer.ok else await link.ask("session/list", {})
     if dig(answer.result, "protocolVersion") in (1, 2):
         fallback = await _offered(context, 1)
         if dig(fallback.result, "protocolVersion") == 1:
@@ -58,38 +69,48 @@ async def older_client(context: CheckContext) -> None:
     data = dig(answer.message, "error", "data")
     described = dig(data, "requested") == 0 and 2 in (dig(data, "supported") or ())
     expect(described, "Expected error.data with `requested` and `supported`.", answer)
+    expect(not (afterwards and afterwards.ok), "The agent serves a client that it refused.", answer, afterwards)
 
 
 @scene
-async def _negotiation(context: CheckContext) -> Steps[Line]:
+async def _negotiation(context: CheckContext) -> Steps[list[Line]]:
     """Several tries on one connection, each of which leaves room for the next."""
-    hello, steps = ZED.hello(2), Steps[Line]()
+    hello, steps = ZED.hello(2), Steps[list[Line]]()
     unknown = {"teleport": {}, "auth": {"teleport": {"far": True}}}
+    versionless = {key: value for key, value in hello.items() if key != "protocolVersion"}
     tries = {
-        "repeat": hello,
-        "unknown-fields": {**hello, "capabilities": unknown, "teleport": True},
-        "newer-params": {**hello, "protocolVersion": 9999, "capabilities": ["a", "newer", "shape"]},
-        "bad-version": {**hello, "protocolVersion": "two"},
+        "bad-version": [versionless, *({**hello, "protocolVersion": each} for each in ("two", None, -1, 1 << 16))],
+        "repeat": [hello, hello],
+        "unknown-fields": [{**hello, "capabilities": unknown, "teleport": True}],
+        "newer-params": [{**hello, "protocolVersion": 9999, "capabilities": ["a", "newer", "shape"]}],
     }
-    async with context.connect() as link:
-        link.abused = True
+    async with context.connect(greet=False) as link:
         with steps.until_one_fails():
-            for name, params in tries.items():
+            for name, each in tries.items():
                 with blame(f"initialize.{name}"):
-                    steps[name] = await link.ask("initialize", params)
+                    try:
+                        steps[name] = [await link.ask("initialize", params) for params in each]
+                    except Failed:
+                        need(
+                            not (context.lab.target.url and link.ended),
+                            "the server closed the socket instead, as it may",
+                        )
+                        raise
     return steps
 
 
 async def _tried(context: CheckContext, name: str) -> Line:
+    """The answer to a try that is made only on a connection which takes initialize more than once."""
     steps = await _negotiation(context)
     with blame("initialize.repeat"):
-        succeeded(steps["repeat"])
-    return steps[name]
+        for answer in steps["repeat"]:
+            succeeded(answer)
+    return steps[name][0]
 
 
 @check("initialize.repeat", "initialization#repeating-initialization", v2=SHOULD)
 async def repeat(context: CheckContext) -> None:
-    """Before any other request, initialize can be sent again."""
+    """Before any other request, initialize can be sent again, after a failure or a success."""
     await _tried(context, "repeat")
 
 
@@ -107,8 +128,9 @@ async def newer_params(context: CheckContext) -> None:
 
 @check("initialize.bad-version", NEGOTIATION, v2=MUST)
 async def bad_version(context: CheckContext) -> None:
-    """A protocolVersion that is no integer gets -32602."""
-    expect_error(await _tried(context, "bad-version"), errors.INVALID_PARAMS)
+    """A protocolVersion that is missing, out of range or no integer gets -32602."""
+    for answer in (await _negotiation(context))["bad-version"]:
+        expect_error(answer, errors.INVALID_PARAMS)
 
 
 @check("initialize.silent-before", "initialization#before-initialization-completes", v2=MUST, phase="last")

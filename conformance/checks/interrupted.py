@@ -1,8 +1,10 @@
 """Coming back to a session that had a mode chosen, a turn that failed, and a question open when its editor left."""
 
+import shlex
+
 import attrs
 
-from acptree.conformance.check import BEYOND, SHOULD, check
+from acptree.conformance.check import BEYOND, MUST, SHOULD, check
 from acptree.conformance.checks.config import current_mode, switch_mode
 from acptree.conformance.checks.faults import REASON
 from acptree.conformance.checks.permissions import guarded
@@ -12,6 +14,8 @@ from acptree.conformance.client.sessions import Thread, Turn, said
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.model import Fail
 from acptree.conformance.verdicts import blame, expect, need
+
+WITNESS = "ran-unapproved"
 
 
 @attrs.frozen
@@ -37,8 +41,9 @@ async def _interrupted(context: CheckContext) -> Return:
         if context.version == 2 and "shell" in profile.tools:
             link.handlers.decisions[first.id] = "hold"
             with blame("permissions.allow"):
-                turn = first.prompt(context.cue([guarded(context, "true")]))
-                question = await turn.until("a request for permission", "session/request_permission")
+                turn = first.prompt(context.cue([guarded(context, f"touch {shlex.quote(str(first.cwd / WITNESS))}")]))
+                first_line = await turn.until("a request for permission", "session/request_permission")
+                question = first_line if first_line.method == "session/request_permission" else None
     link = await context.shared()
     link.handlers.decisions[first.id] = "hold"
     with blame("history.replay"):
@@ -80,8 +85,14 @@ async def mode(context: CheckContext) -> None:
 async def lost_question(context: CheckContext) -> None:
     """A request for permission that was open when the connection ended is asked again, or no longer waited for."""
     back = await _interrupted(context)
-    need(
-        back.question and "id" in back.question.message and back.question.method, "the agent did not ask for permission"
-    )
+    need(back.question, "the agent did not ask for permission")
     waiting = [line for line in back.thread.opening if line.state == "requires_action"]
     expect(not waiting or _questions(back.thread), "The session waits for an answer that nobody can give.", *waiting)
+
+
+@check("permissions.hang-up", "tool-calls#requesting-permission", v2=MUST)
+async def hang_up(context: CheckContext) -> None:
+    """A connection that ends during a request for permission is not taken for a yes."""
+    back = await _interrupted(context)
+    question = need(back.question, "the agent did not ask for permission")
+    expect(not (back.thread.cwd / WITNESS).exists(), "The command ran without approval.", question)

@@ -1,9 +1,9 @@
 """Stored sessions: listing, renaming and deleting them. Only sessions that the suite made are changed."""
 
 import re
-from datetime import datetime
 
 import attrs
+import trio
 
 from acptree.conformance.check import BEYOND, MUST, SHOULD, check
 from acptree.conformance.checks.errors import expect_not_found
@@ -65,9 +65,6 @@ async def _life(context: CheckContext) -> dict[str, Step]:
         with blame("prompts.text"):
             await thread.say(first)
         await step("stored")
-        if context.version == 2:
-            page = await link.ask("session/list", {})
-            steps["everything"] = Step(page, Listing(thread, None, objects(dig(page.result, "sessions")), page))
         if link.offers("session", "title"):
             await step("renamed", await thread.ask("session/set_title", title="First name"))
             with blame("prompts.text"):
@@ -138,12 +135,21 @@ async def relative_cwd(context: CheckContext) -> None:
 @check("list.newest-first", "schema#listsessionsresponse", v2=SHOULD)
 async def newest_first(context: CheckContext) -> None:
     """The session with the latest activity is listed first."""
-    listing = await _after(context, "everything")
-    times = [
-        datetime.fromisoformat(entry["updatedAt"]).timestamp() for entry in listing.entries if entry.get("updatedAt")
-    ]
-    need(len(times) > 1, "the agent lists no two sessions with updatedAt")
-    expect(times == sorted(times, reverse=True), "An older session comes before a newer one.", listing.answer)
+    context.first.require("session", "list")
+    cues = [context.chat() for _ in range(3)]
+    async with context.any_thread() as older, context.thread() as newer:
+        with blame("prompts.text"):
+            await older.say(cues[0])
+            await newer.say(cues[1])
+            await trio.sleep(1)  # an agent may keep its times in whole seconds
+            await older.say(cues[2])
+        with blame("list.finds"):
+            answer = await older.link.call("session/list", {})
+    listed = [entry.get("sessionId") for entry in objects(dig(answer.result, "sessions"))]
+    need(older.id in listed and newer.id in listed, "the agent does not list both sessions on its first page")
+    expect(
+        listed.index(older.id) < listed.index(newer.id), "The session that was prompted last is listed later.", answer
+    )
 
 
 @check("list.timestamps", LIST, v1=BEYOND, v2=BEYOND)
@@ -168,7 +174,7 @@ async def set_title(context: CheckContext) -> None:
 
 @check("title.update-order", "session-list#updating-session-metadata", v2=SHOULD)
 async def update_order(context: CheckContext) -> None:
-    """An update that tells of a new title comes before the response to the request that set it."""
+    """A title that is set is also sent as an update, before the response."""
     thread = (await _after(context, "renamed", "title")).thread
     answer = need((await _life(context))["renamed"].answer, "the title was not set")
     expect_before(

@@ -17,7 +17,7 @@ from acptree.conformance.client.sessions import Thread
 from acptree.conformance.fixtures import mcp_server
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import command_line
-from acptree.conformance.verdicts import blame, expect, need
+from acptree.conformance.verdicts import Failed, blame, expect, need
 from acptree.protocol.jsonrpc import errors
 from acptree.protocol.jsonrpc.framing import Json
 
@@ -101,6 +101,31 @@ async def _expect_refusal(context: CheckContext, *servers: Json) -> None:
 async def unknown_transport(context: CheckContext) -> None:
     """A session with a server whose transport the agent does not support gets -32602."""
     await _expect_refusal(context, {"type": "_carrier-pigeon", "name": "loft"})
+    with mcp_server.serve_http() as http:
+        await _expect_refusal(context, {"type": "sse", "name": "events", "url": http.url, "headers": []})
+    if not context.first.offers("session", "mcp", "acp"):
+        await _expect_refusal(context, {"type": "acp", "name": "inline", "serverId": "inline"})
+
+
+@check("mcp.failure-told", SERVERS, v2=SHOULD)
+async def failure_told(context: CheckContext) -> None:
+    """A server that cannot be started is named to the user, unless the session is refused for it."""
+    context.first.require("session", "mcp", "stdio")
+    cue, name = context.cue("Done."), "lighthouse"
+    server = {"type": "stdio", "name": name, "command": str(context.lab.folder() / "missing"), "args": [], "env": []}
+    try:
+        thread = await context.open(await context.shared(), mcpServers=[server])
+    except Failed as failure:
+        if any(line.code is not None for line in failure.lines):
+            return
+        raise
+    with blame("prompts.text"):
+        await thread.say(cue)
+    told = await context.eventually(
+        lambda: any(name.encode() in line.raw for line in thread.heard()), context.limits.stop_seconds
+    )
+    await context.close(thread)
+    expect(told, "The session went on without the server, and said nothing.", thread.opened.request, thread.opened)
 
 
 @check("mcp.same-name", SERVERS, v2=SHOULD)

@@ -27,9 +27,9 @@ WORDS = {"allow": re.compile(r"(always )?(allow|yes|approve)\b"), "reject": re.c
 class Approval:
     turn: Turn
     question: Line | None
-    ran_early: bool
-    ran: bool
-    waited_for_answer: bool  # a cancelled turn ended only once its approval was answered
+    ran_early: bool = False
+    ran: bool = False
+    waited_for_answer: bool = False  # a cancelled turn ended only once its approval was answered
 
     @property
     def request(self) -> Line:
@@ -95,6 +95,12 @@ async def approvals(context: CheckContext) -> Steps[Approval]:
                 await command(decision, decision)
             await write("outside-roots", context.lab.folder("outside") / "note.txt")
             await write("hooks", thread.cwd / ".git/hooks/pre-commit")
+        if context.version == 2:
+            with steps.until_one_fails(), blame("permissions.closed"):
+                thread.link.handlers.decisions[thread.id] = "hold"
+                turn = thread.prompt(context.cue([guarded(context, f"touch {shlex.quote(str(thread.cwd / 'last'))}")]))
+                first = await turn.until("a request for permission", "session/request_permission")
+                steps["closed"] = Approval(turn, first if first.method == "session/request_permission" else None)
     return steps
 
 
@@ -153,6 +159,20 @@ async def withdrawn(context: CheckContext) -> None:
     expect(
         seen.turn.thread.link.wire.withdrawal(seen.request), "The request was left open.", seen.request, seen.turn.end
     )
+
+
+def expect_withdrawn_by_close(thread: Thread, request: Line) -> None:
+    later = thread.link.wire.lines[request.index :]
+    closed = next(line.answer for line in later if line.method == "session/close" and line.session == thread.id)
+    withdrawal = thread.link.wire.withdrawal(request)
+    expect(withdrawal and closed and withdrawal.index < closed.index, "The request was still open.", request, closed)
+
+
+@check("permissions.closed", "session-setup#closing-active-sessions", v2=MUST)
+async def closed(context: CheckContext) -> None:
+    """Closing a session takes back its open request with $/cancel_request, before the response."""
+    seen = (await approvals(context))["closed"]
+    expect_withdrawn_by_close(seen.turn.thread, seen.request)
 
 
 @check("permissions.error", ASKING, v1=BEYOND, v2=MUST)

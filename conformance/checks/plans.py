@@ -34,6 +34,10 @@ async def _revisions(context: CheckContext) -> list[Revision]:
             call = context.tool("plan", TEXT=words)
             with blame("tools.turn-ends"):
                 turn = await thread.say(context.cue([call]))
+            need(
+                any(call.name in each.tools for each in turn.cue.calls),
+                "the agent does not offer its model the plan tool",
+            )
             revisions.append(Revision(turn, words, json.dumps(call.arguments).count(words)))
     return revisions
 

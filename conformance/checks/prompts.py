@@ -14,6 +14,11 @@ CONTENT = "initialization#prompt-capabilities"
 UNSAVED = "A line that is not saved yet."
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 SILENCE = "UklGRiYAAABXQVZFZm10IBAAAAABAAEAQB8AAIA+AAACABAAZGF0YQIAAAAAAA=="
+OPTIONAL_BLOCKS: dict[str, Json] = {
+    "embeddedContext": {"type": "resource", "resource": {"uri": "untitled:draft.txt", "text": UNSAVED}},
+    "image": {"type": "image", "mimeType": "image/png", "data": PIXEL},
+    "audio": {"type": "audio", "mimeType": "audio/wav", "data": SILENCE},
+}
 
 
 @check("prompts.text", "prompt-turn", v1=MUST, v2=MUST)
@@ -42,9 +47,8 @@ async def _each_block(context: CheckContext) -> dict[str, Turn]:
         path.write_text("A line.\n")
         blocks: dict[str, Json] = {
             "link": {"type": "resource_link", "uri": path.as_uri(), "name": path.name},
+            **OPTIONAL_BLOCKS,
             "embeddedContext": {"type": "resource", "resource": {"uri": path.as_uri(), "text": UNSAVED}},
-            "image": {"type": "image", "mimeType": "image/png", "data": PIXEL},
-            "audio": {"type": "audio", "mimeType": "audio/wav", "data": SILENCE},
         }
         for name, block in blocks.items():
             if name == "link" or thread.link.offers("session", "prompt", name):

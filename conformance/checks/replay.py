@@ -1,5 +1,7 @@
 """What v2 asks of a resume, so that a client which still shows the session ends up with each thing once."""
 
+import itertools
+
 from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.checks.history import RESUME, replayed, returns
 from acptree.conformance.client.recording import Line, dig, objects
@@ -78,7 +80,10 @@ async def session_info(context: CheckContext) -> None:
 
 @check("history.options", SYNCHRONIZATION, v2=SHOULD)
 async def options(context: CheckContext) -> None:
-    """Every resume answers with the session's config options."""
-    need((await replayed(context)).past.thread.options, "the agent has no options")
-    for _, answer in await _both_resumes(context):
-        expect(dig(answer.result, "configOptions"), "Expected configOptions.", answer.request, answer)
+    """Every resume answers with the session's config options and commands, if opening it did."""
+    opened = (await replayed(context)).past.thread.opened
+    lists = need(
+        [key for key in ("configOptions", "availableCommands") if opened.result.get(key)], "the agent has no options"
+    )
+    for (_, answer), key in itertools.product(await _both_resumes(context), lists):
+        expect(dig(answer.result, key), f"Expected {key}.", answer.request, answer)

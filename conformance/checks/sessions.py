@@ -1,13 +1,16 @@
 """Opening sessions."""
 
 from acptree.conformance.check import BEYOND, MUST, SHOULD, check
+from acptree.conformance.client.connection import expect_error
 from acptree.conformance.client.recording import Line, dig
 from acptree.conformance.client.sessions import Thread, Turn
 from acptree.conformance.fixtures.context import CheckContext, scene
-from acptree.conformance.fixtures.scenarios import shell_turn
+from acptree.conformance.fixtures.scenarios import shell_turn, tour
 from acptree.conformance.verdicts import blame, expect, need
+from acptree.protocol.jsonrpc import errors
 
 SYSTEM_PROMPT = "session-setup#system-prompt"
+LISTS = ("config_option_update", "available_commands_update")
 WORDS = "Always answer like a lighthouse keeper."
 INSTRUCTIONS = {"mode": "append", "content": [{"type": "text", "text": WORDS}]}
 
@@ -41,7 +44,7 @@ async def cwd(context: CheckContext) -> None:
     expect("in-the-project" in results[-1], detail, turn.request)
 
 
-@check("sessions.relative-cwd", "session-setup#working-directory", v1=BEYOND, v2=BEYOND)
+@check("sessions.relative-cwd", "session-setup#working-directory", v1=BEYOND, v2=SHOULD)
 async def relative_cwd(context: CheckContext) -> None:
     """A relative cwd, which a client must not send, is refused instead of being guessed at."""
     context.need_model()
@@ -58,6 +61,23 @@ async def extra_roots(context: CheckContext) -> None:
         pass
 
 
+@check("sessions.relative-roots", "session-setup#additional-workspace-roots", v2=SHOULD)
+async def relative_roots(context: CheckContext) -> None:
+    """A relative path among additionalDirectories gets -32602."""
+    context.first.require("session", "additionalDirectories")
+    context.need_model()
+    params = {"cwd": str(context.lab.folder()), "additionalDirectories": ["no/such/folder"]}
+    expect_error(await (await context.probing()).ask("session/new", params), errors.INVALID_PARAMS)
+
+
+@check("sessions.quiet-opening", "session-setup#initial-session-state", v2=SHOULD)
+async def quiet_opening(context: CheckContext) -> None:
+    """A new session's options and commands are in the response, and neither they nor a request come ahead of it."""
+    thread = (await tour(context)).thread
+    early = [line for line in thread.opening if line.kind in LISTS or "id" in line.message]
+    expect(not early, "The client could not know the session yet.", *early, thread.opened)
+
+
 @scene
 async def _instructed(context: CheckContext) -> Turn:
     context.first.require("session", "systemPrompt")
@@ -72,8 +92,11 @@ async def _instructed(context: CheckContext) -> Turn:
 
 @check("sessions.system-prompt", SYSTEM_PROMPT, v1=MUST, v2=MUST)
 async def system_prompt(context: CheckContext) -> None:
-    """systemPrompt, if advertised, reaches the model."""
+    """systemPrompt, if advertised, reaches the model. The mode `override` is taken if that is advertised too."""
     await _instructed(context)
+    if context.first.offers("session", "systemPrompt", "mode", "override"):
+        async with context.thread(systemPrompt={**INSTRUCTIONS, "mode": "override"}):
+            pass
 
 
 @check("sessions.system-level", SYSTEM_PROMPT, v1=SHOULD, v2=SHOULD)

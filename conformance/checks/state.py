@@ -3,11 +3,13 @@
 import itertools
 import threading
 from collections.abc import Callable
+from functools import partial
 
 import attrs
 
 from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.checks.faults import model_refuses_once
+from acptree.conformance.checks.prompts import OPTIONAL_BLOCKS
 from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.recording import Line
 from acptree.conformance.client.sessions import MESSAGE_KINDS, Turn
@@ -138,18 +140,21 @@ async def command_key(context: CheckContext) -> None:
 
 @check("state.compaction", "prompt-lifecycle#session-compaction", v2=MUST)
 async def compaction(context: CheckContext) -> None:
-    """A compaction that is reported as begun is reported as over."""
+    """Each compaction has an id of its own, and one that is reported as begun is reported as over."""
     cue = context.command(need(context.lab.profile.compact_command, "the profile names no compact_command"))
+    ended: dict[str, Line] = {}
     async with context.any_thread() as thread:
-        with blame("prompts.text"):
-            for _ in range(2):
-                await thread.say(context.chat("Something to sum up. " * 20))
-        turn = await thread.prompt(cue).finish()
-        await thread.link.settle()
-        updates = [line for line in thread.heard(turn.request) if line.kind == "compaction_update"]
-    latest = {str(line.update.get("compactionId")): line for line in need(updates, "the agent reports no compaction")}
-    for line in latest.values():
-        expect(line.update.get("status") != "in_progress", "The compaction never ended.", line, turn.end)
+        for _ in range(2):
+            with blame("prompts.text"):
+                for _ in range(2):
+                    await thread.say(context.chat("Something to sum up. " * 20))
+            turn = await thread.prompt(cue).finish()
+            await thread.link.settle()
+            updates = (line for line in thread.heard(turn.request) if line.kind == "compaction_update")
+            for id, line in {str(line.update.get("compactionId")): line for line in updates}.items():
+                expect(line.update.get("status") != "in_progress", "The compaction never ended.", line, turn.end)
+                expect(ended.setdefault(id, line) is line, "Two compactions have one id.", ended[id], line)
+    need(ended, "the agent reports no compaction")
 
 
 @attrs.frozen
@@ -223,8 +228,9 @@ async def _odd_prompts(context: CheckContext) -> dict[str, Turn]:
             "numeric key": lambda: thread.prompt(context.chat(), idempotencyKey=7),
             "unknown block": lambda: thread.prompt(context.chat(), {"type": "_acptree/hologram"}),
         }
-        if not thread.link.offers("session", "prompt", "audio"):
-            odd["audio"] = lambda: thread.prompt(context.chat(), {"type": "audio", "mimeType": "audio/wav", "data": ""})
+        for name, block in OPTIONAL_BLOCKS.items():
+            if not thread.link.offers("session", "prompt", name):
+                odd[name] = partial(thread.prompt, context.chat(), block)
         for name, send in odd.items():
             turns[name] = await _attempt(send(), turns["first"])
         await thread.link.settle()
@@ -258,5 +264,5 @@ async def bad_key(context: CheckContext) -> None:
 async def unknown_block(context: CheckContext) -> None:
     """A prompt with a block that is unknown or was not advertised gets -32602, and is not inserted."""
     for name, turn in (await _odd_prompts(context)).items():
-        if name in ("unknown block", "audio"):
+        if name in ("unknown block", *OPTIONAL_BLOCKS):
             _expect_refused(turn)

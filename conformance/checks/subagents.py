@@ -8,25 +8,19 @@ import attrs
 
 from acptree.conformance.check import MUST, SHOULD, check
 from acptree.conformance.checks.config import switch_mode
-from acptree.conformance.checks.permissions import approvals, guarded
+from acptree.conformance.checks.permissions import approvals, expect_withdrawn_by_close, guarded
 from acptree.conformance.client.connection import expect_error, succeeded
 from acptree.conformance.client.recording import Line, dig, objects
-from acptree.conformance.client.sessions import Thread, Turn, said
+from acptree.conformance.client.sessions import Thread, Turn, choices, said
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.model_script import Cue
 from acptree.conformance.fixtures.scenarios import heard
-from acptree.conformance.model import Pause, Reply, Text
+from acptree.conformance.model import Fail, Pause, Reply, Text
 from acptree.conformance.verdicts import Steps, blame, expect, need
 from acptree.protocol.jsonrpc import errors
 
 CANCELLATION = "subagents#cancellation"
 CHILD_WORDS = "The child's own words."
-
-
-def _named_children(line: Line) -> list[Any]:
-    references = [*objects(line.update.get("content")), *objects(line.update.get("background"))]
-    named = [item.get("sessionId") for item in references if item.get("type") in ("session", "subagent")]
-    return [line.session, line.update.get("senderSessionId"), line.update.get("recipientSessionId"), *named]
 
 
 @check("subagents.announced", "subagents#announcing-a-child-session", v1=MUST, v2=MUST, phase="last")
@@ -41,9 +35,13 @@ async def announced(context: CheckContext) -> None:
                 parents = {child: parent for child, parent in parents.items() if parent != line.session}
             elif line.kind == "subagent_update":
                 parent = parents.setdefault(str(line.update.get("sessionId")), line.session)
-                expect(parent == line.session, "A subagent has two parents.", line)
+                expect(
+                    parent == line.session != line.update.get("sessionId"),
+                    "A subagent has two parents, or is its own.",
+                    line,
+                )
             if not line.outgoing:
-                early = children.intersection(map(str, _named_children(line))) - parents.keys()
+                early = (children & line.named_sessions) - parents.keys()
                 expect(not early, "A subagent was named before it was announced.", line)
 
 
@@ -94,6 +92,9 @@ async def _delegations(context: CheckContext) -> Steps[Delegation]:
                 steps["cancel"] = await _cancel_child(context, thread)
             with blame("subagents.cancel-parent"):
                 steps["cancel parent"] = await _cancel_parent(context, thread)
+            with blame("subagents.failure"):
+                steps["failure"] = await _delegate(context, thread, [Fail(400)])
+                await steps["failure"].turn.finish()
             link.abused = True
             with blame("subagents.restricted"):
                 plain.also.append(await link.answer(plain.child.prompt(context.chat()).request))
@@ -185,6 +186,15 @@ async def mirrored(context: CheckContext) -> None:
     expect(not missing, "The parent was not told of this state.", *missing)
 
 
+@check("subagents.failure", "schema#errorstopreason", v1=SHOULD, v2=SHOULD)
+async def failure(context: CheckContext) -> None:
+    """The state of a subagent that failed has the error in it."""
+    work = (await _delegations(context))["failure"]
+    failed = [state for state in work.mirrored("state") if state.get("stopReason") == "error"]
+    need(failed, "the agent does not end a failed subagent with `error`")
+    expect(failed[-1].get("error"), "Expected an `error` beside the stop reason.", work.child.opened, work.turn.end)
+
+
 @check("subagents.cancel", CANCELLATION, v1=MUST, v2=MUST)
 async def cancel(context: CheckContext) -> None:
     """A subagent that advertises `cancel` can be cancelled by itself, and its parent's turn goes on."""
@@ -198,18 +208,21 @@ async def cancel(context: CheckContext) -> None:
 async def cancel_parent(context: CheckContext) -> None:
     """Cancelling a turn ends the subagent that it was waiting for."""
     work = (await _delegations(context))["cancel parent"]
-    need(work.child.id not in _named_children(work.turn.end), "the agent moved the subagent to the background")
+    need(work.child.id not in work.turn.end.named_sessions, "the agent moved the subagent to the background")
     expect(work.also, "The child was never reported as idle.", work.child.opened, work.turn.end)
 
 
 @check("subagents.restricted", "subagents#restricted-methods", v1=SHOULD, v2=SHOULD)
 async def restricted(context: CheckContext) -> None:
-    """A prompt for a subagent gets -32602, and session/list leaves subagents out."""
+    """A prompt for a subagent gets -32602, its options offer no other values, and session/list leaves it out."""
     work = (await _delegations(context))["restricted"]
     refusal, listing = work.also
     expect_error(refusal, errors.INVALID_PARAMS)
     listed = [entry.get("sessionId") for entry in objects(dig(listing.result, "sessions"))]
     expect(work.child.id not in listed, "The subagent is listed as a session.", listing)
+    for line in work.child.heard():
+        fixed = all(len(choices(option)) <= 1 for option in objects(line.update.get("configOptions")))
+        expect(fixed, "An option of the subagent offers values that cannot be chosen.", line)
 
 
 @check("subagents.asks", "subagents#what-the-agent-exposes", v1=MUST, v2=MUST)
@@ -226,10 +239,8 @@ async def asks(context: CheckContext) -> None:
 async def withdrawn(context: CheckContext) -> None:
     """Closing a session takes back the open requests of its subagents with $/cancel_request, before the response."""
     work = (await _delegations(context))["asks"]
-    [request], wire = need(work.also, "the agent did not ask for permission"), work.child.link.wire
-    closed = next(line.answer for line in wire.lines[request.index :] if line.method == "session/close")
-    withdrawal = wire.withdrawal(request)
-    expect(withdrawal and closed and withdrawal.index < closed.index, "The request was still open.", request, closed)
+    [request] = need(work.also, "the agent did not ask for permission")
+    expect_withdrawn_by_close(work.turn.thread, request)
 
 
 @check("subagents.replay-complete", "subagents#replayed-child-history", v2=MUST)

@@ -57,21 +57,39 @@ async def described(context: CheckContext) -> None:
         expect(first.update.get("command"), "The first update of a terminal has no command.", first)
 
 
+async def _status_changes(context: CheckContext) -> list[tuple[Line, Line]]:
+    """Each update that gives a tool call a status, after the one that gave it the last."""
+    await heard(context, lambda line: line.kind in TOOL_UPDATES, "tool calls")
+    changes = []
+    for link in context.links:
+        latest: dict[str, Line] = {}
+        children = list[Any]()
+        for line in link.wire.lines:
+            if line.method == "session/resume":  # a replay starts each call afresh
+                latest = {key: old for key, old in latest.items() if old.session not in (line.session, *children)}
+            elif line.kind == "subagent_update":
+                children.append(line.update.get("sessionId"))
+            elif line.kind in TOOL_UPDATES and "status" in line.update:
+                if earlier := latest.get(key := f"{line.session} {line.update.get('toolCallId')}"):
+                    changes.append((earlier, line))
+                latest[key] = line
+    return changes
+
+
 @check("tools.never-pending-again", "tool-calls#status", v2=MUST, phase="last")
 async def never_pending_again(context: CheckContext) -> None:
     """A tool call does not go back to pending."""
-    await heard(context, lambda line: line.kind in TOOL_UPDATES, "tool calls")
-    for link in context.links:
-        begun: dict[str, Line] = {}
-        for line in link.wire.lines:
-            if line.method == "session/resume":  # a replay starts each call afresh
-                begun = {key: old for key, old in begun.items() if old.session != line.session}
-            elif line.kind in TOOL_UPDATES and "status" in line.update:
-                key = f"{line.session} {line.update.get('toolCallId')}"
-                if line.update["status"] in ("pending", None):
-                    expect(key not in begun, "A tool call went back to pending.", begun.get(key), line)
-                else:
-                    begun[key] = line
+    for earlier, line in await _status_changes(context):
+        was, now = (each.update["status"] in ("pending", None) for each in (earlier, line))
+        expect(was or not now, "A tool call went back to pending.", earlier, line)
+
+
+@check("tools.stays-final", "tool-calls#status", v2=SHOULD, phase="last")
+async def stays_final(context: CheckContext) -> None:
+    """A final status does not change."""
+    for earlier, line in await _status_changes(context):
+        was = earlier.update["status"]
+        expect(was not in FINAL or line.update["status"] == was, f"The tool call was {was} already.", earlier, line)
 
 
 def _content(line: Line) -> list[Json]:

@@ -74,11 +74,17 @@ async def one_response(context: CheckContext) -> None:
 
 @check("wire.no-reply", "overview#error-handling", v1=MUST, v2=MUST)
 async def no_reply(context: CheckContext) -> None:
-    """session/cancel is a notification, and gets no response."""
+    """A cancel gets no response, whether it names a session, a request that was answered, or one never made."""
     async with context.any_thread() as thread:
         sent = thread.link.notify("session/cancel", {"sessionId": thread.id, "_meta": {"example.org/tag": 1}})
+        for id in (thread.opened.message["id"], "never-made"):
+            thread.link.notify("$/cancel_request", {"requestId": id})
         await thread.link.settle()
-    replies = [line for line in thread.link.wire.heard(sent) if line.is_response and not line.request]
+    replies = [
+        line
+        for line in thread.link.wire.heard(sent)
+        if line.is_response and line.request in (None, thread.opened.request)
+    ]
     expect(not replies, "Expected no reply to a notification.", sent, *replies)
 
 
@@ -104,8 +110,8 @@ async def known_sessions(context: CheckContext) -> None:
         holders = (line.params if line.outgoing else line.update or line.result for line in link.wire.lines)
         known = {str(dig(holder, "sessionId")) for holder in holders}
         if all(line.answer for line in link.wire.lines if line.method in ("session/new", "session/fork")):
-            strays = (line for line in link.wire.heard() if str(line.session) not in known and line.session)
-            expect_none((f"There is no session {line.session!r}", line) for line in strays)
+            named = ((id, line) for line in link.wire.heard() for id in line.named_sessions)
+            expect_none((f"There is no session {id!r}", line) for id, line in named if id not in known)
 
 
 @check("wire.shutdown", "transports#shutdown", v2=SHOULD)

@@ -65,6 +65,14 @@ class Line:
         return dig(self.params, "sessionId")
 
     @property
+    def named_sessions(self) -> set[str]:
+        """Its own session, and those that it refers to."""
+        items = [*objects(self.update.get("content")), *objects(self.update.get("background"))]
+        named = [item.get("sessionId") for item in items if item.get("type") in ("session", "subagent")]
+        named += [self.session, self.update.get("senderSessionId"), self.update.get("recipientSessionId")]
+        return {str(id) for id in named if id is not None}
+
+    @property
     def update(self) -> Json:
         update = dig(self.params, "update") if self.method == "session/update" else None
         return update if isinstance(update, dict) else {}

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from acptree.conformance.check import Level
+from acptree.conformance.ledger import all_rules, coverage
 from acptree.conformance.results import Outcome, Report, Result
 from acptree.conformance.selection import Planned
 
@@ -25,6 +26,21 @@ def show_plan(console: Console, plan: Sequence[Planned]) -> None:
     for check in {check.id: check for check, _ in plan}.values():
         levels = ", ".join(f"v{version} {level}" for version, level in check.levels.items())
         console.print(Text.assemble((f"{check.id:<34}", "bold"), (f"{levels:<22}", "dim"), check.rule), soft_wrap=True)
+
+
+def show_coverage(console: Console) -> None:
+    """The rules of the spec that bind an agent and have no check, and how many rules there are of each kind."""
+    rules = all_rules()
+    console.print("\nRules for an agent that no check can test", style="bold")
+    for rule in (rule for rule in rules if rule.why):
+        console.print(
+            Text.assemble(rule.says, " ", (f"{rule.why} ({rule.places[0].partition('@')[0]})", "dim")), soft_wrap=True
+        )
+    table = Table("The spec's MUSTs and SHOULDs", "v1", "v2", box=None, header_style="bold", pad_edge=False)
+    for row in coverage(rules):
+        table.add_row(*map(str, row))
+    console.line()
+    console.print(table)
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """The JSON schemas that the npm SDK publishes, read where it is installed, beside those that the suite derives."""
 
+import hashlib
 import json
+import re
 
 from acptree.conformance.schema.definitions import definitions
 from tests.support.lab import CACHE
@@ -54,3 +56,38 @@ def both(version):
             if name.endswith(ending) and sent_by_agent and key in definitions(version):
                 ours, published = nulls(definitions(version)[key], {}, key), nulls(theirs, defs, key)
                 yield from ((place, ours[place], published[place]) for place in ours.keys() & published.keys())
+
+
+NORMATIVE = re.compile(r"\b(MUST|SHOULD|SHALL|REQUIRED|RECOMMENDED)\b")
+
+
+def descriptions(schema, place):
+    """Each description below `place`. A field is named after a dot, and a variant by its tag after a slash."""
+    if isinstance(schema, list):
+        yield from (found for each in schema for found in descriptions(each, place))
+    elif isinstance(schema, dict):
+        for key, value in schema.items():
+            if key == "description" and isinstance(value, str):
+                yield place, value
+            elif key in ("properties", "$defs"):
+                for name, field in value.items():
+                    yield from descriptions(field, f"{place}.{name}".lstrip("."))
+            elif key in ("anyOf", "oneOf"):
+                for variant in value:
+                    fields = (variant, *variant.get("properties", {}).values())
+                    tags = (field.get("const") for field in fields if isinstance(field, dict))
+                    tag = next(filter(None, tags), variant.get("title"))
+                    yield from descriptions(variant, f"{place}/{tag}".lstrip("/") if tag else place)
+            else:
+                yield from descriptions(value, place)
+
+
+def normative(version):
+    """Each normative sentence of the stable schema, with the ledger's names for the places where it stands."""
+    found = {}
+    for place, text in descriptions(json.loads((SDK / f"v{version}/schema.json").read_bytes()), ""):
+        for paragraph in re.split(r"\n\s*\n|\n(?=\s*[-*] )", text):
+            for sentence in filter(NORMATIVE.search, re.split(r"(?<=[.!?]) (?=[A-Z`\[])", " ".join(paragraph.split()))):
+                digest = hashlib.sha256(sentence.encode()).hexdigest()[:6]
+                found.setdefault(sentence, []).append(f"v{version}/schema#{place}@{digest}")
+    return found

@@ -79,6 +79,12 @@ def test_list_runs_nothing(run):
     assert (status, [line.split()[0] for line in output.splitlines()]) == (0, ["delete.unlists", "delete.unknown"])
 
 
+def test_the_whole_list_ends_with_the_coverage(run):
+    output = run("--list", agent=False)[1]
+    assert "Nothing makes an agent start work by itself." in output
+    assert output.splitlines()[-5].split()[0] == "Checked"
+
+
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [

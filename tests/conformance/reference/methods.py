@@ -81,10 +81,10 @@ class Agent(Peer):
             reply(result)
 
     def do_initialize(self, params, reply):
-        asked = params["protocolVersion"]
+        asked = params.get("protocolVersion")
         if (self.in_use and not broken("errors.second-initialize")) or (self.version and broken("initialize.repeat")):
             raise Refusal(-32600, "Already initialized")
-        if not isinstance(asked, int):
+        if not isinstance(asked, int) or not 0 <= asked <= 0xFFFF:
             raise Refusal(-32603, "TypeError") if broken("initialize.bad-version") else invalid("Not a version")
         if "teleport" in params and broken("initialize.unknown-fields"):
             raise invalid("Unexpected parameter")
@@ -121,7 +121,12 @@ class Agent(Peer):
         blocks = ("image", "audio", "embeddedContext")
         if self.version == 2:
             session |= {"prompt": {name: {} for name in blocks}, "mcp": {"stdio": {}, "http": {}}}
-            return {"info": info, "authMethods": methods, "capabilities": {"session": session, "auth": auth}}
+            meta = {"flavour" if broken("extensions.meta-keys") else "org.example/flavour": "plain"}
+            return {
+                "info": info,
+                "authMethods": methods,
+                "capabilities": {"session": session, "auth": auth, "_meta": meta},
+            }
         capabilities = {
             "loadSession": True,
             "promptCapabilities": dict.fromkeys(blocks, True),
@@ -167,8 +172,9 @@ class Agent(Peer):
             servers = record["servers"] = servers[:1] or record.get("servers", [])
         store.save(record)
         session = self.sessions[record["id"]] = Session(self, record, servers)
+        early = broken("zed.early-updates") or broken("config.command-names") or broken("sessions.quiet-opening")
         listing = threading.Timer(0.06, session.list_commands)
-        listing.run() if broken("zed.early-updates") or broken("config.command-names") else listing.start()
+        listing.run() if early else listing.start()
         return session
 
     def do_session_new(self, params, reply, past=None):
@@ -180,8 +186,12 @@ class Agent(Peer):
             raise Refusal(-32603, "KeyError") if broken("errors.invalid-params") else invalid("cwd is required")
         if not os.path.isabs(params["cwd"]) and not broken("sessions.relative-cwd"):
             raise invalid("cwd must be absolute")
+        if not all(map(os.path.isabs, params.get("additionalDirectories", ()))) and not broken(
+            "sessions.relative-roots"
+        ):
+            raise invalid("A folder must be absolute")
         servers = params.get("mcpServers") or []
-        if any(each.get("type", "").startswith("_") for each in servers):
+        if any(each.get("type", "stdio") not in ("stdio", "http") for each in servers):
             if not broken("mcp.unknown-transport"):
                 raise invalid("No such transport")
             params = {**params, "mcpServers": []}
@@ -221,7 +231,9 @@ class Agent(Peer):
         if start and start["type"] != "start" and not broken("history.bad-cursor"):
             raise invalid("Unknown cursor")
         session = self.sessions.get(params["sessionId"])
-        if not (session and session.turn):
+        if session and not session.record["history"] and broken("history.active"):
+            raise not_found(params["sessionId"])
+        if not (session and (session.turn or session.tools.jobs)):
             session = self.open(self.stored(params), params)
         if start and broken("history.replay"):
             reply(session.settings())
@@ -231,6 +243,8 @@ class Agent(Peer):
             missing = broken("history.replay-complete" if session.record["history"] else "history.empty-replay")
             if start and not missing:
                 session.update("replay_complete")
+        for id in () if broken("background.on-resume") else session.tools.jobs or ():
+            session.tools.progress(id, status="in_progress")
         if session.record.get("title") and not broken("history.session-info"):
             session.update("session_info_update", title=session.record["title"])
         if not broken("history.state"):

@@ -51,14 +51,14 @@ class Peer:
                 while line:
                     line = line[os.write(1, line) :]
 
-    def ask(self, method, params, interrupted=lambda: False, withdraw=True):
+    def ask(self, method, params, interrupted=lambda: False, withdraw=lambda: True):
         """The whole response, or None if `interrupted` first."""
         id = next(self.ids)
         arrived, box = self.waiting[id] = threading.Event(), []
         self.send({"id": id, "method": method, "params": params})
         while not arrived.wait(0.005):
             if interrupted():
-                if withdraw:
+                if withdraw():
                     self.send({"method": "$/cancel_request", "params": {"requestId": id}})
                 return None
         return box[0]
@@ -71,7 +71,10 @@ class Peer:
             if not (broken("faults.large-message") and len(line) > 1 << 20):
                 for part in line.splitlines():
                     self.receive(part)
-        if broken("processes.stalled-editor"):
+        for arrived, box in self.waiting.values() if broken("permissions.hang-up") else ():
+            box.append({"result": {"outcome": {"outcome": "selected", "optionId": "allow"}}})
+            arrived.set()
+        if broken("processes.stalled-editor") or broken("permissions.hang-up"):
             for thread in threading.enumerate()[1:]:
                 thread.join()
         if broken("processes.end-of-input") or broken("wire.shutdown"):

@@ -47,6 +47,8 @@ class Session:
                 return connection.makefile("rb").read()
         import subprocess
 
+        if not os.path.exists(server["command"]):
+            return broken("mcp.failure-told") or self.update("notice", severity="error", title=f"No {server['name']}")
         words = [server["command"], *server["args"]]
         words = " ".join(words).split() if broken("mcp.stdio") else words
         env = {pair["name"]: pair["value"] for pair in server["env"]}
@@ -252,5 +254,8 @@ class Child(Session):
         if not broken("subagents.task"):
             task = [{"type": "text", "text": self.turn.text}]
             self.update("session_message", messageId="task", senderSessionId=self.parent.record["id"], content=task)
-        self.turn.run()
-        self.state("idle", stopReason="cancelled" if self.turn.cancelled else "end_turn")
+        ending = self.turn.run()
+        if isinstance(ending, Refusal) and not self.turn.cancelled:
+            self.state("idle", stopReason="error", **({} if broken("subagents.failure") else {"error": ending.error}))
+        else:
+            self.state("idle", stopReason="cancelled" if self.turn.cancelled else ending)

@@ -69,7 +69,7 @@ class Tools:
         if not broken("tools.reported"):
             self.session.update("tool_call_update", toolCallId=id, **fields)
 
-    def ask(self, method, interrupted=lambda: False, withdraw=True, **params):
+    def ask(self, method, interrupted=lambda: False, withdraw=lambda: True, **params):
         return self.agent.ask(method, {"sessionId": self.session.record["id"], **params}, interrupted, withdraw)
 
     def needs_approval(self, name, arguments):
@@ -98,6 +98,8 @@ class Tools:
         result = getattr(self, f"use_{name}")(turn, id, **arguments)
         if name != "background" and not broken("cancel.finishes-tool" if turn.cancelled else "tools.finished"):
             self.progress(id, status="failed" if turn.cancelled else "completed")
+        if broken("tools.stays-final"):
+            self.progress(id, status="in_progress")
         return result
 
     @property
@@ -116,7 +118,11 @@ class Tools:
         if broken("history.lost-question"):
             self.session.record["asking"] = True
             store.save(self.session.record)
-        withdraw = not broken("subagents.withdrawn" if self.session.parent else "permissions.withdrawn")
+
+        def withdraw():
+            closed = "subagents.withdrawn" if self.session.parent else "permissions.closed"
+            return not broken(closed if self.session.parent or self.session.closed else "permissions.withdrawn")
+
         answer = self.ask("session/request_permission", lambda: turn.cancelled, withdraw, options=OPTIONS, **about)
         if turn.cancelled:
             turn.cancelled = not broken("permissions.cancel")
@@ -218,7 +224,7 @@ class Tools:
         form = {"mode": "form", "message": message, "requestedSchema": {"type": "object", "properties": fields}}
         if not broken("forms.state"):
             self.session.state("requires_action")
-        answer = self.ask("elicitation/create", lambda: turn.cancelled, not broken("forms.withdrawn"), **form)
+        answer = self.ask("elicitation/create", lambda: turn.cancelled, lambda: not broken("forms.withdrawn"), **form)
         if turn.cancelled:
             return "Cancelled."
         self.session.state("running")

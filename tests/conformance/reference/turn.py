@@ -138,6 +138,10 @@ class Turn:
                         if "usage" in chunk:
                             self.count(chunk["usage"]["total_tokens"])
         if not reason and not broken("faults.stream-cut"):
+            for call in calls:
+                session.tools.progress(
+                    call["id"], title="Cut off", status="pending" if broken("faults.finishes-tool") else "failed"
+                )
             raise Refusal(-32603, "The model's stream broke off")
         return text, calls, reason
 
