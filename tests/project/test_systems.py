@@ -21,21 +21,23 @@ from trio._core import _io_windows as io
 real = io._get_underlying_socket
 io._get_underlying_socket = lambda sock, *, which=None: real(sock)
 """
-# Nor which process owns a socket, so here each one writes that down.
+# Nor which process owns a socket, and it can take seconds to list them. So here each socket writes itself down.
 OWNERS = """
-import os, pathlib, psutil, socket
-def owner(port): return pathlib.Path(__file__).with_name(f"port {port}")
+import collections, os, pathlib, psutil, socket
+Address, Listed = collections.namedtuple("Address", "ip port"), collections.namedtuple("Listed", "pid laddr raddr")
+folder = pathlib.Path(__file__).with_name("sockets")
+folder.mkdir(exist_ok=True)
 def noting(method):
     def call(self, address):
         bind(self, ("127.0.0.1", 0) if method is connect else address)
-        owner(self.getsockname()[1]).write_text(str(os.getpid()))
+        (folder / f"{os.getpid()} {self.getsockname()[1]} {address[1] if method is connect else 0}").touch()
         if method is connect: connect(self, address)
     return call
-bind, connect, listed = socket.socket.bind, socket.socket.connect, psutil.net_connections
-socket.socket.bind, socket.socket.connect = noting(bind), noting(connect)
-psutil.net_connections = lambda kind="inet": [
-    each._replace(pid=int(file.read_text())) for each in listed("tcp4") if (file := owner(each.laddr.port)).exists()
-]
+def listed(kind="inet"):
+    rows = [[*map(int, file.name.split())] for file in folder.iterdir()]
+    return [Listed(pid, *(Address("127.0.0.1", port) for port in ends)) for pid, *ends in rows if alive(pid)]
+bind, connect, alive = socket.socket.bind, socket.socket.connect, psutil.pid_exists
+socket.socket.bind, socket.socket.connect, psutil.net_connections = noting(bind), noting(connect), listed
 """
 LAUNCHER = (
     '@ECHO off\r\n"%_prog%"  "%dp0%\\node_modules\\@earendil-works\\pi-coding-agent\\dist\\bundle\\cli.js" %*\r\n'
