@@ -33,6 +33,9 @@ def _being_written(folder: str, names: list[str]) -> list[str]:
 
 def _copy_file(source: str, target: str) -> None:
     times = os.stat(source)
+    with suppress(FileNotFoundError):
+        if (os.stat(target).st_mtime_ns, os.path.getsize(target)) == (times.st_mtime_ns, times.st_size):
+            return  # from the last host
     shutil.copyfile(source, target)
     os.utime(target, ns=(times.st_atime_ns, times.st_mtime_ns))
 

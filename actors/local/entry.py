@@ -14,6 +14,7 @@ import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
 from acptree.actors.local import sockets
 from acptree.protocol import identity
@@ -62,12 +63,12 @@ def enter(name: str, argv: Sequence[str], host_command: Sequence[str]) -> socket
     # ssh sets this on the far side, where the editor's files are not ours.
     local = "SSH_CONNECTION" not in os.environ
     hello = {"engine": name, "argv": argv, "folder": os.getcwd(), "env": dict(os.environ), "local": local}
-    path = host_path()
+    path, line = host_path(), json.dumps(hello).encode() + b"\n"
     try:
         # A host that holds nothing may be leaving just as we come.
         for _ in range(3):
-            with suppress(ConnectionError), _connect(path, host_command) as host:
-                host.sendall(json.dumps(hello).encode() + b"\n")
+            with suppress(ConnectionError), _connect(path, host_command, line) as host:
+                host.sendall(line)
                 with host.makefile("rb", buffering=0) as answers:
                     answer = answers.readline()
                 if answer == b"\n":
@@ -80,7 +81,7 @@ def enter(name: str, argv: Sequence[str], host_command: Sequence[str]) -> socket
     raise NoHost(f"The host of durable threads ended as soon as it had started. See {log_path()}.")
 
 
-def _connect(path: str, host_command: Sequence[str]) -> socket.socket:
+def _connect(path: str, host_command: Sequence[str], hello: bytes) -> socket.socket:
     with suppress(FileNotFoundError, ConnectionRefusedError):
         return sockets.connect(path, START_SECONDS)
     import filelock
@@ -89,17 +90,16 @@ def _connect(path: str, host_command: Sequence[str]) -> socket.socket:
     with filelock.FileLock(os.path.join(os.path.dirname(path), "start.lock"), START_SECONDS, mode=0o600):
         with suppress(FileNotFoundError, ConnectionRefusedError):
             return sockets.connect(path, START_SECONDS)
-        _start_host(host_command, path)
+        _start_host(host_command, path, hello)
         try:
             return sockets.connect(path, START_SECONDS)
         except FileNotFoundError:
             raise NoHost(f"The host of durable threads could not start. See {log_path()}.") from None
 
 
-def _start_host(host_command: Sequence[str], path: str) -> None:
+def _start_host(host_command: Sequence[str], path: str, hello: bytes) -> None:
     """Return once it listens, which it shows with a line of output, or has failed."""
     import subprocess
-    from functools import partial
 
     from acptree.actors.local.code_copy import copy_for
 
@@ -111,8 +111,11 @@ def _start_host(host_command: Sequence[str], path: str) -> None:
     with open(log_path(), "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
         if log.tell() > 1 << 20:
             log.truncate(0)
-        streams = (subprocess.DEVNULL, subprocess.PIPE, log)
-        start = partial(subprocess.Popen, command, -1, None, *streams, cwd=os.path.abspath(os.sep), env=env)
+
+        def start(**how: Any) -> "subprocess.Popen[bytes]":
+            pipe, root = subprocess.PIPE, os.path.abspath(os.sep)
+            return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, cwd=root, env=env, **how)
+
         if sys.platform == "win32":
             try:
                 host = start(creationflags=subprocess.CREATE_NO_WINDOW | subprocess.CREATE_BREAKAWAY_FROM_JOB)
@@ -120,7 +123,9 @@ def _start_host(host_command: Sequence[str], path: str) -> None:
                 raise NoHost("This editor ends every program that it starts, so no thread can outlive it.") from None
         else:
             host = start(start_new_session=True)
-    assert host.stdout is not None
+    assert host.stdin and host.stdout
+    with suppress(OSError), host.stdin:
+        host.stdin.write(hello)
     with host.stdout:
         host.stdout.readline()
     if sys.platform != "win32":

@@ -22,7 +22,7 @@ from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface import Runtime, Spawn
 from acptree.supervision.actor import Actor
 from acptree.supervision.process.actor import ChildProcess
-from acptree.supervision.process.spawn import Launch
+from acptree.supervision.process.spawn import Launch, Spawned
 from acptree.supervision.watched import Watched
 
 # An editor that restarts its agent, or the entry that has just started us, is here within this time.
@@ -52,6 +52,9 @@ class Host:
         self._spares: defaultdict[Hashable, Prestart] = defaultdict(lambda: Prestart(root, enabled=True))
         self._entries = 0
         self._changes = Watched()
+
+    def keep_spare(self, engine: Hashable, early: Spawned) -> None:
+        self._spares[engine] = Prestart(self._root, enabled=True, early=early)
 
     def threads(self) -> list[Session]:
         return [each for shared in self._threads.values() for each in shared if each.actor.stop_reason is None]

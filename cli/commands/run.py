@@ -5,7 +5,6 @@ import gc
 import os
 import re
 import sys
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from acptree.cli import flags
@@ -13,12 +12,11 @@ from acptree.cli.commands import stdio
 from acptree.cli.parser import Parser, split_command
 from acptree.cli.running.order import FAILED, Order
 from acptree.cli.terminal.piped import PipedInput
-from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery import node
 from acptree.runtimes.registry import ENGINES
 from acptree.runtimes.settings import word
 from acptree.runtimes.spec import Serving
-from acptree.supervision.process.spawn import Spawned, adopt_orphans
+from acptree.supervision.process.spawn import adopt_orphans
 
 if TYPE_CHECKING:
     from acptree.cli.running.worktree import Worktree
@@ -169,11 +167,7 @@ def run(argv: list[str]) -> int:
     flags.start_trace(parser, settings.trace, order.engine)
     adopt_orphans()
     worktree = _worktree(parser, order.cwd) if options.worktree else None
-    early = None
-    # Whatever is wrong will be reported when the thread is opened.
-    with suppress(Failure, OSError):
-        if wanted.early and not order.detach and (launch := wanted.early()):
-            early = Spawned(launch)
+    early = None if order.detach else stdio.start_early(wanted)
     flags.start_logging(level)
     # Only now, so that the engine's start-up overlaps our own.
     import trio

@@ -78,6 +78,26 @@ def allow_many_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (WANTED_FILES if hard < 0 else min(WANTED_FILES, hard), hard))
 
 
+def start_early(wanted: Serving) -> Spawned | None:
+    # Whatever is wrong will be reported when a thread is opened.
+    with suppress(Failure, OSError):
+        if wanted.early and (launch := wanted.early()):
+            return Spawned(launch)
+    return None
+
+
+async def prepare() -> None:
+    """Do while the first engine starts what would otherwise come between that and its thread."""
+    import trio
+
+    from acptree.protocol import structure
+
+    await trio.sleep(PREPARE_DELAY)
+    structure.prepare()
+    await trio.sleep(PREPARE_DELAY)
+    import_module("filelock")  # for the thread's claim
+
+
 def _finish(work: Callable[[], Awaitable[int]], level: int) -> int:
     import trio
 
@@ -109,30 +129,18 @@ def run(name: str, argv: list[str]) -> int:
         gc.enable()
         return pipe_to_host(parser.prog, name, argv, HOST_COMMAND, traced=bool(options.trace))
     adopt_orphans()
-    early = None
-    # Whatever is wrong will be reported when a thread is opened.
-    with suppress(Failure, OSError):
-        if wanted.early and (launch := wanted.early()):
-            early = Spawned(launch)
+    early = start_early(wanted)
     flags.start_logging(level)
     allow_many_files()
     # Only now, so that the engine's start-up overlaps our own.
     import trio
 
     from acptree.actors.root import serve_stdio
-    from acptree.protocol import structure
     from acptree.supervision.clock import AwakeClock
 
     runtime, config, spare = wanted.runtime(), session_config(options), wanted.early is not None
     gc.freeze()
     gc.enable()
-
-    async def prepare() -> None:
-        await trio.sleep(PREPARE_DELAY)
-        structure.prepare()
-        # A new thread is claimed once its engine is ready, and until then we have time to spare.
-        await trio.sleep(PREPARE_DELAY)
-        import_module("filelock")
 
     async def main() -> int:
         async with trio.open_nursery() as nursery:

@@ -8,6 +8,7 @@ from acptree.actors.root import adapter, until_signal
 from acptree.actors.session.config import SessionConfig
 from acptree.actors.session.limits import COST, TIME
 from acptree.actors.session.registry import Registry
+from acptree.cli.commands.stdio import prepare
 from acptree.cli.running import order as statuses
 from acptree.cli.running.here import UNASKED, OwnThread
 from acptree.cli.running.order import Order, Result
@@ -33,7 +34,8 @@ class Run:
         """Returns the exit status, once all that was started is gone."""
 
         async def work() -> None:
-            async with adapter(runtime, config, early=early) as (_, sessions):
+            async with adapter(runtime, config, early=early) as (_, sessions), trio.open_nursery() as preparing:
+                preparing.start_soon(prepare)
                 try:
                     with self._console.reader_left:
                         await self._take_turn(sessions)
