@@ -6,7 +6,7 @@ from typing import Any
 from acptree.conformance.check import MUST, Check, Level, check
 from acptree.conformance.client.recording import Line, dig, objects
 from acptree.conformance.fixtures.context import CheckContext
-from acptree.conformance.fixtures.scenarios import bare_tour, expect_none, tour
+from acptree.conformance.fixtures.scenarios import bare_tour, everything, expect_none
 from acptree.conformance.verdicts import need
 
 CAPABILITIES = "initialization#client-capabilities"
@@ -16,11 +16,11 @@ def _gate(name: str, what: str, uses: Callable[[Line], object], *, v2: Level | N
     async def judge(context: CheckContext) -> None:
         bare = (await bare_tour(context)).thread.link
         expect_none((f"A client that did not opt in got {what}", line) for line in bare.wire.heard() if uses(line))
-        full = (await tour(context)).thread.link
-        need(any(map(uses, full.wire.heard())), f"the agent did not send {what} even to a client that opted in")
+        sent = any(uses(line) for link in await everything(context) for line in link.wire.heard())
+        need(sent, f"the agent did not send {what} even to a client that opted in")
 
     judge.__doc__ = f"Only a client that opted in gets {what}."
-    return check(f"gates.{name}", CAPABILITIES, v1=MUST, v2=v2)(judge)
+    return check(f"gates.{name}", CAPABILITIES, v1=MUST, v2=v2, phase="last")(judge)
 
 
 def _has(items: Any, kind: str) -> bool:
