@@ -69,7 +69,7 @@ def test_every_json_block_and_link_is_sound():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], page
-    assert [page.name for page in PAGES[1:] if page.name not in PAGES[0].read_text()] == []
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in PAGES[0].read_text()] == []
 
 
 @pytest.mark.parametrize("command", [*ENGINES, *COMMANDS])
@@ -78,7 +78,8 @@ def test_each_command_has_help_with_an_example_and_its_flags_are_in_the_referenc
     assert re.search(rf"example:\n.*acptree {command}", text)
     flags = set(re.findall(r"(?:^  |, )(--[a-z][\w-]*)", text, re.MULTILINE)) - {"--help"}
     assert flags
-    assert [flag for flag in flags if not re.search(rf"`{flag}[ `]", REFERENCE)] == []
+    reference = (ROOT / "docs/reference/conformance.md").read_text() if command == "conform" else REFERENCE
+    assert [flag for flag in flags if not re.search(rf"`{flag}[ `]", reference)] == []
 
     wrong = subprocess.run([ACPTREE, command, "--hlep"], input="", capture_output=True, text=True, env={})
     assert wrong.returncode in (1, 2)

@@ -14,7 +14,7 @@ import pytest
 from acptree.conformance.model import Call, Pause, Text
 from tests.support.lab import ACPTREE, FAKES, eventually
 
-PAGE = Path(__file__).parents[3] / "docs/guide/unattended.md"
+PAGE = Path(__file__).parents[3] / "docs/guide/scripts.md"
 IDENTITY = {f"GIT_{who}_{what}": "a@example.org" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")}
 
 
