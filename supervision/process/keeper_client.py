@@ -168,6 +168,7 @@ else:
     def _reap_adopted() -> None:
         with suppress(ChildProcessError):
             while spawn.adopting and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
-                if ended.si_pid in keepers:
-                    break
+                with spawning:  # A quick child can end before the thread that starts it has noted it.
+                    if ended.si_pid in keepers:
+                        break
                 os.waitpid(ended.si_pid, 0)
