@@ -4,7 +4,7 @@ import argparse
 import importlib
 
 from benchmarks import page
-from benchmarks.table import HEADER
+from benchmarks.table import HEADER_WITH_GOALS
 
 SUITES = [
     "pi",
@@ -28,13 +28,14 @@ parser.add_argument("--rounds", type=int, default=7, help="turns that each side 
 parser.add_argument("--write", action="store_true", help="put the figures into docs/internals/performance.md")
 options = parser.parse_args()
 
-print(HEADER, flush=True)
+print(HEADER_WITH_GOALS, flush=True)
+found = {}
 for suite in options.suites or SUITES:
-    rows = []
+    found[suite] = []
     for row in importlib.import_module(f"benchmarks.{suite}").rows(options.rounds):
-        print(row, flush=True)
-        rows.append(row)
+        print(row.with_goal(), flush=True)
+        found[suite].append(row)
     if options.write:
-        page.write_table(suite, rows)
-        if suite == "pi":
-            page.write_chart(rows)
+        page.write_table(suite, found[suite])
+if options.write and {"pi", "memory"} <= found.keys():
+    page.write_headline(found["pi"] + found["memory"])

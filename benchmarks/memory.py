@@ -12,6 +12,7 @@ from benchmarks.pi import READING_SECONDS
 from benchmarks.table import Row, take_turns
 from tests.support.world import World, pss_mb, since, world
 
+TREE = "Memory of the whole tree"
 COUNTS = (1, 8, 30)
 # In place of the two minutes of the default.
 SLEEP_AFTER = 4
@@ -49,8 +50,8 @@ def rows(rounds: int) -> Iterator[Row]:
             sides = {name: partial(tree, name, count, place) for name in (OURS, IN_PROCESS)}
             ours, peer = take_turns(1, sides, warm_up=False).values()
         threads = f"{count} thread{'s' * (count > 1)}"
-        yield Row(f"Whole tree, {threads} at work", "MB", ours["busy"], IN_PROCESS, peer["busy"])
-        yield Row(f"Whole tree, {threads} idle but still awake", "MB", ours["awake"], IN_PROCESS, peer["awake"])
-        yield Row(f"Whole tree, {threads} idle", "MB", ours["idle"], IN_PROCESS, peer["idle"], "less")
+        yield Row(f"{TREE}, {threads} at work", "MB", ours["busy"], IN_PROCESS, peer["busy"])
+        yield Row(f"{TREE}, {threads} idle", "MB", ours["awake"], IN_PROCESS, peer["awake"])
+        yield Row(f"{TREE}, {threads} asleep", "MB", ours["idle"], IN_PROCESS, peer["idle"], "less")
         wakes.append(ours["wake"])
     yield Row("A prompt to a sleeping thread, to its answer", "ms", max(wakes), goal="under 200 ms", plus=200)

@@ -1,38 +1,63 @@
-"""Writes a run's rows into docs/internals/performance.md, and draws those that have pi-acp beside them."""
+"""Writes a run's rows into the manual, and the headline ones into the README and a chart."""
 
 import math
 import re
 from html import escape
 from pathlib import Path
 
+from benchmarks.peers import PEERS
 from benchmarks.table import HEADER, Row
 
-DOCS = Path(__file__).resolve().parent.parent / "docs/internals"
+ROOT = Path(__file__).resolve().parent.parent
+DOCS = ROOT / "docs/internals"
 LABELS, BARS, STEP = 400, 330, 24
-LEAST, MOST = 0.5, 64
+LEAST, MOST = 1 / 16, 32
+HEADLINE = (
+    "Launch to the first answer finished",
+    "Next thread to its first answer",
+    "Load a thread of 5,000 messages, adapter in use",
+    "First page of 1,000 stored threads",
+    "Whole tree's CPU for 20,000 streamed tokens",
+    "Memory of the whole tree, 8 threads at work",
+    "Memory of the whole tree, 8 threads asleep",
+)
 
 
-def write_table(suite: str, rows: list[Row]) -> None:
-    page = DOCS / "performance.md"
-    table = "\n".join([f"<!-- {suite} -->", HEADER, *map(str, rows)]) + "\n"
-    text, found = re.subn(rf"<!-- {suite} -->\n(\|.*\n)*", lambda _: table, page.read_text(encoding="utf-8"))
+def _replace_table(page: Path, mark: str, lines: list[str]) -> None:
+    table = "\n".join([f"<!-- {mark} -->", *lines]) + "\n"
+    text, found = re.subn(rf"<!-- {mark} -->\n(\|.*\n)*", lambda _: table, page.read_text(encoding="utf-8"))
     if not found:
-        raise SystemExit(f"{page} has no place marked for the suite {suite}.")
+        raise SystemExit(f"{page} has no place marked {mark}.")
     page.write_text(text, encoding="utf-8")
 
 
-def write_chart(rows: list[Row]) -> None:
+def write_table(suite: str, rows: list[Row]) -> None:
+    _replace_table(DOCS / "performance.md", suite, [HEADER, *map(str, rows)])
+
+
+def write_headline(rows: list[Row]) -> None:
+    lines, ratios = [f"| | acptree | {' | '.join(PEERS)} |", "|---|--:|--:|--:|"], []
+    for measure in HEADLINE:
+        beside = {row.beside: row for row in rows if row.measure == measure and row.beside in PEERS}
+        ours = next(iter(beside.values()))
+        theirs = (ours.figure(beside[peer].other) if peer in beside else "" for peer in PEERS)
+        lines.append(f"| {measure} | {ours.figure(ours.ours)} | {' | '.join(theirs)} |")
+        ratios.append((measure, min(row.other for row in beside.values()) / ours.ours))
+    _replace_table(ROOT / "README.md", "headline", lines)
+    write_chart(ratios)
+
+
+def write_chart(ratios: list[tuple[str, float]]) -> None:
     def x(ratio: float) -> float:
         return round(LABELS + BARS * math.log(min(MOST, max(LEAST, ratio)) / LEAST) / math.log(MOST / LEAST), 1)
 
-    ratios = [(row.measure.replace("`", ""), row.other / row.ours) for row in rows if row.beside == "pi-acp"]
     bottom = 50 + STEP * len(ratios)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{LABELS + BARS + 50}" height="{bottom + 28}" '
         'font-family="sans-serif" font-size="13"><rect width="100%" height="100%" fill="#fff"/>',
-        '<text x="12" y="26" font-weight="bold">How many times faster or smaller acptree is than pi-acp</text>',
+        '<text x="12" y="26" font-weight="bold">How many times faster or smaller acptree is than the best peer</text>',
     ]
-    for tick in (1, 2, 4, 8, 16, 32):
+    for tick in (0.125, 0.25, 0.5, 1, 2, 4, 8, 16):
         parts.append(f'<path d="M{x(tick)} 42V{bottom}" stroke="{"#555" if tick == 1 else "#ddd"}"/>')
         parts.append(f'<text x="{x(tick)}" y="{bottom + 16}" text-anchor="middle" fill="#555">{tick}x</text>')
     for number, (measure, ratio) in enumerate(ratios):
@@ -41,6 +66,6 @@ def write_chart(rows: list[Row]) -> None:
         parts += [
             f'<text x="{LABELS - 8}" y="{y + 12}" text-anchor="end">{escape(measure)}</text>',
             f'<rect x="{left}" y="{y}" width="{right - left:.1f}" height="16" fill="{colour}"/>',
-            f'<text x="{right + 6}" y="{y + 12}">{ratio:.1f}x</text>',
+            f'<text x="{right + 6}" y="{y + 12}">{ratio:.2g}x</text>',
         ]
     (DOCS / "performance.svg").write_text("\n".join([*parts, "</svg>\n"]), encoding="utf-8")

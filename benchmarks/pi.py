@@ -137,7 +137,7 @@ def rows(rounds: int) -> Iterator[Row]:
     yield row(PI_ACP, "Delay of one token, model to editor", "ms", "delay", "at most 0.5 ms more", plus=0.5)
     yield row(IN_PROCESS, "Delay of one token, model to editor", "ms", "delay")
     yield row(PI_ACP, "Adapter memory after one turn, keepers included", "MB", "memory")
-    yield from (row(peer, "Whole tree's memory just after one turn", "MB", "tree") for peer in PEERS)
+    yield from (row(peer, "Memory of the whole tree just after one turn", "MB", "tree") for peer in PEERS)
 
     with world() as place:
         for seed in range(1_000):

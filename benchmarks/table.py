@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 
 import attrs
 
-HEADER = "| Measure | acptree | Beside | Ratio | Goal | Met |\n|---|--:|--:|--:|---|---|"
+HEADER = "| Measure | acptree | Beside | Ratio |\n|---|--:|--:|--:|"
+HEADER_WITH_GOALS = "| Measure | acptree | Beside | Ratio | Goal | Met |\n|---|--:|--:|--:|---|---|"
 
 
 def take_turns(
@@ -38,12 +39,14 @@ class Row:
     at_most: float = 1
     plus: float = 0
 
-    def __str__(self) -> str:
-        def figure(value: float) -> str:
-            return f"{value:,.0f} {self.unit}" if value >= 100 else f"{value:.3g} {self.unit}"
+    def figure(self, value: float) -> str:
+        return f"{value:,.0f} {self.unit}" if value >= 100 else f"{value:.3g} {self.unit}"
 
-        beside = "" if self.other is None else f"{self.beside}: {figure(self.other)}"
+    def __str__(self) -> str:
+        beside = "" if self.other is None else f"{self.beside}: {self.figure(self.other)}"
         ratio = f"{self.other / self.ours:.2f}x" if self.other and self.ours else ""
+        return f"| {self.measure} | {self.figure(self.ours)} | {beside} | {ratio} |"
+
+    def with_goal(self) -> str:
         met = self.ours <= (self.other or 0) * self.at_most + self.plus
-        verdict = ("yes" if met else "**no**") if self.goal else ""
-        return f"| {self.measure} | {figure(self.ours)} | {beside} | {ratio} | {self.goal} | {verdict} |"
+        return f"{self} {self.goal} | {('yes' if met else '**no**') if self.goal else ''} |"
