@@ -224,6 +224,11 @@ class Runtime(ABC):
     # An engine that speaks ACP itself has this. It is given a connection's actor, and its editor.
     lobby: Callable[[Actor, Client], Lobby] | None = None
 
+    @property
+    def id_space(self) -> str:
+        """Names the threads among which an id is unique, for the claims on them."""
+        return self.name
+
     @abstractmethod
     async def create(self, host: Host, workspace: Workspace) -> Engine: ...
 

@@ -57,7 +57,7 @@ class EngineHost:
             session, context.config, subscribers, lambda: self.engine, lambda failure: report(on.Halted(failure))
         )
         self.spending = self.oversight.limits
-        self.tenure = Tenure(context.runtime.name)
+        self.tenure = Tenure(context.runtime.id_space)
         self.ever_ready = False
         self._session, self._context, self._subscribers = session, context, subscribers
         self._report, self._ask, self._pace = report, ask, pace

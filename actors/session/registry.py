@@ -57,7 +57,7 @@ class Registry:
         async def claim(host: Host) -> Engine:
             await self.settled(thread_id)
             return await once_free(
-                self.runtime.name, thread_id, partial(self.runtime.reopen, host, thread_id, workspace)
+                self.runtime.id_space, thread_id, partial(self.runtime.reopen, host, thread_id, workspace)
             )
 
         return self.find(thread_id) or self._start(thread_id, claim)
@@ -65,10 +65,10 @@ class Registry:
     async def rename(self, thread_id: str, title: str) -> bool:
         """Name a thread that is not open here. False if it must be opened for that."""
         await self.settled(thread_id)
-        return await once_free(self.runtime.name, thread_id, partial(self.runtime.rename, thread_id, title))
+        return await once_free(self.runtime.id_space, thread_id, partial(self.runtime.rename, thread_id, title))
 
     async def delete(self, thread_id: str) -> None:
-        await once_free(self.runtime.name, thread_id, partial(self.runtime.delete, thread_id))
+        await once_free(self.runtime.id_space, thread_id, partial(self.runtime.delete, thread_id))
         keep_mode(self.runtime.name, thread_id, None)
         await off_loop(folders.delete, self.runtime.name, thread_id)
         await off_loop(SubagentFiles(self.runtime.name, thread_id).delete)

@@ -144,7 +144,7 @@ def _say_waiting(say: Callable[[str], None], thread_id: str, question: Json) -> 
 async def steer(verb: str, prefix: str, prompt: str, *, wait: bool) -> int:
     if not (row := by_prefix(await live_threads(), prefix)):
         advice = "`acptree threads` lists them, and `acptree run ENGINE --session ID` continues a stored one."
-        raise Failure("sessionNotFound", f"No open thread has an id that begins with {prefix}. {advice}")
+        raise Failure("notFound", f"No open thread has an id that begins with {prefix}. {advice}")
     async with reach(row) as thread:
         match verb:
             case "attach":

@@ -47,8 +47,12 @@ class AcpRuntime(Runtime):
         self._config = AgentConfig(title, launch, SignIn(), claim, notes)
         self.lobby = partial(AgentLobby, self._config)
 
+    @property
+    def id_space(self) -> str:
+        return f"{self.name}/agents/{self._agent}"
+
     def _claim(self, thread_id: str) -> Claim:
-        return Claim(self.name, state_folder() / self.name / "claims" / self._agent, thread_id)
+        return Claim(self.id_space, state_folder() / self.id_space / "claims", thread_id)
 
     async def create(self, host: Host, workspace: Workspace) -> Engine:
         return AcpEngine(host, self._config, workspace, None)

@@ -81,7 +81,7 @@ def _opaque(package: Package, machine: Machine, program: Program, chosen_node: s
 
 
 def _locate(package: Package, machine: Machine, command: str | None) -> tuple[str, str]:
-    kind = f"{package.command}Spawn"
+    kind = "agentSpawn" if package.command.endswith("-acp") else f"{package.command}Spawn"
     if command is not None:
         if command.strip().endswith((".js", ".mjs", ".cjs")) and os.path.isfile(machine.expand(command)):
             return machine.expand(command), "chosen"

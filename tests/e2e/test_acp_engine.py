@@ -128,3 +128,9 @@ def test_rules_answer_the_requests_that_an_agent_makes(lab):
     assert [each["outcome"]["optionId"] for each in do(editor.new(), *steps)] == ["go", "go", "go", "no"]
     [question] = editor.questions
     assert question["params"]["options"][1]["name"] == "Always allow in this project: run:git log"
+
+
+def test_two_agents_can_each_have_a_thread_of_the_same_id_open(lab):
+    first, second = (lab.editor(*PUPPET, "same id", name).new() for name in ("one", "other"))
+    assert first.id == second.id
+    assert (first.say("[]").stop, second.say("[]").stop) == ("end_turn", "end_turn")

@@ -61,9 +61,9 @@ def kinds_in_the_source():
 
     names = [call.args[0] for call in calls(everything, "Package", "exit_failure")]
     programs = {name.value for name in names if isinstance(name, ast.Constant)}
-    # An ACP adapter is searched for by its own name, but it runs and ends as "agent".
-    starts = {"Spawn": programs, "Exited": {program for program in programs if not program.endswith("-acp")}}
-    return {start + kind for kind in found for start in starts.get(kind, [""])}
+    # Another agent's ACP adapter goes by "agent".
+    starts = {program for program in programs if not program.endswith("-acp")}
+    return {start + kind for kind in found for start in (starts if kind in ("Spawn", "Exited") else [""])}
 
 
 def test_the_page_has_the_error_types_of_the_source_and_no_others():

@@ -81,7 +81,7 @@ class Undo:
         plan, first = await self._plan(wanted), chosen.first
         talk = f"The conversation goes back to before this prompt:\n\n{fenced(first.title)}" if first else ""
         caveats = self._caveats(chosen.turns, chosen.forgotten)
-        if not await self.confirm(f"Undo {chosen.words}?", _joined(*self._listed(plan), talk, *caveats)):
+        if not await self.confirm(f"Undo {chosen.words}?", _joined(*self._listed(plan, done=False), talk, *caveats)):
             return "Nothing was undone."
         # The user may have gone on working while the question was open.
         plan = await self._plan(wanted)
@@ -178,10 +178,14 @@ class Undo:
     def _note(self, what: str, plan: restore.Plan) -> str:
         return _joined(f"[The user has {what}. Read these files again before you rely on them.]", *self._listed(plan))
 
-    def _listed(self, plan: restore.Plan) -> list[str]:
+    def _listed(self, plan: restore.Plan, *, done: bool = True) -> list[str]:
         return [
-            self._named("Files put back", (step.path for step in plan.steps if step.after)),
-            self._named("Files removed", (step.path for step in plan.steps if not step.after)),
+            self._named(
+                "Files put back" if done else "Files to put back", (step.path for step in plan.steps if step.after)
+            ),
+            self._named(
+                "Files removed" if done else "Files to remove", (step.path for step in plan.steps if not step.after)
+            ),
             self._named("Left alone, since somebody has changed them", plan.left_alone),
             "" if plan.steps else "No file changes.",
         ]

@@ -61,7 +61,7 @@ while message := wait_for(lambda message: "id" in message):
         send(id=message["id"], error={"code": -32000, "message": "Run `puppet login`."})
         continue
     elif method == "session/new":
-        result = {"sessionId": uuid.uuid4().hex, "_meta": params.get("_meta", {})}
+        result = {"sessionId": "1" if "same id" in sys.argv else uuid.uuid4().hex, "_meta": params.get("_meta", {})}
         result["modes"] = {
             "currentModeId": "bold",
             "availableModes": [{"id": id, "name": id} for id in ("bold", "careful")],
