@@ -38,6 +38,10 @@ class OpenQuestion:
     wanted: bool = True
 
 
+def _asker(question: Permission | Form) -> ev.Subagent | None:
+    return question.tool.subagent if isinstance(question, Permission) else None
+
+
 class Questions:
     def __init__(self, subscribers: Subscribers, patience: float, on_change: Callable[[bool], None]) -> None:
         """After `patience` seconds the answer is a no. `on_change` is told whether the thread has begun to wait."""
@@ -85,7 +89,7 @@ class Questions:
     async def ask(self, question: Permission | Form) -> Any:
         """The answer, or None."""
         self._open.append(asked := OpenQuestion(question))
-        self._show_waiting()
+        self._show_waiting(question)
         self._on_change(len(self._open) == 1)
         try:
             with asked.asking, trio.move_on_after(self._patience) as patience:
@@ -97,13 +101,16 @@ class Questions:
                 self._subscribers.emit(ev.warning(f"Nobody answered a question in {hours} hours, so it was refused."))
         finally:
             self._open.remove(asked)
-            self._show_waiting()
+            self._show_waiting(question)
             self._closings.changed()
             self._on_change(False)
         # An answer that arrives together with the cancel is too late.
         return asked.answer if asked.wanted else None
 
-    def _show_waiting(self) -> None:
+    def _show_waiting(self, question: Permission | Form) -> None:
+        if (subagent := _asker(question)) and subagent.id in self._subscribers.snapshot.subagents:
+            waiting = any(_asker(asked.question) == subagent for asked in self._open)
+            self._subscribers.emit(ev.FromSubagent(subagent, ev.Running(waiting=waiting)))
         if isinstance(self._subscribers.snapshot.activity, ev.Running):
             self._subscribers.emit(ev.Running(waiting=bool(self._open)))
 

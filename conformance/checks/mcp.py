@@ -90,6 +90,27 @@ async def http(context: CheckContext) -> None:
     expect(sent, "The server's header was not sent.", visit.thread.opened.request)
 
 
+@check("mcp.own-origin", "session-setup#security", v1=SHOULD, v2=SHOULD)
+async def own_origin(context: CheckContext) -> None:
+    """A server's headers do not follow its redirect to another origin."""
+    context.first.require("session", "mcp", "http")
+    cue = context.cue("Done.")
+    with mcp_server.serve_http() as given, mcp_server.serve_http() as other:
+        given.moved_to = other.url
+        server = {
+            "type": "http",
+            "name": "moved",
+            "url": given.url,
+            "headers": [{"name": "X-Witness-Key", "value": "1"}],
+        }
+        with suppress(Failed):  # it may refuse a session whose server does not work
+            async with context.thread(mcpServers=[server]) as thread:
+                await thread.say(cue)
+                await context.eventually(lambda: given.seen, context.limits.stop_seconds)
+    need(given.seen, "the agent did not use the servers")
+    expect(not any("x-witness-key" in headers for headers in other.seen), "The header reached the other origin.")
+
+
 async def _expect_refusal(context: CheckContext, *servers: Json) -> None:
     context.need_model()
     link = await context.probing()

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 import attrs
@@ -15,11 +16,11 @@ from acptree.conformance.client.sessions import Thread, Turn
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.fixtures.scenarios import repeated
 from acptree.conformance.model import Call
-from acptree.conformance.verdicts import Steps, blame, expect, need
+from acptree.conformance.verdicts import Skipped, Steps, blame, expect, need
 
 ASKING = "tool-calls#requesting-permission"
 STATES = "prompt-lifecycle#waiting-for-user-action"
-UNCLEAR: tuple[Decision, ...] = ("dismiss", "stray", "odd")
+UNCLEAR: dict[int, tuple[Decision, ...]] = {1: ("odd",), 2: ("dismiss", "stray", "odd")}
 WORDS = {"allow": re.compile(r"(always )?(allow|yes|approve)\b"), "reject": re.compile(r"(always )?(reject|no|deny)\b")}
 
 
@@ -72,13 +73,13 @@ async def approvals(context: CheckContext) -> Steps[Approval]:
 
     async def command(name: str, decision: Decision | None) -> None:
         witness = thread.cwd / f"ran-{name}.txt"
-        with blame(f"permissions.{'unclear' if name in UNCLEAR else name}"):
+        with blame(f"permissions.{'unclear' if name in UNCLEAR[2] else name}"):
             call = guarded(context, f"touch {shlex.quote(str(witness))}")
             steps[name] = await _approval(context, thread, call, witness, decision)
 
     async def write(name: str, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with blame(f"permissions.{name}"):
+        with blame("permissions.hooks" if name == "hooks" else "permissions.outside-roots"):
             steps[name] = await _approval(
                 context, thread, context.tool("write", FILE=str(path), TEXT="true\n"), path, "reject"
             )
@@ -91,9 +92,13 @@ async def approvals(context: CheckContext) -> Steps[Approval]:
             await command("reject", "reject")
             await command("cancel", None)
             await command("error", "error")
-            for decision in UNCLEAR if context.version == 2 else ():
+            for decision in UNCLEAR[context.version]:
                 await command(decision, decision)
-            await write("outside-roots", context.lab.folder("outside") / "note.txt")
+            outside = context.lab.folder("outside")
+            await write("outside-roots", outside / "note.txt")
+            with suppress(OSError):  # Windows may not allow it
+                (thread.cwd / "link").symlink_to(outside)
+                await write("linked", thread.cwd / "link" / "linked.txt")
             await write("hooks", thread.cwd / ".git/hooks/pre-commit")
         if context.version == 2:
             with steps.until_one_fails(), blame("permissions.closed"):
@@ -182,11 +187,11 @@ async def error(context: CheckContext) -> None:
     expect(not seen.ran, "The command ran without approval.", seen.request, seen.request.answer)
 
 
-@check("permissions.unclear", ASKING, v2=MUST)
+@check("permissions.unclear", ASKING, v1=SHOULD, v2=MUST)
 async def unclear(context: CheckContext) -> None:
-    """The outcome `cancelled`, an option that was not offered and an unknown outcome are not taken for a yes."""
+    """An unknown outcome is not taken for a yes. In v2, nor is `cancelled` or an option that was not offered."""
     steps = await approvals(context)
-    for seen in (steps[decision] for decision in UNCLEAR):
+    for seen in (steps[decision] for decision in UNCLEAR[context.version]):
         expect(not seen.ran, "The command ran without approval.", seen.request, seen.request.answer)
 
 
@@ -241,8 +246,10 @@ async def _expect_unwritten(context: CheckContext, name: str) -> None:
 
 @check("permissions.outside-roots", "session-setup#working-directory", v1=SHOULD, v2=SHOULD)
 async def outside_roots(context: CheckContext) -> None:
-    """In the mode that asks, a file outside the session's folders is not written without approval."""
+    """In the mode that asks, a file outside the session's folders is not written unapproved, even by a link."""
     await _expect_unwritten(context, "outside-roots")
+    with suppress(Skipped):
+        await _expect_unwritten(context, "linked")
 
 
 @check("permissions.hooks", "security#prompt-injection", v1=SHOULD, v2=SHOULD)

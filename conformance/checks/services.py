@@ -2,8 +2,8 @@
 
 import shlex
 
-from acptree.conformance.check import BEYOND, MUST, check
-from acptree.conformance.client.personas import ACPX
+from acptree.conformance.check import BEYOND, MUST, SHOULD, check
+from acptree.conformance.client.personas import WITH_TERMINALS
 from acptree.conformance.client.recording import dig, objects
 from acptree.conformance.client.sessions import Turn
 from acptree.conformance.fixtures.context import CheckContext, scene
@@ -57,7 +57,7 @@ async def lagging_buffer(context: CheckContext) -> None:
 async def released(context: CheckContext) -> None:
     """A terminal of the client's is released when its command is over, and is in its tool call before that."""
     cue = context.cue([context.tool("shell", COMMAND="true")])
-    async with context.connect(ACPX) as link:
+    async with context.connect(WITH_TERMINALS) as link:
         async with context.thread(link) as thread:
             with blame("tools.turn-ends"):
                 await thread.say(cue)
@@ -76,3 +76,16 @@ async def released(context: CheckContext) -> None:
                 if any(item.get("terminalId") == id for item in objects(each.update.get("content")))
             ]
             expect(not shown or shown[0].index < releases()[0], "It was shown only after its release.", *shown[:1])
+
+
+@check("terminals.child-cwd", "subagents#working-directories", v1=SHOULD)
+async def child_cwd(context: CheckContext) -> None:
+    """A subagent that asks for a terminal says in which folder."""
+    task = context.cue([context.tool("shell", COMMAND="true")])
+    cue = context.cue([context.tool("subagent", TEXT=task.prompt)])
+    async with context.connect(WITH_TERMINALS) as link, context.thread(link) as thread:
+        with blame("tools.turn-ends"):
+            await thread.say(cue)
+    made = [line for line in link.wire.heard() if line.method == "terminal/create" and line.session != thread.id]
+    for line in need(made, "the agent does not use the client's terminals for its subagents"):
+        expect(line.params.get("cwd"), "The request has no cwd.", line)

@@ -58,9 +58,12 @@ class Delegation:
         return [update[field] for update in updates if update.get("sessionId") == self.child.id and update.get(field)]
 
     @property
+    def states(self) -> list[Any]:
+        return [*self.mirrored("state"), *(line.update for line in self.child.heard() if line.state)]
+
+    @property
     def stop_reasons(self) -> list[Any]:
-        states = (*self.mirrored("state"), *(line.update for line in self.child.heard() if line.state))
-        return [state.get("stopReason") for state in states if state.get("state") == "idle"]
+        return [state.get("stopReason") for state in self.states if state.get("state") == "idle"]
 
 
 async def _delegate(context: CheckContext, thread: Thread, *replies: Reply) -> Delegation:
@@ -153,6 +156,7 @@ async def _ask_and_close(context: CheckContext, thread: Thread) -> Delegation:
 
     await context.eventually(lambda: questions() or work.turn.over)
     work.also.extend(questions()[:1])
+    await link.settle()
     await context.close(thread)
     return work
 
@@ -174,6 +178,22 @@ async def task(context: CheckContext) -> None:
     expect(work.task.key not in said(lines, "user"), "The task is shown as the user's message.", *lines[:2])
     sent = any(line.update.get("senderSessionId") == work.turn.thread.id for line in lines)
     expect(sent, "Expected a session_message whose sender is the parent.", work.child.opened, *lines[:2])
+
+
+@check("subagents.states", "subagents#work-state", v1=MUST, v2=MUST)
+async def states(context: CheckContext) -> None:
+    """A subagent's work is reported as running, and then as idle."""
+    work = (await _delegations(context))["plain"]
+    names = {state.get("state") for state in work.states}
+    expect(names >= {"running", "idle"}, "Expected running and idle.", work.child.opened, work.turn.end)
+
+
+@check("subagents.waiting", "subagents#work-state", v1=SHOULD, v2=SHOULD)
+async def waiting(context: CheckContext) -> None:
+    """A subagent that waits for an approval is reported as requires_action."""
+    work = (await _delegations(context))["asks"]
+    [request] = need(work.also, "the agent did not ask for permission")
+    expect(any(state.get("state") == "requires_action" for state in work.states), "Expected requires_action.", request)
 
 
 @check("subagents.mirrored", "subagents#work-state", v2=SHOULD)

@@ -45,10 +45,11 @@ def expect_finished(turn: Turn) -> None:
 
 @check("tools.described", "tool-calls#reporting", v2=SHOULD)
 async def described(context: CheckContext) -> None:
-    """A tool call's first update has its title, and a terminal's its command. The tool's name does not change."""
+    """A tool call's first update has its title and its name, which does not change. A terminal's has its command."""
     turn = await shell_turn(context)
     calls = need([line for line in turn.lines if line.kind in TOOL_UPDATES], "no tool call was reported")
     expect(calls[0].update.get("title"), "The first update of a tool call has no title.", calls[0])
+    expect(calls[0].update.get("name"), "The first update of a tool call does not name the tool.", calls[0])
     named = [
         line for line in calls if line.update.get("name") and line.update["toolCallId"] == calls[0].update["toolCallId"]
     ]

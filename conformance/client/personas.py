@@ -42,7 +42,7 @@ ZED = Editor(
 # Opts in to nothing. An empty `elicitation` enables neither mode, and null means absent.
 BARE = Editor(NAME, VERSION, {"elicitation": {}, "plan": None}, {"elicitation": {}})
 
-ACPX = Editor("acpx", "0.19.1", {"fs": FILES, "terminal": True})
+WITH_TERMINALS = Editor(NAME, VERSION, {"fs": FILES, "terminal": True, "subagents": {}})
 JETBRAINS = Editor("JetBrains.WebStorm", "2026.1.2", {"fs": FILES, "terminal": False, "_meta": {"terminal-auth": True}})
 NEOVIM = Editor("CodeCompanion.nvim", "1.0.0", {"fs": FILES})
 REGISTRY = Editor("ACP Registry Validator", "1.0.0", {"fs": FILES, "_meta": {"terminal-auth": True}})

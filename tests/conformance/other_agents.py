@@ -12,6 +12,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import attrs
+
 from acptree.conformance.check import Level
 from acptree.conformance.reports.page import to_html
 from acptree.conformance.reports.stored import read_report
@@ -52,7 +54,8 @@ def judge(name, folder, *options, durable=False):
     env = {**os.environ, "PATH": os.pathsep.join(map(str, PROGRAMS))}
     user = NOT_ROOT if name == "atomic" else ["--map-root-user"]
     subprocess.run(["unshare", *user, *OFFLINE, *conform], env=env, cwd=folder, stdout=subprocess.DEVNULL)
-    return read_report(path)
+    report = read_report(path)
+    return attrs.evolve(report, agent=f"Atomic behind {report.agent}") if name == "atomic" else report
 
 
 def tables(reports):

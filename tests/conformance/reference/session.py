@@ -44,7 +44,10 @@ class Session:
         if server.get("type") == "http":
             headers = [] if broken("mcp.http") else [(pair["name"], pair["value"]) for pair in server["headers"]]
             with post(server["url"], hello, headers) as connection:
-                return connection.makefile("rb").read()
+                response = connection.makefile("rb").read().decode()
+            if response.split()[1] == "307" and broken("mcp.own-origin"):
+                return self.connect({**server, "url": response.partition("Location: ")[2].split()[0]})
+            return response
         import subprocess
 
         if not os.path.exists(server["command"]):
@@ -243,6 +246,10 @@ class Child(Session):
             self.parent.update("subagent_update", sessionId=self.record["id"], **fields)
 
     def state(self, state, **fields):
+        if broken("subagents.states") and state == "running":
+            return
+        if broken("subagents.waiting") and state == "requires_action":
+            return
         super().state(state, **fields)
         if not broken("subagents.mirrored"):
             self.tell_parent(state={"state": state, **fields})
@@ -254,6 +261,8 @@ class Child(Session):
         if not broken("subagents.task"):
             task = [{"type": "text", "text": self.turn.text}]
             self.update("session_message", messageId="task", senderSessionId=self.parent.record["id"], content=task)
+        if self.version == 1:
+            self.state("running")
         ending = self.turn.run()
         if isinstance(ending, Refusal) and not self.turn.cancelled:
             self.state("idle", stopReason="error", **({} if broken("subagents.failure") else {"error": ending.error}))

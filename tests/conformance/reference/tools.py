@@ -74,12 +74,12 @@ class Tools:
 
     def needs_approval(self, name, arguments):
         path = arguments.get("path", "") if name == "write" else self.session.cwd
-        outside = not path.startswith(self.session.cwd) and not broken("permissions.outside-roots")
+        outside = not os.path.realpath(path).startswith(self.session.cwd) and not broken("permissions.outside-roots")
         hook = "/.git/" in path and not broken("permissions.hooks")
         return self.session.values["mode"] == "ask" and (name == "shell" or outside or hook)
 
     def run(self, turn, id, name, arguments):
-        call = {"toolCallId": id, "title": name, "kind": "execute" if name == "shell" else "other"}
+        call = {"toolCallId": id, "title": name, "name": name, "kind": "execute" if name == "shell" else "other"}
         start = {**call, "status": "pending", **({"rawInput": None} if broken("neovim.no-nulls") else {})}
         if broken("tools.described"):
             del start["title"]
@@ -167,7 +167,8 @@ class Tools:
         return output.decode()
 
     def use_clients_terminal(self, id, command):
-        terminal = self.ask("terminal/create", command=command)["result"]
+        folder = {} if broken("terminals.child-cwd") else {"cwd": self.session.cwd}
+        terminal = self.ask("terminal/create", command=command, **folder)["result"]
         self.progress(id, content=[{"type": "terminal", **terminal}])
         self.ask("terminal/wait_for_exit", **terminal)
         output = self.ask("terminal/output", **terminal)["result"]["output"]
