@@ -73,6 +73,8 @@ class AtomicEngine(PiRpcEngine):
         self._note = note  # where the conversation is now
         self._restored = note is not None and not loaded
         self._overlays = Overlays()
+        self._cut_short = False  # its last answer hit the token limit
+        self._may_continue = False  # Atomic has settled at the token limit, and has had no message since
         self._starts = Watched()
 
     # One process
@@ -149,7 +151,21 @@ class AtomicEngine(PiRpcEngine):
 
     # Its records
 
+    def _settle_continuation(self, record: Json) -> None:
+        """After a second answer in a row that hit the token limit, 0.9.15 settles, goes on, and never settles again."""
+        tracker = self.process.turn_tracker
+        match record:
+            case {"type": "message_end", "message": {"role": "assistant", "stopReason": reason}}:
+                self._cut_short = reason == "length"
+            case {"type": "agent_settled"}:
+                self._may_continue = self._cut_short
+            case {"type": "message_start", "message": {"role": "user" | "custom"}}:
+                self._may_continue = False
+            case {"type": "agent_end"} if self._may_continue and tracker.running:
+                tracker.observe({"type": "agent_settled"})
+
     def on_record(self, record: Json) -> bool:
+        self._settle_continuation(record)
         if self.workflows.observe(record):
             return True
         tracker, command = self.process.turn_tracker, self.workflows.command

@@ -163,3 +163,9 @@ def test_listing_threads_runs_none_of_the_users_extensions(lab):
     named = lab.write(lab.folder / "named.js", f"export default function () {{ {body} }}")
     assert AtomicRig(lab).editor("--", "-e", str(named)).threads(cwd=str(lab.project)) == []
     assert not (lab.project / "ran").exists()
+
+
+def test_a_run_that_atomic_never_settles_after_its_token_limit_still_ends(fake):
+    thread = fake.editor().new()
+    assert thread.say("Ramble").stop == "max_tokens"
+    assert thread.say("Hello").text.endswith("Noted.")

@@ -82,6 +82,10 @@ class Atomic:
         self.turn = None
         self.write("agent_end", messages=[])
         self.write("agent_settled", aborted=aborted)
+        if fields["content"] == "Ramble":  # as 0.9.15 goes on after its token limit
+            self.write("agent_start")
+            self.message("assistant", content=[{"type": "text", "text": "And on."}], stopReason="stop")
+            self.write("agent_end", messages=[])
 
     async def think(self, prompt):
         await asyncio.sleep(0.01)
@@ -90,6 +94,8 @@ class Atomic:
             await self.call("workflow", {"action": "answer", "runId": waiting[1], "text": prompt.split("\n")[0]})
         for name, arguments in re.findall(r"^Call (\S+) (.*)", prompt, re.MULTILINE):
             await self.call(name, json.loads(arguments))
+        if prompt == "Ramble":
+            return self.message("assistant", content=[{"type": "text", "text": "On"}], stopReason="length")
         if prompt.endswith("Stall"):
             await asyncio.Future()
         if prompt.startswith("Stream "):
