@@ -295,7 +295,8 @@ class Session:
 
     def _changed(self) -> None:
         self._updated = time.time()
-        self._count_idle_time()
+        if not self._is_asleep():  # The time before a sleep was idle too.
+            self._count_idle_time()
         self._sleep.count_afresh()
         self.actor.touch()
         self.changes.changed()
