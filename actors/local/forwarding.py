@@ -20,7 +20,7 @@ from acptree.actors.local.admission import caller, first_line
 from acptree.actors.local.client import ANSWER_SECONDS, adapter_of, live_threads
 from acptree.actors.local.entry import HOST_ENDED, failed_turn
 from acptree.actors.session.registry import Registry
-from acptree.protocol.jsonrpc.errors import REQUEST_CANCELLED, Failure, RpcError
+from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.peer import CLIENT, Peer, Request
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.transport.lines import Lines, Transport
@@ -91,21 +91,14 @@ class OtherHost:
         self._editor.notify(method, params)
 
     async def pass_on(self, request: Request, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """It is written before the caller goes on, and answered by the reader, so both sides keep their order."""
-        with trio.CancelScope() as scope:
-            if request.method == "session/prompt":
-                request.on_cancel = scope.cancel
-                if request.withdrawn:
-                    scope.cancel()
-            task_status.started()
-            try:
-                await self.peer.request(request.method, request.params, request.respond)
-            except RpcError as error:
-                request.fail(error)
-            except Disconnected:
-                request.fail(Failure("hostExited", HOST_ENDED))
-        if scope.cancelled_caught:
-            request.fail(RpcError(REQUEST_CANCELLED, "The request was cancelled."))
+        """It is written before the caller goes on, so the editor's messages keep their order."""
+        task_status.started()
+        try:
+            await self.peer.forward(request)
+        except RpcError as error:
+            request.fail(error)
+        except Disconnected:
+            request.fail(Failure("hostExited", HOST_ENDED))
 
     def fail_turns(self) -> None:
         for thread_id in [thread_id for thread_id, running in self._running.items() if running]:
@@ -174,7 +167,6 @@ class HostConnection(Connection):
     ) -> list[Message]:
         """Returns a message that it has taken and not passed on, if there is one."""
         taken: list[Message] = []
-        # When the editor goes, the writer is cancelled with the requests, so none is withdrawn and the turn runs on.
         async with trio.open_nursery() as talking:
             await talking.start(other.peer.run)
             async with trio.open_nursery() as requests:

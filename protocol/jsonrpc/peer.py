@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 import attrs
@@ -152,6 +153,18 @@ class Peer:
             finally:
                 if not call.done.is_set() and self._quirks.withdraws:
                     self.notify("$/cancel_request", {"requestId": call.id})
+
+    async def forward(self, request: Request) -> None:
+        """Have the other side answer a request that came over another connection, and decide on its withdrawal.
+
+        The reader passes a result on, so that keeps its place among the messages. Raises as `request` does.
+        """
+        with self._calls.open(request.respond) as call:
+            self.send({"id": call.id, "method": request.method, "params": request.params})
+            request.on_cancel = partial(self.notify, "$/cancel_request", {"requestId": call.id})
+            if request.withdrawn:
+                request.on_cancel()
+            await call.result()
 
     async def _read(self) -> None:
         while frames := await self._transport.receive():

@@ -166,6 +166,11 @@ def test_after_an_upgrade_the_editor_gets_its_running_thread_back_and_new_ones_s
     loaded.wait(lambda updates: updates.text == "done")
     turn = loaded.start("stall")
     loaded.wait(lambda updates: "stalling" in updates.text)
+    queued = loaded.start("queued")
+    for prompt in (turn, queued):  # The first is past being withdrawn.
+        new.notify("$/cancel_request", requestId=prompt.call.id)
+    assert queued.end().stop == "cancelled"
+    assert not turn.call.answered
     loaded.cancel()
     assert turn.end().stop == "cancelled"
 
