@@ -203,6 +203,9 @@ class Engine(ABC):
         """Whether its idle process could be stopped now and started again later, and the user would never know."""
         return False
 
+    async def before_wake(self) -> None:  # noqa: B027 (most engines' threads have no other writer)
+        """Emit what has become of the stored thread during a sleep. What `run` then says again is not shown again."""
+
     def ahead_of_time(self) -> Launch | None:
         """What to start ahead of time for the next thread."""
         return None

@@ -146,6 +146,8 @@ class EngineHost:
     async def _run(self, actor: Actor) -> None:
         assert self._start is not None
         why, self._start, self._process, self._delegation = self._start, Start.RESTART, None, None
+        if why is Start.WAKE:
+            await self.engine.before_wake()
         self._startup.begin(quietly=why is Start.WAKE)
         async with trio.open_nursery() as running:
             await running.start(self.engine.run, why)

@@ -94,7 +94,7 @@ class AtomicEngine(PiRpcEngine):
         if self.start_ended.is_set():
             self.start_ended = trio.Event()
         try:
-            await self.run_process(started)
+            await self.run_process(start, started)
         except Failure as failure:
             if self.start_ended.is_set():
                 raise failure.but(self.workflows.lose()) from None

@@ -16,6 +16,7 @@ from acptree.runtimes.pi_rpc.content import text_in
 from acptree.runtimes.pi_rpc.entries import branch
 from acptree.runtimes.pi_rpc.hook import Hook
 from acptree.runtimes.storage.modes import keep_mode
+from acptree.runtimes.storage.subagents import SubagentFiles
 from acptree.supervision.blocking import off_loop
 
 
@@ -24,6 +25,7 @@ class PiConversation:
     """Implements `Conversation`. `file` first has the process take in what others have added to it."""
 
     file: Callable[[], Awaitable[str]]
+    thread_id: Callable[[], str]
     hook: Callable[[], Hook]
     mode: Callable[[], Mode]
 
@@ -45,6 +47,7 @@ class PiConversation:
         file = await self.file()
         thread_id, path = await off_loop(lambda: session_files.copy(file, session_files.current_branch(file)))
         keep_mode("pi", thread_id, self.mode())
+        await off_loop(SubagentFiles("pi", self.thread_id()).copy_to, SubagentFiles("pi", thread_id))
         await off_loop(session_files.append_name, path, title)
         return thread_id
 

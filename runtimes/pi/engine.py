@@ -14,13 +14,13 @@ from acptree.runtimes.interface import Host, Start
 from acptree.runtimes.pi import hold, session_files
 from acptree.runtimes.pi.conversation import PiConversation
 from acptree.runtimes.pi.launch import held_launch
-from acptree.runtimes.pi.other_writers import OtherWriters, has_messages
+from acptree.runtimes.pi.other_writers import OtherWriters, beyond, has_messages
 from acptree.runtimes.pi.sleep import holds_nothing
 from acptree.runtimes.pi.store import Store
 from acptree.runtimes.pi_rpc.engine import PiRpcEngine
-from acptree.runtimes.pi_rpc.entries import branch
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.records import State
+from acptree.runtimes.pi_rpc.translate import REPLAY_BATCH
 from acptree.runtimes.storage.index import Note
 from acptree.runtimes.storage.subagents import SubagentFiles
 from acptree.runtimes.workspace import Workspace
@@ -28,7 +28,10 @@ from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
 
-READ_BATCH = 250
+DIVERGED = (
+    "Another pi wrote to this thread without having seen the latest turn here.\n"
+    "Its turns are on a branch of their own, which /tree shows in pi's terminal."
+)
 
 
 class PiEngine(PiRpcEngine):
@@ -52,9 +55,11 @@ class PiEngine(PiRpcEngine):
         self._thread = thread  # where the conversation is now
         self._catching_up = trio.StrictFIFOLock()
         self._started = trio.Event()  # by its first process
-        self._waking = False
-        self._slept_at: int | None = None  # the size of the thread's file, all of which the editor had been shown
-        self.conversation = PiConversation(self._current_file, lambda: self.process.hook, lambda: self.gate.mode)
+        self._slept_on: str | None = None  # the entry at which it fell asleep, or "" if it had no file then
+        self._knows_file = False  # it is waking, and nobody has written to the file meanwhile
+        self.conversation = PiConversation(
+            self._current_file, lambda: self.thread_id or "", lambda: self.process.hook, lambda: self.gate.mode
+        )
 
     async def _current_file(self) -> str:
         await self.catch_up()
@@ -68,8 +73,8 @@ class PiEngine(PiRpcEngine):
             if self._after_start and start is not Start.WAKE:
                 self.host.actor.beside(partial(self._after_start, self.host), RpcError, Disconnected)
 
-        self._waking = start is Start.WAKE
-        await self.run_process(started)
+        self._slept_on = None
+        await self.run_process(start, started)
 
     @property
     def _source(self) -> str | None:
@@ -98,6 +103,7 @@ class PiEngine(PiRpcEngine):
         return ("--session-id", self._thread.id, *(("--name", self._thread.title) if self._thread.title else ()))
 
     async def catch_up(self) -> None:
+        self._slept_on = None  # It has stayed awake after all.
         async with self._catching_up:
             await self._catch_up()
 
@@ -109,8 +115,7 @@ class PiEngine(PiRpcEngine):
         if not has_messages(added):
             return
         if diverged:
-            text = "Another pi wrote to this thread while a turn ran here.\nIts turns are on a branch of their own"
-            self.warn(f"{text}, which /tree shows in pi's terminal.")
+            self.warn(DIVERGED)
             return
         session_files.continue_from(file, added[-1]["id"])
         if (await self.process.client.request("switch_session", sessionPath=file)).get("cancelled"):
@@ -131,17 +136,27 @@ class PiEngine(PiRpcEngine):
         await self.process.options.list_commands()  # A reload may have dropped our extension.
         if hook.holds_remark or not holds_nothing(await hook.ask_memory()):
             return False
-        await self.catch_up()
-        self._slept_at = self._others.checked
+        self._slept_on = str(hook.memory.get("leaf")) if self._source else ""
         return True
 
+    async def before_wake(self) -> None:
+        if (leaf := self._slept_on) is None:
+            return
+        if not (file := self._source):
+            if leaf:
+                self.warn("This thread's file has been deleted.\nThe model no longer has the turns before this one.")
+        elif (await off_loop(session_files.last_entry, file) or {}).get("id") == leaf:
+            self._knows_file = True
+        else:
+            added, diverged = await off_loop(beyond, file, leaf)
+            if diverged:
+                session_files.continue_from(file, leaf)
+            if has_messages(added):
+                self.warn(DIVERGED) if diverged else self._show_added(added)
+
     async def prepare(self) -> None:
-        slept_at, self._slept_at = self._slept_at if self._waking else None, None
-        if slept_at and not self._source:
-            self.warn("This thread's file has been deleted.\nThe model no longer has the turns before this one.")
-        if (source := self._source) and slept_at != self._others.checked:
-            if slept_at is not None and has_messages(added := await off_loop(_branch_after, source, slept_at)):
-                self._show_added(added)
+        known, self._knows_file = self._knows_file, False
+        if (source := self._source) and not known:
             self.translator.used_ids |= await off_loop(session_files.call_ids, source, abandon=True)
             if title := await off_loop(session_files.title, source, abandon=True):
                 self.show_title(title)
@@ -177,7 +192,7 @@ class PiEngine(PiRpcEngine):
         head, reading = await off_loop(session_files.first_line, file), session_files.current_branch(file)
 
         def read_on() -> tuple[list[Json], bytes]:
-            return list(itertools.islice(reading, READ_BATCH)), session_files.first_line(file)
+            return list(itertools.islice(reading, REPLAY_BATCH)), session_files.first_line(file)
 
         while True:
             batch, head_now = await off_loop(read_on)
@@ -192,7 +207,3 @@ class PiEngine(PiRpcEngine):
             else:
                 break
         yield translator.replay_end()
-
-
-def _branch_after(file: str, start: int) -> list[Json]:
-    return branch(list(session_files.entries(file, start)))

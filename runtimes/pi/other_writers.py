@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.discovery.node import is_shortage
@@ -12,48 +13,67 @@ from acptree.runtimes.pi_rpc.entries import ancestry, by_id
 from acptree.supervision.blocking import off_loop
 
 
+class Additions(NamedTuple):
+    entries: list[Json]
+    diverged: bool = False  # They branch off before a message of ours, which following them would take from the model.
+
+
 class OtherWriters:
     """Made before the process reads the file, and lasts as long as that process."""
 
     def __init__(self, file: str | None) -> None:
-        self.checked = _size(file) if file else 0
+        self._checked = _size(file) if file else 0
 
-    async def look(self, file: str, client: PiClient) -> tuple[list[Json], bool]:
-        """The entries that our process lacks, and whether it has said more on a branch of its own."""
-        if (size := _size(file)) <= self.checked:
-            return [], False
+    async def look(self, file: str, client: PiClient) -> Additions:
+        """The turns that have been added since the last look, and that our process lacks."""
+        if (size := _size(file)) <= self._checked:
+            return Additions([])
         try:
-            added = by_id(await off_loop(list, session_files.entries(file, self.checked)))
+            tip = await _foreign_tip(await off_loop(_tree, file, self._checked), client)
+            tree = await off_loop(_tree, file) if tip else {}
         except OSError as error:
             if is_shortage(error):
-                return [], False  # The thread can work without, and the next prompt looks again.
+                return Additions([])  # The thread can work without, and the next prompt looks again.
             raise
-        self.checked = size
-        parents = {entry.get("parentId") for entry in added.values()}
-        ours: set[str] = set()
-        theirs: list[Json] = []
-        for tip in (key for key in added if key not in parents):
-            try:
-                await client.request("get_entries", since=tip)
-            except Refused as refusal:
-                if refusal.message.startswith("Entry not found"):
-                    theirs = ancestry(dict(added), tip)
-            else:
-                ours.update(entry["id"] for entry in ancestry(dict(added), tip))
-        if not theirs:
-            return [], False
-        shared = {entry["id"] for entry in theirs}
-        diverged = has_messages(added[key] for key in ours - shared)
-        return await _unknown(theirs, client), diverged
+        self._checked = size
+        theirs = _branch_to(tree, tip)
+        for at in reversed(range(len(theirs) - 1)):
+            with suppress(Refused):
+                leaf = (await client.request("get_entries", since=theirs[at]["id"])).get("leafId")
+                return Additions(theirs[at + 1 :], has_messages(_without(_branch_to(tree, leaf), theirs)))
+        return Additions(theirs)
 
 
-async def _unknown(branch: list[Json], client: PiClient) -> list[Json]:
-    """The end of `branch` that the process has not read or written."""
-    for at in reversed(range(len(branch) - 1)):
-        with suppress(Refused):
-            await client.request("get_entries", since=branch[at]["id"])
-            return branch[at + 1 :]
-    return branch
+async def _foreign_tip(added: dict[str, Json], client: PiClient) -> str | None:
+    """The end of the newest branch that has messages, and that the process has not written."""
+    parents = {entry.get("parentId") for entry in added.values()}
+    for tip in (key for key in reversed(added) if key not in parents):
+        try:
+            await client.request("get_entries", since=tip)
+        except Refused as refusal:
+            if refusal.message.startswith("Entry not found") and has_messages(_branch_to(added, tip)):
+                return tip
+    return None
+
+
+def beyond(file: str, leaf: str) -> Additions:
+    """What a process that opens the file would have, and one that had stopped at `leaf` had not. It blocks."""
+    tree = _tree(file)
+    ours, theirs = _branch_to(tree, leaf), _branch_to(tree, next(reversed(tree), None))
+    return Additions(_without(theirs, ours), has_messages(_without(ours, theirs)))
+
+
+def _tree(file: str, start: int = 0) -> dict[str, Json]:
+    return by_id(list(session_files.entries(file, start)))
+
+
+def _branch_to(tree: dict[str, Json], tip: str | None) -> list[Json]:
+    return ancestry(dict(tree), tip) if tip and tip in tree else []
+
+
+def _without(branch: list[Json], other: list[Json]) -> list[Json]:
+    shared = {entry["id"] for entry in other}
+    return [entry for entry in branch if entry["id"] not in shared]
 
 
 def has_messages(entries: Iterable[Json]) -> bool:

@@ -13,6 +13,7 @@ from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.sign_in import auth_state
 from acptree.runtimes.storage.index import Note, Pages
 from acptree.runtimes.storage.modes import keep_mode, kept_mode
+from acptree.runtimes.storage.subagents import SubagentFiles
 from acptree.runtimes.workspace import Workspace, require_folder
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Policy, Restart
@@ -77,6 +78,8 @@ class PiRuntime(Runtime):
         folder = session_files.folders(self._config, workspace.cwd)[0]
         copy, file = await off_loop(session_files.copy, source.file, kept, workspace.cwd, folder)
         keep_mode(self.name, copy, kept_mode(self.name, thread_id, self._config.permission))
+        calls = await off_loop(session_files.call_ids, file)
+        await off_loop(SubagentFiles(self.name, thread_id).copy_logs_to, SubagentFiles(self.name, copy), calls)
         return self._engine(host, workspace, Note(copy, workspace.cwd, file))
 
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:

@@ -16,7 +16,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.text import title_from
 from acptree.runtimes.delegation import Handover
-from acptree.runtimes.interface import Engine, Host
+from acptree.runtimes.interface import Engine, Host, Start
 from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.pi_rpc import calls, dialogs, slash, trust
 from acptree.runtimes.pi_rpc.client import Refused
@@ -95,12 +95,14 @@ class PiRpcEngine(Engine):
 
     # Starting a process
 
-    async def run_process(self, started: Callable[[], None]) -> NoReturn:
+    async def run_process(self, start: Start, started: Callable[[], None]) -> NoReturn:
         """Serve a process, or another if the first could not reach our extension or met a lock."""
         give_up = trio.current_time() + LOCK_SECONDS
         while True:
             child = await self.spawn(self.config._replace(permission=self.gate.mode, guarded=self.gate.guarded))
             self.take_on(child)
+            # Nobody asks for a wake, so it gives a server that is down no further try.
+            self._mcp_tools.start(trusted=True, retry=start is not Start.WAKE)
             try:
                 await self.process.serve(partial(self._open, started), self.on_record)
             except Failure as failure:
@@ -126,7 +128,6 @@ class PiRpcEngine(Engine):
         self.process = PiProcess(child, host, self.config, translator, self.gate, settings, hook_calls, self.answer)
         translator.tools.clear()
         translator.gated = self.gate.guarded
-        self._mcp_tools.start(trusted=True, retry=True)
 
     async def _open(self, started: Callable[[], None]) -> None:
         await self.prepare()

@@ -50,6 +50,12 @@ class SubagentFiles:
         if self.exist():
             shutil.copytree(self._folder, other._folder, dirs_exist_ok=True)
 
+    def copy_logs_to(self, other: "SubagentFiles", call_ids: set[str]) -> None:
+        """For a thread that has only these calls. The costs are not kept by call, and so are left out."""
+        for log in self.logs().intersection(map(self.log_of, call_ids)):
+            make_private_folder(other._folder)
+            shutil.copy(log, other._folder)
+
     def delete(self) -> None:
         with suppress(FileNotFoundError):
             shutil.rmtree(self._folder)

@@ -10,6 +10,7 @@ export default function reportMemory(pi) {
       const { state, decision } = session?.cacheWarmingStatus ?? {};
       tell(ctx, {
         event: "memory",
+        leaf: ctx.sessionManager.getLeafId(),
         extensions: session?.extensionRunner?.getExtensionPaths?.(),
         tools: pi.getAllTools().map(({ name, sourceInfo }) => [name, sourceInfo?.path]),
         warming: state !== "inactive" && decision?.action === "warm",

@@ -48,7 +48,8 @@ def delegate_a_write(lab):
 @pytest.mark.parametrize("version", [1, pytest.param(2, marks=pytest.mark.full)])
 def test_a_delegate_is_a_child_session_that_is_confined_costed_and_replayed(lab, version):
     delegate_a_write(lab)
-    options = {"env": ENV, "version": version, "capabilities": SUBAGENTS if version == 1 else None}
+    capabilities = {**SUBAGENTS, "session": {"cursors": {}}} if version == 1 else None
+    options = {"env": ENV, "version": version, "capabilities": capabilities}
     editor = lab.editor("pi", "--no-spare", "--permission=ask", **options)
     editor.answer = choosing("allow_once")
     thread = editor.new()
@@ -72,13 +73,18 @@ def test_a_delegate_is_a_child_session_that_is_confined_costed_and_replayed(lab,
     assert again.history.of("subagent_update")[-1]["state"]["state"] == "idle"
     editor.wait(lambda: again.updates(start).of("usage_update"), "the cost")
     assert cost(again.updates(start)) == pytest.approx(total)
+    copy = again.say("/fork").text.split("`")[1]
+    cursor = again.say("Later").updates.of("cursor_update")[0]["cursorId"]
+    earlier = Thread(editor, editor.open("session/fork", sessionId=thread.id, cursorId=cursor).result()["sessionId"])
+    earlier.close()
     again.close()
 
     plain = lab.editor("pi", "--no-spare")
-    [card] = plain.load(thread.id).history.tools
-    assert (kinds(card), card["status"]) == (["content", "diff", "content"], "completed")
-    assert "✓ write made.txt" in card["content"][0]["content"]["text"]
-    plain.request("session/delete", sessionId=thread.id).result()
+    for each in (thread.id, copy, earlier.id):
+        [card] = plain.load(each).history.tools
+        assert (kinds(card), card["status"]) == (["content", "diff", "content"], "completed")
+        assert "✓ write made.txt" in card["content"][0]["content"]["text"]
+        plain.request("session/delete", sessionId=each).result()
     assert not list(lab.home.rglob("subagents/*"))
 
 

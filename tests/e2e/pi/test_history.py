@@ -14,8 +14,8 @@ def file_of(lab):
     return file
 
 
-def in_terminal(lab, prompt):
-    command = [PI, "--session", file_of(lab), "-p", prompt]
+def in_terminal(lab, prompt, file=None):
+    command = [PI, "--session", file or file_of(lab), "-p", prompt]
     subprocess.run(command, env=lab.env, cwd=lab.project, input=b"", check=True, capture_output=True)
 
 
@@ -48,6 +48,32 @@ def test_a_turn_added_elsewhere_during_one_of_ours_is_reported(lab):
     thread = lab.editor("pi", "--no-spare").new()
     thread.say("first")
     thread.say("here")
+    [notice] = thread.say("next").updates.notices
+    assert "branch of their own" in notice
+    assert conversation(lab) == ["first", "here", "next"]
+
+
+def left_open_in_terminal(lab):
+    """A pi that has read the thread as it is now. Call the result to have that one add a turn."""
+    copy = lab.folder / "as it was.jsonl"
+    copy.write_bytes(file_of(lab).read_bytes())
+
+    def say(prompt):
+        size = copy.stat().st_size
+        in_terminal(lab, prompt, copy)
+        with file_of(lab).open("ab") as file:
+            file.write(copy.read_bytes()[size:])
+
+    return say
+
+
+def test_a_terminal_that_has_not_seen_the_latest_turn_does_not_take_that_from_the_model(lab):
+    thread = lab.editor("pi", "--no-spare").new()
+    thread.say("first")
+    terminal = left_open_in_terminal(lab)
+    thread.say("here")
+    thread.choose("thought_level", "high")  # which has the file looked at
+    terminal("theirs")
     [notice] = thread.say("next").updates.notices
     assert "branch of their own" in notice
     assert conversation(lab) == ["first", "here", "next"]

@@ -1,13 +1,13 @@
 """Real pi: an idle thread gives up its process when that loses nothing, and the user does not notice."""
 
 import json
-import subprocess
 import sys
 import time
 
 from acptree.conformance.model import Call, Finish, Text
+from tests.e2e.pi.test_history import conversation, in_terminal, left_open_in_terminal
 from tests.support.editor import values
-from tests.support.lab import FAKES, PI, alive, assert_gone, eventually
+from tests.support.lab import FAKES, alive, assert_gone, eventually
 
 SOON = "--sleep-after=0.3"
 
@@ -70,16 +70,41 @@ def test_what_happens_to_the_file_of_a_sleeping_thread_is_shown_when_it_wakes(la
     editor = lab.editor("pi", SOON)
     thread = editor.new()
     thread.say("first")
-    until_asleep(lab, editor)
-    terminal = [PI, "--session", thread.id, "-p", "from the terminal"]
-    subprocess.run(terminal, cwd=lab.project, env=lab.env, input=b"", check=True, capture_output=True)
-    assert thread.say("third").updates.said("user_message") == ["from the terminal"]
-    prompts = [message.text for message in lab.model.requests[-1].messages if message.role == "user"]
-    assert prompts == ["first", "from the terminal", "third"]
+    for number in "12":
+        until_asleep(lab, editor)
+        in_terminal(lab, f"theirs {number}")
+        woken = thread.say(f"ours {number}").updates
+        assert woken.said("user_message") == [f"theirs {number}"]
+        assert ["Another pi" in notice for notice in woken.notices] == [True]
+    assert conversation(lab) == ["first", "theirs 1", "ours 1", "theirs 2", "ours 2"]
 
     until_asleep(lab, editor)
     next(lab.agent_folder.rglob(f"*{thread.id}.jsonl")).unlink()
     assert any("has been deleted" in notice for notice in thread.say("fourth").updates.notices)
+
+
+def test_a_thread_wakes_with_its_own_turns_though_a_terminal_has_gone_on_without_them(lab):
+    editor = lab.editor("pi", SOON)
+    thread = editor.new()
+    thread.say("first")
+    terminal = left_open_in_terminal(lab)
+    thread.say("here")
+    until_asleep(lab, editor)
+    terminal("theirs")
+    notices = thread.say("next").updates.notices
+    assert conversation(lab) == ["first", "here", "next"]
+    assert ["branch of their own" in notice for notice in notices] == [True]
+
+
+def test_a_wake_does_not_start_a_broken_mcp_server_again(lab):
+    broken = {"name": "broken", "command": "sh", "args": ["-c", "echo >> starts"], "env": []}
+    editor = lab.editor("pi", SOON, "--mcp")
+    thread = editor.new(mcpServers=[broken])
+    thread.say("first")
+    thread.wait(lambda updates: any("could not be started" in notice for notice in updates.notices))
+    until_asleep(lab, editor)
+    assert thread.say("again").updates.notices == []
+    assert (lab.project / "starts").read_text() == "\n"
 
 
 def test_a_thread_stays_awake_for_a_job_an_extension_a_server_of_pis_or_a_cache_that_pi_keeps_warm(lab):
