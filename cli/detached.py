@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from acptree.actors.local.client import by_prefix, linked, live_threads, reach
+from acptree.actors.local.client import by_prefix, connected, live_threads, reach
 from acptree.actors.local.entry import NoHost, enter
 from acptree.cli.commands.stdio import HOST_COMMAND
 from acptree.protocol.jsonrpc.errors import Failure
@@ -24,15 +24,15 @@ async def start_detached(
         connection = await off_loop(partial(enter, engine, argv, HOST_COMMAND))
     except NoHost as error:
         raise Failure("disconnected", str(error)) from None
-    async with linked(connection) as link:
-        await link.call("initialize", protocolVersion=1, clientCapabilities={"session": {"notices": {}}})
+    async with connected(connection) as adapter:
+        await adapter.call("initialize", protocolVersion=1, clientCapabilities={"session": {"notices": {}}})
         if stored:
-            await link.call("session/resume", sessionId=stored, cwd=cwd, mcpServers=[])
-        thread_id: str = stored or (await link.call("session/new", cwd=cwd, mcpServers=[]))["sessionId"]
+            await adapter.call("session/resume", sessionId=stored, cwd=cwd, mcpServers=[])
+        thread_id: str = stored or (await adapter.call("session/new", cwd=cwd, mcpServers=[]))["sessionId"]
         if model:
-            await link.call("session/set_model", sessionId=thread_id, modelId=model)
+            await adapter.call("session/set_model", sessionId=thread_id, modelId=model)
         if title:
-            await link.call("session/set_title", sessionId=thread_id, title=title)
+            await adapter.call("session/set_title", sessionId=thread_id, title=title)
         if not (row := by_prefix(await live_threads(), thread_id)):
             raise Failure("disconnected", "The host has opened the thread, and cannot be reached to send the prompt.")
         async with reach(row) as thread:

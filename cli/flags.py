@@ -130,7 +130,7 @@ def add_sweep_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def spared(options: argparse.Namespace) -> frozenset[str]:
+def exempt_programs(options: argparse.Namespace) -> frozenset[str]:
     return frozenset(options.keep) | (EXEMPT if options.reap == "default" else frozenset())
 
 

@@ -16,14 +16,13 @@ from acptree.supervision.process.actor import ChildProcess
 log = logging.getLogger(__name__)
 
 
-async def stored_threads(only: str | None = None) -> list[Json]:
+async def stored_threads() -> list[Json]:
     """Those of every project, for each engine with its default settings."""
     rows: list[Json] = []
     for name, finder in finders().items():
-        if only in (None, name):
-            with suppress(Failure):  # It is not installed.
-                finder.find(Machine(), Place())
-                rows += await _of_engine(name)
+        with suppress(Failure):  # It is not installed.
+            finder.find(Machine(), Place())
+            rows += await _of_engine(name)
     return rows
 
 

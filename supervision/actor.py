@@ -244,6 +244,13 @@ async def supervising(kind: str, name: str) -> AsyncIterator[Actor]:
         yield root
 
 
+async def stop_together(actors: list[Actor], reason: str) -> None:
+    for actor in actors:
+        actor.cancel(reason)
+    for actor in actors:
+        await actor.stop(reason)
+
+
 def root_cause(error: BaseException) -> BaseException:
     """The first real error inside the groups that nurseries wrap around it."""
     while isinstance(error, BaseExceptionGroup):

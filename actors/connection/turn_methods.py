@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from acptree.actors.connection import steering
 from acptree.actors.connection.editor import Editor, Method
@@ -18,9 +18,6 @@ from acptree.protocol.jsonrpc.errors import (
 )
 from acptree.protocol.jsonrpc.peer import Request
 from acptree.runtimes.workspace import Original
-
-if TYPE_CHECKING:
-    pass
 
 
 class TurnMethods:

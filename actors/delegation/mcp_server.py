@@ -83,9 +83,9 @@ async def serve_stdio(roster: Mapping[str, Entry], place: Place) -> int:
 
     async def work() -> None:
         async with root_actor("mcp") as root:
-            toolbox = DelegationServer(traced(Lines(*take_stdio()), "host"), roster, Delegates(root, place))
-            root.start(ChildSpec("connection", "stdio", lambda _: toolbox.peer.run(), TEMPORARY))
-            await toolbox.peer.ended.wait()
+            server = DelegationServer(traced(Lines(*take_stdio()), "host"), roster, Delegates(root, place))
+            root.start(ChildSpec("connection", "stdio", lambda _: server.peer.run(), TEMPORARY))
+            await server.peer.ended.wait()
 
     number = await until_dismissed(work)
     return 0 if number is None else 128 + number

@@ -26,7 +26,7 @@ FLUSH_SECONDS = 0.5
 Listen = Callable[[str, Any], None]
 
 
-class Link:
+class AdapterClient:
     """A connection to an adapter. `listen` is given its notifications."""
 
     def __init__(self, transport: Transport) -> None:
@@ -47,26 +47,26 @@ class Link:
 
 
 @asynccontextmanager
-async def linked(connection: Any) -> AsyncIterator[Link]:
+async def connected(connection: Any) -> AsyncIterator[AdapterClient]:
     """Over a connected socket of the standard library's. What the block raises comes out as it is."""
     try:
         async with (
             trio.SocketStream(trio.socket.from_stdlib_socket(connection)) as stream,
             trio.open_nursery() as tasks,
         ):
-            link, talking = Link(Lines(stream, stream)), trio.CancelScope(shield=True)
+            adapter, talking = AdapterClient(Lines(stream, stream)), trio.CancelScope(shield=True)
 
             async def talk() -> None:
                 with talking:
-                    await link.peer.run()
+                    await adapter.peer.run()
 
             tasks.start_soon(talk)
             try:
-                yield link
+                yield adapter
             finally:
                 # A request that was cancelled is still to be withdrawn.
                 with trio.move_on_after(FLUSH_SECONDS, shield=True):
-                    await link.peer.outbox.room(0)
+                    await adapter.peer.outbox.room(0)
                 talking.cancel()
     except BaseExceptionGroup as group:
         raise root_cause(group) from None
@@ -85,8 +85,8 @@ async def live_threads() -> list[Json]:
         pid = adapter_of(path)
         try:
             with trio.fail_after(ANSWER_SECONDS):
-                async with linked(sockets.connect(path, ANSWER_SECONDS)) as link:
-                    rows.extend({"relayed": False, **row, "socket": path} for row in await link.call("threads/list"))
+                async with connected(sockets.connect(path, ANSWER_SECONDS)) as adapter:
+                    rows.extend({"relayed": False, **row, "socket": path} for row in await adapter.call("threads/list"))
         except (FileNotFoundError, ConnectionError, Failure):
             if pid.isdecimal() and not psutil.pid_exists(int(pid)):
                 sockets.remove(path)
@@ -116,12 +116,12 @@ def by_prefix(rows: Iterable[Json], prefix: str) -> Json | None:
 class LiveThread:
     """An open thread of some adapter. Each method raises an RpcError with words for the user."""
 
-    def __init__(self, link: Link, row: Json) -> None:
-        self.link, self.row = link, row
+    def __init__(self, adapter: AdapterClient, row: Json) -> None:
+        self.adapter, self.row = adapter, row
         self.id: str = row["id"]
 
     async def call(self, verb: str, **params: Any) -> Any:
-        return await self.link.call(f"threads/{verb}", id=self.id, **params)
+        return await self.adapter.call(f"threads/{verb}", id=self.id, **params)
 
     async def queue(self, text: str) -> None:
         await self.call("prompt", text=text, wait=False)
@@ -142,7 +142,7 @@ class LiveThread:
             elif method == "threads/state" and params["questions"]:
                 on_question(params["questions"][0])
 
-        self.link.listen = listen
+        self.adapter.listen = listen
         return str((await self.call("prompt", text=text, wait=True))["stopReason"])
 
 
@@ -153,5 +153,5 @@ async def reach(row: Json) -> AsyncIterator[LiveThread]:
         connection = sockets.connect(row["socket"], ANSWER_SECONDS)
     except OSError:
         raise Failure("disconnected", f"The acptree that held {row['id']} has ended.", code=NOT_FOUND) from None
-    async with linked(connection) as link:
-        yield LiveThread(link, row)
+    async with connected(connection) as adapter:
+        yield LiveThread(adapter, row)

@@ -20,7 +20,7 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.transport.lines import Lines, Transport
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface import Runtime, Spawn
-from acptree.supervision.actor import Actor
+from acptree.supervision.actor import Actor, stop_together
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned
 from acptree.supervision.watched import Watched
@@ -101,11 +101,7 @@ class Host:
 
     async def close(self) -> None:
         """End every thread, while the editors can still be told."""
-        reason, threads = "the host is ending", self.threads()
-        for session in threads:
-            session.actor.cancel(reason)
-        for session in threads:
-            await session.actor.stop(reason)
+        await stop_together([session.actor for session in self.threads()], "the host is ending")
 
 
 def _entry(line: bytes, configure: Configure) -> Entry:

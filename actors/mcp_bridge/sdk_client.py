@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 # These log whole URLs and messages. What the user needs of a failure reaches them through us, without the secrets.
 for _name in ("mcp", "client", "httpx2", "httpcore2"):
     logging.getLogger(_name).setLevel(logging.CRITICAL + 1)
-warnings.filterwarnings("ignore", module=r"mcp\.|acptree\.actors\.mcp\.")
+warnings.filterwarnings("ignore", module=r"mcp\.")
 
 CONNECT_SECONDS = 30
 GOODBYE_SECONDS = 1

@@ -14,7 +14,7 @@ from acptree.actors.session.config import SessionContext
 from acptree.actors.session.engine_host import EngineHost
 from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.actors.session.in_order import InOrder
-from acptree.actors.session.machine import Asleep, Down, Idle, Limits, Machine, Starting, State, Stopping, Working
+from acptree.actors.session.machine import Asleep, Down, Idle, Machine, Starting, State, Stopping, Timeouts, Working
 from acptree.actors.session.messages import (
     Attach,
     Cancel,
@@ -62,8 +62,8 @@ class Session:
         self.actor = parent.start(ChildSpec("thread", thread_id or "new", self._run, policy, self._crashed))
         self.actor.facts = self._facts
         self.subscribers = Subscribers(lambda: self.questions.ask_again(), self._turn_ended)
-        limits = Limits(config.idle_timeout, config.silence_limit, runtime.policy.stop_seconds)
-        self._machine = Machine(runtime.features.title, limits, steer=config.steer)
+        timeouts = Timeouts(config.idle_timeout, config.silence_limit, runtime.policy.stop_seconds)
+        self._machine = Machine(runtime.features.title, timeouts, steer=config.steer)
         self.questions = Questions(self.subscribers, config.question_limit, self._questions_changed)
         self._host = EngineHost(
             self.actor, context, self.subscribers, self._report, self._ask, self._pace, self.questions.confirm

@@ -41,7 +41,7 @@ CANCELLED = ev.StopReason.CANCELLED
 
 
 @frozen
-class Limits:
+class Timeouts:
     """In seconds."""
 
     idle: float
@@ -103,12 +103,12 @@ IGNORED: dict[type[State], tuple[type[on.Input], ...]] = {
 
 
 class Machine:
-    def __init__(self, title: str, limits: Limits, *, steer: bool) -> None:
+    def __init__(self, title: str, timeouts: Timeouts, *, steer: bool) -> None:
         self.state: State = Starting()
         self.waiting: list[QueuedPrompt] = []
         self.active: list[QueuedPrompt] = []  # the prompt of the turn under way, and those that were steered into it
         self.outdated = False  # the engine's process is to be started again once it is idle
-        self.title, self._limits, self._steer = title, limits, steer
+        self.title, self._timeouts, self._steer = title, timeouts, steer
 
     def handle(self, event: on.Input) -> list[do.Effect]:
         return [*self._react(event), *self._advance()]
@@ -160,12 +160,14 @@ class Machine:
                 if type(state) is Working:
                     yield from self._stop(failure)
             case Stopping(), on.TimedOut():
-                message = f"{self.title} did not stop within {self._limits.abort:g} s, and was killed."
+                message = f"{self.title} did not stop within {self._timeouts.abort:g} s, and was killed."
                 yield do.Kill(Failure("unresponsive", message))
             case (Working(), on.TimedOut(asking=True)) | (Idle(), on.TimedOut(asking=True) | on.TimedOut(in_use=True)):
                 yield from self._enter(state)
             case Working(), on.TimedOut():
-                message = f"{self.title} gave no sign of life for {self._limits.silence:g} s, so its turn was stopped."
+                message = (
+                    f"{self.title} gave no sign of life for {self._timeouts.silence:g} s, so its turn was stopped."
+                )
                 yield from self._stop(Failure("settleTimeout", message))
 
             # The engine's process
@@ -220,8 +222,8 @@ class Machine:
 
     def _enter(self, state: State) -> Effects:
         self.state = state
-        limits = {Idle: self._limits.idle, Working: self._limits.silence, Stopping: self._limits.abort}
-        yield do.StartTimer(limits.get(type(state), math.inf), watching=type(state) is Working)
+        timeouts = {Idle: self._timeouts.idle, Working: self._timeouts.silence, Stopping: self._timeouts.abort}
+        yield do.StartTimer(timeouts.get(type(state), math.inf), watching=type(state) is Working)
 
     def _start(self, how: do.Wake | do.Restart) -> Effects:
         self.outdated = False

@@ -17,7 +17,7 @@ from acptree.runtimes.storage.claims import once_free
 from acptree.runtimes.storage.modes import keep_mode
 from acptree.runtimes.storage.subagents import SubagentFiles
 from acptree.runtimes.workspace import Workspace
-from acptree.supervision.actor import Actor
+from acptree.supervision.actor import Actor, stop_together
 from acptree.supervision.blocking import off_loop
 
 if TYPE_CHECKING:
@@ -82,11 +82,7 @@ class Registry:
         self._forget_stopped()
 
     async def close(self, reason: str, only: list[Session] | None = None) -> None:
-        sessions = list(self._all) if only is None else only
-        for session in sessions:
-            session.actor.cancel(reason)
-        for session in sessions:
-            await session.actor.stop(reason)
+        await stop_together([session.actor for session in (self._all if only is None else only)], reason)
 
     def _forget_stopped(self) -> None:
         self._all[:] = [session for session in self._all if not session.actor.stopped.is_set()]

@@ -34,7 +34,7 @@ def plan(argv: list[str]) -> Plan:
         if (flag := word.partition("=")[0]) in ("--grace", "--notify"):
             parser.error(f"{flag} needs --durable, since without it the agent is only relayed.")
     options, command = parser.parse_with_rest(argv)
-    return Plan(parser, options, launch_of(parser, command, flags.spared(options), Machine()))
+    return Plan(parser, options, launch_of(parser, command, flags.exempt_programs(options), Machine()))
 
 
 def is_durable(argv: list[str]) -> bool:

@@ -36,5 +36,5 @@ def run(argv: list[str]) -> int:
     from acptree.actors.delegation.delegate import Place
     from acptree.actors.delegation.mcp_server import serve_stdio
 
-    place = Place(cwd, {**os.environ, DEPTH: str(depth)}, flags.spared(options), depth)
+    place = Place(cwd, {**os.environ, DEPTH: str(depth)}, flags.exempt_programs(options), depth)
     return trio.run(serve_stdio, roster, place)

@@ -40,7 +40,9 @@ def configure(
     spec.add_flags(parser)
     flags.add_session_flags(parser)
     options, rest = parser.parse_with_rest(argv)
-    call = Invocation(parser, options, tuple(rest), flags.spared(options), (*own_command(), name, *argv), machine)
+    call = Invocation(
+        parser, options, tuple(rest), flags.exempt_programs(options), (*own_command(), name, *argv), machine
+    )
     if options.notify is not None:
         program, *arguments = split_command(parser, "--notify", options.notify)
         found = chosen_program(program, machine) or parser.error(

@@ -114,7 +114,7 @@ async def close_all() -> int:
 
 
 async def decide(thread: LiveThread, *, yes: bool) -> None:
-    from acptree.cli.steering import lines_of, plain_answer
+    from acptree.cli.terminal.attached import lines_of, plain_answer
 
     if not (questions := await thread.call("questions")):
         raise Failure("question", f"Thread {thread.id} is not waiting for an answer.")
@@ -148,7 +148,7 @@ async def steer(verb: str, prefix: str, prompt: str, *, wait: bool) -> int:
     async with reach(row) as thread:
         match verb:
             case "attach":
-                from acptree.cli.steering import Attached
+                from acptree.cli.terminal.attached import Attached
 
                 await Attached(thread).run()
             case "send" if wait:

@@ -161,10 +161,6 @@ class Redactor:
             whole = () if _PATH.match(value) else (value.strip(),)
             self._known = sorted({*self._known, *spellings([*whole, *keys_in(name, value)])}, key=len, reverse=True)
 
-    def message(self, value: Any) -> Any:
-        """A copy without secrets, and with long texts cut short."""
-        return map_texts(self.text, self.without_fields(value))
-
     def without_fields(self, value: Any, name: str = "", *, secret: bool = False) -> Any:
         """A copy without the values in secret places, which are known from now on."""
         match value:

@@ -84,10 +84,6 @@ class Outbox:
             if self._filled:
                 self._filled.unpark()
 
-    @property
-    def full(self) -> bool:
-        return self.size > HIGH_WATER_BYTES
-
     async def room(self, limit: int = HIGH_WATER_BYTES) -> None:
         """Wait until at most `limit` bytes are unsent, or the link is gone."""
         while self.size > limit:

@@ -11,6 +11,7 @@ from acptree.protocol.jsonrpc.framing import encode
 from acptree.protocol.structure import lenient
 from acptree.runtimes.discovery.npm import read_object
 from acptree.runtimes.storage.files import file_name, matching, write_private
+from acptree.runtimes.workspace import same_folder
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +49,6 @@ class ThreadNotes:
     def threads(self, cwd: str | None) -> list[ThreadInfo]:
         """The newest first. It blocks."""
         notes = [lenient(Note, read_object(str(file))) for file in matching(self.folder, "*.json")]
-        notes = [note for note in notes if note.id and (cwd is None or Path(cwd).resolve() == Path(note.cwd).resolve())]
+        notes = [note for note in notes if note.id and (cwd is None or same_folder(cwd, note.cwd))]
         notes.sort(key=lambda note: -note.updated)
         return [ThreadInfo(note.id, note.cwd, note.title, note.updated) for note in notes]

@@ -19,10 +19,10 @@ ANSWER_SECONDS = 1.0
 LOADING_SECONDS = 5.0
 
 
-async def start(host: Host, settings: PiConfig, cwd: str, *session: str) -> ChildProcess:
+async def start(host: Host, config: PiConfig, cwd: str, *session: str) -> ChildProcess:
     """pi's process. Where Node does not get as far as starting pi, reading that process tells why."""
     # Finding pi may mean asking Node for its version.
-    launch, held = await off_loop(lambda: (settings.launch(cwd, *session), held_launch(settings)), abandon=True)
+    launch, held = await off_loop(lambda: (config.launch(cwd, *session), held_launch(config)), abandon=True)
     if held is None:
         return host.spawn(launch)
     child = host.adopt(held)
@@ -34,7 +34,7 @@ async def start(host: Host, settings: PiConfig, cwd: str, *session: str) -> Chil
     if child is None:
         child = host.spawn(held)
         # Waiting for it means that pi is never started for an editor that has left meanwhile.
-        with trio.move_on_after(settings.rpc_timeout):
+        with trio.move_on_after(config.rpc_timeout):
             await _ask(child)
     added = {name: value for name, value in launch.env.items() if held.env.get(name) != value}
     with suppress(trio.BrokenResourceError):

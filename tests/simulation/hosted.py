@@ -10,7 +10,7 @@ import trio
 import trio.testing
 
 from acptree.actors.connection.actor import POLICY
-from acptree.actors.local.client import Link, LiveThread
+from acptree.actors.local.client import AdapterClient, LiveThread
 from acptree.actors.local.host import Entry, Host
 from acptree.actors.local.terminal import Terminal
 from acptree.actors.session.config import SessionConfig, durable
@@ -58,13 +58,13 @@ class Hosted(Storm):
         ours, theirs = trio.testing.memory_stream_pair()
         served = Terminal(Lines(theirs, theirs), self.host.threads, may_steer=verb != "inside")
         self.root.start(ChildSpec("terminal", verb, served.run, POLICY))
-        link = Link(Lines(ours, ours))
+        adapter = AdapterClient(Lines(ours, ours))
         with scope:
             async with ours, trio.open_nursery() as nursery:
-                await nursery.start(link.peer.run)
+                await nursery.start(adapter.peer.run)
                 self.unanswered.append(asked := (verb, thread))
                 try:
-                    await self.steer(LiveThread(link, {"id": thread}), verb)
+                    await self.steer(LiveThread(adapter, {"id": thread}), verb)
                 except RpcError as error:
                     self.checking(self.check_refusal, error)
                 finally:

@@ -12,7 +12,7 @@ import psutil
 from acptree.cli.commands import ps
 from acptree.conformance.model import Call, Fail, Pause, Text
 from acptree.protocol.trace import recorder
-from acptree.protocol.trace.redact import HIDDEN, Redactor
+from acptree.protocol.trace.redact import HIDDEN, Redactor, map_texts
 from tests.support.fakes.zcode.desktop import providers, write
 from tests.support.fakes.zcode.rig import ZCodeRig
 from tests.support.lab import ACPTREE, eventually
@@ -197,9 +197,13 @@ async def test_a_trace_keeps_its_newest_messages_within_its_cap(tmp_path, monkey
     assert json.loads(record.path.read_bytes().splitlines()[-1])["message"][0] == 99
 
 
+def redacted(redactor, message):
+    return map_texts(redactor.text, redactor.without_fields(message))
+
+
 def test_an_engines_credentials_are_hidden_and_counts_are_not():
     message = {"requestAuth": {"apiKey": "k"}, "params": {"operation": "encrypt", "value": "v"}, "totalTokens": 7}
-    assert Redactor({}).message(message) == {
+    assert redacted(Redactor({}), message) == {
         "requestAuth": {"apiKey": HIDDEN},
         "params": {"operation": "encrypt", "value": HIDDEN},
         "totalTokens": 7,
@@ -209,8 +213,8 @@ def test_an_engines_credentials_are_hidden_and_counts_are_not():
 def test_secrets_are_found_in_encoded_command_output_and_in_a_command_line():
     redactor = Redactor({"MY_TOKEN": "from-the-environment"})
     output = {"sessionUpdate": "terminal_output_chunk", "data": b64encode(b"is from-the-environment\n").decode()}
-    assert redactor.message({"update": output})["update"]["data"] == f"is {HIDDEN}\n"
-    assert redactor.message({"args": ["--api-key", "k1", "--x"]}) == {"args": ["--api-key", HIDDEN, "--x"]}
+    assert redacted(redactor, {"update": output})["update"]["data"] == f"is {HIDDEN}\n"
+    assert redacted(redactor, {"args": ["--api-key", "k1", "--x"]}) == {"args": ["--api-key", HIDDEN, "--x"]}
     assert redactor.text("pi --api-key k2 --x") == f"pi --api-key {HIDDEN} --x"
 
 

@@ -10,7 +10,7 @@ import pytest
 from acptree.actors.session import effects as do
 from acptree.actors.session import inputs as on
 from acptree.actors.session import machine as states
-from acptree.actors.session.machine import Limits, Machine
+from acptree.actors.session.machine import Machine, Timeouts
 from acptree.actors.session.queue import QueuedPrompt
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
@@ -20,7 +20,7 @@ DIED = Failure("piExited", "pi died.")
 
 
 def idle(*, steer=False):
-    machine = Machine("pi", Limits(idle=60, silence=600, abort=5), steer=steer)
+    machine = Machine("pi", Timeouts(idle=60, silence=600, abort=5), steer=steer)
     machine.handle(on.Ready())
     return machine
 
@@ -200,7 +200,7 @@ class World:
 
 @pytest.mark.parametrize("restarts", [False, True])
 def test_in_every_reachable_state_no_prompt_is_written_twice_or_lost_and_every_turn_has_a_time_limit(restarts):
-    machine = Machine("pi", Limits(idle=60, silence=600, abort=5), steer=True)
+    machine = Machine("pi", Timeouts(idle=60, silence=600, abort=5), steer=True)
     unexplored = [World(machine, [QueuedPrompt("a", restarts=restarts), QueuedPrompt("b")])]
     seen, pairs = set(), set()
     while unexplored:

@@ -104,7 +104,7 @@ class Attached:
         self._leaving = self._console.reader_left
 
     async def run(self) -> None:
-        self._thread.link.listen = self._listen
+        self._thread.adapter.listen = self._listen
         with self._leaving, trio.open_signal_receiver(signal.SIGINT) as interrupts:
             async with trio.open_nursery() as nursery:
 
@@ -118,7 +118,7 @@ class Attached:
                 nursery.start_soon(cancel_turns)
                 await self._thread.call("follow")
                 nursery.start_soon(self._read_lines)
-                await self._thread.link.peer.ended.wait()
+                await self._thread.adapter.peer.ended.wait()
                 raise Failure("disconnected", "The acptree that held this thread has ended.")
 
     def _listen(self, method: str, params: Any) -> None:
