@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from acptree.protocol.identity import VERSION
-from scripts.archive import lock, project
+from scripts.archive import launchers, lock, project
 from scripts.archive.platforms import PLATFORMS
 from tests.support.archives import HERE, built, package, unpacked
 
@@ -64,6 +64,22 @@ def test_no_entry_is_written_without_a_licence_or_if_the_schema_refuses_it(tmp_p
         done = package("none", "--output", tmp_path, *arguments)
         assert (done.returncode != 0, words in done.stderr, "Traceback" in done.stderr) == (True, True, False)
     assert not (tmp_path / "registry").exists()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="There the commands are programs.")
+def test_a_relative_link_in_a_linked_folder_starts_python_by_a_path_without_dots(tmp_path):
+    """GNU Stow makes such links."""
+    platform, top = PLATFORMS[HERE], tmp_path / "real/my archive"
+    python = top / launchers.RUNTIME / platform.python
+    python.parent.mkdir(parents=True)
+    python.write_text('#!/bin/sh\necho "$0"\n')
+    launchers.write(platform, top)
+    for program in (python, top / "acptree"):
+        program.chmod(0o755)
+    (tmp_path / "real/bin").mkdir()
+    (tmp_path / "real/bin/acptree").symlink_to("../my archive/acptree")
+    (tmp_path / "bin").symlink_to("real/bin")
+    assert subprocess.check_output([tmp_path / "bin/acptree"], text=True) == f"{python.resolve()}\n"
 
 
 @pytest.mark.full
