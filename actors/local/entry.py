@@ -49,7 +49,8 @@ class NoHost(Exception):
 def host_path() -> str:
     """An upgrade changes it, so that the old host finishes its threads while a new one takes the new."""
     decisive = sorted(item for item in os.environ.items() if _DECISIVE.fullmatch(item[0]))
-    install = (identity.VERSION, identity.__file__, os.stat(identity.__file__).st_mtime_ns)
+    file = os.stat(identity.__file__)  # Its time alone would not do: every archive gives its files the same one.
+    install = (identity.VERSION, identity.__file__, file.st_mtime_ns, file.st_ino)
     key = zlib.crc32(ascii((install, socket.gethostname(), decisive)).encode())
     return os.path.join(sockets.sockets_folder(), f"{key:08x}.host")
 

@@ -140,6 +140,11 @@ class Install:
         identity = self.folder / "acptree/protocol/identity.py"
         identity.write_text(identity.read_text() + 'VERSION = "99.0"\n')
 
+    def replace_by_another_build(self):
+        """Of the same version, and with the same times on its files, as all archives have."""
+        identity = self.folder / "acptree/protocol/identity.py"
+        os.replace(shutil.copy2(identity, self.folder), identity)
+
 
 def test_after_an_upgrade_the_editor_gets_its_running_thread_back_and_new_ones_start_in_a_new_host(lab, threads):
     lab.teach({"job": ([Call("bash", {"command": JOB})], "done"), "stall": [[Text("stalling"), Pause()]]})
@@ -150,7 +155,7 @@ def test_after_an_upgrade_the_editor_gets_its_running_thread_back_and_new_ones_s
     old.question()
     [old_host] = threads.hosts()
     kill(old)
-    install.upgrade()
+    install.replace_by_another_build()
 
     passing = lab.editor(*flags, version=2)
     passing.load(thread.id)
