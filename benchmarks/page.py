@@ -18,6 +18,7 @@ HEADLINE = (
     "Load a thread of 5,000 messages, adapter in use",
     "First page of 1,000 stored threads",
     "Whole tree's CPU for 20,000 streamed tokens",
+    "Memory of the whole tree just after one turn",
     "Memory of the whole tree, 8 threads at work",
     "Memory of the whole tree, 8 threads asleep",
 )
