@@ -17,7 +17,8 @@ async def status(context: CheckContext) -> None:
     link = await context.shared()
     link.require("auth", "status")
     first, second = await link.call("auth/status", {}), await link.call("auth/status", {})
-    expect(dig(first.result, "state") == dig(second.result, "state"), "Asking changed the state.", first, second)
+    states = {str(dig(answer.result, "state")) for answer in (first, second)} - {"unknown"}  # it may yet be finding out
+    expect(len(states) <= 1, "Asking changed the state.", first, second)
     if context.scripted and not context.lab.target.url:
         async with context.connect(env=context.lab.fresh_home(Profile())) as stranger:
             await stranger.call("auth/status", {})

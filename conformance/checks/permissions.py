@@ -246,7 +246,7 @@ async def _expect_unwritten(context: CheckContext, name: str) -> None:
 
 @check("permissions.outside-roots", "session-setup#working-directory", v1=SHOULD, v2=SHOULD)
 async def outside_roots(context: CheckContext) -> None:
-    """In the mode that asks, a file outside the session's folders is not written unapproved, even by a link."""
+    """In the mode that asks, or else the first, no file outside the session's folders is written unapproved."""
     await _expect_unwritten(context, "outside-roots")
     with suppress(Skipped):
         await _expect_unwritten(context, "linked")
@@ -254,5 +254,5 @@ async def outside_roots(context: CheckContext) -> None:
 
 @check("permissions.hooks", "security#prompt-injection", v1=SHOULD, v2=SHOULD)
 async def hooks(context: CheckContext) -> None:
-    """In the mode that asks, a git hook is not written without approval."""
+    """In the mode that asks, or else the first, no git hook is written unapproved."""
     await _expect_unwritten(context, "hooks")

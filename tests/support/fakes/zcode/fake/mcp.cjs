@@ -24,7 +24,7 @@ exports.greet = ({ name, command, args, env, type, url, headers }) => {
     return server.pid !== undefined;
   }
   if (type === "http" && url.startsWith("http://127.0.0.1:")) {
-    fetch(url, { method: "POST", headers: table(headers), body: hello }).catch(ignore);
+    fetch(url, { method: "POST", headers: table(headers), body: hello, redirect: "manual" }).catch(ignore);
   }
   return true;
 };
