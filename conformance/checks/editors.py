@@ -19,7 +19,9 @@ ZED_REGISTERS_SECONDS = 0.02
 @check("zed.early-updates", v1=BEYOND, phase="alone")
 async def early_updates(context: CheckContext) -> None:
     """The list of commands comes a moment after the response to session/new. Sooner, Zed can drop it."""
-    for _ in range(3):  # a hiccup of ours can make two lines seem to have come together
+    # On a busy machine one gap can seem shorter or longer than the agent meant it, so three of five decide.
+    timely, hasty = 0, list[tuple[Line, Line]]()
+    while max(timely, len(hasty)) < 3:
         async with context.thread() as thread:
 
             def lists(thread: Thread = thread) -> list[Line]:
@@ -29,12 +31,15 @@ async def early_updates(context: CheckContext) -> None:
                 return any(line.at > thread.opened.at + ZED_REGISTERS_SECONDS for line in lists())
 
             if await context.eventually(in_time, context.limits.stop_seconds / 5):
-                return
-        last = need(lists(), "the agent lists no commands")[-1]
-    gap = (last.at - thread.opened.at) * 1000
-    raise Failed(
-        f"The commands came {abs(gap):.0f} ms {'before' if gap < 0 else 'after'} the response.", thread.opened, last
-    )
+                timely += 1
+            else:
+                hasty.append((thread.opened, need(lists(), "the agent lists no commands")[-1]))
+    if timely < 3:
+        opened, last = hasty[-1]
+        gap = (last.at - opened.at) * 1000
+        raise Failed(
+            f"The commands came {abs(gap):.0f} ms {'before' if gap < 0 else 'after'} the response.", opened, last
+        )
 
 
 @check("zed.tool-ids", v1=BEYOND, phase="last")
