@@ -186,4 +186,6 @@ def _not_connected(url: str, error: Exception, seconds: float) -> Failure:
             advice = f" {said[:200]}".rstrip()
         return Failure("refused", f"{url} refused the connection with HTTP {status}.{advice}", status=status)
     cause = f"no answer in {seconds:g} s" if isinstance(error, trio.TooSlowError) else error.__cause__ or error
+    if isinstance(cause, ExceptionGroup):  # One for each of the host's addresses. Its own text gives no reason.
+        cause = cause.exceptions[0]
     return Failure("unreachable", f"Could not connect to {url}: {cause}")

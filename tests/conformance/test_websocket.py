@@ -49,3 +49,4 @@ async def test_a_refusal_and_a_closed_port_are_told_apart_without_the_urls_secre
             True,
             False,
         )
+        assert "refused" in caught.value.message
