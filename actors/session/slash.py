@@ -141,7 +141,7 @@ async def _run_picker(set_option: SetOption, option: ev.Option, argument: str) -
         return f"{option.name}:\n\n" + "\n".join(rows)
     value = resolve(option, argument)
     await set_option(option.id, value)
-    return f"{option.name} is now `{next(_word(each) for each in option.choices if each.value == value)}`."
+    return f"Set {option.name} to `{next(_word(each) for each in option.choices if each.value == value)}`."
 
 
 def _word(choice: ev.Choice) -> str:

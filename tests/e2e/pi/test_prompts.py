@@ -64,7 +64,7 @@ def test_a_template_or_skill_is_expanded_whatever_comes_with_it_and_all_of_that_
 
 def test_a_command_of_ours_runs_after_a_block_of_rules_and_says_that_those_went_nowhere(lab):
     thread = lab.editor("pi", "--no-spare", capabilities=PLAIN).new()
-    for command, answer in (("/thinking high", "Thinking is now `high`."), ("/name Login", "has its new name")):
+    for command, answer in (("/thinking high", "Set Thinking to `high`."), ("/name Login", "has its new name")):
         shown = thread.say([text(RULES), text(command)]).text
         assert answer in shown
         assert "was not sent to the model" in shown

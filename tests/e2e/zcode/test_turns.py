@@ -226,7 +226,7 @@ def test_the_model_and_effort_pickers(zcode):
     assert thread.say("hello").updates.of("usage_update")[-1]["size"] == 8000
     assert zcode.lab.model.requests[-1].model == "org/plain"
     assert thread.say("/model").text == "Model:\n\n- `lab/smart`\n- `lab/org/plain` (current)"
-    assert thread.say("/mode accept-edits").text == "Mode is now `accept-edits`."
+    assert thread.say("/mode accept-edits").text == "Set Mode to `accept-edits`."
     assert thread.choose("model", "Lab/Smart") == {"mode": "edit", "model": smart, "effort": "high"}
 
 
