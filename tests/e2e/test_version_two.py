@@ -25,14 +25,15 @@ def test_a_prompt_is_acknowledged_on_insertion_and_the_turn_ends_in_idle(rig):
     assert states(thread.say("/model").updates) == [("running", None), ("idle", "end_turn")]
 
 
-def test_resume_goes_history_then_replay_complete_then_state_then_response(rig):
+def test_resume_goes_history_then_replay_complete_then_title_and_state_then_response(rig):
     editor = rig.editor(version=2)
     thread = editor.new()
     message_id = thread.say(rig.answers("first")).message_id
     thread.close()
 
     history = editor.load(thread.id).history
-    assert [update["sessionUpdate"] for update in history][-2:] == ["replay_complete", "state_update"]
+    kinds = [update["sessionUpdate"] for update in history]
+    assert kinds[-3:] == ["replay_complete", "session_info_update", "state_update"]
     assert (history.messages()[0][1], history.text, states(history)) == (message_id, "first", [("idle", None)])
 
     call = editor.open("session/resume", sessionId=thread.id)

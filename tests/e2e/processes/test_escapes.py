@@ -286,6 +286,7 @@ def test_a_tree_is_swept_after_acptree_has_been_uninstalled(lab, victim):
     command = (installed / "python", "-S", "-P", "-m", "acptree.cli")
     adapter = agent(lab, job("job", "env -i setsid"), command, {"PYTHONPATH": f"{installed}:{installed}/libraries"})
     left = lab.process_in("job.pid")
+    eventually(lambda: list(lab.home.glob(".local/state/acptree/running/*.json")), "the adapter to finish starting")
     shutil.rmtree(installed)
     (adapter if victim == "adapter" else psutil.Process(adapter.pid).children()[0]).kill()
     assert_gone([left])
