@@ -46,6 +46,9 @@ class Parser:
         self._message: tuple[ev.Role, object] | None = None  # the one under way, with the agent's id for it
         self._message_id = ""
         self._prompts: Counter[int] = Counter()
+        self._prompt_id = f"message-{os.urandom(6).hex()}"
+        self._answers: Counter[ev.Role] = Counter()  # since that prompt
+        self._unseen = ""
         self._ended: dict[str, ev.ToolStatus] = {}
 
     def parse(self, update: Json) -> ev.Relayed:
@@ -56,9 +59,14 @@ class Parser:
 
     def prompt_id(self, first: ev.Block) -> str:
         """The id of the next user message. Version 1 gives none for a prompt, so it comes from what a replay shows."""
-        self._message = None
+        self._message, self._answers = None, Counter()
         self._prompts[key := digest(first)] += 1
-        return f"user-{key:08x}-{self._prompts[key]}"
+        self._prompt_id = f"user-{key:08x}-{self._prompts[key]}"
+        return self._prompt_id
+
+    def missed_history(self) -> None:
+        """The session goes on without a replay, so an answer's place in it is not known."""
+        self._unseen = f"-{os.urandom(4).hex()}"
 
     def _meaning(self, update: Json) -> Iterator[ev.Event]:
         match update:
@@ -86,7 +94,10 @@ class Parser:
             if role is ev.Role.USER:
                 self._message_id = self.prompt_id(text)
             else:
-                self._message_id = given if isinstance(given, str) else f"message-{os.urandom(6).hex()}"
+                # By its place, so that a replay gives it the same.
+                self._answers[role] += 1
+                placed = f"{self._prompt_id}-{role}-{self._answers[role]}{self._unseen}"
+                self._message_id = given if isinstance(given, str) else placed
             self._message = (role, given)
         return ev.Chunk(role, self._message_id, text)
 

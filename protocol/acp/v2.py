@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from acptree.protocol import events as ev
 from acptree.protocol.acp.initialize import ClientCapabilities
-from acptree.protocol.acp.render import Renderer, block, plan_entries, present, state, update
+from acptree.protocol.acp.render import Renderer, block, chunk, plan_entries, present, state, update
 from acptree.protocol.diffs import git_patch
 from acptree.protocol.jsonrpc.framing import Json, whole_characters
 from acptree.protocol.questions import Permission
@@ -19,6 +19,7 @@ class V2(Renderer):
         super().__init__(client)
         self._terminals: set[str] = set()
         self._with_output: set[str] = set()
+        self._begun: set[str] = set()  # messages, in a replay
         self._started: set[str] = set()
         self._state: ev.Running | ev.Idle = ev.Idle()
         # None until there has been a job. From then on each state lists all the work that outlives a turn.
@@ -27,7 +28,11 @@ class V2(Renderer):
 
     def render(self, event: ev.Event) -> Iterator[Json]:
         match event:
+            case ev.Chunk(role, message_id, text) if self.replaying:
+                yield self._replayed(role, chunk(role, message_id, text))
             case ev.Message(role, message_id, content):
+                if self.replaying:
+                    self._begun.add(message_id)
                 yield update(role.value, messageId=message_id, content=[block(each) for each in content])
             case ev.Relayed():
                 yield from self._relayed(event)
@@ -54,6 +59,13 @@ class V2(Renderer):
             case _:
                 yield from super().render(event)
 
+    def _replayed(self, role: ev.Role, piece: Json) -> Json:
+        """A message's first chunk replaces what the client may still have, which a chunk would be added to."""
+        if piece["messageId"] in self._begun:
+            return piece
+        self._begun.add(piece["messageId"])
+        return piece | {"sessionUpdate": role.value, "content": [piece["content"]]}
+
     def _state_update(self, event: ev.Running | ev.Idle) -> Json:
         listed = [{"type": "terminal", "terminalId": job.id} for job in self._jobs or ()]
         listed += [{"type": "tool_call", "toolCallId": call_id} for call_id in self._background_calls]
@@ -70,8 +82,9 @@ class V2(Renderer):
 
     def _relayed(self, event: ev.Relayed) -> Iterator[Json]:
         match event.meaning:
-            case (ev.Chunk(_, message_id),):
-                yield {**event.update, "messageId": message_id}
+            case (ev.Chunk(role, message_id),):
+                piece = {**event.update, "messageId": message_id}
+                yield self._replayed(role, piece) if self.replaying else piece
             case (*_, ev.ToolCall() | ev.Plan()):
                 *first, last = (each for meant in event.meaning for each in self.render(meant))
                 yield from (

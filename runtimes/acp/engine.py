@@ -85,12 +85,14 @@ class AcpEngine(Engine):
             await self._open()
         except AgentError as error:
             stored, vague = self.thread_id, error.code in (INTERNAL_ERROR, INVALID_PARAMS)
-            if stored and vague and await agent.surely_lacks(stored):
+            if stored and vague and await agent.listed(stored) == {}:
                 # Version 2 demands the code for this, which version 1 only advises.
-                raise unknown_thread(stored).but(f"{config.title} says: {error.message}") from None
+                raise unknown_thread(stored, f"{config.title} says: {' '.join(error.message.split())}") from None
             if error.code != AUTH_REQUIRED or not await config.sign_in.repeat(agent):
                 raise
             await self._open()
+        if start is Start.LOAD and config.notes:
+            await self._show_title()
         self._ever_open.set()
         task_status.started()
         try:
@@ -112,12 +114,20 @@ class AcpEngine(Engine):
         if about := self.thread_id or self._source:
             params["sessionId"] = about
         self._replaying = about is not None
+        if about and method != "session/load" and not self._ever_open.is_set():
+            self._parser.missed_history()
         result = await agent.control(method, params, self._opened)
         original.extra.update(besides(result, "sessionId", "configOptions", "modes"))
         if self.thread_id is None:
             self.thread_id = agent.new_id(result)
             self._claim = self._config.claim(self.thread_id) if self._config.claim else None
             self._host.writes(self.thread_id)
+
+    async def _show_title(self) -> None:
+        """Version 2 gives it with each resume, and version 1 only in the list."""
+        row = None if self._note.title else await self._agent.listed(self.thread_id or "", self.workspace.cwd)
+        if isinstance(title := self._note.title or (row or {}).get("title"), str):
+            self._host.emit(ev.Title(title))
 
     def _opened(self, result: Any) -> None:
         # In the reader, since the very next message may be live, and may change an option.
@@ -206,7 +216,7 @@ class AcpEngine(Engine):
             case "session/update", {"sessionId": about, "update": dict(update)} if self.thread_id in (about, None):
                 self._updated(update)
             case _ if controller := self._host.controller:
-                controller.peer.notify(method, params)
+                self._config.sign_in.pass_on(controller.peer, method, params)
 
     def _updated(self, update: Json) -> None:
         match update:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from acptree.protocol.acp.render import present
 from acptree.protocol.identity import NAME, VERSION
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, METHOD_NOT_FOUND, Failure, RpcError, invalid_params
 from acptree.protocol.jsonrpc.framing import MALFORMED, Json, besides
@@ -136,18 +137,18 @@ class AgentProcess:
         result = await self.control("session/new", {"cwd": cwd, "mcpServers": []})
         return self.new_id(result), result
 
-    async def surely_lacks(self, session_id: str) -> bool:
-        """Whether it lists its sessions, and this one is not among them."""
-        asked: Json = {}
+    async def listed(self, session_id: str, cwd: str | None = None) -> Json | None:
+        """A session's row in its list. That is empty if the list surely lacks it, and None if there is no telling."""
+        asked = present(cwd=cwd)
         with suppress(AgentError, *MALFORMED):
             for _ in range(MOST_PAGES if self.can("list") else 0):
                 page = await self.control("session/list", asked)
-                if any(each["sessionId"] == session_id for each in page["sessions"]):
-                    break
+                if row := next((each for each in page["sessions"] if each["sessionId"] == session_id), None):
+                    return dict(row)
                 if not page.get("nextCursor"):
-                    return True
-                asked = {"cursor": page["nextCursor"]}
-        return False
+                    return {}
+                asked["cursor"] = page["nextCursor"]
+        return None
 
     def new_id(self, result: Json) -> str:
         if not isinstance(session_id := result.get("sessionId"), str):

@@ -2,7 +2,7 @@
 
 import zlib
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from acptree.protocol.acp.initialize import ClientCapabilities, Features
 from acptree.protocol.events import ThreadInfo
@@ -20,7 +20,7 @@ from acptree.runtimes.acp.greeting import relayed_greeting
 from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.sign_in import SignIn
 from acptree.runtimes.acp.thread_notes import ThreadNotes
-from acptree.runtimes.interface import Client, Engine, Host, Runtime
+from acptree.runtimes.interface import Channel, Client, Engine, Host, Runtime
 from acptree.runtimes.storage.claims import Claim
 from acptree.runtimes.storage.files import state_folder
 from acptree.runtimes.workspace import Workspace
@@ -60,7 +60,7 @@ class AcpRuntime(Runtime):
     async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
         if workspace is None:
             # Only the editor knows the thread's folder and servers.
-            raise unknown_thread(thread_id).but("If the agent has stored it, load or resume it first.")
+            raise unknown_thread(thread_id, "If the agent has stored it, load or resume it first.")
         return AcpEngine(host, self._config, workspace, thread_id)
 
     async def fork(self, host: Host, thread_id: str, workspace: Workspace) -> Engine:
@@ -78,6 +78,19 @@ class AcpRuntime(Runtime):
             self._notes.delete(thread_id)
 
 
+class _ToEditor(NamedTuple):
+    """Implements `Channel`."""
+
+    editor: Channel
+    sign_in: SignIn
+
+    async def request(self, method: str, params: Any) -> Any:
+        return await self.editor.request(method, params)
+
+    def notify(self, method: str, params: Any) -> None:
+        self.sign_in.pass_on(self.editor, method, params)
+
+
 class AgentLobby:
     """The process that greets one editor, signs it in and lists its threads. Implements `Lobby`."""
 
@@ -93,7 +106,7 @@ class AgentLobby:
         title = self._config.title
         child = ChildProcess(actor, title, self._config.launch)
         try:
-            agent = AgentProcess(actor, title, child, self._editor.peer)
+            agent = AgentProcess(actor, title, child, _ToEditor(self._editor.peer, self._config.sign_in))
             await agent.initialize(self._editor.offers)
             await self._config.sign_in.prepare(agent)
             actor.ready()

@@ -1,8 +1,10 @@
 """What an editor has set up in one process of an agent, which the process of each thread needs too."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from acptree.runtimes.acp.process import AgentProcess
+from acptree.runtimes.interface import Channel
 
 
 class SignIn:
@@ -11,6 +13,15 @@ class SignIn:
     def __init__(self) -> None:
         self._login: dict[str, Any] | None = None
         self._providers: list[tuple[str, Any]] = []
+        self._statuses: WeakKeyDictionary[Channel, Any] = WeakKeyDictionary()  # the last that each editor was told
+
+    def pass_on(self, editor: Channel, method: str, params: Any) -> None:
+        """A notification of the agent's. Each of its processes says who is signed in, which is news only once."""
+        if method == "auth/status_update":
+            if self._statuses.get(editor) == params:
+                return
+            self._statuses[editor] = params
+        editor.notify(method, params)
 
     def succeeded(self, method: str, params: Any) -> None:
         if method in ("authenticate", "logout"):

@@ -74,11 +74,13 @@ def test_version_two_gets_the_list_the_message_ids_and_the_logout_that_its_agent
     editor = lab.editor(*PUPPET, "preface", version=2)
     thread, _never_prompted = editor.new(), editor.new()
     message_id = thread.say("[]").call.result()["messageId"]
+    answer = thread.updates().messages()[-1]
     thread.close()
     assert [row["sessionId"] for row in editor.threads(cwd=editor.cwd)] == [thread.id]
     assert editor.threads(cwd=str(lab.home)) == []
     replayed = editor.load(thread.id).history
-    assert [update["content"]["text"] for update in replayed if update.get("messageId") == message_id] == ["[]"]
+    assert ("user_message", message_id, "[]") in replayed.messages()
+    assert replayed.messages()[-1] == answer
     assert "cannot be signed out" in editor.request("auth/logout").refusal().message
 
 
@@ -134,3 +136,21 @@ def test_two_agents_can_each_have_a_thread_of_the_same_id_open(lab):
     first, second = (lab.editor(*PUPPET, "same id", name).new() for name in ("one", "other"))
     assert first.id == second.id
     assert (first.say("[]").stop, second.say("[]").stop) == ("end_turn", "end_turn")
+
+
+def test_a_version_two_resume_replaces_the_messages_and_gives_the_title_of_a_version_one_agent(lab):
+    editor = lab.editor(*PUPPET, version=2)
+    thread = editor.new()
+    do(thread, ["update", {"sessionUpdate": "session_info_update", "title": "Strings"}], ["think", "a"], ["think", "b"])
+    history = editor.load(thread.id).history
+    thoughts = [each["sessionUpdate"] for each in history if "thought" in each["sessionUpdate"]]
+    assert (thoughts, history.said("agent_thought")) == (["agent_thought", "agent_thought_chunk"], ["ab"])
+
+    thread.close()
+    assert [each["title"] for each in editor.load(thread.id).history.of("session_info_update")] == ["Strings"]
+
+
+def test_the_editor_hears_once_who_is_signed_in_though_each_process_of_the_agent_says_it(lab):
+    editor = lab.editor(*PUPPET, "status")
+    editor.new(), editor.new()
+    assert [message.get("method") for message in editor.messages].count("auth/status_update") == 1

@@ -49,6 +49,8 @@ while message := wait_for(lambda message: "id" in message):
     method, params, result = message["method"], message["params"], {}
     heard.append(params.get("modeId", method))
     if method == "initialize":
+        if "status" in sys.argv:
+            send(method="auth/status_update", params={"state": "authenticated"})
         offered = list(params["clientCapabilities"])
         result = {"protocolVersion": 1, "agentCapabilities": {"loadSession": True, "_meta": {"strings": 4}}}
         result["authMethods"] = [
@@ -69,6 +71,7 @@ while message := wait_for(lambda message: "id" in message):
     elif method == "session/load" and "preface" in sys.argv:
         for text in ("<context>", "[]"):
             update(params["sessionId"], "user_message_chunk", content={"type": "text", "text": text})
+        update(params["sessionId"], "agent_message_chunk", content={"type": "text", "text": "[]"})
     elif method == "logout":
         send(id=message["id"], error={"code": -32601, "message": "Method not found"})
         continue
@@ -78,7 +81,7 @@ while message := wait_for(lambda message: "id" in message):
         update(
             params["sessionId"],
             "agent_message_chunk",
-            messageId=uuid.uuid4().hex,
+            **({} if "preface" in sys.argv else {"messageId": uuid.uuid4().hex}),
             content={"type": "text", "text": json.dumps(outcomes)},
         )
         result = {"stopReason": "end_turn", "_meta": params.get("_meta", {})}
