@@ -11,6 +11,7 @@ from typing import NamedTuple
 import trio
 
 from acptree.actors.session.files import text_files
+from acptree.actors.session.files.disk_reads import DiskReads
 from acptree.actors.session.files.spans import Spans
 from acptree.actors.session.files.text_files import TextFile, in_form_of, plain
 from acptree.actors.session.subscribers import EditorFiles
@@ -56,7 +57,7 @@ class Buffers:
         self._editor, self._earlier, self._tell = editor, earlier, tell
         self._spelled, self._silent_until = spelled, -math.inf
         self._on_disk: deque[tuple[str, int]] = deque(maxlen=REMEMBERED)  # each file with a text that it has had
-        self._commands = commands
+        self._commands, self._disk = commands, DiskReads()
 
     @property
     def editor(self) -> EditorFiles | None:
@@ -65,7 +66,7 @@ class Buffers:
     async def current(self, path: str) -> Current:
         """Raises NotText."""
         while True:
-            disk, held = await off_loop(text_files.read, path), await self._held(path)
+            disk, held = await self._disk.read(path), await self._held(path)
             if held is None or (disk and plain(held) == plain(disk.text)):
                 if disk and (entry := (path, hash(plain(disk.text)))) not in self._on_disk:
                     self._on_disk.append(entry)
