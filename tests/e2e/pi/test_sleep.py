@@ -3,6 +3,9 @@
 import json
 import sys
 import time
+from contextlib import suppress
+
+import psutil
 
 from acptree.conformance.model import Call, Finish, Text
 from tests.e2e.pi.test_history import conversation, in_terminal, left_open_in_terminal
@@ -16,17 +19,25 @@ def allow(option):
     return lambda _: {"outcome": {"outcome": "selected", "optionId": option}}
 
 
+def in_project(lab, editor, project):
+    found = []
+    for process in lab.engines(editor):
+        with suppress(psutil.Error):
+            found += [process] * (process.cwd() == str(project))
+    return found
+
+
 def process_of(lab, editor, project):
-    return eventually(lambda: [each for each in lab.engines(editor) if each.cwd() == str(project)], "pi")[0]
+    return eventually(lambda: in_project(lab, editor, project), "pi")[0]
 
 
 def until_asleep(lab, editor):
-    assert_gone([each for each in lab.engines(editor) if alive(each) and each.cwd() == editor.cwd], 20)
+    assert_gone(in_project(lab, editor, editor.cwd), 20)
 
 
 def test_a_thread_wakes_in_the_waiting_process_as_it_was_and_shows_only_the_answer(lab):
     lab.write(lab.project / ".pi/settings.json", "{}")  # so that each start has a warning about trust
-    lab.teach({"run": [[Call("bash", {"command": "true"})], "ran"]})
+    lab.teach({"run": [[Call("bash", {"command": "echo $PPID > pi.pid"})], "ran"]})
     editor = lab.editor("pi", "--sleep-after=1", "--permission=accept-edits")
     editor.answer = allow("allow_always")
     thread = editor.new()
@@ -37,11 +48,11 @@ def test_a_thread_wakes_in_the_waiting_process_as_it_was_and_shows_only_the_answ
     before, options = lab.model.requests[-1], values(thread.options)
 
     until_asleep(lab, editor)
-    [waiting] = eventually(lambda: lab.engines(editor), "a process to wake in")
+    [waiting] = eventually(lambda: list(filter(alive, lab.engines(editor))), "a process to wake in")
     since = len(editor.messages)
     assert thread.say("run").text == "ran"
 
-    assert waiting.cwd() == str(lab.project)
+    assert int((lab.project / "pi.pid").read_text()) == waiting.pid
     assert len(editor.questions) == 1
     shown = {update["sessionUpdate"] for update in thread.updates(since)}
     assert shown <= {"tool_call", "tool_call_update", "agent_message_chunk", "usage_update"}
