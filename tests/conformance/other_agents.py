@@ -40,7 +40,8 @@ PROGRAMS = [
 ]
 DURABLE = (ACPTREE, "agent", "--durable", "--")
 END_THREADS = f"--end-threads={shlex.quote(str(ACPTREE))} threads close --all"
-OFFLINE = ["--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+LOOPBACK_ONLY = ["--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+OFFLINE = ["unshare", "--map-root-user", *LOOPBACK_ONLY]
 # As root, Atomic would keep a database outside its home.
 NOT_ROOT = ["--map-user=1000", "--map-group=1000", "--keep-caps"]
 
@@ -53,7 +54,7 @@ def judge(name, folder, *options, durable=False):
     conform = [ACPTREE, "conform", "--profile", profile, "--json", path, *options, "--", *through, *command.split()]
     env = {**os.environ, "PATH": os.pathsep.join(map(str, PROGRAMS))}
     user = NOT_ROOT if name == "atomic" else ["--map-root-user"]
-    subprocess.run(["unshare", *user, *OFFLINE, *conform], env=env, cwd=folder, stdout=subprocess.DEVNULL)
+    subprocess.run(["unshare", *user, *LOOPBACK_ONLY, *conform], env=env, cwd=folder, stdout=subprocess.DEVNULL)
     report = read_report(path)
     return attrs.evolve(report, agent=f"Atomic behind {report.agent}") if name == "atomic" else report
 

@@ -73,6 +73,9 @@ class Hosted(Storm):
                     await trio.sleep_forever()
                 nursery.cancel_scope.cancel()
 
+    def typed_for(self, thread):
+        return [text for text in self.typed if self.owners[text.partition(":")[0]] == thread]
+
     def check_refusal(self, error):
         assert "acptree hit a bug" not in error.message, error
 

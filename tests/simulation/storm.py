@@ -90,6 +90,10 @@ class Storm(logging.Handler):
         self.failing_starts -= fails
         return fails
 
+    def typed_for(self, thread):
+        """The prompts that it has had from terminals."""
+        return []
+
     def started(self, process):
         self.processes.append(process)
         node = next((thread for thread in self.root.children if process.parent in thread.children), None)
@@ -103,6 +107,8 @@ class Storm(logging.Handler):
                     for each in asked
                     if each.text == "/restart" or each.method in ("session/load", "session/resume")
                 ]
+            else:
+                asked += self.typed_for(node.name)
             if self.starts[node] > 1 + len(asked):
                 self.faults.append(f"{node.name} was restarted against its policy")
 

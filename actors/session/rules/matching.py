@@ -12,6 +12,7 @@ from itertools import takewhile
 from acptree.actors.session.rules.shell import SHELLS, WRAPPERS, Words, bare, plain_commands, possible_commands
 from acptree.runtimes.gate import Call
 from acptree.runtimes.rules import Rule
+from acptree.runtimes.workspace import is_path
 
 # What these do is in the words after them, so their name alone is never offered as a rule.
 _RUNS_ANYTHING = re.compile(r"(python|node|ruby|perl|php|deno|bun|npx|uvx)[\d.]*|run|exec|-m")
@@ -95,7 +96,7 @@ class Denied(_Rules):
 
 def _real_places(path: str) -> set[str]:
     """`link/..` is one place to the system, and another to whoever tidies the path first."""
-    return {_slashed(os.path.realpath(each)) for each in (path, os.path.normpath(path))}
+    return {_slashed(os.path.realpath(each) if is_path(each) else each) for each in (path, os.path.normpath(path))}
 
 
 class Allowed(_Rules):
