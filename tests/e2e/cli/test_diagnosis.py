@@ -144,7 +144,9 @@ def test_doctor_gives_the_fix_for_each_problem_and_prints_no_secret(lab):
 
 
 def test_a_trace_has_both_sides_and_no_secrets(lab):
-    lab.script["leak"] = [[Call("bash", {"command": "echo $MY_TOKEN"})], [Text("one "), Pause(0.05), Text("two")]]
+    lab.script["leak"] = [[Call("bash", {"command": "echo $MY_TOKEN"})], "done"]
+    # In a turn of its own, since after a tool an answer about the cost can come between the two.
+    lab.script["count"] = [[Text("one "), Pause(0.05), Text("two")]]
     lab.script["denied"] = [[Fail(401, "no such key: sk-abcdefghijklmnopqrstuvwxyz")]]
     editor = lab.editor(env={"ACPTREE_TRACE": str(lab.folder / "traces"), "MY_TOKEN": "from-the-environment"})
     servers = [
@@ -158,6 +160,7 @@ def test_a_trace_has_both_sides_and_no_secrets(lab):
     ]
     thread = editor.new(mcpServers=servers, _meta={"proxyConfig": {"auth": "in-gateway"}})
     thread.say("leak in-header")
+    thread.say("count")
     thread.say("denied")
     editor.write(b'{"token": "in-bad-line"')
     editor.close()
