@@ -82,6 +82,14 @@ def git_patch(diff: Diff) -> str:
     return f"diff --git {path} {path}\n{header}" + "".join(_hunks(diff))
 
 
+def named_patch(diff: Diff, name: str, *, deleted: bool) -> str:
+    """A unified diff as `git apply` and `patch -p1` take it."""
+    ending = "\t" if " " in name else ""
+    old = "/dev/null" if diff.old is None else _quoted(f"a/{name}") + ending
+    new = "/dev/null" if deleted and not diff.new else _quoted(f"b/{name}") + ending
+    return f"--- {old}\n+++ {new}\n" + "".join(_hunks(diff))
+
+
 def _quoted(path: str) -> str:
     if not re.search(r'["\n\r\t]', path):
         return path

@@ -155,6 +155,10 @@ class SessionLink:
     id: str
 
 
+# How the id begins of a card that /diff shows. Its title is the file's name, and may end in DELETED.
+DIFF_CARD = "diff-"
+DELETED = " (deleted)"
+
 ToolContent = tuple[Block | Diff | SessionLink, ...]
 
 

@@ -17,6 +17,12 @@ def fenced(text: str) -> str:
     return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
+def coded(text: str, most: int = TITLE_LENGTH) -> str:
+    """Code within a sentence, which `text` cannot end."""
+    line = printable(" ".join(text[: 4 * most].split())).replace("`", "'")
+    return f"`{line[:most]}…`" if len(line) > most else f"`{line}`"
+
+
 def quoted(text: str) -> str:
     """Words of ours among the agent's."""
     return "".join(f"> {line}\n" for line in text.strip().split("\n"))

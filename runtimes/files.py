@@ -1,7 +1,11 @@
 """The project's files and the stored conversation, where an engine and its session work on them together."""
 
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
+
+# The variable that names the threads for which an acptree works as a delegate, so that their undo covers its work.
+CALLERS = "ACPTREE_CALLERS"
 
 
 class Written(NamedTuple):
@@ -12,28 +16,48 @@ class Written(NamedTuple):
 
 
 class Files(Protocol):
-    """The session's side. Paths are absolute. A Failure that these raise is for the model."""
+    """The session's side. Paths are absolute, and `call` is any id. A Failure that these raise is for the model."""
 
-    async def before_call(self, reads: Sequence[str] = (), writes: Sequence[str] = (), *, whole: bool = False) -> None:
-        """Await this before a call that works on the disk by itself, with the files that it is known to touch.
+    @property
+    def author(self) -> str:
+        """The thread's name in the journal."""
 
-        Unless it `reads`, it may change anything. `whole` says that it replaces its files, whatever they hold.
+    async def begin_command(self, call: str, title: str, shell: tuple[str, str] | None = None) -> None:
+        """Await this just before a call that may change any file. `shell` has its command line and its folder."""
+
+    def command(self, title: str) -> AbstractAsyncContextManager[None]:
+        """The same, for a block."""
+
+    async def begin_hooks(self, call: str, *, last: bool) -> None:
+        """Await this before the user's hooks run. They may change the edited files, and the `last` of a turn any."""
+
+    async def begin_edit(self, call: str, paths: Sequence[str], *, whole: bool, routed: bool) -> None:
+        """Await this just before a tool changes these files on the disk, or through `write` if it may be `routed`.
+
+        `whole` says that it replaces its files, whatever they hold.
         """
+
+    async def end(self, call: str, path: str | None = None) -> None:
+        """Await this as soon as a call has ended, or its write of `path` has, even if it was refused."""
+
+    async def saw(self, paths: Sequence[str]) -> None:
+        """The model is about to read these files from the disk."""
 
     async def unsaved(self, path: str) -> str | None:
         """The file's text, if the editor has another than the disk."""
 
-    async def read(self, path: str, *, to_edit: bool = False) -> str | None:
-        """Like `unsaved`, for a read that the model sees, or else one that an edit builds on."""
+    async def read(self, call: str, path: str, *, to_edit: bool = False) -> str | None:
+        """Like `unsaved`, for a read that the model sees. One that an edit builds on locks the file until `end`."""
 
-    async def write(self, path: str, text: str, *, edited: bool = False) -> Written | None:
-        """None if it is for the engine to write to the disk."""
+    async def write(self, call: str, path: str, text: str, *, edited: bool = False) -> Written | None:
+        """None if it is for the engine to write to the disk, and then to call `end`."""
 
 
 class StoredPrompt(NamedTuple):
     id: str
     time: float
     title: str
+    acted: bool = False  # whether its turn called a tool that may change files
 
 
 class Conversation(Protocol):

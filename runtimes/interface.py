@@ -143,9 +143,14 @@ class Engine(ABC):
     workspace: Workspace
     channel: Channel | None = None  # to its process, if that speaks ACP
     conversation: Conversation | None = None
-    # Whether its calls wait for `Host.files`. If not, a checkpoint is taken before every prompt.
+    # Whether its calls wait for `Host.files`. If not, the journal follows their cards.
     announces_calls = False
     may_sleep = False  # whether `loses_nothing_asleep` can be true
+
+    @property
+    def own_paths(self) -> tuple[str, ...]:
+        """The folders and files in which it keeps its threads and settings. No undo touches those."""
+        return ()
 
     @abstractmethod
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:

@@ -10,8 +10,9 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 MAY_IMPORT = {
-    "cli": {"actors", "runtimes", "conformance", "protocol", "supervision"},
-    "actors": {"runtimes", "protocol", "supervision"},
+    "cli": {"actors", "runtimes", "project", "conformance", "protocol", "supervision"},
+    "actors": {"runtimes", "project", "protocol", "supervision"},
+    "project": {"protocol", "supervision"},
     "runtimes": {"protocol", "supervision"},
     "conformance": {"protocol", "supervision"},
     "protocol": set(),

@@ -37,7 +37,7 @@ SETS = {
 PROGRAMS = {"node": "nodejs 24.*", "bun": "bun", "neovim": "nvim", "emacs": "emacs"}
 
 # What the adapter itself imports on Windows.
-WINDOWS_PACKAGES = ["attrs", "cattrs", "cffi", "filelock", "msgspec", "platformdirs", "psutil", "trio"]
+WINDOWS_PACKAGES = ["attrs", "cattrs", "cffi", "filelock", "msgspec", "pathspec", "platformdirs", "psutil", "trio"]
 
 
 async def install_conda(folder: Path, packages: list[str], platform: str | None = None) -> None:

@@ -36,6 +36,7 @@ class Subscription:
         self.subagents = view_for(self.renderer)
         self.has_forms, self.offers = client.forms, client.offers
         self.files = self if client.files else None
+        self.reloads = client.name.casefold() == "zed"
         self._current = False
         # Version 1 ends a turn by answering its prompt, so it says nothing of a turn that another has begun.
         self._onlooker = False

@@ -66,7 +66,7 @@ class Session:
         self._machine = Machine(runtime.features.title, timeouts, steer=config.steer)
         self.questions = Questions(self.subscribers, config.question_limit, self._questions_changed)
         self._host = EngineHost(
-            self.actor, context, self.subscribers, self._report, self._ask, self._pace, self.questions.confirm
+            self.actor, context, self.subscribers, self._report, self._ask, self._pace, self.questions
         )
         self._in_order = InOrder()
         keys = IdempotencyKeys(runtime.name, lambda: self.actor.name)
@@ -104,12 +104,8 @@ class Session:
         return self._host.oversight.limits.ended_a_job
 
     async def files_changed(self, since: float) -> list[str]:
-        """By the checkpoints of the turns that have ended since that time. Raises a Failure if they cannot be read."""
-        files = self._host.files_host.in_use
-        if not (files and files.checkpoints and files.checkpoints.exist):
-            return []
-        turns = await files.checkpoints.use(lambda thread: thread.store.turns())
-        return [change.path for turn in turns if turn.ended >= since for change in turn.changes]
+        """The files that the turns since that time have changed. Raises a Failure if the journal cannot be read."""
+        return await self._host.files_host.changed_since(since)
 
     def summary(self) -> Json:
         snapshot, runtime = self.subscribers.snapshot, self._context.runtime
@@ -245,6 +241,7 @@ class Session:
         except (RpcError, OSError) as error:
             self._give_up(as_failure(error))
         else:
+            self._host.files_host.is_reopened = self.thread_id is not None
             self._host.start(Start.NEW if self.thread_id is None else Start.LOAD)
             await self._in_order.run()
 
@@ -279,14 +276,13 @@ class Session:
     async def _ask(self, question: Permission | Form) -> Any:
         if isinstance(self._machine.state, Stopping):
             return None
-        files = self._host.files_host.in_use if self._host.engine.announces_calls else None
-        if files:
-            files.pause()
-        try:
-            answer = await self.questions.ask(question)
-        finally:
-            if files and self.subscribers.snapshot.tool_running:
-                files.resume()
+        files = self._host.files_host.in_use
+        card = question.tool.id if isinstance(question, Permission) else question.tool_id
+        if files and card:
+            files.asking(card)
+        answer = await self.questions.ask(question)
+        if files and card and answer is not None:
+            await files.answered(card)
         self._turns.sign_of_life()
         return answer
 

@@ -11,6 +11,7 @@ from acptree.actors.session import permissions
 from acptree.actors.session.config import SessionContext
 from acptree.actors.session.files.host import FilesHost
 from acptree.actors.session.oversight import Oversight
+from acptree.actors.session.questions import Questions
 from acptree.actors.session.slash import SlashCommands
 from acptree.actors.session.startup import Startup
 from acptree.actors.session.subscribers import Subscribers
@@ -50,9 +51,9 @@ class EngineHost:
         report: Callable[[on.Input], None],
         ask: Callable[[Permission | Form], Awaitable[Any]],
         pace: Callable[[], Awaitable[None]],
-        confirm: Callable[[str, str], Awaitable[bool]],
+        questions: Questions,
     ) -> None:
-        self.files_host = FilesHost(session, context, subscribers, lambda: self.engine, confirm)
+        self.files_host = FilesHost(session, context, subscribers, lambda: self.engine, questions)
         self.oversight = Oversight(
             session, context.config, subscribers, lambda: self.engine, lambda failure: report(on.Halted(failure))
         )
@@ -104,8 +105,8 @@ class EngineHost:
         """Run a turn. `engine_done` is called as soon as the engine's own part in it is over."""
         if await self._commands.run(turn):
             return ev.StopReason.END_TURN
-        async with self.oversight.watching(turn):
-            remarks = [*await self.files_host.before_prompt(), *self.oversight.remarks()]
+        async with self.oversight.watching(turn), self.files_host.recording(turn) as of_files:
+            remarks = [*of_files, *self.oversight.remarks()]
             if turn.command or turn.text.startswith("/"):
                 remarks = []  # A command would take them for its arguments.
             try:

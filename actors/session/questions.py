@@ -83,8 +83,9 @@ class Questions:
         """Wait until whoever asked has had the answer, and the chance to pass it on."""
         await self._closings.until(lambda: not self._open)
 
-    async def confirm(self, title: str, text: str) -> bool:
-        return await self._choose(f"{title}\n{text}", (YES, NO), self.ask) == YES.id
+    async def choose(self, text: str, options: tuple[PermissionOption, ...]) -> str | None:
+        """Show a card, whose title is the first line of `text`, and return the id of the answer."""
+        return await self._choose(text, options, self.ask)
 
     async def ask(self, question: Permission | Form) -> Any:
         """The answer, or None."""

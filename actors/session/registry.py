@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 import trio
 
 from acptree.actors.session.config import SessionContext
+from acptree.actors.session.files import stored
 from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.runtimes.checkpoints import folders
 from acptree.runtimes.interface import Engine, Host
 from acptree.runtimes.storage.claims import once_free
 from acptree.runtimes.storage.modes import keep_mode
@@ -70,9 +70,9 @@ class Registry:
     async def delete(self, thread_id: str) -> None:
         await once_free(self.runtime.id_space, thread_id, partial(self.runtime.delete, thread_id))
         keep_mode(self.runtime.name, thread_id, None)
-        await off_loop(folders.delete, self.runtime.name, thread_id)
         await off_loop(SubagentFiles(self.runtime.name, thread_id).delete)
         IdempotencyKeys(self.runtime.name, lambda: thread_id).delete()
+        await off_loop(stored.delete, self.runtime.name, thread_id)
 
     async def settled(self, thread_id: str) -> None:
         """Wait until no session of this thread is still closing, and so until its processes are gone."""

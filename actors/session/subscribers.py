@@ -25,6 +25,10 @@ DROPPED = "This editor fell too far behind the thread, and no longer follows it.
 class EditorFiles(Protocol):
     """Files as an editor on this machine has them. Both raise RpcError or Disconnected."""
 
+    @property
+    def reloads(self) -> bool:
+        """Whether it is known to reload every clean buffer, so that one which differs has been typed in."""
+
     async def read_text(self, path: str) -> str: ...
 
     async def write_text(self, path: str, text: str) -> None: ...

@@ -204,8 +204,7 @@ class Turns:
                 host.oversight.limits.turn_ended()
                 for event in subscribers.snapshot.closing_events(status, background=background):
                     subscribers.emit(event)
-                if files := host.files_host.in_use:
-                    files.end_turn()
+                host.files_host.end_turn(everything=background)
             case do.WithdrawQuestions():
                 self._questions.withdraw()
             case do.StartTimer(seconds, watching):

@@ -11,6 +11,7 @@ from acptree.actors.delegation.progress import Activity, details
 from acptree.cli.running.order import Result
 from acptree.protocol import events as ev
 from acptree.protocol.acp import parse, render
+from acptree.protocol.diffs import named_patch
 from acptree.protocol.jsonrpc.framing import Json, encode, whole_characters
 from acptree.protocol.questions import Permission, Verdict
 from acptree.protocol.text import printable
@@ -60,14 +61,25 @@ class TextConsole:
             self.cost = event.cost
         elif isinstance(event, ev.ToolCall):
             call = self._activity.whole(event)
-            if call.status is ev.ToolStatus.COMPLETED:
+            if call.status is ev.ToolStatus.COMPLETED and not call.id.startswith(ev.DIFF_CARD):
                 self._edited.update(each.path for each in call.content or () if isinstance(each, ev.Diff))
 
     def _show(self, event: ev.Event) -> None:
+        if isinstance(event, ev.ToolCall) and event.id.startswith(ev.DIFF_CARD):
+            self._show_diff(event)
+            return
         for line in self._activity.lines(event):
             self._show_activity(line)
         if isinstance(event, ev.Chunk) and event.role is ev.Role.AGENT and event.text:
             self._say(event.id, event.text)
+
+    def _show_diff(self, card: ev.ToolCall) -> None:
+        title = card.title or ""
+        for diff in card.content or ():
+            if isinstance(diff, ev.Diff):
+                TextConsole._say(
+                    self, card.id, named_patch(diff, title.removesuffix(ev.DELETED), deleted=title.endswith(ev.DELETED))
+                )
 
     def _show_activity(self, line: str) -> None:
         self.remark(line)

@@ -10,6 +10,10 @@ from acptree.protocol.jsonrpc.framing import Json
 
 VERSIONS = (1, 2)
 
+# These get the disk, whatever they offer. CodeCompanion reads the disk and writes the buffer, which wipes typing.
+# agent-shell may stop in the middle of a read, to ask its user about reloading.
+_EDITORS_WITHOUT_FILES = ("codecompanion.nvim", "agent-shell")
+
 
 class Login(NamedTuple):
     """A way to sign in. `command` is the adapter's own command line, which does it in a terminal given the login flag.
@@ -74,10 +78,13 @@ def read_client(params: Any) -> ClientCapabilities:
     if requested == 2 and not (_at(params, "info", "name") and isinstance(_at(params, "info", "version"), str)):
         raise invalid_params("initialize in ACP version 2 needs info, with a name and a version.")
     can = _at(params, "capabilities" if version == 2 else "clientCapabilities")
+    name = str(_at(params, "info" if version == 2 else "clientInfo", "name") or "editor")
+    if name.casefold() in _EDITORS_WITHOUT_FILES:
+        can = {key: value for key, value in _object(can).items() if key != "fs"}
     keys = [key for key in ("terminal_output_delta", "terminal_output") if _at(can, "_meta", key) is True]
     return ClientCapabilities(
         version=version,
-        name=str(_at(params, "info" if version == 2 else "clientInfo", "name") or "editor"),
+        name=name,
         forms=isinstance(_at(can, "elicitation", "form"), dict),
         notices=version == 2 or isinstance(_at(can, "session", "notices"), dict),
         compaction=version == 2 or isinstance(_at(can, "session", "compaction"), dict),

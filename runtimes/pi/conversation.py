@@ -1,6 +1,6 @@
 """Going back in a thread of pi, and copying it. pi's file is a tree, so going back loses nothing."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
 
@@ -15,6 +15,7 @@ from acptree.runtimes.pi import session_files
 from acptree.runtimes.pi_rpc.content import text_in
 from acptree.runtimes.pi_rpc.entries import branch
 from acptree.runtimes.pi_rpc.hook import Hook
+from acptree.runtimes.pi_rpc.tools import READERS
 from acptree.runtimes.storage.modes import keep_mode
 from acptree.runtimes.storage.subagents import SubagentFiles
 from acptree.supervision.blocking import off_loop
@@ -30,7 +31,7 @@ class PiConversation:
     mode: Callable[[], Mode]
 
     async def prompts(self) -> list[StoredPrompt]:
-        return await off_loop(list, _prompts(session_files.current_branch(await self.file(), b'"user"')))
+        return await off_loop(_prompts, session_files.current_branch(await self.file(), b'"user"', b'"toolCall"'))
 
     async def _newest(self) -> Json:
         return await off_loop(session_files.last_entry, await self.file()) or {}
@@ -52,14 +53,24 @@ class PiConversation:
         return thread_id
 
 
-def _prompts(entries: Iterable[Json]) -> Iterator[StoredPrompt]:
+def _prompts(entries: Iterable[Json]) -> list[StoredPrompt]:
+    prompts: list[StoredPrompt] = []
     for entry in entries:
         match entry:
             case {"id": str(key), "timestamp": str(time), "message": {"role": "user"} as message}:
                 with suppress(ValueError):
-                    yield StoredPrompt(
-                        key, datetime.fromisoformat(time).timestamp(), title_from(text_in(message)) or ""
+                    prompts.append(
+                        StoredPrompt(key, datetime.fromisoformat(time).timestamp(), title_from(text_in(message)))
                     )
+            case {"message": {"role": "assistant", "content": list(blocks)}} if prompts and any(
+                map(_may_write, blocks)
+            ):
+                prompts[-1] = prompts[-1]._replace(acted=True)
+    return prompts
+
+
+def _may_write(block: object) -> bool:
+    return isinstance(block, dict) and block.get("type") == "toolCall" and block.get("name") not in READERS
 
 
 def before_cursor(file: str, cursor: str) -> list[Json] | None:

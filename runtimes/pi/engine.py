@@ -1,6 +1,7 @@
 """One thread of pi: starting a process on it, following its file, and replaying that."""
 
 import itertools
+import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from functools import partial
 
@@ -85,6 +86,11 @@ class PiEngine(PiRpcEngine):
     @property
     def stored_as(self) -> str:
         return self._source or super().stored_as
+
+    @property
+    def own_paths(self) -> tuple[str, ...]:
+        file = [self._thread.file, os.path.dirname(self._thread.file)] if self._thread else []
+        return (*super().own_paths, *file)
 
     async def spawn(self, config: PiConfig) -> ChildProcess:
         if source := self._source:

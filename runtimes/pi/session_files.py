@@ -126,10 +126,10 @@ def entries(path: str, start: int = 0) -> Iterator[Json]:
                 return
 
 
-def current_branch(path: str, containing: bytes = b"") -> Iterator[Json]:
+def current_branch(path: str, *containing: bytes) -> Iterator[Json]:
     """The entries from the root to the newest one. Only their links are ever in memory together.
 
-    Those whose line is not `containing` these bytes are left out, and are not parsed.
+    Those whose line is not `containing` any of these bytes are left out, and are not parsed.
     """
     with suppress(FileNotFoundError), open(path, "rb", BLOCK) as file:
         links, passed_over, size, at = [], set[int](), os.fstat(file.fileno()).st_size, 0
@@ -137,7 +137,8 @@ def current_branch(path: str, containing: bytes = b"") -> Iterator[Json]:
         while at < size and (line := file.readline()):
             if (link := _link(line)) and link.get("type") != "session":
                 links.append({"id": link.get("id"), "parentId": link.get("parentId"), "at": at})
-                passed_over.update(() if containing in line else [at])
+                if containing and not any(each in line for each in containing):
+                    passed_over.add(at)
             at += len(line)
         for link in branch(links):
             if link["at"] not in passed_over:

@@ -16,6 +16,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.text import title_from
 from acptree.runtimes.delegation import Handover
+from acptree.runtimes.files import CALLERS
 from acptree.runtimes.interface import Engine, Host, Start
 from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.pi_rpc import calls, dialogs, slash, trust
@@ -184,6 +185,10 @@ class PiRpcEngine(Engine):
     def stored_as(self) -> str:
         return f"thread {self._session_id}"
 
+    @property
+    def own_paths(self) -> tuple[str, ...]:
+        return (self.config.agent_folder,)
+
     def release(self) -> None:
         for claim in self._claims.values():
             claim.release()
@@ -233,6 +238,7 @@ class PiRpcEngine(Engine):
     async def _delegate(self, call: HookCall, card: str | None) -> Json:
         config = self.config
         env = (await off_loop(config.program, abandon=True)).environment(config.machine)
+        env = {**env, CALLERS: f"{env.get(CALLERS, '')} {self.host.files.author}".strip()}
         handover = Handover(call.name, call.input, card, self.gate, self.workspace.cwd, env, config.keep)
         return await self.host.delegation().call(handover)
 
@@ -290,7 +296,7 @@ class PiRpcEngine(Engine):
             if not (self.titled or name or ui.in_command) and (title := title_from(turn.text)):
                 self.name_by_prompt(title)
             process.hook.holds_remark &= ui.in_command
-            outcome = await self.converse(turn, to_prompt(turn.content, process.options.sources))
+            outcome = await self._converse_on_record(turn, typed.name if typed and ui.in_command else None)
             with trio.move_on_after(USAGE_SECONDS), suppress(RpcError):
                 await process.options.refresh_usage()
         finally:
@@ -303,6 +309,14 @@ class PiRpcEngine(Engine):
         if isinstance(outcome, Failure):
             raise outcome
         return outcome
+
+    async def _converse_on_record(self, turn: Turn, command: str | None) -> ev.Outcome:
+        """An extension's command can change files with no tool call, so it has a span of its own."""
+        fields = to_prompt(turn.content, self.process.options.sources)
+        if command is None or not self.announces_calls:
+            return await self.converse(turn, fields)
+        async with self.host.files.command(f"/{command}"):
+            return await self.converse(turn, fields)
 
     async def _run_command(self, turn: Turn, action: slash.Action, argument: str) -> ev.StopReason:
         await self.process.turn_tracker.idle()

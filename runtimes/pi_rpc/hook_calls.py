@@ -18,6 +18,11 @@ from acptree.runtimes.pi_rpc.tools import Spilled, Tool
 from acptree.runtimes.pi_rpc.translate import Translator
 from acptree.runtimes.workspace import same_folder
 
+UNROUTED = (
+    "acptree cannot reach the file tools of this engine, so they work on the disk.\n"
+    "The model does not see unsaved text, and the editor does not offer its edits for review."
+)
+
 # Takes a tool, whether it is pi's own, and what to do before the user is asked. Returns the reason for a refusal.
 Judge = Callable[[Tool, bool, Callable[[], None]], Awaitable[str | None]]
 
@@ -33,6 +38,7 @@ class HookCalls:
     ) -> None:
         self.subagents = Subagents(emit, translator)
         self._hand_over = delegate
+        self._said_unrouted = False
         self._emit, self._translator, self._judge, self._mcp_tools = emit, translator, judge, mcp
         self._waiting: dict[str, trio.CancelScope] = {}
         self._followed: dict[str, tuple[str, Tool]] = {}  # by key: allowed calls whose end only the extension reports
@@ -46,6 +52,9 @@ class HookCalls:
                     match file:
                         case {"path": str(path), "before": str() | None as old, "after": str() | None as new}:
                             tool.saw(path, old, new, builtin=builtin is True)
+            case {"event": "unrouted"} if not self._said_unrouted:
+                self._said_unrouted = True
+                self._emit(ev.warning(UNROUTED))
             case {"event": "result", "key": str(key), "result": dict(result)} if key in self._followed:
                 for event in self._followed.pop(key)[1].finish(result):
                     if not isinstance(event, Spilled):

@@ -83,7 +83,7 @@ class Tool:
 
     def saw(self, path: str, before: str | None, after: str | None, *, builtin: bool) -> None:
         """Take in what became of a file. pi's own tools do as they are told, so there another call has changed it."""
-        if not builtin:
+        if not builtin and all(diff.path != self.absolute(path) for diff in self.seen):
             self.seen += tuple(whole_or_excerpts(ev.Diff(self.absolute(path), before, after or "")))
 
     def paths(self) -> list[str]:

@@ -1,8 +1,11 @@
 """Programs of our own choosing that end by themselves in a moment, such as git's plumbing, and so need no keeper."""
 
+import os
+import signal
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from acptree.supervision.process.spawn import keepers, spawning
 
@@ -20,6 +23,14 @@ def brief(argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> Iterator[sub
             try:
                 yield process
             finally:
-                process.kill()
+                _kill(process)
     finally:
         keepers.discard(process.pid)
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    """Kill its group too, since a wrapper script has children. Until it is reaped, that id can be no other's."""
+    if sys.platform != "win32" and process.returncode is None:
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import psutil
 
-from acptree.actors.session.files.checkpoints import ALIVE_SECONDS
 from acptree.conformance.model import Call
+from acptree.project.spans import ALIVE_SECONDS
 from tests.support.histories import write_thread
 from tests.support.lab import FAKES
 from tests.support.world import ACPTREE, Client, Json, World, world

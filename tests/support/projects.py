@@ -1,8 +1,11 @@
 """A project on disk for tests of files and undo, and a thread of real pi that works in it."""
 
 import os
+import re
+import sqlite3
 import subprocess
 import uuid
+from contextlib import closing
 from pathlib import Path
 
 from acptree.conformance.model import Call
@@ -76,3 +79,21 @@ def command(thread, text, answer="yes"):
     turn = thread.say(text)
     assert turn.stop == "end_turn", turn.error
     return turn
+
+
+def asked(thread):
+    """The text of the last question."""
+    card = thread.editor.questions[-1]["params"]["toolCall"]
+    return "\n".join([card["title"], *(each["content"]["text"] for each in card["content"])])
+
+
+def listed(text, heading):
+    """The lines of every list in an answer whose heading has these words."""
+    lists = re.findall(r"([^\n]*):\n\n(`{3,})\n(.*?)\n\2", text, re.DOTALL)
+    return [line for above, _, lines in lists if heading in above for line in lines.split("\n")]
+
+
+def in_journal(lab, query):
+    [file] = lab.home.glob("**/journal/journal.sqlite")
+    with closing(sqlite3.connect(file)) as database:
+        return database.execute(query).fetchall()

@@ -1,20 +1,23 @@
-"""Files as the editor has them. Its buffer is the truth about a file that it has open, and the disk after a command."""
+"""Files as the editor has them."""
 
 import math
 import os
 import time
-from collections import deque
-from collections.abc import Awaitable, Callable
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
 import trio
 
-from acptree.actors.session.files import text_files
+from acptree.actors.session.files.access import JournalAccess
 from acptree.actors.session.files.disk_reads import DiskReads
-from acptree.actors.session.files.spans import Spans
-from acptree.actors.session.files.text_files import TextFile, in_form_of, plain
 from acptree.actors.session.subscribers import EditorFiles
+from acptree.project import text_files
+from acptree.project.buffers import Past, State, past_of, reconcile
+from acptree.project.paths import true_path
+from acptree.project.text_files import NotText, TextFile, is_spelling_of, plain
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.pending import Disconnected
@@ -22,98 +25,142 @@ from acptree.supervision.blocking import off_loop
 
 READ_SECONDS = 5
 WRITE_SECONDS = 30  # A formatter may run first.
-SILENT_SECONDS = 60  # for which an editor that has not answered is not asked again
+# An editor that has saved the text and has not said so is waited for this long.
+UNCONFIRMED_SECONDS = 1
+# An editor that has not answered is asked only about edits for this long.
+SILENT_SECONDS = 60
 # An editor reloads a clean buffer within this long of a change on disk.
 RELOAD_SECONDS = 1.5
 POLL_SECONDS = 0.05
-REMEMBERED = 500
+REMEMBERED_CHARACTERS = 2 << 20
 
 
 class Current(NamedTuple):
     """A file as it is for the user."""
 
     disk: TextFile | None
-    held: str | None = None  # exactly what the editor gave, if it serves this file
-    unsaved: bool = False
-    conflict: bool = False  # a command has changed it under the unsaved edits
+    held: str | None  # exactly what the editor gave, if it serves this file
+    text: str | None
+    state: State = State.SAVED
+    silent: bool = False  # The editor did not answer.
 
     @property
-    def text(self) -> str | None:
-        if self.unsaved and self.held is not None and not self.conflict:
-            return in_form_of(self.disk.text, self.held) if self.disk else self.held
-        return self.disk.text if self.disk else None
+    def unsaved(self) -> bool:
+        return self.state is not State.SAVED
 
 
 class Buffers:
+    """`spelled` gives the editor's name for a path."""
+
     def __init__(
         self,
         editor: Callable[[], EditorFiles | None],
         spelled: Callable[[str], str | None],
-        earlier: Callable[[str], Awaitable[list[str]]],
-        commands: Spans,
+        access: JournalAccess,
         tell: Callable[[ev.Notice], None],
     ) -> None:
-        """`earlier` gives texts that a file had on disk before this thread's commands changed it."""
-        self._editor, self._earlier, self._tell = editor, earlier, tell
-        self._spelled, self._silent_until = spelled, -math.inf
-        self._on_disk: deque[tuple[str, int]] = deque(maxlen=REMEMBERED)  # each file with a text that it has had
-        self._commands, self._disk = commands, DiskReads()
+        self.editor = editor
+        self._spelled = spelled
+        self._access = access
+        self._tell = tell
+        self._disk = DiskReads()
+        self._silent_until = -math.inf
+        # What was on disk when the buffer last agreed with it. The most recent file is last.
+        self._agreed: OrderedDict[str, TextFile] = OrderedDict()
+        self._remembered = 0
 
-    @property
-    def editor(self) -> EditorFiles | None:
-        return self._editor() if trio.current_time() >= self._silent_until else None
-
-    async def current(self, path: str) -> Current:
+    async def current(self, path: str, *, to_edit: bool = False, ask: bool = True) -> Current:
         """Raises NotText."""
         while True:
-            disk, held = await self._disk.read(path), await self._held(path)
-            if held is None or (disk and plain(held) == plain(disk.text)):
-                if disk and (entry := (path, hash(plain(disk.text)))) not in self._on_disk:
-                    self._on_disk.append(entry)
-                return Current(disk, held)
-            if disk is None:
-                # Some editors answer with an empty text, and a buffer outlives a file that a command has removed.
-                return Current(None, held, unsaved=bool(held) and not await self._was_on_disk(path, held))
-            by_command = self._commands.cover(disk.changed)
-            recent = time.time() - disk.changed < RELOAD_SECONDS
-            if (by_command or recent) and await self._was_on_disk(path, held):
-                return Current(disk, held)
-            if not (by_command and recent):
-                return Current(disk, held, unsaved=True, conflict=by_command)
+            disk = await self._disk.read(path)
+            editor = self.editor() if ask and (to_edit or trio.current_time() >= self._silent_until) else None
+            try:
+                held = await self._held(editor, path) if editor else None
+            except trio.TooSlowError:
+                self._went_silent(path, to_edit=to_edit)
+                disk = await self._disk.read(path)
+                return Current(disk, None, disk and disk.text, silent=True)
+            if held is None or (disk and is_spelling_of(held, disk.text)):
+                if disk and held is not None:
+                    self._remember(path, disk)
+                return Current(disk, held, disk and disk.text)
+            if disk != await self._disk.read(path):
+                continue  # It was saved while we asked.
+            now = await self._reconcile(path, disk, held)
+            may_reload = disk is not None and 0 <= time.time() - disk.changed < RELOAD_SECONDS
+            if not (may_reload and now.state in (State.DOUBTFUL, State.CONFLICT)):
+                return now
             await trio.sleep(POLL_SECONDS)
 
-    async def _was_on_disk(self, path: str, held: str) -> bool:
-        return (path, hash(plain(held))) in self._on_disk or plain(held) in map(plain, await self._earlier(path))
-
-    async def _held(self, path: str) -> str | None:
-        if editor := self.editor:
-            with trio.move_on_after(READ_SECONDS):
-                try:
-                    return await editor.read_text(self._spelled(path) or path)
-                except (RpcError, Disconnected):
-                    return None
-            self._silent_until = trio.current_time() + SILENT_SECONDS
-            text = (
-                f"The editor did not hand over {path} within {READ_SECONDS} s.\nFiles are read from the disk for now."
-            )
-            self._tell(ev.Notice(text, ev.Severity.WARNING))
+    async def _held(self, editor: EditorFiles, path: str) -> str | None:
+        with trio.fail_after(READ_SECONDS), suppress(RpcError, Disconnected):
+            held = await editor.read_text(self._spelled(path) or path)
+            self._silent_until = -math.inf
+            return held
         return None
+
+    def _went_silent(self, path: str, *, to_edit: bool) -> None:
+        self._silent_until = trio.current_time() + SILENT_SECONDS
+        edit = "This edit goes to the disk, so the editor will not offer it for review."
+        read = "Files are read from the disk for now. Each edit is still offered to the editor."
+        text = f"The editor did not hand over {path} within {READ_SECONDS} s.\n{edit if to_edit else read}"
+        self._tell(ev.warning(text))
+
+    async def _reconcile(self, path: str, disk: TextFile | None, held: str) -> Current:
+        agreed = self._agreed.get(path)
+        if not held:
+            # Some editors answer with an empty text when they fail, or when there is no file.
+            return Current(disk, None if disk else held, disk and disk.text)
+        if disk and agreed == disk:
+            return Current(disk, held, text_files.as_saved(disk.text, held), State.UNSAVED)
+        past = Past([], [])
+        with suppress(Failure):
+            past = await self._access.use(lambda journal: past_of(journal, true_path(path)))
+        if agreed:
+            past = Past([agreed.text, *past.texts], past.committed)
+        if disk is None:
+            # A buffer outlives a file that has been removed.
+            is_stale = any(is_spelling_of(held, text) for text in past.texts)
+            return Current(None, held, None) if is_stale else Current(None, held, held, State.UNSAVED)
+        state, text = await off_loop(reconcile, disk.text, held, past, self._access.git, abandon=True)
+        return Current(disk, held, text, state)
+
+    def _remember(self, path: str, disk: TextFile) -> None:
+        old = self._agreed.pop(path, None)
+        self._agreed[path] = disk
+        self._remembered += len(disk.text) - len(old.text if old else "")
+        while self._remembered > REMEMBERED_CHARACTERS and len(self._agreed) > 1:
+            self._remembered -= len(self._agreed.popitem(last=False)[1].text)
 
     async def write(self, editor: EditorFiles, path: str, before: Current, text: str) -> str:
         """What the file has become. Raises a Failure, for the model, if the editor does not take it."""
         keeps_form = before.disk is None or before.held is None or plain(before.held) != before.held
         if before.disk is None:
             await off_loop(partial(os.makedirs, os.path.dirname(path), exist_ok=True))
-        try:
-            with trio.fail_after(WRITE_SECONDS):
-                await editor.write_text(self._spelled(path) or path, text if keeps_form else plain(text))
-        except RpcError as error:
-            raise Failure("editor", f"The editor refused to write {path}: {error.message}") from None
-        except (trio.TooSlowError, Disconnected):
-            message = f"The editor did not confirm the write to {path}. Read the file to see whether it was made."
-            raise Failure("editor", message) from None
-        if (saved := await off_loop(text_files.mend, path, before.disk, text)) is not None:
-            self._on_disk.append((path, hash(plain(saved))))
-            return saved
-        held = await self._held(path)
-        return text if held is None else in_form_of(text, held)
+        refusal = f"The editor did not confirm the write to {path}. Read the file to see whether it was made."
+        saved = False
+
+        async def until_saved(waiting: trio.CancelScope) -> None:
+            """avante saves the file, and then fails to answer if the buffer had unsaved edits."""
+            nonlocal saved
+            while not saved:
+                await trio.sleep(UNCONFIRMED_SECONDS)
+                with suppress(NotText):
+                    disk = await self._disk.read(path)
+                    saved = disk is not None and disk != before.disk and is_spelling_of(disk.text, text)
+            waiting.cancel()
+
+        with trio.move_on_after(WRITE_SECONDS):
+            async with trio.open_nursery() as waiting:
+                waiting.start_soon(until_saved, waiting.cancel_scope)
+                try:
+                    await editor.write_text(self._spelled(path) or path, text if keeps_form else plain(text))
+                    saved = True
+                except RpcError as error:
+                    refusal = f"The editor refused to write {path}: {error.message}"
+                except Disconnected:
+                    pass
+                waiting.cancel_scope.cancel()
+        if not saved:
+            raise Failure("editor", refusal)
+        return await off_loop(text_files.mend, path, before.disk, text)

@@ -3,8 +3,8 @@
 import attrs
 import trio
 
-from acptree.actors.session.files import text_files
-from acptree.actors.session.files.text_files import NotText, TextFile
+from acptree.project import text_files
+from acptree.project.text_files import NotText, TextFile
 from acptree.supervision.blocking import off_loop
 
 

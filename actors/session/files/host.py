@@ -1,85 +1,128 @@
 """Where a session meets its files. Their code is imported by the first thread that calls a tool or can undo one."""
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from acptree.actors.session.config import SessionContext
+from acptree.actors.session.files import stored
+from acptree.actors.session.questions import Questions
 from acptree.actors.session.remark import Remark
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
-from acptree.protocol.jsonrpc.errors import Failure
-from acptree.runtimes.checkpoints import folders
+from acptree.protocol.jsonrpc.errors import Failure, RpcError
+from acptree.protocol.text import title_from
 from acptree.runtimes.interface import Engine
+from acptree.runtimes.turn import Turn
 from acptree.supervision.actor import Actor
 
 if TYPE_CHECKING:
     from acptree.actors.session.files.thread_files import ThreadFiles
-    from acptree.actors.session.files.undo import Undo
+    from acptree.actors.session.files.undo import UndoCommands
 
 COMMANDS = (
-    ev.Command("diff", "Show what the last turns changed", "number of turns"),
-    ev.Command("undo", "Take back the last turns, and put their files back", "number of turns"),
+    ev.Command("diff", "Show what the last turns changed", "number of turns, or a file"),
+    ev.Command("undo", "Take back the last turns, or the changes to one file", "number of turns, or a file"),
     ev.Command("redo", "Take back the last undo"),
 )
+_READING = (ev.ToolKind.READ, ev.ToolKind.SEARCH)
 
 
 class FilesHost:
-    """`confirm` shows a card with a title and a text, and asks about it."""
-
     def __init__(
         self,
         session: Actor,
         context: SessionContext,
         subscribers: Subscribers,
         engine: Callable[[], Engine],
-        confirm: Callable[[str, str], Awaitable[bool]],
+        questions: Questions,
     ) -> None:
         self.commands = {each: partial(self._run, each.name) for each in COMMANDS if context.config.checkpoints}
         self.in_use: ThreadFiles | None = None
-        self._session, self._context, self._subscribers = session, context, subscribers
-        self._engine, self._confirm = engine, confirm
-        self._unfinished = context.config.checkpoints  # whether an undo may have left something to do
+        self.is_reopened = False  # whether the thread has had turns before this session
+        self._session = session
+        self._context = context
+        self._subscribers = subscribers
+        self._engine = engine
+        self._questions = questions
+        self._turn: tuple[str, float] | None = None  # its title, and when it began
 
     @property
     def files(self) -> "ThreadFiles":
         if self.in_use is None:
             from acptree.actors.session.files.thread_files import ThreadFiles
 
-            name, config = self._context.runtime.name, self._context.config
-            self.in_use = ThreadFiles(self._session, name, config, self._subscribers, lambda: self._engine().workspace)
+            context = self._context
+            self.in_use = ThreadFiles(
+                self._session, context.runtime.name, context.config, self._subscribers, self._engine
+            )
+            if self._turn:
+                self.in_use.recording.begin_turn(*self._turn)
         return self.in_use
 
-    def _undo(self) -> "Undo":
-        from acptree.actors.session.files.undo import Undo
+    def _undo(self) -> "UndoCommands":
+        from acptree.actors.session.files.undo import UndoCommands
 
-        files, engine = self.files, self._engine()
-        assert files.checkpoints
-        place = (engine.conversation, engine.workspace.cwd)
-        return Undo(files.checkpoints, *place, self._subscribers.emit, self._confirm, files.unsaved)
+        engine = self._engine()
+        return UndoCommands(self.files, engine.conversation, engine.workspace.cwd, self._subscribers, self._questions)
 
     async def _run(self, name: str, argument: str) -> str:
         if name != "diff" and self._subscribers.snapshot.tool_running:
             raise Failure("busy", f"Work is still running in this thread, so /{name} changed nothing. Stop it first.")
         self.files.end_turn()
-        self._unfinished, undo = True, self._undo()
+        await self.files.settled()
+        undo = self._undo()
         return await {"diff": undo.diff, "undo": undo.undo, "redo": undo.redo}[name](argument)
 
-    async def before_prompt(self) -> list[Remark]:
-        """Returns what the model must be told of an undo."""
-        note = None
-        if self._unfinished and folders.folder_of(self._context.runtime.name, self._session.name).exists():
+    @asynccontextmanager
+    async def recording(self, turn: Turn) -> AsyncIterator[list[Remark]]:
+        """For the block in which the engine runs a turn. Gives what the model must be told of its earlier changes."""
+        remarks = []
+        if self._may_have_turns():
             with suppress(Failure):
-                await self._undo().finish()
-                note = await self._undo().note()
-        self._unfinished = note is not None
-        if not self._engine().announces_calls and self.commands:
-            await self.files.before_call()
-        return [Remark(note, partial(self._session.beside, self._undo().forget_note, Failure))] if note else []
+                remarks = await self._undo().before_prompt(self._session.beside)
+        self._turn = (title_from(turn.text), time.time())
+        if self.in_use:
+            self.in_use.recording.begin_turn(*self._turn)
+        if self.commands and not self._engine().announces_calls:
+            await self.files.follow_cards()
+        try:
+            yield remarks
+        except RpcError:
+            await self._last_look()
+            raise
+        await self._last_look()
+
+    def _may_have_turns(self) -> bool:
+        if not self.commands:
+            return False
+        is_open = self.in_use is not None and self.in_use.access.is_open
+        return is_open or (self.is_reopened and stored.may_have_turns(self._context.runtime.name, self._session.name))
+
+    async def _last_look(self) -> None:
+        if self.in_use:
+            await self.in_use.last_look()
+
+    def end_turn(self, *, everything: bool) -> None:
+        self._turn = None
+        if self.in_use:
+            self.in_use.end_turn(everything=everything)
 
     def observe(self, event: ev.ToolCall, before: ev.ToolCall | None) -> None:
-        announced = self._engine().announces_calls
-        # Of a call that was announced, only the end is news.
-        if not announced or (self.in_use and event.status and event.status.final):
-            self.files.observe(before.changed_by(event) if before else event, announced=announced)
+        card = before.changed_by(event) if before else event
+        config = self._context.config
+        if not self._engine().announces_calls:
+            if config.checkpoints or config.editor_files:
+                self.files.observe(card)
+        elif config.checkpoints and card.status and card.status.final and card.kind not in _READING:
+            # A call that was refused has no span, and its turn is on record all the same.
+            self.files.recording.note_action()
+
+    async def changed_since(self, moment: float) -> list[str]:
+        """The files that the turns since then have changed. Raises a Failure if the journal cannot be read."""
+        if not (self.commands and self.in_use and self.in_use.access.is_open):
+            return []
+        await self.in_use.settled()
+        return await self._undo().changed_since(moment)

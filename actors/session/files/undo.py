@@ -1,228 +1,261 @@
 """/diff, /undo and /redo."""
 
-import os
-import time
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import attrs
+import trio
 
-from acptree.actors.session.files.checkpoints import Checkpoints
+from acptree.actors.session.files import undo_words
+from acptree.actors.session.files.chosen_turns import Chosen, last_turns
+from acptree.actors.session.files.diff_cards import diff_cards, net_changes
+from acptree.actors.session.files.thread_files import ThreadFiles
+from acptree.actors.session.files.undo_words import Words, joined
+from acptree.actors.session.questions import NO, YES, Questions
+from acptree.actors.session.remark import Remark
+from acptree.actors.session.subscribers import Subscribers
+from acptree.project import rejections
+from acptree.project.paths import true_name, true_path
+from acptree.project.plan import Plan, Reason
+from acptree.project.records import Change, Undo
+from acptree.project.spans import Locked
+from acptree.project.undo import NothingChanged, Undoer
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
-from acptree.protocol.text import fenced, printable
-from acptree.runtimes.checkpoints import restore
-from acptree.runtimes.checkpoints.store import Change, Store, StoredTurn
-from acptree.runtimes.checkpoints.thread import ThreadCheckpoints
-from acptree.runtimes.checkpoints.versions import LARGEST_FILE, Version
-from acptree.runtimes.files import Conversation, StoredPrompt
+from acptree.protocol.questions import Field, FieldKind, Form, PermissionOption, Verdict
+from acptree.runtimes.files import Conversation
+from acptree.runtimes.workspace import is_path
 
-MOST_NAMED = 100
-MOST_DIFF_BYTES = 8 << 20
+T = TypeVar("T")
 
-# Stored: the undos that can be redone, where the conversation has yet to go, and what the model has yet to be told.
-UNDOS, PLACE, NOTE = "undos", "place", "note"
+# Stored facts: where the conversation has yet to go, and what the model has yet to be told.
+PLACE = "place"
+NOTE = "note"
 
-NOT_COVERED = (
-    f"Ignored files and files over {LARGEST_FILE >> 20} MiB are not covered. "
-    "Outside git, only the files that edit tools changed are."
-)
+MOST_BUFFERS = 1000  # Nobody has more files than this open, and each costs a request.
+MOST_CHOICES = 200
+LOCK_SECONDS = 10
 
-
-@attrs.frozen
-class _Chosen:
-    """The last few turns."""
-
-    count: int
-    turns: list[StoredTurn]  # those of them that changed files
-    first: StoredPrompt | None  # of a conversation that can go back
-    forgotten: bool  # the checkpoints of some are no longer kept
-
-    @property
-    def words(self) -> str:
-        return "the last turn" if self.count == 1 else f"the last {self.count} turns"
+# Editors and scripts tell answers apart by their kinds. A plain yes must mean all of it, and a plain no nothing.
+ALL = attrs.evolve(YES, name="Yes, all of it")
+EDITS = PermissionOption("edits", "Only the agent's edits", Verdict.ALLOW_ALWAYS)
+CHOOSE = PermissionOption("choose", "Choose files…", Verdict.ALLOW_ALWAYS)
 
 
 @attrs.frozen
-class Undo:
-    """`confirm` shows a card and asks about it. `unsaved` gives a file's text if the editor has another."""
-
-    checkpoints: Checkpoints
+class UndoCommands:
+    files: ThreadFiles
     conversation: Conversation | None
     cwd: str
-    emit: Callable[[ev.Event], None]
-    confirm: Callable[[str, str], Awaitable[bool]]
-    unsaved: Callable[[str], Awaitable[str | None]]
+    subscribers: Subscribers
+    questions: Questions
+
+    @property
+    def _words(self) -> Words:
+        return Words(true_path(self.cwd))
+
+    async def _use(self, work: Callable[[Undoer], T], *, abandon: bool = True) -> T:
+        return await self.files.access.use(lambda journal: work(Undoer(journal)), abandon=abandon)
+
+    # The commands
 
     async def diff(self, argument: str) -> str:
         chosen = await self._choose("diff", argument)
-        net: dict[str, Change] = {}
-        for change in (change for turn in chosen.turns for change in turn.changes):
-            net[change.path] = change._replace(before=net.get(change.path, change).before)
-        changes = [change for change in net.values() if change.before != change.after]
-        diffs = await self.checkpoints.use(lambda thread: _diffs(thread.store, changes))
-        if diffs:
-            title, places = f"What {chosen.words} changed", tuple(ev.Location(diff.path) for diff in diffs)
-            card = ev.ToolCall(f"diff-{os.urandom(6).hex()}", ev.ToolStatus.COMPLETED, title, None, ev.ToolKind.EDIT)
-            self.emit(attrs.evolve(card, content=tuple(diffs), locations=places))
-        unshown = {change.path for change in changes} - {diff.path for diff in diffs}
-        summary = (
-            f"{chosen.words.capitalize()} changed {_files(len(changes))}." if chosen.count else "There is no turn yet."
-        )
-        return _joined(
-            summary, self._named("Not shown as diffs", unshown), *self._caveats(chosen.turns, chosen.forgotten)
-        )
+        words = self._words
+        if not chosen.count:
+            return joined("No turn has changed a file yet.", *words.remarks(chosen, ()))
+        shown = await self._use(lambda undoer: diff_cards(undoer, chosen.work.changes, words.name))
+        for card in shown.cards:
+            self.subscribers.emit(card)
+        paths = list(net_changes(chosen.work.changes))
+        lines = (words.name(path) + (f" ({shown.unshown[path]})" if path in shown.unshown else "") for path in paths)
+        subject = "That turn" if chosen.path else words.subject(chosen).capitalize()
+        summary = words.listed(f"{subject} changed {undo_words.count_of_files(len(paths))}", lines)
+        remarks = joined(*words.remarks(chosen, paths))
+        return joined(summary or f"{subject} has no recorded change to a file.", remarks)
 
     async def undo(self, argument: str) -> str:
+        await self.finish()
         chosen = await self._choose("undo", argument)
+        words = self._words
+        work = chosen.work
         if not chosen.count:
-            return "There is nothing to undo."
-        wanted = [Change(path, after, before) for turn in chosen.turns[::-1] for path, before, after in turn.changes]
-        plan, first = await self._plan(wanted), chosen.first
-        talk = f"The conversation goes back to before this prompt:\n\n{fenced(first.title)}" if first else ""
-        caveats = self._caveats(chosen.turns, chosen.forgotten)
-        if not await self.confirm(f"Undo {chosen.words}?", _joined(*self._listed(plan, done=False), talk, *caveats)):
+            return joined("There is nothing to undo.", *words.remarks(chosen, ()))
+        switch = await self._use(lambda undoer: undoer.switch_since(work))
+        if switch and not chosen.path:
+            advice = "Switch back and type /undo again. To take the changes out of these files instead, type `/undo .`"
+            return joined("Nothing was undone.", words.switch(switch), advice)
+        offered = await self._plan(work.changes, {})
+        staged = await self._use(lambda undoer: undoer.staged(work, offered.paths))
+        text = joined(words.switch(switch) if switch else "", words.question(chosen, offered, staged))
+        answer = await self._ask(f"Undo {words.subject(chosen)}?\n{text}", chosen, offered)
+        if answer is None:
             return "Nothing was undone."
-        # The user may have gone on working while the question was open.
-        plan = await self._plan(wanted)
-        place = await self.conversation.place() if self.conversation and first else None
-        undo = {"turns": [turn.id for turn in chosen.turns], "place": place, "at": time.time()}
-        then = {PLACE: first.id} if first else {NOTE: self._note(f"undone {chosen.words} that changed files", plan)}
-        await self._put_back(plan, chosen.turns, undone=True, at=None, then=then, undos=lambda undos: [*undos, undo])
-        return _joined(f"Undid {chosen.words}. /redo takes that back.", *self._listed(plan), *caveats)
+        changes, unticked = answer
+        if await self._use(lambda undoer: undoer.switch_since(work)) != switch:
+            return "Nothing was undone, since the branch has changed while you were asked."
+        # The user may have gone on working while the question was open, and has agreed only to what it listed.
+        unlisted = {each.path for each in changes} - offered.paths
+        held = {path: offered.left.get(path, Reason.CHANGED_JUST_NOW) for path in unlisted}
+        plan = await self._plan(changes, held | dict.fromkeys(unticked, Reason.NOT_CHOSEN))
+        plan = await self._carry_out_undo(chosen, plan)
+        taken = {each.id for each in changes}
+        kept = [each for each in work.changes if each.id not in taken and each.path in offered.paths]
+        return joined(
+            f"Undid {words.subject(chosen)}. /redo takes that back.",
+            *words.done(plan, "Not undone"),
+            words.named("What changed in these while a command ran stays, as you chose", net_changes(kept)),
+            *words.remarks(chosen, plan.paths, staged & plan.paths),
+        )
+
+    async def _carry_out_undo(self, chosen: Chosen, plan: Plan) -> Plan:
+        untold = await self._use(lambda undoer: undoer.fact(NOTE))
+        place = await self.conversation.place() if self.conversation and chosen.first else None
+        turns = [] if chosen.path else [turn.id for turn in chosen.work.turns]
+        undo = Undo(turns, [change.id for change in plan.settled], place, untold)
+        note = joined(untold or "", self._words.note(chosen, chosen.work, plan))
+        facts = {NOTE: note, PLACE: chosen.first and chosen.first.id}
+        return await self._write(plan, lambda undoer: undoer.undo(plan, undo, facts))
 
     async def redo(self, argument: str) -> str:
         if argument:
             raise invalid_params("/redo takes no argument. It takes back the last /undo.")
-        undos, undone = await self.checkpoints.use(
-            lambda thread: (thread.store.get(UNDOS), thread.store.turns(undone=True))
-        )
-        turns = [turn for turn in undone if undos and turn.id in undos[-1]["turns"]]
-        if not undos or len(turns) < len(undos[-1]["turns"]):
+        await self.finish()
+        words = self._words
+        last = await self._use(Undoer.last_undo)
+        if last is None or last.undo is None:
             return "There is nothing to redo."
-        plan = await self._plan([change for turn in turns for change in turn.changes])
+        work = await self._use(lambda undoer: undoer.work_of([last]))
+        if switch := await self._use(lambda undoer: undoer.switch_since(work)):
+            return joined("Nothing was redone.", words.switch(switch), "Switch back and type /redo again.")
+        planned = await self._plan(work.changes, {})
         prompts = await self.conversation.prompts() if self.conversation else []
         # Going back there would drop the turns since, so then only the files return.
-        returns = undos[-1]["place"] and not (prompts and prompts[-1].time > undos[-1]["at"])
-        then = {PLACE: undos[-1]["place"]} if returns else {NOTE: self._note("redone changes that were undone", plan)}
-        at = None if returns else time.time()
-        await self._put_back(plan, turns, undone=False, at=at, then=then, undos=lambda undos: undos[:-1])
-        stays = "The conversation has gone on since, and stays as it is." if undos[-1]["place"] and not returns else ""
-        return _joined("Took the undo back.", *self._listed(plan), stays)
+        returns = bool(last.undo.place) and not (prompts and prompts[-1].time > last.ended)
+        facts: dict[str, Any] = {PLACE: last.undo.place if returns else None}
+        missing = words.named("Your changes to these files are still taken out", planned.left)
+        if returns:
+            facts[NOTE] = joined(
+                last.undo.note or "", missing and f"[The user has undone some of your work. {missing}]"
+            )
+        else:
+            back = words.named(
+                "Your changes to these files are back", (step.path for step in undo_words.shown_steps(planned))
+            )
+            told = joined(
+                "The user has redone changes that were undone. Read files again before you rely on them.", back, missing
+            )
+            facts[NOTE] = joined(await self._use(lambda undoer: undoer.fact(NOTE)) or "", f"[{told}]")
+        as_of_now = bool(last.undo.place) and not returns
+        plan = await self._write(planned, lambda undoer: undoer.redo(planned, last, facts, as_of_now=as_of_now))
+        return joined(
+            "Took the undo back." if plan.steps or returns or not plan.left else "Nothing could be redone.",
+            *words.done(plan, "Not redone"),
+            "A later /redo tries these again." if planned.left else "",
+            "The conversation has gone on since, and stays as it is." if as_of_now else "",
+        )
+
+    # Their parts
+
+    async def _choose(self, name: str, argument: str) -> Chosen:
+        if not argument or argument.isdecimal():
+            if argument and not (len(argument) < 9 and int(argument)):
+                raise invalid_params(f"/{name} takes a number of turns from 1, or a file, not {argument!r:.100}.")
+            prompts = await self.conversation.prompts() if self.conversation else []
+            return await self._use(lambda undoer: last_turns(undoer, prompts, int(argument or 1)))
+        chosen = await self._use(partial(self._choose_path, argument)) if is_path(argument) else None
+        if chosen is None:
+            problem = f"This thread has no change to {argument!r:.300} that has not been undone."
+            raise invalid_params(f"/{name} takes a number of turns, or a file. {problem}")
+        return chosen
+
+    def _choose_path(self, argument: str, undoer: Undoer) -> Chosen | None:
+        """People quote a path, or begin it with the @ of a mention."""
+        machine = self.files.access.machine._replace(folder=self.cwd)
+        typed = [machine.expand(each) for each in (argument, argument.strip("`'\"").removeprefix("@"))]
+        for path in dict.fromkeys([*map(true_name, typed), *map(true_path, typed)]):
+            if work := undoer.last_work_at(path):
+                return Chosen(1, [work.turns[0].title or ""], work, path=path)
+        return None
+
+    async def _plan(self, changes: list[Change], held: dict[str, Reason]) -> Plan:
+        paths = [path for path in dict.fromkeys(each.path for each in changes) if path not in held]
+        unsaved = [path for path in paths[:MOST_BUFFERS] if await self.files.unsaved(path) is not None]
+        return await self._use(lambda undoer: undoer.plan(changes, held | dict.fromkeys(unsaved, Reason.UNSAVED)))
+
+    async def _ask(self, text: str, chosen: Chosen, plan: Plan) -> tuple[list[Change], set[str]] | None:
+        """The changes to take out and the paths to leave, or None for no."""
+        changes = chosen.work.changes
+        causes = {each.cause for each in changes if each.path in plan.paths}
+        options = [ALL, NO, EDITS] if len(causes) > 1 else [YES, NO]
+        steps = undo_words.shown_steps(plan)
+        controller = self.subscribers.controller
+        if controller and controller.has_forms and 1 < len(steps) <= MOST_CHOICES:
+            options.append(CHOOSE)
+        answer = await self.questions.choose(text, tuple(options))
+        if answer == EDITS.id:
+            return chosen.work.edits, set()
+        if answer != CHOOSE.id:
+            return (changes, set()) if answer == YES.id else None
+        by_value = {self._words.line(step): step.path for step in steps}
+        choices = tuple(ev.Choice(value, value) for value in sorted(by_value))
+        field = Field("files", "Files to take back", FieldKind.MANY, choices, default=sorted(by_value))
+        filled = await self.questions.ask(Form("Untick the files that should stay as they are.", (field,)))
+        if filled is None:
+            return None
+        return changes, {step.path for step in steps} - {by_value[value] for value in filled["files"]}
+
+    async def _write(self, plan: Plan, write: Callable[[Undoer], list[str]]) -> Plan:
+        """Returns the plan without the paths that somebody changed under it."""
+        give_up = trio.current_time() + LOCK_SECONDS
+        while True:
+            try:
+                missed = set(await self._use(write, abandon=False))
+                break
+            except NothingChanged as cause:
+                raise Failure("checkpoint", f"Nothing was changed: {cause}") from None
+            except Locked as path:
+                if trio.current_time() > give_up:
+                    raise Failure("busy", f"Nothing was changed, since another thread is editing {path}.") from None
+                await trio.sleep(0.05)
+        await self.finish()
+        steps = [step for step in plan.steps if step.path not in missed]
+        return attrs.evolve(plan, steps=steps, left=plan.left | dict.fromkeys(missed, Reason.CHANGED_JUST_NOW))
+
+    # What the session asks
 
     async def finish(self) -> None:
         """Have the conversation follow the files, also after an adapter that was killed between the two."""
-        if self.conversation and (place := await self.checkpoints.use(lambda thread: thread.store.get(PLACE))):
+        place = await self._use(lambda undoer: undoer.settled_fact(PLACE))
+        if self.conversation and place:
             try:
                 await self.conversation.go_to(place)
             except Failure as failure:
-                self.emit(ev.warning(f"The conversation stays as it is.\n{failure.message}"))
+                self.subscribers.emit(ev.warning(f"The conversation stays as it is.\n{failure.message}"))
                 told = "[The user has undone or redone changes to files. Read files again before you rely on them.]"
-                await self.checkpoints.use(lambda thread: thread.store.set(NOTE, told))
-            await self.checkpoints.use(lambda thread: thread.store.set(PLACE, None))
+                await self._use(lambda undoer: undoer.set_fact(NOTE, told))
+            await self._use(lambda undoer: undoer.set_fact(PLACE, None))
 
-    async def note(self) -> str | None:
-        """What the model has yet to be told."""
-        return await self.checkpoints.use(lambda thread: thread.store.get(NOTE) or None)
-
-    async def forget_note(self) -> None:
-        await self.checkpoints.use(lambda thread: thread.store.set(NOTE, None))
-
-    async def _choose(self, name: str, argument: str) -> _Chosen:
-        if argument and not (argument.isdecimal() and 0 < len(argument) < 9 and int(argument)):
-            raise invalid_params(f"/{name} takes a number of turns, not {argument!r:.100}.")
-        count = int(argument or 1)
-        turns, forgotten = await self.checkpoints.use(
-            lambda thread: (thread.store.turns(), thread.store.get("forgotten"))
-        )
-        prompts = await self.conversation.prompts() if self.conversation else []
-        if not prompts:
-            return _Chosen(min(count, len(turns)), turns[-count:], None, count > len(turns) and bool(forgotten))
-        at = max(0, len(prompts) - count)
-        # A prompt's time is cut off at the millisecond.
-        turns = [turn for turn in turns if turn.ended >= prompts[at].time + 0.001]
-        # A prompt that was steered into a turn goes with that whole turn.
-        while at and turns and turns[0].began < prompts[at].time:
-            at -= 1
-        return _Chosen(len(prompts) - at, turns, prompts[at], (forgotten or 0) >= prompts[at].time)
-
-    async def _plan(self, wanted: list[Change]) -> restore.Plan:
-        paths = list(dict.fromkeys(change.path for change in wanted))
-        # Nobody has more files than this open, and each costs a request.
-        typed_in = {path for path in paths[:1000] if await self.unsaved(path) is not None}
-        return await self.checkpoints.use(lambda _: restore.plan(wanted, typed_in))
-
-    async def _put_back(
-        self,
-        plan: restore.Plan,
-        turns: list[StoredTurn],
-        *,
-        undone: bool,
-        at: float | None,
-        then: dict[str, str],
-        undos: Callable[[list[Any]], list[Any]],
-    ) -> None:
-        def put_back(thread: ThreadCheckpoints) -> None:
-            facts: dict[str, Any] = {**then, UNDOS: undos(thread.store.get(UNDOS) or [])[-100:]}
-            facts[NOTE] = _joined(thread.store.get(NOTE) or "", then.get(NOTE, ""))
-            thread.put_back(plan.steps, turns, undone=undone, at=at, then=facts)
-
-        try:
-            await self.checkpoints.use(put_back)
-        except Failure as failure:
-            raise Failure("checkpoint", f"Nothing was changed: {failure.message}") from None
+    async def before_prompt(
+        self, beside: Callable[[Callable[[], Awaitable[None]], type[Exception]], None]
+    ) -> list[Remark]:
+        """What the model must be told of undos, and of edits that the user has rejected."""
         await self.finish()
+        note, (rejected, checked) = await self._use(
+            lambda each: (each.fact(NOTE), rejections.new_rejections(each.journal))
+        )
 
-    # Words
+        def forget(undoer: Undoer) -> None:
+            undoer.set_fact(NOTE, None)
+            rejections.note_told(undoer.journal, checked)
 
-    def _note(self, what: str, plan: restore.Plan) -> str:
-        return _joined(f"[The user has {what}. Read these files again before you rely on them.]", *self._listed(plan))
+        text = joined(note or "", self._words.rejections(rejected) if rejected else "")
+        return [Remark(text, partial(beside, partial(self._use, forget), Failure))] if text else []
 
-    def _listed(self, plan: restore.Plan, *, done: bool = True) -> list[str]:
-        return [
-            self._named(
-                "Files put back" if done else "Files to put back", (step.path for step in plan.steps if step.after)
-            ),
-            self._named(
-                "Files removed" if done else "Files to remove", (step.path for step in plan.steps if not step.after)
-            ),
-            self._named("Left alone, since somebody has changed them", plan.left_alone),
-            "" if plan.steps else "No file changes.",
-        ]
+    async def changed_since(self, moment: float) -> list[str]:
+        def paths(undoer: Undoer) -> Iterable[str]:
+            turns = [turn for turn in undoer.turns() if turn.undo is None and turn.ended >= moment]
+            return net_changes(undoer.work_of(turns).changes)
 
-    def _caveats(self, turns: list[StoredTurn], forgotten: bool) -> list[str]:
-        uncovered = (path for turn in turns for path in turn.not_covered)
-        return [
-            self._named("Left alone, since they were not kept or changed while no tool ran", uncovered),
-            "The checkpoints of the oldest of these turns are no longer kept." * forgotten,
-            NOT_COVERED,
-        ]
-
-    def _named(self, heading: str, paths: Iterable[str]) -> str:
-        inside = os.path.join(os.path.realpath(self.cwd), "")
-        names = [printable(path.removeprefix(inside) or "./").replace("\n", "\\n") for path in sorted(set(paths))]
-        more = [f"… and {len(names) - MOST_NAMED} more"] * (len(names) > MOST_NAMED)
-        return f"{heading}:\n\n" + fenced("\n".join([*names[:MOST_NAMED], *more])) if names else ""
-
-
-def _joined(*paragraphs: str) -> str:
-    return "\n\n".join(filter(None, paragraphs))
-
-
-def _files(count: int) -> str:
-    return f"{count or 'no'} file{'s' * (count != 1)}"
-
-
-def _diffs(store: Store, changes: list[Change]) -> list[ev.Diff]:
-    def text(version: Version | None) -> str | None:
-        return version and store.contents(version).data.decode()
-
-    diffs, size = [], 0
-    for path, before, after in changes:
-        try:
-            old, new = text(before), text(after) or ""
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in f"{old}{new}" and old != new and (size := size + len(old or "") + len(new)) < MOST_DIFF_BYTES:
-            diffs.append(ev.Diff(path, old, new))
-    return diffs
+        return list(await self._use(paths))

@@ -37,7 +37,8 @@ export function wrapMethods(className, wrappers) {
     }
     return true;
   }
-  return ((shared.wrapped ??= {})[`${className} ${Object.keys(wrappers)}`] ??= wrap());
+  const key = `${className} ${Object.entries(wrappers).map(([name, wrapper]) => `${name}:${wrapper.name}`)}`;
+  return ((shared.wrapped ??= {})[key] ??= wrap());
 }
 
 // The session behind an extension's interface, if the engine lets that be found.

@@ -1,76 +1,163 @@
-// Has the adapter see each call coming, and sends pi's own read, edit and write through it.
+// Has the adapter see each call begin and end, and sends the files of read, edit and write through it.
 import { randomUUID } from "node:crypto";
 import { constants } from "node:fs";
-import { access, mkdir, readFile, writeFile } from "node:fs/promises";
+import { access, mkdir } from "node:fs/promises";
 import { dirname } from "node:path";
 
-import { ask, callId, CHANNEL, isRoot, root, shared, tellIfAborted } from "./channel.mjs";
-import { exported, sessionOf } from "./classes.mjs";
+import { ask, callId, CHANNEL, isRoot, root, shared, tell, tellIfAborted } from "./channel.mjs";
+import { exported, sessionOf, wrapMethods } from "./classes.mjs";
+import { canDivert, disk, diverting } from "./disk.mjs";
+import { absolute } from "./texts.mjs";
 
-const redirected = (shared.redirected ??= new WeakSet());
+const MAKERS = { read: "createReadToolDefinition", edit: "createEditToolDefinition", write: "createWriteToolDefinition" };
+// Extensions format and generate files on these. After the last three they may change any file.
+const HOOKS = ["tool_result", "tool_execution_end", "turn_end"];
+const LAST_HOOKS = ["agent_end", "agent_before_settle", "agent_settled"];
+
+const wrapped = (shared.wrappedTools ??= new WeakSet());
+const unwrapped = (shared.unwrappedCalls ??= new Set()); // calls whose end only a hook can report
+
+// Through `ctx.ui`, each of these would tell the user's extensions that a dialog is waiting.
+const quiet = (ctx) => ({ ui: shared.quiet ?? root(ctx).ui });
 
 // Rejects with the adapter's words if it refuses.
 async function askAbout(ctx, id, message, signal) {
   const key = randomUUID();
   const stopWatching = tellIfAborted(ctx, key, signal);
-  // Through `ctx.ui`, each of these would tell the user's extensions that a dialog is waiting.
-  const quiet = { ui: shared.quiet ?? root(ctx).ui };
-  const answer = await ask(quiet, { ...message, key, id: callId(ctx, id) }, signal).finally(stopWatching);
+  const answer = await ask(quiet(ctx), { ...message, key, id: callId(ctx, id) }, signal).finally(stopWatching);
   if (!answer || answer.reason) throw new Error(answer?.reason ?? "Operation aborted");
   return answer;
 }
 
-function redirect(tool, create) {
-  const own = tool.execute;
-  tool.execute = async (...values) => {
-    const [id, , signal, , ctx] = values;
-    const onDisk = new Error("The disk has the file as it is.");
-    const operations = {
-      access: (path) => access(path, tool.name === "edit" ? constants.R_OK | constants.W_OK : constants.R_OK),
-      mkdir: async () => {},
-      async readFile(path) {
-        const { text } = await askAbout(ctx, id, { event: "read", name: tool.name, path }, signal);
-        if (text === null && tool.name === "read") throw onDisk;
-        return text === null ? readFile(path) : Buffer.from(text);
-      },
-      async writeFile(path, text) {
-        if ((await askAbout(ctx, id, { event: "write", name: tool.name, path, text }, signal)).written) return;
-        await mkdir(dirname(path), { recursive: true });
-        await writeFile(path, text);
-      },
-    };
-    try {
-      return await create(ctx.cwd, { operations }).execute(...values);
-    } catch (error) {
-      if (error !== onDisk) throw error;
-      return own.apply(tool, values);
-    }
-  };
-  redirected.add(tool);
+// The adapter hears of an end in any case, but a call that is aborted does not wait for it.
+async function end(ctx, id, signal, path) {
+  const ended = askAbout(ctx, id, { event: "end", path });
+  ended.catch(() => {});
+  if (signal?.aborted) return;
+  let stopWaiting;
+  const aborted = new Promise((resolve) => signal?.addEventListener("abort", (stopWaiting = resolve)));
+  await Promise.race([ended, aborted]).finally(() => signal?.removeEventListener("abort", stopWaiting));
 }
 
-// pi's tool is changed in place, so one of the user's with the same name still wins. Resolves to a refusal, if any.
+// `unsaved` resolves to the text that the editor has, or to null if the disk has the file as it is.
+function throughAdapter(name, [id, , signal, , ctx]) {
+  const files = {
+    locked: false,
+    async unsaved(path) {
+      files.locked ||= name !== "read";
+      return (await askAbout(ctx, id, { event: "read", name, path }, signal)).text;
+    },
+    async write(path, text) {
+      files.locked = true;
+      if (!(await askAbout(ctx, id, { event: "write", name, path, text }, signal)).written) {
+        await mkdir(dirname(path), { recursive: true });
+        await disk.writeFile(path, text);
+        await end(ctx, id, signal, path);
+      }
+      files.locked = false;
+    },
+  };
+  return files;
+}
+
+// pi's own tool is made again, with our operations in the place of the disk.
+async function runBuiltin(name, create, own, values) {
+  const [id, , signal, , ctx] = values;
+  const files = throughAdapter(name, values);
+  const onDisk = new Error("The disk has the file as it is.");
+  const operations = {
+    access: (path) => access(path, name === "edit" ? constants.R_OK | constants.W_OK : constants.R_OK),
+    mkdir: async () => {},
+    writeFile: files.write,
+    async readFile(path) {
+      const text = await files.unsaved(path);
+      if (text === null && name === "read") throw onDisk;
+      return text === null ? disk.readFile(path) : Buffer.from(text);
+    },
+  };
+  try {
+    return await create(ctx.cwd, { operations }).execute(...values);
+  } catch (error) {
+    if (error !== onDisk) throw error;
+    return await own();
+  } finally {
+    if (files.locked) await end(ctx, id, signal);
+  }
+}
+
+// Any other tool runs as it is. If it has the name of one of pi's, its use of the file that it names is diverted.
+async function runOther(name, builtin, own, values) {
+  const [id, input, signal, , ctx] = values;
+  const routed = name in MAKERS && typeof input?.path === "string" && !shared.keepsTools && canDivert;
+  async function run() {
+    let open = true;
+    try {
+      ({ open } = await askAbout(ctx, id, { event: "begin", name, input, builtin, routed, cwd: ctx.cwd }, signal));
+      return await own();
+    } finally {
+      if (open) await end(ctx, id, signal);
+    }
+  }
+  return routed ? diverting(absolute(ctx.cwd, input.path.replace(/^@/, "")), throughAdapter(name, values), run) : run();
+}
+
+// The tool is changed in place, so one of the user's with the same name still wins. Resolves to a refusal, if any.
 export async function prepare({ toolName: name, toolCallId, input }, ctx, engine, builtin) {
   const session = await sessionOf(engine);
   if (isRoot(ctx)) shared.quiet = session?._extensionUIContext;
-  const maker = { read: "Read", edit: "Edit", write: "Write" }[name];
-  const create = builtin && maker && !shared.keepsTools && (await exported())[`create${maker}ToolDefinition`];
-  const tool = create && session?.getToolDefinition?.(name);
-  if (tool) return void (redirected.has(tool) || redirect(tool, create));
-  const message = { event: "prepare", name, input, builtin, cwd: ctx.cwd };
-  return askAbout(ctx, toolCallId, message, ctx.signal).then(
+  if (name !== "read") await watchHooks();
+  const tool = session?.getToolDefinition?.(name);
+  const create = builtin && !shared.keepsTools && (await exported())[MAKERS[name]];
+  if (tool && wrap(tool, name, builtin, create)) return undefined;
+  if (name in MAKERS && !shared.keepsTools) tell(root(ctx), { event: "unrouted", name });
+  try {
+    unwrapped.add(callId(ctx, toolCallId));
+    await askAbout(ctx, toolCallId, { event: "begin", name, input, builtin, cwd: ctx.cwd }, ctx.signal);
+    return undefined;
+  } catch (error) {
+    await finish({ toolCallId }, ctx);
+    return { block: true, reason: error.message };
+  }
+}
+
+// False if the tool cannot be changed.
+function wrap(tool, name, builtin, create) {
+  const execute = tool.execute;
+  function watched(...values) {
+    const own = () => execute.apply(tool, values);
+    if (!values[4]?.sessionManager) return own();
+    return create ? runBuiltin(name, create, own, values) : runOther(name, builtin, own, values);
+  }
+  if (wrapped.has(tool)) return true;
+  return Reflect.set(tool, "execute", watched) && Boolean(wrapped.add(tool));
+}
+
+// For a call whose tool could not be wrapped. Resolves to a result that replaces the call's, if the adapter has one.
+export async function finish({ toolCallId }, ctx) {
+  if (!unwrapped.delete(callId(ctx, toolCallId))) return undefined;
+  return end(ctx, toolCallId, ctx.signal).then(
     () => undefined,
-    (error) => ({ block: true, reason: error.message }),
+    (error) => ({ content: [{ type: "text", text: error.message }], isError: true }),
   );
 }
 
-export default function rewind(pi) {
-  pi.registerCommand(`${CHANNEL}-rewind`, {
-    description: "Used by acptree",
-    handler: async (_argument, ctx) => {
-      const { place } = await ask(ctx, { event: "place" });
-      // pi goes on from the newest entry of its file, so the move lasts only once there is one.
-      if (place && !(await ctx.navigateTree(place, { summarize: false })).cancelled) pi.appendEntry(CHANNEL, { place });
-    },
-  });
+const isOurs = ({ commands }) => commands?.has(`${CHANNEL}-relay`);
+const isTheUsers = (extension) => !extension.path.startsWith("builtin:") && !isOurs(extension);
+
+async function aroundHooks(runner, emit, event, ...rest) {
+  const last = LAST_HOOKS.includes(event.type);
+  const mayChange = last || (HOOKS.includes(event.type) && event.toolName !== "read");
+  if (!(mayChange && runner.extensions?.some((each) => each.handlers?.get(event.type)?.length && isTheUsers(each)))) {
+    return emit(event, ...rest);
+  }
+  const [ctx, id] = [runner.createContext(), randomUUID()];
+  await askAbout(ctx, id, { event: "hooks", last }, ctx.signal).catch(() => {});
+  try {
+    return await emit(event, ...rest);
+  } finally {
+    await end(ctx, id, ctx.signal).catch(() => {});
+  }
 }
+
+const watchHooks = () =>
+  Promise.all(["emit", "emitToolResult", "emitBoundary"].map((name) => wrapMethods("ExtensionRunner", { [name]: aroundHooks })));

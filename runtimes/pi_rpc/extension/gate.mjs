@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 
 import { ask, callId, isRoot, root, shared, tell, tellIfAborted } from "./channel.mjs";
 import { wrapMethods } from "./classes.mjs";
-import { prepare } from "./files.mjs";
+import { finish, prepare } from "./files.mjs";
 import { forget, reportAfter, reportBefore } from "./texts.mjs";
 
 const judgedLast = (shared.judgedLast ??= new WeakSet()); // events that the wrapper below has taken on
@@ -81,5 +81,8 @@ export default function guardCalls(pi) {
     return judge(event, ctx, pi);
   });
   pi.on("tool_result", reportResult);
+  pi.on("tool_result", finish);
+  // A call that is blocked or aborted has no result.
   pi.on("tool_execution_end", forget);
+  pi.on("tool_execution_end", finish);
 }

@@ -3,9 +3,9 @@ import { randomUUID } from "node:crypto";
 
 import { ask, begin, callId, CHANNEL, isRoot, root, shared, tell, tellIfAborted } from "./channel.mjs";
 import "./children.mjs";
-import rewind from "./files.mjs";
 import guardCalls, { judgeLast } from "./gate.mjs";
 import keepLimits from "./limits.mjs";
+import rewind from "./rewind.mjs";
 import reportSession from "./session.mjs";
 import reportMemory from "./sleep.mjs";
 import recordTrust from "./trust.mjs";

@@ -47,7 +47,8 @@ export function reportBefore({ toolName, toolCallId, input }, ctx, builtin) {
   const id = callId(ctx, toolCallId);
   const named = builtin ? [input.path].filter(Boolean) : [...new Set(pathsIn(input))].slice(0, MOST_FILES);
   const texts = new Map(named.map((typed) => [typed, read(ctx.cwd, typed)]));
-  if (texts.has(input.path)) tell(root(ctx), { event: "before", id, text: texts.get(input.path) });
+  // Another tool may work elsewhere, as over ssh, so only what is seen to change here counts.
+  if (builtin && texts.has(input.path)) tell(root(ctx), { event: "before", id, text: texts.get(input.path) });
   // The engine's own edit reports a patch.
   if (!builtin || toolName === "write") watched.set(id, { texts, builtin });
 }
@@ -67,5 +68,4 @@ export function reportAfter({ toolCallId, input }, ctx) {
   if (files.length) tell(root(ctx), { event: "after", id, files, builtin });
 }
 
-// A call that is blocked has no result.
 export const forget = ({ toolCallId }, ctx) => void watched.delete(callId(ctx, toolCallId));

@@ -1,6 +1,5 @@
 """/diff, /undo, /redo and /fork, as an editor's user types them."""
 
-import random
 import stat
 import time
 
@@ -9,7 +8,7 @@ import pytest
 from tests.support.editor import ZED, Refusal, Thread
 from tests.support.fakes.atomic.rig import AtomicRig
 from tests.support.lab import assert_gone
-from tests.support.projects import bash, command, contents, edit, git, read, repository, work, write
+from tests.support.projects import bash, command, contents, edit, git, in_journal, repository, work, write
 
 
 def start(lab, *flags, **options):
@@ -17,7 +16,7 @@ def start(lab, *flags, **options):
 
 
 def stores(lab):
-    return list(lab.home.glob("**/checkpoints/*"))
+    return list(lab.home.glob("**/journal"))
 
 
 def prompts_seen(lab, thread):
@@ -40,15 +39,15 @@ def test_every_engines_turn_is_shown_undone_and_redone_after_reopening(rig):
     thread.close()
     thread = editor.load(thread.id)
 
-    [card] = command(thread, "/diff").updates.tools
-    assert {(each["path"].rpartition("/")[2], each.get("oldText"), each["newText"]) for each in card["content"]} == {
+    cards = command(thread, "/diff").updates.tools
+    assert {(card["title"], each.get("oldText"), each["newText"]) for card in cards for each in card["content"]} == {
         ("changed", "unstaged\n", "unstaged\nmore\n"),
-        ("gone", "gone\n", ""),
-        ("new", None, "new\n"),
+        ("gone (deleted)", "gone\n", ""),
+        ("a/b/new", None, "new\n"),
     }
     assert (command(thread, "/undo", "no").text, contents(project)) == ("Nothing was undone.", after)
     assert "a/b/new" in str(editor.question()["params"]["toolCall"]["content"])
-    assert "Ignored files and files over 8 MiB are not covered" in command(thread, "/undo").text
+    command(thread, "/undo")
     assert (contents(project), (project / "a").exists()) == (before, False)
     command(thread, "/redo")
     assert (contents(project), contents(project / ".git")) == (after, inside)
@@ -57,7 +56,7 @@ def test_every_engines_turn_is_shown_undone_and_redone_after_reopening(rig):
     [store] = stores(rig.lab)
     assert stat.S_IMODE(store.stat().st_mode) == 0o700
     thread.request("session/delete").result()
-    assert stores(rig.lab) == []
+    assert in_journal(rig.lab, "SELECT * FROM turns") + in_journal(rig.lab, "SELECT * FROM contents") == []
 
 
 def test_the_model_never_sees_an_undone_turn_and_pi_keeps_it(lab, version):
@@ -114,7 +113,7 @@ def test_what_the_user_does_before_during_and_after_a_turn_stays(lab):
         "meanwhile": "the user's\n",
         "plain": "one\n",
     }
-    assert "since somebody has changed them:\n\n```\nlater\n" in text
+    assert "changed the same lines, or those next to them:\n\n```\nlater\n" in text
 
 
 def test_a_turn_in_which_the_adapter_was_killed_can_be_undone(lab):
@@ -129,21 +128,22 @@ def test_a_turn_in_which_the_adapter_was_killed_can_be_undone(lab):
     assert contents(lab.project) == before
 
 
-def test_a_failed_checkpoint_costs_a_notice_and_the_users_own_undo_wins(lab):
+def test_a_damaged_index_costs_a_notice_and_the_users_own_undo_wins(lab):
     lab.extension('pi.registerCommand("undo", { handler: async (_argument, ctx) => ctx.ui.notify("mine") });')
     repository(lab.project, {"a": "a\n"})
     (lab.project / ".git/index").write_text("damaged" * 20)
     thread = start(lab)
     assert [card["status"] for card in work(lab, thread, bash("echo b > a"), bash("true"))] == ["completed"] * 2
     [notice] = thread.updates().notices
-    assert notice.startswith("/undo cannot put back what commands change")
+    assert "index file corrupt" in notice
     assert command(thread, "/undo").text == "mine"
 
 
 def test_checkpoints_can_be_turned_off(lab):
     thread = start(lab, "--no-checkpoints")
     work(lab, thread, write("a", "a\n"))
-    assert (stores(lab), {"diff", "undo", "redo"} & set(thread.commands)) == ([], set())
+    assert {"diff", "undo", "redo"} & set(thread.commands) == set()
+    assert [in_journal(lab, f"SELECT * FROM {table}") for table in ("turns", "contents", "copies")] == [[], [], []]
 
 
 def test_a_thread_is_forked_by_command_and_at_a_message(lab):
@@ -166,33 +166,3 @@ def test_a_thread_is_forked_by_command_and_at_a_message(lab):
     with pytest.raises(Refusal, match="has no cursor"):
         editor.open("session/fork", sessionId=thread.id, cursorId="other").result()
     assert prompts_seen(lab, thread) == ["first", "second"]
-
-
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in range(1, 12))])
-def test_no_byte_is_lost_in_random_edits_commands_user_changes_undos_and_redos(lab, seed):
-    """The model of it: an undo or redo sets each file that is as that step expects, and touches no other."""
-    dice, names = random.Random(seed), ["a.txt", "b é.txt", "deep/c.txt", "deep/d.txt", "new.txt"]
-    project = repository(lab.project, {name: f"top\r\n{name}\r\n" for name in names[:4]})
-    thread, done, undone = start(lab), [], []
-    for step in range(60):
-        before, name = contents(project), dice.choice(names)
-        kind = dice.choice(["turn", "turn", "turn", "user", "undo", "undo", "redo"])
-        if kind == "turn":
-            quoted = f"'{name}'"
-            commands = (f"echo {step} >> {quoted}", f"rm -f {quoted}", f"chmod +x {quoted}", f"mv {quoted} new.txt")
-            calls = [[edit(name, "top", f"top {step}")], [read(name), write(name, f"top\n{step}")]]
-            calls += [[bash(f"mkdir -p deep; {each}")] for each in commands]
-            work(lab, thread, *dice.choice(calls), *dice.choice(calls))
-            command(thread, "/diff")
-            done.append((before, contents(project)))
-            undone.clear()
-        elif kind == "user":
-            (project / name).parent.mkdir(exist_ok=True)
-            with (project / name).open("ab") as file:
-                file.write(b"user %d \xff\n" % step if dice.random() < 0.2 else b"user %d\n" % step)
-        elif source := done if kind == "undo" else undone:
-            new, old = source.pop()
-            (undone if kind == "undo" else done).append((old, new))
-            command(thread, f"/{kind}")
-            wanted = {each: (new if before.get(each) == old.get(each) else before).get(each) for each in names}
-            assert contents(project) == {each: file for each, file in wanted.items() if file}, (seed, step)

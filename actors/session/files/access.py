@@ -1,0 +1,103 @@
+"""A thread's way to the journal, which is opened when first needed and is only ever used off the event loop."""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TypeVar
+
+import trio
+
+from acptree.actors.session.files import stored
+from acptree.project import journal
+from acptree.project.git import Git, Stopped
+from acptree.project.journal import Journal
+from acptree.project.scope import Scope
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.discovery.node import Machine, chosen_program
+from acptree.runtimes.engine_folders import engine_folders
+from acptree.runtimes.interface import Engine
+from acptree.supervision.blocking import off_loop
+
+T = TypeVar("T")
+
+# Work that has been told to stop gets this long to kill its git.
+STOP_SECONDS = 0.3
+
+
+class JournalAccess:
+    def __init__(self, thread: str, env: Mapping[str, str], engine: Callable[[], Engine]) -> None:
+        self.thread = thread
+        self.machine = Machine(env)
+        self.git = Git(chosen_program("git", self.machine), env, stored.places().journal)
+        self._engine = engine
+        self._opened: Journal | None = None
+        self._opening = threading.Lock()
+        self._workers: set[object] = set()
+
+    @property
+    def is_open(self) -> bool:
+        return self._opened is not None
+
+    async def use(self, work: Callable[[Journal], T], *, abandon: bool = True) -> T:
+        """Raises a Failure if the journal does."""
+        return await off_loop(self._guarded, lambda: work(self._journal()), abandon=abandon)
+
+    def _guarded(self, work: Callable[[], T]) -> T:
+        worker = object()
+        self._workers.add(worker)
+        try:
+            return work()
+        except journal.FAILURES as error:
+            raise Failure("checkpoint", str(error)) from error
+        except Stopped:
+            raise Failure("checkpoint", "It was stopped.") from None
+        finally:
+            self._workers.discard(worker)
+
+    def _journal(self) -> Journal:
+        with self._opening:
+            self.git.raise_if_stopped()
+            if self._opened and self._opened.store.is_gone:
+                self._close()
+            if self._opened is None:
+                places = stored.places()
+                self._opened = Journal(places, self.thread, self._scope(), self.git)
+                if (places.checkpoints / self.thread).exists():
+                    self._migrate(self._opened)
+            return self._opened
+
+    def _migrate(self, opened: Journal) -> None:
+        from acptree.project.migration import migrate
+
+        try:
+            migrate(opened)
+        except BaseException:
+            self._close()
+            raise
+
+    def _scope(self) -> Scope:
+        engine = self._engine()
+        folders = (engine.workspace.cwd, *engine.workspace.extra_directories)
+        spared = (str(stored.places().state), *engine_folders(self.machine), *engine.own_paths)
+        return Scope.of(folders, self.machine.home, spared)
+
+    def _close(self) -> None:
+        opened = self._opened
+        self._opened = None
+        if opened:
+            opened.close()
+
+    async def close(self, seconds: float) -> None:
+        """Whatever is not done in this time is left for the next acptree that tidies up."""
+
+        def close() -> None:
+            with self._opening:
+                self._close()
+
+        if self._opened or self._workers:
+            with trio.move_on_after(seconds, shield=True), suppress(Failure):
+                await off_loop(self._guarded, close, abandon=True)
+        self.git.stop.set()
+        with trio.move_on_after(STOP_SECONDS, shield=True):
+            while self._workers:
+                await trio.sleep(0.01)

@@ -1,0 +1,127 @@
+"""Spans for an engine that does not wait for us, taken from the cards of its tool calls as they arrive."""
+
+import time
+from contextlib import suppress
+from functools import partial
+
+import attrs
+
+from acptree.actors.session.files.access import JournalAccess
+from acptree.actors.session.files.recording import Recording
+from acptree.actors.session.in_order import InOrder
+from acptree.project import reported_edits
+from acptree.project.journal import Call, with_missing_folders
+from acptree.project.paths import true_path
+from acptree.project.records import Cause
+from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.text import coded
+from acptree.runtimes.workspace import is_path
+from acptree.supervision.actor import Actor
+from acptree.supervision.blocking import off_loop
+
+# A tool may have been at work for this long when its card arrives.
+LAG_SECONDS = 0.5
+
+EDITING = (ev.ToolKind.EDIT, ev.ToolKind.DELETE, ev.ToolKind.MOVE)
+_HARMLESS = (ev.ToolKind.READ, ev.ToolKind.SEARCH, ev.ToolKind.THINK, ev.ToolKind.FETCH, ev.ToolKind.SWITCH_MODE)
+
+
+def edited_paths(card: ev.ToolCall) -> list[str]:
+    named = [place.path for place in card.locations or ()] if card.kind in EDITING else []
+    named += [each.path for each in card.content or () if isinstance(each, ev.Diff)]
+    return list(dict.fromkeys(filter(is_path, named)))
+
+
+@attrs.define
+class _Open:
+    card: ev.ToolCall
+    calls: list[Call] = attrs.Factory(list)  # all that it has had
+    current: Call | None = None
+    asking: bool = False
+
+
+class Cards:
+    def __init__(self, session: Actor, access: JournalAccess, recording: Recording) -> None:
+        self._access = access
+        self._recording = recording
+        self._open: dict[str, _Open] = {}
+        self._in_order = InOrder()
+        session.beside(self._in_order.run)
+
+    def observe(self, card: ev.ToolCall) -> None:
+        """`card` is the whole card as it now stands."""
+        final = card.status is not None and card.status.final
+        if card.kind in _HARMLESS and card.id not in self._open:
+            return
+        opened = self._open.setdefault(card.id, _Open(card))
+        is_news = _scope(opened.card) != _scope(card)
+        opened.card = card
+        # The files of an edit are often named only in a later update.
+        awaits_files = card.kind is ev.ToolKind.EDIT and not edited_paths(card) and not final
+        if not (awaits_files or opened.asking) and (opened.current is None or is_news):
+            self._begin(opened, time.time() - LAG_SECONDS)
+        if final:
+            self._end(self._open.pop(card.id))
+
+    def asking(self, card_id: str) -> None:
+        """The call waits for the user, so what changes now is not its work."""
+        if opened := self._open.get(card_id):
+            opened.asking = True
+            self._pause(opened)
+
+    async def answered(self, card_id: str) -> None:
+        """The engine waits for this, so the call's span can begin exactly."""
+        if opened := self._open.get(card_id):
+            opened.asking = False
+            self._begin(opened, None)
+            await self.drained()
+
+    def end_turn(self, *, everything: bool, hooks: bool) -> None:
+        """`hooks` says that the engine's own may have run, just before the end of its turn."""
+        for card_id, opened in list(self._open.items()):
+            if everything or not opened.card.background:
+                self._end(self._open.pop(card_id))
+        if hooks:
+            since = time.time() - LAG_SECONDS
+            call = self._recording.new_call(Cause.COMMAND, "the turn was ending", whole_tree=True, since=since)
+            self._in_order.put(partial(self._recording.begin, call))
+            self._in_order.put(partial(self._recording.end, call))
+
+    async def drained(self) -> None:
+        await self._in_order.mark().wait()
+
+    def _begin(self, opened: _Open, since: float | None) -> None:
+        during, paths = _scope(opened.card)
+        whole_tree = opened.card.kind is not ev.ToolKind.EDIT or not paths
+        call = self._recording.new_call(Cause.COMMAND, during, whole_tree=whole_tree, since=since)
+
+        async def begin() -> None:
+            named = await off_loop(lambda: with_missing_folders(map(true_path, paths)), abandon=True)
+            call.span = attrs.evolve(call.span, paths=named)
+            await self._recording.begin(call)
+
+        self._in_order.put(begin)
+        self._pause(opened)
+        opened.current = call
+        opened.calls.append(call)
+
+    def _pause(self, opened: _Open) -> None:
+        if opened.current:
+            self._in_order.put(partial(self._recording.end, opened.current))
+        opened.current = None
+
+    def _end(self, opened: _Open) -> None:
+        async def confirm() -> None:
+            with suppress(Failure):
+                for call in opened.calls:
+                    await self._access.use(partial(reported_edits.confirm, span=call.span, diffs=diffs))
+
+        self._pause(opened)
+        diffs = [each for each in opened.card.content or () if isinstance(each, ev.Diff) and is_path(each.path)]
+        if diffs and opened.card.status is ev.ToolStatus.COMPLETED:
+            self._in_order.put(confirm)
+
+
+def _scope(card: ev.ToolCall) -> tuple[str, list[str]]:
+    return f"{coded(card.title or 'a tool')} ran", edited_paths(card)

@@ -1,0 +1,79 @@
+"""Which turns a number means: the engine's stored prompts, matched with the journal's turns by their times."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+
+import attrs
+
+from acptree.project.records import Turn
+from acptree.project.tidy import FORGOTTEN
+from acptree.project.undo import Undoer, Work
+from acptree.runtimes.files import StoredPrompt
+
+# A prompt's time is cut off at the millisecond.
+_ROUNDING_SECONDS = 0.001
+
+
+@attrs.frozen
+class Chosen:
+    """The last few turns, or a file's changes in one."""
+
+    count: int
+    titles: list[str]
+    work: Work
+    first: StoredPrompt | None = None  # The conversation goes back to before this.
+    unrecorded: list[str] = attrs.Factory(list)  # the titles of those that called tools, and that the journal lacks
+    forgotten: bool = False  # There were more, which are no longer kept.
+    path: str | None = None
+
+
+@attrs.define
+class _Unit:
+    """What counts as one turn. A prompt that was steered into a turn goes with it."""
+
+    time: float
+    prompts: list[StoredPrompt]
+    turns: list[Turn]
+
+    @property
+    def title(self) -> str:
+        return self.prompts[0].title if self.prompts else self.turns[0].title or ""
+
+
+def last_turns(undoer: Undoer, prompts: Sequence[StoredPrompt], count: int) -> Chosen:
+    """Without stored prompts, only the turns that changed files count."""
+    turns = [turn for turn in undoer.turns() if turn.undo is None and not turn.undone]
+    everything = _units(undoer, prompts, turns)
+    units = everything[-count:]
+    own = [turn for unit in units for turn in unit.turns]
+    its_prompts = [prompt for unit in units for prompt in unit.prompts]
+    return Chosen(
+        len(units),
+        [unit.title for unit in units],
+        undoer.work_of(sorted(own, key=lambda turn: turn.ended)),
+        its_prompts[0] if its_prompts else None,
+        [unit.title for unit in units if not unit.turns and any(prompt.acted for prompt in unit.prompts)],
+        count > len(everything) and not prompts and bool(undoer.fact(FORGOTTEN)),
+    )
+
+
+def _units(undoer: Undoer, prompts: Sequence[StoredPrompt], turns: list[Turn]) -> list[_Unit]:
+    of_prompt = [_Unit(prompt.time, [prompt], []) for prompt in prompts]
+    times = [prompt.time for prompt in prompts]
+    alone = []
+    for turn in turns:
+        first = bisect_left(times, turn.began - _ROUNDING_SECONDS)
+        beyond = bisect_right(times, turn.ended - _ROUNDING_SECONDS)
+        if first < beyond:
+            unit = of_prompt[first]
+            for at in range(first + 1, beyond):
+                if of_prompt[at] is not unit:
+                    unit.prompts += of_prompt[at].prompts
+                    unit.turns += of_prompt[at].turns
+                    of_prompt[at] = unit
+            unit.turns.append(turn)
+        elif turn.title is None and beyond:
+            of_prompt[beyond - 1].turns.append(turn)  # It is work that the prompt before it has caused.
+        elif turn.gaps or any(step.before != step.after for step in turn.heads) or undoer.has_work(turn):
+            alone.append(_Unit(turn.ended, [], [turn]))
+    return sorted([*{id(unit): unit for unit in of_prompt}.values(), *alone], key=lambda unit: unit.time)

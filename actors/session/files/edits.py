@@ -1,0 +1,270 @@
+"""Reads and edits of single files: each edit holds the file's lock, and loses nothing that is in the file."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import attrs
+
+from acptree.actors.session.files.access import JournalAccess
+from acptree.actors.session.files.buffers import Buffers, Current
+from acptree.actors.session.files.recording import Recording
+from acptree.project import buffers, text_files
+from acptree.project.buffers import State
+from acptree.project.journal import Call, with_missing_folders
+from acptree.project.paths import true_path
+from acptree.project.records import Cause
+from acptree.project.seen import Seen, is_changed_by_others, mark_of, mark_on_disk
+from acptree.project.text_files import NotText
+from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.text import coded
+from acptree.runtimes.files import Written
+from acptree.supervision.blocking import off_loop
+
+CHANGED = "{} has changed since you last read or wrote it, so it was not written. Read it again first."
+UNREAD = "{} has changes that you may not have seen, so it was not written. Use the read tool on it first."
+CONFLICT = (
+    "{} has unsaved edits in the editor, and has changed on disk too. It was not written, as that could lose one or "
+    "the other. Ask the user to save or reload it."
+)
+ODD_LINE_ENDS = (
+    "{} has unsaved edits and mixed line ends, which the editor would change. Ask the user to save it first."
+)
+DAMAGE = "{} was left as it was, since {}. Change it with a command that keeps its bytes."
+UNSAVED = "{} has unsaved edits, which the agent does not see.\nIt changes the file on disk."
+RESCUED = (
+    "The unsaved text of {} lacked some lines of the saved file, and has replaced it.\nThe saved text is kept in {}"
+)
+
+
+@attrs.define
+class _Through:
+    """An edit whose tool reads and writes one file through us."""
+
+    call: Call
+    built_on: Current | None = None
+    was_read: bool = False
+
+
+@attrs.define
+class _OnDisk:
+    """An edit whose tool may work on the disk by itself."""
+
+    call: Call
+    paths: Sequence[str]
+    whole: bool
+    fragile: dict[str, bytes] = attrs.Factory(dict)  # the old bytes of the files that a tool for text could damage
+    marks: dict[str, str | None] = attrs.Factory(dict)  # of the files whose present text the model knows
+
+
+@attrs.define
+class Edits:
+    """Each Failure that a method raises is for the model. `is_in_workspace` says whether the editor can make a file."""
+
+    buffers: Buffers
+    recording: Recording
+    access: JournalAccess
+    seen: Seen
+    tell: Callable[[ev.Notice], None]
+    is_in_workspace: Callable[[str], bool]
+    opened: float  # when the thread was
+    changed: set[str] = attrs.Factory(set)  # the true paths of this turn's edits
+    _through: dict[tuple[str, str], _Through] = attrs.Factory(dict)  # by call and path
+    _on_disk: dict[str, _OnDisk] = attrs.Factory(dict)
+    _warned: set[str] = attrs.Factory(set)  # of unsaved edits, in this turn
+
+    def end_turn(self, *, everything: bool) -> None:
+        self.changed = set()
+        self._warned = set()
+        while everything and self._through:
+            self.recording.end_soon(self._through.popitem()[1].call)
+        while everything and self._on_disk:
+            self.recording.end_soon(self._on_disk.popitem()[1].call)
+
+    async def current(self, path: str, *, to_edit: bool = False, ask: bool = True) -> Current | None:
+        with suppress(NotText):
+            return await self.buffers.current(path, to_edit=to_edit, ask=ask)
+        return None
+
+    async def warn_of_unsaved(self, paths: Sequence[str]) -> None:
+        for path in paths if self.buffers.editor() else ():
+            now = None if path in self._warned else await self.current(path)
+            if now and now.unsaved:
+                self._warned.add(path)
+                self.tell(ev.warning(UNSAVED.format(path)))
+
+    async def _new_call(self, paths: Sequence[str]) -> Call:
+        true_paths = await off_loop(lambda: with_missing_folders(map(true_path, paths)), abandon=True)
+        self.changed |= true_paths
+        return self.recording.new_call(Cause.EDIT, f"{coded(paths[0], 300)} was edited", true_paths)
+
+    async def _refuse_if_unseen(self, path: str, mark: str | None, *, unsaved: bool) -> None:
+        """A write replaces the whole file, so the model must know all that is in it."""
+        if self.seen.has_changed(path, mark):
+            raise Failure("changed", CHANGED.format(path))
+        since = self.seen.first_command
+        if mark is None or self.seen.knows(path) or not (unsaved or since):
+            return
+        # A command may have shown the model the file, and nothing says which text that was.
+        try:
+            unseen = unsaved or await self.access.use(
+                lambda each: is_changed_by_others(each, true_path(path), since or 0)
+            )
+        except Failure:
+            unseen = await off_loop(lambda: is_changed_by_others(None, true_path(path), since or 0))
+        if unseen:
+            raise Failure("changed", UNREAD.format(path))
+
+    # Tools that read and write through us
+
+    async def _locked(self, call_id: str, path: str) -> _Through:
+        edit = self._through.get((call_id, path))
+        if edit is None:
+            edit = self._through[call_id, path] = _Through(await self._new_call([path]))
+            await self.recording.lock(edit.call)
+        return edit
+
+    async def read(self, call_id: str, path: str, *, to_edit: bool) -> str | None:
+        edit = await self._locked(call_id, path) if to_edit else None
+        now = await self.current(path, to_edit=to_edit)
+        if edit:
+            edit.built_on = now
+            edit.was_read = True
+        else:
+            self.seen.note(path, mark_of(path, now and now.text))
+        return now.text if now and now.state in (State.UNSAVED, State.DOUBTFUL) else None
+
+    async def write(self, call_id: str, path: str, text: str, *, edited: bool) -> Written | None:
+        edit = await self._locked(call_id, path)
+        now = await self.current(path, to_edit=True, ask=not (edit.built_on and edit.built_on.silent))
+        mark = mark_of(path, now and now.text)
+        data = text.encode(errors="replace")
+        if now:
+            self._refuse_if_at_odds(path, now)
+        if edited and edit.was_read and (edit.built_on and edit.built_on.text) != (now and now.text):
+            raise Failure("changed", CHANGED.format(path))
+        if not edited:
+            await self._refuse_if_unseen(path, mark, unsaved=bool(now and now.unsaved))
+        if now is None or (now.disk and text_files.has_odd_line_ends(now.disk.text)):
+            await off_loop(_refuse_damage, path, data, edited)
+        # An edit keeps a change that the model has not seen, and a later write still would not.
+        knows_all = not edited or (self.seen.knows(path) and not self.seen.has_changed(path, mark))
+        base = now.text.encode(errors="replace") if now and now.unsaved and now.text is not None else None
+        await self.recording.begin(edit.call, base=base, meant=data)
+        written = None
+        editor = self.buffers.editor()
+        if now and editor and self._is_for_editor(path, now, text):
+            await self._rescue_if_in_doubt(path, now)
+            written = Written(now.text, await self.buffers.write(editor, path, now, text))
+            del self._through[call_id, path]
+            await self.recording.end(edit.call, None if written.after == text else data)
+        if knows_all:
+            self.seen.note(path, mark_of(path, written.after if written else text))
+        if call_id in self._on_disk:
+            self._on_disk[call_id].paths = [each for each in self._on_disk[call_id].paths if each != path]
+        return written
+
+    def _refuse_if_at_odds(self, path: str, now: Current) -> None:
+        editor = self.buffers.editor()
+        # Unless the editor reloads its buffers, this one may be older than the disk.
+        may_be_stale = now.disk is not None and now.disk.changed > self.opened and not (editor and editor.reloads)
+        if now.state is State.CONFLICT or (now.state is State.DOUBTFUL and may_be_stale):
+            raise Failure("changed", CONFLICT.format(path))
+        if now.unsaved and now.disk and text_files.has_odd_line_ends(now.disk.text):
+            raise Failure("changed", ODD_LINE_ENDS.format(path))
+
+    async def _rescue_if_in_doubt(self, path: str, now: Current) -> None:
+        if now.state is State.DOUBTFUL and now.disk:
+            try:
+                copy = await self.access.use(partial(buffers.rescue, path=path, text=now.disk.text))
+            except Failure:
+                raise Failure("changed", CONFLICT.format(path)) from None
+            self.tell(ev.Notice(RESCUED.format(path, copy)))
+
+    def _is_for_editor(self, path: str, now: Current, text: str) -> bool:
+        if now.unsaved:
+            return True
+        if now.silent or len(text) > text_files.LARGEST_TEXT or "\0" in text or text_files.has_odd_line_ends(text):
+            return False
+        return now.held is not None if now.disk else self.is_in_workspace(path)
+
+    # Tools that work on the disk by themselves
+
+    async def saw(self, paths: Sequence[str]) -> None:
+        for path in paths:
+            self.seen.note(path, await off_loop(mark_on_disk, path))
+
+    async def begin(self, call_id: str, paths: Sequence[str], *, whole: bool, routed: bool) -> None:
+        """`routed` says that the tool may yet turn out to write through us."""
+        edit = self._on_disk[call_id] = _OnDisk(await self._new_call(paths), paths, whole)
+        await self.recording.lock(edit.call)
+        for path in paths:
+            now = await self.current(path) if whole and routed else None
+            mark = mark_of(path, now.text) if now else await off_loop(mark_on_disk, path)
+            if whole:
+                await self._refuse_if_unseen(path, mark, unsaved=False)
+            if whole or (self.seen.knows(path) and not self.seen.has_changed(path, mark)):
+                edit.marks[path] = await off_loop(mark_on_disk, path)
+            old = await off_loop(_bytes_if_fragile, path)
+            if old is not None:
+                edit.fragile[path] = old
+        if not routed:
+            await self.warn_of_unsaved(paths)
+        await self.recording.begin(edit.call)
+
+    async def end(self, call_id: str, path: str | None) -> None:
+        """With a `path`, only the tool's write of that file through us has ended."""
+        ending = [
+            self._through.pop(key).call for key in list(self._through) if key[0] == call_id and path in (None, key[1])
+        ]
+        edit = None if path else self._on_disk.pop(call_id, None)
+        for call in ending:
+            await self.recording.end(call)
+        if edit is None:
+            return
+        try:
+            if edit.call.span.began is not None or not edit.call.stored:
+                await self._check_disk(edit)
+        finally:
+            await self.recording.end(edit.call)
+
+    async def _check_disk(self, edit: _OnDisk) -> None:
+        refusals = [
+            await off_loop(_put_back_if_damaged, path, old, not edit.whole)
+            for path, old in edit.fragile.items()
+            if path in edit.paths
+        ]
+        for path in edit.marks.keys() & edit.paths:
+            mark = await off_loop(mark_on_disk, path)
+            if mark != edit.marks[path]:
+                self.seen.note(path, mark)
+        if any(refusals):
+            raise Failure("changed", "\n".join(filter(None, refusals)))
+        await self.warn_of_unsaved(edit.paths)
+
+
+def _bytes_if_fragile(path: str) -> bytes | None:
+    with suppress(OSError, ValueError):
+        if os.path.isfile(path) and os.path.getsize(path) <= text_files.LARGEST_EDITED_FILE:
+            data = Path(path).read_bytes()
+            return data if text_files.is_fragile(data) else None
+    return None
+
+
+def _refuse_damage(path: str, new: bytes, edited: bool) -> None:
+    old = _bytes_if_fragile(path)
+    harm = old and text_files.damage(old, new, edited=edited)
+    if harm:
+        raise Failure("changed", DAMAGE.format(path, harm))
+
+
+def _put_back_if_damaged(path: str, old: bytes, edited: bool) -> str | None:
+    with suppress(FileNotFoundError):
+        harm = text_files.damage(old, Path(path).read_bytes(), edited=edited)
+        if harm:
+            Path(path).write_bytes(old)
+            return DAMAGE.format(path, harm)
+    return None

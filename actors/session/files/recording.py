@@ -1,0 +1,303 @@
+"""A thread's turns and open spans. A span that fails costs a notice, and never the turn."""
+
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from contextlib import suppress
+from functools import partial
+
+import attrs
+import trio
+
+from acptree.actors.session.files.access import JournalAccess
+from acptree.project import tidy
+from acptree.project.journal import Call, Journal
+from acptree.project.records import Cause, Span, Turn, new_id
+from acptree.project.spans import ALIVE_SECONDS, Locked
+from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.text import coded
+from acptree.runtimes.files import CALLERS
+from acptree.supervision.actor import Actor
+from acptree.supervision.timer import Timer
+from acptree.supervision.watched import Watched
+
+SLOW_SECONDS = 1  # After this long the user is told what a call is waiting for.
+LOOK_SECONDS = 120  # After this long the call goes on without its span.
+LOCK_SECONDS = 45  # An edit holds a file for as long as the editor may take to save it.
+CLOSE_SECONDS = 1.5
+TIDY_SECONDS = 3600
+MOST_NAMED = 5
+MOST_TURNS_WITH_JOBS = 20
+
+AT_WORK = "Taking a checkpoint of the project's files, so that this turn can be undone."
+BEING_EDITED = "Another thread has been editing {} for too long, so it was not written. Try again."
+
+
+class Recording:
+    """Without `keeps_turns`, only edits have spans, which are their locks."""
+
+    def __init__(
+        self, session: Actor, access: JournalAccess, tell: Callable[[ev.Notice], None], *, keeps_turns: bool
+    ) -> None:
+        self.keeps_turns = keeps_turns
+        self._session = session
+        self._access = access
+        self._tell = tell
+        self._callers = tuple(access.machine.setting(CALLERS).split())
+        self._turn: Turn | None = None
+        self._has_acted = False
+        self._gaps: list[str] = []
+        self._warnings: set[str] = set()  # those of this turn
+        self._open: dict[str, Call] = {}
+        self._unended: list[Call] = []  # those whose end could not be stored
+        self._meanwhile: Call | None = None  # the span for what changes in this turn while no tool runs
+        self._with_jobs: list[Call] = []  # the same for each turn that has left a job running
+        self._pending = 0  # the ends that nobody waits for
+        self._progress = Watched()
+        self._said_at_work = False
+        self._said_not_kept = 0
+        self._said_of_git = False
+        self._alive = Timer(lambda: session.beside(self._show_alive))
+        self._tidy = Timer(lambda: session.beside(self._tidy_up))
+        self._tidied = False
+        session.beside(self._alive.run)
+        session.beside(self._tidy.run)
+
+    # Turns
+
+    def begin_turn(self, title: str, began: float) -> None:
+        self.end_turn(leaves_jobs=False)
+        self._turn = Turn(new_id(), title, began)
+
+    @property
+    def has_acted(self) -> bool:
+        """Whether this turn has called a tool that may change files."""
+        return self._has_acted
+
+    def note_action(self) -> Turn | None:
+        self._has_acted = True
+        self._turn = self._turn or Turn(new_id(), None, time.time())
+        return self._turn if self.keeps_turns else None
+
+    def end_turn(self, *, leaves_jobs: bool) -> None:
+        """Nobody waits for this, except for whoever next asks that all be `settled`."""
+        if self._turn and self._has_acted and self.keeps_turns:
+            self._in_background(partial(self._record_turn, self._turn, self._gaps))
+        if self._meanwhile and leaves_jobs:
+            self._with_jobs.append(self._meanwhile)
+            if len(self._with_jobs) > MOST_TURNS_WITH_JOBS:
+                self.end_soon(self._with_jobs.pop(0))
+        elif self._meanwhile:
+            self.end_soon(self._meanwhile)
+        self._turn = None
+        self._meanwhile = None
+        self._has_acted = False
+        self._gaps = []
+        self._warnings = set()
+
+    def jobs_have_ended(self) -> None:
+        while self._with_jobs:
+            self.end_soon(self._with_jobs.pop())
+
+    async def _record_turn(self, turn: Turn, gaps: list[str]) -> None:
+        def record(journal: Journal) -> None:
+            journal.note_turn(turn, gaps)
+            tidy.trim_turns(journal.store)
+
+        with suppress(Failure):
+            await self._access.use(record)
+        if not self._tidied:
+            self._tidied = True
+            self._tidy.start(SLOW_SECONDS)
+
+    async def _tidy_up(self) -> None:
+        self._tidy.start(TIDY_SECONDS)
+        with suppress(Failure):
+            await self._access.use(Journal.tidy)
+
+    async def settled(self) -> None:
+        """Wait until the journal has all that the thread's turns and jobs have done so far."""
+        await self._progress.until(lambda: not self._pending)
+        for call in self._with_jobs[-1:]:
+            with suppress(Failure):
+                await self._access.use(partial(Journal.catch_up, call=call))
+
+    # Spans
+
+    def new_call(
+        self,
+        cause: Cause,
+        during: str = "",
+        paths: Iterable[str] = (),
+        *,
+        whole_tree: bool = False,
+        since: float | None = None,
+    ) -> Call:
+        """A span that has yet to begin. With `since`, its tool has been at work from that moment."""
+        span = Span(new_id(), self._access.thread, cause, self.note_action(), during, paths=frozenset(paths))
+        call = Call(attrs.evolve(span, callers=self._callers, began=since, late=since is not None), whole_tree)
+        self._open[span.id] = call
+        return call
+
+    async def lock(self, call: Call) -> None:
+        """Wait for an edit's files. Raises a Failure, for the model, if another thread keeps one for too long."""
+        give_up = trio.current_time() + LOCK_SECONDS
+        pause = 0.002
+        self._alive.start(ALIVE_SECONDS)
+        while True:
+            try:
+                await self._or_warn(call, partial(Journal.lock, call=call))
+            except Locked as locked:
+                if trio.current_time() > give_up:
+                    raise Failure("changed", BEING_EDITED.format(locked)) from None
+                await trio.sleep(pause)
+                pause = min(2 * pause, 0.05)
+            else:
+                return
+
+    async def begin(self, call: Call, *, base: bytes | None = None, meant: bytes | None = None) -> None:
+        """Returns once the files are as safe as they can be made."""
+        meanwhile = None
+        if call.whole_tree and self._meanwhile is None:
+            meanwhile = self._meanwhile = self.new_call(Cause.MEANWHILE)
+
+        def begin(journal: Journal) -> list[str]:
+            journal.begin(call, base=base, meant=meant)
+            if meanwhile:
+                journal.begin_beside(meanwhile, call)
+            return journal.not_kept() if meanwhile else []
+
+        self._alive.start(ALIVE_SECONDS)
+        not_kept = None
+        try:
+            async with trio.open_nursery() as waiting:
+                if call.whole_tree and not self._said_at_work:
+                    waiting.start_soon(self._say_at_work)
+                with suppress(Locked):  # Only if the journal has failed when the lock was asked for.
+                    not_kept = await self._or_warn(call, begin)
+                waiting.cancel_scope.cancel()
+        finally:
+            if not_kept is None:
+                call.stop.set()
+        self._say_not_kept(not_kept or [])
+        self._say_of_git()
+
+    async def watch_turn(self) -> None:
+        """Look at the files before a turn of an engine that will not wait for us."""
+        self._meanwhile = call = self.new_call(Cause.MEANWHILE, "the turn ran", whole_tree=True)
+        await self.begin(call)
+        with suppress(Failure):
+            self._say_not_kept(await self._access.use(Journal.not_kept))
+
+    async def end(self, call: Call, meant: bytes | None = None) -> None:
+        """Wait until a span's changes are recorded. `meant` is the text that an editor has saved as something else."""
+        ended = self.end_soon(call, meant)
+        with trio.move_on_after(LOOK_SECONDS):
+            await ended.wait()
+
+    def end_soon(self, call: Call, meant: bytes | None = None) -> trio.Event:
+        ended = trio.Event()
+
+        def end(journal: Journal) -> None:
+            try:
+                if meant is not None:
+                    journal.confirm(call, meant)
+            finally:
+                journal.end(call)
+
+        async def run() -> None:
+            try:
+                await self._access.use(end)
+            except Failure as failure:
+                self._warn(call, failure.message)
+            if call.stored:
+                self._unended.append(call)
+            self._open.pop(call.span.id, None)
+            ended.set()
+
+        call.stop.set()
+        self._in_background(run)
+        return ended
+
+    def _in_background(self, work: Callable[[], Awaitable[None]]) -> None:
+        async def run() -> None:
+            try:
+                await work()
+            finally:
+                self._pending -= 1
+                self._progress.changed()
+
+        self._pending += 1
+        self._session.beside(run)
+
+    async def _show_alive(self) -> None:
+        def show(journal: Journal) -> None:
+            journal.show_alive()
+            for call in unended:
+                journal.drop(call)
+
+        unended = self._unended.copy()
+        if self._unended or any(call.span.cause is not Cause.MEANWHILE for call in self._open.values()):
+            with suppress(Failure):
+                await self._access.use(show)
+            self._unended = [call for call in self._unended if call.stored]
+            self._alive.start(ALIVE_SECONDS)
+
+    async def close(self) -> None:
+        calls = [*self._open.values(), *self._unended]
+        turn = self._turn if self._has_acted and self.keeps_turns else None
+
+        def finish(journal: Journal) -> None:
+            for call in calls:
+                journal.end(call)
+            if turn:
+                journal.note_turn(turn, self._gaps)
+
+        for call in calls:
+            call.stop.set()
+        if self._access.is_open and (calls or turn):
+            with trio.move_on_after(CLOSE_SECONDS, shield=True), suppress(Failure):
+                await self._access.use(finish)
+        await self._access.close(CLOSE_SECONDS)
+
+    # What the user is told
+
+    async def _or_warn(self, call: Call, work: Callable[[Journal], list[str] | None]) -> list[str] | None:
+        try:
+            with trio.fail_after(LOOK_SECONDS):
+                return await self._access.use(work)
+        except trio.TooSlowError:
+            self._warn(call, f"The checkpoint took longer than {LOOK_SECONDS} s.")
+        except Failure as failure:
+            if not call.stop.is_set():
+                self._warn(call, failure.message)
+        return None
+
+    def _warn(self, call: Call, cause: str) -> None:
+        if call.span.during:
+            self._gaps.append(call.span.during)
+        if cause not in self._warnings:
+            self._warnings.add(cause)
+            lost = "/undo cannot put back all that this turn changes"
+            unlocked = "Edits are not locked against those of other threads"
+            self._tell(ev.warning(f"{lost if self.keeps_turns else unlocked}.\n{cause}"))
+
+    async def _say_at_work(self) -> None:
+        await trio.sleep(SLOW_SECONDS)
+        self._said_at_work = True
+        self._tell(ev.Notice(AT_WORK))
+
+    def _say_not_kept(self, paths: Collection[str]) -> None:
+        if len(paths) > self._said_not_kept:
+            names = ", ".join(coded(path, 300) for path in sorted(paths)[:MOST_NAMED])
+            more = f", and {len(paths) - MOST_NAMED:,} more" if len(paths) > MOST_NAMED else ""
+            files = "1 file that is" if len(paths) == 1 else f"{len(paths):,} files that are"
+            self._tell(ev.warning(f"/undo cannot put back {files} too large to keep, or unreadable.\n{names}{more}"))
+            self._said_not_kept = len(paths)
+
+    def _say_of_git(self) -> None:
+        complaint = self._access.git.trouble.complaint
+        if complaint and self.keeps_turns and not self._said_of_git:
+            self._said_of_git = True
+            lost = "/undo may be unable to merge, to name commits, or to put back files that only git has"
+            self._tell(ev.warning(f"{lost}.\ngit failed: {complaint}"))

@@ -1,0 +1,211 @@
+"""What /diff, /undo and /redo say. Each sentence is there only if it is true of the turns in hand."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+
+import attrs
+
+from acptree.actors.session.files.chosen_turns import Chosen
+from acptree.project.paths import folders_of
+from acptree.project.plan import Plan, Reason
+from acptree.project.records import Cause, Change, HeadStep
+from acptree.project.rejections import Rejection
+from acptree.project.repository import Head
+from acptree.project.restore import Step
+from acptree.project.undo import Switch, Work
+from acptree.project.versions import Kind
+from acptree.protocol.text import coded, fenced, printable
+
+MOST_NAMED = 100
+MOST_COMMANDS = 20
+
+NO_FILES = "No file is changed."
+
+BECAUSE = {
+    Reason.COLLIDES: "somebody has since changed the same lines, or those next to them",
+    Reason.CHANGED: "somebody has since changed them",
+    Reason.GONE: "they have since been moved or deleted",
+    Reason.NOT_KEPT: "no copy of them could be kept",
+    Reason.IGNORED_FOLDER: "the files of such folders are not kept",
+    Reason.ONLY_COPY: "they came from elsewhere, and may be the only copy",
+    Reason.IN_THE_WAY: "something else is now in the way",
+    Reason.NO_GIT: "they have since been changed, and git could not be run to merge them",
+    Reason.UNSAVED: "they have unsaved edits in the editor",
+    Reason.NOT_CHOSEN: "you chose to keep them",
+    Reason.CHANGED_JUST_NOW: "they have changed in the last moments",
+}
+
+
+def joined(*paragraphs: str) -> str:
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def count_of_files(count: int) -> str:
+    return "1 file" if count == 1 else f"{count:,} files"
+
+
+def shown_steps(plan: Plan) -> list[Step]:
+    """A folder that comes or goes with its files needs no line of its own."""
+    parents = {
+        folder for path in {os.path.dirname(step.path) for step in plan.steps} for folder in (path, *folders_of(path))
+    }
+    return [step for step in plan.steps if step.path not in parents or not _comes_or_goes_as_folder(step)]
+
+
+def _comes_or_goes_as_folder(step: Step) -> bool:
+    present = [version for version in (step.now, step.then) if version]
+    return len(present) == 1 and present[0].kind is Kind.FOLDER
+
+
+@attrs.frozen
+class Words:
+    """`cwd` is the true path of the thread's folder."""
+
+    cwd: str
+
+    def name(self, path: str) -> str:
+        name = path.removeprefix(os.path.join(self.cwd, "")) if path != self.cwd else "."
+        return printable(name).replace("\n", "\\n")
+
+    def subject(self, chosen: Chosen) -> str:
+        if chosen.path:
+            return f"the last changes to {coded(self.name(chosen.path), 300)}"
+        return "the last turn" if chosen.count == 1 else f"the last {chosen.count} turns"
+
+    def listed(self, heading: str, lines: Iterable[str]) -> str:
+        ordered = sorted(set(lines))
+        if len(ordered) > MOST_NAMED:
+            ordered[MOST_NAMED:] = [f"… and {len(ordered) - MOST_NAMED:,} more"]
+        return f"{heading}:\n\n" + fenced("\n".join(ordered)) if ordered else ""
+
+    def named(self, heading: str, paths: Iterable[str]) -> str:
+        return self.listed(heading, map(self.name, paths))
+
+    def line(self, step: Step) -> str:
+        is_folder = all(version.kind is Kind.FOLDER for version in (step.now, step.then) if version)
+        return self.name(step.path) + ("/" if is_folder else "")
+
+    # The question
+
+    def question(self, chosen: Chosen, plan: Plan, staged: Collection[str]) -> str:
+        prompts = [title or "(work with no known prompt)" for title in chosen.titles[-MOST_NAMED:]]
+        heading = "The prompt was" if len(prompts) == 1 else "The prompts were"
+        return joined(
+            f"{heading}:\n\n" + fenced("\n".join(prompts)),
+            *self._by_cause(chosen.work.changes, plan),
+            "" if plan.steps else NO_FILES,
+            *self._left(plan, "Not undone"),
+            *self.remarks(chosen, plan.paths, staged),
+            "The conversation goes back too." if chosen.first else "",
+        )
+
+    def _by_cause(self, changes: list[Change], plan: Plan) -> Iterator[str]:
+        lines = {step.path: self.line(step) + ("" if step.then else " (to be removed)") for step in shown_steps(plan)}
+        groups: dict[tuple[str, tuple[str, ...]], list[str]] = {}
+        for change in changes:
+            if change.cause is Cause.COMMAND and change.path in lines:
+                groups.setdefault((change.during, change.others), []).append(lines[change.path])
+        edited = (lines[each.path] for each in changes if each.cause is Cause.EDIT and each.path in lines)
+        yield self.listed("The agent's edits", edited)
+        # What another thread may have made comes first, so that it is never among the rest.
+        ordered = sorted(groups.items(), key=lambda group: not group[0][1])
+        for (during, others), its_lines in ordered[:MOST_COMMANDS]:
+            whose = "that thread's work, or a save of yours," if others else "a save of yours"
+            yield self.listed(
+                f"Changed while {', and while '.join((during, *others))}. So {whose} may be among them", its_lines
+            )
+        rest = (line for _, its_lines in ordered[MOST_COMMANDS:] for line in its_lines)
+        yield self.listed("Changed while further commands ran. So a save of yours may be among them", rest)
+
+    # The answers
+
+    def done(self, plan: Plan, left_heading: str) -> Iterator[str]:
+        steps = shown_steps(plan)
+        yield self.listed("Files put back", (self.line(step) for step in steps if step.then))
+        yield self.listed("Files removed", (self.line(step) for step in steps if not step.then))
+        yield "" if steps else NO_FILES
+        yield from self._left(plan, left_heading)
+        yield self.named("These had further hard links, which keep the text that was taken back", plan.unlinked)
+
+    def _left(self, plan: Plan, heading: str) -> Iterator[str]:
+        for reason, because in BECAUSE.items():
+            yield self.named(f"{heading}, because {because}", (path for path in plan.left if plan.left[path] is reason))
+
+    def remarks(self, chosen: Chosen, listed: Collection[str], staged: Collection[str] = ()) -> Iterator[str]:
+        """What the journal does not know of the turns, and what an undo leaves."""
+        work = chosen.work
+        yield self.listed(
+            "There is no record of what these turns changed. They were taken in another thread or in the agent's own "
+            "terminal, or they are no longer kept",
+            chosen.unrecorded,
+        )
+        yield "Earlier turns are no longer kept." if chosen.forgotten else ""
+        for during in dict.fromkeys(gap for turn in work.turns for gap in turn.gaps):
+            yield f"There is no full record of what changed while {during}."
+        meanwhile = {each.path for each in work.meanwhile if not _is_folder(each) and each.path not in listed}
+        yield self.named(
+            "These changed while no tool ran, so a background job or somebody else did that. An undo leaves them",
+            meanwhile - {each.path for each in work.changes},
+        )
+        yield from map(self._head_step, work.head_steps if not chosen.path else ())
+        yield self.named("git's index is left as it is, and has changes to these staged", staged)
+
+    def _head_step(self, step: HeadStep) -> str:
+        where = "" if step.top == self.cwd else f" in {coded(self.name(step.top), 300)}"
+        if step.before.branch == step.after.branch and step.after.branch:
+            what = f"the branch {coded(step.after.branch)} went from {_commit(step.before)} to {_commit(step.after)}"
+        else:
+            what = f"git went from {_head(step.before)} to {_head(step.after)}"
+        return f"While a command ran, {what}{where}. An undo changes only files, so that stays."
+
+    def switch(self, switch: Switch) -> str:
+        where = "" if switch.top == self.cwd else f" in {coded(self.name(switch.top), 300)}"
+        made = f"These changes were made on {_head(switch.made_on)}"
+        return f"{made}, and git has since gone to {_head(switch.now_on)}{where}."
+
+    # For the model
+
+    def note(self, chosen: Chosen, work: Work, plan: Plan) -> str:
+        """What the model must know of an undo. If its conversation goes back, that is only what still stands."""
+        settled = {change.id for change in plan.settled}
+        standing = self.named(
+            "Your changes to these files still stand",
+            (each.path for each in work.changes if each.id not in settled and not _is_folder(each)),
+        )
+        unknown = (
+            "Other changes from it may still stand."
+            if chosen.unrecorded or any(turn.gaps for turn in work.turns)
+            else ""
+        )
+        stays = joined(standing, unknown, *map(self._head_step, work.head_steps if not chosen.path else ()))
+        if chosen.first:
+            undone = self.listed(
+                "The user has undone the turn of these prompts, which you no longer see", chosen.titles
+            )
+            return stays and f"[{joined(undone, stays)}]"
+        what = self.subject(chosen) + ("" if chosen.path else " that changed files")
+        rejected = self.named("Your changes to these files were taken out", (step.path for step in shown_steps(plan)))
+        return f"[{joined(f'The user has undone {what}. Read files again before you rely on them.', rejected, stays)}]"
+
+    def rejections(self, found: list[Rejection]) -> str:
+        whole = self.named(
+            "The user has rejected your edits of these files", (each.path for each in found if each.whole)
+        )
+        part = self.named(
+            "Some of your edits of these files have since been rejected or changed",
+            (each.path for each in found if not each.whole),
+        )
+        return f"[{joined(whole, part, 'Read them again before you rely on them.')}]"
+
+
+def _is_folder(change: Change) -> bool:
+    present = [version for version in (change.before, change.after) if version]
+    return bool(present) and all(version.kind is Kind.FOLDER for version in present)
+
+
+def _commit(head: Head) -> str:
+    return f"commit {head.commit[:8]}" if head.commit else "no commit"
+
+
+def _head(head: Head) -> str:
+    return f"the branch {coded(head.branch)} at {_commit(head)}" if head.branch else _commit(head)

@@ -1,0 +1,82 @@
+"""Which folders the journal stays out of, and which files the project ignores."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from acptree.project.paths import folders_of
+from acptree.project.repository import is_repository
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+RULES = ".gitignore"
+
+# The folders of version control, and those that say of themselves that a tool can make them again.
+_OTHER_TOOLS = (".git", ".hg", ".svn", ".jj")
+_MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")
+# Outside a repository there are seldom rules for these.
+_GENERATED = ("node_modules", "__pycache__")
+
+
+class Ignores:
+    """The rules below `root` as they stand during one look. `exclude_files` gives a repository's further rules."""
+
+    def __init__(self, root: str, exclude_files: Callable[[str], list[str]]) -> None:
+        self._root = root
+        self._exclude_files = exclude_files
+        self._rules_in = cache(_rules_in)
+        self._is_repository = cache(is_repository)
+
+    def skips_folder(self, path: str) -> bool:
+        name = os.path.basename(path)
+        if name in _OTHER_TOOLS or any(os.path.lexists(os.path.join(path, marker)) for marker in _MARKERS):
+            return True
+        if name in _GENERATED and not any(map(self._is_repository, self._folders_above(path))):
+            return True
+        return self._matches(path, "/")
+
+    def ignores_file(self, path: str) -> bool:
+        return self._matches(path, "")
+
+    def _matches(self, path: str, ending: str) -> bool:
+        for folder in self._folders_above(path):
+            files = [os.path.join(folder, RULES), *(self._exclude_files(folder) if self._is_repository(folder) else ())]
+            name = path.removeprefix(os.path.join(folder, "")).replace(os.sep, "/") + ending
+            for rules in filter(None, map(self._rules_in, files)):
+                verdict = rules.check_file(name).include
+                if verdict is not None:
+                    return verdict
+        return False
+
+    def _folders_above(self, path: str) -> Iterator[str]:
+        """The folders whose rules count for a path, nearest first."""
+        for folder in folders_of(path):
+            yield folder
+            if folder == self._root or self._is_repository(folder):
+                return
+
+
+def _rules_in(file: str) -> "GitIgnoreSpec | None":
+    with suppress(OSError):
+        if os.path.isfile(file):
+            lines = os.fsdecode(Path(file).read_bytes()).removeprefix("\ufeff").splitlines()
+            patterns = tuple(line for line in lines if line.strip() and not line.startswith("#"))
+            return _compiled(patterns) if patterns else None
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _compiled(lines: tuple[str, ...]) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec
+
+    readable = []
+    for line in lines:
+        # git passes over a line that it cannot read, and so do we.
+        with suppress(ValueError):
+            GitIgnoreSpec.from_lines([line])
+            readable.append(line)
+    return GitIgnoreSpec.from_lines(readable)

@@ -1,0 +1,161 @@
+"""What the journal last saw at each path, with the copy from which that could be put back."""
+
+import enum
+import os
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from acptree.project import versions
+from acptree.project.paths import folders_of
+from acptree.project.store import Database, below
+from acptree.project.versions import Version
+
+# Texts that a path has had, by which a stale buffer is known.
+MOST_EARLIER_TEXTS = 500
+MOST_EARLIER_BYTES = 32 << 20
+
+_MOST_NAMES = 500  # in one query
+
+
+class Kept(enum.IntEnum):
+    NOT = 0  # It is too large or unreadable, or it did not fit.
+    COPIED = 1
+    BORROWED = 2  # git has its bytes.
+    IGNORED = 3  # It is a large ignored file, or a folder whose entries are not looked at.
+    LISTED = 4  # It is a folder whose entries are all here, so one that is missing did not exist.
+
+
+class Entry(NamedTuple):
+    stamp: int
+    encoded: str
+    kept: int
+    copy: int | None
+    inode: int
+    changed: float
+
+    @property
+    def version(self) -> Version:
+        found = versions.decode(self.encoded)
+        assert found is not None
+        return found
+
+    @property
+    def is_folder(self) -> bool:
+        return self.encoded.startswith(versions.Kind.FOLDER)
+
+
+def entries(database: Database, folder: str, names: Collection[str] | None = None) -> dict[str, Entry]:
+    query = "SELECT name, stamp, version, kept, copy, inode, changed FROM files WHERE folder = ?"
+    if names is None:
+        rows = database.execute(query, (os.fsencode(folder),)).fetchall()
+    else:
+        rows = []
+        wanted = list(map(os.fsencode, names))
+        for start in range(0, len(wanted), _MOST_NAMES):
+            some = wanted[start : start + _MOST_NAMES]
+            rows += database.execute(f"{query} AND name IN ({','.join('?' * len(some))})", (os.fsencode(folder), *some))
+    return {os.fsdecode(row[0]): Entry._make(row[1:]) for row in rows}
+
+
+def entry_at(database: Database, path: str) -> Entry | None:
+    folder, name = os.path.split(path)
+    return entries(database, folder, [name]).get(name)
+
+
+def is_listed(database: Database, folder: str) -> bool:
+    """Whether the entries of a folder are all known, as they also are of a new folder in a listed one."""
+    for each in (folder, *folders_of(folder)):
+        entry = entry_at(database, each)
+        if entry and entry.is_folder:
+            return entry.kept == Kept.LISTED
+    return False
+
+
+def put(database: Database, folder: str, found: Iterable[tuple[str, Entry | None, Entry | None, bytes | None]]) -> None:
+    """Replace entries of one folder. Each item has a name, its old entry, its new one, and the bytes to copy."""
+    place = os.fsencode(folder)
+    number = database.execute("SELECT coalesce(max(id), 0) FROM copies").fetchone()[0]
+    rows = []
+    copies = []
+    gone = []
+    outdated = []
+    for name, old, new, data in found:
+        if new and data is not None:
+            number += 1
+            copies.append((number, data))
+            new = new._replace(copy=number)
+        if old and old.copy and not (new and new.copy == old.copy):
+            outdated.append((old.copy,))
+        if new:
+            rows.append((place, os.fsencode(name), *new))
+        else:
+            gone.append((place, os.fsencode(name)))
+    database.executemany("DELETE FROM copies WHERE id = ?", outdated)
+    database.executemany("DELETE FROM files WHERE folder = ? AND name = ?", gone)
+    database.executemany("INSERT INTO copies VALUES (?, ?)", copies)
+    database.executemany("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+
+def copy_of(database: Database, entry: Entry) -> bytes | None:
+    row = database.execute("SELECT data FROM copies WHERE id = ?", (entry.copy,)).fetchone()
+    return row[0] if row else None
+
+
+def kept_as(database: Database, root: str, kept: Kept) -> Iterator[tuple[str, str]]:
+    """Each path below `root` that is kept in this way, with its encoded version."""
+    condition, values = below("folder", root)
+    for folder, name, version in database.execute(
+        f"SELECT folder, name, version FROM files WHERE kept = {kept:d} AND {condition}", values
+    ):
+        yield os.fsdecode(os.path.join(folder, name)), version
+
+
+def paths_with(database: Database, digests: Collection[str]) -> Iterator[str]:
+    """Each path that was last seen with one of these digests."""
+    for folder, name, version in database.execute("SELECT folder, name, version FROM files"):
+        if version.rpartition(" ")[2] in digests:
+            yield os.fsdecode(os.path.join(folder, name))
+
+
+def read_again(database: Database, paths: Iterable[str]) -> None:
+    """Have the next look copy files that git may no longer have."""
+    query = "UPDATE files SET stamp = ?, kept = ? WHERE folder = ? AND name = ?"
+    database.executemany(query, ((versions.UNSETTLED, Kept.NOT, *os.path.split(os.fsencode(each))) for each in paths))
+
+
+def sizes_of_copies(database: Database, root: str) -> list[int]:
+    condition, values = below("folder", root)
+    query = f"SELECT length(data) FROM files JOIN copies ON copy = id WHERE {condition}"
+    return [size for (size,) in database.execute(query, values)]
+
+
+def drop_copies(database: Database, root: str, larger_than: int) -> None:
+    condition, values = below("folder", root)
+    query = f"SELECT folder, name, id FROM files JOIN copies ON copy = id WHERE {condition} AND length(data) > ?"
+    for folder, name, copy in database.execute(query, (*values, larger_than)).fetchall():
+        database.execute("DELETE FROM copies WHERE id = ?", (copy,))
+        database.execute("UPDATE files SET kept = 0, copy = NULL WHERE folder = ? AND name = ?", (folder, name))
+
+
+def add_earlier(database: Database, path: str, data: bytes) -> str:
+    """Remember a text that a file or its buffer has had, and return its digest."""
+    digest = versions.digest_of(data)
+    database.execute("INSERT OR REPLACE INTO earlier VALUES (NULL, ?, ?, ?)", (os.fsencode(path), digest, data))
+    return digest
+
+
+def trim_earlier(database: Database) -> None:
+    size = 0
+    newest_first = database.execute("SELECT id, length(data) FROM earlier ORDER BY id DESC").fetchall()
+    for count, (number, its_size) in enumerate(newest_first):
+        size += its_size
+        if count >= MOST_EARLIER_TEXTS or size > MOST_EARLIER_BYTES:
+            database.execute("DELETE FROM earlier WHERE id <= ?", (number,))
+            return
+
+
+def earlier(database: Database, path: str) -> dict[str, bytes]:
+    """The remembered texts of a path by their digests, newest first."""
+    return dict(
+        database.execute("SELECT digest, data FROM earlier WHERE path = ? ORDER BY id DESC", (os.fsencode(path),))
+    )

@@ -1,0 +1,57 @@
+"""Paths as the journal names them: absolute, with no link among their folders, and spelt as the disk spells them."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+# How the name begins under which an undo writes a file, before it takes the place of the old one.
+TEMPORARY = ".acptree-restoring"
+
+
+def true_path(path: str) -> str:
+    """Follow every link, and correct the letter case on a disk that ignores it."""
+    return _respelled(os.path.realpath(path))
+
+
+def true_name(path: str) -> str:
+    """Like `true_path`, except that a link at the end of the path stays a link."""
+    folder, name = os.path.split(os.path.abspath(path))
+    folder = true_path(folder)
+    return os.path.join(folder, stored_name(folder, name))
+
+
+def _respelled(path: str) -> str:
+    folder, name = os.path.split(path)
+    if not name:
+        return path
+    folder = _respelled(folder)
+    return os.path.join(folder, stored_name(folder, name))
+
+
+def stored_name(folder: str, name: str) -> str:
+    """The name under which `folder` lists the entry that `name` reaches."""
+    if name.swapcase() == name or not os.access(os.path.join(folder, name.swapcase()), os.F_OK):
+        return name
+    with suppress(OSError):
+        names = os.listdir(folder)
+        if name not in names and os.path.lexists(os.path.join(folder, name)):
+            return next((each for each in names if each.casefold() == name.casefold()), name)
+    return name
+
+
+def folders_of(path: str) -> Iterator[str]:
+    """Each folder above `path`, nearest first."""
+    folder = os.path.dirname(path)
+    while folder != path:
+        yield folder
+        path = folder
+        folder = os.path.dirname(path)
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder`, or lies below it."""
+    return path == folder or path.startswith(os.path.join(folder, ""))
+
+
+def is_within_any(path: str, folders: Iterable[str]) -> bool:
+    return any(is_within(path, folder) for folder in folders)

@@ -1,0 +1,294 @@
+"""Comparing paths with what the journal last saw there, and recording each difference as somebody's change."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import attrs
+
+from acptree.project import history, known, spans, versions
+from acptree.project.git import Git, GitFailed
+from acptree.project.known import Entry, Kept
+from acptree.project.paths import is_within, true_path
+from acptree.project.records import Cause, Change, Span
+from acptree.project.repository import Repository, top_above
+from acptree.project.spans import Authors
+from acptree.project.store import Database, Store
+from acptree.project.versions import Kind, Version
+from acptree.protocol.text import coded
+
+# One transaction takes at most this much.
+BATCH_FILES = 1000
+BATCH_BYTES = 16 << 20
+_TRIES = 5
+_LARGEST_EARLIER_TEXT = 4 << 20
+
+SAVED_BY_EDITOR = "the editor saved the agent's edit"
+UNFINISHED_EDIT = "an edit that did not finish was under way"
+
+# Says how an entry with this path and status would be kept. Only what is copied or borrowed is read.
+Keeping = Callable[[str, os.stat_result], Kept]
+
+
+class Suspects(NamedTuple):
+    """Entries of one folder that may have changed."""
+
+    folder: str
+    names: Collection[str]
+    listed: bool  # An entry that the journal lacks did not exist at the last look.
+
+
+@attrs.define
+class _Found:
+    name: str
+    path: str
+    listed: bool
+    old: Entry | None
+    new: Entry | None = None
+    status: os.stat_result | None = None
+    data: bytes | None = None
+    differs: bool = True
+
+
+@attrs.define
+class Recorder:
+    """Makes one look for one span. Files are read outside any transaction, so looks can overlap."""
+
+    store: Store
+    git: Git
+    span: Span
+    dead: Collection[str]
+    postponed: set[str] = attrs.Factory(set)  # paths that were being edited, or that kept changing under us
+    linked: set[str] = attrs.Factory(set)  # changed files that have further names
+
+    def record(
+        self,
+        suspects: Iterable[Suspects],
+        keeping: Keeping,
+        can_borrow: Callable[[str, str], bool] = lambda path, digest: False,
+        repositories: Collection[Repository] = (),
+    ) -> None:
+        for _ in range(_TRIES):
+            again = []
+            for number, batch in enumerate(self._batches(suspects, keeping, can_borrow)):
+                if number:
+                    self.store.give_way()
+                again += self._commit(batch, self._fetch_borrowed(batch, repositories))
+            suspects = again
+        self.postponed.update(os.path.join(each.folder, name) for each in suspects for name in each.names)
+
+    # Reading
+
+    def _batches(
+        self, suspects: Iterable[Suspects], keeping: Keeping, can_borrow: Callable[[str, str], bool]
+    ) -> Iterator[dict[str, list[_Found]]]:
+        batch: dict[str, list[_Found]] = {}
+        count = size = 0
+        for folder, found in self._examine(suspects, keeping, can_borrow):
+            batch.setdefault(folder, []).append(found)
+            count += 1
+            size += len(found.data or b"")
+            if found.differs and found.old and found.old.kept == Kept.BORROWED:
+                size += BATCH_BYTES // 200  # Its size is not known until git has been asked.
+            if count >= BATCH_FILES or size >= BATCH_BYTES:
+                yield batch
+                batch = {}
+                count = size = 0
+        if batch:
+            yield batch
+
+    def _examine(
+        self, suspects: Iterable[Suspects], keeping: Keeping, can_borrow: Callable[[str, str], bool]
+    ) -> Iterator[tuple[str, _Found]]:
+        for folder, names, listed in suspects:
+            is_there = true_path(folder) == folder
+            inside = os.path.join(folder, "")
+            ordered = list(names)
+            for start in range(0, len(ordered), BATCH_FILES):
+                some = ordered[start : start + BATCH_FILES]
+                with self.store.reading() as database:
+                    entries = known.entries(database, folder, some)
+                for name in some:
+                    self.git.raise_if_stopped()
+                    found = _Found(name, inside + name, listed, entries.get(name))
+                    try:
+                        found.status = versions.status_in(folder, name) if is_there else None
+                    except OSError:
+                        continue  # Nothing can be said of it.
+                    if found.status and versions.kind_of(found.status):
+                        _read(found, found.status, keeping(found.path, found.status), can_borrow)
+                    if found.old != found.new:
+                        yield folder, found
+
+    def _fetch_borrowed(self, batch: dict[str, list[_Found]], repositories: Collection[Repository]) -> dict[str, bytes]:
+        """The old bytes of the changed files that only git has."""
+        wanted: dict[str | None, list[str]] = {}
+        by_top = {each.top: each for each in repositories}
+        for found in (found for each in batch.values() for found in each):
+            if found.differs and found.old and found.old.kept == Kept.BORROWED:
+                top = max((top for top in by_top if is_within(found.path, top)), default=None) or top_above(found.path)
+                wanted.setdefault(top, []).append(found.old.version.digest)
+        with self.store.reading() as database:
+            if not wanted or not any(each.span.began for each in spans.open_spans(database)):
+                return {}
+        fetched: dict[str, bytes] = {}
+        for top, digests in wanted.items():
+            with suppress(GitFailed):
+                if top:
+                    fetched |= (by_top.get(top) or Repository(top)).objects(self.git, digests)
+        return fetched
+
+    # Recording
+
+    def _commit(self, batch: dict[str, list[_Found]], borrowed: dict[str, bytes]) -> list[Suspects]:
+        """Returns the entries that another look has recorded since we read them."""
+        again = []
+        with self.store.writing() as database:
+            authors = Authors(spans.open_spans(database), self.span, self.dead)
+            for folder, each in batch.items():
+                now = known.entries(database, folder, [found.name for found in each])
+                accepted = []
+                for found in each:
+                    if now.get(found.name) != found.old:
+                        again.append(Suspects(folder, [found.name], found.listed))
+                    elif authors.is_being_edited(found.path):
+                        self.postponed.add(found.path)
+                    else:
+                        if found.differs:
+                            self._attribute(database, authors, found, borrowed)
+                        to_copy = found.new and found.new.kept == Kept.COPIED and found.new.copy is None
+                        accepted.append((found.name, found.old, found.new, found.data if to_copy else None))
+                known.put(database, folder, accepted)
+            known.trim_earlier(database)
+        return again
+
+    def _attribute(self, database: Database, authors: Authors, found: _Found, borrowed: dict[str, bytes]) -> None:
+        owners = authors.of(found.path, listed=found.listed)
+        if found.old and found.status and found.status.st_nlink > 1 and not found.old.is_folder:
+            self.linked.add(found.path)
+        old_data = None
+        if found.old:
+            old_data = known.copy_of(database, found.old) if found.old.copy else borrowed.get(found.old.version.digest)
+        recorded = [span for span in owners if span.turn and span.cause is not Cause.MEANWHILE]
+        if old_data and not recorded and len(old_data) <= _LARGEST_EARLIER_TEXT and b"\0" not in old_data:
+            known.add_earlier(database, found.path, old_data)
+        for span in owners:
+            if span.turn is None:
+                continue
+            change = _change(found, span, [other for other in owners if other is not span])
+            if span.cause is Cause.MEANWHILE:
+                if not history.has_change(database, span.turn.id, span.id, found.path):
+                    history.add_change(database, span.turn.id, change)
+            else:
+                _store(database, span, span.turn.id, change, [old_data, found.data])
+
+
+def _read(found: _Found, status: os.stat_result, kept: Kept, can_borrow: Callable[[str, str], bool]) -> None:
+    """Fill in what is at the path now."""
+    old = found.old
+    stamp = versions.settled_stamp(status, time.time())
+    is_folder = versions.kind_of(status) is Kind.FOLDER
+    if is_folder and old and old.kept == Kept.LISTED:
+        kept = Kept.LISTED
+    if kept in (Kept.COPIED, Kept.BORROWED, Kept.LISTED):
+        found.data = versions.read(found.path, status)
+    version = versions.version_of(status, found.data)
+    if found.data is None and kept is not Kept.IGNORED:
+        kept = Kept.NOT
+    elif kept is Kept.BORROWED and not can_borrow(found.path, version.digest):
+        kept = Kept.COPIED
+    copy = None
+    if old:
+        before = old.version
+        found.differs = before not in (version, versions.version_of(status, None))
+        if is_folder and before.kind is Kind.FOLDER:
+            found.differs = before.mode != version.mode
+        if old.copy and versions.same_bytes(before, version):
+            kept = Kept.COPIED
+            copy = old.copy
+    encoded = versions.encode(version) or ""
+    found.new = Entry(stamp, encoded, kept, copy, versions.inode_of(status), versions.changed_at(status))
+
+
+def _change(found: _Found, span: Span, other_owners: list[Span]) -> Change:
+    before = found.old and found.old.version
+    after = found.new and found.new.version
+    if before and after and before.kind is after.kind is Kind.FOLDER:
+        before = before._replace(digest="")
+        after = after._replace(digest="")
+    elif after and after.kind is Kind.FOLDER and span.cause is Cause.EDIT:
+        after = after._replace(digest="")  # The edit has made it, even if the journal stays out of it.
+    is_old = _is_older(found, span.began or 0)
+    if before is None and is_old and span.late and not found.listed:
+        before = versions.unknown_file()
+    strangers = [
+        other for other in other_owners if span.thread not in other.callers and other.thread not in span.callers
+    ]
+    return Change(
+        found.path,
+        before,
+        after,
+        span.cause,
+        span.during,
+        tuple(_in_words(other) for other in strangers if span.cause is Cause.COMMAND),
+        found.old and found.old.inode,
+        found.new and found.new.inode,
+        arrived=is_old and span.cause is Cause.COMMAND,
+        old_time=found.old.changed if found.old else 0,
+        span=span.id,
+    )
+
+
+def _in_words(other: Span) -> str:
+    title = other.turn and other.turn.title
+    return f"{other.during} in another thread" + (f", for the prompt {coded(title)}" if title else "")
+
+
+def _is_older(found: _Found, began: float) -> bool:
+    """Whether another file has come to this path, which existed before `began`. A move keeps its mtime."""
+    status = found.status
+    if status is None or found.new is None or (found.old and found.old.inode == found.new.inode):
+        return False
+    born: float | None = getattr(status, "st_birthtime", None)
+    if sys.platform == "linux":
+        from acptree.project.linux import birth_time
+
+        born = birth_time(found.path)
+    elif sys.platform == "win32":
+        born = None  # Windows gives a new file the birth time of one that had its name a moment ago.
+    return min(status.st_mtime, born or status.st_mtime) < began - versions.clock_error(status)
+
+
+def _store(database: Database, span: Span, turn_id: str, change: Change, texts: list[bytes | None]) -> None:
+    steps = [change]
+    if span.meant and change.after and change.after.kind is Kind.FILE:
+        steps = _steps_of_edit(span, change, change.after)
+        remembered = known.earlier(database, change.path)
+        texts = [*texts, remembered.get(span.base or ""), remembered.get(span.meant)]
+    by_digest = {versions.digest_of(text): text for text in texts if text is not None}
+    for step in steps:
+        history.add_change(database, turn_id, step)
+        for version in (step.before, step.after):
+            if version and version.has_bytes:
+                _keep(database, turn_id, version, by_digest.get(version.digest))
+
+
+def _keep(database: Database, turn_id: str, version: Version, data: bytes | None) -> None:
+    needed = data is not None and not history.has_contents(database, version.digest)
+    history.keep(database, turn_id, version.digest, history.packed(data or b"") if needed else None)
+
+
+def _steps_of_edit(span: Span, change: Change, after: Version) -> list[Change]:
+    """An edit begins at the user's unsaved text, and ends at the text that it meant. The rest is less certain."""
+    if after.digest != span.meant and not (span.confirmed or after.unread):
+        return [attrs.evolve(change, cause=Cause.COMMAND, during=UNFINISHED_EDIT)]
+    if span.base:
+        change = attrs.evolve(change, before=(change.before or after)._replace(digest=span.base))
+    if after.digest == span.meant or after.unread:
+        return [change]
+    meant = after._replace(digest=span.meant or "")
+    saving = attrs.evolve(change, before=meant, cause=Cause.COMMAND, during=SAVED_BY_EDITOR)
+    return [attrs.evolve(change, after=meant), saving]

@@ -1,0 +1,152 @@
+"""What the journal asks of a git repository. Nothing of it is written."""
+
+import io
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from acptree.project import versions
+from acptree.project.git import Git
+from acptree.project.paths import folders_of
+
+# How far back git is asked for the texts that a file has had.
+_RECENT = ("", *(f"HEAD~{back}" for back in range(5)))
+_RECENT_CHECKOUTS = 5
+_BRANCHES = "refs/heads/"
+_TREE_ENTRY = re.compile(rb"\d+ blob (\w+) +(\d+)\t([^\0]*)\0")
+
+
+class Head(NamedTuple):
+    branch: str | None  # None if it is detached
+    commit: str | None  # None before the first
+
+
+class Committed:
+    """The files of the commit that is checked out. git keeps those for as long as its history or its reflog does."""
+
+    def __init__(self, top: str, listing: bytes) -> None:
+        self._digests: set[bytes] = set()
+        self._sized_paths: set[int] = set()
+        inside = os.path.join(top, "")
+        for entry in _TREE_ENTRY.finditer(listing):
+            self._digests.add(entry[1])
+            self._sized_paths.add(hash((inside + os.fsdecode(entry[3]).replace("/", os.sep), int(entry[2]))))
+
+    def may_have(self, path: str, size: int) -> bool:
+        return hash((path, size)) in self._sized_paths
+
+    def has(self, digest: str) -> bool:
+        return digest.encode() in self._digests
+
+
+def is_repository(folder: str) -> bool:
+    marker = os.path.join(folder, ".git")
+    return os.path.isfile(marker) or os.path.isfile(os.path.join(marker, "HEAD"))
+
+
+def top_above(path: str) -> str | None:
+    """The innermost repository that holds a path."""
+    return next(filter(is_repository, folders_of(path)), None)
+
+
+class Repository:
+    def __init__(self, top: str) -> None:
+        self.top = top
+        marker = os.path.join(top, ".git")
+        # A submodule and a linked worktree have a file here, which says where their own folder is.
+        self._own = os.path.realpath(os.path.join(top, _text(marker).removeprefix("gitdir:").strip() or ".git"))
+        self._common = os.path.realpath(os.path.join(self._own, _text(os.path.join(self._own, "commondir"))))
+        self._identity = self._identify()
+        self._asked: tuple[object, Head] | None = None
+
+    def _identify(self) -> object:
+        with suppress(OSError):
+            return os.stat(os.path.join(self._common, "objects")).st_ino
+        return None
+
+    @property
+    def is_intact(self) -> bool:
+        """Whether it still has the folder of objects that it had."""
+        return self._identify() == self._identity
+
+    @property
+    def index_stamp(self) -> int | None:
+        return _stamp(os.path.join(self._own, "index"))
+
+    def head(self, git: Git) -> Head:
+        """Read the head from git's files where they say it plainly, since that is asked around every call."""
+        named = _text(os.path.join(self._own, "HEAD"))
+        if named and not named.startswith("ref:"):
+            return Head(None, named)
+        reference = named.removeprefix("ref:").strip()
+        commit = _text(os.path.join(self._common, reference))
+        if re.fullmatch("[0-9a-f]+", commit):
+            return Head(reference.removeprefix(_BRANCHES), commit)
+        tables = [os.path.join(folder, "reftable", "tables.list") for folder in (self._own, self._common)]
+        state = (named, *map(_stamp, (os.path.join(self._common, "packed-refs"), *tables)))
+        if self._asked is None or self._asked[0] != state:
+            branch = os.fsdecode(git.ask(self.top, "symbolic-ref", "-q", "HEAD")).strip().removeprefix(_BRANCHES)
+            commit = git.ask(self.top, "rev-parse", "-q", "--verify", "HEAD").decode(errors="replace").strip()
+            self._asked = (state, Head(branch or None, commit or None))
+        return self._asked[1]
+
+    def exclude_files(self, git: Git) -> list[str]:
+        """The files of ignore rules that are not in the tree, strongest first."""
+        chosen = os.fsdecode(git.ask(self.top, "config", "--path", "--get", "core.excludesFile")).strip()
+        settings = git.env.get("XDG_CONFIG_HOME") or os.path.join(git.env.get("HOME", self.top), ".config")
+        users = os.path.join(self.top, chosen) if chosen else os.path.join(settings, "git", "ignore")
+        return [os.path.join(self._common, "info", "exclude"), users]
+
+    def tracked(self, git: Git) -> Iterator[str]:
+        return self._paths(git.ask(self.top, "ls-files", "-z"))
+
+    def staged(self, git: Git) -> Iterator[str]:
+        """The files that the index has in another version than the last commit."""
+        if self.head(git).commit is None:
+            return self.tracked(git)
+        return self._paths(git.ask(self.top, "diff-index", "--cached", "--name-only", "-z", "HEAD", "--"))
+
+    def _paths(self, listing: bytes) -> Iterator[str]:
+        inside = os.path.join(self.top, "")
+        return (inside + name for name in os.fsdecode(listing).replace("/", os.sep).split("\0")[:-1])
+
+    def committed(self, git: Git) -> Committed:
+        commit = self.head(git).commit
+        return Committed(self.top, git.ask(self.top, "ls-tree", "-r", "-z", "-l", commit) if commit else b"")
+
+    def recent_texts(self, git: Git, path: str) -> list[bytes]:
+        """What the index, the last commits and the last checkouts have at a path."""
+        name = os.path.relpath(path, self.top).replace(os.sep, "/")
+        if "\n" in name or self.head(git).commit is None:
+            return []
+        checkouts = git.ask(self.top, "rev-list", "--walk-reflogs", f"--max-count={_RECENT_CHECKOUTS}", "HEAD", "--")
+        places = (*_RECENT, *checkouts.decode(errors="replace").split())
+        return list(self.objects(git, (f"{place}:{name}" for place in places)).values())
+
+    def objects(self, git: Git, names: Iterable[str]) -> dict[str, bytes]:
+        """The bytes of those files that git has, by their digests."""
+        given = b"".join(os.fsencode(name) + b"\n" for name in names)
+        output = git.ask(os.path.dirname(self._own), f"--git-dir={self._own}", "cat-file", "--batch", given=given)
+        found = {}
+        answers = io.BytesIO(output)
+        for header in answers:
+            sized = re.fullmatch(rb"[0-9a-f]+ (\w+) (\d+)\n", header)
+            data = answers.read(int(sized[2])) if sized else b""
+            if sized and sized[1] == b"blob":
+                found[versions.digest_of(data)] = data
+        return found
+
+
+def _text(path: str) -> str:
+    """The text of one of git's small files, which is empty if there is none."""
+    with suppress(OSError), open(path, "rb") as file:
+        return os.fsdecode(file.read(8192)).strip()
+    return ""
+
+
+def _stamp(path: str) -> int | None:
+    with suppress(OSError):
+        return versions.stamp_of(os.stat(path))
+    return None

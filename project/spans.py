@@ -1,0 +1,106 @@
+"""The spans that are open in any acptree, and the rule that says whose work a change is."""
+
+import time
+from collections.abc import Collection
+from functools import cache
+
+import attrs
+
+from acptree.project.paths import is_within_any
+from acptree.project.records import Cause, Span
+from acptree.project.store import Database
+from acptree.project.versions import last_change
+
+# A thread with an open span shows this often that it is alive.
+ALIVE_SECONDS = 1.0
+# What changed this shortly after its last sign of life may still be the work of a thread that was killed.
+AFTERMATH_SECONDS = 1.5
+
+
+class Locked(Exception):
+    """Another thread is editing the file."""
+
+
+@attrs.frozen
+class OpenSpan:
+    span: Span
+    user: str
+    alive: float
+
+
+def open_spans(database: Database) -> list[OpenSpan]:
+    rows = database.execute("SELECT user, alive, about FROM spans ORDER BY rowid")
+    return [OpenSpan(Span.decode(about), user, alive) for user, alive, about in rows]
+
+
+def put(database: Database, user: str, span: Span) -> None:
+    """Store a span. Raises Locked for an edit of a file that an edit of another thread has."""
+    if span.cause is Cause.EDIT:
+        for other in open_spans(database):
+            shared = span.paths & other.span.paths
+            if shared and other.span.cause is Cause.EDIT and other.span.thread != span.thread:
+                raise Locked(max(shared))
+    query = "INSERT INTO spans VALUES (?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET about = excluded.about"
+    database.execute(query, (span.id, user, time.time(), span.encode()))
+
+
+def remove(database: Database, span_id: str) -> None:
+    database.execute("DELETE FROM spans WHERE id = ?", (span_id,))
+
+
+def show_alive(database: Database, user: str) -> None:
+    database.execute("UPDATE spans SET alive = ? WHERE user = ?", (time.time(), user))
+
+
+class Authors:
+    """The open spans as one look sees them. `looker` is the span that it is made for, and `dead` has killed users."""
+
+    def __init__(self, spans: list[OpenSpan], looker: Span, dead: Collection[str]) -> None:
+        self._spans = spans
+        self._looker = looker
+        self._dead = dead
+
+    def is_being_edited(self, path: str) -> bool:
+        """Whether the file is left to the look of an edit, since it may be half written."""
+        for each in self._spans:
+            span = each.span
+            if span.cause is Cause.EDIT and span.began is not None and path in span.paths:
+                return not (self._looker.cause is Cause.EDIT and self._looker.thread == span.thread)
+        return False
+
+    def of(self, path: str, *, listed: bool) -> list[Span]:
+        """One span for each turn that has a part in a change. `listed` says that the path's past is known."""
+        changed = cache(lambda: last_change(path))
+        covering = [self._as_of(each, changed()) for each in self._spans if _covers(each.span, path, listed=listed)]
+        edits = [span for span in covering if span.cause is Cause.EDIT]
+        commands = [span for span in covering if span.cause is Cause.COMMAND]
+        if edits:
+            editor = next((span for span in edits if span.id == self._looker.id), edits[0])
+            return [editor, *_one_for_each_thread([span for span in commands if span.thread in editor.callers])]
+        if commands:
+            return _one_for_each_thread(commands)
+        return list({span.turn and span.turn.id: span for span in covering}.values())
+
+    def _as_of(self, each: OpenSpan, changed: float) -> Span:
+        """A span has no claim on a change from before its tool began, or from after its thread was killed."""
+        span = each.span
+        too_early = span.late and span.began is not None and changed < span.began
+        too_late = each.user in self._dead and changed > each.alive + AFTERMATH_SECONDS
+        if too_early or (too_late and span.turn):
+            return attrs.evolve(span, cause=Cause.MEANWHILE)
+        return span
+
+
+def _covers(span: Span, path: str, *, listed: bool) -> bool:
+    return span.began is not None and (path in span.paths or (listed and is_within_any(path, span.roots)))
+
+
+def _one_for_each_thread(spans: list[Span]) -> list[Span]:
+    """The oldest span of each thread, which also names that thread's other commands."""
+    by_thread: dict[str, list[Span]] = {}
+    for span in spans:
+        by_thread.setdefault(span.thread, []).append(span)
+    return [
+        attrs.evolve(own[0], during=" and ".join(dict.fromkeys(span.during for span in own)))
+        for own in by_thread.values()
+    ]

@@ -1,0 +1,220 @@
+"""One folder whose every change the journal notices, as this process follows it."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from acptree.project import known, versions
+from acptree.project.budget import Budget
+from acptree.project.git import Git, GitFailed
+from acptree.project.ignores import RULES, Ignores
+from acptree.project.known import Kept
+from acptree.project.paths import folders_of, is_within
+from acptree.project.recorder import Recorder
+from acptree.project.repository import Head, Repository, is_repository
+from acptree.project.scan import Scan, TooManyFiles
+
+if TYPE_CHECKING:
+    from acptree.project.linux import Watcher
+
+# A smaller tree is scanned whole at every look, which takes a few milliseconds.
+WATCHED_FROM_FILES = 300
+# git may prune what a rewritten history had, so the borrowed files are checked this often.
+BORROWED_SECONDS = 24 * 3600
+# A tree that has too many files is not counted again for this long.
+REFUSED_SECONDS = 600
+
+
+class _IsLarge(Exception):
+    """The tree has turned out to be worth watching."""
+
+
+class Tree:
+    """The threads of one process share it, and look at it one at a time."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self._looking = threading.Lock()
+        self._repositories: dict[str, Repository] = {}
+        self._exclude_files: dict[str, list[str]] = {}
+        self._skipped: set[str] = set()
+        self._linked: set[str] = set()
+        self._postponed: set[str] = set()
+        self._tracked: dict[str, tuple[Head | None, frozenset[str]]] = {}
+        self._spent: int | None = None
+        self._borrowed_checked = 0.0
+        self._refusal: tuple[float, str] | None = None
+        self._watcher: Watcher | None = None
+        self._can_watch = sys.platform == "linux"
+        self._watched_inode: int | None = None  # of the root, while the watcher has missed nothing since the last look
+        self._closed = False
+
+    def close(self) -> None:
+        """If a look is under way, it closes the watcher as it ends."""
+        self._closed = True
+        if self._looking.acquire(blocking=False):
+            self._stop_watching()
+            self._looking.release()
+
+    @contextmanager
+    def _alone(self, git: Git) -> Iterator[None]:
+        while not self._looking.acquire(timeout=0.05):
+            git.raise_if_stopped()
+        try:
+            yield
+        finally:
+            self._looking.release()
+            if self._closed:
+                self.close()
+
+    def look(self, recorder: Recorder, spared: Collection[str]) -> None:
+        """Record every change since the last look. Raises TooManyFiles."""
+        if self._refusal and time.monotonic() < self._refusal[0]:
+            raise TooManyFiles(self._refusal[1])
+        with self._alone(recorder.git):
+            try:
+                self._look(recorder, spared)
+                # A change through one name of a file is not reported for its others.
+                if self._watcher and recorder.linked - self._linked:
+                    self._watched_inode = None
+                    self._look(recorder, spared)
+            except TooManyFiles as error:
+                self._stop_watching()
+                self._refusal = (time.monotonic() + REFUSED_SECONDS, f"{self.root} is not covered, since {error}")
+                raise TooManyFiles(self._refusal[1]) from None
+
+    def _look(self, recorder: Recorder, spared: Collection[str]) -> None:
+        git = recorder.git
+        watched = self._watched_inode
+        self._watched_inode = None  # If this look fails, the events that it took are lost.
+        status = versions.status_of(self.root)
+        changed = self._watcher.changed() if self._watcher else None
+        if self._check_borrowed(recorder) or not status or status.st_ino != watched:
+            changed = None
+        whole = changed is None or any(RULES in names for names in changed.values())
+        scan = self._scan(recorder, spared, None if whole else changed)
+        new_repositories = filter(is_repository, scan.repositories - self._repositories.keys())
+        self._repositories |= {top: Repository(top) for top in new_repositories}
+        budget = Budget(self.root, scan, self._repositories, self._spent)
+        self._spent = budget.spent
+        repositories = list(self._repositories.values())
+        recorder.record(scan.file_suspects(), budget.keeping, budget.can_borrow, repositories)
+        recorder.record(scan.folder_suspects(), budget.keeping)
+        if whole:
+            self._skipped = scan.skipped
+            self._linked = scan.linked
+        else:
+            self._skipped |= scan.skipped
+            recorder.linked |= scan.linked
+        self._postponed = set(recorder.postponed)
+        self._watched_inode = status.st_ino if status and self._watcher else None
+        self._find_tracked(git)
+
+    def _scan(self, recorder: Recorder, spared: Collection[str], changed: dict[str, set[str]] | None) -> Scan:
+        ignores = Ignores(self.root, lambda top: self._exclude_files_of(top, recorder.git))
+
+        def watch_if_large(folder: str) -> None:
+            if not self._watcher and self._can_watch and scan.count >= WATCHED_FROM_FILES:
+                raise _IsLarge
+            self._watch(folder)
+
+        scan = Scan(recorder.store, recorder.git, ignores, spared, watch_if_large)
+        if changed is None:
+            try:
+                scan.whole(self.root)
+                watch_if_large(self.root)
+            except _IsLarge:
+                # A folder must be watched before it is listed, so the scan begins again.
+                self._start_watching()
+                return self._scan(recorder, spared, None)
+            return scan
+        for path in (*self._linked, *self._postponed):
+            folder, name = os.path.split(path)
+            changed.setdefault(folder, set()).add(name)
+        # A folder comes before those below it, which need no scan of their own if it has had one.
+        for folder in sorted(changed):
+            scan.part(folder, changed[folder])
+        return scan
+
+    # Watching
+
+    def _start_watching(self) -> None:
+        from acptree.project.linux import Watcher
+
+        try:
+            self._watcher = Watcher()
+        except OSError:
+            self._can_watch = False
+
+    def _watch(self, folder: str) -> None:
+        try:
+            if self._watcher:
+                self._watcher.add(folder)
+        except OSError:
+            self._can_watch = False
+            self._stop_watching()
+
+    def _stop_watching(self) -> None:
+        if self._watcher:
+            self._watcher.close()
+            self._watcher = None
+
+    # Repositories
+
+    def _exclude_files_of(self, top: str, git: Git) -> list[str]:
+        if top not in self._exclude_files:
+            with suppress(GitFailed):
+                self._exclude_files[top] = Repository(top).exclude_files(git)
+        return self._exclude_files.setdefault(top, [])
+
+    def _check_borrowed(self, recorder: Recorder) -> bool:
+        """Have the files that git may have lost read again. Returns whether there are any."""
+        intact = {top: each for top, each in self._repositories.items() if each.is_intact}
+        if len(intact) == len(self._repositories) and time.time() < self._borrowed_checked + BORROWED_SECONDS:
+            return False
+        by_folder: dict[str, list[tuple[str, str]]] = {}
+        with recorder.store.reading() as database:
+            for path, version in known.kept_as(database, self.root, Kept.BORROWED):
+                by_folder.setdefault(path.rpartition(os.sep)[0], []).append((path, version.rpartition(" ")[2]))
+        by_top: dict[str | None, list[tuple[str, str]]] = {}
+        for folder, files in by_folder.items():
+            top = next(filter(is_repository, (folder, *folders_of(folder))), None)
+            by_top.setdefault(top, []).extend(files)
+        lost = []
+        for top, files in by_top.items():
+            committed = None
+            with suppress(GitFailed):
+                committed = top and Repository(top).committed(recorder.git)
+            lost += [path for path, digest in files if not (committed and committed.has(digest))]
+        if lost:
+            with recorder.store.writing() as database:
+                known.read_again(database, lost)
+        self._repositories = intact
+        self._borrowed_checked = time.time()
+        return bool(lost)
+
+    def heads(self, git: Git) -> dict[str, Head]:
+        """The head of each repository in the tree that git can speak of."""
+        found = {}
+        for top, repository in list(self._repositories.items()):
+            with suppress(GitFailed):
+                found[top] = repository.head(git)
+        return found
+
+    def _find_tracked(self, git: Git) -> None:
+        heads = self.heads(git)
+        for top, repository in self._repositories.items():
+            if top not in self._tracked or self._tracked[top][0] != heads.get(top):
+                skipped = tuple(os.path.join(folder, "") for folder in self._skipped if is_within(folder, top))
+                paths: frozenset[str] = frozenset()
+                with suppress(GitFailed):
+                    paths = frozenset(path for path in repository.tracked(git) if path.startswith(skipped))
+                self._tracked[top] = (heads.get(top), paths)
+
+    @property
+    def tracked_in_skipped_folders(self) -> set[str]:
+        return {path for _, paths in list(self._tracked.values()) for path in paths}

@@ -1,0 +1,212 @@
+"""A thread's turns as an undo sees them, and the undo and the redo themselves."""
+
+import os
+import sys
+import time
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import attrs
+
+from acptree.project import history, restore
+from acptree.project.git import GitFailed
+from acptree.project.journal import Call, Journal
+from acptree.project.paths import is_within
+from acptree.project.plan import Plan, Reason, make_plan, moves, read_if_still
+from acptree.project.records import Cause, Change, HeadStep, Span, Turn, Undo, new_id
+from acptree.project.repository import Head
+from acptree.project.restore import Outcome
+from acptree.project.store import Database
+from acptree.supervision.process.brief import brief
+
+
+class NothingChanged(Exception):
+    """The files could not all be written, so they are all as they were."""
+
+
+class Switch(NamedTuple):
+    """Somebody has gone to another branch since a turn."""
+
+    top: str
+    made_on: Head
+    now_on: Head
+
+
+@attrs.frozen
+class Work:
+    """What some turns did that has not been undone."""
+
+    turns: list[Turn]
+    changes: list[Change]
+    meanwhile: list[Change]  # what changed in them while no tool ran
+
+    def only(self, paths: Collection[str]) -> "Work":
+        """The changes at or below these paths, and at the other end of each move."""
+        chosen = {each.path for each in self.changes if any(is_within(each.path, path) for path in paths)}
+        pairs = [{target.path, source.path} for target, source in moves(self.changes).items()]
+        while more := {path for pair in pairs if pair & chosen for path in pair} - chosen:
+            chosen |= more
+        return Work(self.turns, [each for each in self.changes if each.path in chosen], [])
+
+    @property
+    def edits(self) -> list[Change]:
+        return [each for each in self.changes if each.cause is Cause.EDIT]
+
+    @property
+    def head_steps(self) -> list[HeadStep]:
+        """Where the turns themselves took each repository's head, if they moved it."""
+        moved: dict[str, HeadStep] = {}
+        for step in (step for turn in self.turns for step in turn.heads if step.before != step.after):
+            moved[step.top] = attrs.evolve(step, before=moved.get(step.top, step).before)
+        return [step for step in moved.values() if step.before != step.after]
+
+
+@attrs.frozen
+class Undoer:
+    """`apart` has the files written by a process of their own."""
+
+    journal: Journal
+    apart: bool = True
+
+    # Reading
+
+    def turns(self) -> list[Turn]:
+        """The thread's turns and undos, oldest first, after whatever a killed adapter left open has been ended."""
+        self._end_abandoned()
+        with self.journal.store.reading() as database:
+            return history.turns(database, self.journal.thread)
+
+    def _end_abandoned(self) -> None:
+        self.journal.end_abandoned(Span(new_id(), self.journal.thread, Cause.EDIT, None), self.journal.git)
+
+    def settled_fact(self, name: str) -> Any:
+        """A fact as it is once an undo that was interrupted has been finished."""
+        self._end_abandoned()
+        return self.fact(name)
+
+    def has_work(self, turn: Turn) -> bool:
+        with self.journal.store.reading() as database:
+            return history.has_work(database, turn.id)
+
+    def work_of(self, turns: Sequence[Turn]) -> Work:
+        with self.journal.store.reading() as database:
+            changes = history.changes(database, [turn.id for turn in turns])
+        own = [each for each in changes if each.cause is not Cause.MEANWHILE]
+        return Work(list(turns), own, [each for each in changes if each.cause is Cause.MEANWHILE])
+
+    def last_work_at(self, path: str) -> Work | None:
+        """What the last turn that changed a file, or anything in a folder, did there."""
+        for turn in reversed(self.turns()):
+            work = self.work_of([turn]).only([path]) if turn.undo is None else None
+            if work and work.changes:
+                return work
+        return None
+
+    def last_undo(self) -> Turn | None:
+        """What is left of an undo that was redone in part comes last, so that it holds up no other."""
+        undos = [turn for turn in self.turns() if turn.undo]
+        return max(undos, key=lambda turn: (not turn.undone, turn.ended), default=None)
+
+    def fact(self, name: str) -> Any:
+        with self.journal.store.reading() as database:
+            return history.fact(database, self.journal.thread, name)
+
+    def set_fact(self, name: str, value: Any) -> None:
+        with self.journal.store.writing() as database:
+            history.set_fact(database, self.journal.thread, name, value)
+
+    def contents(self, digest: str) -> bytes | None:
+        with self.journal.store.reading() as database:
+            return history.contents(database, digest)
+
+    def switch_since(self, work: Work) -> Switch | None:
+        """A change of branch that the turns did not make. One that kept the commit has kept the files too."""
+        steps = [step for turn in work.turns for step in turn.heads]
+        for top in dict.fromkeys(step.top for step in steps):
+            own = [step for step in steps if step.top == top]
+            following = [*(step.before for step in own[1:]), self.journal.head_of(top)]
+            for step, head in zip(own, following, strict=True):
+                switched = head and head.branch != step.after.branch and head.commit != step.after.commit
+                if head and switched and any(is_within(each.path, top) for each in work.changes):
+                    return Switch(top, step.after, head)
+        return None
+
+    def staged(self, work: Work, paths: set[str]) -> set[str]:
+        """Those of `paths` that a command may have changed and that are staged, since an undo leaves git's index."""
+        by_command = paths & {each.path for each in work.changes if each.cause is Cause.COMMAND}
+        found: set[str] = set()
+        for top in {step.top for turn in work.turns for step in turn.heads} if by_command else ():
+            repository = self.journal.repository_of(os.path.join(top, ".git"))
+            with suppress(GitFailed):
+                found |= by_command.intersection(repository.staged(self.journal.git) if repository else ())
+        return found
+
+    def plan(self, changes: list[Change], held: Mapping[str, Reason]) -> Plan:
+        return make_plan(self.journal.store, self.journal.git, changes, held)
+
+    # Writing. Both raise Locked or NothingChanged, and return the paths that somebody changed under them.
+
+    def undo(self, plan: Plan, undo: Undo, facts: dict[str, Any]) -> list[str]:
+        holder = Turn(new_id(), None, time.time(), undo=undo)
+        return self._write(plan, holder, Outcome(self.journal.thread, holder.id, True, undo.changes, undo.turns, facts))
+
+    def redo(self, plan: Plan, of: Turn, facts: dict[str, Any], *, as_of_now: bool) -> list[str]:
+        assert of.undo is not None
+        with self.journal.store.reading() as database:
+            paths = history.paths_of(database, of.undo.changes)
+        holder = Turn(new_id(), None, time.time(), undone=True)
+        returning = [number for number, path in paths.items() if path not in plan.left]
+        spent = [change.id for change in plan.settled]
+        outcome = Outcome(
+            self.journal.thread, holder.id, False, returning, of.undo.turns, facts, as_of_now, spent, of.id
+        )
+        return self._write(plan, holder, outcome)
+
+    def _write(self, plan: Plan, holder: Turn, outcome: Outcome) -> list[str]:
+        journal = self.journal
+        call = Call(Span(new_id(), journal.thread, Cause.EDIT, None, paths=frozenset(plan.paths)))
+        try:
+            journal.begin(call)
+            heads = self._heads_of(plan.paths)
+            with journal.store.writing(durable=True) as database:
+                history.add_turn(database, journal.thread, attrs.evolve(holder, heads=heads))
+                self._keep_steps(database, plan, holder, call.span.id)
+                restore.order(database, call.span.id, plan.steps, outcome)
+            if self.apart and len(plan.steps) > 1:
+                command = [sys.executable, "-P", "-m", restore.__name__, str(journal.places.state), call.span.id]
+                with suppress(OSError), brief(command, os.sep, os.environ) as process:
+                    process.communicate()
+            # There is something left to do here only if that process failed.
+            failure = restore.carry_out(journal.store, journal.places, call.span.id)
+            with journal.store.writing() as database:
+                restore.forget(database, call.span.id)
+            if failure:
+                raise NothingChanged(failure)
+            return [step.path for step in plan.steps if not restore.is_at(step.path, step.then)]
+        finally:
+            journal.end(call)
+
+    def _heads_of(self, paths: Iterable[str]) -> tuple[HeadStep, ...]:
+        one_in_each_folder = {os.path.dirname(path): path for path in paths}.values()
+        tops = {each.top for each in map(self.journal.repository_of, one_in_each_folder) if each}
+        return tuple(HeadStep(top, head, head) for top in tops if (head := self.journal.head_of(top)))
+
+    def _keep_steps(self, database: Database, plan: Plan, holder: Turn, span_id: str) -> None:
+        for step in plan.steps:
+            if not restore.is_at(step.path, step.now):
+                raise NothingChanged(f"{step.path} has changed just now. Try again.")
+            history.add_change(database, holder.id, Change(step.path, step.now, step.then, Cause.EDIT, span=span_id))
+            for version in (step.now, step.then):
+                if version and version.has_bytes:
+                    data = None if history.has_contents(database, version.digest) else _data(plan, version.digest)
+                    history.keep(database, holder.id, version.digest, data, always=True)
+
+
+def _data(plan: Plan, digest: str) -> bytes:
+    data = plan.merged.get(digest)
+    if data is None and digest in plan.on_disk:
+        data = read_if_still(plan.on_disk[digest], digest)
+    if data is None:
+        raise NothingChanged("A file has changed just now. Try again.")
+    return history.packed(data)
