@@ -56,12 +56,15 @@ async def install_conda(folder: Path, packages: list[str], platform: str | None 
 def install_windows() -> None:
     """Python and Node for Windows, to run under Wine."""
     folder = CACHE / "windows"
-    if not (folder / "installed").exists():
+    stamp = folder / "installed"
+    wanted = " ".join(WINDOWS_PACKAGES)
+    if not stamp.exists():
         asyncio.run(install_conda(folder, ["python 3.11.*", "nodejs 22.*"], "win-64"))
+    if not stamp.exists() or stamp.read_text() != wanted:
         target = ["--target", str(folder / "Lib/site-packages"), "--platform=win_amd64", "--python-version=3.11"]
         pip = [sys.executable, "-m", "pip", "install", "--quiet", "--quiet", "--only-binary=:all:"]
         subprocess.run([*pip, *target, *WINDOWS_PACKAGES], check=True)
-        (folder / "installed").touch()
+        stamp.write_text(wanted)
 
 
 def install_set(name: str) -> None:

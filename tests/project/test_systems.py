@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import stat
 import subprocess
 
 import pytest
@@ -12,6 +13,7 @@ from acptree.conformance.model import Call, Pause, Text
 from tests.support.archives import HERE, hostile_python, unpacked
 from tests.support.editor import Editor, Stdio
 from tests.support.lab import CACHE, assert_gone, eventually
+from tests.support.projects import command, contents, edit, listed, repository, work, write
 
 WINDOWS = CACHE / "windows"
 
@@ -48,6 +50,16 @@ LEAVE_JOB = """
 const { spawn } = process.getBuiltinModule("node:child_process");
 const job = ["-e", "setInterval(() => {}, 1000)", "left-behind"];
 pi.registerCommand("job", { handler: async () => { spawn(process.execPath, job, { detached: true }); } });
+"""
+# pi's own tool for commands needs a bash, which Windows does not come with.
+RUN_SCRIPT = """
+const { execFileSync } = process.getBuiltinModule("node:child_process");
+const parameters = { type: "object", properties: { script: { type: "string" } } };
+pi.registerTool({ name: "script", label: "Script", description: "Runs a script", parameters,
+  async execute(id, { script }, signal, update, { cwd }) {
+    execFileSync(process.execPath, ["-e", script], { cwd });
+    return { content: [{ type: "text", text: "ran" }] };
+  } });
 """
 
 
@@ -197,6 +209,65 @@ def test_on_windows_a_durable_turn_outlives_its_editor_and_a_terminal_steers_it(
     assert b"Closed" in threads("close", "--all")
     second.close()
     eventually(lambda: not list((lab.folder / "state/sockets").glob("*.host")), "the host to leave")
+
+
+@pytest.fixture
+def windows_thread(lab, wine):
+    """In a repository, with no git on the PATH. It has the disk, since the tests' editor knows no Windows paths."""
+    lab.extension(RUN_SCRIPT)
+    repository(lab.project, {"a.txt": "one\r\n2\r\n3\r\nfour\r\n", "src/b.txt": "b\n", "gone.txt": "gone\n"})
+    editor = Editor(in_wine(lab, wine, "pi"), dos(lab.project))
+    lab.editors.append(editor)
+    return editor.initialize({}).new()
+
+
+def script(*statements):
+    return Call("script", {"script": "; ".join(statements)})
+
+
+def with_write_permission(folder):
+    return {name: (held, (folder / name).stat().st_mode & stat.S_IWUSR) for name, held in contents(folder).items()}
+
+
+@pytest.mark.full
+@pytest.mark.timeout(400)
+@pytest.mark.skipif(not shutil.which("wine"), reason="no Wine")
+def test_on_windows_a_turn_is_undone_and_redone(lab, windows_thread):
+    lab.write(lab.project / "button.tsx", "untracked\n")
+    lab.write(lab.project / "locked", "locked\n").chmod(0o444)
+    lab.write(lab.project / "old", "locked\n").chmod(0o444)
+    before = with_write_permission(lab.project)
+    cards = work(
+        lab,
+        windows_thread,
+        edit("A.TXT", "one", "ü"),
+        write("new/deep/c.txt", "c\n"),
+        script("fs.appendFileSync('src/b.txt', 'more')", "fs.rmSync('gone.txt')"),
+        # In one step, Wine would leave the name as it is.
+        script("fs.renameSync('button.tsx', 'x')", "fs.renameSync('x', 'Button.tsx')"),
+        script("fs.chmodSync('locked', 0o666)", "fs.writeFileSync('locked', '')", "fs.chmodSync('locked', 0o444)"),
+        script("fs.chmodSync('old', 0o666)", "fs.rmSync('old')"),
+        script("fs.writeFileSync('made', 'made')", "fs.chmodSync('made', 0o444)"),
+    )
+    assert [card["told"] for card in cards if card["status"] != "completed"] == []
+    after = with_write_permission(lab.project)
+    assert "Button.tsx" in after
+    command(windows_thread, "/undo")
+    assert with_write_permission(lab.project) == before
+    assert not (lab.project / "new").exists()
+    command(windows_thread, "/redo")
+    assert with_write_permission(lab.project) == after
+
+
+@pytest.mark.full
+@pytest.mark.timeout(400)
+@pytest.mark.skipif(not shutil.which("wine"), reason="no Wine")
+def test_on_windows_without_git_an_undo_names_a_file_that_was_saved_since(lab, windows_thread):
+    work(lab, windows_thread, edit("a.txt", "one", "edited"))
+    file = lab.write(lab.project / "a.txt", "edited\r\n2\r\n3\r\nmine\r\n")
+    answer = command(windows_thread, "/undo")
+    assert file.read_bytes() == b"edited\r\n2\r\n3\r\nmine\r\n"
+    assert listed(answer.text, "git could not be run") == ["a.txt"]
 
 
 HOLDS = """
