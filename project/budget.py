@@ -1,7 +1,7 @@
 """Which of a tree's files are copied, which are borrowed from git, and which do not fit."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 from acptree.project import known
@@ -34,12 +34,18 @@ class Budget:
             if size != GONE and self._wanted(folder, os.path.join(folder, name), size) is Kept.COPIED
         ]
         if spent is None or spent + sum(wanted) > MOST_BYTES:
-            with scan.store.reading() as database:
-                stored = known.sizes_of_copies(database, root)
+            stored = [copy.size for copy in self._standing_copies(root)]
             spent = sum(stored)
             if spent + sum(wanted) > MOST_BYTES:
                 self._make_room(root, stored, wanted)
         self.spent: int = spent + sum(wanted)
+
+    def _standing_copies(self, root: str) -> Iterator[known.Copy]:
+        """The copy of a suspect is about to be replaced, and is needed until its change has been recorded."""
+        with self._scan.store.reading() as database:
+            for copy in known.copies_below(database, root):
+                if copy.name not in self._scan.files.get(copy.folder, ()):
+                    yield copy
 
     def _make_room(self, root: str, stored: list[int], wanted: list[int]) -> None:
         """Spend the budget on the smallest files first, old or new."""
@@ -49,13 +55,17 @@ class Budget:
             if size > room:
                 break
             room -= size
-        smaller = sum(size for size in (*stored, *wanted) if size < self._largest)
-        self._room_for_largest = MOST_BYTES - smaller - self._largest * stored.count(self._largest)
-        overfull = self._room_for_largest < 0
+        self._room_for_largest = MOST_BYTES - sum(size for size in (*stored, *wanted) if size < self._largest)
+        unwanted = [copy for copy in self._standing_copies(root) if not self._takes(copy.size)]
         with self._scan.store.writing() as database:
-            known.drop_copies(database, root, larger_than=self._largest - 1 if overfull else self._largest)
-        if overfull:
-            self._room_for_largest = MOST_BYTES - smaller
+            known.drop_copies(database, unwanted)
+
+    def _takes(self, size: int) -> bool:
+        """Whether a file fits. Of those that have exactly the largest size, only the first few do."""
+        if size != self._largest:
+            return size < self._largest
+        self._room_for_largest -= size
+        return self._room_for_largest >= 0
 
     def _wanted(self, folder: str, path: str, size: int) -> Kept:
         if size > LARGEST_IGNORED_FILE and self._scan.ignores.ignores_file(path):
@@ -70,12 +80,7 @@ class Budget:
             return self._scan.folders[path]
         size = status.st_size
         wanted = self._wanted(path.rpartition(os.sep)[0], path, size)
-        if wanted is not Kept.COPIED or size < self._largest:
-            return wanted
-        if size > self._largest or size > self._room_for_largest:
-            return Kept.NOT
-        self._room_for_largest -= size
-        return Kept.COPIED
+        return Kept.NOT if wanted is Kept.COPIED and not self._takes(size) else wanted
 
     def can_borrow(self, path: str, digest: str) -> bool:
         """The digest is of the bytes that we have read, so no filter or conversion of git's can mislead us."""

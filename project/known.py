@@ -123,18 +123,25 @@ def read_again(database: Database, paths: Iterable[str]) -> None:
     database.executemany(query, ((versions.UNSETTLED, Kept.NOT, *os.path.split(os.fsencode(each))) for each in paths))
 
 
-def sizes_of_copies(database: Database, root: str) -> list[int]:
-    condition, values = below("folder", root)
-    query = f"SELECT length(data) FROM files JOIN copies ON copy = id WHERE {condition}"
-    return [size for (size,) in database.execute(query, values)]
+class Copy(NamedTuple):
+    folder: str
+    name: str
+    size: int
 
 
-def drop_copies(database: Database, root: str, larger_than: int) -> None:
+def copies_below(database: Database, root: str) -> Iterator[Copy]:
     condition, values = below("folder", root)
-    query = f"SELECT folder, name, id FROM files JOIN copies ON copy = id WHERE {condition} AND length(data) > ?"
-    for folder, name, copy in database.execute(query, (*values, larger_than)).fetchall():
-        database.execute("DELETE FROM copies WHERE id = ?", (copy,))
-        database.execute("UPDATE files SET kept = 0, copy = NULL WHERE folder = ? AND name = ?", (folder, name))
+    query = f"SELECT folder, name, length(data) FROM files JOIN copies ON copy = id WHERE {condition}"
+    for folder, name, size in database.execute(query, values):
+        yield Copy(os.fsdecode(folder), os.fsdecode(name), size)
+
+
+def drop_copies(database: Database, copies: Iterable[Copy]) -> None:
+    here = "folder = ? AND name = ? AND copy IS NOT NULL"
+    for copy in copies:
+        place = (os.fsencode(copy.folder), os.fsencode(copy.name))
+        database.execute(f"DELETE FROM copies WHERE id = (SELECT copy FROM files WHERE {here})", place)
+        database.execute(f"UPDATE files SET kept = {Kept.NOT:d}, copy = NULL WHERE {here}", place)
 
 
 def add_earlier(database: Database, path: str, data: bytes) -> str:

@@ -159,7 +159,13 @@ def _finish_plan(old: _OldStore, turns: list[_OldTurn]) -> None:
     plan = old.facts.get("plan")
     if not plan:
         return
-    steps = [restore.Step(each.path, each.before, each.after) for each in old.changes(plan["steps"], plan["folders"])]
+    changes = [_change(path, old.version(before), old.version(after)) for path, before, after in plan["steps"]]
+    backwards = [_change(each.path, each.after, each.before) for each in changes]
+    steps = [
+        restore.Step(each.path, each.before, each.after)
+        for each in (*_made_folders(changes, plan["folders"]), *changes)
+    ]
+    steps += [restore.Step(each.path, each.after, None) for each in _made_folders(backwards, plan["folders"])]
     if restore.apply_all_or_none(steps, lambda digest: zlib.decompress(old.packed[digest])) is None:
         old.facts |= plan["then"]
         for turn in turns:

@@ -128,7 +128,8 @@ class Repository:
     def objects(self, git: Git, names: Iterable[str]) -> dict[str, bytes]:
         """The bytes of those files that git has, by their digests."""
         given = b"".join(os.fsencode(name) + b"\n" for name in names)
-        output = git.ask(os.path.dirname(self._own), f"--git-dir={self._own}", "cat-file", "--batch", given=given)
+        place = (f"--git-dir={self._own}", "--work-tree=.")  # The work tree of a submodule may have been deleted.
+        output = git.ask(os.path.dirname(self._own), *place, "cat-file", "--batch", given=given)
         found = {}
         answers = io.BytesIO(output)
         for header in answers:

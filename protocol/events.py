@@ -155,6 +155,8 @@ class SessionLink:
     id: str
 
 
+# How the id begins of a card that is a question of ours, and no tool call.
+QUESTION_CARD = "question-"
 # How the id begins of a card that /diff shows. Its title is the file's name, and may end in DELETED.
 DIFF_CARD = "diff-"
 DELETED = " (deleted)"

@@ -56,8 +56,13 @@ class Turn:
     @property
     def command(self) -> tuple[str, str] | None:
         """The name and argument of a slash command, in a prompt of text alone."""
-        found = slash_command(self.content) if all(isinstance(block, str) for block in self.content) else None
-        return (found.name, found.argument) if found and not self.literal else None
+        return self.command_with_mentions if all(isinstance(block, str) for block in self.content) else None
+
+    @property
+    def command_with_mentions(self) -> tuple[str, str] | None:
+        """The same in any prompt. A mention after the command is in its argument, as an address."""
+        found = None if self.literal else slash_command(self.content)
+        return (found.name, found.argument) if found else None
 
     def with_remarks(self, *remarks: str) -> "Turn":
         """The same prompt, with words of ours for the model at its end."""

@@ -17,7 +17,7 @@ from acptree.protocol.forms import CONFIRM
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, REQUEST_CANCELLED, Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Peer, Request
-from acptree.protocol.questions import Form, Permission
+from acptree.protocol.questions import Form, Permission, Verdict
 
 # Zed drops updates for a new thread until a moment after it has read the response that names it.
 NEW_THREAD_DELAY = 0.15
@@ -144,6 +144,15 @@ class Subscription:
         self._send_each(first)
         return {**params, "sessionId": child or self.thread_id}
 
+    def _spell_out(self, question: Permission) -> None:
+        """Say in a message what the editor leaves out of a question."""
+        texts = [each for each in question.tool.content or () if isinstance(each, str)]
+        texts += [
+            f'"Always accept" means: {each.name}.' for each in question.options if each.kind is Verdict.ALLOW_ALWAYS
+        ]
+        if texts:
+            self.show(ev.reply("\n\n".join([*texts, ""])))
+
     def fail(self, request: Request, error: BaseException) -> None:
         if isinstance(error, Failure) and error.code == AUTH_REQUIRED:
             error = error.but(authMethods=self._auth_methods)
@@ -178,6 +187,8 @@ class Subscription:
         if isinstance(question, Form):
             method, params = "elicitation/create", render.form(question)
         else:
+            if self.client.bare_questions and question.tool.id.startswith(ev.QUESTION_CARD):
+                self._spell_out(question)
             method, params = "session/request_permission", self._permission(question)
         try:
             answer = await self.peer.request(method, {"sessionId": self.thread_id, **params})

@@ -107,7 +107,7 @@ class EngineHost:
             return ev.StopReason.END_TURN
         async with self.oversight.watching(turn), self.files_host.recording(turn) as of_files:
             remarks = [*of_files, *self.oversight.remarks()]
-            if turn.command or turn.text.startswith("/"):
+            if turn.command_with_mentions or turn.text.startswith("/"):
                 remarks = []  # A command would take them for its arguments.
             try:
                 return await self.engine.prompt(turn.with_remarks(*(each.text for each in remarks)))

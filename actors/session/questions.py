@@ -166,7 +166,7 @@ class Questions:
         title, _, rest = text.partition("\n")
         content = (rest.strip(),) if rest.strip() else None
         card = ev.ToolCall(
-            f"question-{os.urandom(6).hex()}", ev.ToolStatus.PENDING, title, None, ev.ToolKind.OTHER, content
+            f"{ev.QUESTION_CARD}{os.urandom(6).hex()}", ev.ToolStatus.PENDING, title, None, ev.ToolKind.OTHER, content
         )
         self._subscribers.emit(card)
         answer: str | None = None

@@ -103,12 +103,15 @@ class SlashCommands:
 
     async def run(self, turn: Turn) -> bool:
         """Run the prompt if it is one of these commands. The machine has already seen to a restart."""
-        if turn.command is None:
+        typed = turn.command_with_mentions
+        if typed is None:
             return False
-        (name, argument), snapshot = turn.command, self._subscribers.snapshot
+        (name, argument), snapshot = typed, self._subscribers.snapshot
         if action := next((action for command, action in self._untaken().items() if command.name == name), None):
             self._accept(turn)  # first, since it may show cards and ask questions
             text = await action(argument)
+        elif turn.command is None:
+            return False
         elif option := _picker_for(name, snapshot.options):
             await self._engine().refresh_options()
             text = await _run_picker(self._set_option, snapshot.option(option.id) or option, argument)

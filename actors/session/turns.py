@@ -83,7 +83,7 @@ class Turns:
             original=message.original,
             literal=message.literal,
         )
-        prompt.restarts, prompt.steerable = slash.restarts(turn), turn.command is None
+        prompt.restarts, prompt.steerable = slash.restarts(turn), turn.command_with_mentions is None
         if message.steering:
             prompt.steers, prompt.may_begin = True, message.steering.may_begin
         self._open[prompt] = _Open(turn, message.key, [message])

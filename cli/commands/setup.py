@@ -34,6 +34,15 @@ background instead, until they have been idle for 15 minutes. `acptree threads` 
 MEANING = """Threads now work on in the background when the editor quits, until they have been idle for 15 minutes.
 `acptree threads` shows and ends them."""
 
+AVANTE_SETTINGS = (
+    "-- Otherwise it says yes to every question unasked, and its inline buttons say no to those of /undo.",
+    'behaviour = { auto_approve_tool_permissions = false, confirmation_ui_style = "popup" },',
+    "-- Without nvim-cmp it refuses the commands that are not listed here.",
+    "slash_commands = {",
+    *(f'  {{ name = "{name}", description = "/{name}", details = "/{name}" }},' for name in ("diff", "undo", "redo")),
+    "},",
+)
+
 NO_ENGINE = "no engine is installed. `acptree doctor` says how to install one."
 
 Commands = dict[str, tuple[str, ...]]  # by engine
@@ -71,7 +80,7 @@ def neovim(commands: Commands) -> str:
     for engine, (program, *arguments) in commands.items():
         fields = f"command = {_quoted(program)}, args = {{ {', '.join(map(_quoted, arguments))} }}"
         lines.append(f"  {engine} = {{ {fields}, env = vim.fn.environ() }},")
-    return "\n".join([*lines, "},"])
+    return "\n".join([*lines, "},", *AVANTE_SETTINGS])
 
 
 def emacs(commands: Commands) -> str:

@@ -10,9 +10,10 @@ from acptree.protocol.jsonrpc.framing import Json
 
 VERSIONS = (1, 2)
 
+_CODECOMPANION = "codecompanion.nvim"
 # These get the disk, whatever they offer. CodeCompanion reads the disk and writes the buffer, which wipes typing.
 # agent-shell may stop in the middle of a read, to ask its user about reloading.
-_EDITORS_WITHOUT_FILES = ("codecompanion.nvim", "agent-shell")
+_EDITORS_WITHOUT_FILES = (_CODECOMPANION, "agent-shell")
 
 
 class Login(NamedTuple):
@@ -58,6 +59,7 @@ class ClientCapabilities(NamedTuple):
     notices: bool = False
     compaction: bool = False
     files: bool = False  # it reads and writes them for us
+    bare_questions: bool = False  # it shows only the title of a question, and words of its own for the answers
     cursors: bool = False
     subagents: bool = False
     terminal_key: str | None = None  # the `_meta` key under which a v1 client takes command output
@@ -89,6 +91,7 @@ def read_client(params: Any) -> ClientCapabilities:
         notices=version == 2 or isinstance(_at(can, "session", "notices"), dict),
         compaction=version == 2 or isinstance(_at(can, "session", "compaction"), dict),
         files=version == 1 and all(_at(can, "fs", key) is True for key in ("readTextFile", "writeTextFile")),
+        bare_questions=name.casefold() == _CODECOMPANION,
         cursors=version == 2 or isinstance(_at(can, "session", "cursors"), dict),
         subagents=version == 2 or isinstance(_at(can, "subagents"), dict),
         terminal_key=keys[0] if keys else None,

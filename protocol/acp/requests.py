@@ -12,6 +12,10 @@ from acptree.protocol.structure import Misshapen, strict
 
 T = TypeVar("T")
 
+_AVANTE_OPENING = "<previous_user_message>"
+_AVANTE_CLOSING = "</previous_user_message>"
+_AVANTE_ENDING = "<system_context>Continuing from previous session with "
+
 
 @frozen
 class Pair:
@@ -171,7 +175,19 @@ def read_prompt(blocks: tuple[Json, ...], features: Features, *, lenient: bool) 
                 raise invalid_params(f"prompt[{number}], of type {kind}, is malformed or is not supported.")
     if not content:
         raise invalid_params("The prompt is empty.")
-    return tuple(content)
+    return _as_typed(content)
+
+
+def _as_typed(content: list[Block]) -> tuple[Block, ...]:
+    """avante.nvim sends the last few prompts with each, newest first and all wrapped, which hides a slash command."""
+    last = content[-1]
+    if not (isinstance(last, str) and last.startswith(_AVANTE_ENDING)):
+        return tuple(content)
+    wrapped = [block for block in content if isinstance(block, str) and block.startswith(_AVANTE_OPENING)]
+    if not wrapped:
+        return tuple(content)
+    typed = wrapped[0].removeprefix(_AVANTE_OPENING).removesuffix(_AVANTE_CLOSING)
+    return (*(block for block in content[:-1] if block not in wrapped), typed)
 
 
 def _mime_type(resource: Json) -> str | None:

@@ -34,3 +34,36 @@ class Buffers:
         self.held.pop(path, None)
         self.written.append(path)
         return {}
+
+
+class CodeCompanionBuffers(Buffers):
+    """It reads the disk, and writes an open file through its buffer, which gains a blank line."""
+
+    def read(self, path):
+        return {"content": path.read_text() if path.exists() else ""}
+
+    def write(self, path, text):
+        return super().write(path, f"{text}\n" if path in self.held else text)
+
+
+class AvanteBuffers(Buffers):
+    """It gives an open file without its last newline. It writes the disk, and never answers if the buffer has edits."""
+
+    def __init__(self, project):
+        super().__init__(project)
+        self.loaded = {}  # by path: the texts with which its buffer counts as unmodified
+
+    def serve(self, method, params):
+        path = Path(params["path"])
+        if method == "fs/read_text_file" or path not in self.held:
+            return super().serve(method, params)
+        is_modified = self.held[path] not in self.loaded.setdefault(path, [path.read_text()])
+        path.write_text(params["content"])
+        if is_modified:
+            return None
+        self.held[path] = params["content"]
+        self.loaded[path].append(params["content"])
+        return {"result": {}}
+
+    def read(self, path):
+        return {"content": self.held[path].removesuffix("\n")} if path in self.held else super().read(path)

@@ -5,10 +5,11 @@ import re
 import sqlite3
 import subprocess
 import uuid
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from acptree.conformance.model import Call
+from tests.support.lab import eventually
 
 GIT_ENV = {"PATH": "/usr/bin:/bin", "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
@@ -60,14 +61,71 @@ def bash(command):
     return Call("bash", {"command": command})
 
 
-def work(lab, thread, *calls):
-    """A turn that makes these calls one after another. Returns their cards, each with what the model was `told`."""
-    prompt = f"task {uuid.uuid4().hex}"
-    lab.script[prompt] = [*([call] for call in calls), "done"]
-    turn = thread.say(prompt)
-    assert turn.stop == "end_turn"
-    results = [message for message in lab.model.requests[-1].messages if message.role == "tool"][-len(calls) :]
+def work(lab, thread, *steps):
+    """A turn that makes these calls one after another. Returns their cards, each with what the model was `told`.
+
+    A step that is a function is something that happens between two calls, while the model thinks.
+    """
+    calls = [step for step in steps if not callable(step)]
+    turn = begin_work(lab, thread, *steps).end()
+    assert turn.stop == "end_turn", turn.error
+    request = next(each for each in reversed(lab.model.requests) if any(turn.prompt in m.text for m in each.messages))
+    results = [message for message in request.messages if message.role == "tool"][-len(calls) :]
     return [{**card, "told": result.text} for card, result in zip(turn.updates.tools, results, strict=True)]
+
+
+def begin_work(lab, thread, *steps):
+    def after(actions, reply):
+        def answer(_request):
+            for action in actions:
+                action()
+            return reply
+
+        return answer
+
+    replies, actions = [], []
+    for step in (*steps, "done"):
+        if callable(step):
+            actions.append(step)
+        else:
+            replies.append(after(actions, step if isinstance(step, str) else [step]))
+            actions = []
+    prompt = f"task {uuid.uuid4().hex}"
+    lab.script[prompt] = replies
+    turn = thread.start(prompt)
+    turn.prompt = prompt
+    return turn
+
+
+@contextmanager
+def running(lab, thread, script="true"):
+    """A turn with one command, which runs `script` and then lasts as long as the block."""
+    started, go = (lab.folder / f"{name}-{uuid.uuid4().hex[:8]}" for name in ("started", "go"))
+    turn = begin_work(lab, thread, bash(f"{script}; touch {started}; until [ -e {go} ]; do sleep 0.02; done"))
+    eventually(started.exists, "the command to start")
+    yield turn
+    go.touch()
+    assert turn.end().stop == "end_turn"
+
+
+def next_prompt(lab, thread):
+    """What the model reads in a further prompt, beyond the prompt itself."""
+    lab.script[probe := f"probe {uuid.uuid4().hex}"] = ["fine"]
+    thread.say(probe)
+    return lab.model.requests[-1].messages[-1].text.replace(probe, "").strip()
+
+
+def start(lab, *flags, **options):
+    return lab.editor("pi", "--no-spare", *flags, **options).new()
+
+
+def lines(count, **changed):
+    """A text of numbered lines. `line5="x"` replaces one."""
+    return "".join(changed.get(f"line{number}", f"line {number}.") + "\n" for number in range(1, count + 1))
+
+
+def texts(folder):
+    return {name: each if isinstance(each, str) else each[0].decode() for name, each in contents(folder).items()}
 
 
 def choose(option):

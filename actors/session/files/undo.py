@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any, TypeVar
+from urllib.parse import urlsplit
 
 import attrs
 import trio
@@ -171,9 +172,14 @@ class UndoCommands:
         return chosen
 
     def _choose_path(self, argument: str, undoer: Undoer) -> Chosen | None:
-        """People quote a path, or begin it with the @ of a mention."""
+        """People quote a path, or begin it with @, or mention the file in their editor."""
         machine = self.files.access.machine._replace(folder=self.cwd)
-        typed = [machine.expand(each) for each in (argument, argument.strip("`'\"").removeprefix("@"))]
+        bare = argument.strip("`'\"").removeprefix("@")
+        if argument.startswith("file://"):
+            from urllib.request import url2pathname
+
+            bare = url2pathname(urlsplit(argument).path)
+        typed = [machine.expand(each) for each in (argument, bare) if is_path(each)]
         for path in dict.fromkeys([*map(true_name, typed), *map(true_path, typed)]):
             if work := undoer.last_work_at(path):
                 return Chosen(1, [work.turns[0].title or ""], work, path=path)

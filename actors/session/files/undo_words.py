@@ -179,9 +179,7 @@ class Words:
         )
         stays = joined(standing, unknown, *map(self._head_step, work.head_steps if not chosen.path else ()))
         if chosen.first:
-            undone = self.listed(
-                "The user has undone the turn of these prompts, which you no longer see", chosen.titles
-            )
+            undone = "The user has undone some work of yours, which is no longer in this conversation."
             return stays and f"[{joined(undone, stays)}]"
         what = self.subject(chosen) + ("" if chosen.path else " that changed files")
         rejected = self.named("Your changes to these files were taken out", (step.path for step in shown_steps(plan)))

@@ -69,16 +69,16 @@ def test_what_the_editor_cannot_serve_uses_the_disk_and_what_it_refuses_is_not_w
 
 
 @pytest.mark.full
-def test_an_editor_that_does_not_answer_costs_one_wait(lab):
+def test_an_edit_that_goes_past_a_silent_editor_says_so(lab):
     thread, buffers = start(lab)
     buffers.silent = True
     file = lab.write(lab.project / "a.txt", "a\n")
-    work(lab, thread, read("a.txt"), edit("a.txt", "a", "z"))
+    work(lab, thread, edit("a.txt", "a", "z"), read("a.txt"))
     assert file.read_text() == "z\n"
     assert [m["method"] for m in thread.editor.messages if m.get("method", "").startswith("fs/")] == [
         "fs/read_text_file"
     ]
-    assert "did not hand over" in thread.updates().notices[0]
+    assert "will not offer it for review" in thread.updates().notices[0]
 
 
 def test_a_cancel_does_not_wait_for_the_editor(lab):

@@ -8,11 +8,7 @@ import pytest
 from tests.support.editor import ZED, Refusal, Thread
 from tests.support.fakes.atomic.rig import AtomicRig
 from tests.support.lab import assert_gone
-from tests.support.projects import bash, command, contents, edit, git, in_journal, repository, work, write
-
-
-def start(lab, *flags, **options):
-    return lab.editor("pi", "--no-spare", *flags, **options).new()
+from tests.support.projects import bash, command, contents, edit, git, in_journal, repository, start, work, write
 
 
 def stores(lab):

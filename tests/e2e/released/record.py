@@ -61,7 +61,11 @@ def record(acptree):
         found = sorted(path for pattern in KEPT for path in folder.glob(pattern) if path.is_file())
         files = {str(path.relative_to(folder)): path.read_text() for path in found}
     text = json.dumps({"facts": facts, "files": files}, indent=1, ensure_ascii=False)
-    for placeholder, path in (placeholders(folder) | {"<BIN>": str(acptree.parent)}).items():
+    return in_general(text, placeholders(folder) | {"<BIN>": str(acptree.parent)})
+
+
+def in_general(text, paths):
+    for placeholder, path in paths.items():
         text = text.replace(path, placeholder)
     return re.sub(r"""(?<=[\s"])/[^\s"]*?(?=/node_modules/|/runtimes/)""", "<INSTALL>", text) + "\n"
 
