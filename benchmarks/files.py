@@ -99,7 +99,14 @@ def untracked_rows() -> Iterator[Row]:
     about = f"among {UNTRACKED:,} untracked files"
     yield Row(f"The first command's wait {about}", "ms", on["ms"] - off["ms"], SHADOW, shadow["step"], "")
     yield Row(
-        f"The adapter's peak memory {about}", "MB", on["MB"], "no checkpoints", off["MB"], "under 100 MB more", plus=100
+        f"The adapter's peak memory {about}",
+        "MB",
+        on["MB"],
+        "no checkpoints",
+        off["MB"],
+        "under 100 MB",
+        at_most=0,
+        plus=100,
     )
 
 
@@ -121,10 +128,18 @@ def rows(rounds: int) -> Iterator[Row]:
         on, unwatched, disk, off, shadow = map(take_turns(rounds, sides).get, (*programs, "shadow"))
     step, among = shadow["step"], f"among {FILES:,} files"
     yield Row("A turn with no tool call", "ms", on["none"], "no checkpoints", off["none"], "within 1 ms", plus=1)
-    yield Row(f"A command's wait {among}", "ms", on["command"] - off["command"], SHADOW, step, "2x")
-    yield Row("The same with no watcher", "ms", unwatched["command"] - off["command"], SHADOW, step, "2x")
-    yield Row("The same for a project's first command ever", "ms", ever, SHADOW, shadow_ever, "2x")
-    yield Row("The same for the first since it was last open", "ms", on["first"] - off["first"], SHADOW, step, "2x")
+    yield Row(f"A command's wait {among}", "ms", on["command"] - off["command"], SHADOW, step, "2x", at_most=0.5)
+    yield Row("The same with no watcher", "ms", unwatched["command"] - off["command"], SHADOW, step, "2x", at_most=0.5)
+    yield Row("The same for a project's first command ever", "ms", ever, SHADOW, shadow_ever, "2x", at_most=0.5)
+    yield Row(
+        "The same for the first since it was last open",
+        "ms",
+        on["first"] - off["first"],
+        SHADOW,
+        step,
+        "2x",
+        at_most=0.5,
+    )
     yield Row(f"A turn with a thread's first edit {among}", "ms", on["first edit"], SHADOW, step, "no scan")
     for key, what in (("read", "A read"), ("edit", "An edit")):
         yield Row(f"{what} through the editor", "ms", on[key], "the disk", disk[key], "under 5 ms more", plus=5)

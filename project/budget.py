@@ -7,7 +7,7 @@ from contextlib import suppress
 from acptree.project import known
 from acptree.project.git import GitFailed
 from acptree.project.known import Kept
-from acptree.project.paths import folders_of
+from acptree.project.paths import child, folders_of
 from acptree.project.repository import Committed, Repository
 from acptree.project.scan import GONE, Scan
 from acptree.project.versions import LARGEST_FILE
@@ -31,7 +31,7 @@ class Budget:
             size
             for folder, sizes in scan.files.items()
             for name, size in sizes.items()
-            if size != GONE and self._wanted(folder, os.path.join(folder, name), size) is Kept.COPIED
+            if size != GONE and self._wanted(folder, child(folder, name), size) is Kept.COPIED
         ]
         if spent is None or spent + sum(wanted) > MOST_BYTES:
             stored = [copy.size for copy in self._standing_copies(root)]

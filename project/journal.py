@@ -268,7 +268,7 @@ class Journal:
     def not_kept(self) -> list[str]:
         """The files of the thread's trees that an undo could not put back, apart from ignored ones."""
         with self.store.reading() as database:
-            return [path for root in self.scope.roots for path, _ in known.kept_as(database, root, Kept.NOT)]
+            return [path for root in self.scope.roots for path in known.not_kept(database, root)]
 
     # Repositories
 

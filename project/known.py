@@ -57,6 +57,13 @@ def entries(database: Database, folder: str, names: Collection[str] | None = Non
     return {os.fsdecode(row[0]): Entry._make(row[1:]) for row in rows}
 
 
+def stamps(database: Database, folder: str) -> dict[str, int]:
+    """The stamp of each entry of a folder, which is far quicker to get than the entries."""
+    rows = database.execute("SELECT name, stamp FROM files WHERE folder = ?", (os.fsencode(folder),)).fetchall()
+    names = os.fsdecode(b"\0".join([row[0] for row in rows])).split("\0")
+    return dict(zip(names, [row[1] for row in rows], strict=False))
+
+
 def entry_at(database: Database, path: str) -> Entry | None:
     folder, name = os.path.split(path)
     return entries(database, folder, [name]).get(name)
@@ -101,13 +108,19 @@ def copy_of(database: Database, entry: Entry) -> bytes | None:
     return row[0] if row else None
 
 
-def kept_as(database: Database, root: str, kept: Kept) -> Iterator[tuple[str, str]]:
-    """Each path below `root` that is kept in this way, with its encoded version."""
+def not_kept(database: Database, root: str) -> Iterator[str]:
     condition, values = below("folder", root)
-    for folder, name, version in database.execute(
-        f"SELECT folder, name, version FROM files WHERE kept = {kept:d} AND {condition}", values
-    ):
-        yield os.fsdecode(os.path.join(folder, name)), version
+    for place in database.execute(f"SELECT folder, name FROM files WHERE kept = {Kept.NOT:d} AND {condition}", values):
+        yield os.fsdecode(os.path.join(*place))
+
+
+def borrowed(database: Database, root: str) -> Iterator[tuple[str, list[bytes]]]:
+    """Each folder that has borrowed files, with their digests."""
+    condition, values = below("folder", root)
+    digests = f"group_concat(substr(version, -{versions.DIGEST_LENGTH}))"
+    query = f"SELECT folder, {digests} FROM files WHERE kept = {Kept.BORROWED:d} AND {condition} GROUP BY folder"
+    for folder, joined in database.execute(query, values):
+        yield os.fsdecode(folder), joined.encode().split(b",")
 
 
 def paths_with(database: Database, digests: Collection[str]) -> Iterator[str]:
@@ -117,10 +130,14 @@ def paths_with(database: Database, digests: Collection[str]) -> Iterator[str]:
             yield os.fsdecode(os.path.join(folder, name))
 
 
-def read_again(database: Database, paths: Iterable[str]) -> None:
-    """Have the next look copy files that git may no longer have."""
-    query = "UPDATE files SET stamp = ?, kept = ? WHERE folder = ? AND name = ?"
-    database.executemany(query, ((versions.UNSETTLED, Kept.NOT, *os.path.split(os.fsencode(each))) for each in paths))
+def read_again(database: Database, folder: str, digests: Collection[bytes]) -> None:
+    """Have the next look copy the borrowed files that git may no longer have."""
+    lost = [
+        (name, entry, entry._replace(stamp=versions.UNSETTLED, kept=Kept.NOT), None)
+        for name, entry in entries(database, folder).items()
+        if entry.kept == Kept.BORROWED and entry.version.digest.encode() in digests
+    ]
+    put(database, folder, lost)
 
 
 class Copy(NamedTuple):

@@ -19,7 +19,7 @@ from acptree.project.git import GitFailed
 from acptree.project.journal import Journal
 from acptree.project.paths import folders_of
 from acptree.project.records import Cause, Change, Turn, Undo
-from acptree.project.repository import Repository, top_above
+from acptree.project.repository import Repository, top_of
 from acptree.project.store import Database
 from acptree.project.tidy import FORGOTTEN
 from acptree.project.versions import Kind, Version
@@ -148,7 +148,7 @@ def _from_index(
         for mode, digest, name in re.findall(r"(1[02]0\d+) (\w+) 0\t([^\0]*)\0", listed)
     ]
     entries = [entry for entry in entries if versions.last_change(entry[0]) >= began]
-    found = Repository(top_above(os.path.join(place, ".git")) or place).objects(git, [each[2] for each in entries])
+    found = Repository(top_of(place) or place).objects(git, [each[2] for each in entries])
     for path, mode, digest in entries:
         kind = Kind.LINK if mode == 0o120000 else Kind.FILE
         yield path, old.keep(kind, mode & 0o777, found[digest]) if digest in found else versions.unknown_file()

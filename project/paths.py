@@ -30,13 +30,19 @@ def _respelled(path: str) -> str:
 
 def stored_name(folder: str, name: str) -> str:
     """The name under which `folder` lists the entry that `name` reaches."""
-    if name.swapcase() == name or not os.access(os.path.join(folder, name.swapcase()), os.F_OK):
+    other = name.swapcase()
+    if other == name or not os.access(child(folder, other), os.F_OK):
         return name
     with suppress(OSError):
         names = os.listdir(folder)
         if name not in names and os.path.lexists(os.path.join(folder, name)):
             return next((each for each in names if each.casefold() == name.casefold()), name)
     return name
+
+
+def child(folder: str, name: str) -> str:
+    """Like `os.path.join`, which is too slow to call for each file of a tree."""
+    return folder + name if folder[-1] == os.sep else folder + os.sep + name
 
 
 def folders_of(path: str) -> Iterator[str]:

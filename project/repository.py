@@ -15,7 +15,7 @@ from acptree.project.paths import folders_of
 _RECENT = ("", *(f"HEAD~{back}" for back in range(5)))
 _RECENT_CHECKOUTS = 5
 _BRANCHES = "refs/heads/"
-_TREE_ENTRY = re.compile(rb"\d+ blob (\w+) +(\d+)\t([^\0]*)\0")
+_TREE_ENTRY = re.compile(r"\d+ blob (\w+) +(\d+)\t([^\0]*)\0")
 
 
 class Head(NamedTuple):
@@ -26,19 +26,19 @@ class Head(NamedTuple):
 class Committed:
     """The files of the commit that is checked out. git keeps those for as long as its history or its reflog does."""
 
-    def __init__(self, top: str, listing: bytes) -> None:
-        self._digests: set[bytes] = set()
+    def __init__(self, top: str, listing: str) -> None:
+        self._digests: set[str] = set()
         self._sized_paths: set[int] = set()
         inside = os.path.join(top, "")
-        for entry in _TREE_ENTRY.finditer(listing):
+        for entry in _TREE_ENTRY.finditer(listing.replace("/", os.sep)):
             self._digests.add(entry[1])
-            self._sized_paths.add(hash((inside + os.fsdecode(entry[3]).replace("/", os.sep), int(entry[2]))))
+            self._sized_paths.add(hash((inside + entry[3], int(entry[2]))))
 
     def may_have(self, path: str, size: int) -> bool:
         return hash((path, size)) in self._sized_paths
 
     def has(self, digest: str) -> bool:
-        return digest.encode() in self._digests
+        return digest in self._digests
 
 
 def is_repository(folder: str) -> bool:
@@ -49,6 +49,11 @@ def is_repository(folder: str) -> bool:
 def top_above(path: str) -> str | None:
     """The innermost repository that holds a path."""
     return next(filter(is_repository, folders_of(path)), None)
+
+
+def top_of(folder: str) -> str | None:
+    """The innermost repository that is a folder, or holds it."""
+    return folder if is_repository(folder) else top_above(folder)
 
 
 class Repository:
@@ -114,7 +119,13 @@ class Repository:
 
     def committed(self, git: Git) -> Committed:
         commit = self.head(git).commit
-        return Committed(self.top, git.ask(self.top, "ls-tree", "-r", "-z", "-l", commit) if commit else b"")
+        listing = git.ask(self.top, "ls-tree", "-r", "-z", "-l", commit) if commit else b""
+        return Committed(self.top, os.fsdecode(listing))
+
+    def committed_digests(self, git: Git) -> set[bytes]:
+        commit = self.head(git).commit
+        listing = git.ask(self.top, "ls-tree", "-r", "-z", commit) if commit else b""
+        return set(re.findall(rb"\0\d+ blob (\w+)", b"\0" + listing))
 
     def recent_texts(self, git: Git, path: str) -> list[bytes]:
         """What the index, the last commits and the last checkouts have at a path."""

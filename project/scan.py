@@ -11,7 +11,7 @@ from acptree.project import known, versions
 from acptree.project.git import Git
 from acptree.project.ignores import Ignores
 from acptree.project.known import Entry, Kept
-from acptree.project.paths import TEMPORARY, true_path
+from acptree.project.paths import TEMPORARY, child, true_path
 from acptree.project.recorder import Suspects
 from acptree.project.store import Store
 from acptree.project.versions import Kind
@@ -78,36 +78,54 @@ class Scan:
     ) -> list[str]:
         """Note the suspects among the entries of one folder. Returns the folders to walk next."""
         with self.store.reading() as database:
-            entries = known.entries(database, folder, only)
-        inside = os.path.join(folder, "")
+            if only is None:
+                stamps = known.stamps(database, folder)
+            else:
+                stamps = {name: entry.stamp for name, entry in known.entries(database, folder, only).items()}
         suspects: dict[str, int] = {}
-        deeper = []
+        outdated = []  # the suspects that the journal has an entry for
+        folders = {}
         try:
             for name, status in found:
                 self.count += 1
-                entry = entries.pop(name, None)
+                stamp = stamps.pop(name, None)
                 if name == ".git":
                     self.repositories.add(folder)
                 if stat.S_ISDIR(status.st_mode) and versions.kind_of(status) is Kind.FOLDER:
-                    if self._note_folder(inside + name, status, entry, root):
-                        deeper.append(inside + name)
+                    folders[name] = status
                     continue
                 if status.st_nlink > 1:
-                    self.linked.add(inside + name)
-                if entry is None or entry.stamp != versions.stamp_of(status):
-                    if inside + name not in self.spared and not name.startswith(TEMPORARY):
-                        suspects[name] = status.st_size
-                    self._note_vanished(inside + name, entry)
+                    self.linked.add(child(folder, name))
+                if (
+                    stamp == versions.stamp_of(status)
+                    or name.startswith(TEMPORARY)
+                    or child(folder, name) in self.spared
+                ):
+                    continue
+                suspects[name] = status.st_size
+                if stamp is not None:
+                    outdated.append(name)
         except OSError:
-            entries = {}  # What is in the folder cannot be told.
-        for name, entry in entries.items():
-            suspects[name] = GONE
-            self._note_vanished(inside + name, entry)
+            stamps = {}  # What is in the folder cannot be told.
+        suspects |= dict.fromkeys(stamps, GONE)
         if suspects:
             self.files.setdefault(folder, {}).update(suspects)
+        deeper = self._compare_folders(folder, folders, [*outdated, *stamps], root)
         if self.count > MOST_FILES:
             raise TooManyFiles(f"it has over {MOST_FILES:,} files outside its ignored folders")
         return deeper
+
+    def _compare_folders(
+        self, parent: str, folders: dict[str, os.stat_result], no_folders: list[str], root: str | None
+    ) -> list[str]:
+        if not (folders or no_folders):
+            return []
+        with self.store.reading() as database:
+            entries = known.entries(database, parent, [*folders, *no_folders])
+        for name in no_folders:
+            self._note_vanished(child(parent, name), entries.get(name))
+        paths = {name: child(parent, name) for name in folders}
+        return [path for name, path in paths.items() if self._note_folder(path, folders[name], entries.get(name), root)]
 
     def _note_folder(self, path: str, status: os.stat_result, entry: Entry | None, root: str | None) -> bool:
         """Returns whether to walk it. A folder that was listed stays so, whatever the rules say now."""

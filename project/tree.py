@@ -6,16 +6,16 @@ import threading
 import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import TYPE_CHECKING
 
 from acptree.project import known, versions
 from acptree.project.budget import Budget
 from acptree.project.git import Git, GitFailed
 from acptree.project.ignores import RULES, Ignores
-from acptree.project.known import Kept
-from acptree.project.paths import folders_of, is_within
+from acptree.project.paths import is_within
 from acptree.project.recorder import Recorder
-from acptree.project.repository import Head, Repository, is_repository
+from acptree.project.repository import Head, Repository, is_repository, top_of
 from acptree.project.scan import Scan, TooManyFiles
 
 if TYPE_CHECKING:
@@ -176,23 +176,21 @@ class Tree:
         intact = {top: each for top, each in self._repositories.items() if each.is_intact}
         if len(intact) == len(self._repositories) and time.time() < self._borrowed_checked + BORROWED_SECONDS:
             return False
-        by_folder: dict[str, list[tuple[str, str]]] = {}
-        with recorder.store.reading() as database:
-            for path, version in known.kept_as(database, self.root, Kept.BORROWED):
-                by_folder.setdefault(path.rpartition(os.sep)[0], []).append((path, version.rpartition(" ")[2]))
-        by_top: dict[str | None, list[tuple[str, str]]] = {}
-        for folder, files in by_folder.items():
-            top = next(filter(is_repository, (folder, *folders_of(folder))), None)
-            by_top.setdefault(top, []).extend(files)
-        lost = []
-        for top, files in by_top.items():
-            committed = None
+
+        @cache
+        def committed(top: str | None) -> set[bytes]:
             with suppress(GitFailed):
-                committed = top and Repository(top).committed(recorder.git)
-            lost += [path for path, digest in files if not (committed and committed.has(digest))]
+                return Repository(top).committed_digests(recorder.git) if top else set()
+            return set()
+
+        with recorder.store.reading() as database:
+            borrowed = dict(known.borrowed(database, self.root))
+        lost = {folder: set(digests) - committed(top_of(folder)) for folder, digests in borrowed.items()}
+        lost = {folder: digests for folder, digests in lost.items() if digests}
         if lost:
             with recorder.store.writing() as database:
-                known.read_again(database, lost)
+                for folder, digests in lost.items():
+                    known.read_again(database, folder, digests)
         self._repositories = intact
         self._borrowed_checked = time.time()
         return bool(lost)

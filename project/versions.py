@@ -6,11 +6,13 @@ import os
 import stat
 import sys
 import time
+from functools import partial
 from typing import NamedTuple
 
-from acptree.project.paths import stored_name, true_path
+from acptree.project.paths import child, stored_name, true_path
 
 LARGEST_FILE = 8 << 20
+DIGEST_LENGTH = 40
 
 # The stamp of a file that must be read again, whatever its times say.
 UNSETTLED = 0
@@ -126,7 +128,7 @@ def status_of(path: str) -> os.stat_result | None:
 def status_in(folder: str, name: str) -> os.stat_result | None:
     """Like `status_of`, for a folder whose path is known to be true."""
     try:
-        status = os.lstat(os.path.join(folder, name))
+        status = os.lstat(child(folder, name))
     except (FileNotFoundError, NotADirectoryError):
         return None
     return status if stored_name(folder, name) == name else None
@@ -139,8 +141,14 @@ def read(path: str, status: os.stat_result) -> bytes | None:
         if kind is Kind.LINK:
             return os.fsencode(os.readlink(path))
         if kind is Kind.FILE and status.st_size <= LARGEST_FILE:
-            with open(os.open(path, _READ_FLAGS), "rb", buffering=0) as file:
-                return file.readall()
+            descriptor = os.open(path, _READ_FLAGS)
+            try:
+                data = os.read(descriptor, status.st_size + 1)
+                if len(data) != status.st_size:
+                    data += b"".join(iter(partial(os.read, descriptor, 1 << 20), b""))
+                return data
+            finally:
+                os.close(descriptor)
     except OSError:
         return None
     return b"" if kind is Kind.FOLDER else None

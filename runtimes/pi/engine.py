@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from functools import partial
+from pathlib import Path
 
 import trio
 
@@ -89,8 +90,11 @@ class PiEngine(PiRpcEngine):
 
     @property
     def own_paths(self) -> tuple[str, ...]:
-        file = [self._thread.file, os.path.dirname(self._thread.file)] if self._thread else []
-        return (*super().own_paths, *file)
+        if self._thread is None:
+            return super().own_paths
+        folder = os.path.dirname(self._thread.file)
+        holds_project = Path(os.path.realpath(self.workspace.cwd)).is_relative_to(os.path.realpath(folder))
+        return (*super().own_paths, self._thread.file if holds_project else folder)
 
     async def spawn(self, config: PiConfig) -> ChildProcess:
         if source := self._source:

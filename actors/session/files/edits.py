@@ -11,6 +11,7 @@ import attrs
 from acptree.actors.session.files.access import JournalAccess
 from acptree.actors.session.files.buffers import Buffers, Current
 from acptree.actors.session.files.recording import Recording
+from acptree.actors.session.subscribers import EditorFiles
 from acptree.project import buffers, text_files
 from acptree.project.buffers import State
 from acptree.project.journal import Call, with_missing_folders
@@ -156,7 +157,7 @@ class Edits:
         await self.recording.begin(edit.call, base=base, meant=data)
         written = None
         editor = self.buffers.editor()
-        if now and editor and self._is_for_editor(path, now, text):
+        if now and editor and self._is_for_editor(editor, path, now, text):
             await self._rescue_if_in_doubt(path, now)
             written = Written(now.text, await self.buffers.write(editor, path, now, text))
             del self._through[call_id, path]
@@ -184,12 +185,15 @@ class Edits:
                 raise Failure("changed", CONFLICT.format(path)) from None
             self.tell(ev.Notice(RESCUED.format(path, copy)))
 
-    def _is_for_editor(self, path: str, now: Current, text: str) -> bool:
+    def _is_for_editor(self, editor: EditorFiles, path: str, now: Current, text: str) -> bool:
         if now.unsaved:
             return True
         if now.silent or len(text) > text_files.LARGEST_TEXT or "\0" in text or text_files.has_odd_line_ends(text):
             return False
-        return now.held is not None if now.disk else self.is_in_workspace(path)
+        if now.disk:
+            return now.held is not None
+        # An empty answer may hide a buffer that has outlived its file.
+        return self.is_in_workspace(path) and (now.held != "" or editor.reloads)
 
     # Tools that work on the disk by themselves
 

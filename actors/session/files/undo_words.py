@@ -187,7 +187,7 @@ class Words:
 
     def rejections(self, found: list[Rejection]) -> str:
         whole = self.named(
-            "The user has rejected your edits of these files", (each.path for each in found if each.whole)
+            "Your edits of these files have been rejected or taken back", (each.path for each in found if each.whole)
         )
         part = self.named(
             "Some of your edits of these files have since been rejected or changed",

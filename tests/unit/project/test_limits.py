@@ -2,6 +2,7 @@
 
 import os
 import time
+from functools import partial
 
 from acptree.project import history, tidy
 
@@ -60,7 +61,7 @@ def test_old_turns_and_old_stores_go_each_time_that_an_open_thread_tidies(open_t
         (places.checkpoints / "pi-old").mkdir(parents=True)
         os.utime(places.checkpoints / "pi-old")
         with monkeypatch.context() as patch:
-            patch.setattr(tidy.time, "time", lambda later=time.time() + weeks * 7 * 24 * 3600: later)
+            patch.setattr(tidy.time, "time", partial(float, time.time() + weeks * 7 * 24 * 3600))
             thread.journal.tidy()
         assert thread.undoer.turns() == []
         assert list(places.checkpoints.iterdir()) == []
