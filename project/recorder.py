@@ -11,6 +11,7 @@ import attrs
 
 from acptree.project import history, known, spans, versions
 from acptree.project.git import Git, GitFailed
+from acptree.project.hard_links import other_names
 from acptree.project.known import Entry, Kept
 from acptree.project.paths import is_within, true_path
 from acptree.project.records import Cause, Change, Span
@@ -63,6 +64,7 @@ class Recorder:
     dead: Collection[str]
     postponed: set[str] = attrs.Factory(set)  # paths that were being edited, or that kept changing under us
     linked: set[str] = attrs.Factory(set)  # changed files that have further names
+    _other_names: dict[str, str] = attrs.field(init=False, factory=dict)  # for each, the name that is being edited
 
     def record(
         self,
@@ -71,6 +73,10 @@ class Recorder:
         can_borrow: Callable[[str, str], bool] = lambda path, digest: False,
         repositories: Collection[Repository] = (),
     ) -> None:
+        if self.span.cause is Cause.EDIT:
+            self._other_names = other_names(self.store, self.span.paths)
+            linked = [Suspects(os.path.dirname(path), [os.path.basename(path)], True) for path in self._other_names]
+            suspects = [*suspects, *linked]
         for _ in range(_TRIES):
             again = []
             for number, batch in enumerate(self._batches(suspects, keeping, can_borrow)):
@@ -166,7 +172,7 @@ class Recorder:
         return again
 
     def _attribute(self, database: Database, authors: Authors, found: _Found, borrowed: dict[str, bytes]) -> None:
-        owners = authors.of(found.path, listed=found.listed)
+        owners = authors.of(self._other_names.get(found.path, found.path), listed=found.listed)
         if found.old and found.status and found.status.st_nlink > 1 and not found.old.is_folder:
             self.linked.add(found.path)
         old_data = None

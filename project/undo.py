@@ -3,7 +3,7 @@
 import os
 import sys
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,8 +12,10 @@ import attrs
 from acptree.project import history, restore
 from acptree.project.git import GitFailed
 from acptree.project.journal import Call, Journal
+from acptree.project.moves import likely_moves, moves
 from acptree.project.paths import is_within
-from acptree.project.plan import Plan, Reason, make_plan, moves, read_if_still
+from acptree.project.plan import Plan, Reason
+from acptree.project.planner import make_plan, read_if_still
 from acptree.project.records import Cause, Change, HeadStep, Span, Turn, Undo, new_id
 from acptree.project.repository import Head
 from acptree.project.restore import Outcome
@@ -41,10 +43,12 @@ class Work:
     changes: list[Change]
     meanwhile: list[Change]  # what changed in them while no tool ran
 
-    def only(self, paths: Collection[str]) -> "Work":
+    def only(self, paths: Collection[str], contents: Callable[[str], bytes | None]) -> "Work":
         """The changes at or below these paths, and at the other end of each move."""
         chosen = {each.path for each in self.changes if any(is_within(each.path, path) for path in paths)}
         pairs = [{target.path, source.path} for target, source in moves(self.changes).items()]
+        by_command = [each for each in self.changes if chosen and each.cause is Cause.COMMAND]
+        pairs += map(set, likely_moves(by_command, by_command, lambda version: contents(version.digest)))
         while more := {path for pair in pairs if pair & chosen for path in pair} - chosen:
             chosen |= more
         return Work(self.turns, [each for each in self.changes if each.path in chosen], [])
@@ -98,7 +102,7 @@ class Undoer:
     def last_work_at(self, path: str) -> Work | None:
         """What the last turn that changed a file, or anything in a folder, did there."""
         for turn in reversed(self.turns()):
-            work = self.work_of([turn]).only([path]) if turn.undo is None else None
+            work = self.work_of([turn]).only([path], self.contents) if turn.undo is None else None
             if work and work.changes:
                 return work
         return None

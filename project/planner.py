@@ -1,0 +1,237 @@
+"""Working out an undo: taking changes out of today's files, newest first, and leaving everybody else's lines."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+
+import attrs
+
+from acptree.project import history, known, versions
+from acptree.project.feasibility import Feasibility
+from acptree.project.git import Git, GitFailed
+from acptree.project.moves import likely_moves, moves
+from acptree.project.plan import Plan, Reason
+from acptree.project.records import Change
+from acptree.project.restore import Step
+from acptree.project.store import Store
+from acptree.project.versions import Kind, Version, same_bytes
+
+
+def make_plan(store: Store, git: Git, changes: list[Change], held: Mapping[str, Reason]) -> Plan:
+    """Plan to take out `changes`, which are oldest first. The paths in `held` stay as they are."""
+    holding: dict[str, Reason] = {}
+    while True:
+        plan = _plan(store, git, changes, holding)
+        # To hold a path that would not change anyway would stop the moves that pass through it.
+        in_the_way = (plan.paths & held.keys()) - holding.keys()
+        if not in_the_way:
+            return plan
+        holding |= {path: held[path] for path in in_the_way}
+
+
+def _plan(store: Store, git: Git, changes: list[Change], held: Mapping[str, Reason]) -> Plan:
+    planner = _Planner(store, git, held)
+    changes_as_read = planner.read_disk(changes)
+    planner.take_out(changes_as_read)
+    steps = planner.feasible_steps(changes_as_read)
+    in_place = {each.path for each in changes if each.old_inode == each.new_inode}
+    return Plan(
+        steps,
+        planner.left | dict.fromkeys(planner.doubted.values(), Reason.ONLY_COPY),
+        [each for each in changes if each.path not in planner.left and each.id not in planner.doubted],
+        planner.merged,
+        planner.on_disk,
+        [step.path for step in steps if step.path in in_place and step.path in planner.linked and not step.in_place],
+    )
+
+
+class _Planner:
+    """Follows what each path would be as the changes are taken out. Nothing is written."""
+
+    def __init__(self, store: Store, git: Git, held: Mapping[str, Reason]) -> None:
+        self.now: dict[str, Version | None] = {}
+        self.then: dict[str, Version | None] = {}
+        self.left: dict[str, Reason] = {}
+        self.doubted: dict[int, str] = {}  # by id, the changes that may have brought in the only copy of a file
+        self.needs: dict[str, set[str]] = {}  # the paths that must be put back before one may be taken away
+        self.stranded: set[str] = set()  # those that are not left, and yet do not get back a text that they had
+        self.merged: dict[str, bytes] = {}
+        self.on_disk: dict[str, str] = {}
+        self.linked: set[str] = set()
+        self._store = store
+        self._git = git
+        self._held = held
+
+    def read_disk(self, changes: list[Change]) -> list[Change]:
+        """Returns the changes with a digest for each unread file that is still there, and can be read now."""
+        mentioned = {version.digest for each in changes for version in (each.before, each.after) if version}
+        read_as: dict[str, str] = {}
+        for path in dict.fromkeys(each.path for each in changes):
+            self._git.raise_if_stopped()
+            status = None
+            try:
+                status = versions.status_of(path)
+            except OSError:
+                self.left[path] = Reason.NOT_KEPT
+            now = status and versions.version_of(status, versions.read(path, status))
+            if status and now:
+                unread = versions.version_of(status, None)
+                if now.has_bytes:
+                    read_as[unread.digest] = now.digest
+                    self.on_disk[now.digest] = path
+                elif unread.digest in mentioned:
+                    now = unread
+                if status.st_nlink > 1 and now.kind is Kind.FILE:
+                    self.linked.add(path)
+            self.now[path] = self.then[path] = now
+
+        def resolved(version: Version | None) -> Version | None:
+            return version and version._replace(digest=read_as.get(version.digest, version.digest))
+
+        if not mentioned & read_as.keys():
+            return changes
+        return [attrs.evolve(each, before=resolved(each.before), after=resolved(each.after)) for each in changes]
+
+    def take_out(self, changes: list[Change]) -> None:
+        sources = moves(changes)
+        targets = {source.id: target for target, source in sources.items()}
+        doubtful = self._doubtful(changes, sources)
+        oldest = {each.path: each.before for each in reversed(changes)}
+        done: set[int] = set()
+        for change in reversed(changes):
+            target = change if change in sources else targets.get(change.id)
+            if target:
+                self.needs.setdefault(target.path, set()).add(sources[target].path)
+            if change.id in done or change.path in self.left:
+                continue
+            if target and not {target.id, sources[target].id} & done and self._move_back(sources[target], target):
+                done |= {target.id, sources[target].id}
+            elif change.id in doubtful and self.then[change.path] is not None:
+                self.doubted[change.id] = change.path
+                self.stranded.add(change.path)
+            else:
+                done.add(change.id)
+                self._reverse(change)
+        for path, version in oldest.items():
+            if self.now[path] == version:
+                # It is back already. If a move was to pass through it, that goes no further.
+                if self.left.pop(path, None) or self.then[path] != version:
+                    self.stranded.add(path)
+                self.then[path] = version
+            elif path in self._held and self.then[path] != self.now[path]:
+                self.left[path] = self._held[path]
+
+    def feasible_steps(self, changes: list[Change]) -> list[Step]:
+        """A file that stays as it is does not get its text back, so the file that the text went to stays as well."""
+        followed: set[str] = set()
+        while True:
+            wanted = [Step(path, now, self.then[path]) for path, now in self.now.items() if now != self.then[path]]
+            steps = Feasibility(wanted, self.left, self.stranded, self.needs, self.has_data).steps()
+            staying = {*self.left, *self.stranded} - followed
+            if not staying:
+                return steps
+            followed |= staying
+            for target, source in likely_moves(changes, (each for each in changes if each.path in staying), self.data):
+                self.needs.setdefault(target, set()).add(source)
+
+    def _doubtful(self, changes: list[Change], sources: Mapping[Change, Change]) -> set[int]:
+        """The changes that brought in a file which is older than they are, and of which no other copy is known."""
+        arrivals = [each for each in changes if each.arrived and each.after and each.after.has_bytes]
+        arrivals = [each for each in arrivals if each not in sources and each.after and each.after.kind is Kind.FILE]
+        if not arrivals:
+            return set()
+        wanted = {each.after.digest for each in arrivals if each.after}
+        with self._store.reading() as database:
+            elsewhere = [path for path in known.paths_with(database, wanted) if path not in self.now]
+        safe = {version.digest for version in map(versions.version_on_disk, elsewhere) if version}
+        safe |= {each.after.digest for each in changes if each.after and not each.arrived}
+        restored = {each.before.digest: each.path for each in reversed(changes) if each.before}
+        doubtful = set()
+        for each in arrivals:
+            digest = each.after.digest if each.after else ""
+            if digest in safe:
+                continue
+            if restored.get(digest, each.path) != each.path:
+                self.needs.setdefault(each.path, set()).add(restored[digest])
+            else:
+                doubtful.add(each.id)
+        return doubtful
+
+    def _move_back(self, source: Change, target: Change) -> bool:
+        """Move a file back with the lines that others have changed in it since. False if there are none to carry."""
+        current = self.then[target.path]
+        blocked = any(path in self.left or path in self._held for path in (source.path, target.path))
+        if blocked or same_bytes(current, target.after) or same_bytes(current, target.before):
+            return False
+        if not same_bytes(self.then[source.path], source.after):
+            return False
+        moved = self._merged(target.after, source.before, current)
+        if isinstance(moved, Reason):
+            return False
+        self.then[source.path] = moved
+        self.then[target.path] = target.before
+        self.needs.setdefault(source.path, set()).add(target.path)
+        return True
+
+    def _reverse(self, change: Change) -> None:
+        current = self.then[change.path]
+        result: Version | Reason | None
+        if same_bytes(current, change.after):
+            result = change.before
+        elif same_bytes(current, change.before) or (current and same_bytes(change.before, change.after)):
+            result = current
+        else:
+            result = self._merged(change.after, change.before, current)
+        if isinstance(result, Reason):
+            self.left[change.path] = result
+        else:
+            self.then[change.path] = result and result._replace(
+                mode=_mode(change.after, change.before, current, result)
+            )
+
+    def _merged(self, base: Version | None, wanted: Version | None, current: Version | None) -> Version | Reason:
+        if current is None:
+            return Reason.GONE
+        if base is None or wanted is None or any(each.kind is not Kind.FILE for each in (base, wanted, current)):
+            return Reason.CHANGED
+        texts = [self.data(each) for each in (base, wanted, current)]
+        present = [text for text in texts if text is not None]
+        if len(present) < len(texts):
+            return Reason.NOT_KEPT
+        try:
+            merged = self._git.merge(*present)
+        except GitFailed:
+            return Reason.NO_GIT
+        if merged is None:
+            return Reason.CHANGED if any(b"\0" in text for text in present) else Reason.COLLIDES
+        self.merged[versions.digest_of(merged)] = merged
+        return Version(Kind.FILE, _mode(base, wanted, current, current), versions.digest_of(merged))
+
+    def data(self, version: Version) -> bytes | None:
+        if version.digest in self.merged:
+            return self.merged[version.digest]
+        if version.digest in self.on_disk:
+            return read_if_still(self.on_disk[version.digest], version.digest)
+        with self._store.reading() as database:
+            return history.contents(database, version.digest)
+
+    def has_data(self, version: Version) -> bool:
+        with self._store.reading() as database:
+            is_at_hand = version.digest in self.merged or version.digest in self.on_disk
+            return is_at_hand or history.has_contents(database, version.digest)
+
+
+def read_if_still(path: str, digest: str) -> bytes | None:
+    """The bytes at a path, provided that they have this digest."""
+    with suppress(OSError):
+        data = versions.read(path, os.lstat(path))
+        if data is not None and versions.digest_of(data) == digest:
+            return data
+    return None
+
+
+def _mode(base: Version | None, wanted: Version | None, current: Version | None, result: Version) -> int:
+    """The mode goes back too, unless somebody has changed it since."""
+    if base and wanted and current and base.kind is wanted.kind is current.kind:
+        return wanted.mode if current.mode == base.mode else current.mode
+    return result.mode
