@@ -112,6 +112,7 @@ class _Planner:
             else:
                 done.add(change.id)
                 self._reverse(change)
+        self._leave_other_names(changes)
         for path, version in oldest.items():
             if self.now[path] == version:
                 # It is back already. If a move was to pass through it, that goes no further.
@@ -120,6 +121,16 @@ class _Planner:
                 self.then[path] = version
             elif path in self._held and self.then[path] != self.now[path]:
                 self.left[path] = self._held[path]
+
+    def _leave_other_names(self, changes: list[Change]) -> None:
+        """A file that cannot go back under one of its hard links stays as it is under all of them."""
+        names: dict[int, set[str]] = {}
+        for change in changes:
+            if change.path in self.linked and change.new_inode and change.old_inode == change.new_inode:
+                names.setdefault(change.new_inode, set()).add(change.path)
+        for paths in names.values():
+            for path in paths & self.left.keys():
+                self.left |= dict.fromkeys(paths - self.left.keys(), self.left[path])
 
     def feasible_steps(self, changes: list[Change]) -> list[Step]:
         """A file that stays as it is does not get its text back, so the file that the text went to stays as well."""
