@@ -155,7 +155,9 @@ class _Planner:
         with self._store.reading() as database:
             elsewhere = [path for path in known.paths_with(database, wanted) if path not in self.now]
         safe = {version.digest for version in map(versions.version_on_disk, elsewhere) if version}
-        safe |= {each.after.digest for each in changes if each.after and not each.arrived}
+        # Bytes that these very changes have made are safe to lose. It is their first appearance that tells.
+        first = {each.after.digest: each for each in reversed(changes) if each.after}
+        safe |= {digest for digest, each in first.items() if not (each.arrived or same_bytes(each.before, each.after))}
         restored = {each.before.digest: each.path for each in reversed(changes) if each.before}
         doubtful = set()
         for each in arrivals:
