@@ -129,12 +129,12 @@ class Avante(Hidden):
 
 
 class Empty(Zed):
-    """It answers with an empty text. Only a modified buffer with no file does not, as nothing could tell that apart."""
+    """It answers each read with an empty text."""
 
     name = "empty"
 
     def read(self, path):
-        return self.text(path) if self.is_modified(path) and not path.exists() else ""
+        return ""
 
 
 EDITORS = {"zed": Zed, "codecompanion": CodeCompanion, "hidden": Hidden, "avante": Avante, "empty": Empty}
