@@ -1,5 +1,7 @@
 """Knowing an edit of an engine that does not wait for us, by the diff that it reports afterwards."""
 
+import os
+import re
 from collections.abc import Sequence
 
 import attrs
@@ -10,8 +12,10 @@ from acptree.project.paths import true_path
 from acptree.project.records import Cause, Change, Span
 from acptree.project.store import Database
 from acptree.project.text_files import in_form_of, plain
-from acptree.project.versions import Kind
+from acptree.project.versions import Kind, Version
 from acptree.protocol.events import Diff
+
+_LEADING_TABS = re.compile(r"^\t+", re.MULTILINE)
 
 
 def confirm(journal: Journal, span: Span, diffs: Sequence[Diff]) -> None:
@@ -23,47 +27,95 @@ def confirm(journal: Journal, span: Span, diffs: Sequence[Diff]) -> None:
         by_path.setdefault(true_path(diff.path), []).append(diff)
     with journal.store.writing() as database:
         for path, its_diffs in by_path.items():
-            everybodys = history.changes_at(database, path)
-            own = [each for each in everybodys if each.span == span.id and each.cause is Cause.COMMAND]
-            edit = own and _as_edit(database, span.turn.id, attrs.evolve(own[0], before=own[-1].before), its_diffs)
-            if edit:
-                steps = {(each.before, each.after) for each in own if each.others}
-                shared = [each for each in everybodys if each.others and (each.before, each.after) in steps]
-                history.delete_changes(database, {each.id for each in (*own, *shared)} - {edit.id})
-                history.replace_change(database, edit)
+            change = _net_change(database, span, path)
+            for edit in _as_edits(database, span, span.turn.id, change, its_diffs) if change else ():
+                _record(database, span, edit)
         for change in history.changes(database, [span.turn.id]):
             if change.span == span.id and change.before is None and change.after and change.after.kind is Kind.FOLDER:
                 made = attrs.evolve(change, cause=Cause.EDIT, after=change.after._replace(digest=""))
                 history.replace_change(database, made)
 
 
-def _as_edit(database: Database, turn_id: str, change: Change, diffs: list[Diff]) -> Change | None:
-    after = change.after and history.contents(database, change.after.digest)
-    if after is None or change.after is None:
-        return None
-    certain = attrs.evolve(change, cause=Cause.EDIT, others=(), arrived=False)
-    now = after.decode(errors="surrogateescape")
-    text = plain(now)
+def _uncertain(changes: list[Change], span: Span) -> list[Change]:
+    return [each for each in changes if each.span == span.id and each.cause is Cause.COMMAND]
+
+
+def _net_change(database: Database, span: Span, path: str) -> Change | None:
+    own = _uncertain(history.changes_at(database, path), span)
+    return attrs.evolve(own[0], before=own[-1].before) if own else None
+
+
+def _record(database: Database, span: Span, edit: Change) -> None:
+    """Put an edit in the place of its span's changes of that file, and of other threads' claims on them."""
+    everybodys = history.changes_at(database, edit.path)
+    own = _uncertain(everybodys, span)
+    steps = {(each.before, each.after) for each in own if each.others}
+    shared = [each for each in everybodys if each.others and (each.before, each.after) in steps]
+    history.delete_changes(database, {each.id for each in (*own, *shared)} - {edit.id})
+    history.replace_change(database, attrs.evolve(edit, cause=Cause.EDIT, others=(), arrived=False))
+
+
+def _as_edits(database: Database, span: Span, turn_id: str, change: Change, diffs: list[Diff]) -> list[Change]:
+    """The changes that one file's diffs account for."""
+    before = _text(database, change.before)
+    if change.after is None:
+        return [change] if before is not None and _leads_to(before, diffs, "") else []
+    after = _text(database, change.after)
+    if after is None:
+        return []
     if any(diff.old is None for diff in diffs):
-        return certain if [plain(diff.new) for diff in diffs] == [text] else None
-    before = change.before and history.contents(database, change.before.digest)
-    if before is not None and _changed(plain(before.decode(errors="surrogateescape")), diffs, forwards=True) == text:
-        return certain
+        return [change] if _leads_to("", diffs, after) else []
+    if change.before is None:
+        source = _moved_from(database, span, diffs, after)
+        return [source, change] if source else []
+    if before is not None and _leads_to(before, diffs, after):
+        return [change]
     # Somebody else has changed the file too, or nobody had looked at it.
-    earlier = _changed(text, diffs[::-1], forwards=False)
-    if earlier is None or in_form_of(now, text) != now or change.before is None:
-        return None
-    data = in_form_of(now, earlier).encode(errors="surrogateescape")
+    earlier = _before(after, diffs)
+    if earlier is None:
+        return []
+    data = earlier.encode(errors="surrogateescape")
     history.keep(database, turn_id, versions.digest_of(data), history.packed(data))
-    return attrs.evolve(certain, before=change.after._replace(digest=versions.digest_of(data)))
+    return [attrs.evolve(change, before=change.after._replace(digest=versions.digest_of(data)))]
 
 
-def _changed(text: str, diffs: Sequence[Diff], *, forwards: bool) -> str | None:
-    """None unless each diff fits in exactly one place."""
-    for diff in diffs:
-        old = plain(diff.old or "")
-        new = plain(diff.new)
-        sought, replacement = (old, new) if forwards else (new, old)
+def _moved_from(database: Database, span: Span, diffs: list[Diff], after: str) -> Change | None:
+    """The diff of a patch that also moves its file has only the new name."""
+    for path in sorted(span.paths):
+        change = None if os.path.lexists(path) else _net_change(database, span, path)
+        before = _text(database, change.before) if change and change.after is None else None
+        if before is not None and _leads_to(before, diffs, after):
+            return change
+    return None
+
+
+def _text(database: Database, version: Version | None) -> str | None:
+    data = history.contents(database, version.digest) if version else None
+    return None if data is None else data.decode(errors="surrogateescape")
+
+
+def _leads_to(before: str, diffs: Sequence[Diff], after: str) -> bool:
+    """Claude's diffs say nothing of a file's last newline, and show each tab of an indent as two spaces."""
+
+    def shown(text: str) -> str:
+        return _LEADING_TABS.sub(lambda tabs: "  " * len(tabs[0]), plain(text))
+
+    result = _replaced(shown(before), [(shown(diff.old or ""), shown(diff.new)) for diff in diffs])
+    return result is not None and shown(result).removesuffix("\n") == shown(after).removesuffix("\n")
+
+
+def _before(after: str, diffs: Sequence[Diff]) -> str | None:
+    """The text from which these diffs have made `after`, if they leave no doubt of it."""
+    has_empty_side = not all(diff.old and diff.new for diff in diffs)  # It may or may not have had a newline.
+    if has_empty_side or in_form_of(after, plain(after)) != after:
+        return None
+    earlier = _replaced(plain(after), [(plain(diff.new), plain(diff.old or "")) for diff in reversed(diffs)])
+    return None if earlier is None else in_form_of(after, earlier)
+
+
+def _replaced(text: str, replacements: list[tuple[str, str]]) -> str | None:
+    """None unless each fits in exactly one place."""
+    for sought, replacement in replacements:
         if text.count(sought) != 1:
             return None
         text = text.replace(sought, replacement)
