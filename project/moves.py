@@ -45,15 +45,18 @@ def likely_moves(
         data = contents(version) if version and version.has_bytes else None
         return set(map(hash, (data or b"").splitlines()))
 
-    left_from: dict[int, list[Change]] = {}
+    texts: list[tuple[str, set[int]]] = []
+    left_from: dict[int, list[int]] = {}  # by line, places in `texts`
     for source in sources:
-        for line in lines(source.before) - lines(source.after):
-            left_from.setdefault(line, []).append(source)
+        before = lines(source.before)
+        for line in before - lines(source.after):
+            left_from.setdefault(line, []).append(len(texts))
+        texts.append((source.path, before))
     telling = {line for line, found in left_from.items() if len(found) <= _MOST_SOURCES}
     for target in targets if telling else ():
         after = lines(target.after)
         arrived = (after - lines(target.before)) & telling
-        for source in {source for line in arrived for source in left_from[line] if source.path != target.path}:
-            before = lines(source.before)
-            if 2 * len(before & after) >= min(len(before), len(after)):
-                yield target.path, source.path
+        for place in {place for line in arrived for place in left_from[line]}:
+            path, before = texts[place]
+            if path != target.path and 2 * len(before & after) >= min(len(before), len(after)):
+                yield target.path, path
