@@ -10,10 +10,9 @@
 from collections import Counter
 from pathlib import Path
 
-import attrs
-
 from tests.model.answers import Text
 from tests.model.disk import differing, places_of_lines, tokens_in
+from tests.model.records import Difference, Thread, Turn, Undo
 
 USER = "user"
 
@@ -31,54 +30,6 @@ def require(holds, rule, detail):
 
 def require_none(found, rule):
     require(not found, rule, sorted(found))
-
-
-@attrs.define(eq=False)
-class Turn:
-    prompt: str
-    start: dict
-    end: dict | None = None
-    edited: set = attrs.Factory(set)  # the lines that its edits wrote
-    commanded: set = attrs.Factory(set)  # the lines that its commands wrote, or had git write
-    during: dict = attrs.Factory(dict)  # by line, who else wrote it during its commands, and where
-    copied: set = attrs.Factory(set)  # the lines that got a further name during its commands
-    by_edit: set = attrs.Factory(set)  # the paths that it changed, in each of two ways
-    by_command: set = attrs.Factory(set)
-    moved: set = attrs.Factory(set)  # the paths at either end of what may be a move, by anybody in its commands
-    shared: set = attrs.Factory(set)  # the paths that somebody else changed in it
-
-
-@attrs.define
-class Thread:
-    turns: dict = attrs.Factory(dict)  # by prompt
-    standing: list = attrs.Factory(list)  # those that are not undone
-    in_order: bool = True  # The order of `standing` is beyond doubt.
-    turn: Turn | None = None
-    in_command: bool = False
-    unfamiliar: set = attrs.Factory(set)  # the lines that this command has seen linked, or come from outside
-    undos: list = attrs.Factory(list)
-    brought_back: set = attrs.Factory(set)  # the lines that its undos have restored
-
-
-@attrs.frozen
-class Undo:
-    before: dict
-    after: dict
-    turns: list
-    prompts: int  # how many the thread had had
-
-
-@attrs.frozen
-class Difference:
-    before: dict
-    after: dict
-    lost: dict  # the lines that are now nowhere, and where each was
-    arrived: dict  # by line, the files that have it now and did not
-    multiplied: set  # the lines that are in more files than they were
-
-    @property
-    def paths(self):
-        return differing(self.before, self.after)
 
 
 class Oracle:
@@ -251,9 +202,9 @@ class Oracle:
         self._check_earlier_tree(found, turns, argument, only_edits, answer or question, links)
         whole = turns if argument.isdecimal() else []
         thread.standing = [turn for turn in thread.standing if turn not in whole]
-        self.note_undo(name, found, whole)
+        self._note_undo(name, found, whole)
 
-    def note_undo(self, name, found, turns):
+    def _note_undo(self, name, found, turns):
         thread = self.threads[name]
         thread.undos.append(Undo(found.before, found.after, turns, len(thread.turns)))
         thread.brought_back |= found.multiplied

@@ -13,30 +13,7 @@ import attrs
 from tests.model.answers import Text
 from tests.model.commands import files_in, free_names, some_command
 from tests.model.disk import LONG_AGO, as_text, tokens_in
-from tests.model.editors import EDITORS
 from tests.model.oracle import USER, Oracle
-
-
-@attrs.frozen
-class Setup:
-    editor: str
-    authors: tuple
-    two_adapters: bool  # Only then is one ever killed.
-    watched: bool
-    borrowed: bool
-    moves: tuple  # the seed of each, so that some can be left out
-
-    @classmethod
-    def of(cls, seed, length):
-        random = Random(seed)
-        return cls(
-            random.choice(("zed", *EDITORS)),
-            random.choice((("a",), ("a", "a", USER), ("a", "b"), ("a", "b", USER), ("a", "b", USER))),
-            random.random() < 0.6,
-            random.random() < 0.25,
-            random.random() < 0.25,
-            tuple(random.getrandbits(32) for _ in range(length)),
-        )
 
 
 class Sequence:

@@ -7,7 +7,7 @@ import pytest
 from tests.model.campaign import MOVES, Campaign
 from tests.model.journal_driver import JournalDriver
 from tests.model.pi_driver import PiDriver
-from tests.model.sequence import Setup
+from tests.model.setups import Setup
 from tests.support.lab import ACPTREE
 
 DRIVERS = {"journal": JournalDriver, "pi": partial(PiDriver, program=ACPTREE)}
