@@ -11,6 +11,7 @@ import attrs
 from acptree.project import history, known
 from acptree.project.git import Git, GitFailed
 from acptree.project.journal import Journal
+from acptree.project.paths import true_name, true_path
 from acptree.project.records import new_id
 from acptree.project.text_files import as_saved, in_form_of, is_spelling_of, plain
 from acptree.project.versions import Kind
@@ -35,6 +36,12 @@ class Past:
 
 
 def past_of(journal: Journal, path: str) -> Past:
+    """A path that is now a link may have been a file when its buffer was loaded."""
+    pasts = [_past_at(journal, each) for each in dict.fromkeys((true_path(path), true_name(path)))]
+    return Past([text for past in pasts for text in past.texts], [text for past in pasts for text in past.committed])
+
+
+def _past_at(journal: Journal, path: str) -> Past:
     with journal.store.reading() as database:
         entry = known.entry_at(database, path)
         found = [entry and known.copy_of(database, entry), *known.earlier(database, path).values()]

@@ -6,6 +6,7 @@ are not its own, and it ends with one. An edit's span covers the files that it n
 span covers the whole tree.
 """
 
+import math
 import os
 import sqlite3
 import threading
@@ -188,11 +189,11 @@ class Journal:
         with self.store.writing() as database:
             spans.show_alive(database, self._user.id)
 
-    def catch_up(self, call: Call) -> None:
-        """Record what has changed so far in a span that stays open."""
+    def catch_up(self, call: Call, until: float = math.inf) -> None:
+        """Record what has changed so far, or up to that moment, in a span that stays open."""
         with call.busy:
             if call.stored and call.span.began is not None:
-                self._look(call.span, self.git)
+                self._look(call.span, self.git, until)
 
     def end_abandoned(self, wanted: Span | None, git: Git) -> None:
         """End the spans of killed threads, or only those that are in the way of `wanted` or are this thread's own."""
@@ -216,11 +217,12 @@ class Journal:
 
     # Looks
 
-    def _look(self, span: Span, git: Git) -> None:
+    def _look(self, span: Span, git: Git, until: float = math.inf) -> None:
         with self.store.reading() as database:
             spared = users.gathered(database, "spared")
             others = {each.user for each in spans.open_spans(database)} - {self._user.id}
-        recorder = Recorder(self.store, git, span, {user for user in others if users.is_dead(self.places.locks, user)})
+        dead = {user for user in others if users.is_dead(self.places.locks, user)}
+        recorder = Recorder(self.store, git, span, dead, until)
         trees = self._shared.follow(span.roots)
         try:
             for tree in trees.values():

@@ -35,14 +35,14 @@ def mark_on_disk(path: str) -> str | None:
 class Seen:
     def __init__(self, file: Path) -> None:
         self.file = file
-        self.first_command: float | None = None  # From then on the model may have read any file.
+        self.first_sight: float | None = None  # From then on the model may have read any file.
         self._marks: dict[str, str | None] = {}
         self._unsaved = False
         with suppress(OSError, ValueError):
             match json.loads(file.read_bytes()):
-                case {"version": 1, "files": dict(marks), "firstCommand": float(moment)}:
+                case {"version": 1, "files": dict(marks), "firstSight": float(moment)}:
                     self._marks = marks
-                    self.first_command = moment
+                    self.first_sight = moment
                 case {"version": 1, "files": dict(marks)}:
                     self._marks = marks
 
@@ -52,10 +52,13 @@ class Seen:
         self._marks[real] = mark
         self._unsaved = True
 
-    def note_command(self) -> None:
-        if self.first_command is None:
-            self.first_command = time.time()
+    def note_sight(self) -> bool:
+        """The thread is about to be shown files. Returns whether that is for the first time."""
+        is_first = self.first_sight is None
+        if is_first:
+            self.first_sight = time.time()
             self._unsaved = True
+        return is_first
 
     def knows(self, path: str) -> bool:
         return os.path.realpath(path) in self._marks
@@ -70,7 +73,7 @@ class Seen:
             return None
         self._unsaved = False
         latest = dict(list(self._marks.items())[-MOST_FILES:])
-        return json.dumps({"version": 1, "files": latest, "firstCommand": self.first_command}).encode()
+        return json.dumps({"version": 1, "files": latest, "firstSight": self.first_sight}).encode()
 
 
 def is_changed_by_others(journal: Journal | None, path: str, since: float) -> bool:
@@ -84,7 +87,9 @@ def is_changed_by_others(journal: Journal | None, path: str, since: float) -> bo
     with journal.store.reading() as database:
         own = [each for each in history.changes_at(database, path, journal.thread) if each.cause is not Cause.MEANWHILE]
     for change in own:
-        if change.others or not versions.same_bytes(change.after, version):
+        # A save of the user's can be among what changed while a command ran.
+        is_certain = change.cause is Cause.EDIT or (change.before is None and not change.others)
+        if not (is_certain and versions.same_bytes(change.after, version)):
             break
         if change.before is None or change.old_time < since:
             return False

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+import attrs
 import trio
 
 from acptree.actors.session.snapshot import Snapshot
@@ -144,14 +145,17 @@ class Subscription:
         self._send_each(first)
         return {**params, "sessionId": child or self.thread_id}
 
-    def _spell_out(self, question: Permission) -> None:
-        """Say in a message what the editor leaves out of a question."""
+    def _spelled_out(self, question: Permission) -> Permission:
+        """Say in a message what the editor leaves out of a question, and return what it can safely be asked."""
         texts = [each for each in question.tool.content or () if isinstance(each, str)]
-        texts += [
-            f'"Always accept" means: {each.name}.' for each in question.options if each.kind is Verdict.ALLOW_ALWAYS
-        ]
+        always = [each for each in question.options if each.kind is Verdict.ALLOW_ALWAYS]
+        if self.client.repeats_always:
+            question = attrs.evolve(question, options=tuple(each for each in question.options if each not in always))
+        else:
+            texts += [f'"Always accept" means: {each.name}.' for each in always]
         if texts:
             self.show(ev.reply("\n\n".join([*texts, ""])))
+        return question
 
     def fail(self, request: Request, error: BaseException) -> None:
         if isinstance(error, Failure) and error.code == AUTH_REQUIRED:
@@ -188,7 +192,7 @@ class Subscription:
             method, params = "elicitation/create", render.form(question)
         else:
             if self.client.bare_questions and question.tool.id.startswith(ev.QUESTION_CARD):
-                self._spell_out(question)
+                question = self._spelled_out(question)
             method, params = "session/request_permission", self._permission(question)
         try:
             answer = await self.peer.request(method, {"sessionId": self.thread_id, **params})

@@ -45,6 +45,8 @@ class TurnMethods:
             raise Failure("draining", "The server is stopping, and takes no new prompts.", delivered=False)
         session = self._editor.session(asked.session_id)
         subscription = self._editor.subscription(session)
+        if requests.is_from_avante(asked.prompt):
+            subscription.client = subscription.client._replace(bare_questions=True, repeats_always=True)
         if request.method == steering.METHOD:
             prompt = steering.steering_prompt(request, subscription, content)
         else:

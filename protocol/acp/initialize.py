@@ -60,6 +60,7 @@ class ClientCapabilities(NamedTuple):
     compaction: bool = False
     files: bool = False  # it reads and writes them for us
     bare_questions: bool = False  # it shows only the title of a question, and words of its own for the answers
+    repeats_always: bool = False  # after an answer of the kind "always", it gives that to every question unasked
     cursors: bool = False
     subagents: bool = False
     terminal_key: str | None = None  # the `_meta` key under which a v1 client takes command output

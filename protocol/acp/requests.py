@@ -175,19 +175,23 @@ def read_prompt(blocks: tuple[Json, ...], features: Features, *, lenient: bool) 
                 raise invalid_params(f"prompt[{number}], of type {kind}, is malformed or is not supported.")
     if not content:
         raise invalid_params("The prompt is empty.")
-    return _as_typed(content)
+    return _unwrapped(content) if is_from_avante(blocks) else tuple(content)
 
 
-def _as_typed(content: list[Block]) -> tuple[Block, ...]:
-    """avante.nvim sends the last few prompts with each, newest first and all wrapped, which hides a slash command."""
-    last = content[-1]
-    if not (isinstance(last, str) and last.startswith(_AVANTE_ENDING)):
-        return tuple(content)
+def is_from_avante(blocks: tuple[Json, ...]) -> bool:
+    """avante.nvim gives no name in `initialize`, and is known by how it ends a prompt."""
+    return bool(blocks) and str(blocks[-1].get("text")).startswith(_AVANTE_ENDING)
+
+
+def _unwrapped(content: list[Block]) -> tuple[Block, ...]:
+    """avante sends its open file, and then the last few prompts, newest first. Their wrapping hides a slash command."""
     wrapped = [block for block in content if isinstance(block, str) and block.startswith(_AVANTE_OPENING)]
     if not wrapped:
         return tuple(content)
     typed = wrapped[0].removeprefix(_AVANTE_OPENING).removesuffix(_AVANTE_CLOSING)
-    return (*(block for block in content[:-1] if block not in wrapped), typed)
+    others = [block for block in content[:-1] if block not in wrapped]
+    # After a command the file would be taken for its argument, and before other words for the prompt's title.
+    return (*others, typed) if typed.startswith("/") else (typed, *others)
 
 
 def _mime_type(resource: Json) -> str | None:

@@ -16,7 +16,6 @@ from acptree.actors.session.files.disk_reads import DiskReads
 from acptree.actors.session.subscribers import EditorFiles
 from acptree.project import text_files
 from acptree.project.buffers import Past, State, past_of, reconcile
-from acptree.project.paths import true_path
 from acptree.project.text_files import NotText, TextFile, is_spelling_of, plain
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
@@ -115,7 +114,7 @@ class Buffers:
             return Current(disk, held, text_files.as_saved(disk.text, held), State.UNSAVED)
         past = Past([], [])
         with suppress(Failure):
-            past = await self._access.use(lambda journal: past_of(journal, true_path(path)))
+            past = await self._access.use(lambda journal: past_of(journal, path))
         if agreed:
             past = Past([agreed.text, *past.texts], past.committed)
         if disk is None:

@@ -106,10 +106,10 @@ class Edits:
         """A write replaces the whole file, so the model must know all that is in it."""
         if self.seen.has_changed(path, mark):
             raise Failure("changed", CHANGED.format(path))
-        since = self.seen.first_command
+        since = self.seen.first_sight
         if mark is None or self.seen.knows(path) or not (unsaved or since):
             return
-        # A command may have shown the model the file, and nothing says which text that was.
+        # A command, or a turn that was killed, may have shown the model the file. Nothing says which text that was.
         try:
             unseen = unsaved or await self.access.use(
                 lambda each: is_changed_by_others(each, true_path(path), since or 0)

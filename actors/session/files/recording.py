@@ -189,6 +189,12 @@ class Recording:
         with suppress(Failure):
             self._say_not_kept(await self._access.use(Journal.not_kept))
 
+    async def catch_up(self, until: float) -> None:
+        """Record what has changed in this turn, up to that moment, while no tool ran."""
+        if self._meanwhile:
+            with suppress(Failure):
+                await self._access.use(partial(Journal.catch_up, call=self._meanwhile, until=until))
+
     async def end(self, call: Call, meant: bytes | None = None) -> None:
         """Wait until a span's changes are recorded. `meant` is the text that an editor has saved as something else."""
         ended = self.end_soon(call, meant)

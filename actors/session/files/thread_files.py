@@ -79,7 +79,7 @@ class ThreadFiles:
             moved = await off_loop(moved_files, *shell, self.access.machine.home, abandon=True) if shell else ()
             self._commands[call] = self.recording.new_call(Cause.COMMAND, f"{coded(title)} ran", moved, whole_tree=True)
             await self.recording.begin(self._commands[call])
-        self._seen.note_command()
+        self._note_sight()
 
     @asynccontextmanager
     async def command(self, title: str) -> AsyncIterator[None]:
@@ -99,6 +99,7 @@ class ThreadFiles:
             await self.recording.begin(self._commands[call])
 
     async def begin_edit(self, call: str, paths: Sequence[str], *, whole: bool, routed: bool) -> None:
+        self._note_sight()
         await self._edits.begin(call, paths, whole=whole, routed=routed)
 
     async def end(self, call: str, path: str | None = None) -> None:
@@ -107,6 +108,7 @@ class ThreadFiles:
         await self._edits.end(call, path)
 
     async def saw(self, paths: Sequence[str]) -> None:
+        self._note_sight()
         await self._edits.saw(paths)
 
     async def unsaved(self, path: str) -> str | None:
@@ -116,9 +118,11 @@ class ThreadFiles:
         return now.held if now.state is State.CONFLICT else now.text
 
     async def read(self, call: str, path: str, *, to_edit: bool = False) -> str | None:
+        self._note_sight()
         return await self._edits.read(call, path, to_edit=to_edit)
 
     async def write(self, call: str, path: str, text: str, *, edited: bool = False) -> Written | None:
+        self._note_sight()
         return await self._edits.write(call, path, text, edited=edited)
 
     # What the session reports
@@ -126,7 +130,7 @@ class ThreadFiles:
     async def follow_cards(self) -> None:
         """Begin a turn of an engine that does not wait for us."""
         self._follows_cards = True
-        await self.recording.watch_turn()
+        await self._cards.begin_turn()
 
     def observe(self, card: ev.ToolCall) -> None:
         """Take in the whole card, as it now stands, of an engine that does not wait for us."""
@@ -171,6 +175,11 @@ class ThreadFiles:
     async def settled(self) -> None:
         await self._cards.drained()
         await self.recording.settled()
+
+    def _note_sight(self) -> None:
+        """The first is stored at once, since a turn that is killed stores nothing of what it has seen."""
+        if self._seen.note_sight():
+            self._save_seen()
 
     def _save_seen(self) -> None:
         data = self._seen.unsaved()

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.buffers import AvanteBuffers, CodeCompanionBuffers
 from tests.support.editor import PLAIN
-from tests.support.lab import CACHE
+from tests.support.lab import CACHE, assert_gone
 from tests.support.projects import bash, begin_work, command, edit, lines, read, repository, start, texts, work, write
 
 PI_PACKAGE = (CACHE / "pi/node_modules/@earendil-works/pi-coding-agent/dist/bundle/index.js").as_uri()
@@ -234,3 +234,22 @@ def test_one_slow_read_does_not_send_the_next_edit_past_the_editor(lab):
     buffers.silent = True
     work(lab, thread, read("a.txt"), lambda: setattr(buffers, "silent", False), edit("a.txt", "a", "z"))
     assert buffers.written == [file]
+
+
+def test_a_write_does_not_overwrite_a_save_during_a_later_command(lab):
+    file = lab.write(lab.project / "a.txt", "old\n")
+    # The second command stands in for the user, since nothing could tell the two apart.
+    work(lab, start(lab), bash("cat a.txt"), bash("echo saved > a.txt"), write("a.txt", "agent\n"))
+    assert file.read_text() == "saved\n"
+
+
+def test_a_write_does_not_overwrite_a_save_since_a_read_in_a_turn_that_was_killed(lab):
+    file = lab.write(lab.project / "a.txt", "old\n")
+    thread = start(lab)
+    begin_work(lab, thread, read("a.txt"), bash("echo $$ > pid; sleep 60"))
+    job = lab.process_in("pid")
+    thread.editor.adapter.kill()
+    assert_gone([job])
+    file.write_text("saved\n")
+    work(lab, lab.editor("pi", "--no-spare").load(thread.id), write("a.txt", "agent\n"))
+    assert file.read_text() == "saved\n"

@@ -1,0 +1,92 @@
+"""Undo in real claude-agent-acp and codex-acp, whose tools do not wait for us."""
+
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+from acptree.conformance.model import Call
+from acptree.conformance.profile import load_profile
+from tests.conformance.other_agents import OFFLINE
+from tests.support.lab import CACHE
+from tests.support.projects import asked, command, contents, listed, repository
+
+pytestmark = pytest.mark.full
+
+TEXT = "1\n2\n3\n4\n5\n"
+
+
+def ran_offline(request):
+    """Run this test again with loopback as the only network, unless this is that run."""
+    if "LOOPBACK_ONLY" in os.environ:
+        return False
+    again = [sys.executable, "-m", "pytest", "-q", "-m", "full", request.node.nodeid]
+    env = {**os.environ, "LOOPBACK_ONLY": "1", "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
+    subprocess.run([*OFFLINE, *again], env=env, cwd=request.config.rootpath, check=True)
+    return True
+
+
+def thread_of(lab, name, files):
+    path = f"{CACHE}/agents/node_modules/.bin:{lab.env['PATH']}"
+    lab.env |= {**load_profile(name).prepare(lab.home, lab.model.url), "PATH": path}
+    repository(lab.project, files)
+    editor = lab.editor(name)
+    editor.problems = editor.faults.copy  # What the agent adds to the schema is passed on.
+    thread = editor.new()
+    mode = {"claude": "acceptEdits", "codex": "agent-full-access"}[name]
+    thread.request("session/set_mode", modeId=mode).result()
+    return thread
+
+
+def shell(name, text):
+    return [load_profile(name).tools["shell"].call(COMMAND=text)]
+
+
+def test_a_save_before_a_command_of_codex_outlives_the_undo_of_that_command(request, lab):
+    if ran_offline(request):
+        return
+    thread = thread_of(lab, "codex", {"a.txt": TEXT, "src/deep/b.txt": TEXT})
+
+    def after_a_save(_):
+        lab.write(lab.project / "a.txt", TEXT.replace("5", "mine"))
+        time.sleep(3)
+        return shell("codex", "sed -i s/1/one/ a.txt && mv src lib")
+
+    before = contents(lab.project)
+    lab.script["work"] = [after_a_save, "done"]
+    thread.say("work")
+    assert (lab.project / "lib").exists()
+    command(thread, "/undo")
+    assert contents(lab.project) == {**before, "a.txt": (TEXT.replace("5", "mine").encode(), False)}
+
+
+def test_what_a_patch_of_codex_deletes_or_moves_is_its_edit(request, lab):
+    if ran_offline(request):
+        return
+    thread = thread_of(lab, "codex", {"a.txt": TEXT, "b.txt": "b\n"})
+    patch = "*** Delete File: b.txt\n*** Update File: a.txt\n*** Move to: c.txt\n@@\n-2\n+two"
+    before = contents(lab.project)
+    lab.script["work"] = [shell("codex", f"apply_patch <<'END'\n*** Begin Patch\n{patch}\n*** End Patch\nEND"), "done"]
+    thread.say("work")
+    command(thread, "/undo")
+    assert listed(asked(thread), "The agent's edits") == ["a.txt", "b.txt", "c.txt (to be removed)"]
+    assert contents(lab.project) == before
+
+
+def test_edits_that_claude_reports_inexactly_are_undone_exactly(request, lab):
+    if ran_offline(request):
+        return
+    edits = {"emptied": ("only\n", "only\n", ""), "ended": ("p\nq", "q", "Q\n"), "tabs": ("{\n\tx\n}\n", "\tx", "y")}
+    thread = thread_of(lab, "claude", {name: text for name, (text, _, _) in edits.items()})
+    replies = []
+    for name, (_, old, new) in edits.items():
+        file = {"file_path": str(lab.project / name)}
+        replies += [[Call("Read", file)], [Call("Edit", {**file, "old_string": old, "new_string": new})]]
+    before = contents(lab.project)
+    lab.script["work"] = [*replies, "done"]
+    thread.say("work")
+    command(thread, "/undo")
+    assert listed(asked(thread), "The agent's edits") == sorted(edits)
+    assert contents(lab.project) == before
