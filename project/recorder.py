@@ -1,10 +1,12 @@
 """Comparing paths with what the journal last saw there, and recording each difference as somebody's change."""
 
+import math
 import os
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 import attrs
@@ -13,7 +15,7 @@ from acptree.project import history, known, spans, versions
 from acptree.project.git import Git, GitFailed
 from acptree.project.hard_links import other_names
 from acptree.project.known import Entry, Kept
-from acptree.project.paths import is_within, true_path
+from acptree.project.paths import folders_of, is_within, true_path
 from acptree.project.records import Cause, Change, Span
 from acptree.project.repository import Repository, top_above
 from acptree.project.spans import Authors
@@ -62,6 +64,7 @@ class Recorder:
     git: Git
     span: Span
     dead: Collection[str]
+    until: float = math.inf  # Later changes are left to the next look.
     postponed: set[str] = attrs.Factory(set)  # paths that were being edited, or that kept changing under us
     linked: set[str] = attrs.Factory(set)  # changed files that have further names
     _other_names: dict[str, str] = attrs.field(init=False, factory=dict)  # for each, the name that is being edited
@@ -160,7 +163,7 @@ class Recorder:
                 for found in each:
                     if now.get(found.name) != found.old:
                         again.append(Suspects(folder, [found.name], found.listed))
-                    elif authors.is_being_edited(found.path):
+                    elif authors.is_being_edited(found.path) or self._is_too_new(database, found):
                         self.postponed.add(found.path)
                     else:
                         if found.differs:
@@ -171,8 +174,12 @@ class Recorder:
             known.trim_earlier(database)
         return again
 
+    def _is_too_new(self, database: Database, found: _Found) -> bool:
+        return self.until < math.inf and _last_change(database, found.path) > self.until
+
     def _attribute(self, database: Database, authors: Authors, found: _Found, borrowed: dict[str, bytes]) -> None:
-        owners = authors.of(self._other_names.get(found.path, found.path), listed=found.listed)
+        path = self._other_names.get(found.path, found.path)
+        owners = authors.of(path, cache(lambda: _last_change(database, path)), listed=found.listed)
         if found.old and found.status and found.status.st_nlink > 1 and not found.old.is_folder:
             self.linked.add(found.path)
         old_data = None
@@ -190,6 +197,18 @@ class Recorder:
                     history.add_change(database, span.turn.id, change)
             else:
                 _store(database, span, span.turn.id, change, [old_data, found.data])
+
+
+def _last_change(database: Database, path: str) -> float:
+    """Moving a folder leaves the times of what is in it, so the folders that have newly come here count too."""
+    own = latest = versions.last_change(path)
+    for folder in folders_of(path):
+        entry = known.entry_at(database, folder)
+        status = versions.status_of(folder)
+        if entry and status and entry.inode == versions.inode_of(status):
+            return latest
+        latest = max(latest, versions.last_change(folder))
+    return own
 
 
 def _read(found: _Found, status: os.stat_result, kept: Kept, can_borrow: Callable[[str, str], bool]) -> None:

@@ -1,15 +1,13 @@
 """The spans that are open in any acptree, and the rule that says whose work a change is."""
 
 import time
-from collections.abc import Collection
-from functools import cache
+from collections.abc import Callable, Collection
 
 import attrs
 
 from acptree.project.paths import is_within_any
 from acptree.project.records import Cause, Span
 from acptree.project.store import Database
-from acptree.project.versions import last_change
 
 # A thread with an open span shows this often that it is alive.
 ALIVE_SECONDS = 1.0
@@ -68,9 +66,8 @@ class Authors:
                 return not (self._looker.cause is Cause.EDIT and self._looker.thread == span.thread)
         return False
 
-    def of(self, path: str, *, listed: bool) -> list[Span]:
+    def of(self, path: str, changed: Callable[[], float], *, listed: bool) -> list[Span]:
         """One span for each turn that has a part in a change. `listed` says that the path's past is known."""
-        changed = cache(lambda: last_change(path))
         covering = [self._as_of(each, changed()) for each in self._spans if _covers(each.span, path, listed=listed)]
         edits = [span for span in covering if span.cause is Cause.EDIT]
         commands = [span for span in covering if span.cause is Cause.COMMAND]

@@ -19,9 +19,13 @@ from acptree.protocol.text import coded
 from acptree.runtimes.workspace import is_path
 from acptree.supervision.actor import Actor
 from acptree.supervision.blocking import off_loop
+from acptree.supervision.timer import Timer
 
 # A tool may have been at work for this long when its card arrives.
 LAG_SECONDS = 0.5
+# Between two tools the files are looked at this often, or less often if that would take more than this share of time.
+LOOK_SECONDS = 0.2
+LOOKING_SHARE = 0.05
 
 EDITING = (ev.ToolKind.EDIT, ev.ToolKind.DELETE, ev.ToolKind.MOVE)
 _HARMLESS = (ev.ToolKind.READ, ev.ToolKind.SEARCH, ev.ToolKind.THINK, ev.ToolKind.FETCH, ev.ToolKind.SWITCH_MODE)
@@ -47,7 +51,24 @@ class Cards:
         self._recording = recording
         self._open: dict[str, _Open] = {}
         self._in_order = InOrder()
+        self._in_turn = False
+        self._next_look = Timer(lambda: session.beside(self._look))
         session.beside(self._in_order.run)
+        session.beside(self._next_look.run)
+
+    async def begin_turn(self) -> None:
+        self._in_turn = True
+        await self._recording.watch_turn()
+        self._next_look.start(LOOK_SECONDS)
+
+    async def _look(self) -> None:
+        """A card comes too late to show what its tool began with. So a save of the user's must be seen beforehand."""
+        began = time.monotonic()
+        until = time.time() - LAG_SECONDS
+        if self._in_turn and not any(opened.current for opened in self._open.values()):
+            await self._recording.catch_up(until)
+        if self._in_turn:
+            self._next_look.start(max(LOOK_SECONDS, (time.monotonic() - began) / LOOKING_SHARE))
 
     def observe(self, card: ev.ToolCall) -> None:
         """`card` is the whole card as it now stands."""
@@ -79,6 +100,7 @@ class Cards:
 
     def end_turn(self, *, everything: bool, hooks: bool) -> None:
         """`hooks` says that the engine's own may have run, just before the end of its turn."""
+        self._in_turn = False
         for card_id, opened in list(self._open.items()):
             if everything or not opened.card.background:
                 self._end(self._open.pop(card_id))
