@@ -147,7 +147,8 @@ class Oracle:
         typed = buffer.typed if buffer else set()
         deleted = buffer.deleted if buffer else set()
         lost = found.lost.keys() - may_lose - deleted
-        if lost and buffer:
+        is_set_aside = bool(lost and buffer)
+        if is_set_aside:
             # Nothing may tell a line that the user took out of a buffer from one that the buffer never had.
             lost -= {line for copy in Text(notices()).rescued for line in tokens_in(Path(copy).read_text())}
             self.checks["saved texts set aside with a notice"] += 1
@@ -162,7 +163,7 @@ class Oracle:
         after = found.after[path].data
         require(after.endswith(b"\n") and b"\n\n" not in after, "1. An edit changed the ends of lines", after)
         saved = set(tokens_in(after)) - set(tokens_in(before)) - {new}
-        if path in found.before:
+        if path in found.before and not is_set_aside:
             require_none(saved - typed - may_lose, "1. An edit brought back stale lines")
         turn.edited |= {new} | (saved & may_lose - typed)
         turn.by_edit |= found.paths
@@ -193,10 +194,11 @@ class Oracle:
         found = self.look(name)
         if answer is None and not found.paths:
             return
-        self.check_lines(found.lost, turns, question, only_edits)
+        self._check_lines(found.lost, turns, question, only_edits)
         require_none(_files(found.paths, found) - question.offered, "4. The question did not list files that changed")
         if answer:
             self._check_lists(found, answer)
+            self._check_unsaved(answer.left_as_unsaved - question.left_as_unsaved)
         elif not only_edits:
             require_none(_files(question.offered, found) - found.paths, "4. A killed undo was left half done")
         self._check_earlier_tree(found, turns, argument, only_edits, answer or question, links)
@@ -209,7 +211,7 @@ class Oracle:
         thread.undos.append(Undo(found.before, found.after, turns, len(thread.turns)))
         thread.brought_back |= found.multiplied
 
-    def check_lines(self, lost, turns, question, only_edits):
+    def _check_lines(self, lost, turns, question, only_edits):
         for line, paths in lost.items():
             if any(line in turn.edited or (line in turn.commanded and not only_edits) for turn in turns):
                 continue
@@ -228,7 +230,13 @@ class Oracle:
         require_none(unlisted, "4. Files changed that the answer does not list")
         require_none(answer.put_back - found.after.keys(), "4. Files that were put back are not there")
         require_none(answer.removed & found.after.keys(), "4. Files that were removed are there")
-        clean = {path for path in answer.left_as_unsaved if not self.editor.differs(self.disk.path(path))}
+
+    def asked(self, name, question):
+        self.unchanged(name)
+        self._check_unsaved(question.left_as_unsaved)
+
+    def _check_unsaved(self, paths):
+        clean = {path for path in paths if not self.editor.differs(self.disk.path(path))}
         require_none(clean, "4. Files are said to be unsaved, and the editor has them as the disk does")
 
     def _check_earlier_tree(self, found, turns, argument, only_edits, answer, links):
@@ -266,6 +274,7 @@ class Oracle:
         found = self.look(name)
         require_none(found.lost.keys() - thread.brought_back, "1. A redo lost lines that no undo had brought back")
         self._check_lists(found, answer)
+        self._check_unsaved(answer.left_as_unsaved)
         if not thread.undos:
             return
         undo = thread.undos.pop()

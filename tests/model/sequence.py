@@ -253,7 +253,7 @@ class Sequence:
 
         def answer(text, options):
             asked.question = Text(text)
-            self.oracle.unchanged(name)
+            self.oracle.asked(name, asked.question)
             if USER in self.setup.authors and self.random.random() < 0.1:
                 self._users_move()
                 asked.disturbed = True
