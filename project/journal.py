@@ -243,16 +243,16 @@ class Journal:
             by_folder.setdefault(folder, []).append(name)
         suspects = []
         new_folders = set()
-        with self.store.reading() as database:
-            for folder, names in by_folder.items():
+        for folder, names in by_folder.items():
+            with self.store.reading() as database:
                 listed = known.is_listed(database, folder)
                 entries = known.entries(database, folder, names)
-                # A thread that keeps no turns only tells the others what it does in their trees.
-                if listed or span.turn:
-                    wanted = [name for name in names if span.cause is Cause.EDIT or _may_differ(folder, name, entries)]
-                    suspects.append(Suspects(folder, wanted, listed))
-                if listed and span.began is not None:
-                    new_folders |= {os.path.join(folder, name) for name in names if name not in entries}
+            # A thread that keeps no turns only tells the others what it does in their trees.
+            if listed or span.turn:
+                wanted = [name for name in names if span.cause is Cause.EDIT or _may_differ(folder, name, entries)]
+                suspects.append(Suspects(folder, wanted, listed))
+            if listed and span.began is not None:
+                new_folders |= {os.path.join(folder, name) for name in names if name not in entries}
         recorder.record(suspects, keeping)
 
     def _tracked_in_homes(self, git: Git) -> set[str]:

@@ -9,7 +9,7 @@ import attrs
 
 from acptree.project import versions
 from acptree.project.repository import Head
-from acptree.project.versions import Version
+from acptree.project.versions import Kind, Version
 
 
 def new_id() -> str:
@@ -41,6 +41,11 @@ class Change:
     old_time: float = 0  # when `before` came about
     span: str = ""
     id: int = 0
+
+    @property
+    def is_of_folder(self) -> bool:
+        present = [version for version in (self.before, self.after) if version]
+        return bool(present) and all(version.kind is Kind.FOLDER for version in present)
 
     def encode(self) -> str:
         about = [self.cause, self.during, self.others, self.old_inode, self.new_inode, self.arrived, self.old_time]

@@ -31,21 +31,22 @@ def new_rejections(journal: Journal) -> tuple[list[Rejection], dict[str, list[st
             if change.cause is not Cause.MEANWHILE:
                 by_path.setdefault(change.path, []).append(change)
         told = history.fact(database, journal.thread, _CHECKED) or {}
-        edited = [path for path, changes in by_path.items() if any(each.cause is Cause.EDIT for each in changes)]
-        for path in edited[-MOST_FILES:]:
-            status = versions.status_of(path)
-            data = status and versions.read(path, status)
-            now = status and versions.version_of(status, data)
-            if versions.same_bytes(now, by_path[path][-1].after) or (now and not now.has_bytes):
-                continue
-            digest = now.digest if now else ""
-            last_digest, last_missing = told.get(path, (None, 0))
-            missing = last_missing
-            if digest != last_digest:
+    edited = [path for path, changes in by_path.items() if any(each.cause is Cause.EDIT for each in changes)]
+    for path in edited[-MOST_FILES:]:
+        status = versions.status_of(path)
+        data = status and versions.read(path, status)
+        now = status and versions.version_of(status, data)
+        if versions.same_bytes(now, by_path[path][-1].after) or (now and not now.has_bytes):
+            continue
+        digest = now.digest if now else ""
+        last_digest, last_missing = told.get(path, (None, 0))
+        missing = last_missing
+        if digest != last_digest:
+            with journal.store.reading() as database:
                 missing, whole = _missing_lines(database, by_path[path], data or b"")
-                if missing > last_missing:
-                    found.append(Rejection(path, whole))
-            checked[path] = [digest, missing]
+            if missing > last_missing:
+                found.append(Rejection(path, whole))
+        checked[path] = [digest, missing]
     return found, checked
 
 

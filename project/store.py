@@ -8,12 +8,11 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 VERSION = 1
 BUSY_SECONDS = 5
-_IDLE_CONNECTIONS = 2
 _DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 Database = sqlite3.Connection
@@ -44,20 +43,27 @@ CREATE TABLE IF NOT EXISTS facts (thread TEXT, name TEXT, value TEXT, PRIMARY KE
 """
 
 
+class _Empty(sqlite3.DatabaseError):
+    """The file has no tables, as after a power cut."""
+
+    sqlite_errorcode = sqlite3.SQLITE_NOTADB
+
+
 class Store:
-    """Any OS thread may use it. Transactions are short, since every other acptree waits for one that writes."""
+    """Any OS thread may use it. It has one connection for reading and one for writing, so keep each use short."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._idle: list[Database] = []
-        self._writer = threading.Lock()
         if not path.exists():
             self._create()
         self._inode = path.stat().st_ino
-        with self.reading() as database:
-            found = database.execute("PRAGMA user_version").fetchone()[0]
-        if found != VERSION:
-            self._refuse(found)
+        self._reading = threading.RLock()
+        self._writing = threading.RLock()
+        with self._noticing_damage(), ExitStack() as opened:
+            self._reader = opened.enter_context(closing(self._connect()))
+            self._writer = opened.enter_context(closing(self._connect()))
+            self._check_version(self._reader.execute("PRAGMA user_version").fetchone()[0])
+            opened.pop_all()
 
     def _create(self) -> None:
         """Make the file under another name, so that nobody opens half of one."""
@@ -77,12 +83,11 @@ class Store:
         finally:
             draft.unlink()
 
-    def _refuse(self, version: int) -> None:
-        self.close()
+    def _check_version(self, version: int) -> None:
         if version == 0:
-            self._set_aside()
-            raise sqlite3.DatabaseError(f"{self.path} was empty, so a new journal is begun")
-        raise sqlite3.DatabaseError(f"{self.path} has version {version}, and this acptree reads version {VERSION}")
+            raise _Empty
+        if version != VERSION:
+            raise sqlite3.DatabaseError(f"{self.path} has version {version}, and this acptree reads version {VERSION}")
 
     @property
     def is_gone(self) -> bool:
@@ -93,26 +98,14 @@ class Store:
             return True
 
     def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        for lock, database in ((self._reading, self._reader), (self._writing, self._writer)):
+            with self._holding(lock):
+                database.close()
 
     @contextmanager
     def reading(self) -> Iterator[Database]:
-        database = None
-        try:
-            database = self._connection()
-            yield database
-        except sqlite3.DatabaseError as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGED:
-                raise
-            self._set_aside()
-            raise sqlite3.DatabaseError(f"{self.path} was damaged, so a new journal is begun") from error
-        finally:
-            if database and len(self._idle) < _IDLE_CONNECTIONS and not database.in_transaction:
-                self._idle.append(database)
-            elif database:
-                database.close()
+        with self._holding(self._reading):
+            yield self._reader
 
     @contextmanager
     def writing(self, *, durable: bool = False) -> Iterator[Database]:
@@ -125,13 +118,28 @@ class Store:
 
     @contextmanager
     def _turn_to_write(self) -> Iterator[Database]:
-        if not self._writer.acquire(timeout=BUSY_SECONDS):
+        with self._holding(self._writing):
+            yield self._writer
+
+    @contextmanager
+    def _holding(self, lock: "threading.RLock") -> Iterator[None]:
+        if not lock.acquire(timeout=BUSY_SECONDS):
             raise sqlite3.OperationalError("database is locked")
         try:
-            with self.reading() as database:
-                yield database
+            with self._noticing_damage():
+                yield
         finally:
-            self._writer.release()
+            lock.release()
+
+    @contextmanager
+    def _noticing_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGED:
+                raise
+            self._set_aside()
+            raise sqlite3.DatabaseError(f"{self.path} was damaged, so a new journal is begun") from error
 
     def give_way(self) -> None:
         """Pause between two of many transactions, since SQLite lets those who wait try only now and then."""
@@ -152,13 +160,13 @@ class Store:
             finally:
                 database.execute(f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}")
 
-    def _connection(self) -> Database:
-        with suppress(IndexError):
-            return self._idle.pop()
+    def _connect(self) -> Database:
         # A file that has been deleted must not be made again, empty and open to others.
         address = f"{self.path.as_uri()}?mode=rw"
         database = sqlite3.connect(address, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
-        database.executescript("PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 4194304;")
+        database.executescript(
+            "PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = 4194304; PRAGMA schema_version;"
+        )
         return database
 
     def _set_aside(self) -> None:

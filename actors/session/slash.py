@@ -107,7 +107,9 @@ class SlashCommands:
         if typed is None:
             return False
         (name, argument), snapshot = typed, self._subscribers.snapshot
-        if action := next((action for command, action in self._untaken().items() if command.name == name), None):
+        found = {command.name: action for command, action in self._untaken().items()}
+        # A mention can name the file for an undo. For /fork it would be a title that nobody meant.
+        if (action := found.get(name)) and (turn.command or name != FORK.name):
             self._accept(turn)  # first, since it may show cards and ask questions
             text = await action(argument)
         elif turn.command is None:

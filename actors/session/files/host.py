@@ -4,6 +4,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from acptree.actors.session.config import SessionContext
@@ -54,10 +55,10 @@ class FilesHost:
         if self.in_use is None:
             from acptree.actors.session.files.thread_files import ThreadFiles
 
-            context = self._context
-            self.in_use = ThreadFiles(
-                self._session, context.runtime.name, context.config, self._subscribers, self._engine
-            )
+            # A later prompt needs this, and must not fail because no further file can be opened by then.
+            import_module("acptree.actors.session.files.undo")
+            name = self._context.runtime.name
+            self.in_use = ThreadFiles(self._session, name, self._context.config, self._subscribers, self._engine)
             if self._turn:
                 self.in_use.recording.begin_turn(*self._turn)
         return self.in_use

@@ -1,8 +1,8 @@
 """A thread's turns and open spans. A span that fails costs a notice, and never the turn."""
 
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 import attrs
@@ -170,12 +170,8 @@ class Recording:
         self._alive.start(ALIVE_SECONDS)
         not_kept = None
         try:
-            async with trio.open_nursery() as waiting:
-                if call.whole_tree and not self._said_at_work:
-                    waiting.start_soon(self._say_at_work)
-                with suppress(Locked):  # Only if the journal has failed when the lock was asked for.
-                    not_kept = await self._or_warn(call, begin)
-                waiting.cancel_scope.cancel()
+            with suppress(Locked):  # Only if the journal has failed when the lock was asked for.
+                not_kept = await self._or_warn(call, begin)
         finally:
             if not_kept is None:
                 call.stop.set()
@@ -198,7 +194,7 @@ class Recording:
     async def end(self, call: Call, meant: bytes | None = None) -> None:
         """Wait until a span's changes are recorded. `meant` is the text that an editor has saved as something else."""
         ended = self.end_soon(call, meant)
-        with trio.move_on_after(LOOK_SECONDS):
+        async with self._patience(call):
             await ended.wait()
 
     def end_soon(self, call: Call, meant: bytes | None = None) -> trio.Event:
@@ -269,15 +265,37 @@ class Recording:
     # What the user is told
 
     async def _or_warn(self, call: Call, work: Callable[[Journal], list[str] | None]) -> list[str] | None:
-        try:
-            with trio.fail_after(LOOK_SECONDS):
+        """Raises Locked, which must not leave the nursery, since that would wrap it in a group."""
+        locked = None
+        async with self._patience(call):
+            try:
                 return await self._access.use(work)
-        except trio.TooSlowError:
-            self._warn(call, f"The checkpoint took longer than {LOOK_SECONDS} s.")
-        except Failure as failure:
-            if not call.stop.is_set():
-                self._warn(call, failure.message)
+            except Locked as error:
+                locked = error
+            except Failure as failure:
+                if not call.stop.is_set():
+                    self._warn(call, failure.message)
+        if locked:
+            raise locked
         return None
+
+    @asynccontextmanager
+    async def _patience(self, call: Call) -> AsyncIterator[None]:
+        """Say so if the block takes long, and give it up if it takes too long."""
+
+        async def watch() -> None:
+            await trio.sleep(SLOW_SECONDS)
+            if call.whole_tree and not self._said_at_work:
+                self._said_at_work = True
+                self._tell(ev.Notice(AT_WORK))
+            await trio.sleep(LOOK_SECONDS)
+            self._warn(call, f"The checkpoint took longer than {LOOK_SECONDS} s.")
+            waiting.cancel_scope.cancel()
+
+        async with trio.open_nursery() as waiting:
+            waiting.start_soon(watch)
+            yield
+            waiting.cancel_scope.cancel()
 
     def _warn(self, call: Call, cause: str) -> None:
         if call.span.during:
@@ -287,11 +305,6 @@ class Recording:
             lost = "/undo cannot put back all that this turn changes"
             unlocked = "Edits are not locked against those of other threads"
             self._tell(ev.warning(f"{lost if self.keeps_turns else unlocked}.\n{cause}"))
-
-    async def _say_at_work(self) -> None:
-        await trio.sleep(SLOW_SECONDS)
-        self._said_at_work = True
-        self._tell(ev.Notice(AT_WORK))
 
     def _say_not_kept(self, paths: Collection[str]) -> None:
         if len(paths) > self._said_not_kept:

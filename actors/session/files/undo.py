@@ -262,6 +262,6 @@ class UndoCommands:
     async def changed_since(self, moment: float) -> list[str]:
         def paths(undoer: Undoer) -> Iterable[str]:
             turns = [turn for turn in undoer.turns() if turn.undo is None and turn.ended >= moment]
-            return net_changes(undoer.work_of(turns).changes)
+            return net_changes([each for each in undoer.work_of(turns).changes if not each.is_of_folder])
 
         return list(await self._use(paths))

@@ -142,7 +142,7 @@ class Words:
         yield "Earlier turns are no longer kept." if chosen.forgotten else ""
         for during in dict.fromkeys(gap for turn in work.turns for gap in turn.gaps):
             yield f"There is no full record of what changed while {during}."
-        meanwhile = {each.path for each in work.meanwhile if not _is_folder(each) and each.path not in listed}
+        meanwhile = {each.path for each in work.meanwhile if not each.is_of_folder and each.path not in listed}
         yield self.named(
             "These changed while no tool ran, so a background job or somebody else did that. An undo leaves them",
             meanwhile - {each.path for each in work.changes},
@@ -170,7 +170,7 @@ class Words:
         settled = {change.id for change in plan.settled}
         standing = self.named(
             "Your changes to these files still stand",
-            (each.path for each in work.changes if each.id not in settled and not _is_folder(each)),
+            (each.path for each in work.changes if each.id not in settled and not each.is_of_folder),
         )
         unknown = (
             "Other changes from it may still stand."
@@ -194,11 +194,6 @@ class Words:
             (each.path for each in found if not each.whole),
         )
         return f"[{joined(whole, part, 'Read them again before you rely on them.')}]"
-
-
-def _is_folder(change: Change) -> bool:
-    present = [version for version in (change.before, change.after) if version]
-    return bool(present) and all(version.kind is Kind.FOLDER for version in present)
 
 
 def _commit(head: Head) -> str:
