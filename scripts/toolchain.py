@@ -35,6 +35,7 @@ SETS = {
 
 # From conda-forge, each in .cache/<name>. "node" is always installed.
 PROGRAMS = {"node": "nodejs 24.*", "bun": "bun", "neovim": "nvim", "emacs": "emacs"}
+PROGRAMS |= {"git-2.25": "git 2.25.*", "git-2.30": "git 2.30.*"}
 
 # What the adapter itself imports on Windows.
 WINDOWS_PACKAGES = ["attrs", "cattrs", "cffi", "filelock", "msgspec", "pathspec", "platformdirs", "psutil", "trio"]
