@@ -311,7 +311,9 @@ def _steps_of_edit(span: Span, change: Change, after: Version) -> list[Change]:
     if after.digest != span.meant and not (span.confirmed or after.unread):
         return [attrs.evolve(change, cause=Cause.COMMAND, during=UNFINISHED_EDIT)]
     if span.base:
-        change = attrs.evolve(change, before=(change.before or after)._replace(digest=span.base))
+        # The unsaved text is as new as the edit, since no command can have shown it to the model.
+        before = (change.before or after)._replace(digest=span.base)
+        change = attrs.evolve(change, before=before, old_time=span.began or 0)
     if after.digest == span.meant or after.unread:
         return [change]
     meant = after._replace(digest=span.meant or "")

@@ -75,7 +75,10 @@ class Authors:
             editor = next((span for span in edits if span.id == self._looker.id), edits[0])
             return [editor, *_one_for_each_thread([span for span in commands if span.thread in editor.callers])]
         if commands:
-            return _one_for_each_thread(commands)
+            # A later change hides whether a killed command has had a part, so that one is named as well.
+            killed = {each.span.id for each in self._spans if each.user in self._dead and each.span.during}
+            unsure = [span for span in covering if span.id in killed and span.cause is Cause.MEANWHILE]
+            return _one_for_each_thread([*commands, *unsure])
         return list({span.turn and span.turn.id: span for span in covering}.values())
 
     def _as_of(self, each: OpenSpan, changed: float) -> Span:
