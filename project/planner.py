@@ -155,9 +155,7 @@ class _Planner:
         with self._store.reading() as database:
             elsewhere = [path for path in known.paths_with(database, wanted) if path not in self.now]
         safe = {version.digest for version in map(versions.version_on_disk, elsewhere) if version}
-        # Bytes that these very changes have made are safe to lose. It is their first appearance that tells.
-        first = {each.after.digest: each for each in reversed(changes) if each.after}
-        safe |= {digest for digest, each in first.items() if not (each.arrived or same_bytes(each.before, each.after))}
+        safe |= _made_by(changes)
         restored = {each.before.digest: each.path for each in reversed(changes) if each.before}
         doubtful = set()
         for each in arrivals:
@@ -232,6 +230,22 @@ class _Planner:
         with self._store.reading() as database:
             is_at_hand = version.digest in self.merged or version.digest in self.on_disk
             return is_at_hand or history.has_contents(database, version.digest)
+
+
+def _made_by(changes: list[Change]) -> set[str]:
+    """The digests of the bytes that these very changes have made, as the span of their first appearance tells."""
+    first: dict[str, list[Change]] = {}
+    for change in changes:
+        together = first.setdefault(change.after.digest, []) if change.after else None
+        if together is not None and (not together or together[0].span == change.span):
+            together.append(change)
+    made = set()
+    for digest, together in first.items():
+        # A new hard link is an old file too, but its bytes were written under the name that it already had.
+        written = {each.new_inode for each in together if not (each.arrived or same_bytes(each.before, each.after))}
+        if all(each.new_inode in written for each in together):
+            made.add(digest)
+    return made
 
 
 def read_if_still(path: str, digest: str) -> bytes | None:

@@ -98,3 +98,10 @@ def test_a_folder_that_stays_for_a_file_of_the_users_is_not_said_to_have_just_ch
     project.turn("mkdir lib; echo a0001 > lib/d.txt")
     project.disk.save("lib/mine.txt", "u0002\n")
     assert project.type("/undo").left == set()
+
+
+@pytest.mark.parametrize("copy", ["0.txt", "z.txt"])
+def test_an_only_copy_stays_although_the_same_command_has_copied_it(project, copy):
+    project.turn(f"sh -c 'mv ../outside/report.txt new.txt'; cp new.txt {copy}")
+    project.type("/undo")
+    assert "new.txt" in project.files_with("u9700")

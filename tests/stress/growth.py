@@ -136,7 +136,7 @@ def growth(only: str) -> Iterator[str]:
 
 def census(client: Client, place: World) -> Json:
     """What a quiet adapter holds."""
-    time.sleep(ALIVE_SECONDS + 0.5)  # Until that deadline has passed, Trio keeps the cancelled ones behind it.
+    time.sleep(ALIVE_SECONDS + 0.5)  # The journal tidies up after a thread's first turn.
     (file := place.project / "census.json").unlink(missing_ok=True)
     os.kill(client.process.pid, signal.SIGUSR1)
     while not (file.exists() and file.read_text().endswith("}")):

@@ -139,9 +139,7 @@ def test_a_long_day_leaves_memory_descriptors_and_tasks_flat(turns, threads):
     for kind in ("descriptors", "tasks", "children"):
         assert early[kind] == late[kind] == opening[kind] == last[kind]
     # What stays is ids: of an open thread's messages and calls, and of each closed thread.
-    # sqlite3 also keeps references to up to 200 dead cursors.
-    assert late["objects"] - early["objects"] < 3 * turns / 2 + 300
-    # Trio also keeps up to 1,000 cancelled deadlines, of six objects each.
-    assert last["objects"] - opening["objects"] < 8 * threads / 2 + 100
+    assert late["objects"] - early["objects"] < 3 * turns / 2 + 100
+    assert last["objects"] - opening["objects"] < 3 * threads / 2 + 50
     assert last["files"] - opening["files"] == threads / 2  # the note by which a thread is found again
     assert last["MB"] - early["MB"] < 3

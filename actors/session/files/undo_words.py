@@ -142,7 +142,9 @@ class Words:
         yield "Earlier turns are no longer kept." if chosen.forgotten else ""
         for during in dict.fromkeys(gap for turn in work.turns for gap in turn.gaps):
             yield f"There is no full record of what changed while {during}."
-        meanwhile = {each.path for each in work.meanwhile if not each.is_of_folder and each.path not in listed}
+        # A folder that came or went needs no line beside its files.
+        named = (each for each in work.meanwhile if not each.is_of_folder or (each.before and each.after))
+        meanwhile = {each.path for each in named if each.path not in listed}
         yield self.named(
             "These changed while no tool ran, so a background job or somebody else did that. An undo leaves them",
             meanwhile - {each.path for each in work.changes},
