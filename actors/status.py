@@ -6,8 +6,8 @@ import os
 import trio
 
 from acptree.protocol.jsonrpc.framing import Json, encode
-from acptree.runtimes.storage.files import write_private
-from acptree.runtimes.storage.running import own_file
+from acptree.state.files import write_private
+from acptree.state.running import own_file
 from acptree.supervision.actor import Actor
 from acptree.supervision.policy import Restart
 

@@ -8,7 +8,7 @@ import secrets
 from pathlib import Path
 
 from acptree.cli.parser import Parser
-from acptree.runtimes.storage.files import state_folder, write_private
+from acptree.state.files import state_folder, write_private
 
 VARIABLE = "ACPTREE_TOKEN"
 

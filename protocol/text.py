@@ -1,5 +1,6 @@
 """Preparing text from tools, engines and users for an editor, which shows it as Markdown, or for a terminal."""
 
+import os
 import re
 
 from acptree.protocol.jsonrpc.framing import whole_characters
@@ -45,3 +46,11 @@ def from_terminal(text: str) -> str:
 
 def title_from(text: str) -> str:
     return " ".join(text.split(maxsplit=TITLE_LENGTH)[:TITLE_LENGTH])[:TITLE_LENGTH].rstrip()
+
+
+def is_path(text: str) -> bool:
+    """Whether the system can be asked about a path that was read from a file or from an engine."""
+    try:
+        return b"\0" not in os.fsencode(text)
+    except UnicodeEncodeError:
+        return False

@@ -8,6 +8,7 @@ from attrs import Factory, field, frozen
 from acptree.protocol.acp.requests import McpServer, SystemPrompt
 from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.text import is_path
 
 
 @frozen
@@ -39,14 +40,6 @@ class Workspace:
                 if Path(path).is_relative_to(name):
                     return str(root / Path(path).relative_to(name))
         return None
-
-
-def is_path(text: str) -> bool:
-    """Whether the system can be asked about a path that was read from a file or from an engine."""
-    try:
-        return b"\0" not in os.fsencode(text)
-    except UnicodeEncodeError:
-        return False
 
 
 def same_folder(one: str, other: str) -> bool:

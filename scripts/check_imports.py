@@ -10,10 +10,11 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 MAY_IMPORT = {
-    "cli": {"actors", "runtimes", "project", "conformance", "protocol", "supervision"},
-    "actors": {"runtimes", "project", "protocol", "supervision"},
-    "project": {"protocol", "supervision"},
-    "runtimes": {"protocol", "supervision"},
+    "cli": {"actors", "runtimes", "project", "state", "conformance", "protocol", "supervision"},
+    "actors": {"runtimes", "project", "state", "protocol", "supervision"},
+    "runtimes": {"state", "protocol", "supervision"},
+    "project": {"state", "protocol", "supervision"},
+    "state": {"protocol", "supervision"},
     "conformance": {"protocol", "supervision"},
     "protocol": set(),
     "supervision": set(),

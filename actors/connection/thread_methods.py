@@ -19,8 +19,8 @@ from acptree.protocol.jsonrpc.errors import (
 )
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Request
-from acptree.runtimes.storage.folders import keep_folders, with_folders
 from acptree.runtimes.workspace import Workspace
+from acptree.state.folders import keep_folders, with_folders
 from acptree.supervision.blocking import off_loop
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import CLIENT, Peer, Request
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.transport.lines import Lines, Transport
-from acptree.runtimes.storage.files import scan
+from acptree.state.files import scan
 from acptree.supervision.actor import root_cause
 
 log = logging.getLogger(__name__)

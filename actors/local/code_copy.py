@@ -11,7 +11,7 @@ from importlib.util import find_spec
 
 from acptree.actors.local import sockets
 
-PACKAGES = ("actors", "cli", "project", "protocol", "runtimes", "supervision")
+PACKAGES = ("actors", "cli", "project", "protocol", "runtimes", "state", "supervision")
 PROBE_SECONDS = 1
 
 

@@ -24,7 +24,7 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.peer import CLIENT, Peer, Request
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.transport.lines import Lines, Transport
-from acptree.runtimes.storage.files import scan
+from acptree.state.files import scan
 from acptree.supervision.blocking import off_loop
 
 log = logging.getLogger(__name__)

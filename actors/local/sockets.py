@@ -19,7 +19,7 @@ SECRET_BYTES = 32
 
 def sockets_folder() -> str:
     if sys.platform == "win32":
-        from acptree.runtimes.storage.files import state_folder
+        from acptree.state.files import state_folder
 
         return str(state_folder() / "sockets")
     return os.path.join(os.path.dirname(records_folder()), "sockets")
@@ -28,7 +28,7 @@ def sockets_folder() -> str:
 def make_folder() -> None:
     from pathlib import Path
 
-    from acptree.runtimes.storage.files import make_private_folder
+    from acptree.state.files import make_private_folder
 
     make_private_folder(folder := Path(sockets_folder()))
     folder.chmod(0o700)  # which raises if it is another user's
@@ -44,7 +44,7 @@ if sys.platform == "win32":
     def listen(path: str) -> tuple[socket.socket, bytes]:
         from pathlib import Path
 
-        from acptree.runtimes.storage.files import write_private
+        from acptree.state.files import write_private
 
         make_folder()
         server = socket.create_server(("127.0.0.1", 0), backlog=BACKLOG)

@@ -25,9 +25,9 @@ from acptree.runtimes.files import Files
 from acptree.runtimes.gate import Gate
 from acptree.runtimes.interface import Client, Engine, Start
 from acptree.runtimes.permission_modes import Mode
-from acptree.runtimes.storage.claims import Tenure
-from acptree.runtimes.storage.subagents import SubagentFiles
 from acptree.runtimes.turn import Turn
+from acptree.state.claims import Tenure
+from acptree.state.subagents import SubagentFiles
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Restart
 from acptree.supervision.process.actor import ChildProcess

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import BadFrame, decode, encode
-from acptree.runtimes.storage.files import file_name, flush_folder, flush_to_drive, make_private_folder, state_folder
+from acptree.state.files import file_name, flush_folder, flush_to_drive, make_private_folder, state_folder
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.questions import Permission, PermissionOption, Verdict
 from acptree.runtimes.gate import Call
 from acptree.runtimes.permission_modes import Mode
-from acptree.runtimes.storage.modes import keep_mode, kept_mode
+from acptree.runtimes.stored_modes import keep_mode, kept_mode
 from acptree.supervision.blocking import off_loop
 
 OPTION = "mode"

@@ -17,7 +17,7 @@ from acptree.protocol.acp.v1 import V1
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import MALFORMED, Json
 from acptree.protocol.structure import lenient
-from acptree.runtimes.storage.subagents import SubagentFiles
+from acptree.state.subagents import SubagentFiles
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.watched import Watched
 

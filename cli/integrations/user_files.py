@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from acptree.runtimes.storage.files import flush_to_drive, write_private
+from acptree.state.files import flush_to_drive, write_private
 
 
 def write_users_file(path: Path, data: bytes) -> None:

@@ -13,7 +13,7 @@ import psutil
 
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.trace.redact import HIDDEN, Redactor
-from acptree.runtimes.storage.running import running
+from acptree.state.running import running
 
 # On macOS psutil raises SystemError for some processes.
 UNKNOWN = (psutil.Error, OSError, SystemError)

@@ -8,9 +8,9 @@ import filelock
 import trio
 
 from acptree.cli.running.order import Order
+from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import encode
-from acptree.runtimes.discovery.npm import read_object
-from acptree.runtimes.storage.files import make_private_folder, state_folder, write_private
+from acptree.state.files import make_private_folder, state_folder, write_private
 
 POLL_SECONDS = 0.05
 

@@ -2,7 +2,7 @@
 
 import os
 
-from acptree.runtimes.storage.files import make_private_folder, state_folder
+from acptree.state.files import make_private_folder, state_folder
 from acptree.supervision.process.brief import brief
 
 

@@ -1,5 +1,6 @@
 """JSON-RPC errors, and the codes that ACP gives a meaning."""
 
+import errno
 from typing import Any
 
 PARSE_ERROR = -32700
@@ -68,3 +69,8 @@ def as_failure(error: BaseException) -> Failure:
     if isinstance(error, OSError):
         return Failure("system", f"The system refused: {error}")
     return Failure("internal", f"acptree hit a bug of its own: {error!r}. Its standard error has the details.")
+
+
+def is_shortage(error: Exception) -> bool:
+    """Whether the system has run out of something, which must not pass for a missing file or program."""
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)

@@ -28,9 +28,9 @@ from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.sign_in import SignIn
 from acptree.runtimes.acp.thread_notes import Note, ThreadNotes
 from acptree.runtimes.interface import Engine, Host, Start
-from acptree.runtimes.storage.claims import Claim
 from acptree.runtimes.turn import Turn
 from acptree.runtimes.workspace import Workspace
+from acptree.state.claims import Claim
 from acptree.supervision.process.spawn import Launch
 
 # Version 1 never confirms a prompt. One counts as taken at the first sign of work, or if it is not refused this soon.

@@ -21,9 +21,9 @@ from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.sign_in import SignIn
 from acptree.runtimes.acp.thread_notes import ThreadNotes
 from acptree.runtimes.interface import Channel, Client, Engine, Host, Runtime
-from acptree.runtimes.storage.claims import Claim
-from acptree.runtimes.storage.files import state_folder
 from acptree.runtimes.workspace import Workspace
+from acptree.state.claims import Claim
+from acptree.state.files import state_folder
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Intensity, Policy, Restart

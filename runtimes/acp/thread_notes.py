@@ -7,11 +7,11 @@ from pathlib import Path
 import attrs
 
 from acptree.protocol.events import ThreadInfo
+from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.protocol.structure import lenient
-from acptree.runtimes.discovery.npm import read_object
-from acptree.runtimes.storage.files import file_name, matching, write_private
 from acptree.runtimes.workspace import same_folder
+from acptree.state.files import file_name, matching, write_private
 
 log = logging.getLogger(__name__)
 

@@ -30,9 +30,9 @@ from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.records import State
 from acptree.runtimes.pi_rpc.subagents import Beginning
-from acptree.runtimes.storage.index import Note, Notes
 from acptree.runtimes.turn import Turn
 from acptree.runtimes.workspace import Workspace
+from acptree.state.notes import Note, Notes
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.watched import Watched

@@ -9,8 +9,8 @@ from acptree.runtimes.bridge import TRANSPORTS
 from acptree.runtimes.interface import Engine, Host, Runtime
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.sign_in import auth_state
-from acptree.runtimes.storage.index import Note, Notes
 from acptree.runtimes.workspace import Workspace, require_folder
+from acptree.state.notes import Note, Notes
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Intensity, Policy, Restart
 

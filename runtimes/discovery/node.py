@@ -1,6 +1,5 @@
 """Finding Node, and programs installed with it, when an editor was started with a bare PATH. Standard library only."""
 
-import errno
 import glob
 import os
 import re
@@ -10,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.errors import Failure, is_shortage
 
 Version = tuple[int, ...]
 
@@ -168,11 +167,6 @@ def chosen_program(choice: str, machine: Machine) -> str | None:
     if re.search(r"[/\\]", choice):
         return program_in(*os.path.split(machine.expand(choice)), machine)
     return next(filter(None, (program_in(folder, choice, machine) for folder in machine.path)), None)
-
-
-def is_shortage(error: Exception) -> bool:
-    """Whether the system has run out of something, which must not pass for a missing file or program."""
-    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN)
 
 
 def node_version(path: str, machine: Machine) -> Version:

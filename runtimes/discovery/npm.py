@@ -1,12 +1,12 @@
 """Finding an engine that npm installs, and the command line that starts it. Standard library only."""
 
-import json
 import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery import node
 from acptree.runtimes.discovery.node import Machine, Node, NotInstalled, Version
@@ -134,15 +134,3 @@ def _manifest(script: str) -> tuple[str | None, dict[str, object]]:
         if "name" in manifest:
             return folder, manifest
     return None, {}
-
-
-def read_object(path: str) -> dict[str, object]:
-    """Another program's JSON file, or nothing if it cannot be read: that program is the one to complain."""
-    try:
-        with open(path, "rb") as file:
-            if isinstance(value := json.load(file), dict):
-                return value
-    except (OSError, ValueError, RecursionError) as error:
-        if node.is_shortage(error):
-            raise
-    return {}

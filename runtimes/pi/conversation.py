@@ -16,8 +16,8 @@ from acptree.runtimes.pi_rpc.content import text_in
 from acptree.runtimes.pi_rpc.entries import branch
 from acptree.runtimes.pi_rpc.hook import Hook
 from acptree.runtimes.pi_rpc.tools import READERS
-from acptree.runtimes.storage.modes import keep_mode
-from acptree.runtimes.storage.subagents import SubagentFiles
+from acptree.runtimes.stored_modes import keep_mode
+from acptree.state.subagents import SubagentFiles
 from acptree.supervision.blocking import off_loop
 
 

@@ -23,9 +23,9 @@ from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.records import State
 from acptree.runtimes.pi_rpc.translate import REPLAY_BATCH
-from acptree.runtimes.storage.index import Note
-from acptree.runtimes.storage.subagents import SubagentFiles
 from acptree.runtimes.workspace import Workspace
+from acptree.state.notes import Note
+from acptree.state.subagents import SubagentFiles
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from acptree.protocol.jsonrpc.errors import is_shortage
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.discovery.node import is_shortage
 from acptree.runtimes.pi import session_files
 from acptree.runtimes.pi_rpc.client import PiClient, Refused
 from acptree.runtimes.pi_rpc.entries import ancestry, by_id

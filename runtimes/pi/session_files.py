@@ -14,13 +14,13 @@ import msgspec.json
 
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.identity import NAME
+from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import BadFrame, Json, decode, encode
 from acptree.protocol.text import title_from
-from acptree.runtimes.discovery.npm import read_object
 from acptree.runtimes.pi_rpc.content import text_in
 from acptree.runtimes.pi_rpc.entries import branch
 from acptree.runtimes.pi_rpc.launch import PiConfig
-from acptree.runtimes.storage.files import scan, write_private
+from acptree.state.files import scan, write_private
 
 BLOCK = 2**18
 _CALL_ID = re.compile(rb'"toolCallId": ?"([^"\\]*)"')

@@ -9,10 +9,11 @@ import attrs
 
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.pages import Listed, listed
 from acptree.runtimes.pi import session_files
 from acptree.runtimes.pi_rpc.launch import PiConfig
-from acptree.runtimes.storage.index import Listed, Note, Notes, listed
 from acptree.runtimes.workspace import same_folder
+from acptree.state.notes import Note, Notes
 
 
 class Store:

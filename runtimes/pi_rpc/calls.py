@@ -10,11 +10,12 @@ from functools import partial
 import attrs
 
 from acptree.protocol import events as ev
+from acptree.protocol.text import is_path
 from acptree.runtimes.gate import Call
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.sensitive import runs_code_later
 from acptree.runtimes.pi_rpc.tools import KINDS, SHELLS, Tool
-from acptree.runtimes.workspace import Workspace, is_path
+from acptree.runtimes.workspace import Workspace
 
 OUT_OF_REACH = "Subagents cannot be made to ask in this version, so they run only with full access and no deny rule."
 

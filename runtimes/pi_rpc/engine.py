@@ -31,9 +31,9 @@ from acptree.runtimes.pi_rpc.search_tools import search_tools
 from acptree.runtimes.pi_rpc.tools import Tool
 from acptree.runtimes.pi_rpc.translate import Translator
 from acptree.runtimes.prompt_text import slash_command
-from acptree.runtimes.storage.claims import Claim
 from acptree.runtimes.turn import Turn
 from acptree.runtimes.workspace import Workspace
+from acptree.state.claims import Claim
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable
 import attrs
 
 from acptree.protocol import events as ev
+from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.bridge import Bridge, Offer, Result
-from acptree.runtimes.discovery.npm import read_object
 from acptree.runtimes.interface import Host
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.workspace import Workspace

@@ -3,7 +3,7 @@
 import os
 from fnmatch import fnmatchcase
 
-from acptree.runtimes.discovery.npm import read_object
+from acptree.protocol.json_files import read_object
 from acptree.runtimes.pi_rpc.launch import PiConfig
 
 SEARCH_TOOLS = ("grep", "find", "ls")

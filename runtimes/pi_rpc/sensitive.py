@@ -12,7 +12,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from acptree.runtimes.discovery.npm import read_object
+from acptree.protocol.json_files import read_object
 
 _INERT = re.compile(r"\.(\w+ignore|gitkeep|keep|editorconfig|mailmap|env\.(example|sample|template))")
 _VISIBLE = re.compile(

@@ -3,9 +3,9 @@
 import os
 
 from acptree.protocol.acp.initialize import AuthState
-from acptree.runtimes.discovery.npm import read_object
+from acptree.protocol.json_files import read_object
 from acptree.runtimes.pi_rpc.launch import PiConfig
-from acptree.runtimes.storage.files import scan
+from acptree.state.files import scan
 
 _KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "OPENROUTER_API_KEY")
 

@@ -17,7 +17,7 @@ from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.process import PiProcess
 from acptree.runtimes.pi_rpc.records import Stats
 from acptree.runtimes.pi_rpc.translate import NOTHING_TO_COMPACT
-from acptree.runtimes.storage.files import file_name
+from acptree.state.files import file_name
 from acptree.supervision.blocking import off_loop
 
 

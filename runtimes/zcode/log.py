@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from acptree.runtimes.storage.files import matching
+from acptree.state.files import matching
 
 
 class EngineLog:

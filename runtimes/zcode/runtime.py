@@ -6,7 +6,7 @@ from acptree.protocol.acp.initialize import AuthState, Features, Login
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.interface import Engine, Host, Runtime
-from acptree.runtimes.storage.index import Pages
+from acptree.runtimes.pages import Pages
 from acptree.runtimes.workspace import Workspace
 from acptree.runtimes.zcode.config import ZCodeConfig
 from acptree.runtimes.zcode.store import Binding, delete_thread, stored_threads, threads_folder

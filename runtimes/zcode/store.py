@@ -17,13 +17,14 @@ from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params, unknown_thread
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.structure import lenient, named
+from acptree.protocol.text import is_path
 from acptree.runtimes.discovery.node import Machine
-from acptree.runtimes.storage.claims import Claim
-from acptree.runtimes.storage.files import make_private_folder, matching, write_private
-from acptree.runtimes.storage.index import Listed, listed
-from acptree.runtimes.workspace import Workspace, is_path, require_folder, same_folder
+from acptree.runtimes.pages import Listed, listed
+from acptree.runtimes.workspace import Workspace, require_folder, same_folder
 from acptree.runtimes.zcode.install.json_files import BadFile, read_object
 from acptree.runtimes.zcode.records import Selection
+from acptree.state.claims import Claim
+from acptree.state.files import make_private_folder, matching, write_private
 
 FILE = "binding.json"
 DATABASE = "db.sqlite"

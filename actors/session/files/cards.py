@@ -15,8 +15,7 @@ from acptree.project.paths import true_path
 from acptree.project.records import Cause
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.protocol.text import coded
-from acptree.runtimes.workspace import is_path
+from acptree.protocol.text import coded, is_path
 from acptree.supervision.actor import Actor
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.timer import Timer

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from acptree.project.places import Places
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.runtimes.storage.files import file_name, state_folder
+from acptree.state.files import file_name, state_folder
 
 
 def places() -> Places:

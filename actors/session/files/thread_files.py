@@ -24,7 +24,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.text import coded
 from acptree.runtimes.files import Written
 from acptree.runtimes.interface import Engine
-from acptree.runtimes.storage.files import write_private
+from acptree.state.files import write_private
 from acptree.supervision.actor import Actor
 from acptree.supervision.blocking import off_loop
 

@@ -25,8 +25,8 @@ from acptree.project.undo import NothingChanged, Undoer
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.protocol.questions import Field, FieldKind, Form, PermissionOption, Verdict
+from acptree.protocol.text import is_path
 from acptree.runtimes.files import Conversation
-from acptree.runtimes.workspace import is_path
 
 T = TypeVar("T")
 

@@ -10,12 +10,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from acptree.actors.session.rules.matching import Allowed, Denied
+from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.protocol.text import fenced
-from acptree.runtimes.discovery.npm import read_object
 from acptree.runtimes.rules import Rule, rule
-from acptree.runtimes.storage.files import make_private_folder, state_folder, write_private
+from acptree.state.files import make_private_folder, state_folder, write_private
 
 VERSION = 1
 LOCK_SECONDS = 5

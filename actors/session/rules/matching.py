@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from itertools import takewhile
 
 from acptree.actors.session.rules.shell import SHELLS, WRAPPERS, Words, bare, plain_commands, possible_commands
+from acptree.protocol.text import is_path
 from acptree.runtimes.gate import Call
 from acptree.runtimes.rules import Rule
-from acptree.runtimes.workspace import is_path
 
 # What these do is in the words after them, so their name alone is never offered as a rule.
 _RUNS_ANYTHING = re.compile(r"(python|node|ruby|perl|php|deno|bun|npx|uvx)[\d.]*|run|exec|-m")

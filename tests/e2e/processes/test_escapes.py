@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from acptree.conformance.model import Call, Pause
-from acptree.runtimes.storage.files import state_folder
+from acptree.state.files import state_folder
 from acptree.supervision.process import spawn
 from acptree.supervision.process.holds import is_held
 from acptree.supervision.process.system import BLINDFOLD

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from acptree.actors.session.idempotency import IdempotencyKeys
-from acptree.runtimes.storage.files import write_private
+from acptree.state.files import write_private
 
 
 @pytest.fixture

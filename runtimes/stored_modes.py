@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import encode
-from acptree.runtimes.discovery.npm import read_object
 from acptree.runtimes.permission_modes import Mode
-from acptree.runtimes.storage.files import file_name, state_folder, write_private
+from acptree.state.files import file_name, state_folder, write_private
 
 
 def _file(engine: str, thread_id: str) -> Path:

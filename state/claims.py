@@ -14,7 +14,7 @@ from typing import TypeVar
 import trio
 
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.runtimes.storage.files import file_name, make_private_folder, state_folder, write_private
+from acptree.state.files import file_name, make_private_folder, state_folder, write_private
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.holds import is_held, take_hold
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import Json, decode, encode
-from acptree.runtimes.discovery.npm import read_object
-from acptree.runtimes.storage.files import file_name, make_private_folder, matching, state_folder, write_private
+from acptree.state.files import file_name, make_private_folder, matching, state_folder, write_private
 
 _LOG = ".jsonl"
 

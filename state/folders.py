@@ -6,10 +6,10 @@ from pathlib import Path
 import attrs
 
 from acptree.protocol.events import ThreadInfo
+from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.protocol.structure import lenient
-from acptree.runtimes.discovery.npm import read_object
-from acptree.runtimes.storage.files import file_name, scan, state_folder, write_private
+from acptree.state.files import file_name, scan, state_folder, write_private
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
+from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.discovery.npm import read_object
-from acptree.runtimes.storage.files import make_private_folder, matching, state_folder
+from acptree.state.files import make_private_folder, matching, state_folder
 
 
 def _lock(file: Path) -> AbstractContextManager[object]:

@@ -1,0 +1,17 @@
+"""Reading a file that holds one JSON object. This module uses the standard library alone."""
+
+import json
+
+from acptree.protocol.jsonrpc.errors import is_shortage
+
+
+def read_object(path: str) -> dict[str, object]:
+    """Another program's JSON file, or nothing if it cannot be read: that program is the one to complain."""
+    try:
+        with open(path, "rb") as file:
+            if isinstance(value := json.load(file), dict):
+                return value
+    except (OSError, ValueError, RecursionError) as error:
+        if is_shortage(error):
+            raise
+    return {}

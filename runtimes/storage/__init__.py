@@ -1,1 +1,0 @@
-"""What acptree keeps on disk about threads, for every engine."""

@@ -1,0 +1,82 @@
+"""Our notes on an engine's stored threads."""
+
+import logging
+from contextlib import suppress
+from functools import cached_property
+from os.path import exists
+from pathlib import Path
+
+import attrs
+
+from acptree.protocol.json_files import read_object
+from acptree.protocol.jsonrpc.framing import encode
+from acptree.protocol.structure import Misshapen, strict
+from acptree.protocol.text import is_path
+from acptree.state.claims import Claim
+from acptree.state.files import file_name, matching, state_folder, write_private
+
+log = logging.getLogger(__name__)
+
+
+@attrs.frozen
+class Note:
+    """What an engine cannot tell us of a thread from its id alone, or before it has saved it."""
+
+    id: str
+    cwd: str
+    file: str = ""  # empty for an engine that keeps its threads in a database
+    title: str | None = None
+    updated: float = 0
+
+    @property
+    def saved(self) -> bool:
+        return exists(self.file)
+
+
+class Notes:
+    """A folder of notes, under `root` or else under the engine's part of the state folder."""
+
+    def __init__(self, engine: str, name: str = "threads", root: str | None = None) -> None:
+        self._engine, self._name, self._root = engine, name, root
+
+    @cached_property
+    def _folder(self) -> Path:
+        return Path(self._root or state_folder() / self._engine, self._name)
+
+    def claim(self, thread_id: str) -> Claim:
+        # Not under `root`, which may differ between two adapters that share a thread.
+        return Claim(self._engine, state_folder() / self._engine / "claims", thread_id)
+
+    def write(self, note: Note) -> None:
+        write_private(self._path(note.id), encode({"version": 1, **attrs.asdict(note), "file": note.file or None}))
+
+    def try_write(self, note: Note) -> None:
+        try:
+            self.write(note)
+        except OSError as error:
+            log.warning("Could not note thread %s, so it must be loaded after a restart: %s", note.id, error)
+
+    def find(self, thread_id: str) -> Note | None:
+        note = _read(self._path(thread_id))
+        return note if note and note.id == thread_id else None
+
+    def all(self) -> list[Note]:
+        return list(filter(None, map(_read, matching(self._folder, "*.json"))))
+
+    def written(self, thread_id: str) -> float:
+        return self._path(thread_id).stat().st_mtime
+
+    def delete(self, thread_id: str) -> None:
+        self._path(thread_id).unlink(missing_ok=True)
+
+    def _path(self, thread_id: str) -> Path:
+        return self._folder / file_name(thread_id, ".json")
+
+
+def _read(path: Path) -> Note | None:
+    with suppress(Misshapen):
+        match read_object(str(path)):
+            case {"version": 1} as stored:
+                note = strict(Note, stored)
+                return note if is_path(note.cwd + note.file) and 0 <= note.updated < 1e11 else None
+    return None
