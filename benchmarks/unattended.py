@@ -5,11 +5,11 @@ import sys
 import time
 from collections.abc import Iterator
 
-from acptree.actors.session.rules.book import RuleBook
 from acptree.conformance.model import Call as ModelCall
+from acptree.project.rules.book import RuleBook
+from acptree.project.rules.rule import rule
+from acptree.protocol.calls import Call
 from acptree.protocol.events import ToolCall
-from acptree.runtimes.gate import Call
-from acptree.runtimes.rules import rule
 from benchmarks.table import Row
 from tests.support.world import ACPTREE, Client, World, since, world
 

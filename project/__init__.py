@@ -1,1 +1,1 @@
-"""The user's files: the journal of who changed what, undo, and text as editors hold it. All of it blocks."""
+"""The user's project: its journal, undo, text files, rules and worktrees. All of it blocks."""

@@ -9,11 +9,11 @@ from attrs import evolve
 from acptree.actors.delegation.caller import Task
 from acptree.protocol import events as ev
 from acptree.protocol.acp.parse import Parser
+from acptree.protocol.calls import Call, call_shown_as
 from acptree.protocol.questions import Form, Permission
 from acptree.protocol.text import title_from
 from acptree.protocol.trace.redact import map_texts, without
 from acptree.runtimes.delegation import Handover
-from acptree.runtimes.gate import Call, call_shown_as
 from acptree.runtimes.interface import Host
 
 _SHOWN = ev.Chunk | ev.ToolCall | ev.TerminalOutput | ev.TerminalExit | ev.Plan | ev.Notice | ev.Running

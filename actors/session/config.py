@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 import attrs
 
 from acptree.actors.prestart import Prestart
+from acptree.project.rules.rule import Rule
 from acptree.runtimes.delegation import Delegation
 from acptree.runtimes.interface import Host, Runtime, Spawn
-from acptree.runtimes.rules import Rule
 from acptree.supervision.policy import Limits
 from acptree.supervision.process.spawn import Launch
 

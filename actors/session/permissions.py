@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 
 import attrs
 
-from acptree.actors.session.rules.thread import Permit, ThreadRules
+from acptree.actors.session.thread_rules import Permit, ThreadRules
 from acptree.protocol import events as ev
+from acptree.protocol.calls import Call
 from acptree.protocol.questions import Permission, PermissionOption, Verdict
-from acptree.runtimes.gate import Call
 from acptree.runtimes.permission_modes import Mode
 from acptree.runtimes.stored_modes import keep_mode, kept_mode
 from acptree.supervision.blocking import off_loop

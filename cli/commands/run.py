@@ -19,7 +19,7 @@ from acptree.runtimes.spec import Serving
 from acptree.supervision.process.spawn import adopt_orphans
 
 if TYPE_CHECKING:
-    from acptree.cli.running.worktree import Worktree
+    from acptree.project.worktrees import Worktree
 
 DESCRIPTION = """Sends one prompt to an agent, together with whatever is piped in.
 The answer goes to standard output, and tool activity to standard error.
@@ -140,7 +140,7 @@ def _order(parser: Parser, options: argparse.Namespace) -> Order:
 
 
 def _worktree(parser: Parser, project: str) -> "Worktree":
-    from acptree.cli.running.worktree import GitFailed, Worktree
+    from acptree.project.worktrees import GitFailed, Worktree
 
     try:
         worktree = Worktree(project)

@@ -10,8 +10,8 @@ from functools import partial
 import attrs
 
 from acptree.protocol import events as ev
+from acptree.protocol.calls import Call
 from acptree.protocol.text import is_path
-from acptree.runtimes.gate import Call
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.sensitive import runs_code_later
 from acptree.runtimes.pi_rpc.tools import KINDS, SHELLS, Tool

@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
-from acptree.actors.session.rules.matching import Allowed, Denied
+from acptree.project.rules.matching import Allowed, Denied
+from acptree.project.rules.rule import rule
+from acptree.protocol.calls import Call
 from acptree.protocol.events import ToolCall
-from acptree.runtimes.gate import Call
-from acptree.runtimes.rules import rule
 
 ALLOWED = [rule("run:good"), rule("run:tool safe")]
 COMMANDS = ["good"] * 6 + ["tool safe"] * 3 + ["'good'", 'tool "safe"', "tool", "tool other", "bad", "goodish"]

@@ -9,10 +9,10 @@ import shlex
 from collections.abc import Iterable
 from itertools import takewhile
 
-from acptree.actors.session.rules.shell import SHELLS, WRAPPERS, Words, bare, plain_commands, possible_commands
+from acptree.project.rules.rule import Rule
+from acptree.project.rules.shell import SHELLS, WRAPPERS, Words, bare, plain_commands, possible_commands
+from acptree.protocol.calls import Call
 from acptree.protocol.text import is_path
-from acptree.runtimes.gate import Call
-from acptree.runtimes.rules import Rule
 
 # What these do is in the words after them, so their name alone is never offered as a rule.
 _RUNS_ANYTHING = re.compile(r"(python|node|ruby|perl|php|deno|bun|npx|uvx)[\d.]*|run|exec|-m")

@@ -9,12 +9,12 @@ from argparse import ArgumentTypeError
 from collections.abc import Callable
 from contextlib import suppress
 
-from acptree.actors.session.rules.matching import Allowed, Denied
+from acptree.project.rules.matching import Allowed, Denied
+from acptree.project.rules.rule import Rule, rule
 from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.protocol.text import fenced
-from acptree.runtimes.rules import Rule, rule
 from acptree.state.files import make_private_folder, state_folder, write_private
 
 VERSION = 1

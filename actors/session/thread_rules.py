@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from attrs import evolve
 
+from acptree.project.rules.rule import Rule
 from acptree.protocol import events as ev
+from acptree.protocol.calls import Call, call_shown_as
 from acptree.protocol.questions import Permission, PermissionOption, Verdict
-from acptree.runtimes.gate import Call, call_shown_as
-from acptree.runtimes.rules import Rule
 from acptree.supervision.blocking import off_loop
 
 if TYPE_CHECKING:
-    from acptree.actors.session.rules.book import RuleBook
+    from acptree.project.rules.book import RuleBook
 
 COMMAND = ev.Command("rules", "List this project's permission rules, or remove one", "remove NUMBER")
 IN_PROJECT = "allow_in_project"
@@ -38,7 +38,7 @@ class ThreadRules:
 
     @cached_property
     def _book(self) -> "RuleBook":
-        from acptree.actors.session.rules.book import RuleBook
+        from acptree.project.rules.book import RuleBook
 
         return RuleBook(self._allow, self._deny, self._project())
 

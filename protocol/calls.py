@@ -1,0 +1,52 @@
+"""A tool call as the gate and the rules judge it, in no engine's terms."""
+
+import os
+import shlex
+from collections.abc import Callable
+
+from attrs import frozen
+
+from acptree.protocol.events import Diff, ToolCall, ToolKind
+
+
+@frozen
+class Call:
+    """A tool call in no engine's terms. Whatever an engine leaves out counts against the call."""
+
+    name: str
+    card: ToolCall  # what the user is shown
+    harmless: bool = False  # it is known to change nothing
+    command: str | None = None  # what it gives to a shell
+    writes: tuple[str, ...] = ()  # the absolute paths that it is known to change
+    reads: tuple[str, ...] = ()  # and those that it names to read
+    # It may do more than its command or its paths say, so an allow rule for those does not cover it.
+    vague: bool = False
+    # Whatever else decides what it does. "Allow for this thread" covers calls with the same name, command and scope.
+    scope: tuple[str, ...] = ()
+    unguardable: str | None = None  # why it may run only with full access
+    # These two may read the disk, so they are called off the event loop, and only when needed. The first says whether
+    # it only changes ordinary files of the workspace, however the engine may read their paths.
+    edits_workspace: Callable[[], bool] = lambda: False
+    preview: Callable[[], tuple[str | Diff, ...]] = tuple
+
+
+def call_shown_as(card: ToolCall, cwd: str) -> Call:
+    """A call of which we know only what its agent shows."""
+    given = card.input if isinstance(card.input, dict) else {}
+    named = [place.path for place in card.locations or ()]
+    named += [item.path for item in card.content or () if isinstance(item, Diff)]
+    named += [path for key in ("file_path", "filePath", "path") if isinstance(path := given.get(key), str)]
+    paths = tuple(dict.fromkeys(os.path.join(cwd, os.path.expanduser(path)) for path in named if "\0" not in path))
+    name = card.name or ""
+    match card.kind, given.get("command", given.get("cmd")):
+        case ToolKind.EXECUTE, str(command):
+            return Call(name, card, command=command, vague="powershell" in name.lower())
+        case ToolKind.EXECUTE, list(words):
+            return Call(name, card, command=shlex.join(map(str, words)))
+        case ToolKind.EXECUTE, _:
+            return Call(name, card, command=card.title or "", vague=True)
+        case ToolKind.EDIT | ToolKind.DELETE | ToolKind.MOVE, _:
+            return Call(name, card, writes=paths, vague=not paths or card.kind is ToolKind.MOVE)
+        case ToolKind.READ | ToolKind.SEARCH, _:
+            return Call(name, card, reads=paths)
+    return Call(name, card)
