@@ -17,8 +17,9 @@ from acptree.actors.status import publish
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.transport.lines import Lines
-from acptree.runtimes.delegation import Delegation
-from acptree.runtimes.interface import Host, Runtime
+from acptree.runtimes.interface.delegation import Delegation
+from acptree.runtimes.interface.runtime import Runtime
+from acptree.runtimes.interface.session import Host
 from acptree.supervision.actor import Actor, ChildSpec, supervising
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import TEMPORARY

@@ -7,7 +7,7 @@ import sys
 
 from acptree.cli.parser import Parser
 from acptree.project.rules.rule import rule
-from acptree.runtimes.settings import amount, boolean, count, memory_size, seconds, word
+from acptree.runtimes.interface.settings import amount, boolean, count, memory_size, seconds, word
 from acptree.supervision.process.exempt import EXEMPT
 from acptree.supervision.process.spawn import MARKER_PREFIX
 

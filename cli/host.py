@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from acptree.cli.commands import stdio
 from acptree.runtimes.discovery.node import Machine
-from acptree.runtimes.spec import Serving
+from acptree.runtimes.interface.spec import Serving
 from acptree.supervision.process.spawn import Spawned, adopt_orphans
 
 

@@ -19,8 +19,8 @@ from acptree.cli.commands import stdio
 from acptree.cli.parser import Parser
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.interface.spec import Serving
 from acptree.runtimes.registry import ENGINES
-from acptree.runtimes.spec import Serving
 from acptree.supervision.actor import ChildSpec
 from acptree.supervision.clock import AwakeClock
 from acptree.supervision.policy import TEMPORARY

@@ -6,8 +6,8 @@ import sys
 from importlib import import_module
 
 from acptree.protocol.identity import NAME, VERSION
+from acptree.runtimes.interface.settings import suggestion
 from acptree.runtimes.registry import ENGINES, spec_of
-from acptree.runtimes.settings import suggestion
 
 # Each is a module in `commands/` with `run(argv: list[str]) -> int`. Each engine is a command too.
 COMMANDS = {

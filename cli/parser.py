@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from acptree.protocol.identity import NAME
-from acptree.runtimes.settings import SettingsParser, suggestion
+from acptree.runtimes.interface.settings import SettingsParser, suggestion
 
 
 class Parser(SettingsParser):

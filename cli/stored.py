@@ -8,8 +8,8 @@ from acptree.cli.commands import stdio
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.interface.spec import Place, Serving
 from acptree.runtimes.registry import finders
-from acptree.runtimes.spec import Place, Serving
 from acptree.supervision.actor import supervising
 from acptree.supervision.process.actor import ChildProcess
 

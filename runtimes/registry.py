@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from acptree.runtimes.spec import EngineSpec, Finder
+from acptree.runtimes.interface.spec import EngineSpec, Finder
 
 ENGINES = (
     "pi",

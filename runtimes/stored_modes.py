@@ -4,7 +4,7 @@ from pathlib import Path
 
 from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import encode
-from acptree.runtimes.permission_modes import Mode
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.state.files import file_name, state_folder, write_private
 
 

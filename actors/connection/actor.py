@@ -25,7 +25,8 @@ from acptree.protocol.jsonrpc.errors import (
 from acptree.protocol.jsonrpc.framing import Json, besides
 from acptree.protocol.jsonrpc.peer import Peer, Request
 from acptree.protocol.transport.lines import Transport
-from acptree.runtimes.interface import Client, Lobby
+from acptree.runtimes.interface.runtime import Lobby
+from acptree.runtimes.interface.session import Client
 from acptree.supervision.actor import Actor
 from acptree.supervision.policy import Policy, Restart
 

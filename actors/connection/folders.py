@@ -7,7 +7,7 @@ import sys
 from acptree.protocol.acp.requests import NewSession
 from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.workspace import Original, Workspace
+from acptree.runtimes.interface.workspace import Original, Workspace
 
 
 def absolute(path: str, field: str, platform: str = sys.platform) -> str:

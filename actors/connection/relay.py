@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from acptree.actors.session.messages import Reach, Reply
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.peer import Request
-from acptree.runtimes.interface import Channel
+from acptree.runtimes.interface.session import Channel
 
 if TYPE_CHECKING:
     from acptree.actors.session.actor import Session

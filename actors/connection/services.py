@@ -15,7 +15,7 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.trace.recorder import traced
 from acptree.protocol.transport.lines import Lines, Transport
-from acptree.runtimes.failures import exit_failure
+from acptree.runtimes.interface.failures import exit_failure
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned

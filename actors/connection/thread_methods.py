@@ -19,7 +19,7 @@ from acptree.protocol.jsonrpc.errors import (
 )
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Request
-from acptree.runtimes.workspace import Workspace
+from acptree.runtimes.interface.workspace import Workspace
 from acptree.state.folders import keep_folders, with_folders
 from acptree.supervision.blocking import off_loop
 

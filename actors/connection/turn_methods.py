@@ -17,7 +17,7 @@ from acptree.protocol.jsonrpc.errors import (
     invalid_params,
 )
 from acptree.protocol.jsonrpc.peer import Request
-from acptree.runtimes.workspace import Original
+from acptree.runtimes.interface.workspace import Original
 
 
 class TurnMethods:

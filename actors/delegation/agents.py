@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.trace.redact import keys_among
 from acptree.runtimes.discovery.node import Machine, chosen_program
-from acptree.runtimes.settings import suggestion
+from acptree.runtimes.interface.settings import suggestion
 
 EXTRA = "PI_ACP_EXTRA_AGENTS"
 DEPTH = "ACPTREE_DEPTH"

@@ -12,7 +12,7 @@ from acptree.actors.delegation.progress import Progress, details
 from acptree.protocol import events as ev
 from acptree.protocol.questions import Form, Permission, Verdict
 from acptree.protocol.text import fenced, printable, title_from
-from acptree.runtimes.interface import Channel
+from acptree.runtimes.interface.session import Channel
 
 
 class Overseer(Protocol):

@@ -19,8 +19,8 @@ from acptree.protocol.trace.redact import conceal
 from acptree.runtimes.acp.local_services import LocalServices
 from acptree.runtimes.acp.process import CANCEL_SECONDS, OPEN_SECONDS
 from acptree.runtimes.acp.runtime import AcpRuntime
-from acptree.runtimes.failures import within
-from acptree.runtimes.workspace import Workspace
+from acptree.runtimes.interface.failures import within
+from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Policy, Restart
 from acptree.supervision.process.actor import ChildProcess

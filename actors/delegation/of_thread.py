@@ -11,8 +11,8 @@ from acptree.actors.delegation.subagent import CallingThread
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import fenced
-from acptree.runtimes.delegation import Handover
-from acptree.runtimes.interface import Host
+from acptree.runtimes.interface.delegation import Handover
+from acptree.runtimes.interface.session import Host
 
 
 class ThreadDelegates:

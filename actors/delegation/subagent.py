@@ -13,8 +13,8 @@ from acptree.protocol.calls import Call, call_shown_as
 from acptree.protocol.questions import Form, Permission
 from acptree.protocol.text import title_from
 from acptree.protocol.trace.redact import map_texts, without
-from acptree.runtimes.delegation import Handover
-from acptree.runtimes.interface import Host
+from acptree.runtimes.interface.delegation import Handover
+from acptree.runtimes.interface.session import Host
 
 _SHOWN = ev.Chunk | ev.ToolCall | ev.TerminalOutput | ev.TerminalExit | ev.Plan | ev.Notice | ev.Running
 

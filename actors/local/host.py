@@ -19,7 +19,7 @@ from acptree.actors.session.registry import Registry
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.transport.lines import Lines, Transport
 from acptree.runtimes.discovery.node import Machine
-from acptree.runtimes.interface import Runtime, Spawn
+from acptree.runtimes.interface.runtime import Runtime, Spawn
 from acptree.supervision.actor import Actor, stop_together
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned

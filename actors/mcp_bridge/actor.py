@@ -11,7 +11,7 @@ from acptree.actors.mcp_bridge.server import BridgedServer
 from acptree.actors.mcp_bridge.view import Fill
 from acptree.protocol.events import Notice, Severity
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.bridge import BridgedTool, Offer, Result
+from acptree.runtimes.interface.bridge import BridgedTool, Offer, Result
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Policy, Restart
 from acptree.supervision.watched import Watched

@@ -7,7 +7,7 @@ import tempfile
 
 from acptree.protocol.events import Image
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.bridge import BridgedTool, Result
+from acptree.runtimes.interface.bridge import BridgedTool, Result
 
 # As much as pi lets a tool of its own put into the model's context.
 LONGEST_TEXT = 50_000

@@ -27,7 +27,7 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import MAX_MESSAGE_BYTES, Json, Oversized, decode, encode
 from acptree.protocol.trace.redact import map_texts, without
 from acptree.protocol.transport.lines import Lines, Outbox
-from acptree.runtimes.bridge import BridgedTool, Result
+from acptree.runtimes.interface.bridge import BridgedTool, Result
 from acptree.supervision.actor import root_cause
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.watched import Watched

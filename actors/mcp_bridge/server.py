@@ -14,8 +14,8 @@ from acptree.actors.mcp_bridge.view import Fill, ServerView
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.trace.redact import conceal
-from acptree.runtimes.bridge import TRANSPORTS, Offer, Result
 from acptree.runtimes.discovery.node import Machine, chosen_program
+from acptree.runtimes.interface.bridge import TRANSPORTS, Offer, Result
 from acptree.supervision.actor import Actor, ChildSpec, root_cause
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Intensity, Policy, Restart

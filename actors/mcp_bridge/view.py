@@ -6,7 +6,7 @@ from typing import Any
 from acptree.actors.mcp_bridge.content import Overflow
 from acptree.protocol.questions import Form
 from acptree.protocol.trace.redact import ServerSecrets, without
-from acptree.runtimes.bridge import BridgedTool, Offer
+from acptree.runtimes.interface.bridge import BridgedTool, Offer
 
 Fill = Callable[[Form], Awaitable[dict[str, Any] | None]]
 

@@ -36,8 +36,9 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Awaited
 from acptree.protocol.questions import Form, Permission
-from acptree.runtimes.interface import Engine, Host, Start
-from acptree.runtimes.workspace import require_folder
+from acptree.runtimes.interface.engine import Engine, Start
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.workspace import require_folder
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Policy, Restart
 from acptree.supervision.timer import Timer

@@ -8,8 +8,9 @@ import attrs
 
 from acptree.actors.prestart import Prestart
 from acptree.project.rules.rule import Rule
-from acptree.runtimes.delegation import Delegation
-from acptree.runtimes.interface import Host, Runtime, Spawn
+from acptree.runtimes.interface.delegation import Delegation
+from acptree.runtimes.interface.runtime import Runtime, Spawn
+from acptree.runtimes.interface.session import Host
 from acptree.supervision.policy import Limits
 from acptree.supervision.process.spawn import Launch
 

@@ -19,13 +19,14 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.questions import Form, Permission
-from acptree.runtimes.bridge import Bridge
-from acptree.runtimes.delegation import Delegation
-from acptree.runtimes.files import Files
-from acptree.runtimes.gate import Gate
-from acptree.runtimes.interface import Client, Engine, Start
-from acptree.runtimes.permission_modes import Mode
-from acptree.runtimes.turn import Turn
+from acptree.runtimes.interface.bridge import Bridge
+from acptree.runtimes.interface.delegation import Delegation
+from acptree.runtimes.interface.engine import Engine, Start
+from acptree.runtimes.interface.files import Files
+from acptree.runtimes.interface.gate import Gate
+from acptree.runtimes.interface.permission_modes import Mode
+from acptree.runtimes.interface.session import Client
+from acptree.runtimes.interface.turn import Turn
 from acptree.state.claims import Tenure
 from acptree.state.subagents import SubagentFiles
 from acptree.supervision.actor import Actor, ChildSpec

@@ -9,8 +9,8 @@ from attrs import Factory, frozen
 from acptree.actors.session.snapshot import Snapshot
 from acptree.actors.session.subscribers import Subscriber
 from acptree.protocol import events as ev
-from acptree.runtimes.interface import Channel
-from acptree.runtimes.workspace import Original, Workspace
+from acptree.runtimes.interface.session import Channel
+from acptree.runtimes.interface.workspace import Original, Workspace
 
 T = TypeVar("T")
 

@@ -14,9 +14,9 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.questions import Permission
-from acptree.runtimes.interface import Engine
-from acptree.runtimes.permission_modes import Mode
-from acptree.runtimes.turn import Turn
+from acptree.runtimes.interface.engine import Engine
+from acptree.runtimes.interface.permission_modes import Mode
+from acptree.runtimes.interface.turn import Turn
 from acptree.supervision.actor import Actor
 
 

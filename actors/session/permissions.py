@@ -8,7 +8,7 @@ from acptree.actors.session.thread_rules import Permit, ThreadRules
 from acptree.protocol import events as ev
 from acptree.protocol.calls import Call
 from acptree.protocol.questions import Permission, PermissionOption, Verdict
-from acptree.runtimes.permission_modes import Mode
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.stored_modes import keep_mode, kept_mode
 from acptree.supervision.blocking import off_loop
 

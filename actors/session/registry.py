@@ -12,9 +12,10 @@ from acptree.actors.session.config import SessionContext
 from acptree.actors.session.files import stored
 from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.runtimes.interface import Engine, Host
+from acptree.runtimes.interface.engine import Engine
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.stored_modes import keep_mode
-from acptree.runtimes.workspace import Workspace
 from acptree.state.claims import once_free
 from acptree.state.subagents import SubagentFiles
 from acptree.supervision.actor import Actor, stop_together

@@ -15,8 +15,8 @@ from acptree.actors.session.turns import Turns
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure, invalid_params
 from acptree.protocol.jsonrpc.pending import Disconnected
-from acptree.runtimes.interface import Engine
-from acptree.runtimes.workspace import Workspace, require_folder
+from acptree.runtimes.interface.engine import Engine
+from acptree.runtimes.interface.workspace import Workspace, require_folder
 from acptree.supervision.actor import root_cause
 
 EXIT_SECONDS = 3  # in which an engine whose output has ended says why

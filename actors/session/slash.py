@@ -7,9 +7,9 @@ from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.protocol.text import fenced
-from acptree.runtimes.files import Conversation
-from acptree.runtimes.interface import Engine
-from acptree.runtimes.turn import Turn
+from acptree.runtimes.interface.engine import Engine
+from acptree.runtimes.interface.files import Conversation
+from acptree.runtimes.interface.turn import Turn
 
 SetOption = Callable[[str, str], Awaitable[None]]
 

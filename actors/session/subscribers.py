@@ -12,7 +12,7 @@ from acptree.actors.session.snapshot import Snapshot
 from acptree.protocol import events as ev
 from acptree.protocol.questions import Form, Permission
 from acptree.protocol.transport.lines import HIGH_WATER_BYTES
-from acptree.runtimes.interface import Client
+from acptree.runtimes.interface.session import Client
 
 UNSEEN_NOTICES = 20
 # The engine waits for the controller alone, so another subscriber that falls this far behind is dropped.

@@ -28,8 +28,8 @@ from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.jsonrpc.pending import Disconnected
-from acptree.runtimes.interface import Start
-from acptree.runtimes.turn import NotWanted, Turn
+from acptree.runtimes.interface.engine import Start
+from acptree.runtimes.interface.turn import NotWanted, Turn
 from acptree.supervision.timer import Timer
 from acptree.supervision.watched import Watched
 

@@ -21,7 +21,7 @@ from acptree.conformance.reports.stored import read_report, to_json
 from acptree.conformance.results import Report
 from acptree.conformance.runner import run_suite
 from acptree.conformance.selection import read_baseline, select
-from acptree.runtimes.settings import seconds
+from acptree.runtimes.interface.settings import seconds
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from acptree.cli.parser import Parser
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.transport.lines import Lines
 from acptree.protocol.transport.websocket import trusted_roots
-from acptree.runtimes.settings import seconds
+from acptree.runtimes.interface.settings import seconds
 from acptree.supervision.process.pipes import take_stdio
 
 DESCRIPTION = """Joins an editor, on standard input and output, to an ACP server over WebSocket.

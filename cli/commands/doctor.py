@@ -20,8 +20,8 @@ from acptree.protocol.text import printable
 from acptree.protocol.trace.redact import Redactor, keys_among, without
 from acptree.runtimes.acp.process import AgentProcess, Services
 from acptree.runtimes.discovery.node import Machine, NotInstalled, chosen_program
+from acptree.runtimes.interface.spec import Finder, Found, Place
 from acptree.runtimes.registry import finders, spec_of
-from acptree.runtimes.spec import Finder, Found, Place
 from acptree.supervision.actor import Actor, supervising
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, adopt_orphans

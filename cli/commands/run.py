@@ -13,9 +13,9 @@ from acptree.cli.parser import Parser, split_command
 from acptree.cli.running.order import FAILED, Order
 from acptree.cli.terminal.piped import PipedInput
 from acptree.runtimes.discovery import node
+from acptree.runtimes.interface.settings import word
+from acptree.runtimes.interface.spec import Serving
 from acptree.runtimes.registry import ENGINES
-from acptree.runtimes.settings import word
-from acptree.runtimes.spec import Serving
 from acptree.supervision.process.spawn import adopt_orphans
 
 if TYPE_CHECKING:

@@ -20,9 +20,9 @@ from acptree.cli import flags, tokens
 from acptree.cli.commands import agent, stdio
 from acptree.cli.parser import Parser
 from acptree.protocol.transport.http_auth import ACP_PATH, AccessPolicy
+from acptree.runtimes.interface.settings import seconds, suggestion
+from acptree.runtimes.interface.spec import Errand, Serving
 from acptree.runtimes.registry import ENGINES
-from acptree.runtimes.settings import seconds, suggestion
-from acptree.runtimes.spec import Errand, Serving
 from acptree.supervision.actor import Actor, ChildFailed, ChildSpec, root_cause
 from acptree.supervision.clock import AwakeClock
 from acptree.supervision.process.spawn import adopt_orphans

@@ -15,9 +15,9 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.text import printable
 from acptree.protocol.trace.redact import keys_among, without
 from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.interface.settings import suggestion
+from acptree.runtimes.interface.spec import Place
 from acptree.runtimes.registry import finders, spec_of
-from acptree.runtimes.settings import suggestion
-from acptree.runtimes.spec import Place
 
 DESCRIPTION = """Sets an editor up to use the engines that are installed, or pi to use other agents.
 

@@ -12,8 +12,8 @@ from acptree.cli import flags
 from acptree.cli.parser import Parser, own_command, split_command
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine, chosen_program
+from acptree.runtimes.interface.spec import Errand, Invocation, Serving
 from acptree.runtimes.registry import spec_of
-from acptree.runtimes.spec import Errand, Invocation, Serving
 from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
 
 if TYPE_CHECKING:

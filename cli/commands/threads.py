@@ -20,7 +20,7 @@ from acptree.cli.terminal.screen import console
 from acptree.protocol.jsonrpc.errors import NOT_FOUND, Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import printable
-from acptree.runtimes.settings import suggestion
+from acptree.runtimes.interface.settings import suggestion
 from acptree.supervision.actor import root_cause
 
 DESCRIPTION = """Lists and steers the threads of all your running adapters. An ID is any unique prefix.

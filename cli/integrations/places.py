@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine
-from acptree.runtimes.spec import Finder, Place
+from acptree.runtimes.interface.spec import Finder, Place
 
 BARE_PATH = "/usr/local/bin:/usr/bin:/bin"
 

@@ -15,7 +15,7 @@ from acptree.cli.running.order import Order, Result
 from acptree.cli.terminal.turn_printer import Approver, TextConsole
 from acptree.protocol.jsonrpc.errors import NOT_FOUND, Failure, RpcError, as_failure
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.interface import Runtime
+from acptree.runtimes.interface.runtime import Runtime
 from acptree.supervision.process.spawn import Spawned
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from acptree.protocol.jsonrpc.errors import METHOD_NOT_FOUND, Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Awaited, Disconnected
 from acptree.protocol.questions import Form, Permission
-from acptree.runtimes.workspace import Original, Workspace
+from acptree.runtimes.interface.workspace import Original, Workspace
 
 CLIENT = read_client({"protocolVersion": 1, "clientCapabilities": {"session": {"notices": {}}}})
 CANCEL_SECONDS = 3

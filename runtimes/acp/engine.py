@@ -27,9 +27,10 @@ from acptree.runtimes.acp.options import Pickers
 from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.sign_in import SignIn
 from acptree.runtimes.acp.thread_notes import Note, ThreadNotes
-from acptree.runtimes.interface import Engine, Host, Start
-from acptree.runtimes.turn import Turn
-from acptree.runtimes.workspace import Workspace
+from acptree.runtimes.interface.engine import Engine, Start
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.turn import Turn
+from acptree.runtimes.interface.workspace import Workspace
 from acptree.state.claims import Claim
 from acptree.supervision.process.spawn import Launch
 

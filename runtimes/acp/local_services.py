@@ -15,7 +15,7 @@ from acptree.protocol.acp import requests
 from acptree.protocol.jsonrpc.errors import NOT_FOUND, Failure, invalid_params
 from acptree.protocol.jsonrpc.framing import MAX_MESSAGE_BYTES, Json
 from acptree.runtimes.acp.process import Services
-from acptree.runtimes.workspace import Workspace
+from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import TEMPORARY
 from acptree.supervision.process.actor import ChildProcess

@@ -13,8 +13,8 @@ from acptree.protocol.jsonrpc.peer import CLIENT, Peer, Request
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.trace.recorder import traced
 from acptree.protocol.transport.lines import Lines
-from acptree.runtimes.failures import exit_failure, within
-from acptree.runtimes.interface import Channel
+from acptree.runtimes.interface.failures import exit_failure, within
+from acptree.runtimes.interface.session import Channel
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Policy, Restart
 from acptree.supervision.process.actor import ChildProcess

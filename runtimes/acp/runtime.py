@@ -20,8 +20,10 @@ from acptree.runtimes.acp.greeting import relayed_greeting
 from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.sign_in import SignIn
 from acptree.runtimes.acp.thread_notes import ThreadNotes
-from acptree.runtimes.interface import Channel, Client, Engine, Host, Runtime
-from acptree.runtimes.workspace import Workspace
+from acptree.runtimes.interface.engine import Engine
+from acptree.runtimes.interface.runtime import Runtime
+from acptree.runtimes.interface.session import Channel, Client, Host
+from acptree.runtimes.interface.workspace import Workspace
 from acptree.state.claims import Claim
 from acptree.state.files import state_folder
 from acptree.supervision.actor import Actor, ChildSpec

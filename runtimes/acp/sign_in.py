@@ -4,7 +4,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from acptree.runtimes.acp.process import AgentProcess
-from acptree.runtimes.interface import Channel
+from acptree.runtimes.interface.session import Channel
 
 
 class SignIn:

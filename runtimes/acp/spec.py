@@ -10,13 +10,13 @@ from acptree.protocol.identity import LOGIN_FLAG
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.runtimes.discovery.npm import Package, find_program
-from acptree.runtimes.npm_engines import add_place_flags, find_install
-from acptree.runtimes.settings import SettingsParser
-from acptree.runtimes.spec import EngineSpec, Errand, Finder, Invocation, Place, Serving
+from acptree.runtimes.discovery.npm_flags import add_place_flags, find_install
+from acptree.runtimes.interface.settings import SettingsParser
+from acptree.runtimes.interface.spec import EngineSpec, Errand, Finder, Invocation, Place, Serving
 from acptree.supervision.process.spawn import Launch
 
 if TYPE_CHECKING:
-    from acptree.runtimes.interface import Runtime
+    from acptree.runtimes.interface.runtime import Runtime
 
 
 def launch_of(parser: SettingsParser, command: Sequence[str], keep: frozenset[str], machine: Machine) -> Launch:

@@ -10,7 +10,7 @@ from acptree.protocol.events import ThreadInfo
 from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.protocol.structure import lenient
-from acptree.runtimes.workspace import same_folder
+from acptree.runtimes.interface.workspace import same_folder
 from acptree.state.files import file_name, matching, write_private
 
 log = logging.getLogger(__name__)

@@ -24,14 +24,15 @@ from acptree.runtimes.atomic.translate import AtomicTranslator
 from acptree.runtimes.atomic.workflows import consent, slash
 from acptree.runtimes.atomic.workflows.command import WORKFLOW_COMMANDS, WorkflowCommand
 from acptree.runtimes.atomic.workflows.tracker import WorkflowTracker
-from acptree.runtimes.interface import Host, Start
+from acptree.runtimes.interface.engine import Start
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.turn import Turn
+from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi_rpc.client import Refused
 from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.records import State
 from acptree.runtimes.pi_rpc.subagents import Beginning
-from acptree.runtimes.turn import Turn
-from acptree.runtimes.workspace import Workspace
 from acptree.state.notes import Note, Notes
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess

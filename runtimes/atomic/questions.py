@@ -10,7 +10,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Field, FieldKind, Form
 from acptree.protocol.structure import strict
 from acptree.protocol.text import without_escapes
-from acptree.runtimes.interface import Host
+from acptree.runtimes.interface.session import Host
 from acptree.runtimes.pi_rpc import dialogs
 
 TOOL = "ask_user_question"

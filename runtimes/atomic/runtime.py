@@ -5,11 +5,13 @@ from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import unknown_thread
 from acptree.runtimes.atomic.launch import AtomicConfig
 from acptree.runtimes.atomic.store import AtomicStore
-from acptree.runtimes.bridge import TRANSPORTS
-from acptree.runtimes.interface import Engine, Host, Runtime
+from acptree.runtimes.interface.bridge import TRANSPORTS
+from acptree.runtimes.interface.engine import Engine
+from acptree.runtimes.interface.runtime import Runtime
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.workspace import Workspace, require_folder
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.sign_in import auth_state
-from acptree.runtimes.workspace import Workspace, require_folder
 from acptree.state.notes import Note, Notes
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Intensity, Policy, Restart

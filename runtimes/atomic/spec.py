@@ -6,12 +6,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from acptree.runtimes.atomic.launch import ATOMIC, MANAGED_FLAGS, AtomicConfig, cluster_folders
+from acptree.runtimes.interface.settings import SettingsParser, boolean, seconds
+from acptree.runtimes.interface.spec import Errand, Invocation, Serving
 from acptree.runtimes.pi_rpc.spec import add_shared_flags, shared_config, shared_spec, sign_in
-from acptree.runtimes.settings import SettingsParser, boolean, seconds
-from acptree.runtimes.spec import Errand, Invocation, Serving
 
 if TYPE_CHECKING:
-    from acptree.runtimes.interface import Runtime
+    from acptree.runtimes.interface.runtime import Runtime
 
 
 def _argument_list(text: str) -> tuple[str, ...]:

@@ -17,12 +17,12 @@ from acptree.protocol.structure import lenient
 from acptree.protocol.text import title_from
 from acptree.protocol.transport.lines import Lines
 from acptree.runtimes.atomic.replies import if_known
-from acptree.runtimes.failures import exit_failure
-from acptree.runtimes.interface import Runtime
-from acptree.runtimes.pages import Listed, Pages, listed
+from acptree.runtimes.interface.failures import exit_failure
+from acptree.runtimes.interface.pages import Listed, Pages, listed
+from acptree.runtimes.interface.runtime import Runtime
+from acptree.runtimes.interface.workspace import same_folder
 from acptree.runtimes.pi_rpc.client import PiClient
 from acptree.runtimes.pi_rpc.launch import PiConfig
-from acptree.runtimes.workspace import same_folder
 from acptree.state.notes import Note, Notes
 from acptree.supervision.blocking import off_loop
 

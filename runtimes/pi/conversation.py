@@ -9,8 +9,8 @@ import attrs
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import title_from
-from acptree.runtimes.files import StoredPrompt
-from acptree.runtimes.permission_modes import Mode
+from acptree.runtimes.interface.files import StoredPrompt
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.pi import session_files
 from acptree.runtimes.pi_rpc.content import text_in
 from acptree.runtimes.pi_rpc.entries import branch

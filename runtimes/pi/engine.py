@@ -12,7 +12,9 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
-from acptree.runtimes.interface import Host, Start
+from acptree.runtimes.interface.engine import Start
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi import hold, session_files
 from acptree.runtimes.pi.conversation import PiConversation
 from acptree.runtimes.pi.launch import held_launch
@@ -23,7 +25,6 @@ from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.records import State
 from acptree.runtimes.pi_rpc.translate import REPLAY_BATCH
-from acptree.runtimes.workspace import Workspace
 from acptree.state.notes import Note
 from acptree.state.subagents import SubagentFiles
 from acptree.supervision.blocking import off_loop

@@ -6,7 +6,7 @@ from contextlib import suppress
 import trio
 
 from acptree.protocol.jsonrpc.framing import encode
-from acptree.runtimes.interface import Host
+from acptree.runtimes.interface.session import Host
 from acptree.runtimes.pi.launch import held_launch
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.supervision.blocking import off_loop

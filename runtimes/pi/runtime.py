@@ -5,15 +5,17 @@ from functools import partial
 from acptree.protocol.acp.initialize import AuthState, Features, Login
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import invalid_params, unknown_thread
-from acptree.runtimes.bridge import TRANSPORTS
-from acptree.runtimes.interface import Engine, Host, Runtime
-from acptree.runtimes.pages import Pages
+from acptree.runtimes.interface.bridge import TRANSPORTS
+from acptree.runtimes.interface.engine import Engine
+from acptree.runtimes.interface.pages import Pages
+from acptree.runtimes.interface.runtime import Runtime
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.workspace import Workspace, require_folder
 from acptree.runtimes.pi import session_files
 from acptree.runtimes.pi.store import Store
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.sign_in import auth_state
 from acptree.runtimes.stored_modes import keep_mode, kept_mode
-from acptree.runtimes.workspace import Workspace, require_folder
 from acptree.state.notes import Note
 from acptree.state.subagents import SubagentFiles
 from acptree.supervision.blocking import off_loop

@@ -3,14 +3,14 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from acptree.runtimes.interface.settings import SettingsParser, boolean, seconds
+from acptree.runtimes.interface.spec import Errand, Invocation, Serving
 from acptree.runtimes.pi.launch import held_launch
 from acptree.runtimes.pi_rpc.launch import MANAGED_FLAGS, PI
 from acptree.runtimes.pi_rpc.spec import add_shared_flags, shared_config, shared_spec, sign_in
-from acptree.runtimes.settings import SettingsParser, boolean, seconds
-from acptree.runtimes.spec import Errand, Invocation, Serving
 
 if TYPE_CHECKING:
-    from acptree.runtimes.interface import Runtime
+    from acptree.runtimes.interface.runtime import Runtime
 
 
 def _add_flags(parser: SettingsParser) -> None:

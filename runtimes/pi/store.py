@@ -9,10 +9,10 @@ import attrs
 
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.runtimes.pages import Listed, listed
+from acptree.runtimes.interface.pages import Listed, listed
+from acptree.runtimes.interface.workspace import same_folder
 from acptree.runtimes.pi import session_files
 from acptree.runtimes.pi_rpc.launch import PiConfig
-from acptree.runtimes.workspace import same_folder
 from acptree.state.notes import Note, Notes
 
 

@@ -6,7 +6,7 @@ import trio
 
 from acptree.protocol.events import Notice
 from acptree.runtimes.discovery import node
-from acptree.runtimes.interface import Host
+from acptree.runtimes.interface.session import Host
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess

@@ -16,7 +16,7 @@ from acptree.protocol.jsonrpc.framing import MALFORMED, BadFrame, Json, Oversize
 from acptree.protocol.jsonrpc.pending import PendingCalls
 from acptree.protocol.structure import lenient
 from acptree.protocol.transport.lines import Outbox, Transport
-from acptree.runtimes.failures import within
+from acptree.runtimes.interface.failures import within
 from acptree.runtimes.pi_rpc.records import State
 
 log = logging.getLogger(__name__)

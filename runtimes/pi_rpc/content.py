@@ -7,7 +7,7 @@ from typing import Any
 
 from acptree.protocol.events import Block, Image, Resource
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.prompt_text import as_text, prompt_text, slash_command
+from acptree.runtimes.interface.prompt_text import as_text, prompt_text, slash_command
 
 # `session.mjs` takes what follows this off a command, and puts it back once pi has expanded that.
 ATTACHED = "\n\n[Sent with the command]\n"

@@ -8,7 +8,7 @@ from acptree.protocol.events import Choice
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Field, FieldKind, Form
 from acptree.protocol.text import without_escapes
-from acptree.runtimes.interface import Host
+from acptree.runtimes.interface.session import Host
 
 # The last is Atomic's.
 METHODS = ("select", "confirm", "input", "editor", "questionnaire")

@@ -15,10 +15,14 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.text import title_from
-from acptree.runtimes.delegation import Handover
-from acptree.runtimes.files import CALLERS
-from acptree.runtimes.interface import Engine, Host, Start
-from acptree.runtimes.permission_modes import Mode
+from acptree.runtimes.interface.delegation import Handover
+from acptree.runtimes.interface.engine import Engine, Start
+from acptree.runtimes.interface.files import CALLERS
+from acptree.runtimes.interface.permission_modes import Mode
+from acptree.runtimes.interface.prompt_text import slash_command
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.turn import Turn
+from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi_rpc import calls, dialogs, slash, trust
 from acptree.runtimes.pi_rpc.client import Refused
 from acptree.runtimes.pi_rpc.content import to_prompt
@@ -30,9 +34,6 @@ from acptree.runtimes.pi_rpc.records import HookCall, State
 from acptree.runtimes.pi_rpc.search_tools import search_tools
 from acptree.runtimes.pi_rpc.tools import Tool
 from acptree.runtimes.pi_rpc.translate import Translator
-from acptree.runtimes.prompt_text import slash_command
-from acptree.runtimes.turn import Turn
-from acptree.runtimes.workspace import Workspace
 from acptree.state.claims import Claim
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess

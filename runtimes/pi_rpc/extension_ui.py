@@ -10,7 +10,7 @@ from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.framing import MALFORMED, Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.text import from_terminal
-from acptree.runtimes.interface import Host
+from acptree.runtimes.interface.session import Host
 from acptree.runtimes.pi_rpc import dialogs
 from acptree.runtimes.pi_rpc.client import PiClient
 from acptree.runtimes.pi_rpc.widgets import Widgets

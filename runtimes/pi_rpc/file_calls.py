@@ -5,7 +5,7 @@ from collections.abc import Callable
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.files import Files
+from acptree.runtimes.interface.files import Files
 from acptree.runtimes.pi_rpc.tools import SHELLS, Tool, whole_or_excerpts
 from acptree.runtimes.pi_rpc.translate import Translator
 

@@ -6,8 +6,8 @@ import trio
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.gate import Gate
-from acptree.runtimes.permission_modes import Mode
+from acptree.runtimes.interface.gate import Gate
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.pi_rpc.client import PiClient
 from acptree.runtimes.pi_rpc.records import SessionFacts
 

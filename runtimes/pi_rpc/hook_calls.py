@@ -9,14 +9,14 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.structure import lenient
 from acptree.protocol.text import fenced, title_from
-from acptree.runtimes.files import Files
+from acptree.runtimes.interface.files import Files
+from acptree.runtimes.interface.workspace import same_folder
 from acptree.runtimes.pi_rpc import file_calls
 from acptree.runtimes.pi_rpc.mcp_tools import McpTools
 from acptree.runtimes.pi_rpc.records import HookCall
 from acptree.runtimes.pi_rpc.subagents import Subagents
 from acptree.runtimes.pi_rpc.tools import Spilled, Tool
 from acptree.runtimes.pi_rpc.translate import Translator
-from acptree.runtimes.workspace import same_folder
 
 UNROUTED = (
     "acptree cannot reach the file tools of this engine, so they work on the disk.\n"

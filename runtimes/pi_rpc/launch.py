@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.discovery.npm import Package, Program, find_program
-from acptree.runtimes.permission_modes import Mode
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.supervision.process.exempt import EXEMPT
 from acptree.supervision.process.spawn import Launch
 

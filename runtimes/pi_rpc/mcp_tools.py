@@ -11,10 +11,10 @@ from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
-from acptree.runtimes.bridge import Bridge, Offer, Result
-from acptree.runtimes.interface import Host
+from acptree.runtimes.interface.bridge import Bridge, Offer, Result
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi_rpc.launch import PiConfig
-from acptree.runtimes.workspace import Workspace
 
 HOW_TO_ALLOW = "To allow them, add --mcp to the agent's arguments in your editor, or set PI_ACP_ENABLE_MCP=true there."
 

@@ -16,9 +16,9 @@ from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.structure import lenient
 from acptree.protocol.trace.recorder import traced
 from acptree.protocol.transport.lines import Lines
-from acptree.runtimes.failures import exit_failure
-from acptree.runtimes.gate import Gate
-from acptree.runtimes.interface import Host
+from acptree.runtimes.interface.failures import exit_failure
+from acptree.runtimes.interface.gate import Gate
+from acptree.runtimes.interface.session import Host
 from acptree.runtimes.pi_rpc import diagnostics, hook
 from acptree.runtimes.pi_rpc.client import PiClient
 from acptree.runtimes.pi_rpc.extension_ui import Answer, ExtensionUi

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from acptree.protocol.events import Block, Command, Link
 from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.protocol.structure import lenient
-from acptree.runtimes.interface import Host
+from acptree.runtimes.interface.session import Host
 from acptree.runtimes.pi_rpc import diagnostics, trust
 from acptree.runtimes.pi_rpc.client import Refused
 from acptree.runtimes.pi_rpc.hook import CHANNEL

@@ -8,11 +8,11 @@ from functools import partial
 from acptree.protocol.identity import LOGIN_FLAG, NAME, VERSION
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.npm import Package
-from acptree.runtimes.npm_engines import add_place_flags, find_install
-from acptree.runtimes.permission_modes import Mode
+from acptree.runtimes.discovery.npm_flags import add_place_flags, find_install
+from acptree.runtimes.interface.permission_modes import Mode
+from acptree.runtimes.interface.settings import SettingsParser, word
+from acptree.runtimes.interface.spec import EngineSpec, Errand, Finder, Invocation, Place, Serving
 from acptree.runtimes.pi_rpc.launch import PiConfig
-from acptree.runtimes.settings import SettingsParser, word
-from acptree.runtimes.spec import EngineSpec, Errand, Finder, Invocation, Place, Serving
 
 
 def shared_spec(

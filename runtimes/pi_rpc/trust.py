@@ -6,7 +6,7 @@ from pathlib import Path
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.questions import Field, FieldKind, Form
-from acptree.runtimes.interface import Host
+from acptree.runtimes.interface.session import Host
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.process import PiProcess
 

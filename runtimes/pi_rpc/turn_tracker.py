@@ -8,11 +8,11 @@ from acptree.protocol.events import Outcome, StopReason
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.structure import lenient
-from acptree.runtimes.interface import Host
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.pi_rpc.client import PiClient, Refused
 from acptree.runtimes.pi_rpc.content import provider_error, text_in
 from acptree.runtimes.pi_rpc.records import State
-from acptree.runtimes.turn import Turn
 from acptree.supervision.watched import Watched
 
 _BUSY = re.compile(r"already processing|compaction is in progress", re.IGNORECASE)

@@ -11,7 +11,7 @@ from acptree.protocol.structure import lenient
 from acptree.protocol.trace.recorder import traced
 from acptree.protocol.trace.redact import conceal
 from acptree.protocol.transport.lines import Lines
-from acptree.runtimes.failures import within
+from acptree.runtimes.interface.failures import within
 from acptree.runtimes.zcode.account.account import Account
 from acptree.runtimes.zcode.questions import Questions
 from acptree.runtimes.zcode.records import Asked, TokenRequest, TurnError

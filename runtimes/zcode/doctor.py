@@ -10,9 +10,9 @@ from acptree.protocol.events import Event, Outcome
 from acptree.protocol.jsonrpc.errors import as_failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Form, Permission
-from acptree.runtimes.interface import Start
-from acptree.runtimes.permission_modes import Mode
-from acptree.runtimes.workspace import Workspace
+from acptree.runtimes.interface.engine import Start
+from acptree.runtimes.interface.permission_modes import Mode
+from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.zcode.account.account import CODING, START
 from acptree.runtimes.zcode.config import ZCodeConfig
 from acptree.runtimes.zcode.engine import ZCodeEngine

@@ -12,10 +12,11 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import INTERNAL_ERROR, Failure, invalid_params
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.structure import lenient
-from acptree.runtimes.failures import exit_failure
-from acptree.runtimes.interface import Engine, Host, Start
-from acptree.runtimes.turn import Turn
-from acptree.runtimes.workspace import Workspace
+from acptree.runtimes.interface.engine import Engine, Start
+from acptree.runtimes.interface.failures import exit_failure
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.turn import Turn
+from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.zcode import requests, translate
 from acptree.runtimes.zcode.account.account import Account
 from acptree.runtimes.zcode.client import BUSY, NO_MODEL, Refused

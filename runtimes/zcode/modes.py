@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from acptree.runtimes.permission_modes import Mode
+from acptree.runtimes.interface.permission_modes import Mode
 
 NATIVE_NAME = {Mode.PLAN: "plan", Mode.ASK: "build", Mode.ACCEPT_EDITS: "edit", Mode.FULL: "yolo"}
 BY_NATIVE_NAME = {name: mode for mode, name in NATIVE_NAME.items()}

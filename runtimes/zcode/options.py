@@ -10,7 +10,7 @@ from acptree.protocol.events import Choice, Option, Options
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.structure import lenient
-from acptree.runtimes.permission_modes import Mode
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.zcode.client import ZCodeClient
 from acptree.runtimes.zcode.models import Model, model_id, pickers, read_levels, read_models, to_json
 from acptree.runtimes.zcode.modes import BY_NATIVE_NAME, NATIVE_NAME, Permissions

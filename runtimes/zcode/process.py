@@ -16,9 +16,9 @@ from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.structure import lenient
 from acptree.protocol.text import title_from
 from acptree.protocol.trace.redact import ServerSecrets, conceal, without
-from acptree.runtimes.interface import Host
-from acptree.runtimes.permission_modes import Mode
-from acptree.runtimes.workspace import Workspace, same_folder
+from acptree.runtimes.interface.permission_modes import Mode
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.workspace import Workspace, same_folder
 from acptree.runtimes.zcode import requests, translate
 from acptree.runtimes.zcode.account.account import Account
 from acptree.runtimes.zcode.client import NOT_LOADED, OPENING_SECONDS, Refused, ZCodeClient

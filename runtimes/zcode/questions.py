@@ -10,7 +10,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Request
 from acptree.protocol.questions import Field, FieldKind, Form, Permission, PermissionOption, Verdict
 from acptree.protocol.structure import lenient
-from acptree.runtimes.interface import Host
+from acptree.runtimes.interface.session import Host
 from acptree.runtimes.zcode import tools
 from acptree.runtimes.zcode.records import Asked, Question
 

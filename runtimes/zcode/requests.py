@@ -11,9 +11,9 @@ from acptree.protocol.identity import NAME
 from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.structure import unstructure
-from acptree.runtimes import prompt_text
-from acptree.runtimes.turn import Turn
-from acptree.runtimes.workspace import Workspace
+from acptree.runtimes.interface import prompt_text
+from acptree.runtimes.interface.turn import Turn
+from acptree.runtimes.interface.workspace import Workspace
 
 # These tools need a scheduler in the host, which only ZCode Desktop has.
 _SCHEDULING_TOOLS = ("CronCreate", "CronList", "CronUpdate", "CronDelete", "CronPauseSelf")

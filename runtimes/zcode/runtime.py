@@ -5,9 +5,11 @@ from contextlib import suppress
 from acptree.protocol.acp.initialize import AuthState, Features, Login
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.runtimes.interface import Engine, Host, Runtime
-from acptree.runtimes.pages import Pages
-from acptree.runtimes.workspace import Workspace
+from acptree.runtimes.interface.engine import Engine
+from acptree.runtimes.interface.pages import Pages
+from acptree.runtimes.interface.runtime import Runtime
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.zcode.config import ZCodeConfig
 from acptree.runtimes.zcode.store import Binding, delete_thread, stored_threads, threads_folder
 from acptree.supervision.blocking import off_loop

@@ -6,16 +6,16 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from acptree.runtimes.discovery.node import Machine
-from acptree.runtimes.permission_modes import Mode
-from acptree.runtimes.settings import SettingsParser, boolean, suggestion, word
-from acptree.runtimes.spec import EngineSpec, Errand, Finder, Found, Invocation, Place, Serving
+from acptree.runtimes.interface.permission_modes import Mode
+from acptree.runtimes.interface.settings import SettingsParser, boolean, suggestion, word
+from acptree.runtimes.interface.spec import EngineSpec, Errand, Finder, Found, Invocation, Place, Serving
 from acptree.runtimes.zcode import reports
 from acptree.runtimes.zcode.config import GONE_MODELS, ZCodeConfig
 from acptree.runtimes.zcode.install.locate import ELECTRON, find_install
 from acptree.runtimes.zcode.modes import BY_NATIVE_NAME, Permissions
 
 if TYPE_CHECKING:
-    from acptree.runtimes.interface import Runtime
+    from acptree.runtimes.interface.runtime import Runtime
 
 SIGN_IN = "sign in to ZCode Desktop, or add a provider there; then `acptree zcode doctor` checks the account"
 

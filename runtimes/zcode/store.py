@@ -19,8 +19,8 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.structure import lenient, named
 from acptree.protocol.text import is_path
 from acptree.runtimes.discovery.node import Machine
-from acptree.runtimes.pages import Listed, listed
-from acptree.runtimes.workspace import Workspace, require_folder, same_folder
+from acptree.runtimes.interface.pages import Listed, listed
+from acptree.runtimes.interface.workspace import Workspace, require_folder, same_folder
 from acptree.runtimes.zcode.install.json_files import BadFile, read_object
 from acptree.runtimes.zcode.records import Selection
 from acptree.state.claims import Claim

@@ -10,8 +10,8 @@ from attrs import define, field
 from acptree.protocol.events import Notice, Outcome, Severity, StopReason
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.structure import lenient
-from acptree.runtimes.interface import Host
-from acptree.runtimes.turn import Turn
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.zcode.records import SessionUpdate, TurnError, TurnEvent
 from acptree.supervision.watched import Watched
 

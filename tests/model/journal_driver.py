@@ -18,7 +18,7 @@ from acptree.project.undo import Undoer
 from acptree.protocol.acp.initialize import read_client
 from acptree.protocol.events import Notice
 from acptree.protocol.jsonrpc.errors import RpcError
-from acptree.runtimes.files import StoredPrompt
+from acptree.runtimes.interface.files import StoredPrompt
 from acptree.supervision.blocking import USE_THREADS
 from tests.support.editor import PLAIN
 from tests.support.projects import GIT_ENV

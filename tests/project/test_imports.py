@@ -8,7 +8,7 @@ CHECK = Path(__file__).parents[2] / "scripts/check_imports.py"
 def test_the_import_check_names_each_import_that_points_the_wrong_way(tmp_path):
     sources = {
         "runtimes/a.py": "from acptree.protocol import events\ndef f():\n    from acptree import actors\n",
-        "actors/b.py": "import acptree.runtimes.pi.engine\nfrom acptree.runtimes.interface import Engine\n",
+        "actors/b.py": "import acptree.runtimes.pi.engine\nfrom acptree.runtimes.interface.engine import Engine\n",
     }
     for name, text in sources.items():
         (tmp_path / name).parent.mkdir()

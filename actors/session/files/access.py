@@ -13,9 +13,9 @@ from acptree.project.git import Git, Stopped
 from acptree.project.journal import Journal
 from acptree.project.scope import Scope
 from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.discovery.engine_folders import engine_folders
 from acptree.runtimes.discovery.node import Machine, chosen_program
-from acptree.runtimes.engine_folders import engine_folders
-from acptree.runtimes.interface import Engine
+from acptree.runtimes.interface.engine import Engine
 from acptree.supervision.blocking import off_loop
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ import attrs
 from acptree.project.records import Turn
 from acptree.project.tidy import FORGOTTEN
 from acptree.project.undo import Undoer, Work
-from acptree.runtimes.files import StoredPrompt
+from acptree.runtimes.interface.files import StoredPrompt
 
 # A prompt's time is cut off at the millisecond.
 _ROUNDING_SECONDS = 0.001

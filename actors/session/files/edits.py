@@ -22,7 +22,7 @@ from acptree.project.text_files import NotText
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.text import coded
-from acptree.runtimes.files import Written
+from acptree.runtimes.interface.files import Written
 from acptree.supervision.blocking import off_loop
 
 CHANGED = "{} has changed since you last read or wrote it, so it was not written. Read it again first."

@@ -15,8 +15,8 @@ from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.text import title_from
-from acptree.runtimes.interface import Engine
-from acptree.runtimes.turn import Turn
+from acptree.runtimes.interface.engine import Engine
+from acptree.runtimes.interface.turn import Turn
 from acptree.supervision.actor import Actor
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from acptree.project.spans import ALIVE_SECONDS, Locked
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.text import coded
-from acptree.runtimes.files import CALLERS
+from acptree.runtimes.interface.files import CALLERS
 from acptree.supervision.actor import Actor
 from acptree.supervision.timer import Timer
 from acptree.supervision.watched import Watched

@@ -22,8 +22,8 @@ from acptree.project.scope import moved_files
 from acptree.project.seen import Seen
 from acptree.protocol import events as ev
 from acptree.protocol.text import coded
-from acptree.runtimes.files import Written
-from acptree.runtimes.interface import Engine
+from acptree.runtimes.interface.engine import Engine
+from acptree.runtimes.interface.files import Written
 from acptree.state.files import write_private
 from acptree.supervision.actor import Actor
 from acptree.supervision.blocking import off_loop

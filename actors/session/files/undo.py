@@ -26,7 +26,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.protocol.questions import Field, FieldKind, Form, PermissionOption, Verdict
 from acptree.protocol.text import is_path
-from acptree.runtimes.files import Conversation
+from acptree.runtimes.interface.files import Conversation
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from acptree.protocol.jsonrpc.errors import as_failure
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.atomic.workflows.run import STOPPED, Run, shown
 from acptree.runtimes.atomic.workflows.run_list import RunList
-from acptree.runtimes.interface import Host
-from acptree.runtimes.turn import Turn
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.turn import Turn
 from acptree.supervision.actor import ChildSpec
 from acptree.supervision.policy import Policy, Restart
 

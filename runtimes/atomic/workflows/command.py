@@ -9,8 +9,8 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.atomic.workflows import parse
 from acptree.runtimes.atomic.workflows.actor import QUIT_SECONDS, UNCONFIRMED_QUIT
+from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.pi_rpc.turn_tracker import TurnTracker
-from acptree.runtimes.turn import Turn
 
 WORKFLOW_COMMANDS = ("workflow", "workflows")
 # Any other first word after /workflow is the name of one to launch.

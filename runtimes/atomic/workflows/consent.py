@@ -2,7 +2,7 @@
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.atomic.workflows.command import WORKFLOW_COMMANDS, WorkflowCommand
-from acptree.runtimes.permission_modes import Mode
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.pi_rpc.calls import OUT_OF_REACH
 
 SUBAGENT_COMMANDS = ("run", "parallel", "chain", "run-chain")

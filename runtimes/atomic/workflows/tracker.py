@@ -15,10 +15,10 @@ from acptree.runtimes.atomic.workflows.command import WorkflowCommand
 from acptree.runtimes.atomic.workflows.parse import NOTICE, RunParser
 from acptree.runtimes.atomic.workflows.run import Run
 from acptree.runtimes.atomic.workflows.run_list import RunList
-from acptree.runtimes.interface import Host
+from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.pi_rpc.client import PiClient
 from acptree.runtimes.pi_rpc.turn_tracker import TurnTracker
-from acptree.runtimes.turn import Turn
 from acptree.supervision.watched import Watched
 
 # The end of a run starts a model turn within about 10 ms, unless notices are turned off or held back by an abort.

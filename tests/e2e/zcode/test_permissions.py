@@ -1,7 +1,7 @@
 import pytest
 
 from acptree.conformance.model import Call
-from acptree.runtimes.permission_modes import Mode
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.zcode.modes import Permissions
 from tests.support.editor import PLAIN, values
 from tests.support.lab import eventually

@@ -9,7 +9,7 @@ import pytest
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine
-from acptree.runtimes.workspace import Workspace
+from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.zcode.config import ZCodeConfig
 from acptree.runtimes.zcode.runtime import ZCodeRuntime
 from acptree.runtimes.zcode.store import Binding

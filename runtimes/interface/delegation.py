@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.gate import Gate
+from acptree.runtimes.interface.gate import Gate
 
 
 class Handover(NamedTuple):

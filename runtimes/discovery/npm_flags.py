@@ -2,8 +2,8 @@
 
 from acptree.runtimes.discovery.node import Machine, show_version
 from acptree.runtimes.discovery.npm import Package, find_program
-from acptree.runtimes.settings import SettingsParser
-from acptree.runtimes.spec import Found, Place
+from acptree.runtimes.interface.settings import SettingsParser
+from acptree.runtimes.interface.spec import Found, Place
 
 
 def add_place_flags(parser: SettingsParser, package: Package) -> None:

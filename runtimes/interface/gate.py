@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from acptree.protocol.calls import Call
-from acptree.runtimes.permission_modes import Mode
+from acptree.runtimes.interface.permission_modes import Mode
 
 
 class Gate(Protocol):

@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from acptree.runtimes.discovery.node import Machine
-from acptree.runtimes.settings import SettingsParser
+from acptree.runtimes.interface.settings import SettingsParser
 
 if TYPE_CHECKING:
-    from acptree.runtimes.interface import Runtime
+    from acptree.runtimes.interface.runtime import Runtime
     from acptree.supervision.process.spawn import Launch
 
 

@@ -6,8 +6,8 @@ from typing import Protocol
 from attrs import Factory, evolve, frozen
 
 from acptree.protocol.events import Block, Notice, Severity
-from acptree.runtimes.prompt_text import prompt_text, slash_command
-from acptree.runtimes.workspace import Original
+from acptree.runtimes.interface.prompt_text import prompt_text, slash_command
+from acptree.runtimes.interface.workspace import Original
 
 
 class NotWanted(Exception):

@@ -1,0 +1,112 @@
+"""What a session needs from the engine of one thread."""
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Iterable
+
+import trio
+
+from acptree.protocol.events import Event, StopReason
+from acptree.runtimes.interface.files import Conversation
+from acptree.runtimes.interface.session import Channel
+from acptree.runtimes.interface.turn import Turn
+from acptree.runtimes.interface.workspace import Workspace
+from acptree.supervision.process.spawn import Launch
+
+
+class Start(enum.Enum):
+    """Why an engine's process is being started."""
+
+    NEW = "new"  # for a new or forked thread
+    LOAD = "load"  # the editor opened a stored thread
+    RESTART = "restart"  # after an exit or /restart
+    WAKE = "wake"  # after a sleep
+
+
+class Engine(ABC):
+    """One thread. It outlives its processes, and holds the thread's claim until `release`.
+
+    Methods that talk to the process are called only between the start and the end of `run`. They raise Failure with
+    words for the user, or Disconnected if the process ends under them.
+    """
+
+    # Known from the start for a stored thread, and once `run` has started for a new one.
+    thread_id: str | None
+    workspace: Workspace
+    channel: Channel | None = None  # to its process, if that speaks ACP
+    conversation: Conversation | None = None
+    # Whether its calls wait for `Host.files`. If not, the journal follows their cards.
+    announces_calls = False
+    may_sleep = False  # whether `loses_nothing_asleep` can be true
+
+    @property
+    def own_paths(self) -> tuple[str, ...]:
+        """The folders and files in which it keeps its threads and settings. No undo touches those."""
+        return ()
+
+    @abstractmethod
+    async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
+        """Start a process, emit Options and Commands, report started, and read it. Ends only by raising why it did."""
+
+    @abstractmethod
+    def history(self) -> AsyncGenerator[Iterable[Event]]:
+        """The stored conversation in batches. It is called beside `run`, and may wait until that has started."""
+
+    @abstractmethod
+    async def prompt(self, turn: Turn) -> StopReason:
+        """Run a turn to its end, after its retries and whatever else holds it. Never sends a delivered prompt again."""
+
+    async def steer(self, turn: Turn) -> None:  # noqa: B027 (an engine that cannot steer does nothing)
+        """Offer a prompt to the turn that `prompt` is running, and `accept` it if it gets in.
+
+        One that does not must be refused by the time `prompt` returns. It then has a turn of its own.
+        """
+
+    @abstractmethod
+    async def abort(self) -> None:
+        """Ask the work to stop. Its end is still reported in the usual way, or the process is killed."""
+
+    async def remark(self, text: str) -> bool:
+        """Have the model read this before its next step. False has it added to the next prompt instead."""
+        return False
+
+    async def ping(self) -> None:  # noqa: B027 (an engine that cannot be asked is trusted)
+        """Return once the process has answered something, however long that takes. It is asked while a tool runs."""
+
+    @abstractmethod
+    async def set_option(self, option_id: str, value: str) -> None:
+        """Choose among the emitted Options, and emit them again."""
+
+    @property
+    def can_enforce_mode(self) -> bool:
+        """For an engine with a gate: whether it could put its calls to that. If not, full access has no picker."""
+        return True
+
+    async def enforce_mode(self) -> None:  # noqa: B027 (an engine that always asks the gate has nothing to do)
+        """The gate's mode has changed. Raising changes it back."""
+
+    async def refresh_options(self) -> None:  # noqa: B027 (most engines say when they change)
+        """Emit the Options as they are now. Called before a value that is not among them is refused."""
+
+    async def set_title(self, title: str) -> None:
+        """Store the title and emit it. Called only if the features offer it."""
+        raise NotImplementedError
+
+    async def store_title(self, title: str) -> bool:
+        """Like `set_title`, while there is no process. False if that needs one."""
+        return False
+
+    async def loses_nothing_asleep(self) -> bool:
+        """Whether its idle process could be stopped now and started again later, and the user would never know."""
+        return False
+
+    async def before_wake(self) -> None:  # noqa: B027 (most engines' threads have no other writer)
+        """Emit what has become of the stored thread during a sleep. What `run` then says again is not shown again."""
+
+    def ahead_of_time(self) -> Launch | None:
+        """What to start ahead of time for the next thread."""
+        return None
+
+    @abstractmethod
+    def release(self) -> None:
+        """Give up the claim. Every process has stopped."""

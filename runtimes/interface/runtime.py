@@ -1,0 +1,76 @@
+"""One kind of engine, with its settings and its stored threads."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Protocol
+
+from acptree.protocol.acp.initialize import AuthState, ClientCapabilities, Features
+from acptree.protocol.events import ThreadInfo
+from acptree.protocol.jsonrpc.errors import invalid_params
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.interface.engine import Engine
+from acptree.runtimes.interface.session import Channel, Client, Host
+from acptree.runtimes.interface.workspace import Workspace
+from acptree.supervision.actor import Actor
+from acptree.supervision.policy import Policy
+from acptree.supervision.process.actor import ChildProcess
+from acptree.supervision.process.spawn import Launch, Spawned
+
+# Starts a named process under a parent. The simulation has one of its own.
+Spawn = Callable[[Actor, str, Launch | Spawned], ChildProcess]
+
+
+class Lobby(Channel, Protocol):
+    """Takes one editor's messages that concern no open thread."""
+
+    async def greet(self, client: ClientCapabilities) -> tuple[Features, Json]:
+        """What the engine offers to this editor, and the result of `initialize` that says so."""
+
+
+class Runtime(ABC):
+    """One kind of engine, with its settings and its stored threads."""
+
+    name: str  # in lower case, as in `acptree NAME`
+    features: Features
+    policy: Policy  # its time to stop is how long an abort may take
+    # Starts a named process that serves no thread. Set before any method is called.
+    spawn: Callable[[str, Launch], ChildProcess]
+
+    # An engine that speaks ACP itself has this. It is given a connection's actor, and its editor.
+    lobby: Callable[[Actor, Client], Lobby] | None = None
+
+    @property
+    def id_space(self) -> str:
+        """Names the threads among which an id is unique, for the claims on them."""
+        return self.name
+
+    @abstractmethod
+    async def create(self, host: Host, workspace: Workspace) -> Engine: ...
+
+    @abstractmethod
+    async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
+        """Claim a stored thread. `workspace` is None when a request named the thread without loading it."""
+
+    async def fork_at(self, host: Host, thread_id: str, workspace: Workspace, cursor: str) -> Engine:
+        """Like `fork`, with the history up to a Cursor that was emitted."""
+        raise invalid_params("This agent announces no cursors, and forks only at the end of a thread.")
+
+    async def fork(self, host: Host, thread_id: str, workspace: Workspace) -> Engine:
+        """A new thread with a copy of the history. Called only if the features offer it."""
+        raise NotImplementedError
+
+    @abstractmethod
+    async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
+        """A page of stored threads, newest first, and the cursor of the next."""
+
+    @abstractmethod
+    async def delete(self, thread_id: str) -> None:
+        """Remove a thread that is not open here. An unknown id is no error."""
+
+    async def auth_state(self) -> AuthState:
+        """Whether a thread could be opened without signing in. It starts and changes nothing."""
+        return AuthState.UNKNOWN
+
+    async def rename(self, thread_id: str, title: str) -> bool:
+        """Set the title of a thread that is not open here. False has the thread opened for it."""
+        return False

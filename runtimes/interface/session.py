@@ -1,0 +1,102 @@
+"""What a session offers its engine."""
+
+from collections.abc import Awaitable, Mapping
+from typing import Any, Protocol
+
+from acptree.protocol.events import Event, Outcome
+from acptree.protocol.questions import Form, Permission
+from acptree.runtimes.interface.bridge import Bridge
+from acptree.runtimes.interface.delegation import Delegation
+from acptree.runtimes.interface.files import Files
+from acptree.runtimes.interface.gate import Gate
+from acptree.runtimes.interface.permission_modes import Mode
+from acptree.supervision.actor import Actor
+from acptree.supervision.process.actor import ChildProcess
+from acptree.supervision.process.spawn import Launch
+
+
+class Channel(Protocol):
+    """One end of an ACP connection, for the messages that pass through us unread."""
+
+    async def request(self, method: str, params: Any) -> Any: ...
+
+    def notify(self, method: str, params: Any) -> None: ...
+
+
+class Client(Protocol):
+    """An editor or a delegate's caller, as an engine that speaks ACP itself sees it."""
+
+    @property
+    def offers(self) -> Mapping[str, Any]:
+        """Its capabilities, as ACP v1 spells them."""
+
+    @property
+    def peer(self) -> Channel: ...
+
+
+class Spending(Protocol):
+    """The session's watch on what a thread spends, for an engine that can ask before each call of the model."""
+
+    @property
+    def budget(self) -> float | None: ...
+
+    def may_spend(self) -> bool:
+        """By the Usage that was last emitted. If not, the turn is being stopped."""
+
+
+class Host(Protocol):
+    """The session, as its engine sees it."""
+
+    @property
+    def actor(self) -> Actor:
+        """The parent for any further actors that the engine needs. They are stopped when `Engine.run` ends."""
+
+    @property
+    def has_forms(self) -> bool: ...
+
+    @property
+    def controller(self) -> Client | None: ...
+
+    @property
+    def files(self) -> Files: ...
+
+    def spawn(self, launch: Launch) -> ChildProcess:
+        """Start the engine's process. It is stopped when `Engine.run` ends."""
+
+    def adopt(self, launch: Launch) -> ChildProcess | None:
+        """Like `spawn`, with a process that was started ahead of time from an equal launch, if there is one."""
+
+    def writes(self, thread_id: str) -> None:
+        """Say that the process writes this stored thread, so that nobody else opens it before its tree is gone."""
+
+    def bridge(self) -> Bridge:
+        """A new bridge to MCP servers. They belong to the thread, and outlive `Engine.run`."""
+
+    def delegation(self) -> Delegation:
+        """The thread's delegates. They are stopped when `Engine.run` ends."""
+
+    def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> Gate:
+        """Have the session keep the thread's permission mode, which starts as the stored thread `stored_as` left it."""
+
+    @property
+    def spending(self) -> Spending: ...
+
+    def emit(self, event: Event) -> None: ...
+
+    def pace(self) -> Awaitable[None]:
+        """The engine's reader awaits this after each batch. It is a sign of life, and waits for a slow editor."""
+
+    def outdated(self) -> None:
+        """Have the process started again as soon as it is idle, and before the next prompt."""
+
+    def began(self) -> None:
+        """Report that work has begun, whether or not a prompt caused it."""
+
+    def ended(self, outcome: Outcome) -> None:
+        """Report the end of work that `began`. It is ignored while `Engine.prompt` runs, whose end is the turn's."""
+
+    async def permit(self, question: Permission) -> str | None:
+        """The id of the option chosen. None for anything else, a cancelled turn included. Cancelling withdraws it."""
+
+    async def fill(self, question: Form) -> dict[str, Any] | None:
+        """The checked answers, or None. An editor without forms is asked what permission requests can express."""
