@@ -64,7 +64,7 @@ async def _serve_terminals(
 ) -> None:
     await used.wait()
     await trio.sleep(LISTEN_DELAY)
-    from acptree.actors.local.terminal import serve_terminals
+    from acptree.actors.connection.terminal import serve_terminals
 
     await serve_terminals(actor, threads, relayed)
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
-from acptree.actors.local.client import by_prefix, connected, live_threads, reach
-from acptree.actors.local.entry import NoHost, enter
+from acptree.actors.durable.client import by_prefix, connected, live_threads, reach
+from acptree.actors.durable.entry import NoHost, enter
 from acptree.cli.commands.stdio import HOST_COMMAND
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.supervision.blocking import off_loop

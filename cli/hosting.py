@@ -9,9 +9,9 @@ from functools import partial
 import attrs
 import trio
 
-from acptree.actors.local.admission import PrivateListener
-from acptree.actors.local.host import Entry, Host
-from acptree.actors.local.terminal import serve_terminals
+from acptree.actors.connection.admission import PrivateListener
+from acptree.actors.connection.terminal import serve_terminals
+from acptree.actors.durable.host import Entry, Host
 from acptree.actors.root import root_actor, until_signal
 from acptree.actors.session.config import durable
 from acptree.cli import flags

@@ -8,7 +8,7 @@ from contextlib import suppress
 import trio
 
 from acptree.actors.connection.actor import POLICY, Connection
-from acptree.actors.local.relayed import RelayedThreads
+from acptree.actors.connection.relayed import RelayedThreads
 from acptree.actors.remote.passthrough import Passthrough
 from acptree.actors.session.registry import Registry
 from acptree.protocol.jsonrpc.errors import Failure

@@ -126,7 +126,7 @@ def run(name: str, argv: list[str]) -> int:
     level = flags.log_level(parser)
     flags.start_trace(parser, options.trace, name)
     if options.durable:
-        from acptree.actors.local.entry import pipe_to_host
+        from acptree.actors.durable.entry import pipe_to_host
 
         gc.enable()
         return pipe_to_host(parser.prog, name, argv, HOST_COMMAND, traced=bool(options.trace))

@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from acptree.actors.local.client import LiveThread, by_prefix, live_threads, reach
+from acptree.actors.durable.client import LiveThread, by_prefix, live_threads, reach
 from acptree.cli import flags, listing
 from acptree.cli.parser import Parser
 from acptree.cli.terminal.screen import console

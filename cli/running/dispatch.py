@@ -83,7 +83,7 @@ class Run:
             await begin(sessions, None)
 
     async def _whole_id(self, runtime: Runtime, prefix: str) -> str:
-        from acptree.actors.local.client import by_prefix
+        from acptree.actors.durable.client import by_prefix
 
         rows, cursor = list[Json](), None
         while True:

@@ -4,7 +4,7 @@ import math
 
 import trio
 
-from acptree.actors.local.client import LiveThread, by_prefix, live_threads, reach
+from acptree.actors.durable.client import LiveThread, by_prefix, live_threads, reach
 from acptree.actors.session.limits import TIME
 from acptree.cli.running.order import Order, Result
 from acptree.cli.terminal.turn_printer import Approver, TextConsole

@@ -7,7 +7,7 @@ from typing import Any
 
 import trio
 
-from acptree.actors.local.client import LiveThread
+from acptree.actors.durable.client import LiveThread
 from acptree.cli.terminal.turn_printer import TextConsole
 from acptree.protocol.events import Choice
 from acptree.protocol.jsonrpc.errors import Failure, RpcError

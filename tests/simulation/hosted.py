@@ -10,9 +10,9 @@ import trio
 import trio.testing
 
 from acptree.actors.connection.actor import POLICY
-from acptree.actors.local.client import AdapterClient, LiveThread
-from acptree.actors.local.host import Entry, Host
-from acptree.actors.local.terminal import Terminal
+from acptree.actors.connection.terminal import Terminal
+from acptree.actors.durable.client import AdapterClient, LiveThread
+from acptree.actors.durable.host import Entry, Host
 from acptree.actors.session.config import SessionConfig, durable
 from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.transport.lines import Lines

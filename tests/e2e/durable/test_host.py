@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
-from acptree.actors.local import sockets
-from acptree.actors.local.code_copy import copy_packages
+from acptree.actors.connection import sockets
+from acptree.actors.durable.code_copy import copy_packages
 from acptree.conformance.model import Call, Pause, Text
 from tests.support.editor import Editor, Stdio
 from tests.support.lab import ACPTREE, assert_gone, eventually

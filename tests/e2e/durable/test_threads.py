@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import pytest
 
-from acptree.actors.local import sockets
+from acptree.actors.connection import sockets
 from acptree.conformance.model import Call, Pause, Text
 from tests.e2e.durable.test_other_agents import ASK, PUPPET
 from tests.support.lab import ACPTREE, assert_gone, eventually

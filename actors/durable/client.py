@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 import trio
 
-from acptree.actors.local import sockets
+from acptree.actors.connection import sockets
 from acptree.protocol.jsonrpc.errors import NOT_FOUND, Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import CLIENT, Peer, Request

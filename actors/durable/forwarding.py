@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 import trio
 
+from acptree.actors.connection import sockets
 from acptree.actors.connection.actor import Connection
-from acptree.actors.local import sockets
-from acptree.actors.local.admission import caller, first_line
-from acptree.actors.local.client import ANSWER_SECONDS, adapter_of, live_threads
-from acptree.actors.local.entry import HOST_ENDED, failed_turn
+from acptree.actors.connection.admission import caller, first_line
+from acptree.actors.durable.client import ANSWER_SECONDS, adapter_of, live_threads
+from acptree.actors.durable.entry import HOST_ENDED, failed_turn
 from acptree.actors.session.registry import Registry
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.peer import CLIENT, Peer, Request

@@ -9,7 +9,7 @@ import shutil
 from contextlib import suppress
 from importlib.util import find_spec
 
-from acptree.actors.local import sockets
+from acptree.actors.connection import sockets
 
 PACKAGES = ("actors", "cli", "project", "protocol", "runtimes", "state", "supervision")
 PROBE_SECONDS = 1

@@ -8,9 +8,9 @@ from functools import partial
 import attrs
 import trio
 
+from acptree.actors.connection.admission import INSIDE, PrivateListener, first_line
 from acptree.actors.connection.services import EngineService
-from acptree.actors.local.admission import INSIDE, PrivateListener, first_line
-from acptree.actors.local.forwarding import HostConnection
+from acptree.actors.durable.forwarding import HostConnection
 from acptree.actors.prestart import Prestart
 from acptree.actors.root import delegation_for
 from acptree.actors.session.actor import Session

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from acptree.actors.local import sockets
+from acptree.actors.connection import sockets
 from acptree.protocol import identity
 from acptree.supervision.process.spawn import FIRST_PARENT
 
@@ -102,7 +102,7 @@ def _start_host(host_command: Sequence[str], path: str, hello: bytes) -> None:
     """Return once it listens, which it shows with a line of output, or has failed."""
     import subprocess
 
-    from acptree.actors.local.code_copy import copy_for
+    from acptree.actors.durable.code_copy import copy_for
 
     command = [*host_command, path]
     env = {name: value for name, value in os.environ.items() if _DECISIVE.fullmatch(name) or _NEEDED.fullmatch(name)}

@@ -13,10 +13,10 @@ from typing import Any
 import trio
 
 from acptree.actors.connection.actor import POLICY
+from acptree.actors.connection.admission import INSIDE, PrivateListener
+from acptree.actors.connection.sockets import sockets_folder
 from acptree.actors.connection.subscription import Subscription
 from acptree.actors.delegation.progress import details
-from acptree.actors.local.admission import INSIDE, PrivateListener
-from acptree.actors.local.sockets import sockets_folder
 from acptree.actors.session.actor import CLOSED_IN_TERMINAL, Session
 from acptree.actors.session.messages import Attach, Cancel, Past, Prompt, Reply, Withdraw
 from acptree.actors.session.questions import OpenQuestion

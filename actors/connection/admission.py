@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import trio
 
-from acptree.actors.local import sockets
+from acptree.actors.connection import sockets
 from acptree.protocol.jsonrpc.framing import MAX_MESSAGE_BYTES
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process import spawn
