@@ -25,7 +25,7 @@ ENGINES |= {"claude": {"acp"}, "codex": {"acp"}}
 # Delegates and `run` drive whatever agent they are given.
 MAY_KNOW = {"actors": {"acp"}, "cli": {"acp"}}
 # It installs a file into one engine.
-EXCEPTIONS = {("cli", "integrations", "pi_extension"): {"pi_rpc"}}
+EXCEPTIONS = {("cli", "setup", "pi_extension"): {"pi_rpc"}}
 
 
 def imports(path: Path) -> Iterator[tuple[int, str]]:

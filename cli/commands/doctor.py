@@ -9,9 +9,9 @@ import attrs
 import trio
 
 from acptree.actors.root import until_signal
-from acptree.cli.integrations import installed, jsonc, places
+from acptree.cli.client.screen import console
 from acptree.cli.parser import Parser, own_command
-from acptree.cli.terminal.screen import console
+from acptree.cli.setup import installed, jsonc, places
 from acptree.protocol.acp import parse
 from acptree.protocol.identity import VERSION
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure, RpcError

@@ -8,10 +8,10 @@ import sys
 from typing import TYPE_CHECKING
 
 from acptree.cli import flags
+from acptree.cli.client.order import FAILED, Order
+from acptree.cli.client.piped import PipedInput
 from acptree.cli.commands import stdio
 from acptree.cli.parser import Parser, split_command
-from acptree.cli.running.order import FAILED, Order
-from acptree.cli.terminal.piped import PipedInput
 from acptree.runtimes.discovery import node
 from acptree.runtimes.interface.settings import word
 from acptree.runtimes.interface.spec import Serving
@@ -172,8 +172,8 @@ def run(argv: list[str]) -> int:
     # Only now, so that the engine's start-up overlaps our own.
     import trio
 
-    from acptree.cli.running.dispatch import Run
-    from acptree.cli.terminal.turn_printer import JsonConsole, QuietConsole, TextConsole
+    from acptree.cli.client.dispatch import Run
+    from acptree.cli.client.turn_printer import JsonConsole, QuietConsole, TextConsole
     from acptree.supervision.clock import AwakeClock
 
     runtime, config = wanted.runtime(), stdio.session_config(settings)

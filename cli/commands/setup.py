@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from acptree.cli.integrations import installed, jsonc, pi_extension
-from acptree.cli.integrations.user_files import write_users_file
+from acptree.cli.client.screen import console
 from acptree.cli.parser import Parser
-from acptree.cli.terminal.screen import console
+from acptree.cli.setup import installed, jsonc, pi_extension
+from acptree.cli.setup.user_files import write_users_file
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.text import printable
 from acptree.protocol.trace.redact import keys_among, without

@@ -15,8 +15,8 @@ from rich.text import Text
 
 from acptree.actors.durable.client import LiveThread, by_prefix, live_threads, reach
 from acptree.cli import flags, listing
+from acptree.cli.client.screen import console
 from acptree.cli.parser import Parser
-from acptree.cli.terminal.screen import console
 from acptree.protocol.jsonrpc.errors import NOT_FOUND, Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import printable
@@ -114,7 +114,7 @@ async def close_all() -> int:
 
 
 async def decide(thread: LiveThread, *, yes: bool) -> None:
-    from acptree.cli.terminal.attached import lines_of, plain_answer
+    from acptree.cli.client.attached import lines_of, plain_answer
 
     if not (questions := await thread.call("questions")):
         raise Failure("question", f"Thread {thread.id} is not waiting for an answer.")
@@ -124,8 +124,8 @@ async def decide(thread: LiveThread, *, yes: bool) -> None:
 
 
 async def send(thread: LiveThread, prompt: str) -> int:
-    from acptree.cli.running.order import Result
-    from acptree.cli.terminal.turn_printer import TextConsole
+    from acptree.cli.client.order import Result
+    from acptree.cli.client.turn_printer import TextConsole
 
     printer = TextConsole()
     try:
@@ -148,7 +148,7 @@ async def steer(verb: str, prefix: str, prompt: str, *, wait: bool) -> int:
     async with reach(row) as thread:
         match verb:
             case "attach":
-                from acptree.cli.terminal.attached import Attached
+                from acptree.cli.client.attached import Attached
 
                 await Attached(thread).run()
             case "send" if wait:

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
+from acptree.cli.client.screen import console
 from acptree.cli.parser import Parser
-from acptree.cli.terminal.screen import console
 from acptree.protocol.jsonrpc.framing import MALFORMED, BadFrame, Json, decode
 from acptree.protocol.text import printable
 

@@ -8,8 +8,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from acptree.cli.client.screen import console
 from acptree.cli.listing import SHORT_ID, STYLES, age, one_line, short_path
-from acptree.cli.terminal.screen import console
 from acptree.protocol.jsonrpc.framing import Json
 
 FAILURE_LINES = 8

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acptree.cli.integrations import jsonc
+from acptree.cli.setup import jsonc
 from tests.support.editor import Editor, Stdio
 from tests.support.fakes.zcode.rig import ZCodeRig
 from tests.support.lab import ACPTREE, NODE, PI

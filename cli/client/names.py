@@ -7,7 +7,7 @@ from collections.abc import Callable
 import filelock
 import trio
 
-from acptree.cli.running.order import Order
+from acptree.cli.client.order import Order
 from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.state.files import make_private_folder, state_folder, write_private

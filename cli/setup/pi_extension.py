@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 
 from acptree.actors.delegation.agents import Entry, read_roster
-from acptree.cli.integrations import installed
-from acptree.cli.integrations.user_files import write_users_file
 from acptree.cli.parser import Parser
+from acptree.cli.setup import installed
+from acptree.cli.setup.user_files import write_users_file
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.text import printable
 from acptree.runtimes.pi_rpc.launch import DELEGATION_FILE, PiConfig

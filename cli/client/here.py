@@ -11,8 +11,8 @@ import trio
 from acptree.actors.session.actor import Session
 from acptree.actors.session.messages import Attach, Cancel, Past, Prompt, Reach, Reply, SetOption, SetTitle
 from acptree.actors.session.registry import Registry
-from acptree.cli.running.order import Order, Result
-from acptree.cli.terminal.turn_printer import Approver, TextConsole
+from acptree.cli.client.order import Order, Result
+from acptree.cli.client.turn_printer import Approver, TextConsole
 from acptree.protocol import events as ev
 from acptree.protocol.acp.initialize import read_client
 from acptree.protocol.acp.subagents import view_for

@@ -6,8 +6,8 @@ import trio
 
 from acptree.actors.durable.client import LiveThread, by_prefix, live_threads, reach
 from acptree.actors.session.limits import TIME
-from acptree.cli.running.order import Order, Result
-from acptree.cli.terminal.turn_printer import Approver, TextConsole
+from acptree.cli.client.order import Order, Result
+from acptree.cli.client.turn_printer import Approver, TextConsole
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json

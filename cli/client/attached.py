@@ -8,7 +8,7 @@ from typing import Any
 import trio
 
 from acptree.actors.durable.client import LiveThread
-from acptree.cli.terminal.turn_printer import TextConsole
+from acptree.cli.client.turn_printer import TextConsole
 from acptree.protocol.events import Choice
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json

@@ -8,18 +8,18 @@ from acptree.actors.root import adapter, until_signal
 from acptree.actors.session.config import SessionConfig
 from acptree.actors.session.limits import COST, TIME
 from acptree.actors.session.registry import Registry
+from acptree.cli.client import order as statuses
+from acptree.cli.client.here import UNASKED, OwnThread
+from acptree.cli.client.order import Order, Result
+from acptree.cli.client.turn_printer import Approver, TextConsole
 from acptree.cli.commands.stdio import prepare
-from acptree.cli.running import order as statuses
-from acptree.cli.running.here import UNASKED, OwnThread
-from acptree.cli.running.order import Order, Result
-from acptree.cli.terminal.turn_printer import Approver, TextConsole
 from acptree.protocol.jsonrpc.errors import NOT_FOUND, Failure, RpcError, as_failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.interface.runtime import Runtime
 from acptree.supervision.process.spawn import Spawned
 
 if TYPE_CHECKING:
-    from acptree.cli.running.names import ThreadName
+    from acptree.cli.client.names import ThreadName
 
 MISUSE = "misuse"
 
@@ -62,12 +62,12 @@ class Run:
     async def _take_turn(self, sessions: Registry) -> None:
         stored = self._order.session
         if self._order.name:
-            from acptree.cli.running.names import ThreadName
+            from acptree.cli.client.names import ThreadName
 
             self._name = ThreadName(self._order)
             stored = await self._name.take(self._console.warn)
         if stored:
-            from acptree.cli.running.elsewhere import live
+            from acptree.cli.client.elsewhere import live
 
             if row := await live(stored):
                 await self._join(row)
@@ -107,7 +107,7 @@ class Run:
                 self.result.thread_id = None
 
     async def _join(self, row: Json) -> None:
-        from acptree.cli.running.elsewhere import join
+        from acptree.cli.client.elsewhere import join
 
         order, name = self._order, self._name
         lost = (*order.settings, *["--max-time"] * bool(order.detach and order.seconds))
@@ -122,8 +122,8 @@ class Run:
             self.result.stop_reason = "detached"
 
     async def _detach(self, sessions: Registry, stored: str | None) -> None:
-        from acptree.cli.detached import start_detached
-        from acptree.cli.running.elsewhere import live
+        from acptree.cli.client.detached import start_detached
+        from acptree.cli.client.elsewhere import live
 
         order = self._order
         if order.guarded and sessions.runtime.lobby:

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from acptree.cli.integrations import jsonc, places
 from acptree.cli.parser import own_command
+from acptree.cli.setup import jsonc, places
 from acptree.protocol.identity import NAME
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine, chosen_program

@@ -8,7 +8,7 @@ from typing import Any
 import trio
 
 from acptree.actors.delegation.progress import Activity, details
-from acptree.cli.running.order import Result
+from acptree.cli.client.order import Result
 from acptree.protocol import events as ev
 from acptree.protocol.acp import parse, render
 from acptree.protocol.diffs import named_patch

@@ -1,1 +1,0 @@
-"""What people see in a terminal, and type there."""
