@@ -12,6 +12,8 @@ from acptree.actors.prestart import IDLE_DELAY, TURN_DELAY
 from acptree.actors.session import inputs as on
 from acptree.actors.session.config import SessionContext
 from acptree.actors.session.engine_host import EngineHost
+from acptree.actors.session.features.notify import notify
+from acptree.actors.session.features.sleep import Sleep
 from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.actors.session.in_order import InOrder
 from acptree.actors.session.machine import Asleep, Down, Idle, Machine, Starting, State, Stopping, Timeouts, Working
@@ -25,10 +27,8 @@ from acptree.actors.session.messages import (
     Request,
     Withdraw,
 )
-from acptree.actors.session.notifier import notify
 from acptree.actors.session.questions import Questions
 from acptree.actors.session.requests import Requests
-from acptree.actors.session.sleep import Sleep
 from acptree.actors.session.subscribers import Subscriber, Subscribers
 from acptree.actors.session.turns import Turns
 from acptree.protocol import events as ev

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from acptree.actors.session import inputs as on
-from acptree.actors.session import permissions
 from acptree.actors.session.config import SessionContext
-from acptree.actors.session.files.host import FilesHost
+from acptree.actors.session.features import permissions
+from acptree.actors.session.features.files.host import FilesHost
 from acptree.actors.session.oversight import Oversight
 from acptree.actors.session.questions import Questions
 from acptree.actors.session.slash import SlashCommands
@@ -35,7 +35,7 @@ from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned
 
 if TYPE_CHECKING:
-    from acptree.actors.session.transcripts import Transcripts
+    from acptree.actors.session.features.transcripts import Transcripts
 
 
 class EngineHost:
@@ -139,7 +139,7 @@ class EngineHost:
 
     def _kept_transcripts(self) -> "Transcripts":
         if self._transcripts is None:
-            from acptree.actors.session.transcripts import Transcripts
+            from acptree.actors.session.features.transcripts import Transcripts
 
             self._transcripts = Transcripts(self._subagent_files())
             self._session.beside(self._transcripts.run)

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
-from acptree.actors.session import jobs, limits
 from acptree.actors.session import thread_rules as rules
 from acptree.actors.session.config import SessionConfig
+from acptree.actors.session.features import jobs, limits
 from acptree.actors.session.remark import Remark
 from acptree.actors.session.slash import Action
 from acptree.actors.session.subscribers import Subscribers

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from acptree.actors.session.config import SessionContext
-from acptree.actors.session.files import stored
+from acptree.actors.session.features.files import stored
 from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.interface.engine import Engine

@@ -6,7 +6,7 @@ import trio
 
 from acptree.actors.root import adapter, until_signal
 from acptree.actors.session.config import SessionConfig
-from acptree.actors.session.limits import COST, TIME
+from acptree.actors.session.features.limits import COST, TIME
 from acptree.actors.session.registry import Registry
 from acptree.cli.client import order as statuses
 from acptree.cli.client.here import UNASKED, OwnThread

@@ -5,7 +5,7 @@ import math
 import trio
 
 from acptree.actors.durable.client import LiveThread, by_prefix, live_threads, reach
-from acptree.actors.session.limits import TIME
+from acptree.actors.session.features.limits import TIME
 from acptree.cli.client.order import Order, Result
 from acptree.cli.client.turn_printer import Approver, TextConsole
 from acptree.protocol import events as ev

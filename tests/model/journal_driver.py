@@ -10,8 +10,9 @@ import attrs
 import trio
 from trio.testing import MockClock
 
-from acptree.actors.session.files import buffers, stored, undo
-from acptree.actors.session.files.thread_files import ThreadFiles
+from acptree.actors.session.features.files import buffers, stored
+from acptree.actors.session.features.files.thread_files import ThreadFiles
+from acptree.actors.session.features.undo import commands as undo
 from acptree.project import budget, restore, spans, tree
 from acptree.project.shared import Shared
 from acptree.project.undo import Undoer

@@ -8,7 +8,7 @@ from functools import partial
 import attrs
 import trio
 
-from acptree.actors.session.files.access import JournalAccess
+from acptree.actors.session.features.files.access import JournalAccess
 from acptree.project import tidy
 from acptree.project.journal import Call, Journal
 from acptree.project.records import Cause, Span, Turn, new_id

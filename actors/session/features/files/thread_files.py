@@ -8,12 +8,12 @@ from functools import partial
 import trio
 
 from acptree.actors.session.config import SessionConfig
-from acptree.actors.session.files import stored
-from acptree.actors.session.files.access import JournalAccess
-from acptree.actors.session.files.buffers import Buffers
-from acptree.actors.session.files.cards import Cards, edited_paths
-from acptree.actors.session.files.edits import Edits
-from acptree.actors.session.files.recording import Recording
+from acptree.actors.session.features.files import stored
+from acptree.actors.session.features.files.access import JournalAccess
+from acptree.actors.session.features.files.buffers import Buffers
+from acptree.actors.session.features.files.cards import Cards, edited_paths
+from acptree.actors.session.features.files.edits import Edits
+from acptree.actors.session.features.files.recording import Recording
 from acptree.actors.session.subscribers import EditorFiles, Subscribers
 from acptree.project.buffers import State
 from acptree.project.journal import Call

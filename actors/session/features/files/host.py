@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from acptree.actors.session.config import SessionContext
-from acptree.actors.session.files import stored
+from acptree.actors.session.features.files import stored
 from acptree.actors.session.questions import Questions
 from acptree.actors.session.remark import Remark
 from acptree.actors.session.subscribers import Subscribers
@@ -20,8 +20,8 @@ from acptree.runtimes.interface.turn import Turn
 from acptree.supervision.actor import Actor
 
 if TYPE_CHECKING:
-    from acptree.actors.session.files.thread_files import ThreadFiles
-    from acptree.actors.session.files.undo import UndoCommands
+    from acptree.actors.session.features.files.thread_files import ThreadFiles
+    from acptree.actors.session.features.undo.commands import UndoCommands
 
 COMMANDS = (
     ev.Command("diff", "Show what the last turns changed", "number of turns, or a file"),
@@ -53,10 +53,10 @@ class FilesHost:
     @property
     def files(self) -> "ThreadFiles":
         if self.in_use is None:
-            from acptree.actors.session.files.thread_files import ThreadFiles
+            from acptree.actors.session.features.files.thread_files import ThreadFiles
 
             # A later prompt needs this, and must not fail because no further file can be opened by then.
-            import_module("acptree.actors.session.files.undo")
+            import_module("acptree.actors.session.features.undo.commands")
             name = self._context.runtime.name
             self.in_use = ThreadFiles(self._session, name, self._context.config, self._subscribers, self._engine)
             if self._turn:
@@ -64,7 +64,7 @@ class FilesHost:
         return self.in_use
 
     def _undo(self) -> "UndoCommands":
-        from acptree.actors.session.files.undo import UndoCommands
+        from acptree.actors.session.features.undo.commands import UndoCommands
 
         engine = self._engine()
         return UndoCommands(self.files, engine.conversation, engine.workspace.cwd, self._subscribers, self._questions)

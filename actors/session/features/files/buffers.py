@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import trio
 
-from acptree.actors.session.files.access import JournalAccess
-from acptree.actors.session.files.disk_reads import DiskReads
+from acptree.actors.session.features.files.access import JournalAccess
+from acptree.actors.session.features.files.disk_reads import DiskReads
 from acptree.actors.session.subscribers import EditorFiles
 from acptree.project import text_files
 from acptree.project.buffers import Past, State, past_of, reconcile

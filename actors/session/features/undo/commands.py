@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 import attrs
 import trio
 
-from acptree.actors.session.files import undo_words
-from acptree.actors.session.files.chosen_turns import Chosen, last_turns
-from acptree.actors.session.files.diff_cards import diff_cards, net_changes
-from acptree.actors.session.files.thread_files import ThreadFiles
-from acptree.actors.session.files.undo_words import Words, joined
+from acptree.actors.session.features.files.thread_files import ThreadFiles
+from acptree.actors.session.features.undo import words as undo_words
+from acptree.actors.session.features.undo.chosen_turns import Chosen, last_turns
+from acptree.actors.session.features.undo.diff_cards import diff_cards, net_changes
+from acptree.actors.session.features.undo.words import Words, joined
 from acptree.actors.session.questions import NO, YES, Questions
 from acptree.actors.session.remark import Remark
 from acptree.actors.session.subscribers import Subscribers

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import attrs
 
-from acptree.actors.session.files.access import JournalAccess
-from acptree.actors.session.files.buffers import Buffers, Current
-from acptree.actors.session.files.recording import Recording
+from acptree.actors.session.features.files.access import JournalAccess
+from acptree.actors.session.features.files.buffers import Buffers, Current
+from acptree.actors.session.features.files.recording import Recording
 from acptree.actors.session.subscribers import EditorFiles
 from acptree.project import buffers, text_files
 from acptree.project.buffers import State

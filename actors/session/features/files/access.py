@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import trio
 
-from acptree.actors.session.files import stored
+from acptree.actors.session.features.files import stored
 from acptree.project import journal
 from acptree.project.git import Git, Stopped
 from acptree.project.journal import Journal

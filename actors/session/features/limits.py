@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 import trio
 
-from acptree.actors.session.jobs import named, size
+from acptree.actors.session.features.jobs import named, size
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params

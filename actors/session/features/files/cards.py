@@ -6,8 +6,8 @@ from functools import partial
 
 import attrs
 
-from acptree.actors.session.files.access import JournalAccess
-from acptree.actors.session.files.recording import Recording
+from acptree.actors.session.features.files.access import JournalAccess
+from acptree.actors.session.features.files.recording import Recording
 from acptree.actors.session.in_order import InOrder
 from acptree.project import reported_edits
 from acptree.project.journal import Call, with_missing_folders

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 import attrs
 
-from acptree.actors.session.files.chosen_turns import Chosen
+from acptree.actors.session.features.undo.chosen_turns import Chosen
 from acptree.project.paths import folders_of
 from acptree.project.plan import Plan, Reason
 from acptree.project.records import Cause, Change, HeadStep

@@ -1,0 +1,1 @@
+"""What a thread does besides taking turns. Each feature has the interface of `feature.py`."""
