@@ -19,7 +19,7 @@ RULES = ".gitignore"
 _OTHER_TOOLS = (".git", ".hg", ".svn", ".jj")
 _MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")
 # Outside a repository there are seldom rules for these.
-_GENERATED = ("node_modules", "__pycache__")
+GENERATED = ("node_modules", "__pycache__")
 
 
 class Ignores:
@@ -32,22 +32,21 @@ class Ignores:
         self._is_repository = cache(is_repository)
 
     def skips_folder(self, path: str) -> bool:
-        name = os.path.basename(path)
-        if name in _OTHER_TOOLS or any(os.path.lexists(os.path.join(path, marker)) for marker in _MARKERS):
+        if _is_marked(path):
             return True
-        if name in _GENERATED and not any(map(self._is_repository, self._folders_above(path))):
+        if os.path.basename(path) in GENERATED and not any(map(self._is_repository, self._folders_above(path))):
             return True
-        return self._matches(path, "/")
+        return self._matches(path, is_folder=True)
 
     def ignores_file(self, path: str) -> bool:
-        return self._matches(path, "")
+        return self._matches(path, is_folder=False)
 
-    def _matches(self, path: str, ending: str) -> bool:
+    def _matches(self, path: str, *, is_folder: bool) -> bool:
         for folder in self._folders_above(path):
             files = [os.path.join(folder, RULES), *(self._exclude_files(folder) if self._is_repository(folder) else ())]
-            name = path.removeprefix(os.path.join(folder, "")).replace(os.sep, "/") + ending
-            for rules in filter(None, map(self._rules_in, files)):
-                verdict = rules.check_file(name).include
+            name = path.removeprefix(os.path.join(folder, "")).replace(os.sep, "/")
+            for lines in filter(None, map(self._rules_in, files)):
+                verdict = _compiled(lines, is_folder).check_file(name).include
                 if verdict is not None:
                     return verdict
         return False
@@ -60,19 +59,31 @@ class Ignores:
                 return
 
 
-def _rules_in(file: str) -> "GitIgnoreSpec | None":
+def _is_marked(folder: str) -> bool:
+    name = os.path.basename(folder)
+    return name in _OTHER_TOOLS or any(os.path.lexists(os.path.join(folder, marker)) for marker in _MARKERS)
+
+
+def belongs_to_a_tool(folder: str) -> bool:
+    """Whether a folder is known to hold nothing that a person has written."""
+    return os.path.basename(folder) in GENERATED or _is_marked(folder)
+
+
+def _rules_in(file: str) -> tuple[str, ...]:
     with suppress(OSError):
         if os.path.isfile(file):
             lines = os.fsdecode(Path(file).read_bytes()).removeprefix("\ufeff").splitlines()
-            patterns = tuple(line for line in lines if line.strip() and not line.startswith("#"))
-            return _compiled(patterns) if patterns else None
-    return None
+            return tuple(line for line in lines if line.strip() and not line.startswith("#"))
+    return ()
 
 
 @lru_cache(maxsize=1024)
-def _compiled(lines: tuple[str, ...]) -> "GitIgnoreSpec":
+def _compiled(lines: tuple[str, ...], for_folders: bool) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec
 
+    if for_folders:
+        # pathspec judges only files. Asked about `data/`, it answers for what is in that folder.
+        lines = tuple(line.rstrip(" ").removesuffix("/") for line in lines)
     readable = []
     for line in lines:
         # git passes over a line that it cannot read, and so do we.

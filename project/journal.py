@@ -11,7 +11,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
 
@@ -28,6 +28,8 @@ from acptree.project.repository import Head, Repository, is_repository, top_abov
 from acptree.project.scan import TooManyFiles
 from acptree.project.scope import Scope
 from acptree.project.shared import Shared
+from acptree.project.steps import record_unseen_edit
+from acptree.project.surroundings import Sight
 from acptree.project.users import User
 
 # What can go wrong with the journal. Any of it costs at most an undo.
@@ -42,6 +44,7 @@ class Call:
     whole_tree: bool = False
     stop: threading.Event = attrs.Factory(threading.Event)
     heads: dict[str, Head] = attrs.Factory(dict)
+    sight: Sight = attrs.Factory(lambda: Sight({}, {}))
     stored: bool = False
     busy: threading.Lock = attrs.Factory(threading.Lock)
 
@@ -64,6 +67,7 @@ class Journal:
         self._trees = self._shared.follow(scope.roots)
         self._repositories: dict[str, Repository] = {}
         self._latest_heads: dict[str, Head] = {}
+        self._latest_sight = Sight({}, {})
         self._tracked_at_home: dict[str, tuple[int | None, set[str]]] = {}
 
     def close(self) -> None:
@@ -105,6 +109,8 @@ class Journal:
             # A tool that did not wait for us may have made its commit already.
             earlier = self._latest_heads.copy() if span.late else {}
             call.heads = self._heads(span, git) | earlier
+            earlier_sight = self._latest_sight if span.late else call.sight
+            call.sight = earlier_sight.over(self._sight(span, git))
             span = attrs.evolve(span, began=span.began or time.time())
             if meant is not None:
                 span = attrs.evolve(span, meant=versions.digest_of(meant))
@@ -152,31 +158,34 @@ class Journal:
             if not call.stored:
                 return
             span = call.span
-            heads = None
+            if span.began is None:
+                self._close_span(call, missed=span.cause is Cause.COMMAND)
+                return
             try:
-                if span.began is not None:
-                    self._look(span, self.git)
-                    heads = self._heads(span, self.git)
+                self._look(span, self.git)
+                heads = self._heads(span, self.git)
+                sight = self._sight(span, self.git)
             except FAILURES:
-                self._close_span(call, None)
+                self._close_span(call, missed=True)
                 raise
-            self._close_span(call, heads)
+            self._close_span(call, partial(_with_surroundings, call, heads, sight))
 
     def drop(self, call: Call) -> None:
         """Close a span whose end could not be stored. Too much time has passed for another look."""
         with call.busy:
-            self._close_span(call, None)
+            self._close_span(call, missed=call.span.began is not None or call.span.cause is Cause.COMMAND)
 
-    def _close_span(self, call: Call, heads: dict[str, Head] | None) -> None:
+    def _close_span(self, call: Call, add: Callable[[Turn], Turn] = lambda turn: turn, *, missed: bool = False) -> None:
         span = call.span
+
+        def ended(turn: Turn) -> Turn:
+            return _with_gaps(attrs.evolve(add(turn), ended=time.time()), [span.during] if missed else [])
+
         with self.store.writing() as database:
             spans.remove(database, span.id)
             if span.turn and span.cause is not Cause.MEANWHILE:
-                missed = heads is None and (span.began is not None or span.cause is Cause.COMMAND)
-                steps = [
-                    HeadStep(top, call.heads[top], head) for top, head in (heads or {}).items() if top in call.heads
-                ]
-                history.change_turn(database, span.turn.id, partial(_after_span, span, steps, missed))
+                history.change_turn(database, span.turn.id, ended)
+                record_unseen_edit(database, span, span.turn.id)
         call.stored = False
 
     def note_turn(self, turn: Turn, gaps: Iterable[str] = ()) -> None:
@@ -296,6 +305,13 @@ class Journal:
         self._latest_heads |= heads
         return heads
 
+    def _sight(self, span: Span, git: Git) -> Sight:
+        sight = Sight({}, {})
+        for root in span.roots if span.turn else ():
+            sight = self._trees[root].sight(git).over(sight)
+        self._latest_sight = sight.over(self._latest_sight)
+        return sight
+
 
 def with_missing_folders(paths: Iterable[str]) -> frozenset[str]:
     """The paths that an edit of these files may change."""
@@ -327,8 +343,11 @@ def _with_gaps(turn: Turn, gaps: Iterable[str]) -> Turn:
     return attrs.evolve(turn, gaps=tuple(dict.fromkeys((*turn.gaps, *gaps))))
 
 
-def _after_span(span: Span, steps: list[HeadStep], missed: bool, turn: Turn) -> Turn:
+def _with_surroundings(call: Call, heads: dict[str, Head], sight: Sight, turn: Turn) -> Turn:
+    """The turn with what a span of it has changed beside the files that are kept."""
+    steps = [HeadStep(top, call.heads[top], head) for top, head in heads.items() if top in call.heads]
     latest = {step.top: step.after for step in turn.heads}
     news = [step for step in steps if not latest.get(step.top) == step.before == step.after]
-    turn = attrs.evolve(turn, ended=time.time(), heads=(*turn.heads, *news))
-    return _with_gaps(turn, [span.during] if missed else [])
+    unkept = dict.fromkeys((*turn.unkept, *call.sight.changed_files(sight, call.span.paths)))
+    refs = (*turn.refs, *call.sight.ref_steps(sight))
+    return attrs.evolve(turn, heads=(*turn.heads, *news), refs=refs, unkept=tuple(unkept))

@@ -3,11 +3,16 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
+import attrs
+
+from acptree.project.paths import is_within
 from acptree.project.records import Change
 from acptree.project.versions import Version, same_bytes
 
 # A line that has left more files than this says nothing of where it went.
 _MOST_SOURCES = 20
+# This many lines in common are no accident.
+_TELLING_LINES = 3
 
 
 def moves(changes: Iterable[Change]) -> dict[Change, Change]:
@@ -36,27 +41,43 @@ def moves(changes: Iterable[Change]) -> dict[Change, Change]:
     return found
 
 
+def as_renamed_folders(changes: list[Change]) -> list[Change]:
+    """The changes with one step for each ignored folder that has only been given a name which is not ignored."""
+    ignored = {
+        (each.span, each.old_inode): each.before
+        for each in changes
+        if each.is_of_folder and each.before and each.before.unread and each.after is None
+    }
+    for change in changes.copy() if ignored else ():
+        folder = ignored.get((change.span, change.new_inode))
+        if folder and change.is_of_folder and change.before is None:
+            inside = {each for each in changes if each is not change and is_within(each.path, change.path)}
+            if all(each.span == change.span and each.arrived for each in inside):
+                renamed = attrs.evolve(change, after=folder)
+                changes = [renamed if each is change else each for each in changes if each not in inside]
+    return changes
+
+
 def likely_moves(
     targets: Iterable[Change], sources: Iterable[Change], contents: Callable[[Version], bytes | None]
 ) -> Iterator[tuple[str, str]]:
-    """Each path that has got most of a text which left another, and that other. It may have been changed on the way."""
+    """Each path that has got a text which left another, and that other. It may have been changed on the way."""
 
     def lines(version: Version | None) -> set[int]:
         data = contents(version) if version and version.has_bytes else None
-        return set(map(hash, (data or b"").splitlines()))
+        return {hash(line.strip()) for line in (data or b"").splitlines() if line.strip()}
 
-    texts: list[tuple[str, set[int]]] = []
-    left_from: dict[int, list[int]] = {}  # by line, places in `texts`
+    losses: list[tuple[str, int]] = []  # each path, with the number of lines that left it
+    left_from: dict[int, list[int]] = {}  # by line, places in `losses`
     for source in sources:
-        before = lines(source.before)
-        for line in before - lines(source.after):
-            left_from.setdefault(line, []).append(len(texts))
-        texts.append((source.path, before))
+        lost = lines(source.before) - lines(source.after)
+        for line in lost:
+            left_from.setdefault(line, []).append(len(losses))
+        losses.append((source.path, len(lost)))
     telling = {line for line, found in left_from.items() if len(found) <= _MOST_SOURCES}
     for target in targets if telling else ():
-        after = lines(target.after)
-        arrived = (after - lines(target.before)) & telling
-        for place in {place for line in arrived for place in left_from[line]}:
-            path, before = texts[place]
-            if path != target.path and 2 * len(before & after) >= min(len(before), len(after)):
+        gained = lines(target.after) - lines(target.before)
+        for place, count in Counter(place for line in gained & telling for place in left_from[line]).items():
+            path, lost_count = losses[place]
+            if path != target.path and (count >= _TELLING_LINES or 2 * count >= min(lost_count, len(gained))):
                 yield target.path, path

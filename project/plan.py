@@ -32,6 +32,8 @@ class Plan:
     merged: dict[str, bytes]  # by digest
     on_disk: dict[str, str]  # by digest, a path that has those bytes now
     unlinked: list[str]  # files whose other hard links keep the changed bytes
+    partly: dict[str, Reason]  # files that go back only as far as it takes to bring back somebody else's lines
+    vanished: list[str]  # files that the changes made, and that somebody has since moved or deleted
 
     @property
     def paths(self) -> set[str]:

@@ -3,13 +3,16 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import pairwise
 
 import attrs
 
-from acptree.project import history, known, versions
+from acptree.project import history, versions
 from acptree.project.feasibility import Feasibility
 from acptree.project.git import Git, GitFailed
-from acptree.project.moves import likely_moves, moves
+from acptree.project.moves import as_renamed_folders, likely_moves, moves
+from acptree.project.only_copies import doubtful_arrivals, replacements
+from acptree.project.paths import folders_of
 from acptree.project.plan import Plan, Reason
 from acptree.project.records import Change
 from acptree.project.restore import Step
@@ -31,17 +34,36 @@ def make_plan(store: Store, git: Git, changes: list[Change], held: Mapping[str, 
 
 def _plan(store: Store, git: Git, changes: list[Change], held: Mapping[str, Reason]) -> Plan:
     planner = _Planner(store, git, held)
-    changes_as_read = planner.read_disk(changes)
+    changes_as_read = planner.read_disk(as_renamed_folders(changes))
     planner.take_out(changes_as_read)
     steps = planner.feasible_steps(changes_as_read)
     in_place = {each.path for each in changes if each.old_inode == each.new_inode}
+    doubted = [each.path for each in changes if each.id in planner.doubted]
+    latest = {each.path: each for each in changes_as_read}
+    made = {each.path for each in changes_as_read if each.before is None and not each.is_of_folder}
+
+    def is_settled(change: Change) -> bool:
+        # A file of a renamed folder has no step of its own.
+        paths = [change.path] if change.path in planner.now else folders_of(change.path)
+        return (
+            change.id not in planner.doubted
+            and change.id not in planner.standing
+            and planner.left.keys().isdisjoint(paths)
+        )
+
     return Plan(
         steps,
-        planner.left | dict.fromkeys(planner.doubted.values(), Reason.ONLY_COPY),
-        [each for each in changes if each.path not in planner.left and each.id not in planner.doubted],
+        planner.left | dict.fromkeys(doubted, Reason.ONLY_COPY),
+        list(filter(is_settled, changes)),
         planner.merged,
         planner.on_disk,
         [step.path for step in steps if step.path in in_place and step.path in planner.linked and not step.in_place],
+        {path: reason for path, reason in planner.partly.items() if path not in planner.left},
+        [
+            path
+            for path in made - planner.left.keys()
+            if latest[path].after and not (planner.now[path] or planner.then[path])
+        ],
     )
 
 
@@ -52,7 +74,9 @@ class _Planner:
         self.now: dict[str, Version | None] = {}
         self.then: dict[str, Version | None] = {}
         self.left: dict[str, Reason] = {}
-        self.doubted: dict[int, str] = {}  # by id, the changes that may have brought in the only copy of a file
+        self.doubted: set[int] = set()  # the changes that may have brought in the only copy of a file
+        self.partly: dict[str, Reason] = {}
+        self.standing: set[int] = set()  # the changes that stay in those files
         self.needs: dict[str, set[str]] = {}  # the paths that must be put back before one may be taken away
         self.stranded: set[str] = set()  # those that are not left, and yet do not get back a text that they had
         self.merged: dict[str, bytes] = {}
@@ -64,7 +88,8 @@ class _Planner:
 
     def read_disk(self, changes: list[Change]) -> list[Change]:
         """Returns the changes with a digest for each unread file that is still there, and can be read now."""
-        mentioned = {version.digest for each in changes for version in (each.before, each.after) if version}
+        mentions = {(each.path, version.digest) for each in changes for version in (each.before, each.after) if version}
+        mentioned = {digest for _, digest in mentions}
         read_as: dict[str, str] = {}
         for path in dict.fromkeys(each.path for each in changes):
             self._git.raise_if_stopped()
@@ -79,7 +104,7 @@ class _Planner:
                 if now.has_bytes:
                     read_as[unread.digest] = now.digest
                     self.on_disk[now.digest] = path
-                elif unread.digest in mentioned:
+                elif (path, unread.digest) in mentions:
                     now = unread
                 if status.st_nlink > 1 and now.kind is Kind.FILE:
                     self.linked.add(path)
@@ -95,8 +120,7 @@ class _Planner:
     def take_out(self, changes: list[Change]) -> None:
         sources = moves(changes)
         targets = {source.id: target for target, source in sources.items()}
-        doubtful = self._doubtful(changes, sources)
-        oldest = {each.path: each.before for each in reversed(changes)}
+        doubtful = doubtful_arrivals(self._store, changes, sources, self.needs)
         done: set[int] = set()
         for change in reversed(changes):
             target = change if change in sources else targets.get(change.id)
@@ -104,23 +128,35 @@ class _Planner:
                 self.needs.setdefault(target.path, set()).add(sources[target].path)
             if change.id in done or change.path in self.left:
                 continue
-            if target and not {target.id, sources[target].id} & done and self._move_back(sources[target], target):
+            if change.path in self.partly:
+                self.standing.add(change.id)
+            elif target and not {target.id, sources[target].id} & done and self._move_back(sources[target], target):
                 done |= {target.id, sources[target].id}
             elif change.id in doubtful and self.then[change.path] is not None:
-                self.doubted[change.id] = change.path
+                self.doubted.add(change.id)
                 self.stranded.add(change.path)
             else:
                 done.add(change.id)
                 self._reverse(change)
         self._leave_other_names(changes)
-        for path, version in oldest.items():
-            if self.now[path] == version:
-                # It is back already. If a move was to pass through it, that goes no further.
-                if self.left.pop(path, None) or self.then[path] != version:
+        by_path: dict[str, list[Change]] = {}
+        for change in changes:
+            by_path.setdefault(change.path, []).append(change)
+        for path, its_changes in by_path.items():
+            if self._is_back_already(path, its_changes):
+                # If a move was to pass through it, that goes no further.
+                if self.left.pop(path, None) or self.then[path] != self.now[path]:
                     self.stranded.add(path)
-                self.then[path] = version
+                self.then[path] = self.now[path]
             elif path in self._held and self.then[path] != self.now[path]:
                 self.left[path] = self._held[path]
+
+    def _is_back_already(self, path: str, changes: list[Change]) -> bool:
+        """A file that the changes themselves took back may have lost what somebody else wrote between them."""
+        if self.now[path] != changes[0].before or path in self.partly:
+            return False
+        others_came_between = any(not same_bytes(one.after, other.before) for one, other in pairwise(changes))
+        return path in self.left or not (others_came_between and same_bytes(self.now[path], changes[-1].after))
 
     def _leave_other_names(self, changes: list[Change]) -> None:
         """A file that cannot go back under one of its hard links stays as it is under all of them."""
@@ -144,29 +180,8 @@ class _Planner:
             followed |= staying
             for target, source in likely_moves(changes, (each for each in changes if each.path in staying), self.data):
                 self.needs.setdefault(target, set()).add(source)
-
-    def _doubtful(self, changes: list[Change], sources: Mapping[Change, Change]) -> set[int]:
-        """The changes that brought in a file which is older than they are, and of which no other copy is known."""
-        arrivals = [each for each in changes if each.arrived and each.after and each.after.has_bytes]
-        arrivals = [each for each in arrivals if each not in sources and each.after and each.after.kind is Kind.FILE]
-        if not arrivals:
-            return set()
-        wanted = {each.after.digest for each in arrivals if each.after}
-        with self._store.reading() as database:
-            elsewhere = [path for path in known.paths_with(database, wanted) if path not in self.now]
-        safe = {version.digest for version in map(versions.version_on_disk, elsewhere) if version}
-        safe |= _made_by(changes)
-        restored = {each.before.digest: each.path for each in reversed(changes) if each.before}
-        doubtful = set()
-        for each in arrivals:
-            digest = each.after.digest if each.after else ""
-            if digest in safe:
-                continue
-            if restored.get(digest, each.path) != each.path:
-                self.needs.setdefault(each.path, set()).add(restored[digest])
-            else:
-                doubtful.add(each.id)
-        return doubtful
+            for target, source in replacements(changes, self.left):
+                self.needs.setdefault(target, set()).add(source)
 
     def _move_back(self, source: Change, target: Change) -> bool:
         """Move a file back with the lines that others have changed in it since. False if there are none to carry."""
@@ -193,12 +208,26 @@ class _Planner:
             result = current
         else:
             result = self._merged(change.after, change.before, current)
-        if isinstance(result, Reason):
-            self.left[change.path] = result
-        else:
+        if not isinstance(result, Reason):
             self.then[change.path] = result and result._replace(
                 mode=_mode(change.after, change.before, current, result)
             )
+        elif self._has_lines_of_others_again(change):
+            self.partly[change.path] = result
+            self.standing.add(change.id)
+            self.stranded.add(change.path)
+        else:
+            self.left[change.path] = result
+
+    def _has_lines_of_others_again(self, change: Change) -> bool:
+        """Whether taking out the later changes has brought back lines that somebody wrote after this one."""
+
+        def lines(version: Version | None) -> set[bytes]:
+            return set(((version and self.data(version)) or b"").splitlines())
+
+        now = self.now[change.path]
+        then = self.then[change.path]
+        return now != then and bool(lines(then) - lines(now) - lines(change.after))
 
     def _merged(self, base: Version | None, wanted: Version | None, current: Version | None) -> Version | Reason:
         if current is None:
@@ -230,22 +259,6 @@ class _Planner:
         with self._store.reading() as database:
             is_at_hand = version.digest in self.merged or version.digest in self.on_disk
             return is_at_hand or history.has_contents(database, version.digest)
-
-
-def _made_by(changes: list[Change]) -> set[str]:
-    """The digests of the bytes that these very changes have made, as the span of their first appearance tells."""
-    first: dict[str, list[Change]] = {}
-    for change in changes:
-        together = first.setdefault(change.after.digest, []) if change.after else None
-        if together is not None and (not together or together[0].span == change.span):
-            together.append(change)
-    made = set()
-    for digest, together in first.items():
-        # A new hard link is an old file too, but its bytes were written under the name that it already had.
-        written = {each.new_inode for each in together if not (each.arrived or same_bytes(each.before, each.after))}
-        if all(each.new_inode in written for each in together):
-            made.add(digest)
-    return made
 
 
 def read_if_still(path: str, digest: str) -> bytes | None:

@@ -19,8 +19,9 @@ from acptree.project.paths import folders_of, is_within, true_path
 from acptree.project.records import Cause, Change, Span
 from acptree.project.repository import Repository, top_above
 from acptree.project.spans import Authors
+from acptree.project.steps import store_change
 from acptree.project.store import Database, Store
-from acptree.project.versions import Kind, Version
+from acptree.project.versions import Kind
 from acptree.protocol.text import coded
 
 # One transaction takes at most this much.
@@ -29,8 +30,6 @@ BATCH_BYTES = 16 << 20
 _TRIES = 5
 _LARGEST_EARLIER_TEXT = 4 << 20
 
-SAVED_BY_EDITOR = "the editor saved the agent's edit"
-UNFINISHED_EDIT = "an edit that did not finish was under way"
 
 # Says how an entry with this path and status would be kept. Only what is copied or borrowed is read.
 Keeping = Callable[[str, os.stat_result], Kept]
@@ -196,7 +195,7 @@ class Recorder:
                 if not history.has_change(database, span.turn.id, span.id, found.path):
                     history.add_change(database, span.turn.id, change)
             else:
-                _store(database, span, span.turn.id, change, [old_data, found.data])
+                store_change(database, span, span.turn.id, change, [old_data, found.data])
 
 
 def _last_change(database: Database, path: str) -> float:
@@ -285,37 +284,3 @@ def _is_older(found: _Found, began: float) -> bool:
     elif sys.platform == "win32":
         born = None  # Windows gives a new file the birth time of one that had its name a moment ago.
     return min(status.st_mtime, born or status.st_mtime) < began - versions.clock_error(status)
-
-
-def _store(database: Database, span: Span, turn_id: str, change: Change, texts: list[bytes | None]) -> None:
-    steps = [change]
-    if span.meant and change.after and change.after.kind is Kind.FILE:
-        steps = _steps_of_edit(span, change, change.after)
-        remembered = known.earlier(database, change.path)
-        texts = [*texts, remembered.get(span.base or ""), remembered.get(span.meant)]
-    by_digest = {versions.digest_of(text): text for text in texts if text is not None}
-    for step in steps:
-        history.add_change(database, turn_id, step)
-        for version in (step.before, step.after):
-            if version and version.has_bytes:
-                _keep(database, turn_id, version, by_digest.get(version.digest))
-
-
-def _keep(database: Database, turn_id: str, version: Version, data: bytes | None) -> None:
-    needed = data is not None and not history.has_contents(database, version.digest)
-    history.keep(database, turn_id, version.digest, history.packed(data or b"") if needed else None)
-
-
-def _steps_of_edit(span: Span, change: Change, after: Version) -> list[Change]:
-    """An edit begins at the user's unsaved text, and ends at the text that it meant. The rest is less certain."""
-    if after.digest != span.meant and not (span.confirmed or after.unread):
-        return [attrs.evolve(change, cause=Cause.COMMAND, during=UNFINISHED_EDIT)]
-    if span.base:
-        # The unsaved text is as new as the edit, since no command can have shown it to the model.
-        before = (change.before or after)._replace(digest=span.base)
-        change = attrs.evolve(change, before=before, old_time=span.began or 0)
-    if after.digest == span.meant or after.unread:
-        return [change]
-    meant = after._replace(digest=span.meant or "")
-    saving = attrs.evolve(change, before=meant, cause=Cause.COMMAND, during=SAVED_BY_EDITOR)
-    return [attrs.evolve(change, after=meant), saving]

@@ -80,6 +80,15 @@ class HeadStep:
 
 
 @attrs.frozen
+class RefStep:
+    """A branch or an entry of the stash that came or went in a span."""
+
+    top: str
+    name: str
+    lost: str | None  # its commit, if it went
+
+
+@attrs.frozen
 class Turn:
     """One turn of a thread that called a tool, or one undo."""
 
@@ -91,6 +100,8 @@ class Turn:
     heads: tuple[HeadStep, ...] = ()
     gaps: tuple[str, ...] = ()  # clauses like a change's `during`, for the times of which there is no record
     undo: "Undo | None" = None
+    refs: tuple[RefStep, ...] = ()
+    unkept: tuple[str, ...] = ()  # the paths in ignored folders that changed while its commands ran
 
     def encode(self) -> str:
         return json.dumps(attrs.asdict(self))
@@ -101,6 +112,8 @@ class Turn:
         steps = fields["heads"]
         fields["heads"] = tuple(HeadStep(each["top"], Head(*each["before"]), Head(*each["after"])) for each in steps)
         fields["gaps"] = tuple(fields["gaps"])
+        fields["refs"] = tuple(RefStep(**each) for each in fields["refs"])
+        fields["unkept"] = tuple(fields["unkept"])
         fields["undo"] = fields["undo"] and Undo(**fields["undo"])
         return cls(**fields)
 
@@ -130,6 +143,7 @@ class Span:
     # It has no part in what changed before this moment. None until it has begun.
     began: float | None = None
     late: bool = False  # Its tool began before we could look at the files.
+    unsure: bool = False  # It is the edit of a tool that may take its time, so a save of the user's can fall into it.
     # Of an edit that goes through us, the digests of the unsaved text that it builds on, and of the text that it makes.
     base: str | None = None
     meant: str | None = None

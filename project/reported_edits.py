@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import attrs
 
-from acptree.project import history, versions
+from acptree.project import history, known, versions
 from acptree.project.journal import Journal
 from acptree.project.paths import true_path
 from acptree.project.records import Cause, Change, Span
@@ -27,7 +27,7 @@ def confirm(journal: Journal, span: Span, diffs: Sequence[Diff]) -> None:
         by_path.setdefault(true_path(diff.path), []).append(diff)
     with journal.store.writing() as database:
         for path, its_diffs in by_path.items():
-            change = _net_change(database, span, path)
+            change = _net_change(database, span, path) or _unseen_deletion(database, span, path, its_diffs)
             for edit in _as_edits(database, span, span.turn.id, change, its_diffs) if change else ():
                 _record(database, span, edit)
         for change in history.changes(database, [span.turn.id]):
@@ -43,6 +43,24 @@ def _uncertain(changes: list[Change], span: Span) -> list[Change]:
 def _net_change(database: Database, span: Span, path: str) -> Change | None:
     own = _uncertain(history.changes_at(database, path), span)
     return attrs.evolve(own[0], before=own[-1].before) if own else None
+
+
+def _unseen_deletion(database: Database, span: Span, path: str, diffs: list[Diff]) -> Change | None:
+    """Record the deletion of a file that the journal first looked for when it had gone. Its mode is not known."""
+    old = diffs[0].old
+    if span.turn is None or old is None or diffs[-1].new or os.path.lexists(path):
+        return None
+    is_recorded = any(each.after is None for each in history.changes_at(database, path)[:1])
+    if is_recorded or known.is_listed(database, os.path.dirname(path)):
+        return None
+    change = Change(path, _kept(database, span.turn.id, old, 0o600), None, Cause.COMMAND, span.during, span=span.id)
+    return attrs.evolve(change, id=history.add_change(database, span.turn.id, change))
+
+
+def _kept(database: Database, turn_id: str, text: str, mode: int) -> Version:
+    data = text.encode(errors="surrogateescape")
+    history.keep(database, turn_id, versions.digest_of(data), history.packed(data))
+    return Version(Kind.FILE, mode, versions.digest_of(data))
 
 
 def _record(database: Database, span: Span, edit: Change) -> None:
@@ -65,18 +83,18 @@ def _as_edits(database: Database, span: Span, turn_id: str, change: Change, diff
         return []
     if any(diff.old is None for diff in diffs):
         return [change] if _leads_to("", diffs, after) else []
-    if change.before is None:
-        source = _moved_from(database, span, diffs, after)
-        return [source, change] if source else []
+    source = None if change.before else _moved_from(database, span, diffs, after)
+    if source:
+        return [source, change]
     if before is not None and _leads_to(before, diffs, after):
         return [change]
     # Somebody else has changed the file too, or nobody had looked at it.
     earlier = _before(after, diffs)
-    if earlier is None:
-        return []
-    data = earlier.encode(errors="surrogateescape")
-    history.keep(database, turn_id, versions.digest_of(data), history.packed(data))
-    return [attrs.evolve(change, before=change.after._replace(digest=versions.digest_of(data)))]
+    if earlier is not None:
+        return [attrs.evolve(change, before=_kept(database, turn_id, earlier, change.after.mode))]
+    if change.before is None and any(diff.old for diff in diffs):
+        return [attrs.evolve(change, before=versions.unknown_file())]
+    return []
 
 
 def _moved_from(database: Database, span: Span, diffs: list[Diff], after: str) -> Change | None:

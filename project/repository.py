@@ -14,7 +14,8 @@ from acptree.project.paths import folders_of
 # How far back git is asked for the texts that a file has had.
 _RECENT = ("", *(f"HEAD~{back}" for back in range(5)))
 _RECENT_CHECKOUTS = 5
-_BRANCHES = "refs/heads/"
+BRANCHES = "refs/heads/"
+_STASH = "refs/stash"
 _TREE_ENTRY = re.compile(r"\d+ blob (\w+) +(\d+)\t([^\0]*)\0")
 
 
@@ -65,6 +66,7 @@ class Repository:
         self._common = os.path.realpath(os.path.join(self._own, _text(os.path.join(self._own, "commondir"))))
         self._identity = self._identify()
         self._asked: tuple[object, Head] | None = None
+        self._refs: tuple[object, dict[str, str]] | None = None
 
     def _identify(self) -> object:
         with suppress(OSError):
@@ -88,14 +90,28 @@ class Repository:
         reference = named.removeprefix("ref:").strip()
         commit = _text(os.path.join(self._common, reference))
         if re.fullmatch("[0-9a-f]+", commit):
-            return Head(reference.removeprefix(_BRANCHES), commit)
+            return Head(reference.removeprefix(BRANCHES), commit)
         tables = [os.path.join(folder, "reftable", "tables.list") for folder in (self._own, self._common)]
         state = (named, *map(_stamp, (os.path.join(self._common, "packed-refs"), *tables)))
         if self._asked is None or self._asked[0] != state:
-            branch = os.fsdecode(git.ask(self.top, "symbolic-ref", "-q", "HEAD")).strip().removeprefix(_BRANCHES)
+            branch = os.fsdecode(git.ask(self.top, "symbolic-ref", "-q", "HEAD")).strip().removeprefix(BRANCHES)
             commit = git.ask(self.top, "rev-parse", "-q", "--verify", "HEAD").decode(errors="replace").strip()
             self._asked = (state, Head(branch or None, commit or None))
         return self._asked[1]
+
+    def refs(self, git: Git) -> dict[str, str]:
+        """The commit of each branch and of each entry of the stash. git is asked only if its files have changed."""
+        folders = [folder for folder, _, _ in os.walk(os.path.join(self._common, BRANCHES))]
+        files = [os.path.join(self._common, name) for name in ("packed-refs", "reftable/tables.list", f"logs/{_STASH}")]
+        state = list(map(_stamp, (*folders, *files)))
+        if self._refs is None or self._refs[0] != state:
+            listing = git.ask(self.top, "for-each-ref", "--format=%(refname) %(objectname)", BRANCHES, _STASH)
+            found = dict(re.findall(r"(\S+) (\w+)\n", os.fsdecode(listing)))
+            if found.pop(_STASH, None):
+                stashed = git.ask(self.top, "rev-list", "--walk-reflogs", _STASH, "--").decode().split()
+                found |= {f"{_STASH}/{commit}": commit for commit in stashed}
+            self._refs = (state, found)
+        return self._refs[1]
 
     def exclude_files(self, git: Git) -> list[str]:
         """The files of ignore rules that are not in the tree, strongest first."""

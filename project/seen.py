@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,11 +24,16 @@ def mark_of(path: str, text: str | None) -> str | None:
     return None
 
 
-def mark_on_disk(path: str) -> str | None:
+def text_on_disk(path: str) -> str | None:
+    """None if the file is not there, or is not text."""
     with suppress(NotText):
         file = text_files.read(path)
-        return file and mark_of(path, file.text)
-    return mark_of(path, None)
+        return file and file.text
+    return None
+
+
+def mark_on_disk(path: str) -> str | None:
+    return mark_of(path, text_on_disk(path))
 
 
 class Seen:
@@ -38,11 +42,13 @@ class Seen:
         self.first_sight: float | None = None  # From then on the model may have read any file.
         self._marks: dict[str, str | None] = {}
         self._unsaved = False
+        self.is_stored = False
         with suppress(OSError, ValueError):
             match json.loads(file.read_bytes()):
                 case {"version": 1, "files": dict(marks), "firstSight": float(moment)}:
                     self._marks = marks
                     self.first_sight = moment
+                    self.is_stored = True
                 case {"version": 1, "files": dict(marks)}:
                     self._marks = marks
 
@@ -52,13 +58,11 @@ class Seen:
         self._marks[real] = mark
         self._unsaved = True
 
-    def note_sight(self) -> bool:
-        """The thread is about to be shown files. Returns whether that is for the first time."""
-        is_first = self.first_sight is None
-        if is_first:
-            self.first_sight = time.time()
+    def note_sight(self, moment: float) -> None:
+        """From this moment the model may have been shown any file."""
+        if self.first_sight is None:
+            self.first_sight = moment
             self._unsaved = True
-        return is_first
 
     def knows(self, path: str) -> bool:
         return os.path.realpath(path) in self._marks
@@ -72,6 +76,7 @@ class Seen:
         if not self._unsaved:
             return None
         self._unsaved = False
+        self.is_stored = True
         latest = dict(list(self._marks.items())[-MOST_FILES:])
         return json.dumps({"version": 1, "files": latest, "firstSight": self.first_sight}).encode()
 

@@ -4,6 +4,7 @@ import io
 import os
 import stat
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from acptree.project.versions import changed_at
@@ -19,6 +20,7 @@ class TextFile(NamedTuple):
     changed: float
     permissions: int
     link: str | None  # where it leads, if it is one
+    inode: int
 
 
 class NotText(Exception):
@@ -40,7 +42,7 @@ def read(path: str) -> TextFile | None:
     if "\0" in text:
         raise NotText
     link = os.readlink(path) if os.path.islink(path) else None
-    return TextFile(text, changed_at(status), stat.S_IMODE(status.st_mode), link)
+    return TextFile(text, changed_at(status), stat.S_IMODE(status.st_mode), link, status.st_ino)
 
 
 def plain(text: str) -> str:
@@ -75,6 +77,18 @@ def _last_newlines(text: str) -> int:
 def has_odd_line_ends(text: str) -> bool:
     """Whether an editor would change some of them, as it does lone CRs and a mixture."""
     return text.count("\r") != text.count("\r\n") or 0 < text.count("\r\n") < text.count("\n")
+
+
+def differs_in_ascii(path: str, held: str) -> bool:
+    """Whether a buffer differs from a file that is too large for `read`, or whose encoding is not known."""
+    with suppress(OSError, ValueError):
+        data = Path(path).read_bytes()
+        return b"\0" not in data and not is_spelling_of(_ascii(held), data.decode("ascii", "ignore"))
+    return False
+
+
+def _ascii(text: str) -> str:
+    return text.encode("ascii", "ignore").decode()
 
 
 def damage(old: bytes, new: bytes, *, edited: bool) -> str | None:
@@ -114,7 +128,7 @@ def mend(path: str, old: TextFile | None, wanted: str) -> str:
     with suppress(NotText):
         saved = read(path)
     text = wanted
-    if saved and not (old and saved.text == old.text) and not _is_cut_or_padded(saved.text, wanted):
+    if saved and saved != old and not _is_cut_or_padded(saved.text, wanted):
         text = in_form_of(wanted, saved.text)
     link = old.link if old and saved and not saved.link else None
     if link or saved is None or text != saved.text:
@@ -123,7 +137,8 @@ def mend(path: str, old: TextFile | None, wanted: str) -> str:
     if link:
         os.unlink(path)
         os.symlink(link, path)
-    if old and saved and old.permissions != saved.permissions:
+    # Only an editor that has replaced the file can have lost its mode.
+    if old and saved and old.permissions != saved.permissions and old.inode != saved.inode:
         os.chmod(path, old.permissions)
     return text
 

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 from acptree.project import known, versions
 from acptree.project.budget import Budget
 from acptree.project.git import Git, GitFailed
-from acptree.project.ignores import RULES, Ignores
+from acptree.project.ignores import RULES, Ignores, belongs_to_a_tool
 from acptree.project.paths import is_within
 from acptree.project.recorder import Recorder
 from acptree.project.repository import Head, Repository, is_repository, top_of
 from acptree.project.scan import Scan, TooManyFiles
+from acptree.project.surroundings import IgnoredFolders, Sight
 
 if TYPE_CHECKING:
     from acptree.project.linux import Watcher
@@ -42,9 +43,11 @@ class Tree:
         self._repositories: dict[str, Repository] = {}
         self._exclude_files: dict[str, list[str]] = {}
         self._skipped: set[str] = set()
+        self._ignored: set[str] = set()  # those of the skipped folders that may hold somebody's work
+        self._ignored_folders = IgnoredFolders()
         self._linked: set[str] = set()
         self._postponed: set[str] = set()
-        self._tracked: dict[str, tuple[Head | None, frozenset[str]]] = {}
+        self._tracked: dict[str, tuple[int | None, frozenset[str]]] = {}
         self._spent: int | None = None
         self._borrowed_checked = 0.0
         self._refusal: tuple[float, str] | None = None
@@ -104,6 +107,8 @@ class Tree:
         repositories = list(self._repositories.values())
         recorder.record(scan.file_suspects(), budget.keeping, budget.can_borrow, repositories)
         recorder.record(scan.folder_suspects(), budget.keeping)
+        ignored = {folder for folder in scan.skipped if not belongs_to_a_tool(folder)}
+        self._ignored = ignored if whole else self._ignored | ignored
         if whole:
             self._skipped = scan.skipped
             self._linked = scan.linked
@@ -203,15 +208,24 @@ class Tree:
                 found[top] = repository.head(git)
         return found
 
+    def sight(self, git: Git) -> Sight:
+        refs = {}
+        for top, repository in list(self._repositories.items()):
+            with suppress(GitFailed):
+                refs[top] = repository.refs(git)
+        return Sight(refs, self._ignored_folders.stamps(self._ignored))
+
     def _find_tracked(self, git: Git) -> None:
-        heads = self.heads(git)
         for top, repository in self._repositories.items():
-            if top not in self._tracked or self._tracked[top][0] != heads.get(top):
-                skipped = tuple(os.path.join(folder, "") for folder in self._skipped if is_within(folder, top))
+            stamp = repository.index_stamp
+            if top not in self._tracked or self._tracked[top][0] != stamp:
+                inside = (each for each in self._skipped if is_within(each, top) and os.path.basename(each) != ".git")
+                skipped = tuple(os.path.join(folder, "") for folder in inside)
                 paths: frozenset[str] = frozenset()
                 with suppress(GitFailed):
-                    paths = frozenset(path for path in repository.tracked(git) if path.startswith(skipped))
-                self._tracked[top] = (heads.get(top), paths)
+                    tracked = repository.tracked(git) if skipped else ()
+                    paths = frozenset(path for path in tracked if path.startswith(skipped))
+                self._tracked[top] = (stamp, paths)
 
     @property
     def tracked_in_skipped_folders(self) -> set[str]:

@@ -16,7 +16,7 @@ from acptree.project.moves import likely_moves, moves
 from acptree.project.paths import is_within
 from acptree.project.plan import Plan, Reason
 from acptree.project.planner import make_plan, read_if_still
-from acptree.project.records import Cause, Change, HeadStep, Span, Turn, Undo, new_id
+from acptree.project.records import Cause, Change, HeadStep, RefStep, Span, Turn, Undo, new_id
 from acptree.project.repository import Head
 from acptree.project.restore import Outcome
 from acptree.project.store import Database
@@ -33,6 +33,7 @@ class Switch(NamedTuple):
     top: str
     made_on: Head
     now_on: Head
+    between_turns: bool  # So no branch has the files that all of the turns were taken on.
 
 
 @attrs.frozen
@@ -64,6 +65,19 @@ class Work:
         for step in (step for turn in self.turns for step in turn.heads if step.before != step.after):
             moved[step.top] = attrs.evolve(step, before=moved.get(step.top, step).before)
         return [step for step in moved.values() if step.before != step.after]
+
+    @property
+    def lost_refs(self) -> list[RefStep]:
+        """The branches and the entries of the stash that were there before the turns, and are gone after them."""
+        by_name: dict[tuple[str, str], list[RefStep]] = {}
+        for step in (step for turn in self.turns for step in turn.refs):
+            by_name.setdefault((step.top, step.name), []).append(step)
+        return [steps[0] for steps in by_name.values() if steps[0].lost and steps[-1].lost]
+
+    @property
+    def unkept(self) -> set[str]:
+        """The paths in ignored folders that have changed in ways of which there is no record."""
+        return {path for turn in self.turns for path in turn.unkept} - {each.path for each in self.changes}
 
 
 @attrs.frozen
@@ -133,17 +147,16 @@ class Undoer:
             for step, head in zip(own, following, strict=True):
                 switched = head and head.branch != step.after.branch and head.commit != step.after.commit
                 if head and switched and any(is_within(each.path, top) for each in work.changes):
-                    return Switch(top, step.after, head)
+                    return Switch(top, step.after, head, step is not own[-1])
         return None
 
     def staged(self, work: Work, paths: set[str]) -> set[str]:
-        """Those of `paths` that a command may have changed and that are staged, since an undo leaves git's index."""
-        by_command = paths & {each.path for each in work.changes if each.cause is Cause.COMMAND}
+        """Those of `paths` that are staged, since an undo leaves git's index."""
         found: set[str] = set()
-        for top in {step.top for turn in work.turns for step in turn.heads} if by_command else ():
+        for top in {step.top for turn in work.turns for step in turn.heads} if paths else ():
             repository = self.journal.repository_of(os.path.join(top, ".git"))
             with suppress(GitFailed):
-                found |= by_command.intersection(repository.staged(self.journal.git) if repository else ())
+                found |= paths.intersection(repository.staged(self.journal.git) if repository else ())
         return found
 
     def plan(self, changes: list[Change], held: Mapping[str, Reason]) -> Plan:

@@ -15,6 +15,17 @@ class Written(NamedTuple):
     after: str
 
 
+class Excerpt(NamedTuple):
+    """How much of a file a read shows to the model."""
+
+    first_line: int
+    lines: int
+    size: int
+
+    def is_all_of(self, text: str) -> bool:
+        return self.first_line <= 1 and len(text) <= self.size and text.count("\n", 0, -1) < self.lines
+
+
 class Files(Protocol):
     """The session's side. Paths are absolute, and `call` is any id. A Failure that these raise is for the model."""
 
@@ -40,14 +51,14 @@ class Files(Protocol):
     async def end(self, call: str, path: str | None = None) -> None:
         """Await this as soon as a call has ended, or its write of `path` has, even if it was refused."""
 
-    async def saw(self, paths: Sequence[str]) -> None:
+    async def saw(self, paths: Sequence[str], shown: Excerpt) -> None:
         """The model is about to read these files from the disk."""
 
     async def unsaved(self, path: str) -> str | None:
         """The file's text, if the editor has another than the disk."""
 
-    async def read(self, call: str, path: str, *, to_edit: bool = False) -> str | None:
-        """Like `unsaved`, for a read that the model sees. One that an edit builds on locks the file until `end`."""
+    async def read(self, call: str, path: str, shown: Excerpt | None) -> str | None:
+        """Like `unsaved`, for a tool. A read that is not `shown` is an edit's, and locks the file until `end`."""
 
     async def write(self, call: str, path: str, text: str, *, edited: bool = False) -> Written | None:
         """None if it is for the engine to write to the disk, and then to call `end`."""

@@ -58,10 +58,9 @@ def _prompts(entries: Iterable[Json]) -> list[StoredPrompt]:
     for entry in entries:
         match entry:
             case {"id": str(key), "timestamp": str(time), "message": {"role": "user"} as message}:
+                typed = text_in(message).partition("\n\n[")[0]  # Our remarks follow it in brackets.
                 with suppress(ValueError):
-                    prompts.append(
-                        StoredPrompt(key, datetime.fromisoformat(time).timestamp(), title_from(text_in(message)))
-                    )
+                    prompts.append(StoredPrompt(key, datetime.fromisoformat(time).timestamp(), title_from(typed)))
             case {"message": {"role": "assistant", "content": list(blocks)}} if prompts and any(
                 map(_may_write, blocks)
             ):

@@ -5,11 +5,15 @@ from collections.abc import Callable
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.interface.files import Files
+from acptree.runtimes.interface.files import Excerpt, Files
 from acptree.runtimes.pi_rpc.tools import SHELLS, Tool, whole_or_excerpts
 from acptree.runtimes.pi_rpc.translate import Translator
 
 EVENTS = ("begin", "hooks", "end", "read", "write")
+
+# pi cuts the result of a read off here.
+MOST_LINES = 2000
+MOST_BYTES = 50 * 1024
 
 
 async def answer(files: Files, translator: Translator, open_call: Callable[[str], Tool | None], question: Json) -> Json:
@@ -24,7 +28,7 @@ async def answer(files: Files, translator: Translator, open_call: Callable[[str]
             case {"event": "end", "id": call}:
                 await files.end(call, question.get("path"))
             case {"event": "read", "id": call, "name": name, "path": path}:
-                return {"text": await files.read(call, path, to_edit=name != "read")}
+                return {"text": await files.read(call, path, _shown(question.get("input")) if name == "read" else None)}
             case {"event": "write", "id": call, "name": name, "path": path, "text": text}:
                 written = await files.write(call, path, text, edited=name == "edit")
                 if written and (shown := open_call(call)):
@@ -41,7 +45,7 @@ async def _begin(files: Files, tool: Tool, *, builtin: bool, routed: bool) -> bo
     """Returns whether the call's end must be reported."""
     paths = tool.paths()
     if tool.name == "read" and paths:
-        await files.saw(paths)
+        await files.saw(paths, _shown(tool.arguments))
         return False
     if tool.harmless(builtin=builtin):
         return False
@@ -51,3 +55,10 @@ async def _begin(files: Files, tool: Tool, *, builtin: bool, routed: bool) -> bo
         command = tool.argument("command") if tool.name in SHELLS else None
         await files.begin_command(tool.id, tool.title(), (command, tool.cwd) if command else None)
     return True
+
+
+def _shown(arguments: object) -> Excerpt:
+    """The part of a file that a read with these arguments shows."""
+    given = arguments if isinstance(arguments, dict) else {}
+    numbers = {name: int(value) for name, value in given.items() if isinstance(value, int | float)}
+    return Excerpt(numbers.get("offset", 1), min(numbers.get("limit", MOST_LINES), MOST_LINES), MOST_BYTES)

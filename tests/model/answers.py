@@ -10,7 +10,14 @@ _LIST = re.compile(r"([^\n]*):\n\n(`{3,})\n(.*?)\n\2", re.DOTALL)
 # The last of each are the words of 0.2.0.
 _PROMPTS = ("The prompt", "The conversation goes back to before")
 _OFFERED = ("The agent's edits", "Changed while", "Files to ")
-_LEFT = ("Not undone", "Not redone", "These changed while no tool ran", "Left alone")
+_LEFT = (
+    "Not undone",
+    "Not redone",
+    "These changed while no tool ran",
+    "These get back",
+    "These have since been moved",
+    "Left alone",
+)
 
 
 @attrs.frozen

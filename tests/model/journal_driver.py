@@ -19,7 +19,7 @@ from acptree.project.undo import Undoer
 from acptree.protocol.acp.initialize import read_client
 from acptree.protocol.events import Notice
 from acptree.protocol.jsonrpc.errors import RpcError
-from acptree.runtimes.interface.files import StoredPrompt
+from acptree.runtimes.interface.files import Excerpt, StoredPrompt
 from acptree.supervision.blocking import USE_THREADS
 from tests.support.editor import PLAIN
 from tests.support.projects import GIT_ENV
@@ -228,11 +228,11 @@ class JournalDriver:
     def read(self, name, path):
         session = self._session(name)
         file = self._disk.path(path)
-        return session.do(session.files.read, "read", str(file)) or file.read_text()
+        return session.do(session.files.read, "read", str(file), Excerpt(1, 2000, 1 << 20)) or file.read_text()
 
     def edit(self, name, path, old, new, kill):
         async def edited(files, file):
-            text = await files.read("edit", str(file), to_edit=True) or file.read_text()
+            text = await files.read("edit", str(file), None) or file.read_text()
             return text.replace(old, new) if text.count(old) == 1 else None
 
         return self._change(name, path, edited, kill, is_edit=True)

@@ -40,12 +40,13 @@ async function end(ctx, id, signal, path) {
 }
 
 // `unsaved` resolves to the text that the editor has, or to null if the disk has the file as it is.
-function throughAdapter(name, [id, , signal, , ctx]) {
+function throughAdapter(name, [id, input, signal, , ctx]) {
   const files = {
     locked: false,
     async unsaved(path) {
       files.locked ||= name !== "read";
-      return (await askAbout(ctx, id, { event: "read", name, path }, signal)).text;
+      const part = { offset: input?.offset, limit: input?.limit };
+      return (await askAbout(ctx, id, { event: "read", name, path, input: part }, signal)).text;
     },
     async write(path, text) {
       files.locked = true;

@@ -90,3 +90,34 @@ def test_edits_that_claude_reports_inexactly_are_undone_exactly(request, lab):
     command(thread, "/undo")
     assert listed(asked(thread), "The agent's edits") == sorted(edits)
     assert contents(lab.project) == before
+
+
+def test_files_that_claude_overwrites_in_an_ignored_folder_while_the_journal_is_busy_come_back(request, lab):
+    if ran_offline(request):
+        return
+    thread = thread_of(lab, "claude", {".gitignore": "local/\n"})
+    files = [lab.write(lab.project / f"local/{number}.txt", TEXT) for number in range(6)]
+    reads = [Call("Read", {"file_path": str(file)}) for file in files]
+    writes = [[Call("Write", {"file_path": str(file), "content": "new\n"})] for file in files]
+    thread.editor.answer = allow_once
+    lab.script["work"] = [reads, shell("claude", "mkdir gen && cd gen && seq 3000 | xargs touch"), *writes, "done"]
+    thread.say("work")
+    command(thread, "/undo")
+    assert [file.read_text() for file in files] == [TEXT] * 6
+
+
+def allow_once(question):
+    [option] = [each["optionId"] for each in question["params"]["options"] if each["kind"] == "allow_once"]
+    return {"outcome": {"outcome": "selected", "optionId": option}}
+
+
+def test_a_file_that_codex_deletes_in_an_ignored_folder_comes_back(request, lab):
+    if ran_offline(request):
+        return
+    thread = thread_of(lab, "codex", {".gitignore": "local/\n"})
+    file = lab.write(lab.project / "local/a.txt", TEXT)
+    patch = "*** Begin Patch\n*** Delete File: local/a.txt\n*** End Patch"
+    lab.script["work"] = [shell("codex", f"apply_patch <<'END'\n{patch}\nEND"), "done"]
+    thread.say("work")
+    command(thread, "/undo")
+    assert file.read_text() == TEXT

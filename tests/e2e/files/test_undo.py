@@ -126,7 +126,8 @@ def test_a_turn_in_which_the_adapter_was_killed_can_be_undone(lab):
 
 def test_a_damaged_index_costs_a_notice_and_the_users_own_undo_wins(lab):
     lab.extension('pi.registerCommand("undo", { handler: async (_argument, ctx) => ctx.ui.notify("mine") });')
-    repository(lab.project, {"a": "a\n"})
+    repository(lab.project, {"a": "a\n", ".gitignore": "build/\n"})
+    (lab.project / "build").mkdir()
     (lab.project / ".git/index").write_text("damaged" * 20)
     thread = start(lab)
     assert [card["status"] for card in work(lab, thread, bash("echo b > a"), bash("true"))] == ["completed"] * 2

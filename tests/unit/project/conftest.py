@@ -6,6 +6,7 @@ import pytest
 from acptree.project import budget, tree
 from acptree.project.git import Git
 from acptree.project.journal import Call, Journal
+from acptree.project.named_files import named_files
 from acptree.project.places import Places
 from acptree.project.records import Cause, Span, Turn, Undo, new_id
 from acptree.project.scope import Scope
@@ -26,22 +27,26 @@ class Thread:
         self.journal = Journal(places, name, scope, Git(git, self.env, places.journal))
         self.undoer = Undoer(self.journal, apart=False)
 
-    def begin(self):
+    def begin(self, script=""):
         turn = Turn(new_id(), "a prompt", time.time())
-        call = Call(Span(new_id(), self.journal.thread, Cause.COMMAND, turn, "it ran"), whole_tree=True)
+        paths = frozenset(named_files(script, str(self.folder), self.env["HOME"]))
+        call = Call(Span(new_id(), self.journal.thread, Cause.COMMAND, turn, "it ran", paths=paths), whole_tree=True)
         self.journal.begin(call)
         return call
 
     def turn(self, script):
-        call = self.begin()
+        call = self.begin(script)
         subprocess.run(["sh", "-ec", script], cwd=self.folder, env=self.env, check=True)
         self.journal.end(call)
 
-    def plan(self):
-        return self.undoer.plan(self.undoer.work_of(self.undoer.turns()[-1:]).changes, {})
+    def work(self, turns=1):
+        return self.undoer.work_of(self.undoer.turns()[-turns:])
 
-    def undo(self):
-        plan = self.plan()
+    def plan(self, turns=1):
+        return self.undoer.plan(self.work(turns).changes, {})
+
+    def undo(self, turns=1):
+        plan = self.plan(turns)
         self.undoer.undo(plan, Undo([self.undoer.turns()[-1].id], [each.id for each in plan.settled]), {})
         return plan
 

@@ -1,6 +1,7 @@
 """A thread's way to the journal, which is opened when first needed and is only ever used off the event loop."""
 
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TypeVar
@@ -29,6 +30,7 @@ class JournalAccess:
         self.thread = thread
         self.machine = Machine(env)
         self.git = Git(chosen_program("git", self.machine), env, stored.places().journal)
+        self.lost_at = 0.0  # when it was last found to have been deleted or set aside
         self._engine = engine
         self._opened: Journal | None = None
         self._opening = threading.Lock()
@@ -59,6 +61,7 @@ class JournalAccess:
             self.git.raise_if_stopped()
             if self._opened and self._opened.store.is_gone:
                 self._close()
+                self.lost_at = time.time()
             if self._opened is None:
                 places = stored.places()
                 self._opened = Journal(places, self.thread, self._scope(), self.git)

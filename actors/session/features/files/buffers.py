@@ -32,6 +32,7 @@ SILENT_SECONDS = 60
 RELOAD_SECONDS = 1.5
 POLL_SECONDS = 0.05
 REMEMBERED_CHARACTERS = 2 << 20
+LARGEST_COMPARED_FILE = 32 << 20
 
 
 class Current(NamedTuple):
@@ -162,4 +163,32 @@ class Buffers:
                 waiting.cancel_scope.cancel()
         if not saved:
             raise Failure("editor", refusal)
-        return await off_loop(text_files.mend, path, before.disk, text)
+        mended = await off_loop(text_files.mend, path, before.disk, text)
+        with suppress(NotText):
+            disk = await self._disk.read(path)
+            if disk and disk.text == mended:
+                self._remember(path, disk)
+        return mended
+
+    async def has_moved_on(self, path: str, then: Current) -> bool:
+        """Whether the file or its buffer is no longer what it was."""
+        with suppress(NotText, trio.TooSlowError):
+            editor = None if then.held is None else self.editor()
+            held = await self._held(editor, path) if editor else then.held
+            return held != then.held or await self._disk.read(path) != then.disk
+        return False
+
+    async def may_be_unsaved(self, path: str) -> bool:
+        """Whether the editor has another text than a file that is not known to be text."""
+        editor = self.editor()
+        if editor is None:
+            return False
+        if await off_loop(_is_comparable, path):
+            with suppress(trio.TooSlowError):
+                held = await self._held(editor, path)
+                return bool(held) and await off_loop(text_files.differs_in_ascii, path, held or "")
+        return False
+
+
+def _is_comparable(path: str) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) <= LARGEST_COMPARED_FILE

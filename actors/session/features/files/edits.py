@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import attrs
+import trio
 
 from acptree.actors.session.features.files.access import JournalAccess
 from acptree.actors.session.features.files.buffers import Buffers, Current
@@ -17,16 +18,21 @@ from acptree.project.buffers import State
 from acptree.project.journal import Call, with_missing_folders
 from acptree.project.paths import true_path
 from acptree.project.records import Cause
-from acptree.project.seen import Seen, is_changed_by_others, mark_of, mark_on_disk
+from acptree.project.seen import Seen, is_changed_by_others, mark_of, mark_on_disk, text_on_disk
 from acptree.project.text_files import NotText
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.text import coded
-from acptree.runtimes.interface.files import Written
+from acptree.runtimes.interface.files import Excerpt, Written
 from acptree.supervision.blocking import off_loop
+
+# A buffer that was read longer ago than this is read again before it is replaced.
+FRESH_SECONDS = 0.1
 
 CHANGED = "{} has changed since you last read or wrote it, so it was not written. Read it again first."
 UNREAD = "{} has changes that you may not have seen, so it was not written. Use the read tool on it first."
+ALL_OF_IT = " A write needs a read of the whole file. Otherwise, use the edit tool."
+NOT_BUILT_ON = "{} has unsaved edits that this tool has not read, so it was not written. Ask the user to save it."
 CONFLICT = (
     "{} has unsaved edits in the editor, and has changed on disk too. It was not written, as that could lose one or "
     "the other. Ask the user to save or reload it."
@@ -92,10 +98,18 @@ class Edits:
 
     async def warn_of_unsaved(self, paths: Sequence[str]) -> None:
         for path in paths if self.buffers.editor() else ():
-            now = None if path in self._warned else await self.current(path)
-            if now and now.unsaved:
+            if path not in self._warned and await self._is_unsaved(path):
                 self._warned.add(path)
                 self.tell(ev.warning(UNSAVED.format(path)))
+
+    async def _is_unsaved(self, path: str) -> bool:
+        now = await self.current(path)
+        return now.unsaved if now else await self.buffers.may_be_unsaved(path)
+
+    def _note_read(self, path: str, text: str | None, shown: Excerpt) -> None:
+        """A read of a part says nothing of a change in the rest."""
+        if text is None or shown.is_all_of(text):
+            self.seen.note(path, mark_of(path, text))
 
     async def _new_call(self, paths: Sequence[str]) -> Call:
         true_paths = await off_loop(lambda: with_missing_folders(map(true_path, paths)), abandon=True)
@@ -105,7 +119,7 @@ class Edits:
     async def _refuse_if_unseen(self, path: str, mark: str | None, *, unsaved: bool) -> None:
         """A write replaces the whole file, so the model must know all that is in it."""
         if self.seen.has_changed(path, mark):
-            raise Failure("changed", CHANGED.format(path))
+            raise Failure("changed", CHANGED.format(path) + ALL_OF_IT)
         since = self.seen.first_sight
         if mark is None or self.seen.knows(path) or not (unsaved or since):
             return
@@ -117,7 +131,7 @@ class Edits:
         except Failure:
             unseen = await off_loop(lambda: is_changed_by_others(None, true_path(path), since or 0))
         if unseen:
-            raise Failure("changed", UNREAD.format(path))
+            raise Failure("changed", UNREAD.format(path) + ALL_OF_IT)
 
     # Tools that read and write through us
 
@@ -128,45 +142,62 @@ class Edits:
             await self.recording.lock(edit.call)
         return edit
 
-    async def read(self, call_id: str, path: str, *, to_edit: bool) -> str | None:
-        edit = await self._locked(call_id, path) if to_edit else None
-        now = await self.current(path, to_edit=to_edit)
-        if edit:
-            edit.built_on = now
-            edit.was_read = True
+    async def read(self, call_id: str, path: str, shown: Excerpt | None) -> str | None:
+        if shown:
+            now = await self.current(path)
+            self._note_read(path, now and now.text, shown)
         else:
-            self.seen.note(path, mark_of(path, now and now.text))
+            edit = await self._locked(call_id, path)
+            now = edit.built_on = await self.current(path, to_edit=True)
+            edit.was_read = True
         return now.text if now and now.state in (State.UNSAVED, State.DOUBTFUL) else None
 
     async def write(self, call_id: str, path: str, text: str, *, edited: bool) -> Written | None:
         edit = await self._locked(call_id, path)
+        read_at = trio.current_time()
         now = await self.current(path, to_edit=True, ask=not (edit.built_on and edit.built_on.silent))
         mark = mark_of(path, now and now.text)
         data = text.encode(errors="replace")
         if now:
             self._refuse_if_at_odds(path, now)
-        if edited and edit.was_read and (edit.built_on and edit.built_on.text) != (now and now.text):
-            raise Failure("changed", CHANGED.format(path))
-        if not edited:
+        if edited:
+            _refuse_unless_built_on(edit, path, now)
+        else:
             await self._refuse_if_unseen(path, mark, unsaved=bool(now and now.unsaved))
         if now is None or (now.disk and text_files.has_odd_line_ends(now.disk.text)):
             await off_loop(_refuse_damage, path, data, edited)
+        if now is None:
+            await self.warn_of_unsaved([path])
         # An edit keeps a change that the model has not seen, and a later write still would not.
         knows_all = not edited or (self.seen.knows(path) and not self.seen.has_changed(path, mark))
         base = now.text.encode(errors="replace") if now and now.unsaved and now.text is not None else None
         await self.recording.begin(edit.call, base=base, meant=data)
-        written = None
         editor = self.buffers.editor()
-        if now and editor and self._is_for_editor(editor, path, now, text):
+        if now and not (editor and self._is_for_editor(editor, path, now, text)):
+            editor = None
+        if now and editor:
             await self._rescue_if_in_doubt(path, now)
-            written = Written(now.text, await self.buffers.write(editor, path, now, text))
+        if now and trio.current_time() > read_at + FRESH_SECONDS and await self.buffers.has_moved_on(path, now):
+            raise Failure("changed", CHANGED.format(path))
+        written = None
+        if now and editor:
+            # A cancel cannot call the editor's save back, so the span and its lock last until that has ended.
             del self._through[call_id, path]
-            await self.recording.end(edit.call, None if written.after == text else data)
+            written = await self.recording.regardless(partial(self._save, editor, edit.call, path, now, text))
         if knows_all:
             self.seen.note(path, mark_of(path, written.after if written else text))
         if call_id in self._on_disk:
             self._on_disk[call_id].paths = [each for each in self._on_disk[call_id].paths if each != path]
         return written
+
+    async def _save(self, editor: EditorFiles, call: Call, path: str, now: Current, text: str) -> Written:
+        try:
+            saved = await self.buffers.write(editor, path, now, text)
+        except (Failure, OSError):
+            await self.recording.end(call)
+            raise
+        await self.recording.end(call, None if saved == text else text.encode(errors="replace"))
+        return Written(now.text, saved)
 
     def _refuse_if_at_odds(self, path: str, now: Current) -> None:
         editor = self.buffers.editor()
@@ -197,13 +228,14 @@ class Edits:
 
     # Tools that work on the disk by themselves
 
-    async def saw(self, paths: Sequence[str]) -> None:
+    async def saw(self, paths: Sequence[str], shown: Excerpt) -> None:
         for path in paths:
-            self.seen.note(path, await off_loop(mark_on_disk, path))
+            self._note_read(path, await off_loop(text_on_disk, path), shown)
 
     async def begin(self, call_id: str, paths: Sequence[str], *, whole: bool, routed: bool) -> None:
         """`routed` says that the tool may yet turn out to write through us."""
         edit = self._on_disk[call_id] = _OnDisk(await self._new_call(paths), paths, whole)
+        edit.call.span = attrs.evolve(edit.call.span, unsure=routed)
         await self.recording.lock(edit.call)
         for path in paths:
             now = await self.current(path) if whole and routed else None
@@ -248,6 +280,14 @@ class Edits:
         if any(refusals):
             raise Failure("changed", "\n".join(filter(None, refusals)))
         await self.warn_of_unsaved(edit.paths)
+
+
+def _refuse_unless_built_on(edit: _Through, path: str, now: Current | None) -> None:
+    """An edit's new text must have been made from the text that the user has now."""
+    if edit.was_read and (edit.built_on and edit.built_on.text) != (now and now.text):
+        raise Failure("changed", CHANGED.format(path))
+    if now and now.unsaved and not edit.was_read:
+        raise Failure("changed", NOT_BUILT_ON.format(path))
 
 
 def _bytes_if_fragile(path: str) -> bytes | None:

@@ -49,6 +49,7 @@ class FilesHost:
         self._engine = engine
         self._questions = questions
         self._turn: tuple[str, float] | None = None  # its title, and when it began
+        self._first_prompt: float | None = None
 
     @property
     def files(self) -> "ThreadFiles":
@@ -59,6 +60,7 @@ class FilesHost:
             import_module("acptree.actors.session.features.undo.commands")
             name = self._context.runtime.name
             self.in_use = ThreadFiles(self._session, name, self._context.config, self._subscribers, self._engine)
+            self.in_use.first_prompt = self._first_prompt
             if self._turn:
                 self.in_use.recording.begin_turn(*self._turn)
         return self.in_use
@@ -85,7 +87,9 @@ class FilesHost:
             with suppress(Failure):
                 remarks = await self._undo().before_prompt(self._session.beside)
         self._turn = (title_from(turn.text), time.time())
+        self._first_prompt = self._first_prompt or time.time()
         if self.in_use:
+            self.in_use.first_prompt = self._first_prompt
             self.in_use.recording.begin_turn(*self._turn)
         if self.commands and not self._engine().announces_calls:
             await self.files.follow_cards()

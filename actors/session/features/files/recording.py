@@ -1,9 +1,11 @@
 """A thread's turns and open spans. A span that fails costs a notice, and never the turn."""
 
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import TypeVar
 
 import attrs
 import trio
@@ -14,12 +16,15 @@ from acptree.project.journal import Call, Journal
 from acptree.project.records import Cause, Span, Turn, new_id
 from acptree.project.spans import ALIVE_SECONDS, Locked
 from acptree.protocol import events as ev
-from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.errors import Failure, RpcError
+from acptree.protocol.jsonrpc.pending import Awaited, Disconnected
 from acptree.protocol.text import coded
 from acptree.runtimes.interface.files import CALLERS
 from acptree.supervision.actor import Actor
 from acptree.supervision.timer import Timer
 from acptree.supervision.watched import Watched
+
+T = TypeVar("T")
 
 SLOW_SECONDS = 1  # After this long the user is told what a call is waiting for.
 LOOK_SECONDS = 120  # After this long the call goes on without its span.
@@ -47,6 +52,7 @@ class Recording:
         self._turn: Turn | None = None
         self._has_acted = False
         self._gaps: list[str] = []
+        self._first_span = math.inf  # when the journal took this turn's first span
         self._warnings: set[str] = set()  # those of this turn
         self._open: dict[str, Call] = {}
         self._unended: list[Call] = []  # those whose end could not be stored
@@ -82,7 +88,7 @@ class Recording:
     def end_turn(self, *, leaves_jobs: bool) -> None:
         """Nobody waits for this, except for whoever next asks that all be `settled`."""
         if self._turn and self._has_acted and self.keeps_turns:
-            self._in_background(partial(self._record_turn, self._turn, self._gaps))
+            self._in_background(partial(self._record_turn, self._turn, self._gaps, self._first_span))
         if self._meanwhile and leaves_jobs:
             self._with_jobs.append(self._meanwhile)
             if len(self._with_jobs) > MOST_TURNS_WITH_JOBS:
@@ -93,19 +99,25 @@ class Recording:
         self._meanwhile = None
         self._has_acted = False
         self._gaps = []
+        self._first_span = math.inf
         self._warnings = set()
 
     def jobs_have_ended(self) -> None:
         while self._with_jobs:
             self.end_soon(self._with_jobs.pop())
 
-    async def _record_turn(self, turn: Turn, gaps: list[str]) -> None:
+    async def _record_turn(self, turn: Turn, gaps: list[str], first_span: float) -> None:
         def record(journal: Journal) -> None:
-            journal.note_turn(turn, gaps)
+            journal.note_turn(turn, [*gaps, "the journal was deleted"] if is_lost() else gaps)
             tidy.trim_turns(journal.store)
+
+        def is_lost() -> bool:
+            return self._access.lost_at > first_span
 
         with suppress(Failure):
             await self._access.use(record)
+        if is_lost():
+            self._tell(ev.warning("/undo cannot put back all that this turn has changed.\nThe journal was deleted."))
         if not self._tidied:
             self._tidied = True
             self._tidy.start(SLOW_SECONDS)
@@ -175,6 +187,7 @@ class Recording:
         finally:
             if not_kept is None:
                 call.stop.set()
+        self._first_span = min(self._first_span, time.time())
         self._say_not_kept(not_kept or [])
         self._say_of_git()
 
@@ -220,6 +233,20 @@ class Recording:
         call.stop.set()
         self._in_background(run)
         return ended
+
+    async def regardless(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Wait for work that goes on if the wait is cancelled. It is a part of what must be `settled`."""
+        done = Awaited()
+
+        async def run() -> None:
+            try:
+                done.give(await work())
+            except (RpcError, OSError, Disconnected) as error:
+                done.give(error)
+
+        self._in_background(run)
+        result: T = await done.result()
+        return result
 
     def _in_background(self, work: Callable[[], Awaitable[None]]) -> None:
         async def run() -> None:

@@ -1,6 +1,7 @@
 """What a session does about the files that its engine's tools read and change."""
 
 import logging
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -11,19 +12,20 @@ from acptree.actors.session.config import SessionConfig
 from acptree.actors.session.features.files import stored
 from acptree.actors.session.features.files.access import JournalAccess
 from acptree.actors.session.features.files.buffers import Buffers
+from acptree.actors.session.features.files.call_order import CallOrder
 from acptree.actors.session.features.files.cards import Cards, edited_paths
 from acptree.actors.session.features.files.edits import Edits
 from acptree.actors.session.features.files.recording import Recording
 from acptree.actors.session.subscribers import EditorFiles, Subscribers
 from acptree.project.buffers import State
 from acptree.project.journal import Call
+from acptree.project.named_files import named_files
 from acptree.project.records import Cause, new_id
-from acptree.project.scope import moved_files
 from acptree.project.seen import Seen
 from acptree.protocol import events as ev
 from acptree.protocol.text import coded
 from acptree.runtimes.interface.engine import Engine
-from acptree.runtimes.interface.files import Written
+from acptree.runtimes.interface.files import Excerpt, Written
 from acptree.state.files import write_private
 from acptree.supervision.actor import Actor
 from acptree.supervision.blocking import off_loop
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 
 # A turn's answer waits this long for the last look at an engine that does not wait for us.
 LAST_LOOK_SECONDS = 2
+MOST_BUFFERS = 1000  # Each costs a request, and Zed opens every file that it is asked for.
 
 
 class ThreadFiles:
@@ -65,6 +68,9 @@ class ThreadFiles:
         )
         self._cards = Cards(session, self.access, self.recording)
         self._commands: dict[str, Call] = {}
+        self._order = CallOrder()
+        self.undoing = trio.Lock()
+        self.first_prompt: float | None = None  # It may have had files attached.
         self._follows_cards = False  # in this turn
         self._known_jobs: set[str] = set()
 
@@ -75,9 +81,12 @@ class ThreadFiles:
     # What an engine that waits for us asks
 
     async def begin_command(self, call: str, title: str, shell: tuple[str, str] | None = None) -> None:
+        if shell:
+            await self._order.begin(call, is_edit=False)
         if self.recording.keeps_turns:
-            moved = await off_loop(moved_files, *shell, self.access.machine.home, abandon=True) if shell else ()
-            self._commands[call] = self.recording.new_call(Cause.COMMAND, f"{coded(title)} ran", moved, whole_tree=True)
+            named = await off_loop(named_files, *shell, self.access.machine.home, abandon=True) if shell else ()
+            paths = self._edits.changed.union(named)
+            self._commands[call] = self.recording.new_call(Cause.COMMAND, f"{coded(title)} ran", paths, whole_tree=True)
             await self.recording.begin(self._commands[call])
         self._note_sight()
 
@@ -100,16 +109,20 @@ class ThreadFiles:
 
     async def begin_edit(self, call: str, paths: Sequence[str], *, whole: bool, routed: bool) -> None:
         self._note_sight()
+        await self._order.begin(call, is_edit=True)
         await self._edits.begin(call, paths, whole=whole, routed=routed)
 
     async def end(self, call: str, path: str | None = None) -> None:
-        if call in self._commands:
-            await self.recording.end(self._commands.pop(call))
-        await self._edits.end(call, path)
+        try:
+            if call in self._commands:
+                await self.recording.end(self._commands.pop(call))
+            await self._edits.end(call, path)
+        finally:
+            self._order.end(call)
 
-    async def saw(self, paths: Sequence[str]) -> None:
+    async def saw(self, paths: Sequence[str], shown: Excerpt) -> None:
         self._note_sight()
-        await self._edits.saw(paths)
+        await self._edits.saw(paths, shown)
 
     async def unsaved(self, path: str) -> str | None:
         now = await self._edits.current(path) if self._editor() else None
@@ -117,13 +130,30 @@ class ThreadFiles:
             return None
         return now.held if now.state is State.CONFLICT else now.text
 
-    async def read(self, call: str, path: str, *, to_edit: bool = False) -> str | None:
+    async def with_unsaved_edits(self, paths: Sequence[str]) -> tuple[list[str], bool]:
+        """Those of these files that have unsaved edits, and whether the editor has said so of all that do."""
+        found: list[str] = []
+        for path in paths[:MOST_BUFFERS] if self._editor() else ():
+            now = await self._edits.current(path, to_edit=True)
+            if now and now.silent:
+                return found, False
+            if now and now.unsaved:
+                found.append(path)
+        return found, len(paths) <= MOST_BUFFERS or not self._editor()
+
+    async def read(self, call: str, path: str, shown: Excerpt | None) -> str | None:
         self._note_sight()
-        return await self._edits.read(call, path, to_edit=to_edit)
+        if shown is None:
+            await self._order.begin(call, is_edit=True)
+        return await self._edits.read(call, path, shown)
 
     async def write(self, call: str, path: str, text: str, *, edited: bool = False) -> Written | None:
         self._note_sight()
-        return await self._edits.write(call, path, text, edited=edited)
+        await self._order.begin(call, is_edit=True)
+        written = await self._edits.write(call, path, text, edited=edited)
+        if written:
+            self._order.end(call)
+        return written
 
     # What the session reports
 
@@ -162,6 +192,7 @@ class ThreadFiles:
         """With `everything`, the engine has gone, and so has its work in the background."""
         self._end_cards(everything=everything)
         self._edits.end_turn(everything=everything)
+        self._order.end_all()
         while everything and self._commands:
             self.recording.end_soon(self._commands.popitem()[1])
         jobs = self._subscribers.snapshot.jobs
@@ -178,7 +209,8 @@ class ThreadFiles:
 
     def _note_sight(self) -> None:
         """The first is stored at once, since a turn that is killed stores nothing of what it has seen."""
-        if self._seen.note_sight():
+        self._seen.note_sight(self.first_prompt or time.time())
+        if not self._seen.is_stored:
             self._save_seen()
 
     def _save_seen(self) -> None:

@@ -1,6 +1,7 @@
 """/diff, /undo and /redo."""
 
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -9,6 +10,7 @@ import attrs
 import trio
 
 from acptree.actors.session.features.files.thread_files import ThreadFiles
+from acptree.actors.session.features.undo import notes
 from acptree.actors.session.features.undo import words as undo_words
 from acptree.actors.session.features.undo.chosen_turns import Chosen, last_turns
 from acptree.actors.session.features.undo.diff_cards import diff_cards, net_changes
@@ -24,19 +26,22 @@ from acptree.project.spans import Locked
 from acptree.project.undo import NothingChanged, Undoer
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
+from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.questions import Field, FieldKind, Form, PermissionOption, Verdict
 from acptree.protocol.text import is_path
 from acptree.runtimes.interface.files import Conversation
 
 T = TypeVar("T")
 
-# Stored facts: where the conversation has yet to go, and what the model has yet to be told.
+# The stored fact that says where the conversation has yet to go.
 PLACE = "place"
-NOTE = "note"
 
-MOST_BUFFERS = 1000  # Nobody has more files than this open, and each costs a request.
 MOST_CHOICES = 200
 LOCK_SECONDS = 10
+
+UNCHECKED = (
+    "Not all of these files could be checked for unsaved edits. Saving such a file would bring the changes back."
+)
 
 # Editors and scripts tell answers apart by their kinds. A plain yes must mean all of it, and a plain no nothing.
 ALL = attrs.evolve(YES, name="Yes, all of it")
@@ -85,11 +90,12 @@ class UndoCommands:
             return joined("There is nothing to undo.", *words.remarks(chosen, ()))
         switch = await self._use(lambda undoer: undoer.switch_since(work))
         if switch and not chosen.path:
-            advice = "Switch back and type /undo again. To take the changes out of these files instead, type `/undo .`"
+            first = "Undo fewer turns at a time." if switch.between_turns else "Switch back and type /undo again."
+            advice = f"{first} To take the last changes out of these files instead, type `/undo .`"
             return joined("Nothing was undone.", words.switch(switch), advice)
-        offered = await self._plan(work.changes, {})
+        offered, checked = await self._plan(work.changes, {})
         staged = await self._use(lambda undoer: undoer.staged(work, offered.paths))
-        text = joined(words.switch(switch) if switch else "", words.question(chosen, offered, staged))
+        text = joined(words.switch(switch) if switch else "", words.question(chosen, offered, staged), checked)
         answer = await self._ask(f"Undo {words.subject(chosen)}?\n{text}", chosen, offered)
         if answer is None:
             return "Nothing was undone."
@@ -99,24 +105,45 @@ class UndoCommands:
         # The user may have gone on working while the question was open, and has agreed only to what it listed.
         unlisted = {each.path for each in changes} - offered.paths
         held = {path: offered.left.get(path, Reason.CHANGED_JUST_NOW) for path in unlisted}
-        plan = await self._plan(changes, held | dict.fromkeys(unticked, Reason.NOT_CHOSEN))
-        plan = await self._carry_out_undo(chosen, plan)
+        plan, _ = await self._plan(changes, held | dict.fromkeys(unticked, Reason.NOT_CHOSEN))
         taken = {each.id for each in changes}
         kept = [each for each in work.changes if each.id not in taken and each.path in offered.paths]
-        return joined(
-            f"Undid {words.subject(chosen)}. /redo takes that back.",
-            *words.done(plan, "Not undone"),
-            words.named("What changed in these while a command ran stays, as you chose", net_changes(kept)),
-            *words.remarks(chosen, plan.paths, staged & plan.paths),
-        )
+
+        async def carry_out() -> str:
+            done = await self._carry_out_undo(chosen, plan)
+            return joined(
+                f"Undid {words.subject(chosen)}. /redo takes that back.",
+                *words.done(done, "Not undone"),
+                words.named("What changed in these while a command ran stays, as you chose", net_changes(kept)),
+                *words.remarks(chosen, done.paths, staged & done.paths),
+            )
+
+        return await self._to_the_end(carry_out)
+
+    async def _to_the_end(self, work: Callable[[], Awaitable[str]]) -> str:
+        """Files that are being put back cannot be stopped half way, so if the turn is, the answer is a notice."""
+        is_awaited = True
+
+        async def run() -> str:
+            async with self.files.undoing:
+                answer = await work()
+            if not is_awaited:
+                self.subscribers.emit(ev.warning(f"The command could no longer be stopped.\n{answer}"))
+            return answer
+
+        try:
+            return await self.files.recording.regardless(run)
+        finally:
+            is_awaited = False
 
     async def _carry_out_undo(self, chosen: Chosen, plan: Plan) -> Plan:
-        untold = await self._use(lambda undoer: undoer.fact(NOTE))
+        untold = await self._use(notes.untold)
+        forgotten = await self._use(partial(notes.told_since, moment=chosen.first.time)) if chosen.first else ""
         place = await self.conversation.place() if self.conversation and chosen.first else None
         turns = [] if chosen.path else [turn.id for turn in chosen.work.turns]
         undo = Undo(turns, [change.id for change in plan.settled], place, untold)
-        note = joined(untold or "", self._words.note(chosen, chosen.work, plan))
-        facts = {NOTE: note, PLACE: chosen.first and chosen.first.id}
+        note = joined(forgotten, untold, self._words.note(chosen, chosen.work, plan))
+        facts = {notes.UNTOLD: note, PLACE: chosen.first and chosen.first.id}
         return await self._write(plan, lambda undoer: undoer.undo(plan, undo, facts))
 
     async def redo(self, argument: str) -> str:
@@ -130,14 +157,14 @@ class UndoCommands:
         work = await self._use(lambda undoer: undoer.work_of([last]))
         if switch := await self._use(lambda undoer: undoer.switch_since(work)):
             return joined("Nothing was redone.", words.switch(switch), "Switch back and type /redo again.")
-        planned = await self._plan(work.changes, {})
+        planned, checked = await self._plan(work.changes, {})
         prompts = await self.conversation.prompts() if self.conversation else []
         # Going back there would drop the turns since, so then only the files return.
         returns = bool(last.undo.place) and not (prompts and prompts[-1].time > last.ended)
         facts: dict[str, Any] = {PLACE: last.undo.place if returns else None}
         missing = words.named("Your changes to these files are still taken out", planned.left)
         if returns:
-            facts[NOTE] = joined(
+            facts[notes.UNTOLD] = joined(
                 last.undo.note or "", missing and f"[The user has undone some of your work. {missing}]"
             )
         else:
@@ -147,15 +174,20 @@ class UndoCommands:
             told = joined(
                 "The user has redone changes that were undone. Read files again before you rely on them.", back, missing
             )
-            facts[NOTE] = joined(await self._use(lambda undoer: undoer.fact(NOTE)) or "", f"[{told}]")
+            facts[notes.UNTOLD] = joined(await self._use(notes.untold), f"[{told}]")
         as_of_now = bool(last.undo.place) and not returns
-        plan = await self._write(planned, lambda undoer: undoer.redo(planned, last, facts, as_of_now=as_of_now))
-        return joined(
-            "Took the undo back." if plan.steps or returns or not plan.left else "Nothing could be redone.",
-            *words.done(plan, "Not redone"),
-            "A later /redo tries these again." if planned.left else "",
-            "The conversation has gone on since, and stays as it is." if as_of_now else "",
-        )
+
+        async def carry_out() -> str:
+            plan = await self._write(planned, lambda undoer: undoer.redo(planned, last, facts, as_of_now=as_of_now))
+            return joined(
+                "Took the undo back." if plan.steps or returns or not plan.left else "Nothing could be redone.",
+                *words.done(plan, "Not redone"),
+                "A later /redo tries these again." if planned.left else "",
+                "The conversation has gone on since, and stays as it is." if as_of_now else "",
+                checked,
+            )
+
+        return await self._to_the_end(carry_out)
 
     # Their parts
 
@@ -185,10 +217,12 @@ class UndoCommands:
                 return Chosen(1, [work.turns[0].title or ""], work, path=path)
         return None
 
-    async def _plan(self, changes: list[Change], held: dict[str, Reason]) -> Plan:
+    async def _plan(self, changes: list[Change], held: dict[str, Reason]) -> tuple[Plan, str]:
+        """The plan, and a warning if it may have files with unsaved edits in it."""
         paths = [path for path in dict.fromkeys(each.path for each in changes) if path not in held]
-        unsaved = [path for path in paths[:MOST_BUFFERS] if await self.files.unsaved(path) is not None]
-        return await self._use(lambda undoer: undoer.plan(changes, held | dict.fromkeys(unsaved, Reason.UNSAVED)))
+        unsaved, complete = await self.files.with_unsaved_edits(paths)
+        plan = await self._use(lambda undoer: undoer.plan(changes, held | dict.fromkeys(unsaved, Reason.UNSAVED)))
+        return plan, "" if complete else UNCHECKED
 
     async def _ask(self, text: str, chosen: Chosen, plan: Plan) -> tuple[list[Change], set[str]] | None:
         """The changes to take out and the paths to leave, or None for no."""
@@ -225,7 +259,8 @@ class UndoCommands:
                 if trio.current_time() > give_up:
                     raise Failure("busy", f"Nothing was changed, since another thread is editing {path}.") from None
                 await trio.sleep(0.05)
-        await self.finish()
+        with suppress(Disconnected):  # The conversation then follows once the engine runs again.
+            await self.finish()
         steps = [step for step in plan.steps if step.path not in missed]
         return attrs.evolve(plan, steps=steps, left=plan.left | dict.fromkeys(missed, Reason.CHANGED_JUST_NOW))
 
@@ -240,23 +275,24 @@ class UndoCommands:
             except Failure as failure:
                 self.subscribers.emit(ev.warning(f"The conversation stays as it is.\n{failure.message}"))
                 told = "[The user has undone or redone changes to files. Read files again before you rely on them.]"
-                await self._use(lambda undoer: undoer.set_fact(NOTE, told))
+                await self._use(lambda undoer: undoer.set_fact(notes.UNTOLD, told))
             await self._use(lambda undoer: undoer.set_fact(PLACE, None))
 
     async def before_prompt(
         self, beside: Callable[[Callable[[], Awaitable[None]], type[Exception]], None]
     ) -> list[Remark]:
         """What the model must be told of undos, and of edits that the user has rejected."""
-        await self.finish()
+        async with self.files.undoing:
+            await self.finish()
         note, (rejected, checked) = await self._use(
-            lambda each: (each.fact(NOTE), rejections.new_rejections(each.journal))
+            lambda each: (notes.untold(each), rejections.new_rejections(each.journal))
         )
 
         def forget(undoer: Undoer) -> None:
-            undoer.set_fact(NOTE, None)
+            notes.note_told(undoer, text)
             rejections.note_told(undoer.journal, checked)
 
-        text = joined(note or "", self._words.rejections(rejected) if rejected else "")
+        text = joined(note, self._words.rejections(rejected) if rejected else "")
         return [Remark(text, partial(beside, partial(self._use, forget), Failure))] if text else []
 
     async def changed_since(self, moment: float) -> list[str]:

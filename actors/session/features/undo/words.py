@@ -8,9 +8,9 @@ import attrs
 from acptree.actors.session.features.undo.chosen_turns import Chosen
 from acptree.project.paths import folders_of
 from acptree.project.plan import Plan, Reason
-from acptree.project.records import Cause, Change, HeadStep
+from acptree.project.records import Cause, Change, HeadStep, RefStep
 from acptree.project.rejections import Rejection
-from acptree.project.repository import Head
+from acptree.project.repository import BRANCHES, Head
 from acptree.project.restore import Step
 from acptree.project.undo import Switch, Work
 from acptree.project.versions import Kind
@@ -27,7 +27,7 @@ BECAUSE = {
     Reason.GONE: "they have since been moved or deleted",
     Reason.NOT_KEPT: "no copy of them could be kept",
     Reason.IGNORED_FOLDER: "the files of such folders are not kept",
-    Reason.ONLY_COPY: "they came from elsewhere, and may be the only copy",
+    Reason.ONLY_COPY: "they may be the only copy of something that cannot be put back",
     Reason.IN_THE_WAY: "something else is now in the way",
     Reason.NO_GIT: "they have since been changed, and git could not be run to merge them",
     Reason.UNSAVED: "they have unsaved edits in the editor",
@@ -130,6 +130,13 @@ class Words:
     def _left(self, plan: Plan, heading: str) -> Iterator[str]:
         for reason, because in BECAUSE.items():
             yield self.named(f"{heading}, because {because}", (path for path in plan.left if plan.left[path] is reason))
+            partly = (path for path in plan.partly if plan.partly[path] is reason)
+            yield self.named(
+                f"These get back somebody else's lines, but keep earlier changes, because {because}", partly
+            )
+        yield self.named(
+            "These have since been moved or deleted. Any that were moved stay where they are", plan.vanished
+        )
 
     def remarks(self, chosen: Chosen, listed: Collection[str], staged: Collection[str] = ()) -> Iterator[str]:
         """What the journal does not know of the turns, and what an undo leaves."""
@@ -149,11 +156,30 @@ class Words:
             "These changed while no tool ran, so a background job or somebody else did that. An undo leaves them",
             meanwhile - {each.path for each in work.changes},
         )
-        yield from map(self._head_step, work.head_steps if not chosen.path else ())
+        yield from self._beyond_files(chosen)
         yield self.named("git's index is left as it is, and has changes to these staged", staged)
 
+    def _beyond_files(self, chosen: Chosen) -> Iterator[str]:
+        """What the turns' commands have changed beside the files that are kept."""
+        if not chosen.path:
+            heading = "These changed while a command ran. They are in ignored folders, which an undo leaves"
+            yield self.named(heading, chosen.work.unkept)
+            yield from map(self._head_step, chosen.work.head_steps)
+        yield from map(self._lost_ref, chosen.work.lost_refs[:MOST_NAMED])
+
+    def _where(self, top: str) -> str:
+        return "" if top == self.cwd else f" in {coded(self.name(top), 300)}"
+
+    def _lost_ref(self, step: RefStep) -> str:
+        commit = (step.lost or "")[:12]
+        if step.name.startswith(BRANCHES):
+            what = f"the branch {coded(step.name.removeprefix(BRANCHES))} was deleted or renamed"
+            return f"While a command ran, {what}{self._where(step.top)}. That stays. It was at commit {commit}."
+        what = f"an entry of the stash was popped or dropped{self._where(step.top)}"
+        return f"While a command ran, {what}. An undo does not put it back there, but `git stash store {commit}` does."
+
     def _head_step(self, step: HeadStep) -> str:
-        where = "" if step.top == self.cwd else f" in {coded(self.name(step.top), 300)}"
+        where = self._where(step.top)
         if step.before.branch == step.after.branch and step.after.branch:
             what = f"the branch {coded(step.after.branch)} went from {_commit(step.before)} to {_commit(step.after)}"
         else:
@@ -161,9 +187,9 @@ class Words:
         return f"While a command ran, {what}{where}. An undo changes only files, so that stays."
 
     def switch(self, switch: Switch) -> str:
-        where = "" if switch.top == self.cwd else f" in {coded(self.name(switch.top), 300)}"
-        made = f"These changes were made on {_head(switch.made_on)}"
-        return f"{made}, and git has since gone to {_head(switch.now_on)}{where}."
+        made = f"{'Some of these' if switch.between_turns else 'These'} changes were made on {_head(switch.made_on)}"
+        went = "then went" if switch.between_turns else "has since gone"
+        return f"{made}, and git {went} to {_head(switch.now_on)}{self._where(switch.top)}."
 
     # For the model
 
@@ -179,7 +205,7 @@ class Words:
             if chosen.unrecorded or any(turn.gaps for turn in work.turns)
             else ""
         )
-        stays = joined(standing, unknown, *map(self._head_step, work.head_steps if not chosen.path else ()))
+        stays = joined(standing, unknown, *self._beyond_files(chosen))
         if chosen.first:
             undone = "The user has undone some work of yours, which is no longer in this conversation."
             return stays and f"[{joined(undone, stays)}]"

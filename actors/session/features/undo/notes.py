@@ -1,0 +1,29 @@
+"""What the model is told of undos and of rejected edits. It is stored, so that it outlasts a load and a later undo."""
+
+import time
+
+from acptree.actors.session.features.undo.words import joined
+from acptree.project.undo import Undoer
+
+# The stored facts: what the model has yet to be told, and what it has been told at which times.
+UNTOLD = "note"
+_TOLD = "told"
+
+MOST_TOLD = 20
+
+
+def untold(undoer: Undoer) -> str:
+    return undoer.fact(UNTOLD) or ""
+
+
+def note_told(undoer: Undoer, text: str) -> None:
+    told = undoer.fact(_TOLD) or []
+    undoer.set_fact(_TOLD, [*told, (time.time(), text)][-MOST_TOLD:])
+    undoer.set_fact(UNTOLD, None)
+
+
+def told_since(undoer: Undoer, moment: float) -> str:
+    """What the model forgets if its conversation goes back to that moment."""
+    texts = [text for told_at, text in undoer.fact(_TOLD) or () if told_at >= moment]
+    # A text that was told again is a part of the later one.
+    return joined(*(text for at, text in enumerate(texts) if not any(text in later for later in texts[at + 1 :])))

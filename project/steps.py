@@ -1,0 +1,55 @@
+"""Storing a change of a thread's with the bytes that its undo needs. An edit can be several steps."""
+
+import attrs
+
+from acptree.project import history, known, versions
+from acptree.project.records import Cause, Change, Span
+from acptree.project.store import Database
+from acptree.project.versions import Kind, Version
+
+SAVED_BY_EDITOR = "the editor saved the agent's edit"
+UNFINISHED_EDIT = "an edit that did not finish was under way"
+EXTENSIONS_EDIT = "an extension's tool for edits ran"
+
+
+def store_change(database: Database, span: Span, turn_id: str, change: Change, texts: list[bytes | None]) -> None:
+    steps = [attrs.evolve(change, cause=Cause.COMMAND, during=EXTENSIONS_EDIT) if span.unsure else change]
+    if span.meant and change.after and change.after.kind is Kind.FILE:
+        steps = _steps_of_edit(span, change, change.after)
+        remembered = known.earlier(database, change.path)
+        texts = [*texts, remembered.get(span.base or ""), remembered.get(span.meant)]
+    by_digest = {versions.digest_of(text): text for text in texts if text is not None}
+    for step in steps:
+        history.add_change(database, turn_id, step)
+        for version in (step.before, step.after):
+            if version and version.has_bytes:
+                _keep(database, turn_id, version, by_digest.get(version.digest))
+
+
+def record_unseen_edit(database: Database, span: Span, turn_id: str) -> None:
+    """Record an edit that only took unsaved text out again. No look sees that, since the disk is as it was."""
+    for path in span.paths if span.base else ():
+        entry = known.entry_at(database, path)
+        if entry and entry.version.digest == span.meant and not history.has_change(database, turn_id, span.id, path):
+            change = Change(path, entry.version, entry.version, Cause.EDIT, span.during, span=span.id)
+            store_change(database, span, turn_id, change, [known.copy_of(database, entry)])
+
+
+def _keep(database: Database, turn_id: str, version: Version, data: bytes | None) -> None:
+    needed = data is not None and not history.has_contents(database, version.digest)
+    history.keep(database, turn_id, version.digest, history.packed(data or b"") if needed else None)
+
+
+def _steps_of_edit(span: Span, change: Change, after: Version) -> list[Change]:
+    """An edit begins at the user's unsaved text, and ends at the text that it meant. The rest is less certain."""
+    if span.base:
+        # The unsaved text is as new as the edit, since no command can have shown it to the model.
+        before = (change.before or after)._replace(digest=span.base)
+        change = attrs.evolve(change, before=before, old_time=span.began or 0)
+    if after.digest == span.meant or after.unread:
+        return [change]
+    if not span.confirmed:
+        return [attrs.evolve(change, cause=Cause.COMMAND, during=UNFINISHED_EDIT)]
+    meant = after._replace(digest=span.meant or "")
+    saving = attrs.evolve(change, before=meant, cause=Cause.COMMAND, during=SAVED_BY_EDITOR)
+    return [attrs.evolve(change, after=meant), saving]

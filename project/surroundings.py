@@ -1,0 +1,74 @@
+"""What a command can change and an undo cannot take back, but must name: branches, the stash and ignored folders."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+import attrs
+
+from acptree.project import versions
+from acptree.project.records import RefStep
+
+# Of a larger ignored folder, and of any after the first few, only a change to its own entries is noticed.
+MOST_ENTRIES = 300
+MOST_FOLDERS = 20
+# If more of its files have changed, the folder is named in their place.
+MOST_NAMED = 5
+
+
+class Sight(NamedTuple):
+    """The surroundings at one moment."""
+
+    refs: dict[str, dict[str, str]]  # by repository, as `Repository.refs` gives them
+    stamps: dict[str, dict[str, int]]  # by ignored folder, and then by path
+
+    def over(self, other: "Sight") -> "Sight":
+        """This sight, with what only the other has."""
+        return Sight(other.refs | self.refs, other.stamps | self.stamps)
+
+    def ref_steps(self, later: "Sight") -> Iterator[RefStep]:
+        """The references that have come or gone."""
+        for top in self.refs.keys() & later.refs.keys():
+            for name in sorted(self.refs[top].keys() ^ later.refs[top].keys()):
+                yield RefStep(top, name, self.refs[top].get(name))
+
+    def changed_files(self, later: "Sight", followed: Collection[str]) -> Iterator[str]:
+        """The files of ignored folders that have changed, apart from those which the journal has `followed`."""
+        for folder in self.stamps.keys() & later.stamps.keys():
+            differing = self.stamps[folder].items() ^ later.stamps[folder].items()
+            paths = {path for path, _ in differing if path not in followed}
+            yield from sorted(paths) if len(paths) <= MOST_NAMED and folder not in paths else [folder]
+
+
+@attrs.define
+class IgnoredFolders:
+    """Takes the stamps of the files in ignored folders, for as long as that is quick."""
+
+    _large: set[str] = attrs.Factory(set)
+
+    def stamps(self, folders: Collection[str]) -> dict[str, dict[str, int]]:
+        self._large.update(sorted(folders)[MOST_FOLDERS:])
+        found = {}
+        for folder in folders:
+            with suppress(OSError):
+                found[folder] = self._stamps_in(folder)
+        return found
+
+    def _stamps_in(self, folder: str) -> dict[str, int]:
+        if folder not in self._large:
+            entries = list(islice(_entries_below(folder), MOST_ENTRIES))
+            if len(entries) < MOST_ENTRIES:
+                files = (entry for entry in entries if not entry.is_dir(follow_symlinks=False))
+                return {entry.path: versions.stamp_of(entry.stat(follow_symlinks=False)) for entry in files}
+            self._large.add(folder)
+        return {folder: versions.stamp_of(os.lstat(folder))}
+
+
+def _entries_below(folder: str) -> Iterator[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            yield entry
+            if entry.is_dir(follow_symlinks=False) and entry.name != "__pycache__":
+                yield from _entries_below(entry.path)
