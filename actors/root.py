@@ -19,7 +19,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.transport.lines import Lines
 from acptree.runtimes.interface.delegation import Delegation
 from acptree.runtimes.interface.runtime import Runtime
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session as EngineSession
 from acptree.supervision.actor import Actor, ChildSpec, supervising
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import TEMPORARY
@@ -163,7 +163,7 @@ async def relay_stdio(agent: Spawned) -> tuple[int, Failure | None]:
     return 128 + number if number else failure.data.get("exitCode", 1) if failure else 0, failure
 
 
-def delegation_for(host: Host) -> Delegation:
+def delegation_for(session: EngineSession) -> Delegation:
     from acptree.actors.delegation.of_thread import ThreadDelegates  # Most threads never delegate.
 
-    return ThreadDelegates(host)
+    return ThreadDelegates(session)

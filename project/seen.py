@@ -2,14 +2,22 @@
 
 import hashlib
 import json
+import logging
 import os
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from acptree.project import history, text_files, versions
 from acptree.project.journal import Journal
 from acptree.project.records import Cause
 from acptree.project.text_files import NotText, plain
+from acptree.protocol.json_files import read_object
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.state.files import write_private
+
+log = logging.getLogger(__name__)
 
 MOST_FILES = 2_000
 
@@ -37,32 +45,40 @@ def mark_on_disk(path: str) -> str | None:
 
 
 class Seen:
-    def __init__(self, file: Path) -> None:
-        self.file = file
-        self.first_sight: float | None = None  # From then on the model may have read any file.
-        self._marks: dict[str, str | None] = {}
-        self._unsaved = False
-        self.is_stored = False
-        with suppress(OSError, ValueError):
-            match json.loads(file.read_bytes()):
-                case {"version": 1, "files": dict(marks), "firstSight": float(moment)}:
-                    self._marks = marks
-                    self.first_sight = moment
-                    self.is_stored = True
-                case {"version": 1, "files": dict(marks)}:
-                    self._marks = marks
+    """`file` gives the place where it is stored, which is read when first needed."""
+
+    def __init__(self, file: Callable[[], Path]) -> None:
+        self._file = file
+        self._is_changed = False
+
+    @cached_property
+    def _stored(self) -> Json:
+        stored = read_object(str(self._file()))
+        return stored if stored.get("version") == 1 and isinstance(stored.get("files"), dict) else {"files": {}}
+
+    @property
+    def _marks(self) -> dict[str, str | None]:
+        marks: dict[str, str | None] = self._stored["files"]
+        return marks
+
+    @property
+    def first_sight(self) -> float | None:
+        """From this moment the model may have been shown any file."""
+        moment = self._stored.get("firstSight")
+        return moment if isinstance(moment, float) else None
 
     def note(self, path: str, mark: str | None) -> None:
         real = os.path.realpath(path)
         self._marks.pop(real, None)
         self._marks[real] = mark
-        self._unsaved = True
+        self._is_changed = True
 
     def note_sight(self, moment: float) -> None:
-        """From this moment the model may have been shown any file."""
+        """Store the first sight at once, since a turn that is killed stores nothing of what it has seen."""
         if self.first_sight is None:
-            self.first_sight = moment
-            self._unsaved = True
+            self._stored["firstSight"] = moment
+            self._is_changed = True
+            self.save()
 
     def knows(self, path: str) -> bool:
         return os.path.realpath(path) in self._marks
@@ -71,14 +87,16 @@ class Seen:
         """Not if the thread has never seen the file, nor if it has gone and there is nothing to lose."""
         return mark is not None and self._marks.get(os.path.realpath(path), mark) != mark
 
-    def unsaved(self) -> bytes | None:
-        """What to store, if that has changed since it was last asked for."""
-        if not self._unsaved:
-            return None
-        self._unsaved = False
-        self.is_stored = True
+    def save(self) -> None:
+        if not self._is_changed:
+            return
+        self._is_changed = False
         latest = dict(list(self._marks.items())[-MOST_FILES:])
-        return json.dumps({"version": 1, "files": latest, "firstSight": self.first_sight}).encode()
+        stored = {"version": 1, "files": latest, "firstSight": self.first_sight}
+        try:
+            write_private(self._file(), json.dumps(stored).encode())
+        except OSError as error:
+            log.warning("Could not store which files the thread has read: %s", error)
 
 
 def is_changed_by_others(journal: Journal | None, path: str, since: float) -> bool:

@@ -66,6 +66,8 @@ def trim_turns(store: Store) -> None:
 
 
 def delete_thread(places: Places, thread: str) -> None:
+    with suppress(FileNotFoundError):
+        shutil.rmtree(places.checkpoints / thread)
     if not places.database.exists():
         return
     store = Store(places.database)

@@ -75,7 +75,7 @@ def _lock_file(engine: str, thread_id: str, suffix: str) -> Path:
     return state_folder() / engine / "claims" / file_name(thread_id, suffix)
 
 
-class Tenure:
+class HeldThreads:
     """The stored threads that one session has claimed, and that its processes write."""
 
     def __init__(self, engine: str) -> None:

@@ -8,15 +8,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import quote
 
-from acptree.protocol.identity import NAME
+from acptree.supervision.state_folder import state_path
 
 
 def state_folder() -> Path:
-    if chosen := os.environ.get("ACPTREE_STATE_DIR", "").strip():
-        return Path(chosen).expanduser().absolute()
-    import platformdirs  # Not before `initialize` has been answered.
-
-    return platformdirs.user_state_path(NAME, appauthor=False)
+    return Path(state_path())
 
 
 def file_name(thread_id: str, suffix: str) -> str:
@@ -62,6 +58,13 @@ def flush_folder(folder: Path) -> None:
             flush_to_drive(descriptor)
         finally:
             os.close(descriptor)
+
+
+def flush_file(path: Path) -> None:
+    """Make a file and its name survive a power cut."""
+    with open(path, "r+b") as file:
+        flush_to_drive(file.fileno())
+    flush_folder(path.parent)
 
 
 def write_private(path: Path, data: bytes, *, durable: bool = False) -> None:

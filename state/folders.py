@@ -1,41 +1,29 @@
 """The additional folders that each thread was last opened with. An editor restores them from a list of threads."""
 
 import logging
-from pathlib import Path
 
 import attrs
 
 from acptree.protocol.events import ThreadInfo
-from acptree.protocol.json_files import read_object
-from acptree.protocol.jsonrpc.framing import encode
 from acptree.protocol.structure import lenient
-from acptree.state.files import file_name, scan, state_folder, write_private
+from acptree.state.thread_state import Kind, ThreadState
 
 log = logging.getLogger(__name__)
 
 
-def _folder(engine: str) -> Path:
-    return state_folder() / engine / "folders"
-
-
-def keep_folders(engine: str, thread_id: str, folders: tuple[str, ...]) -> None:
-    file = _folder(engine) / file_name(thread_id, ".json")
+def keep_folders(stored: ThreadState, folders: tuple[str, ...]) -> None:
     try:
-        if folders:
-            write_private(file, encode({"version": 1, "folders": folders}))
-        elif file.exists():
-            file.unlink()
+        stored.write(Kind.FOLDERS, {"folders": folders} if folders else None)
     except OSError as error:
-        log.warning(
-            "The additional folders of thread %s could not be stored, and will not be listed: %s", thread_id, error
-        )
+        log.warning("The additional folders of thread %s could not be stored: %s", stored.id, error)
 
 
 def with_folders(engine: str, threads: list[ThreadInfo]) -> list[ThreadInfo]:
-    files = {entry.name: entry.path for entry in scan(_folder(engine))}
-    return [
-        attrs.evolve(thread, extra_directories=lenient(tuple[str, ...], read_object(file).get("folders")))
-        if (file := files.get(file_name(thread.id, ".json")))
-        else thread
-        for thread in threads
-    ]
+    if not Kind.FOLDERS.folder_of(engine).exists():
+        return threads
+    return [_with_folders(ThreadState(engine, thread.id), thread) for thread in threads]
+
+
+def _with_folders(stored: ThreadState, thread: ThreadInfo) -> ThreadInfo:
+    folders = stored.read(Kind.FOLDERS).get("folders")
+    return attrs.evolve(thread, extra_directories=lenient(tuple[str, ...], folders)) if folders else thread

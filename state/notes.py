@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import suppress
-from functools import cached_property
 from os.path import exists
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from acptree.protocol.structure import Misshapen, strict
 from acptree.protocol.text import is_path
 from acptree.state.claims import Claim
 from acptree.state.files import file_name, matching, state_folder, write_private
+from acptree.state.thread_state import Kind
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +34,12 @@ class Note:
 
 
 class Notes:
-    """A folder of notes, under `root` or else under the engine's part of the state folder."""
+    """The notes of one kind, which are under `root` or else under the engine's part of the state folder."""
 
-    def __init__(self, engine: str, name: str = "threads", root: str | None = None) -> None:
-        self._engine, self._name, self._root = engine, name, root
-
-    @cached_property
-    def _folder(self) -> Path:
-        return Path(self._root or state_folder() / self._engine, self._name)
+    def __init__(self, engine: str, kind: Kind = Kind.NOTE, root: str | None = None) -> None:
+        self._engine = engine
+        self._kind = kind
+        self._folder = Path(root, kind.folder) if root else kind.folder_of(engine)
 
     def claim(self, thread_id: str) -> Claim:
         # Not under `root`, which may differ between two adapters that share a thread.
@@ -70,7 +68,7 @@ class Notes:
         self._path(thread_id).unlink(missing_ok=True)
 
     def _path(self, thread_id: str) -> Path:
-        return self._folder / file_name(thread_id, ".json")
+        return self._folder / file_name(thread_id, self._kind.suffix)
 
 
 def _read(path: Path) -> Note | None:

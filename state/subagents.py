@@ -1,14 +1,14 @@
 """What a thread's subagents did and cost. No engine stores that with the thread. All of it blocks."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import Json, decode, encode
-from acptree.state.files import file_name, make_private_folder, matching, state_folder, write_private
+from acptree.state.files import file_name, make_private_folder, matching, write_private
+from acptree.state.thread_state import Kind, ThreadState
 
 _LOG = ".jsonl"
 
@@ -16,8 +16,8 @@ _LOG = ".jsonl"
 class SubagentFiles:
     """One log for each tool call that had subagents. It is only added to, so a crash costs only its end."""
 
-    def __init__(self, engine: str, thread_id: str) -> None:
-        self._folder = state_folder() / engine / "subagents" / file_name(thread_id, ".d")
+    def __init__(self, stored: ThreadState) -> None:
+        self._folder = stored.path(Kind.SUBAGENTS)
 
     def exist(self) -> bool:
         return os.path.isdir(self._folder)
@@ -45,17 +45,3 @@ class SubagentFiles:
 
     def keep_costs(self, costs: Json) -> None:
         write_private(self._folder / "costs.json", encode({"version": 1, **costs}))
-
-    def copy_to(self, other: "SubagentFiles") -> None:
-        if self.exist():
-            shutil.copytree(self._folder, other._folder, dirs_exist_ok=True)
-
-    def copy_logs_to(self, other: "SubagentFiles", call_ids: set[str]) -> None:
-        """For a thread that has only these calls. The costs are not kept by call, and so are left out."""
-        for log in self.logs().intersection(map(self.log_of, call_ids)):
-            make_private_folder(other._folder)
-            shutil.copy(log, other._folder)
-
-    def delete(self) -> None:
-        with suppress(FileNotFoundError):
-            shutil.rmtree(self._folder)

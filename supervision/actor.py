@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 # Children stop one by one for this long and then all at once, so that a wide tree still stops in seconds.
 ORDERLY_STOP_SECONDS = 0.3
+# A worker that has been told to stop gets this long for last words to its children, which are then stopped under it.
+LAST_WORDS_SECONDS = 1.2
 
 
 @attrs.frozen
@@ -41,7 +43,10 @@ class Actor:
     _nursery: trio.Nursery
 
     def __init__(self, spec: ChildSpec, parent: "Actor | None") -> None:
-        self.kind, self.name, self.policy = spec.kind, spec.name, spec.policy
+        self.kind = spec.kind
+        self.name = spec.name
+        self.policy = spec.policy
+        self.parent = parent
         self.started = time.time()
         self.ready_at: float | None = None  # of its newest life
         self.children: list[Actor] = []
@@ -61,6 +66,7 @@ class Actor:
         self._begun: trio.CancelScope | None = None
         self._lives = Watched()
         self._tasks: trio.Nursery | None = None
+        self._early_tasks: list[Callable[[], Awaitable[None]]] = []  # those that were given before its first life
         self._error: BaseException | None = None  # why the newest life ended
         self._failed_starts: deque[float] = deque(maxlen=spec.policy.give_up.failures if spec.policy.give_up else 0)
 
@@ -133,7 +139,9 @@ class Actor:
             except Exception as error:
                 self._failed(life, error)
 
-        if self._tasks and self.alive:
+        if self._begun is None:
+            self._early_tasks.append(run)
+        elif self._tasks and self.alive:
             self._tasks.start_soon(run)
 
     def stopping(self) -> trio.CancelScope:
@@ -193,21 +201,41 @@ class Actor:
         try:
             async with self._parenting():
                 with life:
-                    async with trio.open_nursery() as self._tasks:
-                        try:
-                            await self._spec.run(self)
-                        except Exception as error:
-                            self._failed(life, error)
-                        finally:
-                            life.cancel()
+                    await self._work(life)
         except Exception as error:
             self._error = self._error or root_cause(error)
             self._failed(life, error, escalated=True)
         self.touch()
 
+    async def _work(self, life: trio.CancelScope) -> None:
+        """Run the worker, with the tasks beside it. None of them can keep its children from being stopped."""
+        has_returned = trio.Event()
+
+        async def stop_children_in_time() -> None:
+            try:
+                await trio.sleep_forever()
+            finally:
+                with trio.move_on_after(LAST_WORDS_SECONDS, shield=True):
+                    await has_returned.wait()
+                await self.stop_children()
+
+        async with trio.open_nursery() as self._tasks:
+            self._tasks.start_soon(stop_children_in_time)
+            while self._early_tasks:
+                self._tasks.start_soon(self._early_tasks.pop(0))
+            try:
+                await self._spec.run(self)
+            except Exception as error:
+                self._failed(life, error)
+            finally:
+                has_returned.set()
+                life.cancel()
+
     def _next_life(self) -> None:
         self._life.cancel()
-        self._life, self._error, self.ready_at = trio.CancelScope(), None, None
+        self._life = trio.CancelScope()
+        self._error = None
+        self.ready_at = None
         self._lives.changed()
         self.touch()
 

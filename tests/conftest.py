@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from acptree.conformance.model import ScriptedModel
+from acptree.supervision.state_folder import state_path
 from tests.support.lab import Lab
 from tests.support.rigs import RIGS
 
@@ -39,3 +40,9 @@ def rig(request, lab):
 @pytest.fixture(params=[1, 2], ids=["v1", "v2"])
 def version(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def _own_state_folder():
+    """A process works out its state folder once, and each test may name another."""
+    state_path.cache_clear()

@@ -80,7 +80,7 @@ class Connection:
         return [
             session
             for session, subscription in self._subscriptions()
-            if subscription in session.subscribers and len(session.subscribers) == 1
+            if subscription in session.thread.subscribers and len(session.thread.subscribers) == 1
         ]
 
     async def _run_peer(self, scope: trio.CancelScope) -> None:

@@ -34,7 +34,7 @@ class Editor:
     def subscription(self, session: Session) -> Subscription:
         """Its view of a thread, whether or not the session shows anything in it yet."""
         if session not in self.subscriptions:
-            self.subscriptions[session] = Subscription(self._peer, self.client, self._auth_methods, session.thread_id)
+            self.subscriptions[session] = Subscription(self._peer, self.client, self._auth_methods, session.thread.id)
         self.subscriptions[session].heard_from()
         return self.subscriptions[session]
 
@@ -52,7 +52,7 @@ class Editor:
         return Reply(done, partial(self.subscription(session).fail, request))
 
     def controls(self, session: Session) -> bool:
-        return session.subscribers.obeys(self.subscription(session))
+        return session.thread.subscribers.obeys(self.subscription(session))
 
     def shows_subagent(self, named: str) -> bool:
         return any(named in subscription.subagents for subscription in self.subscriptions.values())

@@ -39,7 +39,7 @@ class EngineService:
 
     def drain(self) -> bool:
         self._sessions.draining = True
-        return not any(session.busy for session in self._sessions.open_ones())
+        return not any(session.thread.busy for session in self._sessions.open_ones())
 
 
 class AgentService:

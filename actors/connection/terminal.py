@@ -77,7 +77,7 @@ def _described(session: Session, asked: OpenQuestion) -> Json:
             for each in question.fields
         ]
         return {"id": asked.id, "title": question.message, "details": [], "fields": fields}
-    call = session.subscribers.snapshot.open_calls.get(question.tool.id, question.tool).changed_by(question.tool)
+    call = session.thread.snapshot.open_calls.get(question.tool.id, question.tool).changed_by(question.tool)
     # A title can be cut short, and nobody should allow what they have not seen.
     shown = details(call) or _arguments(call)
     options = [{"id": each.id, "name": each.name, "kind": each.kind.value} for each in question.options]
@@ -92,7 +92,7 @@ def _arguments(call: ev.ToolCall) -> list[str]:
 
 
 def _questions(session: Session) -> list[Json]:
-    return [_described(session, asked) for asked in session.questions.open]
+    return [_described(session, asked) for asked in session.thread.questions.open]
 
 
 class Terminal:
@@ -129,7 +129,7 @@ class Terminal:
         match request.method, request.params:
             case "threads/list", _:
                 request.respond(
-                    [session.summary() for session in self._threads() if session.thread_id] + self._relayed()
+                    [session.thread.summary() for session in self._threads() if session.thread.id] + self._relayed()
                 )
             case "threads/questions", {"id": str(thread_id)}:
                 request.respond(_questions(self._find(thread_id)))
@@ -140,7 +140,7 @@ class Terminal:
             case "threads/prompt", {"id": str(thread_id), "text": str(text), "wait": bool(wait)} if text.strip():
                 self._prompt(self._find(thread_id), request, text, wait=wait)
             case "threads/answer", {"id": str(thread_id), "question": str(question), "answer": answer}:
-                self._find(thread_id).questions.answer(question, answer)
+                self._find(thread_id).thread.questions.answer(question, answer)
                 request.respond({})
             case "threads/cancel", {"id": str(thread_id)}:
                 request.answer_with(partial(self._cancel, self._find(thread_id)))
@@ -153,7 +153,7 @@ class Terminal:
 
     def _find(self, thread_id: str) -> Session:
         for session in self._threads():
-            if session.thread_id == thread_id:
+            if session.thread.id == thread_id:
                 return session
         if any(row["id"] == thread_id for row in self._relayed()):
             advice = "Use its editor. To steer it from here, start the agent with `acptree acp` or with --durable."
@@ -161,19 +161,19 @@ class Terminal:
         raise unknown_thread(thread_id)
 
     def _guest(self, session: Session, past: Past = Past.OPEN_CALLS, reply: Reply[Any] | None = None) -> Subscription:
-        guest = self._followed.setdefault(session, Subscription(self.peer, CLIENT, [], session.thread_id))
-        if reply or guest not in session.subscribers:
-            session.subscribers.invite(guest)
+        guest = self._followed.setdefault(session, Subscription(self.peer, CLIENT, [], session.thread.id))
+        if reply or guest not in session.thread.subscribers:
+            session.thread.subscribers.invite(guest)
             session.post(Attach(guest, past, reply))
         return guest
 
     async def _tell(self, session: Session) -> None:
         def standing() -> object:
-            return session.state, session.questions.open, session.actor.stop_reason
+            return session.thread.activity, session.thread.questions.open, session.actor.stop_reason
 
         while session.actor.stop_reason is None:
-            self.peer.notify("threads/state", {"state": session.state, "questions": _questions(session)})
-            await session.changes.until(partial(lambda told: standing() != told, standing()))
+            self.peer.notify("threads/state", {"state": session.thread.activity, "questions": _questions(session)})
+            await session.thread.changes.until(partial(lambda told: standing() != told, standing()))
         self.peer.notify("threads/closed", {"reason": session.actor.stop_reason})
 
     def _follow(self, session: Session, request: Request) -> None:
@@ -182,7 +182,7 @@ class Terminal:
             self.peer.beside(partial(self._tell, session))
 
         # Some engines tell their history themselves, and looking at a thread should start nothing.
-        if session.state in ("asleep", "down"):
+        if session.thread.activity in ("asleep", "down"):
             self._guest(session, Past.THIS_TURN)
             shown()
         else:
@@ -198,7 +198,7 @@ class Terminal:
 
         async def queued() -> Json:
             """A thread that is down refuses at once, and its failure is then the answer."""
-            await session.changes.until(lambda: session.busy or request.answered)
+            await session.thread.changes.until(lambda: session.thread.busy or request.answered)
             return {}
 
         session.post(prompt := Prompt(guest, (text,), lambda _: self.peer.notify("threads/accepted", {}), finished))
@@ -209,8 +209,8 @@ class Terminal:
             request.answer_with(queued)
 
     async def _cancel(self, session: Session) -> Json:
-        was_busy, turn = session.busy or bool(session.questions), session.subscribers.snapshot.turn
+        was_busy, turn = session.thread.busy or bool(session.thread.questions), session.thread.snapshot.turn
         session.post(Cancel(self._guest(session)))
         # A prompt that is sent right after the cancel begins another turn.
-        await session.changes.until(lambda: not session.busy or session.subscribers.snapshot.turn is not turn)
+        await session.thread.changes.until(lambda: not session.thread.busy or session.thread.snapshot.turn is not turn)
         return {"stopped": was_busy}

@@ -83,7 +83,7 @@ class ThreadMethods:
         thread_id = requests.read(requests.AboutSession, request.params).session_id
         if session := self._sessions.find(thread_id):
             subscription = self._editor.subscription(session)
-            if session.subscribers.obeys(subscription):
+            if session.thread.subscribers.obeys(subscription):
                 session.actor.cancel("the editor closed it")
             elif then:
                 advice = f"Close it there, or run `acptree threads close {thread_id}`."
@@ -104,7 +104,6 @@ class ThreadMethods:
     def _delete(self, request: Request) -> None:
         async def delete(thread_id: str) -> None:
             await self._sessions.delete(thread_id)
-            keep_folders(self._sessions.runtime.name, thread_id, ())
             if self._relay:
                 await self._relay.lobby.request(request.method, request.params)
 
@@ -142,7 +141,7 @@ class ThreadMethods:
         def respond(opened: tuple[str, Snapshot]) -> None:
             subscription.opened(request, *opened, replayed=replayed, extra=workspace.original.extra)
             if not self._relay:
-                keep_folders(self._sessions.runtime.name, opened[0], workspace.extra_directories)
+                keep_folders(session.thread.stored, workspace.extra_directories)
 
         session.post(Attach(subscription, past, self._editor.reply(session, request, respond), workspace))
 

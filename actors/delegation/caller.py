@@ -16,7 +16,7 @@ from acptree.runtimes.interface.session import Channel
 
 
 class Overseer(Protocol):
-    """A thread that has made the call itself, and so takes the place of the person behind an MCP host."""
+    """A thread that has made the call itself, and so takes the place of the person behind an MCP client."""
 
     @property
     def guarded(self) -> bool:

@@ -91,7 +91,7 @@ class Delegate:
             self.actor,
             SessionContext(runtime, config, prestart, self._spawn),
             stored,
-            lambda host: runtime.reopen(host, stored, workspace) if stored else runtime.create(host, workspace),
+            lambda side: runtime.reopen(side, stored, workspace) if stored else runtime.create(side, workspace),
         )
         opened, _ = await self._session.request(partial(Attach, caller, Past.NOTHING))
         if entry.mode and (entry.mode in ASKING_MODES or not self._guarded):
@@ -114,7 +114,7 @@ class Delegate:
         """If its caller must ask before it acts, then so must the agent. Raises if it has no such mode."""
         if not (self._guarded and self.task.session):
             return
-        pickers = [option for option in self._session.subscribers.snapshot.options.options if option.category == "mode"]
+        pickers = [option for option in self._session.thread.snapshot.options.options if option.category == "mode"]
         offered = [choice.value for picker in pickers for choice in picker.choices]
         # One that it is in already may be stricter than the one that we would choose.
         wanted = (

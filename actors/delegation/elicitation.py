@@ -1,4 +1,4 @@
-"""The person behind an MCP host. They get one choice or one line of text at a time, which even a terminal can show."""
+"""The person behind an MCP client. They get one choice or line of text at a time, which even a terminal can show."""
 
 import json
 from functools import partial
@@ -18,8 +18,8 @@ _YES_NO: list[tuple[str, Any]] = [("Yes", True), ("No", False)]
 
 
 class Person:
-    def __init__(self, host: Peer) -> None:
-        self._host = host
+    def __init__(self, client: Peer) -> None:
+        self._client = client
         self._asking = trio.StrictFIFOLock()  # so that the questions of parallel calls do not mingle
 
     async def choose(self, question: str, choices: list[tuple[str, Any]]) -> Any:
@@ -66,7 +66,7 @@ class Person:
         field = {"type": "string", "title": name.title(), **limits}
         schema = {"type": "object", "properties": {name: field}, "required": [name]}
         try:
-            answer = await self._host.request("elicitation/create", {"message": question, "requestedSchema": schema})
+            answer = await self._client.request("elicitation/create", {"message": question, "requestedSchema": schema})
         except (RpcError, Disconnected):
             return None
         match answer:

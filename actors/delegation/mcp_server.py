@@ -79,7 +79,7 @@ class DelegationServer:
 
 
 async def serve_stdio(roster: Mapping[str, Entry], place: Place) -> int:
-    """Serve the host on standard input and output until it goes. Returns the exit status."""
+    """Serve the MCP client on standard input and output until it goes. Returns the exit status."""
 
     async def work() -> None:
         async with root_actor("mcp") as root:

@@ -12,14 +12,14 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import fenced
 from acptree.runtimes.interface.delegation import Handover
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session as EngineSession
 
 
 class ThreadDelegates:
     """Implements `Delegation`."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, session: EngineSession) -> None:
+        self._session = session
         self._delegates: Delegates | None = None
         self._working: dict[CallingThread, Task] = {}
 
@@ -34,9 +34,9 @@ class ThreadDelegates:
         if not (arguments := tool_call.read_arguments(handover.arguments)):
             return tool_call.result(tool_call.BAD_ARGUMENTS, failed=True)
         place = Place(handover.cwd, {**handover.env, DEPTH: str(depth)}, handover.keep, depth)
-        delegates = self._delegates = self._delegates or Delegates(self._host.actor, place)
+        delegates = self._delegates = self._delegates or Delegates(self._session.actor, place)
         task = Task(entry, *arguments, person=None)
-        thread = task.overseer = CallingThread(self._host, handover, task)
+        thread = task.overseer = CallingThread(self._session, handover, task)
         task.report.lists_calls = False
         self._working[thread] = task
         try:
@@ -48,7 +48,7 @@ class ThreadDelegates:
 
     def _show(self, call_id: str, text: str) -> None:
         if text:
-            self._host.emit(ev.ToolCall(call_id, content=(fenced(text),)))
+            self._session.send(ev.ToolCall(call_id, content=(fenced(text),)))
 
     def cancel(self, subagent_id: str) -> None:
         for thread, task in self._working.items():

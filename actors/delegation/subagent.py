@@ -14,7 +14,7 @@ from acptree.protocol.questions import Form, Permission
 from acptree.protocol.text import title_from
 from acptree.protocol.trace.redact import map_texts, without
 from acptree.runtimes.interface.delegation import Handover
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session as EngineSession
 
 _SHOWN = ev.Chunk | ev.ToolCall | ev.TerminalOutput | ev.TerminalExit | ev.Plan | ev.Notice | ev.Running
 
@@ -22,8 +22,8 @@ _SHOWN = ev.Chunk | ev.ToolCall | ev.TerminalOutput | ev.TerminalExit | ev.Plan 
 class CallingThread:
     """Implements `Overseer`, for one task."""
 
-    def __init__(self, host: Host, handover: Handover, task: Task) -> None:
-        self._host, self._gate, self._call, self._task = host, handover.gate, handover.call, task
+    def __init__(self, session: EngineSession, handover: Handover, task: Task) -> None:
+        self._session, self._gate, self._call, self._task = session, handover.gate, handover.call, task
         self._cwd = handover.cwd
         self._secrets = task.entry.secrets()
         self._hide = partial(map_texts, partial(without, self._secrets))
@@ -86,15 +86,15 @@ class CallingThread:
             self._emit(held)
 
     def _emit(self, event: ev.Event) -> None:
-        self._host.emit(ev.FromSubagent(self.subagent, event))
+        self._session.send(ev.FromSubagent(self.subagent, event))
 
     # Its questions
 
     async def fill(self, form: Form) -> dict[str, Any] | None:
-        return await self._host.fill(evolve(form, original=None, tool_id=None))
+        return await self._session.fill(evolve(form, original=None, tool_id=None))
 
     async def permit(self, question: Permission) -> str | None:
-        return await self._host.permit(Permission(self._card(question.tool), question.options))
+        return await self._session.permit(Permission(self._card(question.tool), question.options))
 
     async def judge(self, card: ev.ToolCall) -> bool | None:
         asked: list[None] = []

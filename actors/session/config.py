@@ -10,7 +10,7 @@ from acptree.actors.prestart import Prestart
 from acptree.project.rules.rule import Rule
 from acptree.runtimes.interface.delegation import Delegation
 from acptree.runtimes.interface.runtime import Runtime, Spawn
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session as EngineSession
 from acptree.supervision.policy import Limits
 from acptree.supervision.process.spawn import Launch
 
@@ -47,4 +47,4 @@ class SessionContext:
     config: SessionConfig
     prestart: Prestart
     spawn: Spawn
-    delegation: Callable[[Host], Delegation] | None = None  # None where a session can have no delegates
+    delegation: Callable[[EngineSession], Delegation] | None = None  # None where a session can have no delegates

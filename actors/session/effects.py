@@ -3,6 +3,7 @@
 from attrs import frozen
 
 from acptree.actors.session.queue import QueuedPrompt
+from acptree.actors.session.states import State
 from acptree.protocol.events import Event, Outcome, ToolStatus
 from acptree.protocol.jsonrpc.errors import Failure
 
@@ -53,7 +54,7 @@ class Steer:
 
 @frozen
 class Write:
-    """Store that the prompt may have been seen, and then let the engine write it."""
+    """Let the engine write this prompt."""
 
     prompt: QueuedPrompt
 
@@ -61,6 +62,33 @@ class Write:
 @frozen
 class Abort:
     pass
+
+
+# To the features
+
+
+@frozen
+class TurnBegan:
+    pass
+
+
+@frozen
+class EndTurn:
+    """Have the features do their part in a turn. `Settled` follows, unless the turn has ended before that."""
+
+    outcome: Outcome
+
+
+@frozen
+class TurnEnded:
+    pass
+
+
+@frozen
+class Changed:
+    """The thread does something else than before, or its open questions have changed."""
+
+    before: State
 
 
 # To editors
@@ -118,6 +146,10 @@ Effect = (
     | Steer
     | Write
     | Abort
+    | TurnBegan
+    | EndTurn
+    | TurnEnded
+    | Changed
     | Show
     | Confirm
     | Answer

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import BadFrame, decode, encode
-from acptree.state.files import file_name, flush_folder, flush_to_drive, make_private_folder, state_folder
+from acptree.state.files import flush_file, make_private_folder
+from acptree.state.thread_state import Kind, ThreadState
+from acptree.supervision.blocking import off_loop
 
 log = logging.getLogger(__name__)
 
@@ -19,13 +21,12 @@ UNCONFIRMED = ""
 class IdempotencyKeys:
     """A log with one line for each change, of which the last for a key holds. Only the thread's owner writes it."""
 
-    def __init__(self, engine: str, thread_id: Callable[[], str]) -> None:
-        self._engine = engine
-        self._thread_id = thread_id
+    def __init__(self, stored: Callable[[], ThreadState]) -> None:
+        self._stored = stored
 
     @cached_property
     def _path(self) -> Path:
-        return state_folder() / self._engine / "receipts" / file_name(self._thread_id(), ".jsonl")
+        return self._stored().path(Kind.IDEMPOTENCY_KEYS)
 
     @cached_property
     def _known(self) -> dict[str, str | None]:
@@ -46,12 +47,13 @@ class IdempotencyKeys:
             raise Failure("unconfirmed", message, delivered=True)
         return self._known.get(key)
 
-    def sending(self, key: str) -> None:
-        """On disk before this returns. Raises OSError."""
+    async def sending(self, key: str) -> None:
+        """Store that a prompt is about to be sent, in a way that survives a power cut. Raises OSError."""
         self._store(key, UNCONFIRMED)
+        await off_loop(flush_file, self._path, abandon=True)
 
     def settle(self, key: str, message_id: str | None) -> None:
-        """Say which message the prompt became, or that it was surely not sent."""
+        """Store which message the prompt became, or that it was surely not sent."""
         try:
             if self._known.get(key) != message_id:
                 self._store(key, message_id)
@@ -62,14 +64,5 @@ class IdempotencyKeys:
     def _store(self, key: str, message_id: str | None) -> None:
         make_private_folder(self._path.parent)
         with open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            new = file.tell() == 0
             file.write(b"\n" + encode({"version": 1, "key": key, "messageId": message_id}))
-            if message_id == UNCONFIRMED:
-                file.flush()
-                flush_to_drive(file.fileno())
-        if new:
-            flush_folder(self._path.parent)
         self._known[key] = message_id
-
-    def delete(self) -> None:
-        self._path.unlink(missing_ok=True)

@@ -1,35 +1,44 @@
 """Work that takes time and must be done one piece after another."""
 
-import math
+from collections import deque
 from collections.abc import Awaitable, Callable
 
 import trio
 
+from acptree.supervision.actor import Actor
+
 
 class InOrder:
-    def __init__(self) -> None:
-        self._outbox, self._inbox = trio.open_memory_channel[Callable[[], Awaitable[None]]](math.inf)
-        self._undone = 0
+    """Runs its work beside an actor."""
+
+    def __init__(self, actor: Actor) -> None:
+        self._actor = actor
+        self._undone: deque[Callable[[], Awaitable[None]]] = deque()
 
     @property
     def busy(self) -> bool:
-        return self._undone > 0
+        return bool(self._undone)
 
     def put(self, work: Callable[[], Awaitable[None]]) -> None:
-        self._undone += 1
-        self._outbox.send_nowait(work)
+        self._undone.append(work)
+        if len(self._undone) == 1:
+            self._actor.beside(self._run)
 
     def mark(self) -> trio.Event:
-        """An event that is set once all that has been put so far is done."""
+        """Return an event that is set once all the work that has been put so far is done."""
         reached = trio.Event()
 
         async def reach() -> None:
             reached.set()
 
-        self.put(reach) if self.busy else reached.set()
+        if self.busy:
+            self.put(reach)
+        else:
+            reached.set()
         return reached
 
-    async def run(self) -> None:
-        async for work in self._inbox:
-            await work()
-            self._undone -= 1
+    async def _run(self) -> None:
+        while self._undone:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            await self._undone[0]()
+            self._undone.popleft()

@@ -5,6 +5,9 @@ from attrs import frozen
 from acptree.actors.session.queue import QueuedPrompt
 from acptree.protocol.events import Outcome
 from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.interface.session import Began as Began
+from acptree.runtimes.interface.session import Ended as Ended
+from acptree.runtimes.interface.session import Outdated as Outdated
 
 # From editors
 
@@ -24,13 +27,6 @@ class Withdrawn:
 @frozen
 class Cancelled:
     pass
-
-
-@frozen
-class Halted:
-    """The thread has passed a limit, and so any turn under way fails."""
-
-    failure: Failure
 
 
 @frozen
@@ -81,7 +77,7 @@ class Finished:
     outcome: Outcome
 
 
-# From the engine, about itself
+# From the engine, about itself. It also sends Began, Ended and Outdated.
 
 
 @frozen
@@ -90,26 +86,43 @@ class Ready:
 
 
 @frozen
-class Began:
-    """The engine is at work, whether or not a prompt caused that."""
-
-
-@frozen
-class Ended:
-    outcome: Outcome
-
-
-@frozen
-class Outdated:
-    """Its process must be started again to take on a change."""
-
-
-@frozen
 class Exited:
     """`wakes` is the supervisor's word on whether the next message starts it again."""
 
     failure: Failure
     wakes: bool
+
+
+# From the features
+
+
+@frozen
+class Halted:
+    """The thread has passed a limit, and so any turn under way is stopped with this verdict."""
+
+    verdict: Outcome
+
+
+@frozen
+class Settled:
+    """The features have done their part in the turn, as `EndTurn` asked."""
+
+
+@frozen
+class Tired:
+    """The thread has been idle for long enough, and its engine is about to be asked whether it could sleep."""
+
+
+@frozen
+class Checked:
+    """The engine has been asked that."""
+
+    may_sleep: bool
+
+
+@frozen
+class Asked:
+    """A question has been put to a person, or has been closed."""
 
 
 # From the timer
@@ -138,5 +151,9 @@ Input = (
     | Ended
     | Outdated
     | Exited
+    | Settled
+    | Tired
+    | Checked
+    | Asked
     | TimedOut
 )

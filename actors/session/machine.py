@@ -3,23 +3,25 @@
 Theory of operation
 
 A prompt joins `waiting`. Whenever the engine is free, the first one there becomes `active` and is sent, which means
-that the engine is *called* with it. The turn ends when that call does, and every active prompt then gets its one
-answer. The engine can also work by itself, as for a timer. That is a turn without a call, and prompts wait for it.
+that the engine is *called* with it. When that call ends, the features do their part, and every active prompt then gets
+its one answer. The engine can also work by itself, as for a timer. That is a turn without a call, and prompts wait.
 
     Starting ──Ready──▶ Idle ──a prompt, or Began──▶ Working ──Cancelled, or a limit──▶ Stopping
-       ▲                │ ▲                            │                                  │
-       │       TimedOut │ └─────── Finished, or Ended if there is no call ────────────────┘
+       ▲                │ ▲                            │ Finished, or Ended with no call    │
+       │    Tired, or   │ └────────Settled─────────  Ending ◀───────────────────────────────┘
+       │    TimedOut    ▼
+       │             (Drowsy)
        │                ▼
-       ├─ a prompt ── Asleep          Exited leads from any of the upper row to Down,
+       ├─ a prompt ── Asleep          Exited leads from any state that has a process to Down,
        └─ /restart ── Down            and Closing from anywhere to Closed.
 
 A prompt is never sent twice, because an engine must ask before it writes one (`Writing`), and is told `Write` only if
 that prompt is not `written`. Only `Refused` clears that mark. It is never lost, because it leaves `waiting` and
 `active` only through `_finish`, which answers it.
 
-Every turn ends, because Working and Stopping both have a time limit, and the second one kills. The reason for a stop is
-the turn's `verdict`, and outranks whatever the engine says afterwards. An abort that overtook its prompt would be lost,
-so it goes out only once the engine has shown that it is at work, and again each time that it shows so.
+Every turn ends, because Working, Stopping and Ending each have a time limit, and that of Stopping kills. The reason for
+a stop is the turn's `verdict`, and outranks whatever the engine says afterwards. An abort that overtook its prompt
+would be lost, so it goes out only once the engine has shown that it is at work, and again each time that it shows so.
 
 Whether an engine that has exited is started again is the supervisor's decision. `Exited` only carries it here.
 """
@@ -27,11 +29,24 @@ Whether an engine that has exited is started again is the supervisor's decision.
 import math
 from collections.abc import Iterator
 
-from attrs import evolve, frozen
+from attrs import evolve
 
 from acptree.actors.session import effects as do
 from acptree.actors.session import inputs as on
 from acptree.actors.session.queue import MAX_QUEUED, QueuedPrompt
+from acptree.actors.session.states import (
+    Asleep,
+    Closed,
+    Down,
+    Drowsy,
+    Ending,
+    Idle,
+    Starting,
+    State,
+    Stopping,
+    Timeouts,
+    Working,
+)
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 
@@ -40,62 +55,15 @@ Effects = Iterator[do.Effect]
 CANCELLED = ev.StopReason.CANCELLED
 
 
-@frozen
-class Timeouts:
-    """In seconds."""
-
-    idle: float
-    silence: float
-    abort: float
-
-
-@frozen
-class Starting:
-    revived: bool = False  # after an exit, and without the user asking
-    busy: bool = False  # the engine began work of its own before it was ready
-
-
-@frozen
-class Idle:
-    pass
-
-
-@frozen
-class Working:
-    call: QueuedPrompt | None  # the prompt with which the engine is being called
-    busy: bool = False  # the engine has begun work, and not ended it
-    shown: bool = False  # editors have been told that work is under way
-
-
-@frozen(kw_only=True)
-class Stopping(Working):
-    verdict: ev.Outcome
-
-
-@frozen
-class Asleep:
-    pass
-
-
-@frozen
-class Down:
-    failure: Failure
-    wakes: bool
-
-
-@frozen
-class Closed:
-    pass
-
-
-State = Starting | Idle | Working | Stopping | Asleep | Down | Closed
-
 # The pairs that change nothing. One that is neither here nor in `Machine._react` cannot happen, and raises.
+IGNORED_ALWAYS = (on.Halted, on.Tired, on.Checked, on.Asked)
 IGNORED: dict[type[State], tuple[type[on.Input], ...]] = {
     Starting: (on.Needed, on.Reloaded),
     Idle: (on.Cancelled, on.Needed, on.Reloaded, on.Ended),
+    Drowsy: (on.Cancelled, on.Needed, on.Reloaded, on.Ended),
     Working: (on.Needed, on.Reloaded),
     Stopping: (on.Needed, on.Reloaded),
+    Ending: (on.Needed, on.Reloaded),
     Asleep: (on.Cancelled,),
     Down: (on.Cancelled, on.Needed),
     Closed: (on.Cancelled, on.Needed, on.Reloaded, on.Closing, on.Ready, on.Began, on.Ended, on.Exited, on.TimedOut),
@@ -108,10 +76,24 @@ class Machine:
         self.waiting: list[QueuedPrompt] = []
         self.active: list[QueuedPrompt] = []  # the prompt of the turn under way, and those that were steered into it
         self.outdated = False  # the engine's process is to be started again once it is idle
-        self.title, self._timeouts, self._steer = title, timeouts, steer
+        self.title = title
+        self._timeouts = timeouts
+        self._steer = steer
 
     def handle(self, event: on.Input) -> list[do.Effect]:
-        return [*self._react(event), *self._advance()]
+        before = self.state
+        effects = [*self._react(event), *self._advance()]
+        if before.word != self.state.word or isinstance(event, on.Asked) or do.TurnEnded() in effects:
+            effects.append(do.Changed(before))
+        return effects
+
+    @property
+    def verdict(self) -> ev.Outcome | None:
+        """Why the turn under way has been stopped, if it has."""
+        match self.state:
+            case Stopping(verdict=verdict) | Ending(outcome=verdict, stopped=True):
+                return verdict
+        return None
 
     def _react(self, event: on.Input) -> Effects:
         state = self.state
@@ -126,13 +108,26 @@ class Machine:
                     prompt.written = True
                     yield do.Write(prompt)
             case _, on.Refused(prompt):
-                prompt.written &= prompt.answered
+                if not prompt.answered:
+                    prompt.written = False
             case Working(), on.Accepted(prompt, message_id) if not (prompt.message_id or prompt.answered):
                 yield from self._accept(prompt, message_id)
             case Working(call=call), on.Finished(prompt, outcome) if prompt is call:
                 yield from self._finish_call(prompt, outcome)
             case _, on.Accepted(prompt) | on.Finished(prompt) if prompt.message_id or prompt.answered:
                 pass  # The engine says it again, or says it of a turn that has ended without it.
+
+            # The end of a turn
+            case Ending(later=later), on.Began() | on.Ended() | on.Halted():
+                self.state = evolve(state, later=(*later, event))
+            case Ending(later=later), on.Cancelled():
+                self.state = evolve(state, outcome=CANCELLED, stopped=True, later=(*later, on.Halted(CANCELLED)))
+                yield from self._finish(self.waiting, CANCELLED)
+                yield do.WithdrawQuestions()
+            case Ending(outcome=outcome, later=later), on.Settled() | on.TimedOut():
+                yield from self._end_turn(outcome, Idle())
+                for each in later:
+                    yield from self._react(each)
 
             # Work
             case Starting(), on.Began() | on.Ended():
@@ -146,7 +141,7 @@ class Machine:
             case Working(), on.Began():
                 yield from self._show_work(busy=True)
             case Working(call=None), on.Ended(outcome):
-                yield from self._end_turn(outcome, Idle())
+                yield from self._begin_ending(outcome)
             case Working(), on.Ended():
                 self.state = evolve(state, busy=False)
 
@@ -156,9 +151,8 @@ class Machine:
             case Working(), on.Cancelled():
                 yield from self._finish(self.waiting, CANCELLED)
                 yield from self._stop(CANCELLED)
-            case _, on.Halted(failure):
-                if type(state) is Working:
-                    yield from self._stop(failure)
+            case Working(), on.Halted(verdict) if not isinstance(state, Stopping):
+                yield from self._stop(verdict)
             case Stopping(), on.TimedOut():
                 message = f"{self.title} did not stop within {self._timeouts.abort:g} s, and was killed."
                 yield do.Kill(Failure("unresponsive", message))
@@ -173,25 +167,30 @@ class Machine:
             # The engine's process
             case _, on.Outdated():
                 self.outdated = True
-            case Idle(), on.TimedOut():
+            case Idle(), on.Tired():
+                self.state = Drowsy()
+            case Drowsy(), on.Checked(may_sleep=False):
+                self.state = Idle()
+            case (Drowsy(), on.Checked()) | (Idle(), on.TimedOut()):
                 yield from self._enter(Asleep())
                 yield do.Sleep()
             case Starting() | Idle() | Working(), on.Exited(failure, wakes):
+                was_stopped = self.verdict is not None
                 yield from self._lose_engine(failure, Down(failure, wakes))
                 # What was queued after a cancel was not meant for the turn that failed.
-                if not isinstance(state, Stopping):
+                if not was_stopped:
                     yield from self._finish(self.waiting, failure)
             case Asleep() | Down(wakes=True), on.Needed():
                 yield from self._start(do.Wake())
             case (Asleep() | Down(), on.Reloaded()) | (Idle(), on.Reloaded(changed=True)):
                 yield from self._start(do.Restart(load=True))
             case Starting() | Idle() | Working() | Asleep() | Down(), on.Closing(outcome):
-                if isinstance(state, Stopping):
-                    self.state = evolve(state, verdict=outcome)
+                if isinstance(state, Working):
+                    self.state = Stopping(state.call, state.busy, state.shown, verdict=outcome)
                 yield from self._lose_engine(outcome, Closed())
                 yield from self._finish(self.waiting, outcome)
 
-            case _ if not isinstance(event, IGNORED[type(state)]):
+            case _ if not isinstance(event, IGNORED_ALWAYS + IGNORED[type(state)]):
                 raise AssertionError(f"{event} cannot happen in {state}")
 
     def _advance(self) -> Effects:
@@ -212,6 +211,7 @@ class Machine:
                 case Idle():
                     self.active.append(self.waiting.pop(0))
                     yield from self._enter(Working(prompt))
+                    yield do.TurnBegan()
                     yield do.Send(prompt)
                 case Asleep() | Down(wakes=True):
                     yield from self._start(do.Wake())
@@ -222,8 +222,15 @@ class Machine:
 
     def _enter(self, state: State) -> Effects:
         self.state = state
-        timeouts = {Idle: self._timeouts.idle, Working: self._timeouts.silence, Stopping: self._timeouts.abort}
-        yield do.StartTimer(timeouts.get(type(state), math.inf), watching=type(state) is Working)
+        match state:
+            case Stopping() | Ending():
+                yield do.StartTimer(self._timeouts.abort)
+            case Working():
+                yield do.StartTimer(self._timeouts.silence, watching=True)
+            case Idle():
+                yield do.StartTimer(self._timeouts.idle)
+            case _:
+                yield do.StartTimer(math.inf)
 
     def _start(self, how: do.Wake | do.Restart) -> Effects:
         self.outdated = False
@@ -232,7 +239,7 @@ class Machine:
         yield how
 
     def _lose_engine(self, outcome: ev.Outcome, then: State) -> Effects:
-        yield _close_calls(self.state.verdict if isinstance(self.state, Stopping) else outcome, background=True)
+        yield _close_calls(self.verdict or outcome, background=True)
         yield from self._end_turn(outcome, then) if isinstance(self.state, Working) else self._enter(then)
 
     # Prompts
@@ -274,13 +281,15 @@ class Machine:
         """Answer `prompts`, and empty that list."""
         while prompts:
             prompt = prompts.pop(0)
-            prompt.stopped = prompt.answered = True
+            prompt.stopped = True
+            prompt.answered = True
             yield do.Answer(prompt, outcome.but(delivered=prompt.written) if isinstance(outcome, Failure) else outcome)
 
     # Turns
 
     def _own_turn(self) -> Effects:
         yield from self._enter(Working(None))
+        yield do.TurnBegan()
         yield from self._show_work(busy=True)
 
     def _show_work(self, *, busy: bool) -> Effects:
@@ -293,7 +302,8 @@ class Machine:
     def _stop(self, verdict: ev.Outcome) -> Effects:
         state = self.state
         assert isinstance(state, Working)
-        self.state = stopping = Stopping(state.call, state.busy, state.shown, verdict=verdict)
+        stopping = Stopping(state.call, state.busy, state.shown, verdict=verdict)
+        self.state = stopping
         if not isinstance(state, Stopping):
             yield from self._enter(stopping)
             yield from self._abort(stopping)
@@ -317,16 +327,22 @@ class Machine:
         if own_work and isinstance(self.state, Stopping):
             self.state = evolve(self.state, call=None)
             return
-        yield from self._end_turn(outcome, Idle())
-        if own_work:
-            yield from self._own_turn()
+        yield from self._begin_ending(outcome, later=(on.Began(),) if own_work else ())
+
+    def _begin_ending(self, outcome: ev.Outcome, later: tuple[on.Began, ...] = ()) -> Effects:
+        assert isinstance(self.state, Working)
+        stopped = self.verdict is not None
+        outcome = self.verdict or outcome
+        yield from self._enter(Ending(None, shown=self.state.shown, outcome=outcome, stopped=stopped, later=later))
+        yield do.EndTurn(outcome)
 
     def _end_turn(self, outcome: ev.Outcome, then: State) -> Effects:
         state = self.state
         assert isinstance(state, Working)
-        outcome = state.verdict if isinstance(state, Stopping) else outcome
+        outcome = self.verdict or outcome
         yield from self._enter(then)
         yield _close_calls(outcome, background=False)
+        yield do.TurnEnded()
         if isinstance(outcome, Failure) and self.active:
             outcome = outcome.but(delivered=self.active[0].written)
         elif isinstance(outcome, Failure):

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import trio
 from attrs import Factory, define, evolve
 
+from acptree.actors.session import inputs as on
 from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
@@ -43,13 +45,14 @@ def _asker(question: Permission | Form) -> ev.Subagent | None:
 
 
 class Questions:
-    def __init__(self, subscribers: Subscribers, patience: float, on_change: Callable[[bool], None]) -> None:
-        """After `patience` seconds the answer is a no. `on_change` is told whether the thread has begun to wait."""
-        self._subscribers, self._patience, self._on_change = subscribers, patience, on_change
+    """After `patience` seconds the answer to a question is a no."""
+
+    def __init__(self, subscribers: Subscribers, patience: float, send: Callable[[on.Input], None]) -> None:
+        self._subscribers = subscribers
+        self._patience = patience
+        self._send = send
         self._open: list[OpenQuestion] = []
-        self._attempts: set[trio.CancelScope] = set()
         self._closings = Watched()
-        self._asked: object = None  # the controller to whom the open questions were put
 
     def __bool__(self) -> bool:
         return bool(self._open)
@@ -89,9 +92,10 @@ class Questions:
 
     async def ask(self, question: Permission | Form) -> Any:
         """The answer, or None."""
-        self._open.append(asked := OpenQuestion(question))
+        asked = OpenQuestion(question)
+        self._open.append(asked)
         self._show_waiting(question)
-        self._on_change(len(self._open) == 1)
+        self._send(on.Asked())
         try:
             with asked.asking, trio.move_on_after(self._patience) as patience:
                 answer = await self._ask_whoever_is_there(question)
@@ -104,7 +108,7 @@ class Questions:
             self._open.remove(asked)
             self._show_waiting(question)
             self._closings.changed()
-            self._on_change(False)
+            self._send(on.Asked())
         # An answer that arrives together with the cancel is too late.
         return asked.answer if asked.wanted else None
 
@@ -115,25 +119,15 @@ class Questions:
         if isinstance(self._subscribers.snapshot.activity, ev.Running):
             self._subscribers.emit(ev.Running(waiting=bool(self._open)))
 
-    def ask_again(self) -> None:
-        before, self._asked = self._asked, self._subscribers.listening_controller
-        for attempt in self._attempts if self._asked is not before else ():
-            attempt.cancel()
-
     async def _ask_whoever_is_there(self, question: Permission | Form) -> Any:
         while True:
-            with trio.CancelScope() as attempt:
-                self._attempts.add(attempt)
-                try:
-                    if controller := self._subscribers.listening_controller:
-                        if isinstance(question, Form) and not controller.has_forms:
-                            return await self._fill_by_permission(question)
+            with self._subscribers.while_in_control() as controller:
+                with suppress(Disconnected):
+                    if controller and isinstance(question, Form) and not controller.has_forms:
+                        return await self._fill_by_permission(question)
+                    if controller:
                         return await controller.ask(question)
-                    await trio.sleep_forever()
-                except Disconnected:
-                    await trio.sleep_forever()
-                finally:
-                    self._attempts.discard(attempt)
+                await trio.sleep_forever()
 
     async def _fill_by_permission(self, form: Form) -> dict[str, Any] | None:
         fields = [field for field in form.fields if field.choices or field.kind is FieldKind.YES_NO]

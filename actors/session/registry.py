@@ -9,15 +9,13 @@ from typing import TYPE_CHECKING
 import trio
 
 from acptree.actors.session.config import SessionContext
-from acptree.actors.session.features.files import stored
-from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.interface.engine import Engine
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session as EngineSession
 from acptree.runtimes.interface.workspace import Workspace
-from acptree.runtimes.stored_modes import keep_mode
 from acptree.state.claims import once_free
-from acptree.state.subagents import SubagentFiles
+from acptree.state.files import state_folder
+from acptree.state.thread_state import ThreadState
 from acptree.supervision.actor import Actor, stop_together
 from acptree.supervision.blocking import off_loop
 
@@ -34,7 +32,8 @@ class Registry:
         self.runtime = context.runtime
         self.durable = context.config.durable
         self.draining = False
-        self._parent, self._context = parent, context
+        self._parent = parent
+        self._context = context
         # A session stays here while it closes, since it holds its thread's claim until its engine is gone.
         self._all = [] if shared is None else shared
 
@@ -42,23 +41,25 @@ class Registry:
         return [session for session in self._all if session.actor.stop_reason is None]
 
     def find(self, thread_id: str) -> Session | None:
-        return next((session for session in self.open_ones() if session.thread_id == thread_id), None)
+        return next((session for session in self.open_ones() if session.thread.id == thread_id), None)
 
     def create(self, workspace: Workspace) -> Session:
-        return self._start(None, lambda host: self.runtime.create(host, workspace))
+        return self._start(None, lambda session: self.runtime.create(session, workspace))
 
     def fork(self, thread_id: str, workspace: Workspace, cursor: str | None = None) -> Session:
         if cursor is not None:
-            return self._start(None, lambda host: self.runtime.fork_at(host, thread_id, workspace, cursor))
-        return self._start(None, lambda host: self.runtime.fork(host, thread_id, workspace))
+            return self._start(None, lambda session: self.runtime.fork_at(session, thread_id, workspace, cursor))
+        fork = self._start(None, lambda session: self.runtime.fork(session, thread_id, workspace))
+        fork.thread.forked_from = ThreadState(self.runtime.name, thread_id)
+        return fork
 
     def reopen(self, thread_id: str, workspace: Workspace | None) -> Session:
         """The thread's session, which is started if there is none."""
 
-        async def claim(host: Host) -> Engine:
+        async def claim(session: EngineSession) -> Engine:
             await self.settled(thread_id)
             return await once_free(
-                self.runtime.id_space, thread_id, partial(self.runtime.reopen, host, thread_id, workspace)
+                self.runtime.id_space, thread_id, partial(self.runtime.reopen, session, thread_id, workspace)
             )
 
         return self.find(thread_id) or self._start(thread_id, claim)
@@ -70,15 +71,12 @@ class Registry:
 
     async def delete(self, thread_id: str) -> None:
         await once_free(self.runtime.id_space, thread_id, partial(self.runtime.delete, thread_id))
-        keep_mode(self.runtime.name, thread_id, None)
-        await off_loop(SubagentFiles(self.runtime.name, thread_id).delete)
-        IdempotencyKeys(self.runtime.name, lambda: thread_id).delete()
-        await off_loop(stored.delete, self.runtime.name, thread_id)
+        await off_loop(_delete, ThreadState(self.runtime.name, thread_id))
 
     async def settled(self, thread_id: str) -> None:
         """Wait until no session of this thread is still closing, and so until its processes are gone."""
         for session in list(self._all):
-            if session.thread_id == thread_id and session.actor.stop_reason is not None:
+            if session.thread.id == thread_id and session.actor.stop_reason is not None:
                 await session.actor.stopped.wait()
         self._forget_stopped()
 
@@ -88,7 +86,7 @@ class Registry:
     def _forget_stopped(self) -> None:
         self._all[:] = [session for session in self._all if not session.actor.stopped.is_set()]
 
-    def _start(self, thread_id: str | None, open_engine: Callable[[Host], Awaitable[Engine]]) -> Session:
+    def _start(self, thread_id: str | None, open_engine: Callable[[EngineSession], Awaitable[Engine]]) -> Session:
         self._forget_stopped()
         if len(self.open_ones()) >= MAX_OPEN:
             raise Failure("tooManyThreads", f"{MAX_OPEN} threads are open, which is the limit. Close one first.")
@@ -98,3 +96,14 @@ class Registry:
         self._all.append(session)
         self.used.set()
         return session
+
+
+def _delete(stored: ThreadState) -> None:
+    from acptree.project import journal, tidy  # Like a session's code, these must not delay `initialize`.
+    from acptree.project.places import Places
+
+    stored.delete()
+    try:
+        tidy.delete_thread(Places(state_folder()), stored.journal_name)
+    except journal.FAILURES as error:
+        raise Failure("checkpoint", f"The thread is deleted, but its turns are still in the journal: {error}") from None

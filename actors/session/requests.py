@@ -5,13 +5,12 @@ from contextlib import suppress
 import attrs
 import trio
 
+from acptree.actors.session import choices
 from acptree.actors.session import inputs as on
-from acptree.actors.session import slash
-from acptree.actors.session.engine_host import EngineHost
-from acptree.actors.session.machine import Asleep, Down, Idle, Machine, Starting, Working
+from acptree.actors.session.features.features import Features
 from acptree.actors.session.messages import Attach, Past, Reach, Request, SetOption, SetTitle
-from acptree.actors.session.subscribers import Subscribers
-from acptree.actors.session.turns import Turns
+from acptree.actors.session.states import Asleep, Down, Idle, Starting, Working
+from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure, invalid_params
 from acptree.protocol.jsonrpc.pending import Disconnected
@@ -24,9 +23,9 @@ PING_SECONDS = 1
 
 
 class Requests:
-    def __init__(self, machine: Machine, host: EngineHost, subscribers: Subscribers, turns: Turns) -> None:
-        self._machine, self._host, self._subscribers = machine, host, subscribers
-        self._feed, self._until = turns.feed, turns.changes.until
+    def __init__(self, thread: Thread, features: Features) -> None:
+        self._thread = thread
+        self._features = features
 
     async def serve(self, request: Request) -> None:
         """Reply to the request, or raise the RpcError that it should fail with."""
@@ -45,7 +44,7 @@ class Requests:
             return
         except* Disconnected:
             with trio.move_on_after(EXIT_SECONDS):
-                await self._until(self._failure)
+                await self._thread.changes.until(self._failure)
             error: RpcError = self._failure() or Failure("sessionClosed", "The agent was stopped.")
         except* (RpcError, OSError) as group:
             cause = root_cause(group)
@@ -53,21 +52,23 @@ class Requests:
         raise error
 
     def _failure(self) -> Failure | None:
-        return self._machine.state.failure if isinstance(self._machine.state, Down) else None
+        return self._thread.state.failure if isinstance(self._thread.state, Down) else None
 
     async def _started(self) -> None:
-        await self._until(lambda: not isinstance(self._machine.state, Starting))
+        await self._thread.changes.until(lambda: not isinstance(self._thread.state, Starting))
 
     async def _running(self) -> Engine:
         """The engine, once its process runs. Raises the reason if it is down and its policy leaves it so."""
-        self._feed(on.Needed())
+        self._thread.send(on.Needed())
         await self._started()
         if failure := self._failure():
             raise failure
-        return self._host.engine
+        return self._thread.engine
 
     async def _attach(self, request: Attach) -> None:
-        subscriber, subscribers, snapshot = request.subscriber, self._subscribers, self._subscribers.snapshot
+        subscriber = request.subscriber
+        subscribers = self._thread.subscribers
+        snapshot = self._thread.snapshot
         if subscribers.ever_shown and request.workspace:
             await self._notice_exit()
             self._reload(request.workspace)
@@ -76,7 +77,9 @@ class Requests:
                 async with trio.open_nursery() as watching:
                     watching.start_soon(self._fail_when_down)
                     if request.past is Past.EVERYTHING:
-                        await subscribers.replay(subscriber, self._host.history())
+                        await subscribers.replay(
+                            subscriber, self._features.transcripts.woven_into(self._thread.engine.history())
+                        )
                     await self._started()
                     watching.cancel_scope.cancel()
                 if failure := self._failure():
@@ -84,7 +87,7 @@ class Requests:
             if request.past is not Past.NOTHING:
                 subscriber.replay(snapshot.open_calls.values() if request.past is Past.OPEN_CALLS else snapshot.turn)
             if request.reply:
-                request.reply.done((self._host.thread_id, snapshot))
+                request.reply.done((self._thread.actor.name, snapshot))
                 return
             if isinstance(snapshot.activity, ev.Running):
                 subscriber.show(snapshot.activity)
@@ -93,41 +96,42 @@ class Requests:
 
     async def _fail_when_down(self) -> None:
         """History that comes through the engine would otherwise be awaited for ever."""
-        await self._until(self._failure)
+        await self._thread.changes.until(self._failure)
         raise self._failure() or AssertionError()
 
     async def _notice_exit(self) -> None:
         """A load starts an engine that is down, so one that has just died must not pass for alive."""
         with trio.move_on_after(PING_SECONDS) as waiting, suppress(RpcError):
             try:
-                if isinstance(self._machine.state, Idle):
-                    await self._host.engine.ping()
+                if isinstance(self._thread.state, Idle):
+                    await self._thread.engine.ping()
             except Disconnected:
                 waiting.relative_deadline = EXIT_SECONDS
-                await self._until(lambda: not isinstance(self._machine.state, Idle))
+                await self._thread.changes.until(lambda: not isinstance(self._thread.state, Idle))
 
     def _reload(self, workspace: Workspace) -> None:
         """An editor loads a thread that is already open here."""
-        engine = self._host.engine
-        require_folder(self._host.thread_id, engine.workspace.cwd, workspace)
-        before, engine.workspace = engine.workspace, attrs.evolve(workspace, cwd=engine.workspace.cwd)
-        self._feed(on.Reloaded(changed=engine.workspace != before))
+        engine = self._thread.engine
+        require_folder(self._thread.actor.name, engine.workspace.cwd, workspace)
+        before = engine.workspace
+        engine.workspace = attrs.evolve(workspace, cwd=before.cwd)
+        self._thread.send(on.Reloaded(changed=engine.workspace != before))
 
     async def _set_option(self, request: SetOption) -> None:
         await self._started()
         option = self._option_for(request)
-        if not slash.offers(option, request.value) and isinstance(self._machine.state, Idle | Working):
-            await self._host.engine.refresh_options()
+        if len(choices.matching(option, request.value)) != 1 and isinstance(self._thread.state, Idle | Working):
+            await self._thread.engine.refresh_options()
             option = self._option_for(request)
-        value = slash.resolve(option, request.value)
+        value = choices.resolve(option, request.value).value
         # JetBrains sets every option again before each prompt, which must not keep /restart from a thread that is down.
         if value != option.value:
             await self._running()
-            await self._host.set_option(option.id, value)
-        request.reply.done(self._subscribers.snapshot.options)
+            await self._features.settings.choose(option.id, value)
+        request.reply.done(self._thread.snapshot.options)
 
     def _option_for(self, request: SetOption) -> ev.Option:
-        snapshot = self._subscribers.snapshot
+        snapshot = self._thread.snapshot
         options = [each for kind in request.categories for each in snapshot.options.options if each.category == kind]
         offering = [option for option in options if any(choice.value == request.value for choice in option.choices)]
         if option := snapshot.option(request.option_id) or next(iter(offering + options), None):
@@ -136,8 +140,8 @@ class Requests:
 
     async def _set_title(self, request: SetTitle) -> None:
         await self._started()
-        if isinstance(self._machine.state, Down | Asleep) and await self._host.engine.store_title(request.title):
-            self._subscribers.emit(ev.Title(request.title))
+        if isinstance(self._thread.state, Down | Asleep) and await self._thread.engine.store_title(request.title):
+            self._thread.subscribers.emit(ev.Title(request.title))
         else:
             await (await self._running()).set_title(request.title)
         request.reply.done(request.title)

@@ -25,6 +25,7 @@ class Snapshot:
         # The turn under way, which the engine's store does not hold yet, or holds only in part.
         self.turn: list[ev.Event] = []
         self._turn_ids: set[str] = set()
+        self._cards: dict[tuple[str | None, str], int] = {}  # by subagent and call, the place of its card in `turn`
         self._output = 0
 
     def option(self, option_id: str | None) -> ev.Option | None:
@@ -35,9 +36,6 @@ class Snapshot:
         match event:
             case ev.Chunk() | ev.Compaction():
                 self._keep(event.id, event)
-            case ev.Relayed(_, meaning):
-                for each in meaning:
-                    self.record(each)
             case ev.Message(role, seen=seen):
                 if not seen or role is ev.Role.USER:
                     self._keep(event.id, attrs.evolve(event, seen=False))
@@ -73,10 +71,26 @@ class Snapshot:
             self.open_calls.pop(call.id, None)
         else:
             self.open_calls[call.id] = call
-        if call.background:
-            self.turn.append(event)
+        self._keep_card(event, None)
+        if not call.background:
+            self._turn_ids.add(event.id)
+
+    def _keep_card(self, update: ev.ToolCall, subagent: ev.Subagent | None) -> None:
+        """Keep a call's updates as one card, so that progress which has been superseded takes no room."""
+        is_final = update.status is not None and update.status.final
+        key = (subagent.id if subagent else None, update.id)
+        place = self._cards.pop(key, None)
+        if place is None or is_final:
+            place = len(self.turn)
+            self.turn.append(update)
         else:
-            self._keep(event.id, event)
+            earlier = self.turn[place]
+            card = earlier.event if isinstance(earlier, ev.FromSubagent) else earlier
+            assert isinstance(card, ev.ToolCall)
+            update = card.changed_by(update)
+        self.turn[place] = ev.FromSubagent(subagent, update) if subagent else update
+        if not is_final:
+            self._cards[key] = place
 
     def _record_subagent(self, report: ev.FromSubagent) -> bool:
         match report.event:
@@ -84,6 +98,9 @@ class Snapshot:
                 self.subagents[report.subagent.id] = report.subagent
             case ev.Idle() if not self.subagents.pop(report.subagent.id, None):
                 return False
+            case ev.ToolCall():
+                self._keep_card(report.event, report.subagent)
+                return True
             case ev.TerminalOutput(_, text):
                 self._output += len(text)
                 if self._output >= OUTPUT_KEPT:
@@ -110,6 +127,7 @@ class Snapshot:
     def forget_turn(self) -> None:
         working = (ev.FromSubagent(subagent, ev.Running()) for subagent in self.subagents.values())
         self.turn = [*self.open_calls.values(), *working]
+        self._cards = {}
         self._turn_ids = set()
         self._output = 0
 

@@ -64,29 +64,22 @@ class Subscriber(Client, Protocol):
         """The option id or the form's answers; None unless they are clear. Raises Disconnected."""
 
 
-def _told_only_once(event: ev.Event) -> bool:
-    """Whether a subscriber that misses it would find it neither in the history nor in the snapshot."""
-    return all(map(_told_only_once, event.meaning)) if isinstance(event, ev.Relayed) else isinstance(event, ev.Notice)
-
-
 class Subscribers:
     """All see the updates. The one that last loaded or prompted the thread is its controller, unless it is a guest.
 
     A guest is the user at a terminal, who may prompt and cancel without taking the thread from its editor.
     """
 
-    def __init__(self, on_change: Callable[[], None], on_idle: Callable[[ev.Idle], None]) -> None:
-        """`on_change` is called whenever `listening_controller` may have changed, and `on_idle` after each turn."""
+    def __init__(self) -> None:
         self.snapshot = Snapshot()
         self.ever_shown = False
-        self._on_change, self._on_idle = on_change, on_idle
         self.guests: list[Subscriber] = []
         self._all: list[Subscriber] = []  # the controller is last
         self._live: list[Subscriber] = []  # those that have caught up
         self._unseen: deque[ev.Event] = deque(maxlen=UNSEEN_NOTICES)
         self._joining: Subscriber | None = None
         self._deferred: list[Callable[[], None]] = []
-        self._room = trio.CancelScope()
+        self._in_control: dict[trio.CancelScope, Subscriber | None] = {}
 
     # Who is there
 
@@ -115,8 +108,8 @@ class Subscribers:
 
     def give_control(self, subscriber: Subscriber) -> None:
         if subscriber is not self.controller and subscriber not in self.guests:
-            if displaced := self.listening_controller:
-                displaced.show(ev.Notice(DISPLACED, ev.Severity.WARNING))
+            if self.listening_controller:
+                self.listening_controller.show(ev.warning(DISPLACED))
             self._all = [*(each for each in self._all if each is not subscriber), subscriber]
             self._changed()
 
@@ -137,9 +130,20 @@ class Subscribers:
                 subscriber.show(ev.warning(farewell or "This thread was closed in another editor."))
             self.remove(subscriber)
 
+    @contextmanager
+    def while_in_control(self) -> Iterator[Subscriber | None]:
+        """Give the `listening_controller`, and cancel the block when there is another or none."""
+        with trio.CancelScope() as scope:
+            self._in_control[scope] = self.listening_controller
+            try:
+                yield self.listening_controller
+            finally:
+                del self._in_control[scope]
+
     def _changed(self) -> None:
-        self._room.cancel()
-        self._on_change()
+        for scope, controller in self._in_control.items():
+            if controller is not self.listening_controller:
+                scope.cancel()
 
     # Events
 
@@ -148,11 +152,19 @@ class Subscribers:
             return
         for subscriber in self._live:
             subscriber.show(event)
-        if isinstance(event, ev.Idle):
-            if self._joining is None:
-                self.snapshot.forget_turn()
-            self._on_idle(event)
-        elif type(event) is not ev.Chunk and _told_only_once(event) and not self.listening_controller:
+        if isinstance(event, ev.Idle) and self._joining is None:
+            self.snapshot.forget_turn()
+        elif isinstance(event, ev.Notice) and not self.listening_controller:
+            # Whoever comes later would find it neither in the history nor in the snapshot.
+            self._unseen.append(event)
+
+    def relay(self, event: ev.Relayed) -> None:
+        """Show an ACP agent's update as it came, and remember what it means."""
+        for meaning in event.meaning:
+            self.snapshot.record(meaning)
+        for subscriber in self._live:
+            subscriber.show(event)
+        if not self.listening_controller and all(isinstance(each, ev.Notice) for each in event.meaning):
             self._unseen.append(event)
 
     def echo(self, prompt: ev.Message, senders: list[Subscriber]) -> None:
@@ -179,8 +191,8 @@ class Subscribers:
 
     async def room(self) -> None:
         """Wait until the controller has caught up, or has given way to another."""
-        if controller := self.listening_controller:
-            with trio.CancelScope() as self._room:
+        with self.while_in_control() as controller:
+            if controller:
                 await controller.room()
 
     # Catching up
@@ -205,9 +217,8 @@ class Subscribers:
                 while self._unseen and subscriber not in self.guests:
                     subscriber.show(self._unseen.popleft())
                 self._changed()
-            deferred, self._deferred = self._deferred, []
-            for answer in deferred:
-                answer()
+            while self._deferred:
+                self._deferred.pop(0)()
 
     def _forget_ended_turn(self) -> None:
         if isinstance(self.snapshot.activity, ev.Idle):

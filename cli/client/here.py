@@ -109,9 +109,7 @@ class OwnThread:
     async def _have_it_ask(self) -> None:
         from acptree.actors.delegation.delegate import ASKING_MODES
 
-        picker = next(
-            (each for each in self.session.subscribers.snapshot.options.options if each.category == "mode"), None
-        )
+        picker = next((each for each in self.session.thread.snapshot.options.options if each.category == "mode"), None)
         modes = [picker.value, *(choice.value for choice in picker.choices)] if picker else []
         if mode := next((each for each in modes if each in ASKING_MODES), None):
             await self.session.request(partial(SetOption, mode, categories=("mode",)))
@@ -119,7 +117,7 @@ class OwnThread:
             self._onlooker.show(ev.warning(UNASKED))
 
     async def turn(self, result: Result) -> None:
-        session, snapshot = self.session, self.session.subscribers.snapshot
+        session, snapshot = self.session, self.session.thread.snapshot
         answer, original, before, began = Awaited(), Original(), snapshot.usage, time.time()
         session.post(Prompt(self._onlooker, (self._order.prompt,), lambda _: None, answer.give, original=original))
         try:
@@ -131,13 +129,13 @@ class OwnThread:
             raise
         finally:
             result.cost, result.tokens = _spent(before, snapshot.usage, original.extra.get("usage"))
-            result.limited = session.has_passed_a_limit
+            result.limited = session.features.limits.ended_a_job
             if self._console.lists_files:
                 with trio.CancelScope(shield=True), suppress(Failure):
-                    result.files = await session.files_changed(began)
+                    result.files = await session.features.undo.changed_since(began)
         # Another terminal may have queued a prompt here.
         self._onlooker.listening = False
-        await session.changes.until(lambda: not session.busy)
+        await session.thread.changes.until(lambda: not session.thread.busy)
 
     async def forget(self, thread_id: str) -> None:
         if self._sessions.runtime.lobby:

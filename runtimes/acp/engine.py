@@ -28,7 +28,7 @@ from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.sign_in import SignIn
 from acptree.runtimes.acp.thread_notes import Note, ThreadNotes
 from acptree.runtimes.interface.engine import Engine, Start
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.state.claims import Claim
@@ -57,11 +57,11 @@ class AcpEngine(Engine):
     _agent: AgentProcess
 
     def __init__(
-        self, host: Host, config: AgentConfig, workspace: Workspace, stored: str | None, source: str | None = None
+        self, session: Session, config: AgentConfig, workspace: Workspace, stored: str | None, source: str | None = None
     ) -> None:
         """`stored` is the thread to continue, and `source` the one to fork."""
         self.thread_id, self.workspace = stored, workspace
-        self._host, self._config, self._source = host, config, source
+        self._session, self._config, self._source = session, config, source
         self._claim = config.claim(stored) if config.claim and stored else None
         earlier = stored or source
         self._note = config.notes.read(earlier) if config.notes and earlier else Note()
@@ -76,11 +76,11 @@ class AcpEngine(Engine):
     # The process
 
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
-        host, config = self._host, self._config
-        child = host.spawn(config.launch._replace(cwd=self.workspace.cwd))
-        agent = self._agent = self.channel = AgentProcess(host.actor, config.title, child, self)
-        agent.peer.pace = host.pace
-        await agent.initialize(host.controller.offers if host.controller else {})
+        session, config = self._session, self._config
+        child = session.spawn(config.launch._replace(cwd=self.workspace.cwd))
+        agent = self._agent = self.channel = AgentProcess(session.actor, config.title, child, self)
+        agent.peer.pace = session.pace
+        await agent.initialize(session.controller.offers if session.controller else {})
         await config.sign_in.prepare(agent)
         try:
             await self._open()
@@ -122,19 +122,19 @@ class AcpEngine(Engine):
         if self.thread_id is None:
             self.thread_id = agent.new_id(result)
             self._claim = self._config.claim(self.thread_id) if self._config.claim else None
-            self._host.writes(self.thread_id)
+            self._session.writes(self.thread_id)
 
     async def _show_title(self) -> None:
         """Version 2 gives it with each resume, and version 1 only in the list."""
         row = None if self._note.title else await self._agent.listed(self.thread_id or "", self.workspace.cwd)
         if isinstance(title := self._note.title or (row or {}).get("title"), str):
-            self._host.emit(ev.Title(title))
+            self._session.send(ev.Title(title))
 
     def _opened(self, result: Any) -> None:
         # In the reader, since the very next message may be live, and may change an option.
         self._replaying = False
         self._pickers.opened(result if isinstance(result, dict) else {})
-        self._host.emit(self._pickers.event())
+        self._session.send(self._pickers.event())
 
     async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
         await self._ever_open.wait()
@@ -156,7 +156,7 @@ class AcpEngine(Engine):
         }
         turn.deliver()
         self._turn, self._unconfirmed, self._told_to_stop = turn, True, False
-        self._host.actor.beside(partial(self._confirm_unless_refused, turn))
+        self._session.actor.beside(partial(self._confirm_unless_refused, turn))
         try:
             result = await self._agent.call("session/prompt", params)
             self._confirm()
@@ -203,12 +203,12 @@ class AcpEngine(Engine):
         if "configId" not in params:
             self._pickers.chosen(option_id, value)
         self._pickers.listed(result)
-        self._host.emit(self._pickers.event())
+        self._session.send(self._pickers.event())
 
     async def set_title(self, title: str) -> None:
         await self._agent.control("session/set_title", {"sessionId": self.thread_id, "title": title})
         self._keep(title=title)
-        self._host.emit(ev.Title(title))
+        self._session.send(ev.Title(title))
 
     # What the agent sends
 
@@ -216,17 +216,17 @@ class AcpEngine(Engine):
         match method, params:
             case "session/update", {"sessionId": about, "update": dict(update)} if self.thread_id in (about, None):
                 self._updated(update)
-            case _ if controller := self._host.controller:
+            case _ if controller := self._session.controller:
                 self._config.sign_in.pass_on(controller.peer, method, params)
 
     def _updated(self, update: Json) -> None:
         match update:
             case {"sessionUpdate": "config_option_update"}:
                 self._pickers.listed(update)
-                self._host.emit(self._pickers.event())
+                self._session.send(self._pickers.event())
             case {"sessionUpdate": "current_mode_update", "currentModeId": str(mode)}:
                 self._pickers.chosen("mode", mode)
-                self._host.emit(self._pickers.event())
+                self._session.send(self._pickers.event())
             case _ if not self._replaying:
                 self._show(update)
             case _:
@@ -239,19 +239,19 @@ class AcpEngine(Engine):
             self._confirm()
         match event := self._parser.parse(update):
             case ev.Relayed(_, (ev.Commands() as menu,)):
-                self._host.emit(menu)
+                self._session.send(menu)
             case ev.Relayed(_, (ev.Title(title),)):
                 self._keep(title=title)
-                self._host.emit(event)
+                self._session.send(event)
             case ev.Relayed(_, (ev.Usage() | ev.Plan() | ev.Notice(),)):
-                self._host.emit(event)
+                self._session.send(event)
             case _:
                 self._remember(event)
-                self._host.emit(event)
+                self._session.send(event)
 
     def _replayed(self, event: ev.Relayed, *, keep: bool) -> None:
         if event.meaning and isinstance(event.meaning[0], ev.Commands | ev.Title | ev.Usage | ev.Plan):
-            self._host.emit(event.meaning[0])
+            self._session.send(event.meaning[0])
         elif keep:
             self._remember(event)
 
@@ -262,15 +262,15 @@ class AcpEngine(Engine):
     async def request(self, method: str, params: Any) -> Any:
         if method == "session/request_permission":
             self._confirm()
-            chosen = await self._host.permit(parse.permission(params))
+            chosen = await self._session.permit(parse.permission(params))
             await self._cancel_first()
             return render.permission_outcome(chosen)
         if method == "elicitation/create" and (form := forms.relayed_form(params)):
             self._confirm()
-            answers = await self._host.fill(form)
+            answers = await self._session.fill(form)
             await self._cancel_first()
             return forms.form_outcome(answers)
-        if controller := self._host.controller:
+        if controller := self._session.controller:
             with suppress(Disconnected):
                 return await controller.peer.request(method, params)
         if not method.startswith("fs/"):
@@ -278,7 +278,7 @@ class AcpEngine(Engine):
         from acptree.runtimes.acp.local_services import LocalServices
 
         # The editor has gone, and its buffers with it.
-        disk = LocalServices(self._host.actor, self._config.launch._replace(cwd=self.workspace.cwd))
+        disk = LocalServices(self._session.actor, self._config.launch._replace(cwd=self.workspace.cwd))
         return await disk.services().request(method, params)
 
     async def _cancel_first(self) -> None:

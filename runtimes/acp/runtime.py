@@ -22,7 +22,7 @@ from acptree.runtimes.acp.sign_in import SignIn
 from acptree.runtimes.acp.thread_notes import ThreadNotes
 from acptree.runtimes.interface.engine import Engine
 from acptree.runtimes.interface.runtime import Runtime
-from acptree.runtimes.interface.session import Channel, Client, Host
+from acptree.runtimes.interface.session import Channel, Client, Session
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.state.claims import Claim
 from acptree.state.files import state_folder
@@ -56,17 +56,17 @@ class AcpRuntime(Runtime):
     def _claim(self, thread_id: str) -> Claim:
         return Claim(self.id_space, state_folder() / self.id_space / "claims", thread_id)
 
-    async def create(self, host: Host, workspace: Workspace) -> Engine:
-        return AcpEngine(host, self._config, workspace, None)
+    async def create(self, session: Session, workspace: Workspace) -> Engine:
+        return AcpEngine(session, self._config, workspace, None)
 
-    async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
+    async def reopen(self, session: Session, thread_id: str, workspace: Workspace | None) -> Engine:
         if workspace is None:
             # Only the editor knows the thread's folder and servers.
             raise unknown_thread(thread_id, "If the agent has stored it, load or resume it first.")
-        return AcpEngine(host, self._config, workspace, thread_id)
+        return AcpEngine(session, self._config, workspace, thread_id)
 
-    async def fork(self, host: Host, thread_id: str, workspace: Workspace) -> Engine:
-        return AcpEngine(host, self._config, workspace, None, thread_id)
+    async def fork(self, session: Session, thread_id: str, workspace: Workspace) -> Engine:
+        return AcpEngine(session, self._config, workspace, None, thread_id)
 
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
         """Those that were prompted through us. An editor gets these only in v2, from an agent that keeps no list."""

@@ -25,8 +25,8 @@ from acptree.runtimes.atomic.workflows import consent, slash
 from acptree.runtimes.atomic.workflows.command import WORKFLOW_COMMANDS, WorkflowCommand
 from acptree.runtimes.atomic.workflows.tracker import WorkflowTracker
 from acptree.runtimes.interface.engine import Start
-from acptree.runtimes.interface.session import Host
-from acptree.runtimes.interface.turn import Turn
+from acptree.runtimes.interface.session import Session
+from acptree.runtimes.interface.turn import Remark, Turn
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi_rpc.client import Refused
 from acptree.runtimes.pi_rpc.engine import PiRpcEngine
@@ -54,7 +54,7 @@ class AtomicEngine(PiRpcEngine):
 
     def __init__(
         self,
-        host: Host,
+        session: Session,
         config: PiConfig,
         atomic_config: AtomicConfig,
         notes: Notes,
@@ -64,7 +64,7 @@ class AtomicEngine(PiRpcEngine):
         loaded: bool = False,
     ) -> None:
         super().__init__(
-            host, config, workspace, note.id if note else None, notes.claim, attended=not atomic_config.headless
+            session, config, workspace, note.id if note else None, notes.claim, attended=not atomic_config.headless
         )
         self._atomic_config = atomic_config
         self.blocked_tools = {questions.TOOL: questions.NOBODY_THERE} if atomic_config.headless else {}
@@ -90,7 +90,7 @@ class AtomicEngine(PiRpcEngine):
             task_status.started()
             if recover and not self.gate.guarded:  # It can run a workflow's own code again, unasked.
                 work = partial(self.process.client.work, "start_pending_recovery", None, reason="resume")
-                self.host.actor.beside(work, RpcError, Disconnected)
+                self.session.actor.beside(work, RpcError, Disconnected)
 
         if self.start_ended.is_set():
             self.start_ended = trio.Event()
@@ -108,12 +108,12 @@ class AtomicEngine(PiRpcEngine):
     async def spawn(self, config: PiConfig) -> ChildProcess:
         arguments = (*("-e", EXTENSION) * config.extension, *self._session_arguments())
         # Finding Atomic may mean asking Node for its version.
-        return self.host.spawn(await off_loop(config.launch, self.workspace.cwd, *arguments, abandon=True))
+        return self.session.spawn(await off_loop(config.launch, self.workspace.cwd, *arguments, abandon=True))
 
     def take_on(self, child: ChildProcess) -> None:
         super().take_on(child)
         client, tracker = self.process.client, self.process.turn_tracker
-        self.workflows = WorkflowTracker(self.host, client, tracker, self._atomic_config, self.translator.card_id)
+        self.workflows = WorkflowTracker(self.session, client, tracker, self._atomic_config, self.translator.card_id)
 
     def _session_arguments(self) -> tuple[str, ...]:
         note = self._note
@@ -213,14 +213,14 @@ class AtomicEngine(PiRpcEngine):
 
     async def answer(self, dialog: Json) -> Json:
         if self._atomic_config.headless:
-            return questions.dismiss(self.host, dialog)
+            return questions.dismiss(self.session, dialog)
         if dialog["method"] != "questionnaire":
             return await super().answer(dialog)
         calls = [tool.id for tool in self.translator.tools.values() if tool.name == questions.TOOL]
-        return await questions.answer(self.host, dialog, calls)
+        return await questions.answer(self.session, dialog, calls)
 
     async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
-        await self._starts.until(lambda: self.ready and self.host.actor.alive)
+        await self._starts.until(lambda: self.ready and self.session.actor.alive)
         replayer = AtomicTranslator(self.workspace.cwd)
         for events in replayer.replay(await stored_entries(self.process.client)):
             yield events
@@ -233,6 +233,9 @@ class AtomicEngine(PiRpcEngine):
     def name_by_prompt(self, title: str) -> None:
         super().name_by_prompt(title)
         self.process.client.send({"type": "set_session_name", "name": title})
+
+    def remarks(self) -> list[Remark]:
+        return list(self.workflows.remarks())
 
     async def converse(self, turn: Turn, fields: Json) -> ev.Outcome:
         process, (name, argument) = self.process, turn.command or ("", "")
@@ -249,8 +252,7 @@ class AtomicEngine(PiRpcEngine):
         if process.extension_ui.in_command:
             outcome = await self._overlays.unless_stuck(name, partial(self._command, name, argument, turn, fields))
         else:
-            note = "" if name else self.workflows.note_for_model()
-            outcome = await super().converse(turn, {**fields, "message": fields["message"] + note})
+            outcome = await super().converse(turn, fields)
         process.extension_ui.in_command, process.turn_tracker.latest = False, outcome
         await self.workflows.hold(turn)
         return process.turn_tracker.latest if outcome is ev.StopReason.END_TURN else outcome

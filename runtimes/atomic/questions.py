@@ -10,7 +10,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Field, FieldKind, Form
 from acptree.protocol.structure import strict
 from acptree.protocol.text import without_escapes
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.pi_rpc import dialogs
 
 TOOL = "ask_user_question"
@@ -35,16 +35,16 @@ class Question:
     multi_select: bool = False
 
 
-def dismiss(host: Host, dialog: Json) -> Json:
+def dismiss(session: Session, dialog: Json) -> Json:
     asked = " ".join(each["question"] for each in dialog["questions"]) if "questions" in dialog else dialog["title"]
-    host.emit(ev.warning(f"A question was dismissed, since nobody is here to answer it.\n{without_escapes(asked)}"))
+    session.send(ev.warning(f"A question was dismissed, since nobody is here to answer it.\n{without_escapes(asked)}"))
     return dialogs.CANCELLED
 
 
-async def answer(host: Host, dialog: Json, calls: list[str]) -> Json:
+async def answer(session: Session, dialog: Json, calls: list[str]) -> Json:
     """`calls` are the open ones of `ask_user_question`, since the dialog does not say which it comes from."""
     questions = strict(tuple[Question, ...], dialog["questions"])
-    filled = await host.fill(form_for(questions, calls[0] if len(calls) == 1 else None))
+    filled = await session.fill(form_for(questions, calls[0] if len(calls) == 1 else None))
     answers = list(answers_from(questions, filled or {}))
     return {"answers": answers} if answers else dialogs.CANCELLED
 

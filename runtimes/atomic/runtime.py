@@ -8,7 +8,7 @@ from acptree.runtimes.atomic.store import AtomicStore
 from acptree.runtimes.interface.bridge import TRANSPORTS
 from acptree.runtimes.interface.engine import Engine
 from acptree.runtimes.interface.runtime import Runtime
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.workspace import Workspace, require_folder
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.sign_in import auth_state
@@ -37,23 +37,25 @@ class AtomicRuntime(Runtime):
         self._notes = Notes(self.name, root=atomic_config.notes_folder)
         self._store = AtomicStore(self, config, self._notes)
 
-    def _engine(self, host: Host, workspace: Workspace, note: Note | None = None, *, loaded: bool = False) -> Engine:
+    def _engine(
+        self, session: Session, workspace: Workspace, note: Note | None = None, *, loaded: bool = False
+    ) -> Engine:
         # Only now, so that `initialize` does not wait for it.
         from acptree.runtimes.atomic.engine import AtomicEngine
 
-        engine = AtomicEngine(host, self._config, self._atomic_config, self._notes, workspace, note, loaded=loaded)
+        engine = AtomicEngine(session, self._config, self._atomic_config, self._notes, workspace, note, loaded=loaded)
         self._store.add(engine)
         return engine
 
-    async def create(self, host: Host, workspace: Workspace) -> Engine:
-        return self._engine(host, workspace)
+    async def create(self, session: Session, workspace: Workspace) -> Engine:
+        return self._engine(session, workspace)
 
-    async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
+    async def reopen(self, session: Session, thread_id: str, workspace: Workspace | None) -> Engine:
         note = await self._store.find(thread_id, workspace.cwd if workspace else None)
         if note is None:
             raise unknown_thread(thread_id)
         require_folder(thread_id, note.cwd, workspace)
-        return self._engine(host, workspace or Workspace(note.cwd), note, loaded=workspace is not None)
+        return self._engine(session, workspace or Workspace(note.cwd), note, loaded=workspace is not None)
 
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
         return await self._store.pages.page(cwd, cursor)

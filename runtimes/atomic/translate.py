@@ -11,7 +11,7 @@ from acptree.runtimes.pi_rpc.tools import Spilled
 from acptree.runtimes.pi_rpc.translate import Output, Translator
 
 # What follows this in a prompt was added by us, for the model.
-WAITING_NOTE = "\n\n[Waiting workflow] "
+WAITING_NOTE = "[Waiting workflow] "
 
 _ON_THE_CARD = (*STOPPED, "started", "resumed", "quit")
 
@@ -59,6 +59,8 @@ class AtomicTranslator(Translator):
 
 def _without_note(event: ev.Event | Spilled) -> ev.Event | Spilled:
     if isinstance(event, ev.Message) and event.role is ev.Role.USER:
-        typed = (block.partition(WAITING_NOTE)[0] if isinstance(block, str) else block for block in event.content)
+        typed = (
+            block.partition(f"\n\n{WAITING_NOTE}")[0] if isinstance(block, str) else block for block in event.content
+        )
         return attrs.evolve(event, content=tuple(typed))
     return event

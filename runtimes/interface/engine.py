@@ -2,14 +2,15 @@
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Sequence
 
 import trio
 
 from acptree.protocol.events import Event, StopReason
+from acptree.runtimes.interface.commands import OwnCommand
 from acptree.runtimes.interface.files import Conversation
 from acptree.runtimes.interface.session import Channel
-from acptree.runtimes.interface.turn import Turn
+from acptree.runtimes.interface.turn import Remark, Turn
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.process.spawn import Launch
 
@@ -35,13 +36,18 @@ class Engine(ABC):
     workspace: Workspace
     channel: Channel | None = None  # to its process, if that speaks ACP
     conversation: Conversation | None = None
-    # Whether its calls wait for `Host.files`. If not, the journal follows their cards.
+    # Whether its calls wait for `Session.files`. If not, the journal follows their cards.
     announces_calls = False
     may_sleep = False  # whether `loses_nothing_asleep` can be true
 
     @property
     def own_paths(self) -> tuple[str, ...]:
         """The folders and files in which it keeps its threads and settings. No undo touches those."""
+        return ()
+
+    @property
+    def own_commands(self) -> Sequence[OwnCommand]:
+        """The slash commands that we run in its place. Those that it runs itself are in the Commands that it sends."""
         return ()
 
     @abstractmethod
@@ -65,6 +71,10 @@ class Engine(ABC):
     @abstractmethod
     async def abort(self) -> None:
         """Ask the work to stop. Its end is still reported in the usual way, or the process is killed."""
+
+    def remarks(self) -> list[Remark]:
+        """What the model must be told with the next prompt, which the engine itself would not tell it."""
+        return []
 
     async def remark(self, text: str) -> bool:
         """Have the model read this before its next step. False has it added to the next prompt instead."""

@@ -9,7 +9,7 @@ from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.interface.engine import Engine
-from acptree.runtimes.interface.session import Channel, Client, Host
+from acptree.runtimes.interface.session import Channel, Client, Session
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.actor import Actor
 from acptree.supervision.policy import Policy
@@ -45,17 +45,17 @@ class Runtime(ABC):
         return self.name
 
     @abstractmethod
-    async def create(self, host: Host, workspace: Workspace) -> Engine: ...
+    async def create(self, session: Session, workspace: Workspace) -> Engine: ...
 
     @abstractmethod
-    async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
+    async def reopen(self, session: Session, thread_id: str, workspace: Workspace | None) -> Engine:
         """Claim a stored thread. `workspace` is None when a request named the thread without loading it."""
 
-    async def fork_at(self, host: Host, thread_id: str, workspace: Workspace, cursor: str) -> Engine:
+    async def fork_at(self, session: Session, thread_id: str, workspace: Workspace, cursor: str) -> Engine:
         """Like `fork`, with the history up to a Cursor that was emitted."""
         raise invalid_params("This agent announces no cursors, and forks only at the end of a thread.")
 
-    async def fork(self, host: Host, thread_id: str, workspace: Workspace) -> Engine:
+    async def fork(self, session: Session, thread_id: str, workspace: Workspace) -> Engine:
         """A new thread with a copy of the history. Called only if the features offer it."""
         raise NotImplementedError
 

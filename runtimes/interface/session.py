@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Mapping
 from typing import Any, Protocol
 
+from attrs import frozen
+
 from acptree.protocol.events import Event, Outcome
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.interface.bridge import Bridge
@@ -13,6 +15,26 @@ from acptree.runtimes.interface.permission_modes import Mode
 from acptree.supervision.actor import Actor
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
+
+
+@frozen
+class Began:
+    """The engine is at work, whether or not a prompt caused that."""
+
+
+@frozen
+class Ended:
+    """The work that began has ended. This is ignored while `Engine.prompt` runs, whose end is the turn's."""
+
+    outcome: Outcome
+
+
+@frozen
+class Outdated:
+    """The engine's process must be started again, as soon as it is idle, to take on a change."""
+
+
+Report = Event | Began | Ended | Outdated
 
 
 class Channel(Protocol):
@@ -44,7 +66,7 @@ class Spending(Protocol):
         """By the Usage that was last emitted. If not, the turn is being stopped."""
 
 
-class Host(Protocol):
+class Session(Protocol):
     """The session, as its engine sees it."""
 
     @property
@@ -81,19 +103,11 @@ class Host(Protocol):
     @property
     def spending(self) -> Spending: ...
 
-    def emit(self, event: Event) -> None: ...
+    def send(self, report: Report) -> None:
+        """Report an event for editors to see, or news of the engine's work."""
 
     def pace(self) -> Awaitable[None]:
         """The engine's reader awaits this after each batch. It is a sign of life, and waits for a slow editor."""
-
-    def outdated(self) -> None:
-        """Have the process started again as soon as it is idle, and before the next prompt."""
-
-    def began(self) -> None:
-        """Report that work has begun, whether or not a prompt caused it."""
-
-    def ended(self, outcome: Outcome) -> None:
-        """Report the end of work that `began`. It is ignored while `Engine.prompt` runs, whose end is the turn's."""
 
     async def permit(self, question: Permission) -> str | None:
         """The id of the option chosen. None for anything else, a cancelled turn included. Cancelling withdraws it."""

@@ -1,17 +1,25 @@
 """One prompt, as an engine is given it."""
 
 from collections.abc import Callable
-from typing import Protocol
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
 from attrs import Factory, evolve, frozen
 
 from acptree.protocol.events import Block, Notice, Severity
-from acptree.runtimes.interface.prompt_text import prompt_text, slash_command
+from acptree.runtimes.interface.prompt_text import SlashCommand, prompt_text, slash_command
 from acptree.runtimes.interface.workspace import Original
 
 
 class NotWanted(Exception):
     """The prompt must not be written: its turn was cancelled, or it has been written before."""
+
+
+class Remark(NamedTuple):
+    """Words of ours that the model is to read with the next prompt."""
+
+    text: str
+    told: Callable[[], object]  # called once the engine may have seen it
 
 
 class PromptRecord(Protocol):
@@ -61,8 +69,16 @@ class Turn:
     @property
     def command_with_mentions(self) -> tuple[str, str] | None:
         """The same in any prompt. A mention after the command is in its argument, as an address."""
-        found = None if self.literal else slash_command(self.content)
-        return (found.name, found.argument) if found else None
+        return (self.typed.name, self.typed.argument) if self.typed and not self.literal else None
+
+    @cached_property
+    def typed(self) -> SlashCommand | None:
+        """The slash command as it was typed, even if the prompt is `literal`."""
+        return slash_command(self.content)
+
+    @property
+    def argument(self) -> str:
+        return self.typed.argument if self.typed else ""
 
     def with_remarks(self, *remarks: str) -> "Turn":
         """The same prompt, with words of ours for the model at its end."""
@@ -75,7 +91,7 @@ class Turn:
 
     def left_behind(self) -> list[Notice]:
         """For a command that the model never sees: a word on the text that the editor put before it."""
-        found = slash_command(self.content)
+        found = self.typed
         if not (found and any(isinstance(block, str) for block in found.attached)):
             return []
         return [Notice(f"The text that came before /{found.name} was not sent to the model.", Severity.WARNING)]

@@ -10,14 +10,11 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import title_from
 from acptree.runtimes.interface.files import StoredPrompt
-from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.pi import session_files
 from acptree.runtimes.pi_rpc.content import text_in
 from acptree.runtimes.pi_rpc.entries import branch
 from acptree.runtimes.pi_rpc.hook import Hook
 from acptree.runtimes.pi_rpc.tools import READERS
-from acptree.runtimes.stored_modes import keep_mode
-from acptree.state.subagents import SubagentFiles
 from acptree.supervision.blocking import off_loop
 
 
@@ -26,9 +23,7 @@ class PiConversation:
     """Implements `Conversation`. `file` first has the process take in what others have added to it."""
 
     file: Callable[[], Awaitable[str]]
-    thread_id: Callable[[], str]
     hook: Callable[[], Hook]
-    mode: Callable[[], Mode]
 
     async def prompts(self) -> list[StoredPrompt]:
         return await off_loop(_prompts, session_files.current_branch(await self.file(), b'"user"', b'"toolCall"'))
@@ -47,8 +42,6 @@ class PiConversation:
     async def copy(self, title: str) -> str:
         file = await self.file()
         thread_id, path = await off_loop(lambda: session_files.copy(file, session_files.current_branch(file)))
-        keep_mode("pi", thread_id, self.mode())
-        await off_loop(SubagentFiles("pi", self.thread_id()).copy_to, SubagentFiles("pi", thread_id))
         await off_loop(session_files.append_name, path, title)
         return thread_id
 

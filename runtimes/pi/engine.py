@@ -13,7 +13,7 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.interface.engine import Start
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi import hold, session_files
 from acptree.runtimes.pi.conversation import PiConversation
@@ -26,7 +26,6 @@ from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.records import State
 from acptree.runtimes.pi_rpc.translate import REPLAY_BATCH
 from acptree.state.notes import Note
-from acptree.state.subagents import SubagentFiles
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
@@ -42,17 +41,22 @@ class PiEngine(PiRpcEngine):
 
     def __init__(
         self,
-        host: Host,
+        session: Session,
         config: PiConfig,
         store: Store,
         workspace: Workspace,
         *,
         thread: Note | None = None,
         fork_of: Note | None = None,
-        after_start: Callable[[Host], Awaitable[None]] | None = None,
+        after_start: Callable[[Session], Awaitable[None]] | None = None,
     ) -> None:
         super().__init__(
-            host, config, workspace, thread.id if thread else None, store.claim, fork_of=fork_of.id if fork_of else None
+            session,
+            config,
+            workspace,
+            thread.id if thread else None,
+            store.claim,
+            fork_of=fork_of.id if fork_of else None,
         )
         self._store, self._fork_of, self._after_start = store, fork_of, after_start
         self._thread = thread  # where the conversation is now
@@ -60,9 +64,7 @@ class PiEngine(PiRpcEngine):
         self._started = trio.Event()  # by its first process
         self._slept_on: str | None = None  # the entry at which it fell asleep, or "" if it had no file then
         self._knows_file = False  # it is waking, and nobody has written to the file meanwhile
-        self.conversation = PiConversation(
-            self._current_file, lambda: self.thread_id or "", lambda: self.process.hook, lambda: self.gate.mode
-        )
+        self.conversation = PiConversation(self._current_file, lambda: self.process.hook)
 
     async def _current_file(self) -> str:
         await self.catch_up()
@@ -74,7 +76,7 @@ class PiEngine(PiRpcEngine):
             task_status.started()
             self._started.set()
             if self._after_start and start is not Start.WAKE:
-                self.host.actor.beside(partial(self._after_start, self.host), RpcError, Disconnected)
+                self.session.actor.beside(partial(self._after_start, self.session), RpcError, Disconnected)
 
         self._slept_on = None
         await self.run_process(start, started)
@@ -101,7 +103,7 @@ class PiEngine(PiRpcEngine):
         if source := self._source:
             session_files.blank_byte_order_mark(source)
         self._others = OtherWriters(self._thread.file if self._thread else None)
-        return await hold.start(self.host, config, self.workspace.cwd, *self._session_arguments())
+        return await hold.start(self.session, config, self.workspace.cwd, *self._session_arguments())
 
     def ahead_of_time(self) -> Launch | None:
         return held_launch(self.config)
@@ -136,11 +138,11 @@ class PiEngine(PiRpcEngine):
         self._show_added(added)
 
     def _show_added(self, added: list[Json]) -> None:
-        self.host.emit(ev.Notice("Another pi has added to this thread. The model now has those turns too."))
+        self.session.send(ev.Notice("Another pi has added to this thread. The model now has those turns too."))
         replayer = self.translator_class(self.workspace.cwd)
         replayer.used_ids = self.translator.used_ids
         for event in itertools.chain.from_iterable(replayer.replay(added)):
-            self.host.emit(event)
+            self.session.send(event)
 
     async def loses_nothing_asleep(self) -> bool:
         hook = self.process.hook
@@ -175,8 +177,6 @@ class PiEngine(PiRpcEngine):
     def is_on(self, session_id: str, state: State, *, moved: bool) -> None:
         if state.session_file is None:
             raise Failure("protocol", "pi did not say which session it is on.")
-        if self._fork_of and self._thread is None:
-            SubagentFiles("pi", self._fork_of.id).copy_to(SubagentFiles("pi", session_id))
         title = self._thread.title if self._thread and not moved else None
         self._thread = Note(session_id, self.workspace.cwd, state.session_file, title)
         self._store.remember(self._thread)

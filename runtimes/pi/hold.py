@@ -6,7 +6,7 @@ from contextlib import suppress
 import trio
 
 from acptree.protocol.jsonrpc.framing import encode
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.pi.launch import held_launch
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.supervision.blocking import off_loop
@@ -19,20 +19,20 @@ ANSWER_SECONDS = 1.0
 LOADING_SECONDS = 5.0
 
 
-async def start(host: Host, config: PiConfig, cwd: str, *session: str) -> ChildProcess:
+async def start(session: Session, config: PiConfig, cwd: str, *which_thread: str) -> ChildProcess:
     """pi's process. Where Node does not get as far as starting pi, reading that process tells why."""
     # Finding pi may mean asking Node for its version.
-    launch, held = await off_loop(lambda: (config.launch(cwd, *session), held_launch(config)), abandon=True)
+    launch, held = await off_loop(lambda: (config.launch(cwd, *which_thread), held_launch(config)), abandon=True)
     if held is None:
-        return host.spawn(launch)
-    child = host.adopt(held)
+        return session.spawn(launch)
+    child = session.adopt(held)
     if child and not await _answers(child):
         log.debug("The process that was started ahead of time does not answer")
         child.kill()
         child.actor.cancel("it did not answer")
         child = None
     if child is None:
-        child = host.spawn(held)
+        child = session.spawn(held)
         # Waiting for it means that pi is never started for an editor that has left meanwhile.
         with trio.move_on_after(config.rpc_timeout):
             await _ask(child)

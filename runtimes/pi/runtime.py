@@ -9,15 +9,14 @@ from acptree.runtimes.interface.bridge import TRANSPORTS
 from acptree.runtimes.interface.engine import Engine
 from acptree.runtimes.interface.pages import Pages
 from acptree.runtimes.interface.runtime import Runtime
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.workspace import Workspace, require_folder
 from acptree.runtimes.pi import session_files
 from acptree.runtimes.pi.store import Store
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.sign_in import auth_state
-from acptree.runtimes.stored_modes import keep_mode, kept_mode
 from acptree.state.notes import Note
-from acptree.state.subagents import SubagentFiles
+from acptree.state.thread_state import ThreadState
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Policy, Restart
 
@@ -45,7 +44,7 @@ class PiRuntime(Runtime):
         self._first = True
 
     def _engine(
-        self, host: Host, workspace: Workspace, thread: Note | None = None, fork_of: Note | None = None
+        self, session: Session, workspace: Workspace, thread: Note | None = None, fork_of: Note | None = None
     ) -> Engine:
         # Only now, so that `initialize` does not wait for them.
         from acptree.runtimes.pi.engine import PiEngine
@@ -53,7 +52,9 @@ class PiRuntime(Runtime):
 
         first, self._first = self._first, False
         check = partial(announce_update, self._config) if first and self._config.version_check else None
-        return PiEngine(host, self._config, self._store, workspace, thread=thread, fork_of=fork_of, after_start=check)
+        return PiEngine(
+            session, self._config, self._store, workspace, thread=thread, fork_of=fork_of, after_start=check
+        )
 
     async def _require(self, thread_id: str, cwd: str | None) -> Note:
         thread = await off_loop(self._store.find, thread_id, cwd)
@@ -61,18 +62,18 @@ class PiRuntime(Runtime):
             raise unknown_thread(thread_id)
         return thread
 
-    async def create(self, host: Host, workspace: Workspace) -> Engine:
-        return self._engine(host, workspace)
+    async def create(self, session: Session, workspace: Workspace) -> Engine:
+        return self._engine(session, workspace)
 
-    async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
+    async def reopen(self, session: Session, thread_id: str, workspace: Workspace | None) -> Engine:
         thread = await self._require(thread_id, workspace.cwd if workspace else None)
         require_folder(thread_id, thread.cwd, workspace)
-        return self._engine(host, workspace or Workspace(thread.cwd), thread)
+        return self._engine(session, workspace or Workspace(thread.cwd), thread)
 
-    async def fork(self, host: Host, thread_id: str, workspace: Workspace) -> Engine:
-        return self._engine(host, workspace, fork_of=await self._require(thread_id, workspace.cwd))
+    async def fork(self, session: Session, thread_id: str, workspace: Workspace) -> Engine:
+        return self._engine(session, workspace, fork_of=await self._require(thread_id, workspace.cwd))
 
-    async def fork_at(self, host: Host, thread_id: str, workspace: Workspace, cursor: str) -> Engine:
+    async def fork_at(self, session: Session, thread_id: str, workspace: Workspace, cursor: str) -> Engine:
         from acptree.runtimes.pi.conversation import before_cursor
 
         source = await self._require(thread_id, workspace.cwd)
@@ -80,10 +81,9 @@ class PiRuntime(Runtime):
             raise invalid_params(f"Thread {thread_id} has no cursor {cursor!r:.100}.")
         folder = session_files.folders(self._config, workspace.cwd)[0]
         copy, file = await off_loop(session_files.copy, source.file, kept, workspace.cwd, folder)
-        keep_mode(self.name, copy, kept_mode(self.name, thread_id, self._config.permission))
         calls = await off_loop(session_files.call_ids, file)
-        await off_loop(SubagentFiles(self.name, thread_id).copy_logs_to, SubagentFiles(self.name, copy), calls)
-        return self._engine(host, workspace, Note(copy, workspace.cwd, file))
+        await off_loop(ThreadState(self.name, thread_id).copy_to, ThreadState(self.name, copy), calls)
+        return self._engine(session, workspace, Note(copy, workspace.cwd, file))
 
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
         return await self._pages.page(cwd, cursor)

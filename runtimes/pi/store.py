@@ -14,6 +14,7 @@ from acptree.runtimes.interface.workspace import same_folder
 from acptree.runtimes.pi import session_files
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.state.notes import Note, Notes
+from acptree.state.thread_state import Kind
 
 
 class Store:
@@ -22,7 +23,8 @@ class Store:
     def __init__(self, config: PiConfig) -> None:
         self._config = config
         # A list must look through the second, so it has only the unsaved threads that the user has named.
-        self._notes, self._named = Notes("pi"), Notes("pi", "named")
+        self._notes = Notes("pi")
+        self._named = Notes("pi", Kind.UNSAVED_TITLE)
         self.claim = self._notes.claim
         # A project can keep its threads in a folder of its own, and a delete or a rename names no project.
         self._listed_folders: set[str] = set()
@@ -71,8 +73,6 @@ class Store:
     def delete(self, thread: Note) -> None:
         if thread.file:
             Path(thread.file).unlink(missing_ok=True)
-        self._notes.delete(thread.id)
-        self._named.delete(thread.id)
 
     def threads(self, cwd: str | None) -> list[Listed]:
         """Those of one project, or of all. No session file is read until a page needs it."""

@@ -6,7 +6,7 @@ import trio
 
 from acptree.protocol.events import Notice
 from acptree.runtimes.discovery import node
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
@@ -15,7 +15,7 @@ from acptree.supervision.process.spawn import Launch
 CHECK_SECONDS = 10
 
 
-async def announce_update(config: PiConfig, host: Host) -> None:
+async def announce_update(config: PiConfig, session: Session) -> None:
     """Ask the user's npm, and so their registry. Any trouble means that there is nothing to say."""
     program, name = await off_loop(config.program, abandon=True), config.package.npm_name
     env = program.environment(config.machine)
@@ -23,7 +23,7 @@ async def announce_update(config: PiConfig, host: Host) -> None:
     if not (npm and program.version):
         return
     try:
-        child = ChildProcess(host.actor, "npm", Launch((npm, "view", name, "version"), os.path.dirname(npm), env))
+        child = ChildProcess(session.actor, "npm", Launch((npm, "view", name, "version"), os.path.dirname(npm), env))
     except OSError:
         return
     output = b""
@@ -34,4 +34,4 @@ async def announce_update(config: PiConfig, host: Host) -> None:
     newest = output.decode(errors="replace").strip()
     if newest[:1].isdigit() and node.parse_version(newest) > node.parse_version(program.version):
         text = f"{config.package.title} {newest} is out, and you have {program.version}."
-        host.emit(Notice(f"{text}\nUpdate with `npm install --global {name}`."))
+        session.send(Notice(f"{text}\nUpdate with `npm install --global {name}`."))

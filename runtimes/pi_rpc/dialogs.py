@@ -8,7 +8,7 @@ from acptree.protocol.events import Choice
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Field, FieldKind, Form
 from acptree.protocol.text import without_escapes
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 
 # The last is Atomic's.
 METHODS = ("select", "confirm", "input", "editor", "questionnaire")
@@ -34,10 +34,10 @@ def form_for(request: Json) -> Form | None:
     return Form("\n\n".join(filter(None, (text("title"), text("message")))) or "The agent has a question.", (field,))
 
 
-async def answer(host: Host, request: Json) -> Json:
+async def answer(session: Session, request: Json) -> Json:
     """The fields of the response. pi says nothing when a dialog's time is up, so we keep the time too."""
     form, timeout = form_for(request), request.get("timeout")
     with trio.move_on_after(timeout / 1000 if isinstance(timeout, int | float) and timeout > 0 else math.inf):
-        if form and (answers := await host.fill(form)):
+        if form and (answers := await session.fill(form)):
             return {"confirmed" if request["method"] == "confirm" else "value": answers["value"]}
     return CANCELLED

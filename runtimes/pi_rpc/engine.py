@@ -3,8 +3,8 @@
 import os
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from functools import cache, partial
 from typing import NoReturn
 
@@ -15,12 +15,12 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.text import title_from
+from acptree.runtimes.interface.commands import Answer, OwnCommand
 from acptree.runtimes.interface.delegation import Handover
 from acptree.runtimes.interface.engine import Engine, Start
 from acptree.runtimes.interface.files import CALLERS
 from acptree.runtimes.interface.permission_modes import Mode
-from acptree.runtimes.interface.prompt_text import slash_command
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi_rpc import calls, dialogs, slash, trust
@@ -55,7 +55,7 @@ class PiRpcEngine(Engine):
 
     def __init__(
         self,
-        host: Host,
+        session: Session,
         config: PiConfig,
         workspace: Workspace,
         thread_id: str | None,
@@ -64,14 +64,14 @@ class PiRpcEngine(Engine):
         fork_of: str | None = None,
         attended: bool = True,
     ) -> None:
-        self.host, self.config, self.workspace, self.thread_id = host, config, workspace, thread_id
+        self.session, self.config, self.workspace, self.thread_id = session, config, workspace, thread_id
         self.title = config.package.title
         self.translator = self.translator_class(workspace.cwd)
-        self.gate = host.gate(config.permission, thread_id or fork_of, attended=attended)
+        self.gate = session.gate(config.permission, thread_id or fork_of, attended=attended)
         self.titled = False
         self.ready = False  # whether a process takes prompts
         self.blocked_tools: dict[str, str] = {}  # each with the reason that the model is given
-        self._mcp_tools = McpTools(host, config, lambda: self.workspace, self._update_hook, attended=attended)
+        self._mcp_tools = McpTools(session, config, lambda: self.workspace, self._update_hook, attended=attended)
         # Where the conversation is now. An extension can move it away from the session that `thread_id` names.
         self._session_id = thread_id
         self._claim, self._claims = claim, {thread_id: claim(thread_id)} if thread_id else {}
@@ -93,7 +93,7 @@ class PiRpcEngine(Engine):
         """Before anything is added to the stored thread, take in what others have added to it."""
 
     async def answer(self, dialog: Json) -> Json:
-        return await dialogs.answer(self.host, dialog)
+        return await dialogs.answer(self.session, dialog)
 
     # Starting a process
 
@@ -124,10 +124,10 @@ class PiRpcEngine(Engine):
             await child.stop("it could not start")
 
     def take_on(self, child: ChildProcess) -> None:
-        host, translator = self.host, self.translator
+        session, translator = self.session, self.translator
         settings = partial(self._hook_settings, cache(partial(search_tools, self.config, self.workspace.cwd)))
-        hook_calls = HookCalls(host.emit, translator, self._judge, self._mcp_tools, self._delegate)
-        self.process = PiProcess(child, host, self.config, translator, self.gate, settings, hook_calls, self.answer)
+        hook_calls = HookCalls(session.send, translator, self._judge, self._mcp_tools, self._delegate)
+        self.process = PiProcess(child, session, self.config, translator, self.gate, settings, hook_calls, self.answer)
         translator.tools.clear()
         translator.gated = self.gate.guarded
 
@@ -136,7 +136,7 @@ class PiRpcEngine(Engine):
         process, package = self.process, self.config.package
         state = await process.client.state()
         try:
-            await process.options.refresh_commands(self.commands)
+            await process.options.refresh_commands()
             # By now standard error has been read too. Broken settings explain a missing model, so they come first.
             for warning in process.warnings.take(self.title):
                 self.warn(f"{self.title} warns: {warning}")
@@ -180,7 +180,7 @@ class PiRpcEngine(Engine):
         if moved:
             saved = f"It is saved as a thread of its own, {session_id}."
             self.warn(f"An extension moved this thread to another session.\n{saved}")
-        self.host.writes(session_id)
+        self.session.writes(session_id)
 
     @property
     def stored_as(self) -> str:
@@ -203,13 +203,13 @@ class PiRpcEngine(Engine):
                 self.titled = True
             case {"type": "hook", "event": "session"} if self.ready:
                 # A session that another adapter is writing must end this process, so that failure is not ignored.
-                self.host.actor.beside(self._session_changed, Disconnected)
+                self.session.actor.beside(self._session_changed, Disconnected)
         return False
 
     async def _session_changed(self) -> None:
         self._identify(await self.process.client.state())
         with suppress(RpcError):
-            await self.process.options.refresh(self.commands)
+            await self.process.options.refresh()
 
     def _hook_settings(self, searching: Callable[[], list[str]]) -> Json:
         listed = "".join(f"\n- {folder}" for folder in self.workspace.extra_directories)
@@ -218,7 +218,7 @@ class PiRpcEngine(Engine):
         added = prompt.text if prompt and not prompt.replaces else ""
         return {
             "activate": self.gate.mode is not Mode.FULL and searching(),
-            "metered": self.host.spending.budget is not None,
+            "metered": self.session.spending.budget is not None,
             "blocked": self.blocked_tools,
             "tools": self._mcp_tools.tools,
             "instructions": "\n\n".join(filter(None, (folders, self._mcp_tools.instructions, added))),
@@ -232,23 +232,23 @@ class PiRpcEngine(Engine):
     async def _judge(self, tool: Tool, builtin: bool, before_asking: Callable[[], None]) -> str | None:
         everywhere = self.process.hook.guards_every_session
         edits = builtin and self.redirects_files and tool.name in ("edit", "write")
-        unsaved = {path: await self.host.files.unsaved(path) for path in (tool.paths() if edits else ())}
+        unsaved = {path: await self.session.files.unsaved(path) for path in (tool.paths() if edits else ())}
         call = calls.describe(tool, self.workspace, self.config, unsaved, builtin=builtin, guards_subagents=everywhere)
         return await self.gate.judge(call, before_asking)
 
     async def _delegate(self, call: HookCall, card: str | None) -> Json:
         config = self.config
         env = (await off_loop(config.program, abandon=True)).environment(config.machine)
-        env = {**env, CALLERS: f"{env.get(CALLERS, '')} {self.host.files.author}".strip()}
+        env = {**env, CALLERS: f"{env.get(CALLERS, '')} {self.session.files.author}".strip()}
         handover = Handover(call.name, call.input, card, self.gate, self.workspace.cwd, env, config.keep)
-        return await self.host.delegation().call(handover)
+        return await self.session.delegation().call(handover)
 
     def warn(self, text: str) -> None:
-        self.host.emit(ev.warning(text))
+        self.session.send(ev.warning(text))
 
     def show_title(self, title: str) -> None:
         self.titled = True
-        self.host.emit(ev.Title(title))
+        self.session.send(ev.Title(title))
 
     # Settings
 
@@ -274,32 +274,34 @@ class PiRpcEngine(Engine):
 
     # Turns
 
-    async def prompt(self, turn: Turn) -> ev.StopReason:
-        process, (name, argument) = self.process, turn.command or ("", "")
-        tracker, ui = process.turn_tracker, process.extension_ui
-        action = next((action for command, action in self.commands.items() if command.name == name), None)
-        typed = slash_command(turn.content)
-        source = process.options.sources.get(typed.name) if typed else None
-        action = action or (slash.terminal_only(typed.name) if typed and not source else None)
-        tracker.turn, ui.in_command = turn, source == "extension" and not action
-        if ui.in_command:
-            ui.widgets.command_begins()
-        try:
-            for notice in turn.left_behind() if action or ui.in_command else ():
-                self.host.emit(notice)
+    @property
+    def own_commands(self) -> Sequence[OwnCommand]:
+        own = [
+            OwnCommand(command, partial(self._run, action), may_refuse=True)
+            for command, action in self.commands.items()
+        ]
+        for name in slash.TERMINAL_ONLY.keys() - self.process.options.sources.keys():
+            advise = partial(self._run, slash.terminal_only(name))
+            own.append(OwnCommand(ev.Command(name, ""), advise, may_refuse=True, takes_mentions=True, listed=False))
+        return own
+
+    async def _run(self, action: slash.Action, turn: Turn) -> Answer:
+        async with self._tracking(turn):
             await self.catch_up()
-            if action:
-                return await self._run_command(turn, action, argument)
-            await self._mcp_tools.settled(hook_loaded=process.hook.loaded)
-            if self.gate.guarded:
-                await process.options.list_commands()  # A reload may have dropped our extension.
-            await process.hook.update()
-            if not (self.titled or name or ui.in_command) and (title := title_from(turn.text)):
-                self.name_by_prompt(title)
-            process.hook.holds_remark &= ui.in_command
-            outcome = await self._converse_on_record(turn, typed.name if typed and ui.in_command else None)
-            with trio.move_on_after(USAGE_SECONDS), suppress(RpcError):
-                await process.options.refresh_usage()
+            await self.process.turn_tracker.idle()
+            turn.deliver()
+            turn.accept(None)
+            thread = (self.thread_id, self.workspace.cwd, self.compact_argument, self.set_title)
+            return await action(slash.Context(self.session, self.process, self.config, *thread), turn.argument)
+
+    @asynccontextmanager
+    async def _tracking(self, turn: Turn) -> AsyncIterator[None]:
+        """Have what the process does in a block count as this turn's, and wait at its end until that is idle."""
+        tracker = self.process.turn_tracker
+        ui = self.process.extension_ui
+        tracker.turn = turn
+        try:
+            yield
         finally:
             ui.widgets.turn_ends()
             ui.in_command = False
@@ -307,6 +309,30 @@ class PiRpcEngine(Engine):
                 await tracker.idle()
             finally:
                 tracker.turn = None
+
+    async def prompt(self, turn: Turn) -> ev.StopReason:
+        process = self.process
+        ui = process.extension_ui
+        typed = turn.typed
+        async with self._tracking(turn):
+            ui.in_command = typed is not None and process.options.sources.get(typed.name) == "extension"
+            if ui.in_command:
+                ui.widgets.command_begins()
+                for notice in turn.left_behind():
+                    self.session.send(notice)
+            await self.catch_up()
+            await self._mcp_tools.settled(hook_loaded=process.hook.loaded)
+            if self.gate.guarded:
+                await process.options.list_commands()  # A reload may have dropped our extension.
+            await process.hook.update()
+            title = "" if self.titled or turn.command or ui.in_command else title_from(turn.text)
+            if title:
+                self.name_by_prompt(title)
+            if not ui.in_command:
+                process.hook.holds_remark = False
+            outcome = await self._converse_on_record(turn, typed.name if typed and ui.in_command else None)
+            with trio.move_on_after(USAGE_SECONDS), suppress(RpcError):
+                await process.options.refresh_usage()
         if isinstance(outcome, Failure):
             raise outcome
         return outcome
@@ -316,17 +342,8 @@ class PiRpcEngine(Engine):
         fields = to_prompt(turn.content, self.process.options.sources)
         if command is None or not self.announces_calls:
             return await self.converse(turn, fields)
-        async with self.host.files.command(f"/{command}"):
+        async with self.session.files.command(f"/{command}"):
             return await self.converse(turn, fields)
-
-    async def _run_command(self, turn: Turn, action: slash.Action, argument: str) -> ev.StopReason:
-        await self.process.turn_tracker.idle()
-        turn.deliver()
-        turn.accept(None)
-        thread = (self.thread_id, self.workspace.cwd, self.commands, self.compact_argument, self.set_title)
-        answer = await action(slash.Context(self.host, self.process, self.config, *thread), argument)
-        self.host.emit(ev.reply(answer) if isinstance(answer, str) else ev.reply(*answer))
-        return ev.StopReason.END_TURN
 
     async def converse(self, turn: Turn, fields: Json) -> ev.Outcome:
         return await self.process.turn_tracker.send(turn, fields, is_command=self.process.extension_ui.in_command)
@@ -335,8 +352,7 @@ class PiRpcEngine(Engine):
         self.show_title(title)
 
     async def steer(self, turn: Turn) -> None:
-        typed = slash_command(turn.content)
-        if not (typed and typed.name in self.process.options.sources):
+        if not (turn.typed and turn.typed.name in self.process.options.sources):
             await self.process.turn_tracker.steer(turn, to_prompt(turn.content, {}))
 
     async def abort(self) -> None:

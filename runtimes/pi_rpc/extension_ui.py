@@ -10,7 +10,7 @@ from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.framing import MALFORMED, Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.text import from_terminal
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.pi_rpc import dialogs
 from acptree.runtimes.pi_rpc.client import PiClient
 from acptree.runtimes.pi_rpc.widgets import Widgets
@@ -24,11 +24,11 @@ Answer = Callable[[Json], Awaitable[Json]]
 class ExtensionUi:
     """Lasts as long as one process."""
 
-    def __init__(self, host: Host, client: PiClient, answer: Answer) -> None:
+    def __init__(self, session: Session, client: PiClient, answer: Answer) -> None:
         self.in_command = False  # the prompt under way is an extension's command
         self.asked_too_early = False
-        self._host, self._client, self._answer = host, client, answer
-        self.widgets = Widgets(host.emit, self.tell)
+        self._session, self._client, self._answer = session, client, answer
+        self.widgets = Widgets(session.send, self.tell)
         self._open: dict[object, trio.CancelScope] = {}
 
     def on_request(self, request: Json, *, opened: bool) -> None:
@@ -54,7 +54,7 @@ class ExtensionUi:
     def tell(self, text: str, severity: ev.Severity = ev.Severity.INFO) -> None:
         """What an extension says during its command is that command's answer. At other times it is a notice."""
         if text := from_terminal(text).strip():
-            self._host.emit(ev.reply(text) if self.in_command else ev.Notice(text, severity))
+            self._session.send(ev.reply(text) if self.in_command else ev.Notice(text, severity))
 
     def respond(self, request: Json, answer: Answer) -> None:
         """Answer a dialog in the background, unless the engine withdraws it first."""
@@ -69,7 +69,7 @@ class ExtensionUi:
                     self._send(request, dialogs.CANCELLED)
             self._open.pop(request["id"], None)
 
-        self._host.actor.beside(run, RpcError, Disconnected)
+        self._session.actor.beside(run, RpcError, Disconnected)
 
     def _send(self, request: Json, fields: Json) -> None:
         self._client.send({"type": "extension_ui_response", "id": request["id"], **fields})

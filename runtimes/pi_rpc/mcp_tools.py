@@ -12,7 +12,7 @@ from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.interface.bridge import Bridge, Offer, Result
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi_rpc.launch import PiConfig
 
@@ -28,14 +28,14 @@ class McpTools:
 
     def __init__(
         self,
-        host: Host,
+        session: Session,
         config: PiConfig,
         workspace: Callable[[], Workspace],
         update_hook: Callable[[], Awaitable[None]],
         *,
         attended: bool,
     ) -> None:
-        self._host, self._config, self._workspace = host, config, workspace
+        self._session, self._config, self._workspace = session, config, workspace
         self._update_hook, self._attended = update_hook, attended
         self._bridge: Bridge | None = None
         self._configured: set[str] = set()  # the names in the user's own files, as the process read them
@@ -53,8 +53,8 @@ class McpTools:
         config, workspace = self._config, self._workspace()
         wanted = tuple(each for each in workspace.mcp_servers if _plain(each.name) not in self._configured)
         if config.mcp and wanted and not self._bridge:
-            self._bridge = self._host.bridge()
-            self._bridge.on_change = lambda: self._host.actor.beside(self._update_hook, RpcError, Disconnected)
+            self._bridge = self._session.bridge()
+            self._bridge.on_change = lambda: self._session.actor.beside(self._update_hook, RpcError, Disconnected)
         if self._bridge:
             folders = (workspace.cwd, *workspace.extra_directories)
             offer = Offer(wanted, folders, config.machine.env, config.keep, self._attended)
@@ -75,7 +75,7 @@ class McpTools:
     def _tell(self, text: str, severity: ev.Severity = ev.Severity.WARNING) -> None:
         if text not in self._told:
             self._told.add(text)
-            self._host.emit(ev.Notice(text, severity))
+            self._session.send(ev.Notice(text, severity))
 
     async def settled(self, *, hook_loaded: bool) -> None:
         """Before a turn. An editor that loaded the thread during the last one may have named other servers."""

@@ -30,8 +30,8 @@ class EngineOptions:
         self._emit, self._client, self._config, self._hook = emit, client, config, hook
         self._refreshing = trio.StrictFIFOLock()
 
-    async def refresh(self, ours: Collection[ev.Command]) -> None:
-        await self.refresh_commands(ours)
+    async def refresh(self) -> None:
+        await self.refresh_commands()
         await self.refresh_options()
         await self.refresh_usage()
 
@@ -68,10 +68,9 @@ class EngineOptions:
         self._hook.loaded = self.sources.get(COMMAND) == "extension"
         return listed
 
-    async def refresh_commands(self, ours: Collection[ev.Command]) -> None:
-        taken = {command.name for command in ours}
+    async def refresh_commands(self) -> None:
         theirs = menu(await self.list_commands(), skills=self._hook.session.skill_commands)
-        self._emit(ev.Commands((*(command for command in theirs if command.name not in taken), *ours)))
+        self._emit(ev.Commands(tuple(theirs)))
 
     def compacted(self, result: Json) -> None:
         match result:

@@ -18,7 +18,7 @@ from acptree.protocol.trace.recorder import traced
 from acptree.protocol.transport.lines import Lines
 from acptree.runtimes.interface.failures import exit_failure
 from acptree.runtimes.interface.gate import Gate
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.pi_rpc import diagnostics, hook
 from acptree.runtimes.pi_rpc.client import PiClient
 from acptree.runtimes.pi_rpc.extension_ui import Answer, ExtensionUi
@@ -39,7 +39,7 @@ class PiProcess:
     def __init__(
         self,
         child: ChildProcess,
-        host: Host,
+        session: Session,
         config: PiConfig,
         translator: Translator,
         gate: Gate,
@@ -49,14 +49,14 @@ class PiProcess:
     ) -> None:
         title = config.package.title
         self.client = client = PiClient(traced(Lines(child.stdout, child.stdin), title), title, config.rpc_timeout)
-        self.turn_tracker = TurnTracker(host, client, config.rpc_timeout)
+        self.turn_tracker = TurnTracker(session, client, config.rpc_timeout)
         self.hook = hook.Hook(client, gate, hook_settings)
-        self.options = EngineOptions(host.emit, client, config, self.hook)
-        self.extension_ui = ExtensionUi(host, client, answer)
+        self.options = EngineOptions(session.send, client, config, self.hook)
+        self.extension_ui = ExtensionUi(session, client, answer)
         self.warnings = child.on_stderr = diagnostics.Warnings(child.on_stderr)
         self.opened = False  # whether it has got as far as taking prompts
         self.subagents = hook_calls.subagents
-        self._child, self._host, self._package = child, host, config.package
+        self._child, self._session, self._package = child, session, config.package
         self._translator, self._hook_calls = translator, hook_calls
         self._long_outputs: dict[str, LongOutput] = {}
 
@@ -127,14 +127,14 @@ class PiProcess:
             case {"type": "extension_error", "event": "command", "error": error} if self.extension_ui.in_command:
                 self.turn_tracker.fail("extension", f"The command failed: {error}")
             case {"type": "extension_error", "extensionPath": path, "event": event, "error": error}:
-                self._host.emit(ev.warning(f"The extension {path} failed on {event}.\n{error}"))
+                self._session.send(ev.warning(f"The extension {path} failed on {event}.\n{error}"))
             case {"type": "oversized", "start": start, "reason": reason} if '"agent_end"' not in start[:40]:
-                self._host.emit(ev.warning(f"Skipped a message from {self._package.title}: {reason}."))
+                self._session.send(ev.warning(f"Skipped a message from {self._package.title}: {reason}."))
         return False
 
     def _refresh(self, refresh: Callable[[], Awaitable[None]]) -> None:
         if self.opened:
-            self._host.actor.beside(refresh, RpcError, Disconnected)
+            self._session.actor.beside(refresh, RpcError, Disconnected)
 
     def _hear(self, message: Json) -> None:
         match message:
@@ -163,32 +163,32 @@ class PiProcess:
             case "spend":
                 with suppress(RpcError):
                     await self.options.refresh_usage()
-                answer = self._host.spending.may_spend()
+                answer = self._session.spending.may_spend()
             case "place":
                 answer = {"place": self.hook.place}
             case _:
-                answer = await self._hook_calls.answer(question, lambda: self._host.files)
+                answer = await self._hook_calls.answer(question, lambda: self._session.files)
         return {"value": json.dumps(answer)}
 
     async def _batch_done(self) -> None:
         self._show(self._translator.flush())
         self.extension_ui.widgets.flush(opened=self.opened)
-        await self._host.pace()
+        await self._session.pace()
 
     def _show(self, events: Iterable[ev.Event]) -> None:
         for event in events:
-            self._host.emit(event)
+            self._session.send(event)
 
     async def _show_spilled(self, events: list[ev.Event | Spilled]) -> None:
         for event in events:
             if not isinstance(event, Spilled):
-                self._host.emit(event)
+                self._session.send(event)
                 continue
             output = self._long_outputs.pop(event.id, None) or LongOutput(event)
             more = partial(next, output.more(finished=event.finished), "")
             # A command can write far faster than an editor reads, and a user who cancels has had enough.
             while (text := await off_loop(more)) and not ((turn := self.turn_tracker.turn) and turn.cancelled):
-                self._host.emit(ev.TerminalOutput(event.id, text))
-                await self._host.pace()
+                self._session.send(ev.TerminalOutput(event.id, text))
+                await self._session.pace()
             if not event.finished:
                 self._long_outputs[event.id] = output

@@ -1,7 +1,7 @@
 """The slash commands that pi has only in its terminal, done over RPC."""
 
 import os
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from acptree.protocol.events import Block, Command, Link
 from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.protocol.structure import lenient
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.pi_rpc import diagnostics, trust
 from acptree.runtimes.pi_rpc.client import Refused
 from acptree.runtimes.pi_rpc.hook import CHANNEL
@@ -24,12 +24,11 @@ from acptree.supervision.blocking import off_loop
 class Context(NamedTuple):
     """What a command works with."""
 
-    host: Host
+    session: Session
     process: PiProcess
     config: PiConfig
     thread_id: str | None
     cwd: str
-    commands: Collection[Command]
     compact_argument: str
     set_title: Callable[[str], Awaitable[None]]
 
@@ -121,27 +120,27 @@ async def reload(context: Context, _: str) -> str:
     process.extension_ui.in_command = True
     await process.client.work("prompt", None, message=f"/{CHANNEL}-reload")
     process.turn_tracker.raise_fault()
-    await process.options.refresh(context.commands)
+    await process.options.refresh()
     return "Reloaded the settings, extensions, skills, prompts and context files."
 
 
 async def trust_project(context: Context, _: str) -> str:
-    return await trust.ask_and_record(context.host, context.process, context.config, context.cwd)
+    return await trust.ask_and_record(context.session, context.process, context.config, context.cwd)
 
 
-def terminal_only(name: str) -> Action | None:
+def terminal_only(name: str) -> Action:
     """For a command that only the engine's own terminal has: it says what to do in its place."""
 
     async def advise(context: Context, _: str) -> str:
         package = context.config.package
         there = f"run `{package.command} --session {context.thread_id}` in this folder, and type /{name} there"
-        advice = _INSTEAD[name].format(there=there, command=package.command)
+        advice = TERMINAL_ONLY[name].format(there=there, command=package.command)
         return f"/{name} belongs to {package.title}'s terminal, and was not sent to the model. {advice}"
 
-    return advise if name in _INSTEAD else None
+    return advise
 
 
-_INSTEAD = {
+TERMINAL_ONLY = {
     **dict.fromkeys(("tree", "fork", "clone", "import", "share", "bug"), "Close this thread, {there}."),
     **dict.fromkeys(
         ("login", "logout", "settings", "scoped-models"),

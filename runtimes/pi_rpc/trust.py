@@ -6,7 +6,7 @@ from pathlib import Path
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.questions import Field, FieldKind, Form
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Outdated, Session
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.process import PiProcess
 
@@ -38,7 +38,7 @@ def warning(config: PiConfig, cwd: str) -> str:
     return f"This project is not trusted, so {skips}.\nType /trust to load them."
 
 
-async def ask_and_record(host: Host, process: PiProcess, config: PiConfig, cwd: str) -> str:
+async def ask_and_record(session: Session, process: PiProcess, config: PiConfig, cwd: str) -> str:
     title = config.package.title
     if process.hook.session.trusted:
         return f"{title} has skipped nothing in this project."
@@ -48,12 +48,12 @@ async def ask_and_record(host: Host, process: PiProcess, config: PiConfig, cwd: 
         f"Trust {cwd}?\n\n{title} will load {skipped(config, cwd)}, here and in its terminal, from now on. "
         "A project's extensions and packages run with all your rights, whatever the permission mode."
     )
-    answers = await host.fill(Form(question, (Field("trust", "Trust this project", FieldKind.YES_NO),)))
+    answers = await session.fill(Form(question, (Field("trust", "Trust this project", FieldKind.YES_NO),)))
     turn = process.turn_tracker.turn
     if answers != {"trust": True} or (turn and turn.cancelled):
         return "The project is still not trusted."
     if not await process.hook.record_trust(config.agent_folder):
         advice = f"Run `{config.package.command}` in this folder, and type /trust there."
         raise Failure("rpcFailed", f"{title} did not record that the project is trusted. {advice}")
-    host.outdated()  # pi settles trust once, as it starts.
+    session.send(Outdated())  # pi settles trust once, as it starts.
     return f"The project is now trusted. {title} is started again on this thread, with what it had skipped."

@@ -8,7 +8,7 @@ from acptree.protocol.events import Outcome, StopReason
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.structure import lenient
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Began, Ended, Session
 from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.pi_rpc.client import PiClient, Refused
 from acptree.runtimes.pi_rpc.content import provider_error, text_in
@@ -29,13 +29,13 @@ def _disposition(response: Json) -> object:
 class TurnTracker:
     """Lasts as long as one process. Only `agent_settled` ends a run: `agent_end` may be followed by a retry."""
 
-    def __init__(self, host: Host, client: PiClient, patience: float) -> None:
+    def __init__(self, session: Session, client: PiClient, patience: float) -> None:
         self.turn: Turn | None = None  # the one that the engine is answering
         self.running = False
         self.compacting = False
         self.latest: Outcome = StopReason.END_TURN  # how the last run came out, whoever began it
         self._fault: Failure | None = None
-        self._host, self._client, self._title = host, client, client.title
+        self._session, self._client, self._title = session, client, client.title
         self._patience = patience  # for an engine that says that it is busy, and shows no work
         self._changed = Watched()
         self._last_answer: Json = {}
@@ -61,23 +61,23 @@ class TurnTracker:
         match record:
             case {"type": "agent_start"}:
                 self.running = True
-                self._host.began()
+                self._session.send(Began())
             case {"type": "compaction_start"}:
                 self.compacting = True
-                self._host.began()
+                self._session.send(Began())
             case {"type": "message_end", "message": {"role": "assistant"} as answer}:
                 self._last_answer = answer
             case {"type": "compaction_end"}:
                 self.compacting = False
                 if not self.running:
-                    self._host.ended(StopReason.END_TURN)
+                    self._session.send(Ended(StopReason.END_TURN))
                 self._changed.changed()
             case {"type": "agent_settled"}:
                 outcome = self.latest = self._outcome(record)
                 self.running, self.compacting, self._last_answer = False, False, {}
                 if self._outcomes is not None:
                     self._outcomes.append(outcome)
-                self._host.ended(outcome)
+                self._session.send(Ended(outcome))
                 self._changed.changed()
 
     def _outcome(self, settled: Json) -> Outcome:

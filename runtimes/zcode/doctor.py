@@ -6,12 +6,12 @@ from typing import Any, NoReturn
 
 import trio
 
-from acptree.protocol.events import Event, Outcome
 from acptree.protocol.jsonrpc.errors import as_failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Form, Permission
 from acptree.runtimes.interface.engine import Start
 from acptree.runtimes.interface.permission_modes import Mode
+from acptree.runtimes.interface.session import Report
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.zcode.account.account import CODING, START
 from acptree.runtimes.zcode.config import ZCodeConfig
@@ -24,7 +24,7 @@ from acptree.supervision.process.spawn import Launch
 
 
 class _Unattended:
-    """A host with no editor: it shows nothing and allows nothing."""
+    """A session with no editor: it shows nothing and allows nothing."""
 
     has_forms = False
     controller = None
@@ -56,15 +56,9 @@ class _Unattended:
     def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> NoReturn:
         raise NotImplementedError("ZCode has permission modes of its own")
 
-    def emit(self, event: Event) -> None: ...
+    def send(self, report: Report) -> None: ...
 
     async def pace(self) -> None: ...
-
-    def outdated(self) -> None: ...
-
-    def began(self) -> None: ...
-
-    def ended(self, outcome: Outcome) -> None: ...
 
     async def permit(self, question: Permission) -> str | None: ...
 

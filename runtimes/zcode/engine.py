@@ -1,7 +1,7 @@
 """One ZCode thread: starting its process, and seeing each prompt through."""
 
 import math
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -12,9 +12,10 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import INTERNAL_ERROR, Failure, invalid_params
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.structure import lenient
+from acptree.runtimes.interface.commands import OwnCommand
 from acptree.runtimes.interface.engine import Engine, Start
 from acptree.runtimes.interface.failures import exit_failure
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Began, Session
 from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.zcode import requests, translate
@@ -34,12 +35,16 @@ BUSY_PAUSE_SECONDS = 0.1
 BUSY_LIMIT_SECONDS = 30
 
 
+PLAN = ev.Command("plan", "Switch to plan mode", "what to plan")
+NAME = ev.Command("name", "Name this thread", "name")
+
+
 class ZCodeEngine(Engine):
-    def __init__(self, host: Host, config: ZCodeConfig, binding: Binding, workspace: Workspace) -> None:
+    def __init__(self, session: Session, config: ZCodeConfig, binding: Binding, workspace: Workspace) -> None:
         self.thread_id = binding.id
         self.workspace = workspace
         self.process: ZCodeProcess | None = None
-        self._host = host
+        self._session = session
         self._config = config
         self._binding = binding
         self._crashed = False
@@ -51,15 +56,17 @@ class ZCodeEngine(Engine):
         install, runtime, env = await off_loop(config.locate, abandon=True)
         env |= {"ZCODE_SESSION_DB_PATH": str(binding.folder / DATABASE), "ZCODE_LOG_DIR": str(binding.folder / "logs")}
         argv = (runtime.executable, install.entry, "app-server", "--stdio", "--cwd", cwd, *config.arguments)
-        child = self._host.spawn(Launch(argv, cwd, env, config.keep))
-        process = ZCodeProcess(self._host, child, binding, Account(install), config.permissions, memory=config.memory)
+        child = self._session.spawn(Launch(argv, cwd, env, config.keep))
+        process = ZCodeProcess(
+            self._session, child, binding, Account(install), config.permissions, memory=config.memory
+        )
         try:
             async with trio.open_nursery() as nursery:
                 await nursery.start(process.client.peer.run)
                 with suppress(Disconnected):
                     await process.open(self.workspace, config.permissions.restored(binding.kept.mode))
                     if process.account.diagnostics and (process.account.unreached or not process.account.verified):
-                        self._host.emit(ev.Notice("\n".join(process.account.diagnostics), ev.Severity.WARNING))
+                        self._session.send(ev.Notice("\n".join(process.account.diagnostics), ev.Severity.WARNING))
                     self.process = process
                     self._state.changed()
                     task_status.started()
@@ -90,18 +97,26 @@ class ZCodeEngine(Engine):
             yield translator.stored(lenient(StoredMessage, message))
         yield translator.ending()
 
+    @property
+    def own_commands(self) -> Sequence[OwnCommand]:
+        return [
+            OwnCommand(PLAN, self._plan, may_refuse=True, takes_mentions=True),
+            OwnCommand(NAME, self._name, may_refuse=True),
+        ]
+
+    async def _name(self, turn: Turn) -> str:
+        if not turn.argument:
+            raise invalid_params("/name needs a name, as in: /name Fix the login page")
+        await self.set_title(" ".join(turn.argument.split()))
+        return "The thread has its new name."
+
+    async def _plan(self, turn: Turn) -> str | None:
+        """Switch to plan mode. Anything after the command is then sent as a prompt."""
+        await self.set_option("mode", "plan")
+        return "Plan mode is on: ZCode reads, and changes nothing." if turn.command and not turn.argument else None
+
     async def prompt(self, turn: Turn) -> ev.StopReason:
         process = self.running()
-        name, argument = requests.slash_command(turn)
-        if name == "name":
-            if not argument:
-                raise invalid_params("/name needs a name, as in: /name Fix the login page")
-            await self.set_title(" ".join(argument.split()))
-            return self._reply(turn, "The thread has its new name.")
-        if name == "plan":
-            await self.set_option("mode", "plan")
-            if turn.command and not argument:
-                return self._reply(turn, "Plan mode is on: ZCode reads, and changes nothing.")
         sending = requests.input_for(turn)
         if sending.stored and process.options.model is None:
             raise self._no_model(process, "")
@@ -112,7 +127,7 @@ class ZCodeEngine(Engine):
             if sending.method == "session/goal" and not answer.started_turn:
                 return self._reply(turn, answer.response or "Done.")
             # Now a stop can no longer overtake the prompt.
-            self._host.began()
+            self._session.send(Began())
             if sending.method == "session/compact":
                 return await self._compaction(process, work)
             return await self._outcome(process, work)
@@ -153,7 +168,7 @@ class ZCodeEngine(Engine):
 
     async def set_title(self, title: str) -> None:
         self._binding.rename(title)
-        self._host.emit(ev.Title(title))
+        self._session.send(ev.Title(title))
 
     async def store_title(self, title: str) -> bool:
         self._binding.rename(title)
@@ -218,22 +233,22 @@ class ZCodeEngine(Engine):
 
     async def _compaction(self, process: ZCodeProcess, work: Work) -> ev.StopReason:
         work.turn.accept(None)
-        self._host.emit(ev.Compaction(work.input_id, "in_progress"))
+        self._session.send(ev.Compaction(work.input_id, "in_progress"))
         try:
             reason = await self._outcome(process, work)
         except Failure as failure:
-            self._host.emit(ev.Compaction(work.input_id, "failed", failure.message))
+            self._session.send(ev.Compaction(work.input_id, "failed", failure.message))
             raise
         done = not (reason is ev.StopReason.CANCELLED or work.skipped)
-        self._host.emit(ev.Compaction(work.input_id, "completed" if done else "cancelled"))
+        self._session.send(ev.Compaction(work.input_id, "completed" if done else "cancelled"))
         for event in translate.standing(await process.read()):
-            self._host.emit(event)
+            self._session.send(event)
         await process.turns.finished(work)
         return reason
 
     def _reply(self, turn: Turn, words: str) -> ev.StopReason:
         turn.accept(None)
-        self._host.emit(ev.reply(words))
+        self._session.send(ev.reply(words))
         return ev.StopReason.END_TURN
 
     def _no_model(self, process: ZCodeProcess, cause: str) -> Failure:

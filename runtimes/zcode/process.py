@@ -17,7 +17,7 @@ from acptree.protocol.structure import lenient
 from acptree.protocol.text import title_from
 from acptree.protocol.trace.redact import ServerSecrets, conceal, without
 from acptree.runtimes.interface.permission_modes import Mode
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.workspace import Workspace, same_folder
 from acptree.runtimes.zcode import requests, translate
 from acptree.runtimes.zcode.account.account import Account
@@ -40,7 +40,7 @@ T = TypeVar("T")
 class ZCodeProcess:
     def __init__(
         self,
-        host: Host,
+        session: Session,
         child: ChildProcess,
         binding: Binding,
         account: Account,
@@ -51,13 +51,13 @@ class ZCodeProcess:
         cwd = child.spawned.launch.cwd
         self.account = account
         self._translator = translate.Translator(cwd)
-        self._questions = Questions(host, cwd, self._translator.subagents.owner)
+        self._questions = Questions(session, cwd, self._translator.subagents.owner)
         self.client = ZCodeClient(child, account, self._questions, self._notified, memory=memory)
         self.client.peer.pace = self._batch_done
         self.options = EngineOptions(self.client, binding.id, permissions, self._options_changed)
-        self.turns = TurnTracker(host, self.stop)
+        self.turns = TurnTracker(session, self.stop)
         self.cwd = cwd
-        self._host = host
+        self._session = session
         self._child = child
         self._binding = binding
         self._workspace = Workspace(cwd)
@@ -120,7 +120,7 @@ class ZCodeProcess:
         await self.options.open(snapshot.settings, mode, remembered)
         if remembered and (now := self.options.current) and model_id(now) != model_id(remembered):
             change = f"This thread's model, {remembered.words}, is unavailable. It now uses {now.words}."
-            self._host.emit(ev.Notice(change, ev.Severity.WARNING))
+            self._session.send(ev.Notice(change, ev.Severity.WARNING))
         await self.call("session/subscribe", deliveryKind="desktop-continuous")
         binding.save(ready=True, preferences=self.options.preferences)
         self._ready = True
@@ -201,30 +201,30 @@ class ZCodeProcess:
 
     async def _batch_done(self) -> None:
         self._show(self._translator.flush())
-        await self._host.pace()
+        await self._session.pace()
 
     def _show(self, events: Iterable[ev.Event]) -> None:
         for event in events:
-            self._host.emit(event)
+            self._session.send(event)
 
     async def _undo_mode(self) -> None:
         try:
             await self.options.reassert()
         except Failure as failure:
             # It must not go on with more freedom than the user gave it.
-            self._host.emit(ev.Notice(f"{failure.message} It was stopped.", ev.Severity.ERROR))
+            self._session.send(ev.Notice(f"{failure.message} It was stopped.", ev.Severity.ERROR))
             self._child.kill()
 
     def _options_changed(self) -> None:
         if self._ready:
             self._translator.window = self.options.model.window if self.options.model else 0
-            self._host.emit(self.options.pickers)
+            self._session.send(self.options.pickers)
             self._binding.save(preferences=self.options.preferences)
 
     def _retitle(self, title: str) -> None:
         """Kept in the binding too, so that listing threads starts no engine."""
         if title := self._binding.kept.name or title_from(title):
-            self._host.emit(ev.Title(title))
+            self._session.send(ev.Title(title))
             self._binding.save(title=title)
 
     def _beside(self, work: Callable[[], Awaitable[Any]]) -> None:

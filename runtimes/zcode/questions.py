@@ -10,7 +10,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Request
 from acptree.protocol.questions import Field, FieldKind, Form, Permission, PermissionOption, Verdict
 from acptree.protocol.structure import lenient
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.zcode import tools
 from acptree.runtimes.zcode.records import Asked, Question
 
@@ -34,9 +34,9 @@ class _Open:
 
 
 class Questions:
-    def __init__(self, host: Host, cwd: str, owner: Callable[[str], Subagent | None]) -> None:
+    def __init__(self, session: Session, cwd: str, owner: Callable[[str], Subagent | None]) -> None:
         self._owner = owner  # of a call
-        self._host = host
+        self._session = session
         self._cwd = cwd
         self._open: dict[str, _Open] = {}
         self._answered: dict[str, Json] = {}
@@ -96,16 +96,16 @@ class Questions:
         call = evolve(tools.with_preview(call), subagent=self._owner(call.id))
         if why := " ".join(filter(None, (asked.risk_level and f"Risk: {asked.risk_level}.", asked.reason.strip()))):
             call = evolve(call, content=(*(call.content or ()), why))
-        chosen = await self._host.permit(Permission(call, tuple(options)))
+        chosen = await self._session.permit(Permission(call, tuple(options)))
         return offered[chosen].response if chosen in offered else DENY
 
     async def _approve_plan(self, asked: Asked) -> Json:
         choices = (Choice("approve", "Approve and start"), Choice("reject", "Keep planning"))
         fields = [Field("decision", "Decision", choices=choices)]
-        if self._host.has_forms:
+        if self._session.has_forms:
             fields.append(Field("feedback", "What should change?", required=False))
         plan = f"Go ahead with this plan?\n\n{asked.plan}".strip()
-        answers = await self._host.fill(Form(plan, tuple(fields), asked.tool_call_id or None)) or {}
+        answers = await self._session.fill(Form(plan, tuple(fields), asked.tool_call_id or None)) or {}
         if answers.get("decision") == "approve":
             return {"action": "accept", "content": {"answer": "approve"}}
         # Feedback travels in the same slot as the approval, and must not be able to pass for it.
@@ -115,13 +115,13 @@ class Questions:
     async def _answer_questions(self, asked: Asked) -> Json:
         questions = asked.questions or (Question(asked.prompt),)
         # The model's own questions always take an answer in the user's words; an MCP server's follow its schema.
-        open_ended = self._host.has_forms and asked.tool_name == "AskUserQuestion"
+        open_ended = self._session.has_forms and asked.tool_name == "AskUserQuestion"
         fields = tuple(each for n, question in enumerate(questions) for each in _fields(n, question, open_ended))
         if asked.server:
             message = f"{asked.server} asks: {asked.prompt}"
         else:
             message = questions[0].question if len(questions) == 1 else "ZCode has some questions."
-        answers = await self._host.fill(Form(message, fields, asked.tool_call_id or None)) or {}
+        answers = await self._session.fill(Form(message, fields, asked.tool_call_id or None)) or {}
         content = {}
         for n in range(len(questions)):
             picked, typed = answers.get(f"answer_{n}", ""), answers.get(f"other_{n}", "").strip()

@@ -36,7 +36,7 @@ def report(command: str, config: ZCodeConfig, plan: str) -> int | Callable[[], A
 
 
 def fail(message: str) -> int:
-    """A host reads the JSON. An editor shows only standard error, and a person at a terminal sees both."""
+    """A program reads the JSON. An editor shows only standard error, and a person at a terminal sees both."""
     _print({"ok": False, "error": message, "modelRequestsSent": 0})
     if not sys.stdout.isatty():
         _explain(message)

@@ -15,7 +15,7 @@ from acptree.runtimes.interface import prompt_text
 from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.interface.workspace import Workspace
 
-# These tools need a scheduler in the host, which only ZCode Desktop has.
+# These tools need a scheduler, which only ZCode Desktop has.
 _SCHEDULING_TOOLS = ("CronCreate", "CronList", "CronUpdate", "CronDelete", "CronPauseSelf")
 _GOAL_ACTIONS = ("show", "pause", "resume", "clear")
 
@@ -46,7 +46,8 @@ def _mcp_server(server: McpServer) -> Json:
 
 def slash_command(turn: Turn) -> tuple[str, str]:
     """Like `Turn.command`, but a plan or a goal can be about files, which editors send as blocks of their own."""
-    if (found := prompt_text.slash_command(turn.content)) and (turn.command or found.name in ("plan", "goal")):
+    found = turn.typed
+    if found and (turn.command or found.name in ("plan", "goal")):
         return found.name, found.argument
     return "", ""
 

@@ -8,7 +8,7 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.interface.engine import Engine
 from acptree.runtimes.interface.pages import Pages
 from acptree.runtimes.interface.runtime import Runtime
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.zcode.config import ZCodeConfig
 from acptree.runtimes.zcode.store import Binding, delete_thread, stored_threads, threads_folder
@@ -38,18 +38,18 @@ class ZCodeRuntime(Runtime):
         self._folder = threads_folder(config.machine)
         self._pages = Pages(lambda cwd: off_loop(stored_threads, self._folder, cwd))
 
-    def _engine(self, host: Host, binding: Binding, workspace: Workspace) -> Engine:
+    def _engine(self, session: Session, binding: Binding, workspace: Workspace) -> Engine:
         # Only now, so that `initialize` does not wait for it.
         from acptree.runtimes.zcode.engine import ZCodeEngine
 
-        return ZCodeEngine(host, self._config, binding, workspace)
+        return ZCodeEngine(session, self._config, binding, workspace)
 
-    async def create(self, host: Host, workspace: Workspace) -> Engine:
-        return self._engine(host, Binding.create(self._folder, workspace.cwd), workspace)
+    async def create(self, session: Session, workspace: Workspace) -> Engine:
+        return self._engine(session, Binding.create(self._folder, workspace.cwd), workspace)
 
-    async def reopen(self, host: Host, thread_id: str, workspace: Workspace | None) -> Engine:
+    async def reopen(self, session: Session, thread_id: str, workspace: Workspace | None) -> Engine:
         binding = Binding.open(self._folder, thread_id, workspace)
-        return self._engine(host, binding, workspace or Workspace(binding.saved["cwd"]))
+        return self._engine(session, binding, workspace or Workspace(binding.saved["cwd"]))
 
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
         return await self._pages.page(cwd, cursor)

@@ -187,8 +187,6 @@ def commands(snapshot: Snapshot) -> ev.Commands:
         for row in snapshot.slash_commands
         if (name := row.name.lstrip("/"))
     }
-    listed["plan"] = ev.Command("plan", "Switch to plan mode", "what to plan")
-    listed["name"] = ev.Command("name", "Name this thread", "name")
     return ev.Commands(tuple(listed.values()))
 
 

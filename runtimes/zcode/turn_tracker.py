@@ -10,7 +10,7 @@ from attrs import define, field
 from acptree.protocol.events import Notice, Outcome, Severity, StopReason
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.structure import lenient
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Began, Ended, Session
 from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.zcode.records import SessionUpdate, TurnError, TurnEvent
 from acptree.supervision.watched import Watched
@@ -66,9 +66,9 @@ class Work:
 class TurnTracker:
     """Fed by the reader. `stop` is called to abort a turn that should never have begun."""
 
-    def __init__(self, host: Host, stop: Callable[[], None]) -> None:
+    def __init__(self, session: Session, stop: Callable[[], None]) -> None:
         self.work: Work | None = None
-        self._host = host
+        self._session = session
         self._stop = stop
         self._running = False
         self._cut_short = StopReason.END_TURN
@@ -127,7 +127,7 @@ class TurnTracker:
                 self._running, self._cut_short = True, StopReason.END_TURN
                 if work and self._is_ours(work, payload):
                     self._enter(work, payload.message_id or None)
-                self._host.began()
+                self._session.send(Began())
                 if payload.input_id in self._abandoned:
                     self._stop()
             case "turn.steerQueued" if work and payload.input_id == work.input_id:
@@ -181,9 +181,9 @@ class TurnTracker:
         if work and (work.running or (not began and work.outcome is None)):
             work.running, work.outcome = False, outcome
         elif work and isinstance(outcome, Failure):
-            self._host.emit(Notice(outcome.message, Severity.ERROR))
+            self._session.send(Notice(outcome.message, Severity.ERROR))
         if began and not (work and work.acknowledged):
-            self._host.ended(outcome)
+            self._session.send(Ended(outcome))
         self.poke()
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from acptree.supervision.process import keeper_code
 from acptree.supervision.process.exempt import EXEMPT
 from acptree.supervision.process.local import local_system
+from acptree.supervision.state_folder import state_path
 
 MARKER_PREFIX = "ACPTREE_TREE_"
 WIDE_PIPE = 1 << 18
@@ -29,13 +30,7 @@ records: str | None = None
 
 
 def records_folder() -> str:
-    """`trees` in the state folder. That is worked out here, since platformdirs would delay the first child's start."""
-    state = os.environ.get("ACPTREE_STATE_DIR", "").strip()
-    if not state:
-        usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
-        chosen = os.environ.get("XDG_STATE_HOME", "").strip()
-        state = os.path.join(chosen if os.path.isabs(chosen) else usual, "acptree")
-    return os.path.join(os.path.abspath(os.path.expanduser(state)), "trees")
+    return os.path.join(state_path(), "trees")
 
 
 def adopt_orphans() -> None:

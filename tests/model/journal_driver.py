@@ -10,9 +10,11 @@ import attrs
 import trio
 from trio.testing import MockClock
 
-from acptree.actors.session.features.files import buffers, stored
+from acptree.actors.session.features.files import buffers
 from acptree.actors.session.features.files.thread_files import ThreadFiles
 from acptree.actors.session.features.undo import commands as undo
+from acptree.actors.session.remarks import Remarks
+from acptree.actors.session.states import Idle
 from acptree.project import budget, restore, spans, tree
 from acptree.project.shared import Shared
 from acptree.project.undo import Undoer
@@ -20,7 +22,10 @@ from acptree.protocol.acp.initialize import read_client
 from acptree.protocol.events import Notice
 from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.runtimes.interface.files import Excerpt, StoredPrompt
+from acptree.state import files as state_files
+from acptree.state.thread_state import ThreadState
 from acptree.supervision.blocking import USE_THREADS
+from acptree.supervision.timer import Timer
 from tests.support.editor import PLAIN
 from tests.support.projects import GIT_ENV
 
@@ -88,20 +93,23 @@ class _Session:
         self._nursery = None
         hello = {"protocolVersion": 1, "clientInfo": {"name": editor.name}, "clientCapabilities": PLAIN}
         controller = SimpleNamespace(files=_EditorFiles(editor) if read_client(hello).files else None, has_forms=False)
-        subscribers = SimpleNamespace(
-            emit=emit,
-            controller=controller,
-            listening_controller=controller,
-            snapshot=SimpleNamespace(jobs=None),
-        )
         workspace = SimpleNamespace(cwd=project, extra_directories=(), spelled=lambda path: path)
-        engine = SimpleNamespace(workspace=workspace, own_paths=())
-        config = SimpleNamespace(env={**GIT_ENV, "HOME": home}, checkpoints=True, editor_files=True)
-        self.files = ThreadFiles(self, "model", config, subscribers, lambda: engine)
-        self.commands = undo.UndoCommands(self.files, conversation, project, subscribers, self)
+        thread = SimpleNamespace(
+            actor=self,
+            questions=self,
+            remarks=Remarks(),
+            state=Idle(),
+            stored=ThreadState("model", name),
+            snapshot=SimpleNamespace(jobs=None),
+            subscribers=SimpleNamespace(emit=emit, controller=controller, listening_controller=controller),
+            engine=SimpleNamespace(workspace=workspace, own_paths=(), conversation=conversation),
+            config=SimpleNamespace(env={**GIT_ENV, "HOME": home}, checkpoints=True, editor_files=True),
+        )
+        self.files = ThreadFiles(thread)
+        self.commands = undo.Undo(thread, self.files)
 
     def beside(self, work, *errors):
-        if self._nursery:  # The timers, which start with the session, never run.
+        if not isinstance(getattr(work, "__self__", None), Timer):  # A run would never end with one.
             self._nursery.start_soon(work)
 
     async def choose(self, text, options):
@@ -144,7 +152,7 @@ class JournalDriver:
         self._disk = disk
         self._editor = editor
         settings = [
-            (stored, "state_folder", lambda: self._home / "state"),
+            (state_files, "state_path", lambda: self._home / "state"),
             (undo, "Undoer", _InProcess),
             # These editors reload at once, and nothing of a killed thread's lives on.
             (buffers, "RELOAD_SECONDS", 0),
@@ -195,7 +203,7 @@ class JournalDriver:
         session = self._session(name)
 
         async def begin():
-            await session.commands.before_prompt(session.beside)
+            await session.commands.leave_remark()
             session.files.recording.begin_turn(prompt, time.time())
 
         session.do(begin)
@@ -206,7 +214,7 @@ class JournalDriver:
         session = self._session(name)
 
         async def end():
-            session.files.end_turn()
+            session.files.turn_ended()
 
         session.do(end)
 

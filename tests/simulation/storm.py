@@ -31,6 +31,7 @@ from acptree.runtimes.zcode.install.locate import Install, NativeRuntime
 from acptree.runtimes.zcode.runtime import ZCodeRuntime
 from acptree.supervision.actor import supervising
 from acptree.supervision.blocking import USE_THREADS
+from acptree.supervision.state_folder import state_path
 from tests.simulation.editors import Editor
 from tests.simulation.processes import BEHAVIOURS, Pi, ZCode
 
@@ -192,7 +193,7 @@ class Storm(logging.Handler):
                 editor.listen()
                 editor.answer_questions()
             await trio.sleep(10)
-            if not any(session.busy for session in self.open_threads()):
+            if not any(session.thread.busy for session in self.open_threads()):
                 break
             await trio.sleep(GRACE)
         await trio.sleep(200)
@@ -270,6 +271,7 @@ def play(seed, kind=Storm, *arguments):
     try:
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("ACPTREE_STATE_DIR", str(folder))
+            state_path.cache_clear()
             # Trio's own switch for tools that need its scheduler to follow a seed.
             patch.setattr("trio._core._run._ALLOW_DETERMINISTIC_SCHEDULING", True)
             trio._core._run._r.seed(seed)

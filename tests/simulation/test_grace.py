@@ -18,7 +18,7 @@ def test_falling_asleep_does_not_begin_the_grace_time_again():
         [session] = stage.sessions.open_ones()
         editor.drop()
         await trio.sleep(890)
-        assert session.state == "asleep"
+        assert session.thread.activity == "asleep"
         await trio.sleep(20)
         assert stage.sessions.open_ones() == []
 

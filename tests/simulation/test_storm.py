@@ -4,7 +4,9 @@ import pytest
 
 from acptree.actors.session import inputs
 from acptree.actors.session.actor import Session
-from acptree.actors.session.machine import Machine, Stopping, Working
+from acptree.actors.session.features.grace import Grace
+from acptree.actors.session.machine import Machine
+from acptree.actors.session.states import Stopping, Working
 from acptree.protocol.events import StopReason
 from acptree.supervision.actor import Actor
 from tests.simulation.hosted import Hosted
@@ -24,7 +26,7 @@ def test_they_hold_in_a_host_with_terminals(count):
 
 
 def test_a_hosted_storm_catches_a_turn_that_is_closed_with_its_editor(monkeypatch):
-    monkeypatch.setattr(Session, "_grace_ended", lambda self: self.actor.cancel("too early"))
+    monkeypatch.setattr(Grace, "_ended", lambda self: self.thread.actor.cancel("too early"))
     assert any("lost with its editor" in fault for seed in range(60) for fault in play(seed, Hosted).faults)
 
 
@@ -83,7 +85,7 @@ def let_one_exit_stop_every_thread(patch):
 
 
 def keep_a_thread_whose_editor_is_gone(patch):
-    patch.setattr(Session, "detach", lambda self, subscriber: self.subscribers.remove(subscriber))
+    patch.setattr(Session, "detach", lambda self, subscriber: self.thread.subscribers.remove(subscriber))
 
 
 @pytest.mark.parametrize(

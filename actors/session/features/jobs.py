@@ -1,19 +1,20 @@
 """What a thread's commands have left running: `/jobs`, the editor's list of background work, and a word on new ones."""
 
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from functools import partial
 
 import trio
 
-from acptree.actors.session.subscribers import Subscribers
+from acptree.actors.session.features.feature import Feature
+from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.protocol.text import title_from
-from acptree.supervision.actor import Actor
+from acptree.runtimes.interface.commands import OwnCommand
+from acptree.runtimes.interface.turn import Turn
 from acptree.supervision.blocking import off_loop
-
-if TYPE_CHECKING:
-    from acptree.supervision.process.jobs import Job
+from acptree.supervision.process.jobs import Job, end, programs, survey
 
 COMMAND = ev.Command("jobs", "List what this thread has running, or stop one job", "stop PID")
 
@@ -21,50 +22,59 @@ POLL_SECONDS = 1.0
 STOP_SECONDS = 2.0  # between SIGTERM and SIGKILL
 MOST_NAMED = 5
 
+ADVICE = "/jobs lists what is running, and /jobs stop PID ends a job. Closing the thread ends them all."
+
 
 def size(amount: int) -> str:
     return f"{amount / 2**30:.1f} GB" if amount >= 2**30 else f"{amount / 2**20:.0f} MB"
 
 
-def named(job: "Job") -> str:
-    return f"`{title_from(job.command).replace('`', chr(39))}`"
+def named(job: Job) -> str:
+    command = title_from(job.command).replace("`", "'")
+    return f"`{command}`"
 
 
-class Jobs:
+class Jobs(Feature):
     """It looks at no process before a tool has run, and watches only while it lists a job."""
 
-    def __init__(self, session: Actor, subscribers: Subscribers) -> None:
-        self.tool_ran = False  # since the last look
-        self._session, self._subscribers = session, subscribers
+    def __init__(self, thread: Thread) -> None:
+        super().__init__(thread)
+        self._tool_ran = False  # since the last look
         self._listed: dict[str, Job] = {}
-        self._watching = False
+        self._is_watching = False
         self._looking = trio.Lock()
 
-    async def turn_ends(self) -> None:
-        if not self.tool_ran:
+    @property
+    def commands(self) -> Sequence[OwnCommand]:
+        return [OwnCommand(COMMAND, self._jobs)]
+
+    def event_passes(self, event: ev.Event) -> Sequence[ev.Event]:
+        # The thread that has called a delegate lists its jobs.
+        if isinstance(event, ev.ToolCall) and not self.thread.config.delegated:
+            self._tool_ran = True
+        return (event,)
+
+    async def turn_ends(self, outcome: ev.Outcome) -> None:
+        if not self._tool_ran:
             return
-        self.tool_ran, known = False, set(self._listed)
+        self._tool_ran = False
+        known = set(self._listed)
         await self._look()
-        if new := [job for name, job in self._listed.items() if name not in known]:
-            rows = [f"{named(job)} (pid {job.pid})" for job in new[:MOST_NAMED]]
-            rows += [f"and {len(new) - MOST_NAMED} more"] * (len(new) > MOST_NAMED)
-            advice = "/jobs lists what is running, and /jobs stop PID ends a job. Closing the thread ends them all."
-            self._subscribers.emit(ev.Notice(f"Still running: {', '.join(rows)}.\n{advice}"))
+        new = [f"{named(job)} (pid {job.pid})" for name, job in self._listed.items() if name not in known]
+        if len(new) > MOST_NAMED:
+            new[MOST_NAMED:] = [f"and {len(new) - MOST_NAMED} more"]
+        if new:
+            self.thread.subscribers.emit(ev.Notice(f"Still running: {', '.join(new)}.\n{ADVICE}"))
 
-    async def is_alone(self, engine: Actor) -> bool:
-        """Whether the engine has nothing but its own process: no job, no helper and no delegate."""
-        from acptree.supervision.process.jobs import programs, survey
-
-        return len(engine.children) == 1 and not await off_loop(survey, programs(engine), abandon=True)
-
-    async def run(self, argument: str) -> str:
-        match argument.split():
+    async def _jobs(self, turn: Turn) -> str:
+        match turn.argument.split():
             case []:
                 await self._look()
                 return await off_loop(_table, list(self._listed.values()), abandon=True)
             case ["stop", pid]:
                 await self._look()
-                if not (job := next((job for job in self._listed.values() if str(job.pid) == pid), None)):
+                job = next((job for job in self._listed.values() if str(job.pid) == pid), None)
+                if job is None:
                     raise invalid_params(f"{pid!r:.40} is not a job of this thread. /jobs lists them.")
                 await self._end(job)
                 return f"Stopped {named(job)} (pid {pid})."
@@ -72,54 +82,53 @@ class Jobs:
 
     def cancel(self, job_id: str) -> None:
         """Begin to stop a job."""
-        if not (job := self._listed.get(job_id)):
+        if job_id not in self._listed:
             raise invalid_params(f"Terminal {job_id!r:.100} has exited, or is no background job.")
-        self._session.beside(lambda: self._end(job))
+        self.thread.actor.beside(partial(self._end, self._listed[job_id]))
 
-    async def _end(self, job: "Job") -> None:
-        from acptree.supervision.process.jobs import end
-
+    async def _end(self, job: Job) -> None:
         await off_loop(end, [job], STOP_SECONDS, abandon=True)
         await self._look_again()
 
     async def _look_again(self) -> None:
         # While a tool runs, its command would be taken for a job that was left behind.
-        await self._look(only_listed=self.tool_ran or self._subscribers.snapshot.tool_running)
+        await self._look(only_listed=self._tool_ran or self.thread.snapshot.tool_running)
 
     async def _look(self, *, only_listed: bool = False) -> None:
-        from acptree.supervision.process.jobs import programs, survey
-
         async with self._looking:
-            found = await off_loop(survey, programs(self._session), abandon=True)
+            found = await off_loop(survey, programs(self.thread.actor), abandon=True)
             before = self._listed
             self._listed = {f"job-{job.pid}-{job.started:.0f}": job for job in found if not job.helper}
             if only_listed:
                 self._listed = {name: job for name, job in self._listed.items() if name in before}
             if before.keys() != self._listed.keys():
                 shown = (ev.Job(name, job.command) for name, job in self._listed.items())
-                self._subscribers.emit(ev.Jobs(tuple(shown)))
-        if self._listed and not self._watching:
-            self._watching = True
-            self._session.beside(self._watch)
+                self.thread.subscribers.emit(ev.Jobs(tuple(shown)))
+        if self._listed and not self._is_watching:
+            self._is_watching = True
+            self.thread.actor.beside(self._watch)
 
     async def _watch(self) -> None:
         while self._listed:
             await trio.sleep(POLL_SECONDS)
             if not all(job.alive for job in self._listed.values()):
                 await self._look_again()
-        self._watching = False
+        self._is_watching = False
 
 
-def _table(jobs: "list[Job]") -> str:
+def _table(jobs: list[Job]) -> str:
     if not jobs:
         return "This thread has no jobs running."
     rows = ["| PID | Command | Age | Memory | Ports |", "|---|---|---|---|---|"]
     for job in jobs:
-        command, ports = named(job).replace("|", "\\|"), ", ".join(map(str, job.ports()))
+        command = named(job).replace("|", "\\|")
+        ports = ", ".join(map(str, job.ports()))
         rows.append(f"| {job.pid} | {command} | {_age(time.time() - job.started)} | {size(job.memory())} | {ports} |")
     return "\n".join(rows)
 
 
 def _age(seconds: float) -> str:
     minutes, seconds = divmod(max(0, int(seconds)), 60)
-    return f"{minutes // 60} h {minutes % 60} min" if minutes >= 60 else f"{minutes} min" if minutes else f"{seconds} s"
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min" if minutes else f"{seconds} s"

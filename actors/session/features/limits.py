@@ -1,122 +1,149 @@
 """A thread's limits on memory, processes, time and cost, and what is done and said when one is passed."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Sequence
 
 import trio
 
+from acptree.actors.session import inputs as on
+from acptree.actors.session.features.feature import Feature
 from acptree.actors.session.features.jobs import named, size
-from acptree.actors.session.subscribers import Subscribers
+from acptree.actors.session.states import Working
+from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
-from acptree.supervision.actor import Actor
+from acptree.runtimes.interface.commands import OwnCommand
+from acptree.runtimes.interface.turn import Turn
 from acptree.supervision.blocking import off_loop
+from acptree.supervision.process.jobs import end
+from acptree.supervision.process.quota import Excess, excesses
 from acptree.supervision.timer import Timer
 
 BUDGET = ev.Command("budget", "Show what this thread has cost, or set its limit", "USD")
 
 # The `errorType` of a turn that a limit has ended.
-TIME, COST = "timeLimit", "costLimit"
+TIME = "timeLimit"
+COST = "costLimit"
 # The model is told first, so that the reason is there when its command fails. A runaway job waits no longer for that.
 TELLING_SECONDS = 0.2
 
 
-class ThreadLimits:
-    """They are those of the session's policy. `halt` stops the turn, and `tell` passes a remark to the model."""
+class Limits(Feature):
+    """Implements `Spending`. The limits are those of the session's policy."""
 
-    def __init__(
-        self,
-        session: Actor,
-        subscribers: Subscribers,
-        halt: Callable[[Failure], None],
-        tell: Callable[[str], Awaitable[None]],
-    ) -> None:
-        self._session, self._subscribers, self._halt, self._tell = session, subscribers, halt, tell
-        self._limits = session.policy.limits
+    def __init__(self, thread: Thread) -> None:
+        super().__init__(thread)
+        self._limits = thread.actor.policy.limits
         self.budget = self._limits.cost
         self.ended_a_job = False
-        self._clock = Timer(self._out_of_time)
-        self._in_turn = self._warned = False
-
-    def start(self) -> None:
-        if self._limits.seconds:
-            self._session.beside(self._clock.run)
+        self._cost: float | None = None
+        self._clock = Timer(thread.actor.beside, self._out_of_time)
+        self._prompt: Turn | None = None  # that of the turn under way
+        self._has_warned = False
         if self._limits.memory or self._limits.processes:
-            self._session.beside(self._watch_jobs)
+            thread.actor.beside(self._watch_jobs)
+
+    @property
+    def commands(self) -> Sequence[OwnCommand]:
+        return [OwnCommand(BUDGET, self._budget)] if self._limits.cost else []
 
     # Time
 
     def turn_began(self) -> None:
-        if self._limits.seconds and not self._in_turn:
-            self._in_turn = True
-            self._clock.start(self._limits.seconds)
+        self._clock.start(self._limits.seconds or math.inf)
 
     def turn_ended(self) -> None:
-        if self._in_turn:
-            self._in_turn = False
-            self._clock.start()
+        self._clock.start()
+        self._prompt = None
 
     def _out_of_time(self) -> None:
-        self._halt(Failure(TIME, f"The turn was stopped at its limit of {self._limits.seconds:g} s (--max-time)."))
+        message = f"The turn was stopped at its limit of {self._limits.seconds:g} s (--max-time)."
+        self.thread.send(on.Halted(Failure(TIME, message)))
 
     # Cost
 
-    @property
-    def _cost(self) -> float | None:
-        usage = self._subscribers.snapshot.usage
-        return usage.cost if usage else None
+    async def before_prompt(self, turn: Turn) -> None:
+        if self._overspent:
+            raise self._overspent
+        self._prompt = turn
+
+    def event_passes(self, event: ev.Event) -> Sequence[ev.Event]:
+        match event:
+            case ev.ToolCall():
+                self.may_spend()
+            case ev.Usage():
+                self._cost = event.cost
+                # A turn that ends with the answer which passes the limit has lost nothing. After a tool comes another.
+                if self.thread.snapshot.open_calls:
+                    self.may_spend()
+        return (event,)
+
+    async def turn_ends(self, outcome: ev.Outcome) -> None:
+        reached_model = self._prompt and self._prompt.delivered and not self._prompt.command
+        has_no_cost = self.budget is not None and not self._cost
+        if reached_model and has_no_cost and not (isinstance(outcome, Failure) or self._has_warned):
+            self._has_warned = True
+            text = "The agent has reported no cost in US dollars so far, and --max-cost cannot hold without one."
+            self.thread.subscribers.emit(ev.warning(text))
 
     @property
-    def overspent(self) -> Failure | None:
-        if self.budget is None or (cost := self._cost or 0) < self.budget:
+    def _overspent(self) -> Failure | None:
+        cost = self._cost or 0
+        if self.budget is None or cost < self.budget:
             return None
         spent = f"This thread has cost {_dollars(cost)}, and its limit is {_dollars(self.budget)} (--max-cost)."
         return Failure(COST, f"{spent} The model is not called again until /budget USD raises that.")
 
     def may_spend(self) -> bool:
         """Whether the model may be called. If not, the turn is stopped."""
-        if failure := self.overspent:
-            self._halt(failure)
+        failure = self._overspent
+        if failure:
+            self.thread.send(on.Halted(failure))
         return failure is None
 
-    def prompt_ends(self) -> None:
-        if self.budget is not None and not self._cost and not self._warned:
-            self._warned = True
-            text = "The agent has reported no cost in US dollars so far, and --max-cost cannot hold without one."
-            self._subscribers.emit(ev.warning(text))
-
-    async def run(self, argument: str) -> str:
-        """`/budget`."""
-        if argument:
-            try:
-                budget = float(argument.strip().removeprefix("$"))
-            except ValueError:
-                budget = math.nan
-            if not 0 < budget < math.inf:
-                raise invalid_params(f"{argument!r:.100} is not an amount of US dollars, as in /budget 5.")
-            self.budget = budget
+    async def _budget(self, turn: Turn) -> str:
+        if turn.argument:
+            self.budget = _read_dollars(turn.argument)
         spent = "No cost has been reported" if self._cost is None else f"This thread has cost {_dollars(self._cost)}"
-        return f"{spent}. " + ("It has no limit." if self.budget is None else f"Its limit is {_dollars(self.budget)}.")
+        limit = "It has no limit." if self.budget is None else f"Its limit is {_dollars(self.budget)}."
+        return f"{spent}. {limit}"
 
     # Memory and processes
 
     async def _watch_jobs(self) -> None:
-        from acptree.supervision.process.jobs import end
-        from acptree.supervision.process.quota import excesses
-
-        async for excess in excesses(self._session):
-            if excess.of_memory:
-                used = f"It used {size(excess.share)}, which took the thread's jobs to {size(excess.total)}"
-                limit = f"{size(self._limits.memory or 0)} (--max-memory)"
-            else:
-                used = f"It had {excess.share} processes, which took the thread's jobs to {excess.total}"
-                limit = f"{self._limits.processes} (--max-processes)"
-            job, self.ended_a_job = excess.jobs[0], True
-            text = f"The job {named(job)} (pid {job.pid}) was ended.\n{used}, and their limit is {limit}."
-            self._subscribers.emit(ev.warning(text))
-            with trio.move_on_after(TELLING_SECONDS):
-                await self._tell(f"{text} The user set that limit. Do not run it again as it is.")
+        async for excess in excesses(self.thread.actor):
+            self.ended_a_job = True
+            text = self._in_words(excess)
+            self.thread.subscribers.emit(ev.warning(text))
+            await self._tell_model(f"{text} The user set that limit. Do not run it again as it is.")
             await off_loop(lambda jobs: end(jobs, 0, whole_command=True), excess.jobs, abandon=True)
+
+    def _in_words(self, excess: Excess) -> str:
+        if excess.of_memory:
+            used = f"It used {size(excess.share)}, which took the thread's jobs to {size(excess.total)}"
+            limit = f"{size(self._limits.memory or 0)} (--max-memory)"
+        else:
+            used = f"It had {excess.share} processes, which took the thread's jobs to {excess.total}"
+            limit = f"{self._limits.processes} (--max-processes)"
+        job = excess.jobs[0]
+        return f"The job {named(job)} (pid {job.pid}) was ended.\n{used}, and their limit is {limit}."
+
+    async def _tell_model(self, text: str) -> None:
+        if isinstance(self.thread.state, Working):
+            with trio.move_on_after(TELLING_SECONDS):
+                await self.thread.remarks.tell_now(text, self.thread.engine)
+        else:
+            self.thread.remarks.put(text, text)
+
+
+def _read_dollars(typed: str) -> float:
+    try:
+        amount = float(typed.strip().removeprefix("$"))
+    except ValueError:
+        amount = math.nan
+    if not 0 < amount < math.inf:
+        raise invalid_params(f"{typed!r:.100} is not an amount of US dollars, as in /budget 5.")
+    return amount
 
 
 def _dollars(amount: float) -> str:

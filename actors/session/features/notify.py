@@ -1,11 +1,18 @@
 """`--notify`: a program of the user's, run when a thread starts to wait, finishes or fails."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 
 import trio
 
+from acptree.actors.session.features.feature import Feature
+from acptree.actors.session.states import Down, Idle, State
+from acptree.actors.session.thread import Thread
+from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json, encode
+from acptree.protocol.questions import Form
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import TEMPORARY
 from acptree.supervision.process.actor import ChildProcess
@@ -18,7 +25,35 @@ LONGEST_SECONDS = 30
 LAST_SECONDS = 1.5
 
 
-def notify(parent: Actor, launch: Launch, news: Json) -> None:
+class Notify(Feature):
+    def __init__(self, thread: Thread) -> None:
+        super().__init__(thread)
+        self._is_waiting = False
+
+    def event_passes(self, event: ev.Event) -> Sequence[ev.Event]:
+        match event:
+            case ev.Idle(Failure() as failure):
+                self._notify("failed", error=failure.message)
+            case ev.Idle(ev.StopReason() as reason) if reason is not ev.StopReason.CANCELLED:
+                self._notify("finished", stopReason=reason.value)
+        return (event,)
+
+    def changed(self, before: State) -> None:
+        questions = self.thread.questions.open
+        if questions and not self._is_waiting:
+            asked = questions[0].question
+            self._notify("waiting", question=asked.message if isinstance(asked, Form) else asked.tool.title)
+        self._is_waiting = bool(questions)
+        if isinstance(self.thread.state, Down) and isinstance(before, Idle):
+            self._notify("failed", error=self.thread.state.failure.message)
+
+    def _notify(self, event: str, **facts: object) -> None:
+        thread = self.thread
+        if thread.config.notify and thread.id and thread.actor.parent:
+            _start(thread.actor.parent, thread.config.notify, {"event": event, **thread.summary(), **facts})
+
+
+def _start(parent: Actor, launch: Launch, news: Json) -> None:
     """Start the program with `news` on its input. Nothing that it does holds the thread up."""
 
     async def run(actor: Actor) -> None:
@@ -44,5 +79,6 @@ async def _finish(child: ChildProcess) -> None:
     with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
         async for _ in child.stdout:
             pass
-    if (ended := await child.wait()).code != 0:
+    ended = await child.wait()
+    if ended.code != 0:
         log.warning("The --notify program %s. %s", ended, child.stderr_tail[-500:])

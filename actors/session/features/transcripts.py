@@ -4,12 +4,16 @@ It is stored as ACP v1 updates, for which a writer and a reader exist already.
 """
 
 import logging
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from contextlib import aclosing, suppress
+from functools import cached_property
+from pathlib import Path
 
 import attrs
 import trio
 
+from acptree.actors.session.features.feature import Feature
+from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
 from acptree.protocol.acp.initialize import ClientCapabilities
 from acptree.protocol.acp.parse import Parser
@@ -19,11 +23,11 @@ from acptree.protocol.jsonrpc.framing import MALFORMED, Json
 from acptree.protocol.structure import lenient
 from acptree.state.subagents import SubagentFiles
 from acptree.supervision.blocking import off_loop
-from acptree.supervision.watched import Watched
 
 log = logging.getLogger(__name__)
 
 WRITE_SECONDS = 0.5
+FLUSH_SECONDS = 2
 _STORE = ClientCapabilities(1, notices=True, compaction=True, terminal_key="terminal_output")
 
 
@@ -33,27 +37,50 @@ class _Costs:
     latest: dict[str, float] = attrs.Factory(dict)  # the running total that each subagent last gave
 
 
-class Transcripts:
-    def __init__(self, files: SubagentFiles) -> None:
-        self._files = files
-        self._costs = lenient(_Costs, files.costs())
+class Transcripts(Feature):
+    def __init__(self, thread: Thread) -> None:
+        super().__init__(thread)
+        self._usage: ev.Usage | None = None  # the engine's own
         self._writers: dict[ev.Subagent, V1] = {}
         self._unwritten: dict[str, list[Json]] = {}
-        self._changes, self._writing = Watched(), trio.StrictFIFOLock()
+        self._writing = trio.StrictFIFOLock()
 
-    def with_cost(self, usage: ev.Usage) -> ev.Usage:
+    @cached_property
+    def _files(self) -> SubagentFiles:
+        return SubagentFiles(self.thread.stored)
+
+    @cached_property
+    def _costs(self) -> _Costs:
+        """A fork shows its cost before it has been given a copy of the files."""
+        return lenient(_Costs, SubagentFiles(self.thread.forked_from or self.thread.stored).costs())
+
+    def event_passes(self, event: ev.Event) -> Sequence[ev.Event]:
+        match event:
+            case ev.Usage():
+                self._usage = event
+                return (self._with_cost(event),)
+            case ev.FromSubagent(_, reported):
+                self._record(event)
+                if isinstance(reported, ev.Usage) and self._usage:
+                    return (event, self._with_cost(self._usage))
+        return (event,)
+
+    def _with_cost(self, usage: ev.Usage) -> ev.Usage:
         return attrs.evolve(usage, cost=(usage.cost or 0) + self._costs.total) if self._costs.total else usage
 
-    def record(self, report: ev.FromSubagent) -> None:
-        subagent, event = report.subagent, report.event
+    def _record(self, report: ev.FromSubagent) -> None:
+        subagent = report.subagent
+        event = report.event
         if isinstance(event, ev.Usage) and event.cost is not None:
             # An agent that is started again may count from nothing.
-            before, self._costs.latest[subagent.id] = self._costs.latest.get(subagent.id, 0), event.cost
+            before = self._costs.latest.get(subagent.id, 0)
+            self._costs.latest[subagent.id] = event.cost
             self._costs.total += event.cost - before if event.cost >= before else event.cost
         if subagent.call is None:
             return
+        if not self._unwritten:
+            self.thread.actor.beside(self._flush_soon)
         records = self._unwritten.setdefault(subagent.call, [])
-        self._changes.changed()
         if subagent not in self._writers:
             if not isinstance(event, ev.Running):
                 return  # What a cancelled task has cost is told after its end.
@@ -66,21 +93,22 @@ class Transcripts:
             how = {"error": ending.message} if isinstance(ending, Failure) else {"stop": ending.value}
             records.append({"id": subagent.id, **how})
 
-    async def run(self) -> None:
-        try:
-            while True:
-                await self._changes.until(lambda: self._unwritten)
-                await trio.sleep(WRITE_SECONDS)
-                await self._flush()
-        finally:
-            await self._flush()
+    async def _flush_soon(self) -> None:
+        await trio.sleep(WRITE_SECONDS)
+        await self._flush()
+
+    async def close(self) -> None:
+        await self._flush()
 
     async def _flush(self) -> None:
-        with trio.CancelScope(shield=True):
+        if not (self._unwritten or self._writing.locked()):
+            return
+        with trio.move_on_after(FLUSH_SECONDS, shield=True):
             async with self._writing:
-                unwritten, self._unwritten = self._unwritten, {}
+                unwritten = self._unwritten
+                self._unwritten = {}
                 if unwritten:
-                    await off_loop(self._write, unwritten, attrs.asdict(self._costs))
+                    await off_loop(self._write, unwritten, attrs.asdict(self._costs), abandon=True)
 
     def _write(self, unwritten: dict[str, list[Json]], costs: Json) -> None:
         try:
@@ -93,17 +121,20 @@ class Transcripts:
     async def woven_into(self, history: AsyncGenerator[Iterable[ev.Event]]) -> AsyncGenerator[Iterable[ev.Event]]:
         """The history, in which each call is followed by the work of its subagents."""
         await self._flush()
-        logs = await off_loop(self._files.logs)
+        logs = await off_loop(self._files.logs) if self._files.exist() else set()
         async with aclosing(history):
             async for batch in history:
-                events: list[ev.Event] = []
-                for event in batch:
-                    if isinstance(event, ev.ToolCall) and (path := self._files.log_of(event.id)) in logs:
-                        logs.remove(path)
-                        events.append(attrs.evolve(event, status=ev.ToolStatus.PENDING))
-                        events += await off_loop(list, _stored(event.id, self._files.read(event.id)))
-                    events.append(event)
-                yield events
+                yield await self._woven(batch, logs) if logs else batch
+
+    async def _woven(self, batch: Iterable[ev.Event], logs: set[Path]) -> list[ev.Event]:
+        events: list[ev.Event] = []
+        for event in batch:
+            if isinstance(event, ev.ToolCall) and self._files.log_of(event.id) in logs:
+                logs.remove(self._files.log_of(event.id))
+                events.append(attrs.evolve(event, status=ev.ToolStatus.PENDING))
+                events += await off_loop(list, _stored(event.id, self._files.read(event.id)))
+            events.append(event)
+        return events
 
 
 def _stored(call_id: str, records: Iterable[Json]) -> Iterator[ev.FromSubagent]:

@@ -11,7 +11,7 @@ from acptree.protocol.jsonrpc.errors import as_failure
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.atomic.workflows.run import STOPPED, Run, shown
 from acptree.runtimes.atomic.workflows.run_list import RunList
-from acptree.runtimes.interface.session import Host
+from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.turn import Turn
 from acptree.supervision.actor import ChildSpec
 from acptree.supervision.policy import Policy, Restart
@@ -35,7 +35,7 @@ class WorkflowRun:
         self,
         run: Run,
         call_id: str,
-        host: Host,
+        session: Session,
         run_list: RunList,
         say: Callable[[str], None],
         on_change: Callable[[], None],
@@ -46,7 +46,7 @@ class WorkflowRun:
         self.message: Turn | None = None  # the one that stays open for this run
         self.announced: set[str] = set()  # the open questions that the user has been shown
         self.model_knows = False
-        self.call_id, self._emit, self._run_list = call_id, host.emit, run_list
+        self.call_id, self._emit, self._run_list = call_id, session.send, run_list
         self._tell, self._on_change, self._headless = say, on_change, headless
         self._card: ev.ToolCall | None = None
         self._changed = trio.Event()
@@ -54,7 +54,7 @@ class WorkflowRun:
         self._quit_by_us = False
         self.over = False
         self._draw()
-        self._actor = host.actor.start(ChildSpec("workflow", run.name, lambda _: self._live(), POLICY))
+        self._actor = session.actor.start(ChildSpec("workflow", run.name, lambda _: self._live(), POLICY))
         self._actor.facts = lambda: {"run": run.id, "state": "waiting" if run.questions else run.status}
 
     @property

@@ -1,7 +1,8 @@
 """The workflow runs of one Atomic process, and how they keep a message open."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import trio
 
@@ -15,8 +16,8 @@ from acptree.runtimes.atomic.workflows.command import WorkflowCommand
 from acptree.runtimes.atomic.workflows.parse import NOTICE, RunParser
 from acptree.runtimes.atomic.workflows.run import Run
 from acptree.runtimes.atomic.workflows.run_list import RunList
-from acptree.runtimes.interface.session import Host
-from acptree.runtimes.interface.turn import Turn
+from acptree.runtimes.interface.session import Session
+from acptree.runtimes.interface.turn import Remark, Turn
 from acptree.runtimes.pi_rpc.client import PiClient
 from acptree.runtimes.pi_rpc.turn_tracker import TurnTracker
 from acptree.supervision.watched import Watched
@@ -35,10 +36,15 @@ MODELS_COPY = "atomic:protected-streaming-reconciliation"
 
 class WorkflowTracker:
     def __init__(
-        self, host: Host, client: PiClient, turns: TurnTracker, config: AtomicConfig, card_id: Callable[[str], str]
+        self,
+        session: Session,
+        client: PiClient,
+        turns: TurnTracker,
+        config: AtomicConfig,
+        card_id: Callable[[str], str],
     ) -> None:
         self.command: WorkflowCommand | None = None  # the one that is waiting for its response
-        self._host, self._turn_tracker, self._config, self._card_id = host, turns, config, card_id
+        self._session, self._turn_tracker, self._config, self._card_id = session, turns, config, card_id
         self._parser = RunParser()
         self._run_list = RunList(client, lambda listing: self._update(self._parser.listed(listing)))
         self._actors: dict[Run, WorkflowRun] = {}
@@ -97,10 +103,10 @@ class WorkflowTracker:
 
     def _follow(self, run: Run) -> WorkflowRun:
         card, changed = self._card_id(run.id), self._changes.changed
-        return WorkflowRun(run, card, self._host, self._run_list, self._say, changed, headless=self._config.headless)
+        return WorkflowRun(run, card, self._session, self._run_list, self._say, changed, headless=self._config.headless)
 
     def _say(self, text: str) -> None:
-        self._host.emit(reply(text) if self._turn_tracker.turn else Notice(text))
+        self._session.send(reply(text) if self._turn_tracker.turn else Notice(text))
 
     async def carry_out(self, command: WorkflowCommand, message: Turn, fields: Json) -> Outcome:
         """A resume is sent again only after a refusal that says that nothing was done, and that time will cure."""
@@ -114,7 +120,7 @@ class WorkflowTracker:
         while command.resumed and _says(outcome, "running in another Atomic session") and trio.current_time() < give_up:
             if not told:
                 told = True
-                self._host.emit(reply(STILL_HELD))
+                self._session.send(reply(STILL_HELD))
             with trio.CancelScope() as self._pause:
                 await trio.sleep(0 if message.cancelled else RESUME_RETRY_SECONDS)
             if message.cancelled:
@@ -157,17 +163,16 @@ class WorkflowTracker:
         with trio.move_on_at(expected := self._follow_up_by):
             await self._changes.until(lambda: self._follow_up_by != expected)
 
-    def note_for_model(self) -> str:
+    def remarks(self) -> Iterator[Remark]:
         """Atomic never tells the model of a run's question, so it could not know what the user's reply is for."""
-        note = ""
         for actor in self.live:
+            run = actor.run
             if actor.waiting and not actor.model_knows:
-                actor.model_knows, run = True, actor.run
-                note += (
+                text = (
                     f"{WAITING_NOTE}Run {run.id} of {run.name} is waiting for the user's answer. If the message above "
                     f"answers it, pass the answer on with the workflow tool.\n{run.question}"
                 )
-        return note
+                yield Remark(text, partial(setattr, actor, "model_knows", True))
 
     def lose(self) -> str:
         """End the runs' cards, since the process has gone. Returns what the user can do about them."""

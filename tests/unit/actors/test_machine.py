@@ -9,14 +9,16 @@ import pytest
 
 from acptree.actors.session import effects as do
 from acptree.actors.session import inputs as on
-from acptree.actors.session import machine as states
-from acptree.actors.session.machine import Machine, Timeouts
+from acptree.actors.session import states
+from acptree.actors.session.machine import Machine
 from acptree.actors.session.queue import QueuedPrompt
+from acptree.actors.session.states import Timeouts
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 
 END, CANCELLED = ev.StopReason.END_TURN, ev.StopReason.CANCELLED
 DIED = Failure("piExited", "pi died.")
+UNSEEN = do.StartTimer | do.CloseCalls | do.TurnBegan | do.EndTurn | do.TurnEnded | do.Changed
 
 
 def idle(*, steer=False):
@@ -26,9 +28,12 @@ def idle(*, steer=False):
 
 
 def after(machine, *inputs):
-    """The effects of the last input, without the timer's and the closing of calls."""
-    effects = [machine.handle(each) for each in inputs][-1]
-    return [effect for effect in effects if not isinstance(effect, do.StartTimer | do.CloseCalls)]
+    """The effects of the last input on editors and the engine, with features that do their part at once."""
+    for each in inputs:
+        effects = machine.handle(each)
+        while isinstance(machine.state, states.Ending):
+            effects += machine.handle(on.Settled())
+    return [effect for effect in effects if not isinstance(effect, UNSEEN)]
 
 
 def errors(effects):
@@ -112,6 +117,43 @@ def test_a_steered_prompt_shares_the_turn_or_else_is_never_sent_again(a, b):
     assert errors([third]) == [("c", "unconfirmed", True)]
 
 
+def ending(prompt):
+    """A machine whose features have yet to do their part in this prompt's turn."""
+    machine = idle()
+    after(machine, on.Prompted(prompt), on.Writing(prompt), on.Accepted(prompt, "m1"))
+    assert do.EndTurn(END) in machine.handle(on.Finished(prompt, END))
+    return machine
+
+
+def test_work_that_begins_while_a_turn_ends_is_a_turn_of_its_own(a):
+    assert after(ending(a), on.Began()) == [do.Show(ev.Idle(END)), do.Answer(a, END), do.Show(ev.Running())]
+
+
+def test_a_cancel_while_a_turn_ends_stops_that_work_too(a):
+    machine = ending(a)
+    machine.handle(on.Began())
+    effects = after(machine, on.Cancelled())
+    assert do.Answer(a, CANCELLED) in effects
+    assert do.Abort() in effects
+
+
+def test_features_that_take_too_long_do_not_hold_the_answer_up(a):
+    assert do.Answer(a, END) in ending(a).handle(on.TimedOut())
+
+
+def test_a_thread_sleeps_if_nothing_has_happened_while_its_engine_was_asked():
+    assert after(idle(), on.Tired(), on.Checked(may_sleep=True)) == [do.Sleep()]
+
+
+def test_a_thread_stays_awake_if_it_had_a_turn_while_its_engine_was_asked():
+    assert after(idle(), on.Tired(), on.Began(), on.Ended(END), on.Checked(may_sleep=True)) == []
+
+
+def test_asking_an_engine_about_sleep_leaves_the_idle_timeout_running():
+    machine = idle()
+    assert machine.handle(on.Tired()) + machine.handle(on.Checked(may_sleep=False)) == []
+
+
 def test_what_cannot_happen_raises():
     with pytest.raises(AssertionError, match="cannot happen"):
         idle().handle(on.Ready())
@@ -131,20 +173,29 @@ class World:
     call: QueuedPrompt | None = None
     steered: list = attrs.Factory(list)
     timer: bool = False
+    ending: bool = False
     unrefused: Counter = attrs.Factory(Counter)
     answers: Counter = attrs.Factory(Counter)
 
     def possible(self):
-        yield from (on.Cancelled(), on.Needed(), on.Reloaded(True), on.Reloaded(False), on.Closing(CANCELLED))
+        # What is put off until a turn has ended could grow without end.
+        has_room = len(getattr(self.machine.state, "later", ())) < 1
+        if has_room:
+            yield from (on.Cancelled(), on.Halted(DIED))
+        yield from (on.Needed(), on.Reloaded(True), on.Reloaded(False), on.Closing(CANCELLED))
         yield from map(on.Prompted, self.prompts[self.posted : self.posted + 1])
         yield from map(on.Withdrawn, self.prompts[: self.posted])
-        yield on.Halted(DIED)
+        if isinstance(self.machine.state, states.Idle | states.Asleep | states.Closed):
+            yield from (on.Tired(), on.Checked(True), on.Checked(False), on.Asked())
+        if self.ending:
+            yield on.Settled()
         if self.timer:
             yield from (on.TimedOut(), on.TimedOut(asking=True))
         if self.engine == "starting":
             yield on.Ready()
         if self.engine != "gone":
-            yield from (on.Began(), on.Ended(END), on.Exited(DIED, True), on.Exited(DIED, False))
+            yield from (on.Exited(DIED, True), on.Exited(DIED, False))
+            yield from (on.Began(), on.Ended(END)) if has_room else ()
         if self.call:
             yield on.Outdated()
             yield from (on.Finished(self.call, outcome) for outcome in (END, CANCELLED, DIED))
@@ -181,6 +232,8 @@ class World:
                 assert not isinstance(outcome, Failure) or outcome.data["delivered"] == bool(self.unrefused[prompt.id])
             case do.Wake() | do.Restart():
                 self.engine = "starting"
+            case do.EndTurn() | do.TurnEnded():
+                self.ending = isinstance(effect, do.EndTurn)
             case do.Sleep():
                 self.engine = "gone"
             case do.Kill(failure):
@@ -189,8 +242,8 @@ class World:
                 self.timer = seconds < float("inf")
 
     def fork(self):
-        failures = [getattr(self.machine.state, name, None) for name in ("failure", "verdict")]
-        return copy.deepcopy(self, {id(each): each for each in failures})
+        failures = [getattr(self.machine.state, name, None) for name in ("failure", "verdict", "outcome")]
+        return copy.deepcopy(self, {id(each): each for each in (*failures, DIED)})
 
     def key(self):
         machine = self.machine

@@ -153,8 +153,7 @@ async def test_last_words_get_the_time_that_the_policy_allows(autojump_clock):
 
 async def test_a_timer_counts_from_its_last_renewal_and_not_while_held(autojump_clock, nursery):
     alarms = []
-    timer = Timer(lambda: alarms.append(trio.current_time()))
-    nursery.start_soon(timer.run)
+    timer = Timer(nursery.start_soon, lambda: alarms.append(trio.current_time()))
     timer.start(10)
     await trio.sleep(4)
     timer.renew()

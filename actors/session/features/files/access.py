@@ -2,21 +2,23 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import TypeVar
 
 import trio
 
-from acptree.actors.session.features.files import stored
+from acptree.actors.session.thread import Thread
 from acptree.project import journal
 from acptree.project.git import Git, Stopped
 from acptree.project.journal import Journal
+from acptree.project.places import Places
 from acptree.project.scope import Scope
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.engine_folders import engine_folders
 from acptree.runtimes.discovery.node import Machine, chosen_program
-from acptree.runtimes.interface.engine import Engine
+from acptree.state.files import state_folder
 from acptree.supervision.blocking import off_loop
 
 T = TypeVar("T")
@@ -26,15 +28,27 @@ STOP_SECONDS = 0.3
 
 
 class JournalAccess:
-    def __init__(self, thread: str, env: Mapping[str, str], engine: Callable[[], Engine]) -> None:
-        self.thread = thread
-        self.machine = Machine(env)
-        self.git = Git(chosen_program("git", self.machine), env, stored.places().journal)
+    def __init__(self, thread: Thread) -> None:
+        self.machine = Machine(thread.config.env)
         self.lost_at = 0.0  # when it was last found to have been deleted or set aside
-        self._engine = engine
+        self._thread = thread
         self._opened: Journal | None = None
         self._opening = threading.Lock()
         self._workers: set[object] = set()
+
+    @property
+    def name(self) -> str:
+        return self._thread.stored.journal_name
+
+    @cached_property
+    def git(self) -> Git:
+        return Git(chosen_program("git", self.machine), self._thread.config.env, Places(state_folder()).journal)
+
+    @property
+    def may_have_turns(self) -> bool:
+        places = Places(state_folder())
+        is_stored = self._thread.is_reopened and (places.database.exists() or (places.checkpoints / self.name).exists())
+        return self.is_open or is_stored
 
     @property
     def is_open(self) -> bool:
@@ -63,9 +77,9 @@ class JournalAccess:
                 self._close()
                 self.lost_at = time.time()
             if self._opened is None:
-                places = stored.places()
-                self._opened = Journal(places, self.thread, self._scope(), self.git)
-                if (places.checkpoints / self.thread).exists():
+                places = Places(state_folder())
+                self._opened = Journal(places, self.name, self._scope(), self.git)
+                if (places.checkpoints / self.name).exists():
                     self._migrate(self._opened)
             return self._opened
 
@@ -79,9 +93,9 @@ class JournalAccess:
             raise
 
     def _scope(self) -> Scope:
-        engine = self._engine()
+        engine = self._thread.engine
         folders = (engine.workspace.cwd, *engine.workspace.extra_directories)
-        spared = (str(stored.places().state), *engine_folders(self.machine), *engine.own_paths)
+        spared = (str(state_folder()), *engine_folders(self.machine), *engine.own_paths)
         return Scope.of(folders, self.machine.home, spared)
 
     def _close(self) -> None:
@@ -97,9 +111,10 @@ class JournalAccess:
             with self._opening:
                 self._close()
 
-        if self._opened or self._workers:
-            with trio.move_on_after(seconds, shield=True), suppress(Failure):
-                await off_loop(self._guarded, close, abandon=True)
+        if not (self._opened or self._workers):
+            return
+        with trio.move_on_after(seconds, shield=True), suppress(Failure):
+            await off_loop(self._guarded, close, abandon=True)
         self.git.stop.set()
         with trio.move_on_after(STOP_SECONDS, shield=True):
             while self._workers:

@@ -49,11 +49,9 @@ class Cards:
         self._access = access
         self._recording = recording
         self._open: dict[str, _Open] = {}
-        self._in_order = InOrder()
+        self._in_order = InOrder(session)
         self._in_turn = False
-        self._next_look = Timer(lambda: session.beside(self._look))
-        session.beside(self._in_order.run)
-        session.beside(self._next_look.run)
+        self._next_look = Timer(session.beside, lambda: session.beside(self._look))
 
     async def begin_turn(self) -> None:
         self._in_turn = True

@@ -63,11 +63,9 @@ class Recording:
         self._said_at_work = False
         self._said_not_kept = 0
         self._said_of_git = False
-        self._alive = Timer(lambda: session.beside(self._show_alive))
-        self._tidy = Timer(lambda: session.beside(self._tidy_up))
+        self._alive = Timer(session.beside, lambda: session.beside(self._show_alive))
+        self._tidy = Timer(session.beside, lambda: session.beside(self._tidy_up))
         self._tidied = False
-        session.beside(self._alive.run)
-        session.beside(self._tidy.run)
 
     # Turns
 
@@ -146,7 +144,7 @@ class Recording:
         since: float | None = None,
     ) -> Call:
         """A span that has yet to begin. With `since`, its tool has been at work from that moment."""
-        span = Span(new_id(), self._access.thread, cause, self.note_action(), during, paths=frozenset(paths))
+        span = Span(new_id(), self._access.name, cause, self.note_action(), during, paths=frozenset(paths))
         call = Call(attrs.evolve(span, callers=self._callers, began=since, late=since is not None), whole_tree)
         self._open[span.id] = call
         return call
@@ -171,7 +169,8 @@ class Recording:
         """Returns once the files are as safe as they can be made."""
         meanwhile = None
         if call.whole_tree and self._meanwhile is None:
-            meanwhile = self._meanwhile = self.new_call(Cause.MEANWHILE)
+            meanwhile = self.new_call(Cause.MEANWHILE)
+            self._meanwhile = meanwhile
 
         def begin(journal: Journal) -> list[str]:
             journal.begin(call, base=base, meant=meant)
@@ -193,8 +192,8 @@ class Recording:
 
     async def watch_turn(self) -> None:
         """Look at the files before a turn of an engine that will not wait for us."""
-        self._meanwhile = call = self.new_call(Cause.MEANWHILE, "the turn ran", whole_tree=True)
-        await self.begin(call)
+        self._meanwhile = self.new_call(Cause.MEANWHILE, "the turn ran", whole_tree=True)
+        await self.begin(self._meanwhile)
         with suppress(Failure):
             self._say_not_kept(await self._access.use(Journal.not_kept))
 

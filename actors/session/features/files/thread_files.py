@@ -1,82 +1,77 @@
 """What a session does about the files that its engine's tools read and change."""
 
-import logging
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
 import trio
 
-from acptree.actors.session.config import SessionConfig
-from acptree.actors.session.features.files import stored
+from acptree.actors.session.features.feature import Feature
 from acptree.actors.session.features.files.access import JournalAccess
 from acptree.actors.session.features.files.buffers import Buffers
 from acptree.actors.session.features.files.call_order import CallOrder
 from acptree.actors.session.features.files.cards import Cards, edited_paths
 from acptree.actors.session.features.files.edits import Edits
 from acptree.actors.session.features.files.recording import Recording
-from acptree.actors.session.subscribers import EditorFiles, Subscribers
-from acptree.project.buffers import State
+from acptree.actors.session.states import Idle, State, Working
+from acptree.actors.session.subscribers import EditorFiles
+from acptree.actors.session.thread import Thread
+from acptree.project import buffers
 from acptree.project.journal import Call
 from acptree.project.named_files import named_files
 from acptree.project.records import Cause, new_id
 from acptree.project.seen import Seen
 from acptree.protocol import events as ev
-from acptree.protocol.text import coded
-from acptree.runtimes.interface.engine import Engine
+from acptree.protocol.text import coded, title_from
 from acptree.runtimes.interface.files import Excerpt, Written
-from acptree.state.files import write_private
-from acptree.supervision.actor import Actor
+from acptree.runtimes.interface.turn import Turn
+from acptree.state.thread_state import Kind
 from acptree.supervision.blocking import off_loop
-
-log = logging.getLogger(__name__)
 
 # A turn's answer waits this long for the last look at an engine that does not wait for us.
 LAST_LOOK_SECONDS = 2
 MOST_BUFFERS = 1000  # Each costs a request, and Zed opens every file that it is asked for.
 
 
-class ThreadFiles:
-    """Implements `Files`, for the thread after which the actor `session` is named."""
+_READING = (ev.ToolKind.READ, ev.ToolKind.SEARCH)
 
-    def __init__(
-        self,
-        session: Actor,
-        runtime: str,
-        config: SessionConfig,
-        subscribers: Subscribers,
-        engine: Callable[[], Engine],
-    ) -> None:
-        self._session = session
-        self._config = config
-        self._subscribers = subscribers
-        self._engine = engine
-        self.author = stored.journal_name(runtime, session.name)
-        self.access = JournalAccess(self.author, config.env, engine)
-        self.recording = Recording(session, self.access, subscribers.emit, keeps_turns=config.checkpoints)
-        self._seen = Seen(stored.seen_file(runtime, session.name))
-        buffers = Buffers(self._editor, lambda path: engine().workspace.spelled(path), self.access, subscribers.emit)
+
+class ThreadFiles(Feature):
+    """Implements `Files`."""
+
+    def __init__(self, thread: Thread) -> None:
+        super().__init__(thread)
+        tell = thread.subscribers.emit
+        self.access = JournalAccess(thread)
+        self.recording = Recording(thread.actor, self.access, tell, keeps_turns=thread.config.checkpoints)
+        self._seen = Seen(lambda: thread.stored.path(Kind.SEEN_FILES))
         self._edits = Edits(
-            buffers,
+            Buffers(self._editor, self._spelled, self.access, tell),
             self.recording,
             self.access,
             self._seen,
-            subscribers.emit,
-            lambda path: engine().workspace.spelled(path) is not None,
-            session.started,
+            tell,
+            lambda path: self._spelled(path) is not None,
+            thread.actor.started,
         )
-        self._cards = Cards(session, self.access, self.recording)
+        self._cards = Cards(thread.actor, self.access, self.recording)
         self._commands: dict[str, Call] = {}
         self._order = CallOrder()
-        self.undoing = trio.Lock()
-        self.first_prompt: float | None = None  # It may have had files attached.
+        self._first_prompt: float | None = None
         self._follows_cards = False  # in this turn
         self._known_jobs: set[str] = set()
 
+    @property
+    def author(self) -> str:
+        return self.access.name
+
     def _editor(self) -> EditorFiles | None:
-        controller = self._subscribers.listening_controller
-        return controller.files if controller and self._config.editor_files else None
+        controller = self.thread.subscribers.listening_controller
+        return controller.files if controller and self.thread.config.editor_files else None
+
+    def _spelled(self, path: str) -> str | None:
+        return self.thread.engine.workspace.spelled(path)
 
     # What an engine that waits for us asks
 
@@ -128,7 +123,7 @@ class ThreadFiles:
         now = await self._edits.current(path) if self._editor() else None
         if now is None or not now.unsaved:
             return None
-        return now.held if now.state is State.CONFLICT else now.text
+        return now.held if now.state is buffers.State.CONFLICT else now.text
 
     async def with_unsaved_edits(self, paths: Sequence[str]) -> tuple[list[str], bool]:
         """Those of these files that have unsaved edits, and whether the editor has said so of all that do."""
@@ -155,72 +150,84 @@ class ThreadFiles:
             self._order.end(call)
         return written
 
+    def _note_sight(self) -> None:
+        self._seen.note_sight(self._first_prompt or time.time())
+
     # What the session reports
 
-    async def follow_cards(self) -> None:
-        """Begin a turn of an engine that does not wait for us."""
-        self._follows_cards = True
-        await self._cards.begin_turn()
+    async def before_prompt(self, turn: Turn) -> None:
+        self._first_prompt = self._first_prompt or time.time()
+        if not all(isinstance(block, str) for block in turn.content):
+            self._note_sight()  # It may have files attached.
+        self.recording.begin_turn(title_from(turn.text), time.time())
+        if self.recording.keeps_turns and not self.thread.engine.announces_calls:
+            self._follows_cards = True
+            await self._cards.begin_turn()
 
-    def observe(self, card: ev.ToolCall) -> None:
+    def event_passes(self, event: ev.Event) -> Sequence[ev.Event]:
+        if isinstance(event, ev.ToolCall):
+            card = self.thread.snapshot.open_calls.get(event.id, event).changed_by(event)
+            if not self.thread.engine.announces_calls:
+                self._follow(card)
+            elif self.recording.keeps_turns and card.status and card.status.final and card.kind not in _READING:
+                # A call that was refused has no span, and its turn is on record all the same.
+                self.recording.note_action()
+        return (event,)
+
+    def _follow(self, card: ev.ToolCall) -> None:
         """Take in the whole card, as it now stands, of an engine that does not wait for us."""
         if self.recording.keeps_turns:
             self._follows_cards = True
             self._cards.observe(card)
         paths = edited_paths(card)
-        if paths and not (card.status and card.status.final):
-            self._session.beside(partial(self._edits.warn_of_unsaved, paths))
+        if paths and self._editor() and not (card.status and card.status.final):
+            self.thread.actor.beside(partial(self._edits.warn_of_unsaved, paths))
 
-    def asking(self, card_id: str) -> None:
-        self._cards.asking(card_id)
+    def asking(self, card_id: str | None) -> None:
+        """Take note that a call waits for the user."""
+        self._cards.asking(card_id or "")
 
-    async def answered(self, card_id: str) -> None:
-        await self._cards.answered(card_id)
+    async def answered(self, card_id: str | None) -> None:
+        await self._cards.answered(card_id or "")
 
-    async def last_look(self) -> None:
+    async def turn_ends(self, outcome: ev.Outcome) -> None:
         """Record a turn before it is answered, so that what the user does next is no part of it."""
         if self._follows_cards:
             self._end_cards(everything=False)
             with trio.move_on_after(LAST_LOOK_SECONDS):
                 await self._cards.drained()
 
+    def turn_ended(self) -> None:
+        self._end_turn(everything=not isinstance(self.thread.state, Idle | Working))
+
+    def changed(self, before: State) -> None:
+        if isinstance(before, Idle) and not isinstance(self.thread.state, Idle | Working):
+            self._end_turn(everything=True)
+
     def _end_cards(self, *, everything: bool) -> None:
         self._cards.end_turn(everything=everything, hooks=self._follows_cards)
         self._follows_cards = False
 
-    def end_turn(self, *, everything: bool = False) -> None:
+    def _end_turn(self, *, everything: bool) -> None:
         """With `everything`, the engine has gone, and so has its work in the background."""
         self._end_cards(everything=everything)
         self._edits.end_turn(everything=everything)
         self._order.end_all()
         while everything and self._commands:
             self.recording.end_soon(self._commands.popitem()[1])
-        jobs = self._subscribers.snapshot.jobs
+        jobs = self.thread.snapshot.jobs
         running = {job.id for job in jobs.jobs} if jobs else set()
         self.recording.end_turn(leaves_jobs=bool(running - self._known_jobs))
         if not running:
             self.recording.jobs_have_ended()
         self._known_jobs = running
-        self._save_seen()
+        self._seen.save()
 
-    async def settled(self) -> None:
+    async def recorded(self) -> None:
+        """Wait until the journal has all that the thread has done so far."""
         await self._cards.drained()
         await self.recording.settled()
 
-    def _note_sight(self) -> None:
-        """The first is stored at once, since a turn that is killed stores nothing of what it has seen."""
-        self._seen.note_sight(self.first_prompt or time.time())
-        if not self._seen.is_stored:
-            self._save_seen()
-
-    def _save_seen(self) -> None:
-        data = self._seen.unsaved()
-        try:
-            if data is not None:
-                write_private(self._seen.file, data)
-        except OSError as error:
-            log.warning("Could not store which files the thread has read: %s", error)
-
     async def close(self) -> None:
-        self._save_seen()
+        self._seen.save()
         await self.recording.close()

@@ -1,6 +1,6 @@
 """/diff, /undo and /redo."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -9,19 +9,19 @@ from urllib.parse import urlsplit
 import attrs
 import trio
 
+from acptree.actors.session.features.feature import Feature
 from acptree.actors.session.features.files.thread_files import ThreadFiles
 from acptree.actors.session.features.undo import notes
 from acptree.actors.session.features.undo import words as undo_words
 from acptree.actors.session.features.undo.chosen_turns import Chosen, last_turns
 from acptree.actors.session.features.undo.diff_cards import diff_cards, net_changes
 from acptree.actors.session.features.undo.words import Words, joined
-from acptree.actors.session.questions import NO, YES, Questions
-from acptree.actors.session.remark import Remark
-from acptree.actors.session.subscribers import Subscribers
-from acptree.project import rejections
+from acptree.actors.session.questions import NO, YES
+from acptree.actors.session.thread import Thread
+from acptree.project import records, rejections
 from acptree.project.paths import true_name, true_path
 from acptree.project.plan import Plan, Reason
-from acptree.project.records import Change, Undo
+from acptree.project.records import Change
 from acptree.project.spans import Locked
 from acptree.project.undo import NothingChanged, Undoer
 from acptree.protocol import events as ev
@@ -29,7 +29,9 @@ from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.questions import Field, FieldKind, Form, PermissionOption, Verdict
 from acptree.protocol.text import is_path
+from acptree.runtimes.interface.commands import OwnCommand
 from acptree.runtimes.interface.files import Conversation
+from acptree.runtimes.interface.turn import Turn
 
 T = TypeVar("T")
 
@@ -49,17 +51,40 @@ EDITS = PermissionOption("edits", "Only the agent's edits", Verdict.ALLOW_ALWAYS
 CHOOSE = PermissionOption("choose", "Choose files…", Verdict.ALLOW_ALWAYS)
 
 
-@attrs.frozen
-class UndoCommands:
-    files: ThreadFiles
-    conversation: Conversation | None
-    cwd: str
-    subscribers: Subscribers
-    questions: Questions
+DIFF = ev.Command("diff", "Show what the last turns changed", "number of turns, or a file")
+UNDO = ev.Command("undo", "Take back the last turns, or the changes to one file", "number of turns, or a file")
+REDO = ev.Command("redo", "Take back the last undo")
+
+
+class Undo(Feature):
+    def __init__(self, thread: Thread, files: ThreadFiles) -> None:
+        super().__init__(thread)
+        self.files = files
+        self._writing = trio.Lock()
+
+    @property
+    def commands(self) -> Sequence[OwnCommand]:
+        actions = {DIFF: self.diff, UNDO: self.undo, REDO: self.redo} if self.thread.config.checkpoints else {}
+        return [
+            OwnCommand(each, partial(self._run, each, action), takes_mentions=True) for each, action in actions.items()
+        ]
+
+    async def _run(self, command: ev.Command, action: Callable[[str], Awaitable[str]], turn: Turn) -> str:
+        if command is not DIFF and self.thread.snapshot.tool_running:
+            raise Failure(
+                "busy", f"Work is still running in this thread, so /{command.name} changed nothing. Stop it first."
+            )
+        self.files.turn_ended()  # Work that no turn began may be on record.
+        await self.files.recorded()
+        return await action(turn.argument)
+
+    @property
+    def conversation(self) -> Conversation | None:
+        return self.thread.engine.conversation
 
     @property
     def _words(self) -> Words:
-        return Words(true_path(self.cwd))
+        return Words(true_path(self.thread.engine.workspace.cwd))
 
     async def _use(self, work: Callable[[Undoer], T], *, abandon: bool = True) -> T:
         return await self.files.access.use(lambda journal: work(Undoer(journal)), abandon=abandon)
@@ -73,7 +98,7 @@ class UndoCommands:
             return joined("No turn has changed a file yet.", *words.remarks(chosen, ()))
         shown = await self._use(lambda undoer: diff_cards(undoer, chosen.work.changes, words.name))
         for card in shown.cards:
-            self.subscribers.emit(card)
+            self.thread.subscribers.emit(card)
         paths = list(net_changes(chosen.work.changes))
         lines = (words.name(path) + (f" ({shown.unshown[path]})" if path in shown.unshown else "") for path in paths)
         subject = "That turn" if chosen.path else words.subject(chosen).capitalize()
@@ -125,10 +150,10 @@ class UndoCommands:
         is_awaited = True
 
         async def run() -> str:
-            async with self.files.undoing:
+            async with self._writing:
                 answer = await work()
             if not is_awaited:
-                self.subscribers.emit(ev.warning(f"The command could no longer be stopped.\n{answer}"))
+                self.thread.subscribers.emit(ev.warning(f"The command could no longer be stopped.\n{answer}"))
             return answer
 
         try:
@@ -141,7 +166,7 @@ class UndoCommands:
         forgotten = await self._use(partial(notes.told_since, moment=chosen.first.time)) if chosen.first else ""
         place = await self.conversation.place() if self.conversation and chosen.first else None
         turns = [] if chosen.path else [turn.id for turn in chosen.work.turns]
-        undo = Undo(turns, [change.id for change in plan.settled], place, untold)
+        undo = records.Undo(turns, [change.id for change in plan.settled], place, untold)
         note = joined(forgotten, untold, self._words.note(chosen, chosen.work, plan))
         facts = {notes.UNTOLD: note, PLACE: chosen.first and chosen.first.id}
         return await self._write(plan, lambda undoer: undoer.undo(plan, undo, facts))
@@ -205,7 +230,7 @@ class UndoCommands:
 
     def _choose_path(self, argument: str, undoer: Undoer) -> Chosen | None:
         """People quote a path, or begin it with @, or mention the file in their editor."""
-        machine = self.files.access.machine._replace(folder=self.cwd)
+        machine = self.files.access.machine._replace(folder=self.thread.engine.workspace.cwd)
         bare = argument.strip("`'\"").removeprefix("@")
         if argument.startswith("file://"):
             from urllib.request import url2pathname
@@ -230,10 +255,10 @@ class UndoCommands:
         causes = {each.cause for each in changes if each.path in plan.paths}
         options = [ALL, NO, EDITS] if len(causes) > 1 else [YES, NO]
         steps = undo_words.shown_steps(plan)
-        controller = self.subscribers.controller
+        controller = self.thread.subscribers.controller
         if controller and controller.has_forms and 1 < len(steps) <= MOST_CHOICES:
             options.append(CHOOSE)
-        answer = await self.questions.choose(text, tuple(options))
+        answer = await self.thread.questions.choose(text, tuple(options))
         if answer == EDITS.id:
             return chosen.work.edits, set()
         if answer != CHOOSE.id:
@@ -241,7 +266,7 @@ class UndoCommands:
         by_value = {self._words.line(step): step.path for step in steps}
         choices = tuple(ev.Choice(value, value) for value in sorted(by_value))
         field = Field("files", "Files to take back", FieldKind.MANY, choices, default=sorted(by_value))
-        filled = await self.questions.ask(Form("Untick the files that should stay as they are.", (field,)))
+        filled = await self.thread.questions.ask(Form("Untick the files that should stay as they are.", (field,)))
         if filled is None:
             return None
         return changes, {step.path for step in steps} - {by_value[value] for value in filled["files"]}
@@ -273,31 +298,39 @@ class UndoCommands:
             try:
                 await self.conversation.go_to(place)
             except Failure as failure:
-                self.subscribers.emit(ev.warning(f"The conversation stays as it is.\n{failure.message}"))
+                self.thread.subscribers.emit(ev.warning(f"The conversation stays as it is.\n{failure.message}"))
                 told = "[The user has undone or redone changes to files. Read files again before you rely on them.]"
                 await self._use(lambda undoer: undoer.set_fact(notes.UNTOLD, told))
             await self._use(lambda undoer: undoer.set_fact(PLACE, None))
 
-    async def before_prompt(
-        self, beside: Callable[[Callable[[], Awaitable[None]], type[Exception]], None]
-    ) -> list[Remark]:
-        """What the model must be told of undos, and of edits that the user has rejected."""
-        async with self.files.undoing:
+    async def before_prompt(self, turn: Turn) -> None:
+        if self.thread.config.checkpoints and self.files.access.may_have_turns:
+            with suppress(Failure):
+                await self.leave_remark()
+
+    async def leave_remark(self) -> None:
+        """Have the model told of undos, and of edits that the user has rejected."""
+        async with self._writing:
             await self.finish()
         note, (rejected, checked) = await self._use(
             lambda each: (notes.untold(each), rejections.new_rejections(each.journal))
         )
+        text = joined(note, self._words.rejections(rejected) if rejected else "")
 
         def forget(undoer: Undoer) -> None:
             notes.note_told(undoer, text)
             rejections.note_told(undoer.journal, checked)
 
-        text = joined(note, self._words.rejections(rejected) if rejected else "")
-        return [Remark(text, partial(beside, partial(self._use, forget), Failure))] if text else []
+        self.thread.remarks.put("undo", text, partial(self.thread.actor.beside, partial(self._use, forget), Failure))
 
     async def changed_since(self, moment: float) -> list[str]:
+        """The files that the turns since then have changed. Raises a Failure if the journal cannot be read."""
+
         def paths(undoer: Undoer) -> Iterable[str]:
             turns = [turn for turn in undoer.turns() if turn.undo is None and turn.ended >= moment]
             return net_changes([each for each in undoer.work_of(turns).changes if not each.is_of_folder])
 
+        if not (self.thread.config.checkpoints and self.files.access.is_open):
+            return []
+        await self.files.recorded()
         return list(await self._use(paths))

@@ -1,0 +1,89 @@
+"""A session's one table of slash commands, and the menu that shows it."""
+
+import enum
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from acptree.actors.session.features.features import Features
+from acptree.actors.session.thread import Thread
+from acptree.protocol import events as ev
+from acptree.runtimes.interface.commands import OwnCommand
+from acptree.runtimes.interface.turn import Turn
+
+RESTART = ev.Command("restart", "Start the agent again on this thread, keeping its history")
+
+
+class Source(enum.IntEnum):
+    """Of two commands with one name, the one from the earlier source runs."""
+
+    SESSION = enum.auto()  # /restart and the pickers, which the user needs whatever the engine does
+    FOR_ENGINE = enum.auto()  # what we run in the engine's place
+    ENGINE = enum.auto()  # what the engine offers, the user's own commands among them
+    FEATURE = enum.auto()
+    UNLISTED = enum.auto()
+
+
+class Row(NamedTuple):
+    command: ev.Command
+    source: Source
+    own: OwnCommand | None = None  # None for one that is sent to the engine as a prompt
+
+
+class Commands:
+    def __init__(self, thread: Thread, features: Features) -> None:
+        self._thread = thread
+        self._features = features
+        self._offered: list[Row] = []
+
+    def offer(self, menu: ev.Commands) -> None:
+        """Take note of the commands that the engine offers. Nobody could type a name with a space in it."""
+        self._offered = [Row(each, Source.ENGINE) for each in menu.commands if each.name.split() == [each.name]]
+        self.show_menu()
+
+    def show_menu(self) -> None:
+        listed = (row.command for row in self._table().values() if row.source is not Source.UNLISTED)
+        self._thread.subscribers.emit(ev.Commands(tuple(listed)))
+
+    def find(self, turn: Turn) -> Row | None:
+        """Return the row of the command that a prompt is, if we run that ourselves."""
+        row = self._table().get(turn.command_with_mentions[0]) if turn.command_with_mentions else None
+        if row and row.own and (turn.command or row.own.takes_mentions):
+            return row
+        return None
+
+    async def run(self, own: OwnCommand, turn: Turn) -> bool:
+        """Run a command and show its answer. Returns False if the prompt is to go to the engine all the same."""
+        if not own.may_refuse:
+            turn.accept(None)
+        answer = await own.run(turn)
+        if answer is None:
+            return False
+        turn.accept(None)
+        for notice in turn.left_behind():
+            self._thread.subscribers.emit(notice)
+        self._thread.subscribers.emit(ev.reply(answer) if isinstance(answer, str) else ev.reply(*answer))
+        return True
+
+    def _table(self) -> dict[str, Row]:
+        """By name, the command that runs, in the order of the menu."""
+        table: dict[str, Row] = {}
+        for row in self._rows():
+            rival = table.get(row.command.name)
+            if rival is None or row.source < rival.source:
+                table.pop(row.command.name, None)
+                table[row.command.name] = row
+        return table
+
+    def _rows(self) -> Iterator[Row]:
+        yield from self._offered
+        for own in self._thread.engine.own_commands:
+            yield Row(own.command, Source.FOR_ENGINE if own.listed else Source.UNLISTED, own)
+        for feature in self._features.all:
+            for own in feature.commands:
+                yield Row(own.command, Source.FEATURE, own)
+        for own in (OwnCommand(RESTART, self._restarted), *self._features.settings.pickers):
+            yield Row(own.command, Source.SESSION, own)
+
+    async def _restarted(self, turn: Turn) -> str:
+        """Answer /restart, which the machine has carried out before this turn."""
+        return f"{self._thread.runtime.features.title} was started again."

@@ -1,0 +1,1 @@
+"""Which tool calls run, are put to the user, or are refused."""

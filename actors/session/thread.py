@@ -1,0 +1,98 @@
+"""What the parts of a session share. It holds none of them, and they report through its `send`."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+
+from acptree.actors.session import inputs as on
+from acptree.actors.session.config import SessionContext
+from acptree.actors.session.in_order import InOrder
+from acptree.actors.session.machine import Machine
+from acptree.actors.session.messages import Message
+from acptree.actors.session.questions import Questions
+from acptree.actors.session.remarks import Remarks
+from acptree.actors.session.states import Asleep, Down, State, Timeouts, Working
+from acptree.actors.session.subscribers import Subscribers
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.interface.delegation import Delegation
+from acptree.runtimes.interface.engine import Engine
+from acptree.state.thread_state import ThreadState
+from acptree.supervision.actor import Actor
+from acptree.supervision.watched import Watched
+
+
+class Thread:
+    """One open thread. `id` is None until the engine has named a new one."""
+
+    engine: Engine  # from `is_claimed` on
+    engine_actor: Actor  # likewise
+
+    def __init__(
+        self, actor: Actor, context: SessionContext, thread_id: str | None, send: Callable[[on.Input], None]
+    ) -> None:
+        self.actor = actor
+        self.context = context
+        self.config = context.config
+        self.runtime = context.runtime
+        self.id = thread_id
+        self.send = send
+        self.is_reopened = thread_id is not None
+        self.is_claimed = False
+        self.was_prompted = False
+        self.forked_from: ThreadState | None = None  # until its state has been copied
+        self.delegation: Delegation | None = None  # once this life of the engine has delegated
+        self.updated = time.time()
+        self.changes = Watched()  # of the machine's state and of the open questions
+        self.subscribers = Subscribers()
+        self.snapshot = self.subscribers.snapshot
+        self.questions = Questions(self.subscribers, self.config.question_limit, send)
+        self.remarks = Remarks()
+        self.requests = InOrder(actor)
+        self.mailbox: deque[Message] = deque()
+        timeouts = Timeouts(self.config.idle_timeout, self.config.silence_limit, self.runtime.policy.stop_seconds)
+        self.machine = Machine(self.runtime.features.title, timeouts, steer=self.config.steer)
+
+    @property
+    def state(self) -> State:
+        return self.machine.state
+
+    @property
+    def stored(self) -> ThreadState:
+        """What the state folder keeps about the thread, once its engine has said which one it is."""
+        return ThreadState(self.runtime.name, self.id or self.engine.thread_id or "")
+
+    @property
+    def busy(self) -> bool:
+        """Whether a turn is under way, or a prompt waits for one."""
+        return isinstance(self.state, Working) or bool(self.machine.waiting)
+
+    @property
+    def in_use(self) -> bool:
+        """Whether something is open that no turn accounts for."""
+        return bool(self.snapshot.open_calls or self.snapshot.subagents or self.requests.busy or self.questions)
+
+    @property
+    def is_stopping(self) -> bool:
+        return self.machine.verdict is not None
+
+    @property
+    def activity(self) -> str:
+        """What the thread is doing, as `acptree threads` words it."""
+        if self.questions:
+            return "waiting"
+        if self.busy:
+            return "working"
+        return self.state.word if isinstance(self.state, Asleep | Down) else "idle"
+
+    def summary(self) -> Json:
+        return {
+            "id": self.id,
+            "state": self.activity,
+            "title": self.snapshot.title and self.snapshot.title.title,
+            "engine": self.runtime.features.title if self.runtime.lobby else self.runtime.name,
+            "project": self.engine.workspace.cwd if self.is_claimed else None,
+            "cost": self.snapshot.usage and self.snapshot.usage.cost,
+            "updated": self.updated,
+            "durable": self.config.durable,
+            "editors": len(self.subscribers),
+        }
