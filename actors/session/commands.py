@@ -1,7 +1,7 @@
 """A session's one table of slash commands, and the menu that shows it."""
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from acptree.actors.session.features.features import Features
@@ -41,15 +41,16 @@ class Commands:
         self.show_menu()
 
     def show_menu(self) -> None:
-        listed = (row.command for row in self._table().values() if row.source is not Source.UNLISTED)
+        listed = (row.command for row in _winners(self._rows()).values() if row.source is not Source.UNLISTED)
         self._thread.subscribers.emit(ev.Commands(tuple(listed)))
 
     def find(self, turn: Turn) -> Row | None:
         """Return the row of the command that a prompt is, if we run that ourselves."""
-        row = self._table().get(turn.command_with_mentions[0]) if turn.command_with_mentions else None
-        if row and row.own and (turn.command or row.own.takes_mentions):
-            return row
-        return None
+        if turn.command_with_mentions is None:
+            return None
+        fitting = (row for row in self._rows() if turn.command or row.own is None or row.own.takes_mentions)
+        row = _winners(fitting).get(turn.command_with_mentions[0])
+        return row if row and row.own else None
 
     async def run(self, own: OwnCommand, turn: Turn) -> bool:
         """Run a command and show its answer. Returns False if the prompt is to go to the engine all the same."""
@@ -64,16 +65,6 @@ class Commands:
         self._thread.subscribers.emit(ev.reply(answer) if isinstance(answer, str) else ev.reply(*answer))
         return True
 
-    def _table(self) -> dict[str, Row]:
-        """By name, the command that runs, in the order of the menu."""
-        table: dict[str, Row] = {}
-        for row in self._rows():
-            rival = table.get(row.command.name)
-            if rival is None or row.source < rival.source:
-                table.pop(row.command.name, None)
-                table[row.command.name] = row
-        return table
-
     def _rows(self) -> Iterator[Row]:
         yield from self._offered
         for own in self._thread.engine.own_commands:
@@ -87,3 +78,14 @@ class Commands:
     async def _restarted(self, turn: Turn) -> str:
         """Answer /restart, which the machine has carried out before this turn."""
         return f"{self._thread.runtime.features.title} was started again."
+
+
+def _winners(rows: Iterable[Row]) -> dict[str, Row]:
+    """Return the row that runs for each name, in the order of the menu."""
+    table: dict[str, Row] = {}
+    for row in rows:
+        rival = table.get(row.command.name)
+        if rival is None or row.source < rival.source:
+            table.pop(row.command.name, None)
+            table[row.command.name] = row
+    return table

@@ -3,6 +3,7 @@
 import os
 import random
 import subprocess
+import time
 
 import pytest
 
@@ -47,7 +48,8 @@ def test_notes_of_the_users_in_a_file_that_the_agent_made_and_removed_come_back(
 def test_a_folder_that_was_moved_in_stays_whole(open_thread, project, then):
     old_files(project.parent / "lib", {"a": "a\n", "core": "old\n"})
     thread = open_thread()
-    thread.turn(f"sleep 0.05; mv ../lib .; {then}")
+    time.sleep(0.05)  # A folder's birth time cannot be set back, and must not fall in the turn.
+    thread.turn(f"mv ../lib .; {then}")
     thread.undo()
     assert sorted(texts(project / "lib")) == ["a", "core"]
 

@@ -10,6 +10,7 @@ import pytest
 
 from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.state.files import write_private
+from acptree.state.thread_state import ThreadState
 
 
 @pytest.fixture
@@ -38,6 +39,6 @@ def test_a_durable_file_reaches_the_drive_with_its_name(flushes, tmp_path):
     assert flushes == ["full file", "plain folder"]
 
 
-def test_a_receipt_reaches_the_drive_before_its_prompt_is_sent(flushes):
-    IdempotencyKeys("pi", lambda: "thread").sending("key")
+async def test_a_receipt_reaches_the_drive_before_its_prompt_is_sent(flushes):
+    await IdempotencyKeys(lambda: ThreadState("pi", "thread")).sending("key")
     assert flushes == ["full file", "plain folder"]
