@@ -53,6 +53,15 @@ def test_a_slow_checkpoint_shows_that_it_is_at_work_and_can_be_stopped(lab, endi
     assert (lab.project / "a.txt").read_text() == "a\n"
 
 
+def test_a_slow_git_does_not_outlive_an_adapter_that_is_killed(lab):
+    repository(lab.project, {"a.txt": "a\n"})
+    thread = start(lab, env=with_git(lab, "sleep 25 & echo $! > pid; wait"))
+    begin_work(lab, thread, bash("echo x > a.txt"))
+    git = lab.process_in("pid")
+    thread.editor.adapter.kill()
+    assert_gone([git])
+
+
 def test_a_damaged_journal_is_set_aside_with_a_notice(lab):
     lab.env["ACPTREE_STATE_DIR"] = str(lab.folder / "state")
     lab.write(lab.folder / "state/journal/journal.sqlite", "damaged" * 1000)
