@@ -6,6 +6,7 @@ from itertools import takewhile
 import attrs
 
 from acptree.protocol import events as ev
+from acptree.protocol.event_log import EventLog
 
 # Command output kept for an editor that arrives in the middle of a turn. The stored thread has each command's end.
 OUTPUT_KEPT = 1 << 20
@@ -23,7 +24,7 @@ class Snapshot:
         self.open_calls: dict[str, ev.ToolCall] = {}
         self.subagents: dict[str, ev.Subagent] = {}  # those that are at work
         # The turn under way, which the engine's store does not hold yet, or holds only in part.
-        self.turn: list[ev.Event] = []
+        self.turn = EventLog()
         self._turn_ids: set[str] = set()
         self._cards: dict[tuple[str | None, str], int] = {}  # by subagent and call, the place of its card in `turn`
         self._output = 0
@@ -81,8 +82,7 @@ class Snapshot:
         key = (subagent.id if subagent else None, update.id)
         place = self._cards.pop(key, None)
         if place is None or is_final:
-            place = len(self.turn)
-            self.turn.append(update)
+            place = self.turn.append(update)
         else:
             earlier = self.turn[place]
             card = earlier.event if isinstance(earlier, ev.FromSubagent) else earlier
@@ -125,8 +125,11 @@ class Snapshot:
                 yield ev.ToolCall(call.id, status)
 
     def forget_turn(self) -> None:
-        working = (ev.FromSubagent(subagent, ev.Running()) for subagent in self.subagents.values())
-        self.turn = [*self.open_calls.values(), *working]
+        self.turn = EventLog()
+        for call in self.open_calls.values():
+            self.turn.append(call)
+        for subagent in self.subagents.values():
+            self.turn.append(ev.FromSubagent(subagent, ev.Running()))
         self._cards = {}
         self._turn_ids = set()
         self._output = 0

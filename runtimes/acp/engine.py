@@ -11,6 +11,7 @@ from attrs import evolve, frozen
 from acptree.protocol import events as ev
 from acptree.protocol import forms
 from acptree.protocol.acp import parse, render
+from acptree.protocol.event_log import EventLog
 from acptree.protocol.jsonrpc.errors import (
     AUTH_REQUIRED,
     INTERNAL_ERROR,
@@ -67,7 +68,7 @@ class AcpEngine(Engine):
         self._note = config.notes.read(earlier) if config.notes and earlier else Note()
         self._parser, self._pickers = parse.Parser(frozenset(self._note.prompts)), Pickers()
         # The agent replays only when it opens a thread, and an editor can load one that is open.
-        self._history: list[ev.Event] = []
+        self._history = EventLog()
         self._ever_open = trio.Event()
         self._replaying = False
         self._turn: Turn | None = None
@@ -138,8 +139,9 @@ class AcpEngine(Engine):
 
     async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
         await self._ever_open.wait()
-        for start in range(0, len(self._history), HISTORY_BATCH):
-            yield self._history[start : start + HISTORY_BATCH]
+        events = list(self._history)
+        for start in range(0, len(events), HISTORY_BATCH):
+            yield events[start : start + HISTORY_BATCH]
 
     def release(self) -> None:
         if self._claim:

@@ -141,7 +141,15 @@ def test_two_agents_can_each_have_a_thread_of_the_same_id_open(lab):
 def test_a_version_two_resume_replaces_the_messages_and_gives_the_title_of_a_version_one_agent(lab):
     editor = lab.editor(*PUPPET, version=2)
     thread = editor.new()
-    do(thread, ["update", {"sessionUpdate": "session_info_update", "title": "Strings"}], ["think", "a"], ["think", "b"])
+    title = {"sessionUpdate": "session_info_update", "title": "Strings"}
+    # Its `_meta` keeps it from being joined to the first.
+    second = {
+        "sessionUpdate": "agent_thought_chunk",
+        "messageId": "m",
+        "content": {"type": "text", "text": "b"},
+        "_meta": META,
+    }
+    do(thread, ["update", title], ["think", "a"], ["update", second])
     history = editor.load(thread.id).history
     thoughts = [each["sessionUpdate"] for each in history if "thought" in each["sessionUpdate"]]
     assert (thoughts, history.said("agent_thought")) == (["agent_thought", "agent_thought_chunk"], ["ab"])
