@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import os
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -49,7 +50,8 @@ class Seen:
 
     def __init__(self, file: Callable[[], Path]) -> None:
         self._file = file
-        self._is_changed = False
+        self.is_changed = False  # since it was last saved
+        self._saving = threading.Lock()
 
     @cached_property
     def _stored(self) -> Json:
@@ -71,14 +73,11 @@ class Seen:
         real = os.path.realpath(path)
         self._marks.pop(real, None)
         self._marks[real] = mark
-        self._is_changed = True
+        self.is_changed = True
 
-    def note_sight(self, moment: float) -> None:
-        """Store the first sight at once, since a turn that is killed stores nothing of what it has seen."""
-        if self.first_sight is None:
-            self._stored["firstSight"] = moment
-            self._is_changed = True
-            self.save()
+    def note_first_sight(self, moment: float) -> None:
+        self._stored["firstSight"] = moment
+        self.is_changed = True
 
     def knows(self, path: str) -> bool:
         return os.path.realpath(path) in self._marks
@@ -88,15 +87,15 @@ class Seen:
         return mark is not None and self._marks.get(os.path.realpath(path), mark) != mark
 
     def save(self) -> None:
-        if not self._is_changed:
-            return
-        self._is_changed = False
-        latest = dict(list(self._marks.items())[-MOST_FILES:])
-        stored = {"version": 1, "files": latest, "firstSight": self.first_sight}
-        try:
-            write_private(self._file(), json.dumps(stored).encode())
-        except OSError as error:
-            log.warning("Could not store which files the thread has read: %s", error)
+        """Store the latest marks. It is meant for another thread, and a note made meanwhile goes with the next save."""
+        with self._saving:
+            self.is_changed = False
+            latest = dict(list(self._marks.copy().items())[-MOST_FILES:])
+            stored = {"version": 1, "files": latest, "firstSight": self.first_sight}
+            try:
+                write_private(self._file(), json.dumps(stored).encode())
+            except OSError as error:
+                log.warning("Could not store which files the thread has read: %s", error)
 
 
 def is_changed_by_others(journal: Journal | None, path: str, since: float) -> bool:

@@ -31,6 +31,7 @@ from acptree.supervision.blocking import off_loop
 
 # A turn's answer waits this long for the last look at an engine that does not wait for us.
 LAST_LOOK_SECONDS = 2
+SAVE_SECONDS = 0.5
 MOST_BUFFERS = 1000  # Each costs a request, and Zed opens every file that it is asked for.
 
 
@@ -83,7 +84,7 @@ class ThreadFiles(Feature):
             paths = self._edits.changed.union(named)
             self._commands[call] = self.recording.new_call(Cause.COMMAND, f"{coded(title)} ran", paths, whole_tree=True)
             await self.recording.begin(self._commands[call])
-        self._note_sight()
+        await self._note_sight()
 
     @asynccontextmanager
     async def command(self, title: str) -> AsyncIterator[None]:
@@ -103,7 +104,7 @@ class ThreadFiles(Feature):
             await self.recording.begin(self._commands[call])
 
     async def begin_edit(self, call: str, paths: Sequence[str], *, whole: bool, routed: bool) -> None:
-        self._note_sight()
+        await self._note_sight()
         await self._order.begin(call, is_edit=True)
         await self._edits.begin(call, paths, whole=whole, routed=routed)
 
@@ -116,7 +117,7 @@ class ThreadFiles(Feature):
             self._order.end(call)
 
     async def saw(self, paths: Sequence[str], shown: Excerpt) -> None:
-        self._note_sight()
+        await self._note_sight()
         await self._edits.saw(paths, shown)
 
     async def unsaved(self, path: str) -> str | None:
@@ -137,28 +138,34 @@ class ThreadFiles(Feature):
         return found, len(paths) <= MOST_BUFFERS or not self._editor()
 
     async def read(self, call: str, path: str, shown: Excerpt | None) -> str | None:
-        self._note_sight()
+        await self._note_sight()
         if shown is None:
             await self._order.begin(call, is_edit=True)
         return await self._edits.read(call, path, shown)
 
     async def write(self, call: str, path: str, text: str, *, edited: bool = False) -> Written | None:
-        self._note_sight()
+        await self._note_sight()
         await self._order.begin(call, is_edit=True)
         written = await self._edits.write(call, path, text, edited=edited)
         if written:
             self._order.end(call)
         return written
 
-    def _note_sight(self) -> None:
-        self._seen.note_sight(self._first_prompt or time.time())
+    async def _note_sight(self) -> None:
+        """Store the first sight at once, since a turn that is killed stores nothing of what it has seen."""
+        if self._seen.first_sight is None:
+            self._seen.note_first_sight(self._first_prompt or time.time())
+            await self._save_seen()
+
+    async def _save_seen(self) -> None:
+        await off_loop(self._seen.save, abandon=True)
 
     # What the session reports
 
     async def before_prompt(self, turn: Turn) -> None:
         self._first_prompt = self._first_prompt or time.time()
         if not all(isinstance(block, str) for block in turn.content):
-            self._note_sight()  # It may have files attached.
+            await self._note_sight()  # It may have files attached.
         self.recording.begin_turn(title_from(turn.text), time.time())
         if self.recording.keeps_turns and not self.thread.engine.announces_calls:
             self._follows_cards = True
@@ -221,7 +228,8 @@ class ThreadFiles(Feature):
         if not running:
             self.recording.jobs_have_ended()
         self._known_jobs = running
-        self._seen.save()
+        if self._seen.is_changed:
+            self.thread.actor.beside(self._save_seen)
 
     async def recorded(self) -> None:
         """Wait until the journal has all that the thread has done so far."""
@@ -229,5 +237,7 @@ class ThreadFiles(Feature):
         await self.recording.settled()
 
     async def close(self) -> None:
-        self._seen.save()
+        if self._seen.is_changed:
+            with trio.move_on_after(SAVE_SECONDS, shield=True):
+                await self._save_seen()
         await self.recording.close()
