@@ -1,5 +1,6 @@
 """Work that blocks, such as reading files of any size, kept off the event loop."""
 
+import errno
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -36,7 +37,12 @@ async def off_loop(work: Callable[[*Arguments], T], *arguments: *Arguments, aban
 
     # Abandoned work gives its place up, so a disk that hangs for one thread holds up no other.
     async with trio.to_thread.current_default_thread_limiter():
-        trio.lowlevel.start_thread_soon(partial(work, *arguments), deliver)
+        try:
+            trio.lowlevel.start_thread_soon(partial(work, *arguments), deliver)
+        except RuntimeError:
+            raise OSError(
+                errno.EAGAIN, "The system's limit on memory or processes leaves no room for a worker"
+            ) from None
         try:
             await done.wait()
         except trio.Cancelled:

@@ -1,4 +1,5 @@
 import pkgutil
+import signal
 
 import pytest
 from hypothesis import settings
@@ -10,6 +11,11 @@ from tests.support.rigs import RIGS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# Children inherit a signal that is ignored, as under `nohup` or `&`, and not one that is handled.
+for _number in signal.Signals:
+    if _number.name in ("SIGHUP", "SIGINT", "SIGQUIT") and signal.getsignal(_number) == signal.SIG_IGN:
+        signal.signal(_number, lambda *_: None)
 
 
 @pytest.fixture

@@ -15,10 +15,12 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the campaign is
 @pytest.mark.full
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("blindfold", [False, True], ids=["sighted", "blindfolded"])
-def test_a_sitting_does_no_harm(blindfold, monkeypatch):
-    monkeypatch.setitem(kills.SHARES, "wake", 0)  # One sitting is too short for every phase and a delegate's task too.
-    total = sum((harm for _, harm in kills.sit("acptree", "tests", kills.SITTING, blindfold=blindfold)), Counter())
+def test_a_sitting_does_no_harm(blindfold):
+    # With this seed it takes 40 rounds to reach every phase, and the end of a delegate's task.
+    results = list(kills.sit("acptree", "tests", 40, blindfold=blindfold))
+    total = sum((harm for _, harm in results), Counter())
     assert [each for each in kills.HARMS if total[each]] == []
+    assert {rows[0] for rows, _ in results} == {*kills.SHARES, "end"}
     assert all(total[each] for each in ("rounds", "-shell", "-mcp", "-help"))
 
 

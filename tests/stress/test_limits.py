@@ -79,9 +79,14 @@ def test_simulated_threads_are_refused_at_256():
 
 @pytest.mark.full
 def test_open_threads_are_refused_at_256(editor):
-    capped(editor, seconds=8, megabytes=80)
+    adapter = psutil.Process(editor.adapter.pid)
+    before = adapter.memory_info().rss
+    # The system's cap also counts the room that is reserved, and never used, for the stacks of Trio's 40 workers.
+    stacks = 40 * max(resource.getrlimit(resource.RLIMIT_STACK)[0] >> 20, 2)
+    capped(editor, seconds=8, megabytes=80 + stacks)
     threads = [call.result() for _ in range(16) for call in [editor.open("session/new") for _ in range(16)]]
     assert "256 threads" in editor.open("session/new").refusal().message
+    assert adapter.memory_info().rss - before < 80 << 20
     editor.request("session/close", sessionId=threads[0]["sessionId"]).result()
     assert editor.new().say("1 0").text == "word "
 

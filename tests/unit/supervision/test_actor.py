@@ -162,3 +162,19 @@ async def test_a_timer_counts_from_its_last_renewal_and_not_while_held(autojump_
         await trio.sleep(100)
     await trio.sleep(1000)
     assert alarms == [114]
+
+
+async def test_a_task_that_will_not_stop_does_not_keep_the_children_alive(autojump_clock):
+    stopped = []
+
+    async def parent(actor):
+        actor.start(ChildSpec("worker", "child", worker(stopped), TEMPORARY))
+        actor.beside(lambda: worker(stopped, 25)(actor))
+        await worker(stopped, 25)(actor)
+
+    async with supervising("root", "root") as root:
+        middle = root.start(ChildSpec("parent", "parent", parent, TEMPORARY))
+        await trio.sleep(1)
+        middle.cancel("enough")
+        await trio.sleep(2)
+        assert stopped == ["child"]
