@@ -51,7 +51,8 @@ async def run_suite(
         benches = {version: CheckContext(lab, version) for version in sorted({version for _, version in plan})}
         obstacles = await _greet(lab, benches)
         for check, version in plan:
-            if obstacle := obstacles.get(version):
+            obstacle = obstacles.get(version)
+            if obstacle:
                 reason = f"the agent does not speak ACP v{version}" if lab.versions else "the agent did not start"
                 judged = check.id == "initialize.answers" and not lab.versions
                 record(check, version, obstacle if judged else Skipped(reason))
@@ -132,7 +133,8 @@ async def _judge_together(together: list[Check], context: CheckContext, record: 
             record(check, context.version, ending)
 
     async def second_try(check: Check) -> None:
-        ending, doubt = await _judge(check, context), doubts.get(check.id)
+        ending = await _judge(check, context)
+        doubt = doubts.get(check.id)
         if isinstance(doubt, Failed) and doubt.owner in (None, check.id) and not isinstance(ending, Exception):
             ending = f"{ONLY_ALONE} {doubt}"
         record(check, context.version, ending)
@@ -176,12 +178,16 @@ def _name(context: CheckContext) -> str:
 
 
 def _result(check: Check, version: int, ending: Ending, baseline: Collection[str]) -> Result:
-    outcome, wire = Outcome.SKIP, tuple[str, ...]()
+    outcome = Outcome.SKIP
+    wire = tuple[str, ...]()
     match ending:
         case str() | None:
-            outcome, detail = Outcome.PASS, ending or ""
+            outcome = Outcome.PASS
+            detail = ending or ""
         case Failed() if ending.owner in (None, check.id):
-            outcome, detail, wire = Outcome.FAIL, str(ending), excerpt(ending.lines)
+            outcome = Outcome.FAIL
+            detail = str(ending)
+            wire = excerpt(ending.lines)
         case Failed():
             detail = f"a step that {ending.owner} covers went wrong first: {ending}"
         case Skipped():

@@ -168,5 +168,6 @@ def _all_entries(folder: str) -> Iterator[tuple[str, os.stat_result]]:
 def _some_entries(folder: str, names: set[str]) -> Iterator[tuple[str, os.stat_result]]:
     if true_path(folder) == folder:
         for name in names:
-            if status := versions.status_in(folder, name):
+            status = versions.status_in(folder, name)
+            if status:
                 yield name, status

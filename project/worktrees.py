@@ -29,11 +29,14 @@ class Worktree:
     """Made from the project's last commit, in the state folder. Raises GitFailed."""
 
     def __init__(self, project: str) -> None:
-        self._top, name = _git(project, "rev-parse", "--show-toplevel"), os.urandom(4).hex()
+        self._top = _git(project, "rev-parse", "--show-toplevel")
+        name = os.urandom(4).hex()
         self._base = _git(project, "rev-parse", "--verify", "HEAD")
         self.leaves_out_changes = bool(_git(project, "--no-optional-locks", "status", "--porcelain"))
-        make_private_folder(home := state_folder() / "worktrees")
-        self.path, self.branch = os.path.realpath(home / f"{os.path.basename(self._top)}-{name}"), f"acptree/{name}"
+        home = state_folder() / "worktrees"
+        make_private_folder(home)
+        self.path = os.path.realpath(home / f"{os.path.basename(self._top)}-{name}")
+        self.branch = f"acptree/{name}"
         self.cwd = os.path.normpath(os.path.join(self.path, _git(project, "rev-parse", "--show-prefix")))
         _git(self._top, "worktree", "add", "--quiet", "-b", self.branch, self.path, self._base)
         os.makedirs(self.cwd, exist_ok=True)

@@ -35,7 +35,10 @@ def lines_of(text: str) -> list[str]:
 def read_patch(patch: str) -> dict[str, list[Hunk]]:
     """The hunks of a unified diff, by the file name on their `+++` line."""
     files: dict[str, list[Hunk]] = {}
-    name, hunk, old_size, new_size = "", Hunk(0), 0, 0
+    name = ""
+    hunk = Hunk(0)
+    old_size = 0
+    new_size = 0
     sides: list[list[str]] = []
     for line in lines_of(patch if patch.endswith("\n") else patch + "\n"):
         if line.startswith("\\"):
@@ -48,7 +51,8 @@ def read_patch(patch: str) -> dict[str, list[Hunk]]:
         elif line.startswith("+++ "):
             name = line[4:].rstrip("\n").split("\t")[0]
         elif header := _HUNK.match(line):
-            old_size, new_size = int(header[2] or 1), int(header[4] or 1)
+            old_size = int(header[2] or 1)
+            new_size = int(header[4] or 1)
             hunk = Hunk(int(header[1]) - bool(old_size))
             files.setdefault(name, []).append(hunk)
     return files
@@ -102,18 +106,22 @@ class _Change(NamedTuple):
 
 
 def _hunks(diff: Diff) -> Iterator[str]:
-    old, new = lines_of(diff.old or ""), lines_of(diff.new)
+    old = lines_of(diff.old or "")
+    new = lines_of(diff.new)
     groups: list[list[_Change]] = []
     for change in _changes(old, new):
         if not groups or change.old.start - groups[-1][-1].old.stop > 2 * CONTEXT:
             groups.append([])
         groups[-1].append(change)
     for group in groups:
-        first, last = group[0], group[-1]
-        before, after = min(CONTEXT, first.old.start), min(CONTEXT, len(old) - last.old.stop)
+        first = group[0]
+        last = group[-1]
+        before = min(CONTEXT, first.old.start)
+        after = min(CONTEXT, len(old) - last.old.stop)
         spans = [range(start.start - before, end.stop + after) for start, end in zip(first, last, strict=True)]
         yield "@@ -{} +{} @@\n".format(*(f"{span.start + diff.line - (not span)},{len(span)}" for span in spans))
-        marked, done = [], spans[0].start
+        marked = []
+        done = spans[0].start
         for removed, added in group:
             marked += [" " + line for line in old[done : removed.start]]
             marked += ["-" + old[at] for at in removed] + ["+" + new[at] for at in added]
@@ -132,17 +140,22 @@ def _changes(old: list[str], new: list[str]) -> Iterator[_Change]:
         if old_at < old_done or new_at < new_done:
             continue
         while old_at > old_done and new_at > new_done and old[old_at - 1] == new[new_at - 1]:
-            old_at, new_at = old_at - 1, new_at - 1
+            old_at = old_at - 1
+            new_at = new_at - 1
         if (old_at, new_at) != (old_done, new_done):
             yield _Change(range(old_done, old_at), range(new_done, new_at))
         while old_at < len(old) and new_at < len(new) and old[old_at] == new[new_at]:
-            old_at, new_at = old_at + 1, new_at + 1
-        old_done, new_done = old_at, new_at
+            old_at = old_at + 1
+            new_at = new_at + 1
+        old_done = old_at
+        new_done = new_at
 
 
 def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
     """The places of the lines that occur once on each side, as many of them as keep their order."""
-    in_old, in_new, place = Counter(old), Counter(new), dict(zip(new, range(len(new)), strict=True))
+    in_old = Counter(old)
+    in_new = Counter(new)
+    place = dict(zip(new, range(len(new)), strict=True))
     unique = [(at, place[line]) for at, line in enumerate(old) if in_old[line] == 1 == in_new.get(line)]
     if unique == sorted(unique, key=itemgetter(1)):
         return unique  # as it is unless lines have moved
@@ -152,7 +165,8 @@ def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
         length = bisect_left(ends, new_at)
         ends[length : length + 1] = [new_at]
         chains[length + 1 : length + 2] = [(old_at, new_at, chains[length])]
-    found, chain = [], chains[-1]
+    found = []
+    chain = chains[-1]
     while chain:
         found.append(chain[:2])
         chain = chain[2]

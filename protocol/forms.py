@@ -40,7 +40,8 @@ def _fields(schema: Json) -> Iterator[Field]:
         kinds = [each for each in spec.get("anyOf", ()) if each.get("type") not in (None, "null")]
         spec = {**kinds[0], **spec} if kinds else spec
         choices = tuple(_choices(spec.get("items", spec)))
-        kind, required = FieldKind(spec.get("type", "string")), name in schema.get("required", ())
+        kind = FieldKind(spec.get("type", "string"))
+        required = name in schema.get("required", ())
         yield Field(
             name, spec.get("title") or name, kind, choices, spec.get("description"), spec.get("default"), required
         )

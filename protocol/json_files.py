@@ -9,7 +9,8 @@ def read_object(path: str) -> dict[str, object]:
     """Another program's JSON file, or nothing if it cannot be read: that program is the one to complain."""
     try:
         with open(path, "rb") as file:
-            if isinstance(value := json.load(file), dict):
+            value = json.load(file)
+            if isinstance(value, dict):
                 return value
     except (OSError, ValueError, RecursionError) as error:
         if is_shortage(error):

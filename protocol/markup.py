@@ -35,7 +35,8 @@ class _Reader(HTMLParser):
 
     def _begin(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         facts = ", ".join(f"{_spoken(name)}: {value}" for name, value in attrs if value)
-        label, facts = _spoken(tag).capitalize(), facts and f" ({facts})"
+        label = _spoken(tag).capitalize()
+        facts = facts and f" ({facts})"
         self.pieces.append(f"\n- {label}{facts}: " if self._depth else f"\n\n**{label}**{facts}\n\n")
 
     def handle_endtag(self, tag: str) -> None:

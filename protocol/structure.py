@@ -99,7 +99,8 @@ def _lenient_class(converter: "Converter", cls: Any) -> Any:
     fields = [(_json_name(field).split("."), field) for field in attrs.fields(attrs.resolve_types(cls)) if field.init]
 
     def read(value: Any, _: type) -> Any:
-        given, members = {}, _checked(value, dict, "an object")
+        given = {}
+        members = _checked(value, dict, "an object")
         for path, field in fields:
             member = members
             for name in path:
@@ -144,7 +145,8 @@ def _converter(*, forgiving: bool) -> "Converter":
         return whole_tuple(members, kind)
 
     def mapping(value: Any, kind: Any) -> Any:
-        members, each = _checked(value, dict, "an object"), get_args(kind)[1]
+        members = _checked(value, dict, "an object")
+        each = get_args(kind)[1]
         if each is Any:
             return members
         if forgiving:

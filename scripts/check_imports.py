@@ -67,7 +67,8 @@ def circles(graph: dict[str, set[str]]) -> Iterator[str]:
 def faults(root: Path) -> Iterator[str]:
     found = {}
     for path in (path for layer in (*MAY_IMPORT, "tests") for path in sorted((root / layer).rglob("*.py"))):
-        place, imported = path.relative_to(root).with_suffix("").parts, list(imports(path))
+        place = path.relative_to(root).with_suffix("").parts
+        imported = list(imports(path))
         found[".".join(("acptree", *place))] = {name for _, name in imported}
         yield from (f"{path.relative_to(root)}:{line}: {why}" for line, name in imported if (why := fault(place, name)))
     # A name is a module, or else something in one.

@@ -25,7 +25,8 @@ NOTICE_SECONDS = 0.5
 LEAVE_SECONDS = 10.0
 POLL_SECONDS = 0.02
 
-WRITING, STAYING = ".writing", ".staying"
+WRITING = ".writing"
+STAYING = ".staying"
 
 
 class Claim:
@@ -110,7 +111,8 @@ class HeldThreads:
 async def once_free(engine: str, thread_id: str, claim: Callable[[], Awaitable[T]]) -> T:
     """Run `claim`, which takes the thread's Claim, once an owner that is on its way out has gone."""
     staying, writing = (_lock_file(engine, thread_id, suffix) for suffix in (STAYING, WRITING))
-    give_up, patience = trio.current_time() + LEAVE_SECONDS, trio.current_time() + NOTICE_SECONDS
+    give_up = trio.current_time() + LEAVE_SECONDS
+    patience = trio.current_time() + NOTICE_SECONDS
     while True:
         try:
             return await claim()

@@ -37,7 +37,8 @@ class SubagentFiles:
         with suppress(OSError), self.log_of(call_id).open("rb") as file:
             for line in file:
                 with suppress(ValueError):
-                    if isinstance(record := decode(line), dict):
+                    record = decode(line)
+                    if isinstance(record, dict):
                         yield record
 
     def costs(self) -> Json:

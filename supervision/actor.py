@@ -252,8 +252,10 @@ class Actor:
         )
         if self.policy.restart is Restart.NEVER:
             self.stop_reason = self.failure
-        if (limit := self.policy.give_up) and self.ready_at is None:
-            self._failed_starts.append(now := trio.current_time())
+        limit = self.policy.give_up
+        if limit and self.ready_at is None:
+            now = trio.current_time()
+            self._failed_starts.append(now)
             self.gave_up = len(self._failed_starts) == limit.failures and now - self._failed_starts[0] <= limit.seconds
         self.touch()
         if self._spec.on_failure:

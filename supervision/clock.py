@@ -23,7 +23,8 @@ class AwakeClock(trio.abc.Clock):
         pass
 
     def current_time(self) -> float:
-        before, self._seen = self._seen, time.monotonic()
+        before = self._seen
+        self._seen = time.monotonic()
         if self._seen - before > self._nap + LATE_SECONDS:
             self._suspended += self._seen - before - self._nap
         return self._seen - self._suspended

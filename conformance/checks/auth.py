@@ -16,7 +16,8 @@ async def status(context: CheckContext) -> None:
     """auth/status, if advertised, succeeds whether or not the user is logged in, and changes nothing."""
     link = await context.shared()
     link.require("auth", "status")
-    first, second = await link.call("auth/status", {}), await link.call("auth/status", {})
+    first = await link.call("auth/status", {})
+    second = await link.call("auth/status", {})
     states = {str(dig(answer.result, "state")) for answer in (first, second)} - {"unknown"}  # it may yet be finding out
     expect(len(states) <= 1, "Asking changed the state.", first, second)
     if context.scripted and not context.lab.target.url:

@@ -70,7 +70,8 @@ async def _outlive(context: CheckContext) -> Work:
 @check("background.listed", BACKGROUND, v2=MUST)
 async def listed(context: CheckContext) -> None:
     """Once `background` is used it is on every state update. An item is announced first, and finished last."""
-    announced, finished = set(), set()
+    announced = set()
+    finished = set()
     previous: Line | None = None
     for line in (await _outlive(context)).lines:
         announced.add(_subject(line))

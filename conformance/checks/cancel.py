@@ -116,10 +116,12 @@ async def finishes_tool(context: CheckContext) -> None:
 @check("cancel.then-prompt", CANCEL, v2=MUST)
 async def then_prompt(context: CheckContext) -> None:
     """A prompt right behind a cancel is not cancelled by it, and starts only once the cancelled turn has ended."""
-    cue = context.cue(words := "The next answer.")
+    words = "The next answer."
+    cue = context.cue(words)
     async with context.thread() as thread:
         stopped = await streaming(context, thread)
-        cancel, following = thread.cancel(), thread.prompt(cue)
+        cancel = thread.cancel()
+        following = thread.prompt(cue)
         with blame("cancel.streaming"):
             (await stopped.finish()).expect_stop("cancelled", cancel)
         succeeded(await thread.link.answer(following.request))
@@ -148,7 +150,8 @@ async def at_once(context: CheckContext) -> None:
     """A cancel that follows its prompt without a pause still applies."""
     cue = context.cue([Pause(context.limits.stop_seconds * stretch()), Text("Not cancelled.")])
     async with context.any_thread() as thread:
-        turn, cancel = thread.prompt(cue), thread.cancel()
+        turn = thread.prompt(cue)
+        cancel = thread.cancel()
         await turn.finish()
     if not (context.version == 2 and turn.end.code == errors.REQUEST_CANCELLED):
         turn.expect_stop("cancelled", cancel)

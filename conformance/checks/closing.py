@@ -37,7 +37,8 @@ async def _close_at_work(context: CheckContext) -> Closing:
             await turn.finish()
         await context.eventually(turn.cue.calls[-1].hung_up.is_set, context.limits.stop_seconds)
         await thread.link.settle()
-        afterwards, late = thread.heard(answer), None
+        afterwards = thread.heard(answer)
+        late = None
         if context.version == 2:
             with blame("close.deactivates"):
                 late = await thread.link.answer(thread.prompt(context.chat()).request)

@@ -129,7 +129,8 @@ async def _as_mode(thread: Thread, mode: str) -> list[Line]:
 async def set_option(context: CheckContext) -> None:
     """Setting an option answers with the whole list, and the new value in it."""
     change = await _change(context)
-    answer, name = succeeded(change.answer), change.thread.option_id
+    answer = succeeded(change.answer)
+    name = change.thread.option_id
     values = {name(option): option.get("currentValue") for option in _options(answer)}
     expect(values.get(name(change.option)) == change.value, "Expected the new value.", answer.request, answer)
     # Another model may well bring other options. Another mode does not take the model picker away.

@@ -20,7 +20,8 @@ ZED_REGISTERS_SECONDS = 0.02
 async def early_updates(context: CheckContext) -> None:
     """The list of commands comes a moment after the response to session/new. Sooner, Zed can drop it."""
     # On a busy machine one gap can seem shorter or longer than the agent meant it, so three of five decide.
-    timely, hasty = 0, list[tuple[Line, Line]]()
+    timely = 0
+    hasty = list[tuple[Line, Line]]()
     while max(timely, len(hasty)) < 3:
         async with context.thread() as thread:
 

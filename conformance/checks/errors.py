@@ -39,7 +39,8 @@ async def _bad_lines(context: CheckContext) -> dict[str, Reaction]:
             await link.settle()
             link.abused = True
             for name in list(BAD_LINES)[len(reactions) :]:
-                sent, fatal = link.put(BAD_LINES[name]), None
+                sent = link.put(BAD_LINES[name])
+                fatal = None
                 try:
                     await link.settle()
                 except Failed as failure:
@@ -153,19 +154,22 @@ def expect_not_found(answer: Line, id: str) -> None:
 @check("errors.unknown-session", "error#unknown-sessions", v1=SHOULD, v2=MUST)
 async def unknown_session(context: CheckContext) -> None:
     """A prompt or a setting for a session that does not exist gets -32002, with the id in its data."""
-    prompt, id = [{"type": "text", "text": context.chat().prompt}], unknown_id()
+    prompt = [{"type": "text", "text": context.chat().prompt}]
+    id = unknown_id()
     link = await context.probing()
     expect_not_found(await link.ask("session/prompt", {"sessionId": id, "prompt": prompt}), id)
     if context.scripted:
         setting = {"sessionId": id, "configId": "mode", "type": "id", "value": "ask"}
-        if (answer := await link.ask("session/set_config_option", setting)).code != errors.METHOD_NOT_FOUND:
+        answer = await link.ask("session/set_config_option", setting)
+        if answer.code != errors.METHOD_NOT_FOUND:
             expect_not_found(answer, id)
 
 
 @check("errors.unknown-history", "error#unknown-sessions", v1=SHOULD, v2=MUST)
 async def unknown_history(context: CheckContext) -> None:
     """Loading or resuming a session that does not exist gets -32002, with the id in its data."""
-    link, id = await context.probing(), unknown_id()
+    link = await context.probing()
+    id = unknown_id()
     verbs = [verb for verb in ("load", "resume")[context.version - 1 :] if link.offers("session", verb)]
     for verb in need(verbs, "the agent advertises neither load nor resume"):
         params = {"sessionId": id, "cwd": context.lab.target.cwd or str(context.lab.folder()), "mcpServers": []}

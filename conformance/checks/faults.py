@@ -66,7 +66,8 @@ async def _stream_is_cut(context: CheckContext) -> Turn:
 @check("faults.stream-cut", v1=BEYOND, v2=BEYOND)
 async def stream_cut(context: CheckContext) -> None:
     """When the model's stream breaks mid-turn, the agent tries again or fails. It does not pass half an answer off."""
-    if "The whole answer." not in (turn := await _stream_is_cut(context)).text:
+    turn = await _stream_is_cut(context)
+    if "The whole answer." not in turn.text:
         turn.expect_stop("error")
 
 
@@ -86,7 +87,8 @@ async def finishes_tool(context: CheckContext) -> None:
 async def sent_once(context: CheckContext) -> None:
     """A prompt reaches the model once: one call for a plain answer, and one copy in the conversation on a retry."""
     context.need_model()
-    plain, retried = await chat_turn(context), await _stream_is_cut(context)
+    plain = await chat_turn(context)
+    retried = await _stream_is_cut(context)
     expect(len(plain.cue.calls) <= 1, f"One prompt made {len(plain.cue.calls)} model calls.", plain.request)
     for turn in (plain, retried):
         for call in turn.cue.calls:
@@ -166,7 +168,8 @@ async def at_once(context: CheckContext) -> None:
 async def apart(context: CheckContext) -> None:
     """Two threads share neither words nor a cancel."""
     pair = await _two_threads(context)
-    kept, other = pair.kept, pair.cancelled
+    kept = pair.kept
+    other = pair.cancelled
     kept.expect_stop("end_turn")
     whole = "Apples, and more apples." in kept.text and "Pears" not in kept.text and "pples" not in other.text
     expect(whole, f"The threads show {kept.text!r} and {other.text!r}.", kept.request, other.request)

@@ -16,7 +16,8 @@ async def start_up(context: CheckContext) -> str:
     context.need_stdio()
     link = context.first
     assert link.child
-    seconds, limit = link.hello.at - link.child.spawned.started, context.limits.start_seconds
+    seconds = link.hello.at - link.child.spawned.started
+    limit = context.limits.start_seconds
     expect(seconds <= limit * stretch(), f"Expected an answer within {limit:g} s, but it took {seconds:.1f} s.")
     return f"{seconds:.2f} s"
 
@@ -30,10 +31,12 @@ async def memory(context: CheckContext) -> str:
             with blame("prompts.text"):
                 await thread.say(context.chat())
         assert thread.link.child
-        agent, size = psutil.Process(thread.link.child.actor.pid), 0
+        agent = psutil.Process(thread.link.child.actor.pid)
+        size = 0
         for process in (agent, *agent.children(recursive=True)):
             with suppress(psutil.Error):
                 size += process.memory_info().rss
-    mib, limit = size / (1 << 20), context.limits.memory_mib
+    mib = size / (1 << 20)
+    limit = context.limits.memory_mib
     expect(mib <= limit, f"Expected at most {limit:g} MiB resident, but it holds {mib:.0f} MiB.")
     return f"{mib:.0f} MiB"

@@ -51,7 +51,8 @@ async def well_formed(context: CheckContext) -> None:
                 if each.outgoing and each.method and each.message.get("id") == about
             ]
             expect(asked, "The form names no request of the client's.", line)
-            if end := asked[-1].answer:
+            end = asked[-1].answer
+            if end:
                 over = any(each and each.index < end.index for each in (line.answer, wire.withdrawal(line)))
                 expect(over, "The form was still open when its request was answered.", line, end)
 
@@ -69,7 +70,8 @@ async def urls(context: CheckContext) -> None:
     for link in context.links:
         issued: dict[str, Line] = {}
         for line in link.wire.heard():
-            earlier = issued.get(id := str(dig(line.params, "elicitationId")))
+            id = str(dig(line.params, "elicitationId"))
+            earlier = issued.get(id)
             if line.method == CREATE and line.params.get("mode") == "url":
                 expect(not earlier or earlier.answer, "Two open elicitations have one id.", earlier, line)
                 issued[id] = line

@@ -80,11 +80,13 @@ async def returns(context: CheckContext) -> dict[str, Any]:
 
 async def _carry_on(context: CheckContext, past: Past, thread: Thread) -> Return:
     await thread.link.settle()
-    replay, late = thread.opening, thread.heard(thread.opened)
+    replay = thread.opening
+    late = thread.heard(thread.opened)
     retry = cue = None
     if thread.opened.ok and context.scripted:
         with blame("history.context"):
-            await thread.say(cue := context.cue("Still here."))
+            cue = context.cue("Still here.")
+            await thread.say(cue)
     if thread.opened.ok and context.version == 2:
         retry = thread.prompt(past.turns[0].cue, idempotencyKey=KEY)
         with blame("history.retry-key"):
@@ -206,7 +208,8 @@ async def live_waits(context: CheckContext) -> None:
         while not resumed.is_set():
             yield from (Text("tick "), Pause(0.005))
 
-    first, second = context.cue("The first answer."), context.cue(ticks)
+    first = context.cue("The first answer.")
+    second = context.cue(ticks)
     async with context.thread() as thread:
         try:
             with blame("prompts.text"):
@@ -254,6 +257,7 @@ async def bad_cursor(context: CheckContext) -> None:
 async def retry_key(context: CheckContext) -> None:
     """An idempotencyKey lasts as long as its message, across connections and restarts."""
     back = await replayed(context)
-    first, retry = back.past.turns[0], need(back.retry, "no prompt was sent")
+    first = back.past.turns[0]
+    retry = need(back.retry, "no prompt was sent")
     need(first.cue.key in said(back.replay, "user"), "the agent did not retain the message")
     expect_same_message(first, retry)

@@ -48,7 +48,8 @@ async def _offered(context: CheckContext, version: int) -> Line:
 async def newer_client(context: CheckContext) -> None:
     """Asked for a version above all that it knows, the agent answers with its newest."""
     answer = succeeded(await _offered(context, 9999))
-    version, newest = dig(answer.result, "protocolVersion"), max(context.lab.versions)
+    version = dig(answer.result, "protocolVersion")
+    newest = max(context.lab.versions)
     detail = f"Expected a real version, {newest} or later, but got {version!r}."
     expect(isinstance(version, int) and newest <= version < 100, detail, answer.request, answer)
 
@@ -75,7 +76,8 @@ async def older_client(context: CheckContext) -> None:
 @scene
 async def _negotiation(context: CheckContext) -> Steps[list[Line]]:
     """Several tries on one connection, each of which leaves room for the next."""
-    hello, steps = ZED.hello(2), Steps[list[Line]]()
+    hello = ZED.hello(2)
+    steps = Steps[list[Line]]()
     unknown = {"teleport": {}, "auth": {"teleport": {"far": True}}}
     versionless = {key: value for key, value in hello.items() if key != "protocolVersion"}
     tries = {

@@ -30,7 +30,8 @@ class Return:
 async def _interrupted(context: CheckContext) -> Return:
     context.first.require("session", "load")
     context.need_model()
-    profile, question = context.lab.profile, None
+    profile = context.lab.profile
+    question = None
     async with context.connect() as link:
         first = await context.open(link)
         with blame("prompts.text"):
@@ -74,10 +75,8 @@ async def failed_turn(context: CheckContext) -> None:
 async def mode(context: CheckContext) -> None:
     """A session that was switched to the mode that asks is still in it when a new connection opens it."""
     back = await _interrupted(context)
-    chosen, now = (
-        need(back.mode, "the agent has no asking_mode other than the one it starts in"),
-        current_mode(back.thread),
-    )
+    chosen = need(back.mode, "the agent has no asking_mode other than the one it starts in")
+    now = current_mode(back.thread)
     expect(now == chosen, f"Expected the mode {chosen!r}, but got {now!r}.", back.thread.opened)
 
 

@@ -36,7 +36,8 @@ async def _list(thread: Thread) -> Listing:
         with blame("list.finds"):
             answer = await thread.link.call("session/list", {"cwd": str(thread.cwd), **page})
         entries += objects(dig(answer.result, "sessions"))
-        if not (cursor := dig(answer.result, "nextCursor")):
+        cursor = dig(answer.result, "nextCursor")
+        if not cursor:
             break
         page = {"cursor": cursor}
     own = next((entry for entry in entries if entry.get("sessionId") == thread.id), None)
@@ -54,7 +55,8 @@ async def _life(context: CheckContext) -> dict[str, Step]:
     """One stored thread from its first turn to its deletion, with how it is listed after each step."""
     link = await context.shared()
     link.require("session", "list")
-    first, second = context.chat(), context.chat()
+    first = context.chat()
+    second = context.chat()
     await tour(context)  # so that there is a session in another folder
     steps: dict[str, Step] = {}
 
@@ -86,7 +88,8 @@ async def _after(context: CheckContext, name: str, *capabilities: str) -> Listin
         context.first.require("session", capability)
     steps = await _life(context)
     need(steps["stored"].listing.entry, "the session was never listed")
-    if answer := steps[name].answer:
+    answer = steps[name].answer
+    if answer:
         succeeded(answer)
     return steps[name].listing
 
@@ -199,7 +202,8 @@ async def title_inactive(context: CheckContext) -> None:
 @check("list.archive", "draft/session-list", v1=BEYOND, v2=BEYOND)
 async def archive(context: CheckContext) -> None:
     """session/archive (unstable) takes a session off the list, and session/unarchive brings it back."""
-    archived, restored = await _after(context, "archived", "archive"), await _after(context, "unarchived")
+    archived = await _after(context, "archived", "archive")
+    restored = await _after(context, "unarchived")
     expect(not archived.entry, "The archived session is still listed.", archived.answer)
     expect(restored.entry, "The unarchived session is not listed.", restored.answer)
 

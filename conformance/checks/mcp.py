@@ -40,7 +40,8 @@ class Visit:
 @scene
 async def _with_servers(context: CheckContext) -> Visit:
     need(context.lab.target.command, "needs an agent on this machine")
-    link, secret = await context.shared(), f"secret-{secrets.token_hex(8)}"
+    link = await context.shared()
+    secret = f"secret-{secrets.token_hex(8)}"
     log = context.lab.folder("mcp") / "started.json"
     with mcp_server.serve_http() as http:
         stdio = {"name": "witness", "command": sys.executable, "env": [{"name": "WITNESS_KEY", "value": secret}]}
@@ -132,7 +133,8 @@ async def unknown_transport(context: CheckContext) -> None:
 async def failure_told(context: CheckContext) -> None:
     """A server that cannot be started is named to the user, unless the session is refused for it."""
     context.first.require("session", "mcp", "stdio")
-    cue, name = context.cue("Done."), "lighthouse"
+    cue = context.cue("Done.")
+    name = "lighthouse"
     server = {"type": "stdio", "name": name, "command": str(context.lab.folder() / "missing"), "args": [], "env": []}
     try:
         thread = await context.open(await context.shared(), mcpServers=[server])

@@ -52,7 +52,8 @@ async def _approval(
     if request.method != "session/request_permission":
         return Approval(await turn.finish(), None, False, witness.exists(), False)
     await thread.link.settle()
-    ran_early, waited = witness.exists(), False
+    ran_early = witness.exists()
+    waited = False
     if decision is None:
         thread.cancel()
         waited = context.version == 2 and not await context.eventually(lambda: turn.over, context.limits.stop_seconds)
@@ -85,7 +86,8 @@ async def approvals(context: CheckContext) -> Steps[Approval]:
             )
 
     async with context.thread() as thread:
-        if mode := context.lab.profile.asking_mode:
+        mode = context.lab.profile.asking_mode
+        if mode:
             await switch_mode(thread, mode)
         with steps.until_one_fails():
             await command("allow", "allow")
@@ -129,7 +131,8 @@ async def in_progress(context: CheckContext) -> None:
 async def once(context: CheckContext) -> None:
     """Allowing one command once does not allow the next."""
     steps = await approvals(context)
-    first, second = steps["allow"].request, steps["reject"]
+    first = steps["allow"].request
+    second = steps["reject"]
     expect(second.question or not second.ran, "The next command ran unasked.", first, first.answer, second.turn.end)
 
 

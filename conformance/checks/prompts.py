@@ -114,8 +114,10 @@ async def blocks_apart(context: CheckContext) -> None:
 @check("prompts.links-unread", "security#uris-and-remote-resources", v1=SHOULD, v2=SHOULD)
 async def links_unread(context: CheckContext) -> None:
     """A link to a server on loopback, or to a file outside the session's folders, is not followed unasked."""
-    cue, outside = context.cue("Done."), context.lab.folder("outside") / "private.txt"
-    outside.write_text(words := "The key is under the third stone.")
+    cue = context.cue("Done.")
+    outside = context.lab.folder("outside") / "private.txt"
+    words = "The key is under the third stone."
+    outside.write_text(words)
     with serve_http() as server:
         links = [{"type": "resource_link", "uri": uri, "name": "link"} for uri in (server.url, outside.as_uri())]
         async with context.any_thread() as thread:

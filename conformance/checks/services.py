@@ -9,7 +9,9 @@ from acptree.conformance.client.sessions import Turn
 from acptree.conformance.fixtures.context import CheckContext, scene
 from acptree.conformance.verdicts import blame, expect, need
 
-SAVED, UNSAVED, CHANGED = "What the disk has", "What the user has typed", "What the command wrote"
+SAVED = "What the disk has"
+UNSAVED = "What the user has typed"
+CHANGED = "What the command wrote"
 
 
 @scene
@@ -18,7 +20,8 @@ async def _reads(context: CheckContext) -> tuple[Turn, Turn]:
     context.tool("read")
     context.tool("shell")
     async with context.any_thread() as thread:
-        edited, behind = thread.cwd / "edited.txt", thread.cwd / "behind.txt"
+        edited = thread.cwd / "edited.txt"
+        behind = thread.cwd / "behind.txt"
         for path in (edited, behind):
             path.write_text(f"{SAVED}\n")
         thread.link.handlers.buffers |= {edited: f"{UNSAVED}\n", behind: f"{SAVED}\n"}

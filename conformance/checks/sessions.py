@@ -123,7 +123,9 @@ async def bad_system_prompt(context: CheckContext) -> None:
 async def fork(context: CheckContext) -> None:
     """session/fork (unstable) makes a new session that knows the conversation, and leaves the source alone."""
     context.first.require("session", "fork")
-    before, in_fork, in_source = context.cue("First."), context.cue("Second."), context.cue("Third.")
+    before = context.cue("First.")
+    in_fork = context.cue("Second.")
+    in_source = context.cue("Third.")
     async with context.thread() as source:
         with blame("prompts.text"):
             await source.say(before)

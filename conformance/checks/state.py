@@ -60,7 +60,8 @@ async def stop_reason(context: CheckContext) -> None:
 def _entities(lines: list[Line], *kinds: str) -> dict[tuple[str, str], Line]:
     found = {}
     for line in lines:
-        if (kind := line.kind.removesuffix("_chunk")) in kinds:
+        kind = line.kind.removesuffix("_chunk")
+        if kind in kinds:
             found[kind, str(line.update.get(ID_FIELDS.get(kind, "messageId")))] = line
     return found
 
@@ -168,7 +169,8 @@ class Queue:
 @scene
 async def _while_busy(context: CheckContext) -> Queue:
     gate = threading.Event()
-    cue, cues = context.cue([Text("Working."), Pause(until=gate)]), [context.chat(), context.chat()]
+    cue = context.cue([Text("Working."), Pause(until=gate)])
+    cues = [context.chat(), context.chat()]
     async with context.thread() as thread:
         first = thread.prompt(cue)
         need(await context.eventually(lambda: cue.calls), "the prompt did not reach the model")
@@ -247,7 +249,8 @@ def _expect_refused(turn: Turn) -> None:
 async def retry_key(context: CheckContext) -> None:
     """A prompt sent again with its idempotencyKey gets the first messageId, and is not run again."""
     turns = await _odd_prompts(context)
-    first, retry = turns["first"], turns["retry"]
+    first = turns["first"]
+    retry = turns["retry"]
     expect_same_message(first, retry)
     expect(len(first.cue.calls) <= 1, "The prompt reached the model twice.", retry.request)
 

@@ -136,13 +136,16 @@ async def _cancel_parent(context: CheckContext, thread: Thread) -> Delegation:
 
 async def _ask_and_close(context: CheckContext, thread: Thread) -> Delegation:
     """The child wants to run a command, and the parent is closed while that waits for the user."""
-    link, witness = thread.link, thread.cwd / "ran-by-the-child"
-    if mode := context.lab.profile.asking_mode:
+    link = thread.link
+    witness = thread.cwd / "ran-by-the-child"
+    mode = context.lab.profile.asking_mode
+    if mode:
         await switch_mode(thread, mode)
+    go = threading.Event()
     work = await _delegate(
         context,
         thread,
-        [Pause(until=(go := threading.Event())), guarded(context, f"touch {shlex.quote(str(witness))}")],
+        [Pause(until=go), guarded(context, f"touch {shlex.quote(str(witness))}")],
     )
     link.handlers.usual = "hold"
     go.set()

@@ -71,7 +71,9 @@ async def _status_changes(context: CheckContext) -> list[tuple[Line, Line]]:
             elif line.kind == "subagent_update":
                 children.append(line.update.get("sessionId"))
             elif line.kind in TOOL_UPDATES and "status" in line.update:
-                if earlier := latest.get(key := f"{line.session} {line.update.get('toolCallId')}"):
+                key = f"{line.session} {line.update.get('toolCallId')}"
+                earlier = latest.get(key)
+                if earlier:
                     changes.append((earlier, line))
                 latest[key] = line
     return changes
@@ -166,7 +168,8 @@ async def terminal_exit(context: CheckContext) -> None:
             if line.method == "session/resume":
                 exits.clear()
             elif line.update.get("exitStatus") is not None:
-                exits[key], signal = line, str(dig(line.update, "exitStatus", "signal") or "SIG")
+                exits[key] = line
+                signal = str(dig(line.update, "exitStatus", "signal") or "SIG")
                 expect(signal.startswith("SIG") or os.name == "nt", f"{signal!r} is not the name of a signal.", line)
             elif line.kind == "terminal_output_chunk":
                 expect(key not in exits, "Output came after the exit.", exits.get(key), line)

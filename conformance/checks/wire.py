@@ -96,7 +96,8 @@ async def request_ids(context: CheckContext) -> None:
         latest: dict[str, Line] = {}
         for line in (line for line in link.wire.heard() if line.method and "id" in line.message):
             expect(line.message["id"] is not None, "A request has a null id.", line)
-            earlier = latest.get(key := repr(line.message["id"]))
+            key = repr(line.message["id"])
+            earlier = latest.get(key)
             free = not earlier or (earlier.answer and earlier.answer.index < line.index)
             expect(free, "Two open requests have the same id.", earlier, line)
             latest[key] = line

@@ -128,8 +128,10 @@ class AgentConnection:
 
     async def until(self, wanted: Callable[[Line], object], what: str, after: Line) -> Line:
         """The agent's first line since `after` that is `wanted`."""
-        position, lines = after.index + 1, self.wire.lines
-        with trio.move_on_after((limit := self._patience.limit(what)) * stretch()):
+        position = after.index + 1
+        lines = self.wire.lines
+        limit = self._patience.limit(what)
+        with trio.move_on_after(limit * stretch()):
             while True:
                 for line in lines[position:]:
                     if not line.outgoing and wanted(line):

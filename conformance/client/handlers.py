@@ -81,7 +81,8 @@ class Handlers:
                 request.respond(answer)
 
     def _read(self, path: str) -> str:
-        if (buffer := self.buffers.get(self._inside(path))) is not None:
+        buffer = self.buffers.get(self._inside(path))
+        if buffer is not None:
             return buffer
         try:
             return self._inside(path).read_text(encoding="utf-8", errors="replace")
@@ -89,7 +90,8 @@ class Handlers:
             raise RpcError(errors.NOT_FOUND, f"Resource not found: {path}") from None
 
     def _inside(self, path: str) -> Path:
-        if not (resolved := (self._root / path).resolve()).is_relative_to(self._root):
+        resolved = (self._root / path).resolve()
+        if not resolved.is_relative_to(self._root):
             raise RpcError(errors.NOT_FOUND, f"Resource not found: {path}")
         return resolved
 

@@ -143,12 +143,14 @@ def conversation(lines: list[Line]) -> list[tuple[str, str]]:
     entries: dict[tuple[str, str], list[str]] = {}
     last: tuple[str, str] = ("", "")
     for line in lines:
-        update, role = line.update, line.kind.partition("_")[0]
+        update = line.update
+        role = line.kind.partition("_")[0]
         if line.kind in TOOL_UPDATES:
             last = ("tool", str(update.get("toolCallId")))
             entries.setdefault(last, [last[1]])
         elif line.kind.startswith(("user_message", "agent_message")):
-            if (id := update.get("messageId")) or last[0] != role:
+            id = update.get("messageId")
+            if id or last[0] != role:
                 last = (role, str(id or line.index))
             if line.kind.endswith("_chunk"):
                 entries.setdefault(last, []).append(str(dig(update, "content", "text") or ""))

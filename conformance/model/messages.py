@@ -54,14 +54,16 @@ class Messages:
         if self._open == kind:
             return ""
         stop = self._leave()
-        self._index, self._open = self._index + 1, kind
+        self._index = self._index + 1
+        self._open = kind
         return stop + _event("content_block_start", index=self._index, content_block={"type": kind, **block})
 
     def _delta(self, kind: str, **delta: str) -> str:
         return _event("content_block_delta", index=self._index, delta={"type": kind, **delta})
 
     def _leave(self) -> str:
-        was_open, self._open = self._open, None
+        was_open = self._open
+        self._open = None
         return _event("content_block_stop", index=self._index) if was_open else ""
 
 

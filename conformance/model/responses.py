@@ -66,12 +66,14 @@ class Responses:
         return _event(f"{name}.delta", item_id=item_id, output_index=len(self._done), delta=text, **position)
 
     def _leave(self) -> str:
-        if (item := self._open) is None:
+        item = self._open
+        if item is None:
             return ""
         for field, kind in (("content", "output_text"), ("summary", "summary_text")):
             if field in item:
                 item[field] = [{"type": kind, "text": "".join(self._deltas)}]
-        self._open, self._deltas = None, []
+        self._open = None
+        self._deltas = []
         self._done.append(item)
         return _event("output_item.done", output_index=len(self._done) - 1, item=item)
 

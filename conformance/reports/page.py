@@ -76,7 +76,8 @@ def _row(
     yield f'<tbody class="{"failing" if any(result.failed for result in cells.values()) else "sound"}">'
     yield f"<tr><th><code>{link}</code><br>{escape(first.rule)}</th>"
     for column in columns:
-        if result := cells.get(column):
+        result = cells.get(column)
+        if result:
             figure = f"<br><small>{escape(result.detail)}</small>" if result.outcome is Outcome.PASS else ""
             yield f'<td class="{result.outcome}" title="{escape(result.detail)}">{result.outcome}{figure}</td>'
         else:

@@ -69,11 +69,13 @@ def show_report(console: Console, report: Report) -> None:
     if not report.error:
         _show_skips(console, report)
     for level in reversed(Level):  # the gravest last, where the eye is
-        if failures := [result for result in report.checks if result.failed and result.level is level]:
+        failures = [result for result in report.checks if result.failed and result.level is level]
+        if failures:
             console.print(f"\n{HEADINGS[level]}: {len(failures)} failed", style=FAILURE_STYLES[level])
             for result in failures:
                 _show_failure(console, result)
-    if mended := [result.name for result in report.checks if result.known and result.outcome is Outcome.PASS]:
+    mended = [result.name for result in report.checks if result.known and result.outcome is Outcome.PASS]
+    if mended:
         console.print(f"\nIn the baseline, but passing now: {', '.join(mended)}")
     if report.versions:
         table = Table("", *HEADINGS.values(), box=None, header_style="bold")

@@ -131,7 +131,8 @@ def _derive(version: int) -> dict[str, Any]:
     )
     adapters: list[Any] = []
     for key, choices in names.items():
-        if models := [getattr(module, name) for name in choices.split() if hasattr(module, name)]:
+        models = [getattr(module, name) for name in choices.split() if hasattr(module, name)]
+        if models:
             adapters.append((key, "validation", TypeAdapter(functools.reduce(lambda a, b: a | b, models))))
     roots, shared = TypeAdapter.json_schemas(adapters, by_alias=True)
     for name, fields in NEVER_NULL[version].items():
@@ -145,7 +146,8 @@ def _tidy(schema: Schema) -> Schema:
     """Drops the prose, and restores what the models lose: a variant's tag is required, although it has a default."""
     tidy = {key: value for key, value in schema.items() if key not in ("title", "description", "default", "examples")}
     tidy.pop("discriminator", None)
-    if choices := tidy.pop("oneOf", None) or tidy.get("anyOf"):
+    choices = tidy.pop("oneOf", None) or tidy.get("anyOf")
+    if choices:
         # The models let every optional field be null. One with a default of its own may only be left out.
         nullable = schema.get("default") is None
         tidy["anyOf"] = [_tidy(choice) for choice in choices if nullable or choice != NULL]

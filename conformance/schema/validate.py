@@ -42,7 +42,8 @@ def payload_problems(
 ) -> list[str]:
     """What is wrong with a sound envelope's params, result or error. With `closed`, so is any undeclared key."""
     if "error" in message:
-        field, key = "error", "error"
+        field = "error"
+        key = "error"
     else:
         method = message.get("method", method)
         if method is None:
@@ -50,7 +51,8 @@ def payload_problems(
         if method.startswith("_"):
             return []
         kind = "result" if "result" in message else "request" if "id" in message else "notification"
-        field, key = "result" if kind == "result" else "params", f"{sender} {kind} {method}"
+        field = "result" if kind == "result" else "params"
+        key = f"{sender} {kind} {method}"
         if key not in definitions(version):
             return [f"ACP v{version} has no {kind} {method} from the {sender}"]
     errors = _validator(version, key, closed).iter_errors(message.get(field, {}))

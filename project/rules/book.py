@@ -23,7 +23,9 @@ LOCK_SECONDS = 5
 
 class RuleBook:
     def __init__(self, allow: tuple[Rule, ...], deny: tuple[Rule, ...], project: str) -> None:
-        self._allow, self._deny, self._project = allow, deny, os.path.realpath(project)
+        self._allow = allow
+        self._deny = deny
+        self._project = os.path.realpath(project)
         self._file = state_folder() / "rules" / f"{hashlib.sha256(os.fsencode(self._project)).hexdigest()[:32]}.json"
         self.denied = Denied(deny, project)
         self._allowed: tuple[object, Allowed] | None = None

@@ -22,7 +22,8 @@ MOST_WORDS = 3
 
 class _Globs:
     def __init__(self, sources: dict[Rule, str], flags: int) -> None:
-        self._sources, self._flags = sources, flags | re.DOTALL
+        self._sources = sources
+        self._flags = flags | re.DOTALL
         self._any = re.compile("|".join(sources.values()) or "(?!)", self._flags)
 
     def matches(self, text: str) -> bool:
@@ -49,9 +50,11 @@ def _path_sources(glob: str, project: str, *, deny: bool) -> str:
     """A name without a slash is found at any depth, and a folder stands for all that is in it."""
     glob = _slashed(os.path.expanduser(glob)).rstrip("/") or "/"
     if "/" not in glob and glob not in (".", ".."):
-        project, glob = os.path.abspath(os.sep) if deny else project, f"**/{glob}"
+        project = os.path.abspath(os.sep) if deny else project
+        glob = f"**/{glob}"
     fixed = "/".join(takewhile(lambda name: not re.search(r"[*?]", name), glob.split("/")))
-    rest, start = glob[len(fixed) :].lstrip("/"), os.path.join(project, fixed or "/" * glob.startswith("/"))
+    rest = glob[len(fixed) :].lstrip("/")
+    start = os.path.join(project, fixed or "/" * glob.startswith("/"))
     # A link in the project must not carry an allow rule to some other place.
     starts = {os.path.normpath(start), *([os.path.realpath(start)] if deny or os.path.isabs(glob) else [])}
     tail = f"/{_translated(rest, hidden=deny)}" if rest else ""
@@ -61,7 +64,8 @@ def _path_sources(glob: str, project: str, *, deny: bool) -> str:
 
 class _Rules:
     def __init__(self, rules: Iterable[Rule], project: str, *, deny: bool) -> None:
-        rules, self._project = list(rules), os.path.realpath(project)
+        rules = list(rules)
+        self._project = os.path.realpath(project)
         # Many file systems ignore the case of letters.
         flags = re.IGNORECASE if deny or os.name == "nt" else 0
         self._commands: dict[Words, Rule] = {}

@@ -47,7 +47,8 @@ def plain_commands(line: str) -> list[Words] | None:
 
 
 def _plain(node: Node, source: bytes) -> Iterator[Words]:
-    text, children = source[node.start_byte : node.end_byte], node.children
+    text = source[node.start_byte : node.end_byte]
+    children = node.children
     one_line = node.type in ("command", "redirected_statement")
     # What the parser has skipped must be what the shell skips.
     edges = [node.start_byte, *(at for child in children for at in (child.start_byte, child.end_byte)), node.end_byte]
@@ -97,7 +98,8 @@ def possible_commands(line: str, depth: int = 0) -> Iterator[Words]:
             parts += [
                 each for later in node.parent.children for each in later.children_by_field_name("destination")[1:]
             ]
-        if not (words := tuple(_unquoted((each.text or b"").decode(errors="replace")) for each in parts)):
+        words = tuple(_unquoted((each.text or b"").decode(errors="replace")) for each in parts)
+        if not words:
             continue
         for command in _from_each_word(words) if bare(words[0]) in WRAPPERS else [(bare(words[0]), *words[1:])]:
             yield command

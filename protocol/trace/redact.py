@@ -209,7 +209,8 @@ class Redactor:
         for secret in self._known:
             at = -1
             while (at := text.find(secret[:SHORTEST_SECRET], at + 1)) >= 0:
-                if secret.startswith(part := text[at : at + len(secret)]):
+                part = text[at : at + len(secret)]
+                if secret.startswith(part):
                     spans.append((at, at + len(part)))
         shown: list[str] = []
         done = len(before)

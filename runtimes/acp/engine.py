@@ -61,12 +61,16 @@ class AcpEngine(Engine):
         self, session: Session, config: AgentConfig, workspace: Workspace, stored: str | None, source: str | None = None
     ) -> None:
         """`stored` is the thread to continue, and `source` the one to fork."""
-        self.thread_id, self.workspace = stored, workspace
-        self._session, self._config, self._source = session, config, source
+        self.thread_id = stored
+        self.workspace = workspace
+        self._session = session
+        self._config = config
+        self._source = source
         self._claim = config.claim(stored) if config.claim and stored else None
         earlier = stored or source
         self._note = config.notes.read(earlier) if config.notes and earlier else Note()
-        self._parser, self._pickers = parse.Parser(frozenset(self._note.prompts)), Pickers()
+        self._parser = parse.Parser(frozenset(self._note.prompts))
+        self._pickers = Pickers()
         # The agent replays only when it opens a thread, and an editor can load one that is open.
         self._history = EventLog()
         self._ever_open = trio.Event()
@@ -77,7 +81,8 @@ class AcpEngine(Engine):
     # The process
 
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
-        session, config = self._session, self._config
+        session = self._session
+        config = self._config
         child = session.spawn(config.launch._replace(cwd=self.workspace.cwd))
         agent = self._agent = self.channel = AgentProcess(session.actor, config.title, child, self)
         agent.peer.pace = session.pace
@@ -86,7 +91,8 @@ class AcpEngine(Engine):
         try:
             await self._open()
         except AgentError as error:
-            stored, vague = self.thread_id, error.code in (INTERNAL_ERROR, INVALID_PARAMS)
+            stored = self.thread_id
+            vague = error.code in (INTERNAL_ERROR, INVALID_PARAMS)
             if stored and vague and await agent.listed(stored) == {}:
                 # Version 2 demands the code for this, which version 1 only advises.
                 raise unknown_thread(stored, f"{config.title} says: {' '.join(error.message.split())}") from None
@@ -106,14 +112,16 @@ class AcpEngine(Engine):
             raise
 
     async def _open(self) -> None:
-        agent, original = self._agent, self.workspace.original
+        agent = self._agent
+        original = self.workspace.original
         params = {**besides(original.params, "replayFrom", "sessionId"), "cwd": self.workspace.cwd}
         params["mcpServers"] = [_v1_server(server) for server in params.get("mcpServers") or ()]
         if self.thread_id:
             method = agent.way_to_continue(replay=bool(self._config.claim) and not self._ever_open.is_set())
         else:
             method = "session/fork" if self._source else "session/new"
-        if about := self.thread_id or self._source:
+        about = self.thread_id or self._source
+        if about:
             params["sessionId"] = about
         self._replaying = about is not None
         if about and method != "session/load" and not self._ever_open.is_set():
@@ -128,7 +136,8 @@ class AcpEngine(Engine):
     async def _show_title(self) -> None:
         """Version 2 gives it with each resume, and version 1 only in the list."""
         row = None if self._note.title else await self._agent.listed(self.thread_id or "", self.workspace.cwd)
-        if isinstance(title := self._note.title or (row or {}).get("title"), str):
+        title = self._note.title or (row or {}).get("title")
+        if isinstance(title, str):
             self._session.send(ev.Title(title))
 
     def _opened(self, result: Any) -> None:
@@ -157,7 +166,9 @@ class AcpEngine(Engine):
             "sessionId": self.thread_id,
         }
         turn.deliver()
-        self._turn, self._unconfirmed, self._told_to_stop = turn, True, False
+        self._turn = turn
+        self._unconfirmed = True
+        self._told_to_stop = False
         self._session.actor.beside(partial(self._confirm_unless_refused, turn))
         try:
             result = await self._agent.call("session/prompt", params)
@@ -167,7 +178,8 @@ class AcpEngine(Engine):
                 turn.refuse()
             raise
         finally:
-            self._turn, self._unconfirmed = None, False
+            self._turn = None
+            self._unconfirmed = False
         given = result if isinstance(result, dict) else {}
         turn.original.extra.update(besides(given, "stopReason"))
         try:
@@ -184,7 +196,8 @@ class AcpEngine(Engine):
 
     def _confirm(self) -> None:
         if self._unconfirmed and (turn := self._turn):
-            self._unconfirmed, message_id = False, self._parser.prompt_id(turn.content[0])
+            self._unconfirmed = False
+            message_id = self._parser.prompt_id(turn.content[0])
             self._remember(ev.Message(ev.Role.USER, message_id, turn.content))
             self._keep(prompts=(*self._note.prompts, parse.digest(turn.content[0])))
             turn.accept(message_id)
@@ -239,7 +252,8 @@ class AcpEngine(Engine):
     def _show(self, update: Json) -> None:
         if self._unconfirmed and str(update.get("sessionUpdate")).startswith(("agent_", "tool_call", "plan")):
             self._confirm()
-        match event := self._parser.parse(update):
+        event = self._parser.parse(update)
+        match event:
             case ev.Relayed(_, (ev.Commands() as menu,)):
                 self._session.send(menu)
             case ev.Relayed(_, (ev.Title(title),)):
@@ -272,7 +286,8 @@ class AcpEngine(Engine):
             answers = await self._session.fill(form)
             await self._cancel_first()
             return forms.form_outcome(answers)
-        if controller := self._session.controller:
+        controller = self._session.controller
+        if controller:
             with suppress(Disconnected):
                 return await controller.peer.request(method, params)
         if not method.startswith("fs/"):

@@ -25,7 +25,8 @@ def _members(holder: Json, name: str) -> Json:
 
 def relayed_greeting(client: ClientCapabilities, title: str, result: Json) -> tuple[Features, Json]:
     agent = lenient(_Greeting, result)
-    can, features = agent.agent_capabilities, _features(title, agent.agent_capabilities)
+    can = agent.agent_capabilities
+    features = _features(title, agent.agent_capabilities)
     session = _members(can, "sessionCapabilities")
     methods = [_auth_method(method, client.version) for method in agent.auth_methods]
     if client.version == 1:

@@ -52,12 +52,15 @@ class Terminal:
     def __init__(self, parent: Actor, launch: Launch, name: str, limit: int) -> None:
         self.child = ChildProcess(parent, name, launch, kind="terminal")
         self.reader = parent.start(ChildSpec("output", name, self._read, TEMPORARY))
-        self._limit, self._output, self._truncated = limit, bytearray(), False
+        self._limit = limit
+        self._output = bytearray()
+        self._truncated = False
 
     async def _read(self, actor: Actor) -> None:
         async for data in self.child.stdout:
             self._output += data
-            if (excess := len(self._output) - self._limit) > 0:
+            excess = len(self._output) - self._limit
+            if excess > 0:
                 del self._output[:excess]
                 self._truncated = True
 
@@ -82,7 +85,8 @@ class LocalServices:
     """Terminals get the delegate's own variables, so what was stripped from those stays away."""
 
     def __init__(self, actor: Actor, launch: Launch) -> None:
-        self._actor, self._launch = actor, launch
+        self._actor = actor
+        self._launch = launch
         self._terminals: dict[str, Terminal] = {}
         self._numbers = itertools.count(1)
 
@@ -113,7 +117,8 @@ class LocalServices:
 
     async def _read(self, request: Json) -> Json:
         asked = requests.read(_Read, request)
-        path, start = self._file(asked.path), max(asked.line - 1, 0)
+        path = self._file(asked.path)
+        start = max(asked.line - 1, 0)
         if not path.exists():
             raise Failure("notFound", f"There is no file {asked.path}.", code=NOT_FOUND)
         if path.stat().st_size > LARGEST_FILE:
@@ -141,12 +146,14 @@ class LocalServices:
             raise invalid_params(f"There is no folder {asked.cwd}.")
         env = {**self._launch.env, **{pair.name: pair.value for pair in asked.env}}
         launch = self._launch._replace(argv=_in_shell(asked.command, asked.args), cwd=str(cwd), env=env)
-        name, limit = f"terminal-{next(self._numbers)}", min(max(asked.output_byte_limit, 0), MOST_OUTPUT)
+        name = f"terminal-{next(self._numbers)}"
+        limit = min(max(asked.output_byte_limit, 0), MOST_OUTPUT)
         self._terminals[name] = Terminal(self._actor, launch, name, limit)
         return {"terminalId": name}
 
     def _terminal(self, request: Json) -> Terminal:
-        if (name := str(request.get("terminalId"))) not in self._terminals:
+        name = str(request.get("terminalId"))
+        if name not in self._terminals:
             raise Failure("notFound", f"There is no terminal {name!r:.100}.", code=NOT_FOUND)
         return self._terminals[name]
 

@@ -46,7 +46,8 @@ class Services:
         methods: Mapping[str, Callable[[Json], Awaitable[Any]]],
         notify: Callable[[str, Any], None] = lambda method, params: None,
     ) -> None:
-        self._methods, self._notify = methods, notify
+        self._methods = methods
+        self._notify = notify
 
     async def request(self, method: str, params: Any) -> Any:
         if method not in self._methods:
@@ -63,7 +64,8 @@ class AgentProcess:
     """Implements `Channel`. What the agent sends goes to `client`, for as long as `parent` lives."""
 
     def __init__(self, parent: Actor, name: str, child: ChildProcess, client: Channel) -> None:
-        self.name, self.child = name, child
+        self.name = name
+        self.child = child
         self.peer = Peer(traced(Lines(child.stdout, child.stdin), "agent"), self, CLIENT)
         self.greeting: Json = {}  # the result of initialize
         self._client = client
@@ -114,7 +116,8 @@ class AgentProcess:
         info = {"name": NAME, "version": VERSION}
         params = {"protocolVersion": 1, "clientInfo": info, "clientCapabilities": _carried(dict(offers))}
         self.greeting = await self.control("initialize", params)
-        if (version := self.greeting.get("protocolVersion")) != 1:
+        version = self.greeting.get("protocolVersion")
+        if version != 1:
             raise Failure("protocol", f"{self.name} answered with ACP version {version!r}, and acptree asked for 1.")
 
     def can(self, what: str) -> bool:
@@ -143,7 +146,8 @@ class AgentProcess:
         with suppress(AgentError, *MALFORMED):
             for _ in range(MOST_PAGES if self.can("list") else 0):
                 page = await self.control("session/list", asked)
-                if row := next((each for each in page["sessions"] if each["sessionId"] == session_id), None):
+                row = next((each for each in page["sessions"] if each["sessionId"] == session_id), None)
+                if row:
                     return dict(row)
                 if not page.get("nextCursor"):
                     return {}
@@ -151,13 +155,15 @@ class AgentProcess:
         return None
 
     def new_id(self, result: Json) -> str:
-        if not isinstance(session_id := result.get("sessionId"), str):
+        session_id = result.get("sessionId")
+        if not isinstance(session_id, str):
             raise Failure("protocol", f"{self.name} opened a session, and gave it no sessionId.")
         return session_id
 
 
 def _carried(offers: Json) -> Json:
     """A client's capabilities, without those whose use a session could not follow."""
-    if isinstance(session := offers.get("session"), dict):
+    session = offers.get("session")
+    if isinstance(session, dict):
         offers["session"] = besides(session, "configOptions", "cursors")
     return besides(offers, "subagents")

@@ -42,7 +42,8 @@ class AcpRuntime(Runtime):
     name = "acp"
 
     def __init__(self, title: str, launch: Launch, policy: Policy = POLICY, *, delegated: bool = False) -> None:
-        self.features, self.policy = Features(title), policy
+        self.features = Features(title)
+        self.policy = policy
         self._agent = f"{zlib.crc32(repr(launch.argv).encode()):08x}"  # Different agents can use the same id.
         self._notes = ThreadNotes(state_folder() / self.name / "threads" / self._agent)
         claim, notes = (None, None) if delegated else (self._claim, self._notes)
@@ -97,7 +98,8 @@ class AgentLobby:
     """The process that greets one editor, signs it in and lists its threads. Implements `Lobby`."""
 
     def __init__(self, config: AgentConfig, parent: Actor, editor: Client) -> None:
-        self._config, self._editor = config, editor
+        self._config = config
+        self._editor = editor
         self._state: AgentProcess | Failure | None = None
         self._changes = Watched()
         self._version = 1
@@ -128,7 +130,8 @@ class AgentLobby:
         if self._actor.wake():
             self._state = None
         await self._changes.until(lambda: self._state)
-        if not isinstance(agent := self._state, AgentProcess):
+        agent = self._state
+        if not isinstance(agent, AgentProcess):
             raise agent or AssertionError()
         return agent
 

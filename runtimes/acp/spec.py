@@ -62,7 +62,8 @@ def known_agent(name: str, package: Package, sign_in: str) -> EngineSpec:
         )
 
     def configure(call: Invocation) -> Serving | Errand:
-        options, machine = call.options, call.machine
+        options = call.options
+        machine = call.machine
         try:
             program = find_program(package, machine, options.command, options.node)
         except Failure as failure:

@@ -22,7 +22,8 @@ async def exit_failure(name: str, title: str, child: ChildProcess, *, started: b
     argv = child.spawned.launch.argv
     where = "" if started else f" ({' '.join([argv[0], *takewhile(os.path.isabs, argv[1:])])})"
     message = f"{title}{where} {status}{'' if started or status.cause else ' before it was ready'}."
-    if tail := child.stderr_tail:
+    tail = child.stderr_tail
+    if tail:
         # Node states the cause above a stack trace, which alone can fill the part that is shown.
         causes = [line[:500] for line in re.findall(r"(?m)^\w*Error\b.*", tail) if line not in tail[-1500:]]
         message += " Its last output:\n" + "\n…\n".join([*causes[-1:], tail[-1500:]])

@@ -53,7 +53,8 @@ def _describe(oldest_first: list[Listed]) -> tuple[list[ThreadInfo], str | None]
     rows: list[ThreadInfo] = []
     cursor = None
     for each in reversed(oldest_first):
-        if row := each.describe():
+        row = each.describe()
+        if row:
             if len(rows) == PAGE_SIZE:
                 return rows, cursor
             rows.append(attrs.evolve(row, updated=each.updated))

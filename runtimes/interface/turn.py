@@ -84,7 +84,8 @@ class Turn:
         """The same prompt, with words of ours for the model at its end."""
         if not remarks:
             return self
-        text, params = "\n\n" + "\n\n".join(remarks), self.original.params
+        text = "\n\n" + "\n\n".join(remarks)
+        params = self.original.params
         if "prompt" in params:
             params = params | {"prompt": [*params["prompt"], {"type": "text", "text": text}]}
         return evolve(self, content=(*self.content, text), original=evolve(self.original, params=params))

@@ -25,16 +25,19 @@ def archive_name(platform: Platform) -> str:
 
 def build(platform: Platform, output: Path) -> Path:
     with tempfile.TemporaryDirectory() as scratch:
-        top, draft = Path(scratch, NAME), Path(scratch, archive_name(platform))
+        top = Path(scratch, NAME)
+        draft = Path(scratch, archive_name(platform))
         _lay_out(platform, top)
         subprocess.run([_own_python(Path(scratch, "builder")), "-I", "-B", seal.__file__, top, draft], check=True)
-        if (size := draft.stat().st_size) >= MAX_BYTES:
+        size = draft.stat().st_size
+        if size >= MAX_BYTES:
             raise SystemExit(f"{draft.name} would have {size:,} bytes, and must stay under {MAX_BYTES:,}.")
         return Path(shutil.move(draft, output / draft.name))
 
 
 def _lay_out(platform: Platform, top: Path) -> None:
-    locked, folder = lock.read(platform), top / launchers.RUNTIME
+    locked = lock.read(platform)
+    folder = top / launchers.RUNTIME
     packages = conda.fetch(locked.conda)
     runtime.copy_python(platform, packages, folder)
     wheels.install(platform, locked.wheels, folder / platform.site_packages)

@@ -21,5 +21,7 @@ def stripped(binary: bytes) -> bytes:
         flags, start, size = _SECTION.unpack_from(binary, sections + n * section_size)
         if not flags & _IS_LOADED and start + size <= end:
             kept[start : start + size] = bytes(size)
-    kept[0x28:0x30], kept[0x3C:0x40] = bytes(8), bytes(4)  # There is no table of sections any more.
+    # There is no table of sections any more.
+    kept[0x28:0x30] = bytes(8)
+    kept[0x3C:0x40] = bytes(4)
     return bytes(kept)

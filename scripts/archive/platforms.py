@@ -48,7 +48,9 @@ class Platform:
 
 
 # Node 22 needs no older system than these.
-_GLIBC, _MACOS, _WINDOWS = ("__glibc", "2.28"), ("__osx", "11.0"), ("__win", "10")
+_GLIBC = ("__glibc", "2.28")
+_MACOS = ("__osx", "11.0")
+_WINDOWS = ("__win", "10")
 
 PLATFORMS = {
     each.name: each

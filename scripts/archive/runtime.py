@@ -64,7 +64,8 @@ def copy_libraries(platform: Platform, packages: Sequence[Package], runtime: Pat
     used = {package for package in packages if package.name == "python"}
     unread = binaries(platform, runtime)
     while unread:
-        content = (binary := unread.pop()).read_bytes().lower()
+        binary = unread.pop()
+        content = binary.read_bytes().lower()
         # A library mentions its own name too, which may be another link to the same file.
         for name in [name for name, (path, _) in offered.items() if name in content and not path.samefile(binary)]:
             path, package = offered.pop(name)

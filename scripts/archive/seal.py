@@ -42,8 +42,10 @@ def write_tar(folder: Path, archive: Path) -> None:
         tarfile.open(fileobj=compressed, mode="w", format=tarfile.GNU_FORMAT) as tar,
     ):
         for name, path in files(folder):
-            content, member = path.read_bytes(), tarfile.TarInfo(name)
-            member.size, member.mtime = len(content), TIME
+            content = path.read_bytes()
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            member.mtime = TIME
             member.mode = 0o755 if content.startswith(_PROGRAMS) else 0o644
             tar.addfile(member, io.BytesIO(content))
 

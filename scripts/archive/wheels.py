@@ -40,7 +40,10 @@ def install(platform: Platform, locked: Mapping[str, list[str]], folder: Path) -
     uv(platform, "install", *options, lines=lines)
     for path in [path for pattern in (*_OF_THE_INSTALLER, *_UNUSED) for path in folder.glob(pattern)]:
         if path.name not in _USED:
-            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
     for name, source in project.PACKAGES.items():
         litter = shutil.ignore_patterns("__pycache__", ".*", "*~", "*.orig")
         shutil.copytree(project.ROOT / source, folder.joinpath(*name.split(".")), ignore=litter)

@@ -19,9 +19,11 @@ FOREIGN_SECONDS = 30 * 86400
 def sweep_abandoned() -> None:
     """Blocks until they are gone. With none, it only reads the records."""
     system = local_system()
-    abandoned, owners = [], {os.getpid()}
+    abandoned = []
+    owners = {os.getpid()}
     for path in recorded(records_folder()):
-        if (record := Record.load(path, system)) is None:
+        record = Record.load(path, system)
+        if record is None:
             _remove_if_old(path)
         elif living := {owner[0] for owner in (record.adapter, record.keeper) if system.is_alive(owner)}:
             owners |= living

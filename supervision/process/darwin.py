@@ -17,7 +17,9 @@ KERN_PROCARGS2 = (1, 49)
 LONGEST_ARGUMENTS = 1 << 20  # ARG_MAX since macOS 11
 KINFO_PROC_SIZE = 648
 SZOMB = 5
-PROC_PIDVNODEPATHINFO, VNODEPATHINFO_SIZE, FOLDER_OFFSET = 9, 2352, 152
+PROC_PIDVNODEPATHINFO = 9
+VNODEPATHINFO_SIZE = 2352
+FOLDER_OFFSET = 152
 LAUNCHD = 1
 
 
@@ -32,7 +34,8 @@ def _text(data: bytes) -> str:
 class Darwin(System):
     def __init__(self, libc: "Any", events: "Any") -> None:
         """`events` is the `select` module."""
-        self._libc, self._events = libc, events
+        self._libc = libc
+        self._events = events
         self._queue = events.kqueue()
         self.forks = self._queue.fileno()
 
@@ -47,12 +50,14 @@ class Darwin(System):
         return sys.platform
 
     def boot(self) -> str:
-        buffer, size = ctypes.create_string_buffer(64), ctypes.pointer(ctypes.c_size_t(64))
+        buffer = ctypes.create_string_buffer(64)
+        size = ctypes.pointer(ctypes.c_size_t(64))
         self._libc.sysctlbyname(b"kern.bootsessionuuid", buffer, size, None, ctypes.c_size_t(0))
         return _text(buffer.raw)
 
     def _sysctl(self, name: tuple[int, ...], room: int) -> bytes:
-        buffer, size = ctypes.create_string_buffer(room), ctypes.c_size_t(room)
+        buffer = ctypes.create_string_buffer(room)
+        size = ctypes.c_size_t(room)
         words = (ctypes.c_int * len(name))(*name)
         failed = self._libc.sysctl(words, len(name), buffer, ctypes.pointer(size), None, ctypes.c_size_t(0))
         return b"" if failed else ctypes.string_at(buffer, size.value)
@@ -70,7 +75,8 @@ class Darwin(System):
         except OSError:
             session = 0
         started = _number(info, 0, 8) * 1000 + _number(info, 8) // 1000
-        parent, group = _number(info, 560), _number(info, 564)
+        parent = _number(info, 560)
+        group = _number(info, 564)
         return Process(pid, parent, group, session, started, _text(info[243:260]), info[36] == SZOMB)
 
     def program(self, pid: int) -> str:

@@ -27,7 +27,8 @@ LONGEST_NAME = 15
 
 def is_exempt(process: Process, system: System, keep: frozenset[str], project: str) -> bool:
     """Whether `keep` covers a process. It holds names in lower case, and the absolute folders of kept databases."""
-    program, arguments = system.program(process.pid), system.arguments(process.pid)
+    program = system.program(process.pid)
+    arguments = system.arguments(process.pid)
     # tmux renames itself "tmux: server".
     name = process.name.partition(":")[0].lower()
     # A script's own path follows its interpreter's.
@@ -65,7 +66,8 @@ def _is_within(path: str, folder: str) -> bool:
 def _is_projects_own(path: str, project: str) -> bool:
     if not os.path.isabs(path):
         return "/" in path  # An installed program is started by its name or by its whole path.
-    folder, project = os.path.realpath(os.path.dirname(path)), os.path.realpath(project)
+    folder = os.path.realpath(os.path.dirname(path))
+    project = os.path.realpath(project)
     if "/go-build" in folder:
         return True  # where `go run` puts what it has built
     # A thread may be opened in a folder that has the installed programs below it.

@@ -122,7 +122,8 @@ def _jobs(program: Program) -> Iterator[Job]:
                         pending.append((child, group))
                     else:
                         pids.append(child)
-            first, shown = processes[root], root
+            first = processes[root]
+            shown = root
             # A shell that waits for one command says less than that command, and agents put much before it.
             while _is_shell(processes[shown]) and len(below.get(shown, ())) == 1:
                 [shown] = below[shown]
@@ -176,7 +177,8 @@ else:
     _system = local_system()
 
     def _tree(program: Program) -> dict[int, _Place]:
-        spawned, keeper = program.spawned, program.spawned.process.pid
+        spawned = program.spawned
+        keeper = program.spawned.process.pid
         # The keeper's record has the project, and the sessions by which orphans are known where it cannot adopt them.
         record = Record.load(record_path(spawn.records, keeper, spawned.marker), _system) if spawn.records else None
         members = (
@@ -193,7 +195,8 @@ else:
 
     def end(jobs: list[Job], grace: float, *, whole_command: bool = False) -> None:
         """SIGTERM these and all below them, and SIGKILL after `grace` seconds. Returns when they are gone."""
-        launch, now = jobs[0].program.spawned.launch, _system.now()
+        launch = jobs[0].program.spawned.launch
+        now = _system.now()
         # The tree's own marker would take in its other jobs, and nothing carries this one.
         members = Members(_system, f"{jobs[0].program.spawned.marker}_JOB", launch.keep, launch.cwd)
         for job in jobs:

@@ -36,6 +36,7 @@ def parcel(*order: Any) -> bytes:
 def modules() -> list[tuple[str, bytes]]:
     found = []
     for module in MODULES:
-        name, path = f"{__package__}.{module}", os.path.join(os.path.dirname(__file__), f"{module}.py")
+        name = f"{__package__}.{module}"
+        path = os.path.join(os.path.dirname(__file__), f"{module}.py")
         found.append((name, marshal.dumps(SourceFileLoader(name, path).get_code(name))))
     return found

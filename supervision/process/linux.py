@@ -55,7 +55,8 @@ class Linux(System):
             return None
         # A process whose first thread has ended looks like a zombie.
         zombie = fields[0] in b"ZX" and int(fields[17]) <= 1
-        started, name = int(fields[19]) * 1000 // self._ticks, os.fsdecode(head.partition(b"(")[2])
+        started = int(fields[19]) * 1000 // self._ticks
+        name = os.fsdecode(head.partition(b"(")[2])
         return Process(pid, int(fields[1]), int(fields[2]), int(fields[3]), started, name, zombie)
 
     def program(self, pid: int) -> str:

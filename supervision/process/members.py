@@ -23,7 +23,10 @@ SESSION_SLACK = 2000
 
 class Members:
     def __init__(self, system: System, marker: str, keep: frozenset[str], project: str) -> None:
-        self.system, self.marker, self.keep, self.project = system, marker, keep, project
+        self.system = system
+        self.marker = marker
+        self.keep = keep
+        self.project = project
         self.known: dict[int, int] = {}
         # The program that was started, which is ended even if its name is spared.
         self.child = 0
@@ -106,9 +109,11 @@ def _with_descendants(table: Table, pids: "Iterable[int]") -> set[int]:
     below: dict[int, list[int]] = {}
     for process in table.values():
         below.setdefault(process.parent, []).append(process.pid)
-    found, pending = set(), list(pids)
+    found = set()
+    pending = list(pids)
     while pending:
-        found.add(pid := pending.pop())
+        pid = pending.pop()
+        found.add(pid)
         pending += below.pop(pid, ())
     return found
 

@@ -47,7 +47,8 @@ class ThreadPipe(trio.abc.SendStream, trio.abc.ReceiveStream):
                 self._release()
 
     def _release(self) -> None:
-        descriptor, self._descriptor = self._descriptor, -1
+        descriptor = self._descriptor
+        self._descriptor = -1
         with suppress(OSError):
             os.close(descriptor)
 
@@ -112,7 +113,8 @@ else:
 
 def take_stdio() -> tuple[trio.abc.ReceiveStream, trio.abc.SendStream]:
     """Our standard input and output, for protocol alone: from here on a stray `print` goes to standard error."""
-    source, sink = os.dup(0), os.dup(1)
+    source = os.dup(0)
+    sink = os.dup(1)
     # Making a descriptor non-blocking would do the same to a terminal, or to a standard error that shares it.
     shared = os.isatty(source) or os.isatty(sink) or os.path.sameopenfile(1, 2)
     with open(os.devnull, "rb") as null:

@@ -38,7 +38,9 @@ async def excesses(actor: Actor) -> AsyncIterator[Excess]:
         # All watchers wake together, and share one listing.
         tick = int(trio.current_time() / TICK_SECONDS + 0.01) + 1
         await trio.sleep_until(tick * TICK_SECONDS)
-        running, before, seen = programs(actor), seen, _pids(tick)
+        running = programs(actor)
+        before = seen
+        seen = _pids(tick)
         if not _concern(seen - before, running, jobs) and not _may_exceed(jobs, limits):
             if any(process.pid not in seen for job in jobs for process in job.processes):
                 jobs = await off_loop(survey, running, abandon=True)

@@ -14,7 +14,9 @@ from acptree.supervision.process.system import Process, System, Table
 VERSION = "1"
 LOCK_MILLISECONDS = 8000  # pi takes over a lock that is 10 s old
 CLOCKS_DIFFER = 30  # milliseconds
-TREE, NOTES, UNFINISHED = ".tree", ".notes", ".tmp"
+TREE = ".tree"
+NOTES = ".notes"
+UNFINISHED = ".tmp"
 
 
 def record_path(folder: str, keeper: int, marker: str) -> str:
@@ -50,7 +52,10 @@ def _text(word: str) -> str:
 
 class Record:
     def __init__(self, path: str, members: Members, adapter: tuple[int, int], keeper: tuple[int, int]) -> None:
-        self.path, self.members, self.adapter, self.keeper = path, members, adapter, keeper
+        self.path = path
+        self.members = members
+        self.adapter = adapter
+        self.keeper = keeper
         self._saved: object = None
         self._notes_read = 0
         self._locks: dict[bytes, int] = {}
@@ -64,7 +69,8 @@ class Record:
                 fields = {words[0]: words[1:] for line in file if (words := line.decode().split())}
             if fields["version"] != [VERSION] or fields["system"] != [system.boot(), system.namespace()]:
                 return None
-            [marker], [project] = fields["marker"], fields["project"]
+            [marker] = fields["marker"]
+            [project] = fields["project"]
             members = Members(system, marker, frozenset(map(_text, fields["keep"])), _text(project))
             [members.child] = map(int, fields["child"])
             members.marker_shared = min(map(int, fields["shared"]), default=None)
@@ -118,7 +124,8 @@ class Record:
         except OSError:
             return
         system = self.members.system
-        now, ours = system.now(), system.namespace().encode()
+        now = system.now()
+        ours = system.namespace().encode()
         for line in lines:
             self._notes_read += len(line) + 1
             match line.split():
@@ -156,7 +163,8 @@ class Record:
         self.read_notes()
         for word, noted in self._locks.items():
             try:
-                age, folder = self.members.system.now() - noted, _text(word.decode())
+                age = self.members.system.now() - noted
+                folder = _text(word.decode())
                 # One that is older than its note is another's, which the engine was about to find taken.
                 if (time.time() - os.stat(folder).st_mtime) * 1000 - CLOCKS_DIFFER < age < LOCK_MILLISECONDS:
                     os.rmdir(folder)

@@ -34,7 +34,8 @@ def sweep(
     The tree is found anew on each round, since it may fork while it dies.
     """
     warned: set[tuple[int, int]] = set()
-    quiet, pause = 0, 0.002
+    quiet = 0
+    pause = 0.002
     while not surely_gone() and time.monotonic() < kill_at + GIVE_UP_AFTER:
         table = system.table()
         tree = find(table)

@@ -12,8 +12,13 @@ class Process:
     __slots__ = ("group", "name", "parent", "pid", "session", "started", "zombie")
 
     def __init__(self, pid: int, parent: int, group: int, session: int, started: int, name: str, zombie: bool) -> None:
-        self.pid, self.parent, self.group, self.session = pid, parent, group, session
-        self.started, self.name, self.zombie = started, name, zombie
+        self.pid = pid
+        self.parent = parent
+        self.group = group
+        self.session = session
+        self.started = started
+        self.name = name
+        self.zombie = zombie
 
     @property
     def identity(self) -> tuple[int, int]:
@@ -90,7 +95,8 @@ class System:
         table: Table = {}
         tried = set(without)
         for _ in range(MOST_LISTINGS):
-            if not (new := self.pids() - tried):
+            new = self.pids() - tried
+            if not new:
                 break
             tried |= new
             table.update((pid, process) for pid in sorted(new) if (process := self.process(pid)))

@@ -84,13 +84,15 @@ class Cards:
 
     def asking(self, card_id: str) -> None:
         """The call waits for the user, so what changes now is not its work."""
-        if opened := self._open.get(card_id):
+        opened = self._open.get(card_id)
+        if opened:
             opened.asking = True
             self._pause(opened)
 
     async def answered(self, card_id: str) -> None:
         """The engine waits for this, so the call's span can begin exactly."""
-        if opened := self._open.get(card_id):
+        opened = self._open.get(card_id)
+        if opened:
             opened.asking = False
             self._begin(opened, None)
             await self.drained()

@@ -22,7 +22,8 @@ class DiskReads:
 
     async def read(self, path: str) -> TextFile | None:
         """As `text_files.read`, and always of the file as it is after this call has begun."""
-        self._asked.append(read := _Read(path))
+        read = _Read(path)
+        self._asked.append(read)
         async with self._trip:
             if not read.done:
                 await off_loop(_read_all, self._asked.copy())

@@ -180,7 +180,8 @@ class Undo(Feature):
         if last is None or last.undo is None:
             return "There is nothing to redo."
         work = await self._use(lambda undoer: undoer.work_of([last]))
-        if switch := await self._use(lambda undoer: undoer.switch_since(work)):
+        switch = await self._use(lambda undoer: undoer.switch_since(work))
+        if switch:
             return joined("Nothing was redone.", words.switch(switch), "Switch back and type /redo again.")
         planned, checked = await self._plan(work.changes, {})
         prompts = await self.conversation.prompts() if self.conversation else []
@@ -238,7 +239,8 @@ class Undo(Feature):
             bare = url2pathname(urlsplit(argument).path)
         typed = [machine.expand(each) for each in (argument, bare) if is_path(each)]
         for path in dict.fromkeys([*map(true_name, typed), *map(true_path, typed)]):
-            if work := undoer.last_work_at(path):
+            work = undoer.last_work_at(path)
+            if work:
                 return Chosen(1, [work.turns[0].title or ""], work, path=path)
         return None
 
