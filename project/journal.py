@@ -20,7 +20,7 @@ import attrs
 from acptree.project import history, known, restore, spans, tidy, users, versions
 from acptree.project.git import Git, GitFailed
 from acptree.project.known import Kept
-from acptree.project.paths import folders_of, is_within
+from acptree.project.paths import folders_of, is_within, true_path
 from acptree.project.places import Places
 from acptree.project.recorder import Recorder, Suspects
 from acptree.project.records import Cause, HeadStep, Span, Turn
@@ -188,11 +188,28 @@ class Journal:
                 record_unseen_edit(database, span, span.turn.id)
         call.stored = False
 
-    def note_turn(self, turn: Turn, gaps: Iterable[str] = ()) -> None:
-        """Record that a turn has gone on until now, and in which parts of it no span could be opened."""
+    def note_turn(self, turn: Turn, gaps: Iterable[str] = (), reported: Iterable[str] = ()) -> None:
+        """Record that a turn has gone on until now, and in which parts of it no span could be opened.
+
+        `reported` has the files that its subagents say they have edited.
+        """
+        edited = [path for path in map(true_path, reported) if versions.last_change(path) >= turn.began]
         with self.store.writing() as database:
+            recorded = {each.path for each in history.changes(database, [turn.id])} if edited else set()
+            unkept = [path for path in edited if path not in recorded]
+
+            def noted(old: Turn) -> Turn:
+                return _with_gaps(attrs.evolve(old, ended=time.time(), unkept=(*old.unkept, *unkept)), gaps)
+
             history.add_turn(database, self.thread, turn)
-            history.change_turn(database, turn.id, lambda old: _with_gaps(attrs.evolve(old, ended=time.time()), gaps))
+            history.change_turn(database, turn.id, noted)
+
+    def note_jobs(self, call: Call) -> None:
+        """Record that a span stays open for the jobs that its turn has left running."""
+        with call.busy, self.store.writing() as database:
+            if call.stored:
+                call.span = attrs.evolve(call.span, has_jobs=True)
+                spans.put(database, self._user.id, call.span)
 
     def show_alive(self) -> None:
         with self.store.writing() as database:
@@ -257,7 +274,7 @@ class Journal:
                 listed = known.is_listed(database, folder)
                 entries = known.entries(database, folder, names)
             # A thread that keeps no turns only tells the others what it does in their trees.
-            if listed or span.turn:
+            if listed or span.turn or span.callers:
                 wanted = [name for name in names if span.cause is Cause.EDIT or _may_differ(folder, name, entries)]
                 suspects.append(Suspects(folder, wanted, listed))
             if listed and span.began is not None:

@@ -46,10 +46,10 @@ def as_renamed_folders(changes: list[Change]) -> list[Change]:
     ignored = {
         (each.span, each.old_inode): each.before
         for each in changes
-        if each.is_of_folder and each.before and each.before.unread and each.after is None
+        if each.is_of_folder and each.old_inode and each.before and each.before.unread and each.after is None
     }
     for change in changes.copy() if ignored else ():
-        folder = ignored.get((change.span, change.new_inode))
+        folder = ignored.get((change.span, change.new_inode or 0))
         if folder and change.is_of_folder and change.before is None:
             inside = {each for each in changes if each is not change and is_within(each.path, change.path)}
             if all(each.span == change.span and each.arrived for each in inside):

@@ -81,11 +81,11 @@ class HeadStep:
 
 @attrs.frozen
 class RefStep:
-    """A branch or an entry of the stash that came or went in a span."""
+    """A branch, a tag or an entry of the stash that came, went or moved in a span."""
 
     top: str
     name: str
-    lost: str | None  # its commit, if it went
+    lost: str | None  # its earlier commit, if it had one
 
 
 @attrs.frozen
@@ -101,7 +101,7 @@ class Turn:
     gaps: tuple[str, ...] = ()  # clauses like a change's `during`, for the times of which there is no record
     undo: "Undo | None" = None
     refs: tuple[RefStep, ...] = ()
-    unkept: tuple[str, ...] = ()  # the paths in ignored folders that changed while its commands ran
+    unkept: tuple[str, ...] = ()  # the paths that its calls have changed where the journal does not follow them
 
     def encode(self) -> str:
         return json.dumps(attrs.asdict(self))
@@ -143,6 +143,7 @@ class Span:
     # It has no part in what changed before this moment. None until it has begun.
     began: float | None = None
     late: bool = False  # Its tool began before we could look at the files.
+    has_jobs: bool = False  # Its turn has ended, and has left jobs running that may change any file.
     unsure: bool = False  # It is the edit of a tool that may take its time, so a save of the user's can fall into it.
     # Of an edit that goes through us, the digests of the unsaved text that it builds on, and of the text that it makes.
     base: str | None = None

@@ -15,6 +15,7 @@ from acptree.project.paths import folders_of
 _RECENT = ("", *(f"HEAD~{back}" for back in range(5)))
 _RECENT_CHECKOUTS = 5
 BRANCHES = "refs/heads/"
+TAGS = "refs/tags/"
 _STASH = "refs/stash"
 _TREE_ENTRY = re.compile(r"\d+ blob (\w+) +(\d+)\t([^\0]*)\0")
 
@@ -100,12 +101,12 @@ class Repository:
         return self._asked[1]
 
     def refs(self, git: Git) -> dict[str, str]:
-        """The commit of each branch and of each entry of the stash. git is asked only if its files have changed."""
-        folders = [folder for folder, _, _ in os.walk(os.path.join(self._common, BRANCHES))]
+        """Return the commit of each branch, tag and entry of the stash. git is asked only if its files have changed."""
+        folders = [folder for kind in (BRANCHES, TAGS) for folder, _, _ in os.walk(os.path.join(self._common, kind))]
         files = [os.path.join(self._common, name) for name in ("packed-refs", "reftable/tables.list", f"logs/{_STASH}")]
         state = list(map(_stamp, (*folders, *files)))
         if self._refs is None or self._refs[0] != state:
-            listing = git.ask(self.top, "for-each-ref", "--format=%(refname) %(objectname)", BRANCHES, _STASH)
+            listing = git.ask(self.top, "for-each-ref", "--format=%(refname) %(objectname)", BRANCHES, TAGS, _STASH)
             found = dict(re.findall(r"(\S+) (\w+)\n", os.fsdecode(listing)))
             if found.pop(_STASH, None):
                 stashed = git.ask(self.top, "rev-list", "--walk-reflogs", _STASH, "--").decode().split()

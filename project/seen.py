@@ -75,6 +75,10 @@ class Seen:
         self._marks[real] = mark
         self.is_changed = True
 
+    def forget_files(self) -> None:
+        self._marks.clear()
+        self.is_changed = True
+
     def note_first_sight(self, moment: float) -> None:
         self._stored["firstSight"] = moment
         self.is_changed = True

@@ -14,6 +14,8 @@ ALIVE_SECONDS = 1.0
 # What changed this shortly after its last sign of life may still be the work of a thread that was killed.
 AFTERMATH_SECONDS = 1.5
 
+JOB = "a background job ran"
+
 
 class Locked(Exception):
     """Another thread is editing the file."""
@@ -73,13 +75,22 @@ class Authors:
         commands = [span for span in covering if span.cause is Cause.COMMAND]
         if edits:
             editor = next((span for span in edits if span.id == self._looker.id), edits[0])
-            return [editor, *_one_for_each_thread([span for span in commands if span.thread in editor.callers])]
+            return [editor, *_one_for_each_thread(self._calls_behind([editor]))]
         if commands:
             # A later change hides whether a killed command has had a part, so that one is named as well.
             killed = {each.span.id for each in self._spans if each.user in self._dead and each.span.during}
             unsure = [span for span in covering if span.id in killed and span.cause is Cause.MEANWHILE]
-            return _one_for_each_thread([*commands, *unsure])
+            authors = _one_for_each_thread([*commands, *self._calls_behind(commands), *unsure])
+            threads = {span.thread for span in authors}
+            jobs = [span for span in covering if span.has_jobs and span.thread not in threads]
+            return [*authors, *(attrs.evolve(span, during=JOB) for span in jobs)]
         return list({span.turn and span.turn.id: span for span in covering}.values())
+
+    def _calls_behind(self, spans: list[Span]) -> list[Span]:
+        """Return the calls that have handed these spans' threads their tasks. Those have a part in any file."""
+        callers = {caller for span in spans for caller in span.callers}
+        begun = (each.span for each in self._spans if each.span.began is not None and each.user not in self._dead)
+        return [span for span in begun if span.cause is Cause.COMMAND and span.thread in callers]
 
     def _as_of(self, each: OpenSpan, changed: float) -> Span:
         """A span has no claim on a change from before its tool began, or from after its thread was killed."""

@@ -1,4 +1,4 @@
-"""What a command can change and an undo cannot take back, but must name: branches, the stash and ignored folders."""
+"""What a command can change and an undo cannot take back, but must name: git's references, and ignored folders."""
 
 import os
 from collections.abc import Collection, Iterator
@@ -29,9 +29,9 @@ class Sight(NamedTuple):
         return Sight(other.refs | self.refs, other.stamps | self.stamps)
 
     def ref_steps(self, later: "Sight") -> Iterator[RefStep]:
-        """The references that have come or gone."""
+        """Yield the references that have come, gone or moved."""
         for top in self.refs.keys() & later.refs.keys():
-            for name in sorted(self.refs[top].keys() ^ later.refs[top].keys()):
+            for name in sorted({name for name, _ in self.refs[top].items() ^ later.refs[top].items()}):
                 yield RefStep(top, name, self.refs[top].get(name))
 
     def changed_files(self, later: "Sight", followed: Collection[str]) -> Iterator[str]:

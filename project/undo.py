@@ -17,7 +17,7 @@ from acptree.project.paths import is_within
 from acptree.project.plan import Plan, Reason
 from acptree.project.planner import make_plan, read_if_still
 from acptree.project.records import Cause, Change, HeadStep, RefStep, Span, Turn, Undo, new_id
-from acptree.project.repository import Head
+from acptree.project.repository import BRANCHES, Head
 from acptree.project.restore import Outcome
 from acptree.project.store import Database
 from acptree.supervision.process.brief import brief
@@ -68,15 +68,24 @@ class Work:
 
     @property
     def lost_refs(self) -> list[RefStep]:
-        """The branches and the entries of the stash that were there before the turns, and are gone after them."""
+        """The references that the turns have deleted or moved, apart from the branches that `head_steps` tells of."""
+        heads = [(step.top, head) for step in self.head_steps for head in (step.before, step.after)]
+        told = {(top, f"{BRANCHES}{head.branch}", head.commit) for top, head in heads}
         by_name: dict[tuple[str, str], list[RefStep]] = {}
         for step in (step for turn in self.turns for step in turn.refs):
             by_name.setdefault((step.top, step.name), []).append(step)
-        return [steps[0] for steps in by_name.values() if steps[0].lost and steps[-1].lost]
+        lost = (steps[0] for steps in by_name.values() if steps[0].lost and steps[-1].lost)
+        return [step for step in lost if (step.top, step.name, step.lost) not in told]
+
+    @property
+    def linked_repositories(self) -> set[str]:
+        """The submodules and linked worktrees that have come, gone or moved. Each has a file for its `.git`."""
+        markers = (each for each in self.changes if os.path.basename(each.path) == ".git" and not each.is_of_folder)
+        return {os.path.dirname(each.path) for each in markers}
 
     @property
     def unkept(self) -> set[str]:
-        """The paths in ignored folders that have changed in ways of which there is no record."""
+        """The paths that have changed in ways of which there is no record."""
         return {path for turn in self.turns for path in turn.unkept} - {each.path for each in self.changes}
 
 

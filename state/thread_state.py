@@ -68,6 +68,9 @@ class ThreadState:
         for kind in Kind:
             if kind.is_copied:
                 _copy(self.path(kind), fork.path(kind), logs)
+        if calls is not None and fork.path(Kind.SEEN_FILES).exists():
+            # Its model lacks the later reads.
+            fork.write(Kind.SEEN_FILES, {**fork.read(Kind.SEEN_FILES), "files": {}})
 
     def delete(self) -> None:
         for kind in Kind:

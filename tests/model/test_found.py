@@ -76,13 +76,13 @@ def test_a_save_between_two_moves_goes_back_with_the_file(project):
 
 
 def test_a_moved_file_stays_if_an_only_copy_has_taken_its_name(project):
-    project.turn("mv a.txt b.txt; sh -c 'mv ../outside/report.txt a.txt'")
+    project.turn("mv a.txt b.txt; eval 'mv ../outside/report.txt a.txt'")
     project.type("/undo")
     assert project.files_with("u9000") == {"b.txt"}
 
 
 def test_an_only_copy_stays_although_its_mode_was_changed(project):
-    project.turn("sh -c 'mv ../outside/report.txt new.txt'", "chmod 600 new.txt")
+    project.turn("eval 'mv ../outside/report.txt new.txt'", "chmod 600 new.txt")
     project.type("/undo")
     assert project.files_with("u9700") == {"new.txt"}
 
@@ -102,6 +102,6 @@ def test_a_folder_that_stays_for_a_file_of_the_users_is_not_said_to_have_just_ch
 
 @pytest.mark.parametrize("copy", ["0.txt", "z.txt"])
 def test_an_only_copy_stays_although_the_same_command_has_copied_it(project, copy):
-    project.turn(f"sh -c 'mv ../outside/report.txt new.txt'; cp new.txt {copy}")
+    project.turn(f"eval 'mv ../outside/report.txt new.txt'; cp new.txt {copy}")
     project.type("/undo")
     assert "new.txt" in project.files_with("u9700")

@@ -162,7 +162,7 @@ def test_a_file_that_came_from_nobody_knows_where_stays(lab):
     repository(lab.project, {})
     os.utime(lab.write(lab.home / "report.csv", "1,2\n"), (0, time.time() - 60))
     thread = start(lab)
-    work(lab, thread, bash("""sh -c 'mv "$HOME"/report.csv .'"""))
+    work(lab, thread, bash("""eval 'mv "$HOME"/report.csv .'"""))
     assert listed(command(thread, "/undo").text, "may be the only copy") == ["report.csv"]
     assert texts(lab.project) == {"report.csv": "1,2\n"}
 

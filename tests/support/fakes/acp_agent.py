@@ -34,6 +34,9 @@ def step(session, name, argument):
             return send(method="session/update", params={"sessionId": session, "update": argument})
         case "notify":
             return send(method=argument, params={"sessionId": session})
+        case "write":
+            with open(argument, "w") as file:
+                return file.write("written")
         case "exit":
             sys.exit(argument)
         case "hang":

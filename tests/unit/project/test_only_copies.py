@@ -10,7 +10,7 @@ import pytest
 from acptree.project.ignores import Ignores
 from acptree.project.named_files import named_files
 from acptree.project.plan import Reason
-from tests.support.projects import GIT_ENV, git, lines, texts
+from tests.support.projects import GIT_ENV, git, lines, repository, texts
 
 LONG_AGO = (1_600_000_000.5, 1_600_000_000.5)
 
@@ -44,7 +44,7 @@ def test_notes_of_the_users_in_a_file_that_the_agent_made_and_removed_come_back(
     assert (project / "plan").read_text() == "plan\nnotes\n"
 
 
-@pytest.mark.parametrize("then", ["true", "sh -c 'sed -i s/old/new/ lib/*'"])
+@pytest.mark.parametrize("then", ["true", "eval 'sed -i s/old/new/ lib/*'"])
 def test_a_folder_that_was_moved_in_stays_whole(open_thread, project, then):
     old_files(project.parent / "lib", {"a": "a\n", "core": "old\n"})
     thread = open_thread()
@@ -106,7 +106,7 @@ def test_a_file_in_an_ignored_folder_is_followed_once_it_is_staged(open_thread, 
     thread = open_thread()
     thread.turn("true")
     git(project, "add", "-f", "build/conf")
-    thread.turn("sh -c 'echo new > build/conf'")
+    thread.turn("eval 'echo new > build/conf'")
     thread.undo()
     assert texts(project / "build") == {"conf": "mine\n"}
 
@@ -155,6 +155,17 @@ def test_a_file_of_the_agents_that_has_been_moved_is_known(open_thread, project)
         ("cp a crlf; cp a new", ["crlf"]),
         ("mv a ~/there", ["a", "there"]),
         ("rm a; cat <<END\nit's\nEND", ["a"]),
+        ("cat > new <<'END'\nIt's new; rm crlf\nEND\necho x > a", ["a"]),
+        ("# Let's mend it\nsed -Ei s/a/b/ a", ["a"]),
+        ("LC_ALL=C sed -i \\\n  s/a/b/ a", ["a"]),
+        ("sudo /usr/bin/perl -0pi -e s/a/b/ a", ["a"]),
+        ("if [ -f a ]; then rm a; fi", ["a"]),
+        ('for each in a cr*; do rm "$each"; done', ["a", "crlf"]),
+        ('file="$HOME/sub dir/b"; echo x > "${file}"', ["sub dir/b"]),
+        ("(cd 'sub dir' && rm b); rm a", ["sub dir/b", "a"]),
+        ("bash -c 'echo x > a'", ["a"]),
+        ("make 2>&1 | grep -v x | tail -20\nrm a && echo gone", ["a"]),
+        ("rm a; echo 'open", ["a"]),
     ],
 )
 def test_the_files_that_a_command_names(project, script, named):
@@ -187,3 +198,12 @@ def test_no_folder_is_skipped_in_which_git_sees_a_file(project):
         ignores = Ignores(str(project), lambda top: [])
         holding = [folder for folder in folders if any(name.startswith(f"{folder}/") for name in seen)]
         assert [folder for folder in holding if ignores.skips_folder(str(project / folder))] == [], rules
+
+
+def test_one_redo_moves_a_folder_with_an_ignored_folder_and_a_repository_in_it(open_thread, project):
+    old_files(project / "old/build", {"out": "out\n"})
+    repository(project / "old/inner", {"inner": "inner\n"})
+    thread = open_thread()
+    thread.turn("mv old new")
+    thread.undo()
+    assert thread.undoer.plan(thread.undoer.work_of([thread.undoer.last_undo()]).changes, {}).left == {}

@@ -45,6 +45,7 @@ class Recording:
         self, session: Actor, access: JournalAccess, tell: Callable[[ev.Notice], None], *, keeps_turns: bool
     ) -> None:
         self.keeps_turns = keeps_turns
+        self.reported: set[str] = set()  # the files that subagents say they have edited in this turn
         self._session = session
         self._access = access
         self._tell = tell
@@ -86,9 +87,10 @@ class Recording:
     def end_turn(self, *, leaves_jobs: bool) -> None:
         """Nobody waits for this, except for whoever next asks that all be `settled`."""
         if self._turn and self._has_acted and self.keeps_turns:
-            self._in_background(partial(self._record_turn, self._turn, self._gaps, self._first_span))
+            self._in_background(partial(self._record_turn, self._turn, self._gaps, self.reported, self._first_span))
         if self._meanwhile and leaves_jobs:
             self._with_jobs.append(self._meanwhile)
+            self._in_background(partial(self._note_jobs, self._meanwhile))
             if len(self._with_jobs) > MOST_TURNS_WITH_JOBS:
                 self.end_soon(self._with_jobs.pop(0))
         elif self._meanwhile:
@@ -97,6 +99,7 @@ class Recording:
         self._meanwhile = None
         self._has_acted = False
         self._gaps = []
+        self.reported = set()
         self._first_span = math.inf
         self._warnings = set()
 
@@ -104,9 +107,13 @@ class Recording:
         while self._with_jobs:
             self.end_soon(self._with_jobs.pop())
 
-    async def _record_turn(self, turn: Turn, gaps: list[str], first_span: float) -> None:
+    async def _note_jobs(self, meanwhile: Call) -> None:
+        with suppress(Failure):
+            await self._access.use(partial(Journal.note_jobs, call=meanwhile))
+
+    async def _record_turn(self, turn: Turn, gaps: list[str], reported: set[str], first_span: float) -> None:
         def record(journal: Journal) -> None:
-            journal.note_turn(turn, [*gaps, "the journal was deleted"] if is_lost() else gaps)
+            journal.note_turn(turn, [*gaps, "the journal was deleted"] if is_lost() else gaps, reported)
             tidy.trim_turns(journal.store)
 
         def is_lost() -> bool:

@@ -1,5 +1,6 @@
 """What a session does about the files that its engine's tools read and change."""
 
+import os
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -157,6 +158,11 @@ class ThreadFiles(Feature):
             self._seen.note_first_sight(self._first_prompt or time.time())
             await self._save_seen()
 
+    async def forget_reads(self) -> None:
+        """Take note that the conversation moves to another point, at which the model knows other texts."""
+        self._seen.forget_files()
+        await self._save_seen()
+
     async def _save_seen(self) -> None:
         await off_loop(self._seen.save, abandon=True)
 
@@ -179,6 +185,8 @@ class ThreadFiles(Feature):
             elif self.recording.keeps_turns and card.status and card.status.final and card.kind not in _READING:
                 # A call that was refused has no span, and its turn is on record all the same.
                 self.recording.note_action()
+        elif isinstance(event, ev.FromSubagent) and isinstance(event.event, ev.ToolCall):
+            self._follow_subagent(event.event)
         return (event,)
 
     def _follow(self, card: ev.ToolCall) -> None:
@@ -189,6 +197,11 @@ class ThreadFiles(Feature):
         paths = edited_paths(card)
         if paths and self._editor() and not (card.status and card.status.final):
             self.thread.actor.beside(partial(self._edits.warn_of_unsaved, paths))
+
+    def _follow_subagent(self, card: ev.ToolCall) -> None:
+        """Take note of the files that a subagent's card says it edits, which may be where no span looks."""
+        if self.thread.busy:
+            self.recording.reported.update(filter(os.path.isabs, edited_paths(card)))
 
     def asking(self, card_id: str | None) -> None:
         """Take note that a call waits for the user."""

@@ -44,6 +44,7 @@ LOCK_SECONDS = 10
 UNCHECKED = (
     "Not all of these files could be checked for unsaved edits. Saving such a file would bring the changes back."
 )
+JOBS_GO_ON = "This thread's background jobs are still running, and may change files again. /jobs lists them."
 
 # Editors and scripts tell answers apart by their kinds. A plain yes must mean all of it, and a plain no nothing.
 ALL = attrs.evolve(YES, name="Yes, all of it")
@@ -141,6 +142,7 @@ class Undo(Feature):
                 *words.done(done, "Not undone"),
                 words.named("What changed in these while a command ran stays, as you chose", net_changes(kept)),
                 *words.remarks(chosen, done.paths, staged & done.paths),
+                JOBS_GO_ON if self.thread.snapshot.jobs and self.thread.snapshot.jobs.jobs else "",
             )
 
         return await self._to_the_end(carry_out)
@@ -265,7 +267,11 @@ class Undo(Feature):
             return chosen.work.edits, set()
         if answer != CHOOSE.id:
             return (changes, set()) if answer == YES.id else None
-        by_value = {self._words.line(step): step.path for step in steps}
+        by_value: dict[str, str] = {}
+        for step in steps:
+            # Names that cannot be printed can look alike.
+            line = self._words.line(step)
+            by_value[f"{line} ({len(by_value) + 1})" if line in by_value else line] = step.path
         choices = tuple(ev.Choice(value, value) for value in sorted(by_value))
         field = Field("files", "Files to take back", FieldKind.MANY, choices, default=sorted(by_value))
         filled = await self.thread.questions.ask(Form("Untick the files that should stay as they are.", (field,)))
@@ -297,6 +303,7 @@ class Undo(Feature):
         """Have the conversation follow the files, also after an adapter that was killed between the two."""
         place = await self._use(lambda undoer: undoer.settled_fact(PLACE))
         if self.conversation and place:
+            await self.files.forget_reads()
             try:
                 await self.conversation.go_to(place)
             except Failure as failure:

@@ -10,7 +10,7 @@ from acptree.project.paths import folders_of
 from acptree.project.plan import Plan, Reason
 from acptree.project.records import Cause, Change, HeadStep, RefStep
 from acptree.project.rejections import Rejection
-from acptree.project.repository import BRANCHES, Head
+from acptree.project.repository import BRANCHES, TAGS, Head
 from acptree.project.restore import Step
 from acptree.project.undo import Switch, Work
 from acptree.project.versions import Kind
@@ -129,7 +129,9 @@ class Words:
 
     def _left(self, plan: Plan, heading: str) -> Iterator[str]:
         for reason, because in BECAUSE.items():
-            yield self.named(f"{heading}, because {because}", (path for path in plan.left if plan.left[path] is reason))
+            left = {path for path in plan.left if plan.left[path] is reason}
+            yield self.named(f"{heading}, because {because}", left - plan.paths)
+            yield self.named(f"{heading} in full, because {because}", left & plan.paths)
             partly = (path for path in plan.partly if plan.partly[path] is reason)
             yield self.named(
                 f"These get back somebody else's lines, but keep earlier changes, because {because}", partly
@@ -151,10 +153,15 @@ class Words:
             yield f"There is no full record of what changed while {during}."
         # A folder that came or went needs no line beside its files.
         named = (each for each in work.meanwhile if not each.is_of_folder or (each.before and each.after))
-        meanwhile = {each.path for each in named if each.path not in listed}
+        meanwhile = {each.path for each in named}
+        own = {each.path for each in work.changes}
         yield self.named(
             "These changed while no tool ran, so a background job or somebody else did that. An undo leaves them",
-            meanwhile - {each.path for each in work.changes},
+            meanwhile.difference(own, listed),
+        )
+        yield self.named(
+            "These also changed while no tool ran, so a background job or somebody else did that. That part stays",
+            meanwhile & own,
         )
         yield from self._beyond_files(chosen)
         yield self.named("git's index is left as it is, and has changes to these staged", staged)
@@ -162,9 +169,14 @@ class Words:
     def _beyond_files(self, chosen: Chosen) -> Iterator[str]:
         """What the turns' commands have changed beside the files that are kept."""
         if not chosen.path:
-            heading = "These changed while a command ran. They are in ignored folders, which an undo leaves"
-            yield self.named(heading, chosen.work.unkept)
+            heading = "These changed while a command ran. They are in ignored folders or outside the project"
+            yield self.named(f"{heading}, which an undo leaves", chosen.work.unkept)
             yield from map(self._head_step, chosen.work.head_steps)
+        yield self.named(
+            "An undo leaves git's own records of these submodules or worktrees, so git may no longer work in them. "
+            "To have it work, reverse the change with git instead",
+            chosen.work.linked_repositories,
+        )
         yield from map(self._lost_ref, chosen.work.lost_refs[:MOST_NAMED])
 
     def _where(self, top: str) -> str:
@@ -172,9 +184,10 @@ class Words:
 
     def _lost_ref(self, step: RefStep) -> str:
         commit = (step.lost or "")[:12]
-        if step.name.startswith(BRANCHES):
-            what = f"the branch {coded(step.name.removeprefix(BRANCHES))} was deleted or renamed"
-            return f"While a command ran, {what}{self._where(step.top)}. That stays. It was at commit {commit}."
+        for kind, prefix in (("branch", BRANCHES), ("tag", TAGS)):
+            if step.name.startswith(prefix):
+                what = f"the {kind} {coded(step.name.removeprefix(prefix))} was deleted, renamed or moved"
+                return f"While a command ran, {what}{self._where(step.top)}. That stays. It was at commit {commit}."
         what = f"an entry of the stash was popped or dropped{self._where(step.top)}"
         return f"While a command ran, {what}. An undo does not put it back there, but `git stash store {commit}` does."
 

@@ -1,0 +1,98 @@
+"""A generous reading of a shell script: the words of each command that it may run, and where it runs it."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import attrs
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+_BASH = Language(tree_sitter_bash.language())
+_SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
+_WRITING = {">", ">>", ">|", "&>", "&>>"}
+_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+_MOST_VALUES = 200  # of one word, whose variables can each have several
+_LONGEST_VALUE = 100_000
+_DEEPEST = 100
+
+
+class Command(NamedTuple):
+    """One command. A redirection comes as a command of its own, which has no words."""
+
+    cwd: str
+    words: list[str]
+    outputs: list[str]
+
+
+def commands(script: str, cwd: str, home: str) -> Iterator[Command]:
+    """Yield a script's commands in their order, whichever of them would really run."""
+    return _Shell(cwd, {"HOME": [home]}).run(script, 0)
+
+
+@attrs.define
+class _Shell:
+    """The state of a shell, as far as the script itself shows it. A loop's variable has all of its values at once."""
+
+    cwd: str
+    variables: dict[str, list[str]]
+
+    def run(self, script: str, depth: int) -> Iterator[Command]:
+        return self._visit(Parser(_BASH).parse(script.encode(errors="replace")).root_node, depth)
+
+    def _copy(self) -> "_Shell":
+        return _Shell(self.cwd, self.variables.copy())
+
+    def _visit(self, node: Node, depth: int) -> Iterator[Command]:
+        shell = self
+        match node.type:
+            case "subshell" | "command_substitution":
+                shell = self._copy()
+            case "variable_assignment":
+                self._assign(node, "name")
+            case "for_statement":
+                self._assign(node, "variable")
+            case "file_redirect" if any(child.type in _WRITING for child in node.children):
+                yield Command(self.cwd, [], self._values(node.children_by_field_name("destination")[:1]))
+            case "command":
+                yield from self._command(node, depth)
+        if depth < _DEEPEST:
+            for child in node.named_children:
+                yield from shell._visit(child, depth + 1)
+
+    def _assign(self, node: Node, field: str) -> None:
+        name = node.child_by_field_name(field)
+        if name:
+            self.variables[_text(name)] = self._values(node.children_by_field_name("value"))
+
+    def _command(self, node: Node, depth: int) -> Iterator[Command]:
+        words = self._values([*node.children_by_field_name("name"), *node.children_by_field_name("argument")])
+        yield Command(self.cwd, words, [])
+        match words:
+            case ["cd" | "pushd", *_, folder]:
+                self.cwd = os.path.join(self.cwd, folder)
+            case ["cd"]:
+                self.cwd = next(iter(self.variables["HOME"]), self.cwd)
+            case [*before, "-c" | "-lc" | "-ec", script] if _SHELLS.intersection(map(os.path.basename, before)):
+                yield from self._copy().run(script, depth + _DEEPEST // 4)
+
+    def _values(self, words: list[Node]) -> list[str]:
+        return [value for word in words for value in self._expanded(_text(word))]
+
+    def _expanded(self, typed: str) -> list[str]:
+        try:
+            word = " ".join(shlex.split(re.sub(r"^~(?=/|$)", "$HOME", typed)))
+        except ValueError:
+            word = typed
+        known = {**self.variables, "PWD": [self.cwd]}
+        values = [word]
+        for use in _VARIABLE.finditer(word):
+            choices = known.get(use[1] or use[2], [use[0]])
+            values = [value.replace(use[0], choice, 1) for value in values for choice in choices][:_MOST_VALUES]
+        return [value for value in values if len(value) <= _LONGEST_VALUE]
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")
