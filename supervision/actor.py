@@ -33,7 +33,7 @@ class ChildSpec:
     policy: Policy
     # Told of each failure at once, before the failed life's children are stopped.
     on_failure: Callable[[BaseException], None] | None = None
-    # The errors that are the world's doing. Any other is logged as a bug of ours.
+    # The errors that have an outside cause. Any other is logged as a bug of ours.
     expected: tuple[type[Exception], ...] = ()
 
 
@@ -48,7 +48,7 @@ class Actor:
         self.policy = spec.policy
         self.parent = parent
         self.started = time.time()
-        self.ready_at: float | None = None  # of its newest life
+        self.ready_at: float | None = None  # when its newest life called `ready`
         self.children: list[Actor] = []
         self.pid: int | None = None
         self.spawned: Spawned | None = None  # if it stands for a process
@@ -62,11 +62,11 @@ class Actor:
         self._touched = trio.Event()
         # Shielded, so that a parent's cancellation reaches its children in order and not all at once.
         self._scope = trio.CancelScope(shield=True)
-        self._life = trio.CancelScope()  # the newest, which begins once the one before it is gone
+        self._life = trio.CancelScope()  # the newest life, which begins once the one before it is gone
         self._begun: trio.CancelScope | None = None
         self._lives = Watched()
         self._tasks: trio.Nursery | None = None
-        self._early_tasks: list[Callable[[], Awaitable[None]]] = []  # those that were given before its first life
+        self._early_tasks: list[Callable[[], Awaitable[None]]] = []  # given to `beside` before the first life
         self._error: BaseException | None = None  # why the newest life ended
         self._failed_starts: deque[float] = deque(maxlen=spec.policy.give_up.failures if spec.policy.give_up else 0)
 
@@ -81,34 +81,34 @@ class Actor:
 
     @property
     def alive(self) -> bool:
-        """Whether its newest life has begun and has not been ended."""
+        """Whether the actor's newest life has begun and has not been ended."""
         return self._begun is self._life and not (self._life.cancel_called or self.stop_reason)
 
     @property
     def wakes(self) -> bool:
-        """Whether a message starts it again if it is down."""
+        """Whether a message starts the actor again if it is down."""
         allowed = self.policy.restart is Restart.ON_NEXT_MESSAGE and not self.gave_up
         return self.stop_reason is None and (self._error is None or allowed)
 
     def wake(self) -> bool:
-        """There is a message for it. True if it was down, and its policy has it started again."""
+        """Start the actor again for a message, if it is down and its policy allows. Return whether it was started."""
         woken = self._life.cancel_called and self.wakes
         if woken:
             self._next_life()
         return woken
 
     def restart(self) -> None:
-        """A person has asked for a fresh one, so its failures are forgiven."""
+        """Start a new life at a person's request, and forget the actor's failed starts."""
         self._failed_starts.clear()
         self.gave_up = False
         self._next_life()
 
     def pause(self) -> None:
-        """End its life through no fault of its own, so that any message wakes it."""
+        """End the actor's life without counting a failure, so that any message wakes it."""
         self._life.cancel()
 
     def fail(self, error: BaseException) -> None:
-        """End its life as if it had raised."""
+        """End the actor's life as if it had raised `error`."""
         self._failed(self._life, error)
 
     def cancel(self, reason: str) -> None:
@@ -125,7 +125,7 @@ class Actor:
     # What a worker does
 
     def ready(self) -> None:
-        """This life has started well, so its failure will not count as a failed start."""
+        """Say that this life has started well, so that its failure will not count as a failed start."""
         self.ready_at = time.time()
 
     def beside(self, work: Callable[[], Awaitable[object]], *ignored: type[Exception]) -> None:
@@ -145,17 +145,17 @@ class Actor:
             self._tasks.start_soon(run)
 
     def stopping(self) -> trio.CancelScope:
-        """The scope for last words in a `finally`, which lasts as long as the policy allows."""
+        """Return the scope for clean-up in a `finally`, which lasts as long as the policy allows."""
         return trio.move_on_after(self.policy.stop_seconds, shield=True)
 
     async def stop_children(self) -> None:
         """Stop every child, newest first. This also happens by itself at the end of each life."""
         reason = self.stop_reason or f"its {self.kind} ended"
-        patience = trio.current_time() + ORDERLY_STOP_SECONDS
+        deadline = trio.current_time() + ORDERLY_STOP_SECONDS
         while children := self.children[::-1]:
             for child in children:
                 child.cancel(reason)
-                with trio.CancelScope(deadline=patience, shield=True):
+                with trio.CancelScope(deadline=deadline, shield=True):
                     await child.stopped.wait()
             for child in children:
                 await child.stop(reason)
@@ -165,7 +165,7 @@ class Actor:
         self._root._touched.set()
 
     def watch(self) -> trio.Event:
-        """An event that the next `touch` anywhere in this root's tree sets. For one watcher."""
+        """Return an event that the next `touch` anywhere in this root's tree sets. There can be only one watcher."""
         self._touched = trio.Event()
         return self._touched
 
@@ -196,7 +196,8 @@ class Actor:
             raise ChildFailed(f"{child.kind} {child.name} failed: {child._error!r}")
 
     async def _live(self) -> None:
-        life = self._begun = self._life
+        life = self._life
+        self._begun = life
         self.ready_at = None
         try:
             async with self._parenting():
@@ -247,9 +248,10 @@ class Actor:
             return
         life.cancel()
         self._error = cause
-        self.failure = (
-            str(cause) if isinstance(cause, self._spec.expected) else f"{self.kind} {self.name} crashed: {cause!r}"
-        )
+        if isinstance(cause, self._spec.expected):
+            self.failure = str(cause)
+        else:
+            self.failure = f"{self.kind} {self.name} crashed: {cause!r}"
         if self.policy.restart is Restart.NEVER:
             self.stop_reason = self.failure
         limit = self.policy.give_up
@@ -263,12 +265,12 @@ class Actor:
 
 
 class ChildFailed(Exception):
-    """Raised in a parent when a child has failed whose policy says that this ends it."""
+    """The error that a parent gets when a child fails whose policy has `ends_parent`."""
 
 
 @asynccontextmanager
 async def supervising(kind: str, name: str) -> AsyncIterator[Actor]:
-    """The root of a tree, which is stopped after the block. A child's ChildFailed comes out of it in a group."""
+    """Yield the root of a tree, and stop the tree after the block. A child's ChildFailed comes out in a group."""
     root = Actor(ChildSpec(kind, name, lambda _: trio.sleep_forever(), TEMPORARY), None)
     async with root._parenting():
         yield root
@@ -282,7 +284,7 @@ async def stop_together(actors: list[Actor], reason: str) -> None:
 
 
 def root_cause(error: BaseException) -> BaseException:
-    """The first real error inside the groups that nurseries wrap around it."""
+    """Return the first real error inside the groups that nurseries wrap around it."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error

@@ -35,7 +35,7 @@ async def off_loop(work: Callable[[*Arguments], T], *arguments: *Arguments, aban
         with suppress(trio.RunFinishedError):
             token.run_sync_soon(done.set)
 
-    # Abandoned work gives its place up, so a disk that hangs for one thread holds up no other.
+    # Abandoned work gives up its place in the limiter, so a disk that hangs for one thread holds up no other.
     async with trio.to_thread.current_default_thread_limiter():
         try:
             trio.lowlevel.start_thread_soon(partial(work, *arguments), deliver)

@@ -21,7 +21,10 @@ class Intensity:
 
 @attrs.frozen
 class Limits:
-    """What a child and all below it may use. None is no limit. Passing one costs a job or a turn, never the child."""
+    """The most that a child and all below it may use.
+
+    None means no limit. Passing a limit ends a job or a turn, never the child.
+    """
 
     memory: int | None = None  # in bytes, of all that its programs have started
     processes: int | None = None  # likewise
@@ -33,7 +36,7 @@ class Limits:
 class Policy:
     restart: Restart
     give_up: Intensity | None = None
-    # How long it may go on in `Actor.stopping` once it is told to stop.
+    # How long the child may go on in `Actor.stopping` once it is told to stop.
     stop_seconds: float = 0
     # For a child without which its parent is of no use.
     ends_parent: bool = False

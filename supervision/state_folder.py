@@ -7,7 +7,7 @@ from functools import cache
 
 @cache
 def state_path() -> str:
-    """The state folder of this process, which is worked out once."""
+    """Return the state folder of this process, which is worked out once."""
     chosen = os.environ.get("ACPTREE_STATE_DIR", "").strip()
     return os.path.abspath(os.path.expanduser(chosen or _usual_path()))
 

@@ -5,25 +5,26 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
 import trio
+from attrs import define, field
 
 
+@define(eq=False)
 class Timer:
-    """Calls `alarm` when its limit has passed. It gives `beside` its task when it is first given a limit."""
+    """A time limit that calls `alarm` when it has passed. Its task is given to `beside` when it first gets a limit."""
 
-    def __init__(self, beside: Callable[[Callable[[], Awaitable[None]]], None], alarm: Callable[[], None]) -> None:
-        self._beside = beside
-        self._alarm = alarm
-        self._seconds = math.inf
-        self._due = math.inf
-        self._held_since: float | None = None
-        self._nap = trio.CancelScope()
-        self._is_running = False
+    _beside: Callable[[Callable[[], Awaitable[None]]], None]
+    _alarm: Callable[[], None]
+    _seconds: float = field(init=False, default=math.inf)
+    _due: float = field(init=False, default=math.inf)
+    _held_since: float | None = field(init=False, default=None)
+    _sleep_scope: trio.CancelScope = field(init=False, factory=trio.CancelScope)
+    _is_running: bool = field(init=False, default=False)
 
     def start(self, seconds: float = math.inf) -> None:
         """Replace the limit. With no argument there is none."""
         self._seconds = seconds
         self.renew()
-        self._nap.deadline = min(self._nap.deadline, self._due)
+        self._sleep_scope.deadline = min(self._sleep_scope.deadline, self._due)
         if seconds < math.inf and not self._is_running:
             self._is_running = True
             self._beside(self._run)
@@ -43,11 +44,12 @@ class Timer:
         finally:
             self._held_since = None
             self._due += trio.current_time() - since
-            self._nap.cancel()
+            self._sleep_scope.cancel()
 
     async def _run(self) -> None:
         while True:
-            with trio.CancelScope(deadline=self._due if self._held_since is None else math.inf) as self._nap:
+            deadline = self._due if self._held_since is None else math.inf
+            with trio.CancelScope(deadline=deadline) as self._sleep_scope:
                 await trio.sleep_forever()
             if self._held_since is None and trio.current_time() >= self._due:
                 self.start()

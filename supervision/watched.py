@@ -6,7 +6,7 @@ import trio
 
 
 class Watched:
-    """Whoever changes the state calls `changed`, and any number of tasks wait in `until`."""
+    """A way to wait on some state: whoever changes it calls `changed`, and any number of tasks wait in `until`."""
 
     def __init__(self) -> None:
         self._waiting = trio.lowlevel.ParkingLot()
@@ -15,6 +15,6 @@ class Watched:
         self._waiting.unpark_all()
 
     async def until(self, wanted: Callable[[], object]) -> None:
-        """Returns at once, without letting other tasks run, if it is so already."""
+        """Wait until `wanted` is true. If it is so already, return at once without letting other tasks run."""
         while not wanted():
             await self._waiting.park()

@@ -17,7 +17,7 @@ FOREIGN_SECONDS = 30 * 86400
 
 
 def sweep_abandoned() -> None:
-    """Blocks until they are gone. With none, it only reads the records."""
+    """Sweep the abandoned trees, and block until they are gone. If there are none, only read the records."""
     system = local_system()
     abandoned = []
     owners = {os.getpid()}
@@ -25,11 +25,13 @@ def sweep_abandoned() -> None:
         record = Record.load(path, system)
         if record is None:
             _remove_if_old(path)
-        elif living := {owner[0] for owner in (record.adapter, record.keeper) if system.is_alive(owner)}:
+            continue
+        living = {owner[0] for owner in (record.adapter, record.keeper) if system.is_alive(owner)}
+        if living:
             owners |= living
             if record.adapter[0] not in living:
                 with suppress(OSError):
-                    os.kill(record.keeper[0], signal.SIGCONT)  # If it is frozen, nobody else will see to it.
+                    os.kill(record.keeper[0], signal.SIGCONT)  # If the keeper is frozen, nobody else will wake it.
         else:
             abandoned.append(record)
     if not abandoned:

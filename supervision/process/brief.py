@@ -13,7 +13,7 @@ from typing import Any
 
 from acptree.supervision.process.spawn import keepers, spawning
 
-# Its input ends only if we die, and it then kills the group that it was given.
+# This shell's input ends only if we die, and it then kills the group that it was given.
 _KILL_AT_OUR_DEATH = ("/bin/sh", "-c", 'read -r line || kill -s KILL -- "-$0"')
 
 
@@ -45,7 +45,7 @@ if sys.platform != "win32":
         """Start a process in a session of its own, and kill its group after the block."""
         with spawning:
             process = subprocess.Popen(argv, start_new_session=True, **options)
-            # Or it would pass for an orphan, to be swept or reaped by another.
+            # Unless it is listed, it would pass for an orphan, and be swept or reaped by other code.
             keepers.add(process.pid)
         try:
             with process:

@@ -33,7 +33,7 @@ def _text(data: bytes) -> str:
 
 class Darwin(System):
     def __init__(self, libc: "Any", events: "Any") -> None:
-        """`events` is the `select` module."""
+        """Set up the calls into the system. `events` is the `select` module."""
         self._libc = libc
         self._events = events
         self._queue = events.kqueue()
@@ -63,8 +63,10 @@ class Darwin(System):
         return b"" if failed else ctypes.string_at(buffer, size.value)
 
     def pids(self) -> set[int]:
-        found = (ctypes.c_int * (max(0, self._libc.proc_listallpids(None, 0)) + 256))()
-        return set(found[: max(0, self._libc.proc_listallpids(found, ctypes.sizeof(found)))]) - {0}
+        count = max(0, self._libc.proc_listallpids(None, 0))
+        found = (ctypes.c_int * (count + 256))()
+        count = max(0, self._libc.proc_listallpids(found, ctypes.sizeof(found)))
+        return set(found[:count]) - {0}
 
     def process(self, pid: int) -> Process | None:
         info = self._sysctl((*KERN_PROC_PID, pid), KINFO_PROC_SIZE)
@@ -84,7 +86,7 @@ class Darwin(System):
         return _text(buffer.raw) if self._libc.proc_pidpath(pid, buffer, len(buffer)) > 0 else ""
 
     def arguments(self, pid: int) -> list[str]:
-        # The count, the program's path, padding, the arguments, and the environment if we may see it.
+        # The block has the count, the program's path, padding, the arguments, and the environment if we may see it.
         block = self.environment(pid)
         words = block[4:].partition(b"\0")[2].lstrip(b"\0").split(b"\0")
         return [os.fsdecode(word) for word in words[: _number(block, 0)]]

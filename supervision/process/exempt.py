@@ -26,7 +26,10 @@ LONGEST_NAME = 15
 
 
 def is_exempt(process: Process, system: System, keep: frozenset[str], project: str) -> bool:
-    """Whether `keep` covers a process. It holds names in lower case, and the absolute folders of kept databases."""
+    """Return whether `keep` covers a process.
+
+    `keep` holds names in lower case, and the absolute folders of kept databases.
+    """
     program = system.program(process.pid)
     arguments = system.arguments(process.pid)
     # tmux renames itself "tmux: server".
@@ -35,7 +38,8 @@ def is_exempt(process: Process, system: System, keep: frozenset[str], project: s
     paths = [word for word in arguments[:3] if os.path.basename(word).lower().startswith(name)][:1]
     names = {name}
     if len(name) >= LONGEST_NAME:
-        names |= {base for path in (program, *paths) if (base := os.path.basename(path).lower()).startswith(name)}
+        full_names = (os.path.basename(path).lower() for path in (program, *paths))
+        names |= {each for each in full_names if each.startswith(name)}
     bundle, found, _ = program.rpartition(".app/Contents/MacOS/")
     if found:
         names.add(os.path.basename(bundle).lower())
@@ -55,7 +59,7 @@ def is_automated(arguments: list[str]) -> bool:
 
 
 def starts_programs(process: Process) -> bool:
-    """Whether a spared program may start others for the user, which then inherit its environment."""
+    """Return whether a spared program may start others for the user, which then inherit its environment."""
     return process.name not in KEY_AGENTS and process.name != "postgres"
 
 
@@ -72,7 +76,9 @@ def _is_projects_own(path: str, project: str) -> bool:
         return True  # where `go run` puts what it has built
     # A thread may be opened in a folder that has the installed programs below it.
     wide = (os.path.realpath(os.path.expanduser("~")), "/usr/local", "/opt", "/Applications", "/tmp")
-    return folder == project if any(_is_within(place, project) for place in wide) else _is_within(folder, project)
+    if any(_is_within(place, project) for place in wide):
+        return folder == project
+    return _is_within(folder, project)
 
 
 def _has_kept_data(arguments: list[str], cwd: str, keep: frozenset[str]) -> bool:

@@ -57,7 +57,10 @@ class Job:
         return False
 
     def memory(self, *, exact: bool = False) -> int:
-        """Resident bytes. The `exact` figure counts a shared page once, where the system can, and is slow to get."""
+        """Return the job's resident bytes.
+
+        The `exact` figure counts a shared page once, where the system can, and is slow to get.
+        """
         total = 0
         for process in self.processes:
             with suppress(psutil.Error, OSError):
@@ -77,7 +80,7 @@ class Job:
 
 
 def programs(actor: Actor) -> list[Program]:
-    """Those that run below `actor`. Unlike the rest, this is for the event loop."""
+    """Return the programs that run below `actor`. Unlike the rest of this module, call it on the event loop."""
     found = []
     for child in actor.children:
         if child.pid and child.spawned:
@@ -87,7 +90,10 @@ def programs(actor: Actor) -> list[Program]:
 
 
 def survey(running: list[Program]) -> list[Job]:
-    """Their jobs and helpers, oldest first. A spared program, such as tmux, is the user's and is left out."""
+    """Return the programs' jobs and helpers, oldest first.
+
+    A spared program, such as tmux, is the user's and is left out.
+    """
     return sorted((job for program in running for job in _jobs(program)), key=lambda job: (job.started, job.pid))
 
 
@@ -99,7 +105,8 @@ def _jobs(program: Program) -> Iterator[Job]:
             processes[pid] = psutil.Process(pid)
     below: dict[int, list[int]] = {}
     for pid in sorted(processes, key=lambda pid: (processes[pid].create_time(), pid)):
-        below.setdefault(tree[pid].parent if tree[pid].parent in processes else 0, []).append(pid)
+        parent = tree[pid].parent if tree[pid].parent in processes else 0
+        below.setdefault(parent, []).append(pid)
 
     # Each process with the group of the program above it, or with None if it is an orphan.
     pending: list[tuple[int, int | None]] = [(pid, None) for pid in below.get(0, ())]
@@ -124,7 +131,7 @@ def _jobs(program: Program) -> Iterator[Job]:
                         pids.append(child)
             first = processes[root]
             shown = root
-            # A shell that waits for one command says less than that command, and agents put much before it.
+            # If a shell waits for one command, show that command. Agents put much before it in the shell's own line.
             while _is_shell(processes[shown]) and len(below.get(shown, ())) == 1:
                 [shown] = below[shown]
             members = tuple(processes[pid] for pid in pids)
@@ -194,14 +201,16 @@ else:
         }
 
     def end(jobs: list[Job], grace: float, *, whole_command: bool = False) -> None:
-        """SIGTERM these and all below them, and SIGKILL after `grace` seconds. Returns when they are gone."""
+        """Send SIGTERM to these jobs and all below them, and SIGKILL after `grace` seconds. Wait for their end."""
         launch = jobs[0].program.spawned.launch
         now = _system.now()
-        # The tree's own marker would take in its other jobs, and nothing carries this one.
+        # The tree's own marker would take in its other jobs, so use one that no process carries.
         members = Members(_system, f"{jobs[0].program.spawned.marker}_JOB", launch.keep, launch.cwd)
         for job in jobs:
             # An id is ours only while its process is the one that was surveyed.
             living = [process.pid for process in job.processes if process.is_running()]
-            for pid in (*living, *([job.session] if whole_command and living and job.session else [])):
+            for pid in living:
                 members.note(pid, now)
+            if whole_command and living and job.session:
+                members.note(job.session, now)
         sweep(_system, members.find, kill_at=time.monotonic() + grace)

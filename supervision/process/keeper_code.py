@@ -8,7 +8,7 @@ from importlib.machinery import SourceFileLoader
 from typing import Any
 
 _SYSTEM = "darwin" if sys.platform == "darwin" else "linux"
-# Each after those that it imports.
+# Each module comes after those that it imports.
 MODULES = ("system", _SYSTEM, "local", "exempt", "members", "record", "sweep", "keeper")
 
 _LOADER = """import marshal, sys
@@ -23,12 +23,12 @@ _PYTHON = os.path.realpath(sys.executable)
 
 
 def command(pipe: int) -> list[str]:
-    """Starts a keeper, which reads a `parcel` from that descriptor."""
+    """Return the command that starts a keeper, which reads a `payload` from the descriptor `pipe`."""
     return [_PYTHON, "-S", "-P", "-c", _LOADER, "acptree-keeper", str(pipe)]
 
 
-def parcel(*order: Any) -> bytes:
-    """The code, and the arguments for `keeper.main`."""
+def payload(*order: Any) -> bytes:
+    """Return the bytes that a keeper reads at its start: its code, and the arguments for `keeper.main`."""
     return marshal.dumps((modules(), order))
 
 

@@ -13,9 +13,10 @@ POLL_SECONDS = 0.5
 
 
 def _runs_us(arguments: list[str]) -> bool:
-    """Whether a command line, such as `sh -c "uvx acptree pi"`, is there to run ours."""
+    """Return whether a command line, such as `sh -c "uvx acptree pi"`, is there to run ours."""
     line = " ".join(arguments).rstrip("\"' ")
-    return "acptree" in line and line.endswith(sys.argv[-1] if sys.argv[1:] else os.path.basename(sys.argv[0]))
+    last_word = sys.argv[-1] if sys.argv[1:] else os.path.basename(sys.argv[0])
+    return "acptree" in line and line.endswith(last_word)
 
 
 if sys.platform == "win32":
@@ -46,8 +47,10 @@ else:
         found: dict[int, Callable[[], bool]] = {}
         pid = os.getppid()
         while pid > 1 and (process := system.process(pid)):
-            if found and not (_shares_our_input(pid) if sys.platform == "linux" else _runs_us(system.arguments(pid))):
-                break
+            if found:
+                is_launcher = _shares_our_input(pid) if sys.platform == "linux" else _runs_us(system.arguments(pid))
+                if not is_launcher:
+                    break
             found[pid] = partial(system.is_alive, process.identity)
             pid = process.parent
         return found

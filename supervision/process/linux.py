@@ -9,7 +9,7 @@ from acptree.supervision.process.system import Process, System
 PR_SET_CHILD_SUBREAPER = 36
 # A limit that every process inherits, and that Linux has not enforced since 2.4. A huge one can carry a number.
 RLIMIT_LOCKS = 10
-# Of 1000. The out-of-memory killer then reckons as if a process held this further share of all memory.
+# Out of 1000. The out-of-memory killer then reckons as if a process held this further share of all memory.
 OOM_HANDICAP = 500
 
 

@@ -39,14 +39,14 @@ class Members:
         self._strangers: frozenset[int] = frozenset()
 
     def note(self, pid: int, seen: int) -> None:
-        """The id `pid` was in use by the tree at the time `seen`."""
+        """Note that the id `pid` was in use by the tree at the time `seen`."""
         if pid > 1 and seen > self.known.get(pid, 0):
             if pid not in self.known:
-                self._strangers = frozenset()  # Some of them may be in its session.
+                self._strangers = frozenset()  # Some of the strangers may be in the new process's session.
             self.known[pid] = seen
 
     def look(self) -> list[Process]:
-        """Remember what is tied to the tree now. This is cheap, as it reads each stranger only once."""
+        """Remember and return what is tied to the tree now. This is cheap, as it reads each stranger only once."""
         strangers = self._strangers & self.system.pids()
         table = self.system.table(without=strangers)
         tied = self._tied(table)
@@ -54,13 +54,16 @@ class Members:
         return self._unsheltered(table, tied, set())
 
     def find(self, table: Table) -> list[Process]:
-        """All of the tree that is in `table`, zombies too, without the spared programs and what is below them."""
+        """Return the members in `table`, zombies too, without the spared programs and what is below them."""
         tied = self._tied(table)
         marked = {pid for pid in table.keys() - tied if self.system.is_marked(pid, self.marker)}
         return self._unsheltered(table, tied, marked - self._lineage(table))
 
     def _lineage(self, table: Table) -> set[int]:
-        """The owner and all above it. The editor there is a spared program, but must not shelter our own tree."""
+        """Return the ids of the tree's owner and of all above it.
+
+        The editor among them is a spared program, but must not shelter our own tree.
+        """
         found: set[int] = set()
         pid = os.getpid()
         while self.other_owners is None and pid not in found:

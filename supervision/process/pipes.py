@@ -53,7 +53,7 @@ class ThreadPipe(trio.abc.SendStream, trio.abc.ReceiveStream):
             os.close(descriptor)
 
     def hang_up(self) -> None:
-        """Nothing to do: where children's pipes need threads, the end of the Job object closes them all."""
+        """Do nothing: where children's pipes need threads, the end of the Job object closes them all."""
 
     async def wait_send_all_might_not_block(self) -> None:
         await trio.lowlevel.checkpoint()
@@ -77,7 +77,8 @@ else:
             os.set_blocking(descriptor, False)
             self.on_data: Callable[[], None] = lambda: None
             self._descriptor = descriptor
-            self._hung_up = self._wide = False
+            self._hung_up = False
+            self._wide = False
 
         def hang_up(self) -> None:
             """End the stream after what is already in the pipe."""
@@ -112,7 +113,7 @@ else:
 
 
 def take_stdio() -> tuple[trio.abc.ReceiveStream, trio.abc.SendStream]:
-    """Our standard input and output, for protocol alone: from here on a stray `print` goes to standard error."""
+    """Take our standard input and output for the protocol. From here on a stray `print` goes to standard error."""
     source = os.dup(0)
     sink = os.dup(1)
     # Making a descriptor non-blocking would do the same to a terminal, or to a standard error that shares it.

@@ -21,7 +21,7 @@ _system = None if sys.platform == "win32" else local_system()
 
 @frozen
 class Excess:
-    """All that one command has running, which is the most of any while the total is past a limit."""
+    """The jobs of the one command that uses the most, while the total is past a limit."""
 
     jobs: list[Job]
     of_memory: bool
@@ -30,7 +30,7 @@ class Excess:
 
 
 async def excesses(actor: Actor) -> AsyncIterator[Excess]:
-    """Watch for ever. The caller ends each one's jobs before it asks for the next."""
+    """Watch for ever, and yield each excess. The caller ends its jobs before it asks for the next."""
     limits = actor.policy.limits
     seen: frozenset[int] = frozenset()
     jobs: list[Job] = []
@@ -41,7 +41,7 @@ async def excesses(actor: Actor) -> AsyncIterator[Excess]:
         running = programs(actor)
         before = seen
         seen = _pids(tick)
-        if not _concern(seen - before, running, jobs) and not _may_exceed(jobs, limits):
+        if not _may_be_ours(seen - before, running, jobs) and not _may_exceed(jobs, limits):
             if any(process.pid not in seen for job in jobs for process in job.processes):
                 jobs = await off_loop(survey, running, abandon=True)
             continue
@@ -56,15 +56,16 @@ def _pids(tick: int) -> frozenset[int]:
     return frozenset(_system.pids() if _system else psutil.pids())
 
 
-def _concern(new: frozenset[int], running: list[Program], jobs: list[Job]) -> bool:
-    """Whether any of these processes may be ours. On a busy machine that saves most surveys."""
+def _may_be_ours(new: frozenset[int], running: list[Program], jobs: list[Job]) -> bool:
+    """Return whether any of these new processes may be ours. On a busy machine that saves most surveys."""
     if not (new and _system):
         return bool(new)
     ours = {pid for program in running for pid in (program.pid, program.spawned.process.pid)}
     ours |= {process.pid for job in jobs for process in job.processes}
     if sys.platform != "linux":
         ours.add(1)  # which inherits our orphans
-    return any((process := _system.process(pid)) and process.parent in ours for pid in new)
+    processes = map(_system.process, new)
+    return any(process and process.parent in ours for process in processes)
 
 
 def _may_exceed(jobs: list[Job], limits: Limits) -> bool:

@@ -20,12 +20,12 @@ UNFINISHED = ".tmp"
 
 
 def record_path(folder: str, keeper: int, marker: str) -> str:
-    """Without its suffix."""
+    """Return the path of a tree's record, without its suffix."""
     return os.path.join(folder, f"{keeper}-{marker}")
 
 
 def recorded(folder: str) -> list[str]:
-    """The paths of all records in a folder."""
+    """Return the paths of all records in a folder."""
     try:
         return sorted({os.path.join(folder, name.rpartition(".")[0]) for name in os.listdir(folder)})
     except OSError:
@@ -63,10 +63,11 @@ class Record:
 
     @classmethod
     def load(cls, path: str, system: System) -> "Record | None":
-        """None unless it is whole, of this version, and about the process ids that we see."""
+        """Read a record. Return None unless it is whole, of this version, and about the process ids that we see."""
         try:
             with open(path + TREE, "rb") as file:
-                fields = {words[0]: words[1:] for line in file if (words := line.decode().split())}
+                lines = [line.decode().split() for line in file]
+            fields = {words[0]: words[1:] for words in lines if words}
             if fields["version"] != [VERSION] or fields["system"] != [system.boot(), system.namespace()]:
                 return None
             [marker] = fields["marker"]
@@ -143,7 +144,8 @@ class Record:
         nested = {}
         for path in recorded(os.path.dirname(self.path)):
             keeper = living.get(os.path.basename(path).partition("-")[0])
-            if keeper and (inner := Record.load(path, self.members.system)) and inner.keeper == keeper:
+            inner = Record.load(path, self.members.system) if keeper else None
+            if inner and inner.keeper == keeper:
                 for pid, seen in inner.members.known.items() - self._nested.get(path, {}).items():
                     self.members.note(pid, seen)
                 nested[path] = inner.members.known
@@ -151,7 +153,7 @@ class Record:
         self._nested = nested
 
     def find(self, table: Table) -> list[Process]:
-        """The members in `table`, by all that is known of them."""
+        """Return the members in `table`, by all that is known of them."""
         self.read_notes()
         tree = self.members.find(table)
         self.take_in_nested(tree)
@@ -159,14 +161,15 @@ class Record:
         return tree
 
     def remove(self) -> None:
-        """Once the tree is gone. The lock folders that its engine died with go too."""
+        """Remove the record once the tree is gone, and with it the lock folders that its engine died with."""
         self.read_notes()
         for word, noted in self._locks.items():
             try:
                 age = self.members.system.now() - noted
                 folder = _text(word.decode())
-                # One that is older than its note is another's, which the engine was about to find taken.
-                if (time.time() - os.stat(folder).st_mtime) * 1000 - CLOCKS_DIFFER < age < LOCK_MILLISECONDS:
+                folder_age = (time.time() - os.stat(folder).st_mtime) * 1000
+                # A folder that is older than its note is another's lock, which the engine was about to find taken.
+                if folder_age - CLOCKS_DIFFER < age < LOCK_MILLISECONDS:
                     os.rmdir(folder)
             except (OSError, ValueError):
                 continue

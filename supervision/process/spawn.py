@@ -108,14 +108,14 @@ class Spawned:
                 self.reports, reports = (end.detach() for end in _socket.socketpair())
                 ours.callback(os.close, self.reports)
                 theirs.callback(os.close, reports)
-                to_keeper, parcel = pipe(inward=False)
+                to_keeper, payload_pipe = pipe(inward=False)
                 widen(to_keeper)  # so that we need not wait for the keeper to start reading
                 self.process = subprocess.Popen(
-                    keeper_code.command(parcel),
+                    keeper_code.command(payload_pipe),
                     stdin=stdin,
                     stdout=stdout,
                     stderr=stderr,
-                    pass_fds=(orders, reports, parcel),
+                    pass_fds=(orders, reports, payload_pipe),
                     start_new_session=True,
                 )
                 keepers.add(self.process.pid)
@@ -123,11 +123,11 @@ class Spawned:
                 order = (orders, reports, launch.argv, launch.cwd, env, self.marker, launch.keep, os.getpid(), records)
                 theirs.close()
                 with suppress(BrokenPipeError), open(to_keeper, "wb", closefd=False) as file:
-                    file.write(keeper_code.parcel(*order))
+                    file.write(keeper_code.payload(*order))
                 theirs.callback(os.close, to_keeper)
                 os.set_blocking(self.orders, False)
             ours.pop_all()
 
     def facts(self) -> dict[str, str]:
-        """The process below which the whole tree lies. On Windows that is the child itself."""
+        """Return the pid of the keeper, below which the whole tree lies. On Windows that is the child itself."""
         return {"keeper": str(self.process.pid)}

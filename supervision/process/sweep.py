@@ -29,7 +29,7 @@ def sweep(
     kill_at: float,
     surely_gone: "Callable[[], bool]" = lambda: False,
 ) -> None:
-    """SIGTERM what `find` finds, and SIGKILL what is still there at the monotonic time `kill_at`.
+    """Send SIGTERM to what `find` finds, and SIGKILL to what is still there at the monotonic time `kill_at`.
 
     The tree is found anew on each round, since it may fork while it dies.
     """
@@ -54,7 +54,7 @@ def sweep(
 
 
 def _send(targets: list[Process], table: Table, *signals: int) -> None:
-    """A group that holds nothing else is signalled as a whole, which no fork can outrun."""
+    """Send signals to processes. A group that holds nothing else is signalled as a whole, which no fork can outrun."""
     pids = {process.pid for process in targets}
     mixed = {0, 1} | {process.group for process in table.values() if process.pid not in pids and not process.zombie}
     for receiver in {process.pid if process.group in mixed else -process.group for process in targets}:
@@ -66,7 +66,10 @@ def _send(targets: list[Process], table: Table, *signals: int) -> None:
 
 
 def members(marker: str, keep: frozenset[str], children: "Callable[[int], bool]") -> "list[psutil.Process]":
-    """For an onlooker: the live processes that carry `marker` or are among our `children`, and all below them."""
+    """Return the live processes that carry `marker` or are among our `children`, and all below them.
+
+    This is for code that only looks at a tree.
+    """
     import psutil
 
     tree = Members(local_system(), marker, keep, "/")

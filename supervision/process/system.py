@@ -29,21 +29,21 @@ Table = dict[int, Process]
 
 
 class System:
-    """No question about a process raises: what cannot be learned is None or empty."""
+    """The questions that we ask a system about its processes. None raises: what cannot be learned is None or empty."""
 
     # A descriptor that becomes readable when a process given to `watch_forks` forks.
     forks: int | None = None
 
     def now(self) -> int:
-        """Milliseconds on the clock by which the system dates its processes."""
+        """Return the time in milliseconds on the clock by which the system dates its processes."""
         raise NotImplementedError
 
     def namespace(self) -> str:
-        """A word for the space in which our process ids hold. `notes.mjs` arrives at the same one."""
+        """Return a word for the space in which our process ids hold. `notes.mjs` arrives at the same one."""
         raise NotImplementedError
 
     def boot(self) -> str:
-        """A word that differs on each machine, and after each of its starts."""
+        """Return a word that differs on each machine, and after each of its starts."""
         raise NotImplementedError
 
     def pids(self) -> set[int]:
@@ -59,7 +59,7 @@ class System:
         raise NotImplementedError
 
     def environment(self, pid: int) -> bytes:
-        """Raw, since a process that has changed its title leaves something that no longer parses."""
+        """Return a process's environment as raw bytes, since it no longer parses once the process changes its title."""
         raise NotImplementedError
 
     def folder(self, pid: int) -> str:
@@ -79,11 +79,11 @@ class System:
         """When memory runs out, have the system end this process and its later children before us, if it can."""
 
     def watch_forks(self, pids: list[int]) -> bool:
-        """Watch these too. Returns whether any that was watched has forked since the last call."""
+        """Watch these processes too. Return whether any watched process has forked since the last call."""
         return False
 
     def opened_by_desktop(self, process: Process) -> bool:
-        """Whether this is an application that the desktop has started on someone's behalf."""
+        """Return whether a process is an application that the desktop has started on someone's behalf."""
         return False
 
     def is_alive(self, identity: tuple[int, int]) -> bool:
@@ -91,7 +91,7 @@ class System:
         return process is not None and process.identity == identity and not process.zombie
 
     def table(self, without: frozenset[int] = frozenset()) -> Table:
-        """Every process, but for the ids in `without`."""
+        """Return every process, but for the ids in `without`."""
         table: Table = {}
         tried = set(without)
         for _ in range(MOST_LISTINGS):
@@ -99,5 +99,8 @@ class System:
             if not new:
                 break
             tried |= new
-            table.update((pid, process) for pid in sorted(new) if (process := self.process(pid)))
+            for pid in sorted(new):
+                process = self.process(pid)
+                if process:
+                    table[pid] = process
         return table
