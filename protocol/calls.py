@@ -18,24 +18,24 @@ class Call:
     harmless: bool = False  # it is known to change nothing
     command: str | None = None  # what it gives to a shell
     writes: tuple[str, ...] = ()  # the absolute paths that it is known to change
-    reads: tuple[str, ...] = ()  # and those that it names to read
+    reads: tuple[str, ...] = ()  # the absolute paths that it is known to read
     # It may do more than its command or its paths say, so an allow rule for those does not cover it.
     vague: bool = False
     # Whatever else decides what it does. "Allow for this thread" covers calls with the same name, command and scope.
     scope: tuple[str, ...] = ()
     unguardable: str | None = None  # why it may run only with full access
-    # These two may read the disk, so they are called off the event loop, and only when needed. The first says whether
-    # it only changes ordinary files of the workspace, however the engine may read their paths.
+    # These two may read the disk, so they are called off the event loop, and only when needed. `edits_workspace` says
+    # whether the call only changes ordinary files of the workspace, however the engine may read their paths.
     edits_workspace: Callable[[], bool] = lambda: False
     preview: Callable[[], tuple[str | Diff, ...]] = tuple
 
 
 def call_shown_as(card: ToolCall, cwd: str) -> Call:
-    """A call of which we know only what its agent shows."""
+    """Make a Call from a card, for a tool call of which we know only what its agent shows."""
     given = card.input if isinstance(card.input, dict) else {}
     named = [place.path for place in card.locations or ()]
     named += [item.path for item in card.content or () if isinstance(item, Diff)]
-    named += [path for key in ("file_path", "filePath", "path") if isinstance(path := given.get(key), str)]
+    named += [given[key] for key in ("file_path", "filePath", "path") if isinstance(given.get(key), str)]
     paths = tuple(dict.fromkeys(os.path.join(cwd, os.path.expanduser(path)) for path in named if "\0" not in path))
     name = card.name or ""
     match card.kind, given.get("command", given.get("cmd")):

@@ -20,7 +20,7 @@ _HUNK = re.compile(r"@@ -(\d+)(?:,(\d+))? \+(\d+)(?:,(\d+))? @@")
 
 @define
 class Hunk:
-    """The lines `old`, which begin at the 0-based index `start`, become the lines `new`."""
+    """One part of a diff: the lines `old`, which begin at the 0-based index `start`, become the lines `new`."""
 
     start: int
     old: list[str] = field(factory=list)
@@ -28,12 +28,12 @@ class Hunk:
 
 
 def lines_of(text: str) -> list[str]:
-    """Lines with their ends. Only LF ends one, as for diff and git."""
+    """Split a text into lines, with their ends. Only LF ends a line, as for diff and git."""
     return io.StringIO(text, newline="\n").readlines()
 
 
 def read_patch(patch: str) -> dict[str, list[Hunk]]:
-    """The hunks of a unified diff, by the file name on their `+++` line."""
+    """Return the hunks of a unified diff, by the file name on their `+++` line."""
     files: dict[str, list[Hunk]] = {}
     name = ""
     hunk = Hunk(0)
@@ -50,16 +50,20 @@ def read_patch(patch: str) -> dict[str, list[Hunk]]:
                 side.append(line[1:] or line)
         elif line.startswith("+++ "):
             name = line[4:].rstrip("\n").split("\t")[0]
-        elif header := _HUNK.match(line):
-            old_size = int(header[2] or 1)
-            new_size = int(header[4] or 1)
-            hunk = Hunk(int(header[1]) - bool(old_size))
-            files.setdefault(name, []).append(hunk)
+        else:
+            header = _HUNK.match(line)
+            if header:
+                old_size = int(header[2] or 1)
+                new_size = int(header[4] or 1)
+                # A header numbers the hunk's first line from 1, but for an empty range it names the line before.
+                number = int(header[1])
+                hunk = Hunk(number - 1 if old_size else number)
+                files.setdefault(name, []).append(hunk)
     return files
 
 
 def apply(hunks: list[Hunk], text: str) -> str | None:
-    """`text` after the change, or None if it is not what the hunks were made from.
+    """Return `text` after the change, or None if it is not what the hunks were made from.
 
     Engines make their patches from text with LF ends and no byte-order mark, and put both back when they write.
     """
@@ -87,7 +91,7 @@ def git_patch(diff: Diff) -> str:
 
 
 def named_patch(diff: Diff, name: str, *, deleted: bool) -> str:
-    """A unified diff as `git apply` and `patch -p1` take it."""
+    """Return a unified diff as `git apply` and `patch -p1` take it."""
     ending = "\t" if " " in name else ""
     old = "/dev/null" if diff.old is None else _quoted(f"a/{name}") + ending
     new = "/dev/null" if deleted and not diff.new else _quoted(f"b/{name}") + ending
@@ -118,10 +122,11 @@ def _hunks(diff: Diff) -> Iterator[str]:
         last = group[-1]
         before = min(CONTEXT, first.old.start)
         after = min(CONTEXT, len(old) - last.old.stop)
-        spans = [range(start.start - before, end.stop + after) for start, end in zip(first, last, strict=True)]
-        yield "@@ -{} +{} @@\n".format(*(f"{span.start + diff.line - (not span)},{len(span)}" for span in spans))
+        old_span = range(first.old.start - before, last.old.stop + after)
+        new_span = range(first.new.start - before, last.new.stop + after)
+        yield f"@@ -{_header_range(old_span, diff.line)} +{_header_range(new_span, diff.line)} @@\n"
         marked = []
-        done = spans[0].start
+        done = old_span.start
         for removed, added in group:
             marked += [" " + line for line in old[done : removed.start]]
             marked += ["-" + old[at] for at in removed] + ["+" + new[at] for at in added]
@@ -130,35 +135,42 @@ def _hunks(diff: Diff) -> Iterator[str]:
         yield from (line if line.endswith("\n") else f"{line}\n{NO_NEWLINE}" for line in marked)
 
 
+def _header_range(span: range, first_line: int) -> str:
+    """Format a range for a hunk's header, which names an empty range by the line before it."""
+    start = span.start + first_line
+    return f"{start if span else start - 1},{len(span)}"
+
+
 def _changes(old: list[str], new: list[str]) -> Iterator[_Change]:
-    """What lies between the runs of equal lines around each anchor.
+    """Yield the changes, which are what lies between the runs of equal lines around each anchor.
 
     difflib's matching is quadratic, and would stall every thread. The patiencediff package is under the GPL.
     """
-    old_done = new_done = 0
+    old_done = 0
+    new_done = 0
     for old_at, new_at in [(0, 0), *_anchors(old, new), (len(old), len(new))]:
         if old_at < old_done or new_at < new_done:
             continue
         while old_at > old_done and new_at > new_done and old[old_at - 1] == new[new_at - 1]:
-            old_at = old_at - 1
-            new_at = new_at - 1
+            old_at -= 1
+            new_at -= 1
         if (old_at, new_at) != (old_done, new_done):
             yield _Change(range(old_done, old_at), range(new_done, new_at))
         while old_at < len(old) and new_at < len(new) and old[old_at] == new[new_at]:
-            old_at = old_at + 1
-            new_at = new_at + 1
+            old_at += 1
+            new_at += 1
         old_done = old_at
         new_done = new_at
 
 
 def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
-    """The places of the lines that occur once on each side, as many of them as keep their order."""
+    """Return the places of the lines that occur once on each side, as many of them as keep their order."""
     in_old = Counter(old)
     in_new = Counter(new)
     place = dict(zip(new, range(len(new)), strict=True))
     unique = [(at, place[line]) for at, line in enumerate(old) if in_old[line] == 1 == in_new.get(line)]
     if unique == sorted(unique, key=itemgetter(1)):
-        return unique  # as it is unless lines have moved
+        return unique  # They are in order already, unless lines have moved.
     ends: list[int] = []
     chains: list[Any] = [None]  # chains[n] is the best run of n anchors, as a linked list from its last one
     for old_at, new_at in unique:

@@ -1,4 +1,4 @@
-"""Events that are kept for a later replay, in room that grows with their text and not with its tokens."""
+"""Events that are kept for a later replay, in memory that grows with their text and not with the number of tokens."""
 
 from collections.abc import Iterator
 
@@ -30,7 +30,8 @@ class EventLog:
 
     def append(self, event: ev.Event) -> int:
         """Add an event, and return its place."""
-        text = _continuation(self._events[-1], event) if self._events and len(self._run) < _LONGEST_RUN else None
+        can_join = self._events and len(self._run) < _LONGEST_RUN
+        text = _continuation(self._events[-1], event) if can_join else None
         if text is None:
             self._join()
             self._events.append(event)
@@ -45,7 +46,7 @@ class EventLog:
 
 
 def _continuation(last: ev.Event, event: ev.Event) -> str | None:
-    """Return the text of an event that differs from the last in nothing else."""
+    """Return the text of an event that differs from the last one in nothing else, or None for any other event."""
     if type(event) is ev.Chunk and type(last) is ev.Chunk:
         # The chunks of a user's message are its blocks, which stay apart.
         is_same = event.id == last.id and event.role is last.role and event.role is not ev.Role.USER

@@ -67,13 +67,13 @@ class Message:
 
 
 def reply(*content: Block) -> Message:
-    """An answer that comes from the adapter or an extension, and is in no stored thread."""
+    """Make a message for an answer that comes from the adapter or an extension, and is in no stored thread."""
     return Message(Role.AGENT, f"reply-{os.urandom(6).hex()}", content)
 
 
 @frozen
 class Cursor:
-    """The thread can be forked just before the user's message with this id."""
+    """A mark that the thread can be forked just before the user's message with this id."""
 
     id: str
 
@@ -131,7 +131,7 @@ class Location:
 
 @frozen
 class Terminal:
-    """Says that a tool call runs a command, whose output follows as TerminalOutput."""
+    """The command that a tool call runs, whose output follows as TerminalOutput."""
 
     command: str
     cwd: str
@@ -150,14 +150,14 @@ class Subagent:
 
 @frozen
 class SessionLink:
-    """In a card, a subagent's session. Only a renderer puts it there."""
+    """A card's link to a subagent's session. Only a renderer puts it there."""
 
     id: str
 
 
-# How the id begins of a card that is a question of ours, and no tool call.
+# The prefix of the id of a card that is a question of ours, and no tool call.
 QUESTION_CARD = "question-"
-# How the id begins of a card that /diff shows. Its title is the file's name, and may end in DELETED.
+# The prefix of the id of a card that /diff shows. Its title is the file's name, and may end in DELETED.
 DIFF_CARD = "diff-"
 DELETED = " (deleted)"
 
@@ -166,9 +166,10 @@ ToolContent = tuple[Block | Diff | SessionLink, ...]
 
 @frozen
 class ToolCall:
-    """Creates or changes a tool call; None leaves a field as it is. `terminal` belongs on the first event for an id.
+    """A new tool call, or a change to one. None leaves a field as it is.
 
-    A call that is still open when its turn ends is closed by the session, unless it is `background` work.
+    `terminal` belongs on the first event for an id. A call that is still open when its turn ends is closed by the
+    session, unless it is `background` work.
     """
 
     id: str
@@ -181,7 +182,7 @@ class ToolCall:
     input: Any = None
     terminal: Terminal | None = None
     background: bool | None = None
-    subagent: Subagent | None = None  # in a question, the one that would make the call
+    subagent: Subagent | None = None  # in a question, the subagent that would make the call
 
     def changed_by(self, later: "ToolCall") -> "ToolCall":
         return ToolCall(*[old if new is None else new for old, new in zip(_values(self), _values(later), strict=True)])
@@ -277,7 +278,7 @@ class Usage:
 @frozen
 class Job:
     id: str
-    command: str = field(eq=False)  # A process can change its own.
+    command: str = field(eq=False)  # A process can change its own command line, and is still the same job.
 
 
 @frozen
@@ -307,7 +308,10 @@ def warning(text: str) -> Notice:
 
 @frozen
 class Compaction:
-    """`status` is in_progress, completed, failed or cancelled. `detail` is the summary, or the error."""
+    """The progress of a compaction of the conversation.
+
+    `status` is in_progress, completed, failed or cancelled. `detail` is the summary, or the error.
+    """
 
     id: str
     status: str

@@ -13,7 +13,7 @@ CONFIRM = "acptree_confirm"
 
 
 def form_for(asker: str | None, question: Json) -> Form | None:
-    """None for a question that a form cannot express."""
+    """Return the form for a question, or None if a form cannot express it."""
     try:
         message = f"{asker} asks: {question['message']}" if asker else str(question["message"])
         fields = tuple(_fields(question["requestedSchema"]))
@@ -23,7 +23,7 @@ def form_for(asker: str | None, question: Json) -> Form | None:
 
 
 def relayed_form(question: Json) -> Form | None:
-    """The form of an ACP agent, which an editor is shown as it came."""
+    """Return the form for an ACP agent's question, which an editor is shown as it came."""
     form = form_for(None, question)
     return form and evolve(form, original=question)
 
@@ -31,7 +31,8 @@ def relayed_form(question: Json) -> Form | None:
 def form_outcome(answers: dict[str, Any] | None) -> Json:
     if answers is None:
         return {"action": "cancel"}
-    return {"action": "accept", "content": answers} if answers.pop(CONFIRM, True) else {"action": "decline"}
+    is_confirmed = answers.pop(CONFIRM, True)
+    return {"action": "accept", "content": answers} if is_confirmed else {"action": "decline"}
 
 
 def _fields(schema: Json) -> Iterator[Field]:

@@ -6,7 +6,10 @@ from acptree.protocol.jsonrpc.errors import is_shortage
 
 
 def read_object(path: str) -> dict[str, object]:
-    """Another program's JSON file, or nothing if it cannot be read: that program is the one to complain."""
+    """Return the object in a JSON file, or an empty one if it cannot be read.
+
+    If the file is another program's, that program is the one to complain. A shortage of our own still raises.
+    """
     try:
         with open(path, "rb") as file:
             value = json.load(file)

@@ -7,7 +7,10 @@ _WRAPPED = re.compile(r"\s*<([A-Za-z][\w:-]*)[\s>].*</\1>\s*|\s*<[A-Za-z][\w:-]*
 
 
 def without_markup(text: str) -> str:
-    """A heading from the outer tag, and a line for each attribute and inner tag. Other text is left as it is."""
+    """Turn a wrapped message into Markdown: a heading for the outer tag, and a line for each inner tag.
+
+    A tag's attributes follow its name. Other text is left as it is.
+    """
     if not _WRAPPED.fullmatch(text):
         return text
     reader = _Reader({name.lower() for name in re.findall(r"</([\w:-]+)>", text)})
@@ -36,7 +39,8 @@ class _Reader(HTMLParser):
     def _begin(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         facts = ", ".join(f"{_spoken(name)}: {value}" for name, value in attrs if value)
         label = _spoken(tag).capitalize()
-        facts = facts and f" ({facts})"
+        if facts:
+            facts = f" ({facts})"
         self.pieces.append(f"\n- {label}{facts}: " if self._depth else f"\n\n**{label}**{facts}\n\n")
 
     def handle_endtag(self, tag: str) -> None:

@@ -28,12 +28,12 @@ class Misshapen(ValueError):
 
 
 def named(name: str, **options: Any) -> Any:
-    """An attrs field that has this name in JSON. For `lenient` it can be a path into nested objects, with dots."""
+    """Declare an attrs field that has this name in JSON. For `lenient` it can be a dotted path into nested objects."""
     return attrs.field(metadata={"json": name}, **options)
 
 
 def strict(kind: type[T], value: Any, name: str = "value") -> T:
-    """`value` as a `kind`, or Misshapen, which names each field at fault by its path from `name`."""
+    """Return `value` as a `kind`, or raise Misshapen, which names each field at fault by its path from `name`."""
     cattrs = _cattrs()
 
     def explain(error: BaseException, kind: type | None) -> str:
@@ -47,22 +47,24 @@ def strict(kind: type[T], value: Any, name: str = "value") -> T:
 
 
 def lenient(kind: type[T], value: Any) -> T:
-    """As much of an engine's record as fits a `kind`.
+    """Return as much of an engine's record as fits a `kind`.
 
     A field of the wrong type takes its default, and a member of a tuple or dict that does not fit is left out. What is
     no object or array counts as an empty one, so this raises Misshapen only for a field of `kind` that has no default.
     """
     shape = dict if attrs.has(kind) else _SHAPES.get(getattr(kind, "__origin__", None))
-    return _converter(forgiving=True).structure(shape() if shape and type(value) is not shape else value, kind)
+    if shape and type(value) is not shape:
+        value = shape()
+    return _converter(forgiving=True).structure(value, kind)
 
 
 def unstructure(value: Any) -> Any:
-    """The JSON that would be read as `value`."""
+    """Return the JSON that would be read as `value`."""
     return _converter(forgiving=False).unstructure(value)
 
 
 def prepare() -> None:
-    """Spend now the few milliseconds that the first use would."""
+    """Build the converter now, which spares its first use a few milliseconds."""
     _converter(forgiving=False)
 
 
@@ -88,7 +90,12 @@ def _scalar(value: Any, kind: type) -> Any:
 
 def _strict_class(converter: "Converter", cls: Any) -> Any:
     read = _cattrs().gen.make_dict_structure_fn(cls, converter, **_renames(cls))
-    return lambda value, _: read({k: v for k, v in _checked(value, dict, "an object").items() if v is not None}, _)
+
+    def read_without_nulls(value: Any, kind: type) -> Any:
+        members = _checked(value, dict, "an object")
+        return read({key: member for key, member in members.items() if member is not None}, kind)
+
+    return read_without_nulls
 
 
 def _renames(cls: Any) -> dict[str, Any]:
@@ -105,7 +112,9 @@ def _lenient_class(converter: "Converter", cls: Any) -> Any:
             member = members
             for name in path:
                 member = member.get(name) if type(member) is dict else None
-            if member is not None and (member := _fitted(converter, member, field.type)) is not None:
+            if member is not None:
+                member = _fitted(converter, member, field.type)
+            if member is not None:
                 given[field.alias] = member
             elif field.default is attrs.NOTHING:
                 raise Misshapen(f"{name} is missing, or is of the wrong type")
@@ -115,7 +124,7 @@ def _lenient_class(converter: "Converter", cls: Any) -> Any:
 
 
 def _fitted(converter: "Converter", value: Any, kind: Any) -> Any:
-    """`value` as a `kind`, or None."""
+    """Return `value` as a `kind`, or None if it does not fit."""
     if value is None:
         return None
     try:
@@ -139,9 +148,8 @@ def _converter(*, forgiving: bool) -> "Converter":
     def array(value: Any, kind: Any) -> Any:
         members = _checked(value, list, "an array")
         if forgiving:
-            return tuple(
-                fit for member in members if (fit := _fitted(converter, member, get_args(kind)[0])) is not None
-            )
+            fitted = (_fitted(converter, member, get_args(kind)[0]) for member in members)
+            return tuple(member for member in fitted if member is not None)
         return whole_tuple(members, kind)
 
     def mapping(value: Any, kind: Any) -> Any:
@@ -150,9 +158,8 @@ def _converter(*, forgiving: bool) -> "Converter":
         if each is Any:
             return members
         if forgiving:
-            return {
-                key: fit for key, member in members.items() if (fit := _fitted(converter, member, each)) is not None
-            }
+            fitted = {key: _fitted(converter, member, each) for key, member in members.items()}
+            return {key: member for key, member in fitted.items() if member is not None}
         return {key: converter.structure(member, each) for key, member in members.items()}
 
     for kind in _KINDS:

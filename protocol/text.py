@@ -13,19 +13,22 @@ _BOX_DRAWING = re.compile("[\u2500-\u257f]")
 
 
 def fenced(text: str) -> str:
-    """A code block that `text` cannot close."""
-    fence = "`" * (1 + max(map(len, re.findall("`{3,}", text)))) if "```" in text else "```"
+    """Put `text` in a code block that it cannot close."""
+    fence = "```"
+    if fence in text:
+        longest = max(map(len, re.findall("`{3,}", text)))
+        fence = "`" * (longest + 1)
     return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
 def coded(text: str, most: int = TITLE_LENGTH) -> str:
-    """Code within a sentence, which `text` cannot end."""
+    """Format `text` as code within a sentence, in such a way that it cannot end the code early."""
     line = printable(" ".join(text[: 4 * most].split())).replace("`", "'")
     return f"`{line[:most]}…`" if len(line) > most else f"`{line}`"
 
 
 def quoted(text: str) -> str:
-    """Words of ours among the agent's."""
+    """Format `text` as a block quote, which sets our words apart from the agent's."""
     return "".join(f"> {line}\n" for line in text.strip().split("\n"))
 
 
@@ -34,22 +37,23 @@ def without_escapes(text: str) -> str:
 
 
 def printable(text: object) -> str:
-    """Text for a terminal, which cannot move the cursor or rewrite the question that a person is about to answer."""
+    """Make text safe for a terminal, so that it cannot move the cursor or rewrite a question to the user."""
     return _CONTROLS.sub("", without_escapes(whole_characters(str(text))))
 
 
 def from_terminal(text: str) -> str:
-    """Text that was written for a terminal: no colours, and drawings kept in their shape."""
+    """Adapt text that was written for a terminal: drop its colours, and keep its drawings in their shape."""
     text = without_escapes(text)
     return fenced(text) if _BOX_DRAWING.search(text) else text
 
 
 def title_from(text: str) -> str:
-    return " ".join(text.split(maxsplit=TITLE_LENGTH)[:TITLE_LENGTH])[:TITLE_LENGTH].rstrip()
+    words = text.split(maxsplit=TITLE_LENGTH)[:TITLE_LENGTH]
+    return " ".join(words)[:TITLE_LENGTH].rstrip()
 
 
 def is_path(text: str) -> bool:
-    """Whether the system can be asked about a path that was read from a file or from an engine."""
+    """Return whether the system can be asked about a path that was read from a file or from an engine."""
     try:
         return b"\0" not in os.fsencode(text)
     except UnicodeEncodeError:

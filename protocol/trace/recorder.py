@@ -24,10 +24,13 @@ MAX_STREAMS = 1000
 
 
 class Trace:
-    """JSON lines: a header, then `time`, `link`, `out`, and `message` or else `text` for a line that is not JSON."""
+    """A file of JSON lines that records the wire.
+
+    After a header, each line has `time`, `link`, `out`, and `message` or else `text` for a frame that is not JSON.
+    """
 
     def __init__(self, folder: Path, name: str) -> None:
-        """Raises OSError if the file cannot be made."""
+        """Begin a trace in `folder`. Raises OSError if the file cannot be made."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.path = folder / f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.jsonl"
         self._redactor = Redactor(os.environ)
@@ -44,11 +47,15 @@ class Trace:
         return Tapped(transport, self.tap(name))
 
     def tap(self, name: str) -> Tap:
-        count = self._links[name] = self._links.get(name, 0) + 1
+        count = self._links.get(name, 0) + 1
+        self._links[name] = count
         return partial(self._record, name if count == 1 else f"{name} {count}")
 
     def _follow_streams(self, value: Any, stream: tuple[object, ...]) -> Any:
-        """A model repeats a secret a few characters at a time, so each piece is judged with the one before it."""
+        """Return a copy of a message with the secrets taken out of its streamed text.
+
+        A model repeats a secret a few characters at a time, so each piece is judged with the one before it.
+        """
         if not isinstance(value, dict):
             return value
         stream += tuple(str(value[name]) for name in _STREAM_NAMES if name in value)
@@ -56,7 +63,8 @@ class Trace:
         for key, inner in value.items():
             place = (*stream, key)
             if key in _STREAMED and isinstance(inner, str):
-                copy[key], self._stream_ends[place] = self._redactor.piece(self._stream_ends.pop(place, ""), inner)
+                before = self._stream_ends.pop(place, "")
+                copy[key], self._stream_ends[place] = self._redactor.piece(before, inner)
                 if len(self._stream_ends) > MAX_STREAMS:
                     del self._stream_ends[next(iter(self._stream_ends))]
             else:
@@ -90,5 +98,5 @@ active: Trace | None = None
 
 
 def traced(transport: Transport, name: str) -> Transport:
-    """`transport`, recorded under the name of whoever is at its other end if there is a trace."""
+    """Return `transport`, recorded if there is a trace. `name` says who is at its other end."""
     return active.watch(transport, name) if active else transport

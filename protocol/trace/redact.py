@@ -55,7 +55,7 @@ def without(secrets: Iterable[str], text: str) -> str:
 
 
 def map_texts(change: Callable[[str], str], value: Any) -> Any:
-    """A copy of some JSON with every text changed."""
+    """Return a copy of some JSON with every text changed."""
     match value:
         case str():
             return change(value)
@@ -67,7 +67,7 @@ def map_texts(change: Callable[[str], str], value: Any) -> Any:
 
 
 def argument_settings(arguments: Iterable[str]) -> Iterator[Setting]:
-    """The values of a command line, each with the flag that it follows."""
+    """Yield the values of a command line, each with the flag that it follows."""
     flag = ""
     for word in arguments:
         name, equals, value = word.partition("=")
@@ -79,14 +79,15 @@ def argument_settings(arguments: Iterable[str]) -> Iterator[Setting]:
 
 
 def keys_in(name: str, value: str) -> Iterator[str]:
-    """The parts of a setting that are keys, going by their name, their place in a URL, or their shape."""
+    """Yield the parts of a setting that are keys, going by their name, their place in a URL, or their shape."""
     if _SECRET_NAME.search(name):
         yield value.strip()
         yield from re.findall(r"(?i)\b(?:Bearer|Basic|Token) +(\S+)", value)
     elif _PATH.match(value):
         return
     for found in _NAMED_VALUE.finditer(value):
-        if _SECRET_NAME.search(found[1] or found[3]) and not (inner := found[2] or found[4]).startswith("//"):
+        inner = found[2] or found[4]
+        if _SECRET_NAME.search(found[1] or found[3]) and not inner.startswith("//"):
             yield inner
     yield from re.findall(r"(?:Bearer|Basic) +([^\s\"']+)", value)
     yield from re.findall(r"://(?:[^/\s:@]*:)?([^/\s]+)@", value)
@@ -98,7 +99,10 @@ def keys_in(name: str, value: str) -> Iterator[str]:
 
 
 def spellings(secrets: Iterable[str]) -> list[str]:
-    """Each as a program might print it, longest first, so that no part of one is left by replacing another."""
+    """Return each way in which a program might print these secrets.
+
+    The longest come first, so that no part of one is left by replacing another.
+    """
     forms = {
         form
         for secret in secrets
@@ -108,7 +112,7 @@ def spellings(secrets: Iterable[str]) -> list[str]:
 
 
 def keys_among(settings: Any) -> list[str]:
-    """The keys anywhere in a JSON file of settings."""
+    """Return the keys that are anywhere in a JSON file of settings."""
 
     def walk(name: str, value: Any) -> Iterator[Setting]:
         match value:
@@ -116,15 +120,18 @@ def keys_among(settings: Any) -> list[str]:
                 yield name, value
             case list() if all(isinstance(item, str) for item in value):
                 yield from argument_settings(value)
-            case list() | dict():
-                for key, inner in value.items() if isinstance(value, dict) else ((name, item) for item in value):
+            case list():
+                for item in value:
+                    yield from walk(name, item)
+            case dict():
+                for key, inner in value.items():
                     yield from walk(key, inner)
 
     return spellings(key for setting in walk("", settings) for key in keys_in(*setting))
 
 
 class ServerSecrets:
-    """What the settings of MCP servers must not give away.
+    """The parts of MCP servers' settings that must not be given away.
 
     `private` is every value but a path, and is kept out of errors and logs. A tool's result loses only the `keys`,
     since the model cannot work without the name of a database or of a repository.
@@ -146,7 +153,10 @@ class ServerSecrets:
 
 
 class Redactor:
-    """A value that was once seen in a secret place is also taken out of any text in which it turns up later."""
+    """A filter that takes secrets out of messages.
+
+    A value that was once seen in a secret place is also taken out of any text in which it turns up later.
+    """
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self._known: list[str] = []
@@ -162,7 +172,7 @@ class Redactor:
             self._known = sorted({*self._known, *spellings([*whole, *keys_in(name, value)])}, key=len, reverse=True)
 
     def without_fields(self, value: Any, name: str = "", *, secret: bool = False) -> Any:
-        """A copy without the values in secret places, which are known from now on."""
+        """Return a copy without the values in secret places, and remember those values as secrets."""
         match value:
             case str() if secret:
                 self._learn(name, value)
@@ -197,13 +207,16 @@ class Redactor:
         return text if size <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}… [{size} characters in all]"
 
     def piece(self, before: str, piece: str) -> tuple[str, str]:
-        """One piece of a stream without its share of any secret, and the `before` for the next.
+        """Return one piece of a stream without its share of any secret, and the `before` for the next piece.
 
         Nothing is held back, so a secret's first few characters pass, since it cannot be recognised until then.
         """
-        if len(piece) > (reach := 4 * LONGEST_TEXT):
-            # Its middle is cut before it is written down.
-            return self.piece(before, piece[:reach])[0] + piece[reach:], self.piece("", piece[-reach:])[1]
+        reach = 4 * LONGEST_TEXT
+        if len(piece) > reach:
+            # Only its two ends matter, since it is cut short before it is written down.
+            beginning, _ = self.piece(before, piece[:reach])
+            _, next_before = self.piece("", piece[-reach:])
+            return beginning + piece[reach:], next_before
         text = before + piece
         spans = [found.span() for pattern in (_LOOKS_SECRET, _BEGINS_SECRET) for found in pattern.finditer(text)]
         for secret in self._known:
@@ -216,7 +229,8 @@ class Redactor:
         done = len(before)
         for start, end in sorted(spans):
             if end > done:
-                shown += [text[done:start], HIDDEN] if start > done or not shown else []
+                if start > done or not shown:
+                    shown += [text[done:start], HIDDEN]
                 done = end
         unfinished = min((start for start, end in spans if end == len(text)), default=len(text))
         # The margin holds the beginning of a secret, or the words that announce one.
