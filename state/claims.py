@@ -49,7 +49,7 @@ class Claim:
             message = f"Thread {thread_id} is open in another acptree (process {owner})."
             message += f" Close it there, or run `acptree threads close {thread_id}`."
             raise Failure("threadLocked", message, sessionId=thread_id) from None
-        # Only now is it certain that no owner can die between the look and the claim.
+        # Look only now that we hold the claim, so that no owner can die between the look and the claim.
         if is_held(_lock_file(engine, thread_id, WRITING)):
             self._lock.release()
             message = f"Thread {thread_id} is still being written by a program of an acptree that has ended."
@@ -61,7 +61,7 @@ class Claim:
         if self._lock.is_locked:
             with suppress(OSError):
                 self._owner.unlink()
-                # While it is still held, so that filelock turns away whoever has just opened it. Windows refuses.
+                # Unlink it while it is held, so that filelock turns away whoever has just opened it. Windows refuses.
                 self._path.unlink()
             self._lock.release()
 
@@ -102,7 +102,7 @@ class HeldThreads:
             os.close(descriptor)
 
     def clear(self) -> None:
-        """Once the processes are gone, and while the claims still stand."""
+        """Remove the lock files. Call this once the processes are gone, and while the claims still stand."""
         for thread_id, suffix in product(self._staying, (STAYING, WRITING)):
             with suppress(OSError):
                 _lock_file(self._engine, thread_id, suffix).unlink()
@@ -112,13 +112,13 @@ async def once_free(engine: str, thread_id: str, claim: Callable[[], Awaitable[T
     """Run `claim`, which takes the thread's Claim, once an owner that is on its way out has gone."""
     staying, writing = (_lock_file(engine, thread_id, suffix) for suffix in (STAYING, WRITING))
     give_up = trio.current_time() + LEAVE_SECONDS
-    patience = trio.current_time() + NOTICE_SECONDS
+    deadline = trio.current_time() + NOTICE_SECONDS
     while True:
         try:
             return await claim()
         except Failure as failure:
             if "ending" in failure.data or (is_held(writing) and not is_held(staying)):
-                patience = min(trio.current_time() + NOTICE_SECONDS, give_up)
-            if failure.kind != "threadLocked" or trio.current_time() >= patience:
+                deadline = min(trio.current_time() + NOTICE_SECONDS, give_up)
+            if failure.kind != "threadLocked" or trio.current_time() >= deadline:
                 raise
         await trio.sleep(POLL_SECONDS)

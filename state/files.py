@@ -16,12 +16,12 @@ def state_folder() -> Path:
 
 
 def file_name(thread_id: str, suffix: str) -> str:
-    """A name that stays inside its folder, whatever the id holds."""
+    """Return a file name for a thread that stays inside its folder, whatever the id holds."""
     return quote(thread_id, safe="", errors="replace")[:200] + suffix
 
 
 def scan(folder: str | Path) -> list[os.DirEntry[str]]:
-    """A folder that is missing is empty, and one that cannot be read raises. `Path.glob` would hide that."""
+    """List a folder. A missing folder is empty, and an unreadable one raises, which `Path.glob` would hide."""
     try:
         return list(os.scandir(folder))
     except (FileNotFoundError, NotADirectoryError):
@@ -51,7 +51,7 @@ def flush_to_drive(descriptor: int) -> None:
 
 
 def flush_folder(folder: Path) -> None:
-    """Make a new name in it survive a power cut. Windows, and some file systems, cannot be asked."""
+    """Make a new name in a folder survive a power cut. Windows, and some file systems, cannot be asked."""
     with suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:

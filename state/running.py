@@ -37,17 +37,17 @@ def _live_files() -> Iterator[Path]:
 
 
 def running() -> list[Json]:
-    """This user's adapters, oldest first. What dead ones left behind is removed."""
+    """Return the descriptions of this user's adapters, oldest first. Remove what dead adapters left behind."""
     trees: list[Json] = [read_object(str(file)) for file in _live_files()]
     return sorted((tree for tree in trees if tree.get("version") == 1), key=lambda tree: tree["started"])
 
 
 @contextmanager
 def own_file() -> Iterator[Path]:
-    """A file that counts as live during the block, and is then removed. Raises OSError."""
+    """Yield the path of a file that counts as live during the block, and is then removed. Raises OSError."""
     file = state_folder() / "running" / f"{os.getpid()}-{os.urandom(4).hex()}.json"
     make_private_folder(file.parent)
-    list(_live_files())
+    list(_live_files())  # Going through them removes the stale ones.
     try:
         with _lock(file):
             yield file

@@ -1,4 +1,4 @@
-"""What a thread's subagents did and cost. No engine stores that with the thread. All of it blocks."""
+"""The files that hold what a thread's subagents did and cost, which no engine stores. Everything here blocks."""
 
 import os
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _LOG = ".jsonl"
 
 
 class SubagentFiles:
-    """One log for each tool call that had subagents. It is only added to, so a crash costs only its end."""
+    """A thread's logs, one for each tool call that had subagents. A log only grows, so a crash costs only its end."""
 
     def __init__(self, stored: ThreadState) -> None:
         self._folder = stored.path(Kind.SUBAGENTS)
