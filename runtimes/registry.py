@@ -20,5 +20,6 @@ def spec_of(name: str) -> EngineSpec:
 
 
 def finders() -> dict[str, Finder]:
-    """By name, for the engines that have an install to find."""
-    return {name: finder for name in ENGINES if (finder := spec_of(name).finder)}
+    """Return the finders of the engines that have an install to find, by name."""
+    found = {name: spec_of(name).finder for name in ENGINES}
+    return {name: finder for name, finder in found.items() if finder}

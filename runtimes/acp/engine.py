@@ -47,20 +47,20 @@ class AgentConfig:
     title: str
     launch: Launch
     sign_in: SignIn
-    # For the threads of an editor: takes the right to write one. A delegate's have no claim and no history.
+    # `claim` takes the right to write a thread. A delegate's threads have no claim and no history, so both are None.
     claim: Callable[[str], Claim] | None
     notes: ThreadNotes | None
 
 
 class AcpEngine(Engine):
-    """To its agent it is the client, which `request` and `notify` serve."""
+    """The engine for one thread of an ACP agent. It is also the agent's client, through `request` and `notify`."""
 
     _agent: AgentProcess
 
     def __init__(
         self, session: Session, config: AgentConfig, workspace: Workspace, stored: str | None, source: str | None = None
     ) -> None:
-        """`stored` is the thread to continue, and `source` the one to fork."""
+        """Make the engine for a thread. `stored` is the thread to continue, and `source` the one to fork."""
         self.thread_id = stored
         self.workspace = workspace
         self._session = session
@@ -76,7 +76,8 @@ class AcpEngine(Engine):
         self._ever_open = trio.Event()
         self._replaying = False
         self._turn: Turn | None = None
-        self._unconfirmed = self._told_to_stop = False
+        self._unconfirmed = False
+        self._told_to_stop = False
 
     # The process
 
@@ -84,7 +85,9 @@ class AcpEngine(Engine):
         session = self._session
         config = self._config
         child = session.spawn(config.launch._replace(cwd=self.workspace.cwd))
-        agent = self._agent = self.channel = AgentProcess(session.actor, config.title, child, self)
+        agent = AgentProcess(session.actor, config.title, child, self)
+        self._agent = agent
+        self.channel = agent
         agent.peer.pace = session.pace
         await agent.initialize(session.controller.offers if session.controller else {})
         await config.sign_in.prepare(agent)
@@ -94,7 +97,7 @@ class AcpEngine(Engine):
             stored = self.thread_id
             vague = error.code in (INTERNAL_ERROR, INVALID_PARAMS)
             if stored and vague and await agent.listed(stored) == {}:
-                # Version 2 demands the code for this, which version 1 only advises.
+                # Version 2 demands the error code for an unknown session, which version 1 only advises.
                 raise unknown_thread(stored, f"{config.title} says: {' '.join(error.message.split())}") from None
             if error.code != AUTH_REQUIRED or not await config.sign_in.repeat(agent):
                 raise
@@ -134,14 +137,14 @@ class AcpEngine(Engine):
             self._session.writes(self.thread_id)
 
     async def _show_title(self) -> None:
-        """Version 2 gives it with each resume, and version 1 only in the list."""
+        """Send the thread's title. Version 2 gives it with each resume, but a version 1 agent only in its list."""
         row = None if self._note.title else await self._agent.listed(self.thread_id or "", self.workspace.cwd)
         title = self._note.title or (row or {}).get("title")
         if isinstance(title, str):
             self._session.send(ev.Title(title))
 
     def _opened(self, result: Any) -> None:
-        # In the reader, since the very next message may be live, and may change an option.
+        # This runs in the reader's task, since the very next message may be live, and may change an option.
         self._replaying = False
         self._pickers.opened(result if isinstance(result, dict) else {})
         self._session.send(self._pickers.event())
@@ -195,7 +198,8 @@ class AcpEngine(Engine):
             self._confirm()
 
     def _confirm(self) -> None:
-        if self._unconfirmed and (turn := self._turn):
+        turn = self._turn
+        if self._unconfirmed and turn:
             self._unconfirmed = False
             message_id = self._parser.prompt_id(turn.content[0])
             self._remember(ev.Message(ev.Role.USER, message_id, turn.content))
@@ -231,8 +235,10 @@ class AcpEngine(Engine):
         match method, params:
             case "session/update", {"sessionId": about, "update": dict(update)} if self.thread_id in (about, None):
                 self._updated(update)
-            case _ if controller := self._session.controller:
-                self._config.sign_in.pass_on(controller.peer, method, params)
+            case _:
+                controller = self._session.controller
+                if controller:
+                    self._config.sign_in.pass_on(controller.peer, method, params)
 
     def _updated(self, update: Json) -> None:
         match update:
@@ -247,7 +253,8 @@ class AcpEngine(Engine):
             case _:
                 # A later process replays what the history has already.
                 first = not self._ever_open.is_set()
-                self._replayed((self._parser if first else parse.Parser()).parse(update), keep=first)
+                parser = self._parser if first else parse.Parser()
+                self._replayed(parser.parse(update), keep=first)
 
     def _show(self, update: Json) -> None:
         if self._unconfirmed and str(update.get("sessionUpdate")).startswith(("agent_", "tool_call", "plan")):
@@ -281,7 +288,8 @@ class AcpEngine(Engine):
             chosen = await self._session.permit(parse.permission(params))
             await self._cancel_first()
             return render.permission_outcome(chosen)
-        if method == "elicitation/create" and (form := forms.relayed_form(params)):
+        form = forms.relayed_form(params) if method == "elicitation/create" else None
+        if form:
             self._confirm()
             answers = await self._session.fill(form)
             await self._cancel_first()
@@ -299,14 +307,17 @@ class AcpEngine(Engine):
         return await disk.services().request(method, params)
 
     async def _cancel_first(self) -> None:
-        """An agent that got the dismissal of its question before the cancel would go on to its next step."""
+        """If the turn is cancelled, tell the agent so before its question is answered.
+
+        An agent that got the dismissal of its question before the cancel would go on to its next step.
+        """
         await trio.lowlevel.checkpoint()  # A cancel withdraws questions just before the session acts on it.
         if self._turn and self._turn.cancelled:
             await self.abort()
 
 
 def _v1_server(server: Json) -> Json:
-    """Version 2 names the type stdio, and leaves empty lists out."""
+    """Return an MCP server as version 1 spells it. Version 2 names the type stdio, and leaves empty lists out."""
     if server.get("type", "stdio") == "stdio":
         return {"args": [], "env": [], **besides(server, "type")}
     return {"headers": [], **server} if "url" in server else server

@@ -5,7 +5,7 @@ import itertools
 import os
 import shlex
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 
 import attrs
@@ -81,14 +81,17 @@ class Terminal:
         return self.status()
 
 
+@attrs.define(eq=False)
 class LocalServices:
-    """Terminals get the delegate's own variables, so what was stripped from those stays away."""
+    """The files and terminals that we serve to a delegate.
 
-    def __init__(self, actor: Actor, launch: Launch) -> None:
-        self._actor = actor
-        self._launch = launch
-        self._terminals: dict[str, Terminal] = {}
-        self._numbers = itertools.count(1)
+    Terminals get the delegate's own variables, so what was stripped from those stays away.
+    """
+
+    _actor: Actor
+    _launch: Launch
+    _terminals: dict[str, Terminal] = attrs.field(init=False, factory=dict)
+    _numbers: Iterator[int] = attrs.field(init=False, factory=lambda: itertools.count(1))
 
     def services(self) -> Services:
         methods: dict[str, Callable[[Json], Awaitable[Json]]] = {
@@ -123,7 +126,8 @@ class LocalServices:
             raise Failure("notFound", f"There is no file {asked.path}.", code=NOT_FOUND)
         if path.stat().st_size > LARGEST_FILE:
             raise invalid_params(f"{asked.path} is larger than the limit of {LARGEST_FILE >> 20} MiB.")
-        lines = (await trio.Path(path).read_bytes()).splitlines(keepends=True)[start:][: asked.limit]
+        data = await trio.Path(path).read_bytes()
+        lines = data.splitlines(keepends=True)[start:][: asked.limit]
         try:
             return {"content": b"".join(lines).decode()}
         except UnicodeDecodeError:
@@ -174,7 +178,10 @@ class LocalServices:
 
 
 def _in_shell(command: str, arguments: tuple[str, ...]) -> tuple[str, ...]:
-    """Both outputs on one pipe, in their true order. Agents send a whole command line when they give no arguments."""
+    """Return the shell's command line that runs a command with both outputs on one pipe, in their true order.
+
+    An agent that gives no arguments sends a whole command line as `command`.
+    """
     if sys.platform == "win32":
         return (os.environ.get("COMSPEC", "cmd.exe"), "/d", "/c", command, *arguments, "<NUL", "2>&1")
     line = shlex.join((command, *arguments)) if arguments or os.path.isfile(command) else command

@@ -59,7 +59,7 @@ class Pickers:
                     options[number] = evolve(option, value=value)
 
     def request(self, option_id: str, value: str) -> tuple[str, dict[str, Any]]:
-        """The method and the params that choose this value."""
+        """Return the method and the params that choose this value."""
         if option_id in _OLDER and all(option.id != option_id for option in self._config):
             return f"session/set_{option_id}", {_OLDER[option_id].set_as: value}
         return "session/set_config_option", {"configId": option_id, "value": value}

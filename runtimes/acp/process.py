@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from attrs import define
+
 from acptree.protocol.acp.render import present
 from acptree.protocol.identity import NAME, VERSION
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, METHOD_NOT_FOUND, Failure, RpcError, invalid_params
@@ -19,7 +21,7 @@ from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Policy, Restart
 from acptree.supervision.process.actor import ChildProcess
 
-# Nothing would read the agent any more.
+# If the reader fails, its parent ends, since nothing would read the agent any more.
 READER_POLICY = Policy(restart=Restart.NEVER, ends_parent=True)
 OPEN_SECONDS = 120
 MOST_PAGES = 100
@@ -38,16 +40,12 @@ class AgentError(Failure):
         return AgentError(self.code, f"{self.message}\n\n{advice}".strip(), data)
 
 
+@define(eq=False)
 class Services:
-    """A client that answers these methods and no others. Implements `Channel`."""
+    """A client that answers these methods and no others. It implements `Channel`."""
 
-    def __init__(
-        self,
-        methods: Mapping[str, Callable[[Json], Awaitable[Any]]],
-        notify: Callable[[str, Any], None] = lambda method, params: None,
-    ) -> None:
-        self._methods = methods
-        self._notify = notify
+    _methods: Mapping[str, Callable[[Json], Awaitable[Any]]]
+    _notify: Callable[[str, Any], None] = lambda method, params: None
 
     async def request(self, method: str, params: Any) -> Any:
         if method not in self._methods:
@@ -61,7 +59,10 @@ class Services:
 
 
 class AgentProcess:
-    """Implements `Channel`. What the agent sends goes to `client`, for as long as `parent` lives."""
+    """The connection to one process of an agent. It implements `Channel`.
+
+    What the agent sends goes to `client`, for as long as `parent` lives.
+    """
 
     def __init__(self, parent: Actor, name: str, child: ChildProcess, client: Channel) -> None:
         self.name = name
@@ -87,7 +88,7 @@ class AgentProcess:
         self.peer.notify(method, params)
 
     async def call(self, method: str, params: Any, on_response: Callable[[Any], None] | None = None) -> Any:
-        """Raises AgentError or Disconnected."""
+        """Send a request and return its result. Raises AgentError or Disconnected."""
         try:
             return await self.peer.request(method, params, on_response)
         except RpcError as error:
@@ -95,14 +96,14 @@ class AgentProcess:
             raise AgentError(error.code, prefix + error.message, error.data) from None
 
     async def request(self, method: str, params: Any, on_response: Callable[[Any], None] | None = None) -> Any:
-        """Like `call`, but if the agent has died this raises a Failure with the reason."""
+        """Send a request as `call` does, but raise a Failure with the reason if the agent has died."""
         try:
             return await self.call(method, params, on_response)
         except Disconnected:
             raise await self.ended() from None
 
     async def control(self, method: str, params: Json, on_response: Callable[[Any], None] | None = None) -> Json:
-        """A request that waits for no person and no model, and so has a time limit."""
+        """Send a request that waits for no person and no model, and so has a time limit."""
         result = await within(
             OPEN_SECONDS, f"{method} in {self.name}", partial(self.request, method, params, on_response)
         )
@@ -121,7 +122,7 @@ class AgentProcess:
             raise Failure("protocol", f"{self.name} answered with ACP version {version!r}, and acptree asked for 1.")
 
     def can(self, what: str) -> bool:
-        """Whether it offers the method `session/<what>`."""
+        """Return whether the agent offers the method `session/<what>`."""
         match self.greeting.get("agentCapabilities"):
             case {"loadSession": True} if what == "load":
                 return True
@@ -136,15 +137,20 @@ class AgentProcess:
         raise Failure("protocol", f"{self.name} cannot continue a stored session.", code=METHOD_NOT_FOUND)
 
     async def open(self, cwd: str) -> tuple[str, Json]:
-        """The id and the whole result of opening a session in which nothing is set up."""
+        """Open a session in which nothing is set up, and return its id and the whole result."""
         result = await self.control("session/new", {"cwd": cwd, "mcpServers": []})
         return self.new_id(result), result
 
     async def listed(self, session_id: str, cwd: str | None = None) -> Json | None:
-        """A session's row in its list. That is empty if the list surely lacks it, and None if there is no telling."""
+        """Return a session's row in the agent's list.
+
+        The row is empty if the list surely lacks the session, and None if there is no telling.
+        """
         asked = present(cwd=cwd)
+        if not self.can("list"):
+            return None
         with suppress(AgentError, *MALFORMED):
-            for _ in range(MOST_PAGES if self.can("list") else 0):
+            for _ in range(MOST_PAGES):
                 page = await self.control("session/list", asked)
                 row = next((each for each in page["sessions"] if each["sessionId"] == session_id), None)
                 if row:
@@ -162,7 +168,7 @@ class AgentProcess:
 
 
 def _carried(offers: Json) -> Json:
-    """A client's capabilities, without those whose use a session could not follow."""
+    """Return a client's capabilities, without those whose use a session could not follow."""
     session = offers.get("session")
     if isinstance(session, dict):
         offers["session"] = besides(session, "configOptions", "cursors")

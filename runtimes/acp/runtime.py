@@ -1,4 +1,4 @@
-"""Any ACP agent as an engine. Each thread has a process, and so has each editor for what concerns no thread."""
+"""Any ACP agent as an engine. Each thread has a process, and each editor has one for requests about no thread."""
 
 import zlib
 from functools import partial
@@ -34,7 +34,7 @@ from acptree.supervision.process.spawn import Launch
 from acptree.supervision.watched import Watched
 
 POLICY = Policy(restart=Restart.ON_REQUEST, stop_seconds=5)
-# It holds no conversation, so nothing is lost or repeated when it starts again.
+# The lobby holds no conversation, so nothing is lost or repeated when it starts again.
 LOBBY_POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(failures=5, seconds=60))
 
 
@@ -46,7 +46,8 @@ class AcpRuntime(Runtime):
         self.policy = policy
         self._agent = f"{zlib.crc32(repr(launch.argv).encode()):08x}"  # Different agents can use the same id.
         self._notes = ThreadNotes(state_folder() / self.name / "threads" / self._agent)
-        claim, notes = (None, None) if delegated else (self._claim, self._notes)
+        claim = None if delegated else self._claim
+        notes = None if delegated else self._notes
         self._config = AgentConfig(title, launch, SignIn(), claim, notes)
         self.lobby = partial(AgentLobby, self._config)
 
@@ -70,19 +71,22 @@ class AcpRuntime(Runtime):
         return AcpEngine(session, self._config, workspace, None, thread_id)
 
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
-        """Those that were prompted through us. An editor gets these only in v2, from an agent that keeps no list."""
+        """List the threads that were prompted through us.
+
+        An editor gets this list only in v2, and only for an agent that keeps none of its own.
+        """
         if cursor is not None:
             raise invalid_params(f"{cursor!r:.100} is no cursor of this agent's.")
         return await off_loop(self._notes.threads, cwd), None
 
     async def delete(self, thread_id: str) -> None:
-        """Raises if another acptree has it open. The request itself then goes to the lobby."""
+        """Delete our note of a thread, or raise if another acptree has it open. The request then goes to the lobby."""
         with self._claim(thread_id):
             self._notes.delete(thread_id)
 
 
 class _ToEditor(NamedTuple):
-    """Implements `Channel`."""
+    """A `Channel` that passes an agent's messages on to an editor."""
 
     editor: Channel
     sign_in: SignIn
@@ -95,7 +99,7 @@ class _ToEditor(NamedTuple):
 
 
 class AgentLobby:
-    """The process that greets one editor, signs it in and lists its threads. Implements `Lobby`."""
+    """The process that greets one editor, signs it in and lists its threads. It implements `Lobby`."""
 
     def __init__(self, config: AgentConfig, parent: Actor, editor: Client) -> None:
         self._config = config
@@ -117,7 +121,8 @@ class AgentLobby:
             self._become(agent)
             raise await agent.ended()
         finally:
-            child.kill()  # It is stopped after the threads, whose orderly end may have taken all the time there is.
+            # Kill it at once: it is stopped after the threads, whose orderly end may have used up all the time.
+            child.kill()
 
     def _failed(self, error: BaseException) -> None:
         self._become(as_failure(error))
@@ -137,15 +142,17 @@ class AgentLobby:
 
     async def greet(self, client: ClientCapabilities) -> tuple[Features, Json]:
         self._version = client.version
-        return relayed_greeting(client, self._config.title, (await self._running()).greeting)
+        agent = await self._running()
+        return relayed_greeting(client, self._config.title, agent.greeting)
 
     async def request(self, method: str, params: Any) -> Any:
         try:
-            result = await (await self._running()).request(method, params)
+            agent = await self._running()
+            result = await agent.request(method, params)
         except AgentError as error:
             if (self._version, method, error.code) != (2, "logout", METHOD_NOT_FOUND):
                 raise
-            # In version 2 every sign-in method promises this one. To answer that all went well would be untrue.
+            # In version 2 an agent with any sign-in method promises logout. To answer that it worked would be untrue.
             advice = "Use its own program to do that."
             raise Failure("unsupported", f"{self._config.title} cannot be signed out by an editor. {advice}") from None
         self._config.sign_in.succeeded(method, params)

@@ -8,7 +8,7 @@ from acptree.runtimes.interface.session import Channel
 
 
 class SignIn:
-    """It can hold credentials, and so is kept in memory only."""
+    """The login and the providers that an editor has set up. They can hold credentials, so they stay in memory."""
 
     def __init__(self) -> None:
         self._login: dict[str, Any] | None = None
@@ -16,7 +16,10 @@ class SignIn:
         self._statuses: WeakKeyDictionary[Channel, Any] = WeakKeyDictionary()  # the last that each editor was told
 
     def pass_on(self, editor: Channel, method: str, params: Any) -> None:
-        """A notification of the agent's. Each of its processes says who is signed in, which is news only once."""
+        """Pass an agent's notification on to an editor.
+
+        Each of the agent's processes says who is signed in, so a status that the editor already has is dropped.
+        """
         if method == "auth/status_update":
             if self._statuses.get(editor) == params:
                 return
@@ -37,7 +40,7 @@ class SignIn:
             await agent.control(method, params)
 
     async def repeat(self, agent: AgentProcess) -> bool:
-        """Sign in as the editor last did. False if it has not."""
+        """Sign in as the editor last did. Return False if it has not signed in."""
         if self._login:
             await agent.control("authenticate", self._login)
         return bool(self._login)

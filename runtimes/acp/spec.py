@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def launch_of(parser: SettingsParser, command: Sequence[str], keep: frozenset[str], machine: Machine) -> Launch:
-    """The agent that the words after `--` name."""
+    """Return the launch of the agent that the words after `--` name."""
     if not command:
         parser.error("there is no command after --.")
     program = chosen_program(command[0], machine)
@@ -50,7 +50,7 @@ def _served(title: str, launch: Launch, *, login: bool) -> Serving | Errand:
 
 
 def known_agent(name: str, package: Package, sign_in: str) -> EngineSpec:
-    """For an agent that has a name of its own here, and that is searched for as pi is."""
+    """Return the spec of an ACP agent that has a name of its own here, and that is searched for as pi is."""
 
     def add_flags(parser: SettingsParser) -> None:
         add_place_flags(parser, package)

@@ -27,7 +27,7 @@ class Note:
 
 @attrs.frozen
 class ThreadNotes:
-    """Of one agent. A thread has a note from its first prompt."""
+    """The notes on one agent's threads. A thread has a note from its first prompt on."""
 
     folder: Path
 
@@ -47,7 +47,7 @@ class ThreadNotes:
         self._file(thread_id).unlink(missing_ok=True)
 
     def threads(self, cwd: str | None) -> list[ThreadInfo]:
-        """The newest first. It blocks."""
+        """Return the noted threads, newest first. This blocks."""
         notes = [lenient(Note, read_object(str(file))) for file in matching(self.folder, "*.json")]
         notes = [note for note in notes if note.id and (cwd is None or same_folder(cwd, note.cwd))]
         notes.sort(key=lambda note: -note.updated)

@@ -37,7 +37,7 @@ class Result:
 
 
 class Bridge(Protocol):
-    """One for each thread that has servers. It lasts through every process of the engine."""
+    """A thread's bridge to its MCP servers, if it has any. It lasts through every process of the engine."""
 
     on_change: Callable[[], None]  # called when `tools` or `instructions` may have changed
 

@@ -12,7 +12,7 @@ class Handover(NamedTuple):
 
     tool: str
     arguments: Any
-    call: str | None  # its card
+    call: str | None  # the id of its card
     gate: Gate
     cwd: str
     env: Mapping[str, str]
@@ -20,13 +20,13 @@ class Handover(NamedTuple):
 
 
 class Delegation(Protocol):
-    """It lasts as long as one life of the engine."""
+    """A thread's delegates. They last as long as one life of the engine."""
 
     async def call(self, handover: Handover) -> Json:
-        """The tool's result, as MCP spells it. Cancelling this cancels the delegate's turn."""
+        """Run a delegation tool, and return its result as MCP spells it. Cancelling cancels the delegate's turn."""
 
     def cancel(self, subagent_id: str) -> None:
         """Stop that delegate's turn, and nothing else."""
 
     async def confine(self) -> None:
-        """The thread's permission mode has changed, and no delegate may be left with a wider one."""
+        """Leave no delegate with a wider permission mode than the thread's, which has just changed."""

@@ -25,7 +25,7 @@ class Start(enum.Enum):
 
 
 class Engine(ABC):
-    """One thread. It outlives its processes, and holds the thread's claim until `release`.
+    """The engine of one thread. It outlives its processes, and holds the thread's claim until `release`.
 
     Methods that talk to the process are called only between the start and the end of `run`. They raise Failure with
     words for the user, or Disconnected if the process ends under them.
@@ -34,7 +34,7 @@ class Engine(ABC):
     # Known from the start for a stored thread, and once `run` has started for a new one.
     thread_id: str | None
     workspace: Workspace
-    channel: Channel | None = None  # to its process, if that speaks ACP
+    channel: Channel | None = None  # the connection to its process, if that speaks ACP
     conversation: Conversation | None = None
     # Whether its calls wait for `Session.files`. If not, the journal follows their cards.
     announces_calls = False
@@ -42,30 +42,33 @@ class Engine(ABC):
 
     @property
     def own_paths(self) -> tuple[str, ...]:
-        """The folders and files in which it keeps its threads and settings. No undo touches those."""
+        """The folders and files in which the engine keeps its threads and settings. No undo touches them."""
         return ()
 
     @property
     def own_commands(self) -> Sequence[OwnCommand]:
-        """The slash commands that we run in its place. Those that it runs itself are in the Commands that it sends."""
+        """The slash commands that we run in the engine's place. Those that it runs itself are in its Commands event."""
         return ()
 
     @abstractmethod
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
-        """Start a process, emit Options and Commands, report started, and read it. Ends only by raising why it did."""
+        """Start a process, emit Options and Commands, report started, and read the process's output.
+
+        This ends only by raising the reason why the process ended.
+        """
 
     @abstractmethod
     def history(self) -> AsyncGenerator[Iterable[Event]]:
-        """The stored conversation in batches. It is called beside `run`, and may wait until that has started."""
+        """Yield the stored conversation in batches. This runs beside `run`, and may wait until that has started."""
 
     @abstractmethod
     async def prompt(self, turn: Turn) -> StopReason:
-        """Run a turn to its end, after its retries and whatever else holds it. Never sends a delivered prompt again."""
+        """Run a turn to its end, after its retries and whatever else holds it. Never send a delivered prompt again."""
 
     async def steer(self, turn: Turn) -> None:  # noqa: B027 (an engine that cannot steer does nothing)
         """Offer a prompt to the turn that `prompt` is running, and `accept` it if it gets in.
 
-        One that does not must be refused by the time `prompt` returns. It then has a turn of its own.
+        A prompt that does not get in must be refused by the time `prompt` returns. It then has a turn of its own.
         """
 
     @abstractmethod
@@ -73,15 +76,15 @@ class Engine(ABC):
         """Ask the work to stop. Its end is still reported in the usual way, or the process is killed."""
 
     def remarks(self) -> list[Remark]:
-        """What the model must be told with the next prompt, which the engine itself would not tell it."""
+        """Return what the model must be told with the next prompt, which the engine itself would not tell it."""
         return []
 
     async def remark(self, text: str) -> bool:
-        """Have the model read this before its next step. False has it added to the next prompt instead."""
+        """Have the model read a text before its next step. Return False to have it added to the next prompt instead."""
         return False
 
     async def ping(self) -> None:  # noqa: B027 (an engine that cannot be asked is trusted)
-        """Return once the process has answered something, however long that takes. It is asked while a tool runs."""
+        """Return once the process has answered something, however long that takes. This is called while a tool runs."""
 
     @abstractmethod
     async def set_option(self, option_id: str, value: str) -> None:
@@ -89,32 +92,32 @@ class Engine(ABC):
 
     @property
     def can_enforce_mode(self) -> bool:
-        """For an engine with a gate: whether it could put its calls to that. If not, full access has no picker."""
+        """Whether an engine that has a gate could put its calls to that gate. If not, full access has no picker."""
         return True
 
     async def enforce_mode(self) -> None:  # noqa: B027 (an engine that always asks the gate has nothing to do)
-        """The gate's mode has changed. Raising changes it back."""
+        """Apply the gate's mode, which has just changed. Raising changes the mode back."""
 
     async def refresh_options(self) -> None:  # noqa: B027 (most engines say when they change)
-        """Emit the Options as they are now. Called before a value that is not among them is refused."""
+        """Emit the Options as they are now. This is called before a value that is not among them is refused."""
 
     async def set_title(self, title: str) -> None:
-        """Store the title and emit it. Called only if the features offer it."""
+        """Store the title and emit it. This is called only if the features offer it."""
         raise NotImplementedError
 
     async def store_title(self, title: str) -> bool:
-        """Like `set_title`, while there is no process. False if that needs one."""
+        """Do what `set_title` does while there is no process. Return False if that needs a process."""
         return False
 
     async def loses_nothing_asleep(self) -> bool:
-        """Whether its idle process could be stopped now and started again later, and the user would never know."""
+        """Return whether the idle process could be stopped now and started again later without the user noticing."""
         return False
 
     async def before_wake(self) -> None:  # noqa: B027 (most engines' threads have no other writer)
         """Emit what has become of the stored thread during a sleep. What `run` then says again is not shown again."""
 
     def ahead_of_time(self) -> Launch | None:
-        """What to start ahead of time for the next thread."""
+        """Return the launch to start ahead of time for the next thread, or None if there is none."""
         return None
 
     @abstractmethod

@@ -13,15 +13,19 @@ from acptree.supervision.process.actor import ChildProcess
 
 
 async def exit_failure(name: str, title: str, child: ChildProcess, *, started: bool) -> Failure:
-    """Why a child's output ended, for the user."""
+    """Return a Failure that tells the user why a child's output ended."""
     with trio.move_on_after(1):
         await child.wait()
     if child.exit is None:
         child.kill()
     status = await child.wait()
     argv = child.spawned.launch.argv
-    where = "" if started else f" ({' '.join([argv[0], *takewhile(os.path.isabs, argv[1:])])})"
-    message = f"{title}{where} {status}{'' if started or status.cause else ' before it was ready'}."
+    if started:
+        message = f"{title} {status}."
+    else:
+        program = " ".join([argv[0], *takewhile(os.path.isabs, argv[1:])])
+        when = "" if status.cause else " before it was ready"
+        message = f"{title} ({program}) {status}{when}."
     tail = child.stderr_tail
     if tail:
         # Node states the cause above a stack trace, which alone can fill the part that is shown.
@@ -32,7 +36,7 @@ async def exit_failure(name: str, title: str, child: ChildProcess, *, started: b
 
 
 async def within(seconds: float, what: str, work: Callable[[], Awaitable[Any]]) -> Any:
-    """The result of a control request, or a Failure if it takes too long."""
+    """Return the result of a control request, or raise a Failure if it takes too long."""
     with trio.move_on_after(seconds):
         return await work()
     raise Failure("rpcTimeout", f"{what} took longer than the limit of {seconds:g} s.")

@@ -9,7 +9,7 @@ CALLERS = "ACPTREE_CALLERS"
 
 
 class Written(NamedTuple):
-    """What a file was for the user, and what it has become."""
+    """A file's text before a write, as the user saw it, and after it."""
 
     before: str | None
     after: str
@@ -27,41 +27,50 @@ class Excerpt(NamedTuple):
 
 
 class Files(Protocol):
-    """The session's side. Paths are absolute, and `call` is any id. A Failure that these raise is for the model."""
+    """The project's files, as the session offers them to its engine.
+
+    Paths are absolute, and `call` is any id. A Failure that these methods raise is meant for the model.
+    """
 
     @property
     def author(self) -> str:
         """The thread's name in the journal."""
 
     async def begin_command(self, call: str, title: str, shell: tuple[str, str] | None = None) -> None:
-        """Await this just before a call that may change any file. `shell` has its command line and its folder."""
+        """Announce a call that may change any file, just before it runs. `shell` has its command line and folder."""
 
     def command(self, title: str) -> AbstractAsyncContextManager[None]:
-        """The same, for a block."""
+        """Announce a command as `begin_command` does, and end it after the block."""
 
     async def begin_hooks(self, call: str, *, last: bool) -> None:
-        """Await this before the user's hooks run. They may change the edited files, and the `last` of a turn any."""
+        """Announce the user's hooks before they run.
+
+        They may change the edited files, and the `last` hooks of a turn may change any file.
+        """
 
     async def begin_edit(self, call: str, paths: Sequence[str], *, whole: bool, routed: bool) -> None:
-        """Await this just before a tool changes these files on the disk, or through `write` if it may be `routed`.
+        """Announce that a tool is about to change these files on the disk, or through `write` if it may be `routed`.
 
-        `whole` says that it replaces its files, whatever they hold.
+        `whole` says that the tool replaces its files, whatever they hold.
         """
 
     async def end(self, call: str, path: str | None = None) -> None:
-        """Await this as soon as a call has ended, or its write of `path` has, even if it was refused."""
+        """Report at once that a call has ended, or that its write of `path` has, even if it was refused."""
 
     async def saw(self, paths: Sequence[str], shown: Excerpt) -> None:
-        """The model is about to read these files from the disk."""
+        """Report that the model is about to read these files from the disk."""
 
     async def unsaved(self, path: str) -> str | None:
-        """The file's text, if the editor has another than the disk."""
+        """Return the file's text in the editor, or None unless that differs from the text on the disk."""
 
     async def read(self, call: str, path: str, shown: Excerpt | None) -> str | None:
-        """Like `unsaved`, for a tool. A read that is not `shown` is an edit's, and locks the file until `end`."""
+        """Return what `unsaved` does, for a tool.
+
+        A read that is not `shown` belongs to an edit, and locks the file until `end`.
+        """
 
     async def write(self, call: str, path: str, text: str, *, edited: bool = False) -> Written | None:
-        """None if it is for the engine to write to the disk, and then to call `end`."""
+        """Write a file through the editor. Return None if the engine is to write to the disk, and then call `end`."""
 
 
 class StoredPrompt(NamedTuple):
@@ -72,16 +81,16 @@ class StoredPrompt(NamedTuple):
 
 
 class Conversation(Protocol):
-    """The engine's side, if its conversation can go back and be copied."""
+    """The stored conversation of an engine that can go back in it and copy it."""
 
     async def prompts(self) -> list[StoredPrompt]:
-        """Those that the model sees now, oldest first."""
+        """Return the prompts that the model sees now, oldest first."""
 
     async def place(self) -> str:
-        """Where the conversation stands, for `go_to`."""
+        """Return the place where the conversation stands, for `go_to`."""
 
     async def go_to(self, place: str) -> None:
-        """To a place, or to just before the prompt with that id. What followed stays stored."""
+        """Move the conversation to a place, or to just before the prompt with that id. What followed stays stored."""
 
     async def copy(self, title: str) -> str:
-        """The id of a new stored thread that has the conversation so far."""
+        """Store a new thread that has the conversation so far, and return its id."""

@@ -8,7 +8,10 @@ from acptree.runtimes.interface.permission_modes import Mode
 
 
 class Gate(Protocol):
-    """It lasts as long as the thread is open. The session adds its picker to the engine's Options."""
+    """The judge of a thread's tool calls, which lasts as long as the thread is open.
+
+    The session adds the gate's picker to the engine's Options.
+    """
 
     @property
     def mode(self) -> Mode: ...
@@ -18,4 +21,4 @@ class Gate(Protocol):
         """Whether any call might be stopped."""
 
     async def judge(self, call: Call, before_asking: Callable[[], None] = ...) -> str | None:
-        """None if the call may run, or else the reason for the model. Cancelling withdraws any question."""
+        """Return None if the call may run, or else the reason for the model. Cancelling withdraws any question."""

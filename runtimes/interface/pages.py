@@ -42,7 +42,9 @@ class Pages:
         if after is None or self._kept is None or self._kept[0] != cwd:
             self._kept = (cwd, sorted(await self._find(cwd), key=_place))
         found = self._kept[1]
-        rows, following = await off_loop(_describe, found[: bisect_left(found, after, key=_place)] if after else found)
+        if after:
+            found = found[: bisect_left(found, after, key=_place)]
+        rows, following = await off_loop(_describe, found)
         if following is None:
             self.forget()
         # Editors match threads to a project by the very path that they asked with.

@@ -18,7 +18,7 @@ class Mode(enum.Enum):
         return _WORDS[self][1]
 
     def reachable(self) -> tuple["Mode", ...]:
-        """The modes that an editor may choose when the adapter was started in this one."""
+        """Return the modes that an editor may choose when the adapter was started in this one."""
         return tuple(mode for mode in Mode if mode is not Mode.FULL or self is Mode.FULL)
 
 

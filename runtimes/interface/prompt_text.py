@@ -7,7 +7,7 @@ from acptree.protocol.events import Block, Image, Link, Resource
 
 
 def prompt_text(content: tuple[Block, ...]) -> str:
-    """Images are left out, since every engine takes them apart from the text.
+    """Join a prompt's blocks into one text. Images are left out, since every engine takes them apart from the text.
 
     Editors split one sentence around a mention, so a mention stays in its line. What it embeds follows the whole.
     """
@@ -16,18 +16,17 @@ def prompt_text(content: tuple[Block, ...]) -> str:
     words = [block if isinstance(block, str) else _mention(block.uri) for block in blocks[: last_words + 1]]
     text = ""
     for at, piece in enumerate(words):
-        apart = not text or text[-1].isspace() or piece[0].isspace()
-        text += (
-            piece
-            if apart
-            else ("\n" if isinstance(blocks[at - 1], str) == isinstance(blocks[at], str) else " ") + piece
-        )
+        is_apart = not text or text[-1].isspace() or piece[0].isspace()
+        if not is_apart:
+            is_same_kind = isinstance(blocks[at - 1], str) == isinstance(blocks[at], str)
+            text += "\n" if is_same_kind else " "
+        text += piece
     following = [block for at, block in enumerate(blocks) if at > last_words or isinstance(block, Resource)]
     return text + "".join(map(as_text, following))
 
 
 def as_text(block: Block) -> str:
-    """One block on lines of its own."""
+    """Return one block as text. A link or a resource gets lines of its own."""
     match block:
         case str():
             return block
@@ -57,17 +56,20 @@ class SlashCommand(NamedTuple):
 
 
 def slash_command(content: tuple[Block, ...]) -> SlashCommand | None:
-    """A command begins the prompt, or else its last text: some editors put the project's rules in a block before it."""
+    """Return the slash command in a prompt, or None if it has none.
+
+    A command begins the prompt, or else its last text: some editors put the project's rules in a block before it.
+    """
     texts = [(at, block) for at, block in enumerate(content) if isinstance(block, str) and block.strip()]
     if not texts:
         return None
     start, text = texts[0]
     if not (text.lstrip().startswith("/") and all(isinstance(block, str) for block in content[:start])):
         start, text = texts[-1]
-        # After a mention that words precede, a text only goes on with their sentence.
-        if not text.startswith("/") or (
-            len(texts) > 1 and not isinstance(content[start - 1], str) and texts[-2][1][-1] == " "
-        ):
+        if not text.startswith("/"):
+            return None
+        # A text that follows words and then a mention only goes on with their sentence.
+        if len(texts) > 1 and not isinstance(content[start - 1], str) and texts[-2][1].endswith(" "):
             return None
     typed = content[start:]
     line = prompt_text(tuple(f" {block.uri} " if isinstance(block, Link | Resource) else block for block in typed))

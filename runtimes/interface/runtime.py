@@ -21,10 +21,10 @@ Spawn = Callable[[Actor, str, Launch | Spawned], ChildProcess]
 
 
 class Lobby(Channel, Protocol):
-    """Takes one editor's messages that concern no open thread."""
+    """The receiver of one editor's messages that concern no open thread."""
 
     async def greet(self, client: ClientCapabilities) -> tuple[Features, Json]:
-        """What the engine offers to this editor, and the result of `initialize` that says so."""
+        """Return what the engine offers to this editor, and the result of `initialize` that says so."""
 
 
 class Runtime(ABC):
@@ -41,7 +41,7 @@ class Runtime(ABC):
 
     @property
     def id_space(self) -> str:
-        """Names the threads among which an id is unique, for the claims on them."""
+        """The name of the set of threads among which an id is unique, for the claims on them."""
         return self.name
 
     @abstractmethod
@@ -52,25 +52,25 @@ class Runtime(ABC):
         """Claim a stored thread. `workspace` is None when a request named the thread without loading it."""
 
     async def fork_at(self, session: Session, thread_id: str, workspace: Workspace, cursor: str) -> Engine:
-        """Like `fork`, with the history up to a Cursor that was emitted."""
+        """Fork a thread as `fork` does, with the history up to a Cursor that was emitted."""
         raise invalid_params("This agent announces no cursors, and forks only at the end of a thread.")
 
     async def fork(self, session: Session, thread_id: str, workspace: Workspace) -> Engine:
-        """A new thread with a copy of the history. Called only if the features offer it."""
+        """Make a new thread with a copy of the history. This is called only if the features offer it."""
         raise NotImplementedError
 
     @abstractmethod
     async def threads(self, cwd: str | None, cursor: str | None) -> tuple[list[ThreadInfo], str | None]:
-        """A page of stored threads, newest first, and the cursor of the next."""
+        """Return a page of stored threads, newest first, and the cursor of the next page."""
 
     @abstractmethod
     async def delete(self, thread_id: str) -> None:
         """Remove a thread that is not open here. An unknown id is no error."""
 
     async def auth_state(self) -> AuthState:
-        """Whether a thread could be opened without signing in. It starts and changes nothing."""
+        """Return whether a thread could be opened without signing in. This starts and changes nothing."""
         return AuthState.UNKNOWN
 
     async def rename(self, thread_id: str, title: str) -> bool:
-        """Set the title of a thread that is not open here. False has the thread opened for it."""
+        """Set the title of a thread that is not open here. Return False to have the thread opened for that."""
         return False

@@ -50,7 +50,7 @@ class Client(Protocol):
 
     @property
     def offers(self) -> Mapping[str, Any]:
-        """Its capabilities, as ACP v1 spells them."""
+        """The client's capabilities, as ACP v1 spells them."""
 
     @property
     def peer(self) -> Channel: ...
@@ -63,7 +63,7 @@ class Spending(Protocol):
     def budget(self) -> float | None: ...
 
     def may_spend(self) -> bool:
-        """By the Usage that was last emitted. If not, the turn is being stopped."""
+        """Return whether the model may be called, by the last Usage emitted. If not, the turn is being stopped."""
 
 
 class Session(Protocol):
@@ -86,16 +86,19 @@ class Session(Protocol):
         """Start the engine's process. It is stopped when `Engine.run` ends."""
 
     def adopt(self, launch: Launch) -> ChildProcess | None:
-        """Like `spawn`, with a process that was started ahead of time from an equal launch, if there is one."""
+        """Take over a process that was started ahead of time from an equal launch, or return None if there is none.
+
+        It is stopped when `Engine.run` ends, like one from `spawn`.
+        """
 
     def writes(self, thread_id: str) -> None:
         """Say that the process writes this stored thread, so that nobody else opens it before its tree is gone."""
 
     def bridge(self) -> Bridge:
-        """A new bridge to MCP servers. They belong to the thread, and outlive `Engine.run`."""
+        """Return a new bridge to MCP servers. They belong to the thread, and outlive `Engine.run`."""
 
     def delegation(self) -> Delegation:
-        """The thread's delegates. They are stopped when `Engine.run` ends."""
+        """Return the thread's delegates. They are stopped when `Engine.run` ends."""
 
     def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> Gate:
         """Have the session keep the thread's permission mode, which starts as the stored thread `stored_as` left it."""
@@ -107,10 +110,16 @@ class Session(Protocol):
         """Report an event for editors to see, or news of the engine's work."""
 
     def pace(self) -> Awaitable[None]:
-        """The engine's reader awaits this after each batch. It is a sign of life, and waits for a slow editor."""
+        """Give a sign of life, and wait for a slow editor. The engine's reader awaits this after each batch."""
 
     async def permit(self, question: Permission) -> str | None:
-        """The id of the option chosen. None for anything else, a cancelled turn included. Cancelling withdraws it."""
+        """Ask for permission, and return the id of the option that was chosen.
+
+        Return None for any other outcome, a cancelled turn included. Cancelling withdraws the question.
+        """
 
     async def fill(self, question: Form) -> dict[str, Any] | None:
-        """The checked answers, or None. An editor without forms is asked what permission requests can express."""
+        """Put a form to the user, and return the checked answers or None.
+
+        An editor without forms is asked as much as permission requests can express.
+        """

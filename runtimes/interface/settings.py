@@ -13,7 +13,7 @@ class SettingsParser(argparse.ArgumentParser):
     env: Mapping[str, str] = os.environ
 
     def variable(self, name: str, read: Callable[[str], T], default: T) -> T:
-        """A variable's value, where blank counts as unset. A bad one stops start-up."""
+        """Return a variable's value, where blank counts as unset. A bad value stops start-up."""
         text = self.env.get(name, "").strip()
         try:
             return read(text) if text else default
@@ -37,7 +37,7 @@ def seconds(text: str) -> float:
 
 
 def amount(text: str) -> float:
-    """More than nothing."""
+    """Read a finite number above 0."""
     try:
         if 0 < float(text) < float("inf"):
             return float(text)
@@ -53,15 +53,16 @@ def count(text: str) -> int:
 
 
 def memory_size(text: str) -> int:
-    """In bytes. It needs a unit, since a bare number could mean any."""
+    """Read a size and return it in bytes. It needs a unit, since a bare number could mean any."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([MGT])(?:I?B)?", text.strip().upper())
     if not (found and float(found[1])):
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500M or 8G")
-    return int(float(found[1]) * 1024 ** ("MGT".index(found[2]) + 2))
+    power = "MGT".index(found[2]) + 2
+    return int(float(found[1]) * 1024**power)
 
 
 def word(text: str) -> str:
-    """For a flag with `choices`, which then holds in any letter case."""
+    """Read the value of a flag with `choices`, so that any letter case is accepted."""
     return text.strip().lower()
 
 

@@ -23,8 +23,8 @@ class Invocation(NamedTuple):
     options: argparse.Namespace
     rest: tuple[str, ...]  # the words after `--`
     keep: frozenset[str]  # the programs that a sweep spares
-    own_command: tuple[str, ...]  # runs the same again
-    machine: Machine = Machine()  # in a host, as the entry with this command line sees it
+    own_command: tuple[str, ...]  # the command that runs this invocation again
+    machine: Machine = Machine()  # in a host, the machine as the entry with this command line sees it
 
 
 class Serving(NamedTuple):
@@ -45,7 +45,7 @@ class Errand(NamedTuple):
 
 
 class Place(NamedTuple):
-    """One thing for an engine's program and one for its Node: their paths, or the settings that choose them."""
+    """A pair of values for an engine's program and for its Node: their paths, or the settings that choose them."""
 
     program: str | None = None
     node: str | None = None
@@ -67,7 +67,7 @@ class Finder(NamedTuple):
     find: Callable[[Machine, Place], Found]
     flags: Place
     variables: Place
-    sign_in: str  # advice for a user who has not
+    sign_in: str  # advice for a user who has not signed in
     gone_models: str | None = None  # the group in which the picker keeps a selected model that has gone
 
 

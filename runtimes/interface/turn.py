@@ -68,7 +68,7 @@ class Turn:
 
     @property
     def command_with_mentions(self) -> tuple[str, str] | None:
-        """The same in any prompt. A mention after the command is in its argument, as an address."""
+        """The name and argument of a slash command in any prompt. A later mention is in the argument, as an address."""
         return (self.typed.name, self.typed.argument) if self.typed and not self.literal else None
 
     @cached_property
@@ -81,7 +81,7 @@ class Turn:
         return self.typed.argument if self.typed else ""
 
     def with_remarks(self, *remarks: str) -> "Turn":
-        """The same prompt, with words of ours for the model at its end."""
+        """Return the same prompt, with our remarks for the model at its end."""
         if not remarks:
             return self
         text = "\n\n" + "\n\n".join(remarks)
@@ -91,7 +91,7 @@ class Turn:
         return evolve(self, content=(*self.content, text), original=evolve(self.original, params=params))
 
     def left_behind(self) -> list[Notice]:
-        """For a command that the model never sees: a word on the text that the editor put before it."""
+        """Return a warning if the editor put text before this command, which the model never sees."""
         found = self.typed
         if not (found and any(isinstance(block, str) for block in found.attached)):
             return []

@@ -28,13 +28,13 @@ class Workspace:
     system_prompt: SystemPrompt | None = None
 
     def within(self, path: str) -> Path | None:
-        """Where `path` really is, relative to the folder of the workspace that holds it. None if it is outside."""
+        """Return the real path of `path` relative to the workspace folder that holds it, or None if it is outside."""
         real = Path(os.path.realpath(path))
         roots = map(os.path.realpath, (self.cwd, *self.extra_directories))
         return next((real.relative_to(root) for root in roots if real.is_relative_to(root)), None)
 
     def spelled(self, path: str) -> str | None:
-        """`path` below the name that the editor has for its folder, which may be a link. None if it is outside."""
+        """Return `path` below the editor's name for its folder, which may be a link, or None if it is outside."""
         for root in (self.cwd, *self.extra_directories):
             for name in (root, os.path.realpath(root)):
                 if Path(path).is_relative_to(name):
