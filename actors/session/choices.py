@@ -1,4 +1,4 @@
-"""Which of an option's choices a person or an editor means."""
+"""Finding which of an option's choices a person or an editor means."""
 
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import invalid_params
@@ -7,19 +7,22 @@ MOST_LISTED = 20
 
 
 def word(choice: ev.Choice) -> str:
-    """What a person types for a choice."""
+    """Return the word that a person types for a choice."""
     return choice.alias or choice.value
 
 
 def matching(option: ev.Option, typed: str) -> list[ev.Choice]:
-    """The choice with exactly this value, or else those with this name or bare model id, in any letter case."""
+    """Return the choice with exactly this value, or else those with this name or bare model id, in any letter case."""
     exact = [choice for choice in option.choices if choice.value == typed]
+    if exact:
+        return exact[:1]
     wanted = typed.strip().casefold()
-    return exact[:1] or [choice for choice in option.choices if wanted in _spellings(choice)]
+    return [choice for choice in option.choices if wanted in _spellings(choice)]
 
 
 def _spellings(choice: ev.Choice) -> set[str]:
-    spellings = (choice.value, choice.name, word(choice), word(choice).partition("/")[2])
+    bare_model_id = word(choice).partition("/")[2]
+    spellings = (choice.value, choice.name, word(choice), bare_model_id)
     return {each.casefold() for each in spellings if each}
 
 

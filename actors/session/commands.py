@@ -4,6 +4,8 @@ import enum
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from attrs import define, field
+
 from acptree.actors.session.features.features import Features
 from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
@@ -14,7 +16,7 @@ RESTART = ev.Command("restart", "Start the agent again on this thread, keeping i
 
 
 class Source(enum.IntEnum):
-    """Of two commands with one name, the one from the earlier source runs."""
+    """Where a command comes from. Of two commands with one name, the one from the earlier source runs."""
 
     SESSION = enum.auto()  # /restart and the pickers, which the user needs whatever the engine does
     FOR_ENGINE = enum.auto()  # what we run in the engine's place
@@ -26,34 +28,34 @@ class Source(enum.IntEnum):
 class Row(NamedTuple):
     command: ev.Command
     source: Source
-    own: OwnCommand | None = None  # None for one that is sent to the engine as a prompt
+    own: OwnCommand | None = None  # None for a command that is sent to the engine as a prompt
 
 
+@define(eq=False)
 class Commands:
-    def __init__(self, thread: Thread, features: Features) -> None:
-        self._thread = thread
-        self._features = features
-        self._offered: list[Row] = []
+    _thread: Thread
+    _features: Features
+    _offered: list[Row] = field(init=False, factory=list)
 
     def offer(self, menu: ev.Commands) -> None:
-        """Take note of the commands that the engine offers. Nobody could type a name with a space in it."""
+        """Take note of the commands that the engine offers, except names with a space, which nobody could type."""
         self._offered = [Row(each, Source.ENGINE) for each in menu.commands if each.name.split() == [each.name]]
         self.show_menu()
 
     def show_menu(self) -> None:
-        listed = (row.command for row in _winners(self._rows()).values() if row.source is not Source.UNLISTED)
+        listed = (row.command for row in _rows_that_run(self._rows()).values() if row.source is not Source.UNLISTED)
         self._thread.subscribers.emit(ev.Commands(tuple(listed)))
 
     def find(self, turn: Turn) -> Row | None:
-        """Return the row of the command that a prompt is, if we run that ourselves."""
+        """Return the row of the command that a prompt invokes, if acptree runs that command itself."""
         if turn.command_with_mentions is None:
             return None
         fitting = (row for row in self._rows() if turn.command or row.own is None or row.own.takes_mentions)
-        row = _winners(fitting).get(turn.command_with_mentions[0])
+        row = _rows_that_run(fitting).get(turn.command_with_mentions[0])
         return row if row and row.own else None
 
     async def run(self, own: OwnCommand, turn: Turn) -> bool:
-        """Run a command and show its answer. Returns False if the prompt is to go to the engine all the same."""
+        """Run a command and show its answer. Return False if the prompt is to go to the engine all the same."""
         if not own.may_refuse:
             turn.accept(None)
         answer = await own.run(turn)
@@ -80,12 +82,12 @@ class Commands:
         return f"{self._thread.runtime.features.title} was started again."
 
 
-def _winners(rows: Iterable[Row]) -> dict[str, Row]:
+def _rows_that_run(rows: Iterable[Row]) -> dict[str, Row]:
     """Return the row that runs for each name, in the order of the menu."""
     table: dict[str, Row] = {}
     for row in rows:
-        rival = table.get(row.command.name)
-        if rival is None or row.source < rival.source:
+        earlier = table.get(row.command.name)
+        if earlier is None or row.source < earlier.source:
             table.pop(row.command.name, None)
             table[row.command.name] = row
     return table

@@ -17,7 +17,7 @@ class Wake:
 
 @frozen
 class Restart:
-    load: bool = False  # an editor has loaded the thread, which some engines take as leave to recover work
+    load: bool = False  # an editor has loaded the thread, which some engines take as permission to recover work
 
 
 @frozen
@@ -27,7 +27,7 @@ class Sleep:
 
 @frozen
 class Kill:
-    """`Exited` follows at once."""
+    """Kill the engine's process. `Exited` follows at once."""
 
     failure: Failure
 
@@ -44,7 +44,7 @@ class Send:
 
 @frozen
 class Recall:
-    """Cancel that call, whose prompt has not been written."""
+    """Cancel the call that `Send` began, whose prompt has not been written."""
 
 
 @frozen
@@ -86,7 +86,7 @@ class TurnEnded:
 
 @frozen
 class Changed:
-    """The thread does something else than before, or its open questions have changed."""
+    """Tell the features that the thread's state or its open questions have changed."""
 
     before: State
 

@@ -20,7 +20,7 @@ from acptree.supervision.process.actor import ChildProcess
 class EngineActor:
     def __init__(self, thread: Thread, settings: Settings, commands: Commands) -> None:
         self.ever_ready = False
-        self.process: ChildProcess | None = None  # that of the life under way
+        self.process: ChildProcess | None = None  # the process of the current life
         self._thread = thread
         self._settings = settings
         self._commands = commands

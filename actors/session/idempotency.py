@@ -19,7 +19,10 @@ UNCONFIRMED = ""
 
 
 class IdempotencyKeys:
-    """A log with one line for each change, of which the last for a key holds. Only the thread's owner writes it."""
+    """The log of a thread's keys, with one line for each change.
+
+    The last line for a key is the one that holds. Only the thread's owner writes the log.
+    """
 
     def __init__(self, stored: Callable[[], ThreadState]) -> None:
         self._stored = stored
@@ -41,7 +44,10 @@ class IdempotencyKeys:
         return known
 
     def message_id(self, key: str) -> str | None:
-        """The message that was sent with this key, if any. Raises a Failure if it is not known what became of it."""
+        """Return the id of the message that was sent with this key, or None if none was.
+
+        Raises a Failure if a prompt was sent and it is not known what became of it.
+        """
         if self._known.get(key) == UNCONFIRMED:
             message = "A prompt with this idempotencyKey was sent, and never confirmed. It is not sent again."
             raise Failure("unconfirmed", message, delivered=True)

@@ -9,7 +9,7 @@ from acptree.supervision.actor import Actor
 
 
 class InOrder:
-    """Runs its work beside an actor."""
+    """A queue of work that is run beside an actor, one piece at a time."""
 
     def __init__(self, actor: Actor) -> None:
         self._actor = actor

@@ -19,7 +19,7 @@ class Prompted:
 
 @frozen
 class Withdrawn:
-    """Its sender has taken back one prompt, which holds only while the engine cannot have seen it."""
+    """A prompt's sender has taken it back. This has effect only while the engine cannot have seen the prompt."""
 
     prompt: QueuedPrompt
 
@@ -87,7 +87,7 @@ class Ready:
 
 @frozen
 class Exited:
-    """`wakes` is the supervisor's word on whether the next message starts it again."""
+    """The engine has exited. `wakes` says whether its supervisor starts it again at the next message."""
 
     failure: Failure
     wakes: bool
@@ -115,7 +115,7 @@ class Tired:
 
 @frozen
 class Checked:
-    """The engine has been asked that."""
+    """The engine has been asked whether it could sleep, and `may_sleep` is the answer."""
 
     may_sleep: bool
 

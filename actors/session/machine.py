@@ -29,7 +29,7 @@ Whether an engine that has exited is started again is the supervisor's decision.
 import math
 from collections.abc import Iterator
 
-from attrs import evolve
+from attrs import define, evolve, field
 
 from acptree.actors.session import effects as do
 from acptree.actors.session import inputs as on
@@ -55,7 +55,8 @@ Effects = Iterator[do.Effect]
 CANCELLED = ev.StopReason.CANCELLED
 
 
-# The pairs that change nothing. One that is neither here nor in `Machine._react` cannot happen, and raises.
+# The inputs that change nothing in each state. A pair of state and input that is neither here nor in `Machine._react`
+# cannot happen, and raises.
 IGNORED_ALWAYS = (on.Halted, on.Tired, on.Checked, on.Asked)
 IGNORED: dict[type[State], tuple[type[on.Input], ...]] = {
     Starting: (on.Needed, on.Reloaded),
@@ -70,15 +71,16 @@ IGNORED: dict[type[State], tuple[type[on.Input], ...]] = {
 }
 
 
+@define(eq=False)
 class Machine:
-    def __init__(self, title: str, timeouts: Timeouts, *, steer: bool) -> None:
-        self.state: State = Starting()
-        self.waiting: list[QueuedPrompt] = []
-        self.active: list[QueuedPrompt] = []  # the prompt of the turn under way, and those that were steered into it
-        self.outdated = False  # the engine's process is to be started again once it is idle
-        self.title = title
-        self._timeouts = timeouts
-        self._steer = steer
+    title: str
+    _timeouts: Timeouts
+    _steer: bool = field(kw_only=True)
+    state: State = field(init=False, factory=Starting)
+    waiting: list[QueuedPrompt] = field(init=False, factory=list)
+    # The prompt of the turn under way, and those that were steered into it.
+    active: list[QueuedPrompt] = field(init=False, factory=list)
+    outdated: bool = field(init=False, default=False)  # the engine's process is to be started again once it is idle
 
     def handle(self, event: on.Input) -> list[do.Effect]:
         before = self.state
@@ -89,7 +91,7 @@ class Machine:
 
     @property
     def verdict(self) -> ev.Outcome | None:
-        """Why the turn under way has been stopped, if it has."""
+        """The reason for which the turn under way has been stopped, or None if it has not been."""
         match self.state:
             case Stopping(verdict=verdict) | Ending(outcome=verdict, stopped=True):
                 return verdict
@@ -115,7 +117,7 @@ class Machine:
             case Working(call=call), on.Finished(prompt, outcome) if prompt is call:
                 yield from self._finish_call(prompt, outcome)
             case _, on.Accepted(prompt) | on.Finished(prompt) if prompt.message_id or prompt.answered:
-                pass  # The engine says it again, or says it of a turn that has ended without it.
+                pass  # The engine repeats a report, or reports on a turn that has already ended.
 
             # The end of a turn
             case Ending(later=later), on.Began() | on.Ended() | on.Halted():
@@ -135,7 +137,10 @@ class Machine:
             case Starting(revived, busy), on.Ready():
                 if revived:
                     yield do.Show(ev.Notice(f"{self.title} had stopped, and was started again on this thread."))
-                yield from self._own_turn() if busy else self._enter(Idle())
+                if busy:
+                    yield from self._own_turn()
+                else:
+                    yield from self._enter(Idle())
             case Idle(), on.Began():
                 yield from self._own_turn()
             case Working(), on.Began():
@@ -240,7 +245,10 @@ class Machine:
 
     def _lose_engine(self, outcome: ev.Outcome, then: State) -> Effects:
         yield _close_calls(self.verdict or outcome, background=True)
-        yield from self._end_turn(outcome, then) if isinstance(self.state, Working) else self._enter(then)
+        if isinstance(self.state, Working):
+            yield from self._end_turn(outcome, then)
+        else:
+            yield from self._enter(then)
 
     # Prompts
 
@@ -283,7 +291,10 @@ class Machine:
             prompt = prompts.pop(0)
             prompt.stopped = True
             prompt.answered = True
-            yield do.Answer(prompt, outcome.but(delivered=prompt.written) if isinstance(outcome, Failure) else outcome)
+            if isinstance(outcome, Failure):
+                yield do.Answer(prompt, outcome.but(delivered=prompt.written))
+            else:
+                yield do.Answer(prompt, outcome)
 
     # Turns
 
@@ -320,7 +331,7 @@ class Machine:
 
     def _finish_call(self, prompt: QueuedPrompt, outcome: ev.Outcome) -> Effects:
         assert isinstance(self.state, Working)
-        # Work that a prompt which was never written has waited behind is the engine's own, and goes on.
+        # If the engine is busy although the prompt was never written, that work is the engine's own, and goes on.
         own_work = self.state.busy and not prompt.written
         if isinstance(outcome, ev.StopReason) and outcome is not CANCELLED and not prompt.message_id:
             yield from self._accept(prompt, None)

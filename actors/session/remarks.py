@@ -1,4 +1,4 @@
-"""The one queue of words of ours that the model has yet to read."""
+"""The queue of acptree's own remarks that the model has yet to read."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +10,7 @@ from acptree.runtimes.interface.turn import Remark
 
 
 class Remarks:
-    """Each remark has a topic, and a later one on the same topic replaces it."""
+    """The remarks that wait for the next prompt. Each has a topic, and a later one on the same topic replaces it."""
 
     def __init__(self) -> None:
         self._untold: dict[str, Remark] = {}

@@ -33,7 +33,7 @@ class Snapshot:
         return next((option for option in self.options.options if option.id == option_id), None)
 
     def record(self, event: ev.Event) -> bool:
-        """Take note of an event. False if it would tell the editor nothing new."""
+        """Take note of an event. Return False if it would tell the editor nothing new."""
         match event:
             case ev.Chunk() | ev.Compaction():
                 self._keep(event.id, event)
@@ -113,7 +113,7 @@ class Snapshot:
         return bool(self.subagents) or any(call.status is ev.ToolStatus.RUNNING for call in self.open_calls.values())
 
     def closing_events(self, status: ev.ToolStatus, *, background: bool) -> Iterator[ev.Event]:
-        """What ends the tool calls that the engine left open."""
+        """Yield the events that end the tool calls and subagents that the engine left open."""
         for subagent in list(self.subagents.values()):
             card = self.open_calls.get(subagent.call or "")
             if background or (card and not card.background):
@@ -135,7 +135,7 @@ class Snapshot:
         self._output = 0
 
     def before_turn(self, stored: Iterable[ev.Event]) -> tuple[list[ev.Event], bool]:
-        """The stored events that precede the turn under way, and whether that turn was reached."""
+        """Return the stored events that precede the turn under way, and whether that turn was reached."""
         events = list(stored)
         if not self._turn_ids:
             return events, False
@@ -143,5 +143,5 @@ class Snapshot:
         return earlier, len(earlier) < len(events)
 
     def standing(self) -> Iterator[ev.Event]:
-        """The state that is not in the result of opening a thread."""
+        """Return the events for the state that is not in the result of opening a thread."""
         return filter(None, (self.commands, self.title, self.usage, self.plan, self.jobs))

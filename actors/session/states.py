@@ -33,7 +33,7 @@ class Idle:
 
 @frozen
 class Drowsy(Idle):
-    """The engine is being asked whether a sleep would lose anything. Its answers do not put the idle timeout off."""
+    """Idle, while the engine is asked whether a sleep would lose anything. Answers do not renew the idle timeout."""
 
 
 @frozen
@@ -55,8 +55,8 @@ class Ending(Working):
     """The engine's part in the turn is over, and the features are doing theirs."""
 
     outcome: Outcome
-    stopped: bool  # so the outcome is a verdict
-    # Work that the engine begins meanwhile is a turn of its own, which these inputs are for.
+    stopped: bool  # the turn was stopped, and `outcome` is the verdict
+    # Work that the engine begins meanwhile is a turn of its own. Its inputs are kept here until this turn has ended.
     later: tuple[on.Began | on.Ended | on.Halted, ...] = ()
 
 

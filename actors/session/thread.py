@@ -24,7 +24,7 @@ from acptree.supervision.watched import Watched
 class Thread:
     """One open thread. `id` is None until the engine has named a new one."""
 
-    engine: Engine  # from `is_claimed` on
+    engine: Engine  # set once `is_claimed` is true
     engine_actor: Actor  # likewise
 
     def __init__(
@@ -58,7 +58,7 @@ class Thread:
 
     @property
     def stored(self) -> ThreadState:
-        """What the state folder keeps about the thread, once its engine has said which one it is."""
+        """The thread's files in the state folder. Use this only once the engine has named the thread."""
         return ThreadState(self.runtime.name, self.id or self.engine.thread_id or "")
 
     @property

@@ -1,4 +1,4 @@
-"""The shell around a session's machine: it feeds that, and carries out the effects.
+"""The shell around a session's machine, which feeds it inputs and carries out its effects.
 
 Nothing here blocks, so the engine's reports and the editor's messages take effect in the order in which they arrive.
 Whatever takes time runs beside the engine, and ends with its process.
@@ -51,11 +51,11 @@ class Turns:
         self._engine = engine
         self._keys = IdempotencyKeys(lambda: thread.stored)
         self._timer = Timer(thread.actor.beside, self._timed_out)
-        self._pulse = Timer(thread.actor.beside, self._check_pulse)
-        self._pulse_seconds = math.inf
+        self._ping_timer = Timer(thread.actor.beside, self._ping_engine)
+        self._ping_seconds = math.inf
         self._inputs: deque[on.Input] = deque()
         self._open: dict[QueuedPrompt, _Open] = {}
-        self._call = trio.CancelScope()  # of the engine's part in the turn under way, and then of the features'
+        self._call = trio.CancelScope()  # covers the engine's part in the turn under way, and then the features' part
 
     # What comes in
 
@@ -81,7 +81,7 @@ class Turns:
         self.feed(on.Prompted(prompt))
 
     def _is_retry(self, message: Prompt, key: str) -> bool:
-        """Whether a prompt repeats another. If so, it has been answered, or will be with that other."""
+        """Return whether a prompt repeats an earlier one. If so, it has its answer, or will share that one's."""
         for prompt, opened in self._open.items():
             if opened.key == key and not prompt.message_id:
                 opened.senders.append(message)
@@ -189,9 +189,9 @@ class Turns:
                 thread.questions.withdraw()
 
             case do.StartTimer(seconds, watching):
-                self._pulse_seconds = seconds / PINGS if watching else math.inf
+                self._ping_seconds = seconds / PINGS if watching else math.inf
                 self._timer.start(seconds)
-                self._pulse.start(self._pulse_seconds)
+                self._ping_timer.start(self._ping_seconds)
 
     def _confirm(self, prompt: QueuedPrompt) -> None:
         subscribers = self._thread.subscribers
@@ -268,7 +268,7 @@ class Turns:
         if isinstance(self._thread.state, Stopping):
             await self._thread.engine.abort()
 
-    def _check_pulse(self) -> None:
+    def _ping_engine(self) -> None:
         """Ping the engine. A tool may be silent for as long as it likes, provided that its engine is alive."""
 
         async def ping() -> None:
@@ -276,6 +276,6 @@ class Turns:
                 await self._thread.engine.ping()
             self.sign_of_life()
 
-        self._pulse.start(self._pulse_seconds)
+        self._ping_timer.start(self._ping_seconds)
         if self._thread.snapshot.tool_running:
             self._thread.engine_actor.beside(ping, Disconnected)

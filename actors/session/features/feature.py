@@ -10,34 +10,40 @@ from acptree.runtimes.interface.turn import Turn
 
 
 class Feature:
-    """A feature overrides what it needs. It shows things through `thread.subscribers`, and acts by `thread.send`."""
+    """The base class of features, each of which overrides the methods that it needs.
+
+    A feature shows things through `thread.subscribers`, and acts through `thread.send`.
+    """
 
     def __init__(self, thread: Thread) -> None:
         self.thread = thread
 
     @property
     def commands(self) -> Sequence[OwnCommand]:
-        """Its slash commands, which give way to the engine's and the user's."""
+        """The feature's slash commands, which give way to the engine's and the user's."""
         return ()
 
     def turn_began(self) -> None:
-        """A turn has begun, whether or not a prompt began it."""
+        """React to the beginning of a turn, whether or not a prompt began it."""
 
     async def before_prompt(self, turn: Turn) -> None:
-        """The engine is about to get a prompt. Raising a Failure refuses it."""
+        """Prepare for a prompt that the engine is about to get. Raise a Failure to refuse the prompt."""
 
     def event_passes(self, event: ev.Event) -> Sequence[ev.Event]:
         """Return what is to be shown of an event, which the snapshot does not have yet. Tokens do not pass here."""
         return (event,)
 
     async def turn_ends(self, outcome: ev.Outcome) -> None:
-        """The engine's part in a turn is over, and the answer waits for this. It is left out if the engine has died."""
+        """Do the feature's part in a turn, once the engine's part is over.
+
+        The prompt's answer waits for this method, which is not called if the engine has died.
+        """
 
     def turn_ended(self) -> None:
-        """A turn is over, however it ended."""
+        """React to the end of a turn, however it ended."""
 
     def changed(self, before: State) -> None:
-        """The thread's state or its open questions have changed."""
+        """React to a change in the thread's state or in its open questions."""
 
     async def close(self) -> None:
-        """The thread is closing, and its engine has gone."""
+        """Clean up as the thread closes. Its engine has already gone."""

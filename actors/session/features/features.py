@@ -20,7 +20,7 @@ from acptree.protocol import events as ev
 
 
 class Features:
-    """Those that an engine or a request uses directly also have a name here."""
+    """All the features of a session. Those that an engine or a request uses directly are also attributes."""
 
     def __init__(self, thread: Thread) -> None:
         self._thread = thread
@@ -32,7 +32,7 @@ class Features:
         self.undo = Undo(thread, self.files)
         self.jobs = Jobs(thread)
         self.grace = Grace(thread)
-        # Each is called in this order. The limits must see a cost once that of the subagents has been added.
+        # Features are called in this order. Transcripts adds the subagents' cost, so it must come before Limits.
         self.all: list[Feature] = [
             self.settings,
             self.transcripts,

@@ -1,4 +1,4 @@
-"""What a thread's commands have left running: `/jobs`, the editor's list of background work, and a word on new ones."""
+"""What a thread's commands have left running: `/jobs`, the editor's list of background work, and notices."""
 
 import time
 from collections.abc import Sequence
@@ -35,7 +35,10 @@ def named(job: Job) -> str:
 
 
 class Jobs(Feature):
-    """It looks at no process before a tool has run, and watches only while it lists a job."""
+    """The feature that lists and stops a thread's jobs.
+
+    It looks at no process unasked before a tool has run, and polls only while it lists a job.
+    """
 
     def __init__(self, thread: Thread) -> None:
         super().__init__(thread)
@@ -49,7 +52,7 @@ class Jobs(Feature):
         return [OwnCommand(COMMAND, self._jobs)]
 
     def event_passes(self, event: ev.Event) -> Sequence[ev.Event]:
-        # The thread that has called a delegate lists its jobs.
+        # A delegate's jobs are listed by the thread that called it.
         if isinstance(event, ev.ToolCall) and not self.thread.config.delegated:
             self._tool_ran = True
         return (event,)
@@ -123,7 +126,8 @@ def _table(jobs: list[Job]) -> str:
     for job in jobs:
         command = named(job).replace("|", "\\|")
         ports = ", ".join(map(str, job.ports()))
-        rows.append(f"| {job.pid} | {command} | {_age(time.time() - job.started)} | {size(job.memory())} | {ports} |")
+        age = _age(time.time() - job.started)
+        rows.append(f"| {job.pid} | {command} | {age} | {size(job.memory())} | {ports} |")
     return "\n".join(rows)
 
 

@@ -24,12 +24,12 @@ BUDGET = ev.Command("budget", "Show what this thread has cost, or set its limit"
 # The `errorType` of a turn that a limit has ended.
 TIME = "timeLimit"
 COST = "costLimit"
-# The model is told first, so that the reason is there when its command fails. A runaway job waits no longer for that.
+# The model is told before its job is ended, so that it knows why its command fails. This bounds the wait for that.
 TELLING_SECONDS = 0.2
 
 
 class Limits(Feature):
-    """Implements `Spending`. The limits are those of the session's policy."""
+    """The feature that enforces the limits in the session's policy. It implements `Spending`."""
 
     def __init__(self, thread: Thread) -> None:
         super().__init__(thread)
@@ -38,7 +38,7 @@ class Limits(Feature):
         self.ended_a_job = False
         self._cost: float | None = None
         self._clock = Timer(thread.actor.beside, self._out_of_time)
-        self._prompt: Turn | None = None  # that of the turn under way
+        self._prompt: Turn | None = None  # the prompt of the turn under way
         self._has_warned = False
         if self._limits.memory or self._limits.processes:
             thread.actor.beside(self._watch_jobs)
@@ -73,7 +73,8 @@ class Limits(Feature):
                 self.may_spend()
             case ev.Usage():
                 self._cost = event.cost
-                # A turn that ends with the answer which passes the limit has lost nothing. After a tool comes another.
+                # Stop only if a tool call is open, since another call of the model would follow it.
+                # A final answer that passes the limit is allowed to finish.
                 if self.thread.snapshot.open_calls:
                     self.may_spend()
         return (event,)
@@ -95,7 +96,7 @@ class Limits(Feature):
         return Failure(COST, f"{spent} The model is not called again until /budget USD raises that.")
 
     def may_spend(self) -> bool:
-        """Whether the model may be called. If not, the turn is stopped."""
+        """Return whether the model may be called. If it may not, stop the turn."""
         failure = self._overspent
         if failure:
             self.thread.send(on.Halted(failure))

@@ -21,7 +21,8 @@ from acptree.supervision.process.spawn import Launch
 log = logging.getLogger(__name__)
 
 LONGEST_SECONDS = 30
-# An adapter often ends right after its last turn, as that of `run` does. All of it must be gone in five seconds.
+# How long the program may still run once the adapter is stopping. An adapter often ends right after its last turn, as
+# that of `run` does, and its whole tree must be gone in five seconds.
 LAST_SECONDS = 1.5
 
 
@@ -57,13 +58,13 @@ def _start(parent: Actor, launch: Launch, news: Json) -> None:
     """Start the program with `news` on its input. Nothing that it does holds the thread up."""
 
     async def run(actor: Actor) -> None:
-        with trio.CancelScope(shield=True, relative_deadline=LONGEST_SECONDS) as patience:
+        with trio.CancelScope(shield=True, relative_deadline=LONGEST_SECONDS) as time_limit:
             child = ChildProcess(actor, launch.argv[0], launch)
             with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
                 await child.stdin.send_all(encode(news) + b"\n")
                 await child.stdin.aclose()
-            patience.shield = False
-        with trio.CancelScope(deadline=patience.deadline):
+            time_limit.shield = False
+        with trio.CancelScope(deadline=time_limit.deadline):
             try:
                 await _finish(child)
             except trio.Cancelled:

@@ -40,7 +40,7 @@ class _Costs:
 class Transcripts(Feature):
     def __init__(self, thread: Thread) -> None:
         super().__init__(thread)
-        self._usage: ev.Usage | None = None  # the engine's own
+        self._usage: ev.Usage | None = None  # as the engine reported it, without the subagents' cost
         self._writers: dict[ev.Subagent, V1] = {}
         self._unwritten: dict[str, list[Json]] = {}
         self._writing = trio.StrictFIFOLock()
@@ -51,7 +51,7 @@ class Transcripts(Feature):
 
     @cached_property
     def _costs(self) -> _Costs:
-        """A fork shows its cost before it has been given a copy of the files."""
+        """The subagents' costs so far. A fork reads its source's, until it has been given a copy of the files."""
         return lenient(_Costs, SubagentFiles(self.thread.forked_from or self.thread.stored).costs())
 
     def event_passes(self, event: ev.Event) -> Sequence[ev.Event]:
@@ -66,13 +66,15 @@ class Transcripts(Feature):
         return (event,)
 
     def _with_cost(self, usage: ev.Usage) -> ev.Usage:
-        return attrs.evolve(usage, cost=(usage.cost or 0) + self._costs.total) if self._costs.total else usage
+        if not self._costs.total:
+            return usage
+        return attrs.evolve(usage, cost=(usage.cost or 0) + self._costs.total)
 
     def _record(self, report: ev.FromSubagent) -> None:
         subagent = report.subagent
         event = report.event
         if isinstance(event, ev.Usage) and event.cost is not None:
-            # An agent that is started again may count from nothing.
+            # The cost is a running total, but an agent that is started again may count from zero.
             before = self._costs.latest.get(subagent.id, 0)
             self._costs.latest[subagent.id] = event.cost
             self._costs.total += event.cost - before if event.cost >= before else event.cost
@@ -83,7 +85,7 @@ class Transcripts(Feature):
         records = self._unwritten.setdefault(subagent.call, [])
         if subagent not in self._writers:
             if not isinstance(event, ev.Running):
-                return  # What a cancelled task has cost is told after its end.
+                return  # The cost of a cancelled task is reported after its end, and needs no record.
             self._writers[subagent] = V1(_STORE)
             records.append({"id": subagent.id, "title": subagent.title, "task": subagent.task})
         records += ({"id": subagent.id, "update": update} for update in self._writers[subagent].render(event))
@@ -119,14 +121,14 @@ class Transcripts(Feature):
             log.warning("What a subagent did could not be stored, and will be missing after a load: %s", error)
 
     async def woven_into(self, history: AsyncGenerator[Iterable[ev.Event]]) -> AsyncGenerator[Iterable[ev.Event]]:
-        """The history, in which each call is followed by the work of its subagents."""
+        """Yield the history, with the work of each tool call's subagents put in at that call."""
         await self._flush()
         logs = await off_loop(self._files.logs) if self._files.exist() else set()
         async with aclosing(history):
             async for batch in history:
-                yield await self._woven(batch, logs) if logs else batch
+                yield await self._with_subagents(batch, logs) if logs else batch
 
-    async def _woven(self, batch: Iterable[ev.Event], logs: set[Path]) -> list[ev.Event]:
+    async def _with_subagents(self, batch: Iterable[ev.Event], logs: set[Path]) -> list[ev.Event]:
         events: list[ev.Event] = []
         for event in batch:
             if isinstance(event, ev.ToolCall) and self._files.log_of(event.id) in logs:
