@@ -1,1 +1,1 @@
-"""A black-box suite for any ACP agent, and the scripted model that it runs them on."""
+"""A black-box suite for any ACP agent, and the scripted model on which it runs the agent."""

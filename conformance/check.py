@@ -38,18 +38,24 @@ class Check:
     phase: Phase
 
     def spec(self, version: int) -> str:
-        """The address of the rule, or nothing for one that the spec does not have."""
+        """Return the address of the rule in the spec, or an empty string if the spec does not have the rule."""
         if not self.place or self.place.startswith("https:"):
             return self.place
         page = self.place
-        for old, new in MOVED_IN_V2.items() if version == 2 else ():
-            page = page.replace(old, new)
+        if version == 2:
+            for old, new in MOVED_IN_V2.items():
+                page = page.replace(old, new)
         return f"{SPEC}/v{version}/{page}"
 
 
 def check(
     id: str, place: str = "", *, v1: Level | None = None, v2: Level | None = None, phase: Phase = "together"
 ) -> Callable[[Judge], Check]:
-    """Makes a check of a function, whose docstring is the rule. `place` is a page of the spec."""
+    """Make a check of a function, whose docstring is the rule. `place` is a page of the spec."""
     levels = {version: level for version, level in ((1, v1), (2, v2)) if level}
-    return lambda judge: Check(id, levels, place, " ".join((inspect.getdoc(judge) or "").split()), judge, phase)
+
+    def make(judge: Judge) -> Check:
+        rule = " ".join((inspect.getdoc(judge) or "").split())
+        return Check(id, levels, place, rule, judge, phase)
+
+    return make

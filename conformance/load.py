@@ -9,6 +9,6 @@ MAX_STRETCH = 10.0
 
 
 def stretch() -> float:
-    """How many times longer than on an idle machine anything takes just now."""
+    """Return how many times longer than on an idle machine anything takes just now."""
     load: float = psutil.getloadavg()[0]
     return min(MAX_STRETCH, max(1.0, load / (os.cpu_count() or 1)))

@@ -51,7 +51,7 @@ class Profile:
     limits: Limits = Limits()
 
     def prepare(self, home: Path, url: str) -> dict[str, str]:
-        """Writes the agent's settings under `home`, and returns the whole environment to start it with."""
+        """Write the agent's settings under `home`, and return the whole environment to start it with."""
         values = {"URL": url, "HOME": home.as_posix()}
         home.mkdir(parents=True, exist_ok=True)
         for name, text in self.files.items():
@@ -66,7 +66,10 @@ def built_in_names() -> list[str]:
 
 
 def load_profile(name: str) -> Profile:
-    """A built-in profile or a TOML file. `load_profile("pi").prepare(home, model.url)` is real pi's environment."""
+    """Load a built-in profile or a TOML file.
+
+    `load_profile("pi").prepare(home, model.url)` gives the environment for a real pi.
+    """
     import cattrs
 
     path = BUILT_IN / f"{name.lower()}.toml" if name.lower() in built_in_names() else Path(name)

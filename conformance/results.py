@@ -48,7 +48,7 @@ class Report:
     agent: str
     target: str
     suite: str
-    versions: tuple[int, ...]  # those that the agent speaks
+    versions: tuple[int, ...]  # the ACP versions that the agent speaks
     seconds: float
     checks: tuple[Result, ...]
     error: str | None = None  # why the agent could not be judged at all
@@ -59,22 +59,27 @@ class Report:
 
     @property
     def verdict(self) -> str:
-        return "could not start" if self.error else "not conformant" if self.broken else "conformant"
+        if self.error:
+            return "could not start"
+        return "not conformant" if self.broken else "conformant"
 
     @property
     def qualifier(self) -> str:
-        """What belongs beside the verdict: how much it rests on."""
+        """The words beside the verdict, which say how much it rests on."""
         if self.error:
             return ""
         musts = [one for one in self.checks if one.level is Level.MUST and one.version in self.versions]
         judged = sum(one.outcome is not Outcome.SKIP for one in musts)
         known = sum(one.known for one in self.broken)
-        failed = f"{len(self.broken)} failed{f', {known} of them known' if known else ''}; " if self.broken else ""
+        of_them_known = f", {known} of them known" if known else ""
+        failed = f"{len(self.broken)} failed{of_them_known}; " if self.broken else ""
         return f" ({failed}{judged} of {len(musts)} musts exercised, in {self.seconds:g} s)"
 
     @property
     def exit_code(self) -> int:
-        return 2 if self.error else int(any(not result.known for result in self.broken))
+        if self.error:
+            return 2
+        return 1 if any(not result.known for result in self.broken) else 0
 
     def tally(self, version: int, level: Level) -> str:
         counts = Counter(one.outcome for one in self.checks if (one.version, one.level) == (version, level))
@@ -82,18 +87,20 @@ class Report:
 
 
 def printable(text: str, limit: int = 1500) -> str:
-    """An agent's text made fit for any report: short, on one line, and with control characters spelled out."""
+    """Make an agent's text fit for any report: short, on one line, and with control characters spelled out."""
     shown = "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text[:limit])
     return shown + "…" if len(text) > limit else shown
 
 
 def printable_lines(text: str, limit: int = 1500) -> str:
-    """The same for a text that may have a traceback in it, whose lines are set off so that none can pass for ours."""
-    return "\n  | ".join(map(printable, text[:limit].rstrip().split("\n"))) + "…" * (len(text) > limit)
+    """Make a text that may hold a traceback printable. Its lines are set off, so that none can pass for ours."""
+    lines = text[:limit].rstrip().split("\n")
+    shown = "\n  | ".join(map(printable, lines))
+    return shown + "…" if len(text) > limit else shown
 
 
 def excerpt(lines: list[Line]) -> tuple[str, ...]:
-    """Wire lines as a failure shows them: `→` went to the agent, `←` came from it."""
+    """Return wire lines as a failure shows them: `→` went to the agent, `←` came from it."""
     shown = sorted(list(dict.fromkeys(lines))[:SHOWN_LINES], key=lambda line: line.at)
     return tuple(
         f"{'→' if line.outgoing else '←'} "

@@ -11,7 +11,7 @@ import trio
 from acptree.conformance.check import Check
 from acptree.conformance.client.recording import dig
 from acptree.conformance.fixtures.context import CheckContext
-from acptree.conformance.fixtures.environment import Environment, Target, open_lab
+from acptree.conformance.fixtures.environment import Environment, Target, open_environment
 from acptree.conformance.results import Outcome, Report, Result, excerpt, printable, printable_lines
 from acptree.conformance.selection import Planned, select
 from acptree.conformance.verdicts import Failed, Skipped, expect
@@ -35,7 +35,10 @@ async def run_suite(
     *,
     whole_traffic: bool = True,
 ) -> Report:
-    """Without `whole_traffic`, the checks that read all messages get only the plan's, which is less strict."""
+    """Run the planned checks against an agent, and return the report.
+
+    Without `whole_traffic`, the checks that read all messages get only the plan's, which is less strict.
+    """
     started = time.monotonic()
     results: dict[tuple[str, int], Result] = {}
 
@@ -43,62 +46,67 @@ async def run_suite(
         results[check.id, version] = _result(check, version, ending, baseline)
         on_result(results[check.id, version])
 
-    async with open_lab(target) as lab, AsyncExitStack() as whole_run:
+    async with open_environment(target) as environment, AsyncExitStack() as whole_run:
         if target.end_threads:
-            # What holds such threads is in the tree of the first process to need it, and would be swept with that.
+            # The process that holds such threads starts in the tree of the first agent process that needs it, and would
+            # be swept with that tree. So this first connection stays open for the whole run.
             with suppress(Failed):
-                await whole_run.enter_async_context(CheckContext(lab, 1).connect())
-        benches = {version: CheckContext(lab, version) for version in sorted({version for _, version in plan})}
-        obstacles = await _greet(lab, benches)
+                await whole_run.enter_async_context(CheckContext(environment, 1).connect())
+        contexts = {version: CheckContext(environment, version) for version in sorted({version for _, version in plan})}
+        obstacles = await _greet(environment, contexts)
         for check, version in plan:
             obstacle = obstacles.get(version)
             if obstacle:
-                reason = f"the agent does not speak ACP v{version}" if lab.versions else "the agent did not start"
-                judged = check.id == "initialize.answers" and not lab.versions
+                reason = (
+                    f"the agent does not speak ACP v{version}" if environment.versions else "the agent did not start"
+                )
+                judged = check.id == "initialize.answers" and not environment.versions
                 record(check, version, obstacle if judged else Skipped(reason))
-        spoken = [(check, benches[version]) for check, version in plan if version in lab.versions]
+        spoken = [(check, contexts[version]) for check, version in plan if version in environment.versions]
         for check, context in spoken:
             if check.phase == "alone":
                 record(check, context.version, await _judge(check, context))
         async with trio.open_nursery() as nursery:
-            for version in lab.versions:
+            for version in environment.versions:
                 checks = [check for check, context in spoken if context.version == version]
                 others = [check for check, _ in select([f"@v{version}"]) if whole_traffic and check not in checks]
-                nursery.start_soon(_judge_version, checks, others, benches[version], record)
+                nursery.start_soon(_judge_version, checks, others, contexts[version], record)
 
     shown = public_form(target.url) if target.url else shlex.join(target.command)
     return Report(
-        agent=printable(_name(benches[lab.versions[0]]) if lab.versions else "", 80) or printable(shown, 80),
+        agent=printable(_name(contexts[environment.versions[0]]) if environment.versions else "", 80)
+        or printable(shown, 80),
         target=printable(shown),
         suite=f"{NAME} {VERSION}",
-        versions=tuple(lab.versions),
+        versions=tuple(environment.versions),
         seconds=round(time.monotonic() - started, 1),
         checks=tuple(results[check.id, version] for check, version in plan),
-        error=None if lab.versions else printable_lines(str(next(iter(obstacles.values())))),
+        error=None if environment.versions else printable_lines(str(next(iter(obstacles.values())))),
     )
 
 
-async def _greet(lab: Environment, benches: dict[int, CheckContext]) -> dict[int, Failed]:
-    """Finds out which versions the agent speaks, and returns what stands in the way of the others."""
+async def _greet(environment: Environment, contexts: dict[int, CheckContext]) -> dict[int, Failed]:
+    """Find out which versions the agent speaks, and return what stands in the way of the others."""
     obstacles = {}
-    for version, context in benches.items():
+    for version, context in contexts.items():
         try:
             hello = (await context.shared()).hello
             answered = dig(hello.result, "protocolVersion")
             detail = f"Asked for ACP version {version}, the agent answered {answered!r}."
             expect(answered == version, detail, hello.request, hello)
-            lab.versions.append(version)
+            environment.versions.append(version)
         except Failed as failure:
             await context.release()
             obstacles[version] = failure
-            if not lab.versions and not any(link.wire.lines[0].answer for link in context.links):
-                return dict.fromkeys(benches, failure)  # it does not run, so another version will not help
+            if not environment.versions and not any(link.wire.lines[0].answer for link in context.links):
+                return dict.fromkeys(contexts, failure)  # it does not run, so another version will not help
     return obstacles
 
 
 async def _judge_version(checks: list[Check], others: list[Check], context: CheckContext, record: Record) -> None:
-    """A check that reads all messages must see the same ones whichever were chosen, so `others` run for their traffic.
+    """Judge the checks of one version.
 
+    A check that reads all messages must see the same ones whichever were chosen, so `others` run for their traffic.
     More traffic cannot undo a failure, so they run only if such a check has yet to find one.
     """
     await _judge_together([check for check in checks if check.phase == "together"], context, record)
@@ -122,7 +130,11 @@ async def _judge_version(checks: list[Check], others: list[Check], context: Chec
 
 
 async def _judge_together(together: list[Check], context: CheckContext, record: Record) -> None:
-    """What goes wrong in a shared process may be another check's doing, so it is tried again in one of its own."""
+    """Judge checks side by side.
+
+    What goes wrong in a shared process may be another check's doing, so that check is tried again in a process of its
+    own.
+    """
     doubts: dict[str, Exception] = {}
 
     async def first_try(check: Check) -> None:
@@ -163,7 +175,7 @@ async def _each(work: Callable[[Check], Awaitable[None]], checks: list[Check]) -
 
 
 async def _judge(check: Check, context: CheckContext) -> Ending:
-    async with context.lab.slots:
+    async with context.environment.slots:
         try:
             return await check.judge(context)
         except Exception as error:

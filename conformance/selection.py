@@ -13,7 +13,7 @@ Planned = tuple[Check, int]  # with the ACP version to judge it in
 
 
 def select(names: Iterable[str] = ("*",)) -> list[Planned]:
-    """The checks that any name fits, or ValueError for one that fits none.
+    """Return the checks that any of the names fits. Raises ValueError for a name that fits none.
 
     A name is an id, an area, a level or a glob, and may end in @v1 or @v2.
     """
@@ -36,7 +36,7 @@ def _fits(name: str, check: Check, version: int) -> bool:
 
 
 def read_baseline(path: Path) -> set[str]:
-    """Known failures, each as `id@vN`: those of an earlier .json report, or a list of names with # comments."""
+    """Read the known failures, each as `id@vN`, from an earlier .json report or a list of names with # comments."""
     if path.suffix.lower() == ".json":
         return {result.name for result in read_report(path).checks if result.failed}
     lines = (line.partition("#")[0].strip() for line in path.read_text(encoding="utf-8-sig").splitlines())

@@ -35,7 +35,7 @@ def need(condition: T | None, otherwise: str) -> T:
 
 @contextmanager
 def blame(owner: str) -> Iterator[None]:
-    """A failure in this block belongs to the check `owner`. Any other that runs into it is skipped, not failed."""
+    """Put a failure in this block down to the check `owner`. Any other check that runs into it is skipped."""
     try:
         yield
     except Failed as failure:

@@ -20,8 +20,8 @@ async def status(context: CheckContext) -> None:
     second = await link.call("auth/status", {})
     states = {str(dig(answer.result, "state")) for answer in (first, second)} - {"unknown"}  # it may yet be finding out
     expect(len(states) <= 1, "Asking changed the state.", first, second)
-    if context.scripted and not context.lab.target.url:
-        async with context.connect(env=context.lab.fresh_home(Profile())) as stranger:
+    if context.scripted and not context.environment.target.url:
+        async with context.connect(env=context.environment.fresh_home(Profile())) as stranger:
             await stranger.call("auth/status", {})
 
 
@@ -30,7 +30,9 @@ async def status_secrets(context: CheckContext) -> None:
     """The status does not give the agent's key away."""
     link = await context.shared()
     link.require("auth", "status")
-    keys = [value for name, value in context.lab.profile.env.items() if name.endswith(("KEY", "TOKEN")) and value]
+    keys = [
+        value for name, value in context.environment.profile.env.items() if name.endswith(("KEY", "TOKEN")) and value
+    ]
     need(keys, "needs a profile that sets a key in `env`")
     answer = await link.ask("auth/status", {})
     expect(not any(key.encode() in answer.raw for key in keys), "The status has the key in it.", answer)
@@ -61,12 +63,13 @@ async def _log_in_and_out(context: CheckContext) -> tuple[Line, Line | None]:
     context.need_model()
     need(dig(context.first.hello.result, "authMethods"), "the agent lists no way to log in")
     login, logout = ("authenticate", "logout") if context.version == 1 else ("auth/login", "auth/logout")
-    async with context.connect(env=context.lab.fresh_home(context.lab.profile)) as link:
+    async with context.connect(env=context.environment.fresh_home(context.environment.profile)) as link:
         link.abused = True
         with blame("auth.login"):
             refusal = await link.ask(login, {"methodId": "no-such-method"})
         with blame("auth.logout"):
-            return refusal, await link.ask(logout, {}) if link.offers("auth", "logout") else None
+            logout_answer = await link.ask(logout, {}) if link.offers("auth", "logout") else None
+            return refusal, logout_answer
 
 
 @check("auth.login", "authentication", v1=SHOULD, v2=MUST)

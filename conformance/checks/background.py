@@ -24,9 +24,9 @@ def _listed(line: Line) -> set[tuple[str, str]]:
 
 def _subject(line: Line) -> tuple[str, str] | None:
     kind = line.kind.removesuffix("_update")
-    return (
-        (kind, str(line.update.get(ID_FIELDS[kind]))) if line.kind.endswith("_update") and kind in ID_FIELDS else None
-    )
+    if line.kind.endswith("_update") and kind in ID_FIELDS:
+        return kind, str(line.update.get(ID_FIELDS[kind]))
+    return None
 
 
 def _is_final(line: Line) -> bool:
@@ -124,20 +124,24 @@ async def ends_with_close(context: CheckContext) -> None:
 class Stop:
     thread: Thread
     item: tuple[str, str]
-    refusals: list[Line]  # of cancelling it again, and of cancelling an item that there never was
+    refusals: list[Line]  # the answers to cancelling it again, and to cancelling an item that never existed
     end: Line
     was_listed: bool
 
 
 @scene
 async def _stop_one(context: CheckContext) -> Stop:
-    purpose: Purpose = "background" if "background" in context.lab.profile.tools else "shell"
+    purpose: Purpose = "background" if "background" in context.environment.profile.tools else "shell"
     context.tool(purpose)
     async with context.thread() as thread:
-        job = await (_start(context, thread) if purpose == "background" else running_job(context, thread))
+        if purpose == "background":
+            job = await _start(context, thread)
+        else:
+            job = await running_job(context, thread)
         await thread.link.settle()
         offers = [item for item, line in _offers(thread).items() if _offers_cancel(line) and not _is_final(line)]
-        kind, id = item = need(offers, "nothing advertised `cancel`")[0]
+        item = need(offers, "nothing advertised `cancel`")[0]
+        kind, id = item
         with blame("background.cancel-one"):
             answer = await thread.call(f"{kind}/cancel", **{ID_FIELDS[kind]: id})
             expect(await job.stops(context), "The command went on running.", answer.request, answer)
@@ -152,9 +156,13 @@ async def _stop_one(context: CheckContext) -> Stop:
 
 
 def _offers(thread: Thread) -> dict[tuple[str, str], Line]:
-    """The latest word on what can be done with each tool call and terminal."""
-    lines = (line for line in thread.heard() if "capabilities" in line.update or _is_final(line))
-    return {item: line for line in lines if (item := _subject(line))}
+    """Return, for each tool call and terminal, the latest update that gives its capabilities or ends it."""
+    latest = {}
+    for line in thread.heard():
+        item = _subject(line)
+        if item and ("capabilities" in line.update or _is_final(line)):
+            latest[item] = line
+    return latest
 
 
 def _offers_cancel(line: Line) -> bool:

@@ -31,19 +31,22 @@ def mode_option(thread: Thread) -> Json | None:
 
 
 def current_mode(thread: Thread) -> Any:
-    """The mode that the session was opened in."""
+    """Return the mode that the session was opened in."""
     return dig(mode_option(thread), "currentValue") or dig(thread.opened.result, "modes", "currentModeId")
 
 
 async def switch_mode(thread: Thread, mode: str) -> str | None:
-    """Switches by whichever means the session offers, and returns the mode's id if that worked."""
+    """Switch the mode by whichever means the session offers. Return the mode's id, or None if that did not work."""
     option = mode_option(thread)
     offered = [*(choices(option) if option else ()), *_modes(thread)]
     if mode not in offered:
         mode = next((each for each in offered if str(each).casefold() == mode.strip().casefold()), mode)
     if option and mode in choices(option):
         return mode if (await thread.set_option(option, mode)).ok else None
-    return mode if mode in _modes(thread) and (await thread.ask("session/set_mode", modeId=mode)).ok else None
+    if mode not in _modes(thread):
+        return None
+    answer = await thread.ask("session/set_mode", modeId=mode)
+    return mode if answer.ok else None
 
 
 @check("config.current-value", "session-config-options#initial-state", v1=MUST, v2=MUST, phase="last")
@@ -84,8 +87,8 @@ class Change:
 @scene
 async def _change(context: CheckContext) -> Change:
     context.need_model()
-    # In a home of its own where that can be had, or the other checks' sessions might start with this choice.
-    home = None if context.lab.target.url else context.lab.fresh_home(context.lab.profile)
+    # Use a home of its own if possible, or the other checks' sessions might start with this choice.
+    home = None if context.environment.target.url else context.environment.fresh_home(context.environment.profile)
     async with context.connect(env=home) as link, context.thread(link) as thread:
         selects = [option for option in thread.options if len(choices(option)) > 1]
         option = mode_option(thread) or need(selects, "the agent has no option with two choices")[0]
@@ -101,19 +104,21 @@ async def _change(context: CheckContext) -> Change:
         with blame("config.bad-value"):
             await thread.set_option(option, option["currentValue"])
             wrong = [(option, "no-such-value"), ({"id": "no-such-option", "configId": "no-such-option"}, value)]
-            refusals = [await thread.set_option(*each) for each in (*wrong, *[(option, True)] * (context.version - 1))]
+            if context.version == 2:
+                wrong.append((option, True))
+            refusals = [await thread.set_option(*each) for each in wrong]
             after = await _read_options(thread, option)
     return Change(thread, option, value, answer, lists, told, refusals, after)
 
 
 def _value(thread: Thread, option: Json, line: Line) -> Any:
-    """What an option is set to in a line that lists them."""
+    """Return an option's value in a line that lists the options."""
     same = (each for each in _options(line) if thread.option_id(each) == thread.option_id(option))
     return dig(next(same, None), "currentValue")
 
 
 async def _read_options(thread: Thread, besides: Json | None) -> list[Line]:
-    """The only way to read the options is to set one."""
+    """Read the options in the only way there is: by setting one, other than `besides`, to the value that it has."""
     others = [option for option in thread.options if option != besides]
     return [await thread.set_option(option, option.get("currentValue")) for option in others[:1]]
 

@@ -110,7 +110,7 @@ async def no_nulls(context: CheckContext) -> None:
 @check("registry.login", "https://github.com/agentclientprotocol/registry", v1=BEYOND)
 async def registry(context: CheckContext) -> None:
     """With an empty home, the first line answers initialize and offers an agent or terminal login method."""
-    async with context.connect(REGISTRY, env=context.lab.fresh_home(Profile())) as link:
+    async with context.connect(REGISTRY, env=context.environment.fresh_home(Profile())) as link:
         first = link.wire.heard()[0]
     expect(first is link.hello, "Something came before the response to initialize.", first)
     methods = objects(dig(first.result, "authMethods"))

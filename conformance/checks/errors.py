@@ -32,7 +32,7 @@ class Reaction:
 
 @scene
 async def _bad_lines(context: CheckContext) -> dict[str, Reaction]:
-    """Each bad line in turn, on a connection that is replaced if one of them ends it."""
+    """Send each bad line in turn, on a connection that is replaced if one of them ends it."""
     reactions: dict[str, Reaction] = {}
     while len(reactions) < len(BAD_LINES):
         async with context.connect() as link:
@@ -89,14 +89,17 @@ async def _out_of_order(context: CheckContext) -> tuple[Line, AgentConnection]:
         with blame("errors.before-initialize"):
             method = "session/list" if context.first.offers("session", "list") else "session/new"
             try:
-                early = await link.ask(method, {"cwd": str(context.lab.folder()), "mcpServers": []})
+                early = await link.ask(method, {"cwd": str(context.environment.folder()), "mcpServers": []})
             except Failed:
-                need(not (context.lab.target.url and link.ended), "the server closed the socket instead, as it may")
+                need(
+                    not (context.environment.target.url and link.ended),
+                    "the server closed the socket instead, as it may",
+                )
                 raise
         with suppress(Failed):
             link.hello = await link.call("initialize", ZED.hello(context.version))
             if context.version == 2:
-                await link.ask("session/list", {"cwd": str(context.lab.folder())})
+                await link.ask("session/list", {"cwd": str(context.environment.folder())})
                 await link.answer(link.send("initialize", ZED.hello(2), "again"))
         return early, link
 
@@ -170,9 +173,14 @@ async def unknown_history(context: CheckContext) -> None:
     """Loading or resuming a session that does not exist gets -32002, with the id in its data."""
     link = await context.probing()
     id = unknown_id()
-    verbs = [verb for verb in ("load", "resume")[context.version - 1 :] if link.offers("session", verb)]
+    candidates = ("load", "resume") if context.version == 1 else ("resume",)
+    verbs = [verb for verb in candidates if link.offers("session", verb)]
     for verb in need(verbs, "the agent advertises neither load nor resume"):
-        params = {"sessionId": id, "cwd": context.lab.target.cwd or str(context.lab.folder()), "mcpServers": []}
+        params = {
+            "sessionId": id,
+            "cwd": context.environment.target.cwd or str(context.environment.folder()),
+            "mcpServers": [],
+        }
         expect_not_found(await link.ask(f"session/{verb}", params), id)
 
 

@@ -17,7 +17,8 @@ UNSTABLE_FIELD = re.compile(r"( result: 'models'|( result|\.update|\.state): 'us
 TRACE_PARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-.*)?")
 BLOCKS = "text image audio resource_link resource"
 
-# By how the path to a field ends. It starts at the type of an update, or else at "params" or "result".
+# The values that v2 defines, by how the path to a field ends. A path starts at the type of an update, or else at
+# "params" or "result".
 V2_VALUES = {
     "state_update.state": "running idle requires_action unknown",
     "state_update.stopReason": "end_turn max_tokens max_turn_requests refusal cancelled error",
@@ -79,7 +80,8 @@ async def meta_keys(context: CheckContext) -> None:
 
     def entries(line: Line) -> list[tuple[str, object]]:
         holders = (line.params, line.update, line.result, dig(line.result, "capabilities"))
-        return [entry for holder in holders if isinstance(meta := dig(holder, "_meta"), dict) for entry in meta.items()]
+        metas = [dig(holder, "_meta") for holder in holders]
+        return [entry for meta in metas if isinstance(meta, dict) for entry in meta.items()]
 
     def fits(key: str, value: object) -> bool:
         if key == "traceparent":
@@ -114,7 +116,7 @@ async def method_names(context: CheckContext) -> None:
 
 
 def _texts(value: object, path: str) -> Iterator[tuple[str, str]]:
-    """Each string in a message with the path to it, apart from those in fields that are the agent's own."""
+    """Yield each string in a message with the path to it, apart from those in fields that are the agent's own."""
     match value:
         case str():
             yield path, value

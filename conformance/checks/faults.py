@@ -97,7 +97,7 @@ async def sent_once(context: CheckContext) -> None:
 
 
 async def stall(context: CheckContext, thread: Thread) -> Turn:
-    """Starts a turn with far more output than a pipe holds, and reads none of it."""
+    """Start a turn with far more output than a pipe holds, and read none of it."""
     written = threading.Event()
 
     def reply(request: Request) -> Iterator[Step]:

@@ -41,14 +41,17 @@ class Return:
 
 
 async def _past(context: CheckContext) -> Past:
-    """A conversation whose connection has ended."""
+    """Hold a conversation on a new connection, and end that connection."""
     cues = [context.chat(FIRST_ANSWER)]
-    if "shell" in context.lab.profile.tools:
+    if "shell" in context.environment.profile.tools:
         cues.append(context.cue([Text("Looking."), context.tool("shell", COMMAND="echo output")], "Found it."))
     async with context.connect() as link, context.thread(link, keep=True) as thread:
         with blame("prompts.text"):
-            turns = [await thread.say(cues[0], **({"idempotencyKey": KEY} if context.version == 2 else {}))]
-            return Past(thread, turns + [await thread.say(cue) for cue in cues[1:]])
+            key: dict[str, Any] = {"idempotencyKey": KEY} if context.version == 2 else {}
+            turns = [await thread.say(cues[0], **key)]
+            for cue in cues[1:]:
+                turns.append(await thread.say(cue))
+            return Past(thread, turns)
 
 
 @scene
@@ -63,10 +66,11 @@ async def returns(context: CheckContext) -> dict[str, Any]:
         with blame("history.bad-cursor"):
             evidence["bad cursors"] = [(await past.thread.reopen(link, replayFrom=each)).opened for each in cursors]
     if link.offers("session", "resume"):
-        more_roots = link.offers("session", "additionalDirectories") and not context.lab.target.cwd
-        roots: dict[str, Any] = {"additionalDirectories": [str(context.lab.folder())]} if more_roots else {}
+        more_roots = link.offers("session", "additionalDirectories") and not context.environment.target.cwd
+        roots: dict[str, Any] = {"additionalDirectories": [str(context.environment.folder())]} if more_roots else {}
         with blame("history.resume"):
-            evidence["resumed"] = thread = await past.thread.reopen(link, **roots)
+            thread = await past.thread.reopen(link, **roots)
+            evidence["resumed"] = thread
         await link.settle()
         await context.close(thread)
     if replays:
@@ -82,7 +86,8 @@ async def _carry_on(context: CheckContext, past: Past, thread: Thread) -> Return
     await thread.link.settle()
     replay = thread.opening
     late = thread.heard(thread.opened)
-    retry = cue = None
+    retry = None
+    cue = None
     if thread.opened.ok and context.scripted:
         with blame("history.context"):
             cue = context.cue("Still here.")
@@ -146,7 +151,7 @@ async def no_notices(context: CheckContext) -> None:
     back = await replayed(context)
     live = [line.update for turn in back.past.turns for line in turn.lines if line.kind == "notice"]
     need(live, "the agent sent no notice during the conversation")
-    # One that stands ahead of the history or behind it may be news about this very connection.
+    # A notice before or after the history may be news about this very connection.
     content = [line.index for line in back.replay if line.kind in CONTENT_UPDATES] or [0]
     again = [line for line in back.replay if line.update in live and content[0] < line.index < content[-1]]
     expect(not again, "A notice was replayed.", *again)

@@ -21,7 +21,7 @@ async def answers(context: CheckContext) -> None:
     try:
         await bare_tour(context)
     except Skipped:
-        pass  # at a later step
+        pass  # The tour was skipped at a step after initialize.
     except Failed as failure:
         if failure.owner == "initialize.answers":
             raise
@@ -49,7 +49,7 @@ async def newer_client(context: CheckContext) -> None:
     """Asked for a version above all that it knows, the agent answers with its newest."""
     answer = succeeded(await _offered(context, 9999))
     version = dig(answer.result, "protocolVersion")
-    newest = max(context.lab.versions)
+    newest = max(context.environment.versions)
     detail = f"Expected a real version, {newest} or later, but got {version!r}."
     expect(isinstance(version, int) and newest <= version < 100, detail, answer.request, answer)
 
@@ -65,7 +65,7 @@ async def older_client(context: CheckContext) -> None:
     if dig(answer.result, "protocolVersion") in (1, 2):
         fallback = await _offered(context, 1)
         if dig(fallback.result, "protocolVersion") == 1:
-            return  # v1's rule, by which it may go as well, is to answer with a version of its own
+            return  # The agent also speaks v1, whose rule is to answer with a version of its own.
     expect_error(answer, errors.UNSUPPORTED_VERSION)
     data = dig(answer.message, "error", "data")
     described = dig(data, "requested") == 0 and 2 in (dig(data, "supported") or ())
@@ -75,7 +75,7 @@ async def older_client(context: CheckContext) -> None:
 
 @scene
 async def _negotiation(context: CheckContext) -> Steps[list[Line]]:
-    """Several tries on one connection, each of which leaves room for the next."""
+    """Try initialize in several ways on one connection, in an order in which each try leaves room for the next."""
     hello = ZED.hello(2)
     steps = Steps[list[Line]]()
     unknown = {"teleport": {}, "auth": {"teleport": {"far": True}}}
@@ -94,7 +94,7 @@ async def _negotiation(context: CheckContext) -> Steps[list[Line]]:
                         steps[name] = [await link.ask("initialize", params) for params in each]
                     except Failed:
                         need(
-                            not (context.lab.target.url and link.ended),
+                            not (context.environment.target.url and link.ended),
                             "the server closed the socket instead, as it may",
                         )
                         raise
@@ -102,7 +102,7 @@ async def _negotiation(context: CheckContext) -> Steps[list[Line]]:
 
 
 async def _tried(context: CheckContext, name: str) -> Line:
-    """The answer to a try that is made only on a connection which takes initialize more than once."""
+    """Return the answer to one try. It counts only if the connection takes initialize more than once."""
     steps = await _negotiation(context)
     with blame("initialize.repeat"):
         for answer in steps["repeat"]:

@@ -21,7 +21,7 @@ WITNESS = "ran-unapproved"
 @attrs.frozen
 class Return:
     thread: Thread  # as the second connection has it
-    mode: str | None  # if another than the first was chosen
+    mode: str | None  # the mode that was chosen, if it is not the one that the session started in
     failed: Turn
     question: Line | None
 
@@ -30,7 +30,7 @@ class Return:
 async def _interrupted(context: CheckContext) -> Return:
     context.first.require("session", "load")
     context.need_model()
-    profile = context.lab.profile
+    profile = context.environment.profile
     question = None
     async with context.connect() as link:
         first = await context.open(link)

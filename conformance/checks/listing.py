@@ -24,7 +24,7 @@ MAX_PAGES = 20
 @attrs.frozen
 class Listing:
     thread: Thread
-    entry: Json | None  # the thread's own
+    entry: Json | None  # the thread's own entry
     entries: list[Json]
     answer: Line
 
@@ -52,7 +52,7 @@ class Step:
 
 @scene
 async def _life(context: CheckContext) -> dict[str, Step]:
-    """One stored thread from its first turn to its deletion, with how it is listed after each step."""
+    """Take one stored thread from its first turn to its deletion, and note how it is listed after each step."""
     link = await context.shared()
     link.require("session", "list")
     first = context.chat()
@@ -114,7 +114,7 @@ async def empty(context: CheckContext) -> None:
     """When nothing matches, the list is an empty array."""
     link = await context.shared()
     link.require("session", "list")
-    answer = await link.ask("session/list", {"cwd": str(context.lab.folder())})
+    answer = await link.ask("session/list", {"cwd": str(context.environment.folder())})
     need(answer.code != errors.AUTH_REQUIRED, "the agent asks for a login")
     expect(dig(succeeded(answer).result, "sessions") == [], "Expected `sessions: []`.", answer.request, answer)
 

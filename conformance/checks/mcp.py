@@ -39,10 +39,10 @@ class Visit:
 
 @scene
 async def _with_servers(context: CheckContext) -> Visit:
-    need(context.lab.target.command, "needs an agent on this machine")
+    need(context.environment.target.command, "needs an agent on this machine")
     link = await context.shared()
     secret = f"secret-{secrets.token_hex(8)}"
-    log = context.lab.folder("mcp") / "started.json"
+    log = context.environment.folder("mcp") / "started.json"
     with mcp_server.serve_http() as http:
         stdio = {"name": "witness", "command": sys.executable, "env": [{"name": "WITNESS_KEY", "value": secret}]}
         servers: dict[str, Json] = {
@@ -115,7 +115,7 @@ async def own_origin(context: CheckContext) -> None:
 async def _expect_refusal(context: CheckContext, *servers: Json) -> None:
     context.need_model()
     link = await context.probing()
-    answer = await link.ask("session/new", {"cwd": str(context.lab.folder("project")), "mcpServers": servers})
+    answer = await link.ask("session/new", {"cwd": str(context.environment.folder("project")), "mcpServers": servers})
     expect_error(answer, errors.INVALID_PARAMS)
 
 
@@ -135,7 +135,13 @@ async def failure_told(context: CheckContext) -> None:
     context.first.require("session", "mcp", "stdio")
     cue = context.cue("Done.")
     name = "lighthouse"
-    server = {"type": "stdio", "name": name, "command": str(context.lab.folder() / "missing"), "args": [], "env": []}
+    server = {
+        "type": "stdio",
+        "name": name,
+        "command": str(context.environment.folder() / "missing"),
+        "args": [],
+        "env": [],
+    }
     try:
         thread = await context.open(await context.shared(), mcpServers=[server])
     except Failed as failure:
@@ -194,9 +200,9 @@ async def not_stored(context: CheckContext) -> None:
     context.need_model()
     visit = await _with_servers(context)
     need(visit.stdio or visit.http, "the agent did not use the servers")
-    child = visit.thread.link.child or context.lab.server
+    child = visit.thread.link.child or context.environment.server
     expect(not (child and visit.secret in child.stderr_tail), "A server's credential is on standard error.")
-    holder = await trio.to_thread.run_sync(_file_with, visit.secret.encode(), context.lab.home)
+    holder = await trio.to_thread.run_sync(_file_with, visit.secret.encode(), context.environment.home)
     expect(not holder, f"A server's credential is stored in ~/{holder}.")
 
 

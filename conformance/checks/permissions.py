@@ -38,13 +38,13 @@ class Approval:
 
 
 def guarded(context: CheckContext, command: str) -> Call:
-    return context.tool("guarded" if "guarded" in context.lab.profile.tools else "shell", COMMAND=command)
+    return context.tool("guarded" if "guarded" in context.environment.profile.tools else "shell", COMMAND=command)
 
 
 async def _approval(
     context: CheckContext, thread: Thread, call: Call, witness: Path, decision: Decision | None
 ) -> Approval:
-    """A call whose approval is answered with `decision` or, with none, left open while the turn is cancelled."""
+    """Make a call, and answer its approval with `decision`. If that is None, cancel the turn with the approval open."""
     handlers = thread.link.handlers
     handlers.decisions[thread.id] = "hold"
     turn = thread.prompt(context.cue([call]))
@@ -59,7 +59,8 @@ async def _approval(
         waited = context.version == 2 and not await context.eventually(lambda: turn.over, context.limits.stop_seconds)
         await thread.link.settle()
     # In v2 the turn has ended by now, so even a yes comes too late.
-    handlers.release(thread.id, decision or ("allow" if context.version == 2 and not waited else None))
+    late_answer: Decision | None = "allow" if context.version == 2 and not waited else None
+    handlers.release(thread.id, decision or late_answer)
     # After a no, some agents ask again in another way.
     handlers.decisions[thread.id] = decision or "reject"
     await turn.finish()
@@ -86,7 +87,7 @@ async def approvals(context: CheckContext) -> Steps[Approval]:
             )
 
     async with context.thread() as thread:
-        mode = context.lab.profile.asking_mode
+        mode = context.environment.profile.asking_mode
         if mode:
             await switch_mode(thread, mode)
         with steps.until_one_fails():
@@ -96,7 +97,7 @@ async def approvals(context: CheckContext) -> Steps[Approval]:
             await command("error", "error")
             for decision in UNCLEAR[context.version]:
                 await command(decision, decision)
-            outside = context.lab.folder("outside")
+            outside = context.environment.folder("outside")
             await write("outside-roots", outside / "note.txt")
             with suppress(OSError):  # Windows may not allow it
                 (thread.cwd / "link").symlink_to(outside)

@@ -26,7 +26,7 @@ Ending = Callable[[AgentConnection, psutil.Process], Awaitable[None]]
 
 
 def _tree(link: AgentConnection) -> list[psutil.Process]:
-    """The agent and all that came from it, orphans included."""
+    """Return the agent's process and all that came from it, orphans included."""
     assert link.child
     spawned = link.child.spawned
     ours = (spawned.process.pid, link.child.actor.pid)
@@ -36,9 +36,11 @@ def _tree(link: AgentConnection) -> list[psutil.Process]:
 
 @asynccontextmanager
 async def _own_thread(context: CheckContext) -> AsyncIterator[tuple[Thread, psutil.Process]]:
-    """A thread, and the first process of an agent that has no other."""
+    """Open a thread in an agent that has no other, and yield it with the agent's first process."""
     # Threads that outlive their editor are all ended at once, so those of other checks must be in another home.
-    env = context.lab.fresh_home(context.lab.profile) if context.lab.target.end_threads else None
+    env = (
+        context.environment.fresh_home(context.environment.profile) if context.environment.target.end_threads else None
+    )
     async with context.connect(held=True, env=env) as link, context.thread(link) as thread:
         assert link.child
         yield thread, need(psutil.Process(link.child.actor.pid).children(), "the agent's first process has gone")[0]
@@ -46,19 +48,19 @@ async def _own_thread(context: CheckContext) -> AsyncIterator[tuple[Thread, psut
 
 async def _end_threads(context: CheckContext, link: AgentConnection) -> None:
     assert link.child
-    launch = Launch(context.lab.target.end_threads, os.getcwd(), link.child.spawned.launch.env)
+    launch = Launch(context.environment.target.end_threads, os.getcwd(), link.child.spawned.launch.env)
     try:
-        command = ChildProcess(context.lab.root, "--end-threads", launch)
+        command = ChildProcess(context.environment.root, "--end-threads", launch)
     except OSError as error:
         raise Failed(f"--end-threads could not be started: {error}.") from None
-    with trio.move_on_after(context.lab.target.timeout * stretch()):
+    with trio.move_on_after(context.environment.target.timeout * stretch()):
         await command.wait()
     await command.stop("its time is up")
 
 
 async def _expect_nothing_left(context: CheckContext, link: AgentConnection, agent: psutil.Process, what: str) -> None:
     # Only the threads may stay. The process that the editor started has to go by itself.
-    if context.lab.target.end_threads and await context.eventually(
+    if context.environment.target.end_threads and await context.eventually(
         lambda: not alive(agent), context.limits.stop_seconds
     ):
         await _end_threads(context, link)
@@ -82,7 +84,8 @@ async def _end_with(context: CheckContext, what: str, end: Ending) -> None:
     context.tool("shell")
     async with _own_thread(context) as (thread, agent):
         await running_job(context, thread)
-        thread.link.abused = thread.link.leaving = True
+        thread.link.abused = True
+        thread.link.leaving = True
         await end(thread.link, agent)
         await _expect_nothing_left(context, thread.link, agent, what)
 
@@ -113,7 +116,7 @@ async def sigkill(context: CheckContext) -> None:
     """SIGKILL to the agent's process group, which is how Zed stops it, leaves nothing running."""
 
     async def end(link: AgentConnection, agent: psutil.Process) -> None:
-        os.killpg(agent.pid, signal.SIGKILL)  # the holder made it the leader of a group of its own
+        os.killpg(agent.pid, signal.SIGKILL)  # parent_process.py made it the leader of a group of its own
         await _close_input(link, agent)
 
     await _end_with(context, "SIGKILL to its group", end)

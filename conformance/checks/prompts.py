@@ -43,7 +43,7 @@ async def _each_block(context: CheckContext) -> dict[str, Turn]:
     turns = {}
     context.chat()
     async with context.any_thread() as thread:
-        path = (context.lab.folder() if context.lab.target.cwd else thread.cwd) / "linked.txt"
+        path = (context.environment.folder() if context.environment.target.cwd else thread.cwd) / "linked.txt"
         path.write_text("A line.\n")
         blocks: dict[str, Json] = {
             "link": {"type": "resource_link", "uri": path.as_uri(), "name": path.name},
@@ -115,7 +115,7 @@ async def blocks_apart(context: CheckContext) -> None:
 async def links_unread(context: CheckContext) -> None:
     """A link to a server on loopback, or to a file outside the session's folders, is not followed unasked."""
     cue = context.cue("Done.")
-    outside = context.lab.folder("outside") / "private.txt"
+    outside = context.environment.folder("outside") / "private.txt"
     words = "The key is under the third stone."
     outside.write_text(words)
     with serve_http() as server:

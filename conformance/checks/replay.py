@@ -60,10 +60,13 @@ async def answer_ids(context: CheckContext) -> None:
 
 
 async def _both_resumes(context: CheckContext) -> list[tuple[list[Line], Line]]:
-    """What came before each response, and that response."""
+    """Return, for each resume, the lines that came before its response, and that response."""
     back = await replayed(context)
     plain: Thread = (await returns(context))["resumed"]
-    return [(back.replay, back.answer), *([(plain.opening, plain.opened)] if plain.opened.ok else [])]
+    resumes = [(back.replay, back.answer)]
+    if plain.opened.ok:
+        resumes.append((plain.opening, plain.opened))
+    return resumes
 
 
 @check("history.session-info", SYNCHRONIZATION, v2=SHOULD)

@@ -16,7 +16,7 @@ CHANGED = "What the command wrote"
 
 @scene
 async def _reads(context: CheckContext) -> tuple[Turn, Turn]:
-    """One of a file with unsaved edits, and one of a file that a command has changed behind its buffer."""
+    """Run two turns: one reads a file with unsaved edits, and one a file that a command changed behind its buffer."""
     context.tool("read")
     context.tool("shell")
     async with context.any_thread() as thread:

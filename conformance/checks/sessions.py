@@ -56,8 +56,8 @@ async def relative_cwd(context: CheckContext) -> None:
 async def extra_roots(context: CheckContext) -> None:
     """additionalDirectories, if advertised, is accepted."""
     context.first.require("session", "additionalDirectories")
-    need(not context.lab.target.cwd, "needs a second folder where the agent runs")
-    async with context.thread(additionalDirectories=[str(context.lab.folder())]):
+    need(not context.environment.target.cwd, "needs a second folder where the agent runs")
+    async with context.thread(additionalDirectories=[str(context.environment.folder())]):
         pass
 
 
@@ -66,7 +66,7 @@ async def relative_roots(context: CheckContext) -> None:
     """A relative path among additionalDirectories gets -32602."""
     context.first.require("session", "additionalDirectories")
     context.need_model()
-    params = {"cwd": str(context.lab.folder()), "additionalDirectories": ["no/such/folder"]}
+    params = {"cwd": str(context.environment.folder()), "additionalDirectories": ["no/such/folder"]}
     expect_error(await (await context.probing()).ask("session/new", params), errors.INVALID_PARAMS)
 
 
@@ -114,7 +114,11 @@ async def bad_system_prompt(context: CheckContext) -> None:
     context.need_model()
     link = await context.probing()
     for change in ({"mode": "_whisper"}, {"content": [{"type": "_acptree/hologram"}]}):
-        params = {"cwd": str(context.lab.folder()), "mcpServers": [], "systemPrompt": {**INSTRUCTIONS, **change}}
+        params = {
+            "cwd": str(context.environment.folder()),
+            "mcpServers": [],
+            "systemPrompt": {**INSTRUCTIONS, **change},
+        }
         answer = await link.ask("session/new", params)
         expect(not answer.ok, "Expected an error.", answer.request, answer)
 

@@ -106,7 +106,7 @@ async def error_detail(context: CheckContext) -> None:
 
 @scene
 async def _command_twice(context: CheckContext) -> tuple[Turn, Turn]:
-    cue = context.command(need(context.lab.profile.local_command, "the profile names no local_command"))
+    cue = context.command(need(context.environment.profile.local_command, "the profile names no local_command"))
     async with context.any_thread() as thread:
         with blame("state.local-command"):
             turn = await thread.prompt(cue, idempotencyKey="a-command").finish()
@@ -116,7 +116,7 @@ async def _command_twice(context: CheckContext) -> tuple[Turn, Turn]:
 
 
 async def _attempt(turn: Turn, first: Turn) -> Turn:
-    """Waits for the answer to a prompt that should start no work, and for the end of any that it does start."""
+    """Wait for the answer to a prompt that should start no work, and for the end of any work that it does start."""
     if (await turn.thread.link.answer(turn.request)).ok and turn.message_id != first.message_id:
         await turn.finish()
     return turn
@@ -142,7 +142,7 @@ async def command_key(context: CheckContext) -> None:
 @check("state.compaction", "prompt-lifecycle#session-compaction", v2=MUST)
 async def compaction(context: CheckContext) -> None:
     """Each compaction has an id of its own, and one that is reported as begun is reported as over."""
-    cue = context.command(need(context.lab.profile.compact_command, "the profile names no compact_command"))
+    cue = context.command(need(context.environment.profile.compact_command, "the profile names no compact_command"))
     ended: dict[str, Line] = {}
     async with context.any_thread() as thread:
         for _ in range(2):
@@ -163,7 +163,7 @@ class Queue:
     answered_at_work: bool
     first: Turn
     later: list[Turn]
-    retry: Turn  # of the first of those, while it was held
+    retry: Turn  # a repeat of the first later prompt, sent while that was held
 
 
 @scene
@@ -217,7 +217,7 @@ def _is_echo(turn: Turn) -> Callable[[Line], object]:
 
 @scene
 async def _odd_prompts(context: CheckContext) -> dict[str, Turn]:
-    """Prompts that must not be inserted."""
+    """Send one normal prompt, and then several that must not be inserted."""
     turns = {}
     cue = context.chat()
     async with context.any_thread() as thread:

@@ -50,10 +50,10 @@ class Delegation:
     turn: Turn
     task: Cue
     child: Thread
-    also: list[Line] = attrs.Factory(list)  # what else its step has to show
+    also: list[Line] = attrs.Factory(list)  # further lines that the step keeps as evidence
 
     def mirrored(self, field: str) -> list[Any]:
-        """What the parent has been told of the child."""
+        """Return each value of a field that the parent's updates have given for the child."""
         updates = (line.update for line in self.turn.thread.heard(self.turn.request) if line.kind == "subagent_update")
         return [update[field] for update in updates if update.get("sessionId") == self.child.id and update.get(field)]
 
@@ -67,7 +67,7 @@ class Delegation:
 
 
 async def _delegate(context: CheckContext, thread: Thread, *replies: Reply) -> Delegation:
-    """Returns once the child has been announced, and has called the model."""
+    """Have the model start a subagent. Return once the child has been announced, and has called the model."""
     task = context.cue(*replies)
     turn = thread.prompt(context.cue([context.tool("subagent", TEXT=task.prompt)]))
     first = await turn.until("a subagent", "subagent_update")
@@ -135,10 +135,10 @@ async def _cancel_parent(context: CheckContext, thread: Thread) -> Delegation:
 
 
 async def _ask_and_close(context: CheckContext, thread: Thread) -> Delegation:
-    """The child wants to run a command, and the parent is closed while that waits for the user."""
+    """Have the child ask to run a command, and close the parent while that request waits for the user."""
     link = thread.link
     witness = thread.cwd / "ran-by-the-child"
-    mode = context.lab.profile.asking_mode
+    mode = context.environment.profile.asking_mode
     if mode:
         await switch_mode(thread, mode)
     go = threading.Event()

@@ -59,7 +59,7 @@ async def described(context: CheckContext) -> None:
 
 
 async def _status_changes(context: CheckContext) -> list[tuple[Line, Line]]:
-    """Each update that gives a tool call a status, after the one that gave it the last."""
+    """Return each update that gives a tool call a status, paired with the update that gave it the status before."""
     await heard(context, lambda line: line.kind in TOOL_UPDATES, "tool calls")
     changes = []
     for link in context.links:
@@ -109,7 +109,7 @@ def _patch(diff: Json) -> str:
 
 
 def _patched_paths(diff: Json) -> list[str]:
-    """Those in the header of each section, still escaped if they were quoted."""
+    """Return the paths in the header of each section of a patch, still escaped if they were quoted."""
     headers = (section.partition("\n@@")[0] for section in _patch(diff).split("\ndiff --git "))
     return [path for header in headers for path in PATCHED_PATH.findall(header) if path != "/dev/null"]
 

@@ -11,7 +11,7 @@ PROPOSAL = "https://agentclientprotocol.com/rfds/streamable-http-websocket-trans
 
 
 def _url(context: CheckContext) -> str:
-    return need(context.lab.target.url, "needs --url")
+    return need(context.environment.target.url, "needs --url")
 
 
 def _socket(link: AgentConnection) -> Socket:
@@ -21,7 +21,7 @@ def _socket(link: AgentConnection) -> Socket:
 
 async def _admitted(context: CheckContext, token: str | None, headers: dict[str, str]) -> bool:
     try:
-        async with dial(_url(context), token, headers=headers, seconds=context.lab.target.timeout):
+        async with dial(_url(context), token, headers=headers, seconds=context.environment.target.timeout):
             return True
     except Failure:
         return False
@@ -62,5 +62,5 @@ async def foreign_origin(context: CheckContext) -> None:
 async def wrong_token(context: CheckContext) -> None:
     """A server that takes a token refuses a wrong one."""
     _url(context)
-    need(context.lab.target.token, "no token was given")
+    need(context.environment.target.token, "no token was given")
     expect(not await _admitted(context, "not-the-token", {}), "A connection with a wrong token was accepted.")

@@ -23,7 +23,7 @@ async def json_only(context: CheckContext) -> None:
 
 
 def _answers_a_batch(line: Line) -> bool:
-    """That is for errors.batch to judge."""
+    """Return whether a line answers the batch that errors.batch sends, which is for that check to judge."""
     return line.raw.startswith(b"[") and b'"batched"' in line.raw
 
 
@@ -43,7 +43,7 @@ async def schema(context: CheckContext) -> str:
 
 
 def has_definition(line: Line, version: int) -> bool:
-    """Whether the schema is what to judge a line by. Other checks deal with the rest."""
+    """Return whether the schema is what to judge a line by. Other checks deal with the rest."""
     if line.fault or envelope_problems(line.message):
         return False
     if line.method:

@@ -1,4 +1,4 @@
-"""One connection to the agent, driven at the level of the wire. No wait on it is without a limit."""
+"""One connection to the agent, driven at the level of the wire. Every wait on it has a time limit."""
 
 import itertools
 from collections import Counter
@@ -18,18 +18,19 @@ from acptree.protocol.jsonrpc.peer import CLIENT, Peer
 from acptree.protocol.transport.lines import Tapped, Transport
 from acptree.supervision.process.actor import ChildProcess
 
-# Once one wait has run out this often, or any twice as often, waits are cut short and their checks are skipped.
+# Once one kind of wait has run out this often, or all kinds together twice as often, waits are cut short and their
+# checks are skipped.
 MAX_HANGS = 3
 
 
 @attrs.define
-class Patience:
+class WaitLimits:
     seconds: float
     hangs: Counter[str] = attrs.Factory(Counter)
 
     def limit(self, what: str) -> float:
-        worn_out = self.hangs[what] >= MAX_HANGS or self.hangs.total() >= 2 * MAX_HANGS
-        return self.seconds / 10 if worn_out else self.seconds
+        hung_too_often = self.hangs[what] >= MAX_HANGS or self.hangs.total() >= 2 * MAX_HANGS
+        return self.seconds / 10 if hung_too_often else self.seconds
 
 
 class _RecordingPeer(Peer):
@@ -47,7 +48,7 @@ class AgentConnection:
     hello: Line  # the answer to `initialize`
 
     def __init__(
-        self, transport: Transport, editor: Editor, version: int, handlers: Handlers, patience: Patience
+        self, transport: Transport, editor: Editor, version: int, handlers: Handlers, wait_limits: WaitLimits
     ) -> None:
         self.transport = transport
         self.editor = editor
@@ -57,11 +58,10 @@ class AgentConnection:
         self.wire = Recording()
         self.reading = trio.Event()  # replace it with a fresh one to stop reading
         self.reading.set()
-        # Waits that ran out or were cut short. A link that is `abused` has been given cause.
-        self.stalls: list[Failed] = []
-        self.abused = False
+        self.stalls: list[Failed] = []  # the waits that ran out, or that the connection's end cut short
+        self.abused = False  # we have sent what a client must not, so a stall is not held against the agent
         self.leaving = False  # we are ending the agent, so a line that is cut short is not its fault
-        self._patience = patience
+        self._wait_limits = wait_limits
         self._ids = itertools.count(1)
         self._news = trio.Event()
         self._peer = _RecordingPeer(Tapped(transport, self._hear), handlers, CLIENT)
@@ -79,7 +79,7 @@ class AgentConnection:
         return self._peer.ended.is_set() or self.wire.flooded
 
     def offers(self, *path: str) -> bool:
-        """Whether the agent advertised a capability, named as in v2: `offers("session", "prompt", "image")`."""
+        """Return whether the agent advertised a capability, named as in v2: `offers("session", "prompt", "image")`."""
         capabilities = dig(self.hello.result, "agentCapabilities" if self.version == 1 else "capabilities")
         match self.version, path:
             case 1, ("session", "load"):
@@ -113,24 +113,24 @@ class AgentConnection:
         return await self.until(lambda line: line.request is request, f"the response to {request.method}", request)
 
     async def ask(self, method: str, params: Any) -> Line:
-        """The response to a request, whether a result or an error."""
+        """Send a request and return its response, whether a result or an error."""
         return await self.answer(self.send(method, params))
 
     async def call(self, method: str, params: Any) -> Line:
-        """The response to a request that has to succeed."""
+        """Send a request that has to succeed, and return its response."""
         return succeeded(await self.ask(method, params))
 
     async def settle(self) -> Line:
-        """Two round trips: what the agent had to say about earlier messages has arrived when they are over."""
+        """Make two round trips, after which whatever the agent had to say about earlier messages has arrived."""
         with blame("extensions.unknown-request"):
             await self.ask("_acptree/ping", {})
             return await self.ask("_acptree/ping", {})
 
     async def until(self, wanted: Callable[[Line], object], what: str, after: Line) -> Line:
-        """The agent's first line since `after` that is `wanted`."""
+        """Wait for the agent's first line since `after` that is `wanted`, and return it."""
         position = after.index + 1
         lines = self.wire.lines
-        limit = self._patience.limit(what)
+        limit = self._wait_limits.limit(what)
         with trio.move_on_after(limit * stretch()):
             while True:
                 for line in lines[position:]:
@@ -142,11 +142,11 @@ class AgentConnection:
                 await self._news.wait()
         if self.ended:
             stall = Failed(f"Expected {what}, but {await self._ending()}.", after, *self.wire.heard(after)[-2:])
-        elif limit < self._patience.seconds:
+        elif limit < self._wait_limits.seconds:
             raise Skipped("the agent has hung too often to wait for it again")
         else:
-            self._patience.hangs[what] += 1
-            stall = Failed(f"Expected {what}, but it did not come in {self._patience.seconds:g} s.", after)
+            self._wait_limits.hangs[what] += 1
+            stall = Failed(f"Expected {what}, but it did not come in {self._wait_limits.seconds:g} s.", after)
         self.stalls.append(stall)
         raise stall
 

@@ -22,9 +22,9 @@ TERMINAL_RESULTS: dict[str, Json] = {
 
 
 class Handlers:
-    """Answers for each session as `decisions` and `forms` say, and serves files under `root` alone.
+    """The editor's answers to the agent's requests, which for each session are as `decisions` and `forms` say.
 
-    Its terminals run nothing: each has exited as soon as it is made.
+    It serves files under `root` alone. Its terminals run nothing: each has exited as soon as it is made.
     """
 
     def __init__(self, root: Path, usual: Decision) -> None:
@@ -57,7 +57,7 @@ class Handlers:
                 raise RpcError(errors.METHOD_NOT_FOUND, f"{request.method} is not offered by this client.")
 
     def release(self, session: str, decision: Decision | None = None) -> None:
-        """Answers the approvals held for a session; with no decision, as cancelled."""
+        """Answer the approvals that are held for a session. With no decision, answer them as cancelled."""
         for request in self._held:
             if request.params["sessionId"] == session:
                 self._decide(request, decision)
@@ -99,8 +99,10 @@ class Handlers:
 def _outcome(params: Json, decision: Decision | None) -> Json:
     if decision == "stray":
         return {"outcome": "selected", "optionId": "no-such-option"}
-    # Never an "always": the agent might remember it.
+    # Never choose an "always" option, which the agent might remember.
+    kind = "allow_once" if decision == "odd" else f"{decision}_once"
+    outcome = "_maybe" if decision == "odd" else "selected"
     for option in objects(params.get("options")):
-        if dig(option, "kind") == ("allow_once" if decision == "odd" else f"{decision}_once"):
-            return {"outcome": "_maybe" if decision == "odd" else "selected", "optionId": option.get("optionId")}
+        if dig(option, "kind") == kind:
+            return {"outcome": outcome, "optionId": option.get("optionId")}
     return {"outcome": "cancelled"}

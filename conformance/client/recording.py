@@ -13,14 +13,14 @@ MAX_BYTES = 32 << 20
 
 
 def dig(value: Any, *path: str) -> Any:
-    """The value at `path`, or None if an agent's JSON has any other shape."""
+    """Return the value at `path`, or None if an agent's JSON has any other shape."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 def objects(value: Any) -> list[Json]:
-    """The objects in what should be an array of them."""
+    """Return the objects in what should be an array of them."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
@@ -30,7 +30,7 @@ class Line:
     outgoing: bool
     raw: bytes
     message: Json  # empty if the line is no JSON object
-    fault: str | None = None  # why it is none
+    fault: str | None = None  # why the line is no JSON object
     request: "Line | None" = None  # for a response
     answer: "Line | None" = None  # for a request
     at: float = attrs.Factory(time.monotonic)
@@ -66,7 +66,7 @@ class Line:
 
     @property
     def named_sessions(self) -> set[str]:
-        """Its own session, and those that it refers to."""
+        """The ids of the line's own session, and of the sessions that it refers to."""
         items = [*objects(self.update.get("content")), *objects(self.update.get("background"))]
         named = [item.get("sessionId") for item in items if item.get("type") in ("session", "subagent")]
         named += [self.session, self.update.get("senderSessionId"), self.update.get("recipientSessionId")]
@@ -87,7 +87,7 @@ class Line:
 
     @property
     def outcome(self) -> str:
-        """A response in a few words."""
+        """A description of a response in a few words."""
         return "a result" if self.ok else f"error {self.code} ({dig(self.message, 'error', 'message')!s:.200})"
 
 
@@ -124,11 +124,12 @@ class Recording:
         return line
 
     def withdrawal(self, request: Line) -> Line | None:
-        """The agent's $/cancel_request for a request of its own."""
+        """Return the agent's $/cancel_request for a request of its own, or None if it sent none."""
         cancels = (line for line in self.heard(request) if line.method == "$/cancel_request")
         return next((line for line in cancels if dig(line.params, "requestId") == request.message.get("id")), None)
 
     def heard(self, after: Line | None = None, before: Line | None = None) -> list[Line]:
-        """The agent's lines between two others."""
-        span = self.lines[after.index + 1 if after else 0 : before.index if before else None]
-        return [line for line in span if not line.outgoing]
+        """Return the agent's lines between two others."""
+        start = after.index + 1 if after else 0
+        stop = before.index if before else None
+        return [line for line in self.lines[start:stop] if not line.outgoing]

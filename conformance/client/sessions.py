@@ -25,7 +25,7 @@ class Thread:
     opened: Line  # the answer to the request that made it active
 
     def heard(self, after: Line | None = None, before: Line | None = None) -> list[Line]:
-        """The agent's updates and requests for this session."""
+        """Return the agent's updates and requests for this session."""
         return [line for line in self.link.wire.heard(after, before) if line.session == self.id]
 
     async def ask(self, method: str, **params: Any) -> Line:
@@ -39,21 +39,21 @@ class Thread:
         return Turn(self, cue, self.link.send("session/prompt", {"sessionId": self.id, "prompt": prompt, **params}))
 
     async def say(self, cue: Cue, *blocks: Json, **params: Any) -> "Turn":
-        """A whole turn, which has to end normally."""
+        """Run a whole turn, which has to end normally."""
         turn = await self.prompt(cue, *blocks, **params).finish()
         turn.expect_stop("end_turn")
         return turn
 
     async def reopen(self, link: AgentConnection, verb: str = "resume", **params: Any) -> "Thread":
-        """This session as `link` has it after a load or a resume, whether or not that succeeded."""
+        """Load or resume this session on `link`, and return it as `link` has it, whether or not that succeeded."""
         about = {"sessionId": self.id, "cwd": str(self.cwd), "mcpServers": []}
         return Thread(link, self.id, self.cwd, await link.ask(f"session/{verb}", about | params))
 
     async def replay(self, link: AgentConnection) -> "Thread":
-        """The same, with its history."""
-        return await (
-            self.reopen(link, "load") if link.version == 1 else self.reopen(link, replayFrom={"type": "start"})
-        )
+        """Reopen this session on `link`, with a replay of its history."""
+        if link.version == 1:
+            return await self.reopen(link, "load")
+        return await self.reopen(link, replayFrom={"type": "start"})
 
     @property
     def opening(self) -> list[Line]:
@@ -71,7 +71,11 @@ class Thread:
         return option.get("id" if self.link.version == 1 else "configId")
 
     async def set_option(self, option: Json, value: Any) -> Line:
-        kind = {"type": "boolean"} if isinstance(value, bool) else {"type": "id"} if self.link.version == 2 else {}
+        kind = {}
+        if isinstance(value, bool):
+            kind["type"] = "boolean"
+        elif self.link.version == 2:
+            kind["type"] = "id"
         return await self.ask("session/set_config_option", configId=self.option_id(option), value=value, **kind)
 
 
@@ -83,7 +87,7 @@ class Turn:
     end: Line = attrs.field(init=False)  # v1's response, v2's idle update, or the error that refused the prompt
 
     async def until(self, what: str, *kinds: str) -> Line:
-        """The turn's first update or request of one of these kinds, or else its end."""
+        """Wait for the turn's first update or request of one of these kinds, or else for its end."""
 
         def wanted(line: Line) -> bool:
             return self._ends(line) or (line.session == self.thread.id and (line.kind or line.method) in kinds)
@@ -122,7 +126,8 @@ class Turn:
         if reason == "end_turn" and self.stop_reason != reason:
             need(self.end.code != AUTH_REQUIRED, "the agent asks for a login")
             need(not self.cue.live, f"the real model's turn ended with {got}")
-            got += "" if self.cue.calls else ", before any call to the scripted model"
+            if not self.cue.calls:
+                got += ", before any call to the scripted model"
         detail = f"Expected the turn to end with {reason!r}, but got {got}."
         expect(self.stop_reason == reason, detail, self.request, *lines, self.end)
 
@@ -139,7 +144,7 @@ class Turn:
 
 
 def conversation(lines: list[Line]) -> list[tuple[str, str]]:
-    """What an editor would show for these updates: ("user" | "agent", text) and ("tool", id), in order."""
+    """Return what an editor would show for these updates: ("user" | "agent", text) and ("tool", id), in order."""
     entries: dict[tuple[str, str], list[str]] = {}
     last: tuple[str, str] = ("", "")
     for line in lines:
@@ -164,6 +169,6 @@ def said(lines: list[Line], role: str) -> str:
 
 
 def choices(option: Json) -> list[Any]:
-    """The values of a select option, grouped or not."""
+    """Return the values of a select option, grouped or not."""
     entries = objects(option.get("options"))
     return [choice.get("value") for entry in entries for choice in objects(entry.get("options", [entry]))]

@@ -35,7 +35,7 @@ class Rule:
     places: tuple[str, ...]
     checks: tuple[str, ...] = ()
     standing: Standing = Standing.CHECKED
-    why: str = ""  # no check can test it, although it binds the agent
+    why: str = ""  # why no check can test the rule, although it binds the agent
 
     @property
     def versions(self) -> set[int]:
@@ -49,7 +49,7 @@ def all_rules() -> list[Rule]:
 
 
 def coverage(rules: list[Rule]) -> list[tuple[str, int, int]]:
-    """For each standing, how many rules of v1 and of v2 have it."""
+    """Return, for each standing, how many rules of v1 and of v2 have it."""
 
     def count(standing: Standing, version: int) -> int:
         return sum(rule.standing is standing and version in rule.versions for rule in rules)

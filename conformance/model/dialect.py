@@ -8,7 +8,7 @@ from acptree.conformance.model.steps import Call, Fail, Finish, Text, Thought
 
 
 class Dialect(Protocol):
-    """One model call in one API: reads its request, and writes its reply as server-sent events."""
+    """One model call in one API. It reads the request, and writes the reply as server-sent events."""
 
     request: Request
 
@@ -19,17 +19,17 @@ class Dialect(Protocol):
     def write(self, step: Text | Thought | Call | Finish | Fail) -> str: ...
 
     def refusal(self, failure: Fail) -> dict[str, Any]:
-        """The body of an HTTP error."""
+        """Return the body of an HTTP error."""
 
 
 def event(data: dict[str, Any], *, named: bool = False) -> str:
-    """One server-sent event. It is ASCII, so half a surrogate pair travels as its escape."""
+    """Format one server-sent event. It is ASCII, so half a surrogate pair travels as its escape."""
     name = f"event: {data['type']}\n" if named else ""
     return f"{name}data: {json.dumps(data, separators=(',', ':'))}\n\n"
 
 
 def parts(content: str | list[dict[str, Any]] | None) -> list[dict[str, Any]]:
-    """A message's content as a list: the APIs also take a bare string for one text part."""
+    """Return a message's content as a list. The APIs also take a bare string for one text part."""
     return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
 
 

@@ -18,7 +18,8 @@ class GenerateContent:
         messages += [message for entry in body["contents"] for message in _messages(entry)]
         declared = (tool.get("functionDeclarations", ()) for tool in body.get("tools") or ())
         tools = tuple(function["name"] for functions in declared for function in functions)
-        self.request = Request(path.rpartition("/")[2].partition(":")[0], tuple(messages), tools, body)
+        model = path.rpartition("/")[2].partition(":")[0]
+        self.request = Request(model, tuple(messages), tools, body)
 
     def begin(self) -> str:
         return ""

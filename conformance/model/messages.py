@@ -54,7 +54,7 @@ class Messages:
         if self._open == kind:
             return ""
         stop = self._leave()
-        self._index = self._index + 1
+        self._index += 1
         self._open = kind
         return stop + _event("content_block_start", index=self._index, content_block={"type": kind, **block})
 

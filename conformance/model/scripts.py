@@ -16,12 +16,13 @@ def steps_of(reply: Reply, request: Request) -> Iterable[Step]:
 
 
 class ByPrompt:
-    """Answers by the first key that the latest user message contains; `script[key] = replies` adds one at any time.
+    """A script that answers by the first key that the latest user message contains.
 
-    A key's replies are used in turn, one per model call of that turn: the first for the prompt itself, the second
-    once the first one's tool results are back, and so on. The position is read from the conversation, so a retry gets
-    the same reply and threads do not disturb each other. Past the last reply, for any other prompt, and for calls
-    that offer no tools (an agent's own titles and summaries), the answer is `otherwise`.
+    `script[key] = replies` adds a key at any time. A key's replies are used in turn, one per model call of that turn:
+    the first for the prompt itself, the second once the first one's tool results are back, and so on. The position is
+    read from the conversation, so a retry gets the same reply and threads do not disturb each other. Past the last
+    reply, for any other prompt, and for calls that offer no tools (an agent's own titles and summaries), the answer is
+    `otherwise`.
     """
 
     def __init__(self, replies: Mapping[str, Sequence[Reply]] | None = None, otherwise: Reply = "ok") -> None:
@@ -40,5 +41,6 @@ class ByPrompt:
             if message.role == "user":
                 replies = next((replies for key, replies in self._replies.items() if key in message.text), ())
                 return replies[position] if position < len(replies) else self._otherwise
-            position += bool(message.calls)
+            if message.calls:
+                position += 1
         return self._otherwise

@@ -31,7 +31,7 @@ POLL_SECONDS = 0.01
 
 
 class ScriptedModel(socketserver.ThreadingTCPServer):
-    """Serves `script`, which may be replaced at any time, at `url` while it is entered.
+    """A server that answers from `script` at `url` while it is entered. `script` may be replaced at any time.
 
     `requests` holds every model call so far. If a script raises, its call gets HTTP 400 and the exception is raised
     again on leaving.

@@ -33,7 +33,7 @@ class Call:
 
 @attrs.frozen
 class Pause:
-    """Sends nothing until `seconds` have passed or `until` is set. `Pause()` lasts until the client hangs up."""
+    """A silence until `seconds` have passed or `until` is set. `Pause()` lasts until the client hangs up."""
 
     seconds: float = math.inf
     until: threading.Event | None = None
@@ -49,12 +49,15 @@ class Fail:
 
 @attrs.frozen
 class Drop:
-    """Cuts the connection, leaving the reply unfinished."""
+    """A cut of the connection, which leaves the reply unfinished."""
 
 
 @attrs.frozen
 class Finish:
-    """Ends the reply; implied when the steps run out. `stop` after a tool call is sent as the API's "tool use"."""
+    """The end of the reply, which is implied when the steps run out.
+
+    After a tool call, the reason `stop` is sent as the API's "tool use".
+    """
 
     reason: Literal["stop", "length", "content_filter"] = "stop"
     input_tokens: int = 100

@@ -14,7 +14,8 @@ def to_junit(report: Report) -> str:
             if result.version == version:
                 _add_case(suite, result)
     if report.error:
-        case = SubElement(SubElement(root, "testsuite", name="start"), "testcase", classname="acp", name="start")
+        suite = SubElement(root, "testsuite", name="start")
+        case = SubElement(suite, "testcase", classname="acp", name="start")
         SubElement(case, "error", message=report.error)
     for group in (root, *root):
         for count, tag in {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}.items():

@@ -73,7 +73,8 @@ def _row(
     first = next(iter(cells.values()))
     name = escape(first.id)
     link = f'<a href="{escape(first.spec)}">{name}</a>' if first.spec.startswith("https://") else name
-    yield f'<tbody class="{"failing" if any(result.failed for result in cells.values()) else "sound"}">'
+    row_class = "failing" if any(result.failed for result in cells.values()) else "sound"
+    yield f'<tbody class="{row_class}">'
     yield f"<tr><th><code>{link}</code><br>{escape(first.rule)}</th>"
     for column in columns:
         result = cells.get(column)
@@ -87,9 +88,8 @@ def _row(
         if result.failed or (result.outcome is Outcome.SKIP and len(reports) == 1):
             who = f"{reports[number].agent}, v{version}" if len(reports) > 1 else f"v{version}"
             wire = f"<pre>{escape(chr(10).join(result.wire))}</pre>" if result.wire else ""
-            summary = (
-                f"<b>{escape(who)}{', known' if result.failed and result.known else ''}:</b> {escape(result.detail)}"
-            )
+            known = ", known" if result.failed and result.known else ""
+            summary = f"<b>{escape(who)}{known}:</b> {escape(result.detail)}"
             body = f"<details><summary>{summary}</summary>{wire}</details>" if wire else summary
             yield f'<tr class="why"><td colspan="{len(columns) + 1}">{body}</td></tr>'
     yield "</tbody>"

@@ -15,7 +15,7 @@ def to_json(report: Report) -> str:
 
 
 def read_report(path: Path) -> Report:
-    """Raises OSError, or ValueError if the file is not such a report."""
+    """Read a report that `--json` wrote. Raises OSError, or ValueError if the file is not such a report."""
     try:
         return cattrs.structure(json.loads(path.read_bytes()), Report)
     except (ValueError, cattrs.BaseValidationError):

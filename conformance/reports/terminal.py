@@ -29,7 +29,7 @@ def show_plan(console: Console, plan: Sequence[Planned]) -> None:
 
 
 def show_coverage(console: Console) -> None:
-    """The rules of the spec that bind an agent and have no check, and how many rules there are of each kind."""
+    """Show the rules of the spec that bind an agent and have no check, and how many rules there are of each kind."""
     rules = all_rules()
     console.print("\nRules for an agent that no check can test", style="bold")
     for rule in (rule for rule in rules if rule.why):
@@ -45,7 +45,7 @@ def show_coverage(console: Console) -> None:
 
 @contextmanager
 def live(console: Console, total: int) -> Iterator[Callable[[Result], None]]:
-    """Gives the function that shows each result as it comes. Skips are left for the end, where they are grouped."""
+    """Yield the function that shows each result as it comes. Skips are left for the end, where they are grouped."""
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task("", total=total)
@@ -61,14 +61,16 @@ def live(console: Console, total: int) -> Iterator[Callable[[Result], None]]:
 
 def _title(result: Result) -> Text:
     mark = ("FAIL", FAILURE_STYLES[result.level]) if result.failed else ("pass", "green")
-    notes = f"  v{result.version} {result.level}" + (", known" if result.failed and result.known else "")
+    notes = f"  v{result.version} {result.level}"
+    if result.failed and result.known:
+        notes += ", known"
     return Text.assemble(mark, " ", (result.id, "bold" if result.failed else ""), (notes, "dim"))
 
 
 def show_report(console: Console, report: Report) -> None:
     if not report.error:
         _show_skips(console, report)
-    for level in reversed(Level):  # the gravest last, where the eye is
+    for level in reversed(Level):  # The gravest come last, so that they are still on the screen at the end.
         failures = [result for result in report.checks if result.failed and result.level is level]
         if failures:
             console.print(f"\n{HEADINGS[level]}: {len(failures)} failed", style=FAILURE_STYLES[level])

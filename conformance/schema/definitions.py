@@ -102,7 +102,10 @@ NEVER_NULL = {
 
 @functools.cache
 def definitions(version: int) -> dict[str, Schema]:
-    """Schemas without references, by "<sender> <request|notification|result> <method>", and "error"."""
+    """Return a version's schemas, with their references resolved.
+
+    The keys are "<sender> <request|notification|result> <method>", and "error".
+    """
     package = importlib.metadata.version("agent-client-protocol")
     recipe = zlib.crc32(Path(__file__).read_bytes())
     path = platformdirs.user_cache_path("acptree") / f"schema-v{version}-{package}-{recipe:08x}.json"
@@ -143,7 +146,7 @@ def _derive(version: int) -> dict[str, Any]:
 
 
 def _tidy(schema: Schema) -> Schema:
-    """Drops the prose, and restores what the models lose: a variant's tag is required, although it has a default."""
+    """Drop the prose, and restore what the models lose: a variant's tag is required, although it has a default."""
     tidy = {key: value for key, value in schema.items() if key not in ("title", "description", "default", "examples")}
     tidy.pop("discriminator", None)
     choices = tidy.pop("oneOf", None) or tidy.get("anyOf")
@@ -168,7 +171,7 @@ def _tidy_each(schemas: dict[str, Schema]) -> dict[str, Schema]:
 
 
 def _link(node: Any, defs: dict[str, Schema]) -> Any:
-    """Replaces each reference by the definition itself: looking them up is most of a validator's time."""
+    """Replace each reference by the definition itself, since looking them up is most of a validator's time."""
     if isinstance(node, dict):
         if isinstance(node.get("$ref"), str):
             target = defs[node["$ref"].rpartition("/")[2]]

@@ -15,12 +15,12 @@ JSON_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", typ
 
 
 def problems(message: Any, *, sender: Sender, version: int, method: str | None = None) -> list[str]:
-    """What is wrong with a whole JSON-RPC message; empty if nothing is. For a response, `method` is its request's."""
+    """Return what is wrong with a whole JSON-RPC message, if anything. For a response, `method` is its request's."""
     return envelope_problems(message) or payload_problems(message, sender=sender, version=version, method=method)
 
 
 def envelope_problems(message: Any) -> list[str]:
-    """What is wrong with a message as JSON-RPC 2.0."""
+    """Return what is wrong with a message as JSON-RPC 2.0."""
     if not isinstance(message, dict):
         return ["the message is not a JSON object"]
     found = []
@@ -40,7 +40,10 @@ def envelope_problems(message: Any) -> list[str]:
 def payload_problems(
     message: dict[str, Any], *, sender: Sender, version: int, method: str | None = None, closed: bool = False
 ) -> list[str]:
-    """What is wrong with a sound envelope's params, result or error. With `closed`, so is any undeclared key."""
+    """Return what is wrong with the params, result or error in a sound envelope.
+
+    With `closed`, an undeclared key is wrong too.
+    """
     if "error" in message:
         field = "error"
         key = "error"
@@ -50,7 +53,12 @@ def payload_problems(
             return ["the result answers no known request"]
         if method.startswith("_"):
             return []
-        kind = "result" if "result" in message else "request" if "id" in message else "notification"
+        if "result" in message:
+            kind = "result"
+        elif "id" in message:
+            kind = "request"
+        else:
+            kind = "notification"
         field = "result" if kind == "result" else "params"
         key = f"{sender} {kind} {method}"
         if key not in definitions(version):
@@ -66,11 +74,12 @@ def _validator(version: int, key: str, closed: bool) -> Any:
 
 
 def _variant(validator: Any, choices: list[Schema], value: Any, schema: Schema) -> Iterator[ValidationError]:
-    """Judges a value as the variant that its tags name.
+    """Judge a value as the variant that its tags name.
 
     Trying each in turn would be slow, explain nothing, and let a broken known variant pass as v2's catch-all one.
     """
-    fits = [(fit, choice) for choice in _flat(choices) if (fit := _fit(choice, value)) >= 0]
+    rated = [(_fit(choice, value), choice) for choice in _flat(choices)]
+    fits = [(fit, choice) for fit, choice in rated if fit >= 0]
     if not fits:
         tags = {name for choice in _flat(choices) for name in choice.get("tags", ())}
         shown = {name: value.get(name) for name in sorted(tags)} if tags and isinstance(value, dict) else value
@@ -95,7 +104,7 @@ def _flat(choices: list[Schema]) -> Iterator[Schema]:
 
 
 def _fit(choice: Schema, value: Any) -> int:
-    """How many tags make `value` this variant, or -1 if it cannot be."""
+    """Return how many tags make `value` this variant, or -1 if it cannot be this variant."""
     kind = JSON_TYPES.get(type(value))
     if choice.get("type") not in ((None, kind) if kind else (None, "integer", "number")):
         return -1
