@@ -24,7 +24,7 @@ ENGINES = {"pi_rpc": set(), "pi": {"pi_rpc"}, "atomic": {"pi_rpc"}, "zcode": set
 ENGINES |= {"claude": {"acp"}, "codex": {"acp"}}
 # Delegates and `run` drive whatever agent they are given.
 MAY_KNOW = {"actors": {"acp"}, "cli": {"acp"}}
-# It installs a file into one engine.
+# This module installs a file into one engine, and so must know it.
 EXCEPTIONS = {("cli", "setup", "pi_extension"): {"pi_rpc"}}
 
 
@@ -33,7 +33,8 @@ def imports(path: Path) -> Iterator[tuple[int, str]]:
         if isinstance(node, ast.Import):
             yield from ((node.lineno, alias.name) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            yield from ((node.lineno, f"{'.' * node.level}{node.module}.{alias.name}") for alias in node.names)
+            dots = "." * node.level
+            yield from ((node.lineno, f"{dots}{node.module}.{alias.name}") for alias in node.names)
 
 
 def fault(place: tuple[str, ...], name: str) -> str | None:
@@ -45,9 +46,10 @@ def fault(place: tuple[str, ...], name: str) -> str | None:
         return "tests may not import the benchmarks" if package == "benchmarks" else None
     if package == "acptree" and other not in {layer, *MAY_IMPORT[layer]}:
         return f"{layer} may not import {other}"
-    known = (
-        {folder, *ENGINES.get(folder, ())} if layer == "runtimes" else EXCEPTIONS.get(place, MAY_KNOW.get(layer, set()))
-    )
+    if layer == "runtimes":
+        known = {folder, *ENGINES.get(folder, ())}
+    else:
+        known = EXCEPTIONS.get(place, MAY_KNOW.get(layer, set()))
     if (package, other) == ("acptree", "runtimes") and engine in ENGINES and engine not in known:
         return f"only its own folder may know the engine {engine}"
     return None
@@ -70,7 +72,10 @@ def faults(root: Path) -> Iterator[str]:
         place = path.relative_to(root).with_suffix("").parts
         imported = list(imports(path))
         found[".".join(("acptree", *place))] = {name for _, name in imported}
-        yield from (f"{path.relative_to(root)}:{line}: {why}" for line, name in imported if (why := fault(place, name)))
+        for line, name in imported:
+            why = fault(place, name)
+            if why:
+                yield f"{path.relative_to(root)}:{line}: {why}"
     # A name is a module, or else something in one.
     yield from circles(
         {

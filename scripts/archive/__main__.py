@@ -58,7 +58,8 @@ def renew_locks(platforms: list[Platform]) -> int:
             print(lock.path_of(platform), flush=True)
         except SolverError as error:
             print(f"{lock.CHANNEL} lacks a part for {platform.name}. {error}", file=sys.stderr)
-            status |= len(platforms) == 1 or lock.path_of(platform).exists()
+            if len(platforms) == 1 or lock.path_of(platform).exists():
+                status = 1
     return status
 
 

@@ -49,7 +49,7 @@ def _lay_out(platform: Platform, top: Path) -> None:
 
 
 def _own_python(folder: Path) -> Path:
-    """The Python of this machine's archive."""
+    """Put the Python of this machine's archive into `folder`, and return its path."""
     platform = this_platform()
     packages = conda.fetch(lock.read(platform).conda)
     runtime.copy_python(platform, packages, folder)

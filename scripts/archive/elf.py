@@ -10,7 +10,7 @@ _IS_LOADED = 2
 
 
 def stripped(binary: bytes) -> bytes:
-    """The same binary with only what the loader reads. The symbols for debuggers are four fifths of Python's size."""
+    """Return a binary with only what the loader reads. The symbols for debuggers are four fifths of Python's size."""
     if not binary.startswith(_MAGIC):
         raise ValueError("This is not a 64-bit, little-endian ELF file.")
     segments, sections, segment_size, segment_count, section_size, section_count = _HEADER.unpack_from(binary)

@@ -13,9 +13,10 @@ RUNTIME = "runtime"
 
 def write(platform: Platform, top: Path) -> None:
     python = f"{RUNTIME}/{platform.python.as_posix()}"
-    programs = {
-        name: "from {0} import {1}\n\n{1}()\n".format(*entry.split(":")) for name, entry in project.COMMANDS.items()
-    }
+    programs = {}
+    for name, entry in project.COMMANDS.items():
+        module, function = entry.split(":")
+        programs[name] = f"from {module} import {function}\n\n{function}()\n"
     if platform.windows:
         distlib = top / RUNTIME / platform.site_packages / "distlib"
         stub = (distlib / ("t64-arm.exe" if platform.name.endswith("aarch64") else "t64.exe")).read_bytes()
@@ -35,10 +36,11 @@ def _template(name: str) -> str:
 
 
 def _executable(stub: bytes, python: str, program: str) -> bytes:
-    """The launcher that pip writes too: it runs the Python on its `#!` line, which finds the zip file at its end."""
+    """Make the launcher that pip writes too. It runs the Python on its `#!` line on the zip file at its own end."""
     zipped = io.BytesIO()
     with zipfile.ZipFile(zipped, "w") as file:
         member = zipfile.ZipInfo("__main__.py")
         member.create_system = 0  # The default depends on the machine that builds.
         file.writestr(member, program)
-    return stub + f"#!<launcher_dir>/{python} -I\n".replace("/", "\\").encode() + zipped.getvalue()
+    first_line = f"#!<launcher_dir>/{python} -I\n".replace("/", "\\")
+    return stub + first_line.encode() + zipped.getvalue()

@@ -51,9 +51,12 @@ def renew(platform: Platform) -> None:
 
 
 async def _newest_conda(platform: Platform) -> dict[str, str]:
+    versions = [platform.oldest]
+    if not platform.windows:
+        versions.append(("__unix", "0"))
     system = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
-        for name, version in [platform.oldest, *([] if platform.windows else [("__unix", "0")])]
+        for name, version in versions
     ]
     python = f"python {PYTHON}.* *_cp{PYTHON.replace('.', '')}"  # and not the free-threaded one
     places = [rattler.Platform(platform.conda), rattler.Platform("noarch")]
@@ -66,7 +69,9 @@ async def _newest_conda(platform: Platform) -> dict[str, str]:
 
 
 def _newest_wheels(platform: Platform) -> dict[str, list[str]]:
-    wanted = [*project.DEPENDENCIES, *["distlib"] * platform.windows]  # It has the launcher for Windows.
+    wanted = list(project.DEPENDENCIES)
+    if platform.windows:
+        wanted.append("distlib")  # It has the launcher for Windows.
     chosen = tomllib.loads(wheels.uv(platform, "compile", "--format=pylock.toml", "-", lines=wanted))
     return {
         f"{package['name']}=={package['version']}": sorted(wheel["hashes"]["sha256"] for wheel in package["wheels"])

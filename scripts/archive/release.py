@@ -19,7 +19,7 @@ DESCRIPTION = "The pi coding agent under supervision: no process is left running
 
 
 def checksums(output: Path) -> dict[Platform, str]:
-    """Of each archive of this version that is there, so that those of several machines can be put together."""
+    """Return the checksum of each archive of this version in `output`, whichever machine built it."""
     paths = {platform: output / archive_name(platform) for platform in PLATFORMS.values()}
     return {each: hashlib.sha256(path.read_bytes()).hexdigest() for each, path in paths.items() if path.exists()}
 
@@ -30,12 +30,12 @@ def write_checksums(output: Path) -> None:
 
 
 def write_registry_entry(output: Path, download_url: str, license_url: str, schema: Path | None) -> Path:
-    """Returns the folder to copy into the registry. Raises jsonschema's ValidationError."""
+    """Write the entry, and return the folder to copy into the registry. Raises jsonschema's ValidationError."""
     targets = {
         platform.name: {
             "archive": f"{download_url.rstrip('/')}/{archive_name(platform)}",
             "sha256": checksum,
-            "cmd": f"./{NAME}/{NAME}{'.exe' * platform.windows}",
+            "cmd": f"./{NAME}/{NAME}.exe" if platform.windows else f"./{NAME}/{NAME}",
             "args": [ENGINE],
         }
         for platform, checksum in checksums(output).items()

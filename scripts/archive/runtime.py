@@ -34,7 +34,7 @@ def copy_python(platform: Platform, packages: Sequence[Package], runtime: Path) 
 
 
 def _fix_search_path(platform: Platform, runtime: Path) -> None:
-    """With this file beside it, Python ignores PYTHONPATH and PYTHONHOME, whoever starts it and with whatever flags.
+    """Write the file that makes Python ignore PYTHONPATH and PYTHONHOME, whoever starts it and with whatever flags.
 
     So the variables need not be hidden from it, and reach the agent's commands as they were.
     """
@@ -76,7 +76,10 @@ def copy_libraries(platform: Platform, packages: Sequence[Package], runtime: Pat
 
 
 def clean_linux_binaries(platform: Platform, packages: Sequence[Package], runtime: Path) -> None:
-    """Those of macOS and Windows have nothing to strip, and a change would break their signatures."""
+    """Strip the binaries for Linux, and take the folders in which they were built out of them.
+
+    Those of macOS and Windows have nothing to strip, and a change would break their signatures.
+    """
     for path in binaries(platform, runtime):
         content = elf.stripped(path.read_bytes())
         # OpenSSL looks for certificates, settings and modules where it was built, in a home folder that someone may

@@ -21,13 +21,13 @@ _PROGRAMS = (b"#!/bin/sh", b"\x7fELF", b"\xcf\xfa\xed\xfe")
 
 
 def files(folder: Path) -> Iterator[tuple[str, Path]]:
-    """Each with its name in the archive."""
+    """Yield each file below `folder` with its name in the archive, in sorted order."""
     named = ((path.relative_to(folder.parent).as_posix(), path) for path in folder.rglob("*") if path.is_file())
     yield from sorted(named)
 
 
 def compile_all(folder: Path) -> None:
-    """The bytecode is valid whatever times the files are given, so a read-only copy never compiles anything."""
+    """Compile to bytecode that is valid whatever times the files have, so that a read-only copy never compiles."""
     warnings.simplefilter("ignore", SyntaxWarning)
     for name, path in files(folder):
         if path.suffix == ".py":
@@ -61,4 +61,7 @@ def write_zip(folder: Path, archive: Path) -> None:
 if __name__ == "__main__":
     folder, archive = map(Path, sys.argv[1:])
     compile_all(folder)
-    (write_zip if archive.suffix == ".zip" else write_tar)(folder, archive)
+    if archive.suffix == ".zip":
+        write_zip(folder, archive)
+    else:
+        write_tar(folder, archive)

@@ -26,7 +26,7 @@ _USED |= {"pywin32_bootstrap.py", "pywintypes.py", "win32con.py", "winerror.py"}
 
 
 def uv(platform: Platform, command: str, *arguments: str, lines: Iterable[str]) -> str:
-    """The output of `uv pip COMMAND` for that platform, which is given `lines` as its input."""
+    """Run `uv pip COMMAND` for a platform with `lines` as its input, and return its output."""
     target = [f"--python-platform={platform.wheels}", f"--python-version={PYTHON}", "--only-binary=:all:"]
     options = ["--quiet", f"--python={sys.executable}", f"--cache-dir={project.CACHE / 'uv'}", *target]
     env = {**os.environ, "MACOSX_DEPLOYMENT_TARGET": platform.oldest[1]} if platform.system == "darwin" else None
