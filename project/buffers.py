@@ -21,7 +21,9 @@ _MOST_STORED_VERSIONS = 30
 
 class State(enum.Enum):
     SAVED = enum.auto()  # The disk has all that counts.
+    STALE = enum.auto()  # The buffer equals an earlier text of the file.
     UNSAVED = enum.auto()
+    MERGED = enum.auto()  # The buffer seems to have been typed in before the disk last changed.
     # The buffer lacks lines that are saved nowhere else. Either the user has taken them out, or it never had them.
     DOUBTFUL = enum.auto()
     CONFLICT = enum.auto()
@@ -62,7 +64,7 @@ def _texts(found: Iterable[bytes | None]) -> list[str]:
 def reconcile(disk: str, held: str, past: Past, git: Git) -> tuple[State, str]:
     """The state of a buffer that is no spelling of the disk's text, and the text that has everybody's work."""
     if any(is_spelling_of(held, text) for text in past.texts):
-        return State.SAVED, disk
+        return State.STALE, disk
     typed = as_saved(disk, held)
     lines = _lines(typed)
     # The buffer was loaded from the text that it is most like. In a draw both have changed the same lines.
@@ -71,7 +73,7 @@ def reconcile(disk: str, held: str, past: Past, git: Git) -> tuple[State, str]:
         merged = None
         with suppress(GitFailed):
             merged = git.merge(*(plain(text).encode(errors="replace") for text in (base, as_saved(base, held), disk)))
-        return (State.CONFLICT, disk) if merged is None else (State.UNSAVED, in_form_of(disk, merged.decode()))
+        return (State.CONFLICT, disk) if merged is None else (State.MERGED, in_form_of(disk, merged.decode()))
     at_stake = _lines(disk) - lines
     for text in past.committed:
         at_stake -= _lines(text)
@@ -86,10 +88,10 @@ def _distance(one: Counter[str], other: Counter[str]) -> int:
     return (one - other).total() + (other - one).total()
 
 
-def rescue(journal: Journal, path: str, text: str) -> str:
+def rescue(journal: Journal, path: str, data: bytes) -> str:
     """Keep a text where the user can open it, and return that place."""
     folder = journal.places.rescued / new_id()
     folder.mkdir(mode=0o700, parents=True)
     copy = folder / os.path.basename(path)
-    copy.write_bytes(text.encode())
+    copy.write_bytes(data)
     return str(copy)

@@ -64,6 +64,15 @@ def _is_marked(folder: str) -> bool:
     return name in _OTHER_TOOLS or any(os.path.lexists(os.path.join(folder, marker)) for marker in _MARKERS)
 
 
+def package_folders(folder: str) -> list[str]:
+    """Return the folders that a tool's folder has an entry in for each installed package."""
+    if os.path.basename(folder) == "node_modules":
+        return [folder]
+    patterns = ("lib/python*/site-packages", "Lib/site-packages")
+    is_environment = os.path.exists(os.path.join(folder, "pyvenv.cfg"))
+    return [str(each) for pattern in patterns for each in Path(folder).glob(pattern)] if is_environment else []
+
+
 def belongs_to_a_tool(folder: str) -> bool:
     """Whether a folder is known to hold nothing that a person has written."""
     return os.path.basename(folder) in GENERATED or _is_marked(folder)

@@ -29,7 +29,7 @@ from acptree.project.scan import TooManyFiles
 from acptree.project.scope import Scope
 from acptree.project.shared import Shared
 from acptree.project.steps import record_unseen_edit
-from acptree.project.surroundings import Sight
+from acptree.project.surroundings import Sight, stamps_of
 from acptree.project.users import User
 
 # What can go wrong with the journal. Any of it costs at most an undo.
@@ -42,6 +42,7 @@ class Call:
 
     span: Span
     whole_tree: bool = False
+    further: Collection[str] = ()  # paths whose changes are only to be named, if no tree has them
     stop: threading.Event = attrs.Factory(threading.Event)
     heads: dict[str, Head] = attrs.Factory(dict)
     sight: Sight = attrs.Factory(lambda: Sight({}, {}))
@@ -110,7 +111,9 @@ class Journal:
             earlier = self._latest_heads.copy() if span.late else {}
             call.heads = self._heads(span, git) | earlier
             earlier_sight = self._latest_sight if span.late else call.sight
-            call.sight = earlier_sight.over(self._sight(span, git))
+            with self.store.reading() as database:
+                call.further = [path for path in call.further if not known.is_listed(database, path)]
+            call.sight = earlier_sight.over(self._sight(span, git, call.further))
             span = attrs.evolve(span, began=span.began or time.time())
             if meant is not None:
                 span = attrs.evolve(span, meant=versions.digest_of(meant))
@@ -164,7 +167,8 @@ class Journal:
             try:
                 self._look(span, self.git)
                 heads = self._heads(span, self.git)
-                sight = self._sight(span, self.git)
+                sight = self._sight(span, self.git, call.further)
+                self._note_work_of_jobs(call)
             except FAILURES:
                 self._close_span(call, missed=True)
                 raise
@@ -199,7 +203,7 @@ class Journal:
             unkept = [path for path in edited if path not in recorded]
 
             def noted(old: Turn) -> Turn:
-                return _with_gaps(attrs.evolve(old, ended=time.time(), unkept=(*old.unkept, *unkept)), gaps)
+                return _with_gaps(attrs.evolve(_with_unkept(unkept, old), ended=time.time()), gaps)
 
             history.add_turn(database, self.thread, turn)
             history.change_turn(database, turn.id, noted)
@@ -209,7 +213,15 @@ class Journal:
         with call.busy, self.store.writing() as database:
             if call.stored:
                 call.span = attrs.evolve(call.span, has_jobs=True)
+                call.sight = self._latest_sight
                 spans.put(database, self._user.id, call.span)
+
+    def _note_work_of_jobs(self, call: Call) -> None:
+        """Record which files of ignored folders have changed since a turn left its jobs running."""
+        if call.span.has_jobs and call.span.turn:
+            paths = list(call.sight.changed_files(self._sight(call.span, self.git), call.span.paths))
+            with self.store.writing() as database:
+                history.change_turn(database, call.span.turn.id, partial(_with_unkept, paths))
 
     def show_alive(self) -> None:
         with self.store.writing() as database:
@@ -220,6 +232,7 @@ class Journal:
         with call.busy:
             if call.stored and call.span.began is not None:
                 self._look(call.span, self.git, until)
+                self._note_work_of_jobs(call)
 
     def end_abandoned(self, wanted: Span | None, git: Git) -> None:
         """End the spans of killed threads, or only those that are in the way of `wanted` or are this thread's own."""
@@ -322,12 +335,12 @@ class Journal:
         self._latest_heads |= heads
         return heads
 
-    def _sight(self, span: Span, git: Git) -> Sight:
+    def _sight(self, span: Span, git: Git, further: Collection[str] = ()) -> Sight:
         sight = Sight({}, {})
         for root in span.roots if span.turn else ():
             sight = self._trees[root].sight(git).over(sight)
         self._latest_sight = sight.over(self._latest_sight)
-        return sight
+        return sight.over(Sight({}, stamps_of(further)))
 
 
 def with_missing_folders(paths: Iterable[str]) -> frozenset[str]:
@@ -365,6 +378,9 @@ def _with_surroundings(call: Call, heads: dict[str, Head], sight: Sight, turn: T
     steps = [HeadStep(top, call.heads[top], head) for top, head in heads.items() if top in call.heads]
     latest = {step.top: step.after for step in turn.heads}
     news = [step for step in steps if not latest.get(step.top) == step.before == step.after]
-    unkept = dict.fromkeys((*turn.unkept, *call.sight.changed_files(sight, call.span.paths)))
-    refs = (*turn.refs, *call.sight.ref_steps(sight))
-    return attrs.evolve(turn, heads=(*turn.heads, *news), refs=refs, unkept=tuple(unkept))
+    turn = _with_unkept(call.sight.changed_files(sight, call.span.paths), turn)
+    return attrs.evolve(turn, heads=(*turn.heads, *news), refs=(*turn.refs, *call.sight.ref_steps(sight)))
+
+
+def _with_unkept(paths: Iterable[str], turn: Turn) -> Turn:
+    return attrs.evolve(turn, unkept=tuple(dict.fromkeys((*turn.unkept, *paths))))

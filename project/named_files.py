@@ -5,11 +5,13 @@ import os
 import re
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from acptree.project.paths import true_name, true_path
 
 MOST_FILES = 200
 
+_MOST_NAMES = 1000
 _LONGEST_COMMAND = 100_000
 _PROGRAMS = ("mv", "cp", "rm", "unlink", "tee", "truncate", "sed", "perl")
 _MAY_NAME_FILES = re.compile(rf">(?!&\d| ?/dev/null)|\b({'|'.join(_PROGRAMS)})\b")
@@ -18,11 +20,26 @@ _IN_PLACE = re.compile(r"-\w*i|--in-place")
 _NO_FILES = ("/dev/std", "/dev/fd/", "/proc/", "/sys/")
 
 
-def named_files(command: str, cwd: str, home: str) -> set[str]:
-    """Return the existing files that a command removes or writes, and both ends of each file that it moves."""
+class Named(NamedTuple):
+    """What a command says that it changes."""
+
+    files: frozenset[str] = frozenset()  # the existing files that it removes or writes, and both ends of each move
+    further: frozenset[str] = frozenset()  # the folders that it removes or moves, and those with too many such files
+
+
+def named_files(command: str, cwd: str, home: str) -> Named:
     if not _MAY_NAME_FILES.search(command):
-        return set()
-    return set(islice(_named(command[:_LONGEST_COMMAND], cwd, home), MOST_FILES))
+        return Named()
+    paths = list(dict.fromkeys(islice(_named(command[:_LONGEST_COMMAND], cwd, home), _MOST_NAMES)))
+    folders = dict.fromkeys(filter(_is_folder, paths))
+    files = [path for path in paths if path not in folders]
+    surplus = files[MOST_FILES:]
+    further = dict.fromkeys((*folders, *surplus[:1], *map(os.path.dirname, surplus)))
+    return Named(frozenset(files[:MOST_FILES]), frozenset(islice(further, MOST_FILES)))
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def _named(script: str, start: str, home: str) -> Iterator[str]:
@@ -40,23 +57,36 @@ def _named_by(program: str, arguments: list[str], cwd: str) -> Iterator[str]:
     paths = [os.path.join(cwd, word) for word in arguments if not word.startswith("-")]
     match program, paths:
         case "rm" | "unlink", _:
-            yield from map(true_name, _files(paths))
+            yield from map(true_name, _existing(paths))
         case "tee" | "truncate", _:
             yield from map(true_path, _files(paths))
         case "sed" | "perl", _ if any(map(_IN_PLACE.match, arguments)):
             yield from map(true_name, _files(paths))
         case "cp", [*sources, target]:
-            yield from map(true_path, _files([_place_in(target, source) for source in _files(sources)]))
+            yield from map(true_path, _replaced(sources, target))
         case "mv", [*sources, target]:
-            for source in _files(sources):
+            for source in _existing(sources):
                 yield true_name(source)
-                yield true_name(_place_in(target, source))
+                if not _is_folder(source):
+                    yield true_name(_place_in(target, source))
+            yield from map(true_name, _replaced(sources, target))
+
+
+def _existing(patterns: list[str]) -> Iterator[str]:
+    """Yield the files and folders that these patterns match."""
+    for pattern in patterns:
+        if not (pattern.startswith(_NO_FILES) or "\0" in pattern):
+            matches = [pattern] if os.path.lexists(pattern) else glob.iglob(pattern)
+            yield from (path for path in matches if os.path.isfile(path) or _is_folder(path))
 
 
 def _files(patterns: list[str]) -> Iterator[str]:
-    for pattern in patterns:
-        if not (pattern.startswith(_NO_FILES) or "\0" in pattern):
-            yield from filter(os.path.isfile, [pattern] if os.path.lexists(pattern) else glob.iglob(pattern))
+    return filter(os.path.isfile, _existing(patterns))
+
+
+def _replaced(sources: list[str], target: str) -> Iterator[str]:
+    """Yield the files that a copy or a move overwrites. A source may yet have to be made by an earlier command."""
+    return _files([_place_in(target, source) for source in (*sources, *_files(sources))])
 
 
 def _place_in(target: str, source: str) -> str:

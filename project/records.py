@@ -81,11 +81,12 @@ class HeadStep:
 
 @attrs.frozen
 class RefStep:
-    """A branch, a tag or an entry of the stash that came, went or moved in a span."""
+    """Something of `Repository.refs` that came, went or changed in a span."""
 
     top: str
     name: str
-    lost: str | None  # its earlier commit, if it had one
+    before: str | None
+    after: str | None
 
 
 @attrs.frozen

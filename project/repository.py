@@ -16,6 +16,11 @@ _RECENT = ("", *(f"HEAD~{back}" for back in range(5)))
 _RECENT_CHECKOUTS = 5
 BRANCHES = "refs/heads/"
 TAGS = "refs/tags/"
+STAGED = "staged/"
+_MOST_STAGED = 200
+# What git keeps while a merge or the like is unfinished, and what a user sets up.
+_OWN_STATE = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_START", "rebase-merge", "rebase-apply")
+_COMMON_STATE = ("config", "hooks", os.path.join("info", "exclude"))
 _STASH = "refs/stash"
 _TREE_ENTRY = re.compile(r"\d+ blob (\w+) +(\d+)\t([^\0]*)\0")
 
@@ -68,6 +73,7 @@ class Repository:
         self._identity = self._identify()
         self._asked: tuple[object, Head] | None = None
         self._refs: tuple[object, dict[str, str]] | None = None
+        self._staged: tuple[object, dict[str, str]] | None = None
 
     def _identify(self) -> object:
         with suppress(OSError):
@@ -100,7 +106,27 @@ class Repository:
             self._asked = (state, Head(branch or None, commit or None))
         return self._asked[1]
 
+    @property
+    def state_files(self) -> list[str]:
+        """The files of git's own that say how it behaves, or what it is in the middle of."""
+        own = (os.path.join(self._own, name) for name in _OWN_STATE)
+        common = (os.path.join(self._common, name) for name in _COMMON_STATE)
+        return [*own, *common]
+
     def refs(self, git: Git) -> dict[str, str]:
+        """Return what each branch, tag, entry of the stash and staged change holds, by a name for it."""
+        return self._references(git) | self._staged_changes(git)
+
+    def _staged_changes(self, git: Git) -> dict[str, str]:
+        commit = self.head(git).commit
+        state = (self.index_stamp, commit)
+        if self._staged is None or self._staged[0] != state:
+            listing = git.ask(self.top, "diff-index", "--cached", "-z", commit, "--") if commit else b""
+            found = {STAGED + name: about for about, name in re.findall(r"([^\0]*)\0([^\0]*)\0", os.fsdecode(listing))}
+            self._staged = (state, found if len(found) <= _MOST_STAGED else {STAGED: versions.digest_of(listing)})
+        return self._staged[1]
+
+    def _references(self, git: Git) -> dict[str, str]:
         """Return the commit of each branch, tag and entry of the stash. git is asked only if its files have changed."""
         folders = [folder for kind in (BRANCHES, TAGS) for folder, _, _ in os.walk(os.path.join(self._common, kind))]
         files = [os.path.join(self._common, name) for name in ("packed-refs", "reftable/tables.list", f"logs/{_STASH}")]

@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import attrs
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
-_BASH = Language(tree_sitter_bash.language())
+from acptree.project.shell_grammar import parse, text_of
+
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 _WRITING = {">", ">>", ">|", "&>", "&>>"}
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
+# The grammar's time grows with the square of a line's length, so the middle of a very long one is left out.
+_LONG_LINE = re.compile(r"^(.{3000}).+(.{1000})$", re.MULTILINE)
 _MOST_VALUES = 200  # of one word, whose variables can each have several
 _LONGEST_VALUE = 100_000
 _DEEPEST = 100
@@ -29,7 +31,7 @@ class Command(NamedTuple):
 
 def commands(script: str, cwd: str, home: str) -> Iterator[Command]:
     """Yield a script's commands in their order, whichever of them would really run."""
-    return _Shell(cwd, {"HOME": [home]}).run(script, 0)
+    return _Shell(cwd, {"HOME": [home]}, b"").run(_LONG_LINE.sub(r"\1\2", script), 0)
 
 
 @attrs.define
@@ -38,18 +40,18 @@ class _Shell:
 
     cwd: str
     variables: dict[str, list[str]]
+    source: bytes
 
     def run(self, script: str, depth: int) -> Iterator[Command]:
-        return self._visit(Parser(_BASH).parse(script.encode(errors="replace")).root_node, depth)
-
-    def _copy(self) -> "_Shell":
-        return _Shell(self.cwd, self.variables.copy())
+        """Read a script in a shell of its own."""
+        source = script.encode(errors="replace")
+        return _Shell(self.cwd, self.variables.copy(), source)._visit(parse(source), depth)
 
     def _visit(self, node: Node, depth: int) -> Iterator[Command]:
         shell = self
         match node.type:
             case "subshell" | "command_substitution":
-                shell = self._copy()
+                shell = attrs.evolve(self, variables=self.variables.copy())
             case "variable_assignment":
                 self._assign(node, "name")
             case "for_statement":
@@ -65,7 +67,7 @@ class _Shell:
     def _assign(self, node: Node, field: str) -> None:
         name = node.child_by_field_name(field)
         if name:
-            self.variables[_text(name)] = self._values(node.children_by_field_name("value"))
+            self.variables[text_of(name, self.source)] = self._values(node.children_by_field_name("value"))
 
     def _command(self, node: Node, depth: int) -> Iterator[Command]:
         words = self._values([*node.children_by_field_name("name"), *node.children_by_field_name("argument")])
@@ -76,10 +78,10 @@ class _Shell:
             case ["cd"]:
                 self.cwd = next(iter(self.variables["HOME"]), self.cwd)
             case [*before, "-c" | "-lc" | "-ec", script] if _SHELLS.intersection(map(os.path.basename, before)):
-                yield from self._copy().run(script, depth + _DEEPEST // 4)
+                yield from self.run(script, depth + _DEEPEST // 4)
 
     def _values(self, words: list[Node]) -> list[str]:
-        return [value for word in words for value in self._expanded(_text(word))]
+        return [value for word in words for value in self._expanded(text_of(word, self.source))]
 
     def _expanded(self, typed: str) -> list[str]:
         try:
@@ -92,7 +94,3 @@ class _Shell:
             choices = known.get(use[1] or use[2], [use[0]])
             values = [value.replace(use[0], choice, 1) for value in values for choice in choices][:_MOST_VALUES]
         return [value for value in values if len(value) <= _LONGEST_VALUE]
-
-
-def _text(node: Node) -> str:
-    return (node.text or b"").decode(errors="replace")

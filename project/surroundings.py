@@ -1,7 +1,7 @@
 """What a command can change and an undo cannot take back, but must name: git's references, and ignored folders."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -32,14 +32,28 @@ class Sight(NamedTuple):
         """Yield the references that have come, gone or moved."""
         for top in self.refs.keys() & later.refs.keys():
             for name in sorted({name for name, _ in self.refs[top].items() ^ later.refs[top].items()}):
-                yield RefStep(top, name, self.refs[top].get(name))
+                yield RefStep(top, name, self.refs[top].get(name), later.refs[top].get(name))
 
     def changed_files(self, later: "Sight", followed: Collection[str]) -> Iterator[str]:
         """The files of ignored folders that have changed, apart from those which the journal has `followed`."""
         for folder in self.stamps.keys() & later.stamps.keys():
             differing = self.stamps[folder].items() ^ later.stamps[folder].items()
             paths = {path for path, _ in differing if path not in followed}
-            yield from sorted(paths) if len(paths) <= MOST_NAMED and folder not in paths else [folder]
+            if len(paths) <= MOST_NAMED and folder not in paths:
+                yield from sorted(paths)
+            else:
+                # One deleted file is named too, since a deletion makes an undo more careful.
+                yield from [folder, *sorted(paths - later.stamps[folder].keys() - {folder})[:1]]
+
+
+def stamps_of(paths: Iterable[str]) -> dict[str, dict[str, int]]:
+    """Return the stamps of single files or folders, in the form of a Sight's. A path that is missing has none."""
+    found: dict[str, dict[str, int]] = {}
+    for path in paths:
+        found[path] = {}
+        with suppress(OSError):
+            found[path][path] = versions.stamp_of(os.lstat(path))
+    return found
 
 
 @attrs.define

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING
 from acptree.project import known, versions
 from acptree.project.budget import Budget
 from acptree.project.git import Git, GitFailed
-from acptree.project.ignores import RULES, Ignores, belongs_to_a_tool
+from acptree.project.ignores import RULES, Ignores, belongs_to_a_tool, package_folders
 from acptree.project.paths import is_within
 from acptree.project.recorder import Recorder
 from acptree.project.repository import Head, Repository, is_repository, top_of
 from acptree.project.scan import Scan, TooManyFiles
-from acptree.project.surroundings import IgnoredFolders, Sight
+from acptree.project.surroundings import IgnoredFolders, Sight, stamps_of
 
 if TYPE_CHECKING:
     from acptree.project.linux import Watcher
@@ -45,6 +45,7 @@ class Tree:
         self._skipped: set[str] = set()
         self._ignored: set[str] = set()  # those of the skipped folders that may hold somebody's work
         self._ignored_folders = IgnoredFolders()
+        self._packages: set[str] = set()  # the folders of installed packages
         self._linked: set[str] = set()
         self._postponed: set[str] = set()
         self._tracked: dict[str, tuple[int | None, frozenset[str]]] = {}
@@ -109,6 +110,8 @@ class Tree:
         recorder.record(scan.folder_suspects(), budget.keeping)
         ignored = {folder for folder in scan.skipped if not belongs_to_a_tool(folder)}
         self._ignored = ignored if whole else self._ignored | ignored
+        packages = {each for folder in scan.skipped - ignored for each in package_folders(folder)}
+        self._packages = packages if whole else self._packages | packages
         if whole:
             self._skipped = scan.skipped
             self._linked = scan.linked
@@ -210,10 +213,12 @@ class Tree:
 
     def sight(self, git: Git) -> Sight:
         refs = {}
+        singles = list(self._packages)
         for top, repository in list(self._repositories.items()):
+            singles += repository.state_files
             with suppress(GitFailed):
                 refs[top] = repository.refs(git)
-        return Sight(refs, self._ignored_folders.stamps(self._ignored))
+        return Sight(refs, stamps_of(singles) | self._ignored_folders.stamps(self._ignored))
 
     def _find_tracked(self, git: Git) -> None:
         for top, repository in self._repositories.items():

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import attrs
 
 from acptree.project import history, restore
+from acptree.project.buffers import rescue
 from acptree.project.git import GitFailed
+from acptree.project.ignores import GENERATED
 from acptree.project.journal import Call, Journal
 from acptree.project.moves import likely_moves, moves
 from acptree.project.paths import is_within
@@ -20,7 +22,12 @@ from acptree.project.records import Cause, Change, HeadStep, RefStep, Span, Turn
 from acptree.project.repository import BRANCHES, Head
 from acptree.project.restore import Outcome
 from acptree.project.store import Database
+from acptree.project.versions import Kind
 from acptree.supervision.process.brief import brief
+
+_MOST_RESCUED = 100
+# No person's work is lost with a file below a folder of these names.
+_NOBODYS = {*GENERATED, ".git"}
 
 
 class NothingChanged(Exception):
@@ -67,15 +74,16 @@ class Work:
         return [step for step in moved.values() if step.before != step.after]
 
     @property
-    def lost_refs(self) -> list[RefStep]:
-        """The references that the turns have deleted or moved, apart from the branches that `head_steps` tells of."""
-        heads = [(step.top, head) for step in self.head_steps for head in (step.before, step.after)]
-        told = {(top, f"{BRANCHES}{head.branch}", head.commit) for top, head in heads}
-        by_name: dict[tuple[str, str], list[RefStep]] = {}
+    def ref_steps(self) -> list[RefStep]:
+        """What the turns have made of git's references and index, apart from what `head_steps` tells."""
+        whole: dict[tuple[str, str], RefStep] = {}
         for step in (step for turn in self.turns for step in turn.refs):
-            by_name.setdefault((step.top, step.name), []).append(step)
-        lost = (steps[0] for steps in by_name.values() if steps[0].lost and steps[-1].lost)
-        return [step for step in lost if (step.top, step.name, step.lost) not in told]
+            whole[step.top, step.name] = attrs.evolve(step, before=whole.get((step.top, step.name), step).before)
+        for moved in self.head_steps:
+            key = (moved.top, f"{BRANCHES}{moved.after.branch}")
+            if key in whole and whole[key].before in (None, moved.before.commit):
+                del whole[key]
+        return [step for step in whole.values() if step.before != step.after]
 
     @property
     def linked_repositories(self) -> set[str]:
@@ -87,6 +95,14 @@ class Work:
     def unkept(self) -> set[str]:
         """The paths that have changed in ways of which there is no record."""
         return {path for turn in self.turns for path in turn.unkept} - {each.path for each in self.changes}
+
+    def possible_archives(self) -> dict[str, Reason]:
+        """Return the files that commands have made, if those have also deleted something of which there is no copy."""
+        deleted = (path for path in self.unkept if not os.path.lexists(path))
+        if all(_NOBODYS.intersection(path.split(os.sep)) for path in deleted):
+            return {}
+        made = (each for each in self.changes if each.cause is Cause.COMMAND and each.before is None)
+        return {each.path: Reason.ONLY_COPY for each in made if not (each.is_of_folder or each.arrived)}
 
 
 @attrs.frozen
@@ -167,6 +183,16 @@ class Undoer:
             with suppress(GitFailed):
                 found |= paths.intersection(repository.staged(self.journal.git) if repository else ())
         return found
+
+    def rescue_texts(self, changes: list[Change], paths: Collection[str]) -> list[str]:
+        """Copy the texts that these paths had before the changes to where the user can open them, and say where."""
+        texts = {each.path: each.before for each in reversed(changes) if each.path in paths}
+        copies: list[str] = []
+        for path, version in texts.items():
+            data = self.contents(version.digest) if version and version.kind is Kind.FILE else None
+            if data is not None and len(copies) < _MOST_RESCUED:
+                copies.append(rescue(self.journal, path, data))
+        return copies
 
     def plan(self, changes: list[Change], held: Mapping[str, Reason]) -> Plan:
         return make_plan(self.journal.store, self.journal.git, changes, held)

@@ -5,12 +5,11 @@ import shlex
 from collections.abc import Iterator
 from itertools import pairwise
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
+
+from acptree.project.shell_grammar import parse, text_of
 
 Words = tuple[str, ...]
-
-_BASH = Language(tree_sitter_bash.language())
 
 # Programs that run the command which their arguments name, and those that run their arguments as shell.
 WRAPPERS = {"sudo", "doas", "env", "command", "builtin", "exec", "time", "nice", "nohup", "setsid", "stdbuf", "timeout"}
@@ -36,7 +35,8 @@ class _NotPlain(Exception):
 def plain_commands(line: str) -> list[Words] | None:
     """Each command of a list or pipeline. None if the line does anything else, or might."""
     source = line.encode(errors="replace")
-    if len(source) > LONGEST or (root := Parser(_BASH).parse(source).root_node).has_error:
+    root = parse(source) if len(source) <= LONGEST else None
+    if root is None or root.has_error:
         return None
     try:
         if source[: root.start_byte].strip(b" \t\n") or source[root.end_byte :].strip(b" \t\n"):
@@ -83,7 +83,8 @@ def _unquoted(word: str) -> str:
 def possible_commands(line: str, depth: int = 0) -> Iterator[Words]:
     """Whatever the line can be seen to run, however deep, with each program by its bare name."""
     line = line.replace("\\\n", "")
-    root = Parser(_BASH).parse(line.encode(errors="replace")).root_node if len(line) <= LONGEST else None
+    source = line.encode(errors="replace")
+    root = parse(source) if len(source) <= LONGEST else None
     if root is None or root.has_error or depth == DEEPEST:
         yield from _from_each_word(tuple(re.findall(r"[^\s;&|(){}<>`'\"$]+", line)))
         return
@@ -98,7 +99,7 @@ def possible_commands(line: str, depth: int = 0) -> Iterator[Words]:
             parts += [
                 each for later in node.parent.children for each in later.children_by_field_name("destination")[1:]
             ]
-        words = tuple(_unquoted((each.text or b"").decode(errors="replace")) for each in parts)
+        words = tuple(_unquoted(text_of(each, source)) for each in parts)
         if not words:
             continue
         for command in _from_each_word(words) if bare(words[0]) in WRAPPERS else [(bare(words[0]), *words[1:])]:

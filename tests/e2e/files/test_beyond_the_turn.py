@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -57,6 +58,37 @@ def test_a_jobs_part_of_an_edited_file_is_named(lab):
     assert "jobs are still running" in answer
 
 
+def test_a_jobs_file_in_an_ignored_folder_is_named(lab):
+    project = repository(lab.project, {".gitignore": "out/\n"})
+    lab.write(project / "out/old", "")
+    thread = start(lab)
+    work(lab, thread, job(lab, "echo job > out/report"))
+    command(thread, "/diff")
+    (lab.folder / "go").touch()
+    eventually((project / "out/report").exists, "the job")
+    assert listed(command(thread, "/undo").text, "which an undo leaves") == ["out/report"]
+
+
+def test_a_file_that_a_hook_generates_after_an_edit_is_undone(lab):
+    project = repository(lab.project, {"schema": "a\n", "generated": "a\n"})
+    lab.extension('pi.on("tool_result", async () => { await pi.exec("cp", ["schema", "generated"]); });')
+    thread = start(lab)
+    work(lab, thread, edit("schema", "a", "b"))
+    assert texts(project)["generated"] == "b\n"
+    command(thread, "/undo")
+    assert texts(project) == {"schema": "a\n", "generated": "a\n"}
+
+
+def test_a_text_that_a_redo_cannot_bring_back_is_kept_in_a_file(lab):
+    project = repository(lab.project, {"a": lines(9)})
+    thread = start(lab)
+    work(lab, thread, edit("a", "line 5.", "first"))
+    command(thread, "/undo")
+    (project / "a").write_text(lines(9, line4="mine"))
+    [copy] = listed(command(thread, "/redo").text, "from before the undo")
+    assert Path(copy).read_text() == lines(9, line5="first")
+
+
 def delegate_to(lab, program, arguments, task):
     """A thread whose last turn has handed over this task."""
     set_up(lab)
@@ -95,7 +127,7 @@ def test_a_moved_worktree_a_moved_branch_and_a_deleted_tag_are_named(lab):
     answer = command(thread, "/undo").text
     assert listed(answer, "git's own records") == ["new", "old"]
     assert "the tag `v1` was deleted" in answer
-    assert "the branch `side` was deleted, renamed or moved" in answer
+    assert "the branch `side` was moved" in answer
 
 
 @pytest.mark.parametrize("how", ["undo", "fork"])

@@ -29,8 +29,9 @@ class Thread:
 
     def begin(self, script=""):
         turn = Turn(new_id(), "a prompt", time.time())
-        paths = frozenset(named_files(script, str(self.folder), self.env["HOME"]))
-        call = Call(Span(new_id(), self.journal.thread, Cause.COMMAND, turn, "it ran", paths=paths), whole_tree=True)
+        named = named_files(script, str(self.folder), self.env["HOME"])
+        span = Span(new_id(), self.journal.thread, Cause.COMMAND, turn, "it ran", paths=named.files)
+        call = Call(span, whole_tree=True, further=named.further)
         self.journal.begin(call)
         return call
 
@@ -43,7 +44,8 @@ class Thread:
         return self.undoer.work_of(self.undoer.turns()[-turns:])
 
     def plan(self, turns=1):
-        return self.undoer.plan(self.work(turns).changes, {})
+        work = self.work(turns)
+        return self.undoer.plan(work.changes, work.possible_archives())
 
     def undo(self, turns=1):
         plan = self.plan(turns)

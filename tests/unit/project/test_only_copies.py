@@ -129,14 +129,14 @@ def test_a_deleted_branch_and_a_popped_stash_are_known(open_thread, project):
     commits = git(project, "rev-parse", "topic/x", "stash").decode().split()
     thread = open_thread()
     thread.turn("git stash pop -q; git branch -qD topic/x")
-    assert [step.lost for step in thread.work().lost_refs] == commits
+    assert [step.before for step in thread.work().ref_steps] == commits
 
 
 def test_a_stash_that_the_turns_made_and_popped_is_not_lost(open_thread, project):
     thread = open_thread()
     thread.turn("echo x > a; git -c user.name=a -c user.email=a@example.invalid stash -q")
     thread.turn("git stash pop -q")
-    assert thread.work(2).lost_refs == []
+    assert thread.work(2).ref_steps == []
 
 
 def test_a_file_of_the_agents_that_has_been_moved_is_known(open_thread, project):
@@ -166,10 +166,14 @@ def test_a_file_of_the_agents_that_has_been_moved_is_known(open_thread, project)
         ("bash -c 'echo x > a'", ["a"]),
         ("make 2>&1 | grep -v x | tail -20\nrm a && echo gone", ["a"]),
         ("rm a; echo 'open", ["a"]),
+        ("sed s/a/b/ a > a.tmp && cp a.tmp a", ["a"]),
+        ("sed s/a/b/ a > a.tmp && mv a.tmp a", ["a"]),
+        ("echo {\U0010fffd} > a", ["a"]),
+        pytest.param("cat > new <<END\n" + "$a b " * 15_000 + "\nEND\nrm a", ["a"], id="a long line"),
     ],
 )
 def test_the_files_that_a_command_names(project, script, named):
-    assert named_files(script, str(project), str(project)) == {str(project / name) for name in named}
+    assert named_files(script, str(project), str(project)).files == {str(project / name) for name in named}
 
 
 def test_no_folder_is_skipped_in_which_git_sees_a_file(project):

@@ -46,7 +46,7 @@ class Current(NamedTuple):
 
     @property
     def unsaved(self) -> bool:
-        return self.state is not State.SAVED
+        return self.state not in (State.SAVED, State.STALE)
 
 
 class Buffers:
@@ -58,7 +58,9 @@ class Buffers:
         spelled: Callable[[str], str | None],
         access: JournalAccess,
         tell: Callable[[ev.Notice], None],
+        opened: float,
     ) -> None:
+        self._opened = opened  # when the thread was
         self.editor = editor
         self._spelled = spelled
         self._access = access
@@ -70,7 +72,8 @@ class Buffers:
         self._remembered = 0
 
     async def current(self, path: str, *, to_edit: bool = False, ask: bool = True) -> Current:
-        """Raises NotText."""
+        """Return a file as it is for the user. Raises NotText."""
+        give_up = trio.current_time() + RELOAD_SECONDS + 2 * POLL_SECONDS
         while True:
             disk = await self._disk.read(path)
             editor = self.editor() if ask and (to_edit or trio.current_time() >= self._silent_until) else None
@@ -84,13 +87,33 @@ class Buffers:
                 if disk and held is not None:
                     self._remember(path, disk)
                 return Current(disk, held, disk and disk.text)
-            if disk != await self._disk.read(path):
-                continue  # It was saved while we asked.
-            now = await self._reconcile(path, disk, held)
-            may_reload = disk is not None and 0 <= time.time() - disk.changed < RELOAD_SECONDS
-            if not (may_reload and now.state in (State.DOUBTFUL, State.CONFLICT)):
-                return now
+            # A file that was saved while we asked is asked for again.
+            if disk == await self._disk.read(path):
+                now = self._judged(await self._reconcile(path, disk, held), reloads=bool(editor and editor.reloads))
+                if now:
+                    return now
+            if trio.current_time() > give_up:
+                # It keeps changing, as a log does, so the buffer cannot be judged.
+                return Current(disk, held, disk and disk.text, State.CONFLICT)
             await trio.sleep(POLL_SECONDS)
+
+    def _judged(self, now: Current, *, reloads: bool) -> Current | None:
+        """Correct a buffer's state by the editor's habits. Returns None while the editor may be about to reload it."""
+        disk = now.disk
+        if disk is None:
+            return now
+        may_reload = 0 <= time.time() - disk.changed < RELOAD_SECONDS
+        match now.state:
+            case State.DOUBTFUL | State.CONFLICT if may_reload:
+                return None
+            case State.STALE if may_reload and reloads:
+                return now._replace(state=State.SAVED)
+            case State.STALE if reloads:
+                # It would have been reloaded by now, so the user has typed the earlier text.
+                return now._replace(state=State.DOUBTFUL, text=text_files.as_saved(disk.text, now.held or ""))
+            case State.DOUBTFUL if disk.changed > self._opened and not reloads:
+                return now._replace(state=State.CONFLICT, text=disk.text)  # It may be older than the disk.
+        return now
 
     async def _held(self, editor: EditorFiles, path: str) -> str | None:
         with trio.fail_after(READ_SECONDS), suppress(RpcError, Disconnected):

@@ -19,7 +19,7 @@ from acptree.project.journal import Call, with_missing_folders
 from acptree.project.paths import true_path
 from acptree.project.records import Cause
 from acptree.project.seen import Seen, is_changed_by_others, mark_of, mark_on_disk, text_on_disk
-from acptree.project.text_files import NotText
+from acptree.project.text_files import NotText, TextFile
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.text import coded
@@ -42,6 +42,10 @@ ODD_LINE_ENDS = (
 )
 DAMAGE = "{} was left as it was, since {}. Change it with a command that keeps its bytes."
 UNSAVED = "{} has unsaved edits, which the agent does not see.\nIt changes the file on disk."
+STALE = "The editor had an earlier text of {}.\nThe edit builds on the saved file."
+MERGED = (
+    "{} had unsaved edits, and seems to have changed on disk since. Both were merged.\nThe unsaved text is kept in {}"
+)
 RESCUED = (
     "The unsaved text of {} lacked some lines of the saved file, and has replaced it.\nThe saved text is kept in {}"
 )
@@ -77,7 +81,6 @@ class Edits:
     seen: Seen
     tell: Callable[[ev.Notice], None]
     is_in_workspace: Callable[[str], bool]
-    opened: float  # when the thread was
     changed: set[str] = attrs.Factory(set)  # the true paths of this turn's edits
     _through: dict[tuple[str, str], _Through] = attrs.Factory(dict)  # by call and path
     _on_disk: dict[str, _OnDisk] = attrs.Factory(dict)
@@ -150,7 +153,7 @@ class Edits:
             edit = await self._locked(call_id, path)
             now = edit.built_on = await self.current(path, to_edit=True)
             edit.was_read = True
-        return now.text if now and now.state in (State.UNSAVED, State.DOUBTFUL) else None
+        return now.text if now and now.unsaved and now.state is not State.CONFLICT else None
 
     async def write(self, call_id: str, path: str, text: str, *, edited: bool) -> Written | None:
         edit = await self._locked(call_id, path)
@@ -200,21 +203,26 @@ class Edits:
         return Written(now.text, saved)
 
     def _refuse_if_at_odds(self, path: str, now: Current) -> None:
-        editor = self.buffers.editor()
-        # Unless the editor reloads its buffers, this one may be older than the disk.
-        may_be_stale = now.disk is not None and now.disk.changed > self.opened and not (editor and editor.reloads)
-        if now.state is State.CONFLICT or (now.state is State.DOUBTFUL and may_be_stale):
+        if now.state is State.CONFLICT:
             raise Failure("changed", CONFLICT.format(path))
         if now.unsaved and now.disk and text_files.has_odd_line_ends(now.disk.text):
             raise Failure("changed", ODD_LINE_ENDS.format(path))
 
     async def _rescue_if_in_doubt(self, path: str, now: Current) -> None:
-        if now.state is State.DOUBTFUL and now.disk:
-            try:
-                copy = await self.access.use(partial(buffers.rescue, path=path, text=now.disk.text))
-            except Failure:
-                raise Failure("changed", CONFLICT.format(path)) from None
-            self.tell(ev.Notice(RESCUED.format(path, copy)))
+        """Keep the text that a guess about the buffer leaves out, and say so."""
+        match now:
+            case Current(state=State.STALE):
+                self.tell(ev.Notice(STALE.format(path)))
+            case Current(state=State.DOUBTFUL, disk=TextFile(text=saved)):
+                self.tell(ev.Notice(RESCUED.format(path, await self._rescue(path, saved))))
+            case Current(state=State.MERGED, held=str(held)):
+                self.tell(ev.Notice(MERGED.format(path, await self._rescue(path, held))))
+
+    async def _rescue(self, path: str, text: str) -> str:
+        try:
+            return await self.access.use(partial(buffers.rescue, path=path, data=text.encode(errors="replace")))
+        except Failure:
+            raise Failure("changed", CONFLICT.format(path)) from None
 
     def _is_for_editor(self, editor: EditorFiles, path: str, now: Current, text: str) -> bool:
         if now.unsaved:

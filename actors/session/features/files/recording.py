@@ -79,6 +79,11 @@ class Recording:
         """Whether this turn has called a tool that may change files."""
         return self._has_acted
 
+    @property
+    def follows_tree(self) -> bool:
+        """Whether every change to the thread's trees is noticed for the rest of this turn."""
+        return self._meanwhile is not None
+
     def note_action(self) -> Turn | None:
         self._has_acted = True
         self._turn = self._turn or Turn(new_id(), None, time.time())

@@ -20,7 +20,7 @@ from acptree.actors.session.subscribers import EditorFiles
 from acptree.actors.session.thread import Thread
 from acptree.project import buffers
 from acptree.project.journal import Call
-from acptree.project.named_files import named_files
+from acptree.project.named_files import Named, named_files
 from acptree.project.records import Cause, new_id
 from acptree.project.seen import Seen
 from acptree.protocol import events as ev
@@ -49,13 +49,12 @@ class ThreadFiles(Feature):
         self.recording = Recording(thread.actor, self.access, tell, keeps_turns=thread.config.checkpoints)
         self._seen = Seen(lambda: thread.stored.path(Kind.SEEN_FILES))
         self._edits = Edits(
-            Buffers(self._editor, self._spelled, self.access, tell),
+            Buffers(self._editor, self._spelled, self.access, tell, thread.actor.started),
             self.recording,
             self.access,
             self._seen,
             tell,
             lambda path: self._spelled(path) is not None,
-            thread.actor.started,
         )
         self._cards = Cards(thread.actor, self.access, self.recording)
         self._commands: dict[str, Call] = {}
@@ -81,9 +80,10 @@ class ThreadFiles(Feature):
         if shell:
             await self._order.begin(call, is_edit=False)
         if self.recording.keeps_turns:
-            named = await off_loop(named_files, *shell, self.access.machine.home, abandon=True) if shell else ()
-            paths = self._edits.changed.union(named)
+            named = await off_loop(named_files, *shell, self.access.machine.home, abandon=True) if shell else Named()
+            paths = self._edits.changed | named.files
             self._commands[call] = self.recording.new_call(Cause.COMMAND, f"{coded(title)} ran", paths, whole_tree=True)
+            self._commands[call].further = named.further
             await self.recording.begin(self._commands[call])
         await self._note_sight()
 
@@ -101,7 +101,9 @@ class ThreadFiles(Feature):
     async def begin_hooks(self, call: str, *, last: bool) -> None:
         if self.recording.keeps_turns and self.recording.has_acted and (last or self._edits.changed):
             during = "the agent's extensions ran"
-            self._commands[call] = self.recording.new_call(Cause.COMMAND, during, self._edits.changed, whole_tree=last)
+            # Once the whole tree has been looked at, what later hooks change in other files is at least named.
+            whole = last or not self.recording.follows_tree
+            self._commands[call] = self.recording.new_call(Cause.COMMAND, during, self._edits.changed, whole_tree=whole)
             await self.recording.begin(self._commands[call])
 
     async def begin_edit(self, call: str, paths: Sequence[str], *, whole: bool, routed: bool) -> None:
@@ -134,7 +136,7 @@ class ThreadFiles(Feature):
             now = await self._edits.current(path, to_edit=True)
             if now and now.silent:
                 return found, False
-            if now and now.unsaved:
+            if now.unsaved if now else await self._edits.buffers.may_be_unsaved(path):
                 found.append(path)
         return found, len(paths) <= MOST_BUFFERS or not self._editor()
 

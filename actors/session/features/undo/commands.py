@@ -32,6 +32,7 @@ from acptree.protocol.text import is_path
 from acptree.runtimes.interface.commands import OwnCommand
 from acptree.runtimes.interface.files import Conversation
 from acptree.runtimes.interface.turn import Turn
+from acptree.supervision.blocking import off_loop
 
 T = TypeVar("T")
 
@@ -119,7 +120,7 @@ class Undo(Feature):
             first = "Undo fewer turns at a time." if switch.between_turns else "Switch back and type /undo again."
             advice = f"{first} To take the last changes out of these files instead, type `/undo .`"
             return joined("Nothing was undone.", words.switch(switch), advice)
-        offered, checked = await self._plan(work.changes, {})
+        offered, checked = await self._plan(work.changes, await off_loop(work.possible_archives, abandon=True))
         staged = await self._use(lambda undoer: undoer.staged(work, offered.paths))
         text = joined(words.switch(switch) if switch else "", words.question(chosen, offered, staged), checked)
         answer = await self._ask(f"Undo {words.subject(chosen)}?\n{text}", chosen, offered)
@@ -207,10 +208,15 @@ class Undo(Feature):
 
         async def carry_out() -> str:
             plan = await self._write(planned, lambda undoer: undoer.redo(planned, last, facts, as_of_now=as_of_now))
+            copies = []
+            with suppress(Failure):
+                stuck = [path for path, reason in plan.left.items() if reason in (Reason.COLLIDES, Reason.CHANGED)]
+                copies = await self._use(lambda undoer: undoer.rescue_texts(work.changes, stuck)) if stuck else []
             return joined(
                 "Took the undo back." if plan.steps or returns or not plan.left else "Nothing could be redone.",
                 *words.done(plan, "Not redone"),
                 "A later /redo tries these again." if planned.left else "",
+                words.listed("The texts from before the undo are kept in", copies),
                 "The conversation has gone on since, and stays as it is." if as_of_now else "",
                 checked,
             )

@@ -10,7 +10,7 @@ from acptree.project.paths import folders_of
 from acptree.project.plan import Plan, Reason
 from acptree.project.records import Cause, Change, HeadStep, RefStep
 from acptree.project.rejections import Rejection
-from acptree.project.repository import BRANCHES, TAGS, Head
+from acptree.project.repository import BRANCHES, STAGED, TAGS, Head
 from acptree.project.restore import Step
 from acptree.project.undo import Switch, Work
 from acptree.project.versions import Kind
@@ -19,7 +19,7 @@ from acptree.protocol.text import coded, fenced, printable
 MOST_NAMED = 100
 MOST_COMMANDS = 20
 
-NO_FILES = "No file is changed."
+NO_FILES = "This changes no file."
 
 BECAUSE = {
     Reason.COLLIDES: "somebody has since changed the same lines, or those next to them",
@@ -165,30 +165,49 @@ class Words:
         )
         yield from self._beyond_files(chosen)
         yield self.named("git's index is left as it is, and has changes to these staged", staged)
+        restaged = {
+            os.path.normpath(os.path.join(step.top, step.name.removeprefix(STAGED)))
+            for step in work.ref_steps
+            if step.name.startswith(STAGED) and not chosen.path
+        }
+        yield self.named(
+            "A command has changed what git has staged of these. An undo leaves git's index",
+            restaged.difference(staged),
+        )
 
     def _beyond_files(self, chosen: Chosen) -> Iterator[str]:
         """What the turns' commands have changed beside the files that are kept."""
         if not chosen.path:
-            heading = "These changed while a command ran. They are in ignored folders or outside the project"
-            yield self.named(f"{heading}, which an undo leaves", chosen.work.unkept)
+            yield self.named(
+                "These changed while a command or a job ran. They are in ignored folders, in git's own, or outside the "
+                "project, which an undo leaves",
+                chosen.work.unkept,
+            )
             yield from map(self._head_step, chosen.work.head_steps)
         yield self.named(
             "An undo leaves git's own records of these submodules or worktrees, so git may no longer work in them. "
             "To have it work, reverse the change with git instead",
             chosen.work.linked_repositories,
         )
-        yield from map(self._lost_ref, chosen.work.lost_refs[:MOST_NAMED])
+        references = [step for step in chosen.work.ref_steps if not step.name.startswith(STAGED)]
+        yield from map(self._ref_step, references[:MOST_NAMED])
 
     def _where(self, top: str) -> str:
         return "" if top == self.cwd else f" in {coded(self.name(top), 300)}"
 
-    def _lost_ref(self, step: RefStep) -> str:
-        commit = (step.lost or "")[:12]
+    def _ref_step(self, step: RefStep) -> str:
+        where = self._where(step.top)
+        commit = (step.before or "")[:12]
         for kind, prefix in (("branch", BRANCHES), ("tag", TAGS)):
             if step.name.startswith(prefix):
-                what = f"the {kind} {coded(step.name.removeprefix(prefix))} was deleted, renamed or moved"
-                return f"While a command ran, {what}{self._where(step.top)}. That stays. It was at commit {commit}."
-        what = f"an entry of the stash was popped or dropped{self._where(step.top)}"
+                what = f"While a command ran, the {kind} {coded(step.name.removeprefix(prefix))} was"
+                if step.before is None:
+                    return f"{what} made{where}. That stays."
+                fate = "moved" if step.after else "deleted or renamed"
+                return f"{what} {fate}{where}. That stays. It was at commit {commit}."
+        if step.before is None:
+            return f"While a command ran, an entry was added to the stash{where}. That stays."
+        what = f"an entry of the stash was popped or dropped{where}"
         return f"While a command ran, {what}. An undo does not put it back there, but `git stash store {commit}` does."
 
     def _head_step(self, step: HeadStep) -> str:
