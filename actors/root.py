@@ -5,17 +5,16 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING
 
 import trio
 
 from acptree.actors.connection.services import AgentService, EngineService
+from acptree.actors.own_files import guard_imports
 from acptree.actors.prestart import Prestart
 from acptree.actors.session.config import SessionConfig, SessionContext
 from acptree.actors.session.registry import Registry
 from acptree.actors.status import publish
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.transport.lines import Lines
 from acptree.runtimes.interface.delegation import Delegation
 from acptree.runtimes.interface.runtime import Runtime
@@ -29,9 +28,6 @@ from acptree.supervision.process.launcher import Launchers
 from acptree.supervision.process.pipes import take_stdio
 from acptree.supervision.process.spawn import Launch, Spawned
 
-if TYPE_CHECKING:
-    from acptree.actors.session.actor import Session
-
 _SIGNALS = [known for known in signal.Signals if known.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
 # For a server, which outlives its terminal under `nohup`.
 STOP_SIGNALS = [known for known in _SIGNALS if known.name != "SIGHUP" or signal.getsignal(known) != signal.SIG_IGN]
@@ -44,6 +40,7 @@ LISTEN_DELAY = 0.02
 @asynccontextmanager
 async def root_actor(name: str) -> AsyncIterator[Actor]:
     """The root of this process's tree, which `acptree ps` shows."""
+    guard_imports()
     async with supervising("acptree", name) as root:
         root.start(ChildSpec("status", "status", lambda _: publish(root), TEMPORARY))
         if sys.platform != "win32":
@@ -59,14 +56,12 @@ async def _sweep_abandoned(actor: Actor) -> None:
             await off_loop(sweep_abandoned)
 
 
-async def _serve_terminals(
-    used: trio.Event, threads: "Callable[[], list[Session]]", relayed: Callable[[], list[Json]], actor: Actor
-) -> None:
-    await used.wait()
+async def _serve_terminals(sessions: Registry, actor: Actor) -> None:
+    await sessions.used.wait()
     await trio.sleep(LISTEN_DELAY)
-    from acptree.actors.connection.terminal import serve_terminals
+    from acptree.actors.connection.terminal_socket import serve_terminals
 
-    await serve_terminals(actor, threads, relayed)
+    await serve_terminals(actor, sessions.open_ones)
 
 
 @asynccontextmanager
@@ -81,9 +76,7 @@ async def adapter(
             SessionContext(runtime, config, Prestart(root, enabled=spare, early=early), ChildProcess, delegation_for),
         )
         root.start(
-            ChildSpec(
-                "terminals", "socket", partial(_serve_terminals, sessions.used, sessions.open_ones, list), TEMPORARY
-            )
+            ChildSpec("terminals", "socket", partial(_serve_terminals, sessions), TEMPORARY, expected=(Failure,))
         )
         try:
             yield root, sessions
@@ -95,10 +88,7 @@ async def adapter(
 async def relay(launch: Launch, early: Spawned | None = None) -> AsyncIterator[tuple[Actor, AgentService]]:
     """The root actor of an adapter that only relays another agent, and what its editors are served."""
     async with root_actor("agent") as root:
-        service = AgentService(root, launch, early)
-        listen = partial(_serve_terminals, service.used, list, service.summaries)
-        root.start(ChildSpec("terminals", "socket", listen, TEMPORARY))
-        yield root, service
+        yield root, AgentService(root, launch, early)
 
 
 async def until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
@@ -160,7 +150,11 @@ async def relay_stdio(agent: Spawned) -> tuple[int, Failure | None]:
             failure = service.failure
 
     number = await until_dismissed(work)
-    return 128 + number if number else failure.data.get("exitCode", 1) if failure else 0, failure
+    if number:
+        return 128 + number, failure
+    if failure:
+        return failure.data.get("exitCode", 1), failure
+    return 0, None
 
 
 def delegation_for(session: EngineSession) -> Delegation:

@@ -10,7 +10,7 @@ import attrs
 import trio
 
 from acptree.actors.connection.admission import PrivateListener
-from acptree.actors.connection.terminal import serve_terminals
+from acptree.actors.connection.terminal_socket import serve_terminals
 from acptree.actors.durable.host import Entry, Host
 from acptree.actors.root import root_actor, until_signal
 from acptree.actors.session.config import durable
@@ -46,7 +46,8 @@ def configure(name: str, argv: list[str], machine: Machine) -> Entry:
 
 async def serve(path: str, early: dict[str, Spawned]) -> None:
     async with root_actor("host") as root:
-        host, listener = Host(root), PrivateListener(path)
+        host = Host(root)
+        listener = PrivateListener(path)
         for name, spawned in early.items():
             host.keep_spare((name,), spawned)
         root.start(ChildSpec("terminals", "socket", partial(serve_terminals, threads=host.threads), TEMPORARY))
@@ -57,14 +58,23 @@ async def serve(path: str, early: dict[str, Spawned]) -> None:
         os.dup2(2, 1)
         try:
             await stdio.prepare()
-            await host.until_empty()
+            async with trio.open_nursery() as watching:
+
+                async def end_if_unreachable() -> None:
+                    await host.until_unreachable(listener)
+                    watching.cancel_scope.cancel()
+
+                watching.start_soon(end_if_unreachable)
+                await host.until_empty()
+                listener.close()  # before anything else runs, or an entry could still get in
+                watching.cancel_scope.cancel()
         finally:
             listener.close()
             await host.close()
 
 
 def run(path: str, early: dict[str, Spawned]) -> None:
-    """`early` has what was started ahead of time, by the name of its engine."""
+    """Serve as the host. `early` has what was started ahead of time, by the name of its engine."""
     logging.basicConfig(format="%(asctime)s host %(process)d %(levelname)s %(name)s: %(message)s")
     flags.start_logging(flags.log_level(Parser("host", "", "")))
     gc.freeze()

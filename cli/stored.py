@@ -37,9 +37,7 @@ async def _of_engine(name: str) -> list[Json]:
                 page, cursor = await runtime.threads(None, cursor)
                 for each in page:
                     row = {"id": each.id, "state": "stored", "title": each.title, "engine": name, "project": each.cwd}
-                    rows.append(
-                        row | {"cost": None, "updated": each.updated, "durable": False, "editors": 0, "relayed": False}
-                    )
+                    rows.append(row | {"cost": None, "updated": each.updated, "durable": False, "editors": 0})
                 if cursor is None:
                     break
         except (RpcError, OSError) as error:

@@ -6,8 +6,11 @@ from typing import Any
 
 from attrs import frozen
 
-from acptree.protocol.events import Choice, ToolCall
+from acptree.protocol.events import QUESTION_CARD, Choice, ToolCall, ToolKind
 from acptree.protocol.jsonrpc.framing import Json
+
+# The id of a card says what it asks, so that this is still known after the request has passed through ACP.
+COMMAND_CARD = f"{QUESTION_CARD}command-"
 
 
 class Verdict(enum.Enum):
@@ -24,13 +27,65 @@ class PermissionOption:
     kind: Verdict
 
 
+class Subject(enum.Enum):
+    """What a permission request is about. ACP has one method for all three."""
+
+    CALL = "a tool call to allow"
+    COMMAND = "a command of acptree's, such as /undo, to confirm"
+    QUESTION = "a question to answer"
+
+
 @frozen
 class Permission:
-    """May this tool call run? Some editors draw the request from `tool` alone, so it should be complete."""
+    """A permission request. Some editors draw it from `tool` alone, so that should be complete."""
 
     tool: ToolCall
     options: tuple[PermissionOption, ...]
     original: Json | None = None  # the params, if an ACP agent asks
+
+    def ids_of(self, kind: Verdict) -> list[str]:
+        return [option.id for option in self.options if option.kind is kind]
+
+    @property
+    def yes(self) -> str | None:
+        """The option that agrees for the shortest time. None if there are several, which are then a choice."""
+        agreeing = self.ids_of(Verdict.ALLOW_ONCE) or self.ids_of(Verdict.ALLOW_ALWAYS)
+        return agreeing[0] if len(agreeing) == 1 else None
+
+    @property
+    def no(self) -> str | None:
+        """The option that refuses this once. Without one, a refusal is a dismissal."""
+        return next(iter(self.ids_of(Verdict.REJECT_ONCE)), None)
+
+    @property
+    def subject(self) -> Subject:
+        if self.yes is None:
+            return Subject.QUESTION
+        if self.tool.id.startswith(COMMAND_CARD):
+            return Subject.COMMAND
+        if self.tool.id.startswith(QUESTION_CARD):
+            return Subject.QUESTION
+        return Subject.CALL
+
+
+class Approval(enum.Enum):
+    """What the sender of a prompt has agreed to ahead of time. None of these answers a question with a yes."""
+
+    ALL = "all"  # every call, and the command that the prompt is
+    CALLS = "calls"
+    READS = "reads"
+    ASK = "ask"  # nothing, so a person decides
+    NONE = "none"  # nothing, and nobody is to be asked
+
+    def covers(self, request: Permission) -> bool:
+        match self:
+            case Approval.ALL:
+                return request.subject is not Subject.QUESTION
+            case Approval.CALLS:
+                return request.subject is Subject.CALL
+            case Approval.READS:
+                return request.subject is Subject.CALL and request.tool.kind in (ToolKind.READ, ToolKind.SEARCH)
+        return False
 
 
 class FieldKind(enum.Enum):

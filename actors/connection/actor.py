@@ -1,4 +1,4 @@
-"""The connection actor: it greets one editor, and hands each of its requests to whatever serves that method."""
+"""The connection actor: it greets one editor or terminal, and hands each request to whatever serves that method."""
 
 from __future__ import annotations
 
@@ -13,17 +13,19 @@ from acptree.actors.connection.relay import Relay
 from acptree.actors.connection.subscription import Subscription
 from acptree.actors.connection.thread_methods import ThreadMethods
 from acptree.actors.connection.turn_methods import TurnMethods
-from acptree.actors.session.registry import Registry
-from acptree.protocol.acp import initialize, requests
-from acptree.protocol.acp.initialize import ClientCapabilities
+from acptree.actors.session.registry import OpenThreads, Registry
+from acptree.protocol.acp import initialize, requests, terminals
+from acptree.protocol.acp.initialize import ClientCapabilities, Features
 from acptree.protocol.jsonrpc.errors import (
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
+    Failure,
     RpcError,
     invalid_params,
 )
 from acptree.protocol.jsonrpc.framing import Json, besides
 from acptree.protocol.jsonrpc.peer import Peer, Request
+from acptree.protocol.questions import Approval
 from acptree.protocol.transport.lines import Transport
 from acptree.runtimes.interface.runtime import Lobby
 from acptree.runtimes.interface.session import Client
@@ -38,15 +40,23 @@ POLICY = Policy(restart=Restart.NEVER, stop_seconds=0.5)
 
 ONLY_IN = {"authenticate": 1, "session/load": 1, "session/set_mode": 1, "session/set_model": 1}
 ONLY_IN |= {"auth/login": 2, "auth/logout": 2, "terminal/cancel": 2}
+# A guest can reach the threads of several engines, and sends them only text.
+GUEST_FEATURES = Features("acptree", images=False, delete=False, lists=False, own=False)
 
 
 class Connection:
-    def __init__(self, transport: Transport, sessions: Registry, *, local: bool = False) -> None:
-        """Only an editor that is known to be `local` has the same files as we do."""
-        self._local = local
+    """One ACP client. If it is given only `OpenThreads` and no `Registry`, it opens none, and is a guest in those."""
+
+    def __init__(
+        self, transport: Transport, sessions: OpenThreads, *, local: bool = False, only_looks: str | None = None
+    ) -> None:
+        """Only a `local` editor has the same files as we do. `only_looks` is why the client may change nothing."""
         self.peer = Peer(transport, self)
+        self._local = local
+        self._only_looks = only_looks
         self._sessions = sessions
-        self._features = sessions.runtime.features
+        self._registry = sessions if isinstance(sessions, Registry) else None
+        self._features = self._registry.runtime.features if self._registry else GUEST_FEATURES
         self._relay: Relay | None = None
         self._early: list[Request] | None = None  # those that came while another agent was being greeted
         self._editor: Editor | None = None
@@ -70,7 +80,9 @@ class Connection:
                 writing.cancel()
 
     def _facts(self) -> dict[str, str]:
-        return {"editor": self._editor.client.name, "acp": str(self._editor.client.version)} if self._editor else {}
+        if self._editor is None:
+            return {}
+        return {"editor": self._editor.client.name, "acp": str(self._editor.client.version)}
 
     def _subscriptions(self) -> list[tuple[Session, Subscription]]:
         return list(self._editor.subscriptions.items()) if self._editor else []
@@ -90,22 +102,16 @@ class Connection:
     def on_request(self, request: Request) -> None:
         if self._early is not None:
             self._early.append(request)
-            return
-        if request.method == "initialize":
-            if self._in_use:
-                raise RpcError(INVALID_REQUEST, "This connection is already initialized and in use.")
-            client = initialize.read_client(request.params)
-            client = client._replace(files=client.files and self._local)
-            if self._sessions.durable:
-                # A command in the editor's terminal would die with it. Files that are ours too can come from the disk.
-                kept = besides(dict(client.offers), "terminal", *(() if self._local else ("fs",)))
-                client = client._replace(offers=kept)
-            if lobby := self._sessions.runtime.lobby:
-                self._early = []
-                request.handle_with(partial(self._greet_agent, request, client, lobby))
-            else:
-                self._greet(request, client, initialize.greeting(client, self._features))
-            return
+        elif request.method == "initialize":
+            self._initialize(request)
+        elif request.method == terminals.LIST and self._registry is None:
+            request.respond([session.thread.summary() for session in self._sessions.open_ones() if session.thread.id])
+        elif self._only_looks and request.method != terminals.QUESTIONS:
+            raise Failure("refused", self._only_looks)
+        else:
+            self._serve(request)
+
+    def _serve(self, request: Request) -> None:
         if self._editor is None:
             raise RpcError(INVALID_REQUEST, "Send initialize first.")
         self._in_use = True
@@ -118,18 +124,47 @@ class Connection:
                 raise invalid_params(f"{named} is a subagent, which can only be watched or cancelled.")
         serve(request)
 
-    def _greet(self, request: Request, client: ClientCapabilities, greeting: Json, lobby: Lobby | None = None) -> None:
-        editor = self._editor = Editor(self.peer, client, greeting["authMethods"], self._sessions)
-        self._relay = Relay(lobby, self._sessions.find, editor.controls) if lobby else None
-        self._turns, features = TurnMethods(editor, self._sessions, self._features), self._features
-        self._methods = {
-            **ThreadMethods(editor, self._sessions, features, self._relay).offered(),
-            **self._turns.offered(),
-            **({} if lobby else {"authenticate": self._authenticate, "auth/status": self._auth_status}),
-            **({"auth/login": self._authenticate, "auth/logout": self._logout} if features.login else {}),
-        }
-        self._actor.touch()
-        request.respond(greeting)
+    def on_notification(self, method: str, raw: Any) -> None:
+        if self._only_looks:
+            return
+        if method == "session/cancel" and self._editor:
+            self._turns.cancel(raw)
+        elif self._relay:
+            self._relay.notify(method, raw)
+
+    # Greeting
+
+    @property
+    def _is_durable(self) -> bool:
+        return self._registry is not None and self._registry.config.durable
+
+    def _initialize(self, request: Request) -> None:
+        if self._in_use:
+            raise RpcError(INVALID_REQUEST, "This connection is already initialized and in use.")
+        client = initialize.read_client(request.params)
+        client = client._replace(files=client.files and self._local)
+        if self._is_durable:
+            # A command in the editor's terminal would die with it. Files that are ours too can come from the disk.
+            withheld = ("terminal",) if self._local else ("terminal", "fs")
+            client = client._replace(offers=besides(dict(client.offers), *withheld))
+        approval = terminals.approval_in(request.params)
+        if approval or self._registry is None:
+            self._greet_terminal(request, client, approval or Approval.ASK)
+        elif self._registry.runtime.lobby:
+            self._early = []
+            request.handle_with(partial(self._greet_agent, request, client, self._registry.runtime.lobby))
+        else:
+            self._greet_editor(request, client, initialize.greeting(client, self._features))
+
+    def _greet_terminal(self, request: Request, client: ClientCapabilities, approval: Approval) -> None:
+        """A terminal needs nothing that only another agent could tell, so no process is started to greet it."""
+        from acptree.actors.connection.terminal_methods import TerminalMethods  # An editor's start must not wait.
+        from acptree.actors.connection.terminal_subscription import TerminalSubscription
+
+        subscribe = partial(TerminalSubscription, self.peer, client, self._sessions.config, approval)
+        editor = Editor(client, subscribe, self._sessions, is_terminal=True)
+        self._greet(request, editor, initialize.greeting(client, self._features))
+        self._methods |= TerminalMethods(editor, self._sessions, self._features).offered()
 
     async def _greet_agent(
         self, request: Request, client: ClientCapabilities, start: Callable[[Actor, Client], Lobby]
@@ -139,22 +174,45 @@ class Connection:
             await self._actor.stop_children()  # the lobby of an earlier `initialize`
             lobby = start(self._actor, Subscription(self.peer, client, []))
             self._features, greeting = await lobby.greet(client)
-            self._greet(request, client, greeting, lobby)
+            self._greet_editor(request, client, greeting, lobby)
         finally:
-            early, self._early = self._early or [], None
+            early = self._early or []
+            self._early = None
             for each in early:
                 self.peer.dispatch(each)
 
-    def on_notification(self, method: str, raw: Any) -> None:
-        if method == "session/cancel" and self._editor:
-            self._turns.cancel(raw)
-        elif self._relay:
-            self._relay.notify(method, raw)
+    def _greet_editor(
+        self, request: Request, client: ClientCapabilities, greeting: Json, lobby: Lobby | None = None
+    ) -> None:
+        def subscribe(session: Session) -> Subscription:
+            return Subscription(self.peer, client, greeting["authMethods"], session.thread.id, self._sessions.config)
+
+        self._greet(request, Editor(client, subscribe, self._sessions), greeting, lobby)
+
+    def _greet(self, request: Request, editor: Editor, greeting: Json, lobby: Lobby | None = None) -> None:
+        self._editor = editor
+        self._relay = Relay(lobby, self._sessions.find, editor.controls) if lobby else None
+        self._turns = TurnMethods(editor, self._sessions, self._features)
+        self._methods = self._turns.offered()
+        if self._registry:
+            self._methods |= ThreadMethods(editor, self._registry, self._features, self._relay).offered()
+        if self._registry and not lobby:
+            self._methods["authenticate"] = self._authenticate
+            self._methods["auth/status"] = partial(self._auth_status, self._registry)
+        if self._features.login:
+            self._methods["auth/login"] = self._authenticate
+            self._methods["auth/logout"] = self._logout
+        if self._is_durable and editor.v1:
+            # Zed closes threads that look idle if it may, as one does that it has loaded in mid-turn.
+            greeting["agentCapabilities"]["sessionCapabilities"].pop("close", None)
+        self._actor.touch()
+        request.respond(greeting)
 
     # Signing in happens in a terminal or in the engine's own app, so these have nothing to do.
 
     def _authenticate(self, request: Request) -> None:
-        method, login = requests.read(requests.Authenticate, request.params).method_id, self._features.login
+        method = requests.read(requests.Authenticate, request.params).method_id
+        login = self._features.login
         if login is None or method != login.id:
             raise invalid_params(f"There is no sign-in method {method!r:.200}.")
         request.respond({})
@@ -162,8 +220,8 @@ class Connection:
     def _logout(self, request: Request) -> None:
         request.respond({})
 
-    def _auth_status(self, request: Request) -> None:
+    def _auth_status(self, registry: Registry, request: Request) -> None:
         async def status() -> Json:
-            return {"state": (await self._sessions.runtime.auth_state()).value}
+            return {"state": (await registry.runtime.auth_state()).value}
 
         request.answer_with(status, withdrawable=True)

@@ -35,7 +35,8 @@ if sys.platform == "win32":
 
     def inside_a_tree(pid: int) -> bool:
         with suppress(psutil.Error):
-            lineage = [process := psutil.Process(pid), *process.parents()]
+            process = psutil.Process(pid)
+            lineage = [process, *process.parents()]
             marked = any(name.startswith(spawn.MARKER_PREFIX) for name in process.environ())
             return marked or any(each.pid == os.getpid() for each in lineage)
         return True
@@ -56,8 +57,10 @@ else:
     def inside_a_tree(pid: int) -> bool:
         """Whether a process belongs to a tree of any adapter with our state folder, or cannot be seen not to."""
         system = local_system()
-        records = [record for path in recorded(spawn.records_folder()) if (record := Record.load(path, system))]
-        if not (asker := system.process(pid)) or asker.zombie:
+        loaded = (Record.load(path, system) for path in recorded(spawn.records_folder()))
+        records = [record for record in loaded if record]
+        asker = system.process(pid)
+        if asker is None or asker.zombie:
             return True
         if any(system.is_marked(pid, record.members.marker) for record in records):
             return True
@@ -73,40 +76,55 @@ else:
 
 
 async def first_line(stream: trio.SocketStream) -> bytes:
-    """Between an entry and a host, whose sender sends no more until it is answered."""
+    """Read the first line between an entry and a host, whose sender sends no more until it is answered."""
     line = bytearray()
     with trio.move_on_after(HELLO_SECONDS):
-        while b"\n" not in (data := await stream.receive_some()) and data and len(line) < MAX_MESSAGE_BYTES:
+        async for data in stream:
             line += data
-        line += data
+            if b"\n" in data or len(line) >= MAX_MESSAGE_BYTES:
+                break
     return bytes(line)
 
 
+def _identity(path: str) -> tuple[int, int] | None:
+    try:
+        file = os.stat(path)
+    except OSError:
+        return None
+    return file.st_ino, file.st_mtime_ns
+
+
 class PrivateListener:
-    """Listens from its creation, which raises OSError if it cannot, until `close`."""
+    """A private socket. It listens from its creation, which raises OSError if it cannot, until `close`."""
 
     def __init__(self, path: str) -> None:
         self._path: str | None = path
         server, self._secret = sockets.listen(path)
+        self._file = _identity(path)
         self._listener = trio.SocketListener(trio.socket.from_stdlib_socket(server))
 
+    def is_reachable(self) -> bool:
+        """Whether the socket's name still leads here, and has not been deleted or taken by a successor."""
+        return self._path is not None and _identity(self._path) == self._file
+
     def close(self) -> None:
-        """The name goes first, so that it is never that of a successor which we remove."""
+        """Stop listening. The name goes first, so that it is never that of a successor which we remove."""
         if self._path:
-            sockets.remove(self._path)
+            if self.is_reachable():
+                sockets.remove(self._path)
             self._path = None
             self._listener.socket.close()
 
     async def run(self, serve: Callable[[trio.SocketStream, int, bool], Awaitable[None]]) -> None:
-        """`serve` gets each admitted connection, its process id, and whether that is inside one of our trees."""
+        """Give `serve` each admitted connection, its process id, and whether that is inside one of our trees."""
 
         async def admit(stream: trio.SocketStream) -> None:
             try:
-                if (
-                    await self._knows_secret(stream)
-                    and (pid := await off_loop(lambda: caller(stream.socket))) is not None
-                ):
-                    await serve(stream, pid, await off_loop(lambda: inside_a_tree(pid)))
+                if not await self._knows_secret(stream):
+                    return
+                pid = await off_loop(caller, stream.socket)
+                if pid is not None:
+                    await serve(stream, pid, await off_loop(inside_a_tree, pid))
             except* (trio.BrokenResourceError, trio.ClosedResourceError, OSError) as lost:
                 log.debug("A local client went away: %r", lost.exceptions[0])
             except* Exception:
@@ -124,6 +142,9 @@ class PrivateListener:
     async def _knows_secret(self, stream: trio.SocketStream) -> bool:
         sent = b""
         with trio.move_on_after(SECRET_SECONDS):
-            while (missing := len(self._secret) - len(sent)) and (data := await stream.receive_some(missing)):
+            while len(sent) < len(self._secret):
+                data = await stream.receive_some(len(self._secret) - len(sent))
+                if not data:
+                    break
                 sent += data
         return hmac.compare_digest(sent, self._secret)

@@ -9,14 +9,13 @@ from weakref import WeakKeyDictionary
 
 from acptree.actors.connection.subscription import Subscription
 from acptree.actors.session.messages import Attach, Past, Reply
-from acptree.actors.session.registry import Registry
+from acptree.actors.session.registry import OpenThreads
 from acptree.protocol.acp.initialize import ClientCapabilities
 from acptree.protocol.jsonrpc.errors import (
     NOT_FOUND,
     Failure,
 )
-from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.jsonrpc.peer import Peer, Request
+from acptree.protocol.jsonrpc.peer import Request
 
 if TYPE_CHECKING:
     from acptree.actors.session.actor import Session
@@ -25,16 +24,28 @@ Method = Callable[[Request], None]
 
 
 class Editor:
-    def __init__(self, peer: Peer, client: ClientCapabilities, auth_methods: list[Json], sessions: Registry) -> None:
-        self.client, self.v1 = client, client.version == 1
+    """A terminal is an editor too, whose view of each thread is of another kind."""
+
+    def __init__(
+        self,
+        client: ClientCapabilities,
+        subscribe: Callable[[Session], Subscription],
+        sessions: OpenThreads,
+        *,
+        is_terminal: bool = False,
+    ) -> None:
+        self.client = client
+        self.v1 = client.version == 1
+        self.is_terminal = is_terminal
         self.closed: set[str] = set()
         self.subscriptions: WeakKeyDictionary[Session, Subscription] = WeakKeyDictionary()
-        self._peer, self._auth_methods, self._sessions = peer, auth_methods, sessions
+        self._subscribe = subscribe
+        self._sessions = sessions
 
     def subscription(self, session: Session) -> Subscription:
-        """Its view of a thread, whether or not the session shows anything in it yet."""
+        """The editor's view of a thread, whether or not the session shows anything in it yet."""
         if session not in self.subscriptions:
-            self.subscriptions[session] = Subscription(self._peer, self.client, self._auth_methods, session.thread.id)
+            self.subscriptions[session] = self._subscribe(session)
         self.subscriptions[session].heard_from()
         return self.subscriptions[session]
 
@@ -43,7 +54,8 @@ class Editor:
         if thread_id in self.closed:
             message = f"Thread {thread_id} was closed. Load or resume it first."
             raise Failure("sessionClosed", message, code=NOT_FOUND, sessionId=thread_id)
-        if not (session := self._sessions.find(thread_id)):
+        session = self._sessions.find(thread_id)
+        if session is None:
             session = self._sessions.reopen(thread_id, None)
             session.post(Attach(self.subscription(session), Past.THIS_TURN))
         return session

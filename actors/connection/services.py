@@ -1,18 +1,13 @@
 """What an editor can be served, over whichever transport: one of our engines, or any other agent."""
 
-import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-import trio
-
 from acptree.actors.connection.actor import POLICY, Connection
-from acptree.actors.connection.relayed import RelayedThreads
 from acptree.actors.remote.passthrough import Passthrough
 from acptree.actors.session.registry import Registry
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.trace.recorder import traced
 from acptree.protocol.transport.lines import Lines, Transport
 from acptree.runtimes.interface.failures import exit_failure
@@ -33,7 +28,7 @@ class EngineService:
         connection = self._connect(traced(transport, "editor"), self._sessions, local=self._local)
         actor = self._root.start(ChildSpec("connection", name, connection.run, POLICY))
         await connection.peer.ended.wait()
-        if for_good() and not self._sessions.durable:
+        if for_good() and not self._sessions.config.durable:
             await self._sessions.close("its editor has gone", connection.own_threads())
         await actor.stop("the editor has gone")
 
@@ -50,29 +45,25 @@ class AgentService:
     def __init__(self, root: Actor, launch: Launch, early: Spawned | None = None) -> None:
         self.failure: Failure | None = None  # why the last agent ended, if that was not its editor's doing
         self._root, self._launch, self._early = root, launch, early
-        self.used = trio.Event()  # set by its first thread
-        self._relays: dict[Passthrough, RelayedThreads] = {}
+        self._relays: set[Passthrough] = set()
 
     async def attend(self, transport: Transport, name: str, for_good: Callable[[], bool]) -> None:
         async def run(actor: Actor) -> None:
-            program, self._early = self._early or self._launch, None
+            program = self._early or self._launch
+            self._early = None
             child = ChildProcess(actor, self._launch.argv[0], program, kind="agent")
             child.on_stderr = _pass_on
-            threads = RelayedThreads(os.path.basename(self._launch.argv[0]), self.used)
             agent = traced(Lines(child.stdout, child.stdin), "agent")
-            relay = Passthrough(traced(transport, "editor"), agent, threads.overhear)
-            self._relays[relay] = threads
+            relay = Passthrough(traced(transport, "editor"), agent)
+            self._relays.add(relay)
             try:
                 self.failure = await relay.run(
                     child.dismiss, lambda: exit_failure("agent", self._launch.argv[0], child, started=True)
                 )
             finally:
-                del self._relays[relay]
+                self._relays.remove(relay)
 
         await self._root.start(ChildSpec("connection", name, run, POLICY)).stopped.wait()
-
-    def summaries(self) -> list[Json]:
-        return [row for threads in self._relays.values() for row in threads.summaries()]
 
     def drain(self) -> bool:
         return not any(relay.open for relay in self._relays)

@@ -7,7 +7,9 @@ from typing import Any
 import attrs
 import trio
 
+from acptree.actors.session.config import SessionConfig
 from acptree.actors.session.snapshot import Snapshot
+from acptree.actors.session.subscribers import Consent
 from acptree.protocol import events as ev
 from acptree.protocol.acp import render
 from acptree.protocol.acp.initialize import ClientCapabilities
@@ -22,27 +24,44 @@ from acptree.protocol.questions import Form, Permission, Verdict
 
 # Zed drops updates for a new thread until a moment after it has read the response that names it.
 NEW_THREAD_DELAY = 0.15
+# Nothing says when that moment is over, and Zed refuses a command that is not in its menu. It is sent the menu again
+# after each of these waits.
+MENU_REPEATS = (0.5, 1, 2, 4, 8)
 
 
 class Subscription:
     """Implements `Subscriber` and `EditorFiles`."""
 
     def __init__(
-        self, peer: Peer, client: ClientCapabilities, auth_methods: list[Json], thread_id: str | None = None
+        self,
+        peer: Peer,
+        client: ClientCapabilities,
+        auth_methods: list[Json],
+        thread_id: str | None = None,
+        config: SessionConfig | None = None,
     ) -> None:
         self.peer = peer
         self.client = client
         self.thread_id = thread_id
+        self.config = config
+        self.is_guest = False
         self.renderer = (V2 if client.version == 2 else V1)(client)
         self.subagents = view_for(self.renderer)
-        self.has_forms, self.offers = client.forms, client.offers
+        self.has_forms = client.forms
+        self.offers = client.offers
         self.files = self if client.files else None
-        self.reloads = client.name.casefold() == "zed"
+        self._is_zed = client.name.casefold() == "zed"
+        self.reloads = self._is_zed
         self._current = False
         # Version 1 ends a turn by answering its prompt, so it says nothing of a turn that another has begun.
-        self._onlooker = False
+        self._in_anothers_turn = False
         self._auth_methods = auth_methods
         self._delayed: list[Addressed] | None = None
+
+    @property
+    def consent(self) -> Consent | None:
+        """An editor agrees to nothing ahead of time."""
+        return None
 
     @property
     def behind(self) -> int:
@@ -60,9 +79,9 @@ class Subscription:
 
     def show(self, event: ev.Event) -> None:
         if type(event) is ev.Message and event.role is ev.Role.USER and not self.renderer.replaying:
-            self._onlooker = self.client.version == 1 and not event.seen
-        elif type(event) is ev.Idle and self._onlooker:
-            self._onlooker = False
+            self._in_anothers_turn = self.client.version == 1 and not event.seen
+        elif type(event) is ev.Idle and self._in_anothers_turn:
+            self._in_anothers_turn = False
             if isinstance(event.outcome, Failure):
                 self.show(ev.Notice(event.outcome.message, ev.Severity.ERROR))
         if type(event) is ev.FromSubagent:
@@ -92,7 +111,7 @@ class Subscription:
             self._send(self.renderer.before_opened(snapshot.activity, standing, replayed=replayed))
             self._send_each(self.subagents.after_replay(replayed=replayed))
             if self.client.version == 1 and isinstance(snapshot.activity, ev.Running):
-                self._onlooker = True
+                self._in_anothers_turn = True
                 self.show(
                     ev.Notice(f"This thread is still at work. To stop it, run `acptree threads cancel {thread_id}`.")
                 )
@@ -102,6 +121,8 @@ class Subscription:
                 self.peer.beside(partial(self._show_menu_later, snapshot))
             else:
                 self.show(event)
+        if self._is_zed:
+            self.peer.beside(partial(self._repeat_menu, snapshot))
 
     def _fitting(self, extra: Json) -> Json:
         """What this editor's version has room for, of the further fields in an ACP v1 agent's result."""
@@ -113,9 +134,16 @@ class Subscription:
         if self._current:
             self.show(snapshot.commands)
 
+    async def _repeat_menu(self, snapshot: Snapshot) -> None:
+        for seconds in MENU_REPEATS:
+            await trio.sleep(seconds)
+            if self._current:
+                self.show(snapshot.commands)
+
     def heard_from(self) -> None:
         """The editor has named this thread, so it will not drop its updates."""
-        delayed, self._delayed = self._delayed, None
+        delayed = self._delayed
+        self._delayed = None
         self._send_each(delayed or ())
 
     async def _end_delay(self) -> None:
@@ -201,11 +229,10 @@ class Subscription:
         match question, answer:
             # An ACP agent checks its own form, and tells a refusal from a dismissal.
             case Form(original=dict()), {"action": "accept" | "decline" as action}:
-                return (
-                    dict(content)
-                    if isinstance(content := answer.get("content"), dict) and action == "accept"
-                    else {CONFIRM: action == "accept"}
-                )
+                content = answer.get("content")
+                if action == "accept" and isinstance(content, dict):
+                    return dict(content)
+                return {CONFIRM: action == "accept"}
             case Form(), {"action": "accept"}:
                 return question.check(answer.get("content") or {})
             case Permission(_, options), {"outcome": {"outcome": "selected", "optionId": chosen}}:

@@ -140,7 +140,7 @@ class ThreadMethods:
 
         def respond(opened: tuple[str, Snapshot]) -> None:
             subscription.opened(request, *opened, replayed=replayed, extra=workspace.original.extra)
-            if not self._relay:
+            if not (self._relay or self._editor.is_terminal):
                 keep_folders(session.thread.stored, workspace.extra_directories)
 
         session.post(Attach(subscription, past, self._editor.reply(session, request, respond), workspace))

@@ -8,7 +8,7 @@ from typing import Any
 from acptree.actors.connection import steering
 from acptree.actors.connection.editor import Editor, Method
 from acptree.actors.session.messages import Cancel, Prompt, SetOption, Withdraw
-from acptree.actors.session.registry import Registry
+from acptree.actors.session.registry import OpenThreads
 from acptree.protocol.acp import requests
 from acptree.protocol.acp.initialize import Features
 from acptree.protocol.events import Options
@@ -21,7 +21,7 @@ from acptree.runtimes.interface.workspace import Original
 
 
 class TurnMethods:
-    def __init__(self, editor: Editor, sessions: Registry, features: Features) -> None:
+    def __init__(self, editor: Editor, sessions: OpenThreads, features: Features) -> None:
         self._editor, self._sessions, self._features = editor, sessions, features
 
     def offered(self) -> dict[str, Method]:

@@ -9,18 +9,22 @@ import attrs
 from acptree.actors.delegation.agents import Entry
 from acptree.actors.delegation.elicitation import Person
 from acptree.actors.delegation.progress import Progress, details
+from acptree.actors.session.subscribers import Consent
 from acptree.protocol import events as ev
-from acptree.protocol.questions import Form, Permission, Verdict
+from acptree.protocol.questions import Approval, Form, Permission, Subject, Verdict
 from acptree.protocol.text import fenced, printable, title_from
 from acptree.runtimes.interface.session import Channel
 
+# By the `permissions` of an agent's entry. A model writes a delegate's prompts, so none of these confirms a command.
+APPROVALS = {"allow": Approval.CALLS, "ask": Approval.ASK, "reject": Approval.NONE}
 
-class Overseer(Protocol):
-    """A thread that has made the call itself, and so takes the place of the person behind an MCP client."""
+
+class ParentThread(Protocol):
+    """The thread that has called a delegate itself, and so takes the place of the person behind an MCP client."""
 
     @property
     def guarded(self) -> bool:
-        """Whether its permission mode is narrower than full access."""
+        """Whether the thread's permission mode is narrower than full access."""
 
     def begin(self) -> None:
         """The agent is about to be given the task."""
@@ -41,7 +45,7 @@ class Task:
     prompt: str
     session: str | None
     person: Person | None  # None if there is nobody to ask
-    overseer: Overseer | None = None
+    parent: ParentThread | None = None
     delivered: bool = False
     abandoned: bool = False
     outcome: ev.Outcome | None = None
@@ -54,11 +58,14 @@ class Caller:
 
     behind = 0
     files = None
+    config = None
+    is_guest = False
 
     def __init__(self, task: Task, services: Channel) -> None:
-        self.task, self.peer, self._entry = task, services, task.entry
-        self._person = None if task.entry.permissions == "reject" else task.person
-        self.has_forms = (task.overseer or task.person) is not None and task.entry.permissions == "ask"
+        self.task = task
+        self.peer = services
+        self._entry = task.entry
+        self.has_forms = (task.parent or task.person) is not None and task.entry.permissions == "ask"
         self.offers = {
             "fs": {"readTextFile": True, "writeTextFile": True},
             "terminal": True,
@@ -77,49 +84,59 @@ class Caller:
     def show(self, event: ev.Event) -> None:
         for each in event.meaning if isinstance(event, ev.Relayed) else (event,):
             self.task.report.take(each)
-        if self.task.overseer:
-            self.task.overseer.show(event)
-
-    async def ask(self, question: Permission | Form) -> Any:
-        if self.task.outcome or self.task.abandoned or not self.task.delivered:
-            return None
-        if isinstance(question, Permission):
-            return await self._decide(question)
-        form = attrs.evolve(question, message=f"{self._entry.label} asks: {question.message}")
-        asked = self._overseer or self._person
-        return await asked.fill(form) if asked else None
+        if self.task.parent:
+            self.task.parent.show(event)
 
     @property
-    def _overseer(self) -> Overseer | None:
-        return None if self._entry.permissions == "reject" else self.task.overseer
+    def _is_at_work(self) -> bool:
+        return self.task.delivered and not (self.task.outcome or self.task.abandoned)
 
-    async def _decide(self, asked: Permission) -> str | None:
-        def of_kind(kind: Verdict) -> list[str]:
-            return [option.id for option in asked.options if option.kind is kind]
+    @property
+    def consent(self) -> Consent | None:
+        """What the agent's entry allows, for as long as a task is under way."""
+        if not self._is_at_work:
+            return None
+        judge = self.task.parent.judge if self.task.parent else None
+        return Consent(APPROVALS[self._entry.permissions], self._decided, judge)
 
-        call = self.task.report.activity.whole(asked.tool)
-        consents = of_kind(Verdict.ALLOW_ONCE) or of_kind(Verdict.ALLOW_ALWAYS)
-        refusal = next(iter(of_kind(Verdict.REJECT_ONCE)), None)
-        # Agents also put their questions this way, and leave to act is no answer to one. The prefix marks our own.
-        question = len(consents) > 1 or call.id.startswith("question-")
-        overseer = self._overseer
-        if consents and not question:
-            verdict = await overseer.judge(call) if overseer else None
-            if verdict is False:
-                return refusal
-            if verdict or self._entry.permissions == "allow":
-                return consents[0]
-        if overseer:
-            # A yes for good can switch the agent to a mode in which it no longer asks.
-            offered = (each for each in asked.options if not (overseer.guarded and each.kind is Verdict.ALLOW_ALWAYS))
-            return await overseer.permit(Permission(call, tuple(offered))) or refusal
-        if self._person:
-            named = [(option.name, option.id) for option in asked.options]
-            return await self._person.choose(_question(self._entry.label, call), named) or refusal
-        why = "its settings say so" if self._entry.permissions == "reject" else "there is nobody to ask"
-        what = "A question was dismissed" if question else "Permission was refused"
-        self.task.notes.append(f"{what}, since {why}: {title_from(call.title or 'a tool call')}")
-        return refusal
+    def _decided(self, question: Permission | Form, answer: str | None) -> None:
+        if self._entry.permissions == "reject":
+            self._note_refusal(question, "its settings say so")
+
+    async def ask(self, question: Permission | Form) -> Any:
+        """Pass on what the delegate's gate has left to a person."""
+        if not self._is_at_work:
+            return None
+        if isinstance(question, Permission):
+            return await self._pass_on(question) or question.no
+        form = attrs.evolve(question, message=f"{self._entry.label} asks: {question.message}")
+        asked = self.task.parent or self.task.person
+        return await asked.fill(form) if asked else None
+
+    async def _pass_on(self, question: Permission) -> str | None:
+        call = self.task.report.activity.whole(question.tool)
+        options = question.options
+        if self.task.parent:
+            if self.task.parent.guarded:
+                # A yes for good can switch the agent to a mode in which it no longer asks.
+                options = tuple(each for each in options if each.kind is not Verdict.ALLOW_ALWAYS)
+            return await self.task.parent.permit(Permission(call, options))
+        if self.task.person:
+            named = [(option.name, option.id) for option in options]
+            chosen: str | None = await self.task.person.choose(_question(self._entry.label, call), named)
+            return chosen
+        self._note_refusal(question, "there is nobody to ask")
+        return None
+
+    def _note_refusal(self, question: Permission | Form, why: str) -> None:
+        what = "A question was dismissed"
+        if isinstance(question, Form):
+            title = question.message
+        else:
+            title = self.task.report.activity.whole(question.tool).title or "a tool call"
+            if question.subject is Subject.CALL:
+                what = "Permission was refused"
+        self.task.notes.append(f"{what}, since {why}: {title_from(title)}")
 
 
 def _question(label: str, call: ev.ToolCall) -> str:

@@ -100,7 +100,7 @@ class Delegate:
 
     @property
     def _guarded(self) -> bool:
-        return self.task.overseer is not None and self.task.overseer.guarded
+        return self.task.parent is not None and self.task.parent.guarded
 
     async def _set_mode(self, session_id: str, mode: str) -> None:
         # The agent judges it, since not every one lists its modes.
@@ -146,8 +146,8 @@ class Delegate:
         task = caller.task = self.task
         await self.confine()
         task.delivered = True
-        if task.overseer:
-            task.overseer.begin()
+        if task.parent:
+            task.parent.begin()
         # The prompt is a model's, which must not widen the mode with `/mode`.
         self._session.post(Prompt(caller, (task.prompt,), lambda _: None, partial(self._finish, task), literal=True))
         await self.changes.until(lambda: task.outcome or task.abandoned)

@@ -36,7 +36,7 @@ class ThreadDelegates:
         place = Place(handover.cwd, {**handover.env, DEPTH: str(depth)}, handover.keep, depth)
         delegates = self._delegates = self._delegates or Delegates(self._session.actor, place)
         task = Task(entry, *arguments, person=None)
-        thread = task.overseer = CallingThread(self._session, handover, task)
+        thread = task.parent = CallingThread(self._session, handover, task)
         task.report.lists_calls = False
         self._working[thread] = task
         try:

@@ -20,7 +20,7 @@ _SHOWN = ev.Chunk | ev.ToolCall | ev.TerminalOutput | ev.TerminalExit | ev.Plan 
 
 
 class CallingThread:
-    """Implements `Overseer`, for one task."""
+    """Implements `ParentThread`, for one task."""
 
     def __init__(self, session: EngineSession, handover: Handover, task: Task) -> None:
         self._session, self._gate, self._call, self._task = session, handover.gate, handover.call, task

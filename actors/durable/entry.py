@@ -24,6 +24,10 @@ START_SECONDS = 30
 POLL_SECONDS = 0.5
 READ_SIZE = 1 << 18
 HOST_ENDED = "The host of durable threads has ended, and its threads were stopped. Load this thread again."
+STILL_IN_A_JOB = (
+    "The host of durable threads could not leave the job object of the program that started it, "
+    "so its threads may end with that program."
+)
 _HOST_ERROR = {"code": -32603, "message": HOST_ENDED, "data": {"errorType": "hostExited"}}
 
 # Our own code acts on these, so entries that differ in one cannot share a host.
@@ -32,8 +36,7 @@ _DECISIVE = re.compile(r"HOME|USERPROFILE|SSL_CERT_(FILE|DIR)|(HTTPS?|ALL|NO)_PR
 _NEEDED = re.compile(
     r"ACPTREE_(STATE_DIR|LOG)|_ACPTREE_TEST_\w+|XDG_STATE_HOME|LANG|LC_\w+|PYTHONUTF8|TMPDIR|TE?MP|USER(NAME)?|LOGNAME"
     r"|LD_LIBRARY_PATH|SYSTEMROOT|COMSPEC|(LOCAL)?APPDATA"
-    + "|PATH"
-    * (sys.platform == "win32")  # where it finds libraries, and without which Trio cannot be imported
+    + ("|PATH" if sys.platform == "win32" else "")  # where it finds libraries, which Trio cannot be imported without
 )
 _RESPONSE = re.compile(rb'\{"jsonrpc":"2.0","id":(-?\d+|"(?:[^"\\]|\\.)*"),"(?:result|error)"')
 _STATE = re.compile(
@@ -43,15 +46,32 @@ _STATE = re.compile(
 
 
 class NoHost(Exception):
-    """With words for the user."""
+    """The host cannot be entered. The message is for the user."""
+
+
+def _inherited() -> object:
+    """What a host's threads inherit from its process: the umask, the priority and the resource limits.
+
+    No process can win back a priority or a hard limit, so entries that differ in these cannot share a host either.
+    """
+    if sys.platform == "win32":
+        import ctypes
+
+        return ctypes.windll.kernel32.GetPriorityClass(ctypes.c_void_p(-1))
+    import resource
+
+    umask = os.umask(0o077)
+    os.umask(umask)
+    names = sorted(name for name in dir(resource) if name.startswith("RLIMIT_"))
+    return umask, os.getpriority(os.PRIO_PROCESS, 0), [resource.getrlimit(getattr(resource, name)) for name in names]
 
 
 def host_path() -> str:
-    """An upgrade changes it, so that the old host finishes its threads while a new one takes the new."""
+    """The socket of this entry's host. An upgrade changes it, so the old host keeps its threads and gets no more."""
     decisive = sorted(item for item in os.environ.items() if _DECISIVE.fullmatch(item[0]))
     file = os.stat(identity.__file__)  # Its time alone would not do: every archive gives its files the same one.
     install = (identity.VERSION, identity.__file__, file.st_mtime_ns, file.st_ino)
-    key = zlib.crc32(ascii((install, socket.gethostname(), decisive)).encode())
+    key = zlib.crc32(ascii((install, socket.gethostname(), decisive, _inherited())).encode())
     return os.path.join(sockets.sockets_folder(), f"{key:08x}.host")
 
 
@@ -99,7 +119,7 @@ def _connect(path: str, host_command: Sequence[str], hello: bytes) -> socket.soc
 
 
 def _start_host(host_command: Sequence[str], path: str, hello: bytes) -> None:
-    """Return once it listens, which it shows with a line of output, or has failed."""
+    """Start a host, and return once it listens, which it shows with a line of output, or has failed."""
     import subprocess
 
     from acptree.actors.durable.code_copy import copy_for
@@ -122,6 +142,8 @@ def _start_host(host_command: Sequence[str], path: str, hello: bytes) -> None:
                 host = start(creationflags=subprocess.CREATE_NO_WINDOW | subprocess.CREATE_BREAKAWAY_FROM_JOB)
             except PermissionError:
                 raise NoHost("This editor ends every program that it starts, so no thread can outlive it.") from None
+            if _is_in_a_job(host.pid):
+                print(f"acptree: {STILL_IN_A_JOB}", file=sys.stderr)
         else:
             host = start(start_new_session=True)
     assert host.stdin and host.stdout
@@ -131,6 +153,21 @@ def _start_host(host_command: Sequence[str], path: str, hello: bytes) -> None:
         host.stdout.readline()
     if sys.platform != "win32":
         host.wait()  # for the first of its two processes
+
+
+if sys.platform == "win32":
+
+    def _is_in_a_job(pid: int) -> bool:
+        """Whether a process is in a job object. One that breaks away stays in the outer jobs that forbid it."""
+        import ctypes
+
+        kernel = ctypes.WinDLL("kernel32")
+        kernel.OpenProcess.restype = ctypes.c_void_p
+        process = ctypes.c_void_p(kernel.OpenProcess(0x1000, False, pid))  # PROCESS_QUERY_LIMITED_INFORMATION
+        is_inside = ctypes.c_int()
+        kernel.IsProcessInJob(process, None, ctypes.byref(is_inside))
+        kernel.CloseHandle(process)
+        return bool(is_inside.value)
 
 
 def _batches(read: Callable[[int], bytes]) -> Iterator[bytes]:
@@ -151,7 +188,7 @@ def failed_turn(thread_id: str) -> dict[str, object]:
 
 
 class _Pipe:
-    """Knows the editor's open requests and turns, so that it can end them if the host dies."""
+    """The pipe between an editor and the host. It ends the editor's open requests and turns if the host dies."""
 
     def __init__(self, host: socket.socket, tap: Callable[[bool, bytes], None] | None) -> None:
         self.ended = threading.Event()

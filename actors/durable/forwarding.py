@@ -1,7 +1,7 @@
 """Threads that another host holds, as the one from before an upgrade does.
 
 An editor that loads one is joined to it: we enter that host as the editor's entry would have, and pass on whatever
-names the thread. So the two versions need to agree only on an entry's first line and on ACP.
+names the thread. So the two versions need to agree only on the list of threads, an entry's first line and ACP.
 """
 
 import logging
@@ -17,14 +17,13 @@ import trio
 from acptree.actors.connection import sockets
 from acptree.actors.connection.actor import Connection
 from acptree.actors.connection.admission import caller, first_line
-from acptree.actors.durable.client import ANSWER_SECONDS, adapter_of, live_threads
 from acptree.actors.durable.entry import HOST_ENDED, failed_turn
+from acptree.actors.durable.listing import ANSWER_SECONDS, adapter_of, live_threads, sockets_named
 from acptree.actors.session.registry import Registry
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.peer import CLIENT, Peer, Request
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.transport.lines import Lines, Transport
-from acptree.state.files import scan
 from acptree.supervision.blocking import off_loop
 
 log = logging.getLogger(__name__)
@@ -46,18 +45,22 @@ def _thread_of(params: Any) -> str | None:
     return named if isinstance(named, str) else None
 
 
-def _host_sockets() -> list[str]:
-    return [entry.path for entry in scan(sockets.sockets_folder()) if entry.name.endswith(".host")]
-
-
 async def _holder(thread_id: str) -> str | None:
     """The id of the other process in which the thread is open and durable."""
     found = {adapter_of(row["socket"]) for row in await live_threads() if row["id"] == thread_id and row["durable"]}
     return next(iter(found - {str(os.getpid())}), None)
 
 
-def _connect(pid: str) -> trio.socket.SocketType | None:
-    for path in _host_sockets():
+async def _connect_to_holder(thread_id: str) -> trio.socket.SocketType | None:
+    paths = await sockets_named(".host")
+    if len(paths) < 2:
+        return None
+    pid = await _holder(thread_id)
+    return await off_loop(_connect, paths, pid, abandon=True) if pid else None
+
+
+def _connect(paths: list[str], pid: str) -> trio.socket.SocketType | None:
+    for path in paths:
         with suppress(OSError), sockets.connect(path, ANSWER_SECONDS) as found:
             if str(caller(found)) == pid:
                 return trio.socket.from_stdlib_socket(found.dup())
@@ -91,7 +94,7 @@ class OtherHost:
         self._editor.notify(method, params)
 
     async def pass_on(self, request: Request, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """It is written before the caller goes on, so the editor's messages keep their order."""
+        """Forward a request. It is written before the caller goes on, so the editor's messages keep their order."""
         task_status.started()
         try:
             await self.peer.forward(request)
@@ -111,13 +114,13 @@ class HostConnection(Connection):
     def __init__(self, hello: bytes, transport: Transport, sessions: Registry, *, local: bool) -> None:
         super().__init__(transport, sessions, local=local)
         self._hello, self._find = hello, sessions.find
-        self._initialize: Any = None
+        self._initialize_params: Any = None
         self._routes: dict[str | None, trio.MemorySendChannel[Message]] = {}
 
     def on_request(self, request: Request) -> None:
         thread_id = _thread_of(request.params)
         if request.method == "initialize":
-            self._initialize = self._initialize if self._routes else request.params
+            self._initialize_params = self._initialize_params if self._routes else request.params
         elif thread_id and request.method in LOADS and self._might_be_elsewhere(thread_id):
             self._routes[thread_id], messages = trio.open_memory_channel[Message](math.inf)
             self.peer.beside(partial(self._forward, thread_id, messages))
@@ -134,12 +137,14 @@ class HostConnection(Connection):
             super().on_notification(method, raw)
 
     def _might_be_elsewhere(self, thread_id: str) -> bool:
-        return not (thread_id in self._routes or self._find(thread_id)) and len(_host_sockets()) > 1
+        return not (thread_id in self._routes or self._find(thread_id))
 
     async def _forward(self, thread_id: str, messages: trio.MemoryReceiveChannel[Message]) -> None:
-        """Until the thread turns out not to be elsewhere, or no longer is. What is left is then ours to serve."""
-        route, left = self._routes[thread_id], list[Message]()
-        if (pid := await _holder(thread_id)) and (found := await off_loop(_connect, pid)):
+        """Forward a thread's messages for as long as another host holds it. What is left is then ours to serve."""
+        route = self._routes[thread_id]
+        left: list[Message] = []
+        found = await _connect_to_holder(thread_id)
+        if found:
             async with trio.SocketStream(found) as stream:
                 if await self._enter(stream):
                     other = OtherHost(Lines(stream, stream), self.peer, lambda id: self._routes.setdefault(id, route))
@@ -149,10 +154,19 @@ class HostConnection(Connection):
             while True:
                 left.append(messages.receive_nowait())
         for message in left:
-            try:
-                super().on_request(message) if isinstance(message, Request) else super().on_notification(*message)
-            except Exception as error:
-                message.fail(error) if isinstance(message, Request) else log.warning("Ignored: %s", error)
+            self._serve_here(message)
+
+    def _serve_here(self, message: Message) -> None:
+        try:
+            if isinstance(message, Request):
+                super().on_request(message)
+            else:
+                super().on_notification(*message)
+        except Exception as error:
+            if isinstance(message, Request):
+                message.fail(error)
+            else:
+                log.warning("Ignored: %s", error)
 
     async def _enter(self, stream: trio.SocketStream) -> bool:
         with suppress(trio.BrokenResourceError):
@@ -165,7 +179,7 @@ class HostConnection(Connection):
     async def _relay_to(
         self, other: OtherHost, thread_id: str, messages: trio.MemoryReceiveChannel[Message]
     ) -> list[Message]:
-        """Returns a message that it has taken and not passed on, if there is one."""
+        """Pass messages on until the other host is done with the thread. Returns any that was taken and not passed."""
         taken: list[Message] = []
         async with trio.open_nursery() as talking:
             await talking.start(other.peer.run)
@@ -178,7 +192,7 @@ class HostConnection(Connection):
                         relaying.cancel()
 
                     talking.start_soon(watch)
-                    await other.peer.request("initialize", self._initialize)
+                    await other.peer.request("initialize", self._initialize_params)
                     async for message in messages:
                         if isinstance(message, Notification):
                             other.peer.notify(*message)

@@ -1,6 +1,7 @@
 """The host: the tree of an adapter that serves durable entries, each with its own settings, until it holds nothing."""
 
 import json
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -16,17 +17,26 @@ from acptree.actors.root import delegation_for
 from acptree.actors.session.actor import Session
 from acptree.actors.session.config import SessionConfig, SessionContext
 from acptree.actors.session.registry import Registry
+from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.transport.lines import Lines, Transport
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface.runtime import Runtime, Spawn
 from acptree.supervision.actor import Actor, stop_together
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned
 from acptree.supervision.watched import Watched
 
+log = logging.getLogger(__name__)
+
 # An editor that restarts its agent, or the entry that has just started us, is here within this time.
 LINGER_SECONDS = 2
+REACHABLE_SECONDS = 2
+UNREACHABLE = (
+    "acptree's state folder was deleted, so no editor or terminal can reach this thread any more. "
+    "Its host ends when no turn is at work. Load the thread again after that."
+)
 
 
 @attrs.frozen
@@ -92,16 +102,32 @@ class Host:
     async def until_empty(self) -> None:
         while True:
             await self._changes.until(lambda: not self._entries)
-            while threads := self.threads():
-                await threads[0].actor.stopped.wait()
+            while self.threads():
+                await self.threads()[0].actor.stopped.wait()
             with trio.move_on_after(LINGER_SECONDS):
                 await self._changes.until(lambda: self._entries)
             if not (self._entries or self.threads()):
                 return
 
+    async def until_unreachable(self, listener: PrivateListener) -> None:
+        """Return once the socket has gone and the turns under way have ended. Nobody could see or end what is left."""
+        while await off_loop(listener.is_reachable, abandon=True):
+            await trio.sleep(REACHABLE_SECONDS)
+        log.warning("The socket was deleted, so this host ends when no turn is at work.")
+        for session in self.threads():
+            session.thread.subscribers.emit(ev.warning(UNREACHABLE))
+        while any(_can_go_on(session) for session in self.threads()):
+            await trio.sleep(REACHABLE_SECONDS)
+
     async def close(self) -> None:
         """End every thread, while the editors can still be told."""
         await stop_together([session.actor for session in self.threads()], "the host is ending")
+
+
+def _can_go_on(session: Session) -> bool:
+    """Whether a thread is at work, or waits for an answer that an editor is there to give."""
+    thread = session.thread
+    return bool(thread.subscribers) if thread.questions else thread.busy
 
 
 def _entry(line: bytes, configure: Configure) -> Entry:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 import trio
 
@@ -23,11 +22,7 @@ LEAVE_SECONDS = 4
 class Passthrough:
     """Keeps what is not JSON-RPC from the editor, and answers the editor's open requests when the agent has gone."""
 
-    def __init__(
-        self, editor: Transport, agent: Transport, overhear: Callable[[bool, Any], None] = lambda *_: None
-    ) -> None:
-        """`overhear` is shown each message that passes, and whether it is the editor's."""
-        self._overhear = overhear
+    def __init__(self, editor: Transport, agent: Transport) -> None:
         self.open: set[int | str] = set()
         self.editor_left = False
         self._editor, self._agent = editor, agent
@@ -75,8 +70,7 @@ class Passthrough:
         while frames := await self._editor.receive():
             for frame in frames:
                 try:
-                    self._overhear(True, message := decode(frame))
-                    match message:
+                    match decode(frame):
                         case {"id": int(request_id) | str(request_id), "method": _}:
                             self.open.add(request_id)
                 except BadFrame as error:
@@ -107,7 +101,6 @@ class Passthrough:
                     case _:
                         log.warning("Kept a stray line from the editor: %.200r", frame)
                         continue
-                self._overhear(False, message)
                 self._to_editor.put(frame.replace(b"\n", b" "))
             await self._to_editor.room()
 

@@ -12,7 +12,7 @@ from acptree.actors.session.config import SessionContext
 from acptree.actors.session.engine_actor import EngineActor
 from acptree.actors.session.engine_side import EngineSide
 from acptree.actors.session.features.features import Features
-from acptree.actors.session.messages import Attach, Cancel, Message, Past, Prompt, Reply, Request, Withdraw
+from acptree.actors.session.messages import Attach, Cancel, Message, Narrowed, Past, Prompt, Reply, Request, Withdraw
 from acptree.actors.session.requests import Requests
 from acptree.actors.session.subscribers import Subscriber
 from acptree.actors.session.thread import Thread
@@ -31,7 +31,7 @@ NOT_IN_CONTROL = "Another editor controls this thread, so its turn goes on. Send
 
 
 class Session:
-    """Its parent is the root, or the actor that it works for. Stopping `actor` closes it.
+    """One open thread, below the root or below the actor that it works for. Stopping `actor` closes it.
 
     Others read its `thread`, and change it only through the methods here.
     """
@@ -63,18 +63,20 @@ class Session:
     def post(self, message: Message) -> None:
         """Queue a message. Control changes hands here and now, in the order of the wire.
 
-        It raises for an Attach from another project.
+        It raises for a subscriber from another project, or from an entry whose guards the thread cannot take on.
         """
         thread = self.thread
+        narrowed = None
         match message:
             case Attach(subscriber, workspace=workspace):
                 if workspace and thread.is_claimed:
                     require_folder(self.actor.name, thread.engine.workspace.cwd, workspace)
-                thread.subscribers.give_control(subscriber)
+                narrowed = self._narrow_to(subscriber)
+                thread.subscribers.add(subscriber)
                 self.features.grace.somebody_came()
             case Prompt(subscriber):
                 if subscriber in thread.subscribers:
-                    thread.subscribers.give_control(subscriber)
+                    thread.subscribers.add(subscriber)
                 else:
                     self.post(Attach(subscriber, Past.THIS_TURN))
                 thread.was_prompted = True
@@ -92,7 +94,17 @@ class Session:
         if isinstance(message, Request) and message.reply:
             self._owed.add(message.reply)
         thread.mailbox.append(message)
+        if narrowed:
+            thread.mailbox.append(narrowed)
         self._mail.changed()
+
+    def _narrow_to(self, subscriber: Subscriber) -> Narrowed | None:
+        """Take on whatever is stricter in the entry of a new subscriber. Only in a host do entries differ."""
+        entry = subscriber.config
+        if entry is None or entry is self.thread.config or subscriber in self.thread.subscribers:
+            return None
+        flags = self.features.permissions.narrow(entry) + self.features.limits.narrow(entry.limits)
+        return Narrowed(subscriber, flags) if flags else None
 
     async def request(self, make: Callable[[Reply[Any]], Request]) -> Any:
         """Post the request that `make` gives, and wait for its reply."""

@@ -9,6 +9,7 @@ import attrs
 from acptree.actors.prestart import Prestart
 from acptree.project.rules.rule import Rule
 from acptree.runtimes.interface.delegation import Delegation
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.runtime import Runtime, Spawn
 from acptree.runtimes.interface.session import Session as EngineSession
 from acptree.supervision.policy import Limits
@@ -17,7 +18,7 @@ from acptree.supervision.process.spawn import Launch
 
 @attrs.frozen
 class SessionConfig:
-    """Times are in seconds."""
+    """The settings that an entry gives its threads. Times are in seconds."""
 
     silence_limit: float = 600
     idle_timeout: float = math.inf
@@ -29,6 +30,7 @@ class SessionConfig:
     durable: bool = False  # only the time in which it is idle counts towards `grace`
     question_limit: float = math.inf
     delegated: bool = False  # the thread that has called it applies the rules, and lists the jobs
+    permission: Mode | None = None  # as `--permission` has it, for an engine that takes that flag
     allow: tuple[Rule, ...] = ()
     deny: tuple[Rule, ...] = ()
     limits: Limits = attrs.Factory(Limits)
@@ -37,7 +39,7 @@ class SessionConfig:
 
 
 def durable(config: SessionConfig) -> SessionConfig:
-    """The same, for threads that work on without an editor. Nobody may come to answer, so a question waits a day."""
+    """The settings for threads that work on without an editor. Nobody may come to answer, so a question waits a day."""
     return attrs.evolve(config, durable=True, question_limit=86400)
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from acptree.actors.own_files import require_own_files
 from acptree.actors.session import inputs as on
 from acptree.actors.session.commands import Commands
 from acptree.actors.session.engine_actor import EngineActor
@@ -72,12 +73,14 @@ class EngineSide:
     # Its processes
 
     def spawn(self, launch: Launch | Spawned) -> ChildProcess:
+        require_own_files()
         process = self._thread.context.spawn(self.actor, self._thread.runtime.name, launch)
         self._engine.process = process
         self.held.cover(process)
         return process
 
     def adopt(self, launch: Launch) -> ChildProcess | None:
+        require_own_files()
         spawned = self._thread.context.prestart.take(launch)
         return self.spawn(spawned) if spawned else None
 
@@ -116,7 +119,7 @@ class EngineSide:
             return None
         card = question.tool.id if isinstance(question, Permission) else question.tool_id
         self.files.asking(card)
-        answer = await self._thread.questions.ask(question)
+        answer = await self._features.permissions.decide(question)
         if answer is not None:
             await self.files.answered(card)
         self._turns.sign_of_life()

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 @frozen(eq=False)
 class Reply(Generic[T]):
-    """Exactly one of these is called, in its true place among the events that the sender is shown."""
+    """The two ends of a request. Exactly one is called, in its true place among the events that the sender is shown."""
 
     done: Callable[[T], None]
     fail: Callable[[BaseException], None]
@@ -44,7 +44,7 @@ class Attach:
 
 @frozen
 class Steering:
-    """Makes a prompt one for the turn under way. If it gets in there, `injected` is called before `accepted`."""
+    """The mark of a prompt for the turn under way. If it gets in there, `injected` is called before `accepted`."""
 
     may_begin: bool  # otherwise it fails as `promptRequired` when there is no turn for it to enter
     injected: Callable[[], None]
@@ -52,7 +52,7 @@ class Steering:
 
 @frozen(eq=False)
 class Prompt:
-    """Its sender becomes the controller. `accepted` gets the message id, and `finished` is called once in any case."""
+    """A prompt, whose sender becomes the controller. `accepted` gets the message id, and `finished` is called once."""
 
     subscriber: Subscriber
     content: tuple[ev.Block, ...]
@@ -98,5 +98,14 @@ class Reach:
     reply: Reply[Channel]
 
 
-Request = Attach | SetOption | SetTitle | Reach  # These take time, and are served one by one.
+@frozen
+class Narrowed:
+    """Tell the engine and a subscriber that the thread has taken on these flags of that subscriber's entry."""
+
+    subscriber: Subscriber
+    flags: list[str]
+    reply: None = None
+
+
+Request = Attach | SetOption | SetTitle | Reach | Narrowed  # These take time, and are served one by one.
 Message = Request | Prompt | Withdraw | Cancel

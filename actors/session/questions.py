@@ -30,6 +30,8 @@ YES = PermissionOption("yes", "Yes", Verdict.ALLOW_ONCE)
 NO = PermissionOption("no", "No", Verdict.REJECT_ONCE)
 DISMISS = PermissionOption("dismiss", "Dismiss", Verdict.REJECT_ONCE)
 
+Permit = Callable[[Permission], Awaitable[str | None]]
+
 
 @define(eq=False)
 class OpenQuestion:
@@ -45,7 +47,7 @@ def _asker(question: Permission | Form) -> ev.Subagent | None:
 
 
 class Questions:
-    """After `patience` seconds the answer to a question is a no."""
+    """The questions that wait for a person. After `patience` seconds the answer to one is a no."""
 
     def __init__(self, subscribers: Subscribers, patience: float, send: Callable[[on.Input], None]) -> None:
         self._subscribers = subscribers
@@ -59,18 +61,19 @@ class Questions:
 
     @property
     def open(self) -> list[OpenQuestion]:
-        """Those that can still be answered, oldest first."""
+        """The questions that can still be answered, oldest first."""
         return [asked for asked in self._open if not asked.asking.cancel_called]
 
     def answer(self, question_id: str, answer: Any) -> None:
         """Answer in the controller's place, with an option's id, a form's answers or None."""
-        if not (asked := next((each for each in self.open if each.id == question_id), None)):
+        asked = next((each for each in self.open if each.id == question_id), None)
+        if asked is None:
             raise Failure("answered", "That question has been answered or withdrawn in the meantime.")
         match asked.question:
             case _ if answer is None:
                 pass
-            case Form() as form if (checked := form.check(answer)) is not None:
-                asked.answer = checked
+            case Form() as form if form.check(answer) is not None:
+                asked.answer = form.check(answer)
             case Permission(_, options) if any(option.id == answer for option in options):
                 asked.answer = answer
             case _:
@@ -86,19 +89,16 @@ class Questions:
         """Wait until whoever asked has had the answer, and the chance to pass it on."""
         await self._closings.until(lambda: not self._open)
 
-    async def choose(self, text: str, options: tuple[PermissionOption, ...]) -> str | None:
-        """Show a card, whose title is the first line of `text`, and return the id of the answer."""
-        return await self._choose(text, options, self.ask)
-
-    async def ask(self, question: Permission | Form) -> Any:
-        """The answer, or None."""
+    async def ask(self, question: Permission | Form, find_answer: Callable[[], Awaitable[Any]] | None = None) -> Any:
+        """Keep a question open until it has an answer, or None. The controller is asked, unless `find_answer` is."""
+        find_answer = find_answer or partial(self.ask_whoever_is_there, question)
         asked = OpenQuestion(question)
         self._open.append(asked)
         self._show_waiting(question)
         self._send(on.Asked())
         try:
             with asked.asking, trio.move_on_after(self._patience) as patience:
-                answer = await self._ask_whoever_is_there(question)
+                answer = await find_answer()
                 if not asked.asking.cancel_called:
                     asked.answer = answer
             if patience.cancelled_caught:
@@ -113,13 +113,15 @@ class Questions:
         return asked.answer if asked.wanted else None
 
     def _show_waiting(self, question: Permission | Form) -> None:
-        if (subagent := _asker(question)) and subagent.id in self._subscribers.snapshot.subagents:
+        subagent = _asker(question)
+        if subagent and subagent.id in self._subscribers.snapshot.subagents:
             waiting = any(_asker(asked.question) == subagent for asked in self._open)
             self._subscribers.emit(ev.FromSubagent(subagent, ev.Running(waiting=waiting)))
         if isinstance(self._subscribers.snapshot.activity, ev.Running):
             self._subscribers.emit(ev.Running(waiting=bool(self._open)))
 
-    async def _ask_whoever_is_there(self, question: Permission | Form) -> Any:
+    async def ask_whoever_is_there(self, question: Permission | Form) -> Any:
+        """Put an open question to the controller, and to each later one, until one of them answers."""
         while True:
             with self._subscribers.while_in_control() as controller:
                 with suppress(Disconnected):
@@ -144,7 +146,9 @@ class Questions:
             for number, choice in enumerate(field.choices)
         } or {YES: True, NO: False}
         options = (*values, DISMISS) if field.choices else (YES, NO)
-        chosen = await self._choose(f"{about.name}?\n{text}" if about else text, options, self._ask_controller)
+        if about:
+            text = f"{about.name}?\n{text}"
+        chosen = await self.on_a_card(ev.QUESTION_CARD, text, options, self._ask_controller)
         for option, value in values.items():
             if option.id == chosen:
                 return value
@@ -154,13 +158,12 @@ class Questions:
         controller = self._subscribers.listening_controller
         return controller and await controller.ask(question)
 
-    async def _choose(
-        self, text: str, options: tuple[PermissionOption, ...], ask: Callable[[Permission], Awaitable[str | None]]
-    ) -> str | None:
+    async def on_a_card(self, prefix: str, text: str, options: tuple[PermissionOption, ...], ask: Permit) -> str | None:
+        """Show a card, whose title is the first line of `text`, and return the id of the answer that `ask` gets."""
         title, _, rest = text.partition("\n")
         content = (rest.strip(),) if rest.strip() else None
         card = ev.ToolCall(
-            f"{ev.QUESTION_CARD}{os.urandom(6).hex()}", ev.ToolStatus.PENDING, title, None, ev.ToolKind.OTHER, content
+            f"{prefix}{os.urandom(6).hex()}", ev.ToolStatus.PENDING, title, None, ev.ToolKind.OTHER, content
         )
         self._subscribers.emit(card)
         answer: str | None = None

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
 import trio
 
-from acptree.actors.session.config import SessionContext
-from acptree.protocol.jsonrpc.errors import Failure
+from acptree.actors.own_files import require_own_files
+from acptree.actors.session.config import SessionConfig, SessionContext
+from acptree.protocol.jsonrpc.errors import Failure, unknown_thread
 from acptree.runtimes.interface.engine import Engine
 from acptree.runtimes.interface.session import Session as EngineSession
 from acptree.runtimes.interface.workspace import Workspace
@@ -25,23 +26,47 @@ if TYPE_CHECKING:
 MAX_OPEN = 256
 
 
-class Registry:
+class OpenThreads:
+    """Threads that are open already, which is all that a terminal can reach through the private socket."""
+
+    config: SessionConfig | None = None
+
+    def __init__(self, sessions: Callable[[], Iterable[Session]]) -> None:
+        self.draining = False
+        self._sessions = sessions
+
+    def open_ones(self) -> list[Session]:
+        return [session for session in self._sessions() if session.actor.stop_reason is None]
+
+    def find(self, thread_id: str) -> Session | None:
+        return next((session for session in self.open_ones() if session.thread.id == thread_id), None)
+
+    def get(self, thread_id: str) -> Session:
+        """The session of an open thread. Raises a Failure if there is none."""
+        session = self.find(thread_id)
+        if session is None:
+            raise unknown_thread(thread_id)
+        return session
+
+    def reopen(self, thread_id: str, workspace: Workspace | None) -> Session:
+        return self.get(thread_id)
+
+
+class Registry(OpenThreads):
+    """The threads of one engine, which can also be created, reopened from its store and deleted."""
+
+    config: SessionConfig
+
     def __init__(self, parent: Actor, context: SessionContext, shared: list[Session] | None = None) -> None:
         """In a host, each entry has a registry with its own settings, and those of one engine have `shared` threads."""
+        super().__init__(lambda: self._all)
         self.used = trio.Event()  # set by its first thread
         self.runtime = context.runtime
-        self.durable = context.config.durable
-        self.draining = False
+        self.config = context.config
         self._parent = parent
         self._context = context
         # A session stays here while it closes, since it holds its thread's claim until its engine is gone.
         self._all = [] if shared is None else shared
-
-    def open_ones(self) -> list[Session]:
-        return [session for session in self._all if session.actor.stop_reason is None]
-
-    def find(self, thread_id: str) -> Session | None:
-        return next((session for session in self.open_ones() if session.thread.id == thread_id), None)
 
     def create(self, workspace: Workspace) -> Session:
         return self._start(None, lambda session: self.runtime.create(session, workspace))
@@ -87,6 +112,7 @@ class Registry:
         self._all[:] = [session for session in self._all if not session.actor.stopped.is_set()]
 
     def _start(self, thread_id: str | None, open_engine: Callable[[EngineSession], Awaitable[Engine]]) -> Session:
+        require_own_files()
         self._forget_stopped()
         if len(self.open_ones()) >= MAX_OPEN:
             raise Failure("tooManyThreads", f"{MAX_OPEN} threads are open, which is the limit. Close one first.")

@@ -8,7 +8,8 @@ import trio
 from acptree.actors.session import choices
 from acptree.actors.session import inputs as on
 from acptree.actors.session.features.features import Features
-from acptree.actors.session.messages import Attach, Past, Reach, Request, SetOption, SetTitle
+from acptree.actors.session.features.permissions import gate
+from acptree.actors.session.messages import Attach, Narrowed, Past, Reach, Request, SetOption, SetTitle
 from acptree.actors.session.states import Asleep, Down, Idle, Starting, Working
 from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
@@ -37,6 +38,8 @@ class Requests:
                     await self._set_option(request)
                 case SetTitle():
                     await self._set_title(request)
+                case Narrowed():
+                    await self._enforce(request)
                 case Reach(reply):
                     channel = (await self._running()).channel
                     assert channel is not None
@@ -61,9 +64,13 @@ class Requests:
         """The engine, once its process runs. Raises the reason if it is down and its policy leaves it so."""
         self._thread.send(on.Needed())
         await self._started()
-        if failure := self._failure():
-            raise failure
+        self._raise_if_down()
         return self._thread.engine
+
+    def _raise_if_down(self) -> None:
+        failure = self._failure()
+        if failure:
+            raise failure
 
     async def _attach(self, request: Attach) -> None:
         subscriber = request.subscriber
@@ -82,8 +89,7 @@ class Requests:
                         )
                     await self._started()
                     watching.cancel_scope.cancel()
-                if failure := self._failure():
-                    raise failure
+                self._raise_if_down()
             if request.past is not Past.NOTHING:
                 subscriber.replay(snapshot.open_calls.values() if request.past is Past.OPEN_CALLS else snapshot.turn)
             if request.reply:
@@ -94,8 +100,21 @@ class Requests:
             if snapshot.options.options:
                 subscriber.show(snapshot.options)
 
+    async def _enforce(self, request: Narrowed) -> None:
+        """Have a running engine put its calls to the narrowed gate. One that starts later does so by itself."""
+        permissions = self._features.permissions
+        mode = permissions.mode
+        text = f"This thread was opened with wider settings. From now on this entry's hold: {', '.join(request.flags)}."
+        request.subscriber.show(ev.warning(text))
+        await self._started()
+        if permissions.has_gate and isinstance(self._thread.state, Idle | Working):
+            try:
+                await self._features.settings.choose(gate.OPTION, mode.value)
+            except RpcError as error:
+                self._thread.send(on.Halted(as_failure(error)))
+
     async def _fail_when_down(self) -> None:
-        """History that comes through the engine would otherwise be awaited for ever."""
+        """Raise once the engine is down. History that comes through it would otherwise be awaited for ever."""
         await self._thread.changes.until(self._failure)
         raise self._failure() or AssertionError()
 
@@ -134,7 +153,8 @@ class Requests:
         snapshot = self._thread.snapshot
         options = [each for kind in request.categories for each in snapshot.options.options if each.category == kind]
         offering = [option for option in options if any(choice.value == request.value for choice in option.choices)]
-        if option := snapshot.option(request.option_id) or next(iter(offering + options), None):
+        option = snapshot.option(request.option_id) or next(iter(offering + options), None)
+        if option:
             return option
         raise invalid_params(f"This thread has no option {(*request.categories, request.option_id)[0]!r:.200}.")
 

@@ -1,22 +1,25 @@
 """Who sees a thread, and which of them controls it."""
 
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from typing import Any, Protocol
 
 import attrs
 import trio
 
+from acptree.actors.session.config import SessionConfig
 from acptree.actors.session.snapshot import Snapshot
 from acptree.protocol import events as ev
-from acptree.protocol.questions import Form, Permission
+from acptree.protocol.questions import Approval, Form, Permission
 from acptree.protocol.transport.lines import HIGH_WATER_BYTES
 from acptree.runtimes.interface.session import Client
 
 UNSEEN_NOTICES = 20
-# The engine waits for the controller alone, so another subscriber that falls this far behind is dropped.
+# A subscriber that the engine does not wait for is dropped when it has fallen this far behind.
 MOST_BEHIND = 32 * HIGH_WATER_BYTES
+# A thread that is meant to outlive a subscriber waits this long for it to read, and then goes on without it.
+READING_SECONDS = 1
 
 DISPLACED = "This thread was opened in another editor, which now controls it. Send a prompt to take it back."
 DROPPED = "This editor fell too far behind the thread, and no longer follows it. Load it again."
@@ -34,8 +37,29 @@ class EditorFiles(Protocol):
     async def write_text(self, path: str, text: str) -> None: ...
 
 
+@attrs.frozen
+class Consent:
+    """What a subscriber has agreed to ahead of time, for the prompts that it sends. Only the gate acts on it."""
+
+    approval: Approval
+    decided: Callable[[Permission | Form, str | None], None]  # hears of each answer that the approval has given
+    # The gate of the thread that has called a delegate. It gives None if it leaves the call to the approval.
+    judge: Callable[[ev.ToolCall], Awaitable[bool | None]] | None = None
+
+
 class Subscriber(Client, Protocol):
-    """An editor's view of one thread, or a delegate's caller."""
+    """An editor's or a terminal's view of one thread, or a delegate's caller."""
+
+    @property
+    def is_guest(self) -> bool:
+        """Whether it is a terminal that steers the thread without ever becoming its controller."""
+
+    @property
+    def config(self) -> SessionConfig | None:
+        """The settings of the entry through which it has come. The thread is never wider than these."""
+
+    @property
+    def consent(self) -> Consent | None: ...
 
     @property
     def has_forms(self) -> bool: ...
@@ -45,35 +69,37 @@ class Subscriber(Client, Protocol):
 
     @property
     def behind(self) -> int:
-        """The bytes that it has been given and has not taken yet."""
+        """The bytes that the subscriber has been given and has not taken yet."""
 
     def begin(self) -> None:
-        """It is about to be shown the thread afresh."""
+        """The subscriber is about to be shown the thread afresh."""
 
     def end(self) -> None:
-        """It is shown nothing more, unless it begins again."""
+        """The subscriber is shown nothing more, unless it begins again."""
 
     def show(self, event: ev.Event) -> None: ...
 
     def replay(self, events: Iterable[ev.Event]) -> None: ...
 
     async def room(self) -> None:
-        """Wait until it is no longer far behind."""
+        """Wait until the subscriber is no longer far behind."""
 
     async def ask(self, question: Permission | Form) -> Any:
         """The option id or the form's answers; None unless they are clear. Raises Disconnected."""
 
 
 class Subscribers:
-    """All see the updates. The one that last loaded or prompted the thread is its controller, unless it is a guest.
+    """Every subscriber sees the updates. The last to load or prompt the thread is its controller, unless it is a guest.
 
     A guest is the user at a terminal, who may prompt and cancel without taking the thread from its editor.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, durable: bool) -> None:
         self.snapshot = Snapshot()
         self.ever_shown = False
         self.guests: list[Subscriber] = []
+        self._durable = durable
+        self._stalled: Subscriber | None = None  # a durable thread's controller that has stopped reading
         self._all: list[Subscriber] = []  # the controller is last
         self._live: list[Subscriber] = []  # those that have caught up
         self._unseen: deque[ev.Event] = deque(maxlen=UNSEEN_NOTICES)
@@ -87,7 +113,7 @@ class Subscribers:
         return subscriber in self._all or subscriber in self.guests
 
     def __len__(self) -> int:
-        """Guests do not count."""
+        """The number of subscribers that are not guests."""
         return len(self._all)
 
     @property
@@ -99,22 +125,22 @@ class Subscribers:
         return self._all[-1] if self._all and self._all[-1] in self._live else None
 
     def obeys(self, subscriber: Subscriber | None) -> bool:
-        """Whether this one may cancel or close the thread. Anybody may, if all its subscribers have gone."""
-        return self.controller in (None, subscriber) or subscriber in self.guests
+        """Whether a subscriber may cancel or close the thread. Anybody may, if it has no controller."""
+        return self.controller in (None, subscriber) or (subscriber is not None and subscriber.is_guest)
 
-    def invite(self, guest: Subscriber) -> None:
-        if guest not in self.guests:
-            self.guests = [*self.guests, guest]
-
-    def give_control(self, subscriber: Subscriber) -> None:
-        if subscriber is not self.controller and subscriber not in self.guests:
+    def add(self, subscriber: Subscriber) -> None:
+        """Add a subscriber, which becomes the controller unless it is a guest."""
+        if subscriber.is_guest:
+            if subscriber not in self.guests:
+                self.guests = [*self.guests, subscriber]
+        elif subscriber is not self.controller:
             if self.listening_controller:
                 self.listening_controller.show(ev.warning(DISPLACED))
             self._all = [*(each for each in self._all if each is not subscriber), subscriber]
             self._changed()
 
     def remove(self, subscriber: Subscriber) -> None:
-        """If it was the controller, the one before it is again."""
+        """Remove a subscriber. If it was the controller, the one before it is again."""
         self._all = [each for each in self._all if each is not subscriber]
         self.guests = [each for each in self.guests if each is not subscriber]
         self._live = [each for each in self._live if each is not subscriber]
@@ -122,7 +148,7 @@ class Subscribers:
         self._changed()
 
     def remove_all(self, farewell: str | None) -> None:
-        """`farewell` is for the controller, if it has not closed the thread itself."""
+        """Remove every subscriber. `farewell` is for the controller, if it has not closed the thread itself."""
         for guest in self.guests:
             self.remove(guest)
         for subscriber in self._all:
@@ -181,19 +207,31 @@ class Subscribers:
             answer()
 
     def must_wait(self) -> bool:
-        """Whether the engine should wait for `room`. Drops the other subscribers that are too far behind."""
-        for subscriber in self._live if len(self._live) > 1 or self.guests else ():
-            if subscriber is not self.controller and subscriber.behind > MOST_BEHIND:
-                subscriber.show(ev.Notice(DROPPED, ev.Severity.WARNING))
+        """Whether the engine should wait for `room`. Drops any other subscriber that is too far behind."""
+        awaited = self.listening_controller
+        if self._stalled and self._stalled.behind <= HIGH_WATER_BYTES:
+            self._stalled = None
+        if awaited is self._stalled:
+            awaited = None
+        for subscriber in self._live:
+            if subscriber is not awaited and subscriber.behind > MOST_BEHIND:
+                subscriber.show(ev.warning(DROPPED))
                 self.remove(subscriber)
-        controller = self.listening_controller
-        return controller is not None and controller.behind > HIGH_WATER_BYTES
+        return awaited is not None and awaited.behind > HIGH_WATER_BYTES
 
     async def room(self) -> None:
-        """Wait until the controller has caught up, or has given way to another."""
+        """Wait until the controller has caught up, has given way to another, or is no longer waited for."""
         with self.while_in_control() as controller:
-            if controller:
-                await controller.room()
+            if controller and not await self._wait_for(controller):
+                self._stalled = controller
+
+    async def _wait_for(self, subscriber: Subscriber) -> bool:
+        """Wait for a subscriber to catch up. False if it does not, and the thread is meant to outlive it."""
+        with trio.CancelScope() as patience:
+            if self._durable or subscriber.is_guest:
+                patience.relative_deadline = READING_SECONDS
+            await subscriber.room()
+        return not patience.cancelled_caught
 
     # Catching up
 
@@ -226,11 +264,13 @@ class Subscribers:
 
     async def replay(self, subscriber: Subscriber, history: AsyncGenerator[Iterable[ev.Event]]) -> None:
         """Show the stored conversation, up to the turn under way."""
+        is_reading = True
         async with aclosing(history):
             async for batch in history:
                 events, reached_turn = self.snapshot.before_turn(batch)
                 subscriber.replay(events)
                 if reached_turn:
                     return
-                await subscriber.room()
+                if is_reading:
+                    is_reading = await self._wait_for(subscriber)
                 await trio.lowlevel.checkpoint()

@@ -1,1 +1,1 @@
-"""The work of `acptree run`, once its command line has been read."""
+"""The terminal as an ACP client, which `acptree run` and `acptree threads` share."""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import filelock
 import trio
 
-from acptree.cli.client.order import Order
+from acptree.cli.client.run_options import RunOptions
 from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.state.files import make_private_folder, state_folder, write_private
@@ -20,16 +20,18 @@ def _digest(*values: object) -> str:
 
 
 class ThreadName:
-    def __init__(self, order: Order) -> None:
-        self._order = order
-        self._file = state_folder() / "names" / f"{_digest(os.path.realpath(order.cwd), order.agent, order.name)}.json"
+    def __init__(self, options: RunOptions) -> None:
+        self._options = options
+        self._file = (
+            state_folder() / "names" / f"{_digest(os.path.realpath(options.cwd), options.agent, options.name)}.json"
+        )
         make_private_folder(self._file.parent)
         self._lock = filelock.FileLock(self._file.with_suffix(".lock"), mode=0o600)
 
     async def take(self, say: Callable[[str], None]) -> str | None:
         """Wait for any other run with this name, so that each has its own settings. Returns the thread's id, if any."""
         if not self._try_lock():
-            say(f"waiting for another run of {self._order.name}.")
+            say(f"waiting for another run of {self._options.name}.")
             while not self._try_lock():
                 await trio.sleep(POLL_SECONDS)
         thread_id = read_object(str(self._file)).get("thread")
@@ -54,4 +56,4 @@ class ThreadName:
 
     def _left_in(self, socket: str | None) -> str:
         # As a digest, since an engine's arguments can hold a key.
-        return _digest(socket, self._order.arguments, self._order.model)
+        return _digest(socket, self._options.arguments, self._options.model)

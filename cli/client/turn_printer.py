@@ -1,19 +1,18 @@
 """One turn of an agent, shown in a terminal or printed for a script."""
 
-import os
-import select
 import sys
+from contextlib import suppress
 from typing import Any
 
 import trio
 
-from acptree.actors.delegation.progress import Activity, details
-from acptree.cli.client.order import Result
+from acptree.actors.delegation.progress import Activity
+from acptree.cli.client.output import Output
+from acptree.cli.client.run_options import Result
 from acptree.protocol import events as ev
 from acptree.protocol.acp import parse, render
 from acptree.protocol.diffs import named_patch
 from acptree.protocol.jsonrpc.framing import Json, encode, whole_characters
-from acptree.protocol.questions import Permission, Verdict
 from acptree.protocol.text import printable
 
 
@@ -21,35 +20,42 @@ class TextConsole:
     lists_files = False
 
     def __init__(self) -> None:
-        self.reader_left = trio.CancelScope()
-        self._parser, self._activity = parse.Parser(), Activity()
+        self.output = Output()
+        self._parser = parse.Parser()
+        self._activity = Activity()
         self._message: object = None
         self._line_open = False
-        self.cost: float | None = None  # the thread's, as it was last reported
         self._edited: set[str] = set()
 
+    def until_reader_leaves(self) -> trio.CancelScope:
+        """A scope that is cancelled when whoever reads our output, such as `head`, has had enough."""
+        scope = trio.CancelScope()
+        token = trio.lowlevel.current_trio_token()
+
+        def cancel() -> None:
+            with suppress(trio.RunFinishedError):
+                token.run_sync_soon(scope.cancel)
+
+        self.output.on_broken = cancel
+        return scope
+
     def write(self, data: bytes) -> None:
-        try:
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python fails again as it exits
-            self.reader_left.cancel()
+        self.output.write(data)
 
     def remark(self, text: object) -> None:
-        self._end_line()
-        print(printable(text), file=sys.stderr, flush=True)
+        self.end_line()
+        self.output.write_error(f"{printable(text)}\n")
 
     def warn(self, text: object) -> None:
         self.remark(f"acptree run: {text}")
 
-    def _end_line(self) -> None:
+    def end_line(self) -> None:
         if self._line_open:
             self.write(b"\n")
             self._line_open = False
 
     def opened(self, session_id: str) -> None:
-        """The id is shown last, where it is easy to find."""
+        """Show the thread's id at the start. In text it is shown last instead, where it is easy to find."""
 
     def update(self, update: Json) -> None:
         for event in self._parser.parse(update).meaning:
@@ -57,9 +63,7 @@ class TextConsole:
             self._show(event)
 
     def _note(self, event: ev.Event) -> None:
-        if isinstance(event, ev.Usage):
-            self.cost = event.cost
-        elif isinstance(event, ev.ToolCall):
+        if isinstance(event, ev.ToolCall):
             call = self._activity.whole(event)
             if call.status is ev.ToolStatus.COMPLETED and not call.id.startswith(ev.DIFF_CARD):
                 self._edited.update(each.path for each in call.content or () if isinstance(each, ev.Diff))
@@ -86,12 +90,12 @@ class TextConsole:
 
     def _say(self, message: str, text: str) -> None:
         if message != self._message:
-            self._end_line()
+            self.end_line()
         self._message, self._line_open = message, not text.endswith("\n")
         self.write((printable(text) if sys.stdout.isatty() else whole_characters(text)).encode())
 
     def decided(self, call: ev.ToolCall, shown: Json, chosen: str | None, *, asked: bool, why: str | None) -> None:
-        """`shown` is the call as ACP spells it, and `why` the reason for a refusal that no person made."""
+        """Show an answer. `shown` is the call as ACP spells it, and `why` the reason for a refusal by no person."""
         if why:
             self.remark(f"! refused, since {why}: {call.title or 'a tool call'}")
 
@@ -99,7 +103,7 @@ class TextConsole:
         return self._activity.whole(call)
 
     def ended(self, result: Result) -> None:
-        self._end_line()
+        self.end_line()
         if result.stop_reason == "detached":
             self.write(f"{result.thread_id}\n".encode())
         elif result.error or result.stop_reason != "end_turn":
@@ -111,14 +115,14 @@ class TextConsole:
 
 
 class QuietConsole(TextConsole):
-    """Only the agent's last message, and what went wrong."""
+    """A console that prints only the agent's last message, and what went wrong."""
 
     def __init__(self) -> None:
         super().__init__()
         self._last: list[str] = []
 
     def _show_activity(self, line: str) -> None:
-        """Nothing."""
+        """Leave the activity out."""
 
     def _show(self, event: ev.Event) -> None:
         super()._show(event)
@@ -134,7 +138,8 @@ class QuietConsole(TextConsole):
             self._message, self._last = message, [text]
 
     def ended(self, result: Result) -> None:
-        if answer := "".join(self._last).strip("\n"):
+        answer = "".join(self._last).strip("\n")
+        if answer:
             super()._say("", answer)
         super().ended(result)
 
@@ -163,59 +168,3 @@ class JsonConsole(TextConsole):
         facts = {"cost": result.cost, "tokens": result.tokens, "files": sorted({*result.files, *self._edited})}
         place = render.present(worktree=result.worktree)
         self._print("error" if result.error else "end", sessionId=result.thread_id, **ending, **facts, **place)
-
-
-class Approver:
-    """Answers by `--approve`, or else asks on the terminal itself, which works also when input is piped."""
-
-    def __init__(self, console: TextConsole, approve: str | None) -> None:
-        self.refused = False  # whether anything was, without a person
-        self._console, self._approve = console, approve
-        self._one_at_a_time = trio.Lock()
-
-    async def decide(self, question: Permission, shown: Json) -> str | None:
-        call = self._console.whole(question.tool)
-        once, always, refusals = (
-            [option.id for option in question.options if option.kind is kind]
-            for kind in (Verdict.ALLOW_ONCE, Verdict.ALLOW_ALWAYS, Verdict.REJECT_ONCE)
-        )
-        chosen, typed, why = next(iter(refusals), None), None, None
-        reads = self._approve == "reads" and call.kind in (ev.ToolKind.READ, ev.ToolKind.SEARCH)
-        # Several ways to say yes are a question, and leave to act is no answer to one.
-        if (self._approve == "all" or reads) and len(once or always) == 1:
-            [chosen] = once or always
-        elif self._approve == "none":
-            why = "--approve is none"
-        else:
-            async with self._one_at_a_time:
-                typed = await self._ask(Permission(call, question.options)) if sys.stderr.isatty() else None
-            why = "there is no terminal to ask on" if typed is None else None
-        if typed and typed.isdecimal() and 1 <= int(typed) <= len(question.options):
-            chosen = question.options[int(typed) - 1].id
-        elif typed in ("y", "yes") and once:
-            chosen = once[0]
-        self.refused |= why is not None
-        self._console.decided(call, shown, chosen, asked=typed is not None, why=why)
-        return chosen
-
-    async def _ask(self, question: Permission) -> str | None:
-        try:
-            terminal = await trio.open_file("CONIN$" if sys.platform == "win32" else "/dev/tty", "rb", buffering=0)
-        except OSError:
-            return None
-        self._console.remark(f"? {question.tool.title or 'a tool call'}")
-        for detail in details(question.tool):
-            self._console.remark(detail)
-        for number, option in enumerate(question.options, 1):
-            self._console.remark(f"  {number}. {option.name}")
-        print("Choose a number (Enter refuses): ", end="", file=sys.stderr, flush=True)
-        with terminal.wrapped:
-            # macOS's kqueue refuses a terminal. In short waits, so that a withdrawn question takes no later answer.
-            while sys.platform != "win32" and not await trio.to_thread.run_sync(_has_input, terminal.fileno()):
-                pass
-            line = await trio.to_thread.run_sync(terminal.wrapped.read, 1024, abandon_on_cancel=True)
-        return line.decode(errors="replace").strip().lower()
-
-
-def _has_input(terminal: int) -> bool:
-    return bool(select.select([terminal], [], [], 0.1)[0])

@@ -8,8 +8,8 @@ import sys
 from typing import TYPE_CHECKING
 
 from acptree.cli import flags
-from acptree.cli.client.order import FAILED, Order
 from acptree.cli.client.piped import PipedInput
+from acptree.cli.client.run_options import FAILED, LIMIT, RunOptions
 from acptree.cli.commands import stdio
 from acptree.cli.parser import Parser, split_command
 from acptree.runtimes.discovery import node
@@ -46,7 +46,7 @@ def _parser() -> Parser:
     add("prompt", metavar="PROMPT", help="what to ask, or - to read it from standard input")
     add("--cwd", metavar="DIR", default=".", help="the project (default: this folder)")
     add("--model", help="the model, by its id or its name")
-    add("--approve", type=word, choices=("all", "reads", "none"), help="which requests to allow without a person")
+    add("--approve", type=word, choices=("all", "reads", "none"), help="which tool calls to allow without a person")
     add("--session", metavar="ID", help="continue the thread whose id is, or begins with, this")
     add("--name", help="make or continue the project's thread of this name")
     add("--detach", action="store_true", help="leave the turn to the host, and print the thread's id")
@@ -71,16 +71,14 @@ def _engine(parser: Parser, line: str) -> tuple[str, list[str]]:
 
 
 def _passed_on(options: argparse.Namespace) -> list[str]:
-    """Those of our flags that are the engine's too."""
+    """The flags of the run that are the engine's too."""
     memory = options.max_memory and f"{options.max_memory / 2**20:f}M"
-    single = {"memory": memory, "processes": options.max_processes, "time": options.max_time, "cost": options.max_cost}
-    return [
-        *(f"--{name}={each}" for name in ("deny", "allow", "keep") for each in getattr(options, name)),
-        *(f"--max-{name}={value}" for name, value in single.items() if value),
-        *["--reap=all"] * (options.reap == "all"),
-        # In the host we are not there to say yes.
-        *["--allow=tool:**"] * (options.detach and options.approve == "all"),
-    ]
+    limits = {"memory": memory, "processes": options.max_processes, "time": options.max_time, "cost": options.max_cost}
+    passed = [f"--{name}={each}" for name in ("deny", "allow", "keep") for each in getattr(options, name)]
+    passed += [f"--max-{name}={value}" for name, value in limits.items() if value]
+    if options.reap == "all":
+        passed.append("--reap=all")
+    return passed
 
 
 def remark(text: str) -> None:
@@ -101,13 +99,19 @@ def joined(piped: bytes, prompt: str) -> str:
     return f"{prompt} \n\n{text}" if re.match(r"/[\w:-]+(\s|$)", prompt) else f"{text}\n\n{prompt}"
 
 
-def _order(parser: Parser, options: argparse.Namespace) -> Order:
+def _check(parser: Parser, options: argparse.Namespace) -> None:
     for one, others in CLASHES.items():
-        if getattr(options, one) and (other := next((each for each in others if getattr(options, each)), None)):
-            parser.error(f"--{one} cannot be used with --{other.replace('_', '-')}.")
+        for other in others:
+            if getattr(options, one) and getattr(options, other):
+                parser.error(f"--{one} cannot be used with --{other.replace('_', '-')}.")
     # A script's unset variable must not quietly start a new thread.
-    if empty := [name for name in ("session", "name", "model") if getattr(options, name) == ""]:
-        parser.error(f"--{empty[0]} is empty.")
+    for name in ("session", "name", "model"):
+        if getattr(options, name) == "":
+            parser.error(f"--{name} is empty.")
+
+
+def _run_options(parser: Parser, options: argparse.Namespace) -> RunOptions:
+    _check(parser, options)
     engine, own = _engine(parser, options.agent)
     cwd = os.path.abspath(os.path.expanduser(options.cwd))
     if not os.path.isdir(cwd):
@@ -118,13 +122,20 @@ def _order(parser: Parser, options: argparse.Namespace) -> Order:
         parser.error(f"the prompt on standard input is not UTF-8 (at byte {error.start}).")
     if not prompt.strip():
         parser.error("the prompt is empty.")
-    passed, narrow = _passed_on(options), options.approve in ("reads", "none")
-    settings = [each.partition("=")[0] for each in (*passed, *own * (engine != "acp")) if each.startswith("--")]
-    settings += ["--model"] * bool(options.model) + [f"--approve {options.approve}"] * narrow
-    return Order(
+    passed = _passed_on(options)
+    narrow = options.approve in ("reads", "none")
+    # The words of another agent are its command, and those of our own engines are flags.
+    is_other_agent = engine == "acp"
+    given = passed if is_other_agent else [*passed, *own]
+    settings = [each.partition("=")[0] for each in given if each.startswith("--")]
+    if options.model:
+        settings.append("--model")
+    if narrow:
+        settings.append(f"--approve {options.approve}")
+    return RunOptions(
         engine,
         arguments=(*passed, *own),
-        agent=(engine, *own * (engine == "acp")),
+        agent=(engine, *own) if is_other_agent else (engine,),
         cwd=cwd,
         prompt=prompt,
         session=options.session,
@@ -155,24 +166,25 @@ def run(argv: list[str]) -> int:
     gc.disable()  # Starting up makes many objects and no garbage.
     parser = _parser()
     options = parser.parse(argv)
-    level, order = flags.log_level(parser), _order(parser, options)
-    engine_parser, settings, wanted = stdio.configure(order.engine, list(order.arguments))
+    level = flags.log_level(parser)
+    asked = _run_options(parser, options)
+    engine_parser, settings, wanted = stdio.configure(asked.engine, list(asked.arguments))
     # With full access nothing would ask, and so there would be nothing to refuse. The engine's own flag comes later.
     asks = options.approve in ("reads", "none") or (options.allow and not options.approve)
     if asks and engine_parser.get_default("permission") == "full":
-        order = order._replace(arguments=("--permission=ask", *order.arguments))
-        _, settings, wanted = stdio.configure(order.engine, list(order.arguments))
+        asked = asked._replace(arguments=("--permission=ask", *asked.arguments))
+        _, settings, wanted = stdio.configure(asked.engine, list(asked.arguments))
     if not isinstance(wanted, Serving):
-        parser.error(f"{wanted.name} is a command of `acptree {order.engine}`, and takes no prompt.")
-    flags.start_trace(parser, settings.trace, order.engine)
+        parser.error(f"{wanted.name} is a command of `acptree {asked.engine}`, and takes no prompt.")
+    flags.start_trace(parser, settings.trace, asked.engine)
     adopt_orphans()
-    worktree = _worktree(parser, order.cwd) if options.worktree else None
-    early = None if order.detach else stdio.start_early(wanted)
+    worktree = _worktree(parser, asked.cwd) if options.worktree else None
+    early = None if asked.detach else stdio.start_early(wanted)
     flags.start_logging(level)
     # Only now, so that the engine's start-up overlaps our own.
     import trio
 
-    from acptree.cli.client.dispatch import Run
+    from acptree.cli.client.run import Run
     from acptree.cli.client.turn_printer import JsonConsole, QuietConsole, TextConsole
     from acptree.supervision.clock import AwakeClock
 
@@ -180,14 +192,24 @@ def run(argv: list[str]) -> int:
     gc.freeze()
     gc.enable()
     piped = None if options.prompt == "-" else PipedInput()
-    prompt = joined(piped.wait(remark), order.prompt) if piped else order.prompt
-    console = JsonConsole() if options.json else QuietConsole() if options.quiet else TextConsole()
-    work = Run(order._replace(prompt=prompt, cwd=worktree.cwd if worktree else order.cwd), console)
+    prompt = joined(piped.wait(remark), asked.prompt) if piped else asked.prompt
+    if options.json:
+        console: TextConsole = JsonConsole()
+    else:
+        console = QuietConsole() if options.quiet else TextConsole()
+    work = Run(asked._replace(prompt=prompt, cwd=worktree.cwd if worktree else asked.cwd), console)
     status = trio.run(work.carry_out, runtime, config, early, clock=AwakeClock())
     if worktree and (work.result.stop_reason == "detached" or not worktree.remove_if_unchanged()):
         work.result.worktree = {"path": worktree.path, "branch": worktree.branch}
     console.ended(work.result)
     if piped and piped.came_late:
-        remark("standard input came after the prompt had gone, and the agent did not see it.")
-        return status or FAILED
+        console.warn("standard input came after the prompt had gone, and the agent did not see it.")
+        status = status or FAILED
+    if not console.output.drain(work.deadline):
+        console.warn("nobody was reading standard output, so the rest of it is lost.")
+        status = status or LIMIT
+    elif console.output.error:
+        console.warn(f"standard output could not be written: {console.output.error}")
+        status = status or FAILED
+    console.output.drain(work.deadline)
     return status

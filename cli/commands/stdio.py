@@ -54,8 +54,11 @@ def configure(
 
 def session_config(options: argparse.Namespace) -> "SessionConfig":
     from acptree.actors.session.config import SessionConfig
+    from acptree.runtimes.interface.permission_modes import Mode
     from acptree.supervision.policy import Limits
 
+    # Not every engine has these flags, and the one that has both lets the first win.
+    permission = getattr(options, "bb_permission", None) or getattr(options, "permission", None)
     return SessionConfig(
         silence_limit=options.silence_limit or float("inf"),
         idle_timeout=options.idle_timeout or float("inf"),
@@ -64,6 +67,7 @@ def session_config(options: argparse.Namespace) -> "SessionConfig":
         editor_files=options.editor_files,
         checkpoints=options.checkpoints,
         notify=options.notify,
+        permission=Mode(permission) if permission else None,
         allow=tuple(options.allow),
         deny=tuple(options.deny),
         limits=Limits(options.max_memory, options.max_processes, options.max_time, options.max_cost),

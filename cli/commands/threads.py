@@ -4,8 +4,6 @@ import argparse
 import json
 import sys
 import time
-from collections.abc import Callable
-from functools import partial
 from itertools import compress
 
 import trio
@@ -13,11 +11,11 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from acptree.actors.durable.client import LiveThread, by_prefix, live_threads, reach
+from acptree.actors.durable.listing import live_threads
 from acptree.cli import flags, listing
 from acptree.cli.client.screen import console
 from acptree.cli.parser import Parser
-from acptree.protocol.jsonrpc.errors import NOT_FOUND, Failure, RpcError
+from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import printable
 from acptree.runtimes.interface.settings import suggestion
@@ -78,6 +76,8 @@ async def show(options: argparse.Namespace) -> int:
         live = [{key: value for key, value in row.items() if key != "socket"} for row in await live_threads()]
         open_ids = {row["id"] for row in live}
         found = live + [row for row in stored if row["id"] not in open_ids]
+        # Scripts may read this field, which no thread has any more.
+        found = [{"relayed": False, **row} for row in found]
         return sorted(found, key=lambda row: (ORDER.index(row["state"]), -(row["updated"] or 0)))
 
     screen = console()
@@ -87,82 +87,13 @@ async def show(options: argparse.Namespace) -> int:
                 live.update(table(await rows()), refresh=True)
                 await trio.sleep(WATCH_SECONDS)
     while True:
-        print(json.dumps(await rows()), flush=True) if options.json else screen.print(table(await rows()))
+        if options.json:
+            print(json.dumps(await rows()), flush=True)
+        else:
+            screen.print(table(await rows()))
         if not options.watch:
             return 0
         await trio.sleep(WATCH_SECONDS)
-
-
-async def close_all() -> int:
-    failures = []
-
-    async def close(row: Json) -> None:
-        try:
-            async with reach(row) as thread:
-                await thread.call("close")
-            print(f"Closed {printable(row['id'])}.")
-        except RpcError as error:
-            if error.code != NOT_FOUND:
-                failures.append(error)
-
-    async with trio.open_nursery() as nursery:
-        for row in await live_threads():
-            nursery.start_soon(close, row)
-    if failures:
-        raise failures[0]
-    return 0
-
-
-async def decide(thread: LiveThread, *, yes: bool) -> None:
-    from acptree.cli.client.attached import lines_of, plain_answer
-
-    if not (questions := await thread.call("questions")):
-        raise Failure("question", f"Thread {thread.id} is not waiting for an answer.")
-    print(printable("\n".join(lines_of(questions[0]))), flush=True)
-    await thread.call("answer", question=questions[0]["id"], answer=plain_answer(questions[0], yes=yes))
-    print("Allowed once." if yes else "Rejected.")
-
-
-async def send(thread: LiveThread, prompt: str) -> int:
-    from acptree.cli.client.order import Result
-    from acptree.cli.client.turn_printer import TextConsole
-
-    printer = TextConsole()
-    try:
-        stop = await thread.turn(prompt, printer.update, partial(_say_waiting, printer.remark, thread.id))
-    finally:
-        printer.ended(Result(stop_reason="end_turn"))
-    if stop != "end_turn":
-        raise Failure("stopped", f"The turn ended with {stop}.")
-    return 0
-
-
-def _say_waiting(say: Callable[[str], None], thread_id: str, question: Json) -> None:
-    say(f"? {question['title']}\n  Answer in the editor, or with `acptree threads allow {thread_id}` or `reject`.")
-
-
-async def steer(verb: str, prefix: str, prompt: str, *, wait: bool) -> int:
-    if not (row := by_prefix(await live_threads(), prefix)):
-        advice = "`acptree threads` lists them, and `acptree run ENGINE --session ID` continues a stored one."
-        raise Failure("notFound", f"No open thread has an id that begins with {prefix}. {advice}")
-    async with reach(row) as thread:
-        match verb:
-            case "attach":
-                from acptree.cli.client.attached import Attached
-
-                await Attached(thread).run()
-            case "send" if wait:
-                return await send(thread, prompt)
-            case "send":
-                await thread.queue(prompt)
-            case "allow" | "reject":
-                await decide(thread, yes=verb == "allow")
-            case "cancel":
-                print("Cancelled." if (await thread.call("cancel"))["stopped"] else "No turn was under way.")
-            case "close":
-                await thread.call("close")
-                print(f"Closed {printable(thread.id)}.")
-    return 0
 
 
 def _read(argv: list[str]) -> tuple[Parser, argparse.Namespace, str, list[str]]:
@@ -177,13 +108,16 @@ def _read(argv: list[str]) -> tuple[Parser, argparse.Namespace, str, list[str]]:
     options = parser.parse(list(compress(argv, is_flag)))
     verb, *words = [word for word, flag in zip(argv, is_flag, strict=False) if not flag] + argv[end + 1 :] or [""]
     if verb not in VERBS:
-        parser.error(f"{verb!r} is not a verb.{suggestion(verb, VERBS)}")
+        parser.error(
+            f"there is no command {verb!r}.{suggestion(verb, VERBS)} It has: {', '.join(filter(None, VERBS))}."
+        )
     wanted, allowed = VERBS[verb]
     for flag in ("all", "watch", "json", "no_wait"):
         if getattr(options, flag) and flag not in allowed:
             parser.error(f"--{flag.replace('_', '-')} does not go with {verb or 'the list'}.")
     if len(words) != (0 if options.all else len(wanted)):
-        parser.error(f"{verb} takes {' and '.join(wanted)}{', or --all' * (verb == 'close')}.")
+        or_all = ", or --all" if verb == "close" else ""
+        parser.error(f"{verb} takes {' and '.join(wanted)}{or_all}.")
     return parser, options, verb, words
 
 
@@ -196,9 +130,15 @@ def run(argv: list[str]) -> int:
         parser.error("the prompt is empty.")
     try:
         try:
-            if not words:
-                return trio.run(close_all) if verb else trio.run(show, options)
-            return trio.run(partial(steer, verb, words[0], prompt, wait=not options.no_wait))
+            if not verb:
+                return trio.run(show, options)
+            from acptree.cli.client import steering  # The list does not wait for a client's code.
+
+            if words:
+                steering.steer(verb, words[0], prompt, wait=not options.no_wait)
+            else:
+                trio.run(steering.close_all)
+            return 0
         except BaseExceptionGroup as group:
             raise root_cause(group) from None
     except (RpcError, PermissionError) as error:

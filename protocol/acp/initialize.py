@@ -150,7 +150,7 @@ def greeting(client: ClientCapabilities, features: Features) -> Json:
         "loadSession": True,
         "promptCapabilities": {**prompt, "audio": False},
         "mcpCapabilities": {"http": "http" in mcp, "sse": "sse" in mcp},
-        "sessionCapabilities": session | _markers(list=True, resume=True, close=True),
+        "sessionCapabilities": session | _markers(list=features.lists, resume=True, close=True),
         **auth,
     }
     return {"protocolVersion": 1, "agentInfo": info, "agentCapabilities": capabilities, "authMethods": methods} | meta

@@ -134,23 +134,12 @@ def test_another_user_is_refused_even_if_the_socket_is_open_to_all(lab, threads)
     assert (answer(terminals, NOBODY), answer(entries, NOBODY)) == ("", "")
 
 
-def test_a_relayed_agents_threads_are_listed_and_watched_and_it_hears_nothing_of_that(lab, threads):
-    editor = lab.editor("agent", *PUPPET)
+def test_watch_prints_a_threads_state_as_it_changes(lab, threads):
+    editor = lab.editor("acp", *PUPPET)
     watching = threads.start("--watch", "--json")
     watching.shows("[]")
-    thread = editor.new()
-    title = ["update", {"sessionUpdate": "session_info_update", "title": "Looking"}]
-    turn = thread.start(json.dumps([title, ASK, ["facts", None]]))
-    asked = editor.question()
+    editor.new().start(json.dumps([ASK]))
     watching.shows('"waiting"')
-    [row] = threads.rows()
-    assert (row["id"], row["title"], row["project"], row["relayed"]) == (thread.id, "Looking", str(lab.project), True)
-    assert "--durable" in threads("allow", thread.id, status=1).stderr
-    editor.reply(asked, refusal := {"outcome": {"outcome": "cancelled"}})
-    assert json.loads(turn.end().text)[-1]["heard"] == ["initialize", "session/new", "session/prompt", refusal]
-    assert threads.states() == {thread.id: "idle"}
-    thread.close()
-    assert threads.rows() == []
 
 
 def test_attach_fills_in_a_form_field_by_field(lab, threads):
@@ -192,7 +181,7 @@ def test_watch_redraws_its_table_on_a_terminal_until_ctrl_c(lab):
 
         try:
             eventually(lambda: shows(b"No thread is open."), "the empty list")
-            lab.editor("agent", *PUPPET).new()
+            lab.editor("acp", *PUPPET).new()
             eventually(lambda: shows(b"idle"), "the new thread")
         finally:
             watching.send_signal(signal.SIGINT)
@@ -207,9 +196,12 @@ def test_bad_input_costs_only_its_connection_and_the_socket_goes_with_its_adapte
     thread = editor.new()
     [path] = eventually(lambda: list(folder.glob("*.sock")), "the socket")
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
-    wrong = [{"id": thread.id}, {"id": thread.id, "text": 3, "wait": True}, {"id": "none", "text": "x", "wait": True}]
-    lines = [json.dumps({"jsonrpc": "2.0", "id": 1, "method": "threads/prompt", "params": each}) for each in wrong]
+    text = [{"type": "text", "text": "x"}]
+    wrong = [{"sessionId": thread.id}, {"sessionId": thread.id, "prompt": 3}, {"sessionId": "none", "prompt": text}]
+    lines = [json.dumps({"jsonrpc": "2.0", "id": 1, "method": "session/prompt", "params": each}) for each in wrong]
     with sockets.connect(str(path), 20) as client, client.makefile("rb") as answers:
+        client.sendall(b'{"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": {"protocolVersion": 1}}\n')
+        assert "result" in json.loads(answers.readline())
         for line in (b"\xff{", b"[]", *map(str.encode, lines)):
             client.sendall(line + b"\n")
             assert "error" in json.loads(answers.readline())

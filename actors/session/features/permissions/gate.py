@@ -1,15 +1,25 @@
-"""A thread's permission mode, and which tool calls run in it, are put to the user, or are refused."""
+"""The gate, where all consent in a thread is decided.
+
+A call is judged by the deny rules, the permission mode and the allow rules, in that order. What they leave open goes to
+`decide`, as every question does. There the approval of the prompt's sender counts, and then a person.
+"""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import attrs
 
+from acptree.actors.session.config import SessionConfig
 from acptree.actors.session.features.feature import Feature
-from acptree.actors.session.features.permissions.thread_rules import COMMAND, Permit, ThreadRules
+from acptree.actors.session.features.permissions.thread_rules import COMMAND, ThreadRules
+from acptree.actors.session.questions import Permit
+from acptree.actors.session.subscribers import Consent, Subscriber
 from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
 from acptree.protocol.calls import Call
-from acptree.protocol.questions import Permission, PermissionOption, Verdict
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.questions import COMMAND_CARD, Approval, Form, Permission, PermissionOption, Subject, Verdict
 from acptree.runtimes.interface.commands import OwnCommand
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.state.thread_state import Kind, ThreadState
@@ -32,6 +42,7 @@ class Permissions(Feature):
         super().__init__(thread)
         self.has_gate = False
         self.mode = Mode.FULL
+        self.sender: Subscriber | None = None  # that of the latest prompt, whose consent holds until the next
         self._widest = Mode.FULL
         self._permit: Permit | None = None
         config = thread.config
@@ -82,6 +93,37 @@ class Permissions(Feature):
             self.mode = before
             raise
 
+    def narrow(self, entry: SessionConfig) -> list[str]:
+        """Allow no more from now on than another entry does. Returns the flags that changed, or raises a Failure."""
+        changed = []
+        if self.has_gate and entry.permission and entry.permission is not self._widest:
+            before = self.mode, self._widest.reachable()
+            self.mode = strictest(self.mode, entry.permission)
+            self._widest = strictest(self._widest, entry.permission)
+            if before != (self.mode, self._widest.reachable()):
+                changed.append("--permission")
+        elif not self.has_gate:
+            self._require_mode_within(entry)
+        changed += self._rules.narrow(entry.allow, entry.deny)
+        consent = self.sender and self.sender.consent
+        if consent and consent.approval is Approval.ALL and entry.permission is not Mode.FULL:
+            self.sender = None
+            changed.append("--approve")
+        if changed and self.has_gate:
+            others = (each for each in self.thread.snapshot.options.options if each.id != OPTION)
+            self.thread.subscribers.emit(ev.Options((*others, *self.options())))
+        return changed
+
+    def _require_mode_within(self, entry: SessionConfig) -> None:
+        """An engine that keeps its own mode takes the widest one only at its start. With no flag, it asks."""
+        opened_in = self.thread.config.permission or Mode.ASK
+        if strictest(opened_in, entry.permission or Mode.ASK) is not opened_in:
+            raise Failure(
+                "unguardable",
+                f"Thread {self.thread.id} is running with a wider --permission than this entry has. "
+                f"Run `acptree threads close {self.thread.id}`, and load it again.",
+            )
+
     def _state_of(self, thread_id: str) -> ThreadState:
         return ThreadState(self.thread.runtime.name, thread_id)
 
@@ -121,10 +163,53 @@ class Permissions(Feature):
         """Answer a request that the engine makes by itself. The thread that has called a delegate applies the rules."""
         if self.has_gate or self.thread.config.delegated:
             return await permit(question)
-        snapshot = self.thread.snapshot
-        card = snapshot.open_calls.get(question.tool.id, question.tool).changed_by(question.tool)
-        planning = any(each.category == "mode" and each.value == Mode.PLAN.value for each in snapshot.options.options)
-        return await self._rules.answer(question, card, permit, planning=planning)
+        options = self.thread.snapshot.options.options
+        planning = any(each.category == "mode" and each.value == Mode.PLAN.value for each in options)
+        return await self._rules.answer(question, self._whole(question).tool, permit, planning=planning)
+
+    # What no rule and no mode decides
+
+    async def confirm(self, text: str, options: tuple[PermissionOption, ...]) -> str | None:
+        """Have one of our own commands confirmed, on a card whose title is the first line of `text`."""
+        return await self.thread.questions.on_a_card(COMMAND_CARD, text, options, self.decide)
+
+    async def decide(self, question: Permission | Form) -> Any:
+        """The id of the chosen option or a form's answers. None is a dismissal."""
+        consent = self.sender.consent if self.sender else None
+        if consent and consent.approval is Approval.NONE:
+            refusal = question.no if isinstance(question, Permission) else None
+            consent.decided(question, refusal)
+            return refusal
+        if consent is None or isinstance(question, Form):
+            return await self.thread.questions.ask(question)
+        if consent.judge and question.subject is Subject.CALL:
+            # As an open question, so that a cancel also withdraws what the calling thread is asking.
+            return await self.thread.questions.ask(question, partial(self._decide_for_delegate, question, consent))
+        return self._approved(question, consent) or await self.thread.questions.ask(question)
+
+    async def _decide_for_delegate(self, question: Permission, consent: Consent) -> Any:
+        """The gate of the thread that has called a delegate comes before the approval in the delegate's entry."""
+        assert consent.judge
+        may_run = await consent.judge(self._whole(question).tool)
+        if may_run is not None:
+            return question.yes if may_run else question.no
+        return self._approved(question, consent) or await self.thread.questions.ask_whoever_is_there(question)
+
+    def _approved(self, question: Permission, consent: Consent) -> str | None:
+        """The option that agrees, if the sender has approved of this ahead of time."""
+        if not consent.approval.covers(self._whole(question)):
+            return None
+        consent.decided(question, question.yes)
+        return question.yes
+
+    def _whole(self, question: Permission) -> Permission:
+        """The request, with all that was said of its call before."""
+        known = self.thread.snapshot.open_calls.get(question.tool.id, question.tool)
+        return attrs.evolve(question, tool=known.changed_by(question.tool))
+
+
+def strictest(*modes: Mode) -> Mode:
+    return next(mode for mode in Mode if mode in modes)
 
 
 def _stored_mode(stored: ThreadState, widest: Mode) -> Mode:

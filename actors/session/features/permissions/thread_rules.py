@@ -1,15 +1,17 @@
 """The rules as one thread applies them: to the calls at its gate, and to an agent's own requests."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from attrs import evolve
 
+from acptree.actors.session.questions import Permit
 from acptree.project.rules.rule import Rule
 from acptree.protocol import events as ev
 from acptree.protocol.calls import Call, call_shown_as
-from acptree.protocol.questions import Permission, PermissionOption, Verdict
+from acptree.protocol.questions import Permission, PermissionOption, Subject, Verdict
 from acptree.supervision.blocking import off_loop
 
 if TYPE_CHECKING:
@@ -17,12 +19,6 @@ if TYPE_CHECKING:
 
 COMMAND = ev.Command("rules", "List this project's permission rules, or remove one", "remove NUMBER")
 IN_PROJECT = "allow_in_project"
-
-Permit = Callable[[Permission], Awaitable[str | None]]
-
-
-def _option(question: Permission, kind: Verdict) -> str | None:
-    return next((option.id for option in question.options if option.kind is kind), None)
 
 
 class ThreadRules:
@@ -33,8 +29,27 @@ class ThreadRules:
         project: Callable[[], str],
         emit: Callable[[ev.Event], None],
     ) -> None:
-        self.denies = bool(deny)
-        self._allow, self._deny, self._project, self._emit = allow, deny, project, emit
+        self._allow = allow
+        self._deny = deny
+        self._project = project
+        self._emit = emit
+
+    @property
+    def denies(self) -> bool:
+        return bool(self._deny)
+
+    def narrow(self, allow: tuple[Rule, ...], deny: tuple[Rule, ...]) -> list[str]:
+        """Keep only the allow rules that are among these, and add these deny rules. Returns the flags that changed."""
+        changed = []
+        if not set(self._allow) <= set(allow):
+            self._allow = tuple(rule for rule in self._allow if rule in allow)
+            changed.append("--allow")
+        if not set(deny) <= set(self._deny):
+            self._deny = tuple(dict.fromkeys((*self._deny, *deny)))
+            changed.append("--deny")
+        with suppress(AttributeError):
+            del self._book
+        return changed
 
     @cached_property
     def _book(self) -> "RuleBook":
@@ -52,36 +67,39 @@ class ThreadRules:
 
     async def ask(self, call: Call, question: Permission, permit: Permit) -> str | None:
         """Ask, with an offer of the rules that would cover the call. Taking that also allows it this once."""
-        once = _option(question, Verdict.ALLOW_ONCE)
-        if not (once and (rules := await off_loop(lambda: self._book.allowed.lacking(call), abandon=True))):
+        rules = await off_loop(lambda: self._book.allowed.lacking(call), abandon=True)
+        if not rules:
             return await permit(question)
         name = f"Always allow in this project: {', '.join(map(str, rules))}"
         at = sum(option.kind in (Verdict.ALLOW_ONCE, Verdict.ALLOW_ALWAYS) for option in question.options)
         options = list(question.options)
         options.insert(at, PermissionOption(IN_PROJECT, name, Verdict.ALLOW_ALWAYS))
-        if original := question.original:
+        original = question.original
+        if original:
             ours = {"optionId": IN_PROJECT, "name": name, "kind": Verdict.ALLOW_ALWAYS.value}
             original = original | {"options": [*original["options"][:at], ours, *original["options"][at:]]}
-        if (chosen := await permit(evolve(question, options=tuple(options), original=original))) != IN_PROJECT:
+        chosen = await permit(evolve(question, options=tuple(options), original=original))
+        if chosen != IN_PROJECT:
             return chosen
         try:
             await off_loop(self._book.add, rules)
         except OSError as error:
             self._emit(ev.warning(f"The call was allowed, but the rule could not be stored: {error}"))
-        return once
+        return question.yes
 
     async def answer(self, question: Permission, card: ev.ToolCall, permit: Permit, *, planning: bool) -> str | None:
-        """For an agent's own request, about the call that `card` shows. Only what no rule decides is asked."""
+        """Answer an agent's own request about the call that `card` shows. Only what no rule decides is asked."""
         call = call_shown_as(card, self._project())
-        if reason := await self.denial(call):
+        reason = await self.denial(call)
+        if reason:
             self._emit(ev.warning(f"Refused: {card.title or 'a tool call'}\n{reason.partition(' Do not')[0]}"))
-            return _option(question, Verdict.REJECT_ONCE)
-        # Several answers that all allow it once are a choice, which no rule can make.
-        plain = sum(option.kind is Verdict.ALLOW_ONCE for option in question.options) == 1
-        if planning or not plain or card.kind is ev.ToolKind.SWITCH_MODE:
+            return question.no
+        # A rule allows a call this once. It answers no question, and never says yes for good.
+        is_for_rules = question.subject is Subject.CALL and question.ids_of(Verdict.ALLOW_ONCE)
+        if planning or not is_for_rules or card.kind is ev.ToolKind.SWITCH_MODE:
             return await permit(question)
         if await self.allows(call):
-            return _option(question, Verdict.ALLOW_ONCE)
+            return question.yes
         return await self.ask(call, question, permit)
 
     async def run(self, argument: str) -> str:

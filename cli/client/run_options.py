@@ -2,10 +2,16 @@
 
 from typing import Any, NamedTuple
 
-NORMAL, FAILED, MISUSE, LIMIT, NO_THREAD, REFUSED = range(6)
+# The exit statuses
+NORMAL = 0
+FAILED = 1
+MISUSE = 2
+LIMIT = 3
+NO_THREAD = 4
+REFUSED = 5
 
 
-class Order(NamedTuple):
+class RunOptions(NamedTuple):
     engine: str
     arguments: tuple[str, ...]  # as for `acptree ENGINE`
     agent: tuple[str, ...]  # what tells this agent's threads from another's
@@ -23,13 +29,14 @@ class Order(NamedTuple):
 
 
 class Result:
-    """Filled in as the run goes, so that an interrupted one still has its facts."""
+    """What came of a run. It is filled in as the run goes, so that an interrupted one still has its facts."""
 
-    def __init__(self, stop_reason: str = "cancelled") -> None:
-        self.stop_reason = stop_reason
+    def __init__(self) -> None:
+        self.stop_reason = "cancelled"
         self.thread_id: str | None = None
         self.error: Any = None  # an RpcError
         self.limited = False  # a job was ended at a limit
+        self.refused = False  # something was refused, and not by a person
         self.cost: float | None = None
         self.tokens: dict[str, int] | None = None
         self.files: list[str] = []

@@ -1,0 +1,169 @@
+"""The requests that only a terminal makes, and those that a guest is served differently."""
+
+from contextlib import suppress
+from functools import partial
+
+import trio
+
+from acptree.actors.connection.editor import Editor, Method
+from acptree.actors.connection.terminal_subscription import TerminalSubscription
+from acptree.actors.session.actor import CLOSED_IN_TERMINAL, Session
+from acptree.actors.session.messages import Attach, Cancel, Past, Prompt, Reach
+from acptree.actors.session.registry import OpenThreads, Registry
+from acptree.protocol import events as ev
+from acptree.protocol.acp import requests, terminals
+from acptree.protocol.acp.initialize import Features
+from acptree.protocol.jsonrpc.errors import Failure, RpcError, invalid_params
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.jsonrpc.peer import Request
+from acptree.protocol.jsonrpc.pending import Disconnected
+
+DELETE_SECONDS = 3
+
+
+class TerminalMethods:
+    def __init__(self, editor: Editor, sessions: OpenThreads, features: Features) -> None:
+        self._editor = editor
+        self._sessions = sessions
+        self._features = features
+
+    def offered(self) -> dict[str, Method]:
+        methods: dict[str, Method] = {
+            terminals.QUEUE: self._queue,
+            terminals.QUESTIONS: self._questions,
+            terminals.ANSWER: self._answer,
+            terminals.STOP: self._stop,
+            terminals.REPORT: self._report,
+            terminals.WAIT: self._wait,
+        }
+        if isinstance(self._sessions, Registry):
+            methods[terminals.DISCARD] = partial(self._discard, self._sessions)
+        else:
+            methods |= {"session/load": self._follow, "session/resume": self._follow, "session/close": self._close}
+        return methods
+
+    def _named(self, request: Request) -> tuple[Session, TerminalSubscription]:
+        session = self._sessions.get(requests.read(requests.AboutSession, request.params).session_id)
+        subscription = self._editor.subscription(session)
+        assert isinstance(subscription, TerminalSubscription)
+        return session, subscription
+
+    # As a guest
+
+    def _follow(self, request: Request) -> None:
+        """Load or resume an open thread, in its own folders and with its own servers, whichever the request names."""
+        session, subscription = self._named(request)
+        thread = session.thread
+
+        def respond(_: object = None) -> None:
+            subscription.opened(request, thread.actor.name, thread.snapshot, replayed=False, extra={})
+
+        if request.method == "session/resume":
+            session.post(Attach(subscription, Past.OPEN_CALLS))
+            respond()
+        elif thread.activity in ("asleep", "down"):
+            # Some engines tell their history themselves, and looking at a thread should start nothing.
+            session.post(Attach(subscription, Past.THIS_TURN))
+            respond()
+        else:
+            session.post(Attach(subscription, Past.EVERYTHING, self._editor.reply(session, request, respond)))
+
+    def _close(self, request: Request) -> None:
+        session, _ = self._named(request)
+
+        async def close() -> Json:
+            await session.actor.stop(CLOSED_IN_TERMINAL)
+            return {}
+
+        request.answer_with(close)
+
+    # Turns
+
+    def _queue(self, request: Request) -> None:
+        session, subscription = self._named(request)
+        asked = requests.read(requests.SendPrompt, request.params)
+        content = requests.read_prompt(asked.prompt, self._features, lenient=True)
+
+        def finished(outcome: ev.Outcome) -> None:
+            if not isinstance(outcome, Failure):
+                request.respond({})
+            elif request.answered:
+                subscription.show(ev.Notice(outcome.message, ev.Severity.ERROR))
+            else:
+                request.fail(outcome)  # A thread that is down refuses at once.
+
+        async def queued() -> Json:
+            await session.thread.changes.until(lambda: session.thread.busy or request.answered)
+            return {}
+
+        subscription.has_detached = True
+        session.post(Prompt(subscription, content, lambda _: None, finished))
+        request.answer_with(queued)
+
+    def _stop(self, request: Request) -> None:
+        session, subscription = self._named(request)
+        thread = session.thread
+        was_busy = thread.busy or bool(thread.questions)
+        turn = thread.snapshot.turn
+
+        async def stopped() -> Json:
+            # A prompt that is sent right after the cancel begins another turn.
+            await thread.changes.until(lambda: not thread.busy or thread.snapshot.turn is not turn)
+            return {"stopped": was_busy}
+
+        session.post(Cancel(subscription))
+        request.answer_with(stopped)
+
+    def _report(self, request: Request) -> None:
+        _, subscription = self._named(request)
+        request.answer_with(partial(subscription.report, with_files=request.params.get("files") is True))
+
+    def _wait(self, request: Request) -> None:
+        session, _ = self._named(request)
+
+        async def idle() -> Json:
+            await session.thread.changes.until(lambda: not session.thread.busy)
+            return {}
+
+        request.answer_with(idle, withdrawable=True)
+
+    # Questions
+
+    def _questions(self, request: Request) -> None:
+        _, subscription = self._named(request)
+        request.respond({"questions": subscription.questions()})
+
+    def _answer(self, request: Request) -> None:
+        session, _ = self._named(request)
+        match request.params:
+            case {"questionId": str(question_id), "answer": answer}:
+                session.thread.questions.answer(question_id, answer)
+                request.respond({})
+            case _:
+                raise invalid_params("An answer needs a questionId and an answer.")
+
+    # Leaving nothing behind
+
+    def _discard(self, sessions: Registry, request: Request) -> None:
+        thread_id = requests.read(requests.AboutSession, request.params).session_id
+
+        async def discard() -> Json:
+            session = sessions.find(thread_id)
+            is_deleted = not sessions.runtime.lobby or await _delete_in_agent(session)
+            if session:
+                await session.actor.stop("its run is over")
+            await sessions.settled(thread_id)
+            await sessions.delete(thread_id)
+            return {"deleted": is_deleted}
+
+        request.answer_with(discard)
+
+
+async def _delete_in_agent(session: Session | None) -> bool:
+    """Have another ACP agent delete its thread, in that thread's own process. False if it has not."""
+    if session:
+        with trio.move_on_after(DELETE_SECONDS), suppress(RpcError, Disconnected):
+            agent = await session.request(Reach)
+            await agent.request("session/delete", {"sessionId": session.thread.id})
+            return True
+    return False

@@ -1,0 +1,217 @@
+"""One run: finding the thread that it is for, and a connection through which a terminal can reach that."""
+
+import math
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import trio
+
+from acptree.actors.connection.actor import POLICY, Connection
+from acptree.actors.root import adapter, until_signal
+from acptree.actors.session.config import SessionConfig
+from acptree.actors.session.features.limits import COST, TIME
+from acptree.actors.session.registry import Registry
+from acptree.cli.client import links, run_turn
+from acptree.cli.client import run_options as statuses
+from acptree.cli.client.run_options import Result, RunOptions
+from acptree.cli.client.run_view import RunView
+from acptree.cli.client.terminal import View
+from acptree.cli.client.turn_printer import TextConsole
+from acptree.cli.commands.stdio import prepare
+from acptree.protocol import events as ev
+from acptree.protocol.acp import terminals
+from acptree.protocol.jsonrpc.errors import NOT_FOUND, Failure, RpcError, as_failure
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.questions import Approval
+from acptree.protocol.transport.lines import Transport
+from acptree.runtimes.interface.runtime import Runtime
+from acptree.supervision.actor import Actor, ChildSpec
+from acptree.supervision.process.spawn import Spawned
+
+if TYPE_CHECKING:
+    from acptree.cli.client.names import ThreadName
+
+MISUSE = "misuse"
+UNASKED = "Approvals and rules cover only what this agent chooses to ask about."
+
+
+class Run:
+    _root: Actor
+    _sessions: Registry
+
+    def __init__(self, options: RunOptions, console: TextConsole) -> None:
+        self.result = Result()
+        self.deadline = math.inf  # by `time.monotonic`, after which the reader of our output is not waited for
+        self._options = options
+        self._console = console
+        self._name: ThreadName | None = None
+
+    async def carry_out(self, runtime: Runtime, config: SessionConfig, early: Spawned | None) -> int:
+        """Take the turn, and return the exit status once all that was started is gone."""
+
+        async def work() -> None:
+            async with (
+                adapter(runtime, config, early=early) as (self._root, self._sessions),
+                trio.open_nursery() as preparing,
+            ):
+                preparing.start_soon(prepare)
+                try:
+                    with self._console.until_reader_leaves():
+                        await self._find_thread()
+                except (RpcError, OSError) as error:
+                    self.result.error = error if isinstance(error, RpcError) else as_failure(error)
+
+        number = await until_signal(work)
+        if number:
+            self.deadline = -math.inf
+            return 128 + number
+        return self._status()
+
+    def _status(self) -> int:
+        result = self.result
+        error = result.error
+        kind = error.data.get("errorType") if error and isinstance(error.data, dict) else None
+        if kind in (TIME, COST) or result.limited:
+            return statuses.LIMIT
+        if kind in (MISUSE, "ambiguous"):
+            return statuses.MISUSE
+        if error:
+            return statuses.NO_THREAD if error.code == NOT_FOUND and not result.thread_id else statuses.FAILED
+        # Some agents end the turn as cancelled when they are refused.
+        if result.refused and result.stop_reason in ("end_turn", "cancelled"):
+            return statuses.REFUSED
+        return statuses.NORMAL if result.stop_reason in ("end_turn", "detached") else statuses.FAILED
+
+    @property
+    def _approval(self) -> Approval:
+        """The run's `--approve`. A detached run refuses nothing, since its questions can wait for a person."""
+        if self._options.detach and self._options.approve != "all":
+            return Approval.ASK
+        return Approval(self._options.approve or "ask")
+
+    # Which thread
+
+    async def _find_thread(self) -> None:
+        stored = self._options.session
+        if self._options.name:
+            from acptree.cli.client.names import ThreadName
+
+            self._name = ThreadName(self._options)
+            stored = await self._name.take(self._console.warn)
+        if stored:
+            row = await _live(stored)
+            if row:
+                await self._as_guest(row)
+                return
+            if not self._name:
+                stored = await self._whole_id(stored)
+        begin = self._in_the_host if self._options.detach else self._in_this_process
+        try:
+            await begin(stored)
+        except RpcError as error:
+            if not (self._name and stored and error.code == NOT_FOUND and not self.result.thread_id):
+                raise
+            self._console.warn(f"the thread named {self._options.name} is gone, so a new one takes that name.")
+            await begin(None)
+
+    async def _whole_id(self, prefix: str) -> str:
+        from acptree.actors.durable.listing import by_prefix
+
+        rows: list[Json] = []
+        cursor = None
+        while True:
+            page, cursor = await self._sessions.runtime.threads(self._options.cwd, cursor)
+            rows += ({"id": each.id} for each in page)
+            if cursor is None or {"id": prefix} in rows:
+                row = by_prefix(rows, prefix)
+                return str(row["id"]) if row else prefix
+
+    # Where it is
+
+    def _serve(self, transport: Transport) -> None:
+        connection = Connection(transport, self._sessions, local=True)
+        self._root.start(ChildSpec("terminal", "of this run", connection.run, POLICY))
+
+    async def _in_this_process(self, stored: str | None) -> None:
+        options = self._options
+        view = RunView(self._console, self.result, is_guest=False)
+        async with links.in_this_process(self._serve, view, self._approval) as terminal:
+            view.terminal = terminal
+            opened = await terminal.open(options.cwd, stored)
+            self.result.thread_id = terminal.thread_id
+            try:
+                if self._name:
+                    self._name.give(terminal.thread_id)
+                await run_turn.configure(terminal, options, is_new=stored is None)
+                if self._may_act_unasked and not await run_turn.have_it_ask(terminal, opened):
+                    view.update({"sessionUpdate": "notice", "severity": ev.Severity.WARNING.value, "title": UNASKED})
+                terminal.wait_for_view_until(self._start_clock(self._sessions.config.limits.seconds))
+                await run_turn.take_turn(terminal, options.prompt, self._console, self.result)
+                with suppress(RpcError):
+                    await terminal.call(terminals.WAIT)  # Another terminal may have queued a prompt here.
+            finally:
+                if not options.save:
+                    await run_turn.discard(terminal, self._console)
+                    self.result.thread_id = None
+
+    async def _in_the_host(self, stored: str | None) -> None:
+        options = self._options
+        if self._may_act_unasked:
+            self._console.warn(UNASKED)
+        async with links.in_the_host(options.engine, options.arguments, View(), self._approval) as terminal:
+            await terminal.open(options.cwd, stored)
+            await run_turn.configure(terminal, options, is_new=stored is None)
+            await terminal.queue(options.prompt)
+        self.result.thread_id = terminal.thread_id
+        self.result.stop_reason = "detached"
+        if self._name:
+            row = await _live(terminal.thread_id)
+            self._name.give(terminal.thread_id, row["socket"] if row else None)
+
+    async def _as_guest(self, row: Json) -> None:
+        options = self._options
+        self._require_own_settings(row)
+        if self._name:
+            self._name.release()
+        self.result.thread_id = row["id"]
+        if options.detach:
+            async with links.as_guest(row, View(), self._approval) as terminal:
+                await terminal.queue(options.prompt)
+            self.result.stop_reason = "detached"
+            return
+        view = RunView(self._console, self.result, is_guest=True, has_editor=bool(row["editors"]))
+        async with links.as_guest(row, view, self._approval) as terminal:
+            view.terminal = terminal
+            await terminal.open(options.cwd, row["id"])
+            with trio.CancelScope(deadline=self._start_clock(options.seconds)) as limit:
+                await run_turn.take_turn(terminal, options.prompt, self._console, self.result)
+        if limit.cancelled_caught:
+            self.result.error = Failure(
+                TIME, f"The turn was stopped at its limit of {options.seconds:g} s (--max-time)."
+            )
+
+    def _require_own_settings(self, row: Json) -> None:
+        """Refuse flags that would not hold in a thread which somebody else has opened."""
+        lost = list(self._options.settings)
+        if self._options.detach and self._options.seconds:
+            lost.append("--max-time")
+        if lost and not (self._name and self._name.has_our_settings(row["socket"])):
+            message = f"Thread {row['id']} is open elsewhere with settings of its own, so {lost[0]} would not hold."
+            raise Failure(MISUSE, f"{message} Leave that out, or run `acptree threads close {row['id']}`.")
+
+    @property
+    def _may_act_unasked(self) -> bool:
+        """Whether the run is to be guarded, and is of another ACP agent, which asks only if it chooses to."""
+        return self._options.guarded and self._sessions.runtime.lobby is not None
+
+    def _start_clock(self, seconds: float | None) -> float:
+        """Note when `--max-time` is over, and return that moment on Trio's clock."""
+        self.deadline = time.monotonic() + (seconds or math.inf)
+        return trio.current_time() + (seconds or math.inf)
+
+
+async def _live(prefix: str) -> Json | None:
+    from acptree.actors.durable.listing import by_prefix, live_threads  # A new thread's start does not wait for it.
+
+    return by_prefix(await live_threads(), prefix)

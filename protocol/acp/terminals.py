@@ -1,0 +1,38 @@
+"""What a terminal needs beyond ACP: the names of its extension methods, and the mark in its `initialize`."""
+
+from typing import Any
+
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.questions import Approval
+
+# A private socket answers this before `initialize`. Every version of acptree asks every other for its threads, so
+# neither the name nor the meaning of a row's fields may change.
+LIST = "threads/list"
+
+# Requests, each with a `sessionId`
+QUEUE = "_acptree/queue"  # as `session/prompt`, and answered once the prompt is in the queue
+QUESTIONS = "_acptree/questions"  # the open ones, each as the `method` and `params` that its controller is sent
+ANSWER = "_acptree/answer"  # with a `questionId`, and as the `answer` an option's id, a form's content or null
+STOP = "_acptree/stop"  # as `session/cancel`, and answered once the turn has ended
+REPORT = "_acptree/report"  # what the terminal's last turn has cost and, if `files` is true, changed
+WAIT = "_acptree/wait"  # answered once the thread has no turn and no queue
+DISCARD = "_acptree/discard"  # closes and deletes the thread
+
+# Notifications, each with a `sessionId`
+ACCEPTED = "_acptree/accepted"  # the terminal's prompt has entered the conversation
+DECIDED = "_acptree/decided"  # the terminal's approval has answered a request
+STATE = "_acptree/state"  # for a guest: the thread's `state` and its `questions`
+CLOSED = "_acptree/closed"  # for a guest: the `reason` for which the thread has ended
+
+
+def mark(approval: Approval) -> Json:
+    """The `_meta` of a terminal's `initialize`. It is no capability, since those are passed on to another agent."""
+    return {"acptree": {"terminal": {"approve": approval.value}}}
+
+
+def approval_in(params: Any) -> Approval | None:
+    """The approval in the params of an `initialize`. None if that is not a terminal's."""
+    match params:
+        case {"_meta": {"acptree": {"terminal": {"approve": approve}}}}:
+            return next((each for each in Approval if each.value == approve), Approval.ASK)
+    return None
