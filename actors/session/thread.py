@@ -43,7 +43,7 @@ class Thread:
         self.delegation: Delegation | None = None  # once this life of the engine has delegated
         self.updated = time.time()
         self.changes = Watched()  # of the machine's state and of the open questions
-        self.subscribers = Subscribers()
+        self.subscribers = Subscribers(durable=self.config.durable)
         self.snapshot = self.subscribers.snapshot
         self.questions = Questions(self.subscribers, self.config.question_limit, send)
         self.remarks = Remarks()

@@ -228,6 +228,7 @@ class Turns:
 
     async def _run(self, opened: _Open) -> ev.StopReason:
         turn = opened.turn
+        self._features.permissions.sender = opened.senders[0].subscriber
         row = self._commands.find(turn)
         if row is None or row.source is Source.FOR_ENGINE:
             for feature in self._features.all:

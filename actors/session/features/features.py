@@ -29,7 +29,7 @@ class Features:
         self.transcripts = Transcripts(thread)
         self.limits = Limits(thread)
         self.files = ThreadFiles(thread)
-        self.undo = Undo(thread, self.files)
+        self.undo = Undo(thread, self.files, self.permissions)
         self.jobs = Jobs(thread)
         self.grace = Grace(thread)
         # Features are called in this order. Transcripts adds the subagents' cost, so it must come before Limits.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import attrs
 import trio
 
 from acptree.actors.session import inputs as on
@@ -14,6 +15,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.runtimes.interface.commands import OwnCommand
 from acptree.runtimes.interface.turn import Turn
+from acptree.supervision import policy
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.jobs import end
 from acptree.supervision.process.quota import Excess, excesses
@@ -24,6 +26,7 @@ BUDGET = ev.Command("budget", "Show what this thread has cost, or set its limit"
 # The `errorType` of a turn that a limit has ended.
 TIME = "timeLimit"
 COST = "costLimit"
+FLAGS = {"memory": "--max-memory", "processes": "--max-processes", "seconds": "--max-time", "cost": "--max-cost"}
 # The model is told before its job is ended, so that it knows why its command fails. This bounds the wait for that.
 TELLING_SECONDS = 0.2
 
@@ -40,12 +43,30 @@ class Limits(Feature):
         self._clock = Timer(thread.actor.beside, self._out_of_time)
         self._prompt: Turn | None = None  # the prompt of the turn under way
         self._has_warned = False
-        if self._limits.memory or self._limits.processes:
-            thread.actor.beside(self._watch_jobs)
+        self._watching = trio.CancelScope()
+        self._start_watching()
 
     @property
     def commands(self) -> Sequence[OwnCommand]:
         return [OwnCommand(BUDGET, self._budget)] if self._limits.cost else []
+
+    def narrow(self, other: policy.Limits) -> list[str]:
+        """Take on those of another entry's limits that are lower. Returns their flags."""
+        lower = {}
+        for name in FLAGS:
+            own = getattr(self._limits, name)
+            theirs = getattr(other, name)
+            if theirs is not None and (own is None or theirs < own):
+                lower[name] = theirs
+        self._limits = attrs.evolve(self._limits, **lower)
+        self.thread.actor.policy = attrs.evolve(self.thread.actor.policy, limits=self._limits)
+        if "cost" in lower:
+            self.budget = lower["cost"]
+        if "seconds" in lower and isinstance(self.thread.state, Working):
+            self._clock.start(lower["seconds"])
+        if "memory" in lower or "processes" in lower:
+            self._start_watching()
+        return [FLAGS[name] for name in lower]
 
     # Time
 
@@ -110,6 +131,17 @@ class Limits(Feature):
         return f"{spent}. {limit}"
 
     # Memory and processes
+
+    def _start_watching(self) -> None:
+        self._watching.cancel()
+        watching = self._watching = trio.CancelScope()
+
+        async def watch() -> None:
+            with watching:
+                await self._watch_jobs()
+
+        if self._limits.memory or self._limits.processes:
+            self.thread.actor.beside(watch)
 
     async def _watch_jobs(self) -> None:
         async for excess in excesses(self.thread.actor):

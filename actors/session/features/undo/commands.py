@@ -11,6 +11,7 @@ import trio
 
 from acptree.actors.session.features.feature import Feature
 from acptree.actors.session.features.files.thread_files import ThreadFiles
+from acptree.actors.session.features.permissions.gate import Permissions
 from acptree.actors.session.features.undo import notes
 from acptree.actors.session.features.undo import words as undo_words
 from acptree.actors.session.features.undo.chosen_turns import Chosen, last_turns
@@ -59,8 +60,9 @@ REDO = ev.Command("redo", "Take back the last undo")
 
 
 class Undo(Feature):
-    def __init__(self, thread: Thread, files: ThreadFiles) -> None:
+    def __init__(self, thread: Thread, files: ThreadFiles, permissions: Permissions) -> None:
         super().__init__(thread)
+        self._confirm = permissions.confirm
         self.files = files
         self._writing = trio.Lock()
 
@@ -268,7 +270,7 @@ class Undo(Feature):
         controller = self.thread.subscribers.controller
         if controller and controller.has_forms and 1 < len(steps) <= MOST_CHOICES:
             options.append(CHOOSE)
-        answer = await self.thread.questions.choose(text, tuple(options))
+        answer = await self._confirm(text, tuple(options))
         if answer == EDITS.id:
             return chosen.work.edits, set()
         if answer != CHOOSE.id:
