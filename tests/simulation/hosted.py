@@ -9,14 +9,13 @@ from functools import partial
 import trio
 import trio.testing
 
-from acptree.actors.connection.actor import POLICY
-from acptree.actors.connection.terminal import Terminal
-from acptree.actors.durable.client import AdapterClient, LiveThread
+from acptree.actors.connection.terminal_socket import serve_guest
 from acptree.actors.durable.host import Entry, Host
 from acptree.actors.session.config import SessionConfig, durable
+from acptree.cli.client.terminal import Terminal, View
 from acptree.protocol.jsonrpc.errors import RpcError
+from acptree.protocol.questions import Approval
 from acptree.protocol.transport.lines import Lines
-from acptree.supervision.actor import ChildSpec
 from acptree.supervision.blocking import USE_THREADS
 from tests.simulation.editors import Editor
 from tests.simulation.processes import BEHAVIOURS, Pi, ZCode
@@ -25,6 +24,14 @@ from tests.simulation.storm import Storm, main, runtime_for
 GRACE = 5  # shorter than many turns
 DAY = 86400
 VERBS = ["send"] * 3 + ["queue", "follow", "follow", "answer", "answer", "cancel", "close", "leave", "inside"]
+
+
+class Heard(View):
+    def __init__(self):
+        self.updates = []
+
+    def update(self, update):
+        self.updates.append(update)
 
 
 class Hosted(Storm):
@@ -56,15 +63,18 @@ class Hosted(Storm):
 
     async def terminal(self, scope, verb, thread):
         ours, theirs = trio.testing.memory_stream_pair()
-        served = Terminal(Lines(theirs, theirs), self.host.threads, may_steer=verb != "inside")
-        self.root.start(ChildSpec("terminal", verb, served.run, POLICY))
-        adapter = AdapterClient(Lines(ours, ours))
+        serve = partial(serve_guest, may_steer=verb != "inside")
+        self.tasks.start_soon(serve, self.root, Lines(theirs, theirs), self.host.threads, verb)
+        heard = Heard()
+        terminal = Terminal(Lines(ours, ours), heard)
+        terminal.thread_id = thread
         with scope:
             async with ours, trio.open_nursery() as nursery:
-                await nursery.start(adapter.peer.run)
+                await nursery.start(terminal.peer.run)
                 self.unanswered.append(asked := (verb, thread))
                 try:
-                    await self.steer(LiveThread(adapter, {"id": thread}), verb)
+                    await terminal.initialize(Approval.ASK)
+                    await self.steer(terminal, verb, heard.updates)
                 except RpcError as error:
                     self.checking(self.check_refusal, error)
                 finally:
@@ -79,23 +89,31 @@ class Hosted(Storm):
     def check_refusal(self, error):
         assert "acptree hit a bug" not in error.message, error
 
-    async def steer(self, thread, verb):
+    async def steer(self, terminal, verb, heard):
         match verb:
             case "send" | "queue":
-                self.owners[name := self.new_name("p")] = thread.id
+                self.owners[name := self.new_name("p")] = terminal.thread_id
                 self.typed.append(text := f"{name}:{self.dice.choice(BEHAVIOURS)}")
-                heard = []
-                stop = await (thread.queue(text) if verb == "queue" else thread.turn(text, heard.append, id))
+                if verb == "queue":
+                    await terminal.queue(text)
+                    return
+                await terminal.open("/", terminal.thread_id)
+                stop = (await terminal.prompt(text))["stopReason"]
                 if stop == "end_turn" and not (name in self.completed and f"<{name}/2>" in json.dumps(heard)):
                     self.faults.append(f"{text} ended in its terminal before its last update")
             case "answer":
-                for question in await thread.call("questions"):
-                    await thread.call("answer", question=question["id"], answer=None)
+                for question in await terminal.questions():
+                    await terminal.answer(question["id"], None)
             case "inside":
-                await thread.call(self.dice.choice(["cancel", "close"]))
+                terminal.peer.notify("session/cancel", {"sessionId": terminal.thread_id})
+                await self.steer(terminal, self.dice.choice(["cancel", "close"]), heard)
                 self.faults.append("an agent has steered a thread")
-            case _:
-                await thread.call(verb)
+            case "follow":
+                await terminal.open("/", terminal.thread_id, with_history=True)
+            case "cancel":
+                await terminal.stop()
+            case "close":
+                await terminal.call("session/close")
 
     async def lull(self):
         await super().lull()
