@@ -64,7 +64,7 @@ class _Waiting:
 
 
 class Prestart:
-    """Keeps at most one."""
+    """The owner of an engine's spare process, of which there is at most one."""
 
     def __init__(self, parent: Actor, *, enabled: bool, early: Spawned | None = None) -> None:
         self._parent = parent
@@ -78,11 +78,12 @@ class Prestart:
         return bool(self._sleepers) or trio.current_time() < self._kept_until
 
     def take(self, launch: Launch) -> Spawned | None:
-        waiting, self._waiting = self._waiting, None
+        waiting = self._waiting
+        self._waiting = None
         return waiting.take(launch) if waiting else None
 
     def want(self, launch: Callable[[], Launch | None], delay: float, asleep: Callable[[], bool] | None = None) -> None:
-        """Have one for the next ten minutes, and for as long as the thread that asks is `asleep`."""
+        """Have a spare for the next ten minutes, and for as long as the thread that asks is `asleep`."""
         self._kept_until = trio.current_time() + KEPT_SECONDS
         if asleep and self._enabled:
             self._sleepers.add(asleep)

@@ -109,7 +109,7 @@ async def until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
 
 
 async def until_dismissed(work: Callable[[], Awaitable[object]]) -> int | None:
-    """`until_signal` for work on standard input and output, which also ends with whatever has launched us."""
+    """Run work on standard input and output as `until_signal` does, and end it too with whatever has launched us."""
     launchers = Launchers()
 
     async def attended() -> None:

@@ -40,7 +40,9 @@ def rows(rounds: int) -> Iterator[Row]:
             sides = {"durable": partial(first_answer, DURABLE, place), "stdio": partial(first_answer, PLAIN, place)}
             found = take_turns(rounds, sides | {"pi": partial(bare_pi, place)})
         assert_gone(hosts_of(place.home), 10)
-    ours, plain, first = found["durable"], found["stdio"], "Launch to the first answer finished"
+    ours = found["durable"]
+    plain = found["stdio"]
+    first = "Launch to the first answer finished"
     yield Row(f"{first}, with a warm host", "ms", ours["first"], "bare pi", found["pi"]["first"], "2x faster", 1 / 2)
     yield Row(f"{first}, with no host yet", "ms", alone["first"], "stdio", plain["first"])
     yield Row(

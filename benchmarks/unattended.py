@@ -13,7 +13,9 @@ from acptree.protocol.events import ToolCall
 from benchmarks.table import Row
 from tests.support.world import ACPTREE, Client, World, since, world
 
-RULES, THREADS, WATCHED_SECONDS = 1_000, 10, 10
+RULES = 1_000
+THREADS = 10
+WATCHED_SECONDS = 10
 LIMITS = ["--max-memory=200M", "--max-processes=100"]
 # It notes the time just before it passes the limit, and takes no more than that.
 HOG = """import time
@@ -30,7 +32,8 @@ def judging(project: str) -> Iterator[Row]:
     }
     for what, (pattern, fields) in calls.items():
         rules = tuple(rule(pattern.format(number)) for number in range(RULES))
-        book, call = RuleBook(rules[RULES // 2 :], rules[: RULES // 2], project), Call("tool", ToolCall("id"), **fields)
+        book = RuleBook(rules[RULES // 2 :], rules[: RULES // 2], project)
+        call = Call("tool", ToolCall("id"), **fields)
         times = []
         for _ in range(200):
             started = time.perf_counter()
@@ -69,7 +72,8 @@ def rows(rounds: int) -> Iterator[Row]:
     with world() as place:
         yield from judging(str(place.project))
         measure = f"Adapter CPU for {THREADS} idle threads with a job each, and limits"
-        limited, free = watching(place, LIMITS), watching(place, [])
+        limited = watching(place, LIMITS)
+        free = watching(place, [])
         yield Row(measure, "%", limited, "no limits", free, "under 1% of a core more", plus=1)
         measure = "From passing `--max-memory` until the command has failed, at worst"
         yield Row(measure, "ms", ending(place, rounds), goal="under 1 s", plus=1000)

@@ -20,7 +20,8 @@ def _start_early() -> dict[str, Spawned]:
     with suppress(ValueError, SystemExit):
         hello = json.loads(sys.stdin.buffer.readline())
         *_, wanted = stdio.configure(hello["engine"], hello["argv"], Machine(hello["env"], folder=hello["folder"]))
-        if isinstance(wanted, Serving) and (early := stdio.start_early(wanted)):
+        early = stdio.start_early(wanted) if isinstance(wanted, Serving) else None
+        if early:
             return {hello["engine"]: early}
     return {}
 

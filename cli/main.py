@@ -53,7 +53,7 @@ def _run(argv: list[str]) -> int:
 
 
 def _overview(argv: list[str]) -> int:
-    """With no command: the list of commands, the version, or a suggestion."""
+    """Print the list of commands, the version or a suggestion, for a command line that has no command."""
     if argv[:1] in (["--version"], ["-v"], ["-V"]):
         print(f"{NAME} {VERSION}")
         return 0

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 async def stored_threads() -> list[Json]:
-    """Those of every project, for each engine with its default settings."""
+    """The stored threads of every project, for each engine with its default settings."""
     rows: list[Json] = []
     for name, finder in finders().items():
         with suppress(Failure):  # It is not installed.
@@ -29,7 +29,9 @@ async def stored_threads() -> list[Json]:
 async def _of_engine(name: str) -> list[Json]:
     wanted = stdio.configure(name, [])[2]
     assert isinstance(wanted, Serving)
-    runtime, rows, cursor = wanted.runtime(), list[Json](), None
+    runtime = wanted.runtime()
+    rows = list[Json]()
+    cursor = None
     async with supervising("acptree", name) as root:
         runtime.spawn = partial(ChildProcess, root)
         try:

@@ -49,7 +49,8 @@ else:
         """The id of the process at the other end. None if that is another user's."""
         if sys.platform == "darwin":
             # At SOL_LOCAL: LOCAL_PEERCRED, whose second field is the user, and LOCAL_PEERPID.
-            user, pid = struct.unpack_from("2I", connection.getsockopt(0, 1, 76))[1], connection.getsockopt(0, 2)
+            user = struct.unpack_from("2I", connection.getsockopt(0, 1, 76))[1]
+            pid = connection.getsockopt(0, 2)
         else:
             pid, user, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         return int(pid) if user == os.getuid() else None

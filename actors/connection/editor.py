@@ -24,7 +24,7 @@ Method = Callable[[Request], None]
 
 
 class Editor:
-    """A terminal is an editor too, whose view of each thread is of another kind."""
+    """A client that has been greeted. A terminal is one too, and only its view of each thread differs."""
 
     def __init__(
         self,

@@ -23,7 +23,9 @@ class Relay:
     def __init__(
         self, lobby: Channel, find: Callable[[str], Session | None], controls: Callable[[Session], bool]
     ) -> None:
-        self.lobby, self._find, self._controls = lobby, find, controls
+        self.lobby = lobby
+        self._find = find
+        self._controls = controls
 
     def request(self, request: Request) -> None:
         def send(channel: Channel) -> None:
@@ -36,12 +38,11 @@ class Relay:
         self._route(params, Reply(lambda channel: channel.notify(method, params), lambda _: None))
 
     def _route(self, params: Any, reply: Reply[Channel]) -> None:
-        match params:
-            case {"sessionId": str(thread_id)} if session := self._find(thread_id):
-                if not self._controls(session):
-                    raise Failure(
-                        "threadLocked", f"Another editor controls thread {thread_id}. Load it to take it back."
-                    )
-                session.post(Reach(reply))
-            case _:
-                reply.done(self.lobby)
+        thread_id = params.get("sessionId") if isinstance(params, dict) else None
+        session = self._find(thread_id) if isinstance(thread_id, str) else None
+        if session is None:
+            reply.done(self.lobby)
+        elif self._controls(session):
+            session.post(Reach(reply))
+        else:
+            raise Failure("threadLocked", f"Another editor controls thread {thread_id}. Load it to take it back.")

@@ -22,7 +22,10 @@ class EngineService:
     def __init__(
         self, root: Actor, sessions: Registry, *, local: bool = False, connect: Callable[..., Connection] = Connection
     ) -> None:
-        self._root, self._sessions, self._local, self._connect = root, sessions, local, connect
+        self._root = root
+        self._sessions = sessions
+        self._local = local
+        self._connect = connect
 
     async def attend(self, transport: Transport, name: str, for_good: Callable[[], bool]) -> None:
         connection = self._connect(traced(transport, "editor"), self._sessions, local=self._local)
@@ -38,13 +41,15 @@ class EngineService:
 
 
 class AgentService:
-    """Each editor gets a process of its own, which ends with that editor's connection."""
+    """The relay of another agent. Each editor gets a process of its own, which ends with that editor's connection."""
 
     resumable = False
 
     def __init__(self, root: Actor, launch: Launch, early: Spawned | None = None) -> None:
         self.failure: Failure | None = None  # why the last agent ended, if that was not its editor's doing
-        self._root, self._launch, self._early = root, launch, early
+        self._root = root
+        self._launch = launch
+        self._early = early
         self._relays: set[Passthrough] = set()
 
     async def attend(self, transport: Transport, name: str, for_good: Callable[[], bool]) -> None:

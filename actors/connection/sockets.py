@@ -30,7 +30,8 @@ def make_folder() -> None:
 
     from acptree.state.files import make_private_folder
 
-    make_private_folder(folder := Path(sockets_folder()))
+    folder = Path(sockets_folder())
+    make_private_folder(folder)
     folder.chmod(0o700)  # which raises if it is another user's
 
 
@@ -93,7 +94,7 @@ else:
             return server.dup(), b""
 
     def connect(path: str, seconds: float) -> socket.socket:
-        """Raises FileNotFoundError or ConnectionRefusedError if nobody listens."""
+        """Connect, which can block. Raises FileNotFoundError or ConnectionRefusedError if nobody listens."""
         if os.stat(path).st_uid != os.getuid():
             raise PermissionError(f"{path} belongs to another user")
         with socket.socket(socket.AF_UNIX) as client, _short(path) as name:

@@ -71,7 +71,8 @@ class Subscription:
         await self.peer.outbox.room()
 
     def begin(self) -> None:
-        self.renderer, self._current = type(self.renderer)(self.client), True
+        self.renderer = type(self.renderer)(self.client)
+        self._current = True
         self.subagents = view_for(self.renderer)
 
     def end(self) -> None:
@@ -141,7 +142,7 @@ class Subscription:
                 self.show(snapshot.commands)
 
     def heard_from(self) -> None:
-        """The editor has named this thread, so it will not drop its updates."""
+        """Send the delayed updates. The editor has named this thread, so it will not drop them."""
         delayed = self._delayed
         self._delayed = None
         self._send_each(delayed or ())
@@ -165,7 +166,8 @@ class Subscription:
             self.peer.notify("session/update", {"sessionId": child or self.thread_id, "update": update})
 
     def _permission(self, question: Permission) -> Json:
-        if (subagent := question.tool.subagent) is None:
+        subagent = question.tool.subagent
+        if subagent is None:
             return self.renderer.permission(question)
         if subagent.id not in self.subagents:
             self.show(ev.FromSubagent(subagent, ev.Running(waiting=True)))
@@ -191,13 +193,16 @@ class Subscription:
         request.fail(error)
 
     def accepted(self, request: Request, message_id: str) -> None:
-        if result := self.renderer.accepted(message_id):
+        result = self.renderer.accepted(message_id)
+        if result:
             request.respond(result)
 
     def finished(self, request: Request, extra: Json, outcome: ev.Outcome) -> None:
         if isinstance(outcome, Failure):
             self.fail(request, outcome)
-        elif result := self.renderer.finished(outcome):
+            return
+        result = self.renderer.finished(outcome)
+        if result:
             request.respond(extra | result)
         else:
             request.fail(RpcError(REQUEST_CANCELLED, "The prompt was cancelled before it was sent."))
@@ -217,11 +222,13 @@ class Subscription:
             await trio.sleep(NEW_THREAD_DELAY)
             self.heard_from()
         if isinstance(question, Form):
-            method, params = "elicitation/create", render.form(question)
+            method = "elicitation/create"
+            params = render.form(question)
         else:
             if self.client.bare_questions and question.tool.id.startswith(ev.QUESTION_CARD):
                 question = self._spelled_out(question)
-            method, params = "session/request_permission", self._permission(question)
+            method = "session/request_permission"
+            params = self._permission(question)
         try:
             answer = await self.peer.request(method, {"sessionId": self.thread_id, **params})
         except RpcError:

@@ -29,7 +29,10 @@ if TYPE_CHECKING:
 
 class ThreadMethods:
     def __init__(self, editor: Editor, sessions: Registry, features: Features, relay: Relay | None) -> None:
-        self._editor, self._sessions, self._features, self._relay = editor, sessions, features, relay
+        self._editor = editor
+        self._sessions = sessions
+        self._features = features
+        self._relay = relay
 
     def offered(self) -> dict[str, Method]:
         features = self._features
@@ -81,7 +84,8 @@ class ThreadMethods:
 
     def _close(self, request: Request, then: Callable[[str], Awaitable[None]] | None = None) -> None:
         thread_id = requests.read(requests.AboutSession, request.params).session_id
-        if session := self._sessions.find(thread_id):
+        session = self._sessions.find(thread_id)
+        if session:
             subscription = self._editor.subscription(session)
             if session.thread.subscribers.obeys(subscription):
                 session.actor.cancel("the editor closed it")
@@ -136,7 +140,8 @@ class ThreadMethods:
             request.handle_with(rename_stored)
 
     def _attach(self, session: Session, request: Request, past: Past, workspace: Workspace) -> None:
-        subscription, replayed = self._editor.subscription(session), past is Past.EVERYTHING
+        subscription = self._editor.subscription(session)
+        replayed = past is Past.EVERYTHING
 
         def respond(opened: tuple[str, Snapshot]) -> None:
             subscription.opened(request, *opened, replayed=replayed, extra=workspace.original.extra)

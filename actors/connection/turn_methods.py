@@ -22,7 +22,9 @@ from acptree.runtimes.interface.workspace import Original
 
 class TurnMethods:
     def __init__(self, editor: Editor, sessions: OpenThreads, features: Features) -> None:
-        self._editor, self._sessions, self._features = editor, sessions, features
+        self._editor = editor
+        self._sessions = sessions
+        self._features = features
 
     def offered(self) -> dict[str, Method]:
         return {
@@ -50,7 +52,8 @@ class TurnMethods:
         if request.method == steering.METHOD:
             prompt = steering.steering_prompt(request, subscription, content)
         else:
-            original, accepted = Original(request.params), partial(subscription.accepted, request)
+            original = Original(request.params)
+            accepted = partial(subscription.accepted, request)
             finished = partial(subscription.finished, request, original.extra)
             prompt = Prompt(subscription, content, accepted, finished, key, original)
         session.post(prompt)
@@ -58,7 +61,8 @@ class TurnMethods:
 
     def cancel(self, raw: Any) -> None:
         named = requests.read(requests.AboutSession, raw).session_id
-        if session := self._sessions.find(named):
+        session = self._sessions.find(named)
+        if session:
             session.post(Cancel(self._editor.subscription(session)))
             return
         for session, subscription in self._editor.subscriptions.items():

@@ -52,9 +52,10 @@ class Entry(NamedTuple):
         return {name: value for name, value in {**inherited, **self.env}.items() if name.upper() not in stripped}
 
     def program(self, env: Mapping[str, str]) -> str:
-        """Its path, given its environment. Raises a Failure that says what to install."""
+        """Find the agent's program in its environment. Raises a Failure that says what to install."""
         for command in self.commands:
-            if program := chosen_program(command, Machine(env)):
+            program = chosen_program(command, Machine(env))
+            if program:
                 return program
         raise Failure("agentSpawn", f"{self.label} needs the program {' or '.join(self.commands)}. {self.advice}")
 
@@ -85,7 +86,8 @@ BUILT_IN = {
         "Run `npm install --global @agentclientprotocol/codex-acp`, or set PI_ACP_CODEX_CMD.",
     ),
 }
-_STRINGS, _OBJECT = tuple[str, ...], dict[str, Any]
+_STRINGS = tuple[str, ...]
+_OBJECT = dict[str, Any]
 # The kind of each setting of an entry.
 SETTINGS: dict[str, Any] = {"command": str, "args": _STRINGS, "label": str, "description": str}
 SETTINGS |= {"env": _OBJECT, "stripEnv": _STRINGS, "permissions": str, "mode": str}
@@ -146,12 +148,17 @@ def read_depth(text: str) -> int:
 
 
 def roster_in(env: Mapping[str, str]) -> dict[str, Entry]:
-    """Raises ArgumentTypeError."""
-    return read_roster(lambda name, read, default: read(text) if (text := env.get(name, "").strip()) else default)
+    """The agents that an environment sets up. Raises ArgumentTypeError."""
+
+    def variable(name: str, read: Callable[[str], Any], default: Any) -> Any:
+        text = env.get(name, "").strip()
+        return read(text) if text else default
+
+    return read_roster(variable)
 
 
 def read_roster(variable: Callable[[str, Callable[[str], Any], Any], Any]) -> dict[str, Entry]:
-    """By tool name. An extra entry with a built-in name changes only the settings that it gives."""
+    """The agents by tool name. An extra entry with a built-in name changes only the settings that it gives."""
     roster = {}
     for word, entry in BUILT_IN.items():
         commands = variable(f"PI_ACP_{word}_CMD", lambda text: (text,), entry.commands)

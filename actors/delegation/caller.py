@@ -140,7 +140,8 @@ class Caller:
 
 
 def _question(label: str, call: ev.ToolCall) -> str:
-    title, shown = call.title or "A tool call", details(call)
+    title = call.title or "A tool call"
+    shown = details(call)
     command = call.input.get("command") if isinstance(call.input, dict) else None
     # A title can be a summary, so the input is shown unless the title or a diff already says all of it.
     if call.input and not (str(command) in title if command else call.kind is ev.ToolKind.EDIT and shown):

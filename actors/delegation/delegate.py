@@ -58,7 +58,8 @@ class Delegate:
     _session: Session
 
     def __init__(self, parent: Actor, task: Task, launch: Launch) -> None:
-        self.task, self._launch = task, launch  # the task is the latest
+        self.task = task  # the latest
+        self._launch = launch
         self.changes = Watched()
         self._mode: str | None = None  # the one that we last set
         spec = ChildSpec("delegate", task.entry.name, self._run, POLICY, self._failed, (RpcError, OSError))
@@ -67,7 +68,7 @@ class Delegate:
 
     @property
     def usable(self) -> bool:
-        """Whether it is free for a further task."""
+        """Whether the delegate is free for a further task."""
         return bool(self.task.outcome) and not (self.actor.stop_reason or self._session.actor.failure)
 
     async def _run(self, actor: Actor) -> None:
@@ -84,9 +85,12 @@ class Delegate:
             raise
 
     async def _open(self, caller: Caller) -> None:
-        entry, stored, workspace = self.task.entry, self.task.session, Workspace(self._launch.cwd)
+        entry = self.task.entry
+        stored = self.task.session
+        workspace = Workspace(self._launch.cwd)
         runtime = AcpRuntime(entry.label, self._launch, POLICY, delegated=True)
-        config, prestart = SessionConfig(silence_limit=math.inf, delegated=True), Prestart(self.actor, enabled=False)
+        config = SessionConfig(silence_limit=math.inf, delegated=True)
+        prestart = Prestart(self.actor, enabled=False)
         self._session = Session(
             self.actor,
             SessionContext(runtime, config, prestart, self._spawn),
@@ -111,7 +115,7 @@ class Delegate:
         self._mode = mode
 
     async def confine(self) -> None:
-        """If its caller must ask before it acts, then so must the agent. Raises if it has no such mode."""
+        """Have the agent ask before it acts, if its caller must. Raises if it has no such mode."""
         if not (self._guarded and self.task.session):
             return
         pickers = [option for option in self._session.thread.snapshot.options.options if option.category == "mode"]
@@ -164,7 +168,7 @@ class Delegate:
         self.changes.changed()
 
     async def carry_out(self, task: Task) -> None:
-        """Raises a Failure unless the turn ends normally. If this is cancelled, so is the turn."""
+        """Run a task, and raise a Failure unless its turn ends normally. If this is cancelled, so is the turn."""
         self.task = task
         self.actor.touch()
         self.changes.changed()
@@ -181,10 +185,11 @@ class Delegate:
 
 
 class Delegates:
-    """Each task gets a delegate of its own, unless it continues the session of one that is still here."""
+    """The delegates of one caller. Each task gets its own, unless it continues the session of one that is here."""
 
     def __init__(self, parent: Actor, place: Place) -> None:
-        self._parent, self._place = parent, place
+        self._parent = parent
+        self._place = place
         self._all: list[Delegate] = []  # in the order of their latest tasks
 
     def _holder(self, task: Task) -> Delegate | None:
@@ -195,8 +200,10 @@ class Delegates:
         )
 
     async def carry_out(self, task: Task) -> None:
-        while (delegate := self._holder(task)) and not delegate.usable:
+        delegate = self._holder(task)
+        while delegate and not delegate.usable:
             await self._make_way(delegate)
+            delegate = self._holder(task)
         delegate = delegate or Delegate(self._parent, task, self._place.launch(task.entry))
         self._all = [*(each for each in self._all if each is not delegate), delegate]
         try:
@@ -211,7 +218,7 @@ class Delegates:
                 delegate.abandon()
 
     async def confine(self) -> None:
-        """Those that cannot be confined are ended. An idle one is confined before its next task."""
+        """Confine the delegates at work, and end any that cannot be. An idle one is confined before its next task."""
         for delegate in self._all:
             try:
                 with trio.fail_after(CANCEL_SECONDS):

@@ -31,7 +31,7 @@ class Person:
                 return None
 
     async def fill(self, form: Form) -> dict[str, Any] | None:
-        """None if it was dismissed, or if the answers do not fit."""
+        """The answers to a form. None if it was dismissed, or if they do not fit."""
         async with self._asking:
             return await fill_singly(form, partial(self._answer, form.message))
 
@@ -44,7 +44,7 @@ class Person:
             return await self._pick(question, (choices or _YES_NO) + ([] if field.required else [("Skip", None)]))
         if field.default not in (None, ""):
             question += printable(f"\nDefault: {field.default}")
-        # Some hosts take no empty text, so dismissing is how an optional one is left out.
+        # Some MCP clients take no empty text, so dismissing is how an optional one is left out.
         text = await self._ask(question + ("" if field.required else "\nDismiss this to skip it."), "text", {})
         if text is None and field.required:
             raise Dismissed

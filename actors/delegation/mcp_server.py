@@ -33,7 +33,8 @@ class _McpPeer(Peer):
 class DelegationServer:
     def __init__(self, transport: Transport, roster: Mapping[str, Entry], delegates: Delegates) -> None:
         self.peer = _McpPeer(transport, self)
-        self._roster, self._delegates = roster, delegates
+        self._roster = roster
+        self._delegates = delegates
         self._person: Person | None = None
 
     def on_request(self, request: Request) -> None:
@@ -61,12 +62,14 @@ class DelegationServer:
     def on_notification(self, method: str, params: Any) -> None:
         match params:
             case {"requestId": int(key) | str(key)} if method == CANCELLED:
-                if (request := self.peer.unanswered.pop(key, None)) and request.on_cancel:
+                request = self.peer.unanswered.pop(key, None)
+                if request and request.on_cancel:
                     request.answered = True  # MCP wants no response to a cancelled request.
                     request.on_cancel()
 
     async def _call(self, entry: Entry, params: Json) -> Json:
-        if not (arguments := tool_call.read_arguments(params.get("arguments"))):
+        arguments = tool_call.read_arguments(params.get("arguments"))
+        if not arguments:
             return tool_call.result(tool_call.BAD_ARGUMENTS, failed=True)
         progress = None
         match params:
@@ -83,7 +86,7 @@ async def serve_stdio(roster: Mapping[str, Entry], place: Place) -> int:
 
     async def work() -> None:
         async with root_actor("mcp") as root:
-            server = DelegationServer(traced(Lines(*take_stdio()), "host"), roster, Delegates(root, place))
+            server = DelegationServer(traced(Lines(*take_stdio()), "client"), roster, Delegates(root, place))
             root.start(ChildSpec("connection", "stdio", lambda _: server.peer.run(), TEMPORARY))
             await server.peer.ended.wait()
 

@@ -31,7 +31,8 @@ class ThreadDelegates:
             return tool_call.result(str(error), failed=True)
         if entry is None:
             return tool_call.result(f"No agent is set up under the name {handover.tool}.", failed=True)
-        if not (arguments := tool_call.read_arguments(handover.arguments)):
+        arguments = tool_call.read_arguments(handover.arguments)
+        if not arguments:
             return tool_call.result(tool_call.BAD_ARGUMENTS, failed=True)
         place = Place(handover.cwd, {**handover.env, DEPTH: str(depth)}, handover.keep, depth)
         delegates = self._delegates = self._delegates or Delegates(self._session.actor, place)

@@ -25,14 +25,19 @@ class Activity:
             return ["! " + " ".join(event.text.split("\n"))]
         if not isinstance(event, ev.ToolCall):
             return []
-        before, call = self._calls.get(event.id), self.whole(event)
+        before = self._calls.get(event.id)
+        call = self.whole(event)
         final = call.status is not None and call.status.final
         self._calls[call.id] = ev.ToolCall(call.id, call.status, call.title) if final else call
         if call.status in (None, ev.ToolStatus.PENDING, before and before.status):
             return []
-        title, known = call.title or "tool call", call.id in self._announced
+        title = call.title or "tool call"
+        known = call.id in self._announced
         self._announced.add(call.id)
-        return [f"> {title}"] * (not known) + [f"! failed: {title}"] * (call.status is ev.ToolStatus.FAILED)
+        lines = [] if known else [f"> {title}"]
+        if call.status is ev.ToolStatus.FAILED:
+            lines.append(f"! failed: {title}")
+        return lines
 
 
 def details(call: ev.ToolCall) -> list[str]:
@@ -57,7 +62,8 @@ class Progress:
         return "".join(self._answer).strip()
 
     def latest(self) -> str:
-        self.changed, self.closed = trio.Event(), self.ended.is_set()
+        self.changed = trio.Event()
+        self.closed = self.ended.is_set()
         return self._tail.strip()
 
     def close(self) -> None:
@@ -69,11 +75,14 @@ class Progress:
             self._show(None, f"\n{title_from(line)}" if self.lists_calls else "")
         if isinstance(event, ev.Chunk) and event.role is not ev.Role.USER:
             source = (event.role, event.id)
-            gap = "" if source == self._last else "\n\n" if event.role is ev.Role.AGENT else "\n\nThinking: "
+            gap = ""
+            if source != self._last:
+                gap = "\n\n" if event.role is ev.Role.AGENT else "\n\nThinking: "
             if event.role is ev.Role.AGENT:
                 self._answer.append(gap + event.text)
             self._show(source, gap + event.text)
 
     def _show(self, source: object, text: str) -> None:
-        self._last, self._tail = source, (self._tail + text)[-SHOWN:]
+        self._last = source
+        self._tail = (self._tail + text)[-SHOWN:]
         self.changed.set()

@@ -23,7 +23,10 @@ class CallingThread:
     """Implements `ParentThread`, for one task."""
 
     def __init__(self, session: EngineSession, handover: Handover, task: Task) -> None:
-        self._session, self._gate, self._call, self._task = session, handover.gate, handover.call, task
+        self._session = session
+        self._gate = handover.gate
+        self._call = handover.call
+        self._task = task
         self._cwd = handover.cwd
         self._secrets = task.entry.secrets()
         self._hide = partial(map_texts, partial(without, self._secrets))
@@ -38,7 +41,8 @@ class CallingThread:
     @property
     def subagent(self) -> ev.Subagent:
         # The agent's own id can be that of a thread which the editor has open.
-        entry, prompt = self._task.entry, self._task.prompt
+        entry = self._task.entry
+        prompt = self._task.prompt
         return ev.Subagent(f"{entry.name}-{self._task.session}", entry.label, self._call, prompt, cancellable=True)
 
     # Its work
@@ -81,7 +85,8 @@ class CallingThread:
             self._emit(evolve(chunk, text=text[:cut]))
 
     def _release(self) -> None:
-        held, self._held = self._held, None
+        held = self._held
+        self._held = None
         if held:
             self._emit(held)
 
@@ -98,17 +103,19 @@ class CallingThread:
 
     async def judge(self, card: ev.ToolCall) -> bool | None:
         asked: list[None] = []
-        if reason := await self._gate.judge(self._describe(card), lambda: asked.append(None)):
+        reason = await self._gate.judge(self._describe(card), lambda: asked.append(None))
+        if reason:
             self._task.notes.append(f"Permission was refused for {title_from(card.title or 'a tool call')}. {reason}")
             return False
         return True if asked or self.guarded else None
 
     def _card(self, card: ev.ToolCall) -> ev.ToolCall:
-        title, given = self._hide(card.title), self._hide(card.input)
+        title = self._hide(card.title)
+        given = self._hide(card.input)
         return evolve(card, title=title, input=given, status=ev.ToolStatus.PENDING, subagent=self.subagent)
 
     def _describe(self, card: ev.ToolCall) -> Call:
-        """It is the agent that says what its call does, so no edit counts as one that stays in the workspace."""
+        """The call behind a card. Only the agent says what it does, so no edit counts as staying in the workspace."""
         call = call_shown_as(card, self._cwd)
         return evolve(
             call,

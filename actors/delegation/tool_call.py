@@ -11,7 +11,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.trace.redact import without
 
 PROGRESS_SECONDS = 0.1
-# Hosts give up on a call that is silent for a minute or so, and an agent's command can take longer.
+# MCP clients give up on a call that is silent for about a minute, and an agent's command can take longer.
 HEARTBEAT_SECONDS = 10
 
 BAD_ARGUMENTS = "The tool needs a `prompt` with some text, and `session` must be a string."
@@ -48,7 +48,9 @@ async def run(carry_out: Callable[[Task], Awaitable[None]], task: Task, progress
 
 
 async def _stream(task: Task, progress: Callable[[str], None]) -> None:
-    pause, report, secrets = 0.0, task.report, task.entry.secrets()
+    pause = 0.0
+    report = task.report
+    secrets = task.entry.secrets()
     while not report.closed:
         with trio.move_on_after(HEARTBEAT_SECONDS):
             await report.changed.wait()

@@ -52,5 +52,6 @@ def copy_for(host_path: str) -> str:
             except (FileNotFoundError, ConnectionRefusedError):
                 sockets.remove(os.path.join(socket_folder, name))
                 shutil.rmtree(os.path.join(copies, name))
-    copy_packages(folder := os.path.join(copies, own))
+    folder = os.path.join(copies, own)
+    copy_packages(folder)
     return folder

@@ -84,7 +84,8 @@ def enter(name: str, argv: Sequence[str], host_command: Sequence[str]) -> socket
     # ssh sets this on the far side, where the editor's files are not ours.
     local = "SSH_CONNECTION" not in os.environ
     hello = {"engine": name, "argv": argv, "folder": os.getcwd(), "env": dict(os.environ), "local": local}
-    path, line = host_path(), json.dumps(hello).encode() + b"\n"
+    path = host_path()
+    line = json.dumps(hello).encode() + b"\n"
     try:
         # A host that holds nothing may be leaving just as we come.
         for _ in range(3):
@@ -134,7 +135,8 @@ def _start_host(host_command: Sequence[str], path: str, hello: bytes) -> None:
             log.truncate(0)
 
         def start(**how: Any) -> "subprocess.Popen[bytes]":
-            pipe, root = subprocess.PIPE, os.path.abspath(os.sep)
+            pipe = subprocess.PIPE
+            root = os.path.abspath(os.sep)
             return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, cwd=root, env=env, **how)
 
         if sys.platform == "win32":
@@ -175,7 +177,8 @@ def _batches(read: Callable[[int], bytes]) -> Iterator[bytes]:
     pieces: list[bytes] = []
     with suppress(OSError):
         while data := read(READ_SIZE):
-            if end := data.rfind(b"\n") + 1:
+            end = data.rfind(b"\n") + 1
+            if end:
                 yield b"".join([*pieces, data[:end]])
                 pieces = []
             pieces.append(data[end:])
@@ -195,7 +198,9 @@ class _Pipe:
         self.editor_left = False
         self._open: set[int | str] = set()
         self._running: dict[str, bool] = {}  # by thread, in ACP v2, where a prompt is answered before its turn
-        self._host, self._tap, self._tapping = host, tap, threading.Lock()
+        self._host = host
+        self._tap = tap
+        self._tapping = threading.Lock()
 
     def _lines(self, batch: bytes, *, out: bool) -> list[bytes]:
         lines = batch.split(b"\n")[:-1]
@@ -229,9 +234,12 @@ class _Pipe:
 
     def write(self, batch: bytes) -> None:
         for line in self._lines(batch, out=True):
-            if response := _RESPONSE.match(line):
+            response = _RESPONSE.match(line)
+            if response:
                 self._open.discard(json.loads(response[1]))
-            elif state := _STATE.match(line):
+                continue
+            state = _STATE.match(line)
+            if state:
                 self._running[json.loads(state[1])] = state[2] != b"idle"
         rest = memoryview(batch)
         while rest:

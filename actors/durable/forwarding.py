@@ -73,7 +73,8 @@ class OtherHost:
     def __init__(self, transport: Transport, editor: Peer, on_thread: Callable[[str], object]) -> None:
         self.peer = Peer(transport, self, CLIENT)
         self.peer.pace = editor.outbox.room
-        self._editor, self._on_thread = editor, on_thread
+        self._editor = editor
+        self._on_thread = on_thread
         self._running: dict[str, bool] = {}  # by thread, in ACP v2, where a prompt is answered before its turn
 
     def on_request(self, request: Request) -> None:
@@ -86,7 +87,8 @@ class OtherHost:
         request.answer_with(ask, withdrawable=True)
 
     def on_notification(self, method: str, params: Any) -> None:
-        if thread_id := _thread_of(params):
+        thread_id = _thread_of(params)
+        if thread_id:
             self._on_thread(thread_id)  # It may be that of a subagent.
             match params:
                 case {"update": {"sessionUpdate": "state_update", "state": state}}:
@@ -113,7 +115,8 @@ class HostConnection(Connection):
 
     def __init__(self, hello: bytes, transport: Transport, sessions: Registry, *, local: bool) -> None:
         super().__init__(transport, sessions, local=local)
-        self._hello, self._find = hello, sessions.find
+        self._hello = hello
+        self._find = sessions.find
         self._initialize_params: Any = None
         self._routes: dict[str | None, trio.MemorySendChannel[Message]] = {}
 
@@ -131,7 +134,8 @@ class HostConnection(Connection):
             super().on_request(request)
 
     def on_notification(self, method: str, raw: Any) -> None:
-        if route := self._routes.get(_thread_of(raw)):
+        route = self._routes.get(_thread_of(raw))
+        if route:
             route.send_nowait(Notification(method, raw))
         else:
             super().on_notification(method, raw)
@@ -171,7 +175,8 @@ class HostConnection(Connection):
     async def _enter(self, stream: trio.SocketStream) -> bool:
         with suppress(trio.BrokenResourceError):
             await stream.send_all(self._hello)
-            if (answer := await first_line(stream)) == b"\n":
+            answer = await first_line(stream)
+            if answer == b"\n":
                 return True
             log.warning("Another host has refused an entry: %.500r", answer)
         return False

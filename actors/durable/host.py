@@ -57,7 +57,8 @@ Configure = Callable[[str, list[str], Machine], Entry]
 
 class Host:
     def __init__(self, root: Actor, spawn: Spawn = ChildProcess) -> None:
-        self._root, self._spawn = root, spawn
+        self._root = root
+        self._spawn = spawn
         self._threads: defaultdict[Hashable, list[Session]] = defaultdict(list)
         self._spares: defaultdict[Hashable, Prestart] = defaultdict(lambda: Prestart(root, enabled=True))
         self._entries = 0
@@ -70,7 +71,8 @@ class Host:
         return [each for shared in self._threads.values() for each in shared if each.actor.stop_reason is None]
 
     async def attend(self, entry: Entry, transport: Transport, name: str) -> None:
-        root, runtime = self._root, entry.runtime
+        root = self._root
+        runtime = entry.runtime
         runtime.spawn = partial(self._spawn, root)
         spare = self._spares[entry.engine] if entry.early else Prestart(root, enabled=False)
         if entry.early:

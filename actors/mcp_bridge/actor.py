@@ -67,10 +67,12 @@ class McpBridge:
 
     def offer(self, offer: Offer, *, retry: bool = False) -> None:
         before = self._servers
-        running, self._servers = {server.offer.servers[0]: server for server in before}, []
+        running = {server.offer.servers[0]: server for server in before}
+        self._servers = []
         for config in dict.fromkeys(offer.servers):
             wanted = attrs.evolve(offer, servers=(config,))
-            if (server := running.get(config)) is None or server.offer != wanted:
+            server = running.get(config)
+            if server is None or server.offer != wanted:
                 server = BridgedServer(wanted, self._fill, self._changed, self._warn)
             elif retry:
                 server.retry()
@@ -83,11 +85,14 @@ class McpBridge:
         self._tell(Notice(text, Severity.WARNING))
 
     def _changed(self) -> None:
-        self.tools, self._routes, taken = [], {}, set(self._names.values())
+        self.tools = []
+        self._routes = {}
+        taken = set(self._names.values())
         for number, server in enumerate(self._servers):
             namesakes = sum(other.name == server.name for other in self._servers[:number])
             for tool in server.view.tools:
-                if (key := (server.name, namesakes, tool.name)) not in self._names:
+                key = (server.name, namesakes, tool.name)
+                if key not in self._names:
                     self._names[key] = tool_name(server.name, tool.name, taken)
                     taken.add(self._names[key])
                 self._routes[self._names[key]] = (server, tool.name)

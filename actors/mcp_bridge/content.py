@@ -48,9 +48,12 @@ def result_from(answer: Json, overflow: Overflow) -> Result:
     blocks = [_block(each, overflow) for each in answer.get("content", ())]
     texts = [block for block in blocks if isinstance(block, str)]
     if not texts and "structuredContent" in answer:
-        blocks += (texts := [json.dumps(answer["structuredContent"], ensure_ascii=False)])
-    if len(whole := "\n".join(texts)) > LONGEST_TEXT:
-        saved, half = overflow.save(whole.encode(errors="replace"), "text/plain"), LONGEST_TEXT // 2
+        texts = [json.dumps(answer["structuredContent"], ensure_ascii=False)]
+        blocks += texts
+    whole = "\n".join(texts)
+    if len(whole) > LONGEST_TEXT:
+        saved = overflow.save(whole.encode(errors="replace"), "text/plain")
+        half = LONGEST_TEXT // 2
         cut = f"{whole[:half]}\n[{len(whole) - LONGEST_TEXT} characters left out. The whole: {saved}]\n{whole[-half:]}"
         blocks = [cut, *(block for block in blocks if isinstance(block, Image))]
     return Result(tuple(filter(None, blocks)) or ("(no output)",), failed=answer.get("isError") is True)

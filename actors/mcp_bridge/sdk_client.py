@@ -61,7 +61,8 @@ class SdkClient:
     _client: Client
 
     def __init__(self, server: ServerView, child: ChildProcess | None, on_closed: Callable[[], None]) -> None:
-        self._server, self._on_closed = server, on_closed
+        self._server = server
+        self._on_closed = on_closed
         self._pipes = child and Lines(child.stdout, child.stdin)
         self._stale = False  # the list of tools has changed
         self._news = Watched()
@@ -70,7 +71,7 @@ class SdkClient:
         self._listing = trio.Lock()
 
     async def run(self, on_ready: Callable[["SdkClient"], None]) -> None:
-        """Returns only by cancellation. Raises a Failure with the end of a sentence on what the server did."""
+        """Stay connected until cancelled. Raises a Failure with the end of a sentence on what the server did."""
         try:
             try:
                 # The handshake comes first, since some servers exit or stay silent when asked anything else.
@@ -109,7 +110,9 @@ class SdkClient:
         if isinstance(error, Failure):
             return error.message
         if self._status:
-            advice = " Check its headers: signing in with OAuth is not supported." * (self._status in (401, 403))
+            advice = ""
+            if self._status in (401, 403):
+                advice = " Check its headers: signing in with OAuth is not supported."
             return f"answered with HTTP status {self._status}.{advice}"
         if isinstance(error, httpx2.TransportError | OSError):
             return f"could not be reached ({str(error) or type(error).__name__})."
@@ -157,7 +160,8 @@ class SdkClient:
     @asynccontextmanager
     async def _over_http(self) -> AsyncIterator[Any]:
         config = self._server.config
-        url, headers = config.url.strip(), {pair.name: pair.value.strip() for pair in config.headers}
+        url = config.url.strip()
+        headers = {pair.name: pair.value.strip() for pair in config.headers}
 
         async def note(response: httpx2.Response) -> None:
             if response.request.method == "POST" or config.type == "sse":
@@ -191,7 +195,8 @@ class SdkClient:
                     tasks.cancel_scope.cancel()
             finally:
                 # The SDK now ends the server's session, which takes a request.
-                goodbye.shield, goodbye.relative_deadline = True, GOODBYE_SECONDS
+                goodbye.shield = True
+                goodbye.relative_deadline = GOODBYE_SECONDS
 
     async def _ended(self) -> None:
         # A response that came just before the end must still reach its call.
@@ -222,22 +227,26 @@ class SdkClient:
     # What we ask
 
     async def _pages(self, fetch: Callable[..., Awaitable[BaseModel]], key: str) -> list[Json]:
-        rows, cursor = [], None
+        rows = []
+        cursor = None
         for _ in range(MAX_PAGES):
             page = _plain(await fetch(cursor=cursor))
             rows += page[key]
-            if not (cursor := page.get("nextCursor")):
+            cursor = page.get("nextCursor")
+            if not cursor:
                 return rows
         raise Failure("mcp", f"lists more than {MAX_PAGES} pages of {key}.")
 
     async def _list_tools(self) -> None:
-        client, server = self._client, self._server
+        client = self._client
+        server = self._server
         listed = await self._pages(client.list_tools, "tools") if client.server_capabilities.tools else []
         tools = {each["name"]: content.tool_from(self._keyless(each) | {"name": each["name"]}) for each in listed}
         offered = (LIST_RESOURCES, READ_RESOURCE) if client.server_capabilities.resources else ()
         own = [tool for tool in offered if tool.name not in tools]
         self._own = {tool.name for tool in own}
-        server.tools, server.instructions = [*tools.values(), *own], self._keyless(client.instructions or "")
+        server.tools = [*tools.values(), *own]
+        server.instructions = self._keyless(client.instructions or "")
         server.changed()
 
     def _tools_changed(self) -> None:
@@ -251,7 +260,7 @@ class SdkClient:
                 await self._list_tools()
 
     async def call(self, tool: str, arguments: Json, on_progress: Callable[[str], None]) -> Result | None:
-        """None if the connection has ended under the call."""
+        """The result of a tool call. None if the connection has ended under it."""
         try:
             answer = await self._send(tool, arguments, on_progress)
         except MCPError as error:

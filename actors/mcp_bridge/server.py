@@ -55,13 +55,15 @@ class Attempt:
 
 
 class BridgedServer:
-    """Its tools stay listed while it is down, since a call to one of them is what starts it again."""
+    """One MCP server. Its tools stay listed while it is down, since a call to one of them starts it again."""
 
     actor: Actor
 
     def __init__(self, offer: Offer, fill: Fill, changed: Callable[[], None], warn: Callable[[str], None]) -> None:
-        self.view, self._warn = ServerView(offer, fill, changed), warn
-        self.offer, self.name = offer, self.view.name
+        self.view = ServerView(offer, fill, changed)
+        self._warn = warn
+        self.offer = offer
+        self.name = self.view.name
         self.attempt = Attempt()
 
     def start(self, parent: Actor) -> None:
@@ -70,7 +72,9 @@ class BridgedServer:
 
     @property
     def _state(self) -> str:
-        return "down" if self.attempt.failure else "ready" if self.attempt.decided.is_set() else "starting"
+        if self.attempt.failure:
+            return "down"
+        return "ready" if self.attempt.decided.is_set() else "starting"
 
     def retry(self) -> None:
         if self.attempt.failure:
@@ -89,7 +93,8 @@ class BridgedServer:
         with trio.CancelScope() as scope:
             attempt.calls.add(scope)
             try:
-                if result := await attempt.connection.call(tool, arguments, on_progress):
+                result = await attempt.connection.call(tool, arguments, on_progress)
+                if result:
                     return result
                 attempt.scope.cancel()
                 await trio.sleep_forever()  # until the actor knows why the connection ended
@@ -130,10 +135,12 @@ class BridgedServer:
                 what = f"was not ready within {START_SECONDS} s."
         except Exception as error:
             what = str(root_cause(error))
-        if child := attempt.child:
+        child = attempt.child
+        if child:
             with trio.move_on_after(0.5):
                 what = f"{await child.wait()}."
-            if tail := child.stderr_tail:
+            tail = child.stderr_tail
+            if tail:
                 what += f"\nIts last output:\n{tail[-1500:]}"
         return what
 
@@ -146,7 +153,8 @@ class BridgedServer:
 
     def _prepare(self) -> ChildProcess | None:
         """Check the settings, without ever repeating a value, and start the program if there is one."""
-        config, cwd = self.view.config, self.offer.folders[0]
+        config = self.view.config
+        cwd = self.offer.folders[0]
         if config.type not in TRANSPORTS:
             raise Failure("mcp", f"has the type {config.type!r}, and only stdio, http and sse are supported.")
         if config.type != "stdio":

@@ -15,11 +15,15 @@ class ServerView:
     """A connection sets `tools` and `instructions`, and then calls `changed`."""
 
     def __init__(self, offer: Offer, fill: Fill, changed: Callable[[], None]) -> None:
-        self.offer, self.config, self.name = offer, offer.servers[0], offer.servers[0].name
-        self.fill, self.changed = fill, changed
+        self.offer = offer
+        self.config = offer.servers[0]
+        self.name = offer.servers[0].name
+        self.fill = fill
+        self.changed = changed
         self.tools: list[BridgedTool] = []
         self.instructions = ""
-        self.overflow, self.secrets = Overflow(), ServerSecrets([self.config])
+        self.overflow = Overflow()
+        self.secrets = ServerSecrets([self.config])
 
     def hide(self, text: str) -> str:
         return without(self.secrets.private, text)

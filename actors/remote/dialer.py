@@ -33,7 +33,8 @@ class Remote:
 
 class Dialer:
     def __init__(self, remote: Remote, editor: Transport) -> None:
-        self._remote, self._editor = remote, traced(editor, "editor")
+        self._remote = remote
+        self._editor = traced(editor, "editor")
         self._id = os.urandom(16).hex()
         self._link = Resumable()
         self._failure = Failure("disconnected", f"{public_form(remote.url)} closed the connection.")
@@ -41,7 +42,7 @@ class Dialer:
         self._result: Failure | None = None
 
     async def run(self) -> Failure | None:
-        """Returns why the server was lost, or None if the editor left first."""
+        """Join the editor to the server. Returns why the server was lost, or None if the editor left first."""
         async with trio.open_nursery() as self._tasks:
             try:
                 await self._stay_connected()
@@ -66,7 +67,8 @@ class Dialer:
             self._tasks.start_soon(relay)
 
     async def _stay_connected(self) -> None:
-        remote, pause = self._remote, 0.0
+        remote = self._remote
+        pause = 0.0
         connect = partial(dial, remote.url, remote.token, seconds=DIAL_SECONDS, tls=remote.tls)
         give_up = None
         while not self._link.ended:
@@ -77,7 +79,8 @@ class Dialer:
                         await self._use_plain(socket)
                     self._start_relay()
                     await self._link.carry(socket.connection)
-                give_up, pause = trio.current_time() + remote.patience, 0.0
+                give_up = trio.current_time() + remote.patience
+                pause = 0.0
                 log.info("The link dropped; connecting again")
             except Failure as failure:
                 status = failure.data.get("status")

@@ -66,7 +66,10 @@ class _Endable:
 class Listener:
     def __init__(self, service: Service, access: AccessPolicy, tls: ssl.SSLContext | None, grace: float) -> None:
         self.draining = False
-        self._service, self._access, self._tls, self._grace = service, access, tls, grace
+        self._service = service
+        self._access = access
+        self._tls = tls
+        self._grace = grace
         self._handshakes: dict[trio.CancelScope, None] = {}
         self._links: dict[str, tuple[Resumable, trio.CancelScope]] = {}
         self._carriers: dict[str, object] = {}
@@ -76,7 +79,8 @@ class Listener:
         self._stopping = False
 
     async def run(self, listener: trio.SocketListener, actor: Actor) -> None:
-        self._actor, actor.facts = actor, lambda: {"dropped": " ".join(self._dropped.values())}
+        self._actor = actor
+        actor.facts = lambda: {"dropped": " ".join(self._dropped.values())}
         async with trio.open_nursery() as self._tasks:
             await trio.serve_listeners(self._contained, [listener], handler_nursery=self._tasks)
 
@@ -125,7 +129,10 @@ class Listener:
         self, stream: trio.abc.Stream, name: str, ports: tuple[int, int], nursery: trio.Nursery
     ) -> tuple[trio_websocket.WebSocketConnection, str | None] | None:
         head = b""
-        while b"\r\n\r\n" not in head and len(head) < MAX_HEAD_BYTES and (data := await stream.receive_some(4096)):
+        while b"\r\n\r\n" not in head and len(head) < MAX_HEAD_BYTES:
+            data = await stream.receive_some(4096)
+            if not data:
+                break
             head += data
         verdict = self._access.judge(head, draining=self.draining)
         if isinstance(verdict, Admitted) and await off_loop(is_own, *ports, abandon=True):
@@ -164,7 +171,8 @@ class Listener:
             self._names[link_id] = name
             self._tasks.start_soon(self._keep_link, link_id, name)
         link, grace = self._links[link_id]
-        self._carriers[link_id], grace.deadline = socket, float("inf")
+        self._carriers[link_id] = socket
+        grace.deadline = float("inf")
         self._dropped.pop(link_id, None)
         self._actor.touch()
         try:

@@ -16,6 +16,6 @@ def is_own(client_port: int, server_port: int) -> bool:
 
 
 def _states(process: psutil.Process, near: int, far: int) -> list[str]:
-    """By ports alone, since the two ends can spell an address differently."""
+    """The states of a process's connections between two ports. The ends can spell an address differently."""
     held = process.net_connections("tcp")
     return [each.status for each in held if each.raddr and (each.laddr.port, each.raddr.port) == (near, far)]

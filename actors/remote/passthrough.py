@@ -20,13 +20,15 @@ LEAVE_SECONDS = 4
 
 
 class Passthrough:
-    """Keeps what is not JSON-RPC from the editor, and answers the editor's open requests when the agent has gone."""
+    """A relay that keeps stray lines from the editor, and answers its open requests when the agent has gone."""
 
     def __init__(self, editor: Transport, agent: Transport) -> None:
         self.open: set[int | str] = set()
         self.editor_left = False
-        self._editor, self._agent = editor, agent
-        self._to_editor, self._to_agent = Outbox(editor), Outbox(agent)
+        self._editor = editor
+        self._agent = agent
+        self._to_editor = Outbox(editor)
+        self._to_agent = Outbox(agent)
         self._heard_editor = trio.Event()
 
     async def run(
@@ -41,7 +43,8 @@ class Passthrough:
 
             async def until_editor_leaves(work: Callable[[], Awaitable[None]]) -> None:
                 await work()
-                self.editor_left, patience.relative_deadline = True, LEAVE_SECONDS
+                self.editor_left = True
+                patience.relative_deadline = LEAVE_SECONDS
                 self._heard_editor.set()
                 with trio.move_on_after(FLUSH_SECONDS):
                     await self._to_agent.room(0)
@@ -89,8 +92,10 @@ class Passthrough:
                     message = decode(frame)
                 except BadFrame as error:
                     message = None
-                    if not isinstance(frame, Oversized) and (found := without_noise(frame)) is not frame:
-                        frame, message = found, decode(found)
+                    found = frame if isinstance(frame, Oversized) else without_noise(frame)
+                    if found is not frame:
+                        frame = found
+                        message = decode(found)
                     elif isinstance(frame, Oversized) or b'"jsonrpc"' in frame[:512]:
                         self._refuse(frame, error, self._to_agent, self._to_editor)
                 match message:

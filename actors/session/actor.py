@@ -104,7 +104,7 @@ class Session:
         if entry is None or entry is self.thread.config or subscriber in self.thread.subscribers:
             return None
         flags = self.features.permissions.narrow(entry) + self.features.limits.narrow(entry.limits)
-        return Narrowed(subscriber, flags) if flags else None
+        return Narrowed(subscriber, flags, self.features.permissions.mode) if flags else None
 
     async def request(self, make: Callable[[Reply[Any]], Request]) -> Any:
         """Post the request that `make` gives, and wait for its reply."""

@@ -9,6 +9,7 @@ from attrs import Factory, frozen
 from acptree.actors.session.snapshot import Snapshot
 from acptree.actors.session.subscribers import Subscriber
 from acptree.protocol import events as ev
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.session import Channel
 from acptree.runtimes.interface.workspace import Original, Workspace
 
@@ -104,6 +105,7 @@ class Narrowed:
 
     subscriber: Subscriber
     flags: list[str]
+    mode: Mode  # which a start that was under way may since have replaced by the one before
     reply: None = None
 
 

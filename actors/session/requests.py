@@ -102,14 +102,12 @@ class Requests:
 
     async def _enforce(self, request: Narrowed) -> None:
         """Have a running engine put its calls to the narrowed gate. One that starts later does so by itself."""
-        permissions = self._features.permissions
-        mode = permissions.mode
         text = f"This thread was opened with wider settings. From now on this entry's hold: {', '.join(request.flags)}."
         request.subscriber.show(ev.warning(text))
         await self._started()
-        if permissions.has_gate and isinstance(self._thread.state, Idle | Working):
+        if self._features.permissions.has_gate and isinstance(self._thread.state, Idle | Working):
             try:
-                await self._features.settings.choose(gate.OPTION, mode.value)
+                await self._features.settings.choose(gate.OPTION, request.mode.value)
             except RpcError as error:
                 self._thread.send(on.Halted(as_failure(error)))
 

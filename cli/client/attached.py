@@ -14,7 +14,7 @@ from acptree.protocol.jsonrpc.framing import Json
 
 
 class Attached(View):
-    """A typed line is the answer to the open question if there is one, and otherwise a prompt."""
+    """The view of `threads attach`. A typed line answers the open question if there is one, or else is a prompt."""
 
     def __init__(self, console: TextConsole) -> None:
         self._console = console

@@ -48,7 +48,7 @@ class ThreadName:
         self._lock.release()
 
     def give(self, thread_id: str, socket: str | None = None) -> None:
-        """`socket` is that of the host in which this run has left the thread."""
+        """Give the name to a thread. `socket` is that of the host in which this run has left it."""
         write_private(self._file, encode({"version": 1, "thread": thread_id, "left": self._left_in(socket)}))
 
     def has_our_settings(self, socket: str) -> bool:

@@ -20,14 +20,17 @@ class PipedInput:
 
     def _read(self) -> None:
         with suppress(OSError):
-            while sys.stdin and not sys.stdin.isatty() and (piece := os.read(0, 1 << 16)):
+            while sys.stdin and not sys.stdin.isatty():
+                piece = os.read(0, 1 << 16)
+                if not piece:
+                    break
                 self._pieces.append(piece)
                 if self._given_up:
                     break
         self._ended.set()
 
     def wait(self, say: Callable[[str], None]) -> bytes:
-        """All of it. Nothing, if it stays silent and no command before ours in a pipeline is writing it."""
+        """All of the input, or nothing if it stays silent and no command before ours in a pipeline is writing it."""
         if not self._ended.wait(PATIENCE_SECONDS):
             if not (_in_pipeline() or self._pieces):
                 self._given_up = True
@@ -56,10 +59,13 @@ def _in_pipeline() -> bool:
             # Nothing says who holds a pipe. But a pipeline that was typed is a group, led by its first command.
             leader = os.getpgrp()
             return leader != os.getpid() and psutil.Process(leader).ppid() == os.getppid()
-        pipe, member = os.readlink("/proc/self/fd/0"), psutil.Process()
+        pipe = os.readlink("/proc/self/fd/0")
+        member = psutil.Process()
         # A launcher such as `timeout` or `uv run` has the same input as we have.
-        while (parent := member.parent()) and _open_as(parent.pid, 0) == pipe:
+        parent = member.parent()
+        while parent and _open_as(parent.pid, 0) == pipe:
             member = parent
+            parent = member.parent()
         # Some shells become the last command themselves.
         relatives = [*(parent.children() if parent else ()), *member.children()]
         return any(_open_as(each.pid, 1) == pipe for each in relatives)

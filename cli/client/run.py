@@ -32,7 +32,6 @@ from acptree.supervision.process.spawn import Spawned
 if TYPE_CHECKING:
     from acptree.cli.client.names import ThreadName
 
-MISUSE = "misuse"
 UNASKED = "Approvals and rules cover only what this agent chooses to ask about."
 
 
@@ -74,7 +73,7 @@ class Run:
         kind = error.data.get("errorType") if error and isinstance(error.data, dict) else None
         if kind in (TIME, COST) or result.limited:
             return statuses.LIMIT
-        if kind in (MISUSE, "ambiguous"):
+        if kind in ("misuse", "ambiguous"):
             return statuses.MISUSE
         if error:
             return statuses.NO_THREAD if error.code == NOT_FOUND and not result.thread_id else statuses.FAILED
@@ -198,7 +197,7 @@ class Run:
             lost.append("--max-time")
         if lost and not (self._name and self._name.has_our_settings(row["socket"])):
             message = f"Thread {row['id']} is open elsewhere with settings of its own, so {lost[0]} would not hold."
-            raise Failure(MISUSE, f"{message} Leave that out, or run `acptree threads close {row['id']}`.")
+            raise Failure("misuse", f"{message} Leave that out, or run `acptree threads close {row['id']}`.")
 
     @property
     def _may_act_unasked(self) -> bool:

@@ -48,7 +48,7 @@ class View:
 
 
 class Terminal:
-    """One connection. Each method raises an RpcError with words for the user."""
+    """A terminal's connection. Each method raises an RpcError with words for the user."""
 
     def __init__(self, transport: Transport, view: View) -> None:
         self.peer = Peer(transport, self, CLIENT)
@@ -91,7 +91,7 @@ class Terminal:
             await self._view.room()
 
     def wait_for_view_until(self, deadline: float) -> None:
-        """After `deadline` a slow view no longer slows the thread, since a turn cannot stop while it is held up."""
+        """Let a slow view slow the thread only until `deadline`, since a turn cannot stop while it is held up."""
         self._patient_until = deadline
         self._pacing.deadline = deadline
 
@@ -151,7 +151,7 @@ class Terminal:
         return result
 
     async def prompt_or_stop(self, text: str) -> Json:
-        """Like `prompt`, but cancelling also stops a turn that has begun, and waits a while for its last updates."""
+        """Take a turn as `prompt` does. Cancelling also stops one that has begun, and waits a while for its end."""
         answer = Awaited()
         waiting = trio.CancelScope()
 

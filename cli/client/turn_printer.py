@@ -91,7 +91,8 @@ class TextConsole:
     def _say(self, message: str, text: str) -> None:
         if message != self._message:
             self.end_line()
-        self._message, self._line_open = message, not text.endswith("\n")
+        self._message = message
+        self._line_open = not text.endswith("\n")
         self.write((printable(text) if sys.stdout.isatty() else whole_characters(text)).encode())
 
     def decided(self, call: ev.ToolCall, shown: Json, chosen: str | None, *, asked: bool, why: str | None) -> None:
@@ -135,7 +136,8 @@ class QuietConsole(TextConsole):
         if message == self._message:
             self._last.append(text)
         elif text.strip():
-            self._message, self._last = message, [text]
+            self._message = message
+            self._last = [text]
 
     def ended(self, result: Result) -> None:
         answer = "".join(self._last).strip("\n")

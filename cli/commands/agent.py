@@ -31,14 +31,15 @@ def plan(argv: list[str]) -> Plan:
     if "--" not in argv and not {"-h", "--help"} & set(argv):
         parser.error("the agent's command goes after --.")
     for word in takewhile(lambda word: word != "--", argv):
-        if (flag := word.partition("=")[0]) in ("--grace", "--notify"):
+        flag = word.partition("=")[0]
+        if flag in ("--grace", "--notify"):
             parser.error(f"{flag} needs --durable, since without it the agent is only relayed.")
     options, command = parser.parse_with_rest(argv)
     return Plan(parser, options, launch_of(parser, command, flags.exempt_programs(options), Machine()))
 
 
 def is_durable(argv: list[str]) -> bool:
-    """If so the agent is served as an engine, since only then does acptree know its threads."""
+    """Whether threads are to be durable. The agent is then served as an engine, so that acptree knows them."""
     parser = Parser("agent", DESCRIPTION, "")
     flags.add_durable_flag(parser)
     own = argv[: argv.index("--")] if "--" in argv else ["--help"]

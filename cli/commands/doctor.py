@@ -58,9 +58,11 @@ async def open_thread(
         for option in parse.options(opened.get("configOptions")):
             if option.category == "model":
                 current = next(each.name for each in option.choices if each.value == option.value)
-                finding.facts["model"], finding.usable = f"{current}, of {len(option.choices)}", True
+                finding.facts["model"] = f"{current}, of {len(option.choices)}"
+                finding.usable = True
                 if finder.gone_models and any(each.group == finder.gone_models for each in option.choices):
-                    finding.usable, lack = False, f"the selected model, {current}, is unavailable"
+                    finding.usable = False
+                    lack = f"the selected model, {current}, is unavailable"
         if agent.can("delete"):
             await agent.control("session/delete", {"sessionId": session_id})
         if not finding.usable:
@@ -75,7 +77,8 @@ async def open_thread(
 
 async def check_engine(root: Actor, finding: Finding, engine: str, found: Found | Failure) -> None:
     if isinstance(found, Failure):
-        finding.problem, finding.fix = found.message, found.data.get("fix")
+        finding.problem = found.message
+        finding.fix = found.data.get("fix")
     else:
         facts = {
             "executable": found.place.program,
@@ -91,10 +94,12 @@ async def check_entry(root: Actor, finding: Finding, entry: installed.Entry) -> 
     shell = Machine()
     env = places.editor_environment(entry.finder, shell, entry.env)
     finding.facts["executable"] = entry.command[0]
-    if not (program := chosen_program(entry.command[0], Machine(env))):
+    program = chosen_program(entry.command[0], Machine(env))
+    failure = entry.missing_engine(shell) if program else None
+    if not program:
         finding.problem = f"{entry.command[0]} cannot be found by an editor that is started from the desktop."
         finding.fix = SETUP
-    elif failure := entry.missing_engine(shell):
+    elif failure:
         finding.problem = f"For an editor that is started from the desktop: {failure.message}"
         finding.fix = failure.data.get("fix") if entry.better_arguments(shell) is None else SETUP
     else:
@@ -159,7 +164,8 @@ def run(argv: list[str]) -> int:
     adopt_orphans()
     engines: list[Finding] = []
     editor: list[Finding] = []
-    if number := trio.run(until_signal, partial(examine, engines, editor, options.engines)):
+    number = trio.run(until_signal, partial(examine, engines, editor, options.engines))
+    if number:
         return 128 + number
     ready = {finding.engine for finding in engines + editor if finding.usable}
     # Without facts it says only that Zed has no entry, which is no fault for those who use another editor.

@@ -188,7 +188,8 @@ def run(argv: list[str]) -> int:
     from acptree.cli.client.turn_printer import JsonConsole, QuietConsole, TextConsole
     from acptree.supervision.clock import AwakeClock
 
-    runtime, config = wanted.runtime(), stdio.session_config(settings)
+    runtime = wanted.runtime()
+    config = stdio.session_config(settings)
     gc.freeze()
     gc.enable()
     piped = None if options.prompt == "-" else PipedInput()

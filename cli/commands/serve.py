@@ -134,7 +134,8 @@ def run(argv: list[str]) -> int:
     opener, trace = _opener(name, rest[1:] + argv[end:], options.grace)
     flags.start_logging(flags.log_level(parser))
     flags.start_trace(parser, trace, name)
-    tls, bound = _tls(parser, options), _listen(parser, options)
+    tls = _tls(parser, options)
+    bound = _listen(parser, options)
     origins = frozenset(origin.strip().rstrip("/").lower() for origin in options.allow_origin)
     access = AccessPolicy(given or tokens.generated_token(parser), origins)
     if not given:

@@ -145,7 +145,9 @@ def with_entries(text: str, commands: Commands, only: Sequence[str], machine: Ma
 
 def show_change(path: Path, before: str, after: str) -> None:
     """The lines around a change can hold the keys of other agents and of MCP servers."""
-    screen, keys = console(), keys_among(root.value if (root := jsonc.parse(before)) else None)
+    screen = console()
+    root = jsonc.parse(before)
+    keys = keys_among(root.value if root else None)
     for line in difflib.unified_diff(before.splitlines(), after.splitlines(), str(path), str(path), lineterm="", n=1):
         screen.out(printable(without(keys, line)), style={"+": "green", "-": "red"}.get(line[0]))
 
@@ -177,7 +179,8 @@ def zed(parser: Parser, path: Path, commands: Commands, only: Sequence[str], *, 
     entries = [entry for entry in installed.our_entries(after)[0] if entry.engine in only]
     if not entries:
         parser.exit(1, f"{parser.prog}: {NO_ENGINE}\n")
-    faults = {entry.name: failure for entry in entries if (failure := entry.missing_engine(machine))}
+    checked = [(entry.name, entry.missing_engine(machine)) for entry in entries]
+    faults = {name: failure for name, failure in checked if failure}
     working = ", ".join(printable(entry.name) for entry in entries if entry.name not in faults)
     if after != before:
         show_change(path, before, after)
@@ -208,7 +211,8 @@ def run(argv: list[str]) -> int:
     group.add_argument("--remove", action="store_true", help="take the extension away")
     options = parser.parse(argv)
     installed.print_in_utf8()
-    target, machine = options.target.lower(), Machine()
+    target = options.target.lower()
+    machine = Machine()
     if target not in TARGETS:
         parser.error(f"there is no target {options.target!r}.{suggestion(target, TARGETS)}")
     if target == "pi-extension":
@@ -220,9 +224,8 @@ def run(argv: list[str]) -> int:
         for name, finder in finders().items()
         if not isinstance(installed.find_engine(finder, machine, Place()), Failure)
     ]
-    commands = {
-        engine: (*installed.command_for(engine, machine), *["--durable"] * options.durable) for engine in engines
-    }
+    durable = ["--durable"] if options.durable else []
+    commands = {engine: (*installed.command_for(engine, machine), *durable) for engine in engines}
     if target in BLOCKS:
         if not commands:
             parser.exit(1, f"{parser.prog}: {NO_ENGINE}\n")

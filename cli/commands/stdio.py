@@ -75,7 +75,7 @@ def session_config(options: argparse.Namespace) -> "SessionConfig":
 
 
 def allow_many_files() -> None:
-    """Each open thread takes about seven descriptors, and macOS starts a program with room for 256."""
+    """Raise the limit on open files. A thread takes about seven, and macOS starts a program with room for 256."""
     if sys.platform != "win32":
         import resource
 
@@ -87,7 +87,8 @@ def allow_many_files() -> None:
 def start_early(wanted: Serving) -> Spawned | None:
     # Whatever is wrong will be reported when a thread is opened.
     with suppress(Failure, OSError):
-        if wanted.early and (launch := wanted.early()):
+        launch = wanted.early() if wanted.early else None
+        if launch:
             return Spawned(launch)
     return None
 
@@ -144,7 +145,9 @@ def run(name: str, argv: list[str]) -> int:
     from acptree.actors.root import serve_stdio
     from acptree.supervision.clock import AwakeClock
 
-    runtime, config, spare = wanted.runtime(), session_config(options), wanted.early is not None
+    runtime = wanted.runtime()
+    config = session_config(options)
+    spare = wanted.early is not None
     gc.freeze()
     gc.enable()
 

@@ -26,7 +26,9 @@ class Timeline:
 
     def summary(self, entry: Json) -> tuple[str, str]:
         """What happened, and its details. For streamed text the first ends in "…"."""
-        message, link, out = entry.get("message"), entry["link"], entry["out"]
+        message = entry.get("message")
+        link = entry["link"]
+        out = entry["out"]
         match message:
             case None:
                 return "stray line", entry.get("text", "")
@@ -40,7 +42,7 @@ class Timeline:
                 match payload:
                     case {"kind": str(piece), "delta": str(text)} if text:
                         return f"{piece}…", text
-                return f"{'ERROR ' * (kind == 'turn.failed')}{kind}", _brief(payload)
+                return f"ERROR {kind}" if kind == "turn.failed" else kind, _brief(payload)
             case {"type": "response", "success": False}:
                 return f"ERROR {message.get('command')}", str(message.get("error"))
             case {"type": "response"} | {"result": _} | {"error": _, "id": _}:
@@ -61,7 +63,8 @@ class Timeline:
         for line in lines:
             try:
                 entry = decode(line)
-                when, way = float(entry["time"]), f"{'→' if entry['out'] else '←'} {entry['link']}"
+                when = float(entry["time"])
+                way = f"{'→' if entry['out'] else '←'} {entry['link']}"
                 what, details = self.summary(entry)
             except MALFORMED:
                 continue  # The last line may be cut short.

@@ -33,7 +33,8 @@ def snapshot(sample_seconds: float, meanwhile: Callable[[], object] = lambda: No
     below: Below = defaultdict(list)
     for pid in psutil.pids():
         with suppress(*UNKNOWN):
-            if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+            process = psutil.Process(pid)
+            if process.status() != psutil.STATUS_ZOMBIE:
                 below[process.ppid()].append(process)
     for tree in trees:
         _add_commands(tree, below)
@@ -71,7 +72,8 @@ def _nested(trees: list[Json]) -> list[Json]:
     """An adapter that another has started, as `run` does, is shown there alone, and by its own account."""
     outermost = {tree["pid"]: tree for tree in trees}
     for node in [node for tree in trees for child in tree["children"] for node in _nodes(child)]:
-        if inner := outermost.get(node["pid"]):
+        inner = outermost.get(node["pid"])
+        if inner:
             node["children"] = inner["children"]
             node["nested"] = True
     nested = {node["pid"] for tree in trees for node in _nodes(tree) if node.pop("nested", False)}
@@ -83,7 +85,8 @@ def _add_commands(node: Json, below: Below, *, private: bool = False) -> None:
     private = private or node["kind"] == "MCP server"
     for child in node["children"]:
         _add_commands(child, below, private=private)
-    if keeper := int(node.pop("keeper", 0)):
+    keeper = int(node.pop("keeper", 0))
+    if keeper:
         kept = below[keeper]
         node["pid"] = node["pid"] or (kept[0].pid if kept and sys.platform != "win32" else keeper)
         # The keeper inherits the jobs that a finished command left behind.
@@ -119,6 +122,7 @@ def _command_line(process: psutil.Process) -> str | None:
     # Without its variables there is no telling which of its arguments are secrets. Those of sudo are refused, and
     # macOS gives those that it hides as empty.
     with suppress(*UNKNOWN):
-        if environment := process.environ():
+        environment = process.environ()
+        if environment:
             return SECRET_OPTION.sub(rf"\1{HIDDEN}", Redactor(environment).text(" ".join(process.cmdline()).strip()))
     return None

@@ -38,10 +38,10 @@ class _Option:
 
 
 class Parser:
-    """For the updates of one session, in their order."""
+    """The parser of one session's updates, which it takes in their order."""
 
     def __init__(self, prompts: Collection[int] = ()) -> None:
-        """`prompts` has the `digest` of those that were sent earlier, which a replay may join to what precedes them."""
+        """`prompts` has the `digest` of each earlier prompt, since a replay may join one to what precedes it."""
         self._known = prompts
         self._message: tuple[ev.Role, object] | None = None  # the one under way, with the agent's id for it
         self._message_id = ""
@@ -59,8 +59,10 @@ class Parser:
 
     def prompt_id(self, first: ev.Block) -> str:
         """The id of the next user message. Version 1 gives none for a prompt, so it comes from what a replay shows."""
-        self._message, self._answers = None, Counter()
-        self._prompts[key := digest(first)] += 1
+        self._message = None
+        self._answers = Counter()
+        key = digest(first)
+        self._prompts[key] += 1
         self._prompt_id = f"user-{key:08x}-{self._prompts[key]}"
         return self._prompt_id
 
@@ -102,7 +104,8 @@ class Parser:
         return ev.Chunk(role, self._message_id, text)
 
     def _tool_call(self, update: Json) -> Iterator[ev.Event]:
-        call, meta = _tool_call(update), update.get("_meta") or {}
+        call = _tool_call(update)
+        meta = update.get("_meta") or {}
         if update["sessionUpdate"] == "tool_call":
             self._message = None
             self._ended.pop(call.id, None)
@@ -110,18 +113,21 @@ class Parser:
         call = evolve(call, status=call.status or self._ended.get(call.id))
         if call.status and call.status.final:
             self._ended[call.id] = call.status
-        if info := meta.get("terminal_info"):
+        info = meta.get("terminal_info")
+        if info:
             call = evolve(call, terminal=ev.Terminal(call.title or "", str(info.get("cwd") or os.getcwd())))
             yield evolve(call, status=None)
-        if output := meta.get("terminal_output") or meta.get("terminal_output_delta"):
+        output = meta.get("terminal_output") or meta.get("terminal_output_delta")
+        if output:
             yield ev.TerminalOutput(call.id, str(output["data"]))
-        if ended := meta.get("terminal_exit"):
+        ended = meta.get("terminal_exit")
+        if ended:
             yield ev.TerminalExit(call.id, ended.get("exit_code"))
         yield call
 
 
 def digest(first: ev.Block) -> int:
-    """Of a prompt, from its first block."""
+    """The digest of a prompt, from its first block."""
     return zlib.crc32(_text(first).encode(errors="replace"))
 
 

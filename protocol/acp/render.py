@@ -50,7 +50,8 @@ def plan_entries(plan: ev.Plan) -> list[Json]:
 def state(activity: ev.Running | ev.Idle) -> Json:
     if isinstance(activity, ev.Running):
         return {"state": "requires_action" if activity.waiting else "running"}
-    if isinstance(outcome := activity.outcome, Exception):
+    outcome = activity.outcome
+    if isinstance(outcome, Exception):
         return {"state": "idle", "stopReason": "error", "error": outcome.to_json()}
     return present(state="idle", stopReason=outcome and outcome.value)
 

@@ -67,7 +67,7 @@ class NewSession:
     system_prompt: SystemPrompt | None = None
 
     def check_servers(self, features: Features) -> None:
-        """As version 2 demands. In version 1 a thread opens without the servers that it cannot have."""
+        """Refuse MCP servers that the thread cannot have, as version 2 demands. In version 1 it opens without them."""
         names = set()
         for server in self.mcp_servers:
             if server.type not in features.mcp_transports - {"sse"}:
@@ -143,7 +143,7 @@ class Authenticate:
 
 
 def read(kind: type[T], params: Any) -> T:
-    """`params` as a `kind`, or an invalid-params error that names each field at fault."""
+    """Read `params` as a `kind`, or raise an invalid-params error that names each field at fault."""
     try:
         return strict(kind, {} if params is None else params, "params")
     except Misshapen as error:

@@ -50,7 +50,8 @@ class SubagentView(ABC):
         return evolve(call, content=self._content(call.id)) if final or call.content is not None else call
 
     def render(self, report: ev.FromSubagent, thread_id: str) -> Iterator[Addressed]:
-        subagent, event = report.subagent, report.event
+        subagent = report.subagent
+        event = report.event
         open_calls = self._open_calls.setdefault(subagent.id, {})
         if subagent.call:
             self._with_subagents.add(subagent.call)
@@ -96,7 +97,8 @@ class AsSessions(SubagentView):
         self._replayed: dict[str, tuple[ev.Subagent, ev.Running | ev.Idle]] = {}
 
     def after_replay(self, *, replayed: bool) -> Iterator[Addressed]:
-        waiting, self._replayed = self._replayed, {}
+        waiting = self._replayed
+        self._replayed = {}
         for subagent, activity in waiting.values():
             closing = self._renderers[subagent.id].before_opened(activity, [], replayed=replayed)
             yield from ((subagent.id, each) for each in closing)
@@ -146,9 +148,10 @@ class InCards(SubagentView):
         self._apart: set[str] = set()
 
     def _content(self, call_id: str) -> ev.ToolContent:
-        everything, ended = self._calls.get(call_id, {}).values(), call_id in self._ended
+        everything = self._calls.get(call_id, {}).values()
+        ended = call_id in self._ended
         calls = list(islice(reversed(everything), None if ended else LIVE_CALLS))[::-1]
-        lines = [f"… {len(everything) - len(calls)} earlier calls"] * (len(calls) < len(everything))
+        lines = [f"… {len(everything) - len(calls)} earlier calls"] if len(calls) < len(everything) else []
         lines += [
             f"{_MARKS.get(call.status or ev.ToolStatus.PENDING, '…')} {call.title or 'Tool call'}" for call in calls
         ]

@@ -68,7 +68,8 @@ class V1(Renderer):
                 yield update("plan", entries=plan_entries(event))
             case ev.Options():
                 yield from super().render(event)
-                before, modes = self._mode, self._modes(event)
+                before = self._mode
+                modes = self._modes(event)
                 if modes and before != self._mode:
                     yield update("current_mode_update", currentModeId=self._mode)
             case ev.Compaction(_, status, detail) if not self.client.compaction:
@@ -85,7 +86,7 @@ class V1(Renderer):
                 yield from super().render(event)
 
     def _relayed(self, event: ev.Relayed) -> Iterator[Json]:
-        """As it came, unless the agent was started for another editor, which opted in to more than this one."""
+        """An agent's update as it came, unless that needs something to which only another editor has opted in."""
         kind = str(event.update.get("sessionUpdate"))
         self._speaking = None
         if kind == "tool_call" and event.id:
@@ -103,7 +104,8 @@ class V1(Renderer):
 
     def _set_apart(self, role: ev.Role, message_id: str) -> list[Json]:
         # Ids are optional in this version, and Zed would run two messages in a row together in mid-line.
-        before, self._speaking = self._speaking, message_id if role is ev.Role.AGENT else None
+        before = self._speaking
+        self._speaking = message_id if role is ev.Role.AGENT else None
         return [chunk(role, before, "\n\n")] if before and self._speaking not in (None, before) else []
 
     def _held_notices(self) -> Iterator[Json]:

@@ -72,7 +72,8 @@ class V2(Renderer):
         return update("state_update", **state(event), background=None if self._jobs is None else listed)
 
     def _show_jobs(self, jobs: tuple[ev.Job, ...]) -> Iterator[Json]:
-        before, self._jobs = self._jobs or (), jobs
+        before = self._jobs or ()
+        self._jobs = jobs
         for job in (job for job in before if job not in jobs):
             # It was no child of ours, so its exit code is not known.
             yield update("terminal_update", terminalId=job.id, exitStatus={}, capabilities={})

@@ -1,6 +1,7 @@
 """Bytes to lines to JSON and back, within limits. No I/O."""
 
 import json
+import math
 import re
 from contextlib import suppress
 from itertools import filterfalse, islice
@@ -67,7 +68,8 @@ def _refuse_constant(name: str) -> None:
 
 
 def _finite(text: str) -> float:
-    if (number := float(text)) - number:
+    number = float(text)
+    if not math.isfinite(number):
         raise ValueError(f"the number {text:.40} is too large")
     return number
 

@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 def leading_id(start: bytes) -> tuple[int | str | None, bool]:
     """The id of a message that cannot be parsed, if nothing nested precedes it, and whether that is a response."""
     request_id = None
-    if found := re.match(rb'\s*\{[^{\[]*?"id"\s*:\s*(-?\d{1,18}|"[\w.:-]*")\s*,', start):
+    found = re.match(rb'\s*\{[^{\[]*?"id"\s*:\s*(-?\d{1,18}|"[\w.:-]*")\s*,', start)
+    if found:
         with suppress(BadFrame):
             request_id = decode(found[1])
     return request_id, re.match(rb'\s*\{[^{\[]*"(result|error)"', start) is not None
@@ -77,7 +78,7 @@ class Request:
         self.handle_with(run)
 
     def handle_with(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Like `answer_with`, for `work` that sees to the answer itself unless it raises."""
+        """Run `work` in a task of its own. It sees to the answer itself, unless it raises."""
 
         async def run() -> None:
             try:
@@ -181,7 +182,9 @@ class Peer:
         try:
             message = decode(frame)
         except BadFrame as error:
-            if self._quirks.answers_garbage or isinstance(frame, Oversized) or (found := without_noise(frame)) is frame:
+            is_forgiven = not (self._quirks.answers_garbage or isinstance(frame, Oversized))
+            found = without_noise(frame) if is_forgiven else frame
+            if found is frame:
                 self._refuse_frame(frame, error)
             else:
                 self._receive(found)
@@ -189,7 +192,8 @@ class Peer:
         if not isinstance(message, dict):
             self._refuse(None, errors.INVALID_REQUEST, "A message must be one JSON object; batches are not supported.")
             return
-        request_id, method = message.get("id"), message.get("method")
+        request_id = message.get("id")
+        method = message.get("method")
         if "method" not in message and ("result" in message or "error" in message):
             failed = message.get("error") is not None
             outcome = RpcError.from_json(message["error"]) if failed else message.get("result")
@@ -216,7 +220,8 @@ class Peer:
         try:
             match method, params:
                 case "$/cancel_request", {"requestId": int(request_id) | str(request_id)}:
-                    if request := self.unanswered.get(request_id):
+                    request = self.unanswered.get(request_id)
+                    if request:
                         request.withdrawn = True
                         if request.on_cancel:
                             request.on_cancel()

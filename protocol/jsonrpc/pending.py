@@ -33,7 +33,8 @@ class Awaited:
 class Call(Awaited):
     def __init__(self, call_id: int, on_response: Callable[[Any], None] | None) -> None:
         super().__init__()
-        self.id, self.on_response = call_id, on_response
+        self.id = call_id
+        self.on_response = on_response
 
 
 class PendingCalls:

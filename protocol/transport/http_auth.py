@@ -24,7 +24,9 @@ class Reply:
     def __bytes__(self) -> bytes:
         body = f"{self.text}\n".encode()
         lines = [f"HTTP/1.1 {self.status} {HTTPStatus(self.status).phrase}", "Content-Type: text/plain; charset=utf-8"]
-        lines += ["WWW-Authenticate: Bearer"] * (self.status == 401) + [f"Content-Length: {len(body)}"]
+        if self.status == 401:
+            lines.append("WWW-Authenticate: Bearer")
+        lines.append(f"Content-Length: {len(body)}")
         return "\r\n".join([*lines, "Connection: close", "", ""]).encode() + body
 
 

@@ -34,7 +34,8 @@ class Lines:
     async def receive(self) -> list[bytes]:
         try:
             while data := await self._source.receive_some():
-                if lines := self._splitter.feed(bytes(data)):
+                lines = self._splitter.feed(bytes(data))
+                if lines:
                     return lines
         except (trio.BrokenResourceError, trio.ClosedResourceError):
             pass
@@ -95,12 +96,16 @@ class Outbox:
             while True:
                 while not self._frames:
                     await self._filled.park()
-                frames, self._frames, size = self._frames, [], self.size
+                frames = self._frames
+                self._frames = []
+                size = self.size
                 await self._transport.send(frames)
                 self.size -= size
                 self._drained.unpark_all()
         except (trio.BrokenResourceError, trio.ClosedResourceError):
             pass
         finally:
-            self.closed, self.size, self._frames = True, 0, []
+            self.closed = True
+            self.size = 0
+            self._frames = []
             self._drained.unpark_all()

@@ -120,7 +120,9 @@ class Resumable(trio.abc.SendStream, trio.abc.ReceiveStream):
                 kind, offset = _HEADER.unpack_from(frame)
                 kept = self._acknowledged <= offset <= self._acknowledged + len(self._unacknowledged)
                 if kind == Kind.HELLO and kept and not self._connected:
-                    self._sent, self._connected, self.ever_connected = offset, True, True
+                    self._sent = offset
+                    self._connected = True
+                    self.ever_connected = True
                     nursery.start_soon(self._speak, socket)
                 elif kind == Kind.ACK and kept and offset <= self._sent:
                     del self._unacknowledged[: offset - self._acknowledged]
@@ -138,7 +140,8 @@ class Resumable(trio.abc.SendStream, trio.abc.ReceiveStream):
         if data:
             self._inbox.append(data)
             self._received += len(data)
-        self.ended |= last
+        if last:
+            self.ended = True
         self._readable.unpark()
 
     async def _speak(self, socket: WebSocketConnection) -> None:
@@ -148,10 +151,13 @@ class Resumable(trio.abc.SendStream, trio.abc.ReceiveStream):
             while True:
                 at = self._sent - self._acknowledged
                 if self._consumed - self._reported >= CHUNK_BYTES or trio.current_time() >= heartbeat:
-                    self._reported, heartbeat = self._consumed, trio.current_time() + HEARTBEAT_SECONDS
+                    self._reported = self._consumed
+                    heartbeat = trio.current_time() + HEARTBEAT_SECONDS
                     await socket.send_message(_HEADER.pack(Kind.ACK, self._reported))
-                elif chunk := self._unacknowledged[at : at + CHUNK_BYTES]:
-                    frame, self._sent = _HEADER.pack(Kind.DATA, self._sent) + chunk, self._sent + len(chunk)
+                elif at < len(self._unacknowledged):
+                    chunk = self._unacknowledged[at : at + CHUNK_BYTES]
+                    frame = _HEADER.pack(Kind.DATA, self._sent) + chunk
+                    self._sent = self._sent + len(chunk)
                     await socket.send_message(frame)
                 elif self._finishing and not said_end:
                     await socket.send_message(_HEADER.pack(Kind.END, self._sent))

@@ -31,8 +31,9 @@ class Socket:
 
     async def receive(self) -> list[bytes]:
         try:
-            while not isinstance(message := await self.connection.get_message(), str):
-                pass
+            message = await self.connection.get_message()
+            while not isinstance(message, str):
+                message = await self.connection.get_message()
         except trio_websocket.ConnectionClosed:
             return []
         frame = message.encode()
@@ -51,11 +52,13 @@ class _Opening(trio.abc.Stream):
 
     def __init__(self, stream: trio.abc.Stream, head: bytes = b"") -> None:
         self.opened = False
-        self._stream, self._head = stream, head
+        self._stream = stream
+        self._head = head
 
     async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
         data: bytes | bytearray
-        data, self._head = self._head, b""
+        data = self._head
+        self._head = b""
         with suppress(trio.BrokenResourceError, trio.ClosedResourceError):
             data = data or await self._stream.receive_some(max_bytes)
         if not (data or self.opened):
@@ -139,7 +142,7 @@ async def keep_alive(connection: trio_websocket.WebSocketConnection) -> None:
 
 
 def public_form(url: str) -> str:
-    """`url` without the parts that may hold a secret."""
+    """A URL without the parts that may hold a secret."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
@@ -182,7 +185,8 @@ def _not_connected(url: str, error: Exception, seconds: float) -> Failure:
     if isinstance(error, trio_websocket.ConnectionRejected):
         status = error.status_code
         advice = " Check the token." if status == 401 else ""
-        if status == 403 and (said := (error.body or b"").decode(errors="replace").strip()).isprintable():
+        said = (error.body or b"").decode(errors="replace").strip()
+        if status == 403 and said.isprintable():
             advice = f" {said[:200]}".rstrip()
         return Failure("refused", f"{url} refused the connection with HTTP {status}.{advice}", status=status)
     cause = f"no answer in {seconds:g} s" if isinstance(error, trio.TooSlowError) else error.__cause__ or error
