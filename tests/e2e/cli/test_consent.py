@@ -68,6 +68,7 @@ def test_approve_all_in_an_editors_thread_ends_with_its_own_prompt(lab):
     assert editor.question()["params"]["toolCall"]["title"] == "touch typed"
 
 
+@pytest.mark.full
 def test_json_has_a_line_for_what_approve_has_allowed(lab):
     lab.script["work"] = DROP
     done = run(lab, "pi --permission=ask", "work", "--approve=all", "--json")

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.e2e.durable.test_other_agents import PUPPET
 from tests.support.lab import eventually
 
@@ -23,6 +25,7 @@ main()
 """
 
 
+@pytest.mark.full
 def test_one_that_hangs_costs_only_its_own_threads(lab, threads):
     thread = lab.editor("agent", "--durable", *PUPPET).new()
     eventually(lambda: list(threads.state.glob("sockets/*.sock")), "the socket")
