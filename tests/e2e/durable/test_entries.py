@@ -2,6 +2,7 @@
 
 import json
 import os
+import pkgutil
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.e2e.durable.test_host import DURABLE, editor_of
 from tests.e2e.durable.test_other_agents import PUPPET
 from tests.support.editor import ZED, values
 from tests.support.lab import ACPTREE, eventually
+from tests.support.rigs import RIGS
 
 TOUCH = [[Call("bash", {"command": "touch made"})], "done"]
 
@@ -113,3 +115,11 @@ def test_a_turn_goes_on_while_its_editor_does_not_read(lab, threads, mebibytes, 
     editor.reading.set()
     assert turns[-1].end().stop == "end_turn"
     assert sum("Load it again" in notice for notice in thread.updates().notices) == notices
+
+
+@pytest.mark.full
+def test_an_engine_that_keeps_its_own_mode_refuses_a_load_by_a_stricter_entry(lab, threads):
+    rig = pkgutil.resolve_name(RIGS["zcode"])(lab)
+    thread = rig.editor("--durable").new()
+    stricter = rig.editor("--durable", "--bb-permission=plan")
+    assert stricter.start_load(thread.id).refusal().data["errorType"] == "unguardable"

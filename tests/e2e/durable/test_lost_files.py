@@ -34,6 +34,16 @@ def test_an_open_thread_goes_on_until_it_needs_a_file_of_the_replaced_package(la
 
 
 @pytest.mark.full
+def test_a_call_that_the_replaced_package_cannot_judge_is_refused(lab):
+    lab.script["work"] = [Call("bash", {"command": "touch made"})], "done"
+    install = Install(lab)
+    thread = lab.editor("pi", "--no-spare", "--deny=run:touch").new()
+    replace_the_package(install)
+    assert "replaced or deleted" in thread.say("work").updates.notices[0]
+    assert not (lab.project / "made").exists()
+
+
+@pytest.mark.full
 def test_a_host_whose_state_folder_was_deleted_finishes_its_turns_and_ends(lab, threads):
     lab.script["job"] = [Call("bash", {"command": JOB})], "done"
     editor = lab.editor(*DURABLE)

@@ -133,6 +133,14 @@ class Permissions(Feature):
     # Calls
 
     async def judge(self, call: Call, before_asking: Callable[[], None] = lambda: None) -> str | None:
+        """None if a call may run, or else the reason for the model. A call that cannot be judged is refused."""
+        try:
+            return await self._judge(call, before_asking)
+        except Failure as failure:
+            self.thread.subscribers.emit(ev.warning(f"A tool call was refused.\n{failure.message}"))
+            return f"This call could not be checked, so it was refused. {failure.message}"
+
+    async def _judge(self, call: Call, before_asking: Callable[[], None]) -> str | None:
         reason = await self._rules.denial(call)
         if reason:
             return reason
