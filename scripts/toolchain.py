@@ -14,6 +14,10 @@ NODE_BIN = NODE if sys.platform == "win32" else NODE / "bin"
 # Each set is installed in .cache/<name>. "pi" is always installed.
 SETS = {
     "pi": ["@earendil-works/pi-coding-agent@1.11.0"],
+    # The ends of the range that the manual promises.
+    "pi-oldest": ["@earendil-works/pi-coding-agent@0.81.1"],
+    "pi-newest": ["@earendil-works/pi-coding-agent@latest"],
+    "checkers": ["@biomejs/biome@2.6.12", "typescript@7.1.2", "@types/node@22.20.8"],
     "clients": ["acpx@0.19.1", "@agentclientprotocol/sdk@2.14.0"],
     "peer": ["pi-acp@0.0.34"],
     "daemon-peer": ["@victor-software-house/pi-acp@0.17.1"],
@@ -34,8 +38,14 @@ SETS = {
 }
 
 # From conda-forge, each in .cache/<name>. "node" is always installed.
-PROGRAMS = {"node": "nodejs 24.*", "bun": "bun", "neovim": "nvim", "emacs": "emacs"}
-PROGRAMS |= {"git-2.25": "git 2.25.*", "git-2.30": "git 2.30.*"}
+PROGRAMS = {
+    "node": "nodejs 24.*",
+    "bun": "bun",
+    "neovim": "nvim",
+    "emacs": "emacs",
+    "git-2.25": "git 2.25.*",
+    "git-2.30": "git 2.30.*",
+}
 
 # What the adapter itself imports on Windows.
 WINDOWS_PACKAGES = ["attrs", "cattrs", "cffi", "filelock", "msgspec", "pathspec", "platformdirs", "psutil", "trio"]
@@ -55,7 +65,7 @@ async def install_conda(folder: Path, packages: list[str], platform: str | None 
 
 
 def install_windows() -> None:
-    """Python and Node for Windows, to run under Wine."""
+    """Install Python and Node for Windows, to run under Wine."""
     folder = CACHE / "windows"
     stamp = folder / "installed"
     wanted = " ".join(WINDOWS_PACKAGES)
@@ -69,7 +79,8 @@ def install_windows() -> None:
 
 
 def install_set(name: str) -> None:
-    folder, wanted = CACHE / name, " ".join(SETS[name])
+    folder = CACHE / name
+    wanted = " ".join(SETS[name])
     stamp = folder / "installed"
     if stamp.exists() and stamp.read_text() == wanted:
         return
@@ -78,7 +89,7 @@ def install_set(name: str) -> None:
     npm = shutil.which("npm", path=path) or "npm"
     quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--loglevel=error"]
     # pi gives its extensions its own packages, whichever versions they ask for.
-    peers = ["--legacy-peer-deps"] * (name == "popular")
+    peers = ["--legacy-peer-deps"] if name == "popular" else []
     command = [npm, "install", "--prefix", str(folder), *quiet, *peers, *SETS[name]]
     subprocess.run(command, env={**os.environ, "PATH": path}, check=True, stdout=sys.stderr)
     stamp.write_text(wanted)
@@ -92,4 +103,9 @@ def install_program(name: str) -> None:
 
 if __name__ == "__main__":
     for name in ["node", "pi", *sys.argv[1:]]:
-        install_windows() if name == "windows" else install_program(name) if name in PROGRAMS else install_set(name)
+        if name == "windows":
+            install_windows()
+        elif name in PROGRAMS:
+            install_program(name)
+        else:
+            install_set(name)

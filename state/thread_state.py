@@ -15,7 +15,10 @@ from acptree.state.files import file_name, make_private_folder, scan, state_fold
 
 
 class Kind(enum.Enum):
-    """Each kind has a folder in its engine's, with a file or a folder for each thread."""
+    """The kinds of record about a thread.
+
+    Each has a folder in its engine's, with a file or a folder for each thread.
+    """
 
     # The folder, the ending of the thread's name in it, and whether a fork gets a copy.
     MODE = ("modes", ".json", True)
@@ -38,7 +41,7 @@ class Kind(enum.Enum):
 
 @frozen
 class ThreadState:
-    """Its methods block, and raise OSError."""
+    """The records about one thread. The methods block, and raise OSError."""
 
     engine: str
     id: str
@@ -48,7 +51,7 @@ class ThreadState:
 
     @property
     def journal_name(self) -> str:
-        """The name under which the journal, which all threads share, knows this one."""
+        """Return the name under which the journal, which all threads share, knows this one."""
         return file_name(f"{self.engine}-{self.id}", "")
 
     def read(self, kind: Kind) -> Json:

@@ -24,7 +24,10 @@ def find_engine(finder: Finder, machine: Machine, choice: Place) -> Found | Fail
 
 
 def print_in_utf8() -> None:
-    """Paths and names are pasted into files that are UTF-8, and must not stop a command under another locale."""
+    """Make the standard streams UTF-8.
+
+    Paths and names are pasted into files that are UTF-8, and must not stop a command under another locale.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
 
@@ -36,7 +39,7 @@ def engine_name(text: str) -> str:
 
 
 def launcher() -> tuple[str, ...]:
-    """How an editor should start acptree. A link such as pipx's is kept, since it survives a reinstall."""
+    """Return how an editor should start acptree. A link such as pipx's is kept, since it survives a reinstall."""
     script = os.path.abspath(sys.argv[0])
     for path in (script, f"{script}.exe"):
         if Path(path).stem.lower() == NAME and os.path.isfile(path):
@@ -45,7 +48,7 @@ def launcher() -> tuple[str, ...]:
 
 
 def command_for(engine: str, shell: Machine) -> tuple[str, ...]:
-    """How an editor starts the engine that this shell finds."""
+    """Return how an editor starts the engine that this shell finds."""
     finder = finders()[engine]
     return (*launcher(), engine, *places.flags(finder, places.choose(finder, shell, {}, Place()) or Place()))
 
@@ -59,7 +62,7 @@ def zed_settings(machine: Machine) -> Path:
 
 
 def read_settings(path: Path) -> str:
-    """The file's exact text, or none if it is missing. Raises jsonc.Unreadable."""
+    """Return the exact text of a settings file, or none if it is missing. Raises jsonc.Unreadable."""
     try:
         return path.read_bytes().decode()
     except FileNotFoundError:
@@ -81,7 +84,7 @@ class Entry(NamedTuple):
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        """Those after the engine's name."""
+        """Return the entry's arguments that follow the engine's name."""
         rest = self.command[len(self.start) :]
         return rest[1:] if rest[:1] == (self.engine,) else rest
 
@@ -93,21 +96,22 @@ class Entry(NamedTuple):
         return os.path.isabs(self.command[0]) and chosen_program(self.command[0], shell) is not None
 
     def missing_engine(self, shell: Machine) -> Failure | None:
-        """Why an editor that is started from the desktop would not find this entry's engine."""
+        """Return why an editor that is started from the desktop would not find this entry's engine."""
         choice, _ = places.take_choice(self.finder, self.arguments)
         found = find_engine(self.finder, places.desktop(self.finder, shell, self.env), choice)
         return found if isinstance(found, Failure) else None
 
     def better_arguments(self, shell: Machine) -> tuple[str, ...] | None:
-        """Arguments with which it would, if there are any."""
+        """Return arguments with which an editor would find this entry's engine, if there are any."""
         given, others = places.take_choice(self.finder, self.arguments)
         choice = places.choose(self.finder, shell, self.env, given)
         return None if choice is None else (*places.flags(self.finder, choice), *others)
 
 
 def our_entries(text: str) -> tuple[list[Entry], set[str]]:
-    """The entries in Zed's settings that start acptree, and the names of all entries."""
-    match root.value if (root := jsonc.parse(text)) else None:
+    """Return the entries in Zed's settings that start acptree, and the names of all entries."""
+    root = jsonc.parse(text)
+    match root.value if root else None:
         case {"agent_servers": dict(servers)}:
             entries = (_entry(name, server) for name, server in servers.items())
             return [entry for entry in entries if entry], set(servers)
@@ -117,7 +121,8 @@ def our_entries(text: str) -> tuple[list[Entry], set[str]]:
 def _entry(name: str, server: Any) -> Entry | None:
     if not (isinstance(server, dict) and isinstance(server.get("command"), str)):
         return None
-    arguments, env = server.get("args"), server.get("env")
+    arguments = server.get("args")
+    env = server.get("env")
     command = (server["command"], *map(str, arguments if isinstance(arguments, list) else ()))
     variables = {key: str(value) for key, value in env.items()} if isinstance(env, dict) else {}
     program = Path(command[0].replace("\\", "/")).stem.lower()

@@ -29,19 +29,22 @@ def _skip(text: str, at: int) -> int:
 
 
 def _unexpected(text: str, at: int, wanted: str) -> Unreadable:
-    line, column = text.count("\n", 0, at) + 1, at - text.rfind("\n", 0, at)
+    line = text.count("\n", 0, at) + 1
+    column = at - text.rfind("\n", 0, at)
     return Unreadable(f"line {line}, column {column}: expected {wanted}, found {text[at : at + 12] or 'the end'!r}")
 
 
 def parse(text: str) -> Node | None:
-    """None for a file that holds only blanks and comments."""
-    if (start := _skip(text, 0)) == len(text):
+    """Parse JSON with comments. A file that holds only blanks and comments gives None."""
+    start = _skip(text, 0)
+    if start == len(text):
         return None
     try:
         root = _value(text, start)
     except RecursionError:
         raise Unreadable("it is nested too deeply") from None
-    if (end := _skip(text, root.end)) != len(text):
+    end = _skip(text, root.end)
+    if end != len(text):
         raise _unexpected(text, end, "the end of the file")
     return root
 
@@ -62,13 +65,15 @@ def _value(text: str, start: int) -> Node:
             if not text.startswith('"', at):
                 raise _unexpected(text, at, "a name in double quotes")
             key = _value(text, at)
-            if not text.startswith(":", at := _skip(text, key.end)):
+            at = _skip(text, key.end)
+            if not text.startswith(":", at):
                 raise _unexpected(text, at, "a colon")
             at = _skip(text, at + 1)
         items.append(_value(text, at))
         if closer == "}":
             members[key.value] = items[-1]
-        if text.startswith(",", at := _skip(text, items[-1].end)):
+        at = _skip(text, items[-1].end)
+        if text.startswith(",", at):
             at = _skip(text, at + 1)
         elif not text.startswith(closer, at):
             raise _unexpected(text, at, f"a comma or {closer}")
@@ -77,7 +82,7 @@ def _value(text: str, start: int) -> Node:
 
 
 def put(text: str, path: tuple[str, ...], value: Any) -> str:
-    """`text` with the value at `path` set, in the file's own indentation and line ends."""
+    """Return `text` with the value at `path` set, in the file's own indentation and line ends."""
     newline = "\r\n" if "\r\n" in text else "\n"
     node = parse(text)
     if node is None:
@@ -105,10 +110,12 @@ def put(text: str, path: tuple[str, ...], value: Any) -> str:
 def _append(text: str, parent: Node, member: str, closing_indent: str) -> str:
     # After any comment that follows the last member, so that the comment stays with what it is about.
     place = len(text[: parent.end - 1].rstrip(" \t\r\n"))
-    before, after = text[:place], text[place:]
+    before = text[:place]
+    after = text[place:]
     if "\n" not in text[place : parent.end]:
         after = closing_indent + after.lstrip(" \t")
-    if (last := parent.last_member_end) is None:
+    last = parent.last_member_end
+    if last is None:
         return before + member + after
     if text.startswith(",", _skip(text, last)):
         return f"{before}{member},{after}"

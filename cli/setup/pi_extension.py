@@ -27,7 +27,10 @@ def report(roster: dict[str, Entry]) -> None:
 
 
 def set_up(parser: Parser, *, project: bool, remove: bool) -> int:
-    """A copy is installed, since a link into a package that has gone would keep pi from starting."""
+    """Install or remove the extension.
+
+    It is copied, since a link into a package that has gone would keep pi from starting.
+    """
     folder = (Path.cwd() / ".pi" if project else Path(PiConfig().agent_folder)) / "extensions"
     path = folder / DELEGATION_FILE
     roster = {} if remove else read_roster(parser.variable)
@@ -47,6 +50,7 @@ def set_up(parser: Parser, *, project: bool, remove: bool) -> int:
     report(roster)
     if project:
         print("pi loads it only if the project is trusted: type /trust there.")
-    if (old := folder / "acp/index.ts").exists():
+    old = folder / "acp/index.ts"
+    if old.exists():
         print(f"{old.parent} looks like pi-extension-acp. Remove it, or its tools are used instead of these.")
     return 0

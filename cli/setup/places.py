@@ -12,7 +12,10 @@ BARE_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
 def desktop(finder: Finder, shell: Machine, variables: Mapping[str, str]) -> Machine:
-    """The least that an editor has, with the `variables` of its entry. On Windows it has all that the user has set."""
+    """Return the least that an editor has, with the `variables` of its entry.
+
+    On Windows it has all that the user has set.
+    """
     if shell.platform == "win32":
         env = {name: value for name, value in shell.env.items() if name not in finder.variables}
     else:
@@ -21,14 +24,19 @@ def desktop(finder: Finder, shell: Machine, variables: Mapping[str, str]) -> Mac
 
 
 def editor_environment(finder: Finder, shell: Machine, variables: Mapping[str, str]) -> dict[str, str]:
-    """For trying an entry: the shell's keys, which Zed reads too, without its help in finding the engine."""
+    """Return the environment for trying an entry.
+
+    It has the shell's keys, which Zed reads too, but not its help in finding the engine.
+    """
     kept = {name: value for name, value in shell.env.items() if name not in finder.variables}
     return {**kept, **desktop(finder, shell, variables).env}
 
 
 def take_choice(finder: Finder, arguments: tuple[str, ...]) -> tuple[Place, tuple[str, ...]]:
-    """The place that an entry's arguments choose, and its other arguments."""
-    chosen, others, words = {}, [], iter(arguments)
+    """Return the place that an entry's arguments choose, and its other arguments."""
+    chosen = {}
+    others = []
+    words = iter(arguments)
     for word in words:
         flag, equals, value = word.partition("=")
         if flag in finder.flags:
@@ -44,11 +52,12 @@ def flags(finder: Finder, choice: Place) -> tuple[str, ...]:
 
 
 def choose(finder: Finder, shell: Machine, variables: Mapping[str, str], given: Place) -> Place | None:
-    """The least that an editor with these `variables` must be told to start what `shell` does, if it can.
+    """Return the least that an editor with these `variables` must be told to start what `shell` does, if it can.
 
     What it finds by itself is left out, so that it follows upgrades. What is `given` is kept where it works.
     """
-    found, editor = Place(), desktop(finder, shell, variables)
+    found = Place()
+    editor = desktop(finder, shell, variables)
     with suppress(Failure):
         program, node = (path and _lasting(path) for path in finder.find(shell, Place()).place)
         found = Place(program, node)
@@ -64,6 +73,6 @@ def choose(finder: Finder, shell: Machine, variables: Mapping[str, str], given: 
 
 
 def _lasting(path: str) -> str:
-    """fnm puts a link on PATH that lasts only as long as one shell."""
+    """Return a path to a program that will last. fnm puts a link on PATH that lasts only as long as one shell."""
     folder, name = os.path.split(path)
     return os.path.join(os.path.realpath(folder), name) if "fnm_multishells" in folder else path

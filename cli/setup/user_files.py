@@ -9,7 +9,10 @@ from acptree.state.files import flush_to_drive, write_private
 
 
 def write_users_file(path: Path, data: bytes) -> None:
-    """An existing file is written in place, which keeps its links, owner, mode and attributes."""
+    """Write one of the user's files.
+
+    An existing file is written in place, which keeps its links, owner, mode and attributes.
+    """
     real = Path(os.path.realpath(path))
     if real.exists():
         _overwrite(real, data)
@@ -25,7 +28,10 @@ def write_users_file(path: Path, data: bytes) -> None:
 
 
 def _overwrite(path: Path, data: bytes) -> None:
-    """That takes more than one step, so a copy stands beside the file until it is whole again."""
+    """Write over a file in place.
+
+    That takes more than one step, so a copy stands beside the file until it is whole again.
+    """
     copy = path.with_name(f"{path.name}.before-acptree")
     with open(path, "r+b", buffering=0) as file:
 

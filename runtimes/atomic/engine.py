@@ -82,7 +82,8 @@ class AtomicEngine(PiRpcEngine):
 
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
         # Recovery can repeat work, so it is for the user to ask for, by loading the thread.
-        recover, self._restored = start is Start.LOAD and not self._restored, False
+        recover = start is Start.LOAD and not self._restored
+        self._restored = False
 
         def started() -> None:
             self._starts.changed()
@@ -106,13 +107,15 @@ class AtomicEngine(PiRpcEngine):
             self.start_ended.set()
 
     async def spawn(self, config: PiConfig) -> ChildProcess:
-        arguments = (*("-e", EXTENSION) * config.extension, *self._session_arguments())
+        extension = ("-e", EXTENSION) if config.extension else ()
+        arguments = (*extension, *self._session_arguments())
         # Finding Atomic may mean asking Node for its version.
         return self.session.spawn(await off_loop(config.launch, self.workspace.cwd, *arguments, abandon=True))
 
-    def take_on(self, child: ChildProcess) -> None:
-        super().take_on(child)
-        client, tracker = self.process.client, self.process.turn_tracker
+    def attach(self, child: ChildProcess) -> None:
+        super().attach(child)
+        client = self.process.client
+        tracker = self.process.turn_tracker
         self.workflows = WorkflowTracker(self.session, client, tracker, self._atomic_config, self.translator.card_id)
 
     def _session_arguments(self) -> tuple[str, ...]:
@@ -153,7 +156,10 @@ class AtomicEngine(PiRpcEngine):
     # Its records
 
     def _settle_continuation(self, record: Json) -> None:
-        """After a second answer in a row that hit the token limit, 0.9.15 settles, goes on, and never settles again."""
+        """End a run that Atomic leaves open.
+
+        After a second answer in a row that hit the token limit, 0.9.15 settles, goes on, and never settles again.
+        """
         tracker = self.process.turn_tracker
         match record:
             case {"type": "message_end", "message": {"role": "assistant", "stopReason": reason}}:
@@ -169,7 +175,8 @@ class AtomicEngine(PiRpcEngine):
         self._settle_continuation(record)
         if self.workflows.observe(record):
             return True
-        tracker, command = self.process.turn_tracker, self.workflows.command
+        tracker = self.process.turn_tracker
+        command = self.workflows.command
         match record:
             case {"method": "notify", "notifyType": "error", "message": str(text)} if command:
                 # `/workflow` reports its failures only like this, and then responds with `success`.
@@ -204,11 +211,15 @@ class AtomicEngine(PiRpcEngine):
         return super().on_record(record)
 
     def _card_of(self, child: Beginning) -> str | None:
-        """Atomic does not say which call a subagent works for, so among several its task decides."""
+        """Return the card of the call that a subagent works for.
+
+        Atomic does not say which call a subagent works for, so among several its task decides.
+        """
         if child.run:
             return self.workflows.card_of(child.run)
         calls = [tool for tool in self.translator.tools.values() if tool.starts_subagents]
-        fitting = [tool for tool in calls if (task := tool.argument("task")) and task in child.task]
+        with_task = [tool for tool in calls if tool.argument("task")]
+        fitting = [tool for tool in with_task if tool.given("task") in child.task]
         return next((tool.id for tool in fitting + calls), None)
 
     async def answer(self, dialog: Json) -> Json:
@@ -238,14 +249,16 @@ class AtomicEngine(PiRpcEngine):
         return list(self.workflows.remarks())
 
     async def converse(self, turn: Turn, fields: Json) -> ev.Outcome:
-        process, (name, argument) = self.process, turn.command or ("", "")
+        process = self.process
+        (name, argument) = turn.command or ("", "")
         if name not in self._offered and name in (*WORKFLOW_COMMANDS, *(each.name for each in slash.COMMANDS)):
             return Failure("unsupported", NO_WORKFLOWS)
         # Atomic takes a command also from a prompt with attachments, so it is read from the text that Atomic gets.
         typed = re.fullmatch(r"\s*/(\S+)\s*(.*)", fields["message"], re.DOTALL)
         if typed and process.options.sources.get(typed[1]) == "extension":
             name, argument = typed.groups()
-            if refusal := consent.refusal(name, argument, self.gate.mode, process.hook.guards_every_session):
+            refusal = consent.refusal(name, argument, self.gate.mode, process.hook.guards_every_session)
+            if refusal:
                 return refusal
         if self._note:
             self._keep(attrs.evolve(self._note, updated=time.time()))
@@ -253,7 +266,8 @@ class AtomicEngine(PiRpcEngine):
             outcome = await self._overlays.unless_stuck(name, partial(self._command, name, argument, turn, fields))
         else:
             outcome = await super().converse(turn, fields)
-        process.extension_ui.in_command, process.turn_tracker.latest = False, outcome
+        process.extension_ui.in_command = False
+        process.turn_tracker.latest = outcome
         await self.workflows.hold(turn)
         return process.turn_tracker.latest if outcome is ev.StopReason.END_TURN else outcome
 
@@ -268,6 +282,7 @@ class AtomicEngine(PiRpcEngine):
         return await self.workflows.carry_out(command, turn, fields)
 
     async def abort(self) -> None:
-        if turn := self.process.turn_tracker.turn:
+        turn = self.process.turn_tracker.turn
+        if turn:
             self.workflows.quit(turn)
         await super().abort()

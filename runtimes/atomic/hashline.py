@@ -33,31 +33,42 @@ class Section:
 
     @property
     def path(self) -> str:
-        """The header's path without the wrapping that Atomic takes off."""
+        """Return the header's path without the wrapping that Atomic takes off."""
         path = _without_lead_in(self.typed)
         return _without_lead_in(path[1:-1]) if re.fullmatch(r"""(["']).*\1""", path) else path
 
     @property
     def plain(self) -> bool:
-        """Whether the header can be read in only one way."""
+        """Return whether the header can be read in only one way."""
         odd = re.search(r"""^[*"']|["']$|[#\ufeff]|^(update|add|delete|move)[^/]*:""", self.typed, re.IGNORECASE)
         return bool(self.tag and self.typed) and self.path == self.typed and not odd
 
     def hunks(self, old: Mapping[int, str], length: int | None) -> list[Hunk] | None:
-        """Its changes to a file with these lines, by index. None if it takes more than that to know them."""
+        """Return the section's changes to a file with these lines, by index.
+
+        The result is None if it takes more than that to know them.
+        """
         steps: list[tuple[int, int, list[str]]] = []
         for line in self.lines:
             if line.startswith("+") and steps:
                 steps[-1][2].append(f"{line[1:]}\n")
-            elif step := _STEP.fullmatch(line.strip()):
+                continue
+            step = _STEP.fullmatch(line.strip())
+            if step:
                 if step[4] == "tail" and length is None:
                     return None
-                first = int(step[2]) - 1 if step[2] else (length or 0) * (step[4] == "tail")
-                first += step[1] == "insert after"
+                first = 0
+                if step[2]:
+                    first = int(step[2]) - 1
+                elif step[4] == "tail":
+                    first = length or 0
+                if step[1] == "insert after":
+                    first += 1
                 steps.append((first, int(step[3] or step[2]) if step[1] in ("replace", "delete") else first, []))
             elif line.strip() not in _ENVELOPE:
                 return None
-        hunks, done = [], 0
+        hunks = []
+        done = 0
         for first, end, new in sorted(steps, key=lambda step: step[:2]):
             if not (done <= first <= end and all(index in old for index in range(first, end))):
                 return None
@@ -75,7 +86,8 @@ def _without_lead_in(path: str) -> str:
 def sections(script: str) -> list[Section]:
     found: list[Section] = []
     for line in re.split(r"\r?\n", script):
-        if header := _HEADER.fullmatch(line):
+        header = _HEADER.fullmatch(line)
+        if header:
             found.append(Section(header[1], header[2] and header[2].upper()))
         elif re.match(rf"{_SPACE}*\[", line):
             found.append(Section("", None, [line]))  # It could name any file.
@@ -85,25 +97,31 @@ def sections(script: str) -> list[Section]:
 
 
 def plain_lines(text: str) -> list[str]:
-    """As Atomic edits them."""
+    """Split a text into lines as Atomic does for an edit."""
     return lines_of(text.removeprefix("\ufeff").replace("\r\n", "\n"))
 
 
 def tag_of(text: str) -> str:
-    """The low half of the XXH32 of the text, without the spaces at the ends of its lines."""
+    """Return the low half of the XXH32 of the text, without the spaces at the ends of its lines."""
     lines = text.removeprefix("\ufeff").split("\n")
     data = "\n".join(line.rstrip(" \t\r") for line in lines).encode(errors="replace")
     return f"{_xxh32(data) & 0xFFFF:04X}"
 
 
 def _xxh32(data: bytes) -> int:
-    one, two, three, four, five, mask = 2654435761, 2246822519, 3266489917, 668265263, 374761393, 0xFFFFFFFF
+    one = 2654435761
+    two = 2246822519
+    three = 3266489917
+    four = 668265263
+    five = 374761393
+    mask = 0xFFFFFFFF
 
     def turned(value: int, bits: int) -> int:
         value &= mask
         return (value << bits | value >> 32 - bits) & mask
 
-    striped, worded = len(data) // 16 * 16, len(data) // 4 * 4
+    striped = len(data) // 16 * 16
+    worded = len(data) // 4 * 4
     lanes = [one + two, two, 0, -one]
     for stripe in struct.iter_unpack("<4I", data[:striped]):
         lanes = [turned(lane + word * two, 13) * one for lane, word in zip(lanes, stripe, strict=True)]
@@ -119,6 +137,6 @@ def _xxh32(data: bytes) -> int:
 
 
 def copied_rows(content: str) -> list[str] | None:
-    """If `content` is the output of a `read`, with its header and line numbers, the lines without them."""
+    """Return the lines of `content` without the header and line numbers of a `read`, if it has those."""
     header = _COPIED_HEADER.match(content)
     return _COPIED_ROW.findall(content[header.end() :]) if header else None

@@ -10,7 +10,10 @@ from acptree.runtimes.pi_rpc.entries import branch
 
 
 async def stored_entries(client: PiClient) -> list[Json]:
-    """In 0.10 only the pages reach back past a compaction. Messages alone have no workflow stages either."""
+    """Fetch the entries of the thread's branch.
+
+    In 0.10 only the pages reach back past a compaction. Messages alone have no workflow stages either.
+    """
     entries = await _paged(client) or rows(await if_known(client.request("get_entries")) or {}, "entries")
     if entries:
         return branch(entries)
@@ -33,9 +36,10 @@ async def _paged(client: PiClient) -> list[Json]:
 
 
 async def _oversized(client: PiClient, reference: Json) -> Json:
-    data, chunk = bytearray(), {"nextOffset": 0}
-    while (offset := chunk.get("nextOffset")) is not None:
-        chunk = await client.request("get_history_chunk", reference=reference, offset=offset)
+    data = bytearray()
+    chunk = {"nextOffset": 0}
+    while chunk.get("nextOffset") is not None:
+        chunk = await client.request("get_history_chunk", reference=reference, offset=chunk["nextOffset"])
         data += b64decode(str(chunk["data"]))
     entry: Json = json.loads(data)
     return entry

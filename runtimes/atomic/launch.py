@@ -29,6 +29,11 @@ class AtomicConfig(NamedTuple):
 
 
 def cluster_folders(machine: Machine) -> frozenset[str]:
-    """Where Atomic keeps its Postgres. Whichever process needs it first starts it, and all others then share it."""
-    as_root = machine.platform == "linux" and os.getuid() == 0
-    return frozenset({os.path.join(machine.home, ".atomic", "postgres"), *["/var/lib/atomic-postgres"] * as_root})
+    """Return where Atomic keeps its Postgres.
+
+    Whichever process needs it first starts it, and all others then share it.
+    """
+    folders = {os.path.join(machine.home, ".atomic", "postgres")}
+    if machine.platform == "linux" and os.getuid() == 0:
+        folders.add("/var/lib/atomic-postgres")
+    return frozenset(folders)

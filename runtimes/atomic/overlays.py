@@ -25,7 +25,10 @@ def needs_terminal(command: str) -> Failure:
 
 
 class Overlays:
-    """Atomic's commands wait for ever for an overlay that never opened."""
+    """A guard against commands that open an overlay.
+
+    Atomic's commands wait for ever for an overlay that never opened.
+    """
 
     def __init__(self) -> None:
         self._waiting = trio.CancelScope()

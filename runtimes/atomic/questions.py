@@ -42,7 +42,10 @@ def dismiss(session: Session, dialog: Json) -> Json:
 
 
 async def answer(session: Session, dialog: Json, calls: list[str]) -> Json:
-    """`calls` are the open ones of `ask_user_question`, since the dialog does not say which it comes from."""
+    """Put a questionnaire to the user.
+
+    `calls` are the open calls of `ask_user_question`, since the dialog does not say which it comes from.
+    """
     questions = strict(tuple[Question, ...], dialog["questions"])
     filled = await session.fill(form_for(questions, calls[0] if len(calls) == 1 else None))
     answers = list(answers_from(questions, filled or {}))
@@ -50,7 +53,7 @@ async def answer(session: Session, dialog: Json, calls: list[str]) -> Json:
 
 
 def form_for(questions: tuple[Question, ...], tool_id: str | None) -> Form:
-    """Two fields for each question. Neither is required, since either one answers it."""
+    """Make a form with two fields for each question. Neither is required, since either one answers it."""
     fields = []
     for number, question in enumerate(questions):
         choices = tuple(ev.Choice(o.label, o.label, _joined(o.description, o.preview)) for o in question.options)
@@ -68,10 +71,15 @@ def _joined(*parts: str | None, by: str = "\n\n") -> str | None:
 
 
 def answers_from(questions: tuple[Question, ...], filled: dict[str, Any]) -> Iterator[Json]:
-    """Only kinds of answer that Atomic allows for the question, since one bad answer fails the whole call."""
+    """Read a filled form as Atomic's answers.
+
+    They are only of the kinds that it allows for each question, since one bad answer fails the whole call.
+    """
     for number, question in enumerate(questions):
-        chosen, text = filled.get(f"q{number}"), filled.get(f"q{number}_text", "").strip()
-        about, notes = {"questionIndex": number, "question": question.question}, {"notes": text} if text else {}
+        chosen = filled.get(f"q{number}")
+        text = filled.get(f"q{number}_text", "").strip()
+        about = {"questionIndex": number, "question": question.question}
+        notes = {"notes": text} if text else {}
         if isinstance(chosen, str):
             yield {**about, "kind": "option", "answer": chosen, **notes}
         elif chosen or (chosen == [] and not text):

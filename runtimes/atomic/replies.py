@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 async def if_known(request: Awaitable[T]) -> T | None:
-    """A command's data, or None if this Atomic does not have it. Atomic does not say which version it is."""
+    """Return a command's data, or None if this Atomic does not have it. Atomic does not say which version it is."""
     try:
         return await request
     except Refused as refusal:

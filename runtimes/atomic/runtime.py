@@ -33,7 +33,8 @@ class AtomicRuntime(Runtime):
             system_prompt=True,
             login=Login("atomic_terminal_login", "Sign in with Atomic", own_command),
         )
-        self._config, self._atomic_config = config, atomic_config
+        self._config = config
+        self._atomic_config = atomic_config
         self._notes = Notes(self.name, root=atomic_config.notes_folder)
         self._store = AtomicStore(self, config, self._notes)
 

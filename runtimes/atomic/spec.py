@@ -48,10 +48,12 @@ def _add_flags(parser: SettingsParser) -> None:
 
 
 def _configure(call: Invocation) -> Serving | Errand:
-    parser, options = call.parser, call.options
+    parser = call.parser
+    options = call.options
     first: tuple[str, ...] = parser.variable("ATOMIC_ACP_ATOMIC_ARGS", _argument_list, ())
     config = shared_config(call, ATOMIC, MANAGED_FLAGS, first)
-    if errand := sign_in(call, config):
+    errand = sign_in(call, config)
+    if errand:
         return errand
     embedded_context = parser.variable("ATOMIC_ACP_ENABLE_EMBEDDED_CONTEXT", boolean, True)
     config = config._replace(

@@ -44,7 +44,7 @@ class _Row:
 
     @property
     def empty(self) -> bool:
-        """As is the one that each start leaves."""
+        """Return whether the thread has no content, like the one that each start leaves."""
         return not (self.message_count or self.name or self.summary)
 
     def note(self, project: str) -> Note:
@@ -58,7 +58,9 @@ class _Row:
 
 class AtomicStore:
     def __init__(self, runtime: Runtime, config: PiConfig, notes: Notes) -> None:
-        self._runtime, self._config, self._notes = runtime, config, notes
+        self._runtime = runtime
+        self._config = config
+        self._notes = notes
         self._engines: list[AtomicEngine] = []
         self._last_project = config.machine.expand(".")
         self._listed: dict[str, Note] = {}
@@ -71,12 +73,16 @@ class AtomicStore:
         self._last_project = engine.workspace.cwd
 
     async def _threads(self, cwd: str | None) -> list[Listed]:
-        """Atomic lists one project at a time. Our notes stand in for the others, and where it cannot list."""
+        """List the stored threads.
+
+        Atomic lists one project at a time. Our notes stand in for the others, and where it cannot list.
+        """
         running = [engine.workspace.cwd for engine in self._engines if engine.ready]
         found: dict[str, Note] = {}
         answered = set()
         for project in dict.fromkeys(map(os.path.realpath, [cwd] if cwd else running or [self._last_project])):
-            if (notes := await self._list(project)) is not None:
+            notes = await self._list(project)
+            if notes is not None:
                 answered.add(project)
                 found |= {note.id: note for note in notes}
         if not (cwd and answered):
@@ -95,7 +101,7 @@ class AtomicStore:
         return notes
 
     async def find(self, thread_id: str, cwd: str | None) -> Note | None:
-        """A thread that we have opened or listed, or else one that Atomic has in the project `cwd`."""
+        """Return a thread that we have opened or listed, or else one that Atomic has in the project `cwd`."""
         note = self._notes.find(thread_id) or self._listed.get(thread_id)
         if note is None and cwd:
             await self._list(cwd)
@@ -112,7 +118,7 @@ class AtomicStore:
         self.pages.forget()
 
     async def _ask(self, project: str, command: str, **fields: str) -> Json | None:
-        """The data of a command, or None if this Atomic does not have it."""
+        """Return the data of a command, or None if this Atomic does not have it."""
         if command in self._unknown_commands:
             return None
         data = await if_known(self._ask_any_process(project, command, fields))
@@ -131,7 +137,10 @@ class AtomicStore:
             return await self._ask_new_process(project, command, fields)
 
     async def _ask_new_process(self, project: str, command: str, fields: dict[str, str]) -> Json:
-        """The last resort, since every start of Atomic saves an empty thread."""
+        """Start a process to answer one command.
+
+        This is the last resort, since every start of Atomic saves an empty thread.
+        """
         package = self._config.package
         child = self._runtime.spawn(package.command, _without_extensions(self._config).launch(project))
         client = PiClient(Lines(child.stdout, child.stdin), package.title, self._config.rpc_timeout)
@@ -154,7 +163,10 @@ class AtomicStore:
 
 
 def _without_extensions(config: PiConfig) -> PiConfig:
-    """No thread is open, so no code of the user's may run. Only the arguments that can move the store are kept."""
+    """Return a config that loads no extension.
+
+    No thread is open, so no code of the user's may run. Only the arguments that can move the store are kept.
+    """
     folder = config.argument("--agent-dir")
     trust = (word for word in config.arguments if word in ("--approve", "-a", "--no-approve", "-na", "--offline"))
     arguments = ("--no-extensions", *trust, *(("--agent-dir", folder) if folder else ()))

@@ -41,7 +41,7 @@ class AtomicTool(Tool):
         return self.name == "subagent"
 
     def _selector(self) -> str:
-        """The `path` of a read or a write, which can name less than a file, or something else."""
+        """Return the `path` of a read or a write, which can name less than a file, or something else."""
         return (self.argument("path") or "") if self.name in ("read", "write") else ""
 
     def _is_file(self) -> bool:
@@ -54,7 +54,10 @@ class AtomicTool(Tool):
         return hashline.sections(self.argument("input") or "") if self.name == "edit" else []
 
     def _edited(self, section: hashline.Section) -> str:
-        """Atomic makes a path in the project relative first, after which a leading `~` or `@` has its meaning."""
+        """Return the file that an edit names.
+
+        Atomic makes a path in the project relative first, after which a leading `~` or `@` has its meaning.
+        """
         if os.path.isabs(section.path):
             return os.path.normpath(section.path).removeprefix(os.path.join(self.cwd, ""))
         return section.path
@@ -63,14 +66,17 @@ class AtomicTool(Tool):
         return super().placed(_ODD_SPACE.sub(" ", re.sub("^local://|^@", "", path)))
 
     def paths(self) -> list[str]:
-        if sections := self._sections():
+        sections = self._sections()
+        if sections:
             return list(dict.fromkeys(self.absolute(self._edited(each)) for each in sections if each.path))
         selector = self._selector()
         if self._on_web() or _RESOURCE.match(selector):
             return []
-        if part := _PART_OF_FILE.fullmatch(selector):
+        part = _PART_OF_FILE.fullmatch(selector)
+        if part:
             return [self.absolute(part[1])]
-        if self.name == "read" and (file := _READ_OPTIONS.sub("", selector)):
+        file = _READ_OPTIONS.sub("", selector) if self.name == "read" else ""
+        if file:
             return [self.absolute(file)]
         return super().paths()
 
@@ -87,7 +93,8 @@ class AtomicTool(Tool):
         return super().harmless(builtin=builtin) or self.name in _READERS + _BUILTIN_READERS * builtin
 
     def written(self) -> list[str]:
-        if not (sections := self._sections()):
+        sections = self._sections()
+        if not sections:
             # After a colon comes an entry of an archive or a row of a database, so the file is another.
             return [path for path in super().written() if ":" not in os.path.splitdrive(path)[1]]
         # The project has a second spelling if it is reached through a link, and Atomic shortens that one too.
@@ -98,15 +105,18 @@ class AtomicTool(Tool):
         return [path for each in sections for path in dict.fromkeys((each.path, self._edited(each)))]
 
     def preview(self, texts: Mapping[str, str | None]) -> tuple[str | ev.Diff, ...]:
-        if sections := self._sections():
+        sections = self._sections()
+        if sections:
             foreseen = [self._foresee(section, texts) for section in sections]
             diffs = tuple(diff for each in foreseen for diff in each)
             whole = all(foreseen) and len(sections) == len(self.paths())
             return diffs if whole else (fenced(self.argument("input") or ""),)
         if self.name == "write" and not self._is_file():
             return self.plain_arguments()
-        if self.name == "write" and (rows := hashline.copied_rows(self.argument("content") or "")) is not None:
-            path, text = "".join(self.paths()), "".join(f"{row}\n" for row in rows)
+        rows = hashline.copied_rows(self.argument("content") or "") if self.name == "write" else None
+        if rows is not None:
+            path = "".join(self.paths())
+            text = "".join(f"{row}\n" for row in rows)
             return *([ev.Diff(path, texts.get(path), text)] if rows else []), COPIED, *self.plain_arguments()
         return super().preview(texts)
 
@@ -116,7 +126,7 @@ class AtomicTool(Tool):
         # With another tag, the line numbers are those of an older text.
         if text is None or hashline.tag_of(text) != section.tag:
             return []
-        unended = "\n" * (text[-1:] not in ("", "\n"))
+        unended = "" if text[-1:] in ("", "\n") else "\n"
         lines = hashline.plain_lines(text + unended)
         hunks = section.hunks(dict(enumerate(lines)), len(lines))
         after = diffs.apply(hunks, text + unended) if hunks else None
@@ -130,7 +140,8 @@ class AtomicTool(Tool):
         if self.name == "workflow":
             words = (self.argument(name) for name in ("action", "workflow"))
             return title_from(" ".join(filter(None, (self.name, *words))))
-        if self.name == "find" and (paths := self.given("paths")):
+        paths = self.given("paths")
+        if self.name == "find" and paths:
             return f"find {title_from(', '.join(map(str, paths)) if isinstance(paths, list) else str(paths))}"
         selector = self._selector()
         if not self._is_file() or (self.name == "read" and _READ_OPTIONS.search(selector)):
@@ -140,7 +151,8 @@ class AtomicTool(Tool):
     def saw(self, path: str, before: str | None, after: str | None, *, builtin: bool) -> None:
         if builtin and after is not None and self._is_file():
             if hashline.copied_rows(self.argument("content") or "") is not None:
-                self.seen, self.after = tuple(whole_or_excerpts(ev.Diff(self.absolute(path), before, after))), after
+                self.seen = tuple(whole_or_excerpts(ev.Diff(self.absolute(path), before, after)))
+                self.after = after
         else:
             super().saw(path, before, after, builtin=builtin)
 
@@ -148,20 +160,24 @@ class AtomicTool(Tool):
         said = text_in(result)
         if self.name == "write" and not self._is_file():
             return
-        if self.name == "write" and (stripped := _STRIPPED.search(said)):
+        stripped = _STRIPPED.search(said) if self.name == "write" else None
+        if stripped:
             # The size that Atomic reports, in UTF-16 units, tells whether it ended the last line.
             text = "\n".join(hashline.copied_rows(self.argument("content") or "") or ())
             missing = int(stripped[1]) - len(text.encode("utf-16-le", "surrogatepass")) // 2
             if text and missing in (0, 1):
                 before = self.before if isinstance(self.before, str) else None
-                yield ev.Diff(self.paths()[0], before, text + "\n" * missing)
+                yield ev.Diff(self.paths()[0], before, f"{text}\n" if missing else text)
         elif _BATCH.search(said) and self._sections():
             yield from self._own_share(list(super().diffs(result)))
         else:
             yield from super().diffs(result)
 
     def _own_share(self, batch: list[ev.Diff]) -> Iterator[ev.Diff]:
-        """Atomic applies parallel edits of a file as one, and gives each of them the excerpts of them all."""
+        """Pick out the excerpts that are this call's.
+
+        Atomic applies parallel edits of a file as one, and gives each of them the excerpts of them all.
+        """
         for section in self._sections():
             path = self.absolute(self._edited(section))
             excerpts = [diff for diff in batch if diff.path == path]
@@ -169,4 +185,7 @@ class AtomicTool(Tool):
                 at: line for each in excerpts for at, line in enumerate(diffs.lines_of(each.old or ""), each.line - 1)
             }
             hunks = section.hunks(old, None)
-            yield from diffs.excerpts(path, hunks) if hunks else excerpts
+            if hunks:
+                yield from diffs.excerpts(path, hunks)
+            else:
+                yield from excerpts

@@ -26,14 +26,16 @@ class AtomicTranslator(Translator):
         self._stored_cards: dict[Run, str] = {}
 
     def card_id(self, run_id: str) -> str:
-        """A tool call cannot be opened again, so a resumed run gets another."""
+        """Return a new id for a run's card. A tool call cannot be opened again, so a resumed run gets another."""
         return self._unique(f"workflow-run-{run_id}")
 
     def entry(self, entry: Json) -> Output:
-        """A stored run is shown where it stopped."""
+        """Translate one stored entry. A stored run is shown where it stopped."""
         message: Json = entry if entry.get("type") == "custom_message" else entry.get("message", {})
-        if run := self._stored_runs.entry(entry) or self._stored_runs.message(message):
-            if (run := run.root).live:
+        run = self._stored_runs.entry(entry) or self._stored_runs.message(message)
+        if run:
+            run = run.root
+            if run.live:
                 self._stored_cards.pop(run, None)
             else:
                 self._stored_cards[run] = self._stored_cards.get(run) or self.card_id(run.id)
@@ -44,7 +46,7 @@ class AtomicTranslator(Translator):
             yield from super().entry(entry)
 
     def unfinished_runs(self, live: set[str]) -> list[ev.Event]:
-        """After a replay, the stored runs that never stopped and are not going on now."""
+        """Return the cards of the stored runs that never stopped and are not going on now. Call this after a replay."""
         return [run.card(self.card_id(run.id)) for run in self._stored_runs.interrupt(but=live)]
 
     def message(self, message: Json) -> Output:

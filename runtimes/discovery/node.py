@@ -22,7 +22,7 @@ class NotInstalled(Failure):
 
 
 class Machine(NamedTuple):
-    """What discovery may depend on. Tests pass in another system's."""
+    """The facts of a computer that discovery may depend on. Tests pass in another system's."""
 
     env: Mapping[str, str] = os.environ
     platform: str = sys.platform
@@ -53,11 +53,11 @@ class Machine(NamedTuple):
         return [folder for folder in folders if os.path.isabs(folder)]
 
     def setting(self, variable: str | None) -> str:
-        """A variable's value, where blank counts as unset."""
+        """Return a variable's value, where blank counts as unset."""
         return self.env.get(variable, "").strip() if variable else ""
 
     def expand(self, path: str) -> str:
-        """A path as a person typed it into a setting, made absolute."""
+        """Return a path as a person typed it into a setting, made absolute."""
         return os.path.abspath(os.path.join(self.folder, re.sub(r"^~(?=$|[/\\])", lambda _: self.home, path.strip())))
 
 
@@ -77,8 +77,9 @@ def show_version(version: Version) -> str:
 
 
 def install_folders(machine: Machine) -> Iterator[str]:
-    """Where installers and version managers put programs, the newest version of each first."""
-    env, home = machine.env, machine.home
+    """Return where installers and version managers put programs, the newest version of each first."""
+    env = machine.env
+    home = machine.home
     windows = machine.platform == "win32"
     npm_bin = "" if windows else "bin"
     roaming = env.get("APPDATA") or f"{home}/AppData/Roaming"
@@ -132,20 +133,21 @@ def _newest_first(names: list[str]) -> list[str]:
 
 
 def is_shim(path: str) -> bool:
-    """Whether this is a version manager's stand-in, which chooses the real program by the current folder."""
+    """Return whether this is a version manager's stand-in, which chooses the real program by the current folder."""
     shim_folder = os.path.basename(os.path.dirname(path)) == "shims"
     return shim_folder or os.path.basename(os.path.realpath(path)) == "volta-shim"
 
 
 def _npmrc_prefix(machine: Machine) -> str | None:
     with suppress(OSError), open(f"{machine.home}/.npmrc", encoding="utf-8-sig", errors="replace") as file:
-        if found := re.search(r"(?m)^\s*prefix\s*=\s*(.+)$", file.read()):
+        found = re.search(r"(?m)^\s*prefix\s*=\s*(.+)$", file.read())
+        if found:
             return machine.expand(found[1].strip().strip("\"'").replace("${HOME}", machine.home))
     return None
 
 
 def program_in(folder: str, name: str, machine: Machine) -> str | None:
-    """The executable `name` in `folder`. On Windows, npm's extensionless shell script does not count."""
+    """Return the executable `name` in `folder`. On Windows, npm's extensionless shell script does not count."""
     names = [name]
     if machine.platform == "win32":
         endings = machine.env.get("PATHEXT", ".COM;.EXE;.BAT;.CMD").lower().split(";")
@@ -162,7 +164,7 @@ def program_in(folder: str, name: str, machine: Machine) -> str | None:
 
 
 def chosen_program(choice: str, machine: Machine) -> str | None:
-    """The executable that a user named, by a path or by a word to look up on PATH."""
+    """Return the executable that a user named, by a path or by a word to look up on PATH."""
     choice = choice.strip()
     if re.search(r"[/\\]", choice):
         return program_in(*os.path.split(machine.expand(choice)), machine)
@@ -175,7 +177,8 @@ def node_version(path: str, machine: Machine) -> Version:
     header = os.path.join(os.path.dirname(os.path.dirname(real)), "include", "node", "node_version.h")
     if os.path.basename(real) == "node":
         with suppress(OSError), open(header, "rb") as file:
-            if parts := re.findall(rb"#define NODE_(?:MAJOR|MINOR|PATCH)_VERSION (\d+)", file.read(4096)):
+            parts = re.findall(rb"#define NODE_(?:MAJOR|MINOR|PATCH)_VERSION (\d+)", file.read(4096))
+            if parts:
                 return tuple(map(int, parts))
     try:
         key = (path, os.stat(path).st_mtime_ns)
@@ -193,7 +196,7 @@ def node_version(path: str, machine: Machine) -> Version:
 def find_node(
     needed_by: str, minimum: Version, machine: Machine, *, chosen: str | None = None, beside: tuple[str, ...] = ()
 ) -> Node:
-    """A Node of at least `minimum`: the `chosen` one and no other, else the first on PATH, `beside`, or installed."""
+    """Find a Node of at least `minimum`: the `chosen` one alone, else the first on PATH, `beside`, or installed."""
     need = f"{needed_by} needs Node {show_version(minimum)} or newer"
     if chosen is not None:
         path = chosen_program(chosen, machine)
@@ -216,7 +219,10 @@ def find_node(
 
 
 def _nodes(needed_by: str, machine: Machine, beside: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-    """Shims come last: one that is new enough here can be too old in the project that a thread opens."""
+    """Yield each Node with where it was found.
+
+    Shims come last: one that is new enough here can be too old in the project that a thread opens.
+    """
     shims = []
     sources = {"PATH": machine.path, f"beside {needed_by}": beside, "installed": install_folders(machine)}
     for source, folders in sources.items():

@@ -35,7 +35,7 @@ class Program(NamedTuple):
     variables: Mapping[str, str] = {}  # what its launcher would have set, or needs
 
     def environment(self, machine: Machine) -> dict[str, str]:
-        """Ours, with the folders of this program and its Node on PATH, where it looks for npm."""
+        """Return our environment, with the folders of this program and its Node on PATH, where it looks for npm."""
         env = {**machine.env, **self.variables}
         folders = env.get("PATH", os.defpath).split(os.pathsep)
         homes = [os.path.dirname(path) for path in (self.node and self.node.path, self.path) if path]
@@ -47,14 +47,18 @@ class Program(NamedTuple):
 
 
 def find_program(package: Package, machine: Machine, command: str | None, chosen_node: str | None) -> Program:
-    """Raises a Failure that says what to install or correct. An explicit choice is never replaced by another."""
+    """Find an engine, or raise a Failure that says what to install or correct.
+
+    An explicit choice is never replaced by another.
+    """
     path, source = _locate(package, machine, command)
     release, variables = _managed_release(path) or (path, {})
     script = _script_behind(release)
     if script is None:
         return _opaque(package, machine, Program((path,), path, source), chosen_node)
     root, manifest = _manifest(script)
-    engines, version = manifest.get("engines"), manifest.get("version")
+    engines = manifest.get("engines")
+    version = manifest.get("version")
     minimum = node.parse_version(str(engines.get("node"))) if isinstance(engines, dict) else ()
     beside = (os.path.dirname(path),)
     runtime = node.find_node(package.title, minimum or package.minimum_node, machine, chosen=chosen_node, beside=beside)
@@ -63,8 +67,9 @@ def find_program(package: Package, machine: Machine, command: str | None, chosen
 
 
 def _opaque(package: Package, machine: Machine, program: Program, chosen_node: str | None) -> Program:
-    """A binary, a shim or somebody's wrapper is run as it is, with what it may look for on PATH."""
-    text, beside = _beginning(program.path), (os.path.dirname(program.path),)
+    """Prepare a binary, a shim or somebody's wrapper to be run as it is, with what it may look for on PATH."""
+    text = _beginning(program.path)
+    beside = (os.path.dirname(program.path),)
     if node.is_shim(program.path) and "exec asdf " in text and not node.chosen_program("asdf", machine):
         folders = (*node.install_folders(machine), *(f"{machine.home}/{each}/bin" for each in (".asdf", "go", ".")))
         homes = [folder for folder in folders if node.program_in(folder, "asdf", machine)]
@@ -85,13 +90,15 @@ def _locate(package: Package, machine: Machine, command: str | None) -> tuple[st
     if command is not None:
         if command.strip().endswith((".js", ".mjs", ".cjs")) and os.path.isfile(machine.expand(command)):
             return machine.expand(command), "chosen"
-        if path := node.chosen_program(command, machine):
+        path = node.chosen_program(command, machine)
+        if path:
             return path, "chosen"
         advice = f"Correct --command or {package.variable}, which name one executable, or leave them out."
         raise Failure(kind, f"The chosen {package.title}, {command}, was not found or cannot be run. {advice}")
     for source, folders in (("PATH", machine.path), ("installed", node.install_folders(machine))):
         for folder in folders:
-            if path := node.program_in(folder, package.command, machine):
+            path = node.program_in(folder, package.command, machine)
+            if path:
                 return path, source
     install = f"npm install --global {package.npm_name}"
     advice = f"Install it with `{install}`, or give its path in {package.variable}."
@@ -105,7 +112,10 @@ def _beginning(path: str) -> str:
 
 
 def _managed_release(path: str) -> tuple[str, dict[str, str]] | None:
-    """What the launcher of pi's installer would run, and with which variables. One that sets more is the user's own."""
+    """Return what the launcher of pi's installer would run, and with which variables.
+
+    One that sets more is the user's own.
+    """
     text = _beginning(path).rstrip()
     if not text.endswith(_MANAGED_ENDING) or {*re.findall(r"export (\w+)", text)} - {"PATH", "PI_MANAGED_INSTALL_ROOT"}:
         return None
@@ -120,7 +130,8 @@ def _script_behind(path: str) -> str | None:
     text = _beginning(real)
     if real.endswith((".js", ".mjs", ".cjs")) or re.match(r"#!.*\bnode\b", text):
         return real
-    if launched := _LAUNCHED_SCRIPT.search(text):
+    launched = _LAUNCHED_SCRIPT.search(text)
+    if launched:
         script = os.path.normpath(os.path.join(os.path.dirname(real), launched[1].replace("\\", "/")))
         return script if os.path.isfile(script) else None
     return None
@@ -128,8 +139,8 @@ def _script_behind(path: str) -> str | None:
 
 def _manifest(script: str) -> tuple[str | None, dict[str, object]]:
     folder = script
-    while (parent := os.path.dirname(folder)) != folder:
-        folder = parent
+    while os.path.dirname(folder) != folder:
+        folder = os.path.dirname(folder)
         manifest = read_object(os.path.join(folder, "package.json"))
         if "name" in manifest:
             return folder, manifest

@@ -20,7 +20,7 @@ from acptree.supervision.blocking import off_loop
 
 @attrs.frozen
 class PiConversation:
-    """Implements `Conversation`. `file` first has the process take in what others have added to it."""
+    """The `Conversation` of a thread of pi. `file` first has the process take in what others have added to it."""
 
     file: Callable[[], Awaitable[str]]
     hook: Callable[[], Hook]
@@ -66,7 +66,10 @@ def _may_write(block: object) -> bool:
 
 
 def before_cursor(file: str, cursor: str) -> list[Json] | None:
-    """The entries that lead to a prompt, on whichever branch it is. `cursor` is the id that it was shown with."""
+    """Return the entries that lead to a prompt, on whichever branch it is.
+
+    `cursor` is the id that it was shown with.
+    """
     everything = list(session_files.entries(file))
     for at, entry in enumerate(everything):
         match entry:

@@ -58,7 +58,9 @@ class PiEngine(PiRpcEngine):
             store.claim,
             fork_of=fork_of.id if fork_of else None,
         )
-        self._store, self._fork_of, self._after_start = store, fork_of, after_start
+        self._store = store
+        self._fork_of = fork_of
+        self._after_start = after_start
         self._thread = thread  # where the conversation is now
         self._catching_up = trio.StrictFIFOLock()
         self._started = trio.Event()  # by its first process
@@ -83,7 +85,7 @@ class PiEngine(PiRpcEngine):
 
     @property
     def _source(self) -> str | None:
-        """The file that the next process reads."""
+        """Return the file that the next process reads."""
         source = self._thread or self._fork_of
         return source.file if source and source.saved else None
 
@@ -100,7 +102,8 @@ class PiEngine(PiRpcEngine):
         return (*super().own_paths, self._thread.file if holds_project else folder)
 
     async def spawn(self, config: PiConfig) -> ChildProcess:
-        if source := self._source:
+        source = self._source
+        if source:
             session_files.blank_byte_order_mark(source)
         self._others = OtherWriters(self._thread.file if self._thread else None)
         return await hold.start(self.session, config, self.workspace.cwd, *self._session_arguments())
@@ -109,7 +112,8 @@ class PiEngine(PiRpcEngine):
         return held_launch(self.config)
 
     def _session_arguments(self) -> tuple[str, ...]:
-        if source := self._source:
+        source = self._source
+        if source:
             return ("--session" if self._thread else "--fork", source)
         if self._thread is None:
             return ()
@@ -153,9 +157,11 @@ class PiEngine(PiRpcEngine):
         return True
 
     async def before_wake(self) -> None:
-        if (leaf := self._slept_on) is None:
+        leaf = self._slept_on
+        if leaf is None:
             return
-        if not (file := self._source):
+        file = self._source
+        if not file:
             if leaf:
                 self.warn("This thread's file has been deleted.\nThe model no longer has the turns before this one.")
         elif (await off_loop(session_files.last_entry, file) or {}).get("id") == leaf:
@@ -165,13 +171,19 @@ class PiEngine(PiRpcEngine):
             if diverged:
                 session_files.continue_from(file, leaf)
             if has_messages(added):
-                self.warn(DIVERGED) if diverged else self._show_added(added)
+                if diverged:
+                    self.warn(DIVERGED)
+                else:
+                    self._show_added(added)
 
     async def prepare(self) -> None:
-        known, self._knows_file = self._knows_file, False
-        if (source := self._source) and not known:
+        known = self._knows_file
+        self._knows_file = False
+        source = self._source
+        if source and not known:
             self.translator.used_ids |= await off_loop(session_files.call_ids, source, abandon=True)
-            if title := await off_loop(session_files.title, source, abandon=True):
+            title = await off_loop(session_files.title, source, abandon=True)
+            if title:
                 self.show_title(title)
 
     def is_on(self, session_id: str, state: State, *, moved: bool) -> None:
@@ -199,8 +211,11 @@ class PiEngine(PiRpcEngine):
 
     async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
         assert self._thread is not None
-        translator, file, shown = self.translator_class(self.workspace.cwd), self._thread.file, 0
-        head, reading = await off_loop(session_files.first_line, file), session_files.current_branch(file)
+        translator = self.translator_class(self.workspace.cwd)
+        file = self._thread.file
+        shown = 0
+        head = await off_loop(session_files.first_line, file)
+        reading = session_files.current_branch(file)
 
         def read_on() -> tuple[list[Json], bytes]:
             return list(itertools.islice(reading, REPLAY_BATCH)), session_files.first_line(file)

@@ -20,7 +20,7 @@ LOADING_SECONDS = 5.0
 
 
 async def start(session: Session, config: PiConfig, cwd: str, *which_thread: str) -> ChildProcess:
-    """pi's process. Where Node does not get as far as starting pi, reading that process tells why."""
+    """Start pi's process. Where Node does not get as far as starting pi, reading that process tells why."""
     # Finding pi may mean asking Node for its version.
     launch, held = await off_loop(lambda: (config.launch(cwd, *which_thread), held_launch(config)), abandon=True)
     if held is None:

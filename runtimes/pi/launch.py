@@ -10,11 +10,15 @@ HOLD = os.path.join(os.path.dirname(__file__), "hold.mjs")
 
 
 def held_launch(config: PiConfig) -> Launch | None:
-    """Node with pi's code loaded, which can start pi in any folder. None for a pi that is laid out otherwise."""
+    """Return the launch of a Node with pi's code loaded, which can start pi in any folder.
+
+    A pi that is laid out otherwise has none.
+    """
     program = config.program()
     if not (program.root and program.node):
         return None
-    script, env = program.argv[-1], program.environment(config.machine)
+    script = program.argv[-1]
+    env = program.environment(config.machine)
     bundled = script == os.path.join(program.root, "dist", "bundle", "cli.js")
     if not (bundled and os.path.isfile(script.removesuffix(".js") + "-runtime.js")):
         return None

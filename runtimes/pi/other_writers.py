@@ -19,14 +19,18 @@ class Additions(NamedTuple):
 
 
 class OtherWriters:
-    """Made before the process reads the file, and lasts as long as that process."""
+    """The watch for other writers of a thread's file.
+
+    It is made before the process reads the file, and lasts as long as that process.
+    """
 
     def __init__(self, file: str | None) -> None:
         self._checked = _size(file) if file else 0
 
     async def look(self, file: str, client: PiClient) -> Additions:
-        """The turns that have been added since the last look, and that our process lacks."""
-        if (size := _size(file)) <= self._checked:
+        """Return the turns that have been added since the last look, and that our process lacks."""
+        size = _size(file)
+        if size <= self._checked:
             return Additions([])
         try:
             tip = await _foreign_tip(await off_loop(_tree, file, self._checked), client)
@@ -45,7 +49,7 @@ class OtherWriters:
 
 
 async def _foreign_tip(added: dict[str, Json], client: PiClient) -> str | None:
-    """The end of the newest branch that has messages, and that the process has not written."""
+    """Return the end of the newest branch that has messages, and that the process has not written."""
     parents = {entry.get("parentId") for entry in added.values()}
     for tip in (key for key in reversed(added) if key not in parents):
         try:
@@ -57,9 +61,10 @@ async def _foreign_tip(added: dict[str, Json], client: PiClient) -> str | None:
 
 
 def beyond(file: str, leaf: str) -> Additions:
-    """What a process that opens the file would have, and one that had stopped at `leaf` had not. It blocks."""
+    """Return what a process that opens the file would have, and one that had stopped at `leaf` had not. It blocks."""
     tree = _tree(file)
-    ours, theirs = _branch_to(tree, leaf), _branch_to(tree, next(reversed(tree), None))
+    ours = _branch_to(tree, leaf)
+    theirs = _branch_to(tree, next(reversed(tree), None))
     return Additions(_without(theirs, ours), has_messages(_without(ours, theirs)))
 
 

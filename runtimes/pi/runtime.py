@@ -50,7 +50,8 @@ class PiRuntime(Runtime):
         from acptree.runtimes.pi.engine import PiEngine
         from acptree.runtimes.pi.version_check import announce_update
 
-        first, self._first = self._first, False
+        first = self._first
+        self._first = False
         check = partial(announce_update, self._config) if first and self._config.version_check else None
         return PiEngine(
             session, self._config, self._store, workspace, thread=thread, fork_of=fork_of, after_start=check
@@ -77,7 +78,8 @@ class PiRuntime(Runtime):
         from acptree.runtimes.pi.conversation import before_cursor
 
         source = await self._require(thread_id, workspace.cwd)
-        if (kept := await off_loop(before_cursor, source.file, cursor)) is None:
+        kept = await off_loop(before_cursor, source.file, cursor)
+        if kept is None:
             raise invalid_params(f"Thread {thread_id} has no cursor {cursor!r:.100}.")
         folder = session_files.folders(self._config, workspace.cwd)[0]
         copy, file = await off_loop(session_files.copy, source.file, kept, workspace.cwd, folder)
@@ -92,7 +94,8 @@ class PiRuntime(Runtime):
         return await off_loop(auth_state, self._config)
 
     async def delete(self, thread_id: str) -> None:
-        if thread := await off_loop(self._store.find, thread_id, None):
+        thread = await off_loop(self._store.find, thread_id, None)
+        if thread:
             with self._store.claim(thread_id):
                 await off_loop(self._store.delete, thread)
 

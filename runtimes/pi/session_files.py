@@ -36,7 +36,7 @@ _read_link = msgspec.json.Decoder(_Link).decode
 
 
 def folders(config: PiConfig, cwd: str | None) -> list[str]:
-    """Where the sessions of one project are, or of all. A folder can hold other projects' sessions too."""
+    """Return where the sessions of one project are, or of all. A folder can hold other projects' sessions too."""
     places = [os.path.join(cwd, ".pi")] if cwd else []
     configured = (read_object(f"{place}/settings.json").get("sessionDir") for place in [*places, config.agent_folder])
     chosen = config.argument("--session-dir") or config.machine.env.get("PI_CODING_AGENT_SESSION_DIR")
@@ -66,7 +66,7 @@ def _entry(line: bytes) -> Json | None:
 
 
 def header(path: str) -> ThreadInfo | None:
-    """The id and folder of a session, or None if this is no session file."""
+    """Return the id and folder of a session, or None if this is no session file."""
     match _entry(first_line(path)):
         case {"type": "session", "id": str(thread_id), "cwd": str(cwd)} if cwd:
             return ThreadInfo(thread_id, cwd)
@@ -80,7 +80,7 @@ def first_line(path: str) -> bytes:
 
 
 def title(path: str) -> str | None:
-    """The session's last name, or else the start of its first prompt. Other lines are not parsed."""
+    """Return the session's last name, or else the start of its first prompt. Other lines are not parsed."""
     naming: Json = {}
     prompt = None
     for lines in _blocks(path):
@@ -92,8 +92,12 @@ def title(path: str) -> str | None:
 
 def _last_naming(data: bytes) -> Json | None:
     end = len(data)
-    while (end := data.rfind(b'"session_info"', 0, end)) >= 0:
-        if (entry := _line_at(data, end)) and entry.get("type") == "session_info":
+    while True:
+        end = data.rfind(b'"session_info"', 0, end)
+        if end < 0:
+            break
+        entry = _line_at(data, end)
+        if entry and entry.get("type") == "session_info":
             return entry
         end = data.rfind(b"\n", 0, end) + 1
     return None
@@ -101,11 +105,17 @@ def _last_naming(data: bytes) -> Json | None:
 
 def _first_prompt(data: bytes) -> str | None:
     start = 0
-    while (start := data.find(b'"user"', start + 1)) >= 0:
+    while True:
+        start = data.find(b'"user"', start + 1)
+        if start < 0:
+            break
         match _line_at(data, start):
-            case {"message": {"role": "user"} as message} if text := title_from(text_in(message)):
-                return text
-        if (start := data.find(b"\n", start)) < 0:
+            case {"message": {"role": "user"} as message}:
+                text = title_from(text_in(message))
+                if text:
+                    return text
+        start = data.find(b"\n", start)
+        if start < 0:
             break
     return None
 
@@ -120,22 +130,30 @@ def entries(path: str, start: int = 0) -> Iterator[Json]:
         # Only as far as the file reaches now: a running pi goes on adding to it.
         left = os.fstat(file.fileno()).st_size - file.seek(start)
         for line in file:
-            if (entry := _entry(line)) and entry.get("type") != "session":
+            entry = _entry(line)
+            if entry and entry.get("type") != "session":
                 yield entry
-            if (left := left - len(line)) <= 0:
+            left = left - len(line)
+            if left <= 0:
                 return
 
 
 def current_branch(path: str, *containing: bytes) -> Iterator[Json]:
-    """The entries from the root to the newest one. Only their links are ever in memory together.
+    """Return the entries from the root to the newest one. Only their links are ever in memory together.
 
     Those whose line is not `containing` any of these bytes are left out, and are not parsed.
     """
     with suppress(FileNotFoundError), open(path, "rb", BLOCK) as file:
-        links, passed_over, size, at = [], set[int](), os.fstat(file.fileno()).st_size, 0
+        links = []
+        passed_over = set[int]()
+        size = os.fstat(file.fileno()).st_size
+        at = 0
         # Only as far as the file reaches now: a running pi goes on adding to it.
-        while at < size and (line := file.readline()):
-            if (link := _link(line)) and link.get("type") != "session":
+        for line in file:
+            if at >= size:
+                break
+            link = _link(line)
+            if link and link.get("type") != "session":
                 links.append({"id": link.get("id"), "parentId": link.get("parentId"), "at": at})
                 if containing and not any(each in line for each in containing):
                     passed_over.add(at)
@@ -154,13 +172,14 @@ def _link(line: bytes) -> Mapping[str, Any] | None:
 
 
 def last_entry(path: str) -> Json | None:
-    """The newest one that has an id, or in the format's first version the newest of all."""
+    """Return the newest entry that has an id, or in the format's first version the newest of all."""
     start = os.path.getsize(path)
     # From the end, in ever longer steps, since the file can be of any size.
     for step in (BLOCK << power for power in count()):
         start = max(0, start - step)
         found = list(entries(path, start))
-        if (last := next((each for each in reversed(found) if each.get("id")), None)) or not start:
+        last = next((each for each in reversed(found) if each.get("id")), None)
+        if last or not start:
             break
     return last or next(reversed(found), None)
 
@@ -170,7 +189,10 @@ def call_ids(path: str) -> set[str]:
 
 
 def _blocks(path: str) -> Iterator[bytes]:
-    """Whole lines, many at a time. Not through mmap: if pi rewrote the file meanwhile, SIGBUS would end the adapter."""
+    """Yield a file's whole lines, many at a time.
+
+    It avoids mmap: if pi rewrote the file meanwhile, SIGBUS would end the adapter.
+    """
     with suppress(OSError), open(path, "rb") as file:
         while lines := file.read(BLOCK) + file.readline():
             yield lines
@@ -190,10 +212,14 @@ def continue_from(path: str, tip: str) -> None:
 
 
 def copy(source: str, kept: Iterable[Json], cwd: str | None = None, folder: str | None = None) -> tuple[str, str]:
-    """The id and the file of a new session that has these entries of another, in the same project unless told."""
+    """Write a new session that has these entries of another, and return its id and file.
+
+    It is in the same project unless `cwd` is given.
+    """
     import uuid
 
-    thread_id, now = str(uuid.uuid4()), _now()
+    thread_id = str(uuid.uuid4())
+    now = _now()
     with open(source, "rb") as file:
         head = {**(_entry(file.readline()) or {}), "id": thread_id, "timestamp": now, "parentSession": source}
     path = Path(folder or os.path.dirname(source), f"{re.sub('[:.]', '-', now)}_{thread_id}.jsonl")
@@ -214,9 +240,13 @@ def _append(path: str, entry: Json) -> None:
 
 
 def blank_byte_order_mark(path: str) -> None:
-    """An editor may have saved one, and pi cannot read past it. Spaces take its place, so that nothing else moves."""
+    """Overwrite a byte-order mark, which an editor may have saved and pi cannot read past.
+
+    Spaces take its place, so that nothing else moves.
+    """
     with open(path, "rb") as file:
-        marked, status = file.read(len(BOM_UTF8)) == BOM_UTF8, os.fstat(file.fileno())
+        marked = file.read(len(BOM_UTF8)) == BOM_UTF8
+        status = os.fstat(file.fileno())
     if marked:
         with open(path, "rb+") as file:
             file.write(b" " * len(BOM_UTF8))

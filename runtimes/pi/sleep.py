@@ -9,7 +9,10 @@ BUILT_IN = "builtin:"
 
 
 def holds_nothing(memory: Json) -> bool:
-    """`memory` is what `sleep.mjs` reports. A pi that does not say which extensions it has may have any."""
+    """Return whether a process has nothing in its memory alone.
+
+    A pi that does not say which extensions it has may have any.
+    """
     match memory:
         # pi renews the provider's prompt cache while that is likely to save money.
         case {"extensions": list(extensions), "tools": list(tools), "warming": False}:
@@ -20,6 +23,9 @@ def holds_nothing(memory: Json) -> bool:
 
 
 def _is_the_users(path: str) -> bool:
-    """Stopping pi would run its hooks, and drop whatever it keeps in memory."""
+    """Return whether an extension is the user's.
+
+    Stopping pi would run its hooks, and drop whatever it keeps in memory.
+    """
     ours = path in (HOOK, CLASSES_BY_NAME) or os.path.basename(path) == DELEGATION_FILE
     return not (ours or path.startswith(BUILT_IN))

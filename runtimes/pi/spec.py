@@ -27,8 +27,10 @@ def _add_flags(parser: SettingsParser) -> None:
 
 
 def _configure(call: Invocation) -> Serving | Errand:
-    parser, config = call.parser, shared_config(call, PI, MANAGED_FLAGS)
-    if errand := sign_in(call, config):
+    parser = call.parser
+    config = shared_config(call, PI, MANAGED_FLAGS)
+    errand = sign_in(call, config)
+    if errand:
         return errand
     config = config._replace(
         rpc_timeout=parser.variable("PI_ACP_RPC_TIMEOUT_SECS", seconds, 0.0) or config.rpc_timeout,

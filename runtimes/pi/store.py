@@ -18,7 +18,10 @@ from acptree.state.thread_state import Kind
 
 
 class Store:
-    """pi writes a thread's file only at the first prompt. Until then its title is kept in our note."""
+    """The stored threads of pi.
+
+    pi writes a thread's file only at the first prompt. Until then its title is kept in our note.
+    """
 
     def __init__(self, config: PiConfig) -> None:
         self._config = config
@@ -35,7 +38,7 @@ class Store:
             self._named.write(thread)
 
     def find(self, thread_id: str, cwd: str | None) -> Note | None:
-        """A thread by its id. Users can choose ids, so one in the project `cwd` comes before one elsewhere."""
+        """Return a thread by its id. Users can choose ids, so one in the project `cwd` comes before one elsewhere."""
         noted = self._notes.find(thread_id)
         if noted and noted.saved and (cwd is None or same_folder(noted.cwd, cwd)):
             found = session_files.header(noted.file)
@@ -75,7 +78,7 @@ class Store:
             Path(thread.file).unlink(missing_ok=True)
 
     def threads(self, cwd: str | None) -> list[Listed]:
-        """Those of one project, or of all. No session file is read until a page needs it."""
+        """List the threads of one project, or of all. No session file is read until a page needs it."""
         in_project = cache(lambda folder: cwd is None or same_folder(folder, cwd))
         folders = session_files.folders(self._config, cwd)
         self._listed_folders.update(folders)

@@ -17,7 +17,8 @@ CHECK_SECONDS = 10
 
 async def announce_update(config: PiConfig, session: Session) -> None:
     """Ask the user's npm, and so their registry. Any trouble means that there is nothing to say."""
-    program, name = await off_loop(config.program, abandon=True), config.package.npm_name
+    program = await off_loop(config.program, abandon=True)
+    name = config.package.npm_name
     env = program.environment(config.machine)
     npm = node.chosen_program("npm", config.machine._replace(env=env))
     if not (npm and program.version):
@@ -28,8 +29,10 @@ async def announce_update(config: PiConfig, session: Session) -> None:
         return
     output = b""
     with trio.move_on_after(CHECK_SECONDS):
-        while len(output) < 100 and (data := await child.stdout.receive_some()):
+        async for data in child.stdout:
             output += data
+            if len(output) >= 100:
+                break
     await child.stop("it has answered")
     newest = output.decode(errors="replace").strip()
     if newest[:1].isdigit() and node.parse_version(newest) > node.parse_version(program.version):

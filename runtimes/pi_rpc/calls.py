@@ -34,7 +34,10 @@ def describe(
     builtin: bool,
     guards_subagents: bool,
 ) -> Call:
-    """An extension's tool can have any name, so only a `builtin` one is known to do what its name says."""
+    """Describe a tool call for the gate.
+
+    An extension's tool can have any name, so only a `builtin` one is known to do what its name says.
+    """
     shell = tool.name in SHELLS
     arguments = {key: value for key, value in sorted(tool.arguments.items()) if key != "timeout"}
     edits = tool.name in ("edit", "write")
@@ -85,7 +88,8 @@ def _ordinary(tool: Tool, typed: str, workspace: Workspace, config: PiConfig) ->
 
 def _preview(tool: Tool, unsaved: Mapping[str, str | None]) -> tuple[str | ev.Diff, ...]:
     texts: dict[str, str | None] = {}
-    for path in tool.paths() if tool.name in ("edit", "write") else ():
+    edited = tool.paths() if tool.name in ("edit", "write") else []
+    for path in edited:
         with suppress(OSError, ValueError):
             if unsaved.get(path) is not None or not os.path.exists(path):
                 texts[path] = unsaved.get(path)

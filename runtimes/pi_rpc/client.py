@@ -28,7 +28,8 @@ BUSY_GAP = 0.001
 # Elsewhere a pipe cannot be widened, and pi would wait for us.
 BATCH_SECONDS, FULL_BATCH = (0.008, 800) if sys.platform == "linux" else (0.003, 200)
 
-_DELTA, _END = b',"delta":"', b'"}}'
+_DELTA = b',"delta":"'
+_END = b'"}}'
 
 
 class Refused(Failure):
@@ -48,7 +49,8 @@ def merge_deltas(frames: list[bytes]) -> Iterator[bytes]:
     at = 0
     while at < len(frames):
         group = [frames[at]]
-        if group[0].startswith(b'{"type":"message_update"') and (start := group[0].rfind(_DELTA)) > 0:
+        start = group[0].rfind(_DELTA) if group[0].startswith(b'{"type":"message_update"') else -1
+        if start > 0:
             head = group[0][: start + len(_DELTA)]
             group = list(takewhile(methodcaller("startswith", head), islice(frames, at, None)))
         at += len(group)
@@ -74,7 +76,10 @@ class PiClient:
         self.outbox.put(encode(record))
 
     async def request(self, command: str, **fields: Any) -> Json:
-        """A control request's data. Raises Refused, a Failure if it takes too long, or Disconnected."""
+        """Send a control request, and return its data.
+
+        Raises Refused, a Failure if it takes too long, or Disconnected.
+        """
         what = f"{self.title}'s answer to {command}"
         data: Json = await within(self._time_limit, what, lambda: self.work(command, None, **fields))
         return data
@@ -83,13 +88,13 @@ class PiClient:
         return lenient(State, await self.request("get_state"))
 
     async def listed(self, kind: type[T], command: str, key: str, **fields: Any) -> tuple[T, ...]:
-        """For a request whose data is one list, under `key`: those of its members that are a `kind`."""
+        """Send a request whose data is one list under `key`, and return those of its members that are a `kind`."""
         members = (await self.request(command, **fields)).get(key)
         many: Any = GenericAlias(tuple, (kind, ...))
         return lenient(many, members) if isinstance(members, list) else ()
 
     async def work(self, command: str, on_response: Callable[[Json], None] | None, **fields: Any) -> Json:
-        """Like `request`, with no time limit. `on_response` sees the data in its place among the records."""
+        """Send a request that has no time limit. `on_response` sees the data in its place among the records."""
         with self._calls.open(on_response) as call:
             self.send({"id": str(call.id), "type": command, **fields})
             data: Json = await call.result()
@@ -104,7 +109,8 @@ class PiClient:
             while frames := await self._transport.receive():
                 for frame in merge_deltas(frames):
                     try:
-                        if waiting := self._receive(frame, on_record):
+                        waiting = self._receive(frame, on_record)
+                        if waiting:
                             await waiting
                     except MALFORMED:
                         log.exception("Could not use a record from %s: %.200r", self.title, frame)
@@ -126,7 +132,8 @@ class PiClient:
         except BadFrame as error:
             if isinstance(frame, Oversized):
                 return on_record({"type": "oversized", "reason": str(error), "start": frame.decode(errors="replace")})
-            record = None if (found := without_noise(frame)) is frame else decode(found)
+            found = without_noise(frame)
+            record = None if found is frame else decode(found)
         if not isinstance(record, dict):
             log.info("Skipped a line from %s that is not a record: %.200r", self.title, frame)
             self.stray = frame[:500]

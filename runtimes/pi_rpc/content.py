@@ -14,7 +14,9 @@ ATTACHED = "\n\n[Sent with the command]\n"
 
 
 def to_prompt(content: tuple[Block, ...], commands: Mapping[str, str]) -> Json:
-    """The `message` and `images` of a prompt command. `commands` has the source of each one that pi knows, by name.
+    """Return the `message` and `images` of a prompt command.
+
+    `commands` has the source of each one that pi knows, by name.
 
     pi takes a command only from the very start, and only a space ends its name.
     """
@@ -27,18 +29,20 @@ def to_prompt(content: tuple[Block, ...], commands: Mapping[str, str]) -> Json:
         message = f"/{found.name} {found.argument}{embedded}".rstrip()
     else:
         attached = "\n".join(filter(None, (as_text(block).strip("\n") for block in found.attached)))
-        message = f"/{found.name} {found.argument}" + ATTACHED * bool(attached) + attached
+        message = f"/{found.name} {found.argument}"
+        if attached:
+            message += ATTACHED + attached
     images = [{"type": "image", "data": b.data, "mimeType": b.mime_type} for b in content if isinstance(b, Image)]
     return {"message": message, **({"images": images} if images else {})}
 
 
 def blocks_in(message: Json) -> tuple[str | Image, ...]:
-    """The text and images of a message or of a tool's result."""
+    """Return the text and images of a message or of a tool's result."""
     blocks: list[str | Image] = []
     for block in parts_of(message):
         match block.get("type") if isinstance(block, dict) else None, block:
-            case "text", _ if isinstance(text := block.get("text"), str) and text:
-                blocks.append(text)
+            case "text", _ if isinstance(block.get("text"), str) and block["text"]:
+                blocks.append(block["text"])
             case "image", {"data": str(data), "mimeType": str(mime_type)}:
                 blocks.append(Image(data, mime_type))
     return tuple(blocks)
@@ -54,7 +58,10 @@ def text_in(message: Json) -> str:
 
 
 def provider_error(failed: Json) -> str:
-    """pi reports a provider's refusal as its status and its whole JSON body, of which a person needs the message."""
+    """Return why the model failed.
+
+    pi reports a provider's refusal as its status and its whole JSON body, of which a person needs the message.
+    """
     text = str(failed.get("errorMessage") or "no reason was given")
     status, brace, body = text.partition("{")
     with suppress(ValueError, RecursionError):

@@ -31,9 +31,11 @@ class Warnings:
                 self._found.append(text[:LONGEST_LINE])
 
     def take(self, title: str) -> list[str]:
-        """The warnings so far. Raises if one says that the settings are not in force."""
-        found, self._found = self._found, []
-        if fault := next(filter(_BAD_SETTINGS.match, found), None):
+        """Return the warnings so far. Raises if one says that the settings are not in force."""
+        found = self._found
+        self._found = []
+        fault = next(filter(_BAD_SETTINGS.match, found), None)
+        if fault:
             raise bad_settings(title, fault)
         return list(dict.fromkeys(found))
 
@@ -47,7 +49,7 @@ def bad_settings(title: str, fault: str) -> Failure:
 
 
 def require_readable(title: str, folders: list[str]) -> None:
-    """Before a reload, at which pi says nothing of a fault."""
+    """Raise if a settings file is not JSON. This comes before a reload, at which pi says nothing of a fault."""
     for path in (os.path.join(folder, "settings.json") for folder in folders):
         try:
             with suppress(FileNotFoundError), open(path, "rb") as file:

@@ -35,9 +35,14 @@ def form_for(request: Json) -> Form | None:
 
 
 async def answer(session: Session, request: Json) -> Json:
-    """The fields of the response. pi says nothing when a dialog's time is up, so we keep the time too."""
-    form, timeout = form_for(request), request.get("timeout")
+    """Put a dialog to the user, and return the fields of the response.
+
+    pi says nothing when a dialog's time is up, so we keep the time too.
+    """
+    form = form_for(request)
+    timeout = request.get("timeout")
     with trio.move_on_after(timeout / 1000 if isinstance(timeout, int | float) and timeout > 0 else math.inf):
-        if form and (answers := await session.fill(form)):
+        answers = await session.fill(form) if form else None
+        if answers:
             return {"confirmed" if request["method"] == "confirm" else "value": answers["value"]}
     return CANCELLED

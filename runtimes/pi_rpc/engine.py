@@ -64,7 +64,10 @@ class PiRpcEngine(Engine):
         fork_of: str | None = None,
         attended: bool = True,
     ) -> None:
-        self.session, self.config, self.workspace, self.thread_id = session, config, workspace, thread_id
+        self.session = session
+        self.config = config
+        self.workspace = workspace
+        self.thread_id = thread_id
         self.title = config.package.title
         self.translator = self.translator_class(workspace.cwd)
         self.gate = session.gate(config.permission, thread_id or fork_of, attended=attended)
@@ -74,7 +77,8 @@ class PiRpcEngine(Engine):
         self._mcp_tools = McpTools(session, config, lambda: self.workspace, self._update_hook, attended=attended)
         # Where the conversation is now. An extension can move it away from the session that `thread_id` names.
         self._session_id = thread_id
-        self._claim, self._claims = claim, {thread_id: claim(thread_id)} if thread_id else {}
+        self._claim = claim
+        self._claims = {thread_id: claim(thread_id)} if thread_id else {}
 
     # What a subclass does
 
@@ -83,14 +87,14 @@ class PiRpcEngine(Engine):
 
     @abstractmethod
     async def prepare(self) -> None:
-        """The first thing that is done with a new process."""
+        """Do what comes first with a new process."""
 
     @abstractmethod
     def is_on(self, session_id: str, state: State, *, moved: bool) -> None:
         """Note the process's session, which has been claimed: at its start, and whenever it may have moved."""
 
     async def catch_up(self) -> None:
-        """Before anything is added to the stored thread, take in what others have added to it."""
+        """Take in what others have added to the stored thread. This comes before anything is added to it."""
 
     async def answer(self, dialog: Json) -> Json:
         return await dialogs.answer(self.session, dialog)
@@ -102,7 +106,7 @@ class PiRpcEngine(Engine):
         give_up = trio.current_time() + LOCK_SECONDS
         while True:
             child = await self.spawn(self.config._replace(permission=self.gate.mode, guarded=self.gate.guarded))
-            self.take_on(child)
+            self.attach(child)
             # Nobody asks for a wake, so it gives a server that is down no further try.
             self._mcp_tools.start(trusted=True, retry=start is not Start.WAKE)
             try:
@@ -123,8 +127,9 @@ class PiRpcEngine(Engine):
                 self.ready = False
             await child.stop("it could not start")
 
-    def take_on(self, child: ChildProcess) -> None:
-        session, translator = self.session, self.translator
+    def attach(self, child: ChildProcess) -> None:
+        session = self.session
+        translator = self.translator
         settings = partial(self._hook_settings, cache(partial(search_tools, self.config, self.workspace.cwd)))
         hook_calls = HookCalls(session.send, translator, self._judge, self._mcp_tools, self._delegate)
         self.process = PiProcess(child, session, self.config, translator, self.gate, settings, hook_calls, self.answer)
@@ -133,7 +138,8 @@ class PiRpcEngine(Engine):
 
     async def _open(self, started: Callable[[], None]) -> None:
         await self.prepare()
-        process, package = self.process, self.config.package
+        process = self.process
+        package = self.config.package
         state = await process.client.state()
         try:
             await process.options.refresh_commands()
@@ -161,12 +167,14 @@ class PiRpcEngine(Engine):
         self._mcp_tools.start(trusted=process.hook.session.trusted)
         self._mcp_tools.explain(hook_loaded=process.hook.loaded)
         await process.hook.update()
-        self.ready = process.opened = True
+        self.ready = True
+        process.opened = True
         self.announces_calls = process.hook.loaded
         started()
 
     def _identify(self, state: State) -> None:
-        if not (session_id := state.session_id):
+        session_id = state.session_id
+        if not session_id:
             raise Failure("protocol", f"{self.title} did not say which session it is on.")
         moved = self._session_id not in (None, session_id)
         if moved and not self.ready:
@@ -175,7 +183,8 @@ class PiRpcEngine(Engine):
             )
         if session_id not in self._claims:
             self._claims[session_id] = self._claim(session_id)
-        self._session_id, self.thread_id = session_id, self.thread_id or session_id
+        self._session_id = session_id
+        self.thread_id = self.thread_id or session_id
         self.is_on(session_id, state, moved=moved)
         if moved:
             saved = f"It is saved as a thread of its own, {session_id}."
@@ -330,15 +339,15 @@ class PiRpcEngine(Engine):
                 self.name_by_prompt(title)
             if not ui.in_command:
                 process.hook.holds_remark = False
-            outcome = await self._converse_on_record(turn, typed.name if typed and ui.in_command else None)
+            outcome = await self._converse_in_span(turn, typed.name if typed and ui.in_command else None)
             with trio.move_on_after(USAGE_SECONDS), suppress(RpcError):
                 await process.options.refresh_usage()
         if isinstance(outcome, Failure):
             raise outcome
         return outcome
 
-    async def _converse_on_record(self, turn: Turn, command: str | None) -> ev.Outcome:
-        """An extension's command can change files with no tool call, so it has a span of its own."""
+    async def _converse_in_span(self, turn: Turn, command: str | None) -> ev.Outcome:
+        """Send a prompt. An extension's command can change files with no tool call, so it has a span of its own."""
         fields = to_prompt(turn.content, self.process.options.sources)
         if command is None or not self.announces_calls:
             return await self.converse(turn, fields)

@@ -8,14 +8,20 @@ def by_id(entries: list[Json]) -> dict[str, Json]:
 
 
 def branch(everything: list[Json]) -> list[Json]:
-    """The entries from the root to the newest one. That includes what a compaction has dropped from the context."""
+    """Return the entries from the root to the newest one.
+
+    That includes what a compaction has dropped from the context.
+    """
     tree = by_id(everything)
     return ancestry(tree, next(reversed(tree))) if tree else everything  # The format's first version had no tree.
 
 
 def ancestry(tree: dict[str, Json], tip: str) -> list[Json]:
-    """The entries that lead to `tip`, which are taken out of `tree`."""
+    """Return the entries that lead to `tip`, which are taken out of `tree`."""
     path = [tree.pop(tip)]
-    while isinstance(parent := path[-1].get("parentId"), str) and parent in tree:
+    while True:
+        parent = path[-1].get("parentId")
+        if not (isinstance(parent, str) and parent in tree):
+            break
         path.append(tree.pop(parent))
     return path[::-1]

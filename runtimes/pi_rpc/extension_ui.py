@@ -22,12 +22,14 @@ Answer = Callable[[Json], Awaitable[Json]]
 
 
 class ExtensionUi:
-    """Lasts as long as one process."""
+    """The dialogs, notices and widgets of the extensions in one process."""
 
     def __init__(self, session: Session, client: PiClient, answer: Answer) -> None:
         self.in_command = False  # the prompt under way is an extension's command
         self.asked_too_early = False
-        self._session, self._client, self._answer = session, client, answer
+        self._session = session
+        self._client = client
+        self._answer = answer
         self.widgets = Widgets(session.send, self.tell)
         self._open: dict[object, trio.CancelScope] = {}
 
@@ -52,13 +54,18 @@ class ExtensionUi:
                 self.tell(text)
 
     def tell(self, text: str, severity: ev.Severity = ev.Severity.INFO) -> None:
-        """What an extension says during its command is that command's answer. At other times it is a notice."""
-        if text := from_terminal(text).strip():
+        """Show an extension's words.
+
+        What an extension says during its command is that command's answer. At other times it is a notice.
+        """
+        text = from_terminal(text).strip()
+        if text:
             self._session.send(ev.reply(text) if self.in_command else ev.Notice(text, severity))
 
     def respond(self, request: Json, answer: Answer) -> None:
         """Answer a dialog in the background, unless the engine withdraws it first."""
-        scope = self._open[request["id"]] = trio.CancelScope()
+        scope = trio.CancelScope()
+        self._open[request["id"]] = scope
 
         async def run() -> None:
             with scope:

@@ -17,7 +17,7 @@ MOST_BYTES = 50 * 1024
 
 
 async def answer(files: Files, translator: Translator, open_call: Callable[[str], Tool | None], question: Json) -> Json:
-    """A `reason` is a refusal, for the model."""
+    """Answer a question about files. A `reason` in the answer is a refusal, for the model."""
     try:
         match question:
             case {"event": "begin", "id": call, "name": name, "input": given, "cwd": cwd, "builtin": builtin}:
@@ -42,7 +42,7 @@ async def answer(files: Files, translator: Translator, open_call: Callable[[str]
 
 
 async def _begin(files: Files, tool: Tool, *, builtin: bool, routed: bool) -> bool:
-    """Returns whether the call's end must be reported."""
+    """Note the start of a call, and return whether its end must be reported."""
     paths = tool.paths()
     if tool.name == "read" and paths:
         await files.saw(paths, _shown(tool.arguments))
@@ -58,7 +58,7 @@ async def _begin(files: Files, tool: Tool, *, builtin: bool, routed: bool) -> bo
 
 
 def _shown(arguments: object) -> Excerpt:
-    """The part of a file that a read with these arguments shows."""
+    """Return the part of a file that a read with these arguments shows."""
     given = arguments if isinstance(arguments, dict) else {}
     numbers = {name: int(value) for name, value in given.items() if isinstance(value, int | float)}
     return Excerpt(numbers.get("offset", 1), min(numbers.get("limit", MOST_LINES), MOST_LINES), MOST_BYTES)

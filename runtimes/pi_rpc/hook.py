@@ -16,13 +16,15 @@ COMMAND = f"{CHANNEL}-relay"
 
 
 class Hook:
-    """Lasts as long as one process."""
+    """Our extension in one process, as the adapter sees it."""
 
     def __init__(self, client: PiClient, gate: Gate, wanted: Callable[[], Json]) -> None:
         self.loaded = False
         self.session = SessionFacts()
         self.guards_every_session = False  # even one that has not loaded the extension, as a subagent's may not
-        self._client, self._gate, self._wanted = client, gate, wanted
+        self._client = client
+        self._gate = gate
+        self._wanted = wanted
         self._fetched: Json = {}  # the settings that the extension has
         self.place: str | None = None  # in the tree, where the extension is to go
         self.consent: Json = {}  # what the extension needs to record trust, once the user has agreed
@@ -35,7 +37,7 @@ class Hook:
         return self._fetched
 
     def _settings(self) -> Json:
-        """Only what is set, so that a thread with nothing to tell the extension never has to."""
+        """Return the settings for the extension."""
         return {name: value for name, value in {**self._wanted(), "gate": self._gate.guarded}.items() if value}
 
     async def update(self) -> None:
@@ -78,7 +80,8 @@ class Hook:
         return self.memory
 
     def missing(self) -> Failure:
-        title, mode = self._client.title, self._gate.mode
+        title = self._client.title
+        mode = self._gate.mode
         wanted = "the deny rules" if mode is Mode.FULL else f"`{mode.value}` mode"
         return Failure(
             "gateMissing",

@@ -31,7 +31,7 @@ Delegate = Callable[[HookCall, str | None], Awaitable[Json]]
 
 
 class HookCalls:
-    """Lasts as long as one process."""
+    """The tool calls that our extension reports from one process."""
 
     def __init__(
         self, emit: Callable[[ev.Event], None], translator: Translator, judge: Judge, mcp: McpTools, delegate: Delegate
@@ -39,7 +39,10 @@ class HookCalls:
         self.subagents = Subagents(emit, translator)
         self._hand_over = delegate
         self._said_unrouted = False
-        self._emit, self._translator, self._judge, self._mcp_tools = emit, translator, judge, mcp
+        self._emit = emit
+        self._translator = translator
+        self._judge = judge
+        self._mcp_tools = mcp
         self._waiting: dict[str, trio.CancelScope] = {}
         self._followed: dict[str, tuple[str, Tool]] = {}  # by key: allowed calls whose end only the extension reports
 
@@ -66,12 +69,13 @@ class HookCalls:
                 self._waiting.setdefault(key, trio.CancelScope()).cancel()
 
     def _open_call(self, call: str) -> Tool | None:
-        if found := self.subagents.caller_of(call):
+        found = self.subagents.caller_of(call)
+        if found:
             return found[0].translator.tools[found[1]]
         return self._translator.tools.get(call) or dict(self._followed.values()).get(call)
 
     async def answer(self, question: Json, files: Callable[[], Files]) -> Json | None:
-        """None if the extension withdraws the question."""
+        """Answer a question about a call. The result is None if the extension withdraws the question."""
         try:
             with self._waiting.setdefault(question["key"], trio.CancelScope()):
                 if question["event"] in file_calls.EVENTS:
@@ -84,7 +88,8 @@ class HookCalls:
 
     async def _call(self, call: HookCall) -> Json:
         def progress(text: str) -> None:
-            if tool := self._translator.tools.get(call.id):
+            tool = self._translator.tools.get(call.id)
+            if tool:
                 self._emit(ev.ToolCall(tool.id, content=(fenced(text),)))
 
         return await self._mcp_tools.call(call.name, call.input, progress)
@@ -110,7 +115,7 @@ class HookCalls:
         return {"allowed": reason is None, "reason": reason}
 
     async def _approve_aside(self, call: HookCall, tool: Tool) -> Json:
-        """A call that is not in the RPC stream, such as a stage's. It is shown only if it asks or is refused."""
+        """Judge a call that is not in the RPC stream, such as a stage's. It is shown only if it asks or is refused."""
         shown = False
 
         def show() -> None:
@@ -150,4 +155,5 @@ def _place(tool: Tool, session: object) -> None:
         case _:
             return
     where = "" if same_folder(cwd, tool.cwd) else f", in `{cwd}`"
-    tool.cwd, tool.origin = cwd if where else tool.cwd, f"{who} makes this call{where}."
+    tool.cwd = cwd if where else tool.cwd
+    tool.origin = f"{who} makes this call{where}."

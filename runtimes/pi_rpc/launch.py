@@ -40,30 +40,41 @@ class PiConfig(NamedTuple):
     extension: bool = True  # whether ours is loaded
 
     def program(self) -> Program:
-        """Looked up each time, so that an engine installed while the editor is open is found."""
+        """Find the engine.
+
+        It is looked up each time, so that one installed while the editor is open is found. This may run `node
+        --version`.
+        """
         return find_program(self.package, self.machine, self.command, self.node)
 
     def launch(self, cwd: str, *session: str) -> Launch:
         program = self.program()
-        maybe_compiled = len(program.argv) == 1
-        extension = ("-e", HOOK, *("-e", CLASSES_BY_NAME) * maybe_compiled) if self.extension else ()
+        extension: list[str] = []
+        if self.extension:
+            extension += ["-e", HOOK]
+            if len(program.argv) == 1:  # It may be one compiled file.
+                extension += ["-e", CLASSES_BY_NAME]
         argv = (*program.argv, "--mode", "rpc", "--no-themes", *extension, *session, *self.arguments)
         env = program.environment(self.machine) | ({GATE_VARIABLE: "1"} if self.guarded else {})
         return Launch(argv, os.path.realpath(cwd), env, self.keep)
 
     def argument(self, flag: str) -> str | None:
-        """The value that the user's own arguments give one of the engine's flags."""
+        """Return the value that the user's own arguments give one of the engine's flags."""
         values = [value for name, value in zip(self.arguments, self.arguments[1:], strict=False) if name == flag]
         values += [word.partition("=")[2] for word in self.arguments if word.startswith(f"{flag}=")]
         return values[-1] if values else None
 
     def settings_folders(self, cwd: str, *, trusted: bool = True) -> list[str]:
-        """The user's, and the project's if that is trusted."""
-        return [self.agent_folder, *[os.path.join(cwd, f".{self.package.command}")] * trusted]
+        """Return the user's folder of settings, and the project's if that is trusted."""
+        folders = [self.agent_folder]
+        if trusted:
+            folders.append(os.path.join(cwd, f".{self.package.command}"))
+        return folders
 
     @property
     def agent_folder(self) -> str:
-        name, env = self.package.command, self.machine.env
+        name = self.package.command
+        env = self.machine.env
         # A fork's variable also answers to pi's spelling.
         chosen = (
             self.argument("--agent-dir")

@@ -18,7 +18,7 @@ class LongOutput:
         self._decoder = codecs.getincrementaldecoder("utf-8-sig")("replace")
 
     def more(self, *, finished: bool) -> Iterator[str]:
-        """What the file has gained. It stops at the present end, however fast the command goes on writing."""
+        """Return what the file has gained. It stops at the present end, however fast the command goes on writing."""
         try:
             with open(self._path, "rb") as file:
                 end = os.fstat(file.fileno()).st_size
@@ -26,12 +26,15 @@ class LongOutput:
                 while data := file.read(max(0, min(CHUNK_BYTES, end - self._offset))):
                     self._offset += len(data)
                     text = self._decoder.decode(data)
-                    text, self._skip = text[self._skip :], max(0, self._skip - len(text))
+                    skipped = min(self._skip, len(text))
+                    self._skip -= skipped
+                    text = text[skipped:]
                     if text:
                         yield text
         except OSError as error:
             # pi names the file a moment before it exists.
             if finished:
                 yield f"\n[the rest of the output could not be read: {error}]\n"
-        if finished and (rest := self._decoder.decode(b"", final=True)):
+        rest = self._decoder.decode(b"", final=True) if finished else ""
+        if rest:
             yield rest

@@ -24,7 +24,7 @@ def _plain(name: str) -> str:
 
 
 class McpTools:
-    """Lasts as long as the thread is open. A thread that has none never gets a bridge."""
+    """The editor's MCP tools in one open thread. A thread that has none never gets a bridge."""
 
     def __init__(
         self,
@@ -35,22 +35,32 @@ class McpTools:
         *,
         attended: bool,
     ) -> None:
-        self._session, self._config, self._workspace = session, config, workspace
-        self._update_hook, self._attended = update_hook, attended
+        self._session = session
+        self._config = config
+        self._workspace = workspace
+        self._update_hook = update_hook
+        self._attended = attended
         self._bridge: Bridge | None = None
         self._configured: set[str] = set()  # the names in the user's own files, as the process read them
         self._told: set[str] = set()
 
     def start(self, *, trusted: bool, retry: bool = False) -> None:
-        """For a new process. Until it has said whether the project is trusted, assume so and start too few."""
-        workspace, self._configured = self._workspace(), set()
-        for folder in self._config.settings_folders(workspace.cwd, trusted=trusted) if workspace.mcp_servers else ():
-            if isinstance(listed := read_object(os.path.join(folder, "mcp.json")).get("mcpServers"), dict):
+        """Start the servers for a new process.
+
+        Until it has said whether the project is trusted, assume so and start too few.
+        """
+        workspace = self._workspace()
+        self._configured = set()
+        folders = self._config.settings_folders(workspace.cwd, trusted=trusted) if workspace.mcp_servers else []
+        for folder in folders:
+            listed = read_object(os.path.join(folder, "mcp.json")).get("mcpServers")
+            if isinstance(listed, dict):
                 self._configured.update(map(_plain, listed))
         self._offer(retry=retry)
 
     def _offer(self, *, retry: bool = False) -> None:
-        config, workspace = self._config, self._workspace()
+        config = self._config
+        workspace = self._workspace()
         wanted = tuple(each for each in workspace.mcp_servers if _plain(each.name) not in self._configured)
         if config.mcp and wanted and not self._bridge:
             self._bridge = self._session.bridge()
@@ -68,7 +78,8 @@ class McpTools:
             self._tell(f"The editor's MCP servers were not started: {', '.join(names)}.\n{HOW_TO_ALLOW}")
         elif names and not hook_loaded:
             self._tell(f"{title} has not loaded acptree's extension, so it lacks the editor's MCP servers.")
-        elif shadowed := [name for name in names if _plain(name) in self._configured]:
+        elif any(_plain(name) in self._configured for name in names):
+            shadowed = [name for name in names if _plain(name) in self._configured]
             text = f"{title}'s own mcp.json also names {', '.join(shadowed)}, and is used in the editor's place."
             self._tell(text, ev.Severity.INFO)
 
@@ -78,7 +89,10 @@ class McpTools:
             self._session.send(ev.Notice(text, severity))
 
     async def settled(self, *, hook_loaded: bool) -> None:
-        """Before a turn. An editor that loaded the thread during the last one may have named other servers."""
+        """Wait for the servers before a turn.
+
+        An editor that loaded the thread during the last one may have named other servers.
+        """
         self._offer()
         self.explain(hook_loaded=hook_loaded)
         if self._bridge:

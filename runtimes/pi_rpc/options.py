@@ -22,12 +22,19 @@ _LEVEL_NAMES = {"xhigh": "Extra high"}
 
 
 class EngineOptions:
-    """Always asks the engine, and never assumes that a change took: it clamps levels, and extensions switch models."""
+    """The options of one process.
+
+    It always asks the engine, and never assumes that a change took: the engine clamps levels, and extensions switch
+    models.
+    """
 
     def __init__(self, emit: Callable[[ev.Event], None], client: PiClient, config: PiConfig, hook: Hook) -> None:
         self.sources: dict[str, str] = {}  # of the commands that the engine knows, by name
         self._estimate: int | None = None  # of the tokens left by the last compaction
-        self._emit, self._client, self._config, self._hook = emit, client, config, hook
+        self._emit = emit
+        self._client = client
+        self._config = config
+        self._hook = hook
         self._refreshing = trio.StrictFIFOLock()
 
     async def refresh(self) -> None:
@@ -45,9 +52,14 @@ class EngineOptions:
             self._emit(ev.Options(tuple(options(state, models, self._hook.session.models, levels))))
 
     def _check_models(self, state: State, models: tuple[Model, ...]) -> None:
-        """pi passes over models that it cannot read or reach, and would send the user's prompts to another provider."""
-        title, session = self._client.title, self._hook.session
-        fault, wanted = session.models_fault, session.default_model
+        """Raise or warn if the user's models are not all there.
+
+        pi passes over models that it cannot read or reach, and would send the user's prompts to another provider.
+        """
+        title = self._client.title
+        session = self._hook.session
+        fault = session.models_fault
+        wanted = session.default_model
         chosen = state.message_count or self._config.argument("--model") or session.models
         passed_over = wanted and not chosen and all(model.key != wanted for model in models)
         if fault and (passed_over or not models or not fault.startswith(("Provider ", "Availability "))):
@@ -81,7 +93,8 @@ class EngineOptions:
 
     async def refresh_usage(self) -> None:
         with suppress(Refused):
-            if gauge := usage(lenient(Stats, await self._client.request("get_session_stats")), self._estimate):
+            gauge = usage(lenient(Stats, await self._client.request("get_session_stats")), self._estimate)
+            if gauge:
                 self._emit(gauge)
 
     async def choose(self, option_id: str, value: str) -> None:
@@ -97,7 +110,8 @@ class EngineOptions:
 def options(
     state: State, models: Iterable[Model], enabled: Collection[str], levels: Iterable[str]
 ) -> Iterable[ev.Option]:
-    if state.model and (current := state.model.key):
+    if state.model and state.model.key:
+        current = state.model.key
         names = {each.key: f"{each.provider}/{each.name or each.id}" for each in (*models, state.model) if each.key}
         shown = {*enabled, current} if enabled else names
         choices = tuple(ev.Choice(key, name) for key, name in names.items() if key in shown)
@@ -117,10 +131,14 @@ def menu(listed: Iterable[EngineCommand], *, skills: bool) -> Iterable[ev.Comman
 
 
 def usage(stats: Stats, estimate: int | None) -> ev.Usage | None:
-    """Right after a compaction pi has no count of the tokens in use, only the `estimate` from that compaction."""
+    """Return the context gauge.
+
+    Right after a compaction pi has no count of the tokens in use, only the `estimate` from that compaction.
+    """
     match stats.context_usage:
         case {"tokens": tokens, "contextWindow": int(size)} if type(size) is int and size >= 0:
-            if isinstance(used := estimate if tokens is None else tokens, int | float):
+            used = estimate if tokens is None else tokens
+            if isinstance(used, int | float):
                 return ev.Usage(
                     max(0, round(used)),
                     size,

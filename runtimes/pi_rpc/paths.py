@@ -10,9 +10,13 @@ _SHELL_DRIVE = re.compile(r"/(?:mnt/|cygdrive/)?([A-Za-z])(?:/([^\\]*))?")
 
 
 def placed(cwd: str, typed: str, system: ModuleType = os.path) -> str:
-    """The absolute path, with any `..` left in it. `system` is the module with the platform's rules for paths."""
+    """Return the absolute path, with any `..` left in it.
+
+    `system` is the module with the platform's rules for paths.
+    """
     windows = system.sep == "\\"
-    if windows and (drive := _SHELL_DRIVE.fullmatch(typed)):
+    drive = _SHELL_DRIVE.fullmatch(typed) if windows else None
+    if drive:
         return f"{drive[1].upper()}:\\" + (drive[2] or "").replace("/", "\\")
     if typed.startswith("file://"):
         from urllib.request import url2pathname

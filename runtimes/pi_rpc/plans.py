@@ -6,7 +6,9 @@ from typing import Any
 
 from acptree.protocol import events as ev
 
-PENDING, IN_PROGRESS, COMPLETED = "pending", "in_progress", "completed"
+PENDING = "pending"
+IN_PROGRESS = "in_progress"
+COMPLETED = "completed"
 
 _STATUSES = {
     **dict.fromkeys(("completed", "complete", "done", "closed", "cancelled", "skipped"), COMPLETED),
@@ -23,14 +25,17 @@ _ITEM = re.compile(rf"[\s\u2500-\u257f]*(?:[-*]|\d+[.)])?\s*({'|'.join(map(re.es
 
 
 def checklist(lines: list[str], *, was_one: bool) -> ev.Plan | None:
-    items = [item for line in lines if (item := _ITEM.match(line))]
+    items = [item for item in map(_ITEM.match, lines) if item]
     if not (items and (was_one or any(item[1] in _BOXES for item in items))):
         return None
     return ev.Plan(tuple(ev.PlanEntry(item[2].strip(), _MARKS[item[1]]) for item in items))
 
 
 class TodoList:
-    """pi's example and most extensions return the whole list. Atomic's tool returns the one item that it changed."""
+    """An extension's todo list.
+
+    pi's example and most extensions return the whole list. Atomic's tool returns the one item that it changed.
+    """
 
     def __init__(self) -> None:
         self.known = False
@@ -41,12 +46,12 @@ class TodoList:
         match details:
             case {"error": str()}:
                 return False
-            case {"todos": list(todos)} if (entries := dict(_entries(todos))) or not todos:
-                self._entries = entries
+            case {"todos": list(todos)} if any(_entries(todos)) or not todos:
+                self._entries = dict(_entries(todos))
             case {"action": "delete", "todo": {"id": key}}:
                 self._entries.pop(str(key), None)
-            case {"todo": {"id": _} as todo} if entries := dict(_entries([todo])):
-                self._entries |= entries
+            case {"todo": {"id": _} as todo} if any(_entries([todo])):
+                self._entries.update(_entries([todo]))
             case _:
                 return False
         self.known = True

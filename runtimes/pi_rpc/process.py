@@ -56,8 +56,11 @@ class PiProcess:
         self.warnings = child.on_stderr = diagnostics.Warnings(child.on_stderr)
         self.opened = False  # whether it has got as far as taking prompts
         self.subagents = hook_calls.subagents
-        self._child, self._session, self._package = child, session, config.package
-        self._translator, self._hook_calls = translator, hook_calls
+        self._child = child
+        self._session = session
+        self._package = config.package
+        self._translator = translator
+        self._hook_calls = hook_calls
         self._long_outputs: dict[str, LongOutput] = {}
 
     async def serve(self, begin: Callable[[], Awaitable[None]], take: Callable[[Json], bool]) -> NoReturn:
@@ -102,10 +105,11 @@ class PiProcess:
         return None
 
     def _act_on(self, record: Json) -> bool:
-        """True if the record is not to be shown."""
+        """Act on a record, and return whether it is not to be shown."""
         match record:
             case {"type": "message_end", "message": {"role": "user"} as message}:
-                if turn := self.turn_tracker.sender_of(message):
+                turn = self.turn_tracker.sender_of(message)
+                if turn:
                     turn.accept(name := self._translator.name(message))
                     self._show(self._translator.cursor(name))
                     return True

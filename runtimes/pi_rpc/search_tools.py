@@ -10,12 +10,13 @@ SEARCH_TOOLS = ("grep", "find", "ls")
 
 
 def search_tools(config: PiConfig, cwd: str) -> list[str]:
-    """Those that the user's own choice of tools leaves room for."""
+    """Return the search tools that the user's own choice of tools leaves room for."""
     if not {"--no-tools", "-nt", "--no-builtin-tools", "-nbt"}.isdisjoint(config.arguments):
         return []
     choices = [name for flag in ("--tools", "-t") for name in _names(config.argument(flag))]
     for folder in config.settings_folders(cwd):
-        if isinstance(listed := read_object(os.path.join(folder, "settings.json")).get("defaultTools"), list):
+        listed = read_object(os.path.join(folder, "settings.json")).get("defaultTools")
+        if isinstance(listed, list):
             choices += map(str, listed or ["-*"])
     # A plain name makes the list the whole selection, where `+name` and `-name` only amend the default one.
     if not all(choice.startswith(("+", "-")) for choice in choices):

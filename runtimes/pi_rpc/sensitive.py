@@ -32,8 +32,12 @@ _HOOKS_SETTING = re.compile(r'^\s*(?:\[core\]\s*)?hookspath\s*=\s*"?([^"\n#;]+)'
 
 
 def runs_code_later(path: str, roots: Iterable[str], agent_folder: str, home: str) -> bool:
-    """For an absolute path in one of `roots`, the folders of the workspace."""
-    real, real_roots = Path(os.path.realpath(path)), [Path(os.path.realpath(root)) for root in roots]
+    """Return whether a file can make a program run code later.
+
+    `path` is absolute, and in one of `roots`, the folders of the workspace.
+    """
+    real = Path(os.path.realpath(path))
+    real_roots = [Path(os.path.realpath(root)) for root in roots]
     if any(_named(part) for root in real_roots if real.is_relative_to(root) for part in real.relative_to(root).parts):
         return True
     passed = {Path(os.path.realpath(folder)) for folder in Path(path).parents} | set(real.parents)
@@ -43,7 +47,8 @@ def runs_code_later(path: str, roots: Iterable[str], agent_folder: str, home: st
     used += [entry.path for entry in _entries(home) if entry.is_symlink() and _named(entry.name)]
     used += [place for folder in folders for place in _used_from(str(folder))]
     # Compared in one case, since the file system may not tell them apart.
-    target, tops = _folded(real), [_folded(root) for root in real_roots]
+    target = _folded(real)
+    tops = [_folded(root) for root in real_roots]
     places = {_folded(os.path.realpath(place)) for place in used if "\0" not in place}
     # A link to some folder far above, such as `.cache` to `/tmp`, says nothing about the workspace.
     places = {place for place in places if not all(place in top.parents for top in tops)}
@@ -75,7 +80,7 @@ def _text(path: str) -> str:
 
 
 def _used_from(folder: str) -> Iterator[str]:
-    """The places that the settings in one folder stand for."""
+    """Return the places that the settings in one folder stand for."""
     for entry in _entries(folder):
         name = entry.name.lower()
         if _named(name):
@@ -87,7 +92,8 @@ def _used_from(folder: str) -> Iterator[str]:
         if name == ".git":
             # In a worktree or a submodule it is a file that names the folder.
             pointer = _text(entry.path).removeprefix("gitdir:").strip()
-            yield (git := os.path.join(folder, pointer or entry.name))
+            git = os.path.join(folder, pointer or entry.name)
+            yield git
             shared = os.path.join(git, _text(os.path.join(git, "commondir")).strip())
             yield from _links_below(os.path.join(shared, "hooks"))
             for hooks in _HOOKS_SETTING.findall(_text(os.path.join(shared, "config"))):
@@ -107,10 +113,12 @@ def _links_below(top: str) -> Iterator[str]:
 
 
 def _extensions(folder: str) -> Iterator[str]:
-    """The code that the engine's settings in `folder` tell it to load."""
+    """Return the code that the engine's settings in `folder` tell it to load."""
     settings = read_object(os.path.join(folder, "settings.json"))
     for listed in map(settings.get, ("extensions", "packages")):
-        for each in listed if isinstance(listed, list) else ():
+        if not isinstance(listed, list):
+            continue
+        for each in listed:
             match each:
                 case {"source": str(source)} | str(source):
                     yield os.path.join(folder, os.path.expanduser(source.lstrip("+").partition("*")[0]))

@@ -11,11 +11,13 @@ _KEYS = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY", "OPENROUTER_AP
 
 
 def auth_state(config: PiConfig) -> AuthState:
-    folder, env = config.agent_folder, config.machine.env
+    folder = config.agent_folder
+    env = config.machine.env
     logins, models, settings = (
         read_object(os.path.join(folder, f"{name}.json")) for name in ("auth", "models", "settings")
     )
-    providers = listed.values() if isinstance(listed := models.get("providers"), dict) else ()
+    listed = models.get("providers")
+    providers = listed.values() if isinstance(listed, dict) else ()
     keyed = any(isinstance(each, dict) and each.get("apiKey") for each in providers)
     if logins or keyed or config.argument("--api-key") or any(map(env.get, _KEYS)):
         return AuthState.AUTHENTICATED

@@ -67,9 +67,10 @@ async def autocompact(context: Context, argument: str) -> str:
 
 async def session(context: Context, _: str) -> str:
     stats = lenient(Stats, await context.process.client.request("get_session_stats"))
+    place = stats.session_file or stats.session_location
     rows = {
         "Id": f"`{stats.session_id}`",
-        "File": (place := stats.session_file or stats.session_location) and f"`{place}`",
+        "File": place and f"`{place}`",
         "Messages": stats.total_messages,
         "Cost": None if stats.cost is None else f"${stats.cost:.4f}",
         "Tokens": ", ".join(f"{count} {kind}" for kind, count in stats.tokens.items()) or None,
@@ -112,7 +113,8 @@ async def changelog(context: Context, _: str) -> str:
 
 
 async def reload(context: Context, _: str) -> str:
-    process, title = context.process, context.config.package.title
+    process = context.process
+    title = context.config.package.title
     if not process.hook.loaded:
         return f"{title} has not loaded acptree's extension, so it cannot reload. /restart reads everything again."
     folders = context.config.settings_folders(context.cwd, trusted=process.hook.session.trusted)
@@ -129,7 +131,7 @@ async def trust_project(context: Context, _: str) -> str:
 
 
 def terminal_only(name: str) -> Action:
-    """For a command that only the engine's own terminal has: it says what to do in its place."""
+    """Return the action for a command that only the engine's own terminal has. It says what to do in its place."""
 
     async def advise(context: Context, _: str) -> str:
         package = context.config.package

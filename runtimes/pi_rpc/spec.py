@@ -18,7 +18,8 @@ from acptree.runtimes.pi_rpc.launch import PiConfig
 def shared_spec(
     package: Package, add_flags: Callable[[SettingsParser], None], configure: Callable[[Invocation], Serving | Errand]
 ) -> EngineSpec:
-    command, title = f"{NAME} {package.command}", package.title
+    command = f"{NAME} {package.command}"
+    title = package.title
     finder = Finder(
         partial(find_install, package), Place("--command", "--node"), Place(package.variable), f"{command} {LOGIN_FLAG}"
     )
@@ -49,16 +50,18 @@ def add_shared_flags(parser: SettingsParser, package: Package) -> None:
 
 
 def shared_config(call: Invocation, package: Package, managed: frozenset[str], first: tuple[str, ...] = ()) -> PiConfig:
-    options, arguments = call.options, (*first, *(each for each in call.rest if each != LOGIN_FLAG))
+    options = call.options
+    arguments = (*first, *(each for each in call.rest if each != LOGIN_FLAG))
     for argument in arguments:
-        if (flag := argument.partition("=")[0]) in managed:
+        flag = argument.partition("=")[0]
+        if flag in managed:
             call.parser.error(f"{flag} cannot be passed to {package.title}: acptree chooses the mode and the session.")
     config = PiConfig(package, options.command, options.node, arguments, call.keep, machine=call.machine)
     return config._replace(permission=Mode(options.permission))
 
 
 def sign_in(call: Invocation, config: PiConfig) -> Errand | None:
-    """The sign-in, if that is what the command line asks for."""
+    """Return the sign-in, if that is what the command line asks for."""
     # An editor appends the flag to the whole configured command, and so perhaps after the `--`.
     if call.options.login or LOGIN_FLAG in call.rest:
         return Errand(LOGIN_FLAG, partial(_run_in_terminal, call.parser, config))

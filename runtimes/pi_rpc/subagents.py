@@ -40,15 +40,16 @@ class Child:
 
 
 class Subagents:
-    """Lasts as long as one process."""
+    """The subagents of one process."""
 
     def __init__(self, emit: Callable[[ev.Event], None], parent: Translator) -> None:
-        self._emit, self._parent = emit, parent
+        self._emit = emit
+        self._parent = parent
         self._working: dict[str, Child] = {}
         self._costs: dict[str, float] = {}
 
     def caller_of(self, call: str) -> tuple[Child, str] | None:
-        """The session that has announced a call which the extension names, and its own id for that."""
+        """Return the session that has announced a call which the extension names, and its own id for that."""
         session, _, own = call.partition("/")
         child = self._working.get(session)
         return (child, own) if child and own in child.translator.tools else None
@@ -62,7 +63,8 @@ class Subagents:
         child.emit(ev.Running())
 
     def hear(self, session: str, message: Json) -> None:
-        if not (child := self._working.get(session)):
+        child = self._working.get(session)
+        if not child:
             return
         match message:
             case {"record": dict(record)}:

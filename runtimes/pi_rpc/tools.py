@@ -63,7 +63,7 @@ class Tool:
     spill: str | None = None
 
     def given(self, name: str) -> Any:
-        """An argument, in whatever shape the model gave it."""
+        """Return an argument, in whatever shape the model gave it."""
         return self.arguments.get(name) if isinstance(self.arguments, dict) else None
 
     def argument(self, name: str) -> str | None:
@@ -72,7 +72,7 @@ class Tool:
 
     @property
     def starts_subagents(self) -> bool:
-        """Whether it starts sessions that may not load our extension."""
+        """Return whether the call starts sessions that may not load our extension."""
         return False
 
     def placed(self, path: str) -> str:
@@ -91,16 +91,19 @@ class Tool:
         return [self.absolute(path)] if path else []
 
     def harmless(self, *, builtin: bool) -> bool:
-        """Whether the call is known to change nothing."""
+        """Return whether the call is known to change nothing."""
         return builtin and self.name in READERS
 
     def written(self) -> list[str]:
-        """The files that the call changes, as the model typed them. None at all unless every one is known."""
+        """Return the files that the call changes, as the model typed them. There are none unless every one is known."""
         path = self.argument("path")
         return [path] if path and self.name in ("edit", "write") else []
 
     def preview(self, texts: Mapping[str, str | None]) -> tuple[str | ev.Diff, ...]:
-        """What the call would do to the files with these texts, for whoever is asked. A command is its own title."""
+        """Return what the call would do to the files with these texts, for whoever is asked.
+
+        A command is its own title.
+        """
         path = next(iter(self.paths()), "")
         before = texts.get(path)
         # A replacement for a tool can take further arguments, which a diff would hide.
@@ -135,7 +138,8 @@ class Tool:
         return self.given("offset")
 
     def describe(self, status: ev.ToolStatus) -> ev.ToolCall:
-        offset, title = self.first_line(), self.title()
+        offset = self.first_line()
+        title = self.title()
         line = offset if type(offset) is int and 0 < offset < 1 << 31 else None
         return ev.ToolCall(
             self.id,
@@ -175,7 +179,9 @@ class Tool:
         status = ev.ToolStatus.FAILED if failed else ev.ToolStatus.COMPLETED
         if self.name in SHELLS:
             yield from self._finish_command(result, status)
-        elif diffs := () if failed else self.seen or tuple(self.diffs(result)):
+            return
+        diffs = () if failed else self.seen or tuple(self.diffs(result))
+        if diffs:
             line = _detail(result, "firstChangedLine")
             first = (ev.Location(diffs[0].path, max(line, diffs[0].line)),) if type(line) is int and line > 0 else ()
             others = (ev.Location(path) for path in dict.fromkeys(d.path for d in diffs) if path != diffs[0].path)
@@ -190,13 +196,20 @@ class Tool:
         return fenced(without_escapes(text))
 
     def _finish_command(self, result: Json, status: ev.ToolStatus) -> Iterator[ev.Event | Spilled]:
-        text, note = text_in(result), None
+        text = text_in(result)
+        note = None
         code = 0 if status is ev.ToolStatus.COMPLETED else _detail(result, "exitCode")
-        if code != 0 and (ending := _STATUS_LINE.search(text)):
+        ending = _STATUS_LINE.search(text) if code != 0 else None
+        if ending:
             text = text[: ending.start()]
-            code, note = (int(ending[2]), None) if ending[2] else (code, ending[1])
+            if ending[2]:
+                code = int(ending[2])
+            else:
+                note = ending[1]
         elif code is None and not (self.output or self.spill):
-            text, note = "", self.shown(text)  # It never ran: it was blocked, or its arguments were invalid.
+            # It never ran: it was blocked, or its arguments were invalid.
+            note = self.shown(text)
+            text = ""
         if self.spill:
             yield Spilled(self.id, self.spill, len(self.output), finished=True)
         elif text != "(no output)":
@@ -206,15 +219,20 @@ class Tool:
 
     def diffs(self, result: Json) -> Iterator[ev.Diff]:
         paths = self.paths()
-        if self.name == "write" and paths and isinstance(content := self.given("content"), str):
+        content = self.given("content")
+        patch = _detail(result, "patch")
+        if self.name == "write" and paths and isinstance(content, str):
             self.after = content
             yield ev.Diff(paths[0], self.before if isinstance(self.before, str) else None, content)
-        elif self.name == "edit" and isinstance(patch := _detail(result, "patch"), str):
+        elif self.name == "edit" and isinstance(patch, str):
             for name, hunks in diffs.read_patch(patch).items():
                 path = paths[0] if self.argument("path") else self.absolute(name)
                 before = self.before if isinstance(self.before, str) and len(self.before) <= WHOLE_FILE_LIMIT else None
                 self.after = None if before is None else diffs.apply(hunks, before)
-                yield from diffs.excerpts(path, hunks) if self.after is None else [ev.Diff(path, before, self.after)]
+                if self.after is None:
+                    yield from diffs.excerpts(path, hunks)
+                else:
+                    yield ev.Diff(path, before, self.after)
         elif self.name == "edit" and paths:
             # Threads from before pi reported patches.
             yield from _replacements(paths[0], self.given("edits") or [self.arguments])
@@ -235,10 +253,14 @@ def _replacements(path: str, edits: list[Any]) -> Iterator[ev.Diff]:
 
 
 def _applied(path: str, before: str, changes: list[ev.Diff]) -> ev.Diff | None:
-    """The change to the whole file, if each old text stands in it exactly once. pi also takes looser matches."""
-    pieces, done = [], 0
+    """Return the change to the whole file, if each old text stands in it exactly once. pi also takes looser matches."""
+    pieces = []
+    done = 0
     for change in sorted(changes, key=lambda each: before.find(each.old or "")):
-        if not change.old or before.count(change.old) != 1 or (start := before.index(change.old)) < done:
+        if not change.old or before.count(change.old) != 1:
+            return None
+        start = before.index(change.old)
+        if start < done:
             return None
         pieces += [before[done:start], change.new]
         done = start + len(change.old)

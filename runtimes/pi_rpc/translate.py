@@ -23,7 +23,7 @@ _DELTAS = {"text_delta": ev.Role.AGENT, "thinking_delta": ev.Role.THOUGHT}
 
 
 class Translator:
-    """Ids come from timestamps, which a message has both live and in the store."""
+    """The translator of one thread. Ids come from timestamps, which a message has both live and in the store."""
 
     tool_class = Tool
     has_cursors = True
@@ -45,7 +45,10 @@ class Translator:
     def take_delta(self, record: Json) -> bool:
         """Keep a token for the next `flush`, which merges neighbours. False for any other record."""
         event = record.get("assistantMessageEvent")
-        if event is None or (role := _DELTAS.get(event["type"])) is None:
+        if event is None:
+            return False
+        role = _DELTAS.get(event["type"])
+        if role is None:
             return False
         index = event["contentIndex"]
         if index not in self._unsent:
@@ -54,12 +57,14 @@ class Translator:
         return True
 
     def flush(self) -> Iterator[ev.Event]:
-        unsent, self._unsent = self._unsent, {}
+        unsent = self._unsent
+        self._unsent = {}
         for index, (role, pieces) in unsent.items():
             text = "".join(piece for piece in pieces if isinstance(piece, str))
             # A provider can split a surrogate pair, whose first half must then wait for the second.
             if "\ud800" <= text[-1:] <= "\udbff":
-                text, self._unsent[index] = text[:-1], (role, [text[-1]])
+                self._unsent[index] = (role, [text[-1]])
+                text = text[:-1]
             if text:
                 self._streamed.setdefault(index, []).append(text)
                 yield ev.Chunk(role, f"{self._message}-{index}", text)
@@ -74,7 +79,8 @@ class Translator:
             }:
                 # Zed labels a terminal with its first title, so a command waits until it is known, and so must the
                 # calls after it.
-                self._calls_wait |= name in SHELLS or not (call and name)
+                if name in SHELLS or not (call and name):
+                    self._calls_wait = True
                 if not self._calls_wait:
                     yield self._tool(call, name, None).describe(ev.ToolStatus.PENDING)
             case {"type": "message_end", "message": dict(message)}:
@@ -124,7 +130,7 @@ class Translator:
         return None
 
     def replay(self, entries: list[Json]) -> Iterator[list[ev.Event]]:
-        """A stored thread, in batches."""
+        """Yield the events of a stored thread, in batches."""
         for start in range(0, len(entries), REPLAY_BATCH):
             yield self.replay_some(entries[start : start + REPLAY_BATCH])
         yield self.replay_end()
@@ -143,8 +149,9 @@ class Translator:
         return [*self.abandon_tools(ev.ToolStatus.FAILED), *self._stored_ending(), *plan]
 
     def _stored_ending(self) -> Iterator[ev.Event]:
-        """Why a stored turn has no answer. Live, the turn's error said so."""
-        last, self._last_stored = self._last_stored, _NOTHING
+        """Return why a stored turn has no answer. Live, the turn's error said so."""
+        last = self._last_stored
+        self._last_stored = _NOTHING
         if last["role"] == "user":
             text = "This turn was interrupted before the model answered."
         elif last.get("stopReason") == "error":
@@ -154,13 +161,17 @@ class Translator:
         yield ev.Message(ev.Role.AGENT, self._unique(f"ending-{last.get('timestamp')}"), (quoted(text),))
 
     def entry(self, entry: Json) -> Output:
-        """One entry of a stored thread."""
+        """Translate one entry of a stored thread."""
         match entry.get("type"):
-            case "message" if isinstance(message := entry["message"], dict):
-                if (role := message.get("role")) in ("user", "assistant"):
-                    yield from self.abandon_tools(ev.ToolStatus.FAILED) if self.tools else ()
+            case "message" if isinstance(entry["message"], dict):
+                message = entry["message"]
+                role = message.get("role")
+                if role in ("user", "assistant"):
+                    if self.tools:
+                        yield from self.abandon_tools(ev.ToolStatus.FAILED)
                     # Messages that were queued together enter together, in the same second.
-                    second, self._last_second = self._last_second, str(entry.get("timestamp"))[:19]
+                    second = self._last_second
+                    self._last_second = str(entry.get("timestamp"))[:19]
                     together = second == self._last_second and self._last_stored["role"] == "user"
                     if role == "user" and not together:
                         yield from self._stored_ending()
@@ -176,15 +187,18 @@ class Translator:
     def message(self, message: Json) -> Output:
         match message.get("role"), message:
             case "user", _:
-                if content := blocks_in(message):
-                    yield ev.Message(ev.Role.USER, name := self.name(message), content)
+                content = blocks_in(message)
+                if content:
+                    name = self.name(message)
+                    yield ev.Message(ev.Role.USER, name, content)
                     yield from self.cursor(name)
             case "assistant", _:
                 yield from self._answer(message)
             case "toolResult", {"toolCallId": str(call)}:
                 yield from self._finish(call, message)
             case "custom", {"display": True}:
-                if text := text_in(message):
+                text = text_in(message)
+                if text:
                     yield ev.Message(ev.Role.AGENT, self.name(message), (from_terminal(_unwrapped(text)),))
             case "bashExecution", {"command": str(command), "output": str(output)}:
                 # The user ran this in pi's terminal.
@@ -210,30 +224,36 @@ class Translator:
     def _begin(self, message: Json) -> None:
         self._message = None
         self._message = self.name(message)
-        self._streamed, self._unsent, self._calls_wait = {}, {}, False
+        self._streamed = {}
+        self._unsent = {}
+        self._calls_wait = False
 
     def _answer(self, message: Json) -> Output:
         if self._message is None:
             self._begin(message)
         for index, block in enumerate(parts_of(message)):
             match block.get("type") if isinstance(block, dict) else None, block:
-                case "text" | "thinking" as kind, _ if isinstance(text := block.get(kind), str) and text:
-                    yield from self._whole_block(_ROLES[kind], index, text)
+                case "text" | "thinking" as kind, _ if isinstance(block.get(kind), str) and block[kind]:
+                    yield from self._whole_block(_ROLES[kind], index, block[kind])
                 case "toolCall", {"id": str(call), "name": str(name)}:
                     yield self._tool(call, name, block.get("arguments")).describe(ev.ToolStatus.PENDING)
-        if (reason := message.get("stopReason")) in ("error", "aborted"):
+        reason = message.get("stopReason")
+        if reason in ("error", "aborted"):
             yield from self.abandon_tools(ev.ToolStatus.CANCELLED if reason == "aborted" else ev.ToolStatus.FAILED)
-        self._message, self._streamed, self._unsent = None, {}, {}
+        self._message = None
+        self._streamed = {}
+        self._unsent = {}
 
     def _whole_block(self, role: ev.Role, index: int, text: str) -> Iterator[ev.Event]:
-        block_id, text = f"{self._message}-{index}", whole_characters(text)
+        block_id = f"{self._message}-{index}"
+        text = whole_characters(text)
         streamed = whole_characters("".join(self._streamed[index])) if index in self._streamed else ""
         if streamed and len(text) > len(streamed) and text.startswith(streamed):
             yield ev.Chunk(role, block_id, text[len(streamed) :])
         yield ev.Message(role, block_id, (text,), seen=bool(streamed))
 
     def called(self, call: str, name: str, arguments: Any) -> tuple[Tool, bool]:
-        """The call with the arguments that it will really get, and whether pi has announced it, and so will end it."""
+        """Return a call with its final arguments, and whether pi has announced it, and so will end it."""
         if call in self.tools:
             return self._tool(call, name, arguments), True
         return self.tool_class(self._unique(call), name, self.cwd, arguments), False
@@ -242,15 +262,19 @@ class Translator:
         if call not in self.tools:
             self.tools[call] = self.tool_class(self._unique(call), name, self.cwd)
         tool = self.tools[call]
-        tool.name, tool.arguments = name, arguments
+        tool.name = name
+        tool.arguments = arguments
         return tool
 
     def _finish(self, call: str, result: Json, record: Json | None = None) -> Output:
-        if tool := self.tools.pop(call, None):
+        tool = self.tools.pop(call, None)
+        if tool:
             failed = (record or result).get("isError") is True
             yield from tool.finish(result, failed=failed)
+            if failed or tool.name not in ("edit", "write"):
+                return
             # The calls of one message are all looked at before any runs, so the others saw this file too early.
-            for other in self.tools.values() if not failed and tool.name in ("edit", "write") else ():
+            for other in self.tools.values():
                 if other.paths() == tool.paths():
                     other.before = False if tool.after is None else tool.after
 

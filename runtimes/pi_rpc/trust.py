@@ -25,7 +25,7 @@ _NEED_TRUST = (
 
 
 def skipped(config: PiConfig, cwd: str) -> str:
-    """What the project has that needs trust, in words. A fork also reads pi's folder."""
+    """Return what the project has that needs trust, in words. A fork also reads pi's folder."""
     folders = dict.fromkeys((f".{config.package.command}", ".pi"))
     own = (Path(cwd, folder, name) for folder in folders for name in _NEED_TRUST)
     above = (each / ".agents/skills" for each in (Path(cwd), *Path(cwd).parents) if each != Path(config.machine.home))
@@ -42,7 +42,8 @@ async def ask_and_record(session: Session, process: PiProcess, config: PiConfig,
     title = config.package.title
     if process.hook.session.trusted:
         return f"{title} has skipped nothing in this project."
-    if flag := next((flag for flag in ("--no-approve", "-na") if flag in config.arguments), None):
+    flag = next((flag for flag in ("--no-approve", "-na") if flag in config.arguments), None)
+    if flag:
         return f"{title} is started with {flag}, so it trusts no project."
     question = (
         f"Trust {cwd}?\n\n{title} will load {skipped(config, cwd)}, here and in its terminal, from now on. "

@@ -22,12 +22,12 @@ BUSY_RETRY_SECONDS = 0.1
 
 
 def _disposition(response: Json) -> object:
-    """What pi did with a prompt: `started`, `queued` or `handled`. Older versions do not say."""
+    """Return what pi did with a prompt: `started`, `queued` or `handled`. Older versions do not say."""
     return response.get("disposition")
 
 
 class TurnTracker:
-    """Lasts as long as one process. Only `agent_settled` ends a run: `agent_end` may be followed by a retry."""
+    """The runs of one process. Only `agent_settled` ends a run: `agent_end` may be followed by a retry."""
 
     def __init__(self, session: Session, client: PiClient, patience: float) -> None:
         self.turn: Turn | None = None  # the one that the engine is answering
@@ -35,7 +35,9 @@ class TurnTracker:
         self.compacting = False
         self.latest: Outcome = StopReason.END_TURN  # how the last run came out, whoever began it
         self._fault: Failure | None = None
-        self._session, self._client, self._title = session, client, client.title
+        self._session = session
+        self._client = client
+        self._title = client.title
         self._patience = patience  # for an engine that says that it is busy, and shows no work
         self._changed = Watched()
         self._last_answer: Json = {}
@@ -53,7 +55,8 @@ class TurnTracker:
         self._fault = Failure(kind, message)
 
     def raise_fault(self) -> None:
-        fault, self._fault = self._fault, None
+        fault = self._fault
+        self._fault = None
         if fault:
             raise fault
 
@@ -73,15 +76,19 @@ class TurnTracker:
                     self._session.send(Ended(StopReason.END_TURN))
                 self._changed.changed()
             case {"type": "agent_settled"}:
-                outcome = self.latest = self._outcome(record)
-                self.running, self.compacting, self._last_answer = False, False, {}
+                outcome = self._outcome(record)
+                self.latest = outcome
+                self.running = False
+                self.compacting = False
+                self._last_answer = {}
                 if self._outcomes is not None:
                     self._outcomes.append(outcome)
                 self._session.send(Ended(outcome))
                 self._changed.changed()
 
     def _outcome(self, settled: Json) -> Outcome:
-        fault, self._fault = self._fault, None
+        fault = self._fault
+        self._fault = None
         match settled, self._last_answer:
             case {"aborted": True}, _:
                 return StopReason.CANCELLED
@@ -98,9 +105,10 @@ class TurnTracker:
         return StopReason.END_TURN
 
     def sender_of(self, message: Json) -> Turn | None:
-        """The prompt of ours that this user message is, if any. An extension can send them too."""
+        """Return the prompt of ours that this user message is, if any. An extension can send them too."""
         if self._entering:
-            turn, self._entering = self._entering, None
+            turn = self._entering
+            self._entering = None
             return turn
         text = text_in(message)
         steered = next((steer for steer in self._steers if steer[1] == text), None)
@@ -120,24 +128,28 @@ class TurnTracker:
                 await self._client.work("get_state", self._note_streaming)
             await self.idle()
             await self._withdraw_steers()
-            fault, self._fault = self._fault, None
+            fault = self._fault
+            self._fault = None
             return fault or (self._outcomes or [StopReason.END_TURN])[0]
         finally:
-            self._outcomes = self._entering = None
+            self._outcomes = None
+            self._entering = None
 
     async def _deliver(self, turn: Turn, fields: Json, *, is_command: bool) -> Json:
         def acknowledged(data: Json) -> None:
             if not is_command:
                 self._outcomes = []
                 self._entering = turn if _disposition(data) != "handled" else None
-                self.running |= _disposition(data) in ("started", "queued")
+                if _disposition(data) in ("started", "queued"):
+                    self.running = True
 
         give_up = trio.current_time() + self._patience
         while True:
             if self.busy:
                 await self.idle()
                 give_up = trio.current_time() + self._patience
-            self._outcomes, self._fault = [], None
+            self._outcomes = []
+            self._fault = None
             turn.deliver()
             if is_command:
                 turn.accept(None)  # Its response comes only when its handler returns, after any dialogs.
@@ -157,14 +169,16 @@ class TurnTracker:
             await trio.sleep(BUSY_RETRY_SECONDS)
 
     def _note_streaming(self, state: Json) -> None:
-        self.running |= lenient(State, state).is_streaming
+        if lenient(State, state).is_streaming:
+            self.running = True
 
     async def steer(self, turn: Turn, fields: Json) -> None:
         async with self._steering:
             if not self.running or self._outcomes is None:
                 return
             turn.deliver()
-            self._steers.append(steer := (turn, fields["message"]))
+            steer = (turn, fields["message"])
+            self._steers.append(steer)
             try:
                 data = await self._client.request("steer", **fields)
             except Refused:
@@ -176,11 +190,15 @@ class TurnTracker:
                     turn.accept(None)
 
     async def _withdraw_steers(self) -> None:
-        """pi keeps a steering message that came too late for its run, and would slip it into the next one."""
+        """Take back the steering messages that pi has not used.
+
+        pi keeps a steering message that came too late for its run, and would slip it into the next one.
+        """
         async with self._steering:
             if self._steers:
                 left = len(await self._client.listed(str, "clear_queue", "steering"))
-                steers, self._steers = self._steers, []
+                steers = self._steers
+                self._steers = []
                 for number, (turn, _) in enumerate(steers):
                     if number < len(steers) - left:
                         turn.accept(None)

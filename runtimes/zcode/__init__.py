@@ -1,1 +1,1 @@
-"""ZCode. Hosts poll `inventory`, so `install` and what it imports load neither Trio nor attrs."""
+"""ZCode. Clients poll `inventory`, so `install` and what it imports load neither Trio nor attrs."""

@@ -36,7 +36,8 @@ class Refused(Failure):
     """The engine answered a request with an error, whose code is `remote`."""
 
     def __init__(self, method: str, error: RpcError, version: str) -> None:
-        message = f"ZCode{f' {version}' * bool(version)} refused {method}: {error.message.removesuffix('.')}."
+        engine = f"ZCode {version}" if version else "ZCode"
+        message = f"{engine} refused {method}: {error.message.removesuffix('.')}."
         if error.code in (METHOD_NOT_FOUND, INVALID_PARAMS):
             message += " acptree speaks the protocol of ZCode 3.18 to 4.0; update whichever of the two is older."
         super().__init__("zcodeRefused", message, remoteCode=error.code, cause=lenient(TurnError, error.data).code)
@@ -44,7 +45,7 @@ class Refused(Failure):
 
 
 class ZCodeClient:
-    """`cwd` is the workspace as the engine spells it."""
+    """The client of one engine process. `cwd` is the workspace as the engine spells it."""
 
     def __init__(
         self,
@@ -70,7 +71,10 @@ class ZCodeClient:
         return {"workspacePath": self.cwd, "workspaceKey": self.cwd}
 
     async def call(self, method: str, params: Json, seconds: float = REQUEST_SECONDS) -> Any:
-        """Raises Refused, a Failure for silence, or Disconnected. The engine refuses null, so None is left out."""
+        """Send a request.
+
+        Raises Refused, a Failure for silence, or Disconnected. The engine refuses null, so None is left out.
+        """
 
         async def request() -> Any:
             try:
@@ -114,7 +118,10 @@ class _Concealed(Lines):
     async def receive(self) -> list[bytes]:
         frames = await super().receive()
         secrets = self._secrets()
+        if not secrets:
+            return frames
         # One search of the whole batch keeps this off the cost of each token.
-        if secrets and conceal(batch := b"".join(frames), secrets) != batch:
+        batch = b"".join(frames)
+        if conceal(batch, secrets) != batch:
             return [type(frame)(conceal(frame, secrets)) for frame in frames]
         return frames

@@ -12,7 +12,10 @@ GONE_MODELS = "Unavailable"
 
 
 class ZCodeConfig(NamedTuple):
-    """`entry` and `node` are the values of --native-entry and --node; `arguments` are added to the engine's."""
+    """The settings of ZCode.
+
+    `entry` and `node` are the values of --native-entry and --node; `arguments` are added to the engine's.
+    """
 
     machine: Machine
     entry: str | None = None
@@ -23,7 +26,7 @@ class ZCodeConfig(NamedTuple):
     keep: frozenset[str] = EXEMPT
 
     def locate(self) -> tuple[Install, NativeRuntime, dict[str, str]]:
-        """The engine, its runtime and its environment, as the files are now. It may run `node --version`."""
+        """Return the engine, its runtime and its environment, as the files are now. It may run `node --version`."""
         install = find_install(self.machine, self.entry)
         runtime = install.checked(install.runtime(self.node))
         return install, runtime, install.environment(runtime)

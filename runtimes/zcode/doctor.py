@@ -66,7 +66,7 @@ class _Unattended:
 
 
 async def examine(config: ZCodeConfig, cwd: str) -> Json:
-    """The report's findings. Raises Failure if no session can be opened."""
+    """Return the report's findings. Raises Failure if no session can be opened."""
     install, runtime, env = config.locate()
     try:
         with tempfile.TemporaryDirectory(prefix="acptree-doctor-") as scratch:
@@ -82,7 +82,8 @@ async def examine(config: ZCodeConfig, cwd: str) -> Json:
                 binding.release()
     except Exception as error:
         raise as_failure(root_cause(error)) from None
-    account, models = process.account, process.options.models.values()
+    account = process.account
+    models = process.options.models.values()
     return {
         "ok": bool(models),
         "platform": install.machine.platform,

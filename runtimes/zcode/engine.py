@@ -51,7 +51,9 @@ class ZCodeEngine(Engine):
         self._state = Watched()
 
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
-        config, binding, cwd = self._config, self._binding, self.workspace.cwd
+        config = self._config
+        binding = self._binding
+        cwd = self.workspace.cwd
         self._crashed = False
         install, runtime, env = await off_loop(config.locate, abandon=True)
         env |= {"ZCODE_SESSION_DB_PATH": str(binding.folder / DATABASE), "ZCODE_LOG_DIR": str(binding.folder / "logs")}
@@ -93,7 +95,8 @@ class ZCodeEngine(Engine):
             with suppress(Disconnected):
                 snapshot = await lost.read(history=True)
         translator = translate.Translator(self.workspace.cwd)
-        for message in snapshot.messages if isinstance(snapshot.messages, list) else ():
+        messages = snapshot.messages if isinstance(snapshot.messages, list) else []
+        for message in messages:
             yield translator.stored(lenient(StoredMessage, message))
         yield translator.ending()
 
@@ -120,7 +123,8 @@ class ZCodeEngine(Engine):
         sending = requests.input_for(turn)
         if sending.stored and process.options.model is None:
             raise self._no_model(process, "")
-        work = process.turns.work = Work(turn)
+        work = Work(turn)
+        process.turns.work = work
         try:
             answer = lenient(Answer, await process.retried(partial(self._send_when_free, process, work, sending)))
             work.acknowledged = True
@@ -138,7 +142,8 @@ class ZCodeEngine(Engine):
         process = self.running()
         if requests.slash_command(turn)[0]:
             return
-        sending, work = requests.input_for(turn), process.turns.work
+        sending = requests.input_for(turn)
+        work = process.turns.work
         # The engine takes only text this way, and only once the turn has begun.
         if not (work and work.running) or sending.attached:
             return
@@ -200,10 +205,14 @@ class ZCodeEngine(Engine):
             pause = min(2 * pause, 1)
 
     async def _send(self, process: ZCodeProcess, work: Work, sending: requests.Input) -> Any:
-        """The attempt is on disk before the engine can know of it, and is taken back only if it surely never did."""
+        """Send an input.
+
+        The attempt is on disk before the engine can know of it, and is taken back only if it surely never did.
+        """
         first = sending.stored and not self._binding.kept.attempted
         # What was announced before this attempt concerns something else.
-        work.release = work.outcome = None
+        work.release = None
+        work.outcome = None
         try:
             if first:
                 self._binding.save(inputSubmitted=True)

@@ -17,7 +17,10 @@ class EngineLog:
             self._read = {file: file.stat().st_size for file in matching(folder, "*.jsonl")}
 
     def failed_servers(self) -> dict[str, str]:
-        """The cause for each that has failed since the last call. Z.ai's own fail for anyone without its plan."""
+        """Return the cause for each MCP server that has failed since the last call.
+
+        Z.ai's own fail for anyone without its plan.
+        """
         failures = {}
         for line in self._new_lines():
             with suppress(ValueError, RecursionError):

@@ -24,7 +24,7 @@ _PLANS = {
 
 
 def model_id(selection: Selection) -> str:
-    """The model's id for editors, which have stored it from zcode-acp."""
+    """Return the model's id for editors, which have stored it from zcode-acp."""
     pair = {"providerId": selection.provider, "modelId": selection.model}
     compact = json.dumps(pair, separators=(",", ":"), ensure_ascii=False).encode(errors="replace")
     return base64.urlsafe_b64encode(compact).decode().rstrip("=")
@@ -45,14 +45,14 @@ class Model:
     window: int
 
     def at(self, level: str | None) -> Selection:
-        """This model at `level`, or at its default if it has no such level. The engine insists on one."""
+        """Return this model at `level`, or at its default if it has no such level. The engine insists on one."""
         offered = [each.value for each in self.levels]
         usable = next((each for each in (level, self.default_level, *offered) if each in offered), None)
         return Selection(self.ref.provider, self.ref.model, usable)
 
 
 def read_models(available: tuple[ListedModel, ...]) -> dict[str, Model]:
-    """The models that can be chosen, by id."""
+    """Return the models that can be chosen, by id."""
     models = [_model(row) for row in available if not row.disabled_reason]
     return {model.choice.value: model for model in sorted(models, key=lambda model: model.rank)}
 

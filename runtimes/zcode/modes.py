@@ -23,7 +23,7 @@ class Permissions(NamedTuple):
         return self._within_flag(self.variable) or self.flag or Mode.ASK
 
     def restored(self, saved: str) -> Mode:
-        """The mode for a stored thread that was last in the mode which ZCode calls `saved`."""
+        """Return the mode for a stored thread that was last in the mode which ZCode calls `saved`."""
         return self._within_flag(BY_NATIVE_NAME.get(saved)) or self.start
 
     def _within_flag(self, mode: Mode | None) -> Mode | None:

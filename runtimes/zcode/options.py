@@ -18,7 +18,10 @@ from acptree.runtimes.zcode.records import Selection, SessionUpdate, Settings, S
 
 
 class EngineOptions:
-    """`mode` is one that the user may have. If the engine goes to another, it is brought back."""
+    """The model, level and mode of one process.
+
+    `mode` is one that the user may have. If the engine goes to another, it is brought back.
+    """
 
     def __init__(
         self, client: ZCodeClient, thread_id: str, permissions: Permissions, changed: Callable[[], None]
@@ -95,8 +98,10 @@ class EngineOptions:
             self.mode = Mode.PLAN
             # Plan is a flag over another mode, and over `yolo` it lets MCP tools run unasked.
             stands = beneath not in (Mode.FULL, None)
-        elif stands := beneath in self._offered:
-            self.mode = BY_NATIVE_NAME[change.mode]
+        else:
+            stands = beneath in self._offered
+            if stands:
+                self.mode = BY_NATIVE_NAME[change.mode]
         self._changed()
         return not stands
 
@@ -106,8 +111,9 @@ class EngineOptions:
     async def _enter(self, mode: Mode | None) -> None:
         async with self._switching:
             mode = mode or self.mode
+            steps = (Mode.ASK, Mode.PLAN) if mode is Mode.PLAN else (mode,)
             try:
-                for step in (Mode.ASK, Mode.PLAN) if mode is Mode.PLAN else (mode,):
+                for step in steps:
                     name = NATIVE_NAME[step]
                     now = (await self._set("setMode", mode=name)).mode
                     # A snapshot shows only the mode beneath the plan flag.

@@ -70,11 +70,13 @@ class ZCodeProcess:
 
     async def open(self, workspace: Workspace, mode: Mode) -> None:
         self._workspace = workspace
-        servers = self._server_secrets = ServerSecrets(workspace.mcp_servers)
+        servers = ServerSecrets(workspace.mcp_servers)
+        self._server_secrets = servers
         self._child.conceal = lambda output: conceal(output, self.account.secrets() + servers.private)
         # These are replaced in raw JSON, where a number or a piece of syntax could be something else.
         self.client.server_keys = [key for key in servers.keys if re.fullmatch(r"(?=.*[A-Za-z])[^\"\\]{8,}", key)]
-        if overlay := await self.account.overlay():
+        overlay = await self.account.overlay()
+        if overlay:
             await self.client.call("provider/updateAccountConfig", overlay, OPENING_SECONDS)
         await self._load(mode)
         # An overlay that the engine does not like is acknowledged all the same.
@@ -85,7 +87,7 @@ class ZCodeProcess:
             )
 
     async def retried(self, work: Callable[[], Awaitable[T]]) -> T:
-        """`work`, done once more if the engine refused it for having unloaded an idle session."""
+        """Do `work`, and do it once more if the engine refused it for having unloaded an idle session."""
         try:
             return await work()
         except Refused as refusal:
@@ -118,7 +120,8 @@ class ZCodeProcess:
             raise Failure("protocol", f"ZCode was asked for session {binding.id}, and opened another.")
         remembered = binding.kept.model
         await self.options.open(snapshot.settings, mode, remembered)
-        if remembered and (now := self.options.current) and model_id(now) != model_id(remembered):
+        now = self.options.current
+        if remembered and now and model_id(now) != model_id(remembered):
             change = f"This thread's model, {remembered.words}, is unavailable. It now uses {now.words}."
             self._session.send(ev.Notice(change, ev.Severity.WARNING))
         await self.call("session/subscribe", deliveryKind="desktop-continuous")
@@ -169,13 +172,17 @@ class ZCodeProcess:
                 log.error("ZCode cannot open %s: %s", self._binding.folder / DATABASE, params.get("errorCode"))
 
     def _report_servers(self, failed: int) -> None:
-        """The engine only counts them, and `mcp/list` would start each server a second time to learn which failed."""
+        """Tell the user of the MCP servers that failed.
+
+        The engine only counts them, and `mcp/list` would start each server a second time to learn which failed.
+        """
         hidden = self.account.secrets() + self._server_secrets.private
         notices = [
             f"The MCP server {name} could not be started.\n{without(filter(None, hidden), cause)[:1500]}\n"
             for name, cause in self._log.failed_servers().items()
         ]
-        if not notices and (names := ", ".join(server.name for server in self._workspace.mcp_servers)):
+        names = ", ".join(server.name for server in self._workspace.mcp_servers)
+        if names and not notices:
             notices = [
                 f"ZCode could not connect to {failed} of its MCP servers.\n"
                 f"That counts the editor's ({names}) and ZCode's own. Its log is in {self._log.folder}. "
@@ -184,7 +191,8 @@ class ZCodeProcess:
 
     def _on_event(self, event: Json) -> None:
         self._show(self._translator.flush())
-        kind, payload = str(event.get("type")), event.get("payload")
+        kind = str(event.get("type"))
+        payload = event.get("payload")
         self._show(self._translator.live(kind, payload, event.get("turnId")))
         self.turns.on_event(kind, payload)
         match kind, payload:
@@ -222,8 +230,9 @@ class ZCodeProcess:
             self._binding.save(preferences=self.options.preferences)
 
     def _retitle(self, title: str) -> None:
-        """Kept in the binding too, so that listing threads starts no engine."""
-        if title := self._binding.kept.name or title_from(title):
+        """Show a title. It is kept in the binding too, so that listing threads starts no engine."""
+        title = self._binding.kept.name or title_from(title)
+        if title:
             self._session.send(ev.Title(title))
             self._binding.save(title=title)
 

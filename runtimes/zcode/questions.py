@@ -50,11 +50,11 @@ class Questions:
         self._ask_once(request, asked, ask, DECLINE)
 
     def resolved(self, tool_id: str) -> None:
-        """The engine has settled a call by itself, say by a rule that another answer saved."""
+        """Withdraw the question about a call that the engine has settled by itself, as by a saved rule."""
         self._withdraw(lambda asked: asked.tool_call_id == tool_id)
 
     def turn_ended(self) -> None:
-        """The engine has stopped asking, except for subagents, which can outlive the turn."""
+        """Withdraw the turn's questions, except those of subagents, which can outlive the turn."""
         self._withdraw(lambda asked: not asked.origin)
 
     def _withdraw(self, chosen: Callable[[Asked], bool]) -> None:
@@ -69,7 +69,8 @@ class Questions:
         elif key in self._open:
             self._open[key].repeats.append(request)
         else:
-            question = self._open[key] = _Open(asked)
+            question = _Open(asked)
+            self._open[key] = question
 
             async def run() -> Json:
                 answer = refusal
@@ -94,7 +95,8 @@ class Questions:
             options.append(PermissionOption("acptree-deny", "Deny", Verdict.REJECT_ONCE))
         call = tools.card(asked.tool_call_id, asked.tool_name, asked.input, self._cwd)
         call = evolve(tools.with_preview(call), subagent=self._owner(call.id))
-        if why := " ".join(filter(None, (asked.risk_level and f"Risk: {asked.risk_level}.", asked.reason.strip()))):
+        why = " ".join(filter(None, (asked.risk_level and f"Risk: {asked.risk_level}.", asked.reason.strip())))
+        if why:
             call = evolve(call, content=(*(call.content or ()), why))
         chosen = await self._session.permit(Permission(call, tuple(options)))
         return offered[chosen].response if chosen in offered else DENY
@@ -124,17 +126,19 @@ class Questions:
         answers = await self._session.fill(Form(message, fields, asked.tool_call_id or None)) or {}
         content = {}
         for n in range(len(questions)):
-            picked, typed = answers.get(f"answer_{n}", ""), answers.get(f"other_{n}", "").strip()
-            if answer := ", ".join(filter(None, [*picked, typed])) if isinstance(picked, list) else typed or picked:
+            picked = answers.get(f"answer_{n}", "")
+            typed = answers.get(f"other_{n}", "").strip()
+            answer = ", ".join(filter(None, [*picked, typed])) if isinstance(picked, list) else typed or picked
+            if answer:
                 content[f"answer_{n}"] = answer
         return {"action": "accept", "content": content} if content else DECLINE
 
 
 def _fields(n: int, question: Question, open_ended: bool) -> list[Field]:
     choices = tuple(
-        Choice(value, option.label or value, option.description or None)
+        Choice(option.value or option.label, option.label or option.value, option.description or None)
         for option in question.options
-        if (value := option.value or option.label) not in ("", FREE_TEXT)
+        if (option.value or option.label) not in ("", FREE_TEXT)
     )
     kind = FieldKind.MANY if choices and question.multi_select else FieldKind.TEXT
     title = question.question or question.header or "Answer"

@@ -14,7 +14,7 @@ from acptree.protocol.structure import named
 
 
 def _amount(value: Any) -> float | None:
-    """A finite number that is not negative. The account service writes some as strings."""
+    """Read a finite number that is not negative. The account service writes some as strings."""
     return float(value) if type(value) in (int, float, str) and 0 <= float(value) < math.inf else None
 
 

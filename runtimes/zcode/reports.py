@@ -1,4 +1,4 @@
-"""The commands of `acptree zcode` that print one line of JSON. Hosts poll some, so each imports only what it needs."""
+"""The commands of `acptree zcode` that print one line of JSON. Clients poll some, so each imports little."""
 
 import json
 import os
@@ -36,7 +36,10 @@ def report(command: str, config: ZCodeConfig, plan: str) -> int | Callable[[], A
 
 
 def fail(message: str) -> int:
-    """A program reads the JSON. An editor shows only standard error, and a person at a terminal sees both."""
+    """Report a failure.
+
+    A program reads the JSON. An editor shows only standard error, and a person at a terminal sees both.
+    """
     _print({"ok": False, "error": message, "modelRequestsSent": 0})
     if not sys.stdout.isatty():
         _explain(message)
@@ -57,7 +60,7 @@ def _explain(message: str) -> None:
 
 
 def _own_path() -> str:
-    """An executable that takes these same arguments, as hosts run it again."""
+    """Return an executable that takes these same arguments, since clients run it again."""
     import sysconfig
 
     name = "acptree-zcode.exe" if sys.platform == "win32" else "acptree-zcode"
@@ -74,7 +77,8 @@ def _installed(config: ZCodeConfig) -> Install | None:
 
 
 def _inventory(config: ZCodeConfig) -> int:
-    if (install := _installed(config)) is None:
+    install = _installed(config)
+    if install is None:
         return _show(installed=False)
     runtime = install.runtime(config.node)._asdict()
     return _show(installed=True, nativeEntry=install.entry, desktopVersion=install.version(), nativeRuntime=runtime)

@@ -30,7 +30,7 @@ class Input(NamedTuple):
 
 
 def opening(workspace: Workspace) -> Json:
-    """What is fixed when a session is created or resumed, and must be given each time."""
+    """Return what is fixed when a session is created or resumed, and must be given each time."""
     return {
         "mcpServers": [_mcp_server(server) | {"isolation": "session"} for server in workspace.mcp_servers],
         "toolDenylist": _SCHEDULING_TOOLS,
@@ -45,7 +45,10 @@ def _mcp_server(server: McpServer) -> Json:
 
 
 def slash_command(turn: Turn) -> tuple[str, str]:
-    """Like `Turn.command`, but a plan or a goal can be about files, which editors send as blocks of their own."""
+    """Return a prompt's command.
+
+    Unlike in `Turn.command`, a plan or a goal can be about files, which editors send as blocks of their own.
+    """
     found = turn.typed
     if found and (turn.command or found.name in ("plan", "goal")):
         return found.name, found.argument
@@ -53,15 +56,15 @@ def slash_command(turn: Turn) -> tuple[str, str]:
 
 
 def input_for(turn: Turn) -> Input:
-    """The engine expands its other slash commands itself, when they come as text."""
+    """Return the request for a prompt. The engine expands its other slash commands itself, when they come as text."""
     words = _words(turn.content)
     match slash_command(turn):
         case "compact", instructions:
             return Input("session/compact", {"instructions": instructions or None}, stored=False)
         case "goal", _ if any(map(_attachment, turn.content)):
             raise invalid_params("A goal cannot have an image, a PDF or a video. Send that in a prompt first.")
-        case "goal", argument if (action := argument.lower() or "show") in _GOAL_ACTIONS:
-            return Input("session/goal", {"action": action}, stored=False)
+        case "goal", argument if (argument.lower() or "show") in _GOAL_ACTIONS:
+            return Input("session/goal", {"action": argument.lower() or "show"}, stored=False)
         case "goal", _:
             objective = words.removeprefix("/goal").strip().removeprefix("replace ")
             return Input("session/goal", {"action": "set", "objective": objective})
@@ -71,15 +74,19 @@ def input_for(turn: Turn) -> Input:
 
 
 def command(kind: str, **payload: str) -> Json:
-    """The params of `v4/command`, whose id also names the input that it carries."""
+    """Return the params of `v4/command`, whose id also names the input that it carries."""
     issued = {"commandId": str(uuid.uuid4()), "clientId": NAME, "issuedAt": int(time.time() * 1000)}
     return {**issued, "type": kind, "payload": payload}
 
 
 def _words(content: tuple[Block, ...]) -> str:
-    """The engine expands a command only at the very start, so what an editor put before one goes after it."""
+    """Return the text of a prompt.
+
+    The engine expands a command only at the very start, so what an editor put before one goes after it.
+    """
     words = prompt_text.prompt_text(content)
-    if (found := prompt_text.slash_command(content)) is None:
+    found = prompt_text.slash_command(content)
+    if found is None:
         return words
     if words.lstrip().startswith(f"/{found.name}"):
         return words.lstrip()

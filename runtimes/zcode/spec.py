@@ -1,4 +1,4 @@
-"""`acptree zcode`. Its arguments, reports and exit codes are a contract with hosts that ran zcode-acp."""
+"""`acptree zcode`. Its arguments, reports and exit codes are a contract with clients that ran zcode-acp."""
 
 import argparse
 import sys
@@ -38,7 +38,8 @@ class _Once(argparse.Action):
 
 
 def _add_flags(parser: SettingsParser) -> None:
-    add, modes = parser.add_argument, [mode.value for mode in Mode]
+    add = parser.add_argument
+    modes = [mode.value for mode in Mode]
     add("command", nargs="?", help=argparse.SUPPRESS)
     add("--version", action="append_const", dest="flagged", const="version", default=[], help="print it as JSON")
     add("--doctor", action="append_const", dest="flagged", const="doctor", help="the same as the command")
@@ -58,7 +59,8 @@ def _native_mode(text: str) -> Mode:
 
 
 def _configure(call: Invocation) -> Serving | Errand:
-    parser, options = call.parser, call.options
+    parser = call.parser
+    options = call.options
     if options.command not in (None, *COMMANDS):
         parser.error(f"{options.command!r} is not a command.{suggestion(options.command, COMMANDS)}")
     commands = [name for name in (options.command, *options.flagged) if name]

@@ -53,7 +53,7 @@ class Kept:
 
     @property
     def name(self) -> str:
-        """The title that the user gave, if any, which outranks the engine's."""
+        """Return the title that the user gave, if any, which outranks the engine's."""
         return self.title if self.by_user else ""
 
 
@@ -100,7 +100,10 @@ class Binding:
         return lenient(Kept, self.saved)
 
     def rename(self, title: str) -> None:
-        """The engine is not told: its database is this thread's alone, and nothing else shows the title in it."""
+        """Store a new title.
+
+        The engine is not told: its database is this thread's alone, and nothing else shows the title in it.
+        """
         if len(title) > LONGEST_NAME:
             raise invalid_params(f"A thread's name can have {LONGEST_NAME:,} characters at most.")
         self.save(title=title, named=True)
@@ -120,13 +123,16 @@ class Binding:
 
 
 def stored_threads(threads: Path, cwd: str | None) -> list[Listed]:
-    """The threads that were ever prompted. A damaged one is left out, and explains itself if opened."""
+    """Return the threads that were ever prompted. A damaged one is left out, and explains itself if opened."""
     found = []
     for folder in matching(threads, "bb-native-*"):
         with suppress(Failure, OSError):
             saved = _read(folder)
             here = cwd is None or same_folder(saved["cwd"], cwd)
-            if here and _ID.fullmatch(folder.name) and (kept := lenient(Kept, saved)).attempted:
+            if not (here and _ID.fullmatch(folder.name)):
+                continue
+            kept = lenient(Kept, saved)
+            if kept.attempted:
                 files = (folder / name for name in (FILE, DATABASE, f"{DATABASE}-wal"))
                 updated = max(file.stat().st_mtime for file in files if file.exists())
                 found.append(listed(ThreadInfo(folder.name, saved["cwd"], kept.title or None, updated)))
@@ -174,7 +180,8 @@ def _restrict(folder: Path) -> None:
     if sys.platform == "win32":
         import ctypes
 
-        security, descriptor = ctypes.WinDLL("advapi32", use_last_error=True), ctypes.c_void_p()
+        security = ctypes.WinDLL("advapi32", use_last_error=True)
+        descriptor = ctypes.c_void_p()
         owner_only = "D:P(A;OICI;FA;;;OW)"  # not inherited from above; full control for the owner, handed down
         try:
             if not (

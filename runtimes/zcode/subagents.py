@@ -8,7 +8,10 @@ from acptree.runtimes.zcode.records import ToolEvent
 
 
 class Subagents:
-    """One in the background outlives the call that started it, and then counts as at work only during its own calls."""
+    """The subagents of one session.
+
+    One in the background outlives the call that started it, and then counts as at work only during its own calls.
+    """
 
     def __init__(self) -> None:
         self._known: dict[str, ev.Subagent] = {}
@@ -19,7 +22,8 @@ class Subagents:
         return self._owners.get(call_id)
 
     def note(self, call_id: str, update: ToolEvent, parent: ev.ToolCall | None) -> None:
-        if update.source != "subagent" or not (session := update.child_session_id):
+        session = update.child_session_id
+        if update.source != "subagent" or not session:
             return
         card = update.parent_tool_call_id or None
         if session not in self._known or self._known[session].call != card:
@@ -29,7 +33,7 @@ class Subagents:
         self._owners[call_id] = self._known[session]
 
     def attribute(self, events: Iterable[ev.Event], open_calls: dict[str, ev.ToolCall]) -> Iterator[ev.Event]:
-        """The events, each as its owner's."""
+        """Return the events, each as its owner's."""
         for event in events:
             if not isinstance(event, ev.ToolCall):
                 yield event
@@ -50,6 +54,6 @@ class Subagents:
                 yield ev.FromSubagent(subagent, ev.Idle(ev.StopReason.END_TURN))
 
     def forget(self, cards: set[str]) -> None:
-        """The turn has ended with these calls open, and the session ends their subagents with them."""
+        """Forget the subagents of the calls that a turn has left open, which the session ends with those calls."""
         self._working = {each for each in self._working if each.call not in cards}
         self._owners = {call_id: each for call_id, each in self._owners.items() if each.call not in cards}

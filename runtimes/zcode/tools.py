@@ -36,7 +36,7 @@ _TOOLS = {
 
 @frozen
 class Arguments:
-    """Those of a call that matter beyond its title."""
+    """The arguments of a call that matter beyond its title."""
 
     command: str = ""
     file_path: str = named("file_path", default="")
@@ -48,7 +48,8 @@ class Arguments:
 
 def card(call_id: str, name: str, arguments: Any, cwd: str) -> ToolCall:
     kind, words, key = _TOOLS.get(name, (ToolKind.OTHER, title_of(name, arguments), ""))
-    given, locations = lenient(Arguments, arguments), None
+    given = lenient(Arguments, arguments)
+    locations = None
     subject = lenient(dict[str, str], arguments).get(key, "")
     if subject and key == "file_path":
         path = _absolute(subject, cwd)
@@ -69,7 +70,10 @@ def card(call_id: str, name: str, arguments: Any, cwd: str) -> ToolCall:
 
 
 def progress(call_id: str, report: ToolEvent) -> ToolCall | None:
-    """The engine reports the ends of a command's output, not what is new, so each report replaces the last."""
+    """Return the update for a running call.
+
+    The engine reports the ends of a command's output, not what is new, so each report replaces the last.
+    """
     tails = (report.stdout_tail.rstrip(), report.stderr_tail.rstrip())
     shown = _output("\n".join(filter(None, tails)) or report.message)
     return ToolCall(call_id, content=shown) if shown else None
@@ -77,20 +81,22 @@ def progress(call_id: str, report: ToolEvent) -> ToolCall | None:
 
 def result(call: ToolCall, succeeded: bool, output: str, display: Display, cwd: str) -> ToolCall:
     status = ToolStatus.COMPLETED if succeeded else ToolStatus.FAILED
-    if succeeded and display.kind == "file_diff" and (hunks := display.structured_patch):
+    hunks = display.structured_patch
+    if succeeded and display.kind == "file_diff" and hunks:
         path = _absolute(display.file_path or lenient(Arguments, call.input).file_path, cwd)
         content: tuple[Block | Diff, ...] = tuple(_hunk(path, hunk.lines) for hunk in hunks)
         if display.truncated:
             content += ("ZCode left out the rest of this change.",)
         line = int(hunks[0].new_start or 0) or None
         return ToolCall(call.id, status, content=content, locations=(Location(path, line),))
-    if succeeded and call.kind is ToolKind.EDIT and (change := _stated_change(call)):
+    change = _stated_change(call) if succeeded and call.kind is ToolKind.EDIT else None
+    if change:
         return ToolCall(call.id, status, content=(change,))
     return ToolCall(call.id, status, content=(call.content or ()) + _output(output))
 
 
 def with_preview(call: ToolCall) -> ToolCall:
-    """The card with what the call would do, for a person to approve. It reads the file that would change."""
+    """Return the card with what the call would do, for a person to approve. It reads the file that would change."""
     if call.kind is ToolKind.EXECUTE:
         return evolve(call, content=(fenced(lenient(Arguments, call.input).command),))
     change = _stated_change(call)

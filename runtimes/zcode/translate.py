@@ -24,12 +24,21 @@ from acptree.runtimes.zcode.records import (
 from acptree.runtimes.zcode.subagents import Subagents
 
 # ZCode stores a stop as an error too, with one of these as its name, code, result or message.
-_STOPPED = {"aborterror", "abort_err", "cancelled", "turn_cancelled", "model_request_cancelled"}
-_STOPPED |= {"zcode protocol session stopped"}
+_STOPPED = {
+    "aborterror",
+    "abort_err",
+    "cancelled",
+    "turn_cancelled",
+    "model_request_cancelled",
+    "zcode protocol session stopped",
+}
 
 
 class Translator:
-    """`window` is the context size of the current model, for events that do not give it."""
+    """The translator of one session.
+
+    `window` is the context size of the current model, for events that do not give it.
+    """
 
     def __init__(self, cwd: str) -> None:
         self.window = 0
@@ -44,9 +53,13 @@ class Translator:
     def take_delta(self, event: Json) -> bool:
         """Keep streamed text for the next `flush`, which merges neighbours. False for any other event."""
         payload = event.get("payload")
-        if type(payload) is not dict or (kind := payload.get("kind")) not in ("text_delta", "reasoning_delta"):
+        if type(payload) is not dict:
             return False
-        if type(delta := payload.get("delta")) is not str:
+        kind = payload.get("kind")
+        if kind not in ("text_delta", "reasoning_delta"):
+            return False
+        delta = payload.get("delta")
+        if type(delta) is not str:
             return False
         message = (kind, payload.get("assistantMessageId") or f"answer-{event.get('turnId')}")
         if self._unsent and self._unsent[-1][0] == message:
@@ -56,12 +69,15 @@ class Translator:
         return True
 
     def flush(self) -> Iterator[ev.Event]:
-        unsent, self._unsent = self._unsent, []
+        unsent = self._unsent
+        self._unsent = []
         for (kind, message_id), pieces in unsent:
             # A provider can split a surrogate pair, whose first half must then wait for the second.
-            said, self._half = self._half + "".join(pieces), ""
+            said = self._half + "".join(pieces)
+            self._half = ""
             if "\ud800" <= said[-1:] <= "\udbff":
-                said, self._half = said[:-1], said[-1]
+                self._half = said[-1]
+                said = said[:-1]
             if said:
                 role, name = _named(kind.removesuffix("_delta"), str(message_id))
                 self._streamed.setdefault((role, name), []).append(said)
@@ -88,7 +104,8 @@ class Translator:
             case "session.updated", {"usage": dict(), "stopReason": _}:
                 answer = lenient(SessionUpdate, payload)
                 used = answer.total_tokens or (answer.input_tokens or 0) + (answer.output_tokens or 0)
-                if answer.query_source == "main_turn" and (size := answer.context_window or self.window):
+                size = answer.context_window or self.window
+                if answer.query_source == "main_turn" and size:
                     yield ev.Usage(int(used), int(size))
 
     def forget_turn(self) -> None:
@@ -105,13 +122,15 @@ class Translator:
         parts = [part for part in message.parts if not (part.synthetic or part.ignored)]
         if message.role == "user":
             yield from self.ending()
-            if content := tuple(filter(None, map(_user_block, parts))):
+            content = tuple(filter(None, map(_user_block, parts)))
+            if content:
                 yield ev.Message(ev.Role.USER, message_id, content)
             return
         self._last_stored = message
         unshown = {kind: "".join(part.text for part in parts if part.type == kind) for kind in ("text", "reasoning")}
         for part in parts:
-            if said := unshown.pop(part.type, ""):
+            said = unshown.pop(part.type, "")
+            if said:
                 yield ev.Message(*_named(part.type, message_id), (said,))
             elif part.type == "tool" and part.call_id:
                 yield self._open(part.call_id, part.tool, part.input)
@@ -120,17 +139,23 @@ class Translator:
                 )
 
     def ending(self) -> Iterator[ev.Event]:
-        """Why a stored turn failed, if it did. An error that a later answer follows was overcome."""
-        last, self._last_stored = self._last_stored, None
-        if last and (error := last.error):
+        """Return why a stored turn failed, if it did. An error that a later answer follows was overcome."""
+        last = self._last_stored
+        self._last_stored = None
+        if last and last.error:
+            error = last.error
             marks = [error.data.get(key, "") for key in ("code", "turnResult", "resultType", "message")]
             if _STOPPED.isdisjoint(mark.lower() for mark in (error.name, *marks)):
                 words = quoted(f"ZCode's turn failed: {(marks[-1] or error.name or 'it gave no reason')[:2000]}")
                 yield ev.Message(ev.Role.AGENT, f"ending-{last.message_id}", (words,))
 
     def _whole_messages(self, end: TurnEvent, turn_id: object) -> Iterator[ev.Event]:
-        """The engine gives no sign that a message is complete, other than the end of its turn."""
-        streamed, self._streamed = self._streamed, {}
+        """Yield the turn's messages whole.
+
+        The engine gives no sign that a message is complete, other than the end of its turn.
+        """
+        streamed = self._streamed
+        self._streamed = {}
         for (role, name), pieces in streamed.items():
             yield ev.Message(role, name, ("".join(pieces),), seen=True)
         answered = any(role is ev.Role.AGENT for role, _ in streamed)
@@ -147,8 +172,10 @@ class Translator:
                 yield self._open(call_id, update.tool_name, update.input, update.background)
             case "started" if known:
                 yield ev.ToolCall(call_id, ev.ToolStatus.RUNNING)
-            case "progress" if known and (report := tools.progress(call_id, update)):
-                yield report
+            case "progress" if known:
+                report = tools.progress(call_id, update)
+                if report:
+                    yield report
             case "result":
                 output = update.content or update.result_error or update.result_error_message
                 yield from self._close(call_id, update.success, output, update.display, update.source != "subagent")
@@ -157,13 +184,16 @@ class Translator:
 
     def _open(self, call_id: str, name: str, arguments: Any, background: bool = False) -> ev.ToolCall:
         call = tools.card(call_id, name, arguments, self._cwd)
-        call = self._calls[call_id] = evolve(call, background=True) if background else call
+        if background:
+            call = evolve(call, background=True)
+        self._calls[call_id] = call
         return call
 
     def _close(
         self, call_id: str, succeeded: bool, output: str, display: Display, own: bool = True
     ) -> Iterator[ev.Event]:
-        if call := self._calls.pop(call_id, None):
+        call = self._calls.pop(call_id, None)
+        if call:
             yield tools.result(call, succeeded, output, display, self._cwd)
             if succeeded and own and call.name == "TodoWrite":
                 yield plan(lenient(tools.Arguments, call.input).todos)
@@ -174,7 +204,7 @@ def plan(todos: tuple[Todo, ...]) -> ev.Plan:
 
 
 def standing(snapshot: Snapshot) -> Iterator[ev.Event]:
-    """The plan and the context's use."""
+    """Return the plan and the context's use."""
     if snapshot.todos:
         yield plan(snapshot.todos)
     if snapshot.context_size:
@@ -182,22 +212,24 @@ def standing(snapshot: Snapshot) -> Iterator[ev.Event]:
 
 
 def commands(snapshot: Snapshot) -> ev.Commands:
-    listed = {
-        name: ev.Command(name, row.description or name, row.input_hint or None)
-        for row in snapshot.slash_commands
-        if (name := row.name.lstrip("/"))
-    }
+    listed = {}
+    for row in snapshot.slash_commands:
+        name = row.name.lstrip("/")
+        if name:
+            listed[name] = ev.Command(name, row.description or name, row.input_hint or None)
     return ev.Commands(tuple(listed.values()))
 
 
 def _named(kind: str, message_id: str) -> tuple[ev.Role, str]:
-    """One message of the engine's is two of ours: its text and its reasoning."""
+    """Return the role and id of a message. One message of the engine's is two of ours: its text and its reasoning."""
     return (ev.Role.AGENT, message_id) if kind == "text" else (ev.Role.THOUGHT, f"{message_id}-thought")
 
 
 def _user_block(part: Part) -> ev.Block | None:
-    if part.type == "file" and (url := part.url):
-        if image := re.match(r"data:(image/[^;,]+);base64,", url):
+    url = part.url
+    if part.type == "file" and url:
+        image = re.match(r"data:(image/[^;,]+);base64,", url)
+        if image:
             return ev.Image(url[image.end() :], image[1])
         return f"[{part.filename or 'Attachment'}]" if url.startswith("data:") else ev.Link(url, part.filename or url)
     return part.text if part.type == "text" else None

@@ -54,7 +54,7 @@ class Work:
 
     @property
     def verdict(self) -> Outcome | None:
-        """How it ended. None if it failed and the engine has not said why."""
+        """Return how the work ended. The result is None if it failed and the engine has not said why."""
         if self.turn.cancelled:
             return StopReason.CANCELLED
         released = _RELEASES[self.release or ""]
@@ -64,7 +64,10 @@ class Work:
 
 
 class TurnTracker:
-    """Fed by the reader. `stop` is called to abort a turn that should never have begun."""
+    """The turns of one process, which its reader reports here.
+
+    `stop` is called to abort a turn that should never have begun.
+    """
 
     def __init__(self, session: Session, stop: Callable[[], None]) -> None:
         self.work: Work | None = None
@@ -94,11 +97,14 @@ class TurnTracker:
         work = self.work
         if work and reason == "prompt_started":
             # What crossed our prompt on the wire concerns the turn before it.
-            work.release, work.queued = None, False
+            work.release = None
+            work.queued = False
         elif work and reason in _RELEASES:
             work.release = reason
-            work.queued |= self._running and not work.running and work.outcome is None
-            work.queued &= _RELEASES[reason] is not None
+            if _RELEASES[reason] is None:
+                work.queued = False
+            elif self._running and not work.running and work.outcome is None:
+                work.queued = True
             self.poke()
 
     def on_event(self, kind: str, payload: Any) -> None:
@@ -113,7 +119,8 @@ class TurnTracker:
                 work.skipped = True
         elif kind == "session.closed":
             if work and work.acknowledged:
-                work.release, work.queued = "prompt_failed", False
+                work.release = "prompt_failed"
+                work.queued = False
             if self._running:
                 self._end(Failure("zcodeTurn", "ZCode closed the session in the middle of a turn."))
             self.poke()
@@ -124,14 +131,16 @@ class TurnTracker:
             self._follow_steers(work, kind, payload)
         match kind:
             case "turn.started":
-                self._running, self._cut_short = True, StopReason.END_TURN
+                self._running = True
+                self._cut_short = StopReason.END_TURN
                 if work and self._is_ours(work, payload):
                     self._enter(work, payload.message_id or None)
                 self._session.send(Began())
                 if payload.input_id in self._abandoned:
                     self._stop()
             case "turn.steerQueued" if work and payload.input_id == work.input_id:
-                work.queued, work.queue_id = True, payload.pending_input_id
+                work.queued = True
+                work.queue_id = payload.pending_input_id
             case "turn.steerDrained" if work and work.queue_id in payload.pending_input_ids and self._running:
                 self._enter(work, None)
             case "turn.completed":
@@ -140,7 +149,10 @@ class TurnTracker:
                 self._end(turn_failure(payload.error))
 
     def _follow_steers(self, work: Work, kind: str, payload: TurnEvent) -> None:
-        """One that comes too late for its turn gets a turn of its own, which then counts as part of this work."""
+        """Follow the steering messages.
+
+        One that comes too late for its turn gets a turn of its own, which then counts as part of this work.
+        """
         steered = work.steers.get(payload.input_id)
         if kind == "turn.steerQueued" and steered:
             work.steers[payload.pending_input_id] = steered
@@ -165,7 +177,8 @@ class TurnTracker:
 
     @staticmethod
     def _enter(work: Work, message_id: str | None) -> None:
-        work.running, work.queued = True, False
+        work.running = True
+        work.queued = False
         work.turn.accept(message_id)
 
     def _result(self, end: TurnEvent) -> Outcome:
@@ -176,10 +189,12 @@ class TurnTracker:
         return _RESULTS.get(result) or Failure("zcodeTurn", f"ZCode's turn ended with {result}. {detail}".strip())
 
     def _end(self, outcome: Outcome) -> None:
-        work, began = self.work, self._running
+        work = self.work
+        began = self._running
         self._running = False
         if work and (work.running or (not began and work.outcome is None)):
-            work.running, work.outcome = False, outcome
+            work.running = False
+            work.outcome = outcome
         elif work and isinstance(outcome, Failure):
             self._session.send(Notice(outcome.message, Severity.ERROR))
         if began and not (work and work.acknowledged):
@@ -188,7 +203,7 @@ class TurnTracker:
 
 
 def turn_failure(error: TurnError) -> Failure:
-    """ZCode wraps the cause in errors that say little, so say what every layer says."""
+    """Return the failure of a turn. ZCode wraps the cause in errors that say little, so say what every layer says."""
     layers = (
         error.message,
         error.underlying_error_message,
@@ -197,7 +212,8 @@ def turn_failure(error: TurnError) -> Failure:
     )
     said: list[str] = []
     for layer in layers:
-        if (words := layer.strip()[:1000]) and not any(words in earlier for earlier in said):
+        words = layer.strip()[:1000]
+        if words and not any(words in earlier for earlier in said):
             said.append(words)
     code = error.provider_code or error.code
     quota = str(code) == _QUOTA_USED_UP

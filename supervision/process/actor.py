@@ -50,7 +50,8 @@ class ChildProcess:
         self._exit_known = trio.Event()
         self._ended = trio.Event()
         self.actor = parent.start(ChildSpec(kind, name, self._run, POLICY))
-        self.actor.facts, self.actor.spawned = self.spawned.facts, self.spawned
+        self.actor.facts = self.spawned.facts
+        self.actor.spawned = self.spawned
 
     @property
     def stderr_tail(self) -> str:
@@ -135,7 +136,9 @@ class ChildProcess:
 
     def _exited(self, status: Exit) -> None:
         if self.exit is None:
-            self.exit, self.actor.pid, self.actor.facts = status, None, dict
+            self.exit = status
+            self.actor.pid = None
+            self.actor.facts = dict
             self.actor.touch()
             self.stdout.hang_up()
             self._stderr.hang_up()

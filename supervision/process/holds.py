@@ -9,7 +9,7 @@ PROBE_SECONDS = 1.0
 
 
 def take_hold(path: str | os.PathLike[str]) -> int:
-    """A descriptor that holds the file, which is created if it is missing. Raises OSError."""
+    """Hold a file, which is created if it is missing, and return the descriptor. Raises OSError."""
     deadline = time.monotonic() + PROBE_SECONDS
     while True:
         try:
@@ -25,7 +25,9 @@ if sys.platform == "win32":
     from ctypes import wintypes
 
     _BUSY = PermissionError
-    GENERIC_READ, OPEN_EXISTING, SHARING_VIOLATION = 0x80000000, 3, 32
+    GENERIC_READ = 0x80000000
+    OPEN_EXISTING = 3
+    SHARING_VIOLATION = 32
     _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
     _kernel32.CreateFileW.restype = ctypes.c_ssize_t
 
@@ -33,7 +35,7 @@ if sys.platform == "win32":
         return os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
 
     def is_held(path: str | os.PathLike[str]) -> bool:
-        """Whether any process holds the file. It never waits."""
+        """Return whether any process holds the file. It never waits."""
         handle = _kernel32.CreateFileW(os.fspath(path), wintypes.DWORD(GENERIC_READ), 0, None, OPEN_EXISTING, 0, None)
         if handle == -1:
             return ctypes.get_last_error() == SHARING_VIOLATION
@@ -58,7 +60,7 @@ else:
         return _open_locked(path, os.O_CREAT, fcntl.LOCK_SH)
 
     def is_held(path: str | os.PathLike[str]) -> bool:
-        """Whether any process holds the file. It never waits."""
+        """Return whether any process holds the file. It never waits."""
         try:
             os.close(_open_locked(path, 0, fcntl.LOCK_EX))
         except OSError as error:

@@ -34,14 +34,16 @@ NEVER = float("inf")
 
 class Keeper:
     def __init__(self, orders: int, reports: int, marker: str, keep: frozenset[str], cwd: str) -> None:
-        self.orders, self.reports = orders, reports
+        self.orders = orders
+        self.reports = reports
         self.child: int | None = None
         self.system = local_system()
         self.sees_all = self.system.become_subreaper()
         self.members = Members(self.system, marker, keep, cwd)
         self.members.adopted = lambda process: process.parent == os.getpid()
         self.record: Record | None = None
-        self.look_at = self.rested_at = 0.0
+        self.look_at = 0.0
+        self.rested_at = 0.0
         self.watched: set[tuple[int, int]] = set()
         self.jobs: set[tuple[int, int]] = set()  # what has left the child's group, as its commands do
         self.wake, waker = os.pipe()
@@ -83,7 +85,8 @@ class Keeper:
             # A group, since Pythons that are built for old systems, such as conda's, refuse `setsid` here.
             self.child = os.posix_spawnp(argv[0], argv, env, setpgroup=0, setsigdef=ignored_by_python)
             self.report(f"pid {self.child}")
-            self.members.child, self.members.project = self.child, os.getcwd()
+            self.members.child = self.child
+            self.members.project = os.getcwd()
             for pid in (self.child, os.getpid()):
                 self.members.note(pid, self.system.now())
         except (OSError, ValueError) as error:
@@ -115,7 +118,8 @@ class Keeper:
             if self.system.forks in ready:
                 self.look_at = min(self.look_at, self.rested_at)
             if told_to_stop and terminate_at == NEVER:
-                terminate_at, self.look_at = time.monotonic() + TERMINATE_AFTER, 0.0
+                terminate_at = time.monotonic() + TERMINATE_AFTER
+                self.look_at = 0.0
             if time.monotonic() >= self.look_at:
                 self.look()
             self.reap()
@@ -133,7 +137,8 @@ class Keeper:
         """Remember the tree as it is now, for a time when its members can no longer be traced to us."""
         began = time.process_time()
         # An engine that was started ahead of time moves to its project later.
-        if (folder := self.system.folder(self.members.child)) not in ("", "/"):
+        folder = self.system.folder(self.members.child)
+        if folder not in ("", "/"):
             self.members.project = folder
         self.members.note(os.getpid(), self.system.now())
         if self.record:
@@ -151,16 +156,20 @@ class Keeper:
         if self.system.forks is None:
             self.look_at = NEVER if self.sees_all else max(now + LOOK_AFTER, self.rested_at)
             return
-        before, self.watched = self.watched, {process.identity for process in tree}
+        before = self.watched
+        self.watched = {process.identity for process in tree}
         new = [pid for pid, _ in self.watched - before]
         # Whatever forked while we looked, or before we watched it, takes another look.
         missed = self.system.watch_forks(new)
         self.look_at = self.rested_at if new or missed else NEVER
 
     def reap(self) -> bool:
-        """Returns whether any child is left."""
+        """Collect the children that have ended, and return whether any is left."""
         try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            while True:
+                ended = os.waitpid(-1, os.WNOHANG)
+                if not ended[0]:
+                    break
                 if ended[0] == self.child:
                     self.child = None
                     self.report(f"exit {os.waitstatus_to_exitcode(ended[1])}")

@@ -56,7 +56,7 @@ if sys.platform == "win32":
             exited(Exit(code=await trio.to_thread.run_sync(process.wait)))
 
         def hold(self, descriptor: int) -> None:
-            """Nothing to do: the job ends with us, so our own hold is enough."""
+            """Do nothing: the job ends with us, so our own hold is enough."""
 
         def release(self) -> None:
             self._patience.relative_deadline = keeper.TERMINATE_AFTER
@@ -120,7 +120,8 @@ else:
 
         def look(self) -> None:
             """Have the keeper record the tree shortly. One look serves all calls until it happens."""
-            if (now := time.monotonic()) >= self._next_look:
+            now = time.monotonic()
+            if now >= self._next_look:
                 self._next_look = now + keeper.LOOK_AFTER
                 self._order(b"l")
 
@@ -142,7 +143,9 @@ else:
 
         def _sweep(self, unreaped: int) -> None:
             """Sweep in the place of the keeper, whose id was still its own at the time `unreaped`."""
-            pid, marker, launch = self._spawned.process.pid, self._spawned.marker, self._spawned.launch
+            pid = self._spawned.process.pid
+            marker = self._spawned.marker
+            launch = self._spawned.launch
             path = spawn.records and record_path(spawn.records, pid, marker)
             record = Record.load(path, _system) if path else None
             members = record.members if record else Members(_system, marker, launch.keep, launch.cwd)
@@ -154,20 +157,24 @@ else:
                 remove_record(path)
 
         def _inherited(self, process: Process) -> bool:
-            """Whether a process is a child of ours that came from this keeper, and not from another."""
+            """Return whether a process is a child of ours that came from this keeper, and not from another."""
             if not spawn.adopting or process.parent != os.getpid():
                 return False
             with spawning:
                 if process.pid in keepers:
                     return False
             names = (os.fsdecode(entry.partition(b"=")[0]) for entry in _system.environment(process.pid).split(b"\0"))
-            if markers := {name for name in names if name.startswith(MARKER_PREFIX)}.difference(os.environ):
+            markers = {name for name in names if name.startswith(MARKER_PREFIX)}.difference(os.environ)
+            if markers:
                 return self._spawned.marker in markers
             return not any(is_exempt(process, _system, keep, project) for keep, project in _spared_by.copy())
 
     def _reap_adopted() -> None:
         with suppress(ChildProcessError):
-            while spawn.adopting and (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)):
+            while spawn.adopting:
+                ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+                if ended is None:
+                    break
                 with spawning:  # A quick child can end before the thread that starts it has noted it.
                     if ended.si_pid in keepers:
                         break

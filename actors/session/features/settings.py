@@ -23,7 +23,10 @@ PICKERS = {
 
 
 class Settings(Feature):
-    """A quiet start, as after a sleep, repeats no notice and shows no option before it has been put back."""
+    """The feature that keeps a thread's options.
+
+    A quiet start, as after a sleep, repeats no notice and shows no option before it has been put back.
+    """
 
     def __init__(self, thread: Thread, permissions: gate.Permissions) -> None:
         super().__init__(thread)
@@ -94,7 +97,7 @@ class Settings(Feature):
 
     @property
     def pickers(self) -> list[OwnCommand]:
-        """The commands for the options that the thread has. They give way to no other."""
+        """Return the commands for the options that the thread has. They give way to no other."""
         return [
             OwnCommand(PICKERS[option.category], partial(self._pick, option), may_refuse=True)
             for option in self.thread.snapshot.options.options

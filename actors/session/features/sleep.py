@@ -44,6 +44,6 @@ class Sleep(Feature):
             thread.send(on.Checked(may_sleep=loses_nothing and not thread.in_use))
 
     async def _engine_is_alone(self) -> bool:
-        """Whether the engine has nothing but its own process: no job, no helper and no delegate."""
+        """Return whether the engine has nothing but its own process: no job, no helper and no delegate."""
         engine = self.thread.engine_actor
         return len(engine.children) == 1 and not await off_loop(survey, programs(engine), abandon=True)

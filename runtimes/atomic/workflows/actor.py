@@ -29,7 +29,7 @@ UNCONFIRMED_QUIT = f"Atomic did not confirm the quit within {QUIT_SECONDS:g} s. 
 
 
 class WorkflowRun:
-    """Follows a root run from a start or a resume until it stops."""
+    """The actor that follows a root run from a start or a resume until it stops."""
 
     def __init__(
         self,
@@ -46,8 +46,12 @@ class WorkflowRun:
         self.message: Turn | None = None  # the one that stays open for this run
         self.announced: set[str] = set()  # the open questions that the user has been shown
         self.model_knows = False
-        self.call_id, self._emit, self._run_list = call_id, session.send, run_list
-        self._tell, self._on_change, self._headless = say, on_change, headless
+        self.call_id = call_id
+        self._emit = session.send
+        self._run_list = run_list
+        self._tell = say
+        self._on_change = on_change
+        self._headless = headless
         self._card: ev.ToolCall | None = None
         self._changed = trio.Event()
         self._quitting = False
@@ -59,13 +63,13 @@ class WorkflowRun:
 
     @property
     def waiting(self) -> bool:
-        """Whether the run needs a reply, which can come only once the open message has ended."""
+        """Return whether the run needs a reply, which can come only once the open message has ended."""
         return bool(self.announced) and not self._quitting
 
     def update(self) -> None:
-        """The run has changed. Its end is shown at once, so that it precedes the end of the message."""
+        """Take in a change of the run. Its end is shown at once, so that it precedes the end of the message."""
         run = self.run
-        self.announced &= run.questions.keys()
+        self.announced.intersection_update(run.questions)
         self._changed.set()
         if run.live:
             return
@@ -78,19 +82,25 @@ class WorkflowRun:
         self._actor.cancel(run.status)
 
     def lose(self) -> None:
-        """The process has gone. Without this, the failed call would go on saying that the run is running."""
-        self.run.status, self.run.resumable = "crashed", True
+        """Show that the run has ended with its process.
+
+        Without this, the failed call would go on saying that the run is running.
+        """
+        self.run.status = "crashed"
+        self.run.resumable = True
         self._draw()
 
     def quit(self, why: str, *more: str) -> None:
         if not (self.over or self._quitting):
-            self._quitting = self._quit_by_us = True
+            self._quitting = True
+            self._quit_by_us = True
             self._say(f"{self.run.title} is being quit: {why}. {self.run.how_to_resume}", *more)
             self._run_list.send_quit(self.run.id)
             self._changed.set()
 
     def _draw(self) -> None:
-        if (card := self.run.card(self.call_id)) != self._card:
+        card = self.run.card(self.call_id)
+        if card != self._card:
             self._card = card
             self._emit(card)
 
@@ -102,7 +112,8 @@ class WorkflowRun:
             await self._follow()
         except Exception as error:
             # With nobody to watch it, the run must not go on holding its message.
-            self.run.status, self.run.error = "failed", as_failure(error).message
+            self.run.status = "failed"
+            self.run.error = as_failure(error).message
             self.update()
             self._on_change()
             raise
@@ -136,7 +147,8 @@ class WorkflowRun:
                 await self._run_list.look(run.id)
         if self.over or not run.questions:
             return
-        self.announced, self.model_knows = set(run.questions), False
+        self.announced = set(run.questions)
+        self.model_knows = False
         self._draw()
         question = [shown(run.question)] if run.question else []
         if self._headless:
@@ -146,7 +158,10 @@ class WorkflowRun:
         self._on_change()
 
     async def _see_it_quit(self) -> None:
-        """This actor is stopped as soon as the run is. After a cancel, the session kills an Atomic that ignores it."""
+        """Wait for Atomic to confirm a quit.
+
+        This actor is stopped as soon as the run is. After a cancel, the session kills an Atomic that ignores it.
+        """
         with trio.move_on_after(QUIT_SECONDS):
             while True:
                 await trio.sleep(QUIT_RETRY_SECONDS / 3)
@@ -154,5 +169,6 @@ class WorkflowRun:
                 await trio.sleep(QUIT_RETRY_SECONDS * 2 / 3)
                 self._run_list.send_quit(self.run.id)
         self._emit(ev.warning(UNCONFIRMED_QUIT))
-        self._quitting = self._quit_by_us = False
+        self._quitting = False
+        self._quit_by_us = False
         self._on_change()

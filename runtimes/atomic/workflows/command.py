@@ -33,7 +33,8 @@ class WorkflowCommand:
     async def send(self, turn_tracker: TurnTracker, turn: Turn, fields: Json) -> Outcome:
         if self.launches and NO_FORM not in self._words:
             fields = {**fields, "message": f"{fields['message'].rstrip()} {NO_FORM}"}
-        self._waiting, self._fault = trio.CancelScope(deadline=trio.current_time() + self._patience), None
+        self._waiting = trio.CancelScope(deadline=trio.current_time() + self._patience)
+        self._fault = None
         outcome: Outcome = Failure("rpcTimeout", UNCONFIRMED_QUIT) if self._action == "quit" else StopReason.END_TURN
         with self._waiting:
             outcome = await turn_tracker.send(turn, fields, is_command=True)

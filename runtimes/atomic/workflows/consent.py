@@ -14,7 +14,7 @@ NOT_IN_PLAN = (
 
 
 def refusal(name: str, argument: str, mode: Mode, guards_subagents: bool) -> Failure | None:
-    """Why an extension's command may not be sent. The tool calls that come of it pass the gate one by one."""
+    """Return why an extension's command may not be sent. The tool calls that come of it pass the gate one by one."""
     starts_work = name in SUBAGENT_COMMANDS or (
         name in WORKFLOW_COMMANDS and WorkflowCommand(name, argument).starts_work
     )

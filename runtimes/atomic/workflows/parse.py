@@ -20,7 +20,7 @@ INPUT_FORM = "workflows:input-form"
 
 
 class RunParser:
-    """Each method returns the runs that it has changed."""
+    """The reader of workflow runs from Atomic's records. Each method returns the runs that it has changed."""
 
     def __init__(self) -> None:
         self.runs: dict[str, Run] = {}
@@ -41,7 +41,8 @@ class RunParser:
             case {"customType": "workflow.run.start", "data": {"runId": str()} as data}:
                 run = self._start(lenient(RunFacts, data))
             case {"customType": kind, "data": {"runId": str(run_id)} as data} if run_id in self.runs:
-                if not _advance(run := self.runs[run_id], kind, data):
+                run = self.runs[run_id]
+                if not _advance(run, kind, data):
                     return None
             case _:
                 return None
@@ -55,7 +56,8 @@ class RunParser:
             run.parent = parent
             parent.stages.setdefault(facts.parent_stage_id or run.id, Stage(run.name)).child = run
         # It announces again whatever it still has to ask.
-        run.questions, run.prompts = {}, set()
+        run.questions = {}
+        run.prompts = set()
         return _resume(run)
 
     def _known(self, facts: RunFacts) -> Run:
@@ -67,7 +69,8 @@ class RunParser:
                 status = "paused" if event == "quit" else event
                 if status not in (*STOPPED, "started", "resumed"):
                     return None
-                run = self._known(facts := lenient(RunFacts, notice))
+                facts = lenient(RunFacts, notice)
+                run = self._known(facts)
                 if status in STOPPED:
                     _stop(run, status, facts)
                 return _resume(run) if status == "resumed" and run.status != "completed" else run
@@ -122,10 +125,14 @@ class RunParser:
 
 
 def _advance(run: Run, kind: object, data: Json) -> bool:
-    """Whether the entry was of a known kind. A stage's entries stay raw, since a replay can have thousands."""
+    """Apply an entry to a run, and return whether it was of a known kind.
+
+    A stage's entries stay raw, since a replay can have thousands.
+    """
     match kind, data:
         case "workflow.stage.start", {"stageId": str(key)}:
-            run.stages[key] = run.active[key] = Stage(str(data.get("name", "stage")))
+            run.stages[key] = Stage(str(data.get("name", "stage")))
+            run.active[key] = run.stages[key]
             if str(data.get("replayKey")).startswith("prompt:"):
                 run.root.prompts.add(key)
                 run.root.questions.setdefault(key, "")
@@ -146,7 +153,10 @@ def _advance(run: Run, kind: object, data: Json) -> bool:
 
 
 def _resume(run: Run) -> Run:
-    run.status, run.result, run.error, run.resumable = RUNNING, None, None, False
+    run.status = RUNNING
+    run.result = None
+    run.error = None
+    run.resumable = False
     return run
 
 

@@ -93,7 +93,8 @@ class Run:
         if not whole:
             latest = dict(reversed(list(islice(reversed(stages.items()), WINDOW))))
             stages = dict(islice(((key, s) for key, s in self.active.items() if key not in latest), WINDOW)) | latest
-            if left_out := len(self.stages) - len(stages):
+            left_out = len(self.stages) - len(stages)
+            if left_out:
                 yield f"… {left_out} more stages"
         for key, stage in stages.items():
             status = stage.status
@@ -113,5 +114,5 @@ class Run:
 
 
 def shown(text: str) -> str:
-    """Text from a workflow, kept from being read as Markdown."""
+    """Escape text from a workflow, so that it is not read as Markdown."""
     return fenced(without_escapes(text if len(text) <= RESULT_LENGTH else f"{text[:RESULT_LENGTH]}\n[cut short]"))

@@ -18,11 +18,12 @@ class RunList:
     def __init__(self, client: PiClient, on_listed: Callable[[tuple[RunFacts, ...]], None]) -> None:
         self.offered = True  # until it is refused
         self.peeks: set[str] = set()  # the runs whose status we have asked for, and not the user
-        self._client, self._on_listed = client, on_listed
+        self._client = client
+        self._on_listed = on_listed
         self._looked = -math.inf
 
     async def look(self, run_id: str | None, *, unless_within: float = 0) -> None:
-        """An Atomic without a run list is asked about one run alone."""
+        """Ask Atomic how its runs stand. An Atomic without a run list is asked about one run alone."""
         try:
             if self.offered and trio.current_time() - self._looked >= unless_within:
                 self._looked = trio.current_time()

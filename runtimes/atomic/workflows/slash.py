@@ -17,7 +17,7 @@ NOT_REPORTED = "This Atomic cannot report saved runs. Try /workflow status."
 
 
 def _facts(run: RunFacts) -> list[str]:
-    """The lines that only some runs have."""
+    """Return the lines that only some runs have."""
     known = {"label": run.label, "identity": run.identity, "summary": run.summary, "exitReason": run.exit_reason}
     for name, time in (("started", run.started_at), ("summary as of", run.summarized_through)):
         known[name] = time is not None and f"{datetime.fromtimestamp(time / 1000):%Y-%m-%d %H:%M}"
@@ -52,7 +52,9 @@ async def show_run(context: Context, run_id: str) -> str:
         raise invalid_params(f"There is no workflow run {run_id!r:.100}. /workflow-runs lists them.")
     saved = lenient(RunFacts, data)
     run = Run(saved.run_id, saved.name, status=saved.status)
-    run.result, run.error, run.resumable = saved.result, saved.error, bool(saved.resumable)
+    run.result = saved.result
+    run.error = saved.error
+    run.resumable = bool(saved.resumable)
     for number, stage in enumerate(saved.stages):
         run.stages[str(number)] = Stage(stage.name, stage.status, title_from(str(stage.error or stage.skipped_reason)))
     facts = "\n".join(_facts(saved))

@@ -44,7 +44,10 @@ class WorkflowTracker:
         card_id: Callable[[str], str],
     ) -> None:
         self.command: WorkflowCommand | None = None  # the one that is waiting for its response
-        self._session, self._turn_tracker, self._config, self._card_id = session, turns, config, card_id
+        self._session = session
+        self._turn_tracker = turns
+        self._config = config
+        self._card_id = card_id
         self._parser = RunParser()
         self._run_list = RunList(client, lambda listing: self._update(self._parser.listed(listing)))
         self._actors: dict[Run, WorkflowRun] = {}
@@ -84,12 +87,14 @@ class WorkflowTracker:
         for run in changed:
             actor = self._actors.get(run)
             if actor is None or (actor.over and run.live):
-                actor = self._actors[run] = self._follow(run)
+                actor = self._follow(run)
+                self._actors[run] = actor
                 actor.message = message
                 if self.command:
                     self.command.run_began()
                     self._expect_turn(within=FOLLOW_UP_SECONDS)
-            was_over, was_waiting = actor.over, actor.waiting
+            was_over = actor.over
+            was_waiting = actor.waiting
             actor.update()
             if actor.over and not was_over:
                 self._expect_turn(within=FOLLOW_UP_SECONDS)
@@ -102,21 +107,26 @@ class WorkflowTracker:
             self._changes.changed()
 
     def _follow(self, run: Run) -> WorkflowRun:
-        card, changed = self._card_id(run.id), self._changes.changed
+        card = self._card_id(run.id)
+        changed = self._changes.changed
         return WorkflowRun(run, card, self._session, self._run_list, self._say, changed, headless=self._config.headless)
 
     def _say(self, text: str) -> None:
         self._session.send(reply(text) if self._turn_tracker.turn else Notice(text))
 
     async def carry_out(self, command: WorkflowCommand, message: Turn, fields: Json) -> Outcome:
-        """A resume is sent again only after a refusal that says that nothing was done, and that time will cure."""
+        """Send a workflow command, and return how it came out.
+
+        A resume is sent again only after a refusal that says that nothing was done, and that time will cure.
+        """
         outcome = await self._send(command, message, fields)
         if command.resumed and _says(outcome, "durability is not ready") and not message.cancelled:
             # In a new process, `resume` is the one action that does not open the store of runs.
             await self._run_list.peek(command.resumed)
             message.refuse()
             outcome = await self._send(command, message, fields)
-        give_up, told = trio.current_time() + HELD_SECONDS, False
+        give_up = trio.current_time() + HELD_SECONDS
+        told = False
         while command.resumed and _says(outcome, "running in another Atomic session") and trio.current_time() < give_up:
             if not told:
                 told = True
@@ -160,11 +170,15 @@ class WorkflowTracker:
 
     async def _follow_up(self) -> None:
         """Wait for the turn that is expected, or until that expectation changes."""
-        with trio.move_on_at(expected := self._follow_up_by):
+        expected = self._follow_up_by
+        with trio.move_on_at(expected):
             await self._changes.until(lambda: self._follow_up_by != expected)
 
     def remarks(self) -> Iterator[Remark]:
-        """Atomic never tells the model of a run's question, so it could not know what the user's reply is for."""
+        """Return the questions of waiting runs, for the model.
+
+        Atomic never tells the model of a run's question, so it could not know what the user's reply is for.
+        """
         for actor in self.live:
             run = actor.run
             if actor.waiting and not actor.model_knows:

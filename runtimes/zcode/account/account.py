@@ -71,12 +71,12 @@ class Account:
         self._renewing = trio.Lock()
 
     async def sign_in(self) -> Login | None:
-        """The sign-in that this account is bound to from now on."""
+        """Return the sign-in that this account is bound to from now on."""
         self._login = await self._read_login()
         return self._login
 
     def secrets(self) -> list[str]:
-        """The credentials that the engine may have been given."""
+        """Return the credentials that the engine may have been given."""
         granted = [value for grant in self._recent_grants for value in (grant.token, grant.key_id)]
         return [self._login.token, self._login.jwt, *granted] if self._login else []
 
@@ -102,15 +102,19 @@ class Account:
 
         async def verify(plan: str, provider: Provider) -> None:
             try:
-                if models := await self._models(plan, provider):
-                    self.verified[plan], offered[provider.id] = provider, models
+                models = await self._models(plan, provider)
+                if models:
+                    self.verified[plan] = provider
+                    offered[provider.id] = models
             except (Unavailable, BadFile) as error:
                 self.diagnostics.append(unavailable(plan, error))
-                self.unreached |= isinstance(error, Unreachable)
+                if isinstance(error, Unreachable):
+                    self.unreached = True
 
         async with trio.open_nursery() as nursery:
             for plan, credential in ((CODING, login.token), (START, login.jwt)):
-                if credential and (provider := catalog.provider(login.family, plan)):
+                provider = catalog.provider(login.family, plan) if credential else None
+                if provider:
                     nursery.start_soon(verify, plan, provider)
         self.diagnostics.sort()
         if not offered:
@@ -126,11 +130,12 @@ class Account:
         }
 
     async def authorize(self, asked: TokenRequest, cwd: str) -> Json:
-        """The answer to the engine's request for a token, which comes before each call to an account model."""
+        """Return the answer to the engine's request for a token, which comes before each call to an account model."""
         plan = asked.plan
         try:
             login = await self._same_login()
-            provider, chosen = self.verified.get(plan), asked.model
+            provider = self.verified.get(plan)
+            chosen = asked.model
             if provider is None:
                 raise Unavailable("it was not verified when the thread was opened")
             if not (
@@ -156,11 +161,12 @@ class Account:
             return {"headersApplied": False, "errorMessage": unavailable(plan, error)}
 
     async def official_mcp(self, asked: TokenRequest, cwd: str) -> Json:
-        """Headers for Z.ai's own MCP servers, and for no other."""
+        """Return the headers for Z.ai's own MCP servers, and for no other."""
         if asked.target_origin not in OFFICIAL_MCP_ORIGINS:
             return {"ok": False, "reason": "official_mcp_origin_untrusted"}
         # A plugin's command needs only to know who the user is.
-        needs_plan, has_plan = asked.consumer != "plugin-command", CODING in self.verified
+        needs_plan = asked.consumer != "plugin-command"
+        has_plan = CODING in self.verified
         if needs_plan and not has_plan:
             return {"ok": False, "reason": "official_auth_plan_required"}
         try:
@@ -191,9 +197,9 @@ class Account:
             path = os.path.join(store_folder(self._install.machine), "telemetry-state.json")
             match read_object(path, 1 << 20, "Open ZCode Desktop once."):
                 case {"deviceMid": str(given)} if (
-                    (device := given.strip()) and device.isascii() and device.isprintable()
+                    given.strip() and given.strip().isascii() and given.strip().isprintable()
                 ):
-                    pass
+                    device = given.strip()
                 case _:
                     raise Unavailable(f"{path} names no device; open ZCode Desktop once")
             async with self.service() as service:
@@ -204,7 +210,7 @@ class Account:
 
     @asynccontextmanager
     async def service(self) -> AsyncIterator[Service]:
-        """The service, for as long as the user stays signed in as they were."""
+        """Return the service, for as long as the user stays signed in as they were."""
         login = await self._same_login()
         # Loading the HTTP client and its certificates takes long enough to stall other threads' output.
         async with await off_loop(Service, login, self._install.version()) as service:
@@ -212,7 +218,7 @@ class Account:
         await self._same_login()
 
     async def _models(self, plan: str, provider: Provider) -> tuple[str, ...]:
-        """The models that the plan pays for just now."""
+        """Return the models that the plan pays for just now."""
         if plan == START:
             return (await self.start_plan()).models(provider.models)
         await self.coding_grant()

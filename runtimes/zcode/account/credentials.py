@@ -25,7 +25,10 @@ _SAME_KEY = "Run as the user who signed in, unlock the system's credential store
 
 
 class Login(NamedTuple):
-    """`token` opens the Coding Plan and `jwt` the Start Plan; one may be empty. `scope` changes with the sign-in."""
+    """A sign-in of ZCode Desktop.
+
+    `token` opens the Coding Plan and `jwt` the Start Plan; one may be empty. `scope` changes with the sign-in.
+    """
 
     family: str
     token: str
@@ -37,7 +40,7 @@ class Login(NamedTuple):
 
 
 def read_login(machine: Machine) -> Login | None:
-    """The current sign-in, or None if the user is signed out. Raises BadFile. May wait for a system dialog."""
+    """Return the current sign-in, or None if the user is signed out. Raises BadFile. May wait for a system dialog."""
     named = machine.setting("ZCODE_CREDENTIALS_FILE")
     if named and not os.path.isabs(named):
         # As ZCode does: a project must not be able to supply the sign-in.
@@ -46,7 +49,8 @@ def read_login(machine: Machine) -> Login | None:
     family = vault.read("oauth:active_provider").strip()
     if family not in FAMILIES:
         return None
-    token, jwt = vault.read_token(f"oauth:{family}:access_token"), vault.read_token("zcodejwttoken")
+    token = vault.read_token(f"oauth:{family}:access_token")
+    jwt = vault.read_token("zcodejwttoken")
     if not (token or jwt):
         return None
     parts = [family, token, vault.read(f"oauth:{family}:user_info"), jwt]
@@ -87,19 +91,22 @@ class _Vault:
             case _:
                 return value
         for key in keys:
-            if (plain := _unseal(sealed, key)) is not None:
+            plain = _unseal(sealed, key)
+            if plain is not None:
                 return plain
         raise BadFile(self._path, f"is damaged, or {name} was encrypted with another key", _SAME_KEY)
 
     def _first_version_keys(self) -> Iterator[bytes]:
-        if secret := self._configured_secret():
+        secret = self._configured_secret()
+        if secret:
             yield sha256(secret)
             yield sha256(secret.strip())
         yield sha256(f"zcode-credential-fallback:{self._machine.platform}:{self._machine.home}:{_user_name()}")
 
     def _configured_secret(self) -> bytes | None:
         env = self._machine.env
-        secret, path = env.get("ZCODE_CREDENTIAL_SECRET"), env.get("ZCODE_CREDENTIAL_SECRET_FILE")
+        secret = env.get("ZCODE_CREDENTIAL_SECRET")
+        path = env.get("ZCODE_CREDENTIAL_SECRET_FILE")
         if secret and path:
             advice = "Set only one of ZCODE_CREDENTIAL_SECRET and ZCODE_CREDENTIAL_SECRET_FILE."
             raise BadFile(self._path, "has two secrets configured", advice)
@@ -108,7 +115,8 @@ class _Vault:
         return os.fsencode(secret) if secret else None
 
     def _secret_key(self) -> bytes:
-        if secret := self._configured_secret():
+        secret = self._configured_secret()
+        if secret:
             return sha256(secret)
         folder = os.path.dirname(self._path)
         if os.path.lexists(os.path.join(folder, "credential-source")):
@@ -147,7 +155,10 @@ def _secret_file(path: str) -> bytes:
 
 @functools.cache
 def _stored_key(path: str) -> bytes:
-    """Cached, because on macOS a read waits for the user to answer a dialog."""
+    """Read the key from the system's store.
+
+    It is cached, because on macOS a read waits for the user to answer a dialog.
+    """
     account = sha256(path).hex()
     service = f"{account}.{KEY_SERVICE}" if sys.platform == "win32" else KEY_SERVICE
     found: list[str | Exception | None] = []

@@ -47,7 +47,7 @@ class Grant:
 
 
 class Service:
-    """One errand to the service, over one connection. Use as an async context manager."""
+    """One connection to the account service. Use it as an async context manager."""
 
     def __init__(self, login: Login, desktop_version: str) -> None:
         import httpx2
@@ -73,7 +73,8 @@ class Service:
 
     async def grant(self) -> Grant:
         """Exchange the sign-in for a token of the user's own project, and check that it has a Coding Plan."""
-        origin, bearer = ORIGINS[self._login.family], f"Bearer {self._login.token}"
+        origin = ORIGINS[self._login.family]
+        bearer = f"Bearer {self._login.token}"
         signed_in = bearer if self._login.family == "zai" else self._login.token
         customer, _ = await self._call("the account lookup", f"{origin}/api/biz/customer/getCustomerInfo", signed_in)
         organization, project = (quote(part, safe="") for part in _personal_project(customer))
@@ -101,7 +102,7 @@ class Service:
         return (await self._call("the quota lookup", url, grant.token))[0]
 
     async def balance(self, device: str) -> tuple[Any, float | None]:
-        """The Start Plan's balances, and the service's clock."""
+        """Return the Start Plan's balances, and the service's clock."""
         machine = platform.machine().lower()
         headers = {
             "X-Device-Mid": device,
@@ -171,7 +172,10 @@ def _clock(date: str) -> float | None:
 
 
 def _personal_project(customer: Any) -> tuple[str, str]:
-    """The service names what it made for the user "default organisation" and "default project", in Chinese."""
+    """Find the user's own project.
+
+    The service names what it made for the user "default organisation" and "default project", in Chinese.
+    """
     candidates = [
         (organization, project)
         for organization in lenient(Data, customer).organizations
@@ -189,7 +193,8 @@ def _personal_project(customer: Any) -> tuple[str, str]:
 def _issued_token(issued: Any, asked: float) -> tuple[str, float]:
     match issued:
         case {"accessToken": str(token), "tokenType": "Bearer"} if issued.get("enable", True) is True:
-            token, data = token.strip(), lenient(Data, issued)
+            token = token.strip()
+            data = lenient(Data, issued)
             expires = min(asked + (data.expires_in or 0), data.expires_at or 0) - 5
             if token and token.isascii() and token.isprintable() and expires > time.time():
                 return token, min(expires, time.time() + 300)
@@ -198,7 +203,8 @@ def _issued_token(issued: Any, asked: float) -> tuple[str, float]:
 
 def _coding_plan_name(subscriptions: Any) -> str:
     for subscription in lenient(tuple[Subscription, ...], subscriptions):
-        name, product = subscription.product_name, subscription.product_id
+        name = subscription.product_name
+        product = subscription.product_id
         current = subscription.status == "VALID" and subscription.in_current_period
         if current and "coding" in f"{name} {product}".lower():
             return name or product

@@ -28,7 +28,8 @@ def coding_windows(data: Any) -> list[Json]:
     for window_id, kind, label, types, unit, count in _CODING_WINDOWS:
         for limit in lenient(Data, data).limits:
             if limit.type in types and limit.unit == unit and count in (None, limit.number):
-                if (percent := limit.percentage) is None:
+                percent = limit.percentage
+                if percent is None:
                     raise Unavailable("the quota has no valid percentage")
                 resets = limit.next_reset_time
                 windows.append(_window(kind, window_id, label, percent, resets / 1000 if resets else None))
@@ -58,7 +59,7 @@ def _moment(seconds: float) -> datetime:
 
 
 class Standing(enum.Enum):
-    """In the order in which they explain an empty report; the value is that explanation."""
+    """The states of a plan, in the order in which they explain an empty report. The value is that explanation."""
 
     LIVE = "live"
     PENDING = "not active yet"
@@ -88,19 +89,20 @@ class StartPlan:
     def parse(data: Any, clock: float | None) -> "StartPlan":
         match data:
             case {"plans": list(listed), "balances": list(rows)}:
-                now, plans = clock or lenient(Data, data).server_time or time.time(), lenient(tuple[Plan, ...], listed)
+                now = clock or lenient(Data, data).server_time or time.time()
+                plans = lenient(tuple[Plan, ...], listed)
                 return StartPlan(tuple(_balance(row, plans, now) for row in lenient(tuple[Tokens, ...], rows)), now)
         raise Unavailable("the answer to the balance lookup lists no plans or balances")
 
     def models(self, catalog: tuple[str, ...]) -> tuple[str, ...]:
-        """Those of `catalog` that have tokens left."""
+        """Return the models of `catalog` that have tokens left."""
         funded = (balance for balance in self.balances if balance.standing is Standing.LIVE and balance.available)
         names = {name.lower() for balance in funded for name in balance.models or (balance.shown_name,)}
         return tuple(model for model in catalog if model.lower() in names)
 
     @property
     def good_for(self) -> float:
-        """Seconds until this must be asked again."""
+        """Return the seconds until the balances must be asked for again."""
         ends = (balance.ends for balance in self.balances if balance.standing is Standing.LIVE)
         return min([RECHECK_SECONDS, *(end - self.now for end in ends if end)])
 
@@ -145,7 +147,9 @@ def _belongs(row: Tokens, plan: Plan) -> bool:
 
 
 def _start_window(index: int, balance: Balance) -> Json:
-    total, used, available = balance.total, balance.used, balance.available
+    total = balance.total
+    used = balance.used
+    available = balance.available
     if not total or used is None or available is None or max(used, available) > total:
         raise Unavailable("a balance has amounts that are missing or do not add up")
     models = ", ".join(balance.models)

@@ -11,7 +11,7 @@ _ADVICE = "Reinstall ZCode, or set ZCODE_APP_VERSION to its version."
 
 
 def packed_version(path: str) -> str | None:
-    """The `version` of the archive's top-level package.json, or None if there is no archive."""
+    """Return the `version` of the archive's top-level package.json, or None if there is no archive."""
     try:
         with open(path, "rb") as archive:
             head = archive.read(16)

@@ -14,7 +14,7 @@ class BadFile(Failure):
 
 
 def read_bytes(path: str, limit: int, advice: str) -> bytes | None:
-    """The content of a file of at most `limit` bytes, or None if there is no such file."""
+    """Return the content of a file of at most `limit` bytes, or None if there is no such file."""
     try:
         with open(path, "rb") as file:
             data = file.read(limit + 1)
@@ -28,7 +28,7 @@ def read_bytes(path: str, limit: int, advice: str) -> bytes | None:
 
 
 def read_object(path: str, limit: int, advice: str) -> dict[str, Any] | None:
-    """The JSON object in a file, or None if there is no such file."""
+    """Return the JSON object in a file, or None if there is no such file."""
     data = read_bytes(path, limit, advice)
     if data is None:
         return None

@@ -18,7 +18,7 @@ _REINSTALL = "Reinstall ZCode, or pass --node."
 
 
 class NativeRuntime(NamedTuple):
-    """`kind` is ELECTRON or "node"; `source` is "override", "bundle" or "path"."""
+    """The program that runs the engine. `kind` is ELECTRON or "node"; `source` is "override", "bundle" or "path"."""
 
     kind: str
     executable: str
@@ -35,14 +35,15 @@ class Install(NamedTuple):
 
     @property
     def catalog(self) -> str | None:
-        """The file that lists the built-in providers."""
-        if chosen := self.machine.env.get("ZCODE_BUILTIN_PROVIDER_CONFIG_FILE"):
+        """Return the file that lists the built-in providers."""
+        chosen = self.machine.env.get("ZCODE_BUILTIN_PROVIDER_CONFIG_FILE")
+        if chosen:
             return self.machine.expand(chosen)
         bundled = os.path.join(self.resources, "config", "provider", "zcode-builtin.json")
         return bundled if os.path.isfile(bundled) else None
 
     def version(self) -> str:
-        """The desktop app's version, or "" for an engine that stands alone."""
+        """Return the desktop app's version, or "" for an engine that stands alone."""
         return (
             self.machine.setting("ZCODE_APP_VERSION")
             or packed_version(os.path.join(self.resources, "app.asar"))
@@ -51,7 +52,7 @@ class Install(NamedTuple):
         )
 
     def runtime(self, flag: str | None = None) -> NativeRuntime:
-        """The runtime that the files and settings choose, given the value of --node."""
+        """Return the runtime that the files and settings choose, given the value of --node."""
         choice = flag or self.machine.setting("ZCODE_NODE")
         electron = self._electron()
         if choice:
@@ -65,7 +66,7 @@ class Install(NamedTuple):
         return NativeRuntime("node", "node", "path")
 
     def checked(self, runtime: NativeRuntime) -> NativeRuntime:
-        """The same with its full path, if it can run the engine. No other is tried in its place."""
+        """Return a runtime with its full path, if it can run the engine. No other is tried in its place."""
         if runtime.kind == ELECTRON:
             return runtime
         chosen = runtime.executable if runtime.source == "override" else None
@@ -78,7 +79,8 @@ class Install(NamedTuple):
         env = {name: value for name, value in self.machine.env.items() if name.upper() != "ELECTRON_RUN_AS_NODE"}
         if runtime.kind == ELECTRON:
             env["ELECTRON_RUN_AS_NODE"] = "1"
-        if catalog := self.catalog:
+        catalog = self.catalog
+        if catalog:
             env["ZCODE_BUILTIN_PROVIDER_CONFIG_FILE"] = catalog
         env["ZCODE_PERSONAL_PROVIDER_CONFIG_FILE"] = providers_file(self.machine)
         env["ZCODE_APP_VERSION"] = self.version()
@@ -101,7 +103,7 @@ class Install(NamedTuple):
         return path if os.path.isfile(path) else None
 
     def _marked(self) -> bool:
-        """Whether the bundle says that its Electron runs this entry on this system."""
+        """Return whether the bundle says that its Electron runs this entry on this system."""
         folder, name = os.path.split(self.entry)
         match read_object(os.path.join(folder, MARKER), 64 << 10, _REINSTALL):
             case {"runtime": "electron-node", "entry": str(entry), "platform": str(platform)}:
@@ -110,7 +112,8 @@ class Install(NamedTuple):
 
     def _app_property(self, key: str) -> str | None:
         path = os.path.join(os.path.dirname(self.resources), "Info.plist")
-        if (data := read_bytes(path, 1 << 20, "Reinstall ZCode.")) is None:
+        data = read_bytes(path, 1 << 20, "Reinstall ZCode.")
+        if data is None:
             return None
         import plistlib
 
@@ -122,7 +125,7 @@ class Install(NamedTuple):
 
 
 def standard_entries(machine: Machine) -> list[str]:
-    """Where ZCode's installers put the engine, in order of preference."""
+    """Return where ZCode's installers put the engine, in order of preference."""
     env = machine.env
     match machine.platform:
         case "win32":
@@ -137,8 +140,9 @@ def standard_entries(machine: Machine) -> list[str]:
 
 
 def find_install(machine: Machine, flag: str | None = None) -> Install:
-    """The engine, given the value of --native-entry. No search follows a miss of a file that the user named."""
-    if choice := flag or machine.setting("ZCODE_NATIVE_ENTRY"):
+    """Return the engine, given the value of --native-entry. No search follows a miss of a file that the user named."""
+    choice = flag or machine.setting("ZCODE_NATIVE_ENTRY")
+    if choice:
         entry = machine.expand(choice)
         if os.path.isfile(entry):
             return Install(entry, machine)
@@ -153,13 +157,14 @@ def find_install(machine: Machine, flag: str | None = None) -> Install:
 
 
 def providers_file(machine: Machine) -> str:
-    """The file that lists the user's own providers."""
+    """Return the file that lists the user's own providers."""
     chosen = machine.setting("ZCODE_PERSONAL_PROVIDER_CONFIG_FILE")
     return machine.expand(chosen) if chosen else os.path.join(store_folder(machine), "provider_config.json")
 
 
 def store_folder(machine: Machine) -> str:
-    """Where ZCode Desktop keeps its sign-in and its providers."""
-    if storage := machine.setting("ZCODE_STORAGE_DIR"):
+    """Return where ZCode Desktop keeps its sign-in and its providers."""
+    storage = machine.setting("ZCODE_STORAGE_DIR")
+    if storage:
         return os.path.join(machine.expand(storage), "v2")
     return os.path.join(machine.expand(machine.setting("ZCODE_DATA_BASE_DIR") or "~"), ".zcode", "v2")
