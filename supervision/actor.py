@@ -59,6 +59,8 @@ class Actor:
         self.gave_up = False
         self._spec = spec
         self._root: Actor = parent._root if parent else self
+        # Set once the block that holds the tree is cancelled, as by a signal. A stop must then be quick.
+        self.interrupted: trio.Event = parent.interrupted if parent else trio.Event()
         self._touched = trio.Event()
         # Shielded, so that a parent's cancellation reaches its children in order and not all at once.
         self._scope = trio.CancelScope(shield=True)
@@ -272,8 +274,22 @@ class ChildFailed(Exception):
 async def supervising(kind: str, name: str) -> AsyncIterator[Actor]:
     """Yield the root of a tree, and stop the tree after the block. A child's ChildFailed comes out in a group."""
     root = Actor(ChildSpec(kind, name, lambda _: trio.sleep_forever(), TEMPORARY), None)
+    watching = trio.CancelScope()
+
+    async def notice_interrupt() -> None:
+        with watching:
+            try:
+                await trio.sleep_forever()
+            finally:
+                root.interrupted.set()
+
     async with root._parenting():
-        yield root
+        root._nursery.start_soon(notice_interrupt)
+        try:
+            yield root
+        finally:
+            await root.stop_children()
+            watching.cancel()
 
 
 async def stop_together(actors: list[Actor], reason: str) -> None:

@@ -23,6 +23,7 @@ class SessionConfig:
     silence_limit: float = 600
     idle_timeout: float = math.inf
     sleep_after: float = math.inf
+    waits_for_exit: bool = False  # whether a stop waits for the engine's exit hooks, until it is interrupted
     steer: bool = False
     editor_files: bool = False
     checkpoints: bool = False

@@ -1,5 +1,6 @@
 """A session as its engine sees it."""
 
+import math
 from typing import Any
 
 from acptree.actors.own_files import require_own_files
@@ -51,6 +52,11 @@ class EngineSide:
     def has_forms(self) -> bool:
         controller = self._thread.subscribers.controller
         return controller is not None and controller.has_forms
+
+    @property
+    def exit_seconds(self) -> float:
+        config = self._thread.config
+        return min(config.silence_limit, config.limits.seconds or math.inf) if config.waits_for_exit else 0
 
     def send(self, report: Report) -> None:
         """What an engine reports after the end of its process is dropped here."""

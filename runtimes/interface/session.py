@@ -82,6 +82,10 @@ class Session(Protocol):
     @property
     def files(self) -> Files: ...
 
+    @property
+    def exit_seconds(self) -> float:
+        """How long a stop may wait for an idle process to run its exit hooks, before the usual limit begins."""
+
     def spawn(self, launch: Launch) -> ChildProcess:
         """Start the engine's process. It is stopped when `Engine.run` ends."""
 

@@ -19,6 +19,7 @@ from acptree.runtimes.zcode.engine import ZCodeEngine
 from acptree.runtimes.zcode.modes import Permissions
 from acptree.runtimes.zcode.store import Binding
 from acptree.supervision.actor import Actor, root_cause, supervising
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
 
@@ -28,6 +29,7 @@ class _Unattended:
 
     has_forms = False
     controller = None
+    exit_seconds = 0
 
     def __init__(self, actor: Actor) -> None:
         self.actor = actor
@@ -67,7 +69,7 @@ class _Unattended:
 
 async def examine(config: ZCodeConfig, cwd: str) -> Json:
     """Return the report's findings. Raises Failure if no session can be opened."""
-    install, runtime, env = config.locate()
+    install, runtime, env = await off_loop(config.locate, abandon=True)
     try:
         with tempfile.TemporaryDirectory(prefix="acptree-doctor-") as scratch:
             binding = Binding.create(Path(scratch), cwd)
