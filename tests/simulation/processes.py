@@ -23,6 +23,7 @@ class Process:
         self.stdin, self._input = trio.testing.memory_stream_one_way_pair()
         self._output, self.stdout = trio.testing.memory_stream_one_way_pair()
         self.exit, self.stderr_tail, self.thread = None, "", None
+        self.was_cut_short = False
         self.on_stderr = lambda lines: None
         self.thawed, self._ended, self._life = trio.Event(), trio.Event(), trio.CancelScope(shield=True)
         self.thawed.set()

@@ -12,9 +12,6 @@ from acptree.supervision.actor import supervising
 from tests.simulation.editors import Editor
 from tests.simulation.storm import Storm, play
 
-# What is logged when a malformed message has cost only itself.
-SKIPPED = ("Could not use a", "Failed on a session/event", "Failed on a state.updated")
-
 
 class Witness(Editor):
     """Checks only what holds whatever the input: one response each, no bug of ours, and the schema."""
@@ -66,10 +63,6 @@ START = {"type": "start"}
 
 
 class Stage(Storm):
-    def emit(self, record):
-        if not record.getMessage().startswith(SKIPPED):
-            super().emit(record)
-
     def started(self, process):
         self.processes.append(process)
         process.questions = defaultdict(trio.Event)  # It is also answered what a test has asked in its name.

@@ -103,7 +103,8 @@ async def stored_files(stage, editor):
             assert "result" in await editor.call("session/list", **place)
         refused = "error" in await editor.open(thread)
         await editor.call("session/close", thread)
-        assert path.read_bytes() == content or (path.suffix == ".json" and not refused), f"{path.name} was changed"
+        is_kept = content in path.read_bytes()  # A repair may add to it.
+        assert is_kept or (path.suffix == ".json" and not refused), f"{path.name} was changed"
         await editor.call("session/prompt", "unopened", "p:answer")
         await editor.call("session/set_title", thread, title="Another")
         await editor.call("session/close", thread)
