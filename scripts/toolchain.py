@@ -82,7 +82,8 @@ def install_set(name: str) -> None:
     folder = CACHE / name
     wanted = " ".join(SETS[name])
     stamp = folder / "installed"
-    if stamp.exists() and stamp.read_text() == wanted:
+    # Only the registry knows whether there is a newer `latest`.
+    if stamp.exists() and stamp.read_text() == wanted and "@latest" not in wanted:
         return
     print(f"Installing {wanted} into .cache/{name}", file=sys.stderr)
     path = f"{NODE_BIN}{os.pathsep}{os.environ['PATH']}"

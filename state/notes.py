@@ -1,6 +1,8 @@
 """Our notes on an engine's stored threads."""
 
 import logging
+import random
+import time
 from contextlib import suppress
 from os.path import exists
 from pathlib import Path
@@ -8,14 +10,20 @@ from pathlib import Path
 import attrs
 
 from acptree.protocol.json_files import read_object
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.protocol.structure import Misshapen, strict
 from acptree.protocol.text import is_path
 from acptree.state.claims import Claim
-from acptree.state.files import file_name, matching, state_folder, write_private
-from acptree.state.thread_state import Kind
+from acptree.state.files import file_name, matching, scan, state_folder, write_private
+from acptree.state.thread_state import Kind, ThreadState
 
 log = logging.getLogger(__name__)
+
+# An editor may load a thread that never had a prompt, as when it opens its last window again.
+UNUSED_SECONDS = 7 * 86400
+# Each pruning looks at this many notes, so that it costs the same however many threads there are.
+PRUNED_AT_ONCE = 64
 
 
 @attrs.frozen
@@ -27,6 +35,9 @@ class Note:
     file: str = ""  # empty for an engine that keeps its threads in a database
     title: str | None = None
     updated: float = 0
+    unused: bool = False  # whether it is known never to have had a prompt
+    leaf: str | None = None  # the entry of `file` at which the thread stood after its last turn here
+    choices: dict[str, str] = attrs.Factory(dict)  # the options that were chosen before there was a file
 
     @property
     def saved(self) -> bool:
@@ -66,6 +77,34 @@ class Notes:
 
     def delete(self, thread_id: str) -> None:
         self._path(thread_id).unlink(missing_ok=True)
+
+    def prune(self) -> None:
+        """Forget some of the threads that have nothing to load, and have not been opened for a week. It blocks."""
+        entries = scan(self._folder)
+        for entry in random.sample(entries, min(len(entries), PRUNED_AT_ONCE)):
+            with suppress(OSError, Failure):
+                if self._is_stale(Path(entry)):
+                    self._forget(Path(entry))
+
+    def _is_stale(self, path: Path) -> bool:
+        if time.time() - path.stat().st_mtime < UNUSED_SECONDS:
+            return False
+        note = _read(path)
+        if note is None or note.title or note.leaf or note.saved:
+            return False
+        # Older notes do not say. An engine whose store we cannot see, as in a container, may have the thread.
+        return note.unused or (bool(note.file) and Path(note.file).parent.parent.is_dir())
+
+    def _forget(self, path: Path) -> None:
+        note = _read(path)
+        if note is None:
+            return
+        with self.claim(note.id):  # which an open thread refuses
+            if self._is_stale(path):
+                # The file of any other thread may yet come back, and the thread must then be in its own mode.
+                if note.unused:
+                    ThreadState(self._engine, note.id).delete()
+                self.delete(note.id)
 
     def _path(self, thread_id: str) -> Path:
         return self._folder / file_name(thread_id, self._kind.suffix)

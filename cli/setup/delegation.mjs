@@ -6,18 +6,28 @@ import { promisify } from "node:util";
 const [PROGRAM, ...ARGUMENTS] = ["acptree", "mcp"];
 
 // The factory below runs again for each session, and the user may have installed this for the project as well.
-const shared = (globalThis[Symbol.for("acptree-delegation")] ??= {});
+const SHARED = Symbol.for("acptree-delegation");
+globalThis[SHARED] ??= {};
+const shared = globalThis[SHARED];
 
 const explain = (error) =>
-  error.code === "ENOENT" ? `${PROGRAM} is gone. Run \`acptree setup pi-extension\` again.` : error.stderr || error.message;
+  error.code === "ENOENT"
+    ? `${PROGRAM} is gone. Run \`acptree setup pi-extension\` again.`
+    : error.stderr || error.message;
 
-const resultOf = ({ content, isError, structuredContent }) => ({ content, isError, details: { session: structuredContent?.session } });
+const resultOf = ({ content, isError, structuredContent }) => ({
+  content,
+  isError,
+  details: { session: structuredContent?.session },
+});
 
 function connect(ctx, onEnd) {
   const child = spawn(PROGRAM, ARGUMENTS, { cwd: ctx.cwd, windowsHide: true });
   const calls = new Map();
   const questions = new Map();
-  let [count, unfinished, stderr] = [0, "", ""];
+  let count = 0;
+  let unfinished = "";
+  let stderr = "";
 
   const send = (message) => child.stdin.write(`${JSON.stringify({ jsonrpc: "2.0", ...message })}\n`);
 
@@ -49,10 +59,14 @@ function connect(ctx, onEnd) {
 
   child.stdout.setEncoding("utf8").on("data", (text) => {
     const lines = (unfinished + text).split("\n");
-    unfinished = lines.pop();
-    for (const line of lines) if (line.startsWith("{")) receive(JSON.parse(line));
+    unfinished = lines.pop() ?? "";
+    for (const line of lines) {
+      if (line.startsWith("{")) receive(JSON.parse(line));
+    }
   });
-  child.stderr.setEncoding("utf8").on("data", (text) => (stderr = (stderr + text).slice(-2000)));
+  child.stderr.setEncoding("utf8").on("data", (text) => {
+    stderr = (stderr + text).slice(-2000);
+  });
   child.stdin.on("error", () => {}); // Its end is reported below.
   child.on("error", (error) => end(explain(error)));
   child.on("close", (code, signal) => end(`acptree mcp ended (${signal ?? code}). ${stderr}`.trim()));
@@ -64,7 +78,8 @@ function connect(ctx, onEnd) {
 
   async function call(name, input, signal, onUpdate, ui) {
     signal?.throwIfAborted();
-    const id = ++count;
+    count += 1;
+    const id = count;
     const { promise, resolve, reject } = Promise.withResolvers();
     const show = (text) => onUpdate?.({ content: [{ type: "text", text }], details: {} });
     const cancel = () => {
@@ -85,34 +100,51 @@ function connect(ctx, onEnd) {
   return { call, close: () => child.stdin.end() };
 }
 
+/** @param {import("@earendil-works/pi-coding-agent").ExtensionAPI} pi */
 export default function delegation(pi) {
   let server;
   let registered;
-  shared.listing ??= promisify(execFile)(PROGRAM, [...ARGUMENTS, "--list"], { timeout: 30_000, windowsHide: true }).then(
+  shared.listing ??= promisify(execFile)(PROGRAM, [...ARGUMENTS, "--list"], {
+    timeout: 30_000,
+    windowsHide: true,
+  }).then(
     ({ stdout }) => JSON.parse(stdout),
     (error) => new Error(explain(error)),
   );
+
+  function running(ctx) {
+    if (server) return server;
+    const started = connect(ctx, () => {
+      if (server === started) server = undefined;
+    });
+    server = started;
+    return started;
+  }
 
   async function register(ctx) {
     const listed = await shared.listing;
     if (listed instanceof Error) {
       const text = `The delegation tools are missing.\n${listed.message}`;
-      return ctx.hasUI ? ctx.ui.notify(text, "error") : console.error(text);
+      if (ctx.hasUI) ctx.ui.notify(text, "error");
+      else console.error(text);
+      return;
     }
     const taken = new Set(pi.getAllTools().map((tool) => tool.name));
     for (const { name, title, description, inputSchema } of listed.filter((tool) => !taken.has(tool.name))) {
       const execute = (id, input, signal, onUpdate, ctx) => {
         const adapter = globalThis[Symbol.for("acptree")];
         if (adapter?.delegate) return adapter.delegate(name, id, input, signal, ctx).then(resultOf);
-        const current = (server ??= connect(ctx, () => server === current && (server = undefined)));
-        return current.call(name, input, signal, onUpdate, ctx.ui);
+        return running(ctx).call(name, input, signal, onUpdate, ctx.ui);
       };
       pi.registerTool({ name, label: title, description, parameters: inputSchema, execute });
     }
   }
 
   // pi's start does not wait for the list. The first prompt does, and by then it has long arrived.
-  pi.on("before_agent_start", async (_event, ctx) => void (await (registered ??= register(ctx))));
+  pi.on("before_agent_start", async (_event, ctx) => {
+    registered ??= register(ctx);
+    await registered;
+  });
 
   pi.on("session_shutdown", () => {
     server?.close();

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -14,7 +14,6 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, unknown_thread
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
-from acptree.protocol.structure import lenient
 from acptree.protocol.text import title_from, without_escapes
 from acptree.runtimes.atomic import questions
 from acptree.runtimes.atomic.history import stored_entries
@@ -28,11 +27,12 @@ from acptree.runtimes.interface.engine import Start
 from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.turn import Remark, Turn
 from acptree.runtimes.interface.workspace import Workspace
+from acptree.runtimes.pi_rpc import choices
 from acptree.runtimes.pi_rpc.client import Refused
 from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.runtimes.pi_rpc.messages import Beginning, OverlayOpened, Report, SubagentNews
 from acptree.runtimes.pi_rpc.records import State
-from acptree.runtimes.pi_rpc.subagents import Beginning
 from acptree.state.notes import Note, Notes
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
@@ -64,13 +64,12 @@ class AtomicEngine(PiRpcEngine):
         loaded: bool = False,
     ) -> None:
         super().__init__(
-            session, config, workspace, note.id if note else None, notes.claim, attended=not atomic_config.headless
+            session, config, workspace, note.id if note else None, notes, attended=not atomic_config.headless
         )
         self._atomic_config = atomic_config
         self.blocked_tools = {questions.TOOL: questions.NOBODY_THERE} if atomic_config.headless else {}
         self.start_ended = trio.Event()  # set once the latest process is ready, or has failed
         self.released = False
-        self._notes = notes
         self._note = note  # where the conversation is now
         self._restored = note is not None and not loaded
         self._overlays = Overlays()
@@ -135,7 +134,9 @@ class AtomicEngine(PiRpcEngine):
                 await self.process.client.request("set_extension_ui_capabilities", questionnaire=True)
 
     def is_on(self, session_id: str, state: State, *, moved: bool) -> None:
-        note = self._note if self._note and not moved else Note(session_id, self.workspace.cwd, updated=time.time())
+        note = self._note
+        if note is None or moved:
+            note = Note(session_id, self.workspace.cwd, updated=time.time(), unused=not moved)
         self._keep(attrs.evolve(note, file=state.session_file or ""))
         if note.title and not state.session_name:
             self.show_title(note.title)
@@ -144,9 +145,14 @@ class AtomicEngine(PiRpcEngine):
         if state.model_fallback_message and state.model_fallback_reason != "no-models-available":
             self.warn(state.model_fallback_message)
 
+    async def stored_choices(self) -> Mapping[str, str]:
+        if not choices.are_overridden(self.config) or (self._note and self._note.unused):
+            return {}
+        return choices.chosen(await stored_entries(self.process.client))
+
     def _keep(self, note: Note) -> None:
         self._note = note
-        self._notes.try_write(note)
+        self.notes.try_write(note)
 
     def release(self) -> None:
         self.released = True
@@ -184,18 +190,6 @@ class AtomicEngine(PiRpcEngine):
                 return True
             case {"method": "notify", "message": str(text)} if _NOT_NEWS.match(text):
                 return True
-            case {"type": "hook", "event": "subagent", "id": str(session), "begins": begins}:
-                beginning = lenient(Beginning, begins)
-                self.process.subagents.begin(session, beginning, self._card_of(beginning))
-                return True
-            case {"type": "hook", "event": "subagent", "id": str(session)}:
-                self.process.subagents.hear(session, record)
-                return True
-            case {"type": "hook", "event": "overlay"}:
-                # A run that starts or resumes would show its graph, and goes on without.
-                if not self.process.extension_ui.in_command or (command and command.starts_work):
-                    return True
-                self._overlays.opened()
             case {"type": "agent_start"} | {"method": "select" | "confirm" | "input" | "editor"}:
                 self._overlays.went_on()
             case {"type": "session_info_changed", "name": str(title)} if self._note:
@@ -209,6 +203,22 @@ class AtomicEngine(PiRpcEngine):
             case {"type": "message_start", "message": {"role": "assistant"}} if tracker.turn and tracker.turn.delivered:
                 tracker.turn.accept(None)  # A new process can leave out the start of its first turn.
         return super().on_record(record)
+
+    def on_report(self, report: Report) -> bool:
+        match report:
+            case SubagentNews(begins=Beginning() as beginning):
+                self.process.subagents.begin(report.id, beginning, self._card_of(beginning))
+                return True
+            case SubagentNews():
+                self.process.subagents.hear(report)
+                return True
+            case OverlayOpened():
+                command = self.workflows.command
+                # A run that starts or resumes would show its graph, and goes on without.
+                if not self.process.extension_ui.in_command or (command and command.starts_work):
+                    return True
+                self._overlays.opened()
+        return super().on_report(report)
 
     def _card_of(self, child: Beginning) -> str | None:
         """Return the card of the call that a subagent works for.
@@ -261,7 +271,7 @@ class AtomicEngine(PiRpcEngine):
             if refusal:
                 return refusal
         if self._note:
-            self._keep(attrs.evolve(self._note, updated=time.time()))
+            self._keep(attrs.evolve(self._note, updated=time.time(), unused=False))
         if process.extension_ui.in_command:
             outcome = await self._overlays.unless_stuck(name, partial(self._command, name, argument, turn, fields))
         else:

@@ -8,7 +8,7 @@ from attrs import frozen
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Field, FieldKind, Form
-from acptree.protocol.structure import strict
+from acptree.protocol.structure import Misshapen, lenient, strict
 from acptree.protocol.text import without_escapes
 from acptree.runtimes.interface.session import Session
 from acptree.runtimes.pi_rpc import dialogs
@@ -36,7 +36,8 @@ class Question:
 
 
 def dismiss(session: Session, dialog: Json) -> Json:
-    asked = " ".join(each["question"] for each in dialog["questions"]) if "questions" in dialog else dialog["title"]
+    questions = lenient(tuple[Question, ...], dialog.get("questions"))
+    asked = " ".join(each.question for each in questions) or str(dialog.get("title", ""))
     session.send(ev.warning(f"A question was dismissed, since nobody is here to answer it.\n{without_escapes(asked)}"))
     return dialogs.CANCELLED
 
@@ -46,7 +47,11 @@ async def answer(session: Session, dialog: Json, calls: list[str]) -> Json:
 
     `calls` are the open calls of `ask_user_question`, since the dialog does not say which it comes from.
     """
-    questions = strict(tuple[Question, ...], dialog["questions"])
+    try:
+        questions = strict(tuple[Question, ...], dialog.get("questions"), "questions")
+    except Misshapen as error:
+        session.send(ev.warning(f"A question of Atomic's could not be read, and was dismissed.\n{error}"))
+        return dialogs.CANCELLED
     filled = await session.fill(form_for(questions, calls[0] if len(calls) == 1 else None))
     answers = list(answers_from(questions, filled or {}))
     return {"answers": answers} if answers else dialogs.CANCELLED

@@ -1,10 +1,11 @@
 // Passes on what workflow stages and subagents do. They are further sessions in this process, which RPC does not report.
-import { shared, tell } from "../pi_rpc/extension/channel.mjs";
+/** @import { News } from "../pi_rpc/extension/engine.js" */
+import { lasting, shared, tell } from "../pi_rpc/extension/channel.mjs";
 
 const PASSED_ON = /^(message|tool_execution)_(start|update|end)$/;
 
 // The ids of the sessions that are being followed.
-const shown = (shared.shown ??= new Set());
+const shown = lasting("shown", new Set());
 
 // An update also carries the whole message so far, twice.
 function brief({ type, assistantMessageEvent: { type: kind, contentIndex, delta } }) {
@@ -16,9 +17,10 @@ export async function prompt(session, send, task, ...options) {
   const { cwd, orchestrationContext: stage, subagentPolicy: policy } = session.extensionRunner?.createContext() ?? {};
   const id = session.sessionId;
   if (!(stage || policy) || !shared.root || shown.has(id)) return send(task, ...options);
+  /** @param {News} fields */
   const say = (fields) => {
     try {
-      tell(shared.root, { event: "subagent", id, ...fields });
+      if (shared.root) tell(shared.root, { event: "subagent", id, ...fields });
     } catch {
       // The work must go on all the same.
     }

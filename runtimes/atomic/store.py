@@ -22,6 +22,7 @@ from acptree.runtimes.interface.pages import Listed, Pages, listed
 from acptree.runtimes.interface.runtime import Runtime
 from acptree.runtimes.interface.workspace import same_folder
 from acptree.runtimes.pi_rpc.client import PiClient
+from acptree.runtimes.pi_rpc.content import as_typed
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.state.notes import Note, Notes
 from acptree.supervision.blocking import off_loop
@@ -52,7 +53,7 @@ class _Row:
         updated = 0.0
         with suppress(ValueError):
             updated = datetime.fromisoformat(self.modified).timestamp()
-        title = self.name or title_from(first or self.summary)
+        title = self.name or title_from(as_typed(first) or self.summary)
         return Note(self.id, self.cwd or project, title=title or None, updated=updated)
 
 
@@ -142,7 +143,8 @@ class AtomicStore:
         This is the last resort, since every start of Atomic saves an empty thread.
         """
         package = self._config.package
-        child = self._runtime.spawn(package.command, _without_extensions(self._config).launch(project))
+        launch = await off_loop(_without_extensions(self._config).launch, project, abandon=True)
+        child = self._runtime.spawn(package.command, launch)
         client = PiClient(Lines(child.stdout, child.stdin), package.title, self._config.rpc_timeout)
         try:
             async with trio.open_nursery() as tasks:

@@ -10,8 +10,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from acptree.protocol.jsonrpc.errors import Failure, is_shortage
+from acptree.supervision.process.brief import brief
 
 Version = tuple[int, ...]
+
+VERSION_SECONDS = 5
 
 # What each Node without headers has said of its version, by its path and the time of its file.
 _ANSWERS: dict[tuple[str, int], Version] = {}
@@ -172,7 +175,10 @@ def chosen_program(choice: str, machine: Machine) -> str | None:
 
 
 def node_version(path: str, machine: Machine) -> Version:
-    """Read from the headers that Node installs beside itself; asked of the program, once, only where there are none."""
+    """Return a Node's version, from the headers that it installs beside itself.
+
+    Where there are none, the program is asked, once. That can block for seconds, so no search may run on an event loop.
+    """
     real = os.path.realpath(path)
     header = os.path.join(os.path.dirname(os.path.dirname(real)), "include", "node", "node_version.h")
     if os.path.basename(real) == "node":
@@ -183,9 +189,10 @@ def node_version(path: str, machine: Machine) -> Version:
     try:
         key = (path, os.stat(path).st_mtime_ns)
         if key not in _ANSWERS:
-            answer = subprocess.run([path, "--version"], input=b"", capture_output=True, timeout=5, env=machine.env)
-            if re.match(rb"v\d", answer.stdout):
-                _ANSWERS[key] = parse_version(answer.stdout.decode(errors="replace"))
+            with brief([path, "--version"], os.curdir, machine.env) as process:
+                answer, _ = process.communicate(timeout=VERSION_SECONDS)
+            if re.match(rb"v\d", answer):
+                _ANSWERS[key] = parse_version(answer.decode(errors="replace"))
         return _ANSWERS.get(key, ())
     except (OSError, subprocess.TimeoutExpired) as error:
         if is_shortage(error):

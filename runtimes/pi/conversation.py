@@ -11,36 +11,37 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import title_from
 from acptree.runtimes.interface.files import StoredPrompt
 from acptree.runtimes.pi import session_files
-from acptree.runtimes.pi_rpc.content import text_in
-from acptree.runtimes.pi_rpc.entries import branch
+from acptree.runtimes.pi_rpc.content import as_typed, text_in
+from acptree.runtimes.pi_rpc.entries import ancestry, by_id
 from acptree.runtimes.pi_rpc.hook import Hook
 from acptree.runtimes.pi_rpc.tools import READERS
+from acptree.state.notes import Note
 from acptree.supervision.blocking import off_loop
 
 
 @attrs.frozen
 class PiConversation:
-    """The `Conversation` of a thread of pi. `file` first has the process take in what others have added to it."""
+    """The `Conversation` of a thread of pi. `note` first brings the process and its file into step."""
 
-    file: Callable[[], Awaitable[str]]
+    note: Callable[[], Awaitable[Note]]
     hook: Callable[[], Hook]
 
     async def prompts(self) -> list[StoredPrompt]:
-        return await off_loop(_prompts, session_files.current_branch(await self.file(), b'"user"', b'"toolCall"'))
-
-    async def _newest(self) -> Json:
-        return await off_loop(session_files.last_entry, await self.file()) or {}
+        note = await self.note()
+        return await off_loop(_prompts, session_files.current_branch(note.file, b'"user"', b'"toolCall"'))
 
     async def place(self) -> str:
-        return str((await self._newest()).get("id"))
+        return str((await self.note()).leaf)
 
     async def go_to(self, place: str) -> None:
         await self.hook().rewind(place)
-        if (await self._newest()).get("data") != {"place": place}:
+        note = await self.note()
+        newest = await off_loop(session_files.last_entry, note.file) or {}
+        if newest.get("data") != {"place": place}:
             raise Failure("rpcFailed", "pi did not move in its tree. An extension may have refused that.")
 
     async def copy(self, title: str) -> str:
-        file = await self.file()
+        file = (await self.note()).file
         thread_id, path = await off_loop(lambda: session_files.copy(file, session_files.current_branch(file)))
         await off_loop(session_files.append_name, path, title)
         return thread_id
@@ -51,7 +52,7 @@ def _prompts(entries: Iterable[Json]) -> list[StoredPrompt]:
     for entry in entries:
         match entry:
             case {"id": str(key), "timestamp": str(time), "message": {"role": "user"} as message}:
-                typed = text_in(message).partition("\n\n[")[0]  # Our remarks follow it in brackets.
+                typed = as_typed(text_in(message)).partition("\n\n[")[0]  # Our remarks follow it in brackets.
                 with suppress(ValueError):
                     prompts.append(StoredPrompt(key, datetime.fromisoformat(time).timestamp(), title_from(typed)))
             case {"message": {"role": "assistant", "content": list(blocks)}} if prompts and any(
@@ -70,9 +71,9 @@ def before_cursor(file: str, cursor: str) -> list[Json] | None:
 
     `cursor` is the id that it was shown with.
     """
-    everything = list(session_files.entries(file))
-    for at, entry in enumerate(everything):
+    tree = by_id(list(session_files.entries(file)))
+    for key, entry in tree.items():
         match entry:
             case {"message": {"role": "user", "timestamp": time}} if cursor == f"user-{time}":
-                return branch(everything[: at + 1])[:-1]
+                return ancestry(dict(tree), key)[:-1]
     return None

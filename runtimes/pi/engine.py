@@ -2,7 +2,8 @@
 
 import itertools
 import os
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -15,12 +16,13 @@ from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.interface.engine import Start
 from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.workspace import Workspace
-from acptree.runtimes.pi import hold, session_files
+from acptree.runtimes.pi import hold, reopening, session_files
 from acptree.runtimes.pi.conversation import PiConversation
 from acptree.runtimes.pi.launch import held_launch
-from acptree.runtimes.pi.other_writers import OtherWriters, beyond, has_messages
 from acptree.runtimes.pi.sleep import holds_nothing
 from acptree.runtimes.pi.store import Store
+from acptree.runtimes.pi.stored_thread import StoredThread
+from acptree.runtimes.pi_rpc import choices
 from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.records import State
@@ -30,10 +32,8 @@ from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
 
-DIVERGED = (
-    "Another pi wrote to this thread without having seen the latest turn here.\n"
-    "Its turns are on a branch of their own, which /tree shows in pi's terminal."
-)
+# The supervisor stops the process 1.2 s after it has told us to end.
+LAST_CHECK_SECONDS = 1.0
 
 
 class PiEngine(PiRpcEngine):
@@ -50,43 +50,26 @@ class PiEngine(PiRpcEngine):
         fork_of: Note | None = None,
         after_start: Callable[[Session], Awaitable[None]] | None = None,
     ) -> None:
-        super().__init__(
-            session,
-            config,
-            workspace,
-            thread.id if thread else None,
-            store.claim,
-            fork_of=fork_of.id if fork_of else None,
-        )
+        thread_id = thread.id if thread else None
+        super().__init__(session, config, workspace, thread_id, store.notes, fork_of=fork_of.id if fork_of else None)
         self._store = store
+        self._stored = StoredThread(store, thread)
         self._fork_of = fork_of
         self._after_start = after_start
-        self._thread = thread  # where the conversation is now
-        self._catching_up = trio.StrictFIFOLock()
         self._started = trio.Event()  # by its first process
-        self._slept_on: str | None = None  # the entry at which it fell asleep, or "" if it had no file then
+        self._has_run = False  # whether the model has been at work
         self._knows_file = False  # it is waking, and nobody has written to the file meanwhile
-        self.conversation = PiConversation(self._current_file, lambda: self.process.hook)
+        self.conversation = PiConversation(self._current_note, lambda: self.process.hook)
 
-    async def _current_file(self) -> str:
-        await self.catch_up()
-        assert self._thread is not None
-        return self._thread.file
-
-    async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
-        def started() -> None:
-            task_status.started()
-            self._started.set()
-            if self._after_start and start is not Start.WAKE:
-                self.session.actor.beside(partial(self._after_start, self.session), RpcError, Disconnected)
-
-        self._slept_on = None
-        await self.run_process(start, started)
+    @property
+    def _note(self) -> Note:
+        assert self._stored.note is not None
+        return self._stored.note
 
     @property
     def _source(self) -> str | None:
         """Return the file that the next process reads."""
-        source = self._thread or self._fork_of
+        source = self._stored.note or self._fork_of
         return source.file if source and source.saved else None
 
     @property
@@ -95,86 +78,54 @@ class PiEngine(PiRpcEngine):
 
     @property
     def own_paths(self) -> tuple[str, ...]:
-        if self._thread is None:
+        if self._stored.note is None:
             return super().own_paths
-        folder = os.path.dirname(self._thread.file)
+        folder = os.path.dirname(self._note.file)
         holds_project = Path(os.path.realpath(self.workspace.cwd)).is_relative_to(os.path.realpath(folder))
-        return (*super().own_paths, self._thread.file if holds_project else folder)
+        return (*super().own_paths, self._note.file if holds_project else folder)
+
+    # Starting a process
+
+    async def before_wake(self) -> None:
+        await super().before_wake()
+        self._knows_file = await self._stored.is_as_left()
+        added = await self._stored.reopen(self.warn)
+        # Otherwise they may be the last process's own, which the editor has.
+        if added and self._stored.was_whole:
+            self._show_added(added)
+
+    async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
+        def started() -> None:
+            task_status.started()
+            self._started.set()
+            if self._after_start and start is not Start.WAKE:
+                self.session.actor.beside(partial(self._after_start, self.session), RpcError, Disconnected)
+
+        try:
+            await self.run_process(start, started)
+        finally:
+            self._stored.process_ended()
 
     async def spawn(self, config: PiConfig) -> ChildProcess:
-        source = self._source
-        if source:
-            session_files.blank_byte_order_mark(source)
-        self._others = OtherWriters(self._thread.file if self._thread else None)
+        await self._stored.reopen(self.warn)
+        if self._fork_of and self._stored.note is None:
+            for text in (await off_loop(reopening.reopen, self._fork_of)).warnings:
+                self.warn(text)
+        self._stored.process_starts()
         return await hold.start(self.session, config, self.workspace.cwd, *self._session_arguments())
 
     def ahead_of_time(self) -> Launch | None:
         return held_launch(self.config)
 
     def _session_arguments(self) -> tuple[str, ...]:
+        note = self._stored.note
         source = self._source
         if source:
-            return ("--session" if self._thread else "--fork", source)
-        if self._thread is None:
+            return ("--session" if note else "--fork", source)
+        if note is None:
             return ()
-        return ("--session-id", self._thread.id, *(("--name", self._thread.title) if self._thread.title else ()))
-
-    async def catch_up(self) -> None:
-        self._slept_on = None  # It has stayed awake after all.
-        async with self._catching_up:
-            await self._catch_up()
-
-    async def _catch_up(self) -> None:
-        if self._thread is None or self.process.turn_tracker.busy:
-            return
-        file = self._thread.file
-        added, diverged = await self._others.look(file, self.process.client)
-        if not has_messages(added):
-            return
-        if diverged:
-            self.warn(DIVERGED)
-            return
-        session_files.continue_from(file, added[-1]["id"])
-        if (await self.process.client.request("switch_session", sessionPath=file)).get("cancelled"):
-            self._others = OtherWriters(None)  # so that the next prompt finds them again
-            message = "Another pi has added to this thread, and an extension refused to read it again. Type /restart."
-            raise Failure("rpcFailed", message)
-        self._show_added(added)
-
-    def _show_added(self, added: list[Json]) -> None:
-        self.session.send(ev.Notice("Another pi has added to this thread. The model now has those turns too."))
-        replayer = self.translator_class(self.workspace.cwd)
-        replayer.used_ids = self.translator.used_ids
-        for event in itertools.chain.from_iterable(replayer.replay(added)):
-            self.session.send(event)
-
-    async def loses_nothing_asleep(self) -> bool:
-        hook = self.process.hook
-        await self.process.options.list_commands()  # A reload may have dropped our extension.
-        if hook.holds_remark or not holds_nothing(await hook.ask_memory()):
-            return False
-        self._slept_on = str(hook.memory.get("leaf")) if self._source else ""
-        return True
-
-    async def before_wake(self) -> None:
-        leaf = self._slept_on
-        if leaf is None:
-            return
-        file = self._source
-        if not file:
-            if leaf:
-                self.warn("This thread's file has been deleted.\nThe model no longer has the turns before this one.")
-        elif (await off_loop(session_files.last_entry, file) or {}).get("id") == leaf:
-            self._knows_file = True
-        else:
-            added, diverged = await off_loop(beyond, file, leaf)
-            if diverged:
-                session_files.continue_from(file, leaf)
-            if has_messages(added):
-                if diverged:
-                    self.warn(DIVERGED)
-                else:
-                    self._show_added(added)
+        name = ("--name", note.title) if note.title else ()
+        return ("--session-id", note.id, *name)
 
     async def prepare(self) -> None:
         known = self._knows_file
@@ -189,30 +140,105 @@ class PiEngine(PiRpcEngine):
     def is_on(self, session_id: str, state: State, *, moved: bool) -> None:
         if state.session_file is None:
             raise Failure("protocol", "pi did not say which session it is on.")
-        title = self._thread.title if self._thread and not moved else None
-        self._thread = Note(session_id, self.workspace.cwd, state.session_file, title)
-        self._store.remember(self._thread)
-        if moved:
-            self._others = OtherWriters(state.session_file)
+        self._stored.is_on(session_id, self.workspace.cwd, state.session_file, moved=moved)
+
+    async def stored_choices(self) -> Mapping[str, str]:
+        note = self._note
+        if not note.saved:
+            return note.choices
+        if not choices.are_overridden(self.config):
+            return {}
+        return await off_loop(choices.chosen, session_files.current_branch(note.file, *choices.MARKS), abandon=True)
+
+    # Keeping the file and the process in step
+
+    async def catch_up(self) -> None:
+        if self.process.turn_tracker.busy:
+            return
+        await self._stored.check(self.process.client, self.warn)
+        added = await self._stored.take_in_additions(self.process.client, self.warn)
+        if added:
+            self._show_added(added)
+
+    async def check_stored(self) -> None:
+        if not self.process.turn_tracker.busy:
+            await self._stored.check(self.process.client, self.warn, again=True)
+        if self._has_run:
+            await self._stored.mark_used()
+
+    def _show_added(self, added: list[Json]) -> None:
+        self.session.send(ev.Notice("Another pi has added to this thread. The model now has those turns too."))
+        replayer = self.translator_class(self.workspace.cwd)
+        replayer.used_ids = self.translator.used_ids
+        for event in itertools.chain.from_iterable(replayer.replay(added)):
+            self.session.send(event)
+
+    async def _current_note(self) -> Note:
+        """Return the note once the process has what others have added, and its branch is the file's newest."""
+        await self.catch_up()
+        if not self.process.turn_tracker.busy:
+            await self.check_stored()
+            await self._stored.return_to_branch(lambda _: None)  # `catch_up` has said it.
+        return self._note
+
+    async def loses_nothing_asleep(self) -> bool:
+        hook = self.process.hook
+        await self.process.options.list_commands()  # A reload may have dropped our extension.
+        if hook.holds_remark or not holds_nothing(await hook.ask_memory()) or self.process.turn_tracker.busy:
+            return False
+        return await self._stored.check(self.process.client, self.warn, everything=True)
+
+    async def before_stop(self) -> None:
+        if not self._stored.is_due:
+            self._stored.was_whole = True
+            return
+        is_closing = self.session.actor.stop_reason is not None
+        if is_closing and not self._note.saved:
+            return  # The user has deleted it, and has not gone on with it.
+        client = self.process.client
+        with trio.move_on_after(LAST_CHECK_SECONDS, shield=True):
+            async with client.last_requests():
+                with suppress(Disconnected):
+                    self._stored.was_whole = await self._stored.check(client, partial(self.warn, late=True))
 
     def on_record(self, record: Json) -> bool:
-        match record, self._thread:
-            case {"type": "session_info_changed", "name": str(title)}, Note(saved=False) as thread:
+        match record, self._stored.note:
+            case {"type": "session_info_changed", "name": str(title)}, Note(saved=False) as note:
                 try:
-                    self._thread = self._store.rename_unsaved(thread, title)
+                    self._stored.note = self._store.rename_unsaved(note, title)
                 except OSError as error:
                     self.warn(f"Could not store the thread's name: {error}")
+            case {"type": "agent_start"}, _:
+                self._has_run = True
+            case {"type": "agent_settled"}, _ if self.ready and self.process.turn_tracker.turn is None:
+                self.session.actor.beside(self.check_stored, Disconnected)  # No prompt of ours waits for this run.
         return super().on_record(record)
 
+    async def set_option(self, option_id: str, value: str) -> None:
+        await super().set_option(option_id, value)
+        try:
+            self._stored.keep_choice(option_id, value)
+        except OSError as error:
+            self.warn(f"Could not store that choice for the thread's next load: {error}")
+
     async def store_title(self, title: str) -> bool:
-        assert self._thread is not None
-        self._thread = await off_loop(self._store.rename, self._thread, title)
+        self._stored.note = await off_loop(self._store.rename, self._note, title)
         return True
 
+    # Replaying
+
+    async def _prepare_replay(self) -> None:
+        if not (self.ready and self.session.actor.alive):
+            await self._stored.reopen(self.warn)
+        elif not self.process.turn_tracker.busy:
+            with suppress(Disconnected):
+                await self._stored.check(self.process.client, self.warn)
+                await self._stored.return_to_branch(self.warn)
+
     async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
-        assert self._thread is not None
+        await self._prepare_replay()
         translator = self.translator_class(self.workspace.cwd)
-        file = self._thread.file
+        file = self._note.file
         shown = 0
         head = await off_loop(session_files.first_line, file)
         reading = session_files.current_branch(file)

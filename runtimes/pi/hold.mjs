@@ -6,16 +6,19 @@ import "./locks.mjs";
 
 enableCompileCache();
 // Importing a built-in module would evaluate each of its lazy parts.
-const [fs, path, url] = ["fs", "path", "url"].map((name) => process.getBuiltinModule(name));
+const fs = process.getBuiltinModule("fs");
+const path = process.getBuiltinModule("path");
+const url = process.getBuiltinModule("url");
 const script = process.argv[2];
 const folder = path.dirname(script);
-const load = (file) => import(url.pathToFileURL(path.join(folder, file)));
+const load = (file) => import(url.pathToFileURL(path.join(folder, file)).href);
 
 // Exactly `size` bytes, since whatever follows is pi's to read.
 async function read(size) {
   for (;;) {
     const data = process.stdin.read(size);
-    if (data) return data.length === size ? data.toString() : process.exit(0);
+    if (data?.length === size) return data.toString();
+    if (data) process.exit(0); // The input has ended in the middle.
     await new Promise((done) => process.stdin.once("readable", done));
   }
 }
@@ -32,7 +35,8 @@ async function nextOrder() {
 
 // What pi would load during its start and its first turn. A thread that is already waiting does without.
 async function warmUp() {
-  const likely = /^(jiti-static-loader|virtual-modules|anthropic-messages|openai-(completions|responses|codex-responses))-/;
+  const likely =
+    /^(jiti-static-loader|virtual-modules|anthropic-messages|openai-(completions|responses|codex-responses))-/;
   const chunks = fs.readdirSync(path.join(folder, "chunks")).filter((name) => likely.test(name));
   const steps = [
     ...chunks.map((name) => async () => (await load(`chunks/${name}`)).createJiti?.(script)),
@@ -47,9 +51,13 @@ async function warmUp() {
   }
 }
 
+function exitUnlessPiListens(status) {
+  if (!process.stdin.listenerCount("data")) process.exit(status);
+}
+
 // Until pi listens for these itself, it would miss the end of its input, and a signal would end it while it holds a lock.
-process.stdin.on("end", () => process.stdin.listenerCount("data") || process.exit(0));
-process.on("SIGTERM", () => process.stdin.listenerCount("data") || process.exit(143));
+process.stdin.on("end", () => exitUnlessPiListens(0));
+process.on("SIGTERM", () => exitUnlessPiListens(143));
 
 let wanted = false;
 const imports = fs.readFileSync(path.join(folder, "cli-runtime.js"), "utf8").matchAll(/"(\.\/chunks\/[^"]+)"/g);
@@ -61,5 +69,7 @@ process.chdir(order.cwd);
 Object.assign(process.env, order.env);
 process.argv.splice(1, Infinity, script, ...order.arguments);
 // A pi whose start waits for something that cannot come must still run out of work and exit, as it does by itself.
-process.stdin.unref().on("newListener", (event) => event === "data" && process.stdin.ref());
+process.stdin.unref().on("newListener", (event) => {
+  if (event === "data") process.stdin.ref();
+});
 createRequire(import.meta.url)(script);

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
+from acptree.protocol.identity import NAME
 from acptree.protocol.jsonrpc.errors import is_shortage
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.pi import session_files
@@ -27,6 +28,11 @@ class OtherWriters:
     def __init__(self, file: str | None) -> None:
         self._checked = _size(file) if file else 0
 
+    def pass_over(self, span: range) -> None:
+        """Take it as known that our own process has written these bytes."""
+        if span.start <= self._checked:
+            self._checked = max(self._checked, span.stop)
+
     async def look(self, file: str, client: PiClient) -> Additions:
         """Return the turns that have been added since the last look, and that our process lacks."""
         size = _size(file)
@@ -40,12 +46,13 @@ class OtherWriters:
                 return Additions([])  # The thread can work without, and the next prompt looks again.
             raise
         self._checked = size
-        theirs = _branch_to(tree, tip)
+        theirs = branch_to(tree, tip)
         for at in reversed(range(len(theirs) - 1)):
             with suppress(Refused):
                 leaf = (await client.request("get_entries", since=theirs[at]["id"])).get("leafId")
-                return Additions(theirs[at + 1 :], has_messages(_without(_branch_to(tree, leaf), theirs)))
-        return Additions(theirs)
+                return Additions(theirs[at + 1 :], has_turns(without(branch_to(tree, leaf), theirs)))
+        # One that does not reach the root would take every earlier turn from the model.
+        return Additions(theirs, bool(theirs and theirs[0].get("parentId")))
 
 
 async def _foreign_tip(added: dict[str, Json], client: PiClient) -> str | None:
@@ -55,34 +62,31 @@ async def _foreign_tip(added: dict[str, Json], client: PiClient) -> str | None:
         try:
             await client.request("get_entries", since=tip)
         except Refused as refusal:
-            if refusal.message.startswith("Entry not found") and has_messages(_branch_to(added, tip)):
+            if refusal.message.startswith("Entry not found") and has_messages(branch_to(added, tip)):
                 return tip
     return None
-
-
-def beyond(file: str, leaf: str) -> Additions:
-    """Return what a process that opens the file would have, and one that had stopped at `leaf` had not. It blocks."""
-    tree = _tree(file)
-    ours = _branch_to(tree, leaf)
-    theirs = _branch_to(tree, next(reversed(tree), None))
-    return Additions(_without(theirs, ours), has_messages(_without(ours, theirs)))
 
 
 def _tree(file: str, start: int = 0) -> dict[str, Json]:
     return by_id(list(session_files.entries(file, start)))
 
 
-def _branch_to(tree: dict[str, Json], tip: str | None) -> list[Json]:
+def branch_to(tree: dict[str, Json], tip: str | None) -> list[Json]:
     return ancestry(dict(tree), tip) if tip and tip in tree else []
 
 
-def _without(branch: list[Json], other: list[Json]) -> list[Json]:
+def without(branch: list[Json], other: list[Json]) -> list[Json]:
     shared = {entry["id"] for entry in other}
     return [entry for entry in branch if entry["id"] not in shared]
 
 
 def has_messages(entries: Iterable[Json]) -> bool:
     return any(entry.get("type") == "message" for entry in entries)
+
+
+def has_turns(entries: Iterable[Json]) -> bool:
+    """Return whether the entries hold a message, or the mark that /undo and /redo leave."""
+    return any(each.get("type") == "message" or (each.get("customType") == NAME and "data" in each) for each in entries)
 
 
 def _size(file: str) -> int:

@@ -3,12 +3,12 @@
 import os
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import chain, count
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import msgspec.json
 
@@ -17,12 +17,13 @@ from acptree.protocol.identity import NAME
 from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import BadFrame, Json, decode, encode
 from acptree.protocol.text import title_from
-from acptree.runtimes.pi_rpc.content import text_in
+from acptree.runtimes.pi_rpc.content import as_typed, text_in
 from acptree.runtimes.pi_rpc.entries import branch
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.state.files import scan, write_private
 
 BLOCK = 2**18
+LAST_BLOCK = 2**13
 _CALL_ID = re.compile(rb'"toolCallId": ?"([^"\\]*)"')
 
 
@@ -30,6 +31,7 @@ class _Link(TypedDict, total=False):
     type: Any
     id: Any
     parentId: Any
+    customType: Any
 
 
 _read_link = msgspec.json.Decoder(_Link).decode
@@ -56,7 +58,7 @@ def sessions_in(places: list[str]) -> Iterator[os.DirEntry[str]]:
     return (entry for folder in places for entry in scan(folder) if entry.name.endswith(".jsonl"))
 
 
-def _entry(line: bytes) -> Json | None:
+def parsed(line: bytes) -> Json | None:
     # pi too replaces bad bytes, and passes over a line that it cannot read, such as the last one after a crash.
     try:
         entry = decode(line, "replace")
@@ -67,14 +69,27 @@ def _entry(line: bytes) -> Json | None:
 
 def header(path: str) -> ThreadInfo | None:
     """Return the id and folder of a session, or None if this is no session file."""
-    match _entry(first_line(path)):
+    match parsed(first_line(path)):
         case {"type": "session", "id": str(thread_id), "cwd": str(cwd)} if cwd:
             return ThreadInfo(thread_id, cwd)
     return None
 
 
-def first_line(path: str) -> bytes:
+def lacks_only_header(path: str) -> bool:
+    """Return whether a file is empty or begins with an entry, as after pi has added to one that was deleted."""
+    first = parsed(first_line(path, whole=True)) or {}
+    return os.path.getsize(path) == 0 or (first.get("type") != "session" and {"id", "parentId"} <= first.keys())
+
+
+def new_header(thread_id: str, cwd: str) -> Json:
+    return {"type": "session", "version": 3, "id": thread_id, "timestamp": _now(), "cwd": cwd}
+
+
+def first_line(path: str, *, whole: bool = False) -> bytes:
+    """Return a file's first line. Unless it is wanted `whole`, only as much is read as a header can take."""
     with suppress(OSError), open(path, "rb") as file:
+        if whole:
+            return file.readline()
         return file.read(16384).lstrip().partition(b"\n")[0]
     return b""
 
@@ -111,7 +126,7 @@ def _first_prompt(data: bytes) -> str | None:
             break
         match _line_at(data, start):
             case {"message": {"role": "user"} as message}:
-                text = title_from(text_in(message))
+                text = title_from(as_typed(text_in(message)))
                 if text:
                     return text
         start = data.find(b"\n", start)
@@ -122,7 +137,7 @@ def _first_prompt(data: bytes) -> str | None:
 
 def _line_at(data: bytes, position: int) -> Json | None:
     end = data.find(b"\n", position)
-    return _entry(data[data.rfind(b"\n", 0, position) + 1 : end if end >= 0 else len(data)])
+    return parsed(data[data.rfind(b"\n", 0, position) + 1 : end if end >= 0 else len(data)])
 
 
 def entries(path: str, start: int = 0) -> Iterator[Json]:
@@ -130,7 +145,7 @@ def entries(path: str, start: int = 0) -> Iterator[Json]:
         # Only as far as the file reaches now: a running pi goes on adding to it.
         left = os.fstat(file.fileno()).st_size - file.seek(start)
         for line in file:
-            entry = _entry(line)
+            entry = parsed(line)
             if entry and entry.get("type") != "session":
                 yield entry
             left = left - len(line)
@@ -161,27 +176,48 @@ def current_branch(path: str, *containing: bytes) -> Iterator[Json]:
         for link in branch(links):
             if link["at"] not in passed_over:
                 file.seek(link["at"])
-                yield from filter(None, [_entry(file.readline())])
+                yield from filter(None, [parsed(file.readline())])
 
 
-def _link(line: bytes) -> Mapping[str, Any] | None:
+def links(path: str, start: int = 0) -> dict[str, Json]:
+    """Return the entries from `start` on by their ids, each with only its kind, its parent and where its line is."""
+    found: dict[str, Json] = {}
+    with suppress(FileNotFoundError), open(path, "rb", BLOCK) as file:
+        at = file.seek(start)
+        for line in file:
+            link = _link(line)
+            if link and link.get("customType") == NAME:
+                link = parsed(line)  # Its data tells an undo from a marker.
+            if link and link.get("type") != "session" and isinstance(link.get("id"), str):
+                link["at"] = at
+                found[link["id"]] = link
+            at += len(line)
+    return found
+
+
+def _link(line: bytes) -> Json | None:
     try:
-        return _read_link(line)
+        return cast(Json, _read_link(line))
     except (ValueError, RecursionError):
-        return _entry(line)
+        return parsed(line)
 
 
 def last_entry(path: str) -> Json | None:
     """Return the newest entry that has an id, or in the format's first version the newest of all."""
     start = os.path.getsize(path)
     # From the end, in ever longer steps, since the file can be of any size.
-    for step in (BLOCK << power for power in count()):
+    for step in (LAST_BLOCK << power for power in count(0, 2)):
         start = max(0, start - step)
         found = list(entries(path, start))
         last = next((each for each in reversed(found) if each.get("id")), None)
         if last or not start:
             break
     return last or next(reversed(found), None)
+
+
+def newest_id(path: str) -> str | None:
+    key = (last_entry(path) or {}).get("id")
+    return key if isinstance(key, str) else None
 
 
 def call_ids(path: str) -> set[str]:
@@ -203,12 +239,17 @@ def append_name(path: str, name: str) -> None:
     last = last_entry(path)
     # The first version of the format had no ids, and one entry with an id would pass for the whole tree.
     place = {"id": os.urandom(4).hex(), "parentId": last and last["id"]} if not last or last.get("id") else {}
-    _append(path, {"type": "session_info", **place, "name": name})
+    append(path, [{"type": "session_info", **place, "name": name, "timestamp": _now()}])
+
+
+def marker(parent: str) -> Json:
+    """Return an entry that adds nothing to the conversation."""
+    return {"type": "custom", "customType": NAME, "id": os.urandom(4).hex(), "parentId": parent, "timestamp": _now()}
 
 
 def continue_from(path: str, tip: str) -> None:
     """Make a branch the newest one, which is where pi goes on."""
-    _append(path, {"type": "custom", "customType": NAME, "id": os.urandom(4).hex(), "parentId": tip})
+    append(path, [marker(tip)])
 
 
 def copy(source: str, kept: Iterable[Json], cwd: str | None = None, folder: str | None = None) -> tuple[str, str]:
@@ -221,7 +262,7 @@ def copy(source: str, kept: Iterable[Json], cwd: str | None = None, folder: str 
     thread_id = str(uuid.uuid4())
     now = _now()
     with open(source, "rb") as file:
-        head = {**(_entry(file.readline()) or {}), "id": thread_id, "timestamp": now, "parentSession": source}
+        head = {**(parsed(file.readline()) or {}), "id": thread_id, "timestamp": now, "parentSession": source}
     path = Path(folder or os.path.dirname(source), f"{re.sub('[:.]', '-', now)}_{thread_id}.jsonl")
     write_private(
         path, b"".join(encode(entry) + b"\n" for entry in chain([head | ({"cwd": cwd} if cwd else {})], kept))
@@ -233,10 +274,12 @@ def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def _append(path: str, entry: Json) -> None:
+def append(path: str, added: list[Json]) -> None:
+    """Add entries to a file that is not empty, after ending its last line if that is only half there."""
     with open(path, "ab+") as file:
         file.seek(-1, os.SEEK_END)
-        file.write((b"" if file.read(1) == b"\n" else b"\n") + encode({**entry, "timestamp": _now()}) + b"\n")
+        ending = b"" if file.read(1) == b"\n" else b"\n"
+        file.write(ending + b"".join(encode(entry) + b"\n" for entry in added))
 
 
 def blank_byte_order_mark(path: str) -> None:

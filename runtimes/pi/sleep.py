@@ -2,24 +2,21 @@
 
 import os
 
-from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.pi_rpc.launch import CLASSES_BY_NAME, DELEGATION_FILE, HOOK
+from acptree.runtimes.pi_rpc.messages import Memory
 
-BUILT_IN = "builtin:"
+# The second is how older versions name the one extension that they have built in.
+BUILT_IN = ("builtin:", "<inline:llama.cpp>")
 
 
-def holds_nothing(memory: Json) -> bool:
-    """Return whether a process has nothing in its memory alone.
-
-    A pi that does not say which extensions it has may have any.
-    """
-    match memory:
-        # pi renews the provider's prompt cache while that is likely to save money.
-        case {"extensions": list(extensions), "tools": list(tools), "warming": False}:
-            # pi's own MCP servers have sessions. The editor's belong to the thread, and outlive the process.
-            servers = any(name.startswith("mcp__") and path != HOOK for name, path in tools)
-            return not servers and not any(map(_is_the_users, extensions))
-    return False
+def holds_nothing(memory: Memory) -> bool:
+    """Return whether a process has nothing in its memory alone."""
+    # A pi that does not say which extensions it has may have any.
+    if memory.warming or memory.extensions is None:
+        return False
+    # pi's own MCP servers have sessions. The editor's belong to the thread, and outlive the process.
+    has_servers = any(name.startswith("mcp__") and path != HOOK for name, path in memory.tools.items())
+    return not has_servers and not any(map(_is_the_users, memory.extensions))
 
 
 def _is_the_users(path: str) -> bool:

@@ -26,23 +26,24 @@ class Store:
     def __init__(self, config: PiConfig) -> None:
         self._config = config
         # A list must look through the second, so it has only the unsaved threads that the user has named.
-        self._notes = Notes("pi")
+        self.notes = Notes("pi")
         self._named = Notes("pi", Kind.UNSAVED_TITLE)
-        self.claim = self._notes.claim
+        self.claim = self.notes.claim
         # A project can keep its threads in a folder of its own, and a delete or a rename names no project.
         self._listed_folders: set[str] = set()
 
     def remember(self, thread: Note) -> None:
-        self._notes.write(thread)
-        if thread.title:
+        self.notes.write(thread)
+        if thread.title and not thread.saved:
             self._named.write(thread)
 
     def find(self, thread_id: str, cwd: str | None) -> Note | None:
         """Return a thread by its id. Users can choose ids, so one in the project `cwd` comes before one elsewhere."""
-        noted = self._notes.find(thread_id)
+        noted = self.notes.find(thread_id)
         if noted and noted.saved and (cwd is None or same_folder(noted.cwd, cwd)):
             found = session_files.header(noted.file)
-            if found is None or found.id != thread_id:
+            is_own = found.id == thread_id if found else session_files.lacks_only_header(noted.file)
+            if not is_own:
                 raise Failure(
                     "damaged", f"{noted.file} is not a session file of thread {thread_id}. It was left as it is."
                 )

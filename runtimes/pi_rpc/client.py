@@ -2,8 +2,10 @@
 
 import logging
 import math
+import re
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, suppress
 from itertools import islice, takewhile
 from operator import itemgetter, methodcaller
 from types import GenericAlias
@@ -12,7 +14,7 @@ from typing import Any, TypeVar
 import trio
 
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.protocol.jsonrpc.framing import MALFORMED, BadFrame, Json, Oversized, decode, encode, without_noise
+from acptree.protocol.jsonrpc.framing import BadFrame, Json, Oversized, decode, encode, without_noise
 from acptree.protocol.jsonrpc.pending import PendingCalls
 from acptree.protocol.structure import lenient
 from acptree.protocol.transport.lines import Outbox, Transport
@@ -30,6 +32,8 @@ BATCH_SECONDS, FULL_BATCH = (0.008, 800) if sys.platform == "linux" else (0.003,
 
 _DELTA = b',"delta":"'
 _END = b'"}}'
+_OUR_ID = re.compile(r"[0-9]{1,18}")
+_RESPONSE_START = re.compile(rb'\{"id":"([0-9]+)","type":"response"')
 
 
 class Refused(Failure):
@@ -103,17 +107,14 @@ class PiClient:
     async def read(
         self, on_record: Callable[[Json], Awaitable[None] | None], on_batch: Callable[[], Awaitable[None]]
     ) -> None:
-        """Hand over records until the stream ends. Whatever is wrong with one costs only that one."""
+        """Hand over records until the stream ends, or `on_record` raises. A line that is no record is skipped."""
         previous = -math.inf
         try:
             while frames := await self._transport.receive():
                 for frame in merge_deltas(frames):
-                    try:
-                        waiting = self._receive(frame, on_record)
-                        if waiting:
-                            await waiting
-                    except MALFORMED:
-                        log.exception("Could not use a record from %s: %.200r", self.title, frame)
+                    waiting = self._receive(frame, on_record)
+                    if waiting:
+                        await waiting
                 # An answer to a request of ours says nothing of whether the work goes on.
                 if self._has_records:
                     self._has_records = False
@@ -126,23 +127,43 @@ class PiClient:
         finally:
             self._calls.close()
 
+    @asynccontextmanager
+    async def last_requests(self) -> AsyncIterator[None]:
+        """Take requests again for a block, after `read` has been cancelled. Records are dropped meanwhile."""
+        self.outbox = Outbox(self._transport)
+        self._calls = PendingCalls()
+        async with trio.open_nursery() as tasks:
+            tasks.start_soon(self.outbox.run)
+            tasks.start_soon(self.read, lambda _: None, trio.lowlevel.checkpoint)
+            yield
+            tasks.cancel_scope.cancel()
+
     def _receive(self, frame: bytes, on_record: Callable[[Json], Awaitable[None] | None]) -> Awaitable[None] | None:
         try:
             record = decode(frame)
         except BadFrame as error:
-            if isinstance(frame, Oversized):
-                return on_record({"type": "oversized", "reason": str(error), "start": frame.decode(errors="replace")})
-            found = without_noise(frame)
-            record = None if found is frame else decode(found)
+            record = _salvaged(frame, error)
         if not isinstance(record, dict):
             log.info("Skipped a line from %s that is not a record: %.200r", self.title, frame)
             self.stray = frame[:500]
         elif record.get("type") != "response":
             self._has_records = True
             return on_record(record)
-        elif "id" in record and str(record["id"]).isdecimal():
+        elif _OUR_ID.fullmatch(str(record.get("id"))):
             self._calls.settle(int(record["id"]), _outcome(record))
         return None
+
+
+def _salvaged(frame: bytes, error: BadFrame) -> Any:
+    """Return the record that stands for a line which is not JSON, if any."""
+    if isinstance(frame, Oversized):
+        response = _RESPONSE_START.match(frame)
+        if response:
+            return {"type": "response", "id": response[1].decode(), "success": False, "error": str(error)}
+        return {"type": "oversized", "reason": str(error), "start": frame.decode(errors="replace")}
+    with suppress(BadFrame):
+        return decode(without_noise(frame))
+    return None
 
 
 def _outcome(response: Json) -> Json | Refused:

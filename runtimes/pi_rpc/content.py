@@ -1,6 +1,7 @@
 """Content blocks, between our vocabulary and pi's."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -11,6 +12,7 @@ from acptree.runtimes.interface.prompt_text import as_text, prompt_text, slash_c
 
 # `session.mjs` takes what follows this off a command, and puts it back once pi has expanded that.
 ATTACHED = "\n\n[Sent with the command]\n"
+_SKILL = re.compile(r'<skill name="([^"]+)" location=.*?(?:\n</skill>|\Z)', re.DOTALL)
 
 
 def to_prompt(content: tuple[Block, ...], commands: Mapping[str, str]) -> Json:
@@ -55,6 +57,16 @@ def parts_of(message: Json) -> list[Any]:
 
 def text_in(message: Json) -> str:
     return "\n".join([block for block in blocks_in(message) if isinstance(block, str)])
+
+
+def as_typed(stored: str) -> str:
+    """Return a stored prompt with a skill's command in the place of its expansion, for a title."""
+    skill = _SKILL.match(stored)
+    if skill is None:
+        return stored
+    # What the editor attached, and our remarks, follow the argument in brackets.
+    argument = stored[skill.end() :].partition("\n\n[")[0].strip()
+    return f"/skill:{skill[1]} {argument}".rstrip()
 
 
 def provider_error(failed: Json) -> str:

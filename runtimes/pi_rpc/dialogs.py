@@ -13,6 +13,7 @@ from acptree.runtimes.interface.session import Session
 # The last is Atomic's.
 METHODS = ("select", "confirm", "input", "editor", "questionnaire")
 CANCELLED: Json = {"cancelled": True}
+LONGEST_MILLISECONDS = 2**53
 
 
 def form_for(request: Json) -> Form | None:
@@ -21,7 +22,7 @@ def form_for(request: Json) -> Form | None:
 
     match request:
         case {"method": "select", "options": [_, *_] as options}:
-            choices = tuple(Choice(str(option), without_escapes(str(option))) for option in dict.fromkeys(options))
+            choices = tuple(Choice(option, without_escapes(option)) for option in dict.fromkeys(map(str, options)))
             field = Field("value", "Choice", choices=choices)
         case {"method": "confirm"}:
             field = Field("value", "Confirm", FieldKind.YES_NO)
@@ -41,7 +42,8 @@ async def answer(session: Session, request: Json) -> Json:
     """
     form = form_for(request)
     timeout = request.get("timeout")
-    with trio.move_on_after(timeout / 1000 if isinstance(timeout, int | float) and timeout > 0 else math.inf):
+    is_timed = isinstance(timeout, int | float) and 0 < timeout < LONGEST_MILLISECONDS
+    with trio.move_on_after(request["timeout"] / 1000 if is_timed else math.inf):
         answers = await session.fill(form) if form else None
         if answers:
             return {"confirmed" if request["method"] == "confirm" else "value": answers["value"]}

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from acptree.protocol import events as ev
-from acptree.protocol.jsonrpc.errors import RpcError
+from acptree.protocol.jsonrpc.errors import RpcError, as_failure
 from acptree.protocol.jsonrpc.framing import MALFORMED, Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.text import from_terminal
@@ -31,23 +31,25 @@ class ExtensionUi:
         self._client = client
         self._answer = answer
         self.widgets = Widgets(session.send, self.tell)
-        self._open: dict[object, trio.CancelScope] = {}
+        self._open: dict[str, trio.CancelScope] = {}
 
     def on_request(self, request: Json, *, opened: bool) -> None:
         match request:
-            case {"method": "cancel", "id": dialog} if dialog in self._open:
+            case {"method": "cancel", "id": str(dialog)} if dialog in self._open:
                 self._open[dialog].cancel()
-            case {"method": method} if method in dialogs.METHODS and not opened:
+            case {"method": method, "id": str()} if method in dialogs.METHODS and not opened:
                 self.asked_too_early = True
                 self._send(request, dialogs.CANCELLED)
-            case {"method": method} if method in dialogs.METHODS:
+            case {"method": method, "id": str()} if method in dialogs.METHODS:
                 self.respond(request, self._answer)
             case {"method": "notify", "message": str(text), "notifyType": "warning" | "error" as severity}:
                 self.tell(text, ev.Severity(severity))
             case {"method": "notify", "message": str(text)}:
                 self.tell(text)
+            case {"method": "setWidget", "widgetKey": str(key), "widgetLines": list(lines)}:
+                self.widgets.draw(("widget", key), list(map(str, lines)))
             case {"method": "setWidget", "widgetKey": str(key)}:
-                self.widgets.draw(("widget", key), list(map(str, request.get("widgetLines") or ())))
+                self.widgets.draw(("widget", key), [])
             case {"method": "setStatus", "statusKey": str(key)}:
                 self.widgets.draw(("status", key), [str(request.get("statusText") or "")])
             case {"method": "set_editor_text", "text": str(text)} if self.in_command:
@@ -71,8 +73,10 @@ class ExtensionUi:
             with scope:
                 try:
                     self._send(request, await answer(request))
-                except MALFORMED:
-                    log.exception("Could not use a dialog from %s", self._client.title)
+                except MALFORMED as error:
+                    # The dialog has been read by now, so the fault is ours. It costs that dialog, or that tool call.
+                    log.exception("Failed to answer a dialog from %s", self._client.title)
+                    self._session.send(ev.Notice(as_failure(error).message, ev.Severity.ERROR))
                     self._send(request, dialogs.CANCELLED)
             self._open.pop(request["id"], None)
 

@@ -4,41 +4,42 @@ from collections.abc import Callable
 
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import RpcError
-from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.interface.files import Excerpt, Files
+from acptree.runtimes.pi_rpc.messages import BeginCall, BeginHooks, End, FileAnswer, FileQuestion, Read, Write
 from acptree.runtimes.pi_rpc.tools import SHELLS, Tool, whole_or_excerpts
 from acptree.runtimes.pi_rpc.translate import Translator
-
-EVENTS = ("begin", "hooks", "end", "read", "write")
 
 # pi cuts the result of a read off here.
 MOST_LINES = 2000
 MOST_BYTES = 50 * 1024
 
 
-async def answer(files: Files, translator: Translator, open_call: Callable[[str], Tool | None], question: Json) -> Json:
-    """Answer a question about files. A `reason` in the answer is a refusal, for the model."""
+async def answer(
+    files: Files, translator: Translator, open_call: Callable[[str], Tool | None], question: FileQuestion
+) -> FileAnswer:
     try:
         match question:
-            case {"event": "begin", "id": call, "name": name, "input": given, "cwd": cwd, "builtin": builtin}:
-                tool = translator.tool_class(call, name, cwd, given)
-                return {"open": await _begin(files, tool, builtin=builtin, routed=question.get("routed") is True)}
-            case {"event": "hooks", "id": call, "last": last}:
-                await files.begin_hooks(call, last=last)
-            case {"event": "end", "id": call}:
-                await files.end(call, question.get("path"))
-            case {"event": "read", "id": call, "name": name, "path": path}:
-                return {"text": await files.read(call, path, _shown(question.get("input")) if name == "read" else None)}
-            case {"event": "write", "id": call, "name": name, "path": path, "text": text}:
-                written = await files.write(call, path, text, edited=name == "edit")
-                if written and (shown := open_call(call)):
-                    shown.seen = tuple(whole_or_excerpts(ev.Diff(path, *written)))
-                return {"written": written is not None}
+            case BeginCall():
+                tool = translator.tool_class(question.id, question.name, question.cwd, question.input)
+                return FileAnswer(open=await _begin(files, tool, builtin=question.builtin, routed=question.routed))
+            case BeginHooks():
+                await files.begin_hooks(question.id, last=question.last)
+            case End():
+                await files.end(question.id, question.path)
+            case Read():
+                shown = _shown(question.input) if question.name == "read" else None
+                return FileAnswer(text=await files.read(question.id, question.path, shown))
+            case Write():
+                written = await files.write(question.id, question.path, question.text, edited=question.name == "edit")
+                call = open_call(question.id)
+                if written and call:
+                    call.seen = tuple(whole_or_excerpts(ev.Diff(question.path, *written)))
+                return FileAnswer(written=written is not None)
     except RpcError as error:
-        return {"reason": error.message}
+        return FileAnswer(reason=error.message)
     except OSError as error:
-        return {"reason": str(error)}
-    return {}
+        return FileAnswer(reason=str(error))
+    return FileAnswer()
 
 
 async def _begin(files: Files, tool: Tool, *, builtin: bool, routed: bool) -> bool:

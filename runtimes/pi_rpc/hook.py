@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
+import attrs
 import trio
 
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.interface.gate import Gate
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.pi_rpc.client import PiClient
-from acptree.runtimes.pi_rpc.records import SessionFacts
+from acptree.runtimes.pi_rpc.messages import Memory, Patch, SessionFacts, Settings
 
 CHANNEL = "acptree"
 COMMAND = f"{CHANNEL}-relay"
@@ -18,27 +18,31 @@ COMMAND = f"{CHANNEL}-relay"
 class Hook:
     """Our extension in one process, as the adapter sees it."""
 
-    def __init__(self, client: PiClient, gate: Gate, wanted: Callable[[], Json]) -> None:
+    def __init__(self, client: PiClient, gate: Gate, wanted: Callable[[], Settings]) -> None:
         self.loaded = False
         self.session = SessionFacts()
-        self.guards_every_session = False  # even one that has not loaded the extension, as a subagent's may not
+        self.patches: dict[Patch, bool] = {}  # whether each that has been tried went in
+        self.place: str | None = None  # in the tree, where the extension is to go
+        self.trust_folder: str | None = None  # where it is to record trust, once the user has agreed
+        self.memory = Memory()  # as it was last reported
+        self.holds_remark = False  # one that the model may not have read yet
         self._client = client
         self._gate = gate
         self._wanted = wanted
-        self._fetched: Json = {}  # the settings that the extension has
-        self.place: str | None = None  # in the tree, where the extension is to go
-        self.consent: Json = {}  # what the extension needs to record trust, once the user has agreed
-        self.memory: Json = {}  # as `sleep.mjs` last reported it
-        self.holds_remark = False  # one that the model may not have read yet
+        self._fetched = Settings()  # those that the extension has
         self._updating = trio.StrictFIFOLock()
 
-    def fetch(self) -> Json:
+    @property
+    def guards_every_session(self) -> bool:
+        """Return whether the gate also holds in a session that has not loaded the extension, as a subagent's."""
+        return self.patches.get(Patch.GATE, False)
+
+    def fetch(self) -> Settings:
         self._fetched = self._settings()
         return self._fetched
 
-    def _settings(self) -> Json:
-        """Return the settings for the extension."""
-        return {name: value for name, value in {**self._wanted(), "gate": self._gate.guarded}.items() if value}
+    def _settings(self) -> Settings:
+        return attrs.evolve(self._wanted(), gate=self._gate.guarded)
 
     async def update(self) -> None:
         """Have the extension fetch the settings if they have changed. Raises if that leaves a needed gate open."""
@@ -46,7 +50,7 @@ class Hook:
             # Where it is not loaded, its command would go to the model as text.
             if self.loaded and self._fetched != self._settings():
                 await self._client.request("prompt", message=f"/{COMMAND}")
-            if self._gate.guarded and not (self.loaded and "gate" in self._fetched):
+            if self._gate.guarded and not (self.loaded and self._fetched.gate):
                 raise self.missing()
 
     async def rewind(self, place: str) -> None:
@@ -60,11 +64,11 @@ class Hook:
 
     async def record_trust(self, agent_folder: str) -> bool:
         """Have the engine record that the user trusts the project. False if it has not."""
-        self.consent = {"folder": agent_folder}
+        self.trust_folder = agent_folder
         try:
             await self._client.request("prompt", message=f"/{CHANNEL}-trust")
         finally:
-            self.consent = {}
+            self.trust_folder = None
         return self.session.trusted
 
     async def remark(self, text: str) -> bool:
@@ -73,8 +77,8 @@ class Hook:
             await self._client.request("prompt", message=f"/{CHANNEL}-remark {text}")
         return self.loaded
 
-    async def ask_memory(self) -> Json:
-        self.memory = {}
+    async def ask_memory(self) -> Memory:
+        self.memory = Memory()
         if self.loaded:
             await self._client.request("prompt", message=f"/{CHANNEL}-memory")
         return self.memory

@@ -4,14 +4,12 @@ import os
 import re
 from collections.abc import Awaitable, Callable
 
-import attrs
-
 from acptree.protocol import events as ev
 from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
-from acptree.runtimes.interface.bridge import Bridge, Offer, Result
+from acptree.runtimes.interface.bridge import Bridge, BridgedTool, Offer, Result
 from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi_rpc.launch import PiConfig
@@ -99,8 +97,8 @@ class McpTools:
             await self._bridge.settled()
 
     @property
-    def tools(self) -> list[Json]:
-        return [attrs.asdict(tool, recurse=False) for tool in self._bridge.tools] if self._bridge else []
+    def tools(self) -> tuple[BridgedTool, ...]:
+        return tuple(self._bridge.tools) if self._bridge else ()
 
     @property
     def instructions(self) -> str:

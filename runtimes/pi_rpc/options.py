@@ -1,6 +1,6 @@
 """What an editor shows beside the conversation: the pickers, the slash menu and the context gauge."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 
 import trio
@@ -10,13 +10,11 @@ from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.structure import lenient
 from acptree.runtimes.pi_rpc import diagnostics
+from acptree.runtimes.pi_rpc.choices import MODEL, THINKING
 from acptree.runtimes.pi_rpc.client import PiClient, Refused
 from acptree.runtimes.pi_rpc.hook import CHANNEL, COMMAND, Hook
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.records import EngineCommand, Model, State, Stats
-
-MODEL = "model"
-THINKING = "thought_level"
 
 _LEVEL_NAMES = {"xhigh": "Extra high"}
 
@@ -98,13 +96,28 @@ class EngineOptions:
                 self._emit(gauge)
 
     async def choose(self, option_id: str, value: str) -> None:
+        await self._set(option_id, value)
+        await self.refresh_options()
+        await self.refresh_usage()
+
+    async def put_back(self, choices: Mapping[str, str]) -> None:
+        """Give a new process what its thread has chosen. The model comes first, since it limits the level."""
+        for option_id, value in sorted(choices.items(), key=lambda choice: choice[0] != MODEL):
+            state = await self._client.state()
+            model = state.model and state.model.key
+            current = model if option_id == MODEL else state.thinking_level
+            try:
+                if current != value:
+                    await self._set(option_id, value)
+            except Refused:
+                self._emit(ev.warning(f"This thread had chosen {value}, which is not available.\nIt uses {current}."))
+
+    async def _set(self, option_id: str, value: str) -> None:
         if option_id == MODEL:
             provider, _, model = value.partition("/")
             await self._client.request("set_model", provider=provider, modelId=model)
         else:
             await self._client.request("set_thinking_level", level=value)
-        await self.refresh_options()
-        await self.refresh_usage()
 
 
 def options(

@@ -1,11 +1,10 @@
-"""What pi answers to our commands, and what our extension says. Tokens and messages stay raw, for speed."""
+"""What pi answers to our commands. Tokens and messages stay raw, for speed."""
 
 from typing import Any
 
 from attrs import field, frozen
 
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.structure import named
 
 
 @frozen
@@ -63,24 +62,8 @@ class EngineCommand:
 
 
 @frozen
-class SessionFacts:
-    """What the extension says of the session."""
+class Entries:
+    """The answer to `get_entries`."""
 
-    trusted: bool = True
-    skill_commands: bool = True
-    models: tuple[str, ...] = ()  # what the user's `enabledModels` setting comes to; none means all
-    default_model: str | None = None
-    models_fault: str | None = None
-
-
-@frozen
-class HookCall:
-    """A tool call that the extension puts to the gate, or passes on to an MCP server."""
-
-    key: str
-    id: str
-    name: str
-    input: Json
-    builtin: bool = False
-    # The session that makes it, if that is not the thread's own.
-    session: Any = named("from", default=None)
+    leaf_id: str | None = None  # the entry from which the process goes on
+    entries: tuple[Json, ...] = ()

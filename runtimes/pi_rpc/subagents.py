@@ -10,17 +10,9 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.structure import lenient, named
 from acptree.protocol.text import title_from
 from acptree.runtimes.pi_rpc.content import provider_error
+from acptree.runtimes.pi_rpc.messages import Beginning, SubagentNews
 from acptree.runtimes.pi_rpc.tools import Spilled
-from acptree.runtimes.pi_rpc.translate import Translator
-
-
-@frozen
-class Beginning:
-    name: str = ""
-    run: str | None = None  # the workflow run, for one of its stages
-    task: str = ""
-    cwd: str = ""
-    window: int = 0
+from acptree.runtimes.pi_rpc.translate import Translator, readable
 
 
 @frozen
@@ -62,19 +54,23 @@ class Subagents:
         self._working[session] = child
         child.emit(ev.Running())
 
-    def hear(self, session: str, message: Json) -> None:
-        child = self._working.get(session)
-        if not child:
+    def hear(self, news: SubagentNews) -> None:
+        child = self._working.get(news.id)
+        if child is None:
             return
-        match message:
-            case {"record": dict(record)}:
-                child.translator.gated = self._parent.gated
-                taken = child.translator.take_delta(record)
-                _show(child, (*child.translator.flush(), *(() if taken else child.translator.record(record))))
-                if record["type"] == "message_end" and record["message"]["role"] == "assistant":
-                    self._answered(session, child, record["message"])
-            case {"ends": _}:
-                child.emit(ev.Idle(self._working.pop(session).outcome))
+        if news.record:
+            translator = child.translator
+            translator.gated = self._parent.gated
+            is_token = translator.take_delta(news.record)
+            _show(child, translator.flush())
+            if not is_token:
+                _show(child, readable(translator.record, news.record))
+            match news.record:
+                case {"type": "message_end", "message": {"role": "assistant"} as message}:
+                    self._answered(news.id, child, message)
+        elif news.ends:
+            del self._working[news.id]
+            child.emit(ev.Idle(child.outcome))
 
     def _answered(self, session: str, child: Child, message: Json) -> None:
         answer = lenient(_Answer, message)

@@ -1,9 +1,10 @@
 """pi's records as events. Live records and stored messages pass through the same code, so both look alike. No I/O."""
 
+import logging
 import os
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import MALFORMED, Json, whole_characters
@@ -12,6 +13,9 @@ from acptree.runtimes.pi_rpc.content import blocks_in, parts_of, provider_error,
 from acptree.runtimes.pi_rpc.plans import TodoList
 from acptree.runtimes.pi_rpc.tools import SHELLS, Spilled, Tool
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 Output = Iterator[ev.Event | Spilled]
 
 REPLAY_BATCH = 250
@@ -20,6 +24,15 @@ NOTHING_TO_COMPACT = re.compile("nothing to compact|already compacted", re.IGNOR
 _NOTHING: Json = {"role": None}
 _ROLES = {"text": ev.Role.AGENT, "thinking": ev.Role.THOUGHT}
 _DELTAS = {"text_delta": ev.Role.AGENT, "thinking_delta": ev.Role.THOUGHT}
+
+
+def readable(translate: Callable[[Json], Iterable[T]], record: Json) -> list[T]:
+    """Return what a record means, or nothing if it makes no sense. `translate` must only read it, and not act on it."""
+    try:
+        return list(translate(record))
+    except MALFORMED as error:
+        log.warning("Skipped a record of the engine that could not be read (%r): %.200r", error, record)
+        return []
 
 
 class Translator:
@@ -47,13 +60,16 @@ class Translator:
         event = record.get("assistantMessageEvent")
         if event is None:
             return False
-        role = _DELTAS.get(event["type"])
-        if role is None:
+        try:
+            role = _DELTAS.get(event["type"])
+            if role is None:
+                return False
+            index = event["contentIndex"]
+            if index not in self._unsent:
+                self._unsent[index] = (role, [])
+            self._unsent[index][1].append(event["delta"])
+        except MALFORMED:
             return False
-        index = event["contentIndex"]
-        if index not in self._unsent:
-            self._unsent[index] = (role, [])
-        self._unsent[index][1].append(event["delta"])
         return True
 
     def flush(self) -> Iterator[ev.Event]:

@@ -11,7 +11,7 @@ import trio
 
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.jsonrpc.framing import MALFORMED, Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.structure import lenient
 from acptree.protocol.text import title_from
@@ -154,6 +154,15 @@ class ZCodeProcess:
         return await self.client.call("session/create", {**params, "titleGenerationEnabled": False}, OPENING_SECONDS)
 
     def _notified(self, method: str, params: Any) -> None:
+        """Act on a notification. The peer would log a bug of ours and go on, with the turn in an unknown state."""
+        try:
+            self._act_on(method, params)
+        except OSError as error:
+            self._session.send(ev.warning(f"Could not store a change of this thread: {error}"))
+        except Exception as error:
+            self._session.actor.fail(error)
+
+    def _act_on(self, method: str, params: Any) -> None:
         if method == "session/event" and type(params) is dict and params.get("sessionId") == self._binding.id:
             if not self._translator.take_delta(params):
                 self._on_event(params)
@@ -193,7 +202,12 @@ class ZCodeProcess:
         self._show(self._translator.flush())
         kind = str(event.get("type"))
         payload = event.get("payload")
-        self._show(self._translator.live(kind, payload, event.get("turnId")))
+        try:
+            events = list(self._translator.live(kind, payload, event.get("turnId")))
+        except MALFORMED as error:
+            log.warning("Skipped an event of ZCode that could not be read (%r): %.100r", error, kind)
+            events = []
+        self._show(events)
         self.turns.on_event(kind, payload)
         match kind, payload:
             case "turn.completed" | "turn.failed", _:

@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 # Its keeper keeps this time too, so that it holds when we are dead.
 POLICY = Policy(restart=Restart.NEVER, stop_seconds=keeper.KILL_AFTER)
+# The keeper's clock starts a moment before ours, so its SIGTERM may come that much early.
+SIGNAL_MARGIN = 0.1
 STDERR_TAIL_BYTES = 4096
 
 
@@ -36,6 +38,9 @@ class ChildProcess:
         self.stdin = PipeWriter(self.spawned.stdin)
         self.stdout = PipeReader(self.spawned.stdout)
         self.exit: Exit | None = None
+        # How long a stop waits for the program to exit by itself, before those 3 s begin. An interrupt ends that wait.
+        self.exit_seconds = 0.0
+        self.was_cut_short = False  # whether a stop had to end it by force
         # For a program that was given secrets: takes them out of its standard error before that is logged or kept.
         self.conceal: Callable[[bytes], bytes] = bytes
         self.on_stderr: Callable[[bytes], None] = lambda data: log.debug("%s: %r", name, data)
@@ -93,10 +98,35 @@ class ChildProcess:
             try:
                 await trio.sleep_forever()
             finally:
-                await self.dismiss()
+                if self.exit_seconds:
+                    await self._wait_for_own_exit(actor)
                 with actor.stopping():
+                    await self.dismiss()
+                    with trio.move_on_after(keeper.TERMINATE_AFTER - SIGNAL_MARGIN) as politely:
+                        await self._exit_known.wait()
                     await self._exit_known.wait()
+                self.was_cut_short = politely.cancelled_caught and self.exit != Exit(code=0)
                 self.kill()
+
+    async def _wait_for_own_exit(self, actor: Actor) -> None:
+        """Close stdin, and leave the keeper's clock stopped. It starts by itself if we are killed meanwhile."""
+
+        async def until_interrupted() -> None:
+            await actor.interrupted.wait()
+            waiting.cancel()
+
+        async def discard_output() -> None:
+            with suppress(trio.BrokenResourceError):
+                async for _ in self.stdout:
+                    pass
+
+        with trio.move_on_after(self.exit_seconds, shield=True) as waiting:
+            await self.stdin.aclose()
+            async with trio.open_nursery() as tasks:
+                tasks.start_soon(until_interrupted)
+                tasks.start_soon(discard_output)
+                await self._exit_known.wait()
+                waiting.cancel()
 
     async def _own(self) -> None:
         with trio.CancelScope(shield=True):

@@ -19,6 +19,7 @@ from acptree.runtimes.atomic.workflows.run_list import RunList
 from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.turn import Remark, Turn
 from acptree.runtimes.pi_rpc.client import PiClient
+from acptree.runtimes.pi_rpc.translate import readable
 from acptree.runtimes.pi_rpc.turn_tracker import TurnTracker
 from acptree.supervision.watched import Watched
 
@@ -66,7 +67,7 @@ class WorkflowTracker:
 
     def observe(self, record: Json) -> bool:
         """Take in a record. True if it only answers a question of ours, and is not for the user."""
-        self._update(self._parser.observe(record))
+        self._update(readable(self._parser.observe, record))
         if self.command:
             self.command.observe(record)
         match record:

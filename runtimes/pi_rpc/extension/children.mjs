@@ -11,8 +11,11 @@ const SUBSCRIBED = Symbol.for("acptree.children");
 // A reload of the extensions runs this module again.
 if (notes && !globalThis[SUBSCRIBED]) {
   globalThis[SUBSCRIBED] = true;
-  subscribe("child_process", ({ process: child }) => {
-    const noteChild = () => child.pid && note((namespace, now) => `${namespace} ${child.pid} ${now}`);
+  subscribe("child_process", (message) => {
+    const child = /** @type {{ process: import("node:child_process").ChildProcess }} */ (message).process;
+    function noteChild() {
+      if (child.pid) note((namespace, now) => `${namespace} ${child.pid} ${now}`);
+    }
     for (const event of ["spawn", "exit"]) child.once(event, noteChild);
   });
 }

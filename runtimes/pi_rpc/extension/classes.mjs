@@ -21,30 +21,8 @@ async function load() {
   return address ? import(address).catch(() => ({})) : {};
 }
 
-export const exported = () => (shared.classes ??= load());
-
-// Wraps methods of a class, once in a process. Each wrapper is called with the object, the method and its arguments.
-// Resolves to false, having changed nothing, if the engine lacks any of them.
-export function wrapMethods(className, wrappers) {
-  async function wrap() {
-    const prototype = (await exported())[className]?.prototype;
-    if (!Object.keys(wrappers).every((name) => typeof prototype?.[name] === "function")) return false;
-    for (const [name, wrapper] of Object.entries(wrappers)) {
-      const method = prototype[name];
-      prototype[name] = function (...values) {
-        return wrapper(this, method.bind(this), ...values);
-      };
-    }
-    return true;
-  }
-  const key = `${className} ${Object.entries(wrappers).map(([name, wrapper]) => `${name}:${wrapper.name}`)}`;
-  return ((shared.wrapped ??= {})[key] ??= wrap());
-}
-
-// The session behind an extension's interface, if the engine lets that be found.
-export async function sessionOf(engine) {
-  await wrapMethods("AgentSession", { getAllTools: (session, list) => ((shared.listing = session), list()) });
-  shared.listing = undefined;
-  engine.getAllTools();
-  return shared.listing;
+/** @returns {Promise<Record<string, any>>} */
+export function exported() {
+  shared.classes ??= load();
+  return shared.classes;
 }

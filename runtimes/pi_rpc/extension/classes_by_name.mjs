@@ -5,6 +5,7 @@ import { shared } from "./channel.mjs";
 import { besideEntry } from "./classes.mjs";
 
 if (!besideEntry()) {
+  // @ts-expect-error Atomic is not on the registry, so its types are not installed.
   shared.classes ??= await import("@bastani/atomic").catch(() => import("@earendil-works/pi-coding-agent"));
 }
 

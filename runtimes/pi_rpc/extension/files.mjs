@@ -1,26 +1,37 @@
 // Has the adapter see each call begin and end, and sends the files of read, edit and write through it.
+/** @import { AboutFiles, Context, Pi } from "./engine.js" */
 import { randomUUID } from "node:crypto";
 import { constants } from "node:fs";
 import { access, mkdir } from "node:fs/promises";
 import { dirname } from "node:path";
 
-import { ask, callId, CHANNEL, isRoot, root, shared, tell, tellIfAborted } from "./channel.mjs";
-import { exported, sessionOf, wrapMethods } from "./classes.mjs";
-import { canDivert, disk, diverting } from "./disk.mjs";
+import { ask, callId, isRoot, lasting, root, shared, tellIfAborted } from "./channel.mjs";
+import { exported } from "./classes.mjs";
+import { canDivert, diverting } from "./disk.mjs";
+import { disk, patchHooks, patchTool, quietDialogs, sessionOf, usersListenFor } from "./patches.mjs";
 import { absolute } from "./texts.mjs";
 
-const MAKERS = { read: "createReadToolDefinition", edit: "createEditToolDefinition", write: "createWriteToolDefinition" };
+const MAKERS = {
+  read: "createReadToolDefinition",
+  edit: "createEditToolDefinition",
+  write: "createWriteToolDefinition",
+};
 // Extensions format and generate files on these. After the last three they may change any file.
 const HOOKS = ["tool_result", "tool_execution_end", "turn_end"];
 const LAST_HOOKS = ["agent_end", "agent_before_settle", "agent_settled"];
 
-const wrapped = (shared.wrappedTools ??= new WeakSet());
-const unwrapped = (shared.unwrappedCalls ??= new Set()); // calls whose end only a hook can report
+const unwrapped = lasting("unwrappedCalls", new Set()); // calls whose end only a hook can report
 
 // Through `ctx.ui`, each of these would tell the user's extensions that a dialog is waiting.
 const quiet = (ctx) => ({ ui: shared.quiet ?? root(ctx).ui });
 
-// Rejects with the adapter's words if it refuses.
+/**
+ * Asks the adapter about a call, and rejects with its words if it refuses.
+ * @param {Context} ctx
+ * @param {string} id
+ * @param {AboutFiles} message
+ * @param {AbortSignal} [signal]
+ */
 async function askAbout(ctx, id, message, signal) {
   const key = randomUUID();
   const stopWatching = tellIfAborted(ctx, key, signal);
@@ -35,16 +46,20 @@ async function end(ctx, id, signal, path) {
   ended.catch(() => {});
   if (signal?.aborted) return;
   let stopWaiting;
-  const aborted = new Promise((resolve) => signal?.addEventListener("abort", (stopWaiting = resolve)));
+  const aborted = new Promise((resolve) => {
+    stopWaiting = resolve;
+    signal?.addEventListener("abort", resolve);
+  });
   await Promise.race([ended, aborted]).finally(() => signal?.removeEventListener("abort", stopWaiting));
 }
 
 // `unsaved` resolves to the text that the editor has, or to null if the disk has the file as it is.
-function throughAdapter(name, [id, input, signal, , ctx]) {
+function throughAdapter(name, values) {
+  const [id, input, signal, , ctx] = values;
   const files = {
     locked: false,
     async unsaved(path) {
-      files.locked ||= name !== "read";
+      if (name !== "read") files.locked = true;
       const part = { offset: input?.offset, limit: input?.limit };
       return (await askAbout(ctx, id, { event: "read", name, path, input: part }, signal)).text;
     },
@@ -89,28 +104,38 @@ async function runBuiltin(name, create, own, values) {
 // Any other tool runs as it is. If it has the name of one of pi's, its use of the file that it names is diverted.
 async function runOther(name, builtin, own, values) {
   const [id, input, signal, , ctx] = values;
-  const routed = name in MAKERS && typeof input?.path === "string" && !shared.keepsTools && canDivert;
+  const routed = name in MAKERS && typeof input?.path === "string" && !shared.keepsTools && canDivert();
   async function run() {
     let open = true;
     try {
-      ({ open } = await askAbout(ctx, id, { event: "begin", name, input, builtin, routed, cwd: ctx.cwd }, signal));
+      const answer = await askAbout(ctx, id, { event: "begin", name, input, builtin, routed, cwd: ctx.cwd }, signal);
+      open = answer.open;
       return await own();
     } finally {
       if (open) await end(ctx, id, signal);
     }
   }
-  return routed ? diverting(absolute(ctx.cwd, input.path.replace(/^@/, "")), throughAdapter(name, values), run) : run();
+  if (!routed) return run();
+  return diverting(absolute(ctx.cwd, input.path.replace(/^@/, "")), throughAdapter(name, values), run);
 }
 
-// The tool is changed in place, so one of the user's with the same name still wins. Resolves to a refusal, if any.
+/**
+ * Sees to it that the adapter hears of a call's beginning and end. Resolves to a refusal, if any.
+ * @param {{ toolName: string, toolCallId: string, input: any }} call
+ * @param {Context} ctx
+ * @param {Pi} engine
+ * @param {boolean} builtin
+ */
 export async function prepare({ toolName: name, toolCallId, input }, ctx, engine, builtin) {
   const session = await sessionOf(engine);
-  if (isRoot(ctx)) shared.quiet = session?._extensionUIContext;
-  if (name !== "read") await watchHooks();
-  const tool = session?.getToolDefinition?.(name);
+  if (isRoot(ctx)) shared.quiet = quietDialogs(session);
+  if (name !== "read") await patchHooks(aroundHooks);
   const create = builtin && !shared.keepsTools && (await exported())[MAKERS[name]];
-  if (tool && wrap(tool, name, builtin, create)) return undefined;
-  if (name in MAKERS && !shared.keepsTools) tell(root(ctx), { event: "unrouted", name });
+  function watched(own, values) {
+    if (!values[4]?.sessionManager) return own();
+    return create ? runBuiltin(name, create, own, values) : runOther(name, builtin, own, values);
+  }
+  if (patchTool(session, name, name in MAKERS && !shared.keepsTools, watched)) return undefined;
   try {
     unwrapped.add(callId(ctx, toolCallId));
     await askAbout(ctx, toolCallId, { event: "begin", name, input, builtin, cwd: ctx.cwd }, ctx.signal);
@@ -121,37 +146,21 @@ export async function prepare({ toolName: name, toolCallId, input }, ctx, engine
   }
 }
 
-// False if the tool cannot be changed.
-function wrap(tool, name, builtin, create) {
-  const execute = tool.execute;
-  function watched(...values) {
-    const own = () => execute.apply(tool, values);
-    if (!values[4]?.sessionManager) return own();
-    return create ? runBuiltin(name, create, own, values) : runOther(name, builtin, own, values);
-  }
-  if (wrapped.has(tool)) return true;
-  return Reflect.set(tool, "execute", watched) && Boolean(wrapped.add(tool));
-}
-
 // For a call whose tool could not be wrapped. Resolves to a result that replaces the call's, if the adapter has one.
 export async function finish({ toolCallId }, ctx) {
   if (!unwrapped.delete(callId(ctx, toolCallId))) return undefined;
   return end(ctx, toolCallId, ctx.signal).then(
     () => undefined,
-    (error) => ({ content: [{ type: "text", text: error.message }], isError: true }),
+    (error) => ({ content: [{ type: /** @type {const} */ ("text"), text: error.message }], isError: true }),
   );
 }
-
-const isOurs = ({ commands }) => commands?.has(`${CHANNEL}-relay`);
-const isTheUsers = (extension) => !extension.path.startsWith("builtin:") && !isOurs(extension);
 
 async function aroundHooks(runner, emit, event, ...rest) {
   const last = LAST_HOOKS.includes(event.type);
   const mayChange = last || (HOOKS.includes(event.type) && event.toolName !== "read");
-  if (!(mayChange && runner.extensions?.some((each) => each.handlers?.get(event.type)?.length && isTheUsers(each)))) {
-    return emit(event, ...rest);
-  }
-  const [ctx, id] = [runner.createContext(), randomUUID()];
+  if (!(mayChange && usersListenFor(runner, event.type))) return emit(event, ...rest);
+  const ctx = runner.createContext();
+  const id = randomUUID();
   await askAbout(ctx, id, { event: "hooks", last }, ctx.signal).catch(() => {});
   try {
     return await emit(event, ...rest);
@@ -159,6 +168,3 @@ async function aroundHooks(runner, emit, event, ...rest) {
     await end(ctx, id, ctx.signal).catch(() => {});
   }
 }
-
-const watchHooks = () =>
-  Promise.all(["emit", "emitToolResult", "emitBoundary"].map((name) => wrapMethods("ExtensionRunner", { [name]: aroundHooks })));

@@ -1,13 +1,14 @@
 // The engine's end of the permission gate. Only a clear yes from the adapter lets a call through.
+/** @import { Context, Pi } from "./engine.js" */
 import { randomUUID } from "node:crypto";
 
-import { ask, callId, isRoot, root, shared, tell, tellIfAborted } from "./channel.mjs";
-import { wrapMethods } from "./classes.mjs";
+import { ask, callId, isRoot, lasting, root, shared, tell, tellIfAborted } from "./channel.mjs";
 import { finish, prepare } from "./files.mjs";
+import { patchToolCalls } from "./patches.mjs";
 import { forget, reportAfter, reportBefore } from "./texts.mjs";
 
-const judgedLast = (shared.judgedLast ??= new WeakSet()); // events that the wrapper below has taken on
-const followed = (shared.followed ??= new Map()); // calls whose end the RPC stream will not report
+const judgedLast = lasting("judgedLast", new WeakSet()); // events that the wrapper below has taken on
+const followed = lasting("followed", new Map()); // calls whose end the RPC stream will not report
 
 const copy = (value) => JSON.parse(JSON.stringify(value));
 
@@ -17,14 +18,21 @@ function freeze(value) {
   if (value && typeof value === "object") Object.values(Object.freeze(value)).forEach(freeze);
 }
 
-// The engine also blocks the call if this throws.
+/**
+ * Resolves to a refusal, if any. The engine also blocks the call if this throws.
+ * @param {{ toolName: string, toolCallId: string, input: any }} event
+ * @param {Context} ctx
+ * @param {Pi} engine
+ */
 async function judge(event, ctx, engine) {
   const { toolName: name, toolCallId, input } = event;
   const blocked = shared.settings.blocked?.[name];
   if (typeof blocked === "string") return { block: true, reason: blocked };
   const builtin = engine.getAllTools().find((tool) => tool.name === name)?.sourceInfo?.source === "builtin";
   if (shared.settings.gate) {
-    const [id, key, signal] = [callId(ctx, toolCallId), randomUUID(), ctx.signal];
+    const id = callId(ctx, toolCallId);
+    const key = randomUUID();
+    const signal = ctx.signal;
     const stage = ctx.orchestrationContext?.workflowStageName;
     const from = isRoot(ctx) ? undefined : { cwd: ctx.cwd, stage };
     const stopWatching = tellIfAborted(ctx, key, signal);
@@ -50,9 +58,9 @@ function reportResult(event, ctx) {
 }
 
 // Our own hook comes before the user's, which may rewrite a call, and a subagent's session may not load it at all.
-// Every session's calls pass through these methods. Resolves to whether the engine has them.
+// So the gate goes around all the hooks of every session.
 export const judgeLast = () =>
-  wrapMethods("ExtensionRunner", {
+  patchToolCalls({
     hasHandlers: (_runner, hasHandlers, type) => type === "tool_call" || type === "tool_result" || hasHandlers(type),
 
     async emitToolCall(runner, emit, event, ...rest) {
@@ -73,6 +81,7 @@ export const judgeLast = () =>
     },
   });
 
+/** @param {Pi} pi */
 export default function guardCalls(pi) {
   pi.on("tool_call", (event, ctx) => {
     if (judgedLast.has(event)) return undefined;
@@ -84,5 +93,7 @@ export default function guardCalls(pi) {
   pi.on("tool_result", finish);
   // A call that is blocked or aborted has no result.
   pi.on("tool_execution_end", forget);
-  pi.on("tool_execution_end", finish);
+  pi.on("tool_execution_end", async (event, ctx) => {
+    await finish(event, ctx);
+  });
 }

@@ -1,15 +1,25 @@
 // acptree's extension. It only relays what the RPC stream leaves out; every decision is made in the adapter.
+/** @import { Context, Pi } from "./engine.js" */
 import { randomUUID } from "node:crypto";
 
-import { ask, begin, callId, CHANNEL, isRoot, root, shared, tell, tellIfAborted } from "./channel.mjs";
+import { ask, begin, callId, CHANNEL, isRoot, root, shared, tellIfAborted } from "./channel.mjs";
 import "./children.mjs";
 import guardCalls, { judgeLast } from "./gate.mjs";
 import keepLimits from "./limits.mjs";
+import { reportPatches } from "./patches.mjs";
 import rewind from "./rewind.mjs";
 import reportSession from "./session.mjs";
 import reportMemory from "./sleep.mjs";
 import recordTrust from "./trust.mjs";
 
+/**
+ * @param {"call" | "delegate"} event
+ * @param {string} name
+ * @param {string} id
+ * @param {any} input
+ * @param {AbortSignal | undefined} signal
+ * @param {Context} ctx
+ */
 async function callTool(event, name, id, input, signal, ctx) {
   const key = randomUUID();
   const stopWatching = tellIfAborted(ctx, key, signal);
@@ -23,11 +33,13 @@ async function callTool(event, name, id, input, signal, ctx) {
 }
 
 // The extension that `acptree setup pi-extension` installs looks for this.
-shared.delegate = (...values) => callTool("delegate", ...values);
+shared.delegate = (name, id, input, signal, ctx) => callTool("delegate", name, id, input, signal, ctx);
 
+/** @param {Pi} pi */
 export default function relay(pi) {
   begin();
   const registered = new Map();
+  /** @type {string[]} */
   let activated = [];
 
   function offerTools() {
@@ -54,6 +66,7 @@ export default function relay(pi) {
   pi.on("session_start", (_event, ctx) => {
     if (!isRoot(ctx)) return;
     shared.root = { ui: ctx.ui };
+    reportPatches();
     activateTools();
   });
 
@@ -70,7 +83,7 @@ export default function relay(pi) {
     description: "Used by acptree",
     handler: async (_argument, ctx) => {
       shared.settings = (await ask(ctx, { event: "settings" })) ?? shared.settings;
-      if (shared.settings.gate) tell(ctx, { event: "gate", everywhere: await judgeLast() });
+      if (shared.settings.gate) await judgeLast();
       offerTools();
       activateTools();
     },

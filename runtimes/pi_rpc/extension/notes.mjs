@@ -4,11 +4,13 @@ import { uptime } from "node:os";
 
 const linux = process.platform === "linux";
 
-const isNotes = ([name, value]) => name.startsWith("ACPTREE_TREE_") && value.endsWith(".notes");
-export const notes = Object.entries(process.env).find(isNotes)?.[1];
+export const notes = Object.entries(process.env).find(
+  ([name, value]) => name.startsWith("ACPTREE_TREE_") && value?.endsWith(".notes"),
+)?.[1];
 
 // `line` makes the text from the space of process ids and the time, as `System.namespace` and `System.now` have them.
 export function note(line) {
+  if (!notes) return;
   try {
     const namespace = linux ? readlinkSync("/proc/self/ns/pid") : process.platform;
     const now = linux ? Math.round(uptime() * 1000) : Date.now();

@@ -1,4 +1,5 @@
 // The part of acptree's extension that concerns the session as a whole.
+/** @import { Pi } from "./engine.js" */
 import { CHANNEL, isRoot, shared, tell } from "./channel.mjs";
 
 // What follows this in a command was sent with it. A template would drop it, or take it apart as arguments.
@@ -7,6 +8,7 @@ const MODELS_MILLISECONDS = 1000;
 
 const idOf = ({ provider, id }) => `${provider}/${id}`;
 
+/** @param {Pi} pi */
 export default function reportSession(pi) {
   // Older forks cannot change a message, so there the attachments stay arguments.
   const rejoins = typeof pi.getSettings === "function";
@@ -30,7 +32,9 @@ export default function reportSession(pi) {
     clearInterval(watching);
     watching = setInterval(() => {
       try {
-        if (known !== (known = available())) tell(ctx, { event: "model" });
+        const before = known;
+        known = available();
+        if (known !== before) tell(ctx, { event: "model" });
       } catch {
         clearInterval(watching); // The session has ended without a word.
       }
@@ -39,12 +43,15 @@ export default function reportSession(pi) {
 
   pi.on("session_shutdown", () => clearInterval(watching));
   pi.on("model_select", (_event, ctx) => tell(ctx, { event: "model" }));
-  pi.on("ui_prompt_start", ({ kind }, ctx) => void (kind === "custom" && tell(ctx, { event: "overlay" })));
+  pi.on("ui_prompt_start", ({ kind }, ctx) => {
+    if (kind === "custom") tell(ctx, { event: "overlay" });
+  });
 
   pi.on("before_agent_start", ({ systemPrompt, systemPromptOptions }, ctx) => {
     const { instructions } = shared.settings;
     const replacement = isRoot(ctx) && shared.settings.systemPrompt; // A stage or a subagent keeps its own.
-    if (replacement && !systemPromptOptions?.sections) return { systemPrompt: `${replacement}\n\n${instructions ?? ""}` };
+    if (replacement && !systemPromptOptions?.sections)
+      return { systemPrompt: `${replacement}\n\n${instructions ?? ""}` };
     if (replacement) systemPromptOptions.customPrompt = replacement;
     // Returning a prompt forces the whole of it, and drops the sections of pi and of later extensions.
     if (instructions && !systemPromptOptions?.sections) return { systemPrompt: `${systemPrompt}\n\n${instructions}` };
@@ -56,16 +63,20 @@ export default function reportSession(pi) {
     if (source === "extension") return undefined;
     const at = rejoins && text.startsWith("/") ? text.indexOf(ATTACHED) : -1;
     attached = at < 0 ? undefined : text.slice(at);
-    return attached && { action: "transform", text: text.slice(0, at) };
+    if (!attached) return undefined;
+    return { action: "transform", text: text.slice(0, at) };
   });
 
   pi.on("message_end", ({ message }) => {
     if (!attached || message.role !== "user") return undefined;
-    const [first, ...rest] = message.content;
+    const [first, ...rest] = /** @type {any[]} */ (message.content);
     const content = [{ ...first, text: first.text + attached }, ...rest];
     attached = undefined;
     return { message: { ...message, content } };
   });
 
-  pi.registerCommand(`${CHANNEL}-reload`, { description: "Used by acptree", handler: (_argument, ctx) => ctx.reload() });
+  pi.registerCommand(`${CHANNEL}-reload`, {
+    description: "Used by acptree",
+    handler: (_argument, ctx) => ctx.reload(),
+  });
 }

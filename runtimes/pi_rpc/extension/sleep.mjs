@@ -1,20 +1,16 @@
 // What this process has in memory alone, and so would lose if its thread slept.
+/** @import { Pi } from "./engine.js" */
 import { CHANNEL, tell } from "./channel.mjs";
-import { sessionOf } from "./classes.mjs";
+import { memoryOf, sessionOf } from "./patches.mjs";
 
+/** @param {Pi} pi */
 export default function reportMemory(pi) {
   pi.registerCommand(`${CHANNEL}-memory`, {
     description: "Used by acptree",
     handler: async (_argument, ctx) => {
-      const session = await sessionOf(pi);
-      const { state, decision } = session?.cacheWarmingStatus ?? {};
-      tell(ctx, {
-        event: "memory",
-        leaf: ctx.sessionManager.getLeafId(),
-        extensions: session?.extensionRunner?.getExtensionPaths?.(),
-        tools: pi.getAllTools().map(({ name, sourceInfo }) => [name, sourceInfo?.path]),
-        warming: state !== "inactive" && decision?.action === "warm",
-      });
+      const { extensions, warming } = memoryOf(await sessionOf(pi));
+      const tools = Object.fromEntries(pi.getAllTools().map(({ name, sourceInfo }) => [name, sourceInfo?.path ?? ""]));
+      tell(ctx, { event: "memory", extensions, tools, warming });
     },
   });
 }

@@ -4,7 +4,7 @@ import { homedir } from "node:os";
 import nativePaths from "node:path";
 import { fileURLToPath } from "node:url";
 
-import { callId, root, shared, tell } from "./channel.mjs";
+import { callId, lasting, root, shared, tell } from "./channel.mjs";
 
 const LARGEST_FILE = 8 << 20;
 const MOST_FILES = 50;
@@ -14,7 +14,7 @@ const PATH_ARGUMENT = /^(file_?)?(path|name)s?$|^files?$/i;
 const FILE_IN_SCRIPT = /^(?:\[(.+)#\w{4}\]|\*\*\* (?:Update|Add|Delete) File: (.+)|\+\+\+ (?:b\/)?([^\t\n]+).*)$/gm;
 const SHELL_DRIVE = /^\/(?:mnt\/|cygdrive\/)?([a-z])(?:\/([^\\]*))?$/i;
 
-const watched = (shared.watched ??= new Map()); // by the call's id: each of its files with the text that it had
+const watched = lasting("watched", new Map()); // by the call's id: each of its files with the text that it had
 
 export function absolute(cwd, typed, paths = nativePaths) {
   const drive = paths.sep === "\\" && SHELL_DRIVE.exec(typed);
@@ -48,7 +48,8 @@ export function reportBefore({ toolName, toolCallId, input }, ctx, builtin) {
   const named = builtin ? [input.path].filter(Boolean) : [...new Set(pathsIn(input))].slice(0, MOST_FILES);
   const texts = new Map(named.map((typed) => [typed, read(ctx.cwd, typed)]));
   // Another tool may work elsewhere, as over ssh, so only what is seen to change here counts.
-  if (builtin && texts.has(input.path)) tell(root(ctx), { event: "before", id, text: texts.get(input.path) });
+  const text = texts.get(input.path);
+  if (builtin && text !== undefined) tell(root(ctx), { event: "before", id, text });
   // The engine's own edit reports a patch.
   if (!builtin || toolName === "write") watched.set(id, { texts, builtin });
 }
@@ -62,10 +63,15 @@ export function reportAfter({ toolCallId, input }, ctx) {
     const after = read(ctx.cwd, path);
     if (before === undefined || after === undefined) continue;
     // The calls of one message are all looked at before any runs.
-    for (const other of watched.values()) if (other.texts.has(path)) other.texts.set(path, after);
-    if (builtin ? after !== input.content : after !== before) files.push({ path, before, after });
+    for (const other of watched.values()) {
+      if (other.texts.has(path)) other.texts.set(path, after);
+    }
+    const expected = builtin ? input.content : before;
+    if (after !== expected) files.push({ path, before, after });
   }
   if (files.length) tell(root(ctx), { event: "after", id, files, builtin });
 }
 
-export const forget = ({ toolCallId }, ctx) => void watched.delete(callId(ctx, toolCallId));
+export function forget({ toolCallId }, ctx) {
+  watched.delete(callId(ctx, toolCallId));
+}

@@ -1,0 +1,173 @@
+"""A thread of pi as it is stored: its file and our note, kept in step with one process after another."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+import attrs
+import trio
+
+from acptree.protocol.jsonrpc.errors import Failure, is_shortage
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.pi import reopening, session_files
+from acptree.runtimes.pi.file_check import FileCheck, Finding, Stamp, stamp_of
+from acptree.runtimes.pi.other_writers import OtherWriters, has_messages
+from acptree.runtimes.pi.store import Store
+from acptree.runtimes.pi_rpc.client import PiClient
+from acptree.state.notes import Note
+from acptree.supervision.blocking import off_loop
+
+log = logging.getLogger(__name__)
+
+MENDED = {
+    Finding.DELETED: "This thread's file had been deleted.\nIt has been written again from pi's memory.",
+    Finding.DAMAGED: "This thread's file had been deleted or damaged.\nIt has been mended from pi's memory.",
+}
+NOT_MENDED = (
+    "This thread's file could not be checked or mended: {}\n"
+    "Some turns may be only in pi's memory, and be lost when it stops. Your next prompt tries again."
+)
+
+Warn = Callable[[str], None]
+
+
+class StoredThread:
+    """The stored side of one open thread. `note` is None until pi has named a new one."""
+
+    def __init__(self, store: Store, note: Note | None) -> None:
+        self.note = note
+        self.was_whole = False  # when its last process was given up
+        self._store = store
+        self._check: FileCheck | None = None
+        self._others = OtherWriters(None)
+        self._fault: str | None = None  # that the user has been told of, and that still stands
+        self._diverged_at: Stamp | None = None  # how the file was when a replay last told of another branch
+        self._is_reopened = False
+        self._lock = trio.StrictFIFOLock()
+
+    # With no process
+
+    async def reopen(self, warn: Warn) -> list[Json]:
+        """Prepare the file for the next process, once. Returns the turns that others have added since the last."""
+        async with self._lock:
+            note = self.note
+            if note is None or self._is_reopened:
+                return []
+            found = await off_loop(reopening.reopen, note)
+            self._check = FileCheck(note.file, session_files.new_header(note.id, note.cwd), found.seen, found.leaf)
+            self.note = attrs.evolve(note, leaf=found.leaf)
+            self._is_reopened = True
+            for text in found.warnings:
+                warn(text)
+            return found.added
+
+    async def is_as_left(self) -> bool:
+        """Return whether nobody has touched the file since its last process. If so, it needs no `reopen`."""
+        check = self._check
+        if self.was_whole and check and check.leaf and not check.is_due:
+            self._is_reopened = await off_loop(session_files.newest_id, check.path) == check.leaf
+        return self._is_reopened
+
+    # With a process
+
+    def process_starts(self) -> None:
+        self.was_whole = False
+        self._others = OtherWriters(self.note.file if self.note else None)
+
+    def process_ended(self) -> None:
+        self._is_reopened = False
+
+    def is_on(self, session_id: str, cwd: str, file: str, *, moved: bool) -> None:
+        """Note the session that the process has, which an extension may have `moved` it to."""
+        if self.note is None or moved:
+            self.note = Note(session_id, cwd, file)
+        self.note = attrs.evolve(self.note, cwd=cwd, file=file)
+        if not (self.note.saved or moved or self._check):
+            self.note = attrs.evolve(self.note, unused=True)
+        if self._check is None or self._check.path != file:
+            self._check = FileCheck(file, session_files.new_header(session_id, cwd))
+        if moved:
+            self._others = OtherWriters(file)
+        self._is_reopened = True
+        self._store.remember(self.note)
+
+    @property
+    def is_due(self) -> bool:
+        """Return whether the file has changed since it was last known to be whole."""
+        with suppress(OSError):
+            return self._check is not None and (self._check.is_due or self._fault is not None)
+        return True
+
+    async def check(self, client: PiClient, warn: Warn, *, everything: bool = False, again: bool = False) -> bool:
+        """Return whether the file holds what an idle process holds, once it has been given what it lacked.
+
+        A fault that stands is told only once, unless it is to be told `again`.
+        """
+        async with self._lock:
+            check = self._check
+            if check is None or not (everything or self.is_due):
+                return True
+            try:
+                finding = await check.run(client, everything=everything or self._fault is not None)
+            except (OSError, Failure) as error:
+                if not is_shortage(error) and (again or self._fault is None):
+                    self._fault = str(error)
+                    warn(NOT_MENDED.format(error))
+                return False
+            self._fault = None
+            if finding in MENDED:
+                warn(MENDED[finding])
+                self._others = OtherWriters(None)  # What it has read may have moved.
+            elif check.own_span:
+                self._others.pass_over(check.own_span)
+            if self.note and check.leaf and check.leaf != self.note.leaf:
+                await self._remember(attrs.evolve(self.note, leaf=check.leaf, unused=False, choices={}))
+            return True
+
+    async def _remember(self, note: Note) -> None:
+        self.note = note
+        try:
+            await off_loop(self._store.remember, note)
+        except OSError as error:
+            log.warning("Could not note where thread %s stands: %s", note.id, error)
+
+    async def take_in_additions(self, client: PiClient, warn: Warn) -> list[Json]:
+        """Have an idle process read the turns that another pi has added to its branch, and return them."""
+        async with self._lock:
+            if self.note is None or self._fault:
+                return []
+            file = self.note.file
+            added, diverged = await self._others.look(file, client)
+            if not has_messages(added):
+                return []
+            if diverged:
+                if stamp_of(file) != self._diverged_at:
+                    warn(reopening.DIVERGED)
+                return []
+            await off_loop(session_files.continue_from, file, added[-1]["id"])
+            switched = await client.request("switch_session", sessionPath=file)
+            if switched.get("cancelled"):
+                self._others = OtherWriters(None)  # so that the next prompt finds them again
+                message = "Another pi has added to this thread, and an extension refused to read it again."
+                raise Failure("rpcFailed", f"{message} Type /restart.")
+            return added
+
+    async def return_to_branch(self, warn: Warn) -> None:
+        """Make an idle process's branch the newest in the file, since that is the one which is read."""
+        async with self._lock:
+            note = self.note
+            if note and note.leaf and note.saved and await off_loop(reopening.return_to_branch, note.file, note.leaf):
+                self._diverged_at = stamp_of(note.file)
+                warn(reopening.DIVERGED)
+
+    async def mark_used(self) -> None:
+        """Note that the thread has had a turn. The check does that too, but only if the file can be seen from here."""
+        async with self._lock:
+            if self.note and self.note.unused:
+                await self._remember(attrs.evolve(self.note, unused=False))
+
+    def keep_choice(self, option_id: str, value: str) -> None:
+        """Note an option that was chosen before pi has a file to store it in. Raises OSError."""
+        if self.note and not self.note.saved:
+            self.note = attrs.evolve(self.note, choices={**self.note.choices, option_id: value})
+            self._store.remember(self.note)

@@ -1,0 +1,78 @@
+"""What a thread offers our extension in each of its processes: its settings, its gate and its delegates."""
+
+from collections.abc import Callable
+
+from attrs import define
+
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.interface.delegation import Handover
+from acptree.runtimes.interface.files import CALLERS
+from acptree.runtimes.interface.gate import Gate
+from acptree.runtimes.interface.permission_modes import Mode
+from acptree.runtimes.interface.session import Session
+from acptree.runtimes.interface.workspace import Workspace
+from acptree.runtimes.pi_rpc import calls
+from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.runtimes.pi_rpc.mcp_tools import McpTools
+from acptree.runtimes.pi_rpc.messages import Delegate, Settings
+from acptree.runtimes.pi_rpc.search_tools import search_tools
+from acptree.runtimes.pi_rpc.tools import Tool
+from acptree.supervision.blocking import off_loop
+
+
+@define(kw_only=True)
+class HookServices:
+    """The thread's services to one process."""
+
+    session: Session
+    config: PiConfig
+    gate: Gate
+    mcp_tools: McpTools
+    workspace: Callable[[], Workspace]
+    guards_subagents: Callable[[], bool]
+    blocked_tools: dict[str, str]
+    redirects_files: bool
+    _search_tools: tuple[str, ...] | None = None  # once the user's settings have been read for them
+
+    def settings(self) -> Settings:
+        workspace = self.workspace()
+        instructions = []
+        if workspace.extra_directories:
+            listed = "".join(f"\n- {folder}" for folder in workspace.extra_directories)
+            instructions.append(f"Besides the working directory, the user's workspace has these folders:{listed}")
+        instructions.append(self.mcp_tools.instructions)
+        prompt = workspace.system_prompt
+        if prompt and not prompt.replaces:
+            instructions.append(prompt.text)
+        return Settings(
+            metered=self.session.spending.budget is not None,
+            activate=self._tools_to_activate(),
+            blocked=self.blocked_tools,
+            tools=self.mcp_tools.tools,
+            instructions="\n\n".join(filter(None, instructions)),
+            system_prompt=prompt.text if prompt and prompt.replaces else "",
+        )
+
+    def _tools_to_activate(self) -> tuple[str, ...]:
+        if self.gate.mode is Mode.FULL:
+            return ()
+        if self._search_tools is None:
+            self._search_tools = tuple(search_tools(self.config, self.workspace().cwd))
+        return self._search_tools
+
+    async def judge(self, tool: Tool, builtin: bool, before_asking: Callable[[], None]) -> str | None:
+        """Put a call to the gate, and return the reason for a refusal. `builtin` says that the tool is pi's own."""
+        unsaved = {}
+        if builtin and self.redirects_files and tool.name in ("edit", "write"):
+            unsaved = {path: await self.session.files.unsaved(path) for path in tool.paths()}
+        call = calls.describe(
+            tool, self.workspace(), self.config, unsaved, builtin=builtin, guards_subagents=self.guards_subagents()
+        )
+        return await self.gate.judge(call, before_asking)
+
+    async def delegate(self, call: Delegate, card: str | None) -> Json:
+        program = await off_loop(self.config.program, abandon=True)
+        env = program.environment(self.config.machine)
+        env[CALLERS] = f"{env.get(CALLERS, '')} {self.session.files.author}".strip()
+        handover = Handover(call.name, call.input, card, self.gate, self.workspace().cwd, env, self.config.keep)
+        return await self.session.delegation().call(handover)
