@@ -182,6 +182,7 @@ def run(argv: list[str]) -> int:
     early = None if asked.detach else stdio.start_early(wanted)
     flags.start_logging(level)
     # Only now, so that the engine's start-up overlaps our own.
+    import attrs
     import trio
 
     from acptree.cli.client.run import Run
@@ -189,7 +190,7 @@ def run(argv: list[str]) -> int:
     from acptree.supervision.clock import AwakeClock
 
     runtime = wanted.runtime()
-    config = stdio.session_config(settings)
+    config = attrs.evolve(stdio.session_config(settings), waits_for_exit=True)
     gc.freeze()
     gc.enable()
     piped = None if options.prompt == "-" else PipedInput()
