@@ -90,7 +90,7 @@ class Host:
                 hello = await first_line(stream)
                 if inside:
                     raise Failure("refused", INSIDE)
-                entry = _entry(hello, configure)
+                entry = await off_loop(_entry, hello, configure, abandon=True)  # It may run `node --version`.
                 await stream.send_all(b"\n")
                 await self.attend(entry, Lines(stream, stream), f"entry {pid}")
             except Failure as failure:
