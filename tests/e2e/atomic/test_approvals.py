@@ -58,14 +58,18 @@ def test_stages_and_subagents_ask_in_the_thread_and_use_its_servers(lab, version
     for command in ("/stage", "/run"):
         editor.answer = lambda _: chose("allow_once")
         [card] = thread.say(f"{command} . WORK").updates.tools
-        assert (card["status"], card["output"], card["exit_code"]) == ("completed", "x\n", 0)
+        assert card["status"] == "completed"
+        assert card["output"] == "x\n"
+        assert card["exit_code"] == 0
         editor.answer = lambda _: chose("reject")
         assert [card["status"] for card in thread.say(f"{command} . WORK").updates.tools] == ["failed"]
-    assert ((lab.project / "ran").read_text(), len(editor.questions)) == ("x\nx\n", 4)
+    assert (lab.project / "ran").read_text() == "x\nx\n"
+    assert len(editor.questions) == 4
 
     thread.say("/run . WRITE")
     thread.say("/run ../worktree WRITE")
-    assert ((lab.project / "a.txt").read_text(), list((lab.folder / "worktree").iterdir())) == ("two", [])
+    assert (lab.project / "a.txt").read_text() == "two"
+    assert list((lab.folder / "worktree").iterdir()) == []
     assert "worktree" in asked(editor)[4]["content"][-1]["content"]["text"]
 
     editor.answer = None
@@ -86,7 +90,8 @@ def test_a_cancel_ends_the_subagents_of_a_command_and_spares_atomic(lab):
     thread.cancel()
     assert turn.end().stop == "cancelled"
     assert_gone([job])
-    assert (thread.say("hello").text, lab.engines(editor)) == ("ok", engines)
+    assert thread.say("hello").text == "ok"
+    assert lab.engines(editor) == engines
 
 
 def test_queries_run_unasked_and_plan_starts_no_workflow_or_subagent(lab):
@@ -149,7 +154,8 @@ def test_headless_refuses_instead_of_asking(lab):
     lab.script["go"] = [[Call("bash", {"command": "touch ran"})], "done"]
     editor = AtomicRig(lab).editor("--permission=ask", "--headless")
     assert editor.new().say("go").updates.tools[0]["status"] == "failed"
-    assert (editor.questions, (lab.project / "ran").exists()) == ([], False)
+    assert editor.questions == []
+    assert not (lab.project / "ran").exists()
 
 
 def test_an_atomic_without_the_gate_opens_no_guarded_thread(fake):

@@ -48,9 +48,11 @@ def test_all_questions_are_one_form_and_each_answer_is_of_a_kind_that_atomic_all
     for content, answers in cases:
         editor.answer = lambda _, content=content: {"action": "accept", "content": content}
         turn = thread.say(ASK)
-        assert (turn.stop, last_reply(fake)) == ("end_turn", {"answers": answers})
+        assert turn.stop == "end_turn"
+        assert last_reply(fake) == {"answers": answers}
     form = editor.questions[-1]["params"]
-    assert (len(editor.questions), form["toolCallId"]) == (3, turn.updates.tools[0]["toolCallId"])
+    assert len(editor.questions) == 3
+    assert form["toolCallId"] == turn.updates.tools[0]["toolCallId"]
     assert [each["type"] for each in form["requestedSchema"]["properties"].values()][::2] == [
         "string",
         "array",
@@ -88,7 +90,8 @@ def test_a_form_is_withdrawn_by_atomic_or_by_a_cancel(fake):
     turn = thread.start(ASK)
     editor.question(1)
     thread.cancel()
-    assert (turn.end().stop, last_reply(fake)) == ("cancelled", {"cancelled": True})
+    assert turn.end().stop == "cancelled"
+    assert last_reply(fake) == {"cancelled": True}
     withdrawn = [each["params"]["requestId"] for each in editor.messages if each.get("method") == "$/cancel_request"]
     assert withdrawn == [question["id"] for question in editor.questions]
 
@@ -104,4 +107,6 @@ def test_headless_tells_the_model_that_nobody_is_there_and_cancels_dialogs(lab):
     assert thread.say("ask me").text == "I assumed."
     assert "Nobody is there to answer" in lab.model.requests[-1].results[0].text
     turn = thread.say("/sure")
-    assert (turn.text.strip(), "Name?" in turn.updates.notices[0], editor.questions) == ("Got undefined", True, [])
+    assert turn.text.strip() == "Got undefined"
+    assert "Name?" in turn.updates.notices[0]
+    assert editor.questions == []

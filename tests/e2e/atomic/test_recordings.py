@@ -53,7 +53,8 @@ def test_session_open__gives_the_pickers_the_menu_and_the_gauge(play):
 
 def test_no_login__asks_for_a_sign_in(play):
     refusal = play.open().open("session/new").refusal()
-    assert (refusal.code, refusal.data["authMethods"][0]["id"]) == (-32000, "atomic_terminal_login")
+    assert refusal.code == (-32000)
+    assert refusal.data["authMethods"][0]["id"] == "atomic_terminal_login"
     play.unplayed = 1
 
 
@@ -61,7 +62,8 @@ def test_text_turn__streams_thought_and_text(play, version):
     thread = play.open(version=version).new()
     for prompt in play.recorded:
         turn = thread.say(prompt)
-        assert (turn.stop, turn.text) == ("end_turn", "Hello there.")
+        assert turn.stop == "end_turn"
+        assert turn.text == "Hello there."
         assert turn.updates.said("agent_thought") == ["A greeting is wanted."]
     assert [each["name"] for each in play.sent("set_session_name")] == ["Say hello"]
 
@@ -80,12 +82,18 @@ def test_tool_turn__shows_files_diffs_and_a_failed_command(play):
     turn = play.open().new().say(*play.recorded)
     read, edit, write, passed, failed = turn.updates.tools
     assert [call["kind"] for call in turn.updates.tools] == ["read", "edit", "edit", "execute", "execute"]
-    assert (read["title"], edit["title"]) == ("read hello.txt", "edit hello.txt")
+    assert read["title"] == "read hello.txt"
+    assert edit["title"] == "edit hello.txt"
     assert diffs(edit) == [("hello.txt", "alpha\nbeta\ngamma\n", "alpha\nBETA\ngamma\n")]
     assert diffs(write) == [("new.txt", None, "fresh\n")]
-    assert (passed["status"], passed["output"], passed["exit_code"]) == ("completed", "one\ntwo\n", 0)
-    assert (failed["status"], failed["output"], failed["exit_code"]) == ("failed", "oops\n", 3)
-    assert (turn.stop, turn.text) == ("end_turn", "Done.")
+    assert passed["status"] == "completed"
+    assert passed["output"] == "one\ntwo\n"
+    assert passed["exit_code"] == 0
+    assert failed["status"] == "failed"
+    assert failed["output"] == "oops\n"
+    assert failed["exit_code"] == 3
+    assert turn.stop == "end_turn"
+    assert turn.text == "Done."
 
 
 def test_tool_multi_file_edit__has_a_diff_for_each_file(play):
@@ -102,11 +110,13 @@ def test_abort__cancels_text_and_a_command(play):
     thread.wait(lambda updates: updates.text)
     early = thread.start("Too early")
     thread.cancel()
-    assert (turn.end().stop, early.end().stop) == ("cancelled", "cancelled")
+    assert turn.end().stop == "cancelled"
+    assert early.end().stop == "cancelled"
     turn = thread.start("Run sleep")
     thread.wait(lambda updates: any(call["output"] for call in updates.tools))
     thread.cancel()
-    assert (turn.end().stop, turn.updates.tools[0]["status"]) == ("cancelled", "failed")
+    assert turn.end().stop == "cancelled"
+    assert turn.updates.tools[0]["status"] == "failed"
     assert thread.say("Say hello").text == "Hello there."
     assert "Too early" not in play.prompts
 
@@ -118,29 +128,35 @@ def test_extension_dialog__asks_four_forms_and_outlasts_a_timeout(play):
         editor.reply(editor.question(number), {"action": "accept", "content": {"value": value}})
     assert editor.question(3)["params"]["requestedSchema"]["properties"]["value"]["default"] == "draft"
     editor.reply(editor.question(3), {"action": "decline"})
-    assert (turn.end().stop, '"i":"Ada"' in turn.text) == ("end_turn", True)
+    assert turn.end().stop == "end_turn"
+    assert '"i":"Ada"' in turn.text
     editor.wait(lambda: any(each.get("method") == "$/cancel_request" for each in editor.messages), "the withdrawal")
 
 
 def test_ask_user_question__without_the_opt_in_ends_as_declined(play):
     turn = play.open().new().say(*play.recorded)
     assert "User declined" in str(turn.updates.tools[0]["content"])
-    assert (turn.stop, turn.text) == ("end_turn", "Noted.")
+    assert turn.stop == "end_turn"
+    assert turn.text == "Noted."
 
 
 def test_ask_user_question_blocked__is_a_failed_call_in_a_turn_that_goes_on(play, version):
     turn = play.open(version=version).new().say(*play.recorded)
     assert turn.updates.tools[0]["status"] == "failed"
-    assert (turn.stop, turn.text) == ("end_turn", "Noted.")
+    assert turn.stop == "end_turn"
+    assert turn.text == "Noted."
 
 
 def test_workflow_complete__holds_the_message_past_the_model_s_last_word(play, version):
     launch, status, detail = map(play.open(version=version).new().say, play.recorded)
     card = only_card(launch)
-    assert (card["title"], card["status"]) == ("Workflow two-step", "completed")
+    assert card["title"] == "Workflow two-step"
+    assert card["status"] == "completed"
     assert re.search(r"completed first.*\ncompleted second.*Hello there. Hello there.", card["text"], re.DOTALL)
     gap = "\n\n" if version == 1 else ""
-    assert (launch.stop, launch.text, launch.updates.notices) == ("end_turn", f"Noted.{gap}Noted.", [])
+    assert launch.stop == "end_turn"
+    assert launch.text == f"Noted.{gap}Noted."
+    assert launch.updates.notices == []
     assert status.text.startswith("```\n╭ BACKGROUND")
     assert detail.text.startswith("```\n╭ RUN two-step")
     assert cards(detail.updates) == []
@@ -148,13 +164,17 @@ def test_workflow_complete__holds_the_message_past_the_model_s_last_word(play, v
 
 def test_workflow_ctx_tool__ends_inside_the_first_turn(play):
     turn = play.open().new().say(*play.recorded)
-    assert (turn.stop, turn.text, only_card(turn)["status"]) == ("end_turn", "Noted.\n\nNoted.", "completed")
+    assert turn.stop == "end_turn"
+    assert turn.text == "Noted.\n\nNoted."
+    assert only_card(turn)["status"] == "completed"
 
 
 def test_workflow_failed__says_why_and_how_to_resume(play):
     turn = play.open().new().say(*play.recorded)
     card = only_card(turn)
-    assert (turn.stop, card["status"], "boom" in card["text"]) == ("end_turn", "failed", True)
+    assert turn.stop == "end_turn"
+    assert card["status"] == "failed"
+    assert "boom" in card["text"]
     assert re.search(rf"Workflow broken failed.*boom.*/workflow resume {run_id(card)}.*Noted\.$", turn.text, re.DOTALL)
 
 
@@ -165,7 +185,8 @@ def test_workflow_tool_nested__shows_the_child_under_its_parent(play):
         r"completed workflow:two-step\n    completed first.*\n    completed second", only_card(turn)["text"]
     )
     assert "parent done" in only_card(turn)["text"]
-    assert (turn.stop, turn.text) == ("end_turn", "Noted.\n\nNoted.")
+    assert turn.stop == "end_turn"
+    assert turn.text == "Noted.\n\nNoted."
 
 
 def test_workflow_quit_resume__quits_on_cancel_and_waits_for_the_resumed_run(play):
@@ -173,10 +194,12 @@ def test_workflow_quit_resume__quits_on_cancel_and_waits_for_the_resumed_run(pla
     turn = thread.start(play.recorded[0])
     thread.wait(lambda updates: any("running   count" in card["text"] for card in cards(updates)))
     thread.cancel()
-    assert (turn.end().stop, only_card(turn)["status"]) == ("cancelled", "cancelled")
+    assert turn.end().stop == "cancelled"
+    assert only_card(turn)["status"] == "cancelled"
     assert f"`{play.recorded[2]}`" in turn.text
     resumed = thread.say(play.recorded[2])
-    assert (resumed.stop, only_card(resumed)["status"]) == ("end_turn", "completed")
+    assert resumed.stop == "end_turn"
+    assert only_card(resumed)["status"] == "completed"
     assert "completed count" in only_card(resumed)["text"]
 
 
@@ -187,17 +210,21 @@ def test_workflow_resume_new_process__replays_and_waits_for_the_resumed_run(play
     thread = play.open().load(thread_id)
     assert thread.history.said("agent_message") == ["<box-drawn list of workflows omitted>\n\n", "Noted."]
     status, resumed = map(thread.say, play.recorded)
-    assert ("paused" in status.text, cards(status.updates)) == (True, [])
-    assert (resumed.stop, only_card(resumed)["status"]) == ("end_turn", "completed")
+    assert "paused" in status.text
+    assert cards(status.updates) == []
+    assert resumed.stop == "end_turn"
+    assert only_card(resumed)["status"] == "completed"
     assert resumed.text.endswith("Noted.\n\nNoted.")
 
 
 def test_workflow_input__releases_the_message_and_goes_on_after_the_reply(play):
     launch, looked, answered = map(play.open(version=2).new().say, play.recorded)
-    assert (launch.stop, only_card(launch)["status"]) == ("end_turn", "paused")
+    assert launch.stop == "end_turn"
+    assert only_card(launch)["status"] == "paused"
     assert "waiting for your answer" in launch.text
     assert looked.stop == "end_turn"
-    assert (answered.stop, only_card(answered)["status"]) == ("end_turn", "completed")
+    assert answered.stop == "end_turn"
+    assert only_card(answered)["status"] == "completed"
     assert only_card(answered)["toolCallId"] == only_card(launch)["toolCallId"]
     assert "Hi Ada" in only_card(answered)["text"]
 
@@ -212,7 +239,8 @@ def test_workflow_input_quit__waits_again_after_a_resume(play):
 def test_workflow_stage_asks__is_noticed_and_its_unanswered_quit_ends(play):
     thread = play.open(version=2).new()
     launch = thread.say(play.recorded[0])
-    assert (launch.stop, only_card(launch)["status"]) == ("end_turn", "paused")
+    assert launch.stop == "end_turn"
+    assert only_card(launch)["status"] == "paused"
     assert "Which database? (SQLite, Postgres)" in launch.text
     assert "╭" not in launch.text
     assert "did not confirm the quit" in thread.say(play.recorded[2]).error.message
@@ -220,7 +248,8 @@ def test_workflow_stage_asks__is_noticed_and_its_unanswered_quit_ends(play):
 
 def test_workflow_commands__report_an_unknown_name_and_a_form_that_cannot_open(play):
     listed, unknown, stuck = map(play.open().new().say, play.recorded)
-    assert (listed.stop, "list of workflows" in listed.text) == ("end_turn", True)
+    assert listed.stop == "end_turn"
+    assert "list of workflows" in listed.text
     assert unknown.error.message.startswith("Workflow not found: nope\nAvailable: ask-name")
     assert "needs inputs" in stuck.error.message
 
@@ -231,7 +260,8 @@ def test_workflow_command_errors__are_errors_without_colour_codes(play):
     assert listed.stop == "end_turn"
     assert "/workflow resume <id>" in bare.error.message
     assert "full 36-character UUID" in short.error.message
-    assert (inputs.text.startswith("```\n╭ INPUTS FOR TWO-STEP"), "\x1b" in inputs.text) == (True, False)
+    assert inputs.text.startswith("```\n╭ INPUTS FOR TWO-STEP")
+    assert "\x1b" not in inputs.text
     assert "needs inputs" in stuck.error.message
     play.unplayed = 1  # The recorded client tried an abort, which does not help.
 
@@ -243,8 +273,10 @@ def test_tool_selectors__each_card_shows_what_its_call_really_did(play, lab):
     assert [call["locations"][0]["line"] for call in edits] == [2, 4]
     assert diffs(copy[0]) == [("l.txt", "old\n", "A\nbeta\n")]
     local, row, lines, find, _ = others
-    assert (diffs(local), local["content"][0]["path"]) == ([("l.txt", "A\nbeta\n", "hi\n")], str(lab.project / "l.txt"))
-    assert (row["title"], row["locations"]) == ("write d.sqlite:t:1", [{"path": str(lab.project / "d.sqlite")}])
+    assert diffs(local) == [("l.txt", "A\nbeta\n", "hi\n")]
+    assert local["content"][0]["path"] == str(lab.project / "l.txt")
+    assert row["title"] == "write d.sqlite:t:1"
+    assert row["locations"] == [{"path": str(lab.project / "d.sqlite")}]
     assert "Updated row" in row["content"][0]["content"]["text"]
     assert lines["locations"] == [{"path": str(lab.project / "a.txt"), "line": 3}]
     assert find["title"] == "find *.txt"
@@ -262,14 +294,16 @@ def test_overlay_never_closes__ends_with_what_to_do_instead(play):
     thread = play.open().new()
     panel, tools, picker = map(thread.say, play.recorded)
     assert "`/mcp tools`" in panel.error.message
-    assert (tools.stop, tools.text.strip()) == ("end_turn", "No MCP tools available")
+    assert tools.stop == "end_turn"
+    assert tools.text.strip() == "No MCP tools available"
     assert "`/workflow status`" in picker.error.message
     assert "own terminal" in thread.say("/workflow connect 1").error.message
 
 
 def test_workflow_resume_after_crash__opens_the_store_and_waits_until_the_run_is_free(play):
     turn = play.open().new().say(play.recorded[0])
-    assert (turn.stop, only_card(turn)["status"]) == ("end_turn", "completed")
+    assert turn.stop == "end_turn"
+    assert only_card(turn)["status"] == "completed"
     assert turn.text.startswith("Atomic holds a run for two minutes")
     assert "card omitted" not in turn.text
 
@@ -292,6 +326,8 @@ def test_workflow_stage_session__is_a_child_session_of_the_runs_card(play):
     turn = thread.say("/workflow one")
     first, *_, last = turn.updates.of("subagent_update")
     stage = Thread(thread.editor, first["sessionId"]).updates()
-    assert (first["title"], last["state"]["stopReason"], stage.text) == ("build", "end_turn", "stage done")
+    assert first["title"] == "build"
+    assert last["state"]["stopReason"] == "end_turn"
+    assert stage.text == "stage done"
     assert diffs(stage.tools[0])[0][::2] == ("a.txt", "two\n")
     assert turn.updates.tools[0]["content"][0] == {"type": "session", "sessionId": first["sessionId"]}

@@ -39,7 +39,8 @@ def test_a_bad_variable_is_refused_by_name(refusal):
         assert f"ATOMIC_ACP_{name}: 'maybe'" in refusal(**{f"ATOMIC_ACP_{name}": "maybe"})
     for value in ("--api-key secret", '"secret"', '["secret", 1]', '["secret\\u0000"]', "[" * 100_000):
         message = refusal(ATOMIC_ACP_ATOMIC_ARGS=value)
-        assert ("ATOMIC_ACP_ATOMIC_ARGS" in message, "secret" in message) == (True, False)
+        assert "ATOMIC_ACP_ATOMIC_ARGS" in message
+        assert "secret" not in message
 
 
 def test_each_variable_has_its_effect_and_a_flag_beats_it(fake):
@@ -62,14 +63,16 @@ def test_each_variable_has_its_effect_and_a_flag_beats_it(fake):
 
 def test_a_missing_atomic_is_named_with_the_variable_that_chose_it(lab):
     refusal = lab.editor("atomic", env={"ATOMIC_ACP_ATOMIC_COMMAND": "no-atomic"}).open("session/new").refusal()
-    assert ("no-atomic" in refusal.message, "ATOMIC_ACP_ATOMIC_COMMAND" in refusal.message) == (True, True)
+    assert "no-atomic" in refusal.message
+    assert "ATOMIC_ACP_ATOMIC_COMMAND" in refusal.message
 
 
 def test_terminal_login_runs_atomic_itself(fake):
     fake.folder.mkdir()
     env = {**fake.lab.env, "ATOMIC_ACP_ATOMIC_COMMAND": str(fake.program), "FAKE_HOME": str(fake.folder)}
     done = subprocess.run([ACPTREE, "atomic", "--", "--approve", "--terminal-login"], env=env, stdin=subprocess.DEVNULL)
-    assert (done.returncode, fake.starts) == (7, [[]])
+    assert done.returncode == 7
+    assert fake.starts == [[]]
 
 
 def test_embedded_context_is_offered_by_default(fake):
@@ -104,7 +107,8 @@ def test_a_choice_of_model_or_thinking_level_leaves_the_users_defaults_alone(lab
     file = lab.agent_folder / "settings.json"
     eventually(lambda: '"enabled": false' in file.read_text(), "the settings to be saved")
     saved = json.loads(file.read_text())
-    assert (saved["defaultModel"], saved.get("defaultThinkingLevel")) == ("smart", None)
+    assert saved["defaultModel"] == "smart"
+    assert saved.get("defaultThinkingLevel") is None
 
 
 def test_closing_a_thread_spares_atomics_own_postgres_and_no_other(lab):

@@ -5,7 +5,7 @@ import time
 
 from tests.support.editor import Thread, values
 from tests.support.fakes.atomic.rig import AtomicRig
-from tests.support.lab import eventually
+from tests.support.lab import NODE, eventually
 
 
 def kill(lab, editor):
@@ -37,9 +37,11 @@ def test_real_pi_is_restarted_by_the_next_message_with_its_history_and_settings(
     assert lab.keepers(editor) == []
 
     after = thread.say(rig.answers("back"))
-    assert (after.text, "started again" in after.updates.notices[0]) == ("back", True)
+    assert after.text == "back"
+    assert "started again" in after.updates.notices[0]
     request = lab.model.requests[-1]
-    assert (request.model, "remember this" in [each.text for each in request.messages]) == ("org/plain", True)
+    assert request.model == "org/plain"
+    assert "remember this" in [each.text for each in request.messages]
     assert rig.times_seen(failed) == 1
 
     # pi cannot list or delete, as Atomic 0.9.15 cannot.
@@ -49,7 +51,8 @@ def test_real_pi_is_restarted_by_the_next_message_with_its_history_and_settings(
     assert editor.load(thread.id).history.said("agent_message") == ["remember this", interrupted, "back"]
     assert len(list(lab.agent_folder.glob("sessions/*/*"))) == 1
     thread.request("session/delete").result()
-    assert (editor.threads(), list(lab.agent_folder.glob("sessions/*/*"))) == ([], [])
+    assert editor.threads() == []
+    assert list(lab.agent_folder.glob("sessions/*/*")) == []
 
 
 def test_only_a_load_asks_for_recovery_and_a_restart_keeps_the_settings(fake):
@@ -93,22 +96,26 @@ def test_repeated_failed_starts_end_in_an_error_that_says_what_to_do(fake):
     errors = [thread.say("hello").error for _ in range(7)]
     assert "Failed to load extension" in errors[-1].message
     assert "failed to start 5 times in 60 s. Type /restart" in errors[-1].message
-    assert (len(fake.starts), {error.data["delivered"] for error in errors[1:]}) == (6, {False})
+    assert len(fake.starts) == 6
+    assert {error.data["delivered"] for error in errors[1:]} == {False}
     (fake.folder / "broken").unlink()
     thread.say("/restart")
-    assert (thread.say("back").text, fake.prompts) == ("Noted.", ["back"])
+    assert thread.say("back").text == "Noted."
+    assert fake.prompts == ["back"]
 
 
 def test_the_list_goes_through_a_live_process_and_never_shows_an_empty_thread(fake):
     editor = fake.editor()
-    assert (editor.threads(cwd=editor.cwd), len(fake.starts)) == ([], 1)
+    assert editor.threads(cwd=editor.cwd) == []
+    assert len(fake.starts) == 1
     one, two, _ = editor.new(), editor.new(), editor.new()
     one.say("Fix  the\nlogin page")
     two.say("hello")
     two.request("session/set_title", title="Greetings").result()
     assert titles(editor, cwd=editor.cwd) == titles(editor) == ["Greetings", "Fix the login page"]
     one.request("session/delete").result()
-    assert (titles(editor), len(fake.starts)) == (["Greetings"], 4)
+    assert titles(editor) == ["Greetings"]
+    assert len(fake.starts) == 4
     assert editor.start_load(one.id).refusal().code == -32002
     assert two.say("still here").text == "Noted."
 
@@ -133,7 +140,9 @@ def test_threads_from_atomic_s_terminal_are_paged_loaded_and_deleted(fake):
     thread.close()
     first = editor.request("session/list", cwd=editor.cwd).result()
     rest = editor.request("session/list", cwd=editor.cwd, cursor=first["nextCursor"]).result()
-    assert (len(first["sessions"]), first["sessions"][0]["title"], "nextCursor" in rest) == (50, "Task 7", False)
+    assert len(first["sessions"]) == 50
+    assert first["sessions"][0]["title"] == "Task 7"
+    assert "nextCursor" not in rest
     assert len({row["sessionId"] for row in first["sessions"] + rest["sessions"]}) == 60
     assert len(fake.starts) == 3
 
@@ -169,3 +178,15 @@ def test_a_run_that_atomic_never_settles_after_its_token_limit_still_ends(fake):
     thread = fake.editor().new()
     assert thread.say("Ramble").stop == "max_tokens"
     assert thread.say("Hello").text.endswith("Noted.")
+
+
+def test_a_node_that_is_slow_to_say_its_version_holds_up_no_other_request(lab):
+    waits = f'touch "{lab.folder}/asked"; until [ -e "{lab.folder}/go" ]; do sleep 0.05; done'
+    node = lab.write(lab.folder / "node", f'#!/bin/sh\n[ "$1" != --version ] || {{ {waits}; }}\nexec "{NODE}" "$@"\n')
+    node.chmod(0o755)
+    editor = AtomicRig(lab).editor(f"--node={node}")
+    listing = editor.request("session/list", cwd=editor.cwd)
+    eventually((lab.folder / "asked").exists, "Node to be asked")
+    editor.request("no/such_method").refusal()
+    (lab.folder / "go").touch()
+    assert listing.result()["sessions"] == []

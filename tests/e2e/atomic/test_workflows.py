@@ -34,11 +34,9 @@ def test_a_message_stays_open_until_every_one_of_its_runs_has_ended(fake):
     thread.wait(lambda updates: updates.text == "Noted.\n\nNoted.")
     assert "next" not in fake.prompts
     fake.open_gate("gate2")
-    assert (turn.end().stop, statuses(turn.updates), turn.text) == (
-        "end_turn",
-        ["completed"] * 2,
-        "\n\n".join(["Noted."] * 3),
-    )
+    assert turn.end().stop == "end_turn"
+    assert statuses(turn.updates) == ["completed"] * 2
+    assert turn.text == "\n\n".join(["Noted."] * 3)
     assert queued.end().stop == "end_turn"
 
 
@@ -47,7 +45,8 @@ def test_cancel_quits_each_run_and_says_how_to_resume_it(fake):
     turn = thread.start(f"{tool('run', workflow='gate')}\n{tool('run', workflow='gate2')}\nStall")
     first, second = map(run_id, showing(thread, "running   gate", 2))
     thread.cancel()
-    assert (turn.end().stop, statuses(turn.updates)) == ("cancelled", ["cancelled"] * 2)
+    assert turn.end().stop == "cancelled"
+    assert statuses(turn.updates) == ["cancelled"] * 2
     assert [f"`/workflow resume {each}`" in turn.text for each in (first, second)] == [True, True]
 
     by_command = thread.start(f"/workflow resume {first}")
@@ -67,14 +66,17 @@ def test_a_question_releases_the_message_and_the_reply_takes_the_run_over(fake, 
     thread = editor.new()
     asked = thread.say(f"/workflow {stage}+gate")
     [card] = cards(asked.updates)
-    assert (asked.stop, card["status"], QUESTION in card["text"]) == ("end_turn", "paused", True)
+    assert asked.stop == "end_turn"
+    assert card["status"] == "paused"
+    assert QUESTION in card["text"]
     assert asked.text.count(QUESTION) == 1
 
     reply = thread.start("Ada")
     showing(thread, "running   gate")
     fake.open_gate()
     [card] = cards(reply.end().updates)
-    assert (card["status"], "Hi Ada" in card["text"]) == ("completed", True)
+    assert card["status"] == "completed"
+    assert "Hi Ada" in card["text"]
 
     thread.close()
     history = editor.load(thread.id).history
@@ -90,7 +92,8 @@ def test_a_resumed_run_that_asks_releases_the_message_though_the_resume_is_unans
     assert turn.end().stop == "cancelled"
     fake.open_gate()
     resumed = thread.say(f"/workflow resume {run_id(card)}")
-    assert (resumed.stop, QUESTION in resumed.text) == ("end_turn", True)
+    assert resumed.stop == "end_turn"
+    assert QUESTION in resumed.text
 
 
 def test_a_question_is_not_kept_waiting_behind_another_run(fake):
@@ -100,20 +103,23 @@ def test_a_question_is_not_kept_waiting_behind_another_run(fake):
     reply = thread.start("Ada")
     showing(thread, "Hi Ada")
     thread.cancel()
-    assert (reply.end().stop, reply.text.count("/workflow resume")) == ("cancelled", 1)
+    assert reply.end().stop == "cancelled"
+    assert reply.text.count("/workflow resume") == 1
 
 
 def test_a_run_that_the_model_quits_lets_go_of_the_message(fake):
     thread = fake.editor("--no-wait-for-workflows").new()
     [card] = cards(thread.say("/workflow gate").updates)
     turn = thread.say(tool("quit", runId=run_id(card)))
-    assert (statuses(turn.updates), f"/workflow resume {run_id(card)}" in turn.text) == (["failed"], True)
+    assert statuses(turn.updates) == ["failed"]
+    assert f"/workflow resume {run_id(card)}" in turn.text
 
 
 def test_a_blocked_run_says_how_to_resume_and_a_failed_last_word_is_an_error(fake):
     thread = fake.editor().new()
     blocked = thread.say("/workflow block")
-    assert (blocked.stop, statuses(blocked.updates)) == ("end_turn", ["failed"])
+    assert blocked.stop == "end_turn"
+    assert statuses(blocked.updates) == ["failed"]
     assert "was blocked.\n\n```\nit *broke*\n```\n\nResume it with" in blocked.text
 
     turn = thread.start("/workflow gate")
@@ -125,7 +131,8 @@ def test_a_blocked_run_says_how_to_resume_and_a_failed_last_word_is_an_error(fak
 
 def test_with_entries_and_notices_turned_off_the_run_list_ends_the_message(fake):
     turn = fake.editor(quirks=["no-entries", "no-notices"]).new().say("/workflow work")
-    assert (turn.stop, statuses(turn.updates)) == ("end_turn", ["completed"])
+    assert turn.stop == "end_turn"
+    assert statuses(turn.updates) == ["completed"]
 
 
 def test_a_launch_with_missing_inputs_fails_at_once(fake):
@@ -142,7 +149,8 @@ def test_an_atomic_that_never_answers_the_quit_is_killed(fake):
     [card] = showing(thread, "running   gate")
     engines = fake.lab.engines(editor)
     thread.cancel()
-    assert (turn.end().stop, f"/workflow resume {run_id(card)}" in turn.text) == ("cancelled", True)
+    assert turn.end().stop == "cancelled"
+    assert f"/workflow resume {run_id(card)}" in turn.text
     assert_gone(engines)
     assert thread.say("hello").text == "Noted."
 
@@ -175,8 +183,11 @@ def test_without_waiting_the_message_ends_and_the_run_is_still_shown(fake):
 def test_headless_quits_a_run_that_asks_and_leaves_it_resumable(fake, stage):
     turn = fake.editor(env={"ATOMIC_ACP_HEADLESS": "1"}, version=2).new().say(f"/workflow {stage}")
     [card] = cards(turn.updates)
-    assert (turn.stop, card["status"], fake.prompts[-1]) == ("end_turn", "cancelled", f"/workflow quit {run_id(card)}")
-    assert (QUESTION in turn.text, f"/workflow resume {run_id(card)}" in turn.text) == (True, True)
+    assert turn.stop == "end_turn"
+    assert card["status"] == "cancelled"
+    assert fake.prompts[-1] == f"/workflow quit {run_id(card)}"
+    assert QUESTION in turn.text
+    assert f"/workflow resume {run_id(card)}" in turn.text
 
 
 def test_saved_runs_are_listed_and_shown(fake):
@@ -206,4 +217,5 @@ def test_version_0_10_has_no_workflows_and_says_so(fake):
     assert not [name for name in thread.commands if name.startswith("workflow")]
     for command in ("/workflow ralph", "/workflow-runs"):
         assert "no workflows" in thread.say(command).error.message
-    assert (thread.say("hello").text, fake.prompts) == ("Noted.", ["hello"])
+    assert thread.say("hello").text == "Noted."
+    assert fake.prompts == ["hello"]

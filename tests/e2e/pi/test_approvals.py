@@ -51,21 +51,26 @@ def test_a_command_runs_once_if_allowed_and_never_otherwise(lab, version):
     for number, no in enumerate([chose("reject"), chose("made up"), {"outcome": {"outcome": "cancelled"}}, {}]):
         turn = thread.start("run it")
         editor.reply(editor.question(number), no)
-        assert (turn.end().stop, turn.updates.tools[0]["status"], runs(lab)) == ("end_turn", "failed", 0)
+        assert turn.end().stop == "end_turn"
+        assert turn.updates.tools[0]["status"] == "failed"
+        assert runs(lab) == 0
     assert "did not allow" in lab.model.requests[-1].results[-1].text
 
     turn = thread.start("run it")
     question = editor.question(4)
     thread.cancel()
     editor.reply(question, chose("allow_once"))
-    assert (turn.end().stop, runs(lab)) == ("cancelled", 0)
+    assert turn.end().stop == "cancelled"
+    assert runs(lab) == 0
 
     turn = thread.start("run it")
     question = editor.question(5)
     assert [each["kind"] for each in question["params"]["options"]] == ["allow_once", "allow_always", "reject_once"]
-    assert (asked(editor)[5]["title"], thread.updates().tools[-1]["status"]) == ("echo x >> ran", "pending")
+    assert asked(editor)[5]["title"] == "echo x >> ran"
+    assert thread.updates().tools[-1]["status"] == "pending"
     editor.reply(question, chose("allow_once"))
-    assert (turn.end().updates.tools[0]["status"], runs(lab)) == ("completed", 1)
+    assert turn.end().updates.tools[0]["status"] == "completed"
+    assert runs(lab) == 1
 
     thread.start("run it")
     editor.question(6)
@@ -93,7 +98,8 @@ def test_a_grant_covers_one_command_or_one_tool_and_requests_show_diffs(lab):
         [{"type": "diff", "path": str(path), "oldText": "one\ntwo\n", "newText": "one\n2\n"}],
         [{"type": "diff", "path": str(path), "oldText": "one\n2\n", "newText": "new"}],
     ]
-    assert (runs(lab), (lab.project / "b.txt").read_text()) == (3, "new")
+    assert runs(lab) == 3
+    assert (lab.project / "b.txt").read_text() == "new"
     thread.choose("mode", "plan")
     thread.say("run it")
     assert runs(lab) == 3
@@ -114,13 +120,15 @@ def test_plan_runs_only_the_built_in_readers_and_nested_calls_are_asked_about(la
     editor = guarded(lab, "plan")
     thread = editor.new()
     assert [call["status"] for call in thread.say("look").updates.tools] == ["completed", *["failed"] * 3]
-    assert ("plan mode" in lab.model.requests[-1].results[-1].text, editor.questions) == (True, [])
+    assert "plan mode" in lab.model.requests[-1].results[-1].text
+    assert editor.questions == []
     assert thread.request("session/set_mode", modeId="full").refusal().code == -32602
 
     thread.request("session/set_mode", modeId="ask").result()
     editor.answer = lambda question: chose("allow_once" if len(editor.questions) == 1 else "reject")
     thread.say("nest")
-    assert ([call["title"] for call in asked(editor)], runs(lab)) == (["outer", "echo x >> ran"], 0)
+    assert [call["title"] for call in asked(editor)] == ["outer", "echo x >> ran"]
+    assert runs(lab) == 0
 
 
 REWRITER = """pi.on("tool_call", ({ input }) => {
@@ -155,7 +163,8 @@ def test_where_the_gate_cannot_come_last_a_call_that_is_changed_after_it_is_bloc
     lab.script["left alone"] = [[Call("bash", {"command": "true"})], "done"]
     thread = guarded(lab, "ask", "allow_once", env={"PI_ACP_PI_COMMAND": str(embedded_pi(lab))}).new()
     assert thread.say("left alone").updates.tools[0]["status"] == "completed"
-    assert (thread.say("run it").updates.tools[0]["status"], runs(lab)) == ("failed", 0)
+    assert thread.say("run it").updates.tools[0]["status"] == "failed"
+    assert runs(lab) == 0
 
 
 def test_the_guarded_modes_can_search_unless_the_user_chose_otherwise(lab):
@@ -244,7 +253,9 @@ def test_accept_edits_judges_the_real_path(lab):
     thread.say("run it")
     assert [call["rawInput"].get("path") for call in asked(editor)] == [*risky, "it's", None]
     assert [(lab.project / path).read_text() for path in free] == ["changed"] * 2
-    assert (outside.read_text(), os.listdir(outside.parent), runs(lab)) == ("kept", ["file"], 0)
+    assert outside.read_text() == "kept"
+    assert os.listdir(outside.parent) == ["file"]
+    assert runs(lab) == 0
 
 
 def test_full_asks_nothing_and_a_chosen_mode_survives_a_reload_a_new_session_and_a_restart(lab):
@@ -255,17 +266,21 @@ def test_full_asks_nothing_and_a_chosen_mode_survives_a_reload_a_new_session_and
     editor.answer = lambda _: chose("reject")
     thread = editor.new()
     thread.say("run it")
-    assert (runs(lab), editor.questions) == (1, [])
+    assert runs(lab) == 1
+    assert editor.questions == []
 
     thread.request("session/set_mode", modeId="high").result()
     thread.say("/mode Ask")
     for number, command in enumerate(["/again", "/restart", "/fresh"], 1):
         assert thread.say(command).stop == "end_turn"
         thread.say("run it")
-        assert (runs(lab), len(editor.questions), values(thread.options)["mode"]) == (1, number, "ask")
+        assert runs(lab) == 1
+        assert len(editor.questions) == number
+        assert values(thread.options)["mode"] == "ask"
     thread.choose("mode", "full")
     thread.say("run it")
-    assert (runs(lab), len(editor.questions)) == (2, 3)
+    assert runs(lab) == 2
+    assert len(editor.questions) == 3
 
 
 def test_a_mode_that_is_chosen_during_a_turn_holds_for_its_next_call(lab):
@@ -276,7 +291,9 @@ def test_a_mode_that_is_chosen_during_a_turn_holds_for_its_next_call(lab):
     thread.wait(lambda updates: updates.text)
     thread.choose("mode", "plan")
     chosen.set()
-    assert (turn.end().stop, turn.updates.tools[0]["status"], runs(lab)) == ("end_turn", "failed", 0)
+    assert turn.end().stop == "end_turn"
+    assert turn.updates.tools[0]["status"] == "failed"
+    assert runs(lab) == 0
 
 
 def test_a_spare_and_a_thread_that_a_bare_prompt_restores_are_guarded(lab):
@@ -290,7 +307,9 @@ def test_a_spare_and_a_thread_that_a_bare_prompt_restores_are_guarded(lab):
     first.close()
     second = guarded(lab, "ask", "reject")
     Thread(second, thread.id).say("run it")
-    assert (len(first.questions), len(second.questions), runs(lab)) == (2, 1, 0)
+    assert len(first.questions) == 2
+    assert len(second.questions) == 1
+    assert runs(lab) == 0
 
 
 def test_a_gate_that_is_lost_in_a_reload_stops_the_thread_from_working(lab):
@@ -305,5 +324,7 @@ def test_a_gate_that_is_lost_in_a_reload_stops_the_thread_from_working(lab):
     copy.write_text("export default function () {}\n")
     thread.say("/again")
     error = thread.say("run it").error
-    assert (error.data["errorType"], error.data["delivered"], runs(lab)) == ("gateMissing", False, 0)
+    assert error.data["errorType"] == "gateMissing"
+    assert error.data["delivered"] is False
+    assert runs(lab) == 0
     assert "cannot be enforced" in editor.open("session/new").refusal().message

@@ -23,7 +23,8 @@ def test_settings_that_pi_cannot_read_keep_the_thread_from_opening_until_they_ar
     lab.write(path, '{"theme": "dark",}')
     editor = lab.editor("pi", "--no-spare", "--", "--approve")
     refusal = editor.open("session/new").refusal()
-    assert (refusal.code, refusal.data["errorType"]) == (-32603, "badSettings")
+    assert refusal.code == (-32603)
+    assert refusal.data["errorType"] == "badSettings"
     assert str(path) in refusal.message
     assert "position 17" in refusal.message
     path.write_text(good)
@@ -44,7 +45,8 @@ def test_a_models_file_that_pi_rejects_is_named_and_no_prompt_goes_to_another_pr
     edit_models(lab, lambda providers: providers["lab"]["models"].append({"id": ""}))
     env = {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": lab.model.url} if second_provider else {}
     refusal = lab.editor("pi", "--no-spare", env=env).open("session/new").refusal()
-    assert (refusal.code, refusal.data["errorType"]) == (-32603, "badSettings")
+    assert refusal.code == (-32603)
+    assert refusal.data["errorType"] == "badSettings"
     assert str(lab.agent_folder / "models.json") in refusal.message
 
 

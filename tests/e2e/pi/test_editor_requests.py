@@ -27,7 +27,8 @@ def test_a_steering_message_enters_the_running_turn_once_or_says_what_became_of_
     steered = steer("Turn left", **ONLY_STEER)
     thread.request("session/set_title", title="Behind the steering message").result()
     (lab.project / "go").touch()
-    assert (steered.result(), turn.end().stop) == ({"outcome": "injected"}, "end_turn")
+    assert steered.result() == {"outcome": "injected"}
+    assert turn.end().stop == "end_turn"
 
     assert steer("Carry on").result() == {"outcome": "startedNewTurn"}
     thread.say("Last")
@@ -43,8 +44,10 @@ def test_a_system_prompt_is_added_or_takes_the_place_of_pi_s_and_a_list_has_the_
         return thread.id, lab.model.requests[-1].messages[0].text
 
     (first, added), (second, replaced) = system("append", additionalDirectories=folders), system("override")
-    assert ("pirate" in added, "coding assistant" in added) == (True, True)
-    assert ("pirate" in replaced, "coding assistant" in replaced) == (True, False)
+    assert "pirate" in added
+    assert "coding assistant" in added
+    assert "pirate" in replaced
+    assert "coding assistant" not in replaced
     assert editor.open("session/new", systemPrompt={"mode": "_other", "content": text("x")}).refusal().code == -32602
     listed = {row["sessionId"]: row.get("additionalDirectories") for row in editor.threads()}
     assert listed == {first: folders, second: None}

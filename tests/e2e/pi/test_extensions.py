@@ -59,10 +59,8 @@ def test_the_pickers_follow_pi_whoever_changes_them(lab):
         handler: async (_, ctx) => { await pi.setModel(ctx.modelRegistry.find("lab", "smart")); } });""")
     before = (lab.agent_folder / "settings.json").read_text()
     thread = lab.editor().new()
-    assert (values(thread.opened), choices(thread, "model")) == (
-        {"model": "lab/smart", "thought_level": "medium", "mode": "full"},
-        ["lab/smart", "lab/org/plain"],
-    )
+    assert values(thread.opened) == {"model": "lab/smart", "thought_level": "medium", "mode": "full"}
+    assert choices(thread, "model") == ["lab/smart", "lab/org/plain"]
     assert thread.choose("thought_level", "high")["thought_level"] == "high"
     assert thread.choose("model", "lab/org/plain") == {"model": "lab/org/plain", "thought_level": "off", "mode": "full"}
     assert choices(thread, "thought_level") == ["off"]
@@ -78,7 +76,8 @@ def test_the_pickers_follow_pi_whoever_changes_them(lab):
     thread.say("/thinking High")
     assert "minimal" in thread.say("/thinking hard").error.message
     thread.say("hello")
-    assert (lab.model.requests[-1].model, lab.model.requests[-1].body["reasoning_effort"]) == ("smart", "high")
+    assert lab.model.requests[-1].model == "smart"
+    assert lab.model.requests[-1].body["reasoning_effort"] == "high"
     assert (lab.agent_folder / "settings.json").read_text() == before
 
 
@@ -110,7 +109,9 @@ def test_dialogs_are_forms(lab, version):
     fields = [form["requestedSchema"]["properties"]["value"] for form in forms]
     assert [form["message"] for form in forms[:4]] == ["Colour?", "Sure?\n\nIt is final.", "Name?", "Letter"]
     assert [choice["const"] for choice in fields[0]["oneOf"]] == ["red", "green"]
-    assert (fields[1]["type"], fields[2]["description"], fields[3]["default"]) == ("boolean", "your name", "Dear")
+    assert fields[1]["type"] == "boolean"
+    assert fields[2]["description"] == "your name"
+    assert fields[3]["default"] == "Dear"
 
 
 def test_without_forms_dialogs_are_permission_requests_where_they_can_be(lab):
@@ -160,10 +161,12 @@ def test_a_command_ends_with_its_handler_or_with_the_run_that_it_starts(lab):
     """)
     lab.script["passed on"] = [[Pause(0.3), Text("received")]]
     thread = lab.editor().new()
-    assert (thread.say("/note").text, thread.say("swallow").stop) == ("noted", "end_turn")
+    assert thread.say("/note").text == "noted"
+    assert thread.say("swallow").stop == "end_turn"
     assert "no such luck" in thread.say("/fail").error.message
     turn = thread.say("/relay passed on")
-    assert (turn.updates.said("user_message"), turn.text) == (["passed on"], "received")
+    assert turn.updates.said("user_message") == ["passed on"]
+    assert turn.text == "received"
 
 
 def test_a_run_that_pi_starts_by_itself_is_shown_and_does_not_end_a_prompt(lab, version):
@@ -180,7 +183,8 @@ def test_a_run_that_pi_starts_by_itself_is_shown_and_does_not_end_a_prompt(lab, 
     turn = thread.start("mine")
     editor.threads()
     go_on.set()
-    assert (turn.end().stop, turn.text.endswith("about yours")) == ("end_turn", True)
+    assert turn.end().stop == "end_turn"
+    assert turn.text.endswith("about yours")
     said = [text.strip() for text in thread.updates().said("agent_message")]
     assert said == ["job finished", "about the job", "about yours"]
     assert lab.times_asked("mine") == 1
@@ -196,7 +200,8 @@ def test_a_session_that_an_extension_swaps_in_is_a_thread_of_its_own(lab):
     thread.say("new talk")
     thread.close()
     moved, original = (row["sessionId"] for row in editor.threads())
-    assert (original, moved in notice) == (thread.id, True)
+    assert original == thread.id
+    assert moved in notice
     assert editor.load(original).history.said("user_message") == ["old talk"]
     assert editor.load(moved).history.said("user_message") == ["new talk"]
 
@@ -216,7 +221,8 @@ def test_an_untrusted_project_is_reported_inside_a_turn_and_only_a_yes_trusts_it
         return thread.say("/trust").text
 
     thread.say("/acptree-trust")
-    assert ("still not trusted" in trust("no"), "still not trusted" in trust("maybe")) == (True, True)
+    assert "still not trusted" in trust("no")
+    assert "still not trusted" in trust("maybe")
     assert "`.pi/prompts`" in json.dumps(editor.questions[0])
     assert not (lab.agent_folder / "trust.json").exists()
     assert "now trusted" in trust("yes")

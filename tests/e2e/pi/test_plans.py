@@ -19,7 +19,8 @@ def test_a_todo_list_is_the_plan_live_and_on_a_load(lab):
     editor = lab.editor("pi", "--no-spare")
     thread = editor.new()
     turn = thread.say("Go")
-    assert (len(plans(turn.updates)), plans(turn.updates)[-1]) == (3, [("Read", "completed"), ("Write", "pending")])
+    assert len(plans(turn.updates)) == 3
+    assert plans(turn.updates)[-1] == [("Read", "completed"), ("Write", "pending")]
     assert [card["title"] for card in turn.updates.tools] == ["todo add: Read", "todo add: Write", "todo toggle"]
     thread.close()
     assert plans(editor.load(thread.id).history) == plans(turn.updates)[-1:]

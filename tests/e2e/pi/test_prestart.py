@@ -27,7 +27,8 @@ def test_one_process_that_is_already_loaded_serves_a_new_thread_a_load_and_a_res
     early = waiting(lab, editor)
     lab.write(lab.project / "AGENTS.md", "Always rhyme.")
     thread = editor.new()
-    assert (lab.engines(editor), early.cwd()) == ([early], str(lab.project))
+    assert lab.engines(editor) == [early]
+    assert early.cwd() == str(lab.project)
     assert values(thread.opened)["model"] == "lab/org/plain"
     thread.say("hello")
     assert "Always rhyme." in lab.model.requests[-1].messages[0].text
@@ -40,7 +41,8 @@ def test_one_process_that_is_already_loaded_serves_a_new_thread_a_load_and_a_res
     third = waiting(lab, editor, [second])
     thread.close()
     assert editor.load(thread.id).say("again").text == "ok"
-    assert (third.cwd(), len(lab.model.requests[-1].messages)) == (str(lab.project), 4)
+    assert third.cwd() == str(lab.project)
+    assert len(lab.model.requests[-1].messages) == 4
 
 
 def test_the_users_extensions_run_only_in_threads_that_the_user_opened_and_as_they_are_then(lab):
@@ -61,7 +63,8 @@ def test_the_users_extensions_run_only_in_threads_that_the_user_opened_and_as_th
     lab.settings(extensions=[str(linked)])
     before, editor = home(), lab.editor()
     early = waiting(lab, editor)
-    assert (log.exists(), home()) == (False, before)
+    assert not log.exists()
+    assert home() == before
 
     editor.new().say("hello")
     waiting(lab, editor, [early])
@@ -88,7 +91,8 @@ def test_a_process_that_has_died_or_frozen_while_it_waited_is_replaced_in_silenc
     broken = waiting(lab, editor, lab.engines(editor)[:1])
     broken.send_signal(fault)
     assert thread.say("/restart").stop == "end_turn"
-    assert (thread.say("again").text, thread.updates().notices) == ("ok", [])
+    assert thread.say("again").text == "ok"
+    assert thread.updates().notices == []
     assert_gone([broken])
 
 
@@ -116,4 +120,5 @@ def test_a_lock_that_pi_is_killed_with_is_removed_and_one_that_it_gave_up_is_lef
     [keeper], [pi] = lab.keepers(editor), lab.engines(editor)
     pi.kill()
     assert_gone([keeper])
-    assert (ours.exists(), theirs.exists()) == (False, True)
+    assert not ours.exists()
+    assert theirs.exists()

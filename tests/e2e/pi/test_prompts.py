@@ -27,7 +27,8 @@ def test_embedded_context_is_offered_unless_the_variable_turns_it_off(lab):
         agent = lab.editor("pi", "--no-spare", env=env).agent
         return agent["agentCapabilities"]["promptCapabilities"]["embeddedContext"]
 
-    assert (offered(), offered(PI_ACP_ENABLE_EMBEDDED_CONTEXT="false")) == (True, False)
+    assert offered()
+    assert not offered(PI_ACP_ENABLE_EMBEDDED_CONTEXT="false")
 
 
 def test_separate_blocks_stay_apart_and_a_sentence_around_a_mention_stays_one(lab, version):

@@ -72,4 +72,5 @@ def test_always_allow_lasts_for_the_project_until_it_is_removed(lab):
 @pytest.mark.parametrize("flag", ["--deny=rm", "--deny=run:rm *", "--max-memory=500", "--max-cost=0"])
 def test_a_bad_rule_or_limit_stops_the_start(lab, flag):
     done = subprocess.run([ACPTREE, "pi", flag], env=lab.env, input="", capture_output=True, text=True)
-    assert (done.returncode, flag.partition("=")[0] in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert flag.partition("=")[0] in done.stderr

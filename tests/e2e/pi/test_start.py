@@ -41,7 +41,8 @@ def test_a_wrong_choice_fails_by_name_though_a_good_pi_is_on_path(lab):
     ]
     for editor, words in cases:
         refusal = editor.open("session/new").refusal()
-        assert (refusal.code, [word for word in words if word not in refusal.message]) == (-32603, [])
+        assert refusal.code == (-32603)
+        assert [word for word in words if word not in refusal.message] == []
         assert editor.threads() == []
 
 
@@ -89,7 +90,8 @@ def test_a_pi_too_old_to_report_the_end_of_a_turn_is_refused(lab):
         }""",
     )
     message = lab.editor("pi", "--command", str(fake)).open("session/new").refusal().message
-    assert ("too old" in message, "npm install" in message) == (True, True)
+    assert "too old" in message
+    assert "npm install" in message
 
 
 def test_an_extension_that_stops_pi_from_starting_is_blamed(lab):
@@ -123,7 +125,9 @@ def test_sign_in_is_offered_in_the_form_that_each_editor_understands(lab):
 
     assert methods(PLAIN) == []
     [modern] = methods({"auth": {"terminal": True}})
-    assert (modern["type"], modern["args"], "_meta" in modern) == ("terminal", ["--terminal-login"], False)
+    assert modern["type"] == "terminal"
+    assert modern["args"] == ["--terminal-login"]
+    assert "_meta" not in modern
     [older] = methods({"_meta": {"terminal-auth": True}})
     assert "type" not in older
 
@@ -131,7 +135,8 @@ def test_sign_in_is_offered_in_the_form_that_each_editor_understands(lab):
     login = older["_meta"]["terminal-auth"]
     env = {**lab.env, "PI_ACP_PI_COMMAND": str(fake)}
     done = subprocess.run([login["command"], *login["args"]], env=env, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (7, "pi with 0 arguments\n")
+    assert done.returncode == 7
+    assert done.stdout == "pi with 0 arguments\n"
     assert acptree(lab, "--command", str(fake), "--", "--model", "x", "--terminal-login").returncode == 7
 
 
@@ -160,7 +165,9 @@ def test_a_newer_pi_is_announced_only_when_asked_for(lab):
 )
 def test_a_bad_setting_stops_start_up_and_is_named(lab, arguments, env, words):
     done = acptree(lab, *arguments, **env)
-    assert (done.returncode, done.stdout, words in done.stderr) == (2, "", True)
+    assert done.returncode == 2
+    assert done.stdout == ""
+    assert words in done.stderr
 
 
 def test_version(lab):
@@ -172,4 +179,6 @@ def test_version(lab):
 )
 def test_the_debug_log_goes_to_stderr(lab, env):
     done = acptree(lab, "--no-spare", **env)
-    assert (done.returncode, done.stdout, "DEBUG" in done.stderr) == (0, "", env != {"RUST_LOG": "other=debug"})
+    assert done.returncode == 0
+    assert done.stdout == ""
+    assert ("DEBUG" in done.stderr) == (env != {"RUST_LOG": "other=debug"})

@@ -8,7 +8,7 @@ import pytest
 
 from acptree.conformance.model import Call, Pause, Text, Thought
 from tests.support.editor import Thread
-from tests.support.lab import PI, assert_gone
+from tests.support.lab import PI, assert_gone, eventually
 
 
 def stored(lab, folder, number, cwd, *, name=None, newline="\n"):
@@ -122,7 +122,8 @@ def test_the_list_is_paged_newest_first_and_has_threads_from_pis_terminal(lab):
     editor = lab.editor()
     first = editor.request("session/list", cwd=editor.cwd).result()
     second = editor.request("session/list", cwd=editor.cwd, cursor=first["nextCursor"]).result()
-    assert (len(first["sessions"]), "nextCursor" in second) == (50, False)
+    assert len(first["sessions"]) == 50
+    assert "nextCursor" not in second
     titles = [row["title"] for row in first["sessions"] + second["sessions"]]
     assert titles == ["made in a terminal", "Named", *(f"question {number}" for number in range(58, -1, -1))]
     assert second["sessions"][-1]["updatedAt"] == "2023-11-14T22:13:20.000+00:00"
@@ -212,7 +213,8 @@ def test_close_needs_a_load_and_delete_removes_the_file(lab):
     engines = lab.engines(editor)
     assert thread.request("session/delete").result() == {}
     assert_gone(engines, seconds=0)
-    assert (list(lab.agent_folder.rglob("*.jsonl")), editor.threads()) == ([], [])
+    assert list(lab.agent_folder.rglob("*.jsonl")) == []
+    assert editor.threads() == []
     assert editor.start_load(thread.id).refusal().code == -32002
 
 
@@ -222,7 +224,8 @@ def test_a_thread_has_one_writer_and_a_dead_one_blocks_nobody(lab):
     thread.say("hello")
     for method in ("session/load", "session/delete"):
         message = second.open(method, sessionId=thread.id).refusal().message
-        assert (thread.id in message, str(owner.wire.process.pid) in message) == (True, True)
+        assert thread.id in message
+        assert str(owner.wire.process.pid) in message
     owner.wire.process.kill()
     owner.wire.process.wait()
     assert second.load(thread.id).history.text == "ok"
@@ -264,3 +267,13 @@ def test_a_byte_that_is_not_utf8_costs_one_character_and_not_the_history_before_
     editor = lab.editor()
     assert [row["title"] for row in editor.threads()] == ["Caf\ufffd"]
     assert editor.load("id1").history.said("user_message") == ["question 1"]
+
+
+def test_a_new_thread_clears_away_one_that_never_had_a_prompt_and_was_not_opened_for_weeks(lab):
+    editor = lab.editor("pi", "--no-spare")
+    unused = editor.new()
+    unused.close()
+    [note] = lab.home.rglob(f"{unused.id}*")
+    os.utime(note, (0, 0))
+    editor.new()
+    eventually(lambda: not note.exists(), "the note to go")

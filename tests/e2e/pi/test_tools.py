@@ -30,15 +30,6 @@ def bash(command, **more):
     return Call("bash", {"command": command, **more})
 
 
-def test_a_read_has_its_kind_title_location_and_text(lab):
-    file = lab.write(lab.project / "notes.md", "one\n```\n# three\n")
-    [tool] = call_tools(lab, lab.editor().new(), Call("read", {"path": "notes.md", "offset": 2}))
-    assert (tool["kind"], tool["title"], tool["status"]) == ("read", "read notes.md", "completed")
-    assert tool["locations"] == [{"path": str(file), "line": 2}]
-    assert tool["rawInput"] == {"path": "notes.md", "offset": 2}
-    assert tool["content"][0]["content"]["text"] == "````\n```\n# three\n````"
-
-
 def test_edits_and_writes_show_the_file_as_it_really_was_and_is(lab):
     lines = "".join(f"line {number}\n" for number in range(40))
     files = {"a.txt": lines, "dos.txt": "\ufeffone\r\ntwo\r\nthree", "old.txt": "gone\n"}
@@ -65,7 +56,8 @@ def test_edits_and_writes_show_the_file_as_it_really_was_and_is(lab):
     ]
     assert tools[0]["locations"] == [{"path": str(lab.project / "a.txt"), "line": 21}]
     assert tools[4]["content"][0]["path"] == str(lab.project / "sub/fresh.txt")
-    assert (tools[5]["status"], tools[5]["content"][0]["type"]) == ("failed", "content")
+    assert tools[5]["status"] == "failed"
+    assert tools[5]["content"][0]["type"] == "content"
 
 
 def test_an_edit_keeps_what_a_command_changed_before_it(lab):
@@ -73,7 +65,8 @@ def test_an_edit_keeps_what_a_command_changed_before_it(lab):
     thread = lab.editor().new()
     call_tools(lab, thread, bash("echo two >> a.txt"))
     [tool] = call_tools(lab, thread, edit("a.txt", "one", "1"))
-    assert (tool["content"][0]["oldText"], (lab.project / "a.txt").read_text()) == ("one\ntwo\n", "1\ntwo\n")
+    assert tool["content"][0]["oldText"] == "one\ntwo\n"
+    assert (lab.project / "a.txt").read_text() == "1\ntwo\n"
 
 
 def test_command_output_comes_in_increments_with_the_real_exit_code(lab, version):
@@ -83,15 +76,23 @@ def test_command_output_comes_in_increments_with_the_real_exit_code(lab, version
     thread.wait(lambda updates: updates.tools and updates.tools[0]["output"] == "one\n")
     (lab.project / "go").touch()
     [tool] = turn.end().updates.tools
-    assert (tool["pieces"], tool["exit_code"], tool["status"]) == (["one\n", "two"], 3, "failed")
-    assert (tool["kind"], tool["title"][:8]) == ("execute", "echo one")
+    assert tool["pieces"] == ["one\n", "two"]
+    assert tool["exit_code"] == 3
+    assert tool["status"] == "failed"
+    assert tool["kind"] == "execute"
+    assert tool["title"][:8] == "echo one"
     assert tool["content"] == [{"type": "terminal", "terminalId": tool["toolCallId"]}]
 
     quiet, late, unknown = call_tools(lab, thread, bash("true"), bash("echo x; sleep 9", timeout=0.3), Call("nope"))
-    assert (quiet["output"], quiet["exit_code"], quiet["status"]) == ("", 0, "completed")
-    assert (late["output"], late["exit_code"], late["status"]) == ("x\n", None, "failed")
+    assert quiet["output"] == ""
+    assert quiet["exit_code"] == 0
+    assert quiet["status"] == "completed"
+    assert late["output"] == "x\n"
+    assert late["exit_code"] is None
+    assert late["status"] == "failed"
     assert "timed out" in late["content"][1]["content"]["text"]
-    assert (unknown["status"], unknown["kind"]) == ("failed", "other")
+    assert unknown["status"] == "failed"
+    assert unknown["kind"] == "other"
 
 
 def test_output_past_pis_window_is_whole_and_sent_once(lab, version):
@@ -119,7 +120,8 @@ def test_a_call_id_that_the_provider_reuses_is_a_new_call_even_after_a_resume(la
     thread.close()
     editor.open("session/resume", sessionId=thread.id).result()
     ids.append(call_tools(lab, thread, again)[0]["toolCallId"])
-    assert (ids[0], len(set(ids))) == ("call_1", 3)
+    assert ids[0] == "call_1"
+    assert len(set(ids)) == 3
     assert [tool["toolCallId"] for tool in editor.load(thread.id).history.tools] == ids
 
 

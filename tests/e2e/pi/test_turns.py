@@ -36,9 +36,11 @@ def test_thinking_and_text_stream_under_their_own_ids(lab, version):
 def test_usage_is_the_context_now_and_the_cost_so_far(lab):
     thread = lab.editor().new()
     first, second = (thread.say(prompt).updates.of("usage_update")[-1] for prompt in ("one", "two"))
-    assert (first["used"], first["size"]) == (110, 100_000)
+    assert first["used"] == 110
+    assert first["size"] == 100_000
     assert first["cost"] == {"amount": pytest.approx(0.00045), "currency": "USD"}
-    assert (second["used"], second["cost"]["amount"]) == (110, pytest.approx(0.0009))
+    assert second["used"] == 110
+    assert second["cost"]["amount"] == pytest.approx(0.0009)
 
 
 def test_images_links_and_selections_reach_the_model(lab):
@@ -72,7 +74,9 @@ def test_each_way_for_the_model_to_fail_is_reported_truthfully(lab, version):
     thread = lab.editor(version=version).new()
     for prompt, words in (("denied", "the key was revoked"), ("broken", "on fire"), ("filtered", "content_filter")):
         error = thread.say(prompt).error
-        assert (error.code, words in error.message, error.data["delivered"]) == (-32603, True, True)
+        assert error.code == (-32603)
+        assert words in error.message
+        assert error.data["delivered"] is True
     assert thread.say("denied").error.message == "The model failed: 401: the key was revoked"
     assert thread.say("long").stop == "max_tokens"
     assert thread.say("fine").stop == "end_turn"
@@ -81,7 +85,8 @@ def test_each_way_for_the_model_to_fail_is_reported_truthfully(lab, version):
 def test_a_retry_is_shown_and_its_success_is_no_error(lab):
     lab.script["flaky"] = [in_turn([Fail(429, "slow down")], [Text("half"), Drop()], [Text("whole")])]
     turn = lab.editor().new().say("flaky")
-    assert (turn.stop, turn.updates.said("agent_message")) == ("end_turn", ["half\n\n", "whole"])
+    assert turn.stop == "end_turn"
+    assert turn.updates.said("agent_message") == ["half\n\n", "whole"]
     assert len(turn.updates.notices) == 2
     assert "attempt 1 of 3" in turn.updates.notices[0]
     assert "slow down" in turn.updates.notices[0]
@@ -104,7 +109,8 @@ def test_an_overflow_is_compacted_and_the_turn_goes_on(lab, capabilities):
     thread.say("some words to begin with, " * 20)
     thread.say("and a few more, " * 20)
     turn = thread.say("overflow")
-    assert (turn.stop, turn.text.endswith("room again")) == ("end_turn", True)
+    assert turn.stop == "end_turn"
+    assert turn.text.endswith("room again")
     statuses = [update["status"] for update in turn.updates.of("compaction_update")]
     assert statuses == ([] if capabilities else ["in_progress", "completed"])
     assert ("Compacted the context" in turn.text) is bool(capabilities)
@@ -140,7 +146,8 @@ def test_odd_characters_and_stray_lines_cost_nothing(lab, version):
     assert thread.say("odd \u2028 \ud800").text == expected
     thread.close()
     history = editor.load(thread.id).history
-    assert (history.text, history.said("user_message")) == (expected, ["odd \u2028 \ufffd"])
+    assert history.text == expected
+    assert history.said("user_message") == ["odd \u2028 \ufffd"]
 
 
 def test_a_flood_of_tokens_loses_and_reorders_nothing(lab):
@@ -161,15 +168,18 @@ def test_a_dead_pi_stays_dead_until_restart_which_keeps_history_and_settings(lab
     lab.engines(editor)[0].send_signal(signal.SIGKILL)
 
     error = turn.end().error
-    assert (error.data["errorType"], "last words" in error.data["stderr"]) == ("piExited", True)
+    assert error.data["errorType"] == "piExited"
+    assert "last words" in error.data["stderr"]
     assert thread.say("again").error.data == {**error.data, "delivered": False}
     assert thread.choose("model", "lab/org/plain")["model"] == "lab/org/plain"
     assert other.say("hello").stop == "end_turn"
     assert thread.say("/restart").text == "pi was started again."
     assert thread.say("which number?").stop == "end_turn"
     request = lab.model.requests[-1]
-    assert (request.model, "42" in request.messages[1].text) == ("org/plain", True)
-    assert (lab.times_asked("stall"), lab.times_asked("again")) == (1, 0)
+    assert request.model == "org/plain"
+    assert "42" in request.messages[1].text
+    assert lab.times_asked("stall") == 1
+    assert lab.times_asked("again") == 0
 
 
 def test_an_editor_that_stops_reading_slows_pi_and_can_still_cancel(lab):
@@ -200,12 +210,16 @@ def test_steering_enters_the_running_turn_and_a_cancel_drops_it(lab, version):
     second = thread.start("turn left")
     thread.wait(lambda updates: "heard turn left" in updates.notices)
     go_on.set()
-    assert (first.end().text, first.stop, second.end().stop) == ("workingturned", "end_turn", "end_turn")
+    assert first.end().text == "workingturned"
+    assert first.stop == "end_turn"
+    assert second.end().stop == "end_turn"
 
     first = thread.start("stall")
     thread.wait(lambda updates: "stalled" in updates.text)
     second = thread.start("never mind")
     thread.wait(lambda updates: "heard never mind" in updates.notices)
     thread.cancel()
-    assert (first.end().stop, second.end().stop, thread.say("hello").stop) == ("cancelled", "cancelled", "end_turn")
+    assert first.end().stop == "cancelled"
+    assert second.end().stop == "cancelled"
+    assert thread.say("hello").stop == "end_turn"
     assert "never mind" not in json.dumps([request.body for request in lab.model.requests])

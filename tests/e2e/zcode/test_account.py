@@ -47,7 +47,9 @@ def test_both_plans_are_offered_and_get_their_tokens(zcode, service):
         thread.choose("model", model)
         assert thread.say("hello").stop == "end_turn"
     coding, start = (answer["requestAuth"] for answer in zcode.answered(HEADERS))
-    assert (coding["apiKey"], coding["apiKeyId"], len(coding["accountScope"])) == (f"{PROJECT_TOKEN}-1", KEY_ID, 64)
+    assert coding["apiKey"] == f"{PROJECT_TOKEN}-1"
+    assert coding["apiKeyId"] == KEY_ID
+    assert len(coding["accountScope"]) == 64
     assert start == {"apiKey": JWT}
 
     assert len(service.seen) == 5
@@ -97,7 +99,8 @@ def test_a_token_that_the_engine_repeats_is_hidden(zcode, service):
 def test_a_custom_provider_works_when_the_service_refuses_or_the_sign_in_is_damaged(zcode, service):
     service.raw = dict.fromkeys((paths.ISSUE, paths.BALANCE), (403, {}, f"captcha for {TOKEN}".encode()))
     thread = zcode.open(env=DEBUG).new()
-    assert (list(groups(thread)), thread.say("hello").stop) == (["Lab"], "end_turn")
+    assert list(groups(thread)) == ["Lab"]
+    assert thread.say("hello").stop == "end_turn"
     assert thread.updates().notices == [
         "Coding Plan is unavailable: the account service refused the token request (HTTP 403).\n"
         "Start Plan is unavailable: the account service refused the balance lookup (HTTP 403)."
@@ -135,7 +138,9 @@ def test_usage_of_each_plan(zcode, service):
     assert zcode.report("usage", "--plan=start", "--native-entry=gone")[1]["status"] == "not_installed"
     write(zcode.store / "credentials.json", b"{")
     code, report = zcode.report("usage", "--plan=coding")
-    assert (code, report["status"], "credentials.json" in report["message"]) == (0, "error", True)
+    assert code == 0
+    assert report["status"] == "error"
+    assert "credentials.json" in report["message"]
     assert zcode.journal() == []
 
 
@@ -145,26 +150,24 @@ def test_doctor_checks_the_account_sends_no_prompt_and_leaves_no_session(zcode, 
     code, report = zcode.report("--doctor", env=DEBUG)
     assert "planted" not in json.dumps(report)
     assert report.pop("models")[0]["name"] == "Coding Plan · BigModel / GLM-5"
-    assert (code, report) == (
-        0,
-        {
-            "schemaVersion": 1,
-            "ok": True,
-            "platform": "linux",
-            "adapterRuntime": "python",
-            "desktopVersion": "4.0.0",
-            "nativeRuntime": {"kind": "zcode-electron", "executable": str(zcode.bundle.electron), "source": "bundle"},
-            "transport": "ACP -> ZCode app-server stdio",
-            "desktopCodingPlanVerified": True,
-            "planLabel": "GLM Coding Pro",
-            "startPlanVerified": False,
-            "accountDiagnostics": [],
-            "permissions": "plan",
-            "sessionStorage": "separate-from-desktop",
-            "modelRequestsSent": 0,
-            "generationVerified": False,
-        },
-    )
+    assert code == 0
+    assert report == {
+        "schemaVersion": 1,
+        "ok": True,
+        "platform": "linux",
+        "adapterRuntime": "python",
+        "desktopVersion": "4.0.0",
+        "nativeRuntime": {"kind": "zcode-electron", "executable": str(zcode.bundle.electron), "source": "bundle"},
+        "transport": "ACP -> ZCode app-server stdio",
+        "desktopCodingPlanVerified": True,
+        "planLabel": "GLM Coding Pro",
+        "startPlanVerified": False,
+        "accountDiagnostics": [],
+        "permissions": "plan",
+        "sessionStorage": "separate-from-desktop",
+        "modelRequestsSent": 0,
+        "generationVerified": False,
+    }
     assert [headers["Authorization"] for path, headers, _ in service.seen if path == paths.CUSTOMER] == [TOKEN]
     assert zcode.sent("session/setMode")[-1]["mode"] == "plan"
     assert zcode.sent("session/send") == zcode.lab.model.requests == zcode.lab.processes() == []

@@ -40,16 +40,20 @@ def test_inventory(zcode):
 
     write(bundle.archive, b"junk")
     code, report = zcode.report("inventory")
-    assert (code, report["ok"], report["error"].startswith(f"{bundle.archive} is damaged")) == (1, False, True)
+    assert code == 1
+    assert report["ok"] is False
+    assert report["error"].startswith(f"{bundle.archive} is damaged")
 
 
 def test_account_scope(zcode):
     def scope(*arguments):
         code, report = zcode.report("account-scope", *arguments)
-        assert (code, list(report)) == (0, ["schemaVersion", "scope"])
+        assert code == 0
+        assert list(report) == ["schemaVersion", "scope"]
         return report["scope"]
 
-    assert (scope("--native-entry=gone"), scope()) == ("not-installed", "signed-out")
+    assert scope("--native-entry=gone") == "not-installed"
+    assert scope() == "signed-out"
     file = write(zcode.store / "credentials.json", credentials())
     first = scope()
     write(file, credentials(token="another"))
@@ -65,7 +69,8 @@ def test_polled_commands_load_no_library_start_nothing_and_write_nothing(zcode, 
     env = zcode.lab.env | zcode.env
     done = subprocess.run([sys.executable, "-c", OBSERVE, "zcode", command], env=env, capture_output=True)
     loaded = [name for name in done.stderr.decode().split() if not name.startswith("_sysconfigdata")]
-    assert (json.loads(done.stdout)["schemaVersion"], loaded) == (1, [])
+    assert json.loads(done.stdout)["schemaVersion"] == 1
+    assert loaded == []
     assert tree(zcode.lab.folder) == before
 
 
@@ -88,7 +93,8 @@ def test_polled_commands_load_no_library_start_nothing_and_write_nothing(zcode, 
 )
 def test_an_error_is_one_line_of_json_and_exit_code_1(zcode, arguments, env, words):
     code, report = zcode.report(*arguments, env=env)
-    assert (code, report | {"error": ""}) == (1, {"ok": False, "error": "", "modelRequestsSent": 0})
+    assert code == 1
+    assert report | {"error": ""} == {"ok": False, "error": "", "modelRequestsSent": 0}
     assert words in report["error"]
     assert list(zcode.lab.folder.rglob("bb-native-*")) == []
 
@@ -96,4 +102,7 @@ def test_an_error_is_one_line_of_json_and_exit_code_1(zcode, arguments, env, wor
 def test_doctor_is_not_ok_without_a_model(zcode):
     write(zcode.store / "provider_config.json", providers(zcode.lab.model.url, models=()))
     code, report = zcode.report("doctor")
-    assert (code, report["ok"], report["models"], report["planLabel"]) == (1, False, [], None)
+    assert code == 1
+    assert report["ok"] is False
+    assert report["models"] == []
+    assert report["planLabel"] is None

@@ -59,7 +59,8 @@ def test_a_thread_saved_in_yolo_asks_when_reopened_without_the_flag(zcode):
     editor.answer = lambda question: pick("deny")
     thread = editor.load(thread.id)
     thread.say(zcode.runs("touch made"))
-    assert (values(thread.options)["mode"], len(editor.questions)) == ("build", 1)
+    assert values(thread.options)["mode"] == "build"
+    assert len(editor.questions) == 1
     assert not (zcode.lab.project / "made").exists()
 
 
@@ -85,7 +86,8 @@ def test_a_thread_keeps_its_mode_in_another_adapter_but_never_above_the_flag(zco
     editor.answer = lambda question: pick("deny")
     thread = editor.load(thread.id)
     thread.say(zcode.calls(Write={"file_path": "made", "content": ""}))
-    assert (values(thread.options)["mode"], (zcode.lab.project / "made").exists()) == (kept, False)
+    assert values(thread.options)["mode"] == kept
+    assert not (zcode.lab.project / "made").exists()
 
 
 def test_the_mode_follows_the_engine_except_to_where_it_may_not_go(zcode):
@@ -166,7 +168,8 @@ def test_questions_become_forms(zcode):
     editor.answer = lambda _: accept(answer_0="Red", answer_1=["Red", "Blue"], other_1="Teal", other_2=" Neither ")
     thread.say(zcode.calls(AskUserQuestion={"questions": questions}))
     fields = editor.question()["params"]["requestedSchema"]["properties"]
-    assert (fields["answer_0"]["title"], fields["answer_1"]["type"]) == ("Which colour?", "array")
+    assert fields["answer_0"]["title"] == "Which colour?"
+    assert fields["answer_1"]["type"] == "array"
 
     editor.answer = lambda _: accept(answer_0="Green")
     thread.say(zcode.calls(AskUserQuestion={"questions": [COLOURS]}))
@@ -211,4 +214,5 @@ def test_rules_answer_its_requests(zcode):
     thread = editor.new()
     for name in ("yes", "no"):
         thread.say(zcode.runs(f"touch {name}"))
-    assert ([path.name for path in zcode.lab.project.iterdir()], editor.questions) == (["yes"], [])
+    assert [path.name for path in zcode.lab.project.iterdir()] == ["yes"]
+    assert editor.questions == []

@@ -38,7 +38,9 @@ def test_a_coding_quota_that_makes_no_sense_is_not_shown(limits):
 )
 def test_what_a_start_balance_pays_for(changes, label, models):
     plan = StartPlan.parse(balance(**changes), NOW)
-    assert (plan.label, plan.models(CATALOG), len(plan.windows())) == (label, models, label == "Start Plan")
+    assert plan.label == label
+    assert plan.models(CATALOG) == models
+    assert len(plan.windows()) == (label == "Start Plan")
 
 
 def test_the_users_own_plan_id_decides_when_both_have_one():

@@ -31,7 +31,8 @@ def test_the_bundles_electron_runs_the_engine_with_a_private_folder_of_its_own(z
     folder, project = zcode.threads / thread.id, str(zcode.lab.project)
     [start] = [entry for entry in zcode.journal() if "started" in entry]
     assert start["argv"] == [str(zcode.bundle.entry), "app-server", "--stdio", "--cwd", project, "--verbose"]
-    assert (start["cwd"], start["env"].pop("TMPDIR") is not None) == (project, True)
+    assert start["cwd"] == project
+    assert start["env"].pop("TMPDIR") is not None
     assert start["env"] == {
         "ELECTRON_RUN_AS_NODE": "1",
         "ZCODE_VIA": "electron",
@@ -66,7 +67,8 @@ def test_a_name_from_the_user_outlasts_the_engines_title(zcode):
     assert "1,000 characters" in thread.request("session/set_title", title="x" * 2**20).refusal().message
     thread.say("/name Before  any prompt")
     thread.say("hello")
-    assert (titles(), zcode.noted("accepted")) == (["Before any prompt"], ["hello"])
+    assert titles() == ["Before any prompt"]
+    assert zcode.noted("accepted") == ["hello"]
     assert {update["title"] for update in thread.updates().of("session_info_update")} == {"Before any prompt"}
 
     thread.request("session/set_title", title="Open").result()
@@ -80,9 +82,11 @@ def test_a_name_from_the_user_outlasts_the_engines_title(zcode):
     assert titles() == ["Down"]
     thread.close()
     thread.request("session/set_title", title="Closed").result()
-    assert (titles(), len(zcode.noted("started"))) == (["Closed"], 1)
+    assert titles() == ["Closed"]
+    assert len(zcode.noted("started")) == 1
     editor.load(thread.id).say("again")
-    assert (titles(), thread.updates().of("session_info_update")[-1]["title"]) == (["Closed"], "Closed")
+    assert titles() == ["Closed"]
+    assert thread.updates().of("session_info_update")[-1]["title"] == "Closed"
 
 
 def test_a_provider_file_can_be_named_with_a_tilde_and_is_the_one_to_mend(zcode):
@@ -105,7 +109,8 @@ def test_plain_node_runs_it_without_electrons_variable(zcode):
 def test_a_failed_start_is_explained_not_retried_and_leaves_nothing(zcode):
     editor = zcode.open(faults={"exitAtStart": 3})
     refusal = editor.open("session/new").refusal()
-    assert (refusal.data["errorType"], refusal.data["exitCode"]) == ("zcodeSpawn", 3)
+    assert refusal.data["errorType"] == "zcodeSpawn"
+    assert refusal.data["exitCode"] == 3
     assert "catalog is missing" in refusal.message and str(zcode.bundle.electron) in refusal.message
     script(zcode.bundle.electron, "exit 4")
     assert editor.open("session/new").refusal().data["exitCode"] == 4
@@ -114,7 +119,8 @@ def test_a_failed_start_is_explained_not_retried_and_leaves_nothing(zcode):
     zcode.bundle.entry.unlink()
     assert "ZCODE_NATIVE_ENTRY names" in editor.open("session/new").refusal().message
     editor.close()
-    assert (len(zcode.noted("started")), list(zcode.threads.iterdir())) == (1, [])
+    assert len(zcode.noted("started")) == 1
+    assert list(zcode.threads.iterdir()) == []
 
 
 def test_an_engine_of_another_version_is_named(zcode):
@@ -129,7 +135,8 @@ def test_an_unused_thread_of_zcode_acp_is_made_again_with_its_preferences(zcode)
     }
     thread_id = stored(zcode.threads, zcode.lab.project, inputSubmitted=False, preferences=preferences, theirs=[1])
     thread = zcode.open().load(thread_id)
-    assert (values(thread.options)["mode"], values(thread.options)["effort"]) == ("edit", "low")
+    assert values(thread.options)["mode"] == "edit"
+    assert values(thread.options)["effort"] == "low"
     assert thread.say("hello").stop == "end_turn"
     expected = {"inputSubmitted": True, "preferences": preferences, "theirs": [1]}
     assert zcode.binding(thread_id).items() >= expected.items()
@@ -148,7 +155,8 @@ def test_a_prompt_that_was_surely_not_taken_leaves_the_thread_usable(zcode):
     write(zcode.store / "provider_config.json", providers(zcode.lab.model.url, models=()))
     thread = zcode.open(faults={"lacks": "session/send"}).new()
     error = thread.say("hello").error
-    assert (error.data["errorType"], error.data["delivered"]) == ("noModel", False)
+    assert error.data["errorType"] == "noModel"
+    assert error.data["delivered"] is False
     write(zcode.store / "provider_config.json", providers(zcode.lab.model.url))
     thread.say("/restart")
     assert thread.say("hello").error.data == {"errorType": "zcodeRefused", "remoteCode": -32601, "delivered": False}
@@ -176,7 +184,9 @@ def test_list_resume_one_writer_and_delete(zcode):
     thread.say("Plant a tree")
     assert zcode.binding(thread.id)["cwd"] == str(project)
     [row] = second.threads(cwd=str(link))
-    assert (row["sessionId"], row["title"], row["cwd"]) == (thread.id, "Plant a tree", str(link))
+    assert row["sessionId"] == thread.id
+    assert row["title"] == "Plant a tree"
+    assert row["cwd"] == str(link)
     assert second.threads(cwd=str(zcode.lab.home)) == []
 
     owner = f"process {first.wire.process.pid}"

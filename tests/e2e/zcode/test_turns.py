@@ -39,7 +39,8 @@ def test_a_turn_looks_the_same_live_and_reloaded(zcode, version):
     turn = thread.say([{"type": "text", "text": f"{prompt} für Zoë 🌳"}, image])
 
     live = turn.updates
-    assert (turn.stop, live.said("agent_message")) == ("end_turn", ["On it \u2028 🌳", "Done."])
+    assert turn.stop == "end_turn"
+    assert live.said("agent_message") == ["On it \u2028 🌳", "Done."]
     assert live.said("agent_thought") == ["Hmm."]
     assert [(call["title"], call["kind"], call["status"]) for call in live.tools] == [
         ("Update the plan", "think", "completed"),
@@ -49,7 +50,8 @@ def test_a_turn_looks_the_same_live_and_reloaded(zcode, version):
         ("echo '```'; exit 3", "execute", "failed"),
     ]
     _, read, missing, edit, command = live.tools
-    assert (read["rawInput"]["offset"], read["locations"]) == (2, [{"path": str(notes), "line": 2}])
+    assert read["rawInput"]["offset"] == 2
+    assert read["locations"] == [{"path": str(notes), "line": 2}]
     assert "ENOENT" in shown(missing)
     assert shown(command) == "````\n```\n````"
     if version == 1:
@@ -100,7 +102,8 @@ def test_every_way_of_ending_is_told_truthfully(zcode):
     wrapped = {"type": "x", "message": "Failed", "data": {"cause": {"message": cause}}, "code": "1308"}
     error = thread.say(zcode.calls(Fake={"fail": wrapped})).error
     assert cause in error.message
-    assert (error.data["errorType"], error.data["resetsAt"]) == ("quotaExceeded", "2026-01-02 03:04:05")
+    assert error.data["errorType"] == "quotaExceeded"
+    assert error.data["resetsAt"] == "2026-01-02 03:04:05"
 
     assert thread.say(zcode.replies([Text("cut"), Finish("length")])).stop == "max_tokens"
     assert with_faults(resultType="error_max_turns").stop == "max_turn_requests"
@@ -126,7 +129,8 @@ def test_a_retry_is_shown_and_stray_output_costs_nothing(zcode):
         ],
     }
     turn = zcode.editor().new().say(zcode.calls(Fake=odd))
-    assert (turn.stop, turn.text) == ("end_turn", "done")
+    assert turn.stop == "end_turn"
+    assert turn.text == "done"
     assert turn.updates.notices == ["The model request failed (busy). Retrying, attempt 1 of 3."]
 
 
@@ -135,62 +139,13 @@ def test_the_engines_own_requests_are_all_answered(zcode):
     thread = zcode.editor(env={"ZCODE_NATIVE_MEMORY": "Yes"}).new()
     thread.say(zcode.replies([Call("Fake", {"ask": method, "params": {"requestId": "r"}}) for method in methods]))
     language, cipher, browser = zcode.noted("answer")
-    assert (language, cipher["requestId"], cipher["result"]["ok"], browser) == ({"language": None}, "r", False, -32601)
+    assert language == {"language": None}
+    assert cipher["requestId"] == "r"
+    assert cipher["result"]["ok"] is False
+    assert browser == (-32601)
     [preferences] = zcode.answered("session/requestRuntimePreferences")
-    assert (preferences["memoryEnabled"], preferences["askUserQuestionAutoResolutionEnabled"]) == (True, False)
-
-
-def test_cancel_is_answered_only_when_the_engine_is_idle(zcode):
-    thread = zcode.open(faults={"lingerMs": 300, "lacks": "v4/command"}).new()
-    turn = thread.start(zcode.stalls())
-    thread.wait(lambda updates: "working" in updates.text)
-    thread.cancel()
-    assert turn.end().stop == "cancelled"
-    assert thread.say(zcode.answers("fine")).text == "fine"
-    assert len(zcode.sent("session/send")) == 2  # so it was never refused as busy
-
-
-def test_a_prompt_refused_as_busy_or_not_loaded_is_sent_when_that_is_mended(zcode):
-    thread = zcode.open("--permission=accept-edits").new()
-    for trouble in ({"faults": {"busyOnce": True, "lateRelease": True}}, {"thenEvict": True}):
-        thread.say(zcode.calls(Fake=trouble))
-        prompt = zcode.answers("fine")
-        assert (thread.say(prompt).text, zcode.times_seen(prompt)) == ("fine", 1)
-    thread.say(zcode.calls(Fake={"thenEvict": True}))
-    assert thread.choose("effort", "low")["mode"] == "edit"
-    assert len(zcode.sent("session/resume")) == 2
-
-
-def test_a_turn_that_the_engine_starts_is_shown_holds_prompts_and_can_be_cancelled(zcode, version):
-    thread = zcode.editor(version=version).new()
-    thread.say(zcode.calls(Fake={"thenStart": zcode.answers("The build finished.")}))
-    thread.wait(lambda updates: "The build finished." in updates.text)
-
-    # Not `say`: a turn that follows ours at once holds its answer.
-    thread.start(zcode.calls(Fake={"thenStart": zcode.stalls()}))
-    thread.wait(lambda updates: "working" in updates.text)
-    waiting = thread.start(prompt := zcode.answers("never"))
-    thread.cancel()
-    assert (waiting.end().stop, zcode.times_seen(prompt)) == ("cancelled", 0)
-    assert thread.say(zcode.answers("fine")).updates.said("agent_message")[-1] == "fine"
-
-
-def test_a_prompt_that_the_engine_queues_behind_its_own_turn_ends_with_its_own_answer(zcode):
-    thread = zcode.editor().new()
-    thread.say(zcode.calls(Fake={"faults": {"racesPrompt": zcode.replies([Pause(0.1), Fail(500, "not yours")])}}))
-    turn = thread.say(zcode.answers("yours"))
-    assert (turn.stop, turn.text) == ("end_turn", "yours")
-    assert "not yours" in turn.updates.notices[0]
-
-
-def test_a_prompt_cancelled_in_the_engines_queue_does_not_run_on(zcode):
-    thread = zcode.editor().new()
-    thread.say(zcode.calls(Fake={"faults": {"racesPrompt": zcode.stalls()}}))
-    turn = thread.start(zcode.stalls())
-    thread.wait(lambda updates: "working" in updates.text)
-    thread.cancel()
-    assert turn.end().stop == "cancelled"
-    eventually(lambda: zcode.noted("ended") == ["success", "cancelled", "cancelled"], "both turns to be stopped")
+    assert preferences["memoryEnabled"] is True
+    assert preferences["askUserQuestionAutoResolutionEnabled"] is False
 
 
 def test_slash_commands(zcode):
@@ -204,7 +159,8 @@ def test_slash_commands(zcode):
 
     turn = thread.say("/compact keep names")
     assert [update["status"] for update in turn.updates.of("compaction_update")] == ["in_progress", "completed"]
-    assert (turn.stop, turn.updates.of("usage_update")[-1]["used"]) == ("end_turn", 7)
+    assert turn.stop == "end_turn"
+    assert turn.updates.of("usage_update")[-1]["used"] == 7
     assert zcode.sent("session/compact")[0]["instructions"] == "keep names"
     thread.say(zcode.calls(Fake={"faults": {"failsToCompact": True}}))
     assert "The summary was empty" in thread.say("/compact").error.message
@@ -218,7 +174,8 @@ def test_the_model_and_effort_pickers(zcode):
     thread = zcode.open().new()
     assert values(thread.options) == {"mode": "build", "model": smart, "effort": "high"}
     [group] = thread.options[1]["options"]
-    assert (group["name"], [each["name"] for each in group["options"]]) == ("Lab", ["Lab / smart", "Lab / org/plain"])
+    assert group["name"] == "Lab"
+    assert [each["name"] for each in group["options"]] == ["Lab / smart", "Lab / org/plain"]
 
     assert thread.choose("effort", "low")["effort"] == "low"
     assert zcode.binding(thread.id)["preferences"]["model"]["options"] == {"reasoningLevel": "low"}
@@ -243,7 +200,8 @@ def test_mcp_servers_of_all_three_kinds_are_handed_over_at_every_opening(zcode):
     assert editor.load(thread.id, mcpServers=servers[:1]).history.said("user_message") == ["hello"]
     [created], [resumed] = zcode.sent("session/create"), zcode.sent("session/resume")
     expected = [server | {"isolation": "session"} for server in servers]
-    assert (created["mcpServers"], resumed["mcpServers"]) == (expected, expected[:1])
+    assert created["mcpServers"] == expected
+    assert resumed["mcpServers"] == expected[:1]
     assert "CronCreate" in created["toolDenylist"] and "CronCreate" in resumed["toolDenylist"]
     assert "planted" not in json.dumps(zcode.binding(thread.id))
     assert "KEY=[secret]" in thread.say(zcode.calls(Fake={"stderr": "KEY=planted", "exit": 1})).error.message
@@ -297,7 +255,8 @@ def test_a_failed_turn_replays_with_its_cause_and_a_stopped_one_without(zcode):
 
 def test_nothing_to_compact_is_said_once_and_is_no_failure(zcode):
     turn = zcode.editor().new().say("/compact")
-    assert (turn.stop, turn.text) == ("end_turn", "Context is up to date; no compression needed")
+    assert turn.stop == "end_turn"
+    assert turn.text == "Context is up to date; no compression needed"
     assert turn.updates.of("compaction_update")[-1]["status"] == "cancelled"
 
 
@@ -305,7 +264,8 @@ def test_an_engine_that_is_always_busy_is_given_up_on(zcode):
     impatient = "from acptree.runtimes.zcode import engine; engine.BUSY_LIMIT_SECONDS = 0.3"
     zcode.command = [sys.executable, "-P", "-c", f"{impatient}; import acptree.cli.__main__"]
     error = zcode.open(faults={"alwaysBusy": True}).new().say("hello").error
-    assert ("/restart" in error.message, error.data["delivered"]) == (True, False)
+    assert "/restart" in error.message
+    assert error.data["delivered"] is False
 
 
 def test_an_engine_that_freezes_during_a_tool_is_noticed(zcode):
@@ -324,9 +284,11 @@ def test_plan_and_goal_still_count_when_they_mention_a_file(zcode):
     thread = zcode.editor().new()
     request = zcode.calls(Write={"file_path": "made.txt", "content": "x"})
     turn = thread.say([{"type": "text", "text": f"/plan {request} "}, link, image])
-    assert (turn.stop, (zcode.lab.project / "made.txt").exists()) == ("end_turn", False)
+    assert turn.stop == "end_turn"
+    assert not (zcode.lab.project / "made.txt").exists()
     [sent] = zcode.sent("session/send")
-    assert (sent["content"], len(sent["attachments"])) == (f"{request} \n[Context] file:///notes.md", 1)
+    assert sent["content"] == f"{request} \n[Context] file:///notes.md"
+    assert len(sent["attachments"]) == 1
 
     goal = {"type": "text", "text": "/goal finish "}
     assert "cannot have an image" in thread.say([goal, image]).error.message
@@ -343,7 +305,9 @@ def test_a_steered_prompt_runs_once_however_the_engine_takes_it(zcode, version, 
     second = thread.start(guidance)
     eventually(lambda: zcode.sent("v4/command"), "the guidance")
     go_on.set()
-    assert (second.end().stop, first.end().stop, zcode.times_seen(guidance)) == ("end_turn", "end_turn", 1)
+    assert second.end().stop == "end_turn"
+    assert first.end().stop == "end_turn"
+    assert zcode.times_seen(guidance) == 1
     assert first.text == ("working" if fault == "rejectsGuides" else "workingturned")
     assert thread.updates().text == "workingturned"
 
@@ -361,7 +325,9 @@ def test_a_subagent_s_calls_are_a_child_session_or_else_in_the_card_that_started
     thread = zcode.editor(version=2).new()
     first, *_, last = thread.say(prompt).updates.of("subagent_update")
     [call] = Thread(thread.editor, first["sessionId"]).updates().tools
-    assert (first["title"], last["state"]["state"], call["title"]) == ("Mend", "idle", "Edit a.txt")
+    assert first["title"] == "Mend"
+    assert last["state"]["state"] == "idle"
+    assert call["title"] == "Edit a.txt"
 
     _, card = zcode.editor().new().say(prompt).updates.tools
     assert [item["type"] for item in card["content"]] == ["content", "diff", "content"]

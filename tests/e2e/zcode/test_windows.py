@@ -31,7 +31,8 @@ def test_a_thread_is_made_reloaded_and_deleted(zcode, wine):  # noqa: F811
 
     thread = editor.initialize().new()
     assert thread.say(zcode.answers("Dône")).text == "Dône"
-    assert (zcode.noted("started"), zcode.noted("env")[0]["ELECTRON_RUN_AS_NODE"]) == ([dos(bundle.electron)], "1")
+    assert zcode.noted("started") == [dos(bundle.electron)]
+    assert zcode.noted("env")[0]["ELECTRON_RUN_AS_NODE"] == "1"
     assert zcode.binding(thread.id)["cwd"] == dos(lab.project)
     thread.close()
     assert editor.load(thread.id).history.text == "Dône"

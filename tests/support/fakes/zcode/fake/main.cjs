@@ -86,7 +86,7 @@ const methods = {
     return { sessionId: session.id, accepted: true, stateRevision: session.revision };
   },
 
-  // This one reaches only what the host started.
+  // This one reaches only what the client started.
   "session/stop"(params) {
     if (!faults.ignoresStop) loaded(params).busy?.abort();
     return {};

@@ -20,7 +20,7 @@ class Session {
   subscribed = false;
   seq = 0;
   revision = 0;
-  busy = undefined; // the AbortController of what the host started
+  busy = undefined; // the AbortController of what the client started
   running = undefined; // the AbortController of the turn, whoever started it
   queued = [];
   guides = [];
@@ -223,7 +223,7 @@ class Session {
     const about = { modelSelection: this.stored.model, accountAccess: { ...access, entitled: true } };
     const method = "interaction/requestProviderRuntimeHeaders";
     const request = () => ask(method, { ...params, ...about, reason: "model-request" }, { signal });
-    // ZCode retries what its host marks as a failure of the network, and nothing else.
+    // ZCode retries what its client marks as a failure of the network, and nothing else.
     const reply = await request().catch((error) => (error.code === -32033 ? request() : Promise.reject(error)));
     if (!reply.headersApplied) throw new Error(reply.errorMessage);
     const requestHeaders = { authorization: `Bearer ${reply.requestAuth.apiKey}` };

@@ -28,7 +28,7 @@ function send(message) {
   process.stdout.write(`${JSON.stringify(message)}\n`);
 }
 
-// Asks the host. A dialog is re-sent under new ids until one is answered; after `signal` the engine just stops asking.
+// Asks the client. A dialog is re-sent under new ids until one is answered; after `signal` the engine just stops asking.
 function ask(method, params, { resend = false, signal } = {}) {
   return new Promise((resolve, reject) => {
     const ids = [];

@@ -1,0 +1,74 @@
+"""Real pi: an extension's exit hook is waited for, or the user hears that it was cut short."""
+
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.lab import ACPTREE, assert_gone, eventually
+
+pytestmark = pytest.mark.full
+
+CUT_SHORT = "exit hook"
+
+
+def exit_hook(lab, seconds):
+    lab.extension(
+        f"""pi.on("session_shutdown", async () => {{
+          const {{ writeFileSync }} = process.getBuiltinModule("fs");
+          writeFileSync("began", "");
+          await new Promise((done) => setTimeout(done, {seconds * 1000}));
+          writeFileSync("ended", "");
+        }});"""
+    )
+
+
+def start_run(lab, *flags):
+    command = [ACPTREE, "run", "pi", "hello", *flags]
+    pipe = subprocess.PIPE
+    return subprocess.Popen(
+        command, env=lab.env, cwd=lab.project, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True
+    )
+
+
+def test_run_waits_for_an_exit_hook(lab):
+    exit_hook(lab, 4)
+    run = start_run(lab)
+    run.communicate(timeout=60)
+    assert run.returncode == 0
+    assert (lab.project / "ended").exists()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
+def test_a_signal_ends_the_wait_of_run(lab, number):
+    exit_hook(lab, 600)
+    run = start_run(lab)
+    eventually((lab.project / "began").exists, "the hook")
+    processes = lab.processes()
+    run.send_signal(number)
+    assert_gone(processes)
+    _, errors = run.communicate()
+    assert number == signal.SIGKILL or CUT_SHORT in errors
+
+
+def test_the_time_limit_of_run_ends_its_wait(lab):
+    exit_hook(lab, 600)
+    _, errors = start_run(lab, "--max-time=3").communicate(timeout=60)
+    assert CUT_SHORT in errors
+
+
+def test_a_restart_says_that_it_has_cut_an_exit_hook_short(lab):
+    exit_hook(lab, 600)
+    thread = lab.editor("pi", "--no-spare").new()
+    [notice] = thread.say("/restart").updates.notices
+    assert CUT_SHORT in notice
+
+
+def test_the_next_load_says_that_a_close_has_cut_an_exit_hook_short(lab):
+    exit_hook(lab, 600)
+    thread = lab.editor("pi", "--no-spare").new()
+    thread.say("hello")
+    thread.close()
+    assert CUT_SHORT in lab.log.read_text()
+    [notice] = thread.editor.load(thread.id).wait(lambda updates: updates.notices)
+    assert CUT_SHORT in notice
