@@ -1,4 +1,4 @@
-"""The commands that hosts poll, beside a bare interpreter; and streaming from the fake ZCode, beside real pi."""
+"""The commands that front ends poll, beside a bare interpreter; and streaming from the fake ZCode, beside real pi."""
 
 import subprocess
 import sys

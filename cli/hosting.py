@@ -40,7 +40,7 @@ def configure(name: str, argv: list[str], machine: Machine) -> Entry:
     runtime = wanted.runtime()
     config = attrs.evolve(durable(stdio.session_config(options)), grace=options.grace, env=machine.env)
     # Other agents are told apart by their command.
-    command = argv[argv.index("--") :] if runtime.lobby and "--" in argv else ()
+    command = argv[argv.index("--") :] if runtime.speaks_acp and "--" in argv else ()
     return Entry(runtime, config, (name, *command), wanted.early)
 
 

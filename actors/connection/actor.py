@@ -27,7 +27,7 @@ from acptree.protocol.jsonrpc.framing import Json, besides
 from acptree.protocol.jsonrpc.peer import Peer, Request
 from acptree.protocol.questions import Approval
 from acptree.protocol.transport.lines import Transport
-from acptree.runtimes.interface.runtime import Lobby
+from acptree.runtimes.interface.runtime import Sessionless
 from acptree.runtimes.interface.session import Client
 from acptree.supervision.actor import Actor
 from acptree.supervision.policy import Policy, Restart
@@ -150,9 +150,9 @@ class Connection:
         approval = terminals.approval_in(request.params)
         if approval or self._registry is None:
             self._greet_terminal(request, client, approval or Approval.ASK)
-        elif self._registry.runtime.lobby:
+        elif self._registry.runtime.start_sessionless:
             self._early = []
-            request.handle_with(partial(self._greet_agent, request, client, self._registry.runtime.lobby))
+            request.handle_with(partial(self._greet_agent, request, client, self._registry.runtime.start_sessionless))
         else:
             self._greet_editor(request, client, initialize.greeting(client, self._features))
 
@@ -167,14 +167,14 @@ class Connection:
         self._methods |= TerminalMethods(editor, self._sessions, self._features).offered()
 
     async def _greet_agent(
-        self, request: Request, client: ClientCapabilities, start: Callable[[Actor, Client], Lobby]
+        self, request: Request, client: ClientCapabilities, start: Callable[[Actor, Client], Sessionless]
     ) -> None:
         """Our features are those of the agent, which it tells only to a client whose own it knows."""
         try:
-            await self._actor.stop_children()  # the lobby of an earlier `initialize`
-            lobby = start(self._actor, Subscription(self.peer, client, []))
-            self._features, greeting = await lobby.greet(client)
-            self._greet_editor(request, client, greeting, lobby)
+            await self._actor.stop_children()  # the sessionless process of an earlier `initialize`
+            sessionless = start(self._actor, Subscription(self.peer, client, []))
+            self._features, greeting = await sessionless.greet(client)
+            self._greet_editor(request, client, greeting, sessionless)
         finally:
             early = self._early or []
             self._early = None
@@ -182,21 +182,21 @@ class Connection:
                 self.peer.dispatch(each)
 
     def _greet_editor(
-        self, request: Request, client: ClientCapabilities, greeting: Json, lobby: Lobby | None = None
+        self, request: Request, client: ClientCapabilities, greeting: Json, sessionless: Sessionless | None = None
     ) -> None:
         def subscribe(session: Session) -> Subscription:
             return Subscription(self.peer, client, greeting["authMethods"], session.thread.id, self._sessions.config)
 
-        self._greet(request, Editor(client, subscribe, self._sessions), greeting, lobby)
+        self._greet(request, Editor(client, subscribe, self._sessions), greeting, sessionless)
 
-    def _greet(self, request: Request, editor: Editor, greeting: Json, lobby: Lobby | None = None) -> None:
+    def _greet(self, request: Request, editor: Editor, greeting: Json, sessionless: Sessionless | None = None) -> None:
         self._editor = editor
-        self._relay = Relay(lobby, self._sessions.find, editor.controls) if lobby else None
+        self._relay = Relay(sessionless, self._sessions.find, editor.controls) if sessionless else None
         self._turns = TurnMethods(editor, self._sessions, self._features)
         self._methods = self._turns.offered()
         if self._registry:
             self._methods |= ThreadMethods(editor, self._registry, self._features, self._relay).offered()
-        if self._registry and not lobby:
+        if self._registry and not sessionless:
             self._methods["authenticate"] = self._authenticate
             self._methods["auth/status"] = partial(self._auth_status, self._registry)
         if self._features.login:

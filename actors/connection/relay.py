@@ -18,12 +18,12 @@ V1_NAMES = {"auth/login": "authenticate", "auth/logout": "logout"}
 
 
 class Relay:
-    """A message goes to the process of the open thread that it names, or else to the lobby."""
+    """A message goes to the process of the open thread that it names, or else to the sessionless process."""
 
     def __init__(
-        self, lobby: Channel, find: Callable[[str], Session | None], controls: Callable[[Session], bool]
+        self, sessionless: Channel, find: Callable[[str], Session | None], controls: Callable[[Session], bool]
     ) -> None:
-        self.lobby = lobby
+        self.sessionless = sessionless
         self._find = find
         self._controls = controls
 
@@ -41,7 +41,7 @@ class Relay:
         thread_id = params.get("sessionId") if isinstance(params, dict) else None
         session = self._find(thread_id) if isinstance(thread_id, str) else None
         if session is None:
-            reply.done(self.lobby)
+            reply.done(self.sessionless)
         elif self._controls(session):
             session.post(Reach(reply))
         else:

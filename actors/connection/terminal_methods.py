@@ -149,7 +149,7 @@ class TerminalMethods:
 
         async def discard() -> Json:
             session = sessions.find(thread_id)
-            is_deleted = not sessions.runtime.lobby or await _delete_in_agent(session)
+            is_deleted = not sessions.runtime.speaks_acp or await _delete_in_agent(session)
             if session:
                 await session.actor.stop("its run is over")
             await sessions.settled(thread_id)

@@ -109,7 +109,7 @@ class ThreadMethods:
         async def delete(thread_id: str) -> None:
             await self._sessions.delete(thread_id)
             if self._relay:
-                await self._relay.lobby.request(request.method, request.params)
+                await self._relay.sessionless.request(request.method, request.params)
 
         self._close(request, then=delete)
 

@@ -89,7 +89,7 @@ class Thread:
             "id": self.id,
             "state": self.activity,
             "title": self.snapshot.title and self.snapshot.title.title,
-            "engine": self.runtime.features.title if self.runtime.lobby else self.runtime.name,
+            "engine": self.runtime.features.title if self.runtime.speaks_acp else self.runtime.name,
             "project": self.engine.workspace.cwd if self.is_claimed else None,
             "cost": self.snapshot.usage and self.snapshot.usage.cost,
             "updated": self.updated,

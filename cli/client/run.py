@@ -202,7 +202,7 @@ class Run:
     @property
     def _may_act_unasked(self) -> bool:
         """Whether the run is to be guarded, and is of another ACP agent, which asks only if it chooses to."""
-        return self._options.guarded and self._sessions.runtime.lobby is not None
+        return self._options.guarded and self._sessions.runtime.speaks_acp
 
     def _start_clock(self, seconds: float | None) -> float:
         """Note when `--max-time` is over, and return that moment on Trio's clock."""

@@ -21,7 +21,7 @@ from acptree.cli.commands import agent, stdio
 from acptree.cli.parser import Parser
 from acptree.protocol.transport.http_auth import ACP_PATH, AccessPolicy
 from acptree.runtimes.interface.settings import seconds, suggestion
-from acptree.runtimes.interface.spec import Errand, Serving
+from acptree.runtimes.interface.spec import OtherCommand, Serving
 from acptree.runtimes.registry import ENGINES
 from acptree.supervision.actor import Actor, ChildFailed, ChildSpec, root_cause
 from acptree.supervision.clock import AwakeClock
@@ -99,7 +99,7 @@ def _opener(name: str, argv: list[str], grace: float) -> tuple[Opener, str | Non
         plan = agent.plan(argv)
         return partial(relay, plan.launch), plan.options.trace
     parser, own, wanted = stdio.configure(name, argv)
-    if isinstance(wanted, Errand):
+    if isinstance(wanted, OtherCommand):
         parser.error(f"{wanted.name} is a command of `{parser.prog}`, and serves no editor.")
     return partial(_engine, wanted, own, grace), own.trace
 

@@ -12,7 +12,7 @@ from acptree.cli import flags
 from acptree.cli.parser import Parser, own_command, split_command
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine, chosen_program
-from acptree.runtimes.interface.spec import Errand, Invocation, Serving
+from acptree.runtimes.interface.spec import Invocation, OtherCommand, Serving
 from acptree.runtimes.registry import spec_of
 from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
 
@@ -33,7 +33,7 @@ HOST_COMMAND = (sys.executable, "-P", "-c", _FROM_THE_COPY, "acptree.cli.host")
 
 def configure(
     name: str, argv: list[str], machine: Machine = HERE
-) -> tuple[Parser, argparse.Namespace, Serving | Errand]:
+) -> tuple[Parser, argparse.Namespace, Serving | OtherCommand]:
     spec = spec_of(name)
     parser = Parser(name, spec.description, spec.example, spec.usage, spec.refuse)
     parser.env = machine.env
@@ -124,7 +124,7 @@ def _finish(work: Callable[[], Awaitable[int]], level: int) -> int:
 def run(name: str, argv: list[str]) -> int:
     gc.disable()  # Starting up makes many objects and no garbage.
     parser, options, wanted = configure(name, argv)
-    if isinstance(wanted, Errand):
+    if isinstance(wanted, OtherCommand):
         done = wanted.run()
         gc.enable()
         return done if isinstance(done, int) else _finish(done, flags.log_level(parser))

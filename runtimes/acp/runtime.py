@@ -34,8 +34,8 @@ from acptree.supervision.process.spawn import Launch
 from acptree.supervision.watched import Watched
 
 POLICY = Policy(restart=Restart.ON_REQUEST, stop_seconds=5)
-# The lobby holds no conversation, so nothing is lost or repeated when it starts again.
-LOBBY_POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(failures=5, seconds=60))
+# The sessionless process holds no conversation, so nothing is lost or repeated when it starts again.
+SESSIONLESS_POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(failures=5, seconds=60))
 
 
 class AcpRuntime(Runtime):
@@ -49,7 +49,7 @@ class AcpRuntime(Runtime):
         claim = None if delegated else self._claim
         notes = None if delegated else self._notes
         self._config = AgentConfig(title, launch, SignIn(), claim, notes)
-        self.lobby = partial(AgentLobby, self._config)
+        self.start_sessionless = partial(SessionlessAgent, self._config)
 
     @property
     def id_space(self) -> str:
@@ -80,7 +80,7 @@ class AcpRuntime(Runtime):
         return await off_loop(self._notes.threads, cwd), None
 
     async def delete(self, thread_id: str) -> None:
-        """Delete our note of a thread, or raise if another acptree has it open. The request then goes to the lobby."""
+        """Delete our note of a thread, or raise if another acptree has it open. The agent is then asked too."""
         with self._claim(thread_id):
             self._notes.delete(thread_id)
 
@@ -98,8 +98,8 @@ class _ToEditor(NamedTuple):
         self.sign_in.pass_on(self.editor, method, params)
 
 
-class AgentLobby:
-    """The process that greets one editor, signs it in and lists its threads. It implements `Lobby`."""
+class SessionlessAgent:
+    """The process that greets one editor, signs it in and lists its threads. It implements `Sessionless`."""
 
     def __init__(self, config: AgentConfig, parent: Actor, editor: Client) -> None:
         self._config = config
@@ -107,7 +107,7 @@ class AgentLobby:
         self._state: AgentProcess | Failure | None = None
         self._changes = Watched()
         self._version = 1
-        spec = ChildSpec("lobby", config.title, self._run, LOBBY_POLICY, self._failed, (RpcError, OSError))
+        spec = ChildSpec("agent", config.title, self._run, SESSIONLESS_POLICY, self._failed, (RpcError, OSError))
         self._actor = parent.start(spec)
 
     async def _run(self, actor: Actor) -> None:

@@ -12,7 +12,7 @@ from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.runtimes.discovery.npm import Package, find_program
 from acptree.runtimes.discovery.npm_flags import add_place_flags, find_install
 from acptree.runtimes.interface.settings import SettingsParser
-from acptree.runtimes.interface.spec import EngineSpec, Errand, Finder, Invocation, Place, Serving
+from acptree.runtimes.interface.spec import EngineSpec, Finder, Invocation, OtherCommand, Place, Serving
 from acptree.supervision.process.spawn import Launch
 
 if TYPE_CHECKING:
@@ -29,12 +29,12 @@ def launch_of(parser: SettingsParser, command: Sequence[str], keep: frozenset[st
     return Launch((program, *command[1:]), machine.expand("."), dict(machine.env), keep)
 
 
-def _configure(call: Invocation) -> Serving | Errand:
+def _configure(call: Invocation) -> Serving | OtherCommand:
     launch = launch_of(call.parser, [word for word in call.rest if word != LOGIN_FLAG], call.keep, call.machine)
     return _served(os.path.basename(call.rest[0]), launch, login=LOGIN_FLAG in call.rest)
 
 
-def _served(title: str, launch: Launch, *, login: bool) -> Serving | Errand:
+def _served(title: str, launch: Launch, *, login: bool) -> Serving | OtherCommand:
     def sign_in() -> int:
         import subprocess
 
@@ -46,7 +46,7 @@ def _served(title: str, launch: Launch, *, login: bool) -> Serving | Errand:
         return AcpRuntime(title, launch)
 
     # An editor signs in by running our command again in a terminal, with this flag and the agent's own arguments.
-    return Errand(LOGIN_FLAG, sign_in) if login else Serving(runtime)
+    return OtherCommand(LOGIN_FLAG, sign_in) if login else Serving(runtime)
 
 
 def known_agent(name: str, package: Package, sign_in: str) -> EngineSpec:
@@ -61,7 +61,7 @@ def known_agent(name: str, package: Package, sign_in: str) -> EngineSpec:
             help="run the agent in this terminal with the words that follow, to sign in",
         )
 
-    def configure(call: Invocation) -> Serving | Errand:
+    def configure(call: Invocation) -> Serving | OtherCommand:
         options = call.options
         machine = call.machine
         try:

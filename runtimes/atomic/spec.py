@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from acptree.runtimes.atomic.launch import ATOMIC, MANAGED_FLAGS, AtomicConfig, cluster_folders
 from acptree.runtimes.interface.settings import SettingsParser, boolean, seconds
-from acptree.runtimes.interface.spec import Errand, Invocation, Serving
+from acptree.runtimes.interface.spec import Invocation, OtherCommand, Serving
 from acptree.runtimes.pi_rpc.spec import add_shared_flags, shared_config, shared_spec, sign_in
 
 if TYPE_CHECKING:
@@ -47,14 +47,14 @@ def _add_flags(parser: SettingsParser) -> None:
     )
 
 
-def _configure(call: Invocation) -> Serving | Errand:
+def _configure(call: Invocation) -> Serving | OtherCommand:
     parser = call.parser
     options = call.options
     first: tuple[str, ...] = parser.variable("ATOMIC_ACP_ATOMIC_ARGS", _argument_list, ())
     config = shared_config(call, ATOMIC, MANAGED_FLAGS, first)
-    errand = sign_in(call, config)
-    if errand:
-        return errand
+    signing_in = sign_in(call, config)
+    if signing_in:
+        return signing_in
     embedded_context = parser.variable("ATOMIC_ACP_ENABLE_EMBEDDED_CONTEXT", boolean, True)
     config = config._replace(
         embedded_context=embedded_context,

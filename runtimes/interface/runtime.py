@@ -20,7 +20,7 @@ from acptree.supervision.process.spawn import Launch, Spawned
 Spawn = Callable[[Actor, str, Launch | Spawned], ChildProcess]
 
 
-class Lobby(Channel, Protocol):
+class Sessionless(Channel, Protocol):
     """The receiver of one editor's messages that concern no open thread."""
 
     async def greet(self, client: ClientCapabilities) -> tuple[Features, Json]:
@@ -37,7 +37,12 @@ class Runtime(ABC):
     spawn: Callable[[str, Launch], ChildProcess]
 
     # An engine that speaks ACP itself has this. It is given a connection's actor, and its editor.
-    lobby: Callable[[Actor, Client], Lobby] | None = None
+    start_sessionless: Callable[[Actor, Client], Sessionless] | None = None
+
+    @property
+    def speaks_acp(self) -> bool:
+        """Whether the engine is another ACP agent, whose messages are relayed."""
+        return self.start_sessionless is not None
 
     @property
     def id_space(self) -> str:

@@ -34,7 +34,7 @@ class Serving(NamedTuple):
     early: Callable[[], "Launch | None"] | None = None  # what to start ahead of time for a thread
 
 
-class Errand(NamedTuple):
+class OtherCommand(NamedTuple):
     """A command line that asks for something else, such as a sign-in or a report.
 
     `run` returns the exit status, or else work for Trio that does. A signal cancels that work.
@@ -78,7 +78,7 @@ class EngineSpec(NamedTuple):
     usage: str
     example: str
     add_flags: Callable[[SettingsParser], None]  # beside those that every engine has
-    configure: Callable[[Invocation], Serving | Errand]
+    configure: Callable[[Invocation], Serving | OtherCommand]
     finder: Finder | None = None  # None if there is no install to find
     # Reports a mistake in the command line and returns the exit status, if the usual way will not do.
     refuse: Callable[[str], int] | None = None

@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from acptree.runtimes.interface.settings import SettingsParser, boolean, seconds
-from acptree.runtimes.interface.spec import Errand, Invocation, Serving
+from acptree.runtimes.interface.spec import Invocation, OtherCommand, Serving
 from acptree.runtimes.pi.launch import held_launch
 from acptree.runtimes.pi_rpc.launch import MANAGED_FLAGS, PI
 from acptree.runtimes.pi_rpc.spec import add_shared_flags, shared_config, shared_spec, sign_in
@@ -26,12 +26,12 @@ def _add_flags(parser: SettingsParser) -> None:
     )
 
 
-def _configure(call: Invocation) -> Serving | Errand:
+def _configure(call: Invocation) -> Serving | OtherCommand:
     parser = call.parser
     config = shared_config(call, PI, MANAGED_FLAGS)
-    errand = sign_in(call, config)
-    if errand:
-        return errand
+    signing_in = sign_in(call, config)
+    if signing_in:
+        return signing_in
     config = config._replace(
         rpc_timeout=parser.variable("PI_ACP_RPC_TIMEOUT_SECS", seconds, 0.0) or config.rpc_timeout,
         embedded_context=parser.variable("PI_ACP_ENABLE_EMBEDDED_CONTEXT", boolean, True),

@@ -11,12 +11,14 @@ from acptree.runtimes.discovery.npm import Package
 from acptree.runtimes.discovery.npm_flags import add_place_flags, find_install
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.settings import SettingsParser, word
-from acptree.runtimes.interface.spec import EngineSpec, Errand, Finder, Invocation, Place, Serving
+from acptree.runtimes.interface.spec import EngineSpec, Finder, Invocation, OtherCommand, Place, Serving
 from acptree.runtimes.pi_rpc.launch import PiConfig
 
 
 def shared_spec(
-    package: Package, add_flags: Callable[[SettingsParser], None], configure: Callable[[Invocation], Serving | Errand]
+    package: Package,
+    add_flags: Callable[[SettingsParser], None],
+    configure: Callable[[Invocation], Serving | OtherCommand],
 ) -> EngineSpec:
     command = f"{NAME} {package.command}"
     title = package.title
@@ -60,11 +62,11 @@ def shared_config(call: Invocation, package: Package, managed: frozenset[str], f
     return config._replace(permission=Mode(options.permission))
 
 
-def sign_in(call: Invocation, config: PiConfig) -> Errand | None:
+def sign_in(call: Invocation, config: PiConfig) -> OtherCommand | None:
     """Return the sign-in, if that is what the command line asks for."""
     # An editor appends the flag to the whole configured command, and so perhaps after the `--`.
     if call.options.login or LOGIN_FLAG in call.rest:
-        return Errand(LOGIN_FLAG, partial(_run_in_terminal, call.parser, config))
+        return OtherCommand(LOGIN_FLAG, partial(_run_in_terminal, call.parser, config))
     return None
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.settings import SettingsParser, boolean, suggestion, word
-from acptree.runtimes.interface.spec import EngineSpec, Errand, Finder, Found, Invocation, Place, Serving
+from acptree.runtimes.interface.spec import EngineSpec, Finder, Found, Invocation, OtherCommand, Place, Serving
 from acptree.runtimes.zcode import reports
 from acptree.runtimes.zcode.config import GONE_MODELS, ZCodeConfig
 from acptree.runtimes.zcode.install.locate import ELECTRON, find_install
@@ -58,7 +58,7 @@ def _native_mode(text: str) -> Mode:
     return names[text.lower()]
 
 
-def _configure(call: Invocation) -> Serving | Errand:
+def _configure(call: Invocation) -> Serving | OtherCommand:
     parser = call.parser
     options = call.options
     if options.command not in (None, *COMMANDS):
@@ -70,7 +70,7 @@ def _configure(call: Invocation) -> Serving | Errand:
         parser.error("usage needs --plan coding or --plan start.")
     config = ZCodeConfig(call.machine, options.native_entry, options.node, arguments=call.rest, keep=call.keep)
     if commands:
-        return Errand(commands[0], partial(reports.report, commands[0], config, options.plan))
+        return OtherCommand(commands[0], partial(reports.report, commands[0], config, options.plan))
     flag = options.bb_permission or options.permission
     permissions = Permissions(Mode(flag) if flag else None, parser.variable("ZCODE_NATIVE_MODE", _native_mode, None))
     if permissions.variable and permissions.variable not in permissions.offered:
