@@ -42,7 +42,7 @@ jobs:
       - run: uv run --no-project --python .cache/venv python scripts/toolchain.py
       - run: >-
           uv run --no-project --python .cache/venv python -m pytest
-          tests/project/test_systems.py tests/unit/protocol tests/unit/supervision/test_actor.py tests/unit/actors/test_machine.py
+          tests/repository/test_systems.py tests/protocol tests/supervision/test_actor.py tests/actors/session/test_machine.py
 
   # Each system builds its own archive, and tests the very file that would be published.
   archive:
@@ -68,7 +68,7 @@ jobs:
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - run: >-
           uv run --no-project --python .cache/venv python -m pytest -m full
-          -k "archive and not wine and not windows and not foreign" tests/project/archive tests/project/test_systems.py
+          -k "archive and not wine and not windows and not foreign" tests/repository/archive tests/repository/test_systems.py
         env:
           TEST_ARCHIVES: dist
       - uses: actions/upload-artifact@v4

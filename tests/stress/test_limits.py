@@ -14,7 +14,7 @@ import trio
 
 from acptree.runtimes.pi import session_files
 from acptree.runtimes.zcode import store as zcode_store
-from tests.e2e.delegation.test_toolbox import Host
+from tests.actors.delegation.test_toolbox import McpClient
 from tests.simulation import samples
 from tests.simulation.stage import faults_of
 from tests.stress import growth
@@ -92,9 +92,9 @@ def test_open_threads_are_refused_at_256(editor):
 
 
 def test_delegation_is_refused_at_3(lab):
-    host = capped(Host(lab, {"ACPTREE_DEPTH": "3"}))
-    assert "limited to 3 levels" in host.failure()
-    assert psutil.Process(host.adapter.pid).children() == []
+    client = capped(McpClient(lab, {"ACPTREE_DEPTH": "3"}))
+    assert "limited to 3 levels" in client.failure()
+    assert psutil.Process(client.adapter.pid).children() == []
 
 
 @pytest.mark.parametrize(

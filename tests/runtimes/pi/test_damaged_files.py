@@ -1,0 +1,156 @@
+"""Real pi: what a thread had survives a full disk and a deleted file, or the user is told at once."""
+
+import resource
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
+import pytest
+
+from acptree.conformance.model import Call
+from tests.runtimes.pi.test_history import conversation, file_of
+from tests.runtimes.pi.test_sleep import until_asleep
+from tests.support.editor import Thread
+from tests.support.lab import eventually
+
+# A limit on the size of files stands in for a full disk, which would send no signal.
+NO_SIGNAL = {"NODE_OPTIONS": "--import=data:text/javascript,process.on('SIGXFSZ',()=>{})"}
+
+
+@contextmanager
+def full_disk(lab, editor, room=60):
+    """Leave pi room for half a line, as a full disk does."""
+    [pi] = lab.engines(editor)
+    before = pi.rlimit(resource.RLIMIT_FSIZE)
+    pi.rlimit(resource.RLIMIT_FSIZE, (file_of(lab).stat().st_size + room, before[1]))
+    yield
+    with suppress(psutil.NoSuchProcess):
+        pi.rlimit(resource.RLIMIT_FSIZE, before)
+
+
+def begun(lab, *flags):
+    thread = lab.editor("pi", "--no-spare", *flags, env=NO_SIGNAL).new()
+    thread.say("first")
+    return thread
+
+
+def reloaded(thread):
+    thread.close()
+    return thread.editor.load(thread.id)
+
+
+def test_a_full_disk_costs_no_turn(lab):
+    thread = begun(lab)
+    with full_disk(lab, thread.editor):
+        assert thread.say("/name A name").error
+    assert thread.say("second").error is None
+    assert reloaded(thread).history.said("user_message") == ["first", "second"]
+
+
+@pytest.mark.full
+def test_the_model_has_its_turns_after_a_full_disk_in_mid_turn_and_a_sleep(lab):
+    lab.extension(
+        """pi.on("tool_call", () => { try { pi.appendEntry("note", { text: "x".repeat(9999) }); } catch {} });"""
+    )
+    disk = ExitStack()
+
+    def fill(_):
+        disk.enter_context(full_disk(lab, thread.editor, room=3000))
+        return [Call("bash", {"command": "touch began; until [ -e go ]; do sleep 0.05; done"})]
+
+    lab.script["second"] = [fill, "done"]
+    thread = begun(lab, "--idle-timeout=2")
+    turn = thread.start("second")
+    eventually((lab.project / "began").exists, "the command")
+    disk.close()
+    (lab.project / "go").touch()
+    [notice] = turn.end().updates.notices
+    assert "mended" in notice
+    until_asleep(lab, thread.editor)
+    thread.say("third")
+    assert conversation(lab) == ["first", "second", "third"]
+
+
+@pytest.mark.full
+def test_a_turn_on_a_full_disk_fails_and_costs_no_other(lab):
+    thread = begun(lab)
+    with full_disk(lab, thread.editor):
+        assert thread.say("while full").error
+    thread.say("/restart")
+    thread.say("second")
+    assert reloaded(thread).history.said("user_message") == ["first", "second"]
+
+
+def test_a_file_that_is_deleted_under_an_open_thread_is_written_again(lab):
+    thread = begun(lab)
+    file_of(lab).unlink()
+    [notice] = thread.say("second").updates.notices
+    assert "deleted" in notice
+    assert reloaded(thread).history.said("user_message") == ["first", "second"]
+
+
+@pytest.mark.full
+def test_a_file_that_is_deleted_during_a_turn_is_written_again_in_that_turn(lab):
+    lab.script["second"] = [lambda _: file_of(lab).unlink() or "gone"]
+    thread = begun(lab)
+    assert len(thread.say("second").updates.notices) == 1
+    thread.editor.adapter.kill()
+    assert lab.editor().load(thread.id).history.said("user_message") == ["first", "second"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("way", ["--sleep-after=1.5", "--idle-timeout=1.5", "/restart"])
+@pytest.mark.parametrize("damage", ["deleted", "emptied", "a line is spoilt"])
+def test_a_process_is_given_up_only_once_its_file_holds_what_it_holds(lab, way, damage):
+    thread = begun(lab, *([] if way == "/restart" else [way]))
+    file = file_of(lab)
+    if damage == "deleted":
+        file.unlink()
+    elif damage == "emptied":
+        file.write_bytes(b"")
+    else:
+        file.write_bytes(file.read_bytes().replace(b'"first"', b'"first '))
+    if way == "/restart":
+        thread.say(way)
+    else:
+        until_asleep(lab, thread.editor)
+    thread.say("second")
+    assert conversation(lab) == ["first", "second"]
+    assert len(thread.updates().notices) == 1
+
+
+@pytest.mark.full
+def test_a_file_that_cannot_be_written_again_is_reported_and_keeps_its_thread_awake(lab):
+    thread = begun(lab, "--sleep-after=1")
+    [pi] = lab.engines(thread.editor)
+    file = file_of(lab)
+    file.unlink()
+    file.mkdir()
+    thread.wait(lambda updates: any("only in pi's memory" in notice for notice in updates.notices))
+    assert pi.is_running()
+    file.rmdir()
+    until_asleep(lab, thread.editor)
+    thread.say("second")
+    assert conversation(lab) == ["first", "second"]
+
+
+@pytest.mark.full
+def test_a_load_says_that_the_file_has_been_deleted(lab):
+    thread = begun(lab)
+    thread.close()
+    file_of(lab).unlink()
+    [notice] = thread.editor.load(thread.id).wait(lambda updates: updates.notices)
+    assert "has been deleted" in notice
+
+
+@pytest.mark.full
+def test_a_load_keeps_the_turns_on_both_sides_of_a_line_that_cannot_be_read(lab):
+    thread = begun(lab)
+    thread.say("second")
+    thread.say("third")
+    thread.close()
+    file_of(lab).write_bytes(file_of(lab).read_bytes().replace(b'"second"', b'"second'))
+    loaded = thread.editor.load(thread.id)
+    assert loaded.history.said("user_message") == ["first", "third"]
+    loaded.say("fourth")
+    assert conversation(lab) == ["first", "third", "fourth"]
+    assert "could not be read" in Thread(thread.editor, thread.id).updates().notices[0]
