@@ -10,7 +10,8 @@ from benchmarks.zcode import streaming
 from tests.support.fakes.atomic.rig import install
 from tests.support.world import ACPTREE, PI, Client, Json, World, world
 
-STAGES, FEW_STAGES = 1_000, 100
+STAGES = 1_000
+FEW_STAGES = 100
 STAGE_SECONDS = 0.005
 
 
@@ -40,5 +41,6 @@ def rows(rounds: int) -> Iterator[Row]:
         sizes = {"many": STAGES, "few": FEW_STAGES}
         found = take_turns(min(rounds, 3), {name: partial(workflow_traffic, place, n) for name, n in sizes.items()})
     times = STAGES // FEW_STAGES
-    measure, beside = f"Updates for a workflow run of {STAGES:,} stages", f"{times} runs of {FEW_STAGES}"
+    measure = f"Updates for a workflow run of {STAGES:,} stages"
+    beside = f"{times} runs of {FEW_STAGES}"
     yield Row(measure, "kB", found["many"]["kB"], beside, found["few"]["kB"] * times, "no more")

@@ -13,7 +13,10 @@ from benchmarks.table import Row, take_turns
 from tests.support.projects import GIT_ENV, bash, edit, read, repository
 from tests.support.world import ACPTREE, ZED, Client, Json, World, since, world
 
-FILES, UNTRACKED, CALLS, COMMANDS = 50_000, 200_000, 30, 10
+FILES = 50_000
+UNTRACKED = 200_000
+CALLS = 30
+COMMANDS = 10
 SHADOW = "a shadow repository"
 
 # Runs acptree as on a system or a disk that reports no changes.
@@ -94,7 +97,8 @@ def first_command(place: World, *flags: str) -> dict[str, float]:
 def untracked_rows() -> Iterator[Row]:
     with world() as place:
         fill(repository(place.project, {}), UNTRACKED)
-        on, off = first_command(place), first_command(place, "--no-checkpoints")
+        on = first_command(place)
+        off = first_command(place, "--no-checkpoints")
         shadow = shadow_step(place)
     about = f"among {UNTRACKED:,} untracked files"
     yield Row(f"The first command's wait {about}", "ms", on["ms"] - off["ms"], SHADOW, shadow["step"], "")
@@ -126,7 +130,8 @@ def rows(rounds: int) -> Iterator[Row]:
             client = running.enter_context(EditorWithFiles([*words, "--no-spare"], place))
             sides[name] = partial(turns, place, client)
         on, unwatched, disk, off, shadow = map(take_turns(rounds, sides).get, (*programs, "shadow"))
-    step, among = shadow["step"], f"among {FILES:,} files"
+    step = shadow["step"]
+    among = f"among {FILES:,} files"
     yield Row("A turn with no tool call", "ms", on["none"], "no checkpoints", off["none"], "within 1 ms", plus=1)
     yield Row(f"A command's wait {among}", "ms", on["command"] - off["command"], SHADOW, step, "2x", at_most=0.5)
     yield Row("The same with no watcher", "ms", unwatched["command"] - off["command"], SHADOW, step, "2x", at_most=0.5)

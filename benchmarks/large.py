@@ -32,14 +32,16 @@ class Agreeable(Client):
 
 def timed(client: Client, thread: str, prompt: str, expected: str) -> float:
     started = time.perf_counter()
-    assert expected in (answer := client.answer(thread, prompt)), answer
+    answer = client.answer(thread, prompt)
+    assert expected in answer, answer
     return since(started)
 
 
 def growth(what: str, unit: str, sizes: tuple[int, int], found: list[dict[str, float]]) -> Iterator[Row]:
     small, large = found
     for key in small:
-        measure, beside = f"{key}, {what.format(f'{sizes[1]:,}')}", what.format(f"{sizes[0]:,}")
+        measure = f"{key}, {what.format(f'{sizes[1]:,}')}"
+        beside = what.format(f"{sizes[0]:,}")
         yield Row(measure, unit, large[key], beside, small[key], "at most linear", 10 * GROWTH)
 
 
@@ -123,7 +125,8 @@ def repositories(rounds: int) -> Iterator[Row]:
 def from_a_terminal(place: World, thread: str) -> dict[str, float]:
     figures = {}
     for words in ("threads", "threads --all", "threads send ID hello", "ps"):
-        started, command = time.perf_counter(), [ACPTREE, *words.replace("ID", thread).split()]
+        started = time.perf_counter()
+        command = [ACPTREE, *words.replace("ID", thread).split()]
         subprocess.run(command, env=place.env, cwd=place.project, input=b"", capture_output=True, check=True)
         figures[f"`acptree {words}`"] = since(started)
     return figures

@@ -67,7 +67,8 @@ def first_answer(place: World, *flags: str) -> dict[str, float]:
 
 def delegations(place: World) -> dict[str, float]:
     agents = {"helper": {"command": ACPTREE, "args": ["pi", "--no-spare"]}}
-    found, session = {}, None
+    found = {}
+    session = None
     with Program([ACPTREE, "mcp"], place, {"PI_ACP_EXTRA_AGENTS": json.dumps(agents)}) as server:
 
         def call(method: str, **params: object) -> dict:
@@ -78,7 +79,8 @@ def delegations(place: World) -> dict[str, float]:
         for which in ("first", "continued"):
             began = time.perf_counter()
             result = call("tools/call", name="helper", arguments={"prompt": "hello", "session": session})
-            found[which], session = since(began), result["structuredContent"]["session"]
+            found[which] = since(began)
+            session = result["structuredContent"]["session"]
             assert not result["isError"]
     return found
 

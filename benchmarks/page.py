@@ -10,8 +10,11 @@ from benchmarks.table import HEADER, Row
 
 ROOT = Path(__file__).resolve().parent.parent
 DOCS = ROOT / "docs/internals"
-LABELS, BARS, STEP = 400, 330, 24
-LEAST, MOST = 1 / 16, 32
+LABELS = 400
+BARS = 330
+STEP = 24
+LEAST = 1 / 16
+MOST = 32
 HEADLINE = (
     "Launch to the first answer finished",
     "Next thread to its first answer",
@@ -37,7 +40,8 @@ def write_table(suite: str, rows: list[Row]) -> None:
 
 
 def write_headline(rows: list[Row]) -> None:
-    lines, ratios = [f"| | acptree | {' | '.join(PEERS)} |", "|---|--:|--:|--:|"], []
+    lines = [f"| | acptree | {' | '.join(PEERS)} |", "|---|--:|--:|--:|"]
+    ratios = []
     for measure in HEADLINE:
         beside = {row.beside: row for row in rows if row.measure == measure and row.beside in PEERS}
         ours = next(iter(beside.values()))
@@ -62,7 +66,8 @@ def write_chart(ratios: list[tuple[str, float]]) -> None:
         parts.append(f'<path d="M{x(tick)} 42V{bottom}" stroke="{"#555" if tick == 1 else "#ddd"}"/>')
         parts.append(f'<text x="{x(tick)}" y="{bottom + 16}" text-anchor="middle" fill="#555">{tick}x</text>')
     for number, (measure, ratio) in enumerate(ratios):
-        y, (left, right) = 50 + STEP * number, sorted((x(1), x(ratio)))
+        y = 50 + STEP * number
+        (left, right) = sorted((x(1), x(ratio)))
         colour = "#2a7" if ratio > 1 else "#c55"
         parts += [
             f'<text x="{LABELS - 8}" y="{y + 12}" text-anchor="end">{escape(measure)}</text>',

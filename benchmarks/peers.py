@@ -7,7 +7,9 @@ import psutil
 
 from tests.support.world import ACPTREE, CACHE, PEER, Client, World
 
-OURS, PI_ACP, IN_PROCESS = "acptree", "pi-acp", "in-process peer"
+OURS = "acptree"
+PI_ACP = "pi-acp"
+IN_PROCESS = "in-process peer"
 PEERS = (PI_ACP, IN_PROCESS)
 
 _BUN = str(CACHE / "bun/bin/bun")

@@ -126,7 +126,8 @@ def rows(rounds: int) -> Iterator[Row]:
     with world() as place:
         sides = {name: partial(working_day, name, place) for name in adapters}
         found = take_turns(rounds, sides | {"bare pi": partial(bare_pi, place)})
-    first, following = "Launch to the first answer finished", "Next thread to its first answer"
+    first = "Launch to the first answer finished"
+    following = "Next thread to its first answer"
     yield from (row(peer, "Launch to `initialize` answered", "ms", "initialize", "no slower") for peer in PEERS)
     yield from (row(peer, first, "ms", "first", "2x faster", 2) for peer in PEERS)
     yield row("bare pi", first, "ms", "first", "within 10%", 1 / 1.1)
@@ -150,7 +151,8 @@ def rows(rounds: int) -> Iterator[Row]:
         thread = write_thread(place, 5_000, 0)
         sides = {name: partial(loading, name, place, thread) for name in adapters}
         found = take_turns(rounds, sides | {"bare pi, with no replay": partial(bare_loading, place, thread)})
-    warm, cold = "Load a thread of 5,000 messages, adapter in use", "Load a thread of 5,000 messages, from launch"
+    warm = "Load a thread of 5,000 messages, adapter in use"
+    cold = "Load a thread of 5,000 messages, from launch"
     yield row(PI_ACP, warm, "ms", "warm", "8x faster", 8)
     yield row(IN_PROCESS, warm, "ms", "warm", "2x faster", 2)
     yield from (row(peer, cold, "ms", "cold") for peer in (*PEERS, "bare pi, with no replay"))

@@ -21,7 +21,9 @@ CONNECTIONS = 200
 
 class SocketClient(Client):
     def __init__(self, url: str, place: World) -> None:
-        self.cwd, self.launched, self._socket = str(place.project), time.perf_counter(), PlainSocket(url)
+        self.cwd = str(place.project)
+        self.launched = time.perf_counter()
+        self._socket = PlainSocket(url)
         self.begin(1)
 
     def send(self, message: Json) -> None:

@@ -13,8 +13,11 @@ from tests.support.editor import ZED
 from tests.support.lab import FAKES
 from tests.support.world import ACPTREE, Client, Json, World, since, world
 
-DELEGATES, FEW_DELEGATES, CALLS = 20, 5, 50
-UPDATES, FEW_UPDATES = 1_000, 100
+DELEGATES = 20
+FEW_DELEGATES = 5
+CALLS = 50
+UPDATES = 1_000
+FEW_UPDATES = 100
 NOISE = 1.2
 
 ENV = {
@@ -38,9 +41,11 @@ def turn(kind: type[Client], place: World, warm_up: str, prompt: str, last_words
         thread = client.new()
         client.prompt(thread, warm_up)
         client.on_update = updates.append
-        before, started = sum(client.own()[0].cpu_times()[:2]), time.perf_counter()
+        before = sum(client.own()[0].cpu_times()[:2])
+        started = time.perf_counter()
         client.prompt(thread, prompt)
-        wall, cpu = since(started), 1000 * (sum(client.own()[0].cpu_times()[:2]) - before)
+        wall = since(started)
+        cpu = 1000 * (sum(client.own()[0].cpu_times()[:2]) - before)
     sent = json.dumps(updates)
     assert last_words in sent
     return {"wall": wall, "cpu": cpu, "kB": len(sent) / 1000}
@@ -49,7 +54,8 @@ def turn(kind: type[Client], place: World, warm_up: str, prompt: str, last_words
 def compared(measure: str, found: dict[str, dict[str, float]], many: int, few: int) -> Iterator[Row]:
     times = many // few
     for figure, words, unit in (("wall", "Time", "ms"), ("cpu", "Adapter CPU", "ms"), ("kB", "Updates", "kB")):
-        ours, other = found["many"][figure], found["few"][figure] * times
+        ours = found["many"][figure]
+        other = found["few"][figure] * times
         yield Row(f"{words} for {measure}", unit, ours, f"{times} turns of {few}", other, "linear", at_most=NOISE)
 
 

@@ -39,7 +39,8 @@ def image(place: World) -> list[Json]:
     def chunk(kind: bytes, data: bytes) -> bytes:
         return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
 
-    side, dice = 800, random.Random(1)
+    side = 800
+    dice = random.Random(1)
     pixels = zlib.compress(b"".join(b"\0" + dice.randbytes(3 * side) for _ in range(side)), 1)
     header = struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
     png = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
@@ -73,7 +74,9 @@ def through(command: list[str], version: int, place: World) -> dict[str, float]:
         for name, prepare in WORKLOADS.items():
             thread = client.new()
             client.prompt(thread, "hello")
-            prompt, cpu, started = prepare(place), client.cpu_ms(), time.perf_counter()
+            prompt = prepare(place)
+            cpu = client.cpu_ms()
+            started = time.perf_counter()
             client.prompt(thread, prompt)
             figures |= {f"{name} wall": since(started), f"{name} cpu": client.cpu_ms() - cpu}
     return figures
@@ -94,9 +97,8 @@ def bare(place: World) -> dict[str, float]:
 def rows(rounds: int) -> Iterator[Row]:
     ours = [ACPTREE, "pi", "--no-spare"]
     with world() as place:
-        (settings := place.home / ".pi/agent/settings.json").write_text(
-            settings.read_text().replace('"retry"', '"quietStartup": true, "retry"')
-        )
+        settings = place.home / ".pi/agent/settings.json"
+        settings.write_text(settings.read_text().replace('"retry"', '"quietStartup": true, "retry"'))
         sides = {"v1": partial(through, ours, 1), "v2": partial(through, ours, 2), "peer": partial(through, [PEER], 1)}
         found = take_turns(
             max(1, rounds // 2), {name: partial(run, place) for name, run in (sides | {"pi": bare}).items()}

@@ -31,7 +31,8 @@ def test_ps_shows_the_live_tree_and_forgets_a_killed_adapter(lab):
     assert acptree(lab, "ps").stdout == "No acptree is running.\n"
     lab.script["serve"] = [[Call("bash", {"command": "nohup sleep 601 >/dev/null 2>&1 &"})], [Text("up"), Pause()]]
     editor = lab.editor("pi", "--no-spare")
-    busy, dead = editor.new(), editor.new()
+    busy = editor.new()
+    dead = editor.new()
     busy.start("serve [bold]\x1b[2J it")
     busy.wait(lambda updates: "up" in updates.text)
     running, doomed = lab.engines(editor)
@@ -49,14 +50,23 @@ def test_ps_shows_the_live_tree_and_forgets_a_killed_adapter(lab):
         ] and found
 
     root, connection, working, engine, command, down = eventually(settled, "the tree")
-    assert (root["pid"], connection["editor"]) == (editor.wire.process.pid, "tests")
-    assert (working["name"], working["state"], working["title"][:5]) == (busy.id, "working", "serve")
-    assert (engine["pid"], engine["policy"], engine["memory"] > 2**24) == (running.pid, "never restarted", True)
+    assert root["pid"] == editor.wire.process.pid
+    assert connection["editor"] == "tests"
+    assert working["name"] == busy.id
+    assert working["state"] == "working"
+    assert working["title"][:5] == "serve"
+    assert engine["pid"] == running.pid
+    assert engine["policy"] == "never restarted"
+    assert engine["memory"] > 2**24
     assert command["name"] == "sleep 601"
-    assert (down["name"], down["state"], "SIGKILL" in down["failure"]) == (dead.id, "down", True)
+    assert down["name"] == dead.id
+    assert down["state"] == "down"
+    assert "SIGKILL" in down["failure"]
 
     drawn = acptree(lab, "ps").stdout
-    assert ('"serve [bold] it"' in drawn, "└─ sleep 601" in drawn, "\x1b" in drawn) == (True, True, False)
+    assert '"serve [bold] it"' in drawn
+    assert "└─ sleep 601" in drawn
+    assert "\x1b" not in drawn
     assert "last failure: pi was killed by SIGKILL." in drawn
 
     editor.wire.process.kill()
@@ -90,11 +100,9 @@ def test_ps_gives_the_reason_for_a_failure_on_a_narrow_terminal(lab):
     with open(ours, "rb", 0) as screen, suppress(OSError):
         while piece := screen.read(4096):
             drawn += piece
-    assert (b"ENOSPC" in drawn, b"\x1b" in drawn, max(map(len, drawn.decode().splitlines())) <= 80) == (
-        True,
-        False,
-        True,
-    )
+    assert b"ENOSPC" in drawn
+    assert b"\x1b" not in drawn
+    assert max(map(len, drawn.decode().splitlines())) <= 80
 
 
 def test_doctor_does_not_call_an_engine_ready_whose_model_has_gone(lab):
@@ -102,7 +110,8 @@ def test_doctor_does_not_call_an_engine_ready_whose_model_has_gone(lab):
     assert acptree(lab, "doctor", "zcode", **zcode.env).returncode == 0
     write(zcode.store / "provider_config.json", providers(lab.model.url, ("retired", "smart")))
     done = acptree(lab, "doctor", "zcode", **zcode.env)
-    assert (done.returncode, "lab/retired, is unavailable" in done.stdout) == (1, True)
+    assert done.returncode == 1
+    assert "lab/retired, is unavailable" in done.stdout
     assert list(zcode.threads.iterdir()) == []
 
 
@@ -110,11 +119,16 @@ def test_doctor_says_what_it_found_and_sends_no_prompt(lab):
     done = acptree(lab, "doctor", "--json")
     report = json.loads(done.stdout)
     [pi] = report["engines"]  # and none of those that are not installed
-    assert (done.returncode, pi["usable"]) == (0, True)
-    assert (pi["facts"]["why"], pi["facts"]["model"]) == ("it is first on PATH", "lab/smart, of 2")
-    assert (pi["facts"]["version"], pi["facts"]["runtime"][:7]) == ("1.11.0", "Node 24")
+    assert done.returncode == 0
+    assert pi["usable"] is True
+    assert pi["facts"]["why"] == "it is first on PATH"
+    assert pi["facts"]["model"] == "lab/smart, of 2"
+    assert pi["facts"]["version"] == "1.11.0"
+    assert pi["facts"]["runtime"][:7] == "Node 24"
     assert report["editor"][0]["fix"] == "acptree setup zed"
-    assert (lab.model.requests, list(lab.home.rglob("threads/*")), list(lab.home.rglob("*.jsonl"))) == ([], [], [])
+    assert lab.model.requests == []
+    assert list(lab.home.rglob("threads/*")) == []
+    assert list(lab.home.rglob("*.jsonl")) == []
 
 
 def test_doctor_speaks_of_a_missing_engine_only_if_it_is_named_or_there_is_no_other(lab):
@@ -138,7 +152,8 @@ def test_doctor_gives_the_fix_for_each_problem_and_prints_no_secret(lab):
     }
     lab.write(lab.home / ".config/zed/settings.json", json.dumps({"agent_servers": entries}))
     done = acptree(lab, "doctor", "pi")
-    assert (done.returncode, "hunter2222" in done.stdout + done.stderr) == (1, False)
+    assert done.returncode == 1
+    assert "hunter2222" not in done.stdout + done.stderr
     for words in ("fix        acptree pi --terminal-login", "fix        acptree setup zed", f"bad key {HIDDEN}"):
         assert words in done.stdout
 
@@ -224,5 +239,6 @@ def test_secrets_are_found_in_encoded_command_output_and_in_a_command_line():
 def test_doctor_names_a_broken_settings_file_and_does_not_say_to_sign_in(lab):
     (lab.agent_folder / "settings.json").write_text('{"defaultProvider": "lab",}')
     done = acptree(lab, "doctor", "pi")
-    assert (done.returncode, "settings.json" in done.stdout.split("Zed")[0]) == (1, True)
+    assert done.returncode == 1
+    assert "settings.json" in done.stdout.split("Zed")[0]
     assert "--terminal-login" not in done.stdout

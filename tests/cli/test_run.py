@@ -40,7 +40,8 @@ def run(lab, *arguments, text=""):
 def test_the_answer_goes_to_stdout_and_a_thread_can_be_continued(lab):
     lab.script["work"] = [[Text("Looking."), Call("bash", {"command": "echo hi"})], "Café ☕"]
     first = run(lab, "pi", "work")
-    assert (first.returncode, first.stdout) == (0, "Looking.\nCafé ☕\n")
+    assert first.returncode == 0
+    assert first.stdout == "Looking.\nCafé ☕\n"
     session = re.fullmatch(r"> echo hi\nsession: (\S+)\n", first.stderr)[1]
 
     agent = shlex.join([str(ACPTREE), "pi", "--no-spare"])
@@ -99,7 +100,8 @@ def test_a_template_is_expanded_with_what_is_piped_in(lab):
 
 @pytest.mark.parametrize(("late", "status"), [(b"", 0), (b"a diff", 1)])
 def test_an_inherited_pipe_does_not_hold_the_prompt_and_late_input_is_a_failure(lab, late, status):
-    command, pipe = [ACPTREE, "run", "pi --no-spare", "hello"], subprocess.PIPE
+    command = [ACPTREE, "run", "pi --no-spare", "hello"]
+    pipe = subprocess.PIPE
     lab.script["hello"] = [[Call("bash", {"command": "until [ -e go ]; do sleep 0.05; done"})], "done"]
     with subprocess.Popen(command, env=lab.env, cwd=lab.project, stdin=pipe, stderr=pipe, bufsize=0) as process:
         assert b"the prompt goes without it" in process.stderr.readline()
@@ -113,7 +115,8 @@ def test_without_a_terminal_permission_is_refused(lab):
     lab.extension(GATE)
     lab.script["work"] = [[Call("bash", {"command": "touch ran"})], "done"]
     done = run(lab, "pi", "work")
-    assert (done.returncode, "refused" in done.stderr) == (5, True)
+    assert done.returncode == 5
+    assert "refused" in done.stderr
     assert not (lab.project / "ran").exists()
 
 
@@ -130,7 +133,9 @@ def test_on_a_terminal_the_person_is_asked(lab, typed, allowed):
         os.write(ours, typed)
     os.close(ours)
     os.close(theirs)
-    assert (process.returncode, b"Run it?" in screen, (lab.project / "ran").exists()) == (0, True, allowed)
+    assert process.returncode == 0
+    assert b"Run it?" in screen
+    assert (lab.project / "ran").exists() == allowed
 
 
 def test_ctrl_c_cancels_the_turn_and_leaves_nothing(lab):

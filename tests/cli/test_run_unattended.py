@@ -63,7 +63,9 @@ def commit(lab):
 def test_what_runs_without_a_person_and_the_status_that_says_so(lab, arguments, status, ran):
     lab.script["work"] = [[Text("First this."), Call("bash", {"command": "touch ran"})], "The answer."]
     done = run(lab, arguments[0], "work", "--quiet", *arguments[1:])
-    assert (done.returncode, done.stdout, (lab.project / "ran").exists()) == (status, "The answer.\n", ran)
+    assert done.returncode == status
+    assert done.stdout == "The answer.\n"
+    assert (lab.project / "ran").exists() == ran
     assert bool(done.stderr) == bool(status)
 
 
@@ -89,7 +91,8 @@ def test_runs_with_one_name_take_turns_in_one_thread_and_no_save_leaves_none(lab
     go.set()
     assert finish(first).stdout == "one\n"
     thread_id = last_line(finish(second))["sessionId"]
-    assert (prompts(lab), lab.model.requests[-1].model) == (["first", "second"], "org/plain")
+    assert prompts(lab) == ["first", "second"]
+    assert lab.model.requests[-1].model == "org/plain"
 
     assert run(lab, "pi", "third", "--session", thread_id[:-4]).returncode == 0
     assert prompts(lab) == ["first", "second", "third"]
@@ -105,12 +108,16 @@ def test_a_detached_turn_goes_on_in_the_host_and_a_later_prompt_queues_there(lab
     thread_id = run(lab, "pi", "long", "--detach", *flags).stdout.strip()
     try:
         refused = run(lab, "pi", "next", "--name=job", "--deny=run:touch")
-        assert (refused.returncode, "--deny would not hold" in refused.stderr) == (2, True)
+        assert refused.returncode == 2
+        assert "--deny would not hold" in refused.stderr
         later = start(lab, "run", "pi", "next", *flags)
         go.set()
         done = finish(later)
-        assert (done.returncode, done.stdout, thread_id in done.stderr) == (5, "queued and done\n", True)
-        assert (prompts(lab), (lab.project / "ran").exists()) == (["long", "next"], False)
+        assert done.returncode == 5
+        assert done.stdout == "queued and done\n"
+        assert thread_id in done.stderr
+        assert prompts(lab) == ["long", "next"]
+        assert not (lab.project / "ran").exists()
     finally:
         go.set()
         finish(start(lab, "threads", "close", thread_id))
@@ -124,9 +131,13 @@ def test_a_worktree_keeps_changes_apart_and_is_removed_only_without_any(lab):
     end = last_line(finish(changing))
     assert "worktree" not in last_line(finish(idle))
     made = Path(end["worktree"]["path"], "made")
-    assert (made.read_text(), end["files"], git(lab, "status", "--porcelain")) == ("new\n", [str(made)], "")
+    assert made.read_text() == "new\n"
+    assert end["files"] == [str(made)]
+    assert git(lab, "status", "--porcelain") == ""
     assert git(lab, "branch", "--list", "acptree/*", "--format=%(refname:short)").split() == [end["worktree"]["branch"]]
-    assert (end["cost"], end["tokens"]["input"], end["tokens"]["output"]) == (0.0009, 200, 20)
+    assert end["cost"] == 0.0009
+    assert end["tokens"]["input"] == 200
+    assert end["tokens"]["output"] == 20
 
 
 def test_the_ci_job_in_the_manual_fixes_a_test_and_saves_the_patch(lab):
@@ -146,4 +157,5 @@ def test_the_ci_job_in_the_manual_fixes_a_test_and_saves_the_patch(lab):
     assert subprocess.run(command, env=env, cwd=lab.project, stdin=subprocess.DEVNULL).returncode == 0
     assert "+    return a + b" in (lab.folder / "fix.patch").read_text()
     end = json.loads((lab.folder / "run.jsonl").read_text().splitlines()[-1])
-    assert (end["stopReason"], end["files"]) == ("end_turn", [str(lab.project / "src/sums.py")])
+    assert end["stopReason"] == "end_turn"
+    assert end["files"] == [str(lab.project / "src/sums.py")]

@@ -82,18 +82,23 @@ def test_any_text_is_edited_soundly_or_refused(text):
 def test_setup_shows_the_change_applies_it_once_and_the_entry_works(lab, usual):
     target = lab.write(lab.home / "dotfiles/zed.json", SETTINGS[4])
     target.chmod(0o644)
-    (link := zed_file(lab, "")).unlink()
+    link = zed_file(lab, "")
+    link.unlink()
     link.symlink_to(target)
 
     shown = setup(lab, "zed")
-    assert (shown.returncode, '"pi": {' in shown.stdout, "--yes" in shown.stderr) == (1, True, True)
+    assert shown.returncode == 1
+    assert '"pi": {' in shown.stdout
+    assert "--yes" in shown.stderr
     assert target.read_bytes() == SETTINGS[4].encode()
 
     assert setup(lab, "Zed", "--yes").returncode == 0
     applied = target.read_bytes()
     assert jsonc.parse(applied.decode()).value["agent_servers"] == {"pi": ENTRY}
-    assert (link.is_symlink(), target.stat().st_mode & 0o777) == (True, 0o644)
-    assert ("already" in setup(lab, "zed", "--yes").stdout, target.read_bytes()) == (True, applied)
+    assert link.is_symlink()
+    assert target.stat().st_mode & 0o777 == 0o644
+    assert "already" in setup(lab, "zed", "--yes").stdout
+    assert target.read_bytes() == applied
 
     wire = Stdio([ENTRY["command"], *ENTRY["args"]], lab.env, lab.project, lab.log)
     lab.editors.append(Editor(wire, lab.project))
@@ -101,7 +106,8 @@ def test_setup_shows_the_change_applies_it_once_and_the_entry_works(lab, usual):
 
 
 def test_an_engine_that_only_the_shells_variables_find_works_in_the_editor(lab):
-    file, zcode = zed_file(lab, "{}"), ZCodeRig(lab)
+    file = zed_file(lab, "{}")
+    zcode = ZCodeRig(lab)
     assert setup(lab, "zed", "--yes", PI_ACP_PI_COMMAND="pi", **zcode.env).returncode == 0
     entries = json.loads(file.read_bytes())["agent_servers"]
     assert entries["pi"]["args"][:2] == ["pi", f"--command={PI}"]
@@ -130,9 +136,12 @@ def test_another_adapters_entry_is_kept_and_a_broken_one_of_ours_is_mended(lab, 
     ],
 )
 def test_a_file_that_cannot_be_read_is_left_untouched(lab, data, words):
-    (file := zed_file(lab, "")).write_bytes(data)
+    file = zed_file(lab, "")
+    file.write_bytes(data)
     done = setup(lab, "zed", "--yes")
-    assert (done.returncode, words in done.stderr, file.read_bytes()) == (1, True, data)
+    assert done.returncode == 1
+    assert words in done.stderr
+    assert file.read_bytes() == data
 
 
 def test_other_editors_get_a_block_to_paste(lab, usual):
@@ -141,7 +150,8 @@ def test_other_editors_get_a_block_to_paste(lab, usual):
     }
     assert f'default = {{ "{ACPTREE}", "pi" }}' in setup(lab, "neovim").stdout
     lisp = setup(lab, "emacs").stdout
-    assert (f':command "{ACPTREE}"' in lisp, lisp.count("(")) == (True, lisp.count(")"))
+    assert f':command "{ACPTREE}"' in lisp
+    assert lisp.count("(") == lisp.count(")")
     assert "Did you mean neovim?" in setup(lab, "nvim").stderr
     assert "no engine" in setup(lab, "zed", PI_ACP_PI_COMMAND="/none").stderr
 
@@ -157,7 +167,8 @@ def test_every_editors_block_starts_a_pi_that_only_the_shell_finds_and_holds_no_
     folder = install(lab.folder / "odd place/bin", pi=PI, node=NODE)
     shell = install(lab.folder / "fnm_multishells", shell=folder) / "shell"
     install(lab.home / ".bun/bin", pi="/bin/false")
-    env, file = {"PATH": f"{shell}:/usr/bin:/bin", "MY_API_KEY": "hunter2222"}, zed_file(lab, "{}")
+    env = {"PATH": f"{shell}:/usr/bin:/bin", "MY_API_KEY": "hunter2222"}
+    file = zed_file(lab, "{}")
     printed = {name: setup(lab, name, "--yes", **env).stdout for name in ("zed", "jetbrains", "neovim", "emacs")}
     shell.unlink()
 
@@ -183,7 +194,8 @@ def test_an_entry_that_cannot_find_its_engine_fails_the_doctor_until_setup_mends
     assert doctor() == (1, "acptree setup zed")
     assert setup(lab, "zed", "--yes").returncode == 0
     arguments = json.loads(file.read_text())["agent_servers"]["pi"]["args"]
-    assert (arguments[:2], arguments[-4:]) == (["pi", f"--command={PI}"], mine)
+    assert arguments[:2] == ["pi", f"--command={PI}"]
+    assert arguments[-4:] == mine
     assert doctor() == (0, None)
 
 
@@ -194,7 +206,8 @@ def test_mending_keeps_the_users_own_pi_and_says_what_it_cannot_mend(lab):
     setup(lab, "zed", "--yes")
     assert json.loads(file.read_text())["agent_servers"]["pi"]["args"][1] == f"--command={own}"
     again = setup(lab, "zed", "--yes")
-    assert (again.returncode, again.stdout) == (1, f"{file} already has pi.\n")
+    assert again.returncode == 1
+    assert again.stdout == f"{file} already has pi.\n"
     assert 'the entry "A" cannot start yet. Atomic was not found' in again.stderr
 
 
@@ -207,12 +220,15 @@ def test_the_change_is_shown_without_the_keys_beside_it(lab, usual):
 
 
 def test_the_settings_keep_their_hard_link_and_their_owner(lab, usual):
-    file, owner = zed_file(lab, "{}"), os.geteuid() or 4321
+    file = zed_file(lab, "{}")
+    owner = os.geteuid() or 4321
     os.chown(file, owner, -1)
-    (twin := lab.home / "dotfiles.json").hardlink_to(file)
+    twin = lab.home / "dotfiles.json"
+    twin.hardlink_to(file)
     assert setup(lab, "zed", "--yes").returncode == 0
     assert json.loads(twin.read_text()) == {"agent_servers": {"pi": ENTRY}}
-    assert (file.stat().st_uid, list(file.parent.iterdir())) == (owner, [file])
+    assert file.stat().st_uid == owner
+    assert list(file.parent.iterdir()) == [file]
 
 
 @pytest.mark.skipif(sys.platform == "win32" or os.geteuid() != 0, reason="only root can give a file away")
@@ -223,17 +239,21 @@ def test_what_root_makes_in_a_users_home_is_that_users(lab, usual):
 
 
 def test_settings_that_cannot_grow_stay_as_they_were(lab, usual):
-    file = zed_file(lab, text := json.dumps({"theme": "x" * 480}))
+    text = json.dumps({"theme": "x" * 480})
+    file = zed_file(lab, text)
     command = ["sh", "-c", 'ulimit -f 1; exec "$0" setup zed --yes', ACPTREE]
     done = subprocess.run(command, env=lab.env | {"PYTHONDONTWRITEBYTECODE": "1"}, capture_output=True, text=True)
-    assert (done.returncode, "could not be written" in done.stderr) == (1, True)
-    assert (file.read_text(), list(file.parent.iterdir())) == (text, [file])
+    assert done.returncode == 1
+    assert "could not be written" in done.stderr
+    assert file.read_text() == text
+    assert list(file.parent.iterdir()) == [file]
 
 
 def test_a_name_with_accents_is_shown_under_an_ascii_locale(lab, usual):
     zed_file(lab, '{"agent_servers": {"Zoë": {"command": "/gone/acptree", "args": ["pi"]}}}')
     done = setup(lab, "zed", "--yes", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
-    assert (done.returncode, "choose Zoë" in done.stdout) == (0, True)
+    assert done.returncode == 0
+    assert "choose Zoë" in done.stdout
 
 
 def test_setup_offers_durable_threads_and_adds_the_flag_once_to_an_entry_that_exists(lab):

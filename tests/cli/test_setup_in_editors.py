@@ -16,7 +16,8 @@ from tests.support.lab import ACPTREE, CACHE
 pytestmark = pytest.mark.full
 
 PLUGINS = Path(os.environ.get("TEST_EDITOR_PLUGINS") or CACHE / "plugins").resolve()
-PROMPT, ANSWER = "Leave a mark", "The mark is there now."
+PROMPT = "Leave a mark"
+ANSWER = "The mark is there now."
 
 CODECOMPANION = """
 require("codecompanion").setup({ BLOCK })

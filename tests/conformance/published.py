@@ -19,7 +19,8 @@ def forms(schema, defs):
     parts = [forms(each, defs) for each in schema.get("allOf", ())]
     if "$ref" in schema:
         parts.append(forms(defs[schema["$ref"].rpartition("/")[2]], defs))
-    if choices := schema.get("anyOf") or schema.get("oneOf"):
+    choices = schema.get("anyOf") or schema.get("oneOf")
+    if choices:
         parts.append([form for choice in choices for form in forms(choice, defs)])
     for part in parts:
         found = [
@@ -54,7 +55,8 @@ def both(version):
             key = f"agent {kind} {theirs.get('x-method')}"
             sent_by_agent = theirs.get("x-side") == ("agent" if kind == "result" else "client")
             if name.endswith(ending) and sent_by_agent and key in definitions(version):
-                ours, published = nulls(definitions(version)[key], {}, key), nulls(theirs, defs, key)
+                ours = nulls(definitions(version)[key], {}, key)
+                published = nulls(theirs, defs, key)
                 yield from ((place, ours[place], published[place]) for place in ours.keys() & published.keys())
 
 

@@ -27,7 +27,8 @@ async def serve(request):
         get_message = socket.connection.get_message
 
         async def as_text():
-            return message.decode() if isinstance(message := await get_message(), bytes) else message
+            message = await get_message()
+            return message.decode() if isinstance(message, bytes) else message
 
         socket.connection.get_message = as_text
     agent = await trio.lowlevel.open_process(AGENT, stdin=subprocess.PIPE, stdout=subprocess.PIPE)

@@ -95,7 +95,8 @@ def target(engine, folder, websocket=False):
     arguments, profile, env = engine(folder)
     if not websocket:
         return Target((str(ACPTREE), *arguments), profile=profile, env={**ENV, **env})
-    address, token = f"127.0.0.1:{free_port()}", "a-token-for-this-test"
+    address = f"127.0.0.1:{free_port()}"
+    token = "a-token-for-this-test"
     server = (str(ACPTREE), "serve", arguments[0], "--listen", address, *arguments[1:])
     return Target(server, f"ws://{address}/acp", token, profile, {**ENV, **env, "ACPTREE_TOKEN": token})
 

@@ -23,7 +23,9 @@ async def test_the_reference_agent_passes_every_check():
     elsewhere = {f"{check.id}@v{version}" for check, version in select(["websocket", *NEEDS_EVERYTHING])}
     assert {name: why for name, why in not_passed(report).items() if name not in elsewhere} == {}
     assert [result.name for result in report.checks if result.detail.startswith(ONLY_ALONE)] == []
-    assert (report.verdict, report.exit_code, report.versions) == ("conformant", 0, (1, 2))
+    assert report.verdict == "conformant"
+    assert report.exit_code == 0
+    assert report.versions == (1, 2)
     assert not_passed(await run_suite(reference(EVERYTHING="1"), select(NEEDS_EVERYTHING))) == {}
 
 

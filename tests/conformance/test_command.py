@@ -43,20 +43,25 @@ def test_a_failed_must_shows_its_rule_and_wire_and_exits_1(run, tmp_path):
         ("close.idle", 2, "must", "pass"),
     ]
     junit = ElementTree.parse(tmp_path / "r.xml").getroot()
-    assert (junit.get("tests"), junit.get("failures")) == ("3", "1")
+    assert junit.get("tests") == "3"
+    assert junit.get("failures") == "1"
 
 
 @pytest.mark.parametrize("id", ["list.bad-cursor", "sessions.relative-cwd"])
 def test_only_a_must_decides_the_verdict(run, id):
     status, output = run("--only", f"{id}@v1", "--env", f"DEFECT={id}")
-    assert (status, f"FAIL {id}" in output, "reference 1: conformant" in output) == (0, True, True)
+    assert status == 0
+    assert f"FAIL {id}" in output
+    assert "reference 1: conformant" in output
 
 
 def test_a_baseline_excuses_known_failures_and_names_mended_ones(run, tmp_path):
     (tmp_path / "known").write_bytes(b"\xef\xbb\xbf# Ours\r\n\r\n List.Empty@v1  # soon\r\nlist.bad-cursor\r\n")
     options = ("--env=DEFECT=list.empty", "--baseline=known", "--only=list.bad-cursor@v1")
     status, output = run(*options, "--only=list.empty@v1")
-    assert (status, "passing now: list.bad-cursor@v1" in output, "not conformant" in output) == (0, True, True)
+    assert status == 0
+    assert "passing now: list.bad-cursor@v1" in output
+    assert "not conformant" in output
     assert run(*options, "--only=list.empty", "--json=earlier.json")[0] == 1
     assert run("--env=DEFECT=list.empty", "--baseline=earlier.json", "--only=list.empty")[0] == 0
 
@@ -64,11 +69,16 @@ def test_a_baseline_excuses_known_failures_and_names_mended_ones(run, tmp_path):
 def test_an_agents_text_stays_text_in_every_report(run, tmp_path):
     status, output = run("--only=auth.status", f"--env=AGENT_NAME={HOSTILE}", "--json=a.json", "--junit=a.xml")
     shown = HOSTILE.replace("\x1b", r"\x1b")
-    assert (status, shown in output, "\x1b" in output) == (0, True, False)
+    assert status == 0
+    assert shown in output
+    assert "\x1b" not in output
     assert ElementTree.parse(tmp_path / "a.xml").getroot().get("name") == f"{shown} 1"
     assert run("--compare", "a.json", "a.json", "--html=both.html", agent=False) == (0, "")
-    tags, texts, page = set(), [], HTMLParser()
-    page.handle_starttag, page.handle_data = lambda tag, attributes: tags.add(tag), texts.append
+    tags = set()
+    texts = []
+    page = HTMLParser()
+    page.handle_starttag = lambda tag, attributes: tags.add(tag)
+    page.handle_data = texts.append
     page.feed((tmp_path / "both.html").read_text())
     assert "script" not in tags
     assert texts.count(f"{shown} 1") >= 2
@@ -76,7 +86,8 @@ def test_an_agents_text_stays_text_in_every_report(run, tmp_path):
 
 def test_list_runs_nothing(run):
     status, output = run("--list", "--only=delete.un*", agent=False)
-    assert (status, [line.split()[0] for line in output.splitlines()]) == (0, ["delete.unlists", "delete.unknown"])
+    assert status == 0
+    assert [line.split()[0] for line in output.splitlines()] == ["delete.unlists", "delete.unknown"]
 
 
 def test_the_whole_list_ends_with_the_coverage(run):
@@ -111,11 +122,14 @@ def test_misuse_exits_2_and_names_the_cause(run, tmp_path, options, complaint):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_leaves_no_process_folder_or_traceback(tmp_path, number):
-    scratch, pid_file = tmp_path / "scratch", tmp_path / "pid"
+    scratch = tmp_path / "scratch"
+    pid_file = tmp_path / "pid"
     scratch.mkdir()
     command = [ACPTREE, "conform", "--profile=pi", "--", "sh", "-c", 'echo $$ > "$0"; exec sleep 600', pid_file]
     with subprocess.Popen(command, env={**os.environ, "TMPDIR": str(scratch)}, stderr=subprocess.PIPE) as suite:
         agent = psutil.Process(int(eventually(lambda: pid_file.exists() and pid_file.read_text(), "the agent")))
         suite.send_signal(number)
-        assert (suite.stderr.read(), suite.wait()) == (b"", 128 + number)
-    assert (alive(agent), list(scratch.iterdir())) == (False, [])
+        assert suite.stderr.read() == b""
+        assert suite.wait() == 128 + number
+    assert not alive(agent)
+    assert list(scratch.iterdir()) == []

@@ -67,7 +67,9 @@ def test_every_api_gives_the_script_the_same_request_and_carries_its_reply(http,
     with ScriptedModel(ByPrompt({"go": ["never", reply]})) as model:
         text = http.post(model.url + path, json=CONVERSATIONS[path]).text
     [request] = model.requests
-    assert (request.model, request.tools, request.prompt) == ("m", ("run",), "go")
+    assert request.model == "m"
+    assert request.tools == ("run",)
+    assert request.prompt == "go"
     assert request.messages == (
         Message("system", "rules"),
         Message("user", "go"),
@@ -82,7 +84,8 @@ def test_every_api_gives_the_script_the_same_request_and_carries_its_reply(http,
 def test_a_failure_is_an_http_error_and_a_drop_is_a_broken_stream(http):
     with ScriptedModel(lambda request: [Fail(429, "slow down")]) as model:
         response = http.post(model.url + CHAT, json=CONVERSATIONS[CHAT])
-        assert (response.status_code, response.json()["error"]["message"]) == (429, "slow down")
+        assert response.status_code == 429
+        assert response.json()["error"]["message"] == "slow down"
         model.script = lambda request: [Text("half"), Drop()]
         with pytest.raises(httpx2.RemoteProtocolError):
             http.post(model.url + CHAT, json=CONVERSATIONS[CHAT])

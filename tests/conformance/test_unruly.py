@@ -48,7 +48,8 @@ async def judge(code, names=("*",), timeout=30):
 )
 async def test_an_agent_that_cannot_start(code, timeout, cause):
     report = await judge(code, timeout=timeout)
-    assert (report.exit_code, report.verdict) == (2, "could not start")
+    assert report.exit_code == 2
+    assert report.verdict == "could not start"
     assert cause in report.error
     assert list(not_passed(report, Outcome.FAIL)) == ["initialize.answers@v1", "initialize.answers@v2"]
     assert not any(result.outcome is Outcome.PASS for result in report.checks)

@@ -44,9 +44,7 @@ async def test_a_refusal_and_a_closed_port_are_told_apart_without_the_urls_secre
         with pytest.raises(Failure) as caught:
             async with dial(f"{address}?key=hush", "wrong"):
                 pass
-        assert (caught.value.kind, address in caught.value.message, "hush" in caught.value.message) == (
-            kind,
-            True,
-            False,
-        )
+        assert caught.value.kind == kind
+        assert address in caught.value.message
+        assert "hush" not in caught.value.message
         assert "refused" in caught.value.message

@@ -172,7 +172,8 @@ def test_a_tree_with_too_many_files_is_refused(open_thread, monkeypatch):
 def test_an_undo_that_cannot_finish_changes_nothing(open_thread, project, monkeypatch):
     thread = open_thread()
     thread.turn("echo x > a; echo y > crlf; echo z > new")
-    after, replace = tree_of(project), os.replace
+    after = tree_of(project)
+    replace = os.replace
 
     def full_at_the_second_file(source, target):
         if target.endswith("crlf"):

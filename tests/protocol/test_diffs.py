@@ -17,12 +17,10 @@ def test_scattered_changes_to_a_long_file_make_a_patch_of_just_those_lines():
     lines = [f"line {number}\n" if number % 3 else "\n" for number in range(30_000)]
     changed = [line.upper() if number % 300 == 1 else line for number, line in enumerate(lines)]
     patch = git_patch(Diff("/a", "".join(lines), "".join(changed)))
-    assert (patch.count("\n-line"), patch.count("\n+LINE"), patch.count("\n@@"), "\n-\n" in patch) == (
-        100,
-        100,
-        100,
-        False,
-    )
+    assert patch.count("\n-line") == 100
+    assert patch.count("\n+LINE") == 100
+    assert patch.count("\n@@") == 100
+    assert "\n-\n" not in patch
 
 
 def test_a_patch_is_in_gits_format_with_absolute_paths():

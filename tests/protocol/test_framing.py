@@ -12,14 +12,16 @@ JSON = st.recursive(SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.
 
 @given(st.lists(JSON, max_size=5), st.integers(1, 40), st.sampled_from([b"\n", b"\r\n", b"\n\n"]))
 def test_messages_survive_any_split_into_reads(values, size, newline):
-    data, splitter = newline.join(map(encode, values)), LineSplitter()
+    data = newline.join(map(encode, values))
+    splitter = LineSplitter()
     lines = [line for at in range(0, len(data), size) for line in splitter.feed(data[at : at + size])]
     assert [decode(line) for line in lines + splitter.finish()] == values
 
 
 @given(st.integers(1, 70))
 def test_a_line_over_the_limit_is_reported_once_and_its_neighbours_are_kept(size):
-    data, splitter = b"before\n" + b"x" * 50 + b"\n" + b"y" * 10 + b"\n", LineSplitter(limit=10)
+    data = b"before\n" + b"x" * 50 + b"\n" + b"y" * 10 + b"\n"
+    splitter = LineSplitter(limit=10)
     lines = [line for at in range(0, len(data), size) for line in splitter.feed(data[at : at + size])]
     assert [isinstance(line, Oversized) or line for line in lines] == [b"before", True, b"y" * 10]
 

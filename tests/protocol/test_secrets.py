@@ -33,7 +33,10 @@ def test_a_secret_that_the_model_streams_in_pieces_is_not_in_the_trace(lab):
 
 @pytest.mark.parametrize("size", range(1, 12))
 def test_a_stream_loses_its_secret_and_nothing_else_wherever_it_is_split(size):
-    redactor, text, before, shown = Redactor({"KEY": KEY}), f"Qx7 is {KEY}! Bearer abcdefghij ok", "", ""
+    redactor = Redactor({"KEY": KEY})
+    text = f"Qx7 is {KEY}! Bearer abcdefghij ok"
+    before = ""
+    shown = ""
     for at in range(0, len(text), size):
         piece, before = redactor.piece(before, text[at : at + size])
         shown += piece

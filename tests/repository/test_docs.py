@@ -83,7 +83,8 @@ def test_each_command_has_help_with_an_example_and_its_flags_are_in_the_referenc
 
     wrong = subprocess.run([ACPTREE, command, "--hlep"], input="", capture_output=True, text=True, env={})
     assert wrong.returncode in (1, 2)
-    assert ("--help" in wrong.stdout + wrong.stderr, "Traceback" in wrong.stderr) == (True, False)
+    assert "--help" in wrong.stdout + wrong.stderr
+    assert "Traceback" not in wrong.stderr
 
 
 def test_help_before_a_command_shows_its_help():

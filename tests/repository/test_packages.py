@@ -23,7 +23,8 @@ def install(way, folder):
         subprocess.run(["env", *variables, *map(str, command)], cwd=folder, check=True)
 
     run(sys.executable, "-m", "venv", "venv")
-    tools, commands = folder / "venv/bin", folder / "commands"
+    tools = folder / "venv/bin"
+    commands = folder / "commands"
     if way == "wheel":
         run(tools / "pip", "wheel", "--quiet", "--no-deps", SOURCE)
     run(tools / "pip", "install", "--quiet", {"wheel": next(folder.glob("*.whl"), None), "git": SOURCE}.get(way, way))
@@ -48,7 +49,9 @@ def test_an_installed_acptree_runs_an_approved_command_and_conform(lab, way):
 
     editor.answer = allow
     turn = editor.initialize().new().say("work")
-    assert (turn.text, turn.updates.tools[0]["output"], len(editor.questions)) == ("done", "ran\n", 1)
+    assert turn.text == "done"
+    assert turn.updates.tools[0]["output"] == "ran\n"
+    assert len(editor.questions) == 1
 
     page = lab.folder / "report.html"
     command = [acptree, "conform", "--profile", "pi", "--only", "tools.reported", "--html", page, "--", acptree, "pi"]

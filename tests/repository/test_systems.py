@@ -125,10 +125,12 @@ def in_wine(lab, wine, *arguments, archive=None):
     (npm / "node_modules").unlink(missing_ok=True)
     (npm / "node_modules").symlink_to(CACHE / "pi/node_modules")
     if archive:
-        command, path = [archive / "acptree.exe"], (npm, WINDOWS)
+        command = [archive / "acptree.exe"]
+        path = (npm, WINDOWS)
         variables = {name: dos(value) for name, value in hostile_python(lab).items()}
     else:
-        command, path = [WINDOWS / "python.exe", "-m", "acptree.cli"], (npm, WINDOWS, WINDOWS / "Library/bin")
+        command = [WINDOWS / "python.exe", "-m", "acptree.cli"]
+        path = (npm, WINDOWS, WINDOWS / "Library/bin")
         shim = lab.write(lab.folder / "shim/sitecustomize.py", SHIM + OWNERS).parent
         variables = {"PYTHONPATH": ";".join(map(dos, (shim, CACHE.parent / ".typing")))}
         variables["PYTHONPYCACHEPREFIX"] = dos(CACHE / "tmp/windows")
@@ -159,7 +161,9 @@ def test_a_turn_and_a_reload_in_paths_with_spaces(lab, editor):
     assert turn.error is None
     path = editor.cwd + ("/" if editor.cwd.startswith("/") else "\\") + "a b.txt"
     diff = {"type": "diff", "path": path, "oldText": "one\r\n", "newText": "ü\r\n"}
-    assert (turn.stop, turn.text, turn.updates.tools[0]["content"]) == ("end_turn", "Dône", [diff])
+    assert turn.stop == "end_turn"
+    assert turn.text == "Dône"
+    assert turn.updates.tools[0]["content"] == [diff]
 
     lab.script["stall"] = [[Text("working"), Pause()]]
     turn = thread.start("stall")
@@ -178,7 +182,10 @@ def test_a_detached_job_is_not_left_behind(lab, editor, ending):
     editor.new().say("/job")
     eventually(lambda: any("left-behind" in " ".join(each.cmdline()) for each in lab.processes()), "the job")
     tree = lab.processes()
-    editor.wire.process.kill() if ending == "hard kill" else editor.wire.process.stdin.close()
+    if ending == "hard kill":
+        editor.wire.process.kill()
+    else:
+        editor.wire.process.stdin.close()
     assert_gone(tree)
 
 

@@ -12,7 +12,10 @@ from tests.simulation.processes import PIECES
 
 class Asked:
     def __init__(self, editor, method, thread, text=None):
-        self.editor, self.method, self.thread, self.text = editor, method, thread, text
+        self.editor = editor
+        self.method = method
+        self.thread = thread
+        self.text = text
         self.name = text and text.partition(":")[0]
         self.response = None
         self.outcome = None  # of a prompt: a stop reason, or an error object
@@ -22,19 +25,24 @@ class Editor:
     """It is also the adapter's Transport."""
 
     def __init__(self, world, version):
-        self.world, self.version = world, version
-        self.asked, self.questions = {}, []
-        self.dropped, self.deaf = False, None
+        self.world = world
+        self.version = version
+        self.asked = {}
+        self.questions = []
+        self.dropped = False
+        self.deaf = None
         self.seen = defaultdict(list)  # the pieces of each answer, since its thread was last loaded
         self._running = defaultdict(list)  # by thread: the v2 prompts that wait for idle
-        self._unread, self._posts = [], Watched()
+        self._unread = []
+        self._posts = Watched()
         info = {"name": "sim", "version": "1"}
         self.request("initialize", None, protocolVersion=version, **{"info" if version == 2 else "clientInfo": info})
 
     async def receive(self):
         await trio.lowlevel.checkpoint()
         await self._posts.until(lambda: self._unread)
-        frames, self._unread = self._unread, []
+        frames = self._unread
+        self._unread = []
         return [] if self.dropped else frames
 
     def _post(self, frame):
@@ -108,7 +116,8 @@ class Editor:
 
     def _response(self, asked, response):
         assert asked.response is None, f"{asked.method} was answered twice"
-        asked.response, result = response, response.get("result", {})
+        asked.response = response
+        result = response.get("result", {})
         assert response.get("error", {}).get("data", {}).get("errorType") != "internal", response
         if asked.method == "session/new" and result:
             self.world.threads.append(result["sessionId"])

@@ -38,14 +38,17 @@ class Hosted(Storm):
     def serve(self, config):
         USE_THREADS.set(False)
         self.host = Host(self.root, partial(ZCode if self.engine == "zcode" else Pi, self))
-        self.terminals, self.unanswered, self.typed = [], [], []
+        self.terminals = []
+        self.unanswered = []
+        self.typed = []
 
     def open_threads(self):
         return self.host.threads()
 
     def connect(self, version):
         entry = Entry(runtime_for(self.engine, self.folder), durable(SessionConfig(grace=GRACE)), self.engine)
-        self.editors.append(editor := Editor(self, version))
+        editor = Editor(self, version)
+        self.editors.append(editor)
         self.tasks.start_soon(self.host.attend, entry, editor, "simulated")
         return editor
 
@@ -57,7 +60,8 @@ class Hosted(Storm):
         self.log.append(f"{trio.current_time():.3f} terminal: {verb} {thread}")
         if verb == "leave":
             return self.terminals and self.dice.choice(self.terminals).cancel()
-        self.terminals.append(scope := trio.CancelScope())
+        scope = trio.CancelScope()
+        self.terminals.append(scope)
         # An agent tries the thread that nothing may be done to.
         return self.tasks.start_soon(self.terminal, scope, verb, self.calm if verb == "inside" else thread)
 
@@ -71,7 +75,8 @@ class Hosted(Storm):
         with scope:
             async with ours, trio.open_nursery() as nursery:
                 await nursery.start(terminal.peer.run)
-                self.unanswered.append(asked := (verb, thread))
+                asked = (verb, thread)
+                self.unanswered.append(asked)
                 try:
                     await terminal.initialize(Approval.ASK)
                     await self.steer(terminal, verb, heard.updates)
@@ -93,7 +98,8 @@ class Hosted(Storm):
         match verb:
             case "send" | "queue":
                 self.owners[name := self.new_name("p")] = terminal.thread_id
-                self.typed.append(text := f"{name}:{self.dice.choice(BEHAVIOURS)}")
+                text = f"{name}:{self.dice.choice(BEHAVIOURS)}"
+                self.typed.append(text)
                 if verb == "queue":
                     await terminal.queue(text)
                     return

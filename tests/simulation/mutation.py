@@ -18,8 +18,10 @@ def mutated(dice, value):
     """A copy of a JSON object with a member or two removed, or replaced by an odd value or by another member."""
     value = json.loads(json.dumps(value))
     for _ in range(dice.choice([1, 1, 2])):
-        if places := list(_places(value)):
-            (holder, key), (other, other_key) = dice.choice(places), dice.choice(places)
+        places = list(_places(value))
+        if places:
+            (holder, key) = dice.choice(places)
+            (other, other_key) = dice.choice(places)
             if dice.random() < 0.15:
                 del holder[key]
             else:

@@ -18,14 +18,20 @@ class Process:
     """Stands in for a Child. `world` is told of each start, prompt and finished turn."""
 
     def __init__(self, world, parent, name, launch):
-        self.world, self.parent, self.launch = world, parent, launch
+        self.world = world
+        self.parent = parent
+        self.launch = launch
         self.spawned = SimpleNamespace(launch=launch)
         self.stdin, self._input = trio.testing.memory_stream_one_way_pair()
         self._output, self.stdout = trio.testing.memory_stream_one_way_pair()
-        self.exit, self.stderr_tail, self.thread = None, "", None
+        self.exit = None
+        self.stderr_tail = ""
+        self.thread = None
         self.was_cut_short = False
         self.on_stderr = lambda lines: None
-        self.thawed, self._ended, self._life = trio.Event(), trio.Event(), trio.CancelScope(shield=True)
+        self.thawed = trio.Event()
+        self._ended = trio.Event()
+        self._life = trio.CancelScope(shield=True)
         self.thawed.set()
         self.work = None  # the cancel scope of the turn under way
         self.questions = {}
@@ -72,7 +78,8 @@ class Process:
         self._ended.set()
 
     async def pause(self, *seconds):
-        if seconds := self.world.dice.choice(seconds):
+        seconds = self.world.dice.choice(seconds)
+        if seconds:
             await trio.sleep(seconds)
         while not self.thawed.is_set():
             await self.thawed.wait()
@@ -220,10 +227,14 @@ class ZCode(Process):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.thread = self.launch.env["ZCODE_LOG_DIR"].split("/")[-2]
-        self.mode, self.model, self.input_id = "build", self.MODELS[0], None
+        self.mode = "build"
+        self.model = self.MODELS[0]
+        self.input_id = None
 
     def hear(self, request):
-        params, stored, result = request.get("params"), self.world.stored[self.thread], None
+        params = request.get("params")
+        stored = self.world.stored[self.thread]
+        result = None
         match request.get("method"):
             case None:
                 self.questions[request["id"]].set()
@@ -260,7 +271,8 @@ class ZCode(Process):
         self.world.stored[self.thread].append(message)
 
     def turn_begins(self, name, behaviour):
-        self.text, self.own = "", not behaviour
+        self.text = ""
+        self.own = not behaviour
         if behaviour:
             self._store("user", f"user-{name}", f"{name}:{behaviour}")
         source = {"inputId": self.input_id, "messageId": f"user-{name}"} if behaviour else {"inputSource": "task"}

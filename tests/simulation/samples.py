@@ -13,7 +13,8 @@ def requests(thread, cwd):
     """As (method, params)."""
     pair = [{"name": "KEY", "value": "x"}]
     servers = [{"name": "a", "command": "none", "args": ["x"], "env": pair}]
-    about, place = {"sessionId": thread}, {"cwd": cwd, "mcpServers": servers, "additionalDirectories": [cwd]}
+    about = {"sessionId": thread}
+    place = {"cwd": cwd, "mcpServers": servers, "additionalDirectories": [cwd]}
     blocks = [
         {"type": "text", "text": "p:answer"},
         {"type": "resource_link", "uri": "file:///a%20b#L1:2", "name": "a"},

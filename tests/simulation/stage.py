@@ -53,7 +53,8 @@ class Witness(Editor):
         return await self.call(method, thread, cwd=str(self.world.folder), **replay)
 
     async def works(self, thread):
-        name, heard = self.world.new_name("p"), len(self.heard)
+        name = self.world.new_name("p")
+        heard = len(self.heard)
         response = await self.call("session/prompt", thread, f"{name}:answer")
         await trio.sleep(10)
         assert "result" in response and f"<{name}/2>" in json.dumps(self.heard[heard:]), response

@@ -61,12 +61,22 @@ def runtime_for(engine, folder):
 class Storm(logging.Handler):
     def __init__(self, seed, folder):
         super().__init__(logging.ERROR)
-        self.dice, self.folder = random.Random(seed), folder
-        self.engine, self.version = ENGINES[seed % 3], 1 + seed // 3 % 2
-        self.log, self.faults = [f"seed {seed}: {self.engine}"], []
-        self.threads, self.processes, self.editors, self.requests = [], [], [], []
-        self.prompts, self.owners, self.stored = {}, {}, defaultdict(list)
-        self.received, self.completed, self.starts = Counter(), set(), Counter()
+        self.dice = random.Random(seed)
+        self.folder = folder
+        self.engine = ENGINES[seed % 3]
+        self.version = 1 + seed // 3 % 2
+        self.log = [f"seed {seed}: {self.engine}"]
+        self.faults = []
+        self.threads = []
+        self.processes = []
+        self.editors = []
+        self.requests = []
+        self.prompts = {}
+        self.owners = {}
+        self.stored = defaultdict(list)
+        self.received = Counter()
+        self.completed = set()
+        self.starts = Counter()
         self.handed_over = set()  # threads that were loaded or changed hands, whose live text is partly in a replay
         self.failing_starts = 0
         self.calm = None  # the thread that nothing is done to
@@ -116,7 +126,8 @@ class Storm(logging.Handler):
     # The moves
 
     def connect(self, version):
-        self.editors.append(editor := Editor(self, version))
+        editor = Editor(self, version)
+        self.editors.append(editor)
         self.tasks.start_soon(self.service.attend, editor, "simulated", lambda: False)
         return editor
 
@@ -134,7 +145,8 @@ class Storm(logging.Handler):
         return editor.request(method, thread, cwd=str(self.folder), **replay)
 
     def move(self):
-        dice, editor = self.dice, self.editors[-1]
+        dice = self.dice
+        editor = self.editors[-1]
         thread = dice.choice([each for each in self.threads if each != self.calm] or ["unknown"])
         live = [each for each in self.processes if each.exit is None and each.thread != self.calm]
         process = dice.choice(live) if live else None
@@ -165,7 +177,10 @@ class Storm(logging.Handler):
                 self.handed_over.update(set(self.threads) - {self.calm})
                 self.connect(dice.choice([1, 2]))
             case "stop reading":
-                editor.listen() if editor.deaf is not None else setattr(editor, "deaf", trio.Event())
+                if editor.deaf is not None:
+                    editor.listen()
+                else:
+                    editor.deaf = trio.Event()
             case "editor garbage":
                 editor.write(dice.choice(GARBAGE[:3]))
             case "starts fail":
@@ -173,7 +188,10 @@ class Storm(logging.Handler):
             case "kill" if process:
                 process.kill()
             case "freeze" if process:
-                process.thawed.set() if not process.thawed.is_set() else setattr(process, "thawed", trio.Event())
+                if not process.thawed.is_set():
+                    process.thawed.set()
+                else:
+                    process.thawed = trio.Event()
             case "engine garbage" if process:
                 process.write(dice.choice(GARBAGE))
             case "own turn" if (
@@ -204,7 +222,8 @@ class Storm(logging.Handler):
     def serve(self, config):
         """The adapter, with processes that live in memory."""
         USE_THREADS.set(False)
-        runtime, spawn = runtime_for(self.engine, self.folder), partial(ZCode if self.engine == "zcode" else Pi, self)
+        runtime = runtime_for(self.engine, self.folder)
+        spawn = partial(ZCode if self.engine == "zcode" else Pi, self)
         runtime.spawn = partial(spawn, self.root)
         self.sessions = Registry(self.root, SessionContext(runtime, config, Prestart(self.root, enabled=False), spawn))
         self.service = EngineService(self.root, self.sessions)
@@ -218,7 +237,8 @@ class Storm(logging.Handler):
             self.calm = self.threads[0]
             for _ in range(self.dice.randint(3, 16)):
                 self.move()
-                if seconds := self.dice.choice([0, 0, 0, 0.0005, 0.03, 0.6, 2, 7, 650]):
+                seconds = self.dice.choice([0, 0, 0, 0.0005, 0.03, 0.6, 2, 7, 650])
+                if seconds:
                     await trio.sleep(seconds)
             await self.lull()
             self.checking(self.check_answers)
@@ -245,7 +265,9 @@ class Storm(logging.Handler):
 
     async def recover(self):
         """Whatever has happened, a thread that is closed and loaded works."""
-        self.failing_starts, editor, thread = 0, self.editors[-1], self.threads[-1]
+        self.failing_starts = 0
+        editor = self.editors[-1]
+        thread = self.threads[-1]
         if len(self.editors) > 1:
             self.load(editor, thread)  # It may have been taken from this editor, whose close would then not count.
         editor.request("session/close", thread)

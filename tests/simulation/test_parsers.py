@@ -22,7 +22,9 @@ async def new_thread(editor):
 
 async def requests(stage, editor):
     """Whatever an editor sends, each request is answered once, and another thread goes on."""
-    dice, calm, thread = stage.dice, await new_thread(editor), await new_thread(editor)
+    dice = stage.dice
+    calm = await new_thread(editor)
+    thread = await new_thread(editor)
     for _ in range(20):
         method, params = dice.choice(samples.requests(thread, str(stage.folder)))
         if dice.random() < 0.7:
@@ -41,12 +43,14 @@ async def recovers(editor, thread):
 
 async def records(stage, editor):
     """Damaged records among good ones, in a turn. A cancel then ends it, and the thread is whole."""
-    dice, thread = stage.dice, await new_thread(editor)
+    dice = stage.dice
+    thread = await new_thread(editor)
     turn = editor.request("session/prompt", thread, "p:stall")
     await trio.sleep(5)
     good = dice.choice([dice.choice(samples.recorded())[:40], samples.PI_RECORDS])
     for record in samples.zcode_records(thread) if stage.engine == "zcode" else good:
-        if isinstance(inner := record.get("statusText"), dict):
+        inner = record.get("statusText")
+        if isinstance(inner, dict):
             record = record | {"statusText": line(dice, inner).decode(errors="replace")}
         stage.processes[0].write(line(dice, record) if dice.random() < 0.5 else json.dumps(record).encode())
         await trio.sleep(dice.choice([0, 0.01]))
@@ -59,7 +63,8 @@ async def records(stage, editor):
 
 async def responses(stage, editor):
     """An engine whose answers have the wrong shape fails with a reason, or carries on."""
-    dice, thread = stage.dice, await new_thread(editor)
+    dice = stage.dice
+    thread = await new_thread(editor)
     await editor.works(thread)
     await editor.call("session/close", thread)
 
@@ -83,7 +88,9 @@ async def responses(stage, editor):
 
 async def stored_files(stage, editor):
     """A damaged session file, note or binding costs only its own thread, and is not made worse."""
-    dice, calm, thread = stage.dice, await new_thread(editor), await new_thread(editor)
+    dice = stage.dice
+    calm = await new_thread(editor)
+    thread = await new_thread(editor)
     await editor.works(thread)
     await editor.call("session/close", thread)
     files = {path: [json.loads(path.read_bytes())] for path in stage.folder.rglob("*.json") if thread in str(path)}
@@ -98,7 +105,8 @@ async def stored_files(stage, editor):
         rows = [
             line(dice, row) if dice.random() < 2 / len(files[path]) else json.dumps(row).encode() for row in files[path]
         ]
-        path.write_bytes(content := b"\n".join(rows))
+        content = b"\n".join(rows)
+        path.write_bytes(content)
         for place in ({}, {"cwd": str(stage.folder)}):
             assert "result" in await editor.call("session/list", **place)
         refused = "error" in await editor.open(thread)
@@ -112,11 +120,14 @@ async def stored_files(stage, editor):
 
 
 def test_a_title_is_found_without_reading_a_line_twice(tmp_path, monkeypatch):
-    crowded, named = {"details": ["user", "session_info"] * 100}, samples.stored_entries("a", "/")[1]
-    (path := tmp_path / "session.jsonl").write_text(f"{json.dumps(crowded)}\n{json.dumps(named)}")
+    crowded = {"details": ["user", "session_info"] * 100}
+    named = samples.stored_entries("a", "/")[1]
+    path = tmp_path / "session.jsonl"
+    path.write_text(f"{json.dumps(crowded)}\n{json.dumps(named)}")
     parsed = []
     monkeypatch.setattr(pi_files, "decode", lambda line, errors: parsed.append(line) or json.loads(line))
-    assert (pi_files.title(str(path)), len(parsed)) == ("First", 3)
+    assert pi_files.title(str(path)) == "First"
+    assert len(parsed) == 3
 
 
 SCENES = [requests, records, responses, stored_files]
@@ -129,7 +140,9 @@ def test_damaged_input_costs_only_itself(scene, count):
 
 
 def test_any_archive_gives_a_version_or_is_named(tmp_path):
-    dice, path, manifest = random.Random(0), tmp_path / "app.asar", b'{"version":"1.2.3"}'
+    dice = random.Random(0)
+    path = tmp_path / "app.asar"
+    manifest = b'{"version":"1.2.3"}'
     index = {"lib": {"files": {"package.json": {}}}, "package.json": {"size": len(manifest), "offset": "0"}}
     outcomes = set()
     for _ in range(1000):

@@ -55,7 +55,8 @@ class DurableSitting(Sitting):
         return super().strike(fault, dice)
 
     def play(self, number: int) -> tuple[tuple[str, str], Counter[str]]:
-        dice, key = random.Random(f"{self.seed}/{number}"), uuid.uuid4().hex
+        dice = random.Random(f"{self.seed}/{number}")
+        key = uuid.uuid4().hex
         phases = kills.FAULTS[self.name]
         [phase] = dice.choices(list(phases), [kills.SHARES[each] for each in phases])
         fault = dice.choice(phases[phase])
@@ -87,7 +88,8 @@ class DurableSitting(Sitting):
 
     def without_its_client(self, fault: str, dice: random.Random, key: str) -> Counter[str]:
         """Whoever sent the prompt is killed once the model has it."""
-        stages, struck = [threading.Event() for _ in range(5)], threading.Event()
+        stages = [threading.Event() for _ in range(5)]
+        struck = threading.Event()
         self.script(key, stages, struck, delegating=False)
         if fault == "terminal":
             command = [ACPTREE, "threads", "send", self.thread.id, key]

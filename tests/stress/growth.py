@@ -38,13 +38,15 @@ def measured(client: Client) -> Iterator[Cost]:
     """The CPU time of the block, and how far it takes the adapter's memory above where it stood."""
     cost: Cost = {}
     Path(f"/proc/{client.process.pid}/clear_refs").write_text("5")  # forgets the peak so far
-    cpu, memory = client.cpu_ms(), memory_mb(client, "VmRSS")
+    cpu = client.cpu_ms()
+    memory = memory_mb(client, "VmRSS")
     yield cost
     cost |= {"ms": client.cpu_ms() - cpu, "MB": memory_mb(client, "VmHWM") - memory}
 
 
 def list_all(client: Client, count: int) -> Cost:
-    page, seen = client.call("session/list", cwd=client.cwd), 0
+    page = client.call("session/list", cwd=client.cwd)
+    seen = 0
     with measured(client) as cost:
         page = {"nextCursor": None}
         while "nextCursor" in page:
@@ -57,7 +59,8 @@ def list_all(client: Client, count: int) -> Cost:
 def stored_threads(place: World, count: int) -> Cost:
     write_thread(place, 4, 0)
     [first] = place.home.rglob("*.jsonl")
-    text, name = first.read_text(), first.stem.rpartition("_")[2]
+    text = first.read_text()
+    name = first.stem.rpartition("_")[2]
     for other in (str(uuid.uuid4()) for _ in range(count - 1)):
         first.with_name(first.name.replace(name, other)).write_text(text.replace(name, other))
     with Client([ACPTREE, *FAKE], place) as client:
@@ -66,7 +69,8 @@ def stored_threads(place: World, count: int) -> Cost:
 
 def stored_bindings(place: World, count: int) -> Cost:
     for name in (f"bb-native-{uuid.uuid4()}" for _ in range(count)):
-        (folder := place.home / ".zcode-bridge/native-acp" / name).mkdir(parents=True)
+        folder = place.home / ".zcode-bridge/native-acp" / name
+        folder.mkdir(parents=True)
         saved = {"version": 1, "id": name, "cwd": str(place.project), "ready": True, "inputSubmitted": True}
         (folder / "binding.json").write_text(json.dumps(saved))
     with Client([ACPTREE, "zcode"], place) as client:
@@ -74,7 +78,8 @@ def stored_bindings(place: World, count: int) -> Cost:
 
 
 def messages(place: World, count: int) -> Cost:
-    thread, questions = write_thread(place, count, 0), []
+    thread = write_thread(place, count, 0)
+    questions = []
     with Client(REAL, place, {"PI_ACP_RPC_TIMEOUT_SECS": "300"}) as client, measured(client) as cost:
         client.on_update = lambda update: update["sessionUpdate"] == "user_message_chunk" and questions.append(None)
         client.call("session/load", sessionId=thread, cwd=client.cwd, mcpServers=[])
@@ -90,7 +95,8 @@ def output(place: World, megabytes: int) -> Cost:
         sizes.append(len(update.get("_meta", {}).get("terminal_output", {}).get("data", "")))
 
     with Client(REAL, place) as client:
-        thread, client.on_update = client.new(), count
+        thread = client.new()
+        client.on_update = count
         with measured(client) as cost:
             client.prompt(thread, "print")
     assert sum(sizes) == megabytes * 10**6
@@ -129,7 +135,8 @@ def growth(only: str) -> Iterator[str]:
     for name, (work, size) in WORK.items():
         if only in work.__name__:
             with world() as one, world() as other:
-                usual, large = work(one, size // 10), work(other, size)
+                usual = work(one, size // 10)
+                large = work(other, size)
             times = f"{usual['ms']:,.0f} ms | {large['ms']:,.0f} ms | {large['ms'] / usual['ms']:.1f}"
             yield f"| {name.format(size)} | {times} | +{usual['MB']:.1f} MB | +{large['MB']:.1f} MB |"
 
@@ -137,7 +144,8 @@ def growth(only: str) -> Iterator[str]:
 def census(client: Client, place: World) -> Json:
     """What a quiet adapter holds."""
     time.sleep(ALIVE_SECONDS + 0.5)  # The journal tidies up after a thread's first turn.
-    (file := place.project / "census.json").unlink(missing_ok=True)
+    file = place.project / "census.json"
+    file.unlink(missing_ok=True)
     os.kill(client.process.pid, signal.SIGUSR1)
     while not (file.exists() and file.read_text().endswith("}")):
         time.sleep(0.02)
@@ -157,7 +165,8 @@ def long_day(turns: int, threads: int, parts: int = 4) -> Iterator[tuple[str, Js
             yield f"{turns // parts * part:,} turns", census(client, place)
         for part in range(1, parts + 1):
             for _ in range(threads // parts):
-                client.prompt(passing := client.new(), "20 0 1")
+                passing = client.new()
+                client.prompt(passing, "20 0 1")
                 client.call("session/close", sessionId=passing)
             yield f"and {threads // parts * part:,} threads opened and closed", census(client, place)
 

@@ -47,9 +47,12 @@ FAULTS = {
 }
 SHARES = {"turn": 2, "start-up": 1, "load": 1, "idle": 1, "wake": 1}
 SERVER = Path(__file__).with_name("mcp_server.py")
-MARKER, OWNER = "KILL_CAMPAIGN", "KILL_CAMPAIGN_OWNER"
+MARKER = "KILL_CAMPAIGN"
+OWNER = "KILL_CAMPAIGN_OWNER"
 SITTING = 25
-GONE_SECONDS, HANG_SECONDS, SLEEP_SECONDS = 5, 30, 2
+GONE_SECONDS = 5
+HANG_SECONDS = 30
+SLEEP_SECONDS = 2
 HARMS = {
     "left": "Processes left",
     "locks": "Lock folders left",
@@ -94,10 +97,14 @@ class Sitting:
     patience: float = GONE_SECONDS  # once its editor has left
 
     def __init__(self, name: str, place: World, seed: str, *, mcp: bool = True, blindfold: bool = False) -> None:
-        self.name, self.place, self.seed = name, place, seed
-        self.mark, self.log = uuid.uuid4().hex, place.home / "stderr.log"
+        self.name = name
+        self.place = place
+        self.seed = seed
+        self.mark = uuid.uuid4().hex
+        self.log = place.home / "stderr.log"
         self.env = place.env | {MARKER: self.mark} | ({BLINDFOLD: "1"} if blindfold else {})
-        self.command, self.servers = COMMANDS[name], []
+        self.command = COMMANDS[name]
+        self.servers = []
         self.finished: str | None = None  # the latest prompt known to have ended well, which a load must show
         self.counted_locks: set[tuple[Path, int]] = set()
         if name == "acptree":
@@ -111,7 +118,8 @@ class Sitting:
         found = []
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
-                if (process := psutil.Process(pid)).environ().get(MARKER) == self.mark and alive(process):
+                process = psutil.Process(pid)
+                if process.environ().get(MARKER) == self.mark and alive(process):
                     found.append(process)
         return found
 
@@ -162,7 +170,8 @@ class Sitting:
             stages[3].set()
             yield from (Call("bash", {"command": f"echo {key}-help >> ran; {jobs} sleep 0.3"}),)
 
-        self.place.script[key], self.place.script[key[::-1]] = [first, last], [helping, "Helped."]
+        self.place.script[key] = [first, last]
+        self.place.script[key[::-1]] = [helping, "Helped."]
 
     def strike(self, fault: str, dice: random.Random) -> tuple[psutil.Process, list[psutil.Process]] | None:
         """The victim, and what must go with it."""
@@ -172,12 +181,15 @@ class Sitting:
             return self.adapter, doomed
         if fault == "owners":
             doomed = below(self.adapter)
-            keepers, gap = [each for each in self.adapter.children() if role(each) == "keeper"], dice.uniform(0, 0.05)
+            keepers = [each for each in self.adapter.children() if role(each) == "keeper"]
+            gap = dice.uniform(0, 0.05)
             for victims in dice.sample([keepers, [self.adapter]], 2):
                 self.end(victims)
                 time.sleep(gap)
             return self.adapter, doomed
-        kind, choice, found = {"freeze": "engine", "frozen spare": "spare"}.get(fault, fault), dice.random(), []
+        kind = {"freeze": "engine", "frozen spare": "spare"}.get(fault, fault)
+        choice = dice.random()
+        found = []
 
         def candidates() -> list[psutil.Process]:
             found.extend(process for process in below(self.adapter) if role(process) == kind)
@@ -251,7 +263,8 @@ class Sitting:
         key = uuid.uuid4().hex
         self.place.script[key] = [f"fine {key}"]
         turn = self.thread.start(key)
-        if fine := turn.call.result()["stopReason"] == "end_turn" and self.said(turn, f"fine {key}"):
+        fine = turn.call.result()["stopReason"] == "end_turn" and self.said(turn, f"fine {key}")
+        if fine:
             self.finished = key
         return fine
 
@@ -260,7 +273,8 @@ class Sitting:
         return text in "".join(chunk["content"].get("text", "") for chunk in chunks)
 
     def play(self, number: int) -> tuple[tuple[str, str], Counter[str]]:
-        dice, key = random.Random(f"{self.seed}/{number}"), uuid.uuid4().hex
+        dice = random.Random(f"{self.seed}/{number}")
+        key = uuid.uuid4().hex
         phases = {phase: faults for phase, faults in FAULTS[self.name].items() if self.servers or phase != "wake"}
         [phase] = dice.choices(list(phases), [SHARES[each] for each in phases])
         fault = dice.choice([each for each in phases[phase] if self.servers or each != "server"])
@@ -286,7 +300,8 @@ class Sitting:
 
     def during_turn(self, fault: str, dice: random.Random, key: str) -> Counter[str]:
         delegating = self.name == "acptree" and (fault == "delegate" or dice.random() < 0.2)
-        stages, struck = [threading.Event() for _ in range(5)], threading.Event()
+        stages = [threading.Event() for _ in range(5)]
+        struck = threading.Event()
         self.script(key, stages, struck, delegating)
         stage = dice.choice([2, 3, 3, 4] if fault == "delegate" else [0, 1, 2, 2, 3 if delegating else 2, 4])
         turn = self.thread.start(key)
@@ -323,7 +338,8 @@ class Sitting:
 
     def idle(self, dice: random.Random, key: str) -> list[Pending]:
         """After a whole turn, whose jobs still run."""
-        (finish := threading.Event()).set()
+        finish = threading.Event()
+        finish.set()
         self.script(key, [threading.Event() for _ in range(5)], finish, delegating=False)
         if self.thread.say(key).stop == "end_turn":
             self.finished = key
@@ -352,7 +368,8 @@ class Sitting:
     def aftermath(
         self, fault: str, hit: tuple[psutil.Process, list[psutil.Process]] | None, calls: list[Pending]
     ) -> Counter[str]:
-        harm, editor = Counter({"rounds" if hit else "missed": 1}), self.editor
+        harm = Counter({"rounds" if hit else "missed": 1})
+        editor = self.editor
         if fault == "owners":
             editor.close()
             self.start_adapter()
@@ -361,7 +378,8 @@ class Sitting:
             # Until the victim has died, its children still look owned.
             until(lambda: fault == "frozen spare" or not alive(hit[0]), 1, 0.005)
             gone = until(lambda: not self.left(hit[1]), GONE_SECONDS, 0.3)
-            harm["left"] = len(left := [] if gone else self.left(hit[1]))
+            left = [] if gone else self.left(hit[1])
+            harm["left"] = len(left)
             for process in left:
                 with suppress(psutil.Error):
                     print(f"{self.seed}: left {process} below {process.ppid()}: {process.cmdline()}", file=sys.stderr)
@@ -409,7 +427,9 @@ def main(kind: type[Sitting] = Sitting) -> int:
     totals: dict[str, Counter[str]] = defaultdict(Counter)
 
     def run(first: int) -> list[Result]:
-        seed, count, results = f"{options.seed}/{first // SITTING}", min(SITTING, options.rounds - first), []
+        seed = f"{options.seed}/{first // SITTING}"
+        count = min(SITTING, options.rounds - first)
+        results = []
         # Every other sitting has no flag at all.
         setting = {"mcp": first // SITTING % 2 == 0, "blindfold": options.blindfold}
         try:

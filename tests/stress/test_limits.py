@@ -25,7 +25,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit a
 def capped(editor, *, seconds=1, megabytes=50):
     """Allow the adapter this much more than it has used so far."""
     adapter = psutil.Process(editor.adapter.pid)
-    cpu, memory = int(sum(adapter.cpu_times()[:2])) + 1 + seconds, adapter.memory_info().data + (megabytes << 20)
+    cpu = int(sum(adapter.cpu_times()[:2])) + 1 + seconds
+    memory = adapter.memory_info().data + (megabytes << 20)
     resource.prlimit(adapter.pid, resource.RLIMIT_CPU, (cpu, cpu))
     resource.prlimit(adapter.pid, resource.RLIMIT_DATA, (memory, memory))
     return editor
@@ -37,7 +38,8 @@ def editor(lab):
 
 
 def test_a_message_is_refused_at_64_mib_before_it_has_ended(editor):
-    thread, stdin = editor.new(), capped(editor, seconds=2, megabytes=100).adapter.stdin
+    thread = editor.new()
+    stdin = capped(editor, seconds=2, megabytes=100).adapter.stdin
     call = editor.expect("session/prompt")
     stdin.write(b'{"jsonrpc":"2.0","id":%d,"method":"session/prompt","params":"' % call.id)
     for sent in range(300):
@@ -101,7 +103,8 @@ def test_delegation_is_refused_at_3(lab):
     ("seed", "reader"), [(0, (session_files, "sessions_in")), (2, (zcode_store, "_read"))], ids=["pi", "zcode"]
 )
 def test_paging_through_stored_threads_looks_at_each_once(monkeypatch, seed, reader):
-    looks, original = [], getattr(*reader)
+    looks = []
+    original = getattr(*reader)
     monkeypatch.setattr(*reader, lambda *arguments: looks.append(None) or original(*arguments))
 
     def store(folder, name):
@@ -115,7 +118,9 @@ def test_paging_through_stored_threads_looks_at_each_once(monkeypatch, seed, rea
             path.write_text(json.dumps(content))
 
     async def scene(stage, editor):
-        names, listed, page = [f"bb-native-{uuid.uuid4()}" for _ in range(120)], [], {"nextCursor": None}
+        names = [f"bb-native-{uuid.uuid4()}" for _ in range(120)]
+        listed = []
+        page = {"nextCursor": None}
         for name in names:
             store(stage.folder, name)
         while "nextCursor" in page:
@@ -123,7 +128,8 @@ def test_paging_through_stored_threads_looks_at_each_once(monkeypatch, seed, rea
             listed += [row["sessionId"] for row in page["sessions"]]
         assert sorted(listed) == sorted(names)
 
-    assert (faults_of(scene, seed), len(looks)) == ([], 120 if seed else 1)
+    assert faults_of(scene, seed) == []
+    assert len(looks) == (120 if seed else 1)
 
 
 def test_a_closed_thread_is_let_go_at_once():

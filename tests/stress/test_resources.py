@@ -51,7 +51,8 @@ def assert_whole(rig, editor, thread, *answers):
 
 
 def assert_works_or_names(call, cause):
-    if error := call.response().get("error"):
+    error = call.response().get("error")
+    if error:
         assert re.search(cause, error["message"], re.IGNORECASE), error
 
 
@@ -88,9 +89,11 @@ def test_a_read_only_home(rig, mounted):
 
 def test_no_descriptors_left(rig):
     editor = rig.editor()
-    closed, working = saved_thread(rig, editor), saved_thread(rig, editor)
+    closed = saved_thread(rig, editor)
+    working = saved_thread(rig, editor)
     closed.close()
-    pid, cause = editor.adapter.pid, "too many open files|EMFILE"
+    pid = editor.adapter.pid
+    cause = "too many open files|EMFILE"
     usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
     used = set(map(int, os.listdir(f"/proc/{pid}/fd")))
     free = [number for number in range(100) if number not in used]
@@ -98,9 +101,11 @@ def test_no_descriptors_left(rig):
         resource.prlimit(pid, resource.RLIMIT_NOFILE, (limit, usual[1]))
         for call in (editor.open("session/new"), editor.start_load(closed.id)):
             assert re.search(cause, call.refusal().message, re.IGNORECASE), call.refusal().message
-        assert_works_or_names(listing := editor.request("session/list"), cause)
+        listing = editor.request("session/list")
+        assert_works_or_names(listing, cause)
         assert "error" in listing.response() or len(listing.result()["sessions"]) == 2
-        assert_works_or_names(call := editor.start_load(working.id), cause)
+        call = editor.start_load(working.id)
+        assert_works_or_names(call, cause)
         assert "error" in call.response() or "first" in working.updates(call.sent_at).text
         assert working.say(rig.answers("fine")).text == "fine"
     resource.prlimit(pid, resource.RLIMIT_NOFILE, usual)
@@ -117,8 +122,10 @@ def test_a_session_file_cut_anywhere_keeps_every_whole_entry():
         [file] = stage.folder.glob("session_*.jsonl")
         whole = file.read_bytes()
         for size in range(0, len(whole), 7):
-            file.write_bytes(cut := whole[:size])
-            heard, response = len(editor.heard), await editor.open(thread)
+            cut = whole[:size]
+            file.write_bytes(cut)
+            heard = len(editor.heard)
+            response = await editor.open(thread)
             shown = [each for each in editor.heard[heard:] if "_message_chunk" in str(each)]
             shown = [each for each in shown if "was interrupted" not in str(each)]
             if b"}" in cut:

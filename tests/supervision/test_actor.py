@@ -31,7 +31,8 @@ async def test_children_stop_newest_first_and_before_their_parent(autojump_clock
         await trio.sleep(1)
         children = list(middle.children)
         await middle.stop("enough")
-        assert (stopped, root.children) == (["c", "b", "a"], [])
+        assert stopped == ["c", "b", "a"]
+        assert root.children == []
         assert [child.stop_reason for child in children] == ["enough"] * 3
 
 
@@ -41,7 +42,8 @@ async def test_a_wide_tree_stops_about_as_fast_as_its_slowest_child(autojump_clo
         for number in range(256):
             root.start(ChildSpec("worker", str(number), worker(stopped, 3), TEMPORARY))
         await trio.sleep(1)
-    assert (len(stopped), trio.current_time()) == (256, pytest.approx(4.3))
+    assert len(stopped) == 256
+    assert trio.current_time() == pytest.approx(4.3)
 
 
 async def test_a_crash_costs_one_actor_and_is_recorded(autojump_clock, caplog):
@@ -53,14 +55,18 @@ async def test_a_crash_costs_one_actor_and_is_recorded(autojump_clock, caplog):
         root.start(ChildSpec("worker", "sibling", worker(stopped), TEMPORARY))
         crashed = root.start(ChildSpec("worker", "bad", crash, TEMPORARY))
         await crashed.stopped.wait()
-        assert ("oops" in crashed.stop_reason, "oops" in caplog.text, stopped) == (True, True, [])
+        assert "oops" in crashed.stop_reason
+        assert "oops" in caplog.text
+        assert stopped == []
 
 
 class Flaky:
     """A worker whose lives fail at once, unless it is `well`."""
 
     def __init__(self, root, **policy):
-        self.lives, self.failures, self.well = 0, [], False
+        self.lives = 0
+        self.failures = []
+        self.well = False
         self.actor = root.start(ChildSpec("worker", "w", self.run, Policy(**policy), self.failures.append, (OSError,)))
 
     async def run(self, actor):
@@ -82,7 +88,9 @@ async def test_the_next_message_restarts_a_child_until_its_starts_fail_too_quick
         await trio.sleep(50)
         assert child.lives == 1
         assert [await child.message(pause) for pause in (50, 10, 1, 1)] == [True, True, True, False]
-        assert (child.lives, len(child.failures), child.actor.gave_up) == (4, 4, True)
+        assert child.lives == 4
+        assert len(child.failures) == 4
+        assert child.actor.gave_up is True
 
         child.well = True
         child.actor.restart()
@@ -98,10 +106,13 @@ async def test_a_child_that_restarts_on_request_is_woken_from_a_pause_and_not_fr
         child.well = True
         await trio.sleep(1)
         child.actor.pause()
-        assert (await child.message(10), await child.message()) == (True, False)
+        assert await child.message(10) is True
+        assert await child.message() is False
         child.actor.restart()
         await trio.sleep(1)
-        assert (child.lives, len(child.failures), child.actor.alive) == (3, 1, True)
+        assert child.lives == 3
+        assert len(child.failures) == 1
+        assert child.actor.alive is True
 
 
 async def test_a_new_life_begins_only_when_the_children_of_the_last_are_gone(autojump_clock):

@@ -24,7 +24,8 @@ def package(*arguments, **options):
 
 def built(platform, tmp_path_factory):
     """TEST_ARCHIVES names a folder of archives to test instead, such as those that are about to be published."""
-    if folder := os.environ.get("TEST_ARCHIVES"):
+    folder = os.environ.get("TEST_ARCHIVES")
+    if folder:
         return Path(folder, archive_name(PLATFORMS[platform])).resolve(strict=True)
     own = tmp_path_factory.getbasetemp()
     shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
@@ -38,7 +39,8 @@ def built(platform, tmp_path_factory):
 
 def unpacked(platform, tmp_path_factory):
     """The archive's folder, below one with a space in its name."""
-    archive, folder = built(platform, tmp_path_factory), tmp_path_factory.mktemp("archive") / "my tools"
+    archive = built(platform, tmp_path_factory)
+    folder = tmp_path_factory.mktemp("archive") / "my tools"
     if archive.suffix == ".zip":
         shutil.unpack_archive(archive, folder)
     else:

@@ -28,7 +28,9 @@ ZED_V2 = {"auth": {"terminal": {}}, "elicitation": {"form": {}}}
 class Refusal(Exception):
     def __init__(self, error):
         super().__init__(error)
-        self.code, self.message, self.data = error["code"], error["message"], error.get("data")
+        self.code = error["code"]
+        self.message = error["message"]
+        self.data = error.get("data")
 
 
 class Stdio:
@@ -93,7 +95,8 @@ class Updates(list):
         """Each tool call with its updates applied. A terminal adds `output` and `exit_code`."""
         calls = {}
         for update in self:
-            kind, meta = update["sessionUpdate"], update.get("_meta", {})
+            kind = update["sessionUpdate"]
+            meta = update.get("_meta", {})
             if kind in ("tool_call", "tool_call_update"):
                 call = calls.setdefault(update["toolCallId"], {})
                 call.update({key: value for key, value in update.items() if key not in ("sessionUpdate", "_meta")})
@@ -116,7 +119,8 @@ class Call:
     """A request that has been sent."""
 
     def __init__(self, editor, request_id):
-        self.editor, self.id = editor, request_id
+        self.editor = editor
+        self.id = request_id
         self.sent_at = len(editor.messages)
 
     @property
@@ -144,12 +148,15 @@ class Turn:
     """A prompt that has been sent. After `end`, it has `stop` or else `error`, and its `updates`."""
 
     def __init__(self, thread, call):
-        self.thread, self.call = thread, call
+        self.thread = thread
+        self.call = call
         self.stop = self.error = None
 
     def end(self):
-        editor, response = self.thread.editor, self.call.response()
-        end, outcome = self.call.answered_at, response.get("result") or response
+        editor = self.thread.editor
+        response = self.call.response()
+        end = self.call.answered_at
+        outcome = response.get("result") or response
         if "messageId" in outcome:
             self.message_id = outcome["messageId"]
             end = editor.wait(self._idle_after_response, "the turn to end")
@@ -167,7 +174,8 @@ class Turn:
     def _idle_after_response(self):
         messages = self.thread.editor.messages
         for at in range(getattr(self, "_seen", self.call.answered_at), len(messages)):
-            self._seen, params = at, messages[at].get("params", {})
+            self._seen = at
+            params = messages[at].get("params", {})
             if params.get("sessionId") == self.thread.id and params.get("update", {}).get("state") == "idle":
                 return at
         return None
@@ -175,7 +183,9 @@ class Turn:
 
 class Thread:
     def __init__(self, editor, thread_id, opened=None):
-        self.editor, self.id, self.opened = editor, thread_id, opened
+        self.editor = editor
+        self.id = thread_id
+        self.opened = opened
 
     def request(self, method, **params):
         return self.editor.request(method, sessionId=self.id, **params)
@@ -225,10 +235,15 @@ class Editor:
     """`answer` may be set to a function from a request of the agent's to its result. Without one they stay open."""
 
     def __init__(self, wire, cwd, version=1):
-        self.wire, self.cwd, self.version = wire, str(cwd), version
+        self.wire = wire
+        self.cwd = str(cwd)
+        self.version = version
         self.adapter = getattr(wire, "process", None)  # which a test that puts a server in between replaces
-        self.messages, self.questions = [], []
-        self.methods, self.answers, self.faults = {}, {}, []
+        self.messages = []
+        self.questions = []
+        self.methods = {}
+        self.answers = {}
+        self.faults = []
         self.answer = None
         self.buffers = Buffers(cwd)  # Without them, requests for files are questions like any other.
         self.ended = False
@@ -259,7 +274,8 @@ class Editor:
                 self.messages.append(message)
                 self._changed.notify_all()
             if about_file:
-                if response := self.buffers.serve(message["method"], message["params"]):
+                response = self.buffers.serve(message["method"], message["params"])
+                if response:
                     self.send(id=message["id"], **response)
             elif "method" in message and "id" in message and self.answer:
                 self.reply(message, self.answer(message))
@@ -270,8 +286,10 @@ class Editor:
     def wait(self, condition, what):
         deadline = time.monotonic() + PATIENCE
         while True:
-            seen, ended = len(self.messages), self.ended
-            if found := condition():
+            seen = len(self.messages)
+            ended = self.ended
+            found = condition()
+            if found:
                 return found
             assert not ended, f"The adapter ended while we waited for {what}."
             assert time.monotonic() < deadline, f"Gave up waiting for {what}. Last: {self.messages[-5:]!r:.3000}"
@@ -285,12 +303,17 @@ class Editor:
 
     def send(self, **message):
         frame = json.dumps({"jsonrpc": "2.0", **message}).encode()
-        self.write(frame) if self._batch is None else self._batch.append(frame)
+        if self._batch is None:
+            self.write(frame)
+        else:
+            self._batch.append(frame)
 
     def in_one_write(self, send):
         """Whatever `send` sends reaches the adapter together."""
         self._batch = []
-        result, frames, self._batch = send(), self._batch, None
+        result = send()
+        frames = self._batch
+        self._batch = None
         self.write(*frames)
         return result
 

@@ -50,7 +50,8 @@ def write_thread(place: World, messages: int, seed: int) -> str:
 
 def write_working_thread(place: World, turns: int) -> str:
     """Turns that read, edit, write and test. Every 25th has a screenshot, and every 10th was gone back from."""
-    dice, number = random.Random(turns), iter(range(10**9))
+    dice = random.Random(turns)
+    number = iter(range(10**9))
     linked: list[tuple[int, Json]] = []
     tip = -1
 
@@ -61,7 +62,9 @@ def write_working_thread(place: World, turns: int) -> str:
         return {"type": "toolCall", "id": f"call_{next(number)}", "name": name, "arguments": arguments}
 
     def step() -> list[tuple[Json, Json]]:
-        path, old, new = f"src/module_{dice.randrange(40)}.py", code(1), code(1)
+        path = f"src/module_{dice.randrange(40)}.py"
+        old = code(1)
+        new = code(1)
         patch = f"--- {path}\n+++ {path}\n@@ -7,1 +7,1 @@\n-{old}+{new}"
         edited = {"details": {"diff": patch, "patch": patch, "firstChangedLine": 7}}
         choices = [

@@ -45,7 +45,8 @@ def assert_gone(processes, seconds=5):
 
 class Lab:
     def __init__(self, folder, model):
-        self.folder, self.model = folder, model
+        self.folder = folder
+        self.model = model
         self.script = model.script = ByPrompt()
         self.home = folder / "home"
         self.project = folder / "pröject one"
@@ -61,7 +62,9 @@ class Lab:
             "NODE_COMPILE_CACHE": str(CACHE / "tmp/node"),
             "LAB": self.mark,
         }
-        self.editors, self.servers, self.known = [], [], []
+        self.editors = []
+        self.servers = []
+        self.known = []
         self.over_websocket = False
         self.expect_traceback = False
 
@@ -134,7 +137,8 @@ class Lab:
         marked = []
         for pid in psutil.pids():
             with suppress(psutil.Error, OSError):
-                if (process := psutil.Process(pid)).environ().get("LAB") == self.mark:
+                process = psutil.Process(pid)
+                if process.environ().get("LAB") == self.mark:
                     marked.append(process)
         return [process for process in {*marked, *self.known} if alive(process)]
 

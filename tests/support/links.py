@@ -34,7 +34,10 @@ class Proxy:
 
     def __init__(self, url):
         self.target = address(url)
-        self.passed, self.budget, self.cuts, self.down = {"up": 0, "down": 0}, {}, 0, False
+        self.passed = {"up": 0, "down": 0}
+        self.budget = {}
+        self.cuts = 0
+        self.down = False
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"ws://127.0.0.1:{self._listener.getsockname()[1]}/acp"
         threading.Thread(target=self._accept, daemon=True).start()
@@ -51,12 +54,14 @@ class Proxy:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while not self.down:
                 for source in select.select(list(routes), [], [], 0.05)[0]:
-                    (direction, sink), data = routes[source], source.recv(1 << 16)
+                    (direction, sink) = routes[source]
+                    data = source.recv(1 << 16)
                     allowed = self.budget.get(direction, len(data))
                     sink.sendall(data[:allowed])
                     self.passed[direction] += len(data[:allowed])
                     if allowed < len(data):
-                        self.budget, self.cuts = {}, self.cuts + 1
+                        self.budget = {}
+                        self.cuts = self.cuts + 1
                     elif direction in self.budget:
                         self.budget[direction] -= len(data)
                     if not data or allowed < len(data):

@@ -83,7 +83,8 @@ def begin_work(lab, thread, *steps):
 
         return answer
 
-    replies, actions = [], []
+    replies = []
+    actions = []
     for step in (*steps, "done"):
         if callable(step):
             actions.append(step)

@@ -15,7 +15,8 @@ def hosts_of(home):
     found = []
     for pid in psutil.pids():
         with suppress(psutil.Error, ValueError):
-            *_, module, path = (process := psutil.Process(pid)).cmdline()
+            process = psutil.Process(pid)
+            *_, module, path = process.cmdline()
             if module == "acptree.cli.host" and path.startswith(f"{home}/") and alive(process):
                 found.append(process)
     # A keeper looks like its host between its fork and its exec.
@@ -54,7 +55,8 @@ class Running:
 
 class Threads:
     def __init__(self, lab):
-        self.lab, self.started = lab, []
+        self.lab = lab
+        self.started = []
         self.state = lab.home / ".local/state/acptree"
 
     def __call__(self, *arguments, status=0, command="threads", **options):

@@ -57,7 +57,8 @@ class Program:
     def __init__(self, command: list[str], place: World, env: dict[str, str] | None = None) -> None:
         self.cwd = str(place.project)
         self.launched = time.perf_counter()
-        pipe, null = subprocess.PIPE, subprocess.DEVNULL
+        pipe = subprocess.PIPE
+        null = subprocess.DEVNULL
         self.process = subprocess.Popen(
             command, env=place.env | (env or {}), cwd=self.cwd, stdin=pipe, stdout=pipe, stderr=null, bufsize=1 << 16
         )
@@ -71,7 +72,8 @@ class Program:
 
     def until(self, done: Callable[[Json], object]) -> Json:
         for line in self.lines():
-            if done(message := json.loads(line)):
+            message = json.loads(line)
+            if done(message):
                 return message
         raise RuntimeError("The program ended early.")
 
@@ -81,7 +83,8 @@ class Program:
         return [me, *(child for child in me.children() if any("keeper" in word for word in child.cmdline()))]
 
     def tree(self) -> list[psutil.Process]:
-        return [me := psutil.Process(self.process.pid), *me.children(recursive=True)]
+        me = psutil.Process(self.process.pid)
+        return [me, *me.children(recursive=True)]
 
     def cpu_ms(self) -> float:
         return cpu_ms(self.own())

@@ -85,7 +85,8 @@ def test_an_oversized_line_fails_alone_and_a_large_one_is_taken(rig):
     call = editor.expect("session/prompt")
     params = {"sessionId": thread.id, "prompt": [{"type": "text", "text": "x" * MAX_MESSAGE_BYTES}]}
     editor.write(json.dumps({"jsonrpc": "2.0", "id": call.id, "method": "session/prompt", "params": params}).encode())
-    assert (call.refusal().code, "64 MiB" in call.refusal().message) == (-32600, True)
+    assert call.refusal().code == -32600
+    assert "64 MiB" in call.refusal().message
     assert thread.say(rig.answers("fine"), _meta={"padding": "y" * 5_000_000}).text == "fine"
 
 
@@ -103,6 +104,7 @@ def test_the_queue_has_a_limit(rig):
     first = thread.start(rig.stalls())
     thread.wait(lambda updates: "working" in updates.text)
     *waiting, refused = editor.in_one_write(lambda: [thread.start("later") for _ in range(101)])
-    assert (refused.end().error.data["errorType"], "100" in refused.error.message) == ("queueFull", True)
+    assert refused.end().error.data["errorType"] == "queueFull"
+    assert "100" in refused.error.message
     thread.cancel()
     assert {turn.end().stop for turn in (first, *waiting)} == {"cancelled"}

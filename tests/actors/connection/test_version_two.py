@@ -34,7 +34,9 @@ def test_resume_goes_history_then_replay_complete_then_title_and_state_then_resp
     history = editor.load(thread.id).history
     kinds = [update["sessionUpdate"] for update in history]
     assert kinds[-3:] == ["replay_complete", "session_info_update", "state_update"]
-    assert (history.messages()[0][1], history.text, states(history)) == (message_id, "first", [("idle", None)])
+    assert history.messages()[0][1] == message_id
+    assert history.text == "first"
+    assert states(history) == [("idle", None)]
 
     call = editor.open("session/resume", sessionId=thread.id)
     call.result()
@@ -51,11 +53,13 @@ def test_close_during_work_ends_the_turn_before_its_response(rig):
     thread = editor.new()
     thread.start(rig.stalls())
     thread.wait(lambda updates: "working" in updates.text)
-    held, close = thread.start("held"), thread.request("session/close")
+    held = thread.start("held")
+    close = thread.request("session/close")
     close.result()
     editor.threads()
     assert states(thread.updates(0, close.answered_at))[-1] == ("idle", "cancelled")
-    assert (held.call.refusal().code, thread.updates(close.answered_at)) == (-32800, [])
+    assert held.call.refusal().code == -32800
+    assert thread.updates(close.answered_at) == []
 
 
 def test_a_retry_with_the_same_key_is_not_a_second_prompt_even_after_a_restart(rig):
@@ -79,7 +83,8 @@ def test_a_retry_with_the_same_key_is_not_a_second_prompt_even_after_a_restart(r
 def test_the_key_of_a_prompt_that_was_never_sent_can_be_used_again(rig):
     editor = rig.editor(version=2)
     thread = editor.new()
-    busy, prompt = thread.start(rig.stalls()), rig.answers("now")
+    busy = thread.start(rig.stalls())
+    prompt = rig.answers("now")
     thread.wait(lambda updates: "working" in updates.text)
     held = thread.start(prompt, idempotencyKey="k")
     editor.notify("$/cancel_request", requestId=held.call.id)
@@ -97,7 +102,8 @@ def test_a_resume_replaces_a_terminals_output_and_names_the_thread(lab):
     editor = lab.editor("pi", "--no-spare", version=2)
     thread = editor.new()
     names = [command["name"] for command in thread.opened["availableCommands"]]
-    assert (names.count("twice"), "code review" in names) == (1, False)
+    assert names.count("twice") == 1
+    assert "code review" not in names
     thread.say("run it")
     thread.close()
     start = len(editor.messages)

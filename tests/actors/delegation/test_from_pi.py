@@ -27,7 +27,8 @@ def test_setup_says_which_delegates_are_missing(lab):
     lab.env |= {"PI_ACP_CODEX_CMD": "sh", "PI_ACP_EXTRA_AGENTS": json.dumps(HELPER | {"lost": {"command": "gone"}})}
     done = set_up(lab)
     missing = [line for line in done.stdout.splitlines() if "cannot be used yet" in line]
-    assert (done.returncode, [line.split()[0] for line in missing]) == (0, ["claude_code", "lost"])
+    assert done.returncode == 0
+    assert [line.split()[0] for line in missing] == ["claude_code", "lost"]
     assert "npm install --global @agentclientprotocol/claude-agent-acp" in missing[0]
 
 
@@ -49,9 +50,12 @@ def delegate_twice(lab, tool, guarded_call, env):
     assert not (lab.project / "made").exists()
     once = next(each for each in question["params"]["options"] if each["kind"] == "allow_once")
     editor.reply(question, {"outcome": {"outcome": "selected", "optionId": once["optionId"]}})
-    assert (turn.end().text, (lab.project / "made").exists()) == ("All done", True)
+    assert turn.end().text == "All done"
+    assert (lab.project / "made").exists()
     first, second = (each.text for each in lab.model.requests[-1].results)
-    assert ("First answer" in first, "Second answer" in second, "First answer" in second) == (True, True, False)
+    assert "First answer" in first
+    assert "Second answer" in second
+    assert "First answer" not in second
     assert first.split()[-1] == second.split()[-1]
     continued = next(each for each in lab.model.requests if "Second task" in each.prompt and each.tools)
     assert "First answer" in [message.text for message in continued.messages]
@@ -64,7 +68,8 @@ def test_pi_delegates_to_acptree_pi_and_nothing_outlives_it(lab):
     editor, thread = delegate_twice(lab, "helper", Call("bash", {"command": "touch made"}), ENV)
     assert {"claude_code", "codex", "helper"} <= set(lab.model.requests[0].tools)
 
-    lab.script["Wait"], lab.script["Stall"] = [[Call("helper", {"prompt": "Stall"})]], [[Text("stalling"), Pause()]]
+    lab.script["Wait"] = [[Call("helper", {"prompt": "Stall"})]]
+    lab.script["Stall"] = [[Text("stalling"), Pause()]]
     turn = thread.start("Wait")
     thread.wait(lambda updates: "stalling" in json.dumps(updates.tools[-1]), "the delegate's text")
     thread.cancel()
@@ -85,7 +90,8 @@ def test_a_delegate_s_question_reaches_the_editor_and_a_cancel_withdraws_it(lab)
     question = editor.question()
     assert question["params"]["message"].startswith("Helper asks: Your name?")
     editor.reply(question, {"action": "accept", "content": {"value": "Ada"}})
-    assert (turn.end().text, lab.model.requests[-1].results[-1].text.partition("\n")[0]) == ("All done", "Hello, Ada")
+    assert turn.end().text == "All done"
+    assert lab.model.requests[-1].results[-1].text.partition("\n")[0] == "Hello, Ada"
 
     turn = thread.start("Get help")
     editor.question(1)
@@ -107,7 +113,8 @@ def test_pi_alone_refuses_for_lack_of_a_person_and_ends_with_its_delegates(lab):
 def test_a_malformed_variable_is_shown_in_pi_which_works_all_the_same(lab):
     set_up(lab)
     turn = lab.editor("pi", "--no-spare", env={"PI_ACP_EXTRA_AGENTS": "{oops"}).new().say("hello")
-    assert (turn.text, "PI_ACP_EXTRA_AGENTS: not JSON at line 1, column 2" in turn.updates.notices[0]) == ("ok", True)
+    assert turn.text == "ok"
+    assert "PI_ACP_EXTRA_AGENTS: not JSON at line 1, column 2" in turn.updates.notices[0]
 
 
 def test_setup_installs_updates_and_removes_only_its_own_file(lab):
@@ -118,7 +125,9 @@ def test_setup_installs_updates_and_removes_only_its_own_file(lab):
     assert everywhere.read_text() == here.read_text()
     assert json.dumps([str(ACPTREE), "mcp"]) in here.read_text()
     set_up(lab, "--project", "--remove")
-    assert (everywhere.exists(), here.exists(), set_up(lab, "--project", "--remove").returncode) == (True, False, 0)
+    assert everywhere.exists()
+    assert not here.exists()
+    assert set_up(lab, "--project", "--remove").returncode == 0
     everywhere.write_text("// mine")
     assert [set_up(lab, *flags).returncode for flags in ([], ["--remove"])] == [1, 1]
     assert everywhere.read_text() == "// mine"
@@ -155,6 +164,8 @@ def write_as_a_child_session(lab, env):
     updates = editor.new().say("Have it written").updates
     child = Thread(editor, updates.of("subagent_update")[0]["sessionId"])
     [write] = child.updates().tools
-    assert (editor.questions[-1]["params"]["sessionId"], child.updates().text) == (child.id, "Noted")
-    assert (write["status"], write["content"][0]["type"]) == ("completed", "diff")
+    assert editor.questions[-1]["params"]["sessionId"] == child.id
+    assert child.updates().text == "Noted"
+    assert write["status"] == "completed"
+    assert write["content"][0]["type"] == "diff"
     assert child.updates().of("usage_update")[-1]["cost"]["amount"] > 0

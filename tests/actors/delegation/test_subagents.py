@@ -57,7 +57,8 @@ def test_a_delegate_is_a_child_session_that_is_confined_costed_and_replayed(lab,
     child = child_of(thread)
     # The entry says `allow` and the agent starts with full access, and yet its write is put to the user.
     assert [question["params"]["sessionId"] for question in editor.questions] == [thread.id, child.id]
-    assert (turn.text, child.updates().text) == ("All done", "Written")
+    assert turn.text == "All done"
+    assert child.updates().text == "Written"
     assert child.updates().of("session_message")[0]["content"][0]["text"] == "The task"
     assert kinds(child.updates().tools[0]) == ["diff"]
     assert turn.updates.tools[0]["content"][0] == {"type": "session", "sessionId": child.id}
@@ -68,7 +69,8 @@ def test_a_delegate_is_a_child_session_that_is_confined_costed_and_replayed(lab,
 
     start = len(editor.messages)
     again = editor.load(thread.id)
-    assert (child.updates(start).text, kinds(child.updates(start).tools[0])) == ("Written", ["diff"])
+    assert child.updates(start).text == "Written"
+    assert kinds(child.updates(start).tools[0]) == ["diff"]
     assert again.history.tools[0]["content"] == turn.updates.tools[0]["content"]
     assert again.history.of("subagent_update")[-1]["state"]["state"] == "idle"
     editor.wait(lambda: again.updates(start).of("usage_update"), "the cost")
@@ -82,7 +84,8 @@ def test_a_delegate_is_a_child_session_that_is_confined_costed_and_replayed(lab,
     plain = lab.editor("pi", "--no-spare")
     for each in (thread.id, copy, earlier.id):
         [card] = plain.load(each).history.tools
-        assert (kinds(card), card["status"]) == (["content", "diff", "content"], "completed")
+        assert kinds(card) == ["content", "diff", "content"]
+        assert card["status"] == "completed"
         assert "✓ write made.txt" in card["content"][0]["content"]["text"]
         plain.request("session/delete", sessionId=each).result()
     assert not list(lab.home.rglob("subagents/*"))
@@ -97,7 +100,8 @@ def test_cancelling_a_child_stops_it_alone_and_cancelling_its_thread_stops_it_to
     child = child_of(thread)
     child.wait(lambda updates: updates.text == "stalling")
     child.cancel()
-    assert (turn.end().stop, turn.text) == ("end_turn", "Went on")
+    assert turn.end().stop == "end_turn"
+    assert turn.text == "Went on"
     assert turn.updates.of("subagent_update")[-1]["state"]["stopReason"] == "cancelled"
 
     turn = thread.start("Wait")
@@ -117,7 +121,8 @@ def test_a_key_is_hidden_and_an_agent_that_cannot_ask_needs_full_access(lab):
     thread = editor.new()
     thread.say("Go")
     shown = child_of(thread).updates()
-    assert (shown.said("agent_thought"), shown.tools[0]["title"]) == (["[secret]"], "use [secret]")
+    assert shown.said("agent_thought") == ["[secret]"]
+    assert shown.tools[0]["title"] == "use [secret]"
     thread.choose("mode", "ask")
     thread.say("Go")
     assert "runs only with full access" in lab.model.requests[-1].results[-1].text
@@ -137,7 +142,8 @@ def test_narrowing_the_mode_reaches_a_delegate_at_work_and_a_plain_editor_is_ask
     thread.choose("mode", "ask")
     (lab.project / "go").touch()
     _, asked = turn.end().updates.tools
-    assert (asked["title"], asked["status"]) == ("Helper: touch made", "failed")
+    assert asked["title"] == "Helper: touch made"
+    assert asked["status"] == "failed"
     assert not (lab.project / "made").exists()
 
 
@@ -145,13 +151,15 @@ def test_narrowing_the_mode_reaches_a_delegate_at_work_and_a_plain_editor_is_ask
 @pytest.mark.parametrize("version", [1, 2])
 def test_the_official_typescript_client_takes_every_message_of_a_subagent_whole(lab, version):
     delegate_a_write(lab)
-    sent, seen = lab.folder / "sent.jsonl", lab.folder / "seen.jsonl"
+    sent = lab.folder / "sent.jsonl"
+    seen = lab.folder / "seen.jsonl"
     tapped = f"{shlex.join([str(ACPTREE), 'pi', '--no-spare', '--permission=ask'])} | tee {shlex.quote(str(sent))}"
     client = Path(__file__).parents[1] / "remote/sdk_client.mjs"
     command = [NODE, client, CACHE, str(version), json.dumps(["sh", "-c", tapped]), "Get help"]
     env = lab.env | ENV | {"SEEN": str(seen)}
     done = subprocess.run(command, env=env, cwd=lab.project, capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("end_turn All done\n", "")
+    assert done.stdout == "end_turn All done\n"
+    assert done.stderr == ""
     parsed = [json.loads(line) for line in seen.read_text().splitlines()]
     messages = map(json.loads, sent.read_text().splitlines())
     updates = [each["params"] for each in messages if each.get("method") == "session/update"]
@@ -167,5 +175,6 @@ def test_a_threads_deny_rules_hold_for_its_delegate_and_its_jobs_are_the_threads
     editor = lab.editor("pi", "--no-spare", "--deny=run:touch", env=ENV)
     thread = editor.new()
     assert thread.say("Get help").text == "All done"
-    assert (list(lab.project.iterdir()), editor.questions) == ([], [])
+    assert list(lab.project.iterdir()) == []
+    assert editor.questions == []
     assert "sleep 600" in thread.say("/jobs").text

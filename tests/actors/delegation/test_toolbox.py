@@ -36,10 +36,9 @@ class McpClient(Editor):
     def do(self, *steps, **options):
         result = self.start(*steps, **options).result()
         assert not result["isError"], result
-        self.session, (outcomes, *self.notes) = (
-            (told := result["structuredContent"])["session"],
-            told["text"].split("\n\n"),
-        )
+        told = result["structuredContent"]
+        self.session = told["session"]
+        (outcomes, *self.notes) = told["text"].split("\n\n")
         return json.loads(outcomes)
 
     def failure(self, *steps, **options):
@@ -49,7 +48,8 @@ class McpClient(Editor):
 
 
 async def test_the_official_client_lists_calls_follows_and_is_asked(lab):
-    asked, progress = [], []
+    asked = []
+    progress = []
 
     async def decide(context, params):
         asked.append(params.message)
@@ -64,7 +64,8 @@ async def test_the_official_client_lists_calls_follows_and_is_asked(lab):
         tools = {tool.name: tool.description for tool in (await client.list_tools()).tools}
         prompt = json.dumps([["think", "Hmm."], ["tool", "make all"], ASK])
         result = await client.call_tool("puppet", {"prompt": prompt}, progress_callback=follow)
-    assert (list(tools), tools["puppet"]) == (["claude_code", "codex", "puppet"], "Pulls strings.")
+    assert list(tools) == ["claude_code", "codex", "puppet"]
+    assert tools["puppet"] == "Pulls strings."
     assert '"optionId": "allow_once"' in result.content[0].text
     assert result.content[0].text.endswith(f"session: {result.structured_content['session']}")
     assert progress[-1].startswith("Thinking: Hmm.\n> make all\n\n[null, null")
@@ -76,10 +77,8 @@ def test_permission_is_refused_without_a_clear_yes_unless_configured(lab):
         return client.do(ASK, **options)[0]["outcome"]["optionId"]
 
     alone = McpClient(lab, bold={**PUPPET, "permissions": "Allow"})
-    assert (chosen(alone), alone.notes) == (
-        "reject_once",
-        ["Permission was refused, since there is nobody to ask: Edit a"],
-    )
+    assert chosen(alone) == "reject_once"
+    assert alone.notes == ["Permission was refused, since there is nobody to ask: Edit a"]
     assert chosen(alone, tool="bold") == "allow_once"
     nameless = [ASK[0], {"toolCall": {}, "options": [{"kind": "allow_once"}]}]
     assert "each have an optionId" in alone.do(nameless, tool="bold")[0]
@@ -87,7 +86,8 @@ def test_permission_is_refused_without_a_clear_yes_unless_configured(lab):
     for answer in ({"action": "decline"}, {"action": "accept", "content": {"choice": "yes"}}, None):
         client.answer = lambda _, answer=answer: answer
         assert chosen(client) == "reject_once"
-    assert (chosen(client, tool="shy"), len(client.questions)) == ("reject_once", 3)
+    assert chosen(client, tool="shy") == "reject_once"
+    assert len(client.questions) == 3
 
 
 def test_leave_to_act_does_not_answer_a_question(lab):
@@ -117,7 +117,8 @@ def test_a_form_is_put_to_the_person_field_by_field(lab):
         answers = iter(given)
 
         def answer(question):
-            [name], value = question["params"]["requestedSchema"]["properties"], next(answers)
+            [name] = question["params"]["requestedSchema"]["properties"]
+            value = next(answers)
             return {"action": "cancel"} if value is None else {"action": "accept", "content": {name: value}}
 
         client.answer = answer
@@ -134,7 +135,8 @@ def test_a_form_is_put_to_the_person_field_by_field(lab):
         "cache": {"type": "boolean"},
         "note": {"type": "string"},
     }
-    client, postgres = McpClient(lab, forms=True, bold={**PUPPET, "permissions": "allow"}), "1. Postgres: A server"
+    client = McpClient(lab, forms=True, bold={**PUPPET, "permissions": "allow"})
+    postgres = "1. Postgres: A server"
     assert fill(postgres, "5432", "2. No", "1. Yes", "3. Skip", None) == {
         "action": "accept",
         "content": {"db": "pg", "port": 5432, "extras": ["tests"]},
@@ -148,9 +150,11 @@ def test_a_form_is_put_to_the_person_field_by_field(lab):
 
 def test_a_session_is_continued_in_its_process_or_else_loaded(lab):
     client = McpClient(lab, puppet={**PUPPET, "mode": "careful"})
-    [first], session = client.do(FACTS), client.session
+    [first] = client.do(FACTS)
+    session = client.session
     assert first["heard"] == ["initialize", "session/new", "careful", "session/prompt"]
-    assert (client.do(FACTS, session=session)[0]["pid"], client.session) == (first["pid"], session)
+    assert client.do(FACTS, session=session)[0]["pid"] == first["pid"]
+    assert client.session == session
     assert client.do(prompt="/mode bold", session=session) == ["/mode bold"]  # A model cannot widen the mode.
     text = client.failure(["exit", "out of strings"], session=session)
     assert all(part in text for part in ("exited with code 1", "out of strings", f"session: {session}"))
@@ -163,7 +167,8 @@ def test_a_session_is_continued_in_its_process_or_else_loaded(lab):
 
 def test_cancel_reaches_the_child_and_one_that_ignores_it_is_stopped(lab):
     client = McpClient(lab, forms=True)
-    [facts], session = client.do(FACTS), client.session
+    [facts] = client.do(FACTS)
+    session = client.session
     call = client.start(ASK, session=session)
     question = client.question()
     assert "still working" in client.failure(FACTS, session=session)
@@ -171,7 +176,8 @@ def test_cancel_reaches_the_child_and_one_that_ignores_it_is_stopped(lab):
     [after] = client.do(FACTS, session=session)
     assert after["heard"][-3:-1] == ["session/cancel", {"outcome": {"outcome": "cancelled"}}]
     assert {"requestId": question["id"]} in [each.get("params") for each in client.messages]
-    assert (after["pid"], call.answered) == (facts["pid"], False)
+    assert after["pid"] == facts["pid"]
+    assert call.answered is False
 
     stubborn = client.start(
         ["terminal/create", {"command": "echo $$ > pid; sleep 600"}], ["hang", None], session=session
@@ -194,7 +200,8 @@ def test_files_are_served_inside_the_workspace_only(lab):
     (lab.project / "link").symlink_to(secret)
     (lab.project / "latin").write_bytes(b"caf\xe9")
     inside = str(lab.project / "new/é.txt")
-    read, write = "fs/read_text_file", "fs/write_text_file"
+    read = "fs/read_text_file"
+    write = "fs/write_text_file"
     outside = [str(secret), str(lab.project / "link"), str(lab.project / "../secret")]
     _, whole, part, missing, latin, *refused = McpClient(lab).do(
         [write, {"path": inside, "content": "\ufeffa\r\nb\r\nc"}],
@@ -205,8 +212,11 @@ def test_files_are_served_inside_the_workspace_only(lab):
         *([method, {"path": path, "content": "lost"}] for method in (read, write) for path in outside),
         ["terminal/create", {"command": "true", "cwd": str(lab.folder)}],
     )
-    assert (whole["content"], part["content"]) == ("\ufeffa\r\nb\r\nc", "b\r\n")
-    assert ("no file" in missing, "not UTF-8" in latin, secret.read_text()) == (True, True, "kept")
+    assert whole["content"] == "\ufeffa\r\nb\r\nc"
+    assert part["content"] == "b\r\n"
+    assert "no file" in missing
+    assert "not UTF-8" in latin
+    assert secret.read_text() == "kept"
     assert ["outside the workspace" in each for each in refused] == [True] * 7
 
 
@@ -226,8 +236,10 @@ def test_terminals(lab):
     )
     assert outcomes[2] == {"output": "a b\nbad\n", "truncated": False, "exitStatus": {"exitCode": 3, "signal": None}}
     assert "no terminal" in outcomes[4]
-    assert (outcomes[7]["output"], outcomes[7]["truncated"]) == ("éé", True)
-    assert (outcomes[9], outcomes[11]["signal"]) == ({"output": "", "truncated": False}, "SIGKILL")
+    assert outcomes[7]["output"] == "éé"
+    assert outcomes[7]["truncated"] is True
+    assert outcomes[9] == {"output": "", "truncated": False}
+    assert outcomes[11]["signal"] == "SIGKILL"
     client.do(["terminal/create", {"command": "echo $$ > pid; sleep 600"}], session=client.session)
     sleeper = lab.process_in("pid")
     client.do(*about(4, "release"), session=client.session)
@@ -241,7 +253,9 @@ def test_the_variables_choose_programs_and_keys_never_reach_claude(lab):
     own = {**PUPPET, "env": {"ANTHROPIC_API_KEY": "own"}, "stripEnv": ["ANTHROPIC_AUTH_TOKEN"]}
     client = McpClient(lab, env, own=own)
     *seen, facts = client.do(*look, FACTS, tool="claude_code")
-    assert (seen, facts["argv"], client.do(*look, tool="own")) == ([None, None, "1"], ["a b"], ["own", None, "1"])
+    assert seen == [None, None, "1"]
+    assert facts["argv"] == ["a b"]
+    assert client.do(*look, tool="own") == ["own", None, "1"]
     assert "PI_ACP_CODEX_CMD" in client.failure(tool="codex")
     assert McpClient(lab, keys | {"ACPTREE_DEPTH": "2"}, claude_code=PUPPET).do(*look, tool="claude_code") == [
         None,
@@ -283,6 +297,8 @@ def test_a_call_that_cannot_work_says_why(lab):
 )
 def test_a_malformed_variable_is_named_with_the_place(name, value, place):
     done = subprocess.run([ACPTREE, "mcp"], env={f"PI_ACP_{name}": value}, input="", capture_output=True, text=True)
-    assert (done.returncode, done.stdout, "5ecret" in done.stderr) == (2, "", False)
+    assert done.returncode == 2
+    assert done.stdout == ""
+    assert "5ecret" not in done.stderr
     assert f"PI_ACP_{name}: " in done.stderr
     assert place in done.stderr

@@ -26,7 +26,8 @@ def kill(editor):
 def test_a_turn_outlives_its_editor_and_the_next_one_sees_it_end(rig, lab, threads):
     first = rig.editor("--durable")
     thread = first.new()
-    thread.start(prompt := rig.runs(JOB))
+    prompt = rig.runs(JOB)
+    thread.start(prompt)
     job = lab.process_in("job")
     kill(first)
     loaded = rig.editor("--durable").load(thread.id)
@@ -46,7 +47,8 @@ def test_a_question_waits_for_the_next_editor_and_the_host_leaves_once_it_holds_
     lab.script["job"] = [Call("bash", {"command": "sleep 600 & echo $! > server"})], "done"
     flags = ("pi", "--no-spare", "--permission=ask", "--grace=0.3")
     first = lab.editor(*flags, env={"ACPTREE_DURABLE": "1"})
-    thread, _never_prompted = first.new(), first.new()
+    thread = first.new()
+    _never_prompted = first.new()
     thread.start("job")
     first.question()
     first.close()
@@ -73,11 +75,13 @@ def test_a_thread_has_the_flags_and_environment_of_its_own_entry(lab, threads):
     }
     assert two.new().say("show").updates.tools[0]["output"].strip() == "[|2]"
     assert one.new().say("show").updates.tools[0]["output"].strip() == "[first-secret|]"
-    assert (len(one.questions), len(two.questions)) == (0, 1)
+    assert len(one.questions) == 0
+    assert len(two.questions) == 1
     [host] = threads.hosts()
     assert "ONE" not in host.environ()
     stored = b"".join(path.read_bytes() for path in threads.state.rglob("*") if path.is_file())
-    assert (b"first-secret" in stored, b"other-secret" in stored) == (False, False)
+    assert b"first-secret" not in stored
+    assert b"other-secret" not in stored
 
     [path] = (threads.state / "sockets").glob("*.host")
     for line in (b"\xff", b"{}", b'{"engine":"pi","argv":["--what"],"folder":"/","env":{},"local":true}'):
@@ -148,7 +152,8 @@ class Install:
 
 def test_after_an_upgrade_the_editor_gets_its_running_thread_back_and_new_ones_start_in_a_new_host(lab, threads):
     lab.teach({"job": ([Call("bash", {"command": JOB})], "done"), "stall": [[Text("stalling"), Pause()]]})
-    install, flags = Install(lab), (*DURABLE, "--permission=ask")
+    install = Install(lab)
+    flags = (*DURABLE, "--permission=ask")
     old = lab.editor(*flags)
     thread = old.new()
     thread.start("job")
@@ -238,7 +243,8 @@ def ssh(lab):
     config = lab.write(lab.folder / "sshd_config", "\n".join(settings) + "\n")
     with subprocess.Popen([sshd, "-D", "-e", "-f", config], stderr=subprocess.PIPE, text=True) as server:
         try:
-            assert "listening" in (line := server.stderr.readline()), line
+            line = server.stderr.readline()
+            assert "listening" in line, line
             options = [
                 "BatchMode=yes",
                 "StrictHostKeyChecking=no",

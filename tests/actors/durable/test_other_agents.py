@@ -46,14 +46,16 @@ def test_an_agent_runs_its_own_commands_and_has_the_disk_once_the_editor_has_gon
     editor.close()
     loaded = lab.editor("agent", "--durable", *PUPPET).load(thread.id)
     read, facts = json.loads(loaded.wait(lambda updates: updates.text))
-    assert (read, "terminal" in facts["offered"]) == ({"content": "on disk"}, False)
+    assert read == {"content": "on disk"}
+    assert "terminal" not in facts["offered"]
 
 
 @pytest.mark.parametrize(
     ("verb", "outcome"), [("close --all", "pass"), pytest.param("--all", "fail", marks=pytest.mark.full)]
 )
 def test_conform_demands_that_the_declared_command_leaves_nothing(lab, threads, verb, outcome):
-    report, ending = lab.folder / "report.json", f"--end-threads={shlex.quote(str(ACPTREE))} threads {verb}"
+    report = lab.folder / "report.json"
+    ending = f"--end-threads={shlex.quote(str(ACPTREE))} threads {verb}"
     options = ("--profile=pi", "--only=processes.sigkill@v1", f"--json={report}", ending)
     threads(*options, "--", ACPTREE, "pi", "--durable", "--no-spare", command="conform")
     assert [check["outcome"] for check in json.loads(report.read_bytes())["checks"]] == [outcome]

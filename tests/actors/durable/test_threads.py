@@ -42,7 +42,10 @@ def test_a_terminal_sees_answers_prompts_and_closes_a_thread_that_its_editor_kee
     turn = thread.start("first")
     editor.question()
     [row] = threads.rows()
-    assert (row["id"], row["state"], row["engine"], row["project"]) == (thread.id, "waiting", "pi", str(lab.project))
+    assert row["id"] == thread.id
+    assert row["state"] == "waiting"
+    assert row["engine"] == "pi"
+    assert row["project"] == str(lab.project)
     eventually(lambda: "waiting" in threads(command="ps").stdout, "ps to show that it waits")
 
     assert "touch first" in threads("allow", thread.id[:8]).stdout
@@ -128,10 +131,12 @@ def test_another_user_is_refused_even_if_the_socket_is_open_to_all(lab, threads)
         command = [sys.executable, "-c", AS_USER, path.name, str(user)]
         return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True, timeout=60).stdout
 
-    [terminals], [entries] = folder.glob("*.sock"), folder.glob("*.host")
+    [terminals] = folder.glob("*.sock")
+    [entries] = folder.glob("*.host")
     assert thread.id in answer(terminals, 0)
     assert "This socket is for" in answer(entries, 0)
-    assert (answer(terminals, NOBODY), answer(entries, NOBODY)) == ("", "")
+    assert answer(terminals, NOBODY) == ""
+    assert answer(entries, NOBODY) == ""
 
 
 def test_watch_prints_a_threads_state_as_it_changes(lab, threads):
@@ -186,7 +191,8 @@ def test_watch_redraws_its_table_on_a_terminal_until_ctrl_c(lab):
         finally:
             watching.send_signal(signal.SIGINT)
     os.close(screen)
-    assert (watching.returncode, b"\x1b[2K" in seen) == (130, True)
+    assert watching.returncode == 130
+    assert b"\x1b[2K" in seen
 
 
 def test_bad_input_costs_only_its_connection_and_the_socket_goes_with_its_adapter(lab, threads):
@@ -220,7 +226,8 @@ def test_mistakes_are_named(lab, threads):
     assert "--notify: nothing-such was not found" in threads("--notify", "nothing-such", command="pi", status=2).stderr
     assert "--grace needs --durable" in threads("--grace=1", *PUPPET, command="agent", status=2).stderr
     editor = lab.editor("pi", "--no-spare")
-    first, _ = editor.new(), editor.new()
+    first = editor.new()
+    _ = editor.new()
     assert "2 threads have an id" in threads("close", first.id[:2], status=1).stderr
     assert "not waiting" in threads("allow", first.id, status=1).stderr
     lab.engines(editor)[0].kill()
@@ -258,7 +265,8 @@ def test_notify_hears_of_waiting_finishing_and_failing(lab):
 def test_ps_shows_a_run_once_with_its_project_and_a_link_that_has_dropped(lab, threads):
     lab.script["stall"] = [[Text("stalling"), Pause()]]
     command = [ACPTREE, "run", "pi --no-spare", "stall", f"--cwd={lab.project}"]
-    threads.started.append(run := Running(command, lab.env))
+    run = Running(command, lab.env)
+    threads.started.append(run)
     run.process.stdin.close()
     run.shows("stalling")
     shown = eventually(lambda: "working" in (text := threads(command="ps").stdout) and text, "the thread")

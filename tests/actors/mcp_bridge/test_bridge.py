@@ -97,7 +97,8 @@ def test_everything_works_over_each_transport(lab, listen, kind):
         call(lab, thread, "sample__swap")
         # Over HTTP the news travels on a stream of its own, and may come after the result.
         eventually(lambda: kind != "http" or (thread.say("hello") and f"sample__{present}" in offered(lab)), present)  # noqa: B023
-        assert (f"sample__{present}" in offered(lab), f"sample__{absent}" in offered(lab)) == (True, False)
+        assert f"sample__{present}" in offered(lab)
+        assert f"sample__{absent}" not in offered(lab)
 
     turn = begin(lab, thread, [Call("mcp__sample__hang", {"path": str(lab.project / "hung")})])
     thread.wait(lambda updates: "Waiting (1 of 4)" in json.dumps(updates.tools[-1]), "progress")
@@ -215,7 +216,10 @@ def test_without_the_flag_nothing_is_started_and_that_is_said_once(lab):
     for prompt in ("hello", "/restart", "hello"):
         thread.say(prompt)
     [notice] = [each for each in thread.updates().notices if "MCP" in each]
-    assert ("lean" in notice, "--mcp" in notice, offered(lab), len(lab.keepers(editor))) == (True, True, set(), 1)
+    assert "lean" in notice
+    assert "--mcp" in notice
+    assert offered(lab) == set()
+    assert len(lab.keepers(editor)) == 1
 
 
 @pytest.mark.full
@@ -244,7 +248,8 @@ def test_atomic_has_them_by_default_behind_the_gate_and_the_user_s_own_server_wi
     assert "did not allow" in call(lab, thread, "lean__die")
     assert {name.partition("__")[0] for name in offered(lab)} == {"lean"}
     [notice] = thread.updates().notices
-    assert ("also names my_own" in notice, config.read_bytes()) == (True, before)
+    assert "also names my_own" in notice
+    assert config.read_bytes() == before
 
 
 def test_a_key_in_a_servers_arguments_gets_nowhere_however_it_is_written(lab):

@@ -20,12 +20,15 @@ def test_names_are_distinct_and_fit_every_provider(tools):
 
 
 def test_what_does_not_fit_a_result_is_saved_until_the_server_ends():
-    overflow, text = Overflow(), "a" * 40_000 + "b" * 40_000
+    overflow = Overflow()
+    text = "a" * 40_000 + "b" * 40_000
     image = {"type": "resource", "resource": {"uri": "x:1", "blob": "AAAA", "mimeType": "image/png"}}
     cut, kept = result_from({"content": [{"type": "text", "text": text}, image]}, overflow).content
     [sound] = result_from({"content": [{"type": "audio", "data": "aGk=", "mimeType": "audio/x"}]}, overflow).content
     paths = [Path(re.search(r"saved in (.*)]", each)[1]) for each in (cut, sound)]
-    assert (len(cut) < 51_000, cut[0] + cut[-1], kept) == (True, "ab", Image("AAAA", "image/png"))
+    assert len(cut) < 51_000
+    assert cut[0] + cut[-1] == "ab"
+    assert kept == Image("AAAA", "image/png")
     assert [path.read_text() for path in paths] == [text, "hi"]
     overflow.discard()
     assert not paths[0].parent.exists()
@@ -45,7 +48,10 @@ def test_questions_become_forms():
         many={"type": "array", "items": {"anyOf": [{"const": "b", "title": "B"}]}},
         maybe={"anyOf": [{"type": "integer"}, {"type": "null"}]},
     ).fields
-    assert (one.choices, one.required, many.choices) == ((Choice("a", "A"),), True, (Choice("b", "B"),))
-    assert (maybe.kind.value, maybe.required) == ("integer", False)
+    assert one.choices == (Choice("a", "A"),)
+    assert one.required is True
+    assert many.choices == (Choice("b", "B"),)
+    assert maybe.kind.value == "integer"
+    assert maybe.required is False
     assert [field.name for field in form().fields] == [CONFIRM]
     assert form(nested={"type": "object"}) is None

@@ -40,7 +40,8 @@ def test_when_it_dies_every_open_request_gets_the_reason(lab, editor):
     job = lab.process_in("job.pid")
     for call in (editor.request("_hang"), editor.request("_die")):
         refusal = call.refusal()
-        assert ("out of cheese" in refusal.message, refusal.data["exitCode"]) == (True, 1)
+        assert "out of cheese" in refusal.message
+        assert refusal.data["exitCode"] == 1
     assert_gone([job])
     assert "a warning" in lab.log.read_text()
 
@@ -62,7 +63,8 @@ def test_messages_pass_byte_for_byte_and_stray_lines_do_not(lab):
     sent = '{ "method":"_é",  "id": 1, "jsonrpc":"2.0" }\n'
     done = subprocess.run([ACPTREE, *AGENT], env=lab.env, cwd=lab.project, input=sent, capture_output=True, text=True)
     result = json.dumps({"protocolVersion": 1, "_meta": {"heard": sent}})
-    assert (done.returncode, done.stdout) == (0, f'{{"result": {result},   "id": 1, "jsonrpc": "2.0"}}\n')
+    assert done.returncode == 0
+    assert done.stdout == f'{{"result": {result},   "id": 1, "jsonrpc": "2.0"}}\n'
 
 
 def test_an_agent_that_exits_at_once_is_explained_to_the_first_request(lab):

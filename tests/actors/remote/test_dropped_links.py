@@ -23,10 +23,13 @@ def test_the_link_is_cut_at_200_seeded_points_of_a_turn(lab):
 
         def turn(thread, name):
             lab.script[name] = [[*stream[:12], Call("bash", {"command": f"echo '{name}' | tee -a log"})], stream[12:]]
-            asked, done = len(editor.questions), thread.say(name)
-            assert (done.stop, done.text) == ("end_turn", "".join(words))
+            asked = len(editor.questions)
+            done = thread.say(name)
+            assert done.stop == "end_turn"
+            assert done.text == "".join(words)
             assert [tool["output"] for tool in done.updates.tools] == [f"{name}\n"]
-            assert (lab.times_asked(name), len(editor.questions) - asked) == (1, 1)
+            assert lab.times_asked(name) == 1
+            assert len(editor.questions) - asked == 1
 
         thread = editor.new()
         turn(thread, "[warm up]")
@@ -64,7 +67,8 @@ def test_work_goes_on_while_the_link_is_down_and_ends_with_the_grace_time(lab):
         proxy.down = False
         assert turn.end().updates.tools[0]["output"] == "".join(f"{number}\n" for number in range(1, 900_001))
 
-        job, turn = lab.process_in("job.pid"), thread.start("stall")
+        job = lab.process_in("job.pid")
+        turn = thread.start("stall")
         thread.wait(lambda updates: "working" in updates.text)
         proxy.down = True
         assert_gone([job], seconds=4 + 5)
@@ -121,7 +125,8 @@ def test_only_the_controller_can_stop_a_thread_and_a_visitor_does_not_become_it(
     visitor.close()
     displaced.close()
     go_on.set()
-    assert (turn.end().stop, turn.text) == ("end_turn", "one two")
+    assert turn.end().stop == "end_turn"
+    assert turn.text == "one two"
     assert turn.updates.of("session_info_update")[-1]["title"] == "Renamed"
 
 
@@ -144,7 +149,8 @@ def test_closing_a_thread_that_another_client_took_over_leaves_its_work_alone(la
     server = lab.serve("pi", "--no-spare", env=ENV)
     go_on = threading.Event()
     lab.script["work"] = [[Text("one "), Pause(until=go_on), Text("two")]]
-    first, second = plain_editor(lab, server), plain_editor(lab, server)
+    first = plain_editor(lab, server)
+    second = plain_editor(lab, server)
     lost = first.new()
     lost.say("before")
     taken = second.load(lost.id)
@@ -157,13 +163,15 @@ def test_closing_a_thread_that_another_client_took_over_leaves_its_work_alone(la
 
 def test_a_plain_clients_threads_are_swept_after_the_grace_time_and_connects_when_it_says_goodbye(lab):
     server = lab.serve("pi", "--grace=2", "--no-spare", env=ENV)
-    plain, joined = plain_editor(lab, server), lab.editor("connect", server.url, env=ENV)
+    plain = plain_editor(lab, server)
+    joined = lab.editor("connect", server.url, env=ENV)
     plain.new()
     [first] = lab.engines(plain)
     joined.new()
     [second] = set(lab.engines(plain)) - {first}
     joined.close()
-    assert (joined.wire.process.returncode, alive(second)) == (0, False)
+    assert joined.wire.process.returncode == 0
+    assert not alive(second)
     plain.close()
     assert_gone([first], seconds=2 + 5)
 
@@ -179,4 +187,5 @@ def test_a_client_whose_load_is_refused_does_not_take_the_thread_with_it(lab):
     assert "belongs to" in other.start_load(thread.id, cwd=str(lab.home)).refusal().message
     other.close()
     go_on.set()
-    assert (turn.end().stop, thread.updates().text) == ("end_turn", "one two")
+    assert turn.end().stop == "end_turn"
+    assert thread.updates().text == "one two"

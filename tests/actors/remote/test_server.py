@@ -39,7 +39,8 @@ def test_each_unwelcome_client_gets_its_answer_and_the_others_do_not_notice(lab)
     assert http(server.url) == http(server.url, Authorization="Bearer wrong") == 401
     assert http(server.url, **BEARER, Origin="https://evil.example") == http(server.url, **BEARER, Origin="null") == 403
     assert http(server.url, **BEARER, Origin="https://editor.example") == 101
-    assert (http(server.url, "/other", **BEARER), http(server.url, "/health")) == (404, 200)
+    assert http(server.url, "/other", **BEARER) == 404
+    assert http(server.url, "/health") == 200
     assert http(server.url, **BEARER, Upgrade="h2c") == 426
     assert http(server.url, **BEARER, **{"Sec-WebSocket-Version": "1"}) in (400, 426)
 
@@ -54,10 +55,8 @@ def test_each_unwelcome_client_gets_its_answer_and_the_others_do_not_notice(lab)
 
     late.wire.send(events.BytesMessage(b'{"jsonrpc":"2.0","id":"binary","method":"session/list"}'))
     assert late.new().say("big " + "x" * 5_000_000).stop == "end_turn"
-    assert (max(len(request.prompt) for request in lab.model.requests) > 5_000_000, "binary" in late.answers) == (
-        True,
-        False,
-    )
+    assert max(len(request.prompt) for request in lab.model.requests) > 5_000_000
+    assert "binary" not in late.answers
 
     lab.script["flood"] = [[Call("bash", {"command": "seq 3000000; touch flooded"})], "done"]
     deaf = late.new()
@@ -66,7 +65,8 @@ def test_each_unwelcome_client_gets_its_answer_and_the_others_do_not_notice(lab)
     eventually((lab.project / "flooded").exists, "the flood")
     lab.script["env"] = [[Call("bash", {"command": "env"})], "done"]
     environment = thread.say("env").updates.tools[0]["output"]
-    assert ("HOME=" in environment, TOKEN in environment) == (True, False)
+    assert "HOME=" in environment
+    assert TOKEN not in environment
     late.reading.set()
     assert turn.end().updates.tools[0]["output"].endswith("\n3000000\n")
 
@@ -74,7 +74,8 @@ def test_each_unwelcome_client_gets_its_answer_and_the_others_do_not_notice(lab)
 def test_without_a_token_one_is_generated_into_a_private_file_that_connect_finds(lab):
     server = lab.serve("pi", "--no-spare")
     file = lab.home / ".local/state/acptree/token"
-    assert (file.stat().st_mode & 0o777, http(server.url)) == (0o600, 401)
+    assert file.stat().st_mode & 0o777 == 0o600
+    assert http(server.url) == 401
     assert file.read_text().strip() not in lab.log.read_text()
     assert lab.editor("connect", server.url).threads() == []
 
@@ -93,7 +94,9 @@ def test_nothing_travels_unencrypted_beyond_loopback_unless_the_user_says_so(lab
         (["serve", "pie"], "Did you mean pi?"),
     ):
         done = acptree(lab, *arguments)
-        assert (done.returncode, done.stdout, words in done.stderr) == (2, "", True)
+        assert done.returncode == 2
+        assert done.stdout == ""
+        assert words in done.stderr
 
 
 def test_tls(lab):
@@ -107,7 +110,8 @@ def test_tls(lab):
 def test_sigterm_lets_running_turns_finish_and_takes_no_new_work(lab):
     server = lab.serve("pi", "--drain=60", "--no-spare", env=ENV)
     lab.script["work"] = [[Call("bash", {"command": "until [ -e go ]; do sleep 0.05; done"})], "done"]
-    plain, joined = plain_editor(lab, server), lab.editor("connect", server.url, env=ENV)
+    plain = plain_editor(lab, server)
+    joined = lab.editor("connect", server.url, env=ENV)
     thread = joined.new()
     turn = thread.start("work")
     thread.wait(lambda updates: updates.tools)
@@ -115,10 +119,12 @@ def test_sigterm_lets_running_turns_finish_and_takes_no_new_work(lab):
 
     server.process.terminate()
     eventually(lambda: http(server.url, "/health") == 503, "draining")
-    assert (http(server.url, **BEARER), thread.say("more").error.data["delivered"]) == (503, False)
+    assert http(server.url, **BEARER) == 503
+    assert thread.say("more").error.data["delivered"] is False
     (lab.project / "go").touch()
     assert turn.end().text == "done"
-    assert (server.process.wait(10), joined.wire.process.wait(10)) == (0, 1)
+    assert server.process.wait(10) == 0
+    assert joined.wire.process.wait(10) == 1
     assert eventually(lambda: plain.wire.close_code, "the socket to close") == 1001
     assert_gone(engines, seconds=0)
 
@@ -129,7 +135,8 @@ def test_the_official_typescript_client_completes_a_turn(lab, transport, version
     target = [str(ACPTREE), "pi"] if transport == "stdio" else lab.serve("pi", env=ENV).url
     command = [NODE, HERE / "sdk_client.mjs", CACHE, str(version), json.dumps(target), "work"]
     done = subprocess.run(command, env=lab.env | ENV, cwd=lab.project, capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("end_turn Dône\n", "")
+    assert done.stdout == "end_turn Dône\n"
+    assert done.stderr == ""
 
 
 @pytest.mark.full

@@ -28,7 +28,8 @@ def test_cancel_while_the_model_streams_or_a_command_runs(rig, version):
     assert_gone([command])
 
     after = thread.say(rig.answers("fine"))
-    assert (after.stop, after.text) == ("end_turn", "fine")
+    assert after.stop == "end_turn"
+    assert after.text == "fine"
 
 
 def test_cancel_in_the_same_write_as_the_prompt_still_applies(rig, version):
@@ -47,7 +48,8 @@ def test_cancel_while_idle_does_not_touch_the_next_turn(rig):
     editor = rig.editor()
     thread = editor.new()
     _, turn = editor.in_one_write(lambda: (thread.cancel(), thread.start(rig.answers("fine"))))
-    assert (turn.end().stop, turn.text) == ("end_turn", "fine")
+    assert turn.end().stop == "end_turn"
+    assert turn.text == "fine"
 
 
 def test_prompts_wait_in_order_and_a_cancel_ends_those_that_wait(rig, version):
@@ -57,10 +59,12 @@ def test_prompts_wait_in_order_and_a_cancel_ends_those_that_wait(rig, version):
     assert [turn.end().stop for turn in turns] == ["end_turn"] * 3
     assert thread.updates().said("agent_message") == ["one", "two", "three"]
 
-    first, prompt = working(rig, thread), rig.answers("never")
+    first = working(rig, thread)
+    prompt = rig.answers("never")
     waiting = thread.start(prompt)
     thread.cancel()
-    assert (first.end().stop, waiting.end().stop) == ("cancelled", "cancelled")
+    assert first.end().stop == "cancelled"
+    assert waiting.end().stop == "cancelled"
     assert thread.say(rig.answers("fine")).text == "fine"
     assert rig.times_seen(prompt) == 0
 
@@ -87,7 +91,8 @@ def test_an_engine_that_dies_fails_its_turn_and_the_prompt_is_not_sent_again(rig
     editor = rig.editor(version=version)
     thread = editor.new()
     thread.say(rig.answers("first"))
-    prompt, unsent = rig.stalls(), rig.answers("never")
+    prompt = rig.stalls()
+    unsent = rig.answers("never")
     turn = thread.start(prompt)
     thread.wait(lambda updates: "working" in updates.text)
     waiting = thread.start(unsent)
@@ -95,7 +100,9 @@ def test_an_engine_that_dies_fails_its_turn_and_the_prompt_is_not_sent_again(rig
     rig.lab.engines(editor)[0].kill()
 
     error = turn.end().error
-    assert (error.code, error.data["signal"], error.data["delivered"]) == (-32603, "SIGKILL", True)
+    assert error.code == -32603
+    assert error.data["signal"] == "SIGKILL"
+    assert error.data["delivered"] is True
     assert "killed by SIGKILL" in error.message
     assert waiting.end().error.data["delivered"] is False
     if not rig.restarts:
@@ -103,7 +110,8 @@ def test_an_engine_that_dies_fails_its_turn_and_the_prompt_is_not_sent_again(rig
         assert rig.lab.engines(editor) == []
         assert thread.say("/restart").stop == "end_turn"
     assert thread.say(rig.answers("back")).text.endswith("back")
-    assert (rig.times_seen(prompt), rig.times_seen(unsent)) == (1, 0)
+    assert rig.times_seen(prompt) == 1
+    assert rig.times_seen(unsent) == 0
 
 
 def test_an_idle_thread_sleeps_and_wakes_on_its_next_prompt(rig):
@@ -112,7 +120,8 @@ def test_an_idle_thread_sleeps_and_wakes_on_its_next_prompt(rig):
     thread.say(rig.runs("nohup sleep 600 >/dev/null 2>&1 & echo $! > server.pid"))
     assert_gone([*rig.lab.engines(editor), rig.lab.process_in("server.pid")], seconds=10)
     awake = thread.say(rig.answers("awake"))
-    assert (awake.stop, awake.text) == ("end_turn", "awake")
+    assert awake.stop == "end_turn"
+    assert awake.text == "awake"
 
 
 def test_silence_fails_a_turn_but_a_quiet_command_does_not(rig):

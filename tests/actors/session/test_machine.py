@@ -16,7 +16,8 @@ from acptree.actors.session.states import Timeouts
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 
-END, CANCELLED = ev.StopReason.END_TURN, ev.StopReason.CANCELLED
+END = ev.StopReason.END_TURN
+CANCELLED = ev.StopReason.CANCELLED
 DIED = Failure("piExited", "pi died.")
 UNSEEN = do.StartTimer | do.CloseCalls | do.TurnBegan | do.EndTurn | do.TurnEnded | do.Changed
 
@@ -98,7 +99,8 @@ def test_the_supervisors_word_decides_whether_a_prompt_wakes_the_engine_and_rest
     assert after(idle(), on.Exited(DIED, wakes=True), on.Prompted(a)) == [do.Wake()]
     machine = idle()
     assert errors(after(machine, on.Exited(DIED, wakes=False), on.Prompted(b))) == [("b", "piExited", False)]
-    assert after(machine, on.Prompted(restart := QueuedPrompt("r", restarts=True))) == [do.Restart()]
+    restart = QueuedPrompt("r", restarts=True)
+    assert after(machine, on.Prompted(restart)) == [do.Restart()]
     assert after(machine, on.Ready()) == [do.Send(restart)]
 
 
@@ -109,11 +111,13 @@ def test_a_prompt_waits_for_work_of_the_engines_own_which_does_not_end_it(a):
 
 
 def test_a_steered_prompt_shares_the_turn_or_else_is_never_sent_again(a, b):
-    machine, c = idle(steer=True), QueuedPrompt("c")
+    machine = idle(steer=True)
+    c = QueuedPrompt("c")
     assert after(machine, on.Prompted(a), on.Writing(a), on.Accepted(a, "m1"), on.Prompted(b)) == [do.Steer(b)]
     after(machine, on.Writing(b), on.Accepted(b, "m2"), on.Prompted(c), on.Writing(c))
     *_, first, second, third = after(machine, on.Finished(a, END))
-    assert (first, second) == (do.Answer(a, END), do.Answer(b, END))
+    assert first == do.Answer(a, END)
+    assert second == do.Answer(b, END)
     assert errors([third]) == [("c", "unconfirmed", True)]
 
 
@@ -211,7 +215,8 @@ class World:
             case on.Refused(prompt):
                 self.unrefused[prompt.id] = 0
             case on.Finished() | on.Exited() | on.Closing():
-                self.call, self.steered = None, []
+                self.call = None
+                self.steered = []
                 self.engine = self.engine if isinstance(event, on.Finished) else "gone"
         for effect in self.machine.handle(event):
             self.see(effect)
@@ -219,13 +224,15 @@ class World:
     def see(self, effect):
         match effect:
             case do.Send(prompt):
-                assert (self.engine, self.call) == ("ready", None)
+                assert self.engine == "ready"
+                assert self.call is None
                 self.call = prompt
             case do.Steer(prompt):
                 self.steered.append(prompt)
             case do.Write(prompt):
                 self.unrefused[prompt.id] += 1
-                assert (self.unrefused[prompt.id], self.answers[prompt.id]) == (1, 0)
+                assert self.unrefused[prompt.id] == 1
+                assert self.answers[prompt.id] == 0
             case do.Answer(prompt, outcome):
                 self.answers[prompt.id] += 1
                 assert self.answers[prompt.id] == 1
@@ -255,7 +262,8 @@ class World:
 def test_in_every_reachable_state_no_prompt_is_written_twice_or_lost_and_every_turn_has_a_time_limit(restarts):
     machine = Machine("pi", Timeouts(idle=60, silence=600, abort=5), steer=True)
     unexplored = [World(machine, [QueuedPrompt("a", restarts=restarts), QueuedPrompt("b")])]
-    seen, pairs = set(), set()
+    seen = set()
+    pairs = set()
     while unexplored:
         world = unexplored.pop()
         for number, _ in enumerate(world.possible()):

@@ -29,7 +29,8 @@ def test_noise_on_the_engines_output_that_ends_in_no_newline_costs_no_record(lab
           pi.on(event, ring);"""
     )
     turn = lab.editor("pi", "--no-spare").new().say("hello")
-    assert (turn.stop, turn.text) == ("end_turn", "ok")
+    assert turn.stop == "end_turn"
+    assert turn.text == "ok"
 
 
 def test_an_engine_that_refuses_every_prompt_as_busy_fails_the_turn(lab):
@@ -46,7 +47,8 @@ def test_an_engine_that_refuses_every_prompt_as_busy_fails_the_turn(lab):
     for limit, kind in (("PI_ACP_RPC_TIMEOUT_SECS", "busy"), ("PI_ACP_SETTLE_TIMEOUT_SECS", "settleTimeout")):
         editor = lab.editor("pi", "--command", str(fake), env={"PI_ACP_RPC_TIMEOUT_SECS": "600", limit: "2"})
         error = editor.new().say("hello").error
-        assert (error.data["errorType"], error.data["delivered"]) == (kind, False)
+        assert error.data["errorType"] == kind
+        assert error.data["delivered"] is False
         editor.close()
 
 
@@ -59,7 +61,8 @@ def test_time_in_which_the_whole_tree_was_suspended_is_no_silence(lab):
     thread.wait(lambda updates: updates.text)
     suspend(editor, 2.5)
     awake.set()
-    assert (turn.end().stop, turn.text) == ("end_turn", "ab")
+    assert turn.end().stop == "end_turn"
+    assert turn.text == "ab"
 
 
 def test_a_suspension_during_a_cancel_does_not_get_the_engine_killed(lab):
@@ -96,6 +99,7 @@ def test_nothing_to_compact_is_no_failure_and_a_view_for_the_terminal_is_explain
     lab.extension('pi.registerCommand("pick", { handler: (_, ctx) => ctx.ui.custom(() => {}) });')
     thread = lab.editor("pi", "--no-spare").new()
     turn = thread.say("/compact")
-    assert (turn.stop, turn.text) == ("end_turn", "There is nothing to compact yet.")
+    assert turn.stop == "end_turn"
+    assert turn.text == "There is nothing to compact yet."
     assert "failed" not in [update["status"] for update in turn.updates.of("compaction_update")]
     assert "only pi's terminal can show" in thread.say("/pick").text

@@ -33,7 +33,8 @@ class Agent(Peer):
         self.version = None
         self.client = {}
         self.in_use = self.told_status = False
-        self.sessions, self.children = {}, {}
+        self.sessions = {}
+        self.children = {}
         self.ballast = bytearray(b"x") * (150 << 20) if broken("footprint.memory") else None
 
     def may(self, gate, *path):
@@ -77,7 +78,8 @@ class Agent(Peer):
             wrong = {-32603: broken("errors.unknown-method"), -32050: broken("errors.own-codes")}
             wrong[-32000] = broken("errors.login-code")
             raise Refusal(next((code for code in wrong if wrong[code]), -32601), "Method not found")
-        if (result := handler(params, reply)) is not None:
+        result = handler(params, reply)
+        if result is not None:
             reply(result)
 
     def do_initialize(self, params, reply):
@@ -147,7 +149,8 @@ class Agent(Peer):
     def do_auth_logout(self, params, reply):
         return Refusal(-32601, "Method not found") if broken("auth.logout") else {}
 
-    do_authenticate, do_logout = do_auth_login, do_auth_logout
+    do_authenticate = do_auth_login
+    do_logout = do_auth_logout
 
     def do_auth_status(self, params, reply):
         key = {"_meta": {"key": os.environ["MODEL_KEY"]}} if broken("auth.status-secrets") else {}
@@ -162,7 +165,8 @@ class Agent(Peer):
 
     def stored(self, params):
         id = params["sessionId"]
-        if record := self.sessions[id].record if id in self.sessions else store.load(id):
+        record = self.sessions[id].record if id in self.sessions else store.load(id)
+        if record:
             return record
         raise Refusal(-32002, "No such session") if broken("errors.unknown-history") else not_found(id)
 
@@ -174,7 +178,10 @@ class Agent(Peer):
         session = self.sessions[record["id"]] = Session(self, record, servers)
         early = broken("zed.early-updates") or broken("config.command-names") or broken("sessions.quiet-opening")
         listing = threading.Timer(0.06, session.list_commands)
-        listing.run() if early else listing.start()
+        if early:
+            listing.run()
+        else:
+            listing.start()
         return session
 
     def do_session_new(self, params, reply, past=None):
@@ -292,7 +299,8 @@ class Agent(Peer):
         return self.change(params, archived=False)
 
     def do_session_delete(self, params, reply):
-        if session := self.sessions.pop(params["sessionId"], None):
+        session = self.sessions.pop(params["sessionId"], None)
+        if session:
             session.deleted = True
             session.close()
         if store.load(params["sessionId"]) and not (broken("delete.unlists") or broken("delete.gone")):

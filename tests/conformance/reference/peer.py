@@ -24,7 +24,9 @@ class Reply:
     """Answers one request, once."""
 
     def __init__(self, peer, id):
-        self.peer, self.id, self.sent = peer, id, False
+        self.peer = peer
+        self.id = id
+        self.sent = False
 
     def __call__(self, result):
         if not self.sent:

@@ -22,14 +22,17 @@ ONE_TURN_AT_A_TIME = threading.Lock()
 
 class Session:
     def __init__(self, agent, record, servers):
-        self.agent, self.record, self.version = agent, record, agent.version
+        self.agent = agent
+        self.record = record
+        self.version = agent.version
         self.values = {name: values[0] for name, values in CHOICES.items()}
         self.values["mode"] = (not broken("history.mode") and record.get("mode")) or os.environ.get("MODE", MODES[0])
         self.tools = Tools(self)
         self.parent = None
         self.lock = threading.RLock()
         self.showing = contextlib.nullcontext() if broken("history.live-waits") else threading.RLock()
-        self.turn, self.held = None, []
+        self.turn = None
+        self.held = []
         self.worker = None
         self.closed = self.deleted = self.was_cancelled = self.has_failed = False
         self.cost = self.tokens = 0
@@ -75,7 +78,8 @@ class Session:
             self.update("state_update", state=state, **fields, **self.tools.background(state))
 
     def replay(self):
-        history, begun = self.record["history"], set()
+        history = self.record["history"]
+        begun = set()
         for update in history[:]:
             for each in self.as_replayed(update, begun):
                 self.show(each)
@@ -232,7 +236,8 @@ class Child(Session):
 
     def __init__(self, parent, id, task):
         super().__init__(parent.agent, {**parent.record, "id": id, "messages": [], "history": [], "keys": {}}, [])
-        self.parent, self.shown = parent, parent.agent.may(broken("gates.subagents"), "subagents")
+        self.parent = parent
+        self.shown = parent.agent.may(broken("gates.subagents"), "subagents")
         self.values["mode"] = MODES[0] if broken("subagents.asks") else parent.values["mode"]
         self.turn = Turn(self, [{"type": "text", "text": task}], None, lambda result: None)
         self.agent.children[id] = self

@@ -45,7 +45,9 @@ ABANDONED = []  # commands that a defect leaves running, kept so that their pipe
 
 class Tools:
     def __init__(self, session):
-        self.session, self.agent, self.v1 = session, session.agent, session.version == 1
+        self.session = session
+        self.agent = session.agent
+        self.v1 = session.version == 1
         self.jobs = None
         self.last_read = {}
 
@@ -147,7 +149,10 @@ class Tools:
         while running.process.poll() is None:
             if turn.cancelled:
                 spared = broken("processes.close") if self.session.closed else broken("cancel.stops-tool")
-                ABANDONED.append(running) if spared else running.stop()
+                if spared:
+                    ABANDONED.append(running)
+                else:
+                    running.stop()
                 return "Cancelled."
             time.sleep(0.002)
         running.process.stdin.close()
@@ -246,7 +251,8 @@ class Tools:
 
     def use_subagent(self, turn, id, task):
         child = self.session.child(f"child-{id}", task)
-        (worker := threading.Thread(target=child.run)).start()
+        worker = threading.Thread(target=child.run)
+        worker.start()
         while worker.is_alive():
             if turn.cancelled and broken("subagents.cancel-parent"):
                 break

@@ -13,7 +13,10 @@ from web import post
 
 class Turn:
     def __init__(self, session, blocks, key, reply):
-        self.session, self.blocks, self.text, self.key = session, blocks, blocks[0]["text"], key
+        self.session = session
+        self.blocks = blocks
+        self.text = blocks[0]["text"]
+        self.key = key
         self.replies = [reply]  # one more for each retry
         self.id = self.last_message = None
         self.cancelled = False
@@ -46,7 +49,8 @@ class Turn:
 
     def run(self):
         """A stop reason, or the Refusal that the turn failed with."""
-        session, id = self.session, os.urandom(4).hex()
+        session = self.session
+        id = os.urandom(4).hex()
         echo = {"sessionUpdate": "user_message_chunk", "messageId": id, "content": {"type": "text", "text": self.text}}
         session.record["history"].append(echo)
         local = self.text in ("/about", "/compact")
@@ -79,7 +83,8 @@ class Turn:
             return refusal
 
     def chatter(self, id):
-        session, agent = self.session, self.session.agent
+        session = self.session
+        agent = self.session.agent
         if agent.may(broken("gates.notices"), "session", "notices"):
             session.update("notice", severity="info", title="This is only the reference agent")
         if agent.may(broken("gates.compaction"), "session", "compaction"):
@@ -94,7 +99,8 @@ class Turn:
             session.update("mood_update")
 
     def converse(self):
-        session, messages = self.session, self.session.record["messages"]
+        session = self.session
+        messages = self.session.record["messages"]
         while not self.cancelled:
             text, calls, reason = self.call_model()
             messages.append({"role": "assistant", "content": text, "tool_calls": calls})
@@ -113,10 +119,13 @@ class Turn:
         return "end_turn"
 
     def call_model(self):
-        session, id = self.session, os.urandom(4).hex()
+        session = self.session
+        id = os.urandom(4).hex()
         tools = [{"type": "function", "function": {"name": name}} for name in NAMES]
         body = {"model": session.values["model"], "messages": session.record["messages"], "tools": tools}
-        text, calls, reason = "", [], None
+        text = ""
+        calls = []
+        reason = None
         with post(os.environ["MODEL_URL"] + "/v1/chat/completions", body) as self.connection:
             if self.cancelled:
                 return text, calls, reason
@@ -131,7 +140,8 @@ class Turn:
                         raise Refusal(-32603, cause)
                     if line.startswith(b"data: {"):
                         chunk = json.loads(line[6:])
-                        delta, reason = chunk["choices"][0]["delta"], chunk["choices"][0]["finish_reason"]
+                        delta = chunk["choices"][0]["delta"]
+                        reason = chunk["choices"][0]["finish_reason"]
                         calls += delta.get("tool_calls", [])
                         text += delta.get("content", "")
                         self.show_delta(id, delta)
@@ -148,7 +158,8 @@ class Turn:
     def show_delta(self, id, delta):
         if "reasoning_content" in delta:
             self.say("agent_thought", id, delta["reasoning_content"])
-        if (text := delta.get("content")) and not broken("prompts.text"):
+        text = delta.get("content")
+        if text and not broken("prompts.text"):
             self.say(
                 "agent_message", id, text.encode("ascii", "replace").decode() if broken("prompts.text-intact") else text
             )

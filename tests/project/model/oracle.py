@@ -119,7 +119,8 @@ class Oracle:
         """A file that is linked, or fetched unseen, and then written in the same command, is one that it has made."""
         if writes:
             for line in thread.unfamiliar & self._places.keys():
-                if paths := self._places[line] & found.paths:
+                paths = self._places[line] & found.paths
+                if paths:
                     thread.turn.during.setdefault(line, []).append((USER, paths))
             return
         thread.turn.copied |= found.multiplied

@@ -95,7 +95,9 @@ def generated(chance):
 
 @pytest.mark.parametrize("lines", [4_000, pytest.param(150_000, marks=[pytest.mark.full, pytest.mark.timeout(600)])])
 def test_a_line_that_the_rules_cover_runs_nothing_else_and_writes_no_file(tmp_path, lines):
-    programs, folder, log = tmp_path / "programs", tmp_path / "project", tmp_path / "log"
+    programs = tmp_path / "programs"
+    folder = tmp_path / "project"
+    log = tmp_path / "log"
     programs.mkdir()
     folder.mkdir()
     for name in ("good", "goodish", "tool", "bad"):
@@ -104,7 +106,8 @@ def test_a_line_that_the_rules_cover_runs_nothing_else_and_writes_no_file(tmp_pa
     # So that a misspelt name is seen to have been run too.
     (tmp_path / "start").write_text(f'command_not_found_handle() {{ printf "%s\\0" "unknown $1" >> {log}; }}\n')
     env = {"PATH": str(programs), "HOME": str(folder), "BASH_ENV": str(tmp_path / "start")}
-    allowed, chance = Allowed(ALLOWED, str(folder)), random.Random(lines)
+    allowed = Allowed(ALLOWED, str(folder))
+    chance = random.Random(lines)
     covered = [line for line in dict.fromkeys(generated(chance) for _ in range(lines)) if allowed.covers(command(line))]
     assert len(covered) > lines / 20
     ran = 0
@@ -175,6 +178,7 @@ def test_the_rule_on_offer_is_narrow_and_covers_the_call(line, offered):
     ],
 )
 def test_a_glob_is_read_strictly_to_allow_and_generously_to_deny(tmp_path, glob, path, allowed, denied):
-    call, rules = Call("write", ToolCall("id"), writes=(str(tmp_path / path),)), [rule(f"edit:{glob}")]
+    call = Call("write", ToolCall("id"), writes=(str(tmp_path / path),))
+    rules = [rule(f"edit:{glob}")]
     assert Allowed(rules, str(tmp_path)).covers(call) == allowed
     assert bool(Denied(rules, str(tmp_path)).rule_against(call)) == denied

@@ -48,7 +48,8 @@ require("node:readline").createInterface({ input: process.stdin }).on("line", (l
 
 class Root:
     def __init__(self, lab, folder, archive):
-        self.lab, self.folder = lab, folder
+        self.lab = lab
+        self.folder = folder
         (folder / lab.folder.relative_to("/")).mkdir(parents=True)
         places = (folder, archive, lab.folder, CACHE / "node", CACHE / "pi")
         self.enter = ["unshare", "--map-root-user", "--mount", "sh", "-c", ENTER, "-", *places]
@@ -100,7 +101,8 @@ def bare(tmp_path_factory):
 
 @pytest.fixture
 def root(lab, bare, archive):
-    root, threads = Root(lab, bare, archive), Threads(lab)
+    root = Root(lab, bare, archive)
+    threads = Threads(lab)
     yield root
     threads.finish()
 
@@ -123,7 +125,8 @@ def test_a_turn_is_approved_and_undone_and_its_command_has_the_users_python_vari
     thread = editor.new()
     turn = thread.say("work")
     variables, refusal = turn.updates.tools[0]["output"].splitlines()
-    assert (turn.text, variables) == ("done", f"{lab.env['PYTHONPATH']}|{lab.env['PYTHONHOME']}")
+    assert turn.text == "done"
+    assert variables == f"{lab.env['PYTHONPATH']}|{lab.env['PYTHONHOME']}"
     assert "Read-only file system" in refusal
     assert (lab.project / "made").exists()
     thread.say("/undo")
@@ -134,7 +137,8 @@ def test_a_hard_kill_leaves_nothing(lab, root):
     lab.script["work"] = runs("setsid env -i sleep 600 & echo $! > job; sleep 600")
     editor = root.editor("pi")
     editor.new().start("work")
-    job, adapter = lab.process_in("job"), psutil.Process(editor.wire.process.pid)
+    job = lab.process_in("job")
+    adapter = psutil.Process(editor.wire.process.pid)
     tree = adapter.children(recursive=True)
     assert job in tree
     assert adapter.exe().endswith(PYTHON)

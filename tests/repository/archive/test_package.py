@@ -19,7 +19,8 @@ from scripts.archive.platforms import PLATFORMS
 from tests.support.archives import HERE, built, package, unpacked
 
 ADDRESSES = ("--download-url=https://example.com/v1/", "--license-url=https://example.com/terms")
-LINUX, WINDOWS = f"acptree-{VERSION}-linux-x86_64.tar.gz", f"acptree-{VERSION}-windows-x86_64.zip"
+LINUX = f"acptree-{VERSION}-linux-x86_64.tar.gz"
+WINDOWS = f"acptree-{VERSION}-windows-x86_64.zip"
 
 
 def test_each_lock_has_what_the_project_depends_on():
@@ -40,7 +41,9 @@ def test_the_checksums_and_the_registrys_entry_describe_the_archives_of_this_ver
     assert (tmp_path / "SHA256SUMS").read_text() == "".join(f"{sums[name]}  {name}\n" for name in sums)
 
     entry = json.loads((tmp_path / "registry/acptree/agent.json").read_text())
-    assert (entry["id"], entry["version"], entry["license_url"]) == ("acptree", VERSION, "https://example.com/terms")
+    assert entry["id"] == "acptree"
+    assert entry["version"] == VERSION
+    assert entry["license_url"] == "https://example.com/terms"
     assert "license" not in entry
     assert entry["distribution"]["binary"] == {
         platform: {"archive": f"https://example.com/v1/{name}", "sha256": sums[name], "cmd": command, "args": ["pi"]}
@@ -50,7 +53,8 @@ def test_the_checksums_and_the_registrys_entry_describe_the_archives_of_this_ver
         ]
     }
     icon = ElementTree.parse(tmp_path / "registry/acptree/icon.svg").getroot()
-    assert (icon.get("width"), icon.get("height")) == ("16", "16")
+    assert icon.get("width") == "16"
+    assert icon.get("height") == "16"
     assert {part.get(paint) for part in icon.iter() for paint in ("fill", "stroke")} == {None, "none", "currentColor"}
 
 
@@ -62,14 +66,17 @@ def test_no_entry_is_written_without_a_licence_or_if_the_schema_refuses_it(tmp_p
         ((*ADDRESSES, "--schema", tmp_path / "schema"), "mascot"),
     ]:
         done = package("none", "--output", tmp_path, *arguments)
-        assert (done.returncode != 0, words in done.stderr, "Traceback" in done.stderr) == (True, True, False)
+        assert done.returncode != 0
+        assert words in done.stderr
+        assert "Traceback" not in done.stderr
     assert not (tmp_path / "registry").exists()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="There the commands are programs.")
 def test_a_relative_link_in_a_linked_folder_starts_python_by_a_path_without_dots(tmp_path):
     """GNU Stow makes such links."""
-    platform, top = PLATFORMS[HERE], tmp_path / "real/my archive"
+    platform = PLATFORMS[HERE]
+    top = tmp_path / "real/my archive"
     python = top / launchers.RUNTIME / platform.python
     python.parent.mkdir(parents=True)
     python.write_text('#!/bin/sh\necho "$0"\n')
@@ -122,7 +129,8 @@ def test_the_notices_name_everything_that_is_bundled_with_its_text(tmp_path_fact
 def test_the_readmes_command_installs_it_and_replaces_nothing_of_the_users(tmp_path, tmp_path_factory):
     readme = (project.ROOT / "README.md").read_text(encoding="utf-8")
     [command] = (line for line in readme.splitlines() if "acptree/install" in line)
-    downloads, commands = tmp_path / "my downloads", tmp_path / "my home/.local/bin"
+    downloads = tmp_path / "my downloads"
+    commands = tmp_path / "my home/.local/bin"
     for own in (downloads / "acptree/acptree-notes.txt", commands / "acptree-pi"):
         own.parent.mkdir(parents=True)
         own.write_text("mine")

@@ -45,7 +45,8 @@ def test_what_events_cannot_express_passes_through_in_both_directions(lab):
         thread, *steps, ["notify", "_puppet/sigh"], ["fs/read_text_file", {}], ["_puppet/ask", {}], FACTS
     )
     assert [each for each in thread.updates() if each["sessionUpdate"].startswith(("tool", "_"))] == updates
-    assert (read, private) == ({"asked": "fs/read_text_file"}, {"asked": "_puppet/ask"})
+    assert read == {"asked": "fs/read_text_file"}
+    assert private == {"asked": "_puppet/ask"}
     assert "_puppet/sigh" in [message.get("method") for message in editor.messages]
     assert "_puppet/wave" in facts["heard"]
     assert "terminal" in facts["offered"]
@@ -63,7 +64,8 @@ def test_a_version_two_editor_is_served_by_a_version_one_agent(lab):
     assert answer == {"outcome": {"outcome": "selected", "optionId": "go"}}
     assert editor.questions[0]["params"]["_meta"] == META
     assert thread.updates().of("tool_call_update") == [{**CALL, "sessionUpdate": "tool_call_update"}]
-    assert ("careful" in facts["heard"], values(thread.options)) == (True, {"mode": "careful"})
+    assert "careful" in facts["heard"]
+    assert values(thread.options) == {"mode": "careful"}
     retries = [thread.say("[]", idempotencyKey="once").message_id]
     retries.append(thread.start("[]", idempotencyKey="once").call.result()["messageId"])
     assert retries[0] == retries[1]
@@ -72,7 +74,8 @@ def test_a_version_two_editor_is_served_by_a_version_one_agent(lab):
 
 def test_version_two_gets_the_list_the_message_ids_and_the_logout_that_its_agent_lacks(lab):
     editor = lab.editor(*PUPPET, "preface", version=2)
-    thread, _never_prompted = editor.new(), editor.new()
+    thread = editor.new()
+    _never_prompted = editor.new()
     message_id = thread.say("[]").call.result()["messageId"]
     answer = thread.updates().messages()[-1]
     thread.close()
@@ -86,7 +89,8 @@ def test_version_two_gets_the_list_the_message_ids_and_the_logout_that_its_agent
 
 def test_a_fault_costs_one_thread_and_closing_one_ends_its_process(lab):
     editor = lab.editor(*PUPPET)
-    first, second = editor.new(), editor.new()
+    first = editor.new()
+    second = editor.new()
     survivor = psutil.Process(do(second, FACTS)[0]["pid"])
     assert "out of strings" in str(first.say(json.dumps([["exit", "out of strings"]])).error)
     assert alive(survivor)
@@ -107,7 +111,8 @@ def test_a_sign_in_reaches_each_thread_and_the_terminal_one_runs_the_agent(lab):
 
 def test_under_serve_a_second_editor_takes_over_a_turn_with_its_history_and_its_question(lab):
     server = lab.serve(*PUPPET)
-    first, second = lab.editor("connect", server.url), lab.editor("connect", server.url)
+    first = lab.editor("connect", server.url)
+    second = lab.editor("connect", server.url)
     thread = first.new()
     do(thread, ["think", "Earlier."])
     thread.start(json.dumps([ASK]))
@@ -135,7 +140,8 @@ def test_rules_answer_the_requests_that_an_agent_makes(lab):
 def test_two_agents_can_each_have_a_thread_of_the_same_id_open(lab):
     first, second = (lab.editor(*PUPPET, "same id", name).new() for name in ("one", "other"))
     assert first.id == second.id
-    assert (first.say("[]").stop, second.say("[]").stop) == ("end_turn", "end_turn")
+    assert first.say("[]").stop == "end_turn"
+    assert second.say("[]").stop == "end_turn"
 
 
 def test_a_version_two_resume_replaces_the_messages_and_gives_the_title_of_a_version_one_agent(lab):
@@ -152,7 +158,8 @@ def test_a_version_two_resume_replaces_the_messages_and_gives_the_title_of_a_ver
     do(thread, ["update", title], ["think", "a"], ["update", second])
     history = editor.load(thread.id).history
     thoughts = [each["sessionUpdate"] for each in history if "thought" in each["sessionUpdate"]]
-    assert (thoughts, history.said("agent_thought")) == (["agent_thought", "agent_thought_chunk"], ["ab"])
+    assert thoughts == ["agent_thought", "agent_thought_chunk"]
+    assert history.said("agent_thought") == ["ab"]
 
     thread.close()
     assert [each["title"] for each in editor.load(thread.id).history.of("session_info_update")] == ["Strings"]

@@ -85,7 +85,8 @@ def test_a_cancel_ends_the_subagents_of_a_command_and_spares_atomic(lab):
     lab.script["SLEEP"] = [[Call("bash", {"command": "echo $$ > pid; sleep 600"})], "done"]
     editor = AtomicRig(lab).editor()
     thread = editor.new()
-    engines, turn = lab.engines(editor), thread.start("/parallel . SLEEP")
+    engines = lab.engines(editor)
+    turn = thread.start("/parallel . SLEEP")
     job = lab.process_in("pid")
     thread.cancel()
     assert turn.end().stop == "cancelled"

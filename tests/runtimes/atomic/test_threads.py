@@ -10,7 +10,8 @@ from tests.support.lab import NODE, eventually
 
 def kill(lab, editor):
     """Kill the one engine, and wait until the adapter knows."""
-    [engine], [keeper] = lab.engines(editor), lab.keepers(editor)
+    [engine] = lab.engines(editor)
+    [keeper] = lab.keepers(editor)
     engine.kill()
     eventually(lambda: not keeper.is_running(), "the adapter to reap the keeper")
     for _ in range(3):
@@ -25,7 +26,8 @@ def test_real_pi_is_restarted_by_the_next_message_with_its_history_and_settings(
     rig = AtomicRig(lab)
     editor = rig.editor()
     thread = editor.new()
-    first, failed = rig.answers("remember this"), rig.stalls()
+    first = rig.answers("remember this")
+    failed = rig.stalls()
     thread.choose("model", "lab/org/plain")
     assert thread.say(first).text == "remember this"
     turn = thread.start(failed)
@@ -108,7 +110,9 @@ def test_the_list_goes_through_a_live_process_and_never_shows_an_empty_thread(fa
     editor = fake.editor()
     assert editor.threads(cwd=editor.cwd) == []
     assert len(fake.starts) == 1
-    one, two, _ = editor.new(), editor.new(), editor.new()
+    one = editor.new()
+    two = editor.new()
+    _ = editor.new()
     one.say("Fix  the\nlogin page")
     two.say("hello")
     two.request("session/set_title", title="Greetings").result()
@@ -156,7 +160,8 @@ def test_threads_from_atomic_s_terminal_are_paged_loaded_and_deleted(fake):
 
 def test_version_0_10_compacts_and_replays_the_history_from_before_that(fake):
     editor = fake.editor(quirks=["0.10"])
-    thread, long = editor.new(), "é" * 3000
+    thread = editor.new()
+    long = "é" * 3000
     thread.say(long)
     compacted = thread.say("/compact the names")
     assert compacted.updates.of("compaction_update")[-1]["summary"][0]["text"] == "Kept: the names"

@@ -78,12 +78,10 @@ def test_pi_is_found_where_each_installer_puts_it(home, folder):
     link(home / folder / "pi", script)
     node(home / folder / "node", "24.1.0")
     found = find_program(PI, machine(home), None, None)
-    assert (found.argv[1], found.version, found.source, found.node.version) == (
-        script,
-        "1.2.3",
-        "installed",
-        (24, 1, 0),
-    )
+    assert found.argv[1] == script
+    assert found.version == "1.2.3"
+    assert found.source == "installed"
+    assert found.node.version == (24, 1, 0)
 
 
 def test_an_old_node_on_path_gives_way_to_the_newest_installed(home):
@@ -152,13 +150,15 @@ def test_a_real_install_wins_over_a_shim_which_follows_the_project(home):
 
 @pytest.mark.parametrize("words", ['"$basedir/../lib/pi/dist/cli.js"', """"$basedir_abs"/'../lib/pi/dist/cli.js'"""])
 def test_the_script_behind_pnpms_launcher_is_run_directly(home, words):
-    script, runtime = package(home / "lib/pi"), node(home / "bin/node", "24.0.0")
+    script = package(home / "lib/pi")
+    runtime = node(home / "bin/node", "24.0.0")
     executable(home / "bin/pi", f'#!/bin/sh\nexec node  {words} "$@"\n')
     assert find_program(PI, machine(home, PATH=str(home / "bin")), None, None).argv == (runtime, script)
 
 
 def test_a_chosen_shim_has_its_folder_first_on_path(home):
-    shim, bare = executable(home / "mise/shims/pi", "\x7fELF"), machine(home, PATH="/usr/bin")
+    shim = executable(home / "mise/shims/pi", "\x7fELF")
+    bare = machine(home, PATH="/usr/bin")
     assert find_program(PI, bare, shim, None).environment(bare)["PATH"] == f"{home}/mise/shims:/usr/bin"
 
 
@@ -178,7 +178,8 @@ def managed(home, script, launcher=MANAGED):
 
 
 def test_the_launcher_of_pis_installer_is_seen_through_unless_the_user_has_added_to_it(home):
-    script, runtime = package(home / "lib/pi"), node(home / ".local/share/pi-node/current/bin/node", "22.23.0")
+    script = package(home / "lib/pi")
+    runtime = node(home / ".local/share/pi-node/current/bin/node", "22.23.0")
     launcher = managed(home, script)
     found = find_program(PI, machine(home), None, None)
     assert found.argv == (runtime, script)
@@ -190,7 +191,8 @@ def test_the_launcher_of_pis_installer_is_seen_through_unless_the_user_has_added
 
 @pytest.mark.parametrize("kind", ["installer", "wrapper", "asdf shim"])
 def test_real_pi_answers_through_a_launcher_with_an_old_node_on_a_bare_path(lab, kind):
-    home, arguments = lab.home, ()
+    home = lab.home
+    arguments = ()
     node(home / "old/node", "18.0.0")
     link(home / ".local/share/pi-node/current/bin/node", real.NODE)
     if kind == "installer":

@@ -116,7 +116,8 @@ def test_plan_runs_only_the_built_in_readers_and_nested_calls_are_asked_about(la
             return { content: [] };
         });""")
     calls = [Call("read", {"path": "a.txt"}), Call("ls"), Call("outer"), Call("write", {"path": "b", "content": ""})]
-    lab.script["look"], lab.script["nest"] = [calls, "done"], [[Call("outer")], "done"]
+    lab.script["look"] = [calls, "done"]
+    lab.script["nest"] = [[Call("outer")], "done"]
     editor = guarded(lab, "plan")
     thread = editor.new()
     assert [call["status"] for call in thread.say("look").updates.tools] == ["completed", *["failed"] * 3]
@@ -235,7 +236,8 @@ def test_accept_edits_asks_about_files_that_run_code_later_under_any_name(lab):
 
 
 def test_accept_edits_judges_the_real_path(lab):
-    outside, extra = lab.write(lab.folder / "outside/file", "kept"), lab.folder / "extra"
+    outside = lab.write(lab.folder / "outside/file", "kept")
+    extra = lab.folder / "extra"
     extra.mkdir()
     (lab.project / "door").symlink_to(outside.parent)
     (lab.project / "link").symlink_to(outside)

@@ -36,14 +36,16 @@ def test_a_steering_message_enters_the_running_turn_once_or_says_what_became_of_
 
 
 def test_a_system_prompt_is_added_or_takes_the_place_of_pi_s_and_a_list_has_the_folders(lab):
-    editor, folders = lab.editor("pi", "--no-spare"), [str(lab.home)]
+    editor = lab.editor("pi", "--no-spare")
+    folders = [str(lab.home)]
 
     def system(mode, **params):
         thread = editor.new(systemPrompt={"mode": mode, "content": text("Speak like a pirate.")}, **params)
         thread.say("hello")
         return thread.id, lab.model.requests[-1].messages[0].text
 
-    (first, added), (second, replaced) = system("append", additionalDirectories=folders), system("override")
+    (first, added) = system("append", additionalDirectories=folders)
+    (second, replaced) = system("override")
     assert "pirate" in added
     assert "coding assistant" in added
     assert "pirate" in replaced

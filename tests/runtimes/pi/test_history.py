@@ -82,7 +82,8 @@ def test_a_terminal_that_has_not_seen_the_latest_turn_does_not_take_that_from_th
 def test_a_load_that_comes_right_after_a_crash_starts_the_engine_again(lab):
     editor = lab.editor("pi", "--no-spare")
     thread = editor.new()
-    [keeper], [engine] = lab.keepers(editor), lab.engines(editor)
+    [keeper] = lab.keepers(editor)
+    [engine] = lab.engines(editor)
     keeper.suspend()  # so that the adapter cannot learn why its output has ended
     engine.kill()
     loading = editor.start_load(thread.id)
@@ -102,7 +103,8 @@ def test_the_engine_of_a_killed_adapter_has_finished_writing_before_the_thread_g
           } });"""
     )
     lab.script["first"] = [[Call("slow")], "done"]
-    doomed, heir = lab.editor("pi", "--no-spare"), lab.editor()
+    doomed = lab.editor("pi", "--no-spare")
+    heir = lab.editor()
     thread = doomed.new()
     [old] = lab.engines(doomed)
     thread.start("first")
@@ -116,7 +118,8 @@ def test_the_engine_of_a_killed_adapter_has_finished_writing_before_the_thread_g
 
 
 def test_a_thread_opens_once_an_owner_that_is_leaving_has_left(lab, rig):
-    leaving, heir = rig.editor(), rig.editor()
+    leaving = rig.editor()
+    heir = rig.editor()
     thread = leaving.new()
     thread.say(rig.runs("(trap '' TERM; exec sleep 600) >/dev/null 2>&1 &"))
     leaving.adapter.stdin.close()
@@ -124,14 +127,16 @@ def test_a_thread_opens_once_an_owner_that_is_leaving_has_left(lab, rig):
 
 
 def test_a_failed_or_interrupted_turn_replays_with_its_cause_and_one_that_was_retried_does_not(lab, version):
-    rig, attempts = PiRig(lab), iter([[Fail(500, "a passing fault")]])
+    rig = PiRig(lab)
+    attempts = iter([[Fail(500, "a passing fault")]])
     lab.script["refused"] = [[Fail(401, "the key has expired")]]
     lab.script["retried"] = [lambda _: next(attempts, None) or [Call("ls")], "fine"]
     editor = rig.editor(version=version)
     thread = editor.new()
     thread.say("refused")
     thread.say("retried")
-    stalled = thread.start(prompt := rig.stalls())
+    prompt = rig.stalls()
+    stalled = thread.start(prompt)
     eventually(lambda: rig.times_seen(prompt), "the model to be asked")
     lab.engines(editor)[0].kill()
     stalled.end()
@@ -162,7 +167,8 @@ def test_the_slash_menu_of_a_loaded_thread_does_not_leave_with_the_response(lab)
     stored.say("first")
     stored.close()
     # The second request waits for the load, and is then answered at once.
-    call, behind = editor.start_load(stored.id), stored.request("session/set_mode", modeId="full")
+    call = editor.start_load(stored.id)
+    behind = stored.request("session/set_mode", modeId="full")
     behind.result()
     assert stored.updates(call.sent_at, behind.answered_at).of("available_commands_update") == []
     assert stored.wait(lambda _: stored.updates(call.sent_at).of("available_commands_update"), "the slash menu")

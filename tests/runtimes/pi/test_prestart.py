@@ -46,7 +46,8 @@ def test_one_process_that_is_already_loaded_serves_a_new_thread_a_load_and_a_res
 
 
 def test_the_users_extensions_run_only_in_threads_that_the_user_opened_and_as_they_are_then(lab):
-    log, linked = lab.folder / "ran.log", lab.folder / "elsewhere/mine.js"
+    log = lab.folder / "ran.log"
+    linked = lab.folder / "elsewhere/mine.js"
 
     def write(word):
         note = f"(what) => appendFileSync({json.dumps(str(log))}, `{word} ${{what}}\\n`)"
@@ -61,7 +62,8 @@ def test_the_users_extensions_run_only_in_threads_that_the_user_opened_and_as_th
 
     write("old")
     lab.settings(extensions=[str(linked)])
-    before, editor = home(), lab.editor()
+    before = home()
+    editor = lab.editor()
     early = waiting(lab, editor)
     assert not log.exists()
     assert home() == before
@@ -117,7 +119,8 @@ def test_a_lock_that_pi_is_killed_with_is_removed_and_one_that_it_gave_up_is_lef
     editor = lab.editor("pi", "--no-spare")
     editor.new().say("/lock")
     theirs.mkdir()
-    [keeper], [pi] = lab.keepers(editor), lab.engines(editor)
+    [keeper] = lab.keepers(editor)
+    [pi] = lab.engines(editor)
     pi.kill()
     assert_gone([keeper])
     assert not ours.exists()

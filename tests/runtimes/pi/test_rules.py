@@ -14,7 +14,8 @@ def chose(option):
 
 def attempt(lab, thread, tool, **arguments):
     """Whether the call was asked about, and whether it ran."""
-    prompt, before = f"try-{len(lab.model.requests)}-", len(thread.editor.questions)
+    prompt = f"try-{len(lab.model.requests)}-"
+    before = len(thread.editor.questions)
     lab.script[prompt] = [[Call(tool, arguments)], "done"]
     status = thread.say(prompt).updates.tools[0]["status"]
     return ("asked, " if thread.editor.questions[before:] else "") + ("ran" if status == "completed" else "refused")
@@ -23,7 +24,8 @@ def attempt(lab, thread, tool, **arguments):
 def test_allow_rules_cover_only_what_they_name_and_nothing_in_plan(lab):
     rules = ["--allow=run:echo a", "--allow=run:true", "--allow=edit:src/**", "--deny=edit:*.lock"]
     editor = lab.editor("pi", "--no-spare", "--permission=ask", *rules)
-    editor.answer, thread = chose("reject"), editor.new()
+    editor.answer = chose("reject")
+    thread = editor.new()
     (lab.project / "src").mkdir()
     (lab.project / "src/out").symlink_to(lab.home)
     commands = {"echo a -v && true 2>&1": "ran", "echo ab": "asked, refused", "echo a; ls": "asked, refused"}
@@ -52,7 +54,8 @@ def test_deny_rules_hold_with_full_access(lab):
 
 def test_always_allow_lasts_for_the_project_until_it_is_removed(lab):
     editor = lab.editor("pi", "--no-spare", "--permission=ask")
-    editor.answer, first = chose("allow_in_project"), editor.new()
+    editor.answer = chose("allow_in_project")
+    first = editor.new()
     assert attempt(lab, first, "bash", command="echo unit -v") == "asked, ran"
     names = [option["name"] for option in editor.questions[0]["params"]["options"]]
     assert "Always allow in this project: run:echo unit" in names
@@ -60,7 +63,8 @@ def test_always_allow_lasts_for_the_project_until_it_is_removed(lab):
     assert list(lab.project.iterdir()) == []
 
     editor.answer = chose("reject")
-    second, elsewhere = editor.new(), editor.new(cwd=str(lab.home))
+    second = editor.new()
+    elsewhere = editor.new(cwd=str(lab.home))
     assert attempt(lab, second, "bash", command="echo unit other") == "ran"
     assert attempt(lab, elsewhere, "bash", command="echo unit") == "asked, refused"
     assert "1. run:echo unit" in first.say("/rules").text

@@ -45,7 +45,8 @@ def test_a_thread_wakes_in_the_waiting_process_as_it_was_and_shows_only_the_answ
     thread.choose("mode", "ask")
     assert thread.say("run").text == "ran"
     assert any("trust" in notice for notice in thread.updates().notices)
-    before, options = lab.model.requests[-1], values(thread.options)
+    before = lab.model.requests[-1]
+    options = values(thread.options)
 
     until_asleep(lab, editor)
     [waiting] = eventually(lambda: list(filter(alive, lab.engines(editor))), "a process to wake in")
@@ -130,7 +131,8 @@ def test_a_thread_stays_awake_for_a_job_an_extension_a_server_of_pis_or_a_cache_
     editor = lab.editor("pi", "--sleep-after=1", "--", "--approve")
     awake = {}
     for reason in ("job", "extension", "server", "cache"):
-        (project := lab.folder / reason).mkdir(exist_ok=True)
+        project = lab.folder / reason
+        project.mkdir(exist_ok=True)
         editor.new(cwd=str(project)).say(reason)
         awake[reason] = process_of(lab, editor, project)
 

@@ -219,7 +219,8 @@ def test_close_needs_a_load_and_delete_removes_the_file(lab):
 
 
 def test_a_thread_has_one_writer_and_a_dead_one_blocks_nobody(lab):
-    owner, second = lab.editor("pi", "--no-spare"), lab.editor()
+    owner = lab.editor("pi", "--no-spare")
+    second = lab.editor()
     thread = owner.new()
     thread.say("hello")
     for method in ("session/load", "session/delete"):

@@ -160,7 +160,8 @@ def test_a_dead_pi_stays_dead_until_restart_which_keeps_history_and_settings(lab
     lab.script["stall"] = [[Text("working"), Pause()]]
     lab.extension("pi.on('agent_start', () => console.error('last words'));")
     editor = lab.editor("pi", "--no-spare", "--", "--model", "lab/smart")
-    thread, other = editor.new(), editor.new()
+    thread = editor.new()
+    other = editor.new()
     thread.choose("model", "lab/org/plain")
     thread.say("remember the number 42")
     turn = thread.start("stall")

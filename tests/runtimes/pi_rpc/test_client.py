@@ -29,7 +29,8 @@ def test_merging_deltas_loses_and_reorders_nothing(events):
 
 
 def test_a_flood_becomes_one_record_and_other_lines_pass_untouched():
-    token, oversized = frame({"contentIndex": 0, "delta": "a"}), Oversized(b"{")
+    token = frame({"contentIndex": 0, "delta": "a"})
+    oversized = Oversized(b"{")
     merged = list(merge_deltas([token] * 100 + [oversized, oversized]))
     assert merged[0] == frame({"contentIndex": 0, "delta": "a" * 100})
     assert list(map(type, merged[1:])) == [Oversized, Oversized]

@@ -34,7 +34,8 @@ def test_a_turn_that_the_engine_starts_is_shown_holds_prompts_and_can_be_cancell
     # Not `say`: a turn that follows ours at once holds its answer.
     thread.start(zcode.calls(Fake={"thenStart": zcode.stalls()}))
     thread.wait(lambda updates: "working" in updates.text)
-    waiting = thread.start(prompt := zcode.answers("never"))
+    prompt = zcode.answers("never")
+    waiting = thread.start(prompt)
     thread.cancel()
     assert waiting.end().stop == "cancelled"
     assert zcode.times_seen(prompt) == 0

@@ -57,7 +57,8 @@ def test_account_scope(zcode):
     file = write(zcode.store / "credentials.json", credentials())
     first = scope()
     write(file, credentials(token="another"))
-    assert len(first) == 64 and scope() != first
+    assert len(first) == 64
+    assert scope() != first
     write(file, b"{")
     assert scope() == "unreadable"
     assert f"{file} is damaged" in zcode.lab.log.read_text()

@@ -97,7 +97,10 @@ def test_an_override_that_links_to_the_bundles_electron_is_electron(tmp_path):
 @pytest.mark.parametrize("change", [None, {"runtime": "node"}, {"entry": "other.cjs"}, {"platform": "sunos-x64"}])
 def test_electron_is_used_only_with_a_marker_that_fits(tmp_path, platform, change):
     bundle = Bundle(tmp_path, platform)
-    write(bundle.marker, json.loads(bundle.marker.read_text()) | change) if change else bundle.marker.unlink()
+    if change:
+        write(bundle.marker, json.loads(bundle.marker.read_text()) | change)
+    else:
+        bundle.marker.unlink()
     assert install_of(bundle, platform).runtime().source == "path"
 
 
@@ -176,7 +179,8 @@ def test_the_version_comes_from_the_archive_then_the_property_list(tmp_path):
 @pytest.mark.parametrize("folder", ["plain", "{{slug", "}", 'say "package.json":'])
 @pytest.mark.parametrize("manifest_first", [True, False])
 def test_only_the_top_level_manifest_counts_whatever_files_are_named(tmp_path, folder, manifest_first):
-    own, other = {"size": 15, "offset": "0"}, {"size": 15, "offset": "15"}
+    own = {"size": 15, "offset": "0"}
+    other = {"size": 15, "offset": "15"}
     files = {"package.json": own, "a": {"files": {"package.json": other, folder: other, folder * 2: other}}}
     archive = asar(files if manifest_first else dict(reversed(files.items())), b'{"version":"1"}{"version":"2"}')
     assert packed_version(write(tmp_path / "app.asar", archive)) == "1"
@@ -203,7 +207,8 @@ def test_only_the_top_level_manifest_counts_whatever_files_are_named(tmp_path, f
 def test_a_damaged_file_is_named_and_left_alone(tmp_path, file, content):
     bundle = Bundle(tmp_path, "darwin")
     path = write(getattr(bundle, file), content)
-    before, install = tree(tmp_path), install_of(bundle, "darwin")
+    before = tree(tmp_path)
+    install = install_of(bundle, "darwin")
     with pytest.raises(Failure) as raised:
         install.environment(install.runtime())
     assert raised.value.message.startswith(str(path))

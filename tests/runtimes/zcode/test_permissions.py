@@ -6,7 +6,8 @@ from acptree.runtimes.zcode.modes import Permissions
 from tests.support.editor import PLAIN, values
 from tests.support.lab import eventually
 
-PERMISSION, USER_INPUT = "interaction/requestPermission", "interaction/requestUserInput"
+PERMISSION = "interaction/requestPermission"
+USER_INPUT = "interaction/requestUserInput"
 COLOURS = {"question": "Which colour?", "header": "Colour", "options": [{"label": "Red"}, {"label": "Blue"}]}
 
 
@@ -25,7 +26,8 @@ def modes_set(zcode):
 @pytest.mark.parametrize("flag", [None, *Mode])
 @pytest.mark.parametrize("variable", [None, *Mode])
 def test_yolo_needs_the_flag_and_nothing_starts_above_the_flag(flag, variable):
-    permissions, rank = Permissions(flag, variable), list(Mode).index
+    permissions = Permissions(flag, variable)
+    rank = list(Mode).index
     starts = [permissions.start, *map(permissions.restored, ("plan", "build", "edit", "yolo", "guarded", "auto", ""))]
     assert (Mode.FULL in permissions.offered) == (flag is Mode.FULL)
     assert all(rank(mode) <= rank(flag or Mode.ACCEPT_EDITS) for mode in starts)

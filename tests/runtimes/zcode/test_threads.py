@@ -28,7 +28,8 @@ def stored(threads, cwd, **changes):
 
 def test_the_bundles_electron_runs_the_engine_with_a_private_folder_of_its_own(zcode):
     thread = zcode.open("--", "--verbose").new()
-    folder, project = zcode.threads / thread.id, str(zcode.lab.project)
+    folder = zcode.threads / thread.id
+    project = str(zcode.lab.project)
     [start] = [entry for entry in zcode.journal() if "started" in entry]
     assert start["argv"] == [str(zcode.bundle.entry), "app-server", "--stdio", "--cwd", project, "--verbose"]
     assert start["cwd"] == project
@@ -90,7 +91,8 @@ def test_a_name_from_the_user_outlasts_the_engines_title(zcode):
 
 
 def test_a_provider_file_can_be_named_with_a_tilde_and_is_the_one_to_mend(zcode):
-    file, env = zcode.lab.home / "mine.json", {"ZCODE_PERSONAL_PROVIDER_CONFIG_FILE": "~/mine.json"}
+    file = zcode.lab.home / "mine.json"
+    env = {"ZCODE_PERSONAL_PROVIDER_CONFIG_FILE": "~/mine.json"}
     thread = zcode.open(env=env).new()
     assert f"add a provider to {file}," in thread.say("hello").error.message
     write(file, providers(zcode.lab.model.url))
@@ -111,7 +113,8 @@ def test_a_failed_start_is_explained_not_retried_and_leaves_nothing(zcode):
     refusal = editor.open("session/new").refusal()
     assert refusal.data["errorType"] == "zcodeSpawn"
     assert refusal.data["exitCode"] == 3
-    assert "catalog is missing" in refusal.message and str(zcode.bundle.electron) in refusal.message
+    assert "catalog is missing" in refusal.message
+    assert str(zcode.bundle.electron) in refusal.message
     script(zcode.bundle.electron, "exit 4")
     assert editor.open("session/new").refusal().data["exitCode"] == 4
     write(zcode.bundle.marker, b"{")
@@ -176,11 +179,14 @@ def test_a_thread_whose_model_has_gone_is_not_moved_to_another(zcode):
 
 
 def test_list_resume_one_writer_and_delete(zcode):
-    project, link = zcode.lab.project, zcode.lab.folder / "link"
+    project = zcode.lab.project
+    link = zcode.lab.folder / "link"
     link.symlink_to(project)
-    first, second = zcode.open(), zcode.open()
+    first = zcode.open()
+    second = zcode.open()
     assert "fork" not in first.agent["agentCapabilities"]["sessionCapabilities"]
-    thread, _unused = first.new(cwd=str(link)), first.new()
+    thread = first.new(cwd=str(link))
+    _unused = first.new()
     thread.say("Plant a tree")
     assert zcode.binding(thread.id)["cwd"] == str(project)
     [row] = second.threads(cwd=str(link))
@@ -256,7 +262,8 @@ def begin(zcode, prompt, **options):
         eventually(lambda: call.answered or editor.ended or len(zcode.noted("stalled")) > stalls, "the next step")
         return call.answered
 
-    if reach(call := editor.open("session/new")):
+    call = editor.open("session/new")
+    if reach(call):
         return editor, reach(Thread(editor, call.result()["sessionId"]).start(prompt).call)
     return editor, False
 
@@ -265,7 +272,8 @@ def assert_recovers(zcode, prompts):
     """Each thread that was left either opens or says why not, and no prompt has reached the engine twice."""
     assert_gone(zcode.lab.processes())
     zcode.launch_through(zcode.lab.model.url)
-    editor, seen = zcode.open(), [zcode.times_seen(prompt) for prompt in prompts]
+    editor = zcode.open()
+    seen = [zcode.times_seen(prompt) for prompt in prompts]
     outcomes = []
     for file in zcode.threads.glob("*/binding.json"):
         saved = json.loads(file.read_bytes())

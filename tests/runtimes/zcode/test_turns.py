@@ -198,11 +198,13 @@ def test_mcp_servers_of_all_three_kinds_are_handed_over_at_every_opening(zcode):
     thread = editor.new(mcpServers=servers)
     thread.say("hello")
     assert editor.load(thread.id, mcpServers=servers[:1]).history.said("user_message") == ["hello"]
-    [created], [resumed] = zcode.sent("session/create"), zcode.sent("session/resume")
+    [created] = zcode.sent("session/create")
+    [resumed] = zcode.sent("session/resume")
     expected = [server | {"isolation": "session"} for server in servers]
     assert created["mcpServers"] == expected
     assert resumed["mcpServers"] == expected[:1]
-    assert "CronCreate" in created["toolDenylist"] and "CronCreate" in resumed["toolDenylist"]
+    assert "CronCreate" in created["toolDenylist"]
+    assert "CronCreate" in resumed["toolDenylist"]
     assert "planted" not in json.dumps(zcode.binding(thread.id))
     assert "KEY=[secret]" in thread.say(zcode.calls(Fake={"stderr": "KEY=planted", "exit": 1})).error.message
 
@@ -211,7 +213,8 @@ def test_an_mcp_server_that_does_not_start_is_named_without_its_key(zcode):
     editor = zcode.editor()
     good, bad = ({"name": name, "command": f"/bin/{name}", "args": [], "env": []} for name in ("cat", "no-such-server"))
     bad["args"] = ["--token=planted-key"]
-    healthy, thread = editor.new(mcpServers=[good]), editor.new(mcpServers=[good, bad])
+    healthy = editor.new(mcpServers=[good])
+    thread = editor.new(mcpServers=[good, bad])
     assert [each.say("hello").text for each in (healthy, thread)] == ["ok", "ok"]
     [notice] = thread.updates().notices
     assert "no-such-server could not be started.\nspawn /bin/no-such-server --token=[secret] ENOENT" in notice
@@ -300,7 +303,8 @@ def test_plan_and_goal_still_count_when_they_mention_a_file(zcode):
 def test_a_steered_prompt_runs_once_however_the_engine_takes_it(zcode, version, fault):
     go_on = threading.Event()
     thread = zcode.open("--when-busy=steer", faults={fault: True}, version=version).new()
-    first, guidance = thread.start(zcode.replies([Text("working"), Pause(until=go_on)])), zcode.answers("turned")
+    first = thread.start(zcode.replies([Text("working"), Pause(until=go_on)]))
+    guidance = zcode.answers("turned")
     thread.wait(lambda updates: "working" in updates.text)
     second = thread.start(guidance)
     eventually(lambda: zcode.sent("v4/command"), "the guidance")

@@ -27,7 +27,8 @@ def test_a_thread_is_made_reloaded_and_deleted(zcode, wine):  # noqa: F811
         "ZCODE_ACP_STATE_DIR": dos(zcode.threads),
     }
     command = ["bash", "-c", 'exec wine "$@" 2> >(cat >&2)', "-", WINDOWS / "python.exe", "-m", "acptree.cli", "zcode"]
-    lab.editors.append(editor := Editor(Stdio(command, env, lab.project, lab.log), dos(lab.project)))
+    editor = Editor(Stdio(command, env, lab.project, lab.log), dos(lab.project))
+    lab.editors.append(editor)
 
     thread = editor.initialize().new()
     assert thread.say(zcode.answers("Dône")).text == "Dône"

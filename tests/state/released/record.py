@@ -27,7 +27,8 @@ def use(lab, acptree):
     for name, make in RIGS.items():
         rig = make(lab)
         editor = rig.editor(*(("--trace", str(lab.folder / "traces")) if name == "pi" else ()), version=2)
-        thread, prompt = editor.new(), rig.answers(f"An old answer of {name}")
+        thread = editor.new()
+        prompt = rig.answers(f"An old answer of {name}")
         message_id = thread.say(prompt, idempotencyKey="old/key").message_id
         thread.request("session/set_title", title="Old name").result()
         facts[name] = {"id": thread.id, "prompt": prompt, "messageId": message_id}

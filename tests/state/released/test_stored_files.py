@@ -34,7 +34,8 @@ def acptree(lab, *arguments):
 
 @pytest.mark.parametrize("engine", RIGS)
 def test_a_thread_has_its_name_its_history_and_its_idempotency_keys(lab, facts, engine):
-    rig, old = RIGS[engine](lab), facts[engine]
+    rig = RIGS[engine](lab)
+    old = facts[engine]
     editor = rig.editor(version=2)
     # Without a project, so that Atomic's thread can only be known from our note.
     assert {row["sessionId"]: row.get("title") for row in editor.threads()}[old["id"]] == "Old name"

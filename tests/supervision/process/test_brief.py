@@ -11,7 +11,8 @@ from acptree.supervision.process.brief import brief
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux adopts orphans")
 def test_a_child_that_ends_at_once_keeps_its_exit_status_while_orphans_are_reaped(monkeypatch):
-    start, reaper = subprocess.Popen, threading.Thread(target=keeper_client._reap_adopted)
+    start = subprocess.Popen
+    reaper = threading.Thread(target=keeper_client._reap_adopted)
 
     def start_and_linger(*arguments, **options):
         monkeypatch.setattr(subprocess, "Popen", start)

@@ -33,14 +33,16 @@ async def test_arguments_folder_and_environment_arrive_whole_and_stay_off_the_ke
         assert "s3cret" not in str(psutil.Process(child.spawned.process.pid).cmdline())
         await child.stdin.send_all(b"\n")
         assert await output(child) == f"a b|$&%é|{tmp_path}|s3cret|"
-        assert ((await child.wait()).code, child.stderr_tail) == (3, "oops")
+        assert (await child.wait()).code == 3
+        assert child.stderr_tail == "oops"
 
 
 async def test_a_program_that_cannot_run_is_reported_as_its_exit():
     async with supervising("test", "test") as root:
         missing = await ChildProcess(root, "x", Launch(("/no/such/program",), "/", {})).wait()
         homeless = await ChildProcess(root, "x", shell("true", cwd="/no/such/folder")).wait()
-    assert ("/no/such/program" in str(missing), "/no/such/folder" in str(homeless)) == (True, True)
+    assert "/no/such/program" in str(missing)
+    assert "/no/such/folder" in str(homeless)
 
 
 async def test_output_ends_with_the_child_though_a_grandchild_holds_the_pipe():
@@ -113,4 +115,5 @@ async def test_the_child_itself_is_stopped_though_its_name_is_spared():
     async with supervising("test", "test") as root:
         child = ChildProcess(root, "sh", shell("echo $$; exec sleep 600")._replace(keep=frozenset({"sleep"})))
         process = await first_pid(child)
-    assert (alive(process), child.exit.signal) == (False, "SIGTERM")
+    assert not alive(process)
+    assert child.exit.signal == "SIGTERM"

@@ -73,8 +73,11 @@ class Libc:
         data = process.block
         if question == [1, 14, 1]:
             info = KINFO_PROC()
-            info.proc.pid, info.proc.comm = pid, os.path.basename(process.program).encode()[:16]
-            info.proc.starttime, info.eproc.ppid, info.eproc.pgid = TIMEVAL(process.started, 250_000), process.parent, 7
+            info.proc.pid = pid
+            info.proc.comm = os.path.basename(process.program).encode()[:16]
+            info.proc.starttime = TIMEVAL(process.started, 250_000)
+            info.eproc.ppid = process.parent
+            info.eproc.pgid = 7
             data = bytes(info)
         ctypes.memmove(room, data, len(data))
         size.contents.value = len(data)
@@ -90,7 +93,10 @@ def test_a_process_is_read_from_the_systems_structures():
     pid = libc.add("/opt/a b/node", "server.js", "", "x", parent=42)
     system = darwin(libc)
     found = system.process(pid)
-    assert (found.parent, found.group, found.started, found.name) == (42, 7, pid * 1000 + 250, "node")
+    assert found.parent == 42
+    assert found.group == 7
+    assert found.started == pid * 1000 + 250
+    assert found.name == "node"
     assert system.arguments(pid) == ["/opt/a b/node", "server.js", "", "x"]
 
 
@@ -143,8 +149,11 @@ keeper.main(orders, reports, ("sh", "-c", script), "/", dict(os.environ), "MARKE
 
 
 def test_a_fork_wakes_the_keeper_which_then_owns_the_new_session(tmp_path):
-    (orders, stop), (heard, reports), (forks, forked) = os.pipe(), os.pipe(), os.pipe()
-    theirs, pipe = (orders, reports, forks), subprocess.PIPE
+    (orders, stop) = os.pipe()
+    (heard, reports) = os.pipe()
+    (forks, forked) = os.pipe()
+    theirs = (orders, reports, forks)
+    pipe = subprocess.PIPE
     command = [sys.executable, "-P", "-c", KEEPER, *map(str, theirs), tmp_path]
     with subprocess.Popen(command, pass_fds=theirs, stdin=pipe, stdout=pipe, bufsize=0, start_new_session=True) as run:
         try:

@@ -179,14 +179,16 @@ def test_what_the_user_started_from_a_spared_terminal_is_not_swept_for_its_marke
     users = job("users", "setsid")
     lab.write(lab.home / "tmux", f"#!/bin/sh\necho $$ > tmux.pid; read _ < go\n{users}").chmod(0o755)
     dead = agent(lab, job("ours") + f'setsid "$HOME/tmux" {QUIET} &\nuntil [ -s tmux.pid ]; do sleep 0.01; done')
-    ours, terminal = lab.process_in("ours.pid"), lab.process_in("tmux.pid")
+    ours = lab.process_in("ours.pid")
+    terminal = lab.process_in("tmux.pid")
     eventually(lambda: "\nshared\n" not in records(lab)[0].read_text(), "the record")
     kill_owners(dead)
     (lab.project / "go").write_text("\n")
     orphan = lab.process_in("users.pid")
     assert_gone([terminal])
     next_acptree(lab, "ps")
-    assert (alive(ours), alive(orphan)) == (False, True)
+    assert not alive(ours)
+    assert alive(orphan)
     orphan.kill()
 
 
@@ -223,7 +225,8 @@ def test_a_note_from_a_container_condemns_nobody(lab):
         next_acptree(lab, "ps")
         status = stranger.poll()
         stranger.kill()
-    assert (status, records(lab)) == (None, [])
+    assert status is None
+    assert records(lab) == []
 
 
 def test_a_frozen_keeper_of_a_dead_adapter_is_woken(lab):
@@ -308,7 +311,8 @@ def test_killing_only_the_launcher_ends_everything(lab, launcher):
 def test_killing_the_launcher_during_start_up_ends_everything(lab):
     launcher = ["sh", "-c", 'LAUNCHER=$$ "$@"; true', "-"]
     command = [*launcher, ACPTREE, "agent", "--", "sh", "-c", "kill -9 $LAUNCHER; read _"]
-    lab.servers.append(wire := Stdio(command, lab.env, lab.project, lab.log))
+    wire = Stdio(command, lab.env, lab.project, lab.log)
+    lab.servers.append(wire)
     wire.process.wait()
     assert_gone(lab.processes())
 
@@ -325,7 +329,8 @@ os.execvp("sleep", ["sleep", "600"])
 def test_a_launcher_may_end_a_thread_and_exec_but_not_die(lab):
     os.mkfifo(lab.project / "go")
     wire = Stdio([sys.executable, "-c", LAUNCHER, ACPTREE, "pi", "--no-spare"], lab.env, lab.project, lab.log)
-    lab.editors.append(editor := Editor(wire, lab.project))
+    editor = Editor(wire, lab.project)
+    lab.editors.append(editor)
     editor.initialize()
     (lab.project / "go").write_text("")
     eventually(lambda: psutil.Process(wire.process.pid).name() == "sleep", "the exec")
@@ -339,7 +344,8 @@ def test_a_server_under_nohup_outlives_its_shell_and_a_hang_up(lab):
     script = 'nohup "$0" serve pi --listen=127.0.0.1:0 --drain=0 & echo $! > server.pid; wait'
     shell = Stdio(["sh", "-c", script, ACPTREE], lab.env, lab.project, lab.log)
     lab.servers.append(shell)
-    url, server = shell.read().decode().strip(), lab.process_in("server.pid")
+    url = shell.read().decode().strip()
+    server = lab.process_in("server.pid")
     os.killpg(shell.process.pid, signal.SIGHUP)
     shell.process.wait()
     try:

@@ -53,7 +53,10 @@ async def test_holds_last_until_the_sweep_is_over(tmp_path, keeper_dies):
         for file in files * 500:
             child.hold(file)
         job = psutil.Process(int(await child.stdout.receive_some()))
-        child.spawned.process.send_signal(signal.SIGKILL) if keeper_dies else child.kill()
+        if keeper_dies:
+            child.spawned.process.send_signal(signal.SIGKILL)
+        else:
+            child.kill()
         while all(map(is_held, files)):
             await trio.sleep(0.01)
         assert not alive(job)

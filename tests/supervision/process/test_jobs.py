@@ -41,13 +41,17 @@ def programs(lab):
 
 def test_a_job_is_announced_once_listed_and_stopped_with_its_descendants(lab):
     editor = lab.editor("pi", "--no-spare")
-    thread, other = editor.new(), editor.new()
+    thread = editor.new()
+    other = editor.new()
     [notice] = thread.say("serve").updates.notices
-    server, worker, engine = lab.process_in("server"), lab.process_in("worker"), lab.engines(editor)[0]
+    server = lab.process_in("server")
+    worker = lab.process_in("worker")
+    engine = lab.engines(editor)[0]
     assert re.match(rf"Still running: `python\S* server.py` \(pid {server.pid}\)\.", notice)
     assert thread.say("list").updates.notices == []
     thread.say("nap")
-    nap, port = lab.process_in("nap"), (lab.project / "port").read_text().strip()
+    nap = lab.process_in("nap")
+    port = (lab.project / "port").read_text().strip()
     assert re.search(rf"\| {server.pid} \| `.+` \| \d+ s \| \d+ MB \| {port} \|", thread.say("/jobs").text)
     if sys.platform == "linux":
         scores = [int(open(f"/proc/{each.pid}/oom_score_adj").read()) for each in (engine, server, worker)]  # noqa: SIM115
@@ -68,13 +72,16 @@ def test_in_version_two_jobs_are_background_work_that_can_be_cancelled(lab):
 
     thread.say("serve")
     thread.say("nap")
-    (first, second), server, nap = listed(), lab.process_in("server"), lab.process_in("nap")
+    (first, second) = listed()
+    server = lab.process_in("server")
+    nap = lab.process_in("nap")
     announced = [each for each in thread.updates().of("terminal_update") if each["terminalId"] == second]
     assert [(each["command"], each["capabilities"]) for each in announced] == [("sleep 500", {"cancel": {}})]
     assert thread.request("terminal/cancel", terminalId="other").refusal().code == -32602
     thread.request("terminal/cancel", terminalId=first).result()
     thread.wait(lambda _: listed() == [second])
-    assert (alive(server), alive(nap)) == (False, True)
+    assert not alive(server)
+    assert alive(nap)
 
     nap.kill()
     thread.wait(lambda _: listed() == [])
@@ -89,7 +96,8 @@ def test_the_job_that_passes_a_limit_is_ended_and_the_rest_lives(lab):
     server = lab.process_in("server")
     lab.script["allocate"] = [bash(f"{sys.executable} hog.py; touch went-on"), "It was ended."]
     turn = thread.say("allocate")
-    assert (turn.stop, turn.updates.tools[0]["status"]) == ("end_turn", "failed")
+    assert turn.stop == "end_turn"
+    assert turn.updates.tools[0]["status"] == "failed"
     assert "their limit is 200 MB (--max-memory)" in turn.updates.notices[0]
     assert "--max-memory" in lab.model.requests[-1].messages[-1].text
     assert not psutil.pid_exists(int((lab.project / "hog").read_text()))
@@ -108,7 +116,8 @@ def test_the_job_that_passes_a_limit_is_ended_and_the_rest_lives(lab):
 def test_a_turn_is_stopped_at_its_time_limit(lab, rig):
     thread = rig.editor("--max-time=2").new()
     error = thread.say(rig.stalls()).error
-    assert (error.data["errorType"], "--max-time" in error.message) == ("timeLimit", True)
+    assert error.data["errorType"] == "timeLimit"
+    assert "--max-time" in error.message
     assert thread.say(rig.answers("hi")).text == "hi"
 
 
@@ -118,7 +127,8 @@ def test_past_its_cost_a_thread_calls_the_model_no_more_until_the_budget_is_rais
     thread = lab.editor("pi", "--no-spare", "--max-cost=0.4").new()
     assert thread.say("loop").error.data["errorType"] == "costLimit"
     error = thread.say("hello").error
-    assert ("has cost $0.45, and its limit is $0.40" in error.message, error.data["delivered"]) == (True, False)
+    assert "has cost $0.45, and its limit is $0.40" in error.message
+    assert error.data["delivered"] is False
     assert len(lab.model.requests) == 3
     assert "not an amount" in thread.say("/budget lots").error.message
     assert "limit is $2.00" in thread.say("/budget 2").text

@@ -63,7 +63,8 @@ def leave_jobs(rig, thread):
 
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_nothing_is_left_and_nothing_else_is_touched(rig, ending, bystander):
-    lab, editor = rig.lab, rig.editor()
+    lab = rig.lab
+    editor = rig.editor()
     thread = editor.new()
     jobs, spared = leave_jobs(rig, thread)
     turn = thread.start(rig.runs(STUBBORN))
@@ -101,7 +102,8 @@ def test_a_broken_stdout_ends_the_adapter_and_its_tree(rig):
 
 
 def test_reap_all_spares_only_what_keep_names(rig):
-    lab, editor = rig.lab, rig.editor("--reap=all", "--keep", "My-Daemon")
+    lab = rig.lab
+    editor = rig.editor("--reap=all", "--keep", "My-Daemon")
     thread = editor.new()
     shutil.copy(shutil.which("sleep"), lab.project / "my-daemon")
     jobs, agent = leave_jobs(rig, thread)

@@ -32,7 +32,8 @@ def test_a_commands_options_are_shown_without_their_secrets(lab, monkeypatch, ca
     words = f"--port 80 --token {KEY} --api_key={KEY} 'https://host/?access_token={KEY}' 'X-Api-Key: {KEY}'"
     zcode.editor().new().start(zcode.runs(f"sh -c 'sleep 602; true' {words}; true"))
     text = eventually(lambda: '"sleep 602"' in (text := shown(lab)) and text, "the command")
-    assert ("--port 80" in text, KEY in text) == (True, False)
+    assert "--port 80" in text
+    assert KEY not in text
 
     def odd(process):
         raise SystemError
@@ -43,4 +44,5 @@ def test_a_commands_options_are_shown_without_their_secrets(lab, monkeypatch, ca
             patch.setattr(psutil.Process, "environ", as_on_macos)
             assert ps.run(["--json"]) == 0
         text = json.dumps(json.loads(capsys.readouterr().out))
-        assert ('"sleep"' in text, "--port" in text) == (True, False)
+        assert '"sleep"' in text
+        assert "--port" not in text

@@ -49,7 +49,9 @@ def step(session, name, argument):
 
 heard = []
 while message := wait_for(lambda message: "id" in message):
-    method, params, result = message["method"], message["params"], {}
+    method = message["method"]
+    params = message["params"]
+    result = {}
     heard.append(params.get("modeId", method))
     if method == "initialize":
         if "status" in sys.argv:

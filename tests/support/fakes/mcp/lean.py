@@ -6,7 +6,8 @@ import re
 import sys
 import time
 
-quirks, key = sys.argv[1:], os.environ.get("KEY")
+quirks = sys.argv[1:]
+key = os.environ.get("KEY")
 if "echoes" in quirks:
     # The whole, each key alone as a program that has parsed them would, and as JSON.
     key = " ".join([*quirks, *re.findall(r"[\w%-]*5ecret\w*", " ".join(quirks)), json.dumps(quirks)])
@@ -26,7 +27,8 @@ RESULTS = {
 }
 
 for line in sys.stdin:
-    match message := json.loads(line):
+    message = json.loads(line)
+    match message:
         case {"method": "initialize", "params": {"protocolVersion": version}} if "modern" not in quirks:
             info = {"name": "lean", "version": "1"}
             body = {"result": {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": info}}

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 from tests.support.fakes.zcode.desktop import JWT, TOKEN
 
-KEY_ID, PROJECT_TOKEN = "planted-key-id", "planted-project-token"
+KEY_ID = "planted-key-id"
+PROJECT_TOKEN = "planted-project-token"
 
 CUSTOMER = "/api/biz/customer/getCustomerInfo"
 KEYS = "/api/biz/v1/organization/org%2F2/projects/mine/api_keys"

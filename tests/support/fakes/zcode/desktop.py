@@ -16,9 +16,11 @@ VERSION = "4.0.0"
 SECRET = "a secret of more than thirty-two bytes"
 
 # Planted where the user's credentials would be. None may ever be shown.
-TOKEN, JWT = "planted-access-token", "planted-start-jwt"
+TOKEN = "planted-access-token"
+JWT = "planted-start-jwt"
 
-CODING_PROVIDER, START_PROVIDER = "account:zai-individual-coding-plan", "account:zai-start-plan"
+CODING_PROVIDER = "account:zai-individual-coding-plan"
+START_PROVIDER = "account:zai-start-plan"
 
 
 def write(path, content):
@@ -41,7 +43,8 @@ def asar(files, content):
 
 def app_archive(version=VERSION, packages=2):
     """As in the real one, every dependency has a package.json of its own."""
-    other, own = b'{"version":"0.0.1"}', json.dumps({"name": "zcode", "version": version}).encode()
+    other = b'{"version":"0.0.1"}'
+    own = json.dumps({"name": "zcode", "version": version}).encode()
     entry = {"size": len(other), "offset": "0", "integrity": {"algorithm": "SHA256", "hash": "0" * 64}}
     package = {"files": dict.fromkeys(("index.js", "LICENSE", "package.json"), entry)}
     files = {

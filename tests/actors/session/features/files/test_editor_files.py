@@ -30,7 +30,8 @@ def test_the_model_sees_unsaved_text_and_its_edit_keeps_that(lab):
     assert seen["told"] == "typed\none\ntwo\n"
     assert diff_of(thread.editor.question()["params"]["toolCall"]) == ("typed\none\ntwo\n", "typed\none\nthree\n")
     assert diff_of(edited) == ("typed\none\ntwo\n", "TYPED\nONE\nTHREE\n")
-    assert (buffers.written, file.read_text()) == ([file], "TYPED\nONE\nTHREE\n")
+    assert buffers.written == [file]
+    assert file.read_text() == "TYPED\nONE\nTHREE\n"
     # What the formatter made of it counts as written by this thread.
     assert work(lab, thread, write("a.txt", "new\n"))[0]["status"] == "completed"
 
@@ -48,7 +49,8 @@ def test_a_files_form_survives_the_editors_save(lab):
         name: text.replace("a", "z") for name, text in forms.items()
     }
     assert os.access(files["run"], os.X_OK)
-    assert ((lab.project / "link").is_symlink(), target.read_text()) == (True, "z\n")
+    assert (lab.project / "link").is_symlink()
+    assert target.read_text() == "z\n"
     assert [path.name for path in buffers.written] == ["crlf", "bom", "open", "run", "link", "file"]
 
 
@@ -59,12 +61,15 @@ def test_what_the_editor_cannot_serve_uses_the_disk_and_what_it_refuses_is_not_w
     huge = lab.write(lab.project / "huge.txt", "a\n" + "line\n" * 1_000_000)
     *_, image = work(lab, thread, edit(str(outside), "a", "z"), edit("huge.txt", "a", "z"), read("dot.png"))
     assert "image/png" in image["told"]
-    assert (outside.read_text(), huge.read_text()[:2], buffers.written) == ("z\n", "z\n", [])
+    assert outside.read_text() == "z\n"
+    assert huge.read_text()[:2] == "z\n"
+    assert buffers.written == []
 
     buffers.refuses = True
     file = lab.write(lab.project / "a.txt", "a\n")
     [card] = work(lab, thread, edit("a.txt", "a", "z"))
-    assert (card["status"], file.read_text()) == ("failed", "a\n")
+    assert card["status"] == "failed"
+    assert file.read_text() == "a\n"
     assert "The buffer is read-only" in card["told"]
 
 
@@ -89,7 +94,8 @@ def test_a_cancel_does_not_wait_for_the_editor(lab):
     turn = thread.start("task")
     thread.editor.wait(lambda: "fs/read_text_file" in (m.get("method") for m in thread.editor.messages), "a read")
     thread.cancel()
-    assert (turn.end().stop, turn.updates.notices) == ("cancelled", [])
+    assert turn.end().stop == "cancelled"
+    assert turn.updates.notices == []
     thread.editor.wait(lambda: "$/cancel_request" in (m.get("method") for m in thread.editor.messages), "its end")
     assert file.read_text() == "a\n"
 
@@ -97,13 +103,15 @@ def test_a_cancel_does_not_wait_for_the_editor(lab):
 def test_a_buffer_that_lags_does_not_undo_a_command(lab):
     repository(lab.project, {"a.txt": "one\ntwo\n", "b.txt": "one\n"})
     thread, buffers = start(lab)
-    lagging, typed_in = lab.project / "a.txt", lab.project / "b.txt"
+    lagging = lab.project / "a.txt"
+    typed_in = lab.project / "b.txt"
     buffers.held |= {lagging: "one\ntwo\n", typed_in: "one\ntyped\n"}
     calls = (bash("echo three | tee -a a.txt b.txt"), edit("a.txt", "one", "1"), edit("b.txt", "one", "1"))
     *_, conflict = work(lab, thread, *calls)
     assert lagging.read_text() == "1\ntwo\nthree\n"
     assert "Ask the user to save or reload it" in conflict["told"]
-    assert (typed_in.read_text(), buffers.held[typed_in]) == ("one\nthree\n", "one\ntyped\n")
+    assert typed_in.read_text() == "one\nthree\n"
+    assert buffers.held[typed_in] == "one\ntyped\n"
 
 
 def test_the_users_own_tool_wins_and_no_extension_hears_of_a_dialog(lab):
@@ -135,11 +143,13 @@ def test_a_write_over_another_threads_change_is_refused_until_it_is_read(lab):
     assert "Read it again" in cards[0]["told"]
     assert file.read_text() == "1\ntheirs\n"
     work(lab, first, read("a.txt"), write("a.txt", "mine\n"), write("a.txt", "mine again\n"))
-    assert (file.read_text(), buffers.written) == ("mine again\n", [])
+    assert file.read_text() == "mine again\n"
+    assert buffers.written == []
 
 
 def test_the_editor_is_asked_by_its_own_name_for_the_project(lab):
-    (link := lab.folder / "link").symlink_to(lab.project)
+    link = lab.folder / "link"
+    link.symlink_to(lab.project)
     editor = lab.editor("pi", "--no-spare")
     editor.buffers.folders.clear()
     work(lab, editor.new(cwd=str(link)), write("a.txt", "a\n"))

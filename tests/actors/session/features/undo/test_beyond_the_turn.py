@@ -35,7 +35,8 @@ def job(lab, script):
 
 def test_a_jobs_work_during_another_threads_command_is_named_in_both_threads(lab):
     project = repository(lab.project, {"a": "a\n"})
-    first, second = start(lab), start(lab)
+    first = start(lab)
+    second = start(lab)
     work(lab, first, job(lab, "echo job > report"))
     command(first, "/diff")
     with running(lab, second):

@@ -24,7 +24,8 @@ from tests.support.projects import (
 
 def test_another_adapters_edits_during_a_command_stay(lab):
     project = repository(lab.project, {"a.txt": "a\n", "b.txt": "b\n"})
-    first, second = start(lab), start(lab)
+    first = start(lab)
+    second = start(lab)
     with running(lab, first, "echo first > a.txt"):
         work(lab, second, edit("b.txt", "b", "second"), write("feature.py", "new\n"))
     answer = command(first, "/undo").text
@@ -59,7 +60,8 @@ def test_three_threads_and_the_user_in_one_file_each_keep_their_own_lines(lab):
 
 def test_what_changed_while_two_threads_ran_commands_names_both(lab):
     repository(lab.project, {"a.txt": "a\n"})
-    first, second = start(lab), start(lab)
+    first = start(lab)
+    second = start(lab)
     with running(lab, first):
         work(lab, second, bash("echo b > b.txt"))
     command(first, "/undo", "no")
@@ -88,7 +90,8 @@ def test_our_folder_and_the_engines_are_spared_inside_a_project(lab):
     (lab.project / "sessions").mkdir()
     env = {"ACPTREE_STATE_DIR": str(lab.project / "state")}
     editor = lab.editor("pi", "--no-spare", "--", "--session-dir", str(lab.project / "sessions"), env=env)
-    first, second = editor.new(), editor.new()
+    first = editor.new()
+    second = editor.new()
     with running(lab, first, "echo b > a.txt"):
         work(lab, second, bash("true"))
     assert listed(command(first, "/undo").text, "") == ["a.txt"]

@@ -27,7 +27,8 @@ def test_every_engines_turn_is_shown_undone_and_redone_after_reopening(rig):
     (project / "kept").write_text("staged\n")
     git(project, "add", "kept")
     (project / "changed").write_text("unstaged\n")
-    before, inside = contents(project), contents(project / ".git")
+    before = contents(project)
+    inside = contents(project / ".git")
     editor = rig.editor()
     thread = editor.new()
     thread.say(rig.runs("echo more >> changed; rm gone; mkdir -p a/b; echo new > a/b/new"))
@@ -41,12 +42,15 @@ def test_every_engines_turn_is_shown_undone_and_redone_after_reopening(rig):
         ("gone (deleted)", "gone\n", ""),
         ("a/b/new", None, "new\n"),
     }
-    assert (command(thread, "/undo", "no").text, contents(project)) == ("Nothing was undone.", after)
+    assert command(thread, "/undo", "no").text == "Nothing was undone."
+    assert contents(project) == after
     assert "a/b/new" in str(editor.question()["params"]["toolCall"]["content"])
     command(thread, "/undo")
-    assert (contents(project), (project / "a").exists()) == (before, False)
+    assert contents(project) == before
+    assert not (project / "a").exists()
     command(thread, "/redo")
-    assert (contents(project), contents(project / ".git")) == (after, inside)
+    assert contents(project) == after
+    assert contents(project / ".git") == inside
     assert "nothing to redo" in command(thread, "/redo").text
 
     [store] = stores(rig.lab)
@@ -57,7 +61,8 @@ def test_every_engines_turn_is_shown_undone_and_redone_after_reopening(rig):
 
 def test_the_model_never_sees_an_undone_turn_and_pi_keeps_it(lab, version):
     thread = start(lab, version=version)
-    lab.script["first"], lab.script["second"] = ["one"], [[write("a.txt", "a\n")], "two"]
+    lab.script["first"] = ["one"]
+    lab.script["second"] = [[write("a.txt", "a\n")], "two"]
     thread.say("first")
     assert stores(lab) == []
     thread.say("second")
@@ -68,7 +73,8 @@ def test_the_model_never_sees_an_undone_turn_and_pi_keeps_it(lab, version):
     command(thread, "/undo 2")
     thread.close()
     thread = thread.editor.load(thread.id)
-    assert (thread.history.said("user_message"), contents(lab.project)) == (["first"], {})
+    assert thread.history.said("user_message") == ["first"]
+    assert contents(lab.project) == {}
     assert prompts_seen(lab, thread) == ["first"]
     assert '"second"' in next(lab.agent_folder.glob("sessions/*/*.jsonl")).read_text()
     assert "takes a number of turns" in thread.say("/undo all").error.message
@@ -153,7 +159,8 @@ def test_a_thread_is_forked_by_command_and_at_a_message(lab):
     command(thread, "/fork Another way")
     [copy] = (row["sessionId"] for row in editor.threads() if row["title"] == "Another way")
     copy = editor.load(copy)
-    assert (prompts_seen(lab, copy), copy.opened["modes"]["currentModeId"]) == (["first", "second"], "plan")
+    assert prompts_seen(lab, copy) == ["first", "second"]
+    assert copy.opened["modes"]["currentModeId"] == "plan"
 
     cursors = [update["cursorId"] for update in thread.updates().of("cursor_update")]
     assert [update["cursorId"] for update in copy.history.of("cursor_update")] == cursors

@@ -18,7 +18,9 @@ from workflows import Workflows
 
 QUIRKS = os.environ.get("FAKE_QUIRKS", "").split()
 MODELS = [{"provider": "mock", "id": name, "name": name, "contextWindow": 1000} for name in ("one", "two")]
-PAGE_ENTRIES, LARGEST_ENTRY, CHUNK_BYTES = 3, 2000, 1024
+PAGE_ENTRIES = 3
+LARGEST_ENTRY = 2000
+CHUNK_BYTES = 1024
 
 
 class Refusal(Exception):
@@ -29,8 +31,12 @@ class Atomic:
     def __init__(self, session):
         self.session = session
         self.quirks = QUIRKS
-        self.model, self.level, self.questionnaire = MODELS[0], "off", False
-        self.turn, self.inbox, self.held = None, [], False
+        self.model = MODELS[0]
+        self.level = "off"
+        self.questionnaire = False
+        self.turn = None
+        self.inbox = []
+        self.held = False
         self.dialogs = {}
         self.workflows = None if "0.10" in QUIRKS else Workflows(self)
 
@@ -90,7 +96,8 @@ class Atomic:
     async def think(self, prompt):
         await asyncio.sleep(0.01)
         text = "Noted."
-        if waiting := re.search(r"Run (\S+) of \S+ is waiting", prompt):
+        waiting = re.search(r"Run (\S+) of \S+ is waiting", prompt)
+        if waiting:
             await self.call("workflow", {"action": "answer", "runId": waiting[1], "text": prompt.split("\n")[0]})
         for name, arguments in re.findall(r"^Call (\S+) (.*)", prompt, re.MULTILINE):
             await self.call(name, json.loads(arguments))
@@ -129,7 +136,8 @@ class Atomic:
         fields = {name: value for name, value in command.items() if name not in ("id", "type")}
         about = {"id": command.get("id"), "command": command["type"]}
         try:
-            if not (handler := getattr(self, f"on_{command['type']}", None)):
+            handler = getattr(self, f"on_{command['type']}", None)
+            if not handler:
                 raise Refusal(f"Unknown command: {command['type']}")
             data = handler(**fields)
             self.write("response", **about, success=True, data=await data if asyncio.iscoroutine(data) else data)
@@ -224,7 +232,8 @@ class Atomic:
     def on_get_history_page(self, fromSeq=None, cursor=None):
         if "0.10" not in QUIRKS:
             raise Refusal("Unknown command: get_history_page")
-        start, entries = int(cursor or fromSeq), self.session.entries
+        start = int(cursor or fromSeq)
+        entries = self.session.entries
         items = [
             {"seq": seq, **({"oversized": True} if len(json.dumps(entry)) > LARGEST_ENTRY else {"entry": entry})}
             for seq, entry in enumerate(entries[start - 1 :][:PAGE_ENTRIES], start)
@@ -233,10 +242,8 @@ class Atomic:
         return {"items": items, **({"nextCursor": str(more)} if more <= len(entries) else {})}
 
     def on_get_history_chunk(self, reference, offset):
-        data, end = (
-            json.dumps(self.session.entries[reference["seq"] - 1], ensure_ascii=False).encode(),
-            offset + CHUNK_BYTES,
-        )
+        data = json.dumps(self.session.entries[reference["seq"] - 1], ensure_ascii=False).encode()
+        end = offset + CHUNK_BYTES
         return {"data": base64.b64encode(data[offset:end]).decode(), **({"nextOffset": end} if end < len(data) else {})}
 
     def on_list_workflow_runs(self, status=None):
@@ -260,10 +267,12 @@ async def main():
     if wanted and not Session(wanted).path.exists():
         sys.exit(f"No session found matching '{wanted}'")
     atomic = Atomic(Session(wanted) if wanted else Session.create(os.getcwd()))
-    reader, tasks = asyncio.StreamReader(limit=1 << 27), []
+    reader = asyncio.StreamReader(limit=1 << 27)
+    tasks = []
     await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin)
     async for line in reader:
-        journal(command := json.loads(line))
+        command = json.loads(line)
+        journal(command)
         if command["type"] != "extension_ui_response":
             tasks.append(asyncio.ensure_future(atomic.serve(command)))
         elif not atomic.dialogs[command["id"]].done():

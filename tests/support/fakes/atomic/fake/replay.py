@@ -75,7 +75,10 @@ for number, (command, _) in enumerate(script):
     if command.get("message") == "Too early":
         script[number - 1][1].extend(script.pop(number)[1])
 
-ids, batches, writing, streaming = {}, queue.Queue(), threading.Lock(), False
+ids = {}
+batches = queue.Queue()
+writing = threading.Lock()
+streaming = False
 threading.Thread(target=play, daemon=True).start()
 with open(Path(os.environ["FAKE_HOME"], "journal"), "a", buffering=1) as journal:
     for line in sys.stdin:

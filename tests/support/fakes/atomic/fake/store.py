@@ -21,7 +21,9 @@ def journal(record):
 
 class Session:
     def __init__(self, session_id):
-        self.id, self.path, self.clock = session_id, HOME / f"{session_id}.session", 0
+        self.id = session_id
+        self.path = HOME / f"{session_id}.session"
+        self.clock = 0
         lines = self.path.read_text().splitlines() if self.path.exists() else ["{}"]
         self.header, *self.entries = map(json.loads, lines)
 

@@ -13,8 +13,12 @@ QUESTION = "What is your name?"
 
 class Run:
     def __init__(self, atomic, name):
-        self.atomic, self.name, self.id = atomic, name, str(uuid.uuid4())
-        self.status, self.stages, self.result = "running", [], None
+        self.atomic = atomic
+        self.name = name
+        self.id = str(uuid.uuid4())
+        self.status = "running"
+        self.stages = []
+        self.result = None
         self.question = None
         self.unpaused = asyncio.Event()
         self.unpaused.set()
@@ -45,7 +49,8 @@ class Run:
                 await asyncio.sleep(float(os.environ.get("FAKE_STAGE_SECONDS", 0)))
                 if name in ("prompt", "silent"):
                     self.question = asyncio.Future()
-                    said, self.question = f"Hi {await self.question}", None
+                    said = f"Hi {await self.question}"
+                    self.question = None
                 while name.startswith("gate") and not os.path.exists(name):
                     await asyncio.sleep(0.02)
                 await self.unpaused.wait()
@@ -56,13 +61,17 @@ class Run:
                     return self.notice(self.status, **facts)
                 stage["status"] = "completed"
                 self.entry("stage.end", stageId=stage["id"], status="completed", summary="ok", replayKey=key)
-        self.status, self.result = "completed", {"text": said}
+        self.status = "completed"
+        self.result = {"text": said}
         self.entry("run.end", status="completed", result=self.result)
         return self.notice("completed")
 
     def control(self, action):
         self.status = "running" if action == "resume" else "paused"
-        self.unpaused.set() if action == "resume" else self.unpaused.clear()
+        if action == "resume":
+            self.unpaused.set()
+        else:
+            self.unpaused.clear()
 
     def row(self):
         asked = [{"stageId": self.stages[-1]["id"], "message": QUESTION}] if self.question else []
@@ -74,7 +83,8 @@ class Run:
 
 class Workflows:
     def __init__(self, atomic):
-        self.atomic, self.runs = atomic, {}
+        self.atomic = atomic
+        self.runs = {}
 
     def launch(self, name):
         run = Run(self.atomic, name)
