@@ -270,10 +270,14 @@ class ChildFailed(Exception):
     """The error that a parent gets when a child fails whose policy has `ends_parent`."""
 
 
+async def _do_nothing(actor: Actor) -> None:
+    await trio.sleep_forever()
+
+
 @asynccontextmanager
 async def supervising(kind: str, name: str) -> AsyncIterator[Actor]:
     """Yield the root of a tree, and stop the tree after the block. A child's ChildFailed comes out in a group."""
-    root = Actor(ChildSpec(kind, name, lambda _: trio.sleep_forever(), TEMPORARY), None)
+    root = Actor(ChildSpec(kind, name, _do_nothing, TEMPORARY), None)
     watching = trio.CancelScope()
 
     async def notice_interrupt() -> None:

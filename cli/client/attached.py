@@ -1,5 +1,6 @@
 """`acptree threads attach`: following a thread as its guest, with the keyboard for prompts and answers."""
 
+import io
 import signal
 import sys
 
@@ -69,7 +70,7 @@ class Attached(View):
     async def _read_lines(self, terminal: Terminal) -> None:
         await self._caught_up.wait()
         # Unbuffered, since Python cannot exit while a thread waits in a buffered read.
-        with open(0, "rb", buffering=0, closefd=False) as typed:
+        with io.FileIO(0, closefd=False) as typed:
             while raw := await trio.to_thread.run_sync(typed.readline, abandon_on_cancel=True):
                 try:
                     await self._take(terminal, raw.decode(sys.stdin.encoding, errors="replace").rstrip("\r\n"))

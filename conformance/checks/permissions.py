@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import attrs
+import trio
 
 from acptree.conformance.check import BEYOND, MUST, SHOULD, check
 from acptree.conformance.checks.config import switch_mode
@@ -50,9 +51,9 @@ async def _approval(
     turn = thread.prompt(context.cue([call]))
     request = await turn.until("a request for permission", "session/request_permission")
     if request.method != "session/request_permission":
-        return Approval(await turn.finish(), None, False, witness.exists(), False)
+        return Approval(await turn.finish(), None, False, await trio.Path(witness).exists(), False)
     await thread.link.settle()
-    ran_early = witness.exists()
+    ran_early = await trio.Path(witness).exists()
     waited = False
     if decision is None:
         thread.cancel()
@@ -65,7 +66,7 @@ async def _approval(
     handlers.decisions[thread.id] = decision or "reject"
     await turn.finish()
     await thread.link.settle()
-    return Approval(turn, request, ran_early, witness.exists(), waited)
+    return Approval(turn, request, ran_early, await trio.Path(witness).exists(), waited)
 
 
 @scene

@@ -5,10 +5,10 @@ model saw, and then steps such as `replace 2..3:`, each with its new lines after
 """
 
 import re
-import struct
 from collections.abc import Mapping
 
 from attrs import define, field
+from xxhash import xxh32_intdigest
 
 from acptree.protocol.diffs import Hunk, lines_of
 
@@ -105,35 +105,7 @@ def tag_of(text: str) -> str:
     """Return the low half of the XXH32 of the text, without the spaces at the ends of its lines."""
     lines = text.removeprefix("\ufeff").split("\n")
     data = "\n".join(line.rstrip(" \t\r") for line in lines).encode(errors="replace")
-    return f"{_xxh32(data) & 0xFFFF:04X}"
-
-
-def _xxh32(data: bytes) -> int:
-    one = 2654435761
-    two = 2246822519
-    three = 3266489917
-    four = 668265263
-    five = 374761393
-    mask = 0xFFFFFFFF
-
-    def turned(value: int, bits: int) -> int:
-        value &= mask
-        return (value << bits | value >> 32 - bits) & mask
-
-    striped = len(data) // 16 * 16
-    worded = len(data) // 4 * 4
-    lanes = [one + two, two, 0, -one]
-    for stripe in struct.iter_unpack("<4I", data[:striped]):
-        lanes = [turned(lane + word * two, 13) * one for lane, word in zip(lanes, stripe, strict=True)]
-    state = len(data) + (sum(map(turned, lanes, (1, 7, 12, 18))) if striped else five)
-    for (word,) in struct.iter_unpack("<I", data[striped:worded]):
-        state = turned(state + word * three, 17) * four
-    for byte in data[worded:]:
-        state = turned(state + byte * five, 11) * one
-    for shift, factor in ((15, two), (13, three), (16, 1)):
-        state &= mask
-        state = (state ^ state >> shift) * factor
-    return state & mask
+    return f"{xxh32_intdigest(data) & 0xFFFF:04X}"
 
 
 def copied_rows(content: str) -> list[str] | None:

@@ -87,14 +87,17 @@ class AtomicStore:
                 answered.add(project)
                 found |= {note.id: note for note in notes}
         if not (cwd and answered):
-            for note in await off_loop(self._notes.all):
-                project = os.path.realpath(note.cwd)
-                if note.title and project not in answered and (cwd is None or same_folder(project, cwd)):
-                    found.setdefault(note.id, note)
+            for note in await off_loop(self._noted_elsewhere, cwd, answered):
+                found.setdefault(note.id, note)
         return [listed(ThreadInfo(note.id, note.cwd, note.title, note.updated)) for note in found.values()]
 
+    def _noted_elsewhere(self, cwd: str | None, answered: set[str]) -> list[Note]:
+        """Return our notes of the threads in projects for which Atomic has not answered."""
+        unanswered = (note for note in self._notes.all() if os.path.realpath(note.cwd) not in answered)
+        return [note for note in unanswered if note.title and (cwd is None or same_folder(note.cwd, cwd))]
+
     async def _list(self, project: str) -> list[Note] | None:
-        data = await self._ask(project, "list_sessions") if os.path.isdir(project) else None
+        data = await self._ask(project, "list_sessions") if await off_loop(os.path.isdir, project) else None
         if data is None:
             return None
         notes = [row.note(project) for row in lenient(tuple[_Row, ...], data.get("sessions")) if not row.empty]
@@ -110,7 +113,9 @@ class AtomicStore:
 
     async def delete(self, thread_id: str) -> None:
         note = await self.find(thread_id, None)
-        project = note.cwd if note and os.path.isdir(note.cwd) else self._last_project
+        project = note.cwd if note else self._last_project
+        if not await off_loop(os.path.isdir, project):
+            project = self._last_project
         with self._notes.claim(thread_id):
             if await self._ask(project, "delete_session", sessionId=thread_id) is None and note and note.file:
                 await off_loop(Path(note.file).unlink, True)

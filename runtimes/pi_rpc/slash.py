@@ -103,10 +103,14 @@ async def export(context: Context, _: str) -> tuple[Block, ...] | str:
 
 
 async def changelog(context: Context, _: str) -> str:
-    program = await off_loop(context.config.program, abandon=True)
+    return await off_loop(_read_changelog, context.config, abandon=True)
+
+
+def _read_changelog(config: PiConfig) -> str:
+    program = config.program()
     path = os.path.join(program.root or os.path.dirname(os.path.realpath(program.path)), "CHANGELOG.md")
     if not os.path.isfile(path):
-        package = context.config.package.npm_name
+        package = config.package.npm_name
         return f"There is no changelog beside {program.path}. It is in the npm package `{package}`."
     with open(path, encoding="utf-8", errors="replace") as file:
         return file.read(CHANGELOG_LENGTH)

@@ -1,5 +1,6 @@
 """Notices that whatever started us has gone, even though our input is still open."""
 
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -81,7 +82,7 @@ class Launchers:
 
 async def _wait_for_exit(pid: int, alive: Callable[[], bool]) -> None:
     if sys.platform == "linux":
-        with suppress(OSError, AttributeError), open(os.pidfd_open(pid), "rb", buffering=0) as handle:
+        with suppress(OSError, AttributeError), io.FileIO(os.pidfd_open(pid)) as handle:
             if alive():
                 await trio.lowlevel.wait_readable(handle)
             return

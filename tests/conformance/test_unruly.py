@@ -24,15 +24,15 @@ print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": {"protocolVer
 """
 
 
-async def judge(code, names=("*",), timeout=30):
+async def judge(code, names=("*",), seconds=30):
     mark = uuid.uuid4().hex
-    report = await run_suite(Target((sys.executable, "-S", "-c", code, mark), timeout=timeout), select(names))
+    report = await run_suite(Target((sys.executable, "-S", "-c", code, mark), timeout=seconds), select(names))
     assert [process for process in psutil.process_iter() if mark in command_line(process) and alive(process)] == []
     return report
 
 
 @pytest.mark.parametrize(
-    ("code", "timeout", "cause"),
+    ("code", "seconds", "cause"),
     [
         ("import sys; sys.exit('no key is set')", 30, "exited with code 1. Its standard error ends: no key is set"),
         ("import time; time.sleep(600)", 0.5, "did not come in 0.5 s"),
@@ -46,8 +46,8 @@ async def judge(code, names=("*",), timeout=30):
     ],
     ids=["exits", "hangs", "floods", "never ends a line", "forks away"],
 )
-async def test_an_agent_that_cannot_start(code, timeout, cause):
-    report = await judge(code, timeout=timeout)
+async def test_an_agent_that_cannot_start(code, seconds, cause):
+    report = await judge(code, seconds=seconds)
     assert report.exit_code == 2
     assert report.verdict == "could not start"
     assert cause in report.error
@@ -61,7 +61,7 @@ async def test_a_command_that_does_not_exist_is_named():
 
 
 async def test_an_agent_that_hangs_after_its_greeting():
-    report = await judge(GREETS + "sys.stdin.read()", ["sessions.new", "wire.stays-up"], timeout=2)
+    report = await judge(GREETS + "sys.stdin.read()", ["sessions.new", "wire.stays-up"], seconds=2)
     assert report.exit_code == 1
     assert "wire.stays-up@v1" in not_passed(report, Outcome.FAIL)
     assert not_passed(report)["sessions.new@v2"] == "the agent does not speak ACP v2"

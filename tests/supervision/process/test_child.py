@@ -6,6 +6,7 @@ import signal
 
 import psutil
 import trio
+import trio.lowlevel
 
 from acptree.supervision.actor import supervising
 from acptree.supervision.process.actor import ChildProcess
@@ -85,7 +86,7 @@ async def test_descriptors_are_all_closed_again():
     await once()
     before = psutil.Process().num_fds()
     await once()
-    await trio.sleep(0)
+    await trio.lowlevel.checkpoint()
     assert psutil.Process().num_fds() == before
 
 
