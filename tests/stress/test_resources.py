@@ -130,9 +130,12 @@ def test_a_session_file_cut_anywhere_keeps_every_whole_entry():
             shown = [each for each in shown if "was interrupted" not in str(each)]
             if b"}" in cut:
                 assert len(shown) == (whole[: size + 1].count(b"\n") - 1), (size, response)
-            else:
+            elif cut:
                 assert str(file) in response["error"]["message"]
+            else:
+                await editor.works(thread)  # This editor is shown a notice only in a turn.
+                assert "The beginning of this thread's file is missing" in str(editor.heard[heard:])
             await editor.call("session/close", thread)
-            assert file.read_bytes() == cut
+            assert file.read_bytes() == cut or not cut
 
     assert faults_of(scene, 0) == []

@@ -106,13 +106,13 @@ class _Session:
             config=SimpleNamespace(env={**GIT_ENV, "HOME": home}, checkpoints=True, editor_files=True),
         )
         self.files = ThreadFiles(thread)
-        self.commands = undo.Undo(thread, self.files)
+        self.commands = undo.Undo(thread, self.files, self)
 
     def beside(self, work, *errors):
         if not isinstance(getattr(work, "__self__", None), Timer):  # A run would never end with one.
             self._nursery.start_soon(work)
 
-    async def choose(self, text, options):
+    async def confirm(self, text, options):
         return self.answer(text, [option.id for option in options])
 
     def do(self, work, *arguments):

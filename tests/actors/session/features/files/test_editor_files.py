@@ -120,8 +120,9 @@ def test_the_users_own_tool_wins_and_no_extension_hears_of_a_dialog(lab):
       const execute = async () => ({ content: [{ type: "text", text: "mine" }] });
       pi.registerTool({ name: "edit", label: "edit", description: "", parameters: { type: "object" }, execute });
     """)
+    file = lab.write(lab.project / "a.txt", "a\n")
     thread, buffers = start(lab)
-    buffers.held[lab.write(lab.project / "a.txt", "a\n")] = "typed\n"
+    buffers.held[file] = "typed\n"
     cards = work(lab, thread, edit("a.txt", "a", "z"), read("a.txt"), bash("true"))
     assert [card["told"] for card in cards[:2]] == ["mine", "typed\n"]
     [notice] = thread.updates().notices

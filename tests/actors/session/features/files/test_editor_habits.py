@@ -215,7 +215,7 @@ def test_a_pi_whose_tools_cannot_be_reached_says_so_and_loses_no_update(lab):
     steps = (read("a.txt"), lambda: file.write_text("saved\n"), write("a.txt", "x"), edit("a.txt", "saved", "edited"))
     assert [card["status"] for card in work(lab, thread, *steps)] == ["completed", "failed", "completed"]
     [notice] = thread.updates().notices
-    assert "does not offer its edits for review" in notice
+    assert "does not offer edits for review" in notice
     command(thread, "/undo")
     assert file.read_text() == "saved\n"
 
