@@ -12,7 +12,7 @@ from acptree.project.repository import Committed, Repository
 from acptree.project.scan import GONE, Scan
 from acptree.project.versions import LARGEST_FILE
 
-MOST_BYTES = 192 << 20  # of copies, for one tree
+MOST_BYTES = 192 << 20  # the size of one tree's copies
 LARGEST_IGNORED_FILE = 1 << 20
 # Up to this much of a repository is copied even if git has it, so that it outlives `rm -rf .git`.
 ALWAYS_COPIED_FILES = 2000
@@ -20,7 +20,7 @@ ALWAYS_COPIED_BYTES = 16 << 20
 
 
 class Budget:
-    """Decides for the suspects of one scan. `spent` is at least the size of the copies that the tree has."""
+    """Decides how each suspect of one scan is kept. `spent` is at least the size of the tree's copies."""
 
     def __init__(self, root: str, scan: Scan, repositories: Mapping[str, Repository], spent: int | None) -> None:
         self._scan = scan
@@ -41,7 +41,10 @@ class Budget:
         self.spent: int = spent + sum(wanted)
 
     def _standing_copies(self, root: str) -> Iterator[known.Copy]:
-        """The copy of a suspect is about to be replaced, and is needed until its change has been recorded."""
+        """Yield the tree's copies, apart from those of suspects.
+
+        The copy of a suspect is about to be replaced, and is needed until its change has been recorded.
+        """
         with self._scan.store.reading() as database:
             for copy in known.copies_below(database, root):
                 if copy.name not in self._scan.files.get(copy.folder, ()):
@@ -61,7 +64,7 @@ class Budget:
             known.drop_copies(database, unwanted)
 
     def _takes(self, size: int) -> bool:
-        """Whether a file fits. Of those that have exactly the largest size, only the first few do."""
+        """Return whether a file fits. Of the files that have exactly the largest size, only the first few do."""
         if size != self._largest:
             return size < self._largest
         self._room_for_largest -= size
@@ -83,12 +86,15 @@ class Budget:
         return Kept.NOT if wanted is Kept.COPIED and not self._takes(size) else wanted
 
     def can_borrow(self, path: str, digest: str) -> bool:
-        """The digest is of the bytes that we have read, so no filter or conversion of git's can mislead us."""
+        """Return whether the commit that is checked out has a file's bytes.
+
+        The digest is of the bytes that we have read, so no filter or conversion of git's can mislead us.
+        """
         return self._lenders[path.rpartition(os.sep)[0]].has(digest)
 
 
 def _lenders(scan: Scan, repositories: Mapping[str, Repository]) -> dict[str, Committed]:
-    """By folder, the commit of its repository, where that has too many suspects to copy."""
+    """Return, by folder, the commit to borrow from, for each repository that has too many suspects to copy."""
     folders: dict[str, list[str]] = {}
     for folder in scan.files:
         top = next((each for each in (folder, *folders_of(folder)) if each in repositories), None)

@@ -34,11 +34,14 @@ class Past:
     """The texts that a file is known to have had."""
 
     texts: list[str]
-    committed: list[str]  # those of them that git has
+    committed: list[str]  # those of the texts that git has
 
 
 def past_of(journal: Journal, path: str) -> Past:
-    """A path that is now a link may have been a file when its buffer was loaded."""
+    """Return the texts that a file is known to have had.
+
+    Both ends of a link count, since a path that is now a link may have been a file when its buffer was loaded.
+    """
     pasts = [_past_at(journal, each) for each in dict.fromkeys((true_path(path), true_name(path)))]
     return Past([text for past in pasts for text in past.texts], [text for past in pasts for text in past.committed])
 
@@ -62,12 +65,12 @@ def _texts(found: Iterable[bytes | None]) -> list[str]:
 
 
 def reconcile(disk: str, held: str, past: Past, git: Git) -> tuple[State, str]:
-    """The state of a buffer that is no spelling of the disk's text, and the text that has everybody's work."""
+    """Return the state of a buffer that really differs from the disk, and the text that has everybody's work."""
     if any(is_spelling_of(held, text) for text in past.texts):
         return State.STALE, disk
     typed = as_saved(disk, held)
     lines = _lines(typed)
-    # The buffer was loaded from the text that it is most like. In a draw both have changed the same lines.
+    # The buffer was loaded from the text that it is most like. A tie means that both have changed the same lines.
     base = min((*past.texts, disk), key=lambda text: _distance(lines, _lines(text)))
     if plain(base) != plain(disk):
         merged = None

@@ -14,9 +14,10 @@ from acptree.project.versions import Kind, Version, same_bytes
 
 
 class Feasibility:
-    """Drops whatever cannot be done, and whatever then must not be, and adds each such path to `left`.
+    """A check of an undo's steps against the disk.
 
-    `needs` has the paths that must be put back before one may be changed. Those in `stranded` will not be.
+    It drops each step that cannot be done, and each that then must not be, and adds their paths to `left`. `needs` has,
+    for a path, the paths that must be put back before it may be changed. Those in `stranded` will not be put back.
     """
 
     def __init__(
@@ -60,7 +61,7 @@ class Feasibility:
                 missing.append(folder)
 
     def _renames(self) -> dict[str, str]:
-        """By the path that gets it, where each unread file or folder now is. It can only be moved back."""
+        """Return where each unread file or folder now is, by the path that is to get it. It can only be moved back."""
         changing = [step for step in self._steps.values() if not same_bytes(step.now, step.then)]
         leaving = {step.now.digest: step.path for step in changing if step.now and step.now.unread}
         return {
@@ -74,7 +75,7 @@ class Feasibility:
         loses_folder = is_listed_folder and not same_bytes(step.now, step.then)
         must_stay = loses_folder and (step.path in holding or not self._will_be_empty(step.path))
         if (must_stay and step.then is None) or (step.path in self._added and step.path not in holding):
-            del self._steps[step.path]  # A folder stays for whatever is in it, which needs no word.
+            del self._steps[step.path]  # A folder stays while it has entries, and the user need not be told.
             return
         reason = Reason.IN_THE_WAY if must_stay else self._obstacle(step, renames, renamed)
         if reason:
@@ -96,7 +97,10 @@ class Feasibility:
         return None
 
     def _needs_what_is_left(self, path: str) -> bool:
-        """A file may have been moved by way of names that have no step, since they are empty again."""
+        """Return whether a path may change only if another is put back, and that one will not be.
+
+        A file may have been moved by way of names that have no step, since they are empty again.
+        """
         reached = {path}
         waiting = [path]
         while waiting:
@@ -130,7 +134,10 @@ class Feasibility:
 
 
 def _with_hard_links(steps: list[Step]) -> list[Step]:
-    """A file with several names is written in place if every name is to get the same, and so stays one file."""
+    """Return the steps, with those marked that are to be written in place.
+
+    A file with several names is written in place if every name is to get the same version, and so stays one file.
+    """
     by_inode: dict[tuple[int, int, int], list[Step]] = {}
     for step in steps:
         if step.now and step.now.has_bytes and step.now.kind is Kind.FILE:

@@ -29,7 +29,7 @@ class GitFailed(Exception):
 
 
 class Stopped(Exception):
-    """Nobody waits for this work any more."""
+    """The work was given up, because nobody waits for it any more."""
 
 
 @attrs.define
@@ -42,7 +42,10 @@ class Trouble:
 
 @attrs.frozen
 class Git:
-    """`program` is None where there is none. Setting `stop` ends git, and the work that it is a part of."""
+    """Runs git for one thread.
+
+    `program` is None if git is not installed. Setting `stop` ends git, and the work that it is a part of.
+    """
 
     program: str | None
     env: Mapping[str, str] = attrs.field(repr=False)
@@ -58,14 +61,14 @@ class Git:
             raise Stopped
 
     def ask(self, folder: str, *words: str, given: bytes = b"", index: str | None = None) -> bytes:
-        """The output of a command. A status of 1 with no complaint means that nothing was found."""
+        """Run a git command, and return its output. A status of 1 with no complaint means that nothing was found."""
         status, output, complaint = self._run(folder, words, given, {"GIT_INDEX_FILE": index} if index else {})
         if status != 0 and (status != 1 or complaint):
             raise self._failed(complaint or f"it ended with status {status}")
         return output
 
     def merge(self, base: bytes, one: bytes, other: bytes) -> bytes | None:
-        """The text that has both changes of `base`. None if they collide, as any two in a binary file do."""
+        """Return the text that has both changes of `base`, or None if they collide, as any two in a binary file do."""
         if base in (one, other) or one == other:
             return other if base == one else one
         if any(b"\0" in text for text in (base, one, other)):
@@ -102,7 +105,7 @@ class Git:
                 while time.monotonic() < give_up:
                     self.raise_if_stopped()
                     with suppress(subprocess.TimeoutExpired):
-                        # Only the first call writes the input, so it cannot be a short one.
+                        # Only the first `communicate` writes the input, so that one gets the whole time.
                         output, complaint = process.communicate(unsent, GIT_SECONDS if unsent else _POLL_SECONDS)
                         return process.returncode, output, complaint.decode(errors="replace").strip()[-300:]
                     unsent = None

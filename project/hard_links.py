@@ -10,7 +10,7 @@ from acptree.project.store import Store
 
 
 def other_names(store: Store, paths: Collection[str]) -> dict[str, str]:
-    """For each further name that the journal has seen, the one among `paths` that is the same file."""
+    """Map each further name that the journal has seen of these files to the name that the file has in `paths`."""
     found: dict[str, str] = {}
     for path in paths:
         with suppress(OSError):

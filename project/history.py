@@ -12,13 +12,13 @@ import attrs
 from acptree.project.records import Cause, Change, Turn
 from acptree.project.store import Database
 
-MOST_BYTES = 256 << 20  # for one thread, and so for one turn
+MOST_BYTES = 256 << 20  # the most that is kept for one thread, and so for one turn
 # The last quarter of a turn's room is left to files of at most this size.
 SMALL_FILE = 256 << 10
 
 
 def turns(database: Database, thread: str) -> list[Turn]:
-    """A thread's turns and undos, oldest first."""
+    """Return a thread's turns and undos, oldest first."""
     query = "SELECT about FROM turns WHERE thread = ? ORDER BY ended, rowid"
     return [Turn.decode(about) for (about,) in database.execute(query, (thread,))]
 
@@ -64,13 +64,13 @@ def delete_changes(database: Database, numbers: Iterable[int]) -> None:
 
 
 def changes(database: Database, turn_ids: Iterable[str]) -> list[Change]:
-    """The changes of these turns that have not been undone, in the order of the turns and then of time."""
+    """Return the changes of these turns that have not been undone, in the order of the turns and then of time."""
     query = "SELECT id, span, path, about FROM changes WHERE turn = ? AND NOT undone ORDER BY id"
     return [Change.decode(*row) for turn_id in turn_ids for row in database.execute(query, (turn_id,))]
 
 
 def has_work(database: Database, turn_id: str) -> bool:
-    """Whether a turn has a change of its own that has not been undone."""
+    """Return whether a turn has a change of its own that has not been undone."""
     rows = database.execute("SELECT id, span, path, about FROM changes WHERE turn = ? AND NOT undone", (turn_id,))
     return any(Change.decode(*row).cause is not Cause.MEANWHILE for row in rows.fetchall())
 
@@ -81,7 +81,7 @@ def paths_of(database: Database, numbers: Iterable[int]) -> dict[int, str]:
 
 
 def changes_at(database: Database, path: str, thread: str | None = None) -> list[Change]:
-    """The latest changes of one path, by one thread or by any, newest first."""
+    """Return the latest changes of one path, by one thread or by any, newest first."""
     query = (
         "SELECT changes.id, span, path, changes.about FROM changes JOIN turns ON turn = turns.id "
         "WHERE path = ?1 AND (?2 IS NULL OR thread = ?2) ORDER BY changes.id DESC LIMIT 50"
@@ -98,7 +98,10 @@ def packed(data: bytes) -> bytes:
 
 
 def keep(database: Database, turn_id: str, digest: str, data: bytes | None, *, always: bool = False) -> None:
-    """Keep bytes, which are `packed`, for as long as a turn is kept. Past the turn's room only if `always`."""
+    """Keep bytes, which are `packed`, for as long as a turn is kept.
+
+    Bytes that do not fit in the turn's room are kept only if `always` is set.
+    """
     if database.execute("SELECT 1 FROM uses WHERE turn = ? AND digest = ?", (turn_id, digest)).fetchone():
         return
     stored = database.execute("SELECT length(data) FROM contents WHERE digest = ?", (digest,)).fetchone()

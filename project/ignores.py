@@ -23,7 +23,10 @@ GENERATED = ("node_modules", "__pycache__")
 
 
 class Ignores:
-    """The rules below `root` as they stand during one look. `exclude_files` gives a repository's further rules."""
+    """The ignore rules below `root`, as they stand during one look.
+
+    `exclude_files` gives the files that hold a repository's further rules.
+    """
 
     def __init__(self, root: str, exclude_files: Callable[[str], list[str]]) -> None:
         self._root = root
@@ -52,7 +55,7 @@ class Ignores:
         return False
 
     def _folders_above(self, path: str) -> Iterator[str]:
-        """The folders whose rules count for a path, nearest first."""
+        """Yield the folders whose rules count for a path, nearest first."""
         for folder in folders_of(path):
             yield folder
             if folder == self._root or self._is_repository(folder):
@@ -65,7 +68,7 @@ def _is_marked(folder: str) -> bool:
 
 
 def package_folders(folder: str) -> list[str]:
-    """Return the folders that a tool's folder has an entry in for each installed package."""
+    """Return the folders, at or below `folder`, that have an entry for each installed package."""
     if os.path.basename(folder) == "node_modules":
         return [folder]
     patterns = ("lib/python*/site-packages", "Lib/site-packages")
@@ -74,7 +77,7 @@ def package_folders(folder: str) -> list[str]:
 
 
 def belongs_to_a_tool(folder: str) -> bool:
-    """Whether a folder is known to hold nothing that a person has written."""
+    """Return whether a folder is known to hold nothing that a person has written."""
     return os.path.basename(folder) in GENERATED or _is_marked(folder)
 
 

@@ -10,7 +10,7 @@ from acptree.project.paths import folders_of
 from acptree.project.store import Database, below
 from acptree.project.versions import Version
 
-# Texts that a path has had, by which a stale buffer is known.
+# The limits on the texts that paths have had. A stale buffer is recognised by those texts.
 MOST_EARLIER_TEXTS = 500
 MOST_EARLIER_BYTES = 32 << 20
 
@@ -18,7 +18,7 @@ _MOST_NAMES = 500  # in one query
 
 
 class Kept(enum.IntEnum):
-    NOT = 0  # It is too large or unreadable, or it did not fit.
+    NOT = 0  # The file is too large or unreadable, or it did not fit.
     COPIED = 1
     BORROWED = 2  # git has its bytes.
     IGNORED = 3  # It is a large ignored file, or a folder whose entries are not looked at.
@@ -58,7 +58,7 @@ def entries(database: Database, folder: str, names: Collection[str] | None = Non
 
 
 def stamps(database: Database, folder: str) -> dict[str, int]:
-    """The stamp of each entry of a folder, which is far quicker to get than the entries."""
+    """Return the stamp of each entry of a folder, which is far quicker to get than the entries."""
     rows = database.execute("SELECT name, stamp FROM files WHERE folder = ?", (os.fsencode(folder),)).fetchall()
     names = os.fsdecode(b"\0".join([row[0] for row in rows])).split("\0")
     return dict(zip(names, [row[1] for row in rows], strict=False))
@@ -70,7 +70,7 @@ def entry_at(database: Database, path: str) -> Entry | None:
 
 
 def is_listed(database: Database, folder: str) -> bool:
-    """Whether the entries of a folder are all known, as they also are of a new folder in a listed one."""
+    """Return whether all entries of a folder are known. That is also so for a new folder in a listed one."""
     for each in (folder, *folders_of(folder)):
         entry = entry_at(database, each)
         if entry and entry.is_folder:
@@ -115,7 +115,7 @@ def not_kept(database: Database, root: str) -> Iterator[str]:
 
 
 def borrowed(database: Database, root: str) -> Iterator[tuple[str, list[bytes]]]:
-    """Each folder that has borrowed files, with their digests."""
+    """Yield each folder that has borrowed files, with the digests of those files."""
     condition, values = below("folder", root)
     digests = f"group_concat(substr(version, -{versions.DIGEST_LENGTH}))"
     query = f"SELECT folder, {digests} FROM files WHERE kept = {Kept.BORROWED:d} AND {condition} GROUP BY folder"
@@ -124,7 +124,7 @@ def borrowed(database: Database, root: str) -> Iterator[tuple[str, list[bytes]]]
 
 
 def paths_with(database: Database, digests: Collection[str]) -> Iterator[str]:
-    """Each path that was last seen with one of these digests."""
+    """Yield each path that was last seen with one of these digests."""
     for folder, name, version in database.execute("SELECT folder, name, version FROM files"):
         if version.rpartition(" ")[2] in digests:
             yield os.fsdecode(os.path.join(folder, name))
@@ -179,7 +179,7 @@ def trim_earlier(database: Database) -> None:
 
 
 def earlier(database: Database, path: str) -> dict[str, bytes]:
-    """The remembered texts of a path by their digests, newest first."""
+    """Return the remembered texts of a path by their digests, newest first."""
     return dict(
         database.execute("SELECT digest, data FROM earlier WHERE path = ? ORDER BY id DESC", (os.fsencode(path),))
     )

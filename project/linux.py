@@ -32,7 +32,7 @@ def _libc() -> ctypes.CDLL:
 
 
 def birth_time(path: str) -> float | None:
-    """None if the system or the disk does not record it."""
+    """Return when a file was made, or None if the system or the disk does not record that."""
     found = ctypes.create_string_buffer(256)
     statx = getattr(_libc(), "statx", None)
     if statx is None or statx(_CURRENT_FOLDER, os.fsencode(path), _NO_FOLLOW, _BIRTH_TIME, found) != 0:
@@ -65,7 +65,7 @@ class Watcher:
         path = os.fsencode(folder)
         about = ctypes.create_string_buffer(256)
         if _libc().statfs(path, about) != 0:
-            return  # It has gone, which its parent reports.
+            return  # The folder has gone, which its parent's watch reports.
         if struct.unpack_from("I", about)[0] not in _LOCAL_FILE_SYSTEMS or len(self._folders) >= self._most:
             raise OSError(f"{folder} is on a shared disk, or is one folder too many")
         watch = _libc().inotify_add_watch(self._descriptor, path, _CHANGES | _ONLY_REAL_FOLDERS | _NOT_DELETED_FILES)
@@ -75,7 +75,7 @@ class Watcher:
             raise OSError(ctypes.get_errno(), "inotify refused a folder", folder)
 
     def changed(self) -> dict[str, set[str]] | None:
-        """The names in each folder that have changed since the last call. None if the system has lost count."""
+        """Return the names in each folder that have changed since the last call, or None if events were lost."""
         found: dict[str, set[str]] = {}
         complete = True
         for watch, mask, name in self._events():

@@ -25,7 +25,7 @@ from acptree.project.tidy import FORGOTTEN
 from acptree.project.versions import Kind, Version
 
 DURING = "the turn ran, as acptree 0.2.0 recorded it"
-# That version took a turn to have gone on for this long after its adapter's last sign of life.
+# Version 0.2.0 took a turn to have gone on for this long after its adapter's last sign of life.
 _AFTERMATH_SECONDS = 6
 
 
@@ -39,7 +39,7 @@ class _OldTurn:
 
 
 def migrate(journal: Journal) -> None:
-    """The old store is deleted only once the journal has all of it."""
+    """Move a thread's old checkpoints into the journal. The old store is deleted once the journal has all of it."""
     folder = journal.places.checkpoints / journal.thread
     file = folder / "store.sqlite"
     if not file.exists():
@@ -54,7 +54,7 @@ def migrate(journal: Journal) -> None:
         folder.rename(folder.with_name(f"{folder.name}.damaged"))
         raise OSError(f"The checkpoints in {folder} cannot be read: {error}") from None
     with journal.store.writing(durable=True) as database:
-        # They are there already if we were killed before we could delete the old store.
+        # The turns are there already if we were killed before we could delete the old store.
         if not any(turn.id.startswith(f"{journal.thread} ") for turn in history.turns(database, journal.thread)):
             _store(database, journal.thread, old, turns)
     shutil.rmtree(folder)
@@ -72,7 +72,10 @@ class _OldStore:
         return version
 
     def version(self, stored: list[str] | None) -> Version | None:
-        """It kept one mode for each contents, and with each version only whether that was executable."""
+        """Convert a version from the old store, and keep its bytes.
+
+        That store kept one mode for each text, and with each version only whether the file was executable.
+        """
         if stored is None:
             return None
         kind, digest = stored
@@ -100,7 +103,10 @@ def _change(path: str, before: Version | None, after: Version | None) -> Change:
 
 
 def _made_folders(changes: list[Change], kept: list[str]) -> list[Change]:
-    """It did not record folders, and removed those above a new file that were left empty."""
+    """Return a change for each folder that was made for a new file.
+
+    Version 0.2.0 did not record folders. Its undo removed those above a new file that were left empty.
+    """
     made = set()
     for change in changes:
         above = list(folders_of(change.path))
@@ -112,7 +118,10 @@ def _made_folders(changes: list[Change], kept: list[str]) -> list[Change]:
 
 
 def _unfinished_turn(journal: Journal, old: _OldStore, folder: Path, until: float) -> Iterator[_OldTurn]:
-    """The turn in which an adapter was killed. It has the files that differed from git's index, and that index."""
+    """Yield the turn in which an adapter was killed, if there is one.
+
+    For such a turn the old store has the files that differed from git's index, and that index.
+    """
     if not old.facts.get("open turn"):
         return
     began, files, repositories, folders = old.facts["open turn"]

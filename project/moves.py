@@ -16,7 +16,7 @@ _TELLING_LINES = 3
 
 
 def moves(changes: Iterable[Change]) -> dict[Change, Change]:
-    """For each change that put a moved file in place, the change of the path that the file came from."""
+    """Map each change that put a moved file in place to the change of the path that the file came from."""
     by_span: dict[str, list[Change]] = {}
     for change in changes:
         by_span.setdefault(change.span, []).append(change)
@@ -42,7 +42,7 @@ def moves(changes: Iterable[Change]) -> dict[Change, Change]:
 
 
 def as_renamed_folders(changes: list[Change]) -> list[Change]:
-    """The changes with one step for each ignored folder that has only been given a name which is not ignored."""
+    """Return the changes, with a single one for each ignored folder that only got a name which is not ignored."""
     ignored = {
         (each.span, each.old_inode): each.before
         for each in changes
@@ -61,7 +61,10 @@ def as_renamed_folders(changes: list[Change]) -> list[Change]:
 def likely_moves(
     targets: Iterable[Change], sources: Iterable[Change], contents: Callable[[Version], bytes | None]
 ) -> Iterator[tuple[str, str]]:
-    """Each path that has got a text which left another, and that other. It may have been changed on the way."""
+    """Yield each path that has gained a text which left another path, together with that other path.
+
+    The text may have been changed on the way.
+    """
 
     def lines(version: Version | None) -> set[int]:
         data = contents(version) if version and version.has_bytes else None

@@ -16,15 +16,15 @@ _LONGEST_COMMAND = 100_000
 _PROGRAMS = ("mv", "cp", "rm", "unlink", "tee", "truncate", "sed", "perl")
 _MAY_NAME_FILES = re.compile(rf">(?!&\d| ?/dev/null)|\b({'|'.join(_PROGRAMS)})\b")
 _IN_PLACE = re.compile(r"-\w*i|--in-place")
-# What looks like a file there is the system's, or is another for each process.
+# What looks like a file in these places belongs to the system, or differs from one process to the next.
 _NO_FILES = ("/dev/std", "/dev/fd/", "/proc/", "/sys/")
 
 
 class Named(NamedTuple):
-    """What a command says that it changes."""
+    """The paths that a command line says it changes."""
 
     files: frozenset[str] = frozenset()  # the existing files that it removes or writes, and both ends of each move
-    further: frozenset[str] = frozenset()  # the folders that it removes or moves, and those with too many such files
+    further: frozenset[str] = frozenset()  # the folders that it removes or moves, or names too many files in
 
 
 def named_files(command: str, cwd: str, home: str) -> Named:

@@ -15,7 +15,7 @@ from acptree.project.versions import Kind, same_bytes
 def doubtful_arrivals(
     store: Store, changes: list[Change], moved: Collection[Change], needs: dict[str, set[str]]
 ) -> set[int]:
-    """The ids of the changes that brought in an older file of which no other copy is known.
+    """Return the ids of the changes that brought in an older file of which no other copy is known.
 
     If the undo will put such a copy back, that path is added to the file's `needs` instead.
     """
@@ -47,13 +47,13 @@ def doubtful_arrivals(
 
 
 def _digest(change: Change) -> str:
-    """The digest of the file that a change has left, which is empty if it has left none that is kept."""
+    """Return the digest of the file that a change has left, or an empty string if it left none that is kept."""
     after = change.after
     return after.digest if after and after.kind is Kind.FILE and after.has_bytes else ""
 
 
 def _files_of_arrived_folders(changes: list[Change], files: list[Change]) -> list[list[Change]]:
-    """For each older folder that came from where the journal does not look, the files that came with it."""
+    """Return the files that came with each older folder that was moved in from where the journal does not look."""
     vacated = {each.old_inode for each in changes if each.is_of_folder and each.before and not each.before.unread}
     found: dict[tuple[str, str], list[Change]] = {
         (each.span, each.path): []
@@ -68,7 +68,7 @@ def _files_of_arrived_folders(changes: list[Change], files: list[Change]) -> lis
 
 
 def _made_by(changes: list[Change]) -> set[str]:
-    """The digests of the bytes that these very changes have made, as the span of their first appearance tells."""
+    """Return the digests of the bytes that these changes made themselves, judging by the span that first has them."""
     first: dict[str, list[Change]] = {}
     for change in changes:
         together = first.setdefault(change.after.digest, []) if change.after else None
@@ -84,9 +84,9 @@ def _made_by(changes: list[Change]) -> set[str]:
 
 
 def replacements(changes: list[Change], left: Mapping[str, Reason]) -> Iterator[tuple[str, str]]:
-    """Each file that a command made before it deleted something that cannot come back, and that thing.
+    """Yield each file that a command made before it deleted something that cannot come back, with the deleted path.
 
-    The file may be an archive of it.
+    The new file may be an archive of what was deleted.
     """
     lost = [
         each

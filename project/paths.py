@@ -14,7 +14,7 @@ def true_path(path: str) -> str:
 
 
 def true_name(path: str) -> str:
-    """Like `true_path`, except that a link at the end of the path stays a link."""
+    """Return a path as `true_path` does, except that a link at the end of the path stays a link."""
     folder, name = os.path.split(os.path.abspath(path))
     folder = true_path(folder)
     return os.path.join(folder, stored_name(folder, name))
@@ -29,7 +29,7 @@ def _respelled(path: str) -> str:
 
 
 def stored_name(folder: str, name: str) -> str:
-    """The name under which `folder` lists the entry that `name` reaches."""
+    """Return the name under which `folder` lists the entry that `name` reaches."""
     other = name.swapcase()
     if other == name or not os.access(child(folder, other), os.F_OK):
         return name
@@ -41,12 +41,12 @@ def stored_name(folder: str, name: str) -> str:
 
 
 def child(folder: str, name: str) -> str:
-    """Like `os.path.join`, which is too slow to call for each file of a tree."""
+    """Join a folder and a name as `os.path.join` does, which is too slow to call for each file of a tree."""
     return folder + name if folder[-1] == os.sep else folder + os.sep + name
 
 
 def folders_of(path: str) -> Iterator[str]:
-    """Each folder above `path`, nearest first."""
+    """Yield each folder above `path`, nearest first."""
     folder = os.path.dirname(path)
     while folder != path:
         yield folder
@@ -55,7 +55,7 @@ def folders_of(path: str) -> Iterator[str]:
 
 
 def is_within(path: str, folder: str) -> bool:
-    """Whether `path` is `folder`, or lies below it."""
+    """Return whether `path` is `folder`, or lies below it."""
     return path == folder or path.startswith(os.path.join(folder, ""))
 
 

@@ -12,7 +12,7 @@ class Reason(enum.Enum):
     """Why a file is left as it is."""
 
     COLLIDES = enum.auto()
-    CHANGED = enum.auto()  # It has changed since, and is no text that could be merged, or would have to be deleted.
+    CHANGED = enum.auto()  # The file has changed since, and cannot be merged as text or would have to be deleted.
     GONE = enum.auto()
     NOT_KEPT = enum.auto()
     IGNORED_FOLDER = enum.auto()
@@ -28,8 +28,8 @@ class Reason(enum.Enum):
 class Plan:
     steps: list[Step]
     left: dict[str, Reason]
-    settled: list[Change]  # those that will no longer stand
-    merged: dict[str, bytes]  # by digest
+    settled: list[Change]  # the changes that will no longer stand
+    merged: dict[str, bytes]  # the results of merges, by digest
     on_disk: dict[str, str]  # by digest, a path that has those bytes now
     unlinked: list[str]  # files whose other hard links keep the changed bytes
     partly: dict[str, Reason]  # files that go back only as far as it takes to bring back somebody else's lines

@@ -25,7 +25,7 @@ def make_plan(store: Store, git: Git, changes: list[Change], held: Mapping[str, 
     holding: dict[str, Reason] = {}
     while True:
         plan = _plan(store, git, changes, holding)
-        # To hold a path that would not change anyway would stop the moves that pass through it.
+        # Only paths that would change are held. Holding any other would stop the moves that pass through it.
         in_the_way = (plan.paths & held.keys()) - holding.keys()
         if not in_the_way:
             return plan
@@ -68,7 +68,7 @@ def _plan(store: Store, git: Git, changes: list[Change], held: Mapping[str, Reas
 
 
 class _Planner:
-    """Follows what each path would be as the changes are taken out. Nothing is written."""
+    """Works out what each path would be as the changes are taken out. It writes nothing."""
 
     def __init__(self, store: Store, git: Git, held: Mapping[str, Reason]) -> None:
         self.now: dict[str, Version | None] = {}
@@ -76,9 +76,9 @@ class _Planner:
         self.left: dict[str, Reason] = {}
         self.doubted: set[int] = set()  # the changes that may have brought in the only copy of a file
         self.partly: dict[str, Reason] = {}
-        self.standing: set[int] = set()  # the changes that stay in those files
+        self.standing: set[int] = set()  # the changes that stay in the files of `partly`
         self.needs: dict[str, set[str]] = {}  # the paths that must be put back before one may be taken away
-        self.stranded: set[str] = set()  # those that are not left, and yet do not get back a text that they had
+        self.stranded: set[str] = set()  # paths that are not in `left`, and yet do not get an old text back
         self.merged: dict[str, bytes] = {}
         self.on_disk: dict[str, str] = {}
         self.linked: set[str] = set()
@@ -87,7 +87,10 @@ class _Planner:
         self._held = held
 
     def read_disk(self, changes: list[Change]) -> list[Change]:
-        """Returns the changes with a digest for each unread file that is still there, and can be read now."""
+        """Read what is now at each changed path.
+
+        Return the changes with a real digest for each unread file that is still there, and can be read now.
+        """
         mentions = {(each.path, version.digest) for each in changes for version in (each.before, each.after) if version}
         mentioned = {digest for _, digest in mentions}
         read_as: dict[str, str] = {}
@@ -144,7 +147,7 @@ class _Planner:
             by_path.setdefault(change.path, []).append(change)
         for path, its_changes in by_path.items():
             if self._is_back_already(path, its_changes):
-                # If a move was to pass through it, that goes no further.
+                # A move that was to be taken back by way of this path stops here.
                 if self.left.pop(path, None) or self.then[path] != self.now[path]:
                     self.stranded.add(path)
                 self.then[path] = self.now[path]
@@ -152,14 +155,17 @@ class _Planner:
                 self.left[path] = self._held[path]
 
     def _is_back_already(self, path: str, changes: list[Change]) -> bool:
-        """A file that the changes themselves took back may have lost what somebody else wrote between them."""
+        """Return whether a path is as it was before the changes, and so needs no step.
+
+        A file that the changes themselves took back may have lost what somebody else wrote between them.
+        """
         if self.now[path] != changes[0].before or path in self.partly:
             return False
         others_came_between = any(not same_bytes(one.after, other.before) for one, other in pairwise(changes))
         return path in self.left or not (others_came_between and same_bytes(self.now[path], changes[-1].after))
 
     def _leave_other_names(self, changes: list[Change]) -> None:
-        """A file that cannot go back under one of its hard links stays as it is under all of them."""
+        """Leave a file as it is under all of its hard links, if it cannot go back under one of them."""
         names: dict[int, set[str]] = {}
         for change in changes:
             if change.path in self.linked and change.new_inode and change.old_inode == change.new_inode:
@@ -169,7 +175,10 @@ class _Planner:
                 self.left |= dict.fromkeys(paths - self.left.keys(), self.left[path])
 
     def feasible_steps(self, changes: list[Change]) -> list[Step]:
-        """A file that stays as it is does not get its text back, so the file that the text went to stays as well."""
+        """Return the steps that can be carried out.
+
+        A file that stays as it is does not get its text back, so the file that the text went to stays as well.
+        """
         followed: set[str] = set()
         while True:
             wanted = [Step(path, now, self.then[path]) for path, now in self.now.items() if now != self.then[path]]
@@ -184,7 +193,10 @@ class _Planner:
                 self.needs.setdefault(target, set()).add(source)
 
     def _move_back(self, source: Change, target: Change) -> bool:
-        """Move a file back with the lines that others have changed in it since. False if there are none to carry."""
+        """Move a file back with the lines that others have changed in it since.
+
+        Return False, and change nothing, if there are no such lines or they cannot be carried over.
+        """
         current = self.then[target.path]
         blocked = any(path in self.left or path in self._held for path in (source.path, target.path))
         if blocked or same_bytes(current, target.after) or same_bytes(current, target.before):
@@ -220,7 +232,7 @@ class _Planner:
             self.left[change.path] = result
 
     def _has_lines_of_others_again(self, change: Change) -> bool:
-        """Whether taking out the later changes has brought back lines that somebody wrote after this one."""
+        """Return whether taking out the later changes has brought back lines that somebody wrote after this one."""
 
         def lines(version: Version | None) -> set[bytes]:
             return set(((version and self.data(version)) or b"").splitlines())
@@ -262,7 +274,7 @@ class _Planner:
 
 
 def read_if_still(path: str, digest: str) -> bytes | None:
-    """The bytes at a path, provided that they have this digest."""
+    """Return the bytes at a path if they have this digest, or else None."""
     with suppress(OSError):
         data = versions.read(path, os.lstat(path))
         if data is not None and versions.digest_of(data) == digest:
@@ -271,7 +283,7 @@ def read_if_still(path: str, digest: str) -> bytes | None:
 
 
 def _mode(base: Version | None, wanted: Version | None, current: Version | None, result: Version) -> int:
-    """The mode goes back too, unless somebody has changed it since."""
+    """Return the mode that a file is to get. The mode goes back too, unless somebody has changed it since."""
     if base and wanted and current and base.kind is wanted.kind is current.kind:
         return wanted.mode if current.mode == base.mode else current.mode
     return result.mode

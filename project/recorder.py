@@ -66,7 +66,7 @@ class Recorder:
     until: float = math.inf  # Later changes are left to the next look.
     postponed: set[str] = attrs.Factory(set)  # paths that were being edited, or that kept changing under us
     linked: set[str] = attrs.Factory(set)  # changed files that have further names
-    _other_names: dict[str, str] = attrs.field(init=False, factory=dict)  # for each, the name that is being edited
+    _other_names: dict[str, str] = attrs.field(init=False, factory=dict)  # maps each to the name being edited
 
     def record(
         self,
@@ -125,14 +125,14 @@ class Recorder:
                     try:
                         found.status = versions.status_in(folder, name) if is_there else None
                     except OSError:
-                        continue  # Nothing can be said of it.
+                        continue  # Without its status, the entry cannot be compared.
                     if found.status and versions.kind_of(found.status):
                         _read(found, found.status, keeping(found.path, found.status), can_borrow)
                     if found.old != found.new:
                         yield folder, found
 
     def _fetch_borrowed(self, batch: dict[str, list[_Found]], repositories: Collection[Repository]) -> dict[str, bytes]:
-        """The old bytes of the changed files that only git has."""
+        """Return, by digest, the old bytes of the changed files that only git has."""
         wanted: dict[str | None, list[str]] = {}
         by_top = {each.top: each for each in repositories}
         for found in (found for each in batch.values() for found in each):
@@ -152,7 +152,7 @@ class Recorder:
     # Recording
 
     def _commit(self, batch: dict[str, list[_Found]], borrowed: dict[str, bytes]) -> list[Suspects]:
-        """Returns the entries that another look has recorded since we read them."""
+        """Record a batch in one transaction. Return the entries that another look has recorded since we read them."""
         again = []
         with self.store.writing() as database:
             authors = Authors(spans.open_spans(database), self.span, self.dead)
@@ -199,7 +199,10 @@ class Recorder:
 
 
 def _last_change(database: Database, path: str) -> float:
-    """Moving a folder leaves the times of what is in it, so the folders that have newly come here count too."""
+    """Return when a path last changed.
+
+    Moving a folder leaves the times of what is in it, so the folders that have newly come above the path count too.
+    """
     own = latest = versions.last_change(path)
     for folder in folders_of(path):
         entry = known.entry_at(database, folder)
@@ -244,7 +247,7 @@ def _change(found: _Found, span: Span, other_owners: list[Span]) -> Change:
         before = before._replace(digest="")
         after = after._replace(digest="")
     elif after and after.kind is Kind.FOLDER and span.cause is Cause.EDIT:
-        after = after._replace(digest="")  # The edit has made it, even if the journal stays out of it.
+        after = after._replace(digest="")  # The edit made this folder, even if the journal stays out of it.
     is_old = _is_older(found, span.began or 0)
     if before is None and is_old and span.late and not found.listed:
         before = versions.unknown_file()
@@ -272,7 +275,7 @@ def _in_words(other: Span) -> str:
 
 
 def _is_older(found: _Found, began: float) -> bool:
-    """Whether another file has come to this path, which existed before `began`. A move keeps its mtime."""
+    """Return whether another file, which existed before `began`, has come to this path. A move keeps the mtime."""
     status = found.status
     if status is None or found.new is None or (found.old and found.old.inode == found.new.inode):
         return False

@@ -33,8 +33,8 @@ class Change:
     after: Version | None
     cause: Cause
     during: str = ""  # a clause that says what was going on, such as "`make` ran"
-    others: tuple[str, ...] = ()  # the same for each other thread that it may belong to
-    # By these a move is known. `arrived` says that the file is older than the span, and so was not made in it.
+    others: tuple[str, ...] = ()  # such a clause for each other thread that the change may belong to
+    # A move is recognised by these. `arrived` says that the file is older than the span, and so was not made in it.
     old_inode: int | None = None
     new_inode: int | None = None
     arrived: bool = False
@@ -81,7 +81,7 @@ class HeadStep:
 
 @attrs.frozen
 class RefStep:
-    """Something of `Repository.refs` that came, went or changed in a span."""
+    """An entry of `Repository.refs` that came, went or changed in a span."""
 
     top: str
     name: str
@@ -91,13 +91,13 @@ class RefStep:
 
 @attrs.frozen
 class Turn:
-    """One turn of a thread that called a tool, or one undo."""
+    """A turn in which a thread called a tool, or an undo."""
 
     id: str
     title: str | None  # the start of its prompt. None for work that no prompt began.
     began: float
     ended: float = 0
-    undone: bool = False  # Of an undo, this says that a redo has taken back all of it that it could.
+    undone: bool = False  # For an undo, this says that a redo has taken back as much of it as it could.
     heads: tuple[HeadStep, ...] = ()
     gaps: tuple[str, ...] = ()  # clauses like a change's `during`, for the times of which there is no record
     undo: "Undo | None" = None
@@ -141,15 +141,15 @@ class Span:
     roots: tuple[str, ...] = ()  # the folders in which it may change anything
     paths: frozenset[str] = frozenset()  # the further files that it names. An edit holds their locks.
     callers: tuple[str, ...] = ()  # the threads that this one works for as a delegate
-    # It has no part in what changed before this moment. None until it has begun.
+    # The span has no part in what changed before this moment, which is None until the span has begun.
     began: float | None = None
     late: bool = False  # Its tool began before we could look at the files.
     has_jobs: bool = False  # Its turn has ended, and has left jobs running that may change any file.
     unsure: bool = False  # It is the edit of a tool that may take its time, so a save of the user's can fall into it.
-    # Of an edit that goes through us, the digests of the unsaved text that it builds on, and of the text that it makes.
+    # For an edit that goes through us: the digests of the unsaved text that it builds on and of the text that it makes.
     base: str | None = None
     meant: str | None = None
-    confirmed: bool = False  # The editor has saved that text, or what its formatter made of it.
+    confirmed: bool = False  # The editor has saved the meant text, or what its formatter made of it.
 
     def encode(self) -> str:
         turn = self.turn and self.turn.encode()

@@ -21,7 +21,7 @@ class Rejection(NamedTuple):
 
 
 def new_rejections(journal: Journal) -> tuple[list[Rejection], dict[str, list[str | int]]]:
-    """Those that the model has not been told of, and what to pass to `note_told` once it has been."""
+    """Return the rejections that the model has not been told of, and what to pass to `note_told` afterwards."""
     found = []
     checked: dict[str, list[str | int]] = {}
     with journal.store.reading() as database:
@@ -56,7 +56,10 @@ def note_told(journal: Journal, checked: dict[str, list[str | int]]) -> None:
 
 
 def _missing_lines(database: Database, changes: list[Change], now: bytes) -> tuple[int, bool]:
-    """How many of the lines that the edits added are gone, or that they removed are back, and whether that is all."""
+    """Return how many of the edits' lines have been taken back, and whether that is all of them.
+
+    A line has been taken back if the edits added it and it is gone, or if they removed it and it is there again.
+    """
 
     def lines(version: Version | None) -> set[bytes]:
         return set(((version and history.contents(database, version.digest)) or b"").splitlines())

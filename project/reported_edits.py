@@ -19,7 +19,7 @@ _LEADING_TABS = re.compile(r"^\t+", re.MULTILINE)
 
 
 def confirm(journal: Journal, span: Span, diffs: Sequence[Diff]) -> None:
-    """Of what changed in a span that has ended, what these diffs account for is the thread's for certain."""
+    """Mark those changes of an ended span that these diffs account for as the thread's own edits."""
     if span.turn is None:
         return
     by_path: dict[str, list[Diff]] = {}
@@ -74,7 +74,7 @@ def _record(database: Database, span: Span, edit: Change) -> None:
 
 
 def _as_edits(database: Database, span: Span, turn_id: str, change: Change, diffs: list[Diff]) -> list[Change]:
-    """The changes that one file's diffs account for."""
+    """Return the changes that one file's diffs account for."""
     before = _text(database, change.before)
     if change.after is None:
         return [change] if before is not None and _leads_to(before, diffs, "") else []
@@ -98,7 +98,7 @@ def _as_edits(database: Database, span: Span, turn_id: str, change: Change, diff
 
 
 def _moved_from(database: Database, span: Span, diffs: list[Diff], after: str) -> Change | None:
-    """The diff of a patch that also moves its file has only the new name."""
+    """Return the deletion of the file that a patch has moved, if any. Such a patch's diff has only the new name."""
     for path in sorted(span.paths):
         change = None if os.path.lexists(path) else _net_change(database, span, path)
         before = _text(database, change.before) if change and change.after is None else None
@@ -113,7 +113,10 @@ def _text(database: Database, version: Version | None) -> str | None:
 
 
 def _leads_to(before: str, diffs: Sequence[Diff], after: str) -> bool:
-    """Claude's diffs say nothing of a file's last newline, and show each tab of an indent as two spaces."""
+    """Return whether these diffs turn `before` into `after`.
+
+    Claude's diffs say nothing of a file's last newline, and show each tab of an indent as two spaces.
+    """
 
     def shown(text: str) -> str:
         return _LEADING_TABS.sub(lambda tabs: "  " * len(tabs[0]), plain(text))
@@ -123,8 +126,8 @@ def _leads_to(before: str, diffs: Sequence[Diff], after: str) -> bool:
 
 
 def _before(after: str, diffs: Sequence[Diff]) -> str | None:
-    """The text from which these diffs have made `after`, if they leave no doubt of it."""
-    has_empty_side = not all(diff.old and diff.new for diff in diffs)  # It may or may not have had a newline.
+    """Return the text from which these diffs have made `after`, or None if they leave any doubt of it."""
+    has_empty_side = not all(diff.old and diff.new for diff in diffs)  # An empty side may hide a newline.
     if has_empty_side or in_form_of(after, plain(after)) != after:
         return None
     earlier = _replaced(plain(after), [(plain(diff.new), plain(diff.old or "")) for diff in reversed(diffs)])
@@ -132,7 +135,7 @@ def _before(after: str, diffs: Sequence[Diff]) -> str | None:
 
 
 def _replaced(text: str, replacements: list[tuple[str, str]]) -> str | None:
-    """None unless each fits in exactly one place."""
+    """Return a text with these replacements made, or None unless each fits in exactly one place."""
     for sought, replacement in replacements:
         if text.count(sought) != 1:
             return None

@@ -26,8 +26,8 @@ _TREE_ENTRY = re.compile(r"\d+ blob (\w+) +(\d+)\t([^\0]*)\0")
 
 
 class Head(NamedTuple):
-    branch: str | None  # None if it is detached
-    commit: str | None  # None before the first
+    branch: str | None  # None if the head is detached
+    commit: str | None  # None before the first commit
 
 
 class Committed:
@@ -54,12 +54,12 @@ def is_repository(folder: str) -> bool:
 
 
 def top_above(path: str) -> str | None:
-    """The innermost repository that holds a path."""
+    """Return the top folder of the innermost repository that holds a path, or None if there is none."""
     return next(filter(is_repository, folders_of(path)), None)
 
 
 def top_of(folder: str) -> str | None:
-    """The innermost repository that is a folder, or holds it."""
+    """Return the folder itself if it is a repository, or else the top of the innermost one that holds it."""
     return folder if is_repository(folder) else top_above(folder)
 
 
@@ -82,7 +82,7 @@ class Repository:
 
     @property
     def is_intact(self) -> bool:
-        """Whether it still has the folder of objects that it had."""
+        """Whether the repository still has the folder of objects that it had at first."""
         return self._identify() == self._identity
 
     @property
@@ -141,7 +141,7 @@ class Repository:
         return self._refs[1]
 
     def exclude_files(self, git: Git) -> list[str]:
-        """The files of ignore rules that are not in the tree, strongest first."""
+        """Return the files of ignore rules that are not in the tree, strongest first."""
         chosen = os.fsdecode(git.ask(self.top, "config", "--path", "--get", "core.excludesFile")).strip()
         settings = git.env.get("XDG_CONFIG_HOME") or os.path.join(git.env.get("HOME", self.top), ".config")
         users = os.path.join(self.top, chosen) if chosen else os.path.join(settings, "git", "ignore")
@@ -151,7 +151,7 @@ class Repository:
         return self._paths(git.ask(self.top, "ls-files", "-z"))
 
     def staged(self, git: Git) -> Iterator[str]:
-        """The files that the index has in another version than the last commit."""
+        """Return the files that the index has in another version than the last commit."""
         if self.head(git).commit is None:
             return self.tracked(git)
         return self._paths(git.ask(self.top, "diff-index", "--cached", "--name-only", "-z", "HEAD", "--"))
@@ -171,7 +171,7 @@ class Repository:
         return set(re.findall(rb"\0\d+ blob (\w+)", b"\0" + listing))
 
     def recent_texts(self, git: Git, path: str) -> list[bytes]:
-        """What the index, the last commits and the last checkouts have at a path."""
+        """Return what the index, the last commits and the last checkouts have at a path."""
         name = os.path.relpath(path, self.top).replace(os.sep, "/")
         if "\n" in name or self.head(git).commit is None:
             return []
@@ -180,7 +180,7 @@ class Repository:
         return list(self.objects(git, (f"{place}:{name}" for place in places)).values())
 
     def objects(self, git: Git, names: Iterable[str]) -> dict[str, bytes]:
-        """The bytes of those files that git has, by their digests."""
+        """Return the bytes of those of the named files that git has, by their digests."""
         given = b"".join(os.fsencode(name) + b"\n" for name in names)
         place = (f"--git-dir={self._own}", "--work-tree=.")  # The work tree of a submodule may have been deleted.
         output = git.ask(os.path.dirname(self._own), *place, "cat-file", "--batch", given=given)
@@ -195,7 +195,7 @@ class Repository:
 
 
 def _text(path: str) -> str:
-    """The text of one of git's small files, which is empty if there is none."""
+    """Return the text of one of git's small files, or an empty string if there is no such file."""
     with suppress(OSError), open(path, "rb") as file:
         return os.fsdecode(file.read(8192)).strip()
     return ""

@@ -28,7 +28,7 @@ from acptree.project.versions import Kind, Version, same_bytes
 
 WAIT_SECONDS = 60  # for another process that is carrying the same order out
 
-Contents = Callable[[str], bytes]  # by digest
+Contents = Callable[[str], bytes]  # gives the bytes that have a digest
 
 
 @attrs.frozen
@@ -54,12 +54,12 @@ class Outcome:
 
     thread: str
     holder: str  # the turn that keeps the order's bytes, which is deleted if the order fails
-    undone: bool  # what the following have become
+    undone: bool  # whether `changes` and `turns` are now undone
     changes: list[int]
     turns: list[str]
     facts: dict[str, Any]
     as_of_now: bool = False  # The turns count as the newest, since the conversation has gone on.
-    spent_changes: list[int] = attrs.Factory(list)  # those of an undo that this redo has taken back
+    spent_changes: list[int] = attrs.Factory(list)  # the changes of an undo that this redo has taken back
     spent_undo: str | None = None
 
 
@@ -79,7 +79,10 @@ def _stored(store: Store, span_id: str) -> dict[str, Any]:
 
 
 def carry_out(store: Store, places: Places, span_id: str) -> str | None:
-    """Carry out a span's order, if it has one that is not done. Returns why it failed, having changed nothing."""
+    """Carry out a span's order, if it has one that is not done.
+
+    Return None, or else the cause of a failure, in which case nothing has been changed.
+    """
 
     def contents(digest: str) -> bytes:
         with store.reading() as database:
@@ -131,7 +134,7 @@ def _record(database: Database, outcome: Outcome, *, failed: bool) -> None:
 
 
 def apply_all_or_none(steps: list[Step], contents: Contents) -> str | None:
-    """If a file cannot be written, the others are put back as they were, and the cause is returned."""
+    """Carry out the steps. If a file cannot be written, put the others back as they were, and return the cause."""
     try:
         _apply(steps, contents, strict=True)
     except OSError as error:
@@ -143,7 +146,7 @@ def apply_all_or_none(steps: list[Step], contents: Contents) -> str | None:
 
 
 def is_at(path: str, version: Version | None) -> bool:
-    """Whether a path has these bytes, in whichever mode."""
+    """Return whether a path has the bytes of this version, in whichever mode."""
     status = versions.status_of(path)
     if status is None or version is None:
         return status is None and version is None
@@ -155,7 +158,10 @@ def _is_folder(version: Version | None) -> bool:
 
 
 def _apply(steps: list[Step], contents: Contents, *, strict: bool) -> None:
-    """Each part passes over what has been done before an interruption, and over what somebody has changed since."""
+    """Carry out the steps, in several passes.
+
+    Each pass skips what was done before an interruption, and what somebody has changed since.
+    """
     downwards = sorted(steps, key=lambda step: step.path)
     upwards = downwards[::-1]
     parts: list[tuple[Callable[[Step], None], list[Step]]] = [

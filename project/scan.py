@@ -17,7 +17,7 @@ from acptree.project.store import Store
 from acptree.project.versions import Kind
 
 MOST_FILES = 500_000
-GONE = -1  # in the place of a size
+GONE = -1  # stands in the place of a size for an entry that has gone
 
 
 class TooManyFiles(Exception):
@@ -26,7 +26,7 @@ class TooManyFiles(Exception):
 
 @attrs.define
 class Scan:
-    """`entering` is called for each folder, just before its entries are listed."""
+    """A walk that collects the suspects of a tree. `entering` is called for each folder just before it is listed."""
 
     store: Store
     git: Git
@@ -36,7 +36,7 @@ class Scan:
     count: int = 0
     files: dict[str, dict[str, int]] = attrs.Factory(dict)  # by folder: each suspect's name and size
     folders: dict[str, Kept] = attrs.Factory(dict)  # the suspects that are folders
-    listed: dict[str, bool] = attrs.Factory(dict)  # of each folder, as `Suspects` has it
+    listed: dict[str, bool] = attrs.Factory(dict)  # by folder: the `listed` of its `Suspects`
     skipped: set[str] = attrs.Factory(set)
     repositories: set[str] = attrs.Factory(set)  # the folders that have a `.git`
     linked: set[str] = attrs.Factory(set)  # the files that have further names
@@ -56,7 +56,10 @@ class Scan:
         return (Suspects(folder, names, self.listed[folder]) for folder, names in self.files.items())
 
     def folder_suspects(self) -> Iterator[Suspects]:
-        """The deepest come first, so that a folder counts as listed only once all below it is."""
+        """Return the folders that may have changed.
+
+        The deepest come first, so that a folder counts as listed only once all below it is.
+        """
         by_parent: dict[str, list[str]] = {}
         for path in sorted(self.folders, key=lambda path: -path.count(os.sep)):
             parent, name = os.path.split(path)
@@ -76,7 +79,7 @@ class Scan:
     def _compare(
         self, folder: str, found: Iterator[tuple[str, os.stat_result]], only: set[str] | None, root: str | None
     ) -> list[str]:
-        """Note the suspects among the entries of one folder. Returns the folders to walk next."""
+        """Note the suspects among the entries of one folder, and return the folders to walk next."""
         with self.store.reading() as database:
             if only is None:
                 stamps = known.stamps(database, folder)
@@ -106,7 +109,7 @@ class Scan:
                 if stamp is not None:
                     outdated.append(name)
         except OSError:
-            stamps = {}  # What is in the folder cannot be told.
+            stamps = {}  # The folder cannot be listed, so none of its entries counts as gone.
         suspects |= dict.fromkeys(stamps, GONE)
         if suspects:
             self.files.setdefault(folder, {}).update(suspects)
@@ -128,7 +131,10 @@ class Scan:
         return [path for name, path in paths.items() if self._note_folder(path, folders[name], entries.get(name), root)]
 
     def _note_folder(self, path: str, status: os.stat_result, entry: Entry | None, root: str | None) -> bool:
-        """Returns whether to walk it. A folder that was listed stays so, whatever the rules say now."""
+        """Note a folder as a suspect if it has changed, and return whether to walk it.
+
+        A folder that was listed stays so, whatever the ignore rules say now.
+        """
         if path in self.spared:
             return False
         was_folder = entry is not None and entry.is_folder

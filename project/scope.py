@@ -32,7 +32,10 @@ class Scope:
         return cls(tuple(dict.fromkeys(roots)), tuple(homes), frozenset(map(true_path, spared)))
 
     def spares(self, path: str, spared: Iterable[str]) -> bool:
-        """A project that lies in a spared folder, as a worktree of `run` does, is followed all the same."""
+        """Return whether a path is in one of the `spared` folders, which the journal stays out of.
+
+        A project that lies in a spared folder, as a worktree of `run` does, is followed all the same.
+        """
         holders = [folder for folder in spared if is_within(path, folder)]
         roots = [root for root in self.roots if is_within(path, root)]
         return any(not any(is_within(root, folder) for root in roots) for folder in holders)

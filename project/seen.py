@@ -24,7 +24,10 @@ MOST_FILES = 2_000
 
 
 def mark_of(path: str, text: str | None) -> str | None:
-    """A file that is not text is known by its times. None for one that is not there."""
+    """Return a short string that changes whenever a file does, or None if the file is not there.
+
+    A file that is not text is known by its time and size.
+    """
     if text is not None:
         return hashlib.sha256(plain(text).encode(errors="replace")).hexdigest()[:24]
     with suppress(OSError, ValueError):
@@ -34,7 +37,7 @@ def mark_of(path: str, text: str | None) -> str | None:
 
 
 def text_on_disk(path: str) -> str | None:
-    """None if the file is not there, or is not text."""
+    """Return a file's text, or None if the file is not there or is not text."""
     with suppress(NotText):
         file = text_files.read(path)
         return file and file.text
@@ -46,11 +49,14 @@ def mark_on_disk(path: str) -> str | None:
 
 
 class Seen:
-    """`file` gives the place where it is stored, which is read when first needed."""
+    """The marks of the files that a thread has read or written.
+
+    `file` gives the place where they are stored, which is read when first needed.
+    """
 
     def __init__(self, file: Callable[[], Path]) -> None:
         self._file = file
-        self.is_changed = False  # since it was last saved
+        self.is_changed = False  # whether there is anything new to save
         self._saving = threading.Lock()
 
     @cached_property
@@ -65,7 +71,7 @@ class Seen:
 
     @property
     def first_sight(self) -> float | None:
-        """From this moment the model may have been shown any file."""
+        """The moment from which the model may have been shown any file."""
         moment = self._stored.get("firstSight")
         return moment if isinstance(moment, float) else None
 
@@ -87,11 +93,17 @@ class Seen:
         return os.path.realpath(path) in self._marks
 
     def has_changed(self, path: str, mark: str | None) -> bool:
-        """Not if the thread has never seen the file, nor if it has gone and there is nothing to lose."""
+        """Return whether a file has changed since the thread saw it.
+
+        It has not if the thread never saw it, nor if it has gone and there is nothing to lose.
+        """
         return mark is not None and self._marks.get(os.path.realpath(path), mark) != mark
 
     def save(self) -> None:
-        """Store the latest marks. It is meant for another thread, and a note made meanwhile goes with the next save."""
+        """Store the latest marks.
+
+        This is meant for a worker thread, and a note made meanwhile goes with the next save.
+        """
         with self._saving:
             self.is_changed = False
             latest = dict(list(self._marks.copy().items())[-MOST_FILES:])
@@ -103,7 +115,7 @@ class Seen:
 
 
 def is_changed_by_others(journal: Journal | None, path: str, since: float) -> bool:
-    """Whether a file has changed since a moment in any way that the journal does not put down to this thread."""
+    """Return whether a file has changed since a moment in a way that the journal does not put down to this thread."""
     status = versions.status_of(path)
     if status is None or versions.changed_at(status) < since:
         return False

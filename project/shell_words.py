@@ -16,13 +16,13 @@ _WRITING = {">", ">>", ">|", "&>", "&>>"}
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 # The grammar's time grows with the square of a line's length, so the middle of a very long one is left out.
 _LONG_LINE = re.compile(r"^(.{3000}).+(.{1000})$", re.MULTILINE)
-_MOST_VALUES = 200  # of one word, whose variables can each have several
+_MOST_VALUES = 200  # for one word, since each of its variables can have several values
 _LONGEST_VALUE = 100_000
 _DEEPEST = 100
 
 
 class Command(NamedTuple):
-    """One command. A redirection comes as a command of its own, which has no words."""
+    """A command of a script. A redirection comes as a command of its own, which has no words."""
 
     cwd: str
     words: list[str]

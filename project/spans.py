@@ -18,7 +18,7 @@ JOB = "a background job ran"
 
 
 class Locked(Exception):
-    """Another thread is editing the file."""
+    """The file cannot be edited, because another thread is editing it."""
 
 
 @attrs.frozen
@@ -53,7 +53,10 @@ def show_alive(database: Database, user: str) -> None:
 
 
 class Authors:
-    """The open spans as one look sees them. `looker` is the span that it is made for, and `dead` has killed users."""
+    """Decides whose work a change is, from the open spans as one look sees them.
+
+    `looker` is the span that the look is made for, and `dead` has the users that were killed.
+    """
 
     def __init__(self, spans: list[OpenSpan], looker: Span, dead: Collection[str]) -> None:
         self._spans = spans
@@ -61,7 +64,7 @@ class Authors:
         self._dead = dead
 
     def is_being_edited(self, path: str) -> bool:
-        """Whether the file is left to the look of an edit, since it may be half written."""
+        """Return whether a file is left to the look of an edit, since it may be half written."""
         for each in self._spans:
             span = each.span
             if span.cause is Cause.EDIT and span.began is not None and path in span.paths:
@@ -69,7 +72,7 @@ class Authors:
         return False
 
     def of(self, path: str, changed: Callable[[], float], *, listed: bool) -> list[Span]:
-        """One span for each turn that has a part in a change. `listed` says that the path's past is known."""
+        """Return one span for each turn that has a part in a change. `listed` says that the path's past is known."""
         covering = [self._as_of(each, changed()) for each in self._spans if _covers(each.span, path, listed=listed)]
         edits = [span for span in covering if span.cause is Cause.EDIT]
         commands = [span for span in covering if span.cause is Cause.COMMAND]
@@ -93,7 +96,10 @@ class Authors:
         return [span for span in begun if span.cause is Cause.COMMAND and span.thread in callers]
 
     def _as_of(self, each: OpenSpan, changed: float) -> Span:
-        """A span has no claim on a change from before its tool began, or from after its thread was killed."""
+        """Return a span as it counts for a change at the moment `changed`.
+
+        A span has no claim on a change from before its tool began, or from after its thread was killed.
+        """
         span = each.span
         too_early = span.late and span.began is not None and changed < span.began
         too_late = each.user in self._dead and changed > each.alive + AFTERMATH_SECONDS
@@ -107,7 +113,7 @@ def _covers(span: Span, path: str, *, listed: bool) -> bool:
 
 
 def _one_for_each_thread(spans: list[Span]) -> list[Span]:
-    """The oldest span of each thread, which also names that thread's other commands."""
+    """Return the oldest span of each thread, with a `during` that also names that thread's other commands."""
     by_thread: dict[str, list[Span]] = {}
     for span in spans:
         by_thread.setdefault(span.thread, []).append(span)

@@ -41,7 +41,10 @@ def _keep(database: Database, turn_id: str, version: Version, data: bytes | None
 
 
 def _steps_of_edit(span: Span, change: Change, after: Version) -> list[Change]:
-    """An edit begins at the user's unsaved text, and ends at the text that it meant. The rest is less certain."""
+    """Split the change of an edit into the agent's own part and the rest, which is less certain.
+
+    The agent's part begins at the user's unsaved text, and ends at the text that the edit meant to write.
+    """
     if span.base:
         # The unsaved text is as new as the edit, since no command can have shown it to the model.
         before = (change.before or after)._replace(digest=span.base)

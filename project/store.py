@@ -1,6 +1,6 @@
 """The journal on disk: one private SQLite file, which every thread and every acptree of this user shares.
 
-Paths are absolute, so projects that overlap share their steps. Paths are stored as bytes, since not all are text.
+Paths are absolute, so projects that overlap share their records. Paths are stored as bytes, since not all are text.
 """
 
 import os
@@ -44,13 +44,16 @@ CREATE TABLE IF NOT EXISTS facts (thread TEXT, name TEXT, value TEXT, PRIMARY KE
 
 
 class _Empty(sqlite3.DatabaseError):
-    """The file has no tables, as after a power cut."""
+    """The journal's file has no tables, as after a power cut."""
 
     sqlite_errorcode = sqlite3.SQLITE_NOTADB
 
 
 class Store:
-    """Any OS thread may use it. It has one connection for reading and one for writing, so keep each use short."""
+    """The open journal file, which any OS thread may use.
+
+    It has one connection for reading and one for writing, so keep each use short.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -91,7 +94,7 @@ class Store:
 
     @property
     def is_gone(self) -> bool:
-        """Whether its file has been deleted or replaced."""
+        """Whether the journal's file has been deleted or replaced."""
         try:
             return self.path.stat().st_ino != self._inode
         except OSError:
@@ -109,7 +112,10 @@ class Store:
 
     @contextmanager
     def writing(self, *, durable: bool = False) -> Iterator[Database]:
-        """One transaction. If `durable`, it survives a power cut, and otherwise it is whole or absent after one."""
+        """Run the block as one transaction.
+
+        A `durable` transaction survives a power cut. Any other is either whole or absent after one.
+        """
         with self._turn_to_write() as database:
             database.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             database.execute("BEGIN IMMEDIATE")
@@ -177,7 +183,7 @@ class Store:
 
 
 def below(column: str, folder: str) -> tuple[str, tuple[bytes, ...]]:
-    """The condition, with its values, that a column holds `folder` or a path below it."""
+    """Return the SQL condition, with its values, that a column holds `folder` or a path below it."""
     inside = os.fsencode(os.path.join(folder, ""))
     beyond = inside[:-1] + bytes([inside[-1] + 1])
     return f"({column} = ? OR ({column} >= ? AND {column} < ?))", (os.fsencode(folder), inside, beyond)

@@ -11,21 +11,21 @@ import attrs
 from acptree.project import versions
 from acptree.project.records import RefStep
 
-# Of a larger ignored folder, and of any after the first few, only a change to its own entries is noticed.
+# In an ignored folder beyond these limits, only a change to the folder's own list of entries is noticed.
 MOST_ENTRIES = 300
 MOST_FOLDERS = 20
-# If more of its files have changed, the folder is named in their place.
+# If more files of one folder have changed, the folder is named in their place.
 MOST_NAMED = 5
 
 
 class Sight(NamedTuple):
-    """The surroundings at one moment."""
+    """The state of git's references and of the ignored folders at one moment."""
 
     refs: dict[str, dict[str, str]]  # by repository, as `Repository.refs` gives them
     stamps: dict[str, dict[str, int]]  # by ignored folder, and then by path
 
     def over(self, other: "Sight") -> "Sight":
-        """This sight, with what only the other has."""
+        """Return this sight, filled in with what only the other one has."""
         return Sight(other.refs | self.refs, other.stamps | self.stamps)
 
     def ref_steps(self, later: "Sight") -> Iterator[RefStep]:
@@ -35,7 +35,7 @@ class Sight(NamedTuple):
                 yield RefStep(top, name, self.refs[top].get(name), later.refs[top].get(name))
 
     def changed_files(self, later: "Sight", followed: Collection[str]) -> Iterator[str]:
-        """The files of ignored folders that have changed, apart from those which the journal has `followed`."""
+        """Yield the files of ignored folders that have changed, apart from those which the journal has `followed`."""
         for folder in self.stamps.keys() & later.stamps.keys():
             differing = self.stamps[folder].items() ^ later.stamps[folder].items()
             paths = {path for path, _ in differing if path not in followed}

@@ -19,7 +19,7 @@ class TextFile(NamedTuple):
     text: str
     changed: float
     permissions: int
-    link: str | None  # where it leads, if it is one
+    link: str | None  # where the file leads, if it is a link
     inode: int
 
 
@@ -28,7 +28,7 @@ class NotText(Exception):
 
 
 def read(path: str) -> TextFile | None:
-    """None if there is no file."""
+    """Read a text file, or return None if there is no file. Raises NotText."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST_TEXT:
@@ -46,18 +46,18 @@ def read(path: str) -> TextFile | None:
 
 
 def plain(text: str) -> str:
-    """The text as most editors hold it."""
+    """Return a text as most editors hold it, with no byte-order mark and with LF for CRLF."""
     return text.removeprefix(BOM).replace("\r\n", "\n")
 
 
 def is_spelling_of(held: str, text: str) -> bool:
-    """Whether a buffer is only an editor's way to hold a text. Some leave the last newline out."""
+    """Return whether a buffer is only an editor's way to hold a text. Some editors leave the last newline out."""
     spellings = {plain(text), plain(text).replace("\r", "\n")}
     return plain(held) in spellings or f"{plain(held)}\n" in spellings
 
 
 def in_form_of(model: str, text: str) -> str:
-    """`text` with the byte-order mark and the line ends that `model` has."""
+    """Return `text` with the byte-order mark and the line ends that `model` has."""
     text = plain(text)
     if model.partition("\n")[0].endswith("\r"):
         text = text.replace("\n", "\r\n")
@@ -65,7 +65,7 @@ def in_form_of(model: str, text: str) -> str:
 
 
 def as_saved(model: str, held: str) -> str:
-    """What a buffer would be on disk, where the file is now `model`."""
+    """Return the text that a buffer would have on disk, given that the file now has `model`."""
     missing = _last_newlines(plain(held)) < _last_newlines(plain(model))
     return in_form_of(model, f"{held}\n" if missing else held)
 
@@ -75,12 +75,12 @@ def _last_newlines(text: str) -> int:
 
 
 def has_odd_line_ends(text: str) -> bool:
-    """Whether an editor would change some of them, as it does lone CRs and a mixture."""
+    """Return whether an editor would change some of a text's line ends, as it does lone CRs and a mixture."""
     return text.count("\r") != text.count("\r\n") or 0 < text.count("\r\n") < text.count("\n")
 
 
 def differs_in_ascii(path: str, held: str) -> bool:
-    """Whether a buffer differs from a file that is too large for `read`, or whose encoding is not known."""
+    """Return whether a buffer differs from a file that is too large for `read`, or whose encoding is not known."""
     with suppress(OSError, ValueError):
         data = Path(path).read_bytes()
         return b"\0" not in data and not is_spelling_of(_ascii(held), data.decode("ascii", "ignore"))
@@ -92,7 +92,7 @@ def _ascii(text: str) -> str:
 
 
 def damage(old: bytes, new: bytes, *, edited: bool) -> str | None:
-    """How a tool that works on text has changed bytes that it did not mean to, if it has."""
+    """Describe how a tool that works on text has changed bytes that it did not mean to, or return None."""
     if new.count(REPLACEMENT.encode()) > old.count(REPLACEMENT.encode()) and not _is_utf8(old):
         return "it is not UTF-8, and its other characters would be lost"
     before = old.decode(errors="replace")
@@ -107,7 +107,7 @@ def damage(old: bytes, new: bytes, *, edited: bool) -> str | None:
 
 
 def is_fragile(data: bytes) -> bool:
-    """Whether a tool that works on text could damage a file with these bytes."""
+    """Return whether a tool that works on text could damage a file with these bytes."""
     return not _is_utf8(data) or (b"\r" in data and has_odd_line_ends(data.decode()))
 
 
@@ -123,7 +123,7 @@ def _lines(text: str) -> list[str]:
 
 
 def mend(path: str, old: TextFile | None, wanted: str) -> str:
-    """Have the disk hold what an editor was to save. What its formatter has made of that stands, and is returned."""
+    """Have the disk hold what an editor was to save, and return that text. What its formatter has changed stands."""
     saved = None
     with suppress(NotText):
         saved = read(path)

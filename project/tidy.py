@@ -125,7 +125,7 @@ class _Wanted:
         return is_within_any(folder, self._roots)
 
     def has_entry(self, path: str) -> bool:
-        """For an entry of a folder that is not wanted whole."""
+        """Return whether an entry is needed although its folder is not wanted whole."""
         return path in self.named or path in self._roots
 
 

@@ -31,11 +31,11 @@ REFUSED_SECONDS = 600
 
 
 class _IsLarge(Exception):
-    """The tree has turned out to be worth watching."""
+    """The scan stops, because the tree has turned out to be worth watching."""
 
 
 class Tree:
-    """The threads of one process share it, and look at it one at a time."""
+    """A folder that the journal follows whole. The threads of one process share it, and look at it one at a time."""
 
     def __init__(self, root: str) -> None:
         self.root = root
@@ -54,11 +54,12 @@ class Tree:
         self._refusal: tuple[float, str] | None = None
         self._watcher: Watcher | None = None
         self._can_watch = sys.platform == "linux"
-        self._watched_inode: int | None = None  # of the root, while the watcher has missed nothing since the last look
+        # The root's inode, for as long as the watcher has missed nothing since the last look.
+        self._watched_inode: int | None = None
         self._closed = False
 
     def close(self) -> None:
-        """If a look is under way, it closes the watcher as it ends."""
+        """Stop watching the tree. If a look is under way, that look closes the watcher as it ends."""
         self._closed = True
         if self._looking.acquire(blocking=False):
             self._stop_watching()
@@ -180,7 +181,7 @@ class Tree:
         return self._exclude_files.setdefault(top, [])
 
     def _check_borrowed(self, recorder: Recorder) -> bool:
-        """Have the files that git may have lost read again. Returns whether there are any."""
+        """Have the files that git may have lost read again, and return whether there are any."""
         intact = {top: each for top, each in self._repositories.items() if each.is_intact}
         if len(intact) == len(self._repositories) and time.time() < self._borrowed_checked + BORROWED_SECONDS:
             return False
@@ -204,7 +205,7 @@ class Tree:
         return bool(lost)
 
     def heads(self, git: Git) -> dict[str, Head]:
-        """The head of each repository in the tree that git can speak of."""
+        """Return the head of each repository in the tree, apart from those for which git fails."""
         found = {}
         for top, repository in list(self._repositories.items()):
             with suppress(GitFailed):

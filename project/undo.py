@@ -35,12 +35,12 @@ class NothingChanged(Exception):
 
 
 class Switch(NamedTuple):
-    """Somebody has gone to another branch since a turn."""
+    """A change of branch that somebody has made since a turn."""
 
     top: str
     made_on: Head
     now_on: Head
-    between_turns: bool  # So no branch has the files that all of the turns were taken on.
+    between_turns: bool  # If so, no one branch has the files that all of the turns worked on.
 
 
 @attrs.frozen
@@ -49,10 +49,10 @@ class Work:
 
     turns: list[Turn]
     changes: list[Change]
-    meanwhile: list[Change]  # what changed in them while no tool ran
+    meanwhile: list[Change]  # what changed during the turns while no tool ran
 
     def only(self, paths: Collection[str], contents: Callable[[str], bytes | None]) -> "Work":
-        """The changes at or below these paths, and at the other end of each move."""
+        """Return only the changes at or below these paths, and those at the other end of each move."""
         chosen = {each.path for each in self.changes if any(is_within(each.path, path) for path in paths)}
         pairs = [{target.path, source.path} for target, source in moves(self.changes).items()]
         by_command = [each for each in self.changes if chosen and each.cause is Cause.COMMAND]
@@ -107,7 +107,7 @@ class Work:
 
 @attrs.frozen
 class Undoer:
-    """`apart` has the files written by a process of their own."""
+    """Reads a thread's turns, and undoes or redoes them. With `apart`, a separate process writes the files."""
 
     journal: Journal
     apart: bool = True
@@ -115,7 +115,7 @@ class Undoer:
     # Reading
 
     def turns(self) -> list[Turn]:
-        """The thread's turns and undos, oldest first, after whatever a killed adapter left open has been ended."""
+        """Return the thread's turns and undos, oldest first, after ending whatever a killed adapter left open."""
         self._end_abandoned()
         with self.journal.store.reading() as database:
             return history.turns(database, self.journal.thread)
@@ -124,7 +124,7 @@ class Undoer:
         self.journal.end_abandoned(Span(new_id(), self.journal.thread, Cause.EDIT, None), self.journal.git)
 
     def settled_fact(self, name: str) -> Any:
-        """A fact as it is once an undo that was interrupted has been finished."""
+        """Return a fact, after finishing any undo that was interrupted."""
         self._end_abandoned()
         return self.fact(name)
 
@@ -139,7 +139,7 @@ class Undoer:
         return Work(list(turns), own, [each for each in changes if each.cause is Cause.MEANWHILE])
 
     def last_work_at(self, path: str) -> Work | None:
-        """What the last turn that changed a file, or anything in a folder, did there."""
+        """Return what the last turn that changed a file, or anything in a folder, did there."""
         for turn in reversed(self.turns()):
             work = self.work_of([turn]).only([path], self.contents) if turn.undo is None else None
             if work and work.changes:
@@ -147,7 +147,10 @@ class Undoer:
         return None
 
     def last_undo(self) -> Turn | None:
-        """What is left of an undo that was redone in part comes last, so that it holds up no other."""
+        """Return the undo that a redo would take back.
+
+        What is left of an undo that was redone in part comes last, so that it holds up no other.
+        """
         undos = [turn for turn in self.turns() if turn.undo]
         return max(undos, key=lambda turn: (not turn.undone, turn.ended), default=None)
 
@@ -164,7 +167,10 @@ class Undoer:
             return history.contents(database, digest)
 
     def switch_since(self, work: Work) -> Switch | None:
-        """A change of branch that the turns did not make. One that kept the commit has kept the files too."""
+        """Return a change of branch that the turns did not make, or None.
+
+        A change that kept the commit does not count, since it has kept the files too.
+        """
         steps = [step for turn in work.turns for step in turn.heads]
         for top in dict.fromkeys(step.top for step in steps):
             own = [step for step in steps if step.top == top]
@@ -176,7 +182,7 @@ class Undoer:
         return None
 
     def staged(self, work: Work, paths: set[str]) -> set[str]:
-        """Those of `paths` that are staged, since an undo leaves git's index."""
+        """Return those of `paths` that are staged. They matter since an undo leaves git's index as it is."""
         found: set[str] = set()
         for top in {step.top for turn in work.turns for step in turn.heads} if paths else ():
             repository = self.journal.repository_of(os.path.join(top, ".git"))
@@ -197,7 +203,7 @@ class Undoer:
     def plan(self, changes: list[Change], held: Mapping[str, Reason]) -> Plan:
         return make_plan(self.journal.store, self.journal.git, changes, held)
 
-    # Writing. Both raise Locked or NothingChanged, and return the paths that somebody changed under them.
+    # Writing. `undo` and `redo` raise Locked or NothingChanged, and return the paths that somebody changed meanwhile.
 
     def undo(self, plan: Plan, undo: Undo, facts: dict[str, Any]) -> list[str]:
         holder = Turn(new_id(), None, time.time(), undo=undo)

@@ -14,7 +14,7 @@ from acptree.project.store import Database, Store
 
 
 class User:
-    """One thread's entry. The copies below its `roots` stay, and no look enters its `spared` paths."""
+    """A thread's entry in the journal. The copies below its `roots` stay, and no look enters its `spared` paths."""
 
     def __init__(self, store: Store, locks: Path, roots: Collection[str], spared: Collection[str]) -> None:
         self.id = new_id()
@@ -36,7 +36,10 @@ class User:
             database.executemany("INSERT OR REPLACE INTO roots VALUES (?, ?)", used)
 
     def leave(self) -> None:
-        """If a span is still open, the entry stays, and counts as a killed thread's."""
+        """Remove the thread's entry, and release its lock.
+
+        If a span is still open, the entry stays, and counts as a killed thread's.
+        """
         try:
             with self._store.writing() as database:
                 remove_if_done(database, self.id)
@@ -76,5 +79,5 @@ def remove_if_done(database: Database, user_id: str) -> None:
 
 
 def gathered(database: Database, what: str) -> set[str]:
-    """The `roots` or the `spared` paths of all users together."""
+    """Return the `roots` or the `spared` paths of all users together."""
     return {path for (about,) in database.execute("SELECT about FROM users") for path in json.loads(about)[what]}

@@ -29,7 +29,7 @@ class Kind(enum.StrEnum):
 
 
 class Version(NamedTuple):
-    """Where there is nothing at a path, there is None in the place of a version."""
+    """What a path holds at one moment. Where there is nothing at a path, None stands in the place of a version."""
 
     kind: Kind
     mode: int
@@ -37,7 +37,7 @@ class Version(NamedTuple):
 
     @property
     def unread(self) -> bool:
-        """Whether it is known only by its size and times, as a large file or an ignored folder is."""
+        """Whether the entry is known only by its size and times, as a large file or an ignored folder is."""
         return self.digest.startswith(_UNREAD)
 
     @property
@@ -57,7 +57,7 @@ def decode(text: str | None) -> Version | None:
 
 
 def same_bytes(one: Version | None, other: Version | None) -> bool:
-    """Whether two versions differ at most in their modes."""
+    """Return whether two versions differ at most in their modes."""
     if one is None or other is None:
         return one is other
     return one.kind is other.kind and one.digest == other.digest
@@ -68,7 +68,7 @@ def digest_of(data: bytes) -> str:
 
 
 def kind_of(status: os.stat_result) -> Kind | None:
-    """None for what the journal passes over, such as a socket or a Windows junction."""
+    """Return an entry's kind, or None for what the journal passes over, such as a socket or a Windows junction."""
     if stat.S_ISREG(status.st_mode):
         return Kind.FILE
     if stat.S_ISDIR(status.st_mode) and not getattr(status, "st_reparse_tag", 0):
@@ -77,7 +77,10 @@ def kind_of(status: os.stat_result) -> Kind | None:
 
 
 def version_of(status: os.stat_result, data: bytes | None) -> Version:
-    """The version of an entry with these bytes. Without them it is unread, and keeps its digest through a rename."""
+    """Return the version of an entry with these bytes.
+
+    Without them it is unread, and keeps its digest through a rename.
+    """
     kind = kind_of(status) or Kind.FILE
     mode = 0 if kind is Kind.LINK else stat.S_IMODE(status.st_mode)
     if data is not None:
@@ -88,7 +91,7 @@ def version_of(status: os.stat_result, data: bytes | None) -> Version:
 
 
 def unknown_file() -> Version:
-    """The version of a file that was there, and that nobody looked at."""
+    """Return the version of a file that was there, and that nobody looked at."""
     return Version(Kind.FILE, 0, _UNREAD)
 
 
@@ -97,7 +100,7 @@ def inode_of(status: os.stat_result) -> int:
 
 
 def stamp_of(status: os.stat_result) -> int:
-    """A number that changes whenever the file does, so that a file with its old stamp need not be read."""
+    """Return a number that changes whenever the file does, so that a file with its old stamp need not be read."""
     if sys.platform == "win32":
         # A listing there has no inodes, and guesses the executable bits in another way than `lstat`.
         return hash((status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_mode & ~0o111))
@@ -105,28 +108,34 @@ def stamp_of(status: os.stat_result) -> int:
 
 
 def changed_at(status: os.stat_result) -> float:
-    """When the entry last changed. On Windows `st_ctime` is the time of its creation."""
+    """Return when an entry last changed. On Windows `st_ctime` is the time of its creation."""
     return max(status.st_mtime, status.st_ctime) if sys.platform == "win32" else status.st_ctime
 
 
 def clock_error(status: os.stat_result) -> float:
-    """How far a file's times can lag behind the clock. Some file systems keep only every other second."""
+    """Return how far a file's times can lag behind the clock. Some file systems keep only every other second."""
     return 2.0 if status.st_mtime.is_integer() and status.st_ctime.is_integer() else 0.02
 
 
 def settled_stamp(status: os.stat_result, read_at: float) -> int:
-    """A file that changed just before it was read may change again and keep its times."""
+    """Return a file's stamp, or UNSETTLED if the file changed just before it was read.
+
+    Such a file may change again and keep its times.
+    """
     return stamp_of(status) if changed_at(status) < read_at - clock_error(status) else UNSETTLED
 
 
 def status_of(path: str) -> os.stat_result | None:
-    """None also for a path that leads through a link, or that the disk spells in another letter case."""
+    """Return the status of a path, or None if nothing is there.
+
+    The result is also None for a path that leads through a link, or that the disk spells in another letter case.
+    """
     folder, name = os.path.split(path)
     return status_in(folder, name) if true_path(folder) == folder else None
 
 
 def status_in(folder: str, name: str) -> os.stat_result | None:
-    """Like `status_of`, for a folder whose path is known to be true."""
+    """Return an entry's status as `status_of` does, for a folder whose path is known to be true."""
     try:
         status = os.lstat(child(folder, name))
     except (FileNotFoundError, NotADirectoryError):
@@ -135,7 +144,7 @@ def status_in(folder: str, name: str) -> os.stat_result | None:
 
 
 def read(path: str, status: os.stat_result) -> bytes | None:
-    """The bytes of an entry, which for a folder are empty. None if it is too large, or cannot be read."""
+    """Return the bytes of an entry, which for a folder are empty, or None if it is too large or cannot be read."""
     kind = kind_of(status)
     try:
         if kind is Kind.LINK:
@@ -160,7 +169,7 @@ def version_on_disk(path: str) -> Version | None:
 
 
 def last_change(path: str) -> float:
-    """When a path last changed. For one that has gone, that is when the nearest folder above it did."""
+    """Return when a path last changed. For a path that has gone, that is when the nearest folder above it did."""
     while True:
         try:
             return changed_at(os.lstat(path))

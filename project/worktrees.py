@@ -26,7 +26,7 @@ def _git(folder: str, *arguments: str) -> str:
 
 
 class Worktree:
-    """Made from the project's last commit, in the state folder. Raises GitFailed."""
+    """A worktree in the state folder, made from the project's last commit. Making it may raise GitFailed."""
 
     def __init__(self, project: str) -> None:
         self._top = _git(project, "rev-parse", "--show-toplevel")
@@ -42,7 +42,10 @@ class Worktree:
         os.makedirs(self.cwd, exist_ok=True)
 
     def remove_if_unchanged(self) -> bool:
-        """Whether it is gone. Any file that git ignores counts as a change, and so does any doubt."""
+        """Remove the worktree and its branch if nothing has changed, and return whether the worktree is gone.
+
+        Any file that git ignores counts as a change, and so does any doubt.
+        """
         try:
             commits = _git(self.path, "rev-parse", "HEAD", self.branch).split()
             files = _git(self.path, "status", "--porcelain", "--ignored", "--untracked-files=normal")

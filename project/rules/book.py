@@ -32,7 +32,7 @@ class RuleBook:
 
     @property
     def allowed(self) -> Allowed:
-        """As they are now, since any thread of the project can change them."""
+        """The allow rules as they are now, since any thread of the project can change them."""
         stamp = None
         with suppress(OSError):
             status = self._file.stat()
@@ -62,7 +62,7 @@ class RuleBook:
         self._change(lambda stored: stored + rules)
 
     def command(self, argument: str) -> str:
-        """`/rules`."""
+        """Carry out `/rules`, and return its answer."""
         stored = self._stored()
         match argument.split(maxsplit=1):
             case []:

@@ -14,7 +14,7 @@ from acptree.project.rules.shell import SHELLS, WRAPPERS, Words, bare, plain_com
 from acptree.protocol.calls import Call
 from acptree.protocol.text import is_path
 
-# What these do is in the words after them, so their name alone is never offered as a rule.
+# The words after these say what they run, so their name alone is never offered as a rule.
 _RUNS_ANYTHING = re.compile(r"(python|node|ruby|perl|php|deno|bun|npx|uvx)[\d.]*|run|exec|-m")
 _SUBCOMMAND = re.compile(r"[A-Za-z][\w:.-]*|-m")
 MOST_WORDS = 3
@@ -39,7 +39,11 @@ def _slashed(path: str) -> str:
 
 
 def _translated(glob: str, *, hidden: bool) -> str:
-    """`*` and `?` stay within a name, and `**` crosses folders. Unless `hidden`, none stands for a leading dot."""
+    """Return a regular expression for a glob.
+
+    `*` and `?` stay within a name, and `**` crosses folders. Unless `hidden` is set, none of them stands for a leading
+    dot.
+    """
     visible = "" if hidden else r"(?!(?<=/)\.)"
     folders = f"(?:{visible}[^/]+/)*"
     parts = {"**/": folders, "**": f"{folders}{visible}[^/]*", "*": f"{visible}[^/]*", "?": f"{visible}[^/]"}
@@ -47,7 +51,10 @@ def _translated(glob: str, *, hidden: bool) -> str:
 
 
 def _path_sources(glob: str, project: str, *, deny: bool) -> str:
-    """A name without a slash is found at any depth, and a folder stands for all that is in it."""
+    """Return a regular expression for the absolute paths that a rule's glob covers.
+
+    A name without a slash is found at any depth, and a folder stands for all that is in it.
+    """
     glob = _slashed(os.path.expanduser(glob)).rstrip("/") or "/"
     if "/" not in glob and glob not in (".", ".."):
         project = os.path.abspath(os.sep) if deny else project
@@ -99,7 +106,10 @@ class Denied(_Rules):
 
 
 def _real_places(path: str) -> set[str]:
-    """`link/..` is one place to the system, and another to whoever tidies the path first."""
+    """Return the real paths that a path can mean.
+
+    `link/..` is one place to the system, and another to whoever tidies the path first.
+    """
     return {_slashed(os.path.realpath(each) if is_path(each) else each) for each in (path, os.path.normpath(path))}
 
 
@@ -111,7 +121,7 @@ class Allowed(_Rules):
         return self._tools.matches(call.name) or self.lacking(call) == []
 
     def lacking(self, call: Call) -> list[Rule] | None:
-        """The narrow rules that would cover the rest of a call, or None if there are none."""
+        """Return the narrow rules that would cover the rest of a call, or None if no such rules can."""
         if call.command is not None:
             if call.vague or not (commands := plain_commands(call.command)):
                 return None
@@ -129,7 +139,7 @@ class Allowed(_Rules):
 
 
 def _beginning(words: Words) -> Words:
-    """The program with its subcommands, such as `npm run test`. Where that says too little, the whole command."""
+    """Return a command's program and subcommands, such as `npm run test`, or all of it if those say too little."""
     start = (words[0], *takewhile(_SUBCOMMAND.fullmatch, words[1:MOST_WORDS]))
     general = any(bare(word) in WRAPPERS | SHELLS for word in start) or _RUNS_ANYTHING.fullmatch(bare(start[-1]))
     return words if len(start) == 1 or general else start

@@ -15,7 +15,7 @@ class Rule(NamedTuple):
 
     @property
     def words(self) -> tuple[str, ...]:
-        """Those of a `run` rule."""
+        """The words of a `run` rule."""
         import shlex
 
         return tuple(shlex.split(self.pattern))

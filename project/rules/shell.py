@@ -33,7 +33,7 @@ class _NotPlain(Exception):
 
 
 def plain_commands(line: str) -> list[Words] | None:
-    """Each command of a list or pipeline. None if the line does anything else, or might."""
+    """Return each command of a list or pipeline, or None if the line does anything else, or might."""
     source = line.encode(errors="replace")
     root = parse(source) if len(source) <= LONGEST else None
     if root is None or root.has_error:
@@ -81,7 +81,7 @@ def _unquoted(word: str) -> str:
 
 
 def possible_commands(line: str, depth: int = 0) -> Iterator[Words]:
-    """Whatever the line can be seen to run, however deep, with each program by its bare name."""
+    """Yield each command that the line can be seen to run, however deep, with its program by its bare name."""
     line = line.replace("\\\n", "")
     source = line.encode(errors="replace")
     root = parse(source) if len(source) <= LONGEST else None

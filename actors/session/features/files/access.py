@@ -30,7 +30,7 @@ STOP_SECONDS = 0.3
 class JournalAccess:
     def __init__(self, thread: Thread) -> None:
         self.machine = Machine(thread.config.env)
-        self.lost_at = 0.0  # when it was last found to have been deleted or set aside
+        self.lost_at = 0.0  # when the journal was last found to have been deleted or set aside
         self._thread = thread
         self._opened: Journal | None = None
         self._opening = threading.Lock()
@@ -55,7 +55,7 @@ class JournalAccess:
         return self._opened is not None
 
     async def use(self, work: Callable[[Journal], T], *, abandon: bool = True) -> T:
-        """Raises a Failure if the journal does."""
+        """Run `work` on the journal, off the event loop. Raises a Failure if the journal fails or is stopped."""
         return await off_loop(self._guarded, lambda: work(self._journal()), abandon=abandon)
 
     def _guarded(self, work: Callable[[], T]) -> T:
@@ -105,7 +105,7 @@ class JournalAccess:
             opened.close()
 
     async def close(self, seconds: float) -> None:
-        """Whatever is not done in this time is left for the next acptree that tidies up."""
+        """Close the journal. Whatever is not done within `seconds` is left for the next acptree that tidies up."""
 
         def close() -> None:
             with self._opening:

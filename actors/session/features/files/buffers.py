@@ -23,7 +23,7 @@ from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.supervision.blocking import off_loop
 
 READ_SECONDS = 5
-WRITE_SECONDS = 30  # A formatter may run first.
+WRITE_SECONDS = 30  # The editor may run a formatter before it saves.
 # An editor that has saved the text and has not said so is waited for this long.
 UNCONFIRMED_SECONDS = 1
 # An editor that has not answered is asked only about edits for this long.
@@ -50,7 +50,7 @@ class Current(NamedTuple):
 
 
 class Buffers:
-    """`spelled` gives the editor's name for a path."""
+    """Reads and writes files through the editor's buffers. `spelled` gives the editor's name for a path."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class Buffers:
         tell: Callable[[ev.Notice], None],
         opened: float,
     ) -> None:
-        self._opened = opened  # when the thread was
+        self._opened = opened  # when the thread was opened
         self.editor = editor
         self._spelled = spelled
         self._access = access
@@ -93,7 +93,7 @@ class Buffers:
                 if now:
                     return now
             if trio.current_time() > give_up:
-                # It keeps changing, as a log does, so the buffer cannot be judged.
+                # The file keeps changing, as a log does, so the buffer cannot be judged.
                 return Current(disk, held, disk and disk.text, State.CONFLICT)
             await trio.sleep(POLL_SECONDS)
 
@@ -109,10 +109,10 @@ class Buffers:
             case State.STALE if may_reload and reloads:
                 return now._replace(state=State.SAVED)
             case State.STALE if reloads:
-                # It would have been reloaded by now, so the user has typed the earlier text.
+                # A clean buffer would have been reloaded by now, so the user has typed the earlier text.
                 return now._replace(state=State.DOUBTFUL, text=text_files.as_saved(disk.text, now.held or ""))
             case State.DOUBTFUL if disk.changed > self._opened and not reloads:
-                return now._replace(state=State.CONFLICT, text=disk.text)  # It may be older than the disk.
+                return now._replace(state=State.CONFLICT, text=disk.text)  # The buffer may predate the disk.
         return now
 
     async def _held(self, editor: EditorFiles, path: str) -> str | None:
@@ -156,7 +156,10 @@ class Buffers:
             self._remembered -= len(self._agreed.popitem(last=False)[1].text)
 
     async def write(self, editor: EditorFiles, path: str, before: Current, text: str) -> str:
-        """What the file has become. Raises a Failure, for the model, if the editor does not take it."""
+        """Write a file through the editor, and return the text that it then has.
+
+        Raises a Failure, for the model, if the editor does not take the write.
+        """
         keeps_form = before.disk is None or before.held is None or plain(before.held) != before.held
         if before.disk is None:
             await off_loop(partial(os.makedirs, os.path.dirname(path), exist_ok=True))
@@ -164,7 +167,10 @@ class Buffers:
         saved = False
 
         async def until_saved(waiting: trio.CancelScope) -> None:
-            """avante saves the file, and then fails to answer if the buffer had unsaved edits."""
+            """Stop waiting for the editor's answer once the disk has the text.
+
+            avante saves the file, and then fails to answer if the buffer had unsaved edits.
+            """
             nonlocal saved
             while not saved:
                 await trio.sleep(UNCONFIRMED_SECONDS)
@@ -194,7 +200,7 @@ class Buffers:
         return mended
 
     async def has_moved_on(self, path: str, then: Current) -> bool:
-        """Whether the file or its buffer is no longer what it was."""
+        """Return whether the file or its buffer has changed since it was read as `then`."""
         with suppress(NotText, trio.TooSlowError):
             editor = None if then.held is None else self.editor()
             held = await self._held(editor, path) if editor else then.held
@@ -202,7 +208,7 @@ class Buffers:
         return False
 
     async def may_be_unsaved(self, path: str) -> bool:
-        """Whether the editor has another text than a file that is not known to be text."""
+        """Return whether the editor's buffer differs from a file that cannot be read as text."""
         editor = self.editor()
         if editor is None:
             return False

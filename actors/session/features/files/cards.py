@@ -39,7 +39,7 @@ def edited_paths(card: ev.ToolCall) -> list[str]:
 @attrs.define
 class _Open:
     card: ev.ToolCall
-    calls: list[Call] = attrs.Factory(list)  # all that it has had
+    calls: list[Call] = attrs.Factory(list)  # all the spans that the card has had
     current: Call | None = None
     asking: bool = False
 
@@ -59,7 +59,10 @@ class Cards:
         self._next_look.start(LOOK_SECONDS)
 
     async def _look(self) -> None:
-        """A card comes too late to show what its tool began with. So a save of the user's must be seen beforehand."""
+        """Record what has changed while no tool runs, and schedule the next look.
+
+        A card comes too late to show what its tool began with, so a save of the user's must be seen beforehand.
+        """
         began = time.monotonic()
         until = time.time() - LAG_SECONDS
         if self._in_turn and not any(opened.current for opened in self._open.values()):
@@ -68,7 +71,7 @@ class Cards:
             self._next_look.start(max(LOOK_SECONDS, (time.monotonic() - began) / LOOKING_SHARE))
 
     def observe(self, card: ev.ToolCall) -> None:
-        """`card` is the whole card as it now stands."""
+        """Begin or end a call's span according to its card. `card` is the whole card as it now stands."""
         final = card.status is not None and card.status.final
         if card.kind in _HARMLESS and card.id not in self._open:
             return
@@ -83,14 +86,17 @@ class Cards:
             self._end(self._open.pop(card.id))
 
     def asking(self, card_id: str) -> None:
-        """The call waits for the user, so what changes now is not its work."""
+        """Pause the span of a call that waits for the user, since what changes now is not its work."""
         opened = self._open.get(card_id)
         if opened:
             opened.asking = True
             self._pause(opened)
 
     async def answered(self, card_id: str) -> None:
-        """The engine waits for this, so the call's span can begin exactly."""
+        """Resume the span of a call whose question has been answered.
+
+        The engine waits for this method, so the span can begin at exactly the right moment.
+        """
         opened = self._open.get(card_id)
         if opened:
             opened.asking = False
@@ -98,7 +104,10 @@ class Cards:
             await self.drained()
 
     def end_turn(self, *, everything: bool, hooks: bool) -> None:
-        """`hooks` says that the engine's own may have run, just before the end of its turn."""
+        """End the spans of the turn's calls, and with `everything` also those of calls in the background.
+
+        `hooks` says that the engine's own hooks may have run just before the end of its turn.
+        """
         self._in_turn = False
         for card_id, opened in list(self._open.items()):
             if everything or not opened.card.background:

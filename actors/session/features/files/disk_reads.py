@@ -21,7 +21,7 @@ class DiskReads:
         self._trip = trio.StrictFIFOLock()
 
     async def read(self, path: str) -> TextFile | None:
-        """As `text_files.read`, and always of the file as it is after this call has begun."""
+        """Read a file as `text_files.read` does. The result is never from before this call began."""
         read = _Read(path)
         self._asked.append(read)
         async with self._trip:

@@ -68,12 +68,15 @@ class _OnDisk:
     paths: Sequence[str]
     whole: bool
     fragile: dict[str, bytes] = attrs.Factory(dict)  # the old bytes of the files that a tool for text could damage
-    marks: dict[str, str | None] = attrs.Factory(dict)  # of the files whose present text the model knows
+    marks: dict[str, str | None] = attrs.Factory(dict)  # the marks of the files whose present text the model knows
 
 
 @attrs.define
 class Edits:
-    """Each Failure that a method raises is for the model. `is_in_workspace` says whether the editor can make a file."""
+    """A thread's reads and edits of single files.
+
+    Each Failure that a method raises is for the model. `is_in_workspace` says whether the editor can make a file.
+    """
 
     buffers: Buffers
     recording: Recording
@@ -84,7 +87,7 @@ class Edits:
     changed: set[str] = attrs.Factory(set)  # the true paths of this turn's edits
     _through: dict[tuple[str, str], _Through] = attrs.Factory(dict)  # by call and path
     _on_disk: dict[str, _OnDisk] = attrs.Factory(dict)
-    _warned: set[str] = attrs.Factory(set)  # of unsaved edits, in this turn
+    _warned: set[str] = attrs.Factory(set)  # the files whose unsaved edits were warned of in this turn
 
     def end_turn(self, *, everything: bool) -> None:
         self.changed = set()
@@ -110,7 +113,7 @@ class Edits:
         return now.unsaved if now else await self.buffers.may_be_unsaved(path)
 
     def _note_read(self, path: str, text: str | None, shown: Excerpt) -> None:
-        """A read of a part says nothing of a change in the rest."""
+        """Note that the model has seen a file, unless it was shown only a part, which says nothing of the rest."""
         if text is None or shown.is_all_of(text):
             self.seen.note(path, mark_of(path, text))
 
@@ -120,7 +123,7 @@ class Edits:
         return self.recording.new_call(Cause.EDIT, f"{coded(paths[0], 300)} was edited", true_paths)
 
     async def _refuse_if_unseen(self, path: str, mark: str | None, *, unsaved: bool) -> None:
-        """A write replaces the whole file, so the model must know all that is in it."""
+        """Raise a Failure unless the model knows all that is in a file, since a write replaces the whole file."""
         if self.seen.has_changed(path, mark):
             raise Failure("changed", CHANGED.format(path) + ALL_OF_IT)
         since = self.seen.first_sight
@@ -241,7 +244,10 @@ class Edits:
             self._note_read(path, await off_loop(text_on_disk, path), shown)
 
     async def begin(self, call_id: str, paths: Sequence[str], *, whole: bool, routed: bool) -> None:
-        """`routed` says that the tool may yet turn out to write through us."""
+        """Lock and check the files that a tool is about to change, and begin its span.
+
+        `routed` says that the tool may yet turn out to write through us.
+        """
         edit = self._on_disk[call_id] = _OnDisk(await self._new_call(paths), paths, whole)
         edit.call.span = attrs.evolve(edit.call.span, unsure=routed)
         await self.recording.lock(edit.call)
@@ -260,7 +266,7 @@ class Edits:
         await self.recording.begin(edit.call)
 
     async def end(self, call_id: str, path: str | None) -> None:
-        """With a `path`, only the tool's write of that file through us has ended."""
+        """End the edits of a call. With a `path`, end only the tool's write of that file through us."""
         ending = [
             self._through.pop(key).call for key in list(self._through) if key[0] == call_id and path in (None, key[1])
         ]
@@ -291,7 +297,7 @@ class Edits:
 
 
 def _refuse_unless_built_on(edit: _Through, path: str, now: Current | None) -> None:
-    """An edit's new text must have been made from the text that the user has now."""
+    """Raise a Failure unless an edit's new text was made from the text that the user has now."""
     if edit.was_read and (edit.built_on and edit.built_on.text) != (now and now.text):
         raise Failure("changed", CHANGED.format(path))
     if now and now.unsaved and not edit.was_read:

@@ -40,7 +40,7 @@ _READING = (ev.ToolKind.READ, ev.ToolKind.SEARCH)
 
 
 class ThreadFiles(Feature):
-    """Implements `Files`."""
+    """The feature that follows what a thread's tools read and change. It implements `Files`."""
 
     def __init__(self, thread: Thread) -> None:
         super().__init__(thread)
@@ -60,7 +60,7 @@ class ThreadFiles(Feature):
         self._commands: dict[str, Call] = {}
         self._order = CallOrder()
         self._first_prompt: float | None = None
-        self._follows_cards = False  # in this turn
+        self._follows_cards = False  # whether this turn's spans are taken from cards
         self._known_jobs: set[str] = set()
 
     @property
@@ -130,7 +130,7 @@ class ThreadFiles(Feature):
         return now.held if now.state is buffers.State.CONFLICT else now.text
 
     async def with_unsaved_edits(self, paths: Sequence[str]) -> tuple[list[str], bool]:
-        """Those of these files that have unsaved edits, and whether the editor has said so of all that do."""
+        """Return those of `paths` that have unsaved edits, and whether that list is known to be complete."""
         found: list[str] = []
         for path in paths[:MOST_BUFFERS] if self._editor() else ():
             now = await self._edits.current(path, to_edit=True)
@@ -155,7 +155,10 @@ class ThreadFiles(Feature):
         return written
 
     async def _note_sight(self) -> None:
-        """Store the first sight at once, since a turn that is killed stores nothing of what it has seen."""
+        """Note the moment from which the model may have seen files, unless that is known already.
+
+        It is stored at once, since a turn that is killed stores nothing of what it has seen.
+        """
         if self._seen.first_sight is None:
             self._seen.note_first_sight(self._first_prompt or time.time())
             await self._save_seen()
@@ -173,7 +176,7 @@ class ThreadFiles(Feature):
     async def before_prompt(self, turn: Turn) -> None:
         self._first_prompt = self._first_prompt or time.time()
         if not all(isinstance(block, str) for block in turn.content):
-            await self._note_sight()  # It may have files attached.
+            await self._note_sight()  # The prompt may have files attached.
         self.recording.begin_turn(title_from(turn.text), time.time())
         if self.recording.keeps_turns and not self.thread.engine.announces_calls:
             self._follows_cards = True
@@ -231,7 +234,7 @@ class ThreadFiles(Feature):
         self._follows_cards = False
 
     def _end_turn(self, *, everything: bool) -> None:
-        """With `everything`, the engine has gone, and so has its work in the background."""
+        """End the spans of a turn. With `everything`, the engine has gone, and so has its work in the background."""
         self._end_cards(everything=everything)
         self._edits.end_turn(everything=everything)
         self._order.end_all()

@@ -36,13 +36,16 @@ NOT_ALLOWED = "The user did not allow this. Do not try to do it in another way."
 
 
 class Permissions(Feature):
-    """Implements `Gate` for an engine that opens one. For any other, the rules answer what the engine asks."""
+    """The feature that decides which of a thread's tool calls may run.
+
+    It implements `Gate` for an engine that opens one. For any other engine, the rules answer what the engine asks.
+    """
 
     def __init__(self, thread: Thread) -> None:
         super().__init__(thread)
         self.has_gate = False
         self.mode = Mode.FULL
-        self.sender: Subscriber | None = None  # that of the latest prompt, whose consent holds until the next
+        self.sender: Subscriber | None = None  # who sent the latest prompt. Their consent holds until the next one.
         self._widest = Mode.FULL
         self._permit: Permit | None = None
         config = thread.config
@@ -70,7 +73,7 @@ class Permissions(Feature):
         return self.mode is not Mode.FULL or self._rules.denies
 
     def options(self) -> tuple[ev.Option, ...]:
-        """The picker of the mode, if the thread has one."""
+        """Return the picker of the permission mode, if the thread has one."""
         if not (self.has_gate and (self.guarded or self.thread.engine.can_enforce_mode)):
             return ()
         choices = tuple(ev.Choice(mode.value, mode.label, mode.description) for mode in self._widest.reachable())
@@ -115,7 +118,10 @@ class Permissions(Feature):
         return changed
 
     def _require_mode_within(self, entry: SessionConfig) -> None:
-        """An engine that keeps its own mode takes the widest one only at its start. With no flag, it asks."""
+        """Raise a Failure if the thread was opened with a wider mode than `entry` has.
+
+        An engine that keeps its own mode takes the widest one only at its start. With no flag, it asks.
+        """
         opened_in = self.thread.config.permission or Mode.ASK
         if strictest(opened_in, entry.permission or Mode.ASK) is not opened_in:
             raise Failure(
@@ -133,7 +139,7 @@ class Permissions(Feature):
     # Calls
 
     async def judge(self, call: Call, before_asking: Callable[[], None] = lambda: None) -> str | None:
-        """None if a call may run, or else the reason for the model. A call that cannot be judged is refused."""
+        """Return None if a call may run, or else the reason for the model. A call that cannot be judged is refused."""
         try:
             return await self._judge(call, before_asking)
         except Failure as failure:
@@ -182,7 +188,7 @@ class Permissions(Feature):
         return await self.thread.questions.on_a_card(COMMAND_CARD, text, options, self.decide)
 
     async def decide(self, question: Permission | Form) -> Any:
-        """The id of the chosen option or a form's answers. None is a dismissal."""
+        """Have a question decided. Return the chosen option's id, a form's answers, or None for a dismissal."""
         consent = self.sender.consent if self.sender else None
         if consent and consent.approval is Approval.NONE:
             refusal = question.no if isinstance(question, Permission) else None
@@ -196,7 +202,7 @@ class Permissions(Feature):
         return self._approved(question, consent) or await self.thread.questions.ask(question)
 
     async def _decide_for_delegate(self, question: Permission, consent: Consent) -> Any:
-        """The gate of the thread that has called a delegate comes before the approval in the delegate's entry."""
+        """Decide a delegate's request: by the calling thread's gate, then its entry's approval, then a person."""
         assert consent.judge
         may_run = await consent.judge(self._whole(question).tool)
         if may_run is not None:
@@ -204,14 +210,14 @@ class Permissions(Feature):
         return self._approved(question, consent) or await self.thread.questions.ask_whoever_is_there(question)
 
     def _approved(self, question: Permission, consent: Consent) -> str | None:
-        """The option that agrees, if the sender has approved of this ahead of time."""
+        """Return the option that agrees if the sender has approved of the request ahead of time, or else None."""
         if not consent.approval.covers(self._whole(question)):
             return None
         consent.decided(question, question.yes)
         return question.yes
 
     def _whole(self, question: Permission) -> Permission:
-        """The request, with all that was said of its call before."""
+        """Return the request, with all that was said of its call before."""
         known = self.thread.snapshot.open_calls.get(question.tool.id, question.tool)
         return attrs.evolve(question, tool=known.changed_by(question.tool))
 
@@ -221,7 +227,7 @@ def strictest(*modes: Mode) -> Mode:
 
 
 def _stored_mode(stored: ThreadState, widest: Mode) -> Mode:
-    """The mode to open a thread in: its last one, but none that is wider than the flag's."""
+    """Return the mode to open a thread in, which is its last one unless that is wider than `widest`."""
     if not stored.path(Kind.MODE).exists():
         return widest
     last = stored.read(Kind.MODE).get("mode")

@@ -39,7 +39,7 @@ class ThreadRules:
         return bool(self._deny)
 
     def narrow(self, allow: tuple[Rule, ...], deny: tuple[Rule, ...]) -> list[str]:
-        """Keep only the allow rules that are among these, and add these deny rules. Returns the flags that changed."""
+        """Keep only the allow rules that are in `allow`, and add those in `deny`. Return the flags that changed."""
         changed = []
         if not set(self._allow) <= set(allow):
             self._allow = tuple(rule for rule in self._allow if rule in allow)
@@ -58,7 +58,7 @@ class ThreadRules:
         return RuleBook(self._allow, self._deny, self._project())
 
     async def denial(self, call: Call) -> str | None:
-        """The reason for the model, if a deny rule stops the call."""
+        """Return the reason for the model if a deny rule stops the call, or else None."""
         rule = await off_loop(lambda: self._book.denied.rule_against(call), abandon=True) if self.denies else None
         return f"The user's rule `{rule}` denies this. Do not try to do it in another way." if rule else None
 
@@ -66,7 +66,7 @@ class ThreadRules:
         return await off_loop(lambda: self._book.allowed.covers(call), abandon=True)
 
     async def ask(self, call: Call, question: Permission, permit: Permit) -> str | None:
-        """Ask, with an offer of the rules that would cover the call. Taking that also allows it this once."""
+        """Ask about a call, and offer the rules that would cover it. Taking the offer also allows this call."""
         rules = await off_loop(lambda: self._book.allowed.lacking(call), abandon=True)
         if not rules:
             return await permit(question)

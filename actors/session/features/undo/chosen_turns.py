@@ -21,15 +21,15 @@ class Chosen:
     count: int
     titles: list[str]
     work: Work
-    first: StoredPrompt | None = None  # The conversation goes back to before this.
-    unrecorded: list[str] = attrs.Factory(list)  # the titles of those that called tools, and that the journal lacks
-    forgotten: bool = False  # There were more, which are no longer kept.
+    first: StoredPrompt | None = None  # The conversation goes back to before this prompt.
+    unrecorded: list[str] = attrs.Factory(list)  # the titles of turns that called tools and have no record
+    forgotten: bool = False  # There were more turns, which are no longer kept.
     path: str | None = None
 
 
 @attrs.define
 class _Unit:
-    """What counts as one turn. A prompt that was steered into a turn goes with it."""
+    """The prompts and journal turns that count as one turn. A prompt that was steered into a turn goes with it."""
 
     time: float
     prompts: list[StoredPrompt]
@@ -41,7 +41,7 @@ class _Unit:
 
 
 def last_turns(undoer: Undoer, prompts: Sequence[StoredPrompt], count: int) -> Chosen:
-    """Without stored prompts, only the turns that changed files count."""
+    """Return the last `count` turns. Without stored prompts, only the turns that changed files count."""
     turns = [turn for turn in undoer.turns() if turn.undo is None and not turn.undone]
     everything = _units(undoer, prompts, turns)
     units = everything[-count:]
@@ -73,7 +73,7 @@ def _units(undoer: Undoer, prompts: Sequence[StoredPrompt], turns: list[Turn]) -
                     of_prompt[at] = unit
             unit.turns.append(turn)
         elif turn.title is None and beyond:
-            of_prompt[beyond - 1].turns.append(turn)  # It is work that the prompt before it has caused.
+            of_prompt[beyond - 1].turns.append(turn)  # This work was caused by the prompt before it.
         elif turn.gaps or any(step.before != step.after for step in turn.heads) or undoer.has_work(turn):
             alone.append(_Unit(turn.ended, [], [turn]))
     return sorted([*{id(unit): unit for unit in of_prompt}.values(), *alone], key=lambda unit: unit.time)

@@ -21,7 +21,7 @@ class Shown(NamedTuple):
 
 
 def net_changes(changes: list[Change]) -> dict[str, list[Change]]:
-    """For each file, one change for every run in which nobody else came between."""
+    """Return each file's changes, merged into one for every run in which nobody else came between."""
     runs: dict[str, list[Change]] = {}
     for change in changes:
         own = runs.setdefault(change.path, [])
@@ -63,7 +63,7 @@ def diff_cards(undoer: Undoer, changes: list[Change], name: Callable[[str], str]
 
 
 def _diffs(undoer: Undoer, runs: list[Change]) -> list[ev.Diff] | str:
-    """The diffs of one file, or else a few words on what became of it."""
+    """Return the diffs of one file, or else a few words on why it has none."""
     diffs = []
     for change in runs:
         sides = [_as_file(change.before), _as_file(change.after)]

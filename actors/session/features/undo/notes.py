@@ -23,7 +23,7 @@ def note_told(undoer: Undoer, text: str) -> None:
 
 
 def told_since(undoer: Undoer, moment: float) -> str:
-    """What the model forgets if its conversation goes back to that moment."""
+    """Return what the model was told since a moment, which it forgets if its conversation goes back there."""
     texts = [text for told_at, text in undoer.fact(_TOLD) or () if told_at >= moment]
     # A text that was told again is a part of the later one.
     return joined(*(text for at, text in enumerate(texts) if not any(text in later for later in texts[at + 1 :])))

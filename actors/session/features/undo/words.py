@@ -45,7 +45,7 @@ def count_of_files(count: int) -> str:
 
 
 def shown_steps(plan: Plan) -> list[Step]:
-    """A folder that comes or goes with its files needs no line of its own."""
+    """Return the steps that the user is shown. A folder that comes or goes with its files needs no line of its own."""
     parents = {
         folder for path in {os.path.dirname(step.path) for step in plan.steps} for folder in (path, *folders_of(path))
     }
@@ -59,7 +59,7 @@ def _comes_or_goes_as_folder(step: Step) -> bool:
 
 @attrs.frozen
 class Words:
-    """`cwd` is the true path of the thread's folder."""
+    """Writes the texts of /diff, /undo and /redo. `cwd` is the true path of the thread's folder."""
 
     cwd: str
 
@@ -141,7 +141,7 @@ class Words:
         )
 
     def remarks(self, chosen: Chosen, listed: Collection[str], staged: Collection[str] = ()) -> Iterator[str]:
-        """What the journal does not know of the turns, and what an undo leaves."""
+        """Yield paragraphs on what the journal does not know of the turns, and on what an undo leaves."""
         work = chosen.work
         yield self.listed(
             "There is no record of what these turns changed. They were taken in another thread or in the agent's own "
@@ -176,7 +176,7 @@ class Words:
         )
 
     def _beyond_files(self, chosen: Chosen) -> Iterator[str]:
-        """What the turns' commands have changed beside the files that are kept."""
+        """Yield paragraphs on what the turns' commands have changed beside the files that are kept."""
         if not chosen.path:
             yield self.named(
                 "These changed while a command or a job ran. They are in ignored folders, in git's own, or outside the "
@@ -226,7 +226,7 @@ class Words:
     # For the model
 
     def note(self, chosen: Chosen, work: Work, plan: Plan) -> str:
-        """What the model must know of an undo. If its conversation goes back, that is only what still stands."""
+        """Return what the model must know of an undo. If its conversation goes back, that is only what still stands."""
         settled = {change.id for change in plan.settled}
         standing = self.named(
             "Your changes to these files still stand",
