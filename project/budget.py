@@ -34,13 +34,13 @@ class Budget:
             if size != GONE and self._wanted(folder, child(folder, name), size) is Kept.COPIED
         ]
         if spent is None or spent + sum(wanted) > MOST_BYTES:
-            stored = [copy.size for copy in self._standing_copies(root)]
+            stored = [copy.size for copy in self._lasting_copies(root)]
             spent = sum(stored)
             if spent + sum(wanted) > MOST_BYTES:
                 self._make_room(root, stored, wanted)
         self.spent: int = spent + sum(wanted)
 
-    def _standing_copies(self, root: str) -> Iterator[known.Copy]:
+    def _lasting_copies(self, root: str) -> Iterator[known.Copy]:
         """Yield the tree's copies, apart from those of suspects.
 
         The copy of a suspect is about to be replaced, and is needed until its change has been recorded.
@@ -59,12 +59,12 @@ class Budget:
                 break
             room -= size
         self._room_for_largest = MOST_BYTES - sum(size for size in (*stored, *wanted) if size < self._largest)
-        unwanted = [copy for copy in self._standing_copies(root) if not self._takes(copy.size)]
+        unwanted = [copy for copy in self._lasting_copies(root) if not self._take_room_for(copy.size)]
         with self._scan.store.writing() as database:
             known.drop_copies(database, unwanted)
 
-    def _takes(self, size: int) -> bool:
-        """Return whether a file fits. Of the files that have exactly the largest size, only the first few do."""
+    def _take_room_for(self, size: int) -> bool:
+        """Take room for a file, and return whether it fits. Of files of exactly the largest size, only the first do."""
         if size != self._largest:
             return size < self._largest
         self._room_for_largest -= size
@@ -83,7 +83,9 @@ class Budget:
             return self._scan.folders[path]
         size = status.st_size
         wanted = self._wanted(path.rpartition(os.sep)[0], path, size)
-        return Kept.NOT if wanted is Kept.COPIED and not self._takes(size) else wanted
+        if wanted is Kept.COPIED and not self._take_room_for(size):
+            return Kept.NOT
+        return wanted
 
     def can_borrow(self, path: str, digest: str) -> bool:
         """Return whether the commit that is checked out has a file's bytes.

@@ -43,7 +43,9 @@ def past_of(journal: Journal, path: str) -> Past:
     Both ends of a link count, since a path that is now a link may have been a file when its buffer was loaded.
     """
     pasts = [_past_at(journal, each) for each in dict.fromkeys((true_path(path), true_name(path)))]
-    return Past([text for past in pasts for text in past.texts], [text for past in pasts for text in past.committed])
+    texts = [text for past in pasts for text in past.texts]
+    committed = [text for past in pasts for text in past.committed]
+    return Past(texts, committed)
 
 
 def _past_at(journal: Journal, path: str) -> Past:
@@ -55,8 +57,9 @@ def _past_at(journal: Journal, path: str) -> Past:
         found += [history.contents(database, digest) for digest in list(digests)[:_MOST_STORED_VERSIONS]]
     committed = []
     repository = journal.repository_of(path)
-    with suppress(GitFailed):
-        committed = _texts(repository.recent_texts(journal.git, path) if repository else ())
+    if repository:
+        with suppress(GitFailed):
+            committed = _texts(repository.recent_texts(journal.git, path))
     return Past([*_texts(found), *committed], committed)
 
 
@@ -74,13 +77,17 @@ def reconcile(disk: str, held: str, past: Past, git: Git) -> tuple[State, str]:
     base = min((*past.texts, disk), key=lambda text: _distance(lines, _lines(text)))
     if plain(base) != plain(disk):
         merged = None
+        sides = [plain(text).encode(errors="replace") for text in (base, as_saved(base, held), disk)]
         with suppress(GitFailed):
-            merged = git.merge(*(plain(text).encode(errors="replace") for text in (base, as_saved(base, held), disk)))
-        return (State.CONFLICT, disk) if merged is None else (State.MERGED, in_form_of(disk, merged.decode()))
+            merged = git.merge(*sides)
+        if merged is None:
+            return State.CONFLICT, disk
+        return State.MERGED, in_form_of(disk, merged.decode())
     at_stake = _lines(disk) - lines
     for text in past.committed:
         at_stake -= _lines(text)
-    return State.DOUBTFUL if at_stake else State.UNSAVED, typed
+    state = State.DOUBTFUL if at_stake else State.UNSAVED
+    return state, typed
 
 
 def _lines(text: str) -> Counter[str]:

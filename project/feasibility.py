@@ -74,7 +74,8 @@ class Feasibility:
         is_listed_folder = step.now and step.now.kind is Kind.FOLDER and not step.now.unread
         loses_folder = is_listed_folder and not same_bytes(step.now, step.then)
         must_stay = loses_folder and (step.path in holding or not self._will_be_empty(step.path))
-        if (must_stay and step.then is None) or (step.path in self._added and step.path not in holding):
+        is_needless = step.path in self._added and step.path not in holding
+        if (must_stay and step.then is None) or is_needless:
             del self._steps[step.path]  # A folder stays while it has entries, and the user need not be told.
             return
         reason = Reason.IN_THE_WAY if must_stay else self._obstacle(step, renames, renamed)
@@ -144,11 +145,9 @@ def _with_hard_links(steps: list[Step]) -> list[Step]:
             with suppress(OSError):
                 status = os.lstat(step.path)
                 by_inode.setdefault((status.st_dev, status.st_ino, status.st_nlink), []).append(step)
-    whole = {
-        step.path
-        for (*_, names), group in by_inode.items()
-        if len(group) == names > 1 and len({step.then for step in group}) == 1
-        for step in group
-        if step.then and step.then.kind is Kind.FILE
-    }
+    whole: set[str] = set()
+    for (_, _, links), group in by_inode.items():
+        has_every_name = links > 1 and len(group) == links
+        if has_every_name and len({step.then for step in group}) == 1:
+            whole.update(step.path for step in group if step.then and step.then.kind is Kind.FILE)
     return [attrs.evolve(step, in_place=step.path in whole) for step in steps]

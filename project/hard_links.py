@@ -24,5 +24,10 @@ def _names_of(store: Store, status: os.stat_result) -> list[str]:
     with store.reading() as database:
         query = "SELECT folder, name FROM files WHERE inode = ?"
         rows = database.execute(query, (versions.inode_of(status),)).fetchall()
-    paths = (os.fsdecode(os.path.join(folder, name)) for folder, name in rows)
-    return [path for path in paths if (now := versions.status_of(path)) and os.path.samestat(now, status)]
+    names = []
+    for folder, name in rows:
+        path = os.fsdecode(os.path.join(folder, name))
+        now = versions.status_of(path)
+        if now and os.path.samestat(now, status):
+            names.append(path)
+    return names

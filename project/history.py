@@ -127,7 +127,7 @@ def contents(database: Database, digest: str) -> bytes | None:
 
 def fact(database: Database, thread: str, name: str) -> Any:
     row = database.execute("SELECT value FROM facts WHERE thread = ? AND name = ?", (thread, name)).fetchone()
-    return row and json.loads(row[0])
+    return json.loads(row[0]) if row else None
 
 
 def set_fact(database: Database, thread: str, name: str, value: Any) -> None:

@@ -46,7 +46,9 @@ class Ignores:
 
     def _matches(self, path: str, *, is_folder: bool) -> bool:
         for folder in self._folders_above(path):
-            files = [os.path.join(folder, RULES), *(self._exclude_files(folder) if self._is_repository(folder) else ())]
+            files = [os.path.join(folder, RULES)]
+            if self._is_repository(folder):
+                files += self._exclude_files(folder)
             name = path.removeprefix(os.path.join(folder, "")).replace(os.sep, "/")
             for lines in filter(None, map(self._rules_in, files)):
                 verdict = _compiled(lines, is_folder).check_file(name).include
@@ -71,9 +73,10 @@ def package_folders(folder: str) -> list[str]:
     """Return the folders, at or below `folder`, that have an entry for each installed package."""
     if os.path.basename(folder) == "node_modules":
         return [folder]
+    if not os.path.exists(os.path.join(folder, "pyvenv.cfg")):
+        return []
     patterns = ("lib/python*/site-packages", "Lib/site-packages")
-    is_environment = os.path.exists(os.path.join(folder, "pyvenv.cfg"))
-    return [str(each) for pattern in patterns for each in Path(folder).glob(pattern)] if is_environment else []
+    return [str(each) for pattern in patterns for each in Path(folder).glob(pattern)]
 
 
 def belongs_to_a_tool(folder: str) -> bool:

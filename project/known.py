@@ -53,13 +53,15 @@ def entries(database: Database, folder: str, names: Collection[str] | None = Non
         wanted = list(map(os.fsencode, names))
         for start in range(0, len(wanted), _MOST_NAMES):
             some = wanted[start : start + _MOST_NAMES]
-            rows += database.execute(f"{query} AND name IN ({','.join('?' * len(some))})", (os.fsencode(folder), *some))
+            placeholders = ",".join("?" * len(some))
+            rows += database.execute(f"{query} AND name IN ({placeholders})", (os.fsencode(folder), *some))
     return {os.fsdecode(row[0]): Entry._make(row[1:]) for row in rows}
 
 
 def stamps(database: Database, folder: str) -> dict[str, int]:
     """Return the stamp of each entry of a folder, which is far quicker to get than the entries."""
     rows = database.execute("SELECT name, stamp FROM files WHERE folder = ?", (os.fsencode(folder),)).fetchall()
+    # Decoding all the names at once is quicker than decoding each.
     names = os.fsdecode(b"\0".join([row[0] for row in rows])).split("\0")
     return dict(zip(names, [row[1] for row in rows], strict=False))
 
@@ -180,6 +182,5 @@ def trim_earlier(database: Database) -> None:
 
 def earlier(database: Database, path: str) -> dict[str, bytes]:
     """Return the remembered texts of a path by their digests, newest first."""
-    return dict(
-        database.execute("SELECT digest, data FROM earlier WHERE path = ? ORDER BY id DESC", (os.fsencode(path),))
-    )
+    query = "SELECT digest, data FROM earlier WHERE path = ? ORDER BY id DESC"
+    return dict(database.execute(query, (os.fsencode(path),)))

@@ -83,8 +83,11 @@ class _OldStore:
         if row is None:
             return versions.unknown_file()
         mode = row[1] or 0o644
-        if bool(mode & 0o100) != (kind == "executable"):
-            mode = mode | 0o100 | (mode & 0o044) >> 2 if kind == "executable" else mode & ~0o111
+        is_executable = bool(mode & 0o100)
+        if kind == "executable" and not is_executable:
+            mode |= 0o100 | (mode & 0o044) >> 2  # The owner, and whoever may read the file, may run it.
+        elif kind != "executable" and is_executable:
+            mode &= ~0o111
         return self.keep(Kind.LINK if kind == "link" else Kind.FILE, mode, zlib.decompress(row[0]))
 
     def changes(self, stored: list[list[Any]], kept_folders: list[str]) -> list[Change]:
@@ -160,7 +163,10 @@ def _from_index(
     found = Repository(top_of(place) or place).objects(git, [each[2] for each in entries])
     for path, mode, digest in entries:
         kind = Kind.LINK if mode == 0o120000 else Kind.FILE
-        yield path, old.keep(kind, mode & 0o777, found[digest]) if digest in found else versions.unknown_file()
+        if digest in found:
+            yield path, old.keep(kind, mode & 0o777, found[digest])
+        else:
+            yield path, versions.unknown_file()
 
 
 def _finish_plan(old: _OldStore, turns: list[_OldTurn]) -> None:
@@ -187,8 +193,10 @@ def _finish_plan(old: _OldStore, turns: list[_OldTurn]) -> None:
 def _store(database: Database, thread: str, old: _OldStore, turns: list[_OldTurn]) -> None:
     def add(turn: Turn, changes: list[Change], *, undone: bool) -> list[int]:
         history.add_turn(database, thread, turn)
-        for version in (version for each in changes for version in (each.before, each.after) if version):
-            history.keep(database, turn.id, version.digest, old.packed.get(version.digest), always=True)
+        for change in changes:
+            for version in (change.before, change.after):
+                if version:
+                    history.keep(database, turn.id, version.digest, old.packed.get(version.digest), always=True)
         return [
             history.add_change(database, turn.id, attrs.evolve(each, span=turn.id), undone=undone) for each in changes
         ]

@@ -12,7 +12,7 @@ from acptree.project.versions import Version, same_bytes
 # A line that has left more files than this says nothing of where it went.
 _MOST_SOURCES = 20
 # This many lines in common are no accident.
-_TELLING_LINES = 3
+_ENOUGH_COMMON_LINES = 3
 
 
 def moves(changes: Iterable[Change]) -> dict[Change, Change]:
@@ -48,7 +48,9 @@ def as_renamed_folders(changes: list[Change]) -> list[Change]:
         for each in changes
         if each.is_of_folder and each.old_inode and each.before and each.before.unread and each.after is None
     }
-    for change in changes.copy() if ignored else ():
+    if not ignored:
+        return changes
+    for change in changes.copy():
         folder = ignored.get((change.span, change.new_inode or 0))
         if folder and change.is_of_folder and change.before is None:
             inside = {each for each in changes if each is not change and is_within(each.path, change.path)}
@@ -77,10 +79,14 @@ def likely_moves(
         for line in lost:
             left_from.setdefault(line, []).append(len(losses))
         losses.append((source.path, len(lost)))
-    telling = {line for line, found in left_from.items() if len(found) <= _MOST_SOURCES}
-    for target in targets if telling else ():
+    distinctive = {line for line, found in left_from.items() if len(found) <= _MOST_SOURCES}
+    if not distinctive:
+        return
+    for target in targets:
         gained = lines(target.after) - lines(target.before)
-        for place, count in Counter(place for line in gained & telling for place in left_from[line]).items():
+        in_common = Counter(place for line in gained & distinctive for place in left_from[line])
+        for place, count in in_common.items():
             path, lost_count = losses[place]
-            if path != target.path and (count >= _TELLING_LINES or 2 * count >= min(lost_count, len(gained))):
+            is_likely = count >= _ENOUGH_COMMON_LINES or 2 * count >= min(lost_count, len(gained))
+            if is_likely and path != target.path:
                 yield target.path, path

@@ -30,7 +30,8 @@ class Named(NamedTuple):
 def named_files(command: str, cwd: str, home: str) -> Named:
     if not _MAY_NAME_FILES.search(command):
         return Named()
-    paths = list(dict.fromkeys(islice(_named(command[:_LONGEST_COMMAND], cwd, home), _MOST_NAMES)))
+    named = _named(command[:_LONGEST_COMMAND], cwd, home)
+    paths = list(dict.fromkeys(islice(named, _MOST_NAMES)))
     folders = dict.fromkeys(filter(_is_folder, paths))
     files = [path for path in paths if path not in folders]
     surplus = files[MOST_FILES:]

@@ -26,8 +26,9 @@ def doubtful_arrivals(
     if not arrivals:
         return set()
     changed = {each.path for each in changes}
+    digests = set(map(_digest, arrivals))
     with store.reading() as database:
-        elsewhere = [path for path in known.paths_with(database, set(map(_digest, arrivals))) if path not in changed]
+        elsewhere = [path for path in known.paths_with(database, digests) if path not in changed]
     safe = {version.digest for version in map(versions.version_on_disk, elsewhere) if version}
     # A file of such a folder that the same command has rewritten looks new, and is not.
     safe |= _made_by(changes) - {_digest(each) for each in in_folders if not each.arrived}
@@ -60,7 +61,9 @@ def _files_of_arrived_folders(changes: list[Change], files: list[Change]) -> lis
         for each in changes
         if each.is_of_folder and each.arrived and each.new_inode not in vacated
     }
-    for change in files if found else ():
+    if not found:
+        return []
+    for change in files:
         for folder in folders_of(change.path):
             if (change.span, folder) in found:
                 found[change.span, folder].append(change)
@@ -71,8 +74,10 @@ def _made_by(changes: list[Change]) -> set[str]:
     """Return the digests of the bytes that these changes made themselves, judging by the span that first has them."""
     first: dict[str, list[Change]] = {}
     for change in changes:
-        together = first.setdefault(change.after.digest, []) if change.after else None
-        if together is not None and (not together or together[0].span == change.span):
+        if not change.after:
+            continue
+        together = first.setdefault(change.after.digest, [])
+        if not together or together[0].span == change.span:
             together.append(change)
     made = set()
     for digest, together in first.items():

@@ -51,19 +51,19 @@ def _plan(store: Store, git: Git, changes: list[Change], held: Mapping[str, Reas
             and planner.left.keys().isdisjoint(paths)
         )
 
+    def has_vanished(path: str) -> bool:
+        return bool(latest[path].after) and not (planner.now[path] or planner.then[path])
+
+    changed_under_all_names = in_place & planner.linked
     return Plan(
-        steps,
-        planner.left | dict.fromkeys(doubted, Reason.ONLY_COPY),
-        list(filter(is_settled, changes)),
-        planner.merged,
-        planner.on_disk,
-        [step.path for step in steps if step.path in in_place and step.path in planner.linked and not step.in_place],
-        {path: reason for path, reason in planner.partly.items() if path not in planner.left},
-        [
-            path
-            for path in made - planner.left.keys()
-            if latest[path].after and not (planner.now[path] or planner.then[path])
-        ],
+        steps=steps,
+        left=planner.left | dict.fromkeys(doubted, Reason.ONLY_COPY),
+        settled=list(filter(is_settled, changes)),
+        merged=planner.merged,
+        on_disk=planner.on_disk,
+        unlinked=[step.path for step in steps if step.path in changed_under_all_names and not step.in_place],
+        partly={path: reason for path, reason in planner.partly.items() if path not in planner.left},
+        vanished=list(filter(has_vanished, made - planner.left.keys())),
     )
 
 
@@ -111,7 +111,8 @@ class _Planner:
                     now = unread
                 if status.st_nlink > 1 and now.kind is Kind.FILE:
                     self.linked.add(path)
-            self.now[path] = self.then[path] = now
+            self.now[path] = now
+            self.then[path] = now
 
         def resolved(version: Version | None) -> Version | None:
             return version and version._replace(digest=read_as.get(version.digest, version.digest))
@@ -148,7 +149,8 @@ class _Planner:
         for path, its_changes in by_path.items():
             if self._is_back_already(path, its_changes):
                 # A move that was to be taken back by way of this path stops here.
-                if self.left.pop(path, None) or self.then[path] != self.now[path]:
+                was_left = self.left.pop(path, None)
+                if was_left or self.then[path] != self.now[path]:
                     self.stranded.add(path)
                 self.then[path] = self.now[path]
             elif path in self._held and self.then[path] != self.now[path]:
@@ -187,7 +189,8 @@ class _Planner:
             if not staying:
                 return steps
             followed |= staying
-            for target, source in likely_moves(changes, (each for each in changes if each.path in staying), self.data):
+            sources = (each for each in changes if each.path in staying)
+            for target, source in likely_moves(changes, sources, self.data):
                 self.needs.setdefault(target, set()).add(source)
             for target, source in replacements(changes, self.left):
                 self.needs.setdefault(target, set()).add(source)
@@ -220,10 +223,11 @@ class _Planner:
             result = current
         else:
             result = self._merged(change.after, change.before, current)
-        if not isinstance(result, Reason):
-            self.then[change.path] = result and result._replace(
-                mode=_mode(change.after, change.before, current, result)
-            )
+        if result is None:
+            self.then[change.path] = None
+        elif isinstance(result, Version):
+            mode = _mode(change.after, change.before, current, result)
+            self.then[change.path] = result._replace(mode=mode)
         elif self._has_lines_of_others_again(change):
             self.partly[change.path] = result
             self.standing.add(change.id)
@@ -235,7 +239,8 @@ class _Planner:
         """Return whether taking out the later changes has brought back lines that somebody wrote after this one."""
 
         def lines(version: Version | None) -> set[bytes]:
-            return set(((version and self.data(version)) or b"").splitlines())
+            data = self.data(version) if version else None
+            return set(data.splitlines()) if data else set()
 
         now = self.now[change.path]
         then = self.then[change.path]

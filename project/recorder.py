@@ -84,7 +84,8 @@ class Recorder:
             for number, batch in enumerate(self._batches(suspects, keeping, can_borrow)):
                 if number:
                     self.store.give_way()
-                again += self._commit(batch, self._fetch_borrowed(batch, repositories))
+                borrowed = self._fetch_borrowed(batch, repositories)
+                again += self._commit(batch, borrowed)
             suspects = again
         self.postponed.update(os.path.join(each.folder, name) for each in suspects for name in each.names)
 
@@ -94,7 +95,8 @@ class Recorder:
         self, suspects: Iterable[Suspects], keeping: Keeping, can_borrow: Callable[[str, str], bool]
     ) -> Iterator[dict[str, list[_Found]]]:
         batch: dict[str, list[_Found]] = {}
-        count = size = 0
+        count = 0
+        size = 0
         for folder, found in self._examine(suspects, keeping, can_borrow):
             batch.setdefault(folder, []).append(found)
             count += 1
@@ -104,7 +106,8 @@ class Recorder:
             if count >= BATCH_FILES or size >= BATCH_BYTES:
                 yield batch
                 batch = {}
-                count = size = 0
+                count = 0
+                size = 0
         if batch:
             yield batch
 
@@ -137,16 +140,18 @@ class Recorder:
         by_top = {each.top: each for each in repositories}
         for found in (found for each in batch.values() for found in each):
             if found.differs and found.old and found.old.kept == Kept.BORROWED:
-                top = max((top for top in by_top if is_within(found.path, top)), default=None) or top_above(found.path)
+                innermost = max((top for top in by_top if is_within(found.path, top)), default=None)
+                top = innermost or top_above(found.path)
                 wanted.setdefault(top, []).append(found.old.version.digest)
         with self.store.reading() as database:
             if not wanted or not any(each.span.began for each in spans.open_spans(database)):
                 return {}
         fetched: dict[str, bytes] = {}
         for top, digests in wanted.items():
-            with suppress(GitFailed):
-                if top:
-                    fetched |= (by_top.get(top) or Repository(top)).objects(self.git, digests)
+            if top:
+                repository = by_top.get(top) or Repository(top)
+                with suppress(GitFailed):
+                    fetched |= repository.objects(self.git, digests)
         return fetched
 
     # Recording
@@ -182,8 +187,10 @@ class Recorder:
         if found.old and found.status and found.status.st_nlink > 1 and not found.old.is_folder:
             self.linked.add(found.path)
         old_data = None
-        if found.old:
-            old_data = known.copy_of(database, found.old) if found.old.copy else borrowed.get(found.old.version.digest)
+        if found.old and found.old.copy:
+            old_data = known.copy_of(database, found.old)
+        elif found.old:
+            old_data = borrowed.get(found.old.version.digest)
         recorded = [span for span in owners if span.turn and span.cause is not Cause.MEANWHILE]
         if old_data and not recorded and len(old_data) <= _LARGEST_EARLIER_TEXT and b"\0" not in old_data:
             known.add_earlier(database, found.path, old_data)
@@ -203,7 +210,8 @@ def _last_change(database: Database, path: str) -> float:
 
     Moving a folder leaves the times of what is in it, so the folders that have newly come above the path count too.
     """
-    own = latest = versions.last_change(path)
+    own = versions.last_change(path)
+    latest = own
     for folder in folders_of(path):
         entry = known.entry_at(database, folder)
         status = versions.status_of(folder)
@@ -251,7 +259,7 @@ def _change(found: _Found, span: Span, other_owners: list[Span]) -> Change:
     is_old = _is_older(found, span.began or 0)
     if before is None and is_old and span.late and not found.listed:
         before = versions.unknown_file()
-    strangers = [
+    unrelated = [
         other for other in other_owners if span.thread not in other.callers and other.thread not in span.callers
     ]
     return Change(
@@ -260,9 +268,9 @@ def _change(found: _Found, span: Span, other_owners: list[Span]) -> Change:
         after,
         span.cause,
         span.during,
-        tuple(_in_words(other) for other in strangers if span.cause is Cause.COMMAND),
-        found.old and found.old.inode,
-        found.new and found.new.inode,
+        others=tuple(map(_in_words, unrelated)) if span.cause is Cause.COMMAND else (),
+        old_inode=found.old.inode if found.old else None,
+        new_inode=found.new.inode if found.new else None,
         arrived=is_old and span.cause is Cause.COMMAND,
         old_time=found.old.changed if found.old else 0,
         span=span.id,

@@ -62,7 +62,8 @@ def _missing_lines(database: Database, changes: list[Change], now: bytes) -> tup
     """
 
     def lines(version: Version | None) -> set[bytes]:
-        return set(((version and history.contents(database, version.digest)) or b"").splitlines())
+        data = history.contents(database, version.digest) if version else None
+        return set(data.splitlines()) if data else set()
 
     added: set[bytes] = set()
     removed: set[bytes] = set()
@@ -70,10 +71,15 @@ def _missing_lines(database: Database, changes: list[Change], now: bytes) -> tup
         if change.cause is Cause.EDIT:
             before = lines(change.before)
             after = lines(change.after)
-            added, removed = (added | after - before) - removed, (removed | before - after) - added
+            # A line that one edit adds and another removes counts as neither.
+            still_added = (added | (after - before)) - removed
+            still_removed = (removed | (before - after)) - added
+            added = still_added
+            removed = still_removed
     latest = lines(changes[-1].after)
     added &= latest
     removed -= latest
     present = set(now.splitlines())
     missing = len(added - present) + len(removed & present)
-    return missing, not added & present and (bool(added) or removed <= present)
+    is_whole = added.isdisjoint(present) if added else removed <= present
+    return missing, is_whole

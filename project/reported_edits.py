@@ -28,8 +28,9 @@ def confirm(journal: Journal, span: Span, diffs: Sequence[Diff]) -> None:
     with journal.store.writing() as database:
         for path, its_diffs in by_path.items():
             change = _net_change(database, span, path) or _unseen_deletion(database, span, path, its_diffs)
-            for edit in _as_edits(database, span, span.turn.id, change, its_diffs) if change else ():
-                _record(database, span, edit)
+            if change:
+                for edit in _as_edits(database, span, span.turn.id, change, its_diffs):
+                    _record(database, span, edit)
         for change in history.changes(database, [span.turn.id]):
             if change.span == span.id and change.before is None and change.after and change.after.kind is Kind.FOLDER:
                 made = attrs.evolve(change, cause=Cause.EDIT, after=change.after._replace(digest=""))
@@ -53,8 +54,10 @@ def _unseen_deletion(database: Database, span: Span, path: str, diffs: list[Diff
     is_recorded = any(each.after is None for each in history.changes_at(database, path)[:1])
     if is_recorded or known.is_listed(database, os.path.dirname(path)):
         return None
-    change = Change(path, _kept(database, span.turn.id, old, 0o600), None, Cause.COMMAND, span.during, span=span.id)
-    return attrs.evolve(change, id=history.add_change(database, span.turn.id, change))
+    before = _kept(database, span.turn.id, old, 0o600)
+    change = Change(path, before, None, Cause.COMMAND, span.during, span=span.id)
+    number = history.add_change(database, span.turn.id, change)
+    return attrs.evolve(change, id=number)
 
 
 def _kept(database: Database, turn_id: str, text: str, mode: int) -> Version:

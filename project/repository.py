@@ -68,8 +68,10 @@ class Repository:
         self.top = top
         marker = os.path.join(top, ".git")
         # A submodule and a linked worktree have a file here, which says where their own folder is.
-        self._own = os.path.realpath(os.path.join(top, _text(marker).removeprefix("gitdir:").strip() or ".git"))
-        self._common = os.path.realpath(os.path.join(self._own, _text(os.path.join(self._own, "commondir"))))
+        own = _text(marker).removeprefix("gitdir:").strip() or ".git"
+        self._own = os.path.realpath(os.path.join(top, own))
+        common = _text(os.path.join(self._own, "commondir"))
+        self._common = os.path.realpath(os.path.join(self._own, common))
         self._identity = self._identify()
         self._asked: tuple[object, Head] | None = None
         self._refs: tuple[object, dict[str, str]] | None = None
@@ -123,7 +125,9 @@ class Repository:
         if self._staged is None or self._staged[0] != state:
             listing = git.ask(self.top, "diff-index", "--cached", "-z", commit, "--") if commit else b""
             found = {STAGED + name: about for about, name in re.findall(r"([^\0]*)\0([^\0]*)\0", os.fsdecode(listing))}
-            self._staged = (state, found if len(found) <= _MOST_STAGED else {STAGED: versions.digest_of(listing)})
+            if len(found) > _MOST_STAGED:
+                found = {STAGED: versions.digest_of(listing)}
+            self._staged = (state, found)
         return self._staged[1]
 
     def _references(self, git: Git) -> dict[str, str]:
@@ -188,8 +192,10 @@ class Repository:
         answers = io.BytesIO(output)
         for header in answers:
             sized = re.fullmatch(rb"[0-9a-f]+ (\w+) (\d+)\n", header)
-            data = answers.read(int(sized[2])) if sized else b""
-            if sized and sized[1] == b"blob":
+            if not sized:
+                continue
+            data = answers.read(int(sized[2]))
+            if sized[1] == b"blob":
                 found[versions.digest_of(data)] = data
         return found
 

@@ -150,7 +150,8 @@ def is_at(path: str, version: Version | None) -> bool:
     status = versions.status_of(path)
     if status is None or version is None:
         return status is None and version is None
-    return same_bytes(version, versions.version_of(status, None if version.unread else versions.read(path, status)))
+    data = None if version.unread else versions.read(path, status)
+    return same_bytes(version, versions.version_of(status, data))
 
 
 def _is_folder(version: Version | None) -> bool:
@@ -174,9 +175,10 @@ def _apply(steps: list[Step], contents: Contents, *, strict: bool) -> None:
         (lambda step: _write(step, contents), downwards),
         (_set_mode, upwards),
     ]
+    tolerated = () if strict else (OSError,)
     for part, ordered in parts:
         for step in ordered:
-            with suppress(*(() if strict else (OSError,))):
+            with suppress(*tolerated):
                 part(step)
 
 
@@ -222,8 +224,9 @@ def _write(step: Step, contents: Contents) -> None:
     path = step.path
     if step.then is None or not step.then.has_bytes or step.now == step.then:
         return
-    was_cleared = not (step.now and step.now.has_bytes)
-    if not is_at(path, None if was_cleared else step.now) or versions.status_of(os.path.dirname(path)) is None:
+    # An earlier pass has cleared away whatever was here, unless that was a file or a link.
+    expected = step.now if step.now and step.now.has_bytes else None
+    if not is_at(path, expected) or versions.status_of(os.path.dirname(path)) is None:
         return
     data = contents(step.then.digest)
     if step.in_place:
@@ -234,7 +237,8 @@ def _write(step: Step, contents: Contents) -> None:
         if step.then.kind is Kind.LINK:
             os.symlink(os.fsdecode(data), temporary)
         else:
-            _write_like(temporary, data, step.then.mode, path if step.now and step.now.kind is Kind.FILE else None)
+            model = path if step.now and step.now.kind is Kind.FILE else None
+            _write_like(temporary, data, step.then.mode, model)
         _allow_replacing(path)
         os.replace(temporary, path)
     finally:

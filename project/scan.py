@@ -127,8 +127,12 @@ class Scan:
             entries = known.entries(database, parent, [*folders, *no_folders])
         for name in no_folders:
             self._note_vanished(child(parent, name), entries.get(name))
-        paths = {name: child(parent, name) for name in folders}
-        return [path for name, path in paths.items() if self._note_folder(path, folders[name], entries.get(name), root)]
+        deeper = []
+        for name, status in folders.items():
+            path = child(parent, name)
+            if self._note_folder(path, status, entries.get(name), root):
+                deeper.append(path)
+        return deeper
 
     def _note_folder(self, path: str, status: os.stat_result, entry: Entry | None, root: str | None) -> bool:
         """Note a folder as a suspect if it has changed, and return whether to walk it.

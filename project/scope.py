@@ -28,7 +28,9 @@ class Scope:
             # A repository of dotfiles does not make the whole home folder a project.
             above = (each for each in (folder, *folders_of(folder)) if not is_within(home, each))
             top = next(filter(is_repository, above), folder)
-            roots += [top, folder] if _is_ignored(top, folder) else [top]
+            roots.append(top)
+            if _is_ignored(top, folder):
+                roots.append(folder)
         return cls(tuple(dict.fromkeys(roots)), tuple(homes), frozenset(map(true_path, spared)))
 
     def spares(self, path: str, spared: Iterable[str]) -> bool:

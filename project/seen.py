@@ -40,7 +40,7 @@ def text_on_disk(path: str) -> str | None:
     """Return a file's text, or None if the file is not there or is not text."""
     with suppress(NotText):
         file = text_files.read(path)
-        return file and file.text
+        return file.text if file else None
     return None
 
 
@@ -106,7 +106,8 @@ class Seen:
         """
         with self._saving:
             self.is_changed = False
-            latest = dict(list(self._marks.copy().items())[-MOST_FILES:])
+            marks = list(self._marks.copy().items())
+            latest = dict(marks[-MOST_FILES:])
             stored = {"version": 1, "files": latest, "firstSight": self.first_sight}
             try:
                 write_private(self._file(), json.dumps(stored).encode())

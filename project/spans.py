@@ -87,7 +87,8 @@ class Authors:
             threads = {span.thread for span in authors}
             jobs = [span for span in covering if span.has_jobs and span.thread not in threads]
             return [*authors, *(attrs.evolve(span, during=JOB) for span in jobs)]
-        return list({span.turn and span.turn.id: span for span in covering}.values())
+        by_turn = {span.turn.id if span.turn else None: span for span in covering}
+        return list(by_turn.values())
 
     def _calls_behind(self, spans: list[Span]) -> list[Span]:
         """Return the calls that have handed these spans' threads their tasks. Those have a part in any file."""

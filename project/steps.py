@@ -28,7 +28,9 @@ def store_change(database: Database, span: Span, turn_id: str, change: Change, t
 
 def record_unseen_edit(database: Database, span: Span, turn_id: str) -> None:
     """Record an edit that only took unsaved text out again. No look sees that, since the disk is as it was."""
-    for path in span.paths if span.base else ():
+    if not span.base:
+        return
+    for path in span.paths:
         entry = known.entry_at(database, path)
         if entry and entry.version.digest == span.meant and not history.has_change(database, turn_id, span.id, path):
             change = Change(path, entry.version, entry.version, Cause.EDIT, span.during, span=span.id)
@@ -36,8 +38,10 @@ def record_unseen_edit(database: Database, span: Span, turn_id: str) -> None:
 
 
 def _keep(database: Database, turn_id: str, version: Version, data: bytes | None) -> None:
-    needed = data is not None and not history.has_contents(database, version.digest)
-    history.keep(database, turn_id, version.digest, history.packed(data or b"") if needed else None)
+    packed = None
+    if data is not None and not history.has_contents(database, version.digest):
+        packed = history.packed(data)
+    history.keep(database, turn_id, version.digest, packed)
 
 
 def _steps_of_edit(span: Span, change: Change, after: Version) -> list[Change]:

@@ -116,14 +116,14 @@ class Store:
 
         A `durable` transaction survives a power cut. Any other is either whole or absent after one.
         """
-        with self._turn_to_write() as database:
+        with self._locked_writer() as database:
             database.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             database.execute("BEGIN IMMEDIATE")
             with database:
                 yield database
 
     @contextmanager
-    def _turn_to_write(self) -> Iterator[Database]:
+    def _locked_writer(self) -> Iterator[Database]:
         with self._holding(self._writing):
             yield self._writer
 
@@ -154,12 +154,12 @@ class Store:
     def shrink(self) -> None:
         """Give the room of what was deleted back, so that none of it stays in the file or in its log."""
         while True:
-            with self._turn_to_write() as database:
+            with self._locked_writer() as database:
                 if not database.execute("PRAGMA freelist_count").fetchone()[0]:
                     break
                 database.executescript("PRAGMA incremental_vacuum(8192)")
             self.give_way()
-        with self._turn_to_write() as database:
+        with self._locked_writer() as database:
             database.execute("PRAGMA busy_timeout = 100")
             try:
                 database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()

@@ -31,7 +31,8 @@ class Sight(NamedTuple):
     def ref_steps(self, later: "Sight") -> Iterator[RefStep]:
         """Yield the references that have come, gone or moved."""
         for top in self.refs.keys() & later.refs.keys():
-            for name in sorted({name for name, _ in self.refs[top].items() ^ later.refs[top].items()}):
+            differing = self.refs[top].items() ^ later.refs[top].items()
+            for name in sorted({name for name, _ in differing}):
                 yield RefStep(top, name, self.refs[top].get(name), later.refs[top].get(name))
 
     def changed_files(self, later: "Sight", followed: Collection[str]) -> Iterator[str]:
@@ -42,8 +43,11 @@ class Sight(NamedTuple):
             if len(paths) <= MOST_NAMED and folder not in paths:
                 yield from sorted(paths)
             else:
+                yield folder
                 # One deleted file is named too, since a deletion makes an undo more careful.
-                yield from [folder, *sorted(paths - later.stamps[folder].keys() - {folder})[:1]]
+                deleted = paths - later.stamps[folder].keys() - {folder}
+                if deleted:
+                    yield min(deleted)
 
 
 def stamps_of(paths: Iterable[str]) -> dict[str, dict[str, int]]:

@@ -130,9 +130,11 @@ def mend(path: str, old: TextFile | None, wanted: str) -> str:
     text = wanted
     if saved and saved != old and not _is_cut_or_padded(saved.text, wanted):
         text = in_form_of(wanted, saved.text)
+    # An editor may have replaced a link with a file. Then the link is made again, and its target gets the text.
     link = old.link if old and saved and not saved.link else None
     if link or saved is None or text != saved.text:
-        with open(os.path.join(os.path.dirname(path), link) if link else path, "wb") as file:
+        target = os.path.join(os.path.dirname(path), link) if link else path
+        with open(target, "wb") as file:
             file.write(text.encode())
     if link:
         os.unlink(path)

@@ -50,9 +50,11 @@ def trim_turns(store: Store) -> None:
     for turn_id, thread, ended, size in newest_first:
         counts[thread] += 1
         sizes[thread] += size
-        too_much = counts[thread] > MOST_TURNS or (sizes[thread] > history.MOST_BYTES and counts[thread] > 1)
-        too_much |= total + size > MOST_BYTES_IN_ALL
-        if (too_much or ended < time.time() - KEPT_SECONDS) and turn_id not in in_use:
+        too_many = counts[thread] > MOST_TURNS
+        too_large_for_thread = sizes[thread] > history.MOST_BYTES and counts[thread] > 1
+        too_large_in_all = total + size > MOST_BYTES_IN_ALL
+        too_old = ended < time.time() - KEPT_SECONDS
+        if (too_many or too_large_for_thread or too_large_in_all or too_old) and turn_id not in in_use:
             unwanted.append((turn_id, thread, size))
         else:
             total += size

@@ -66,7 +66,7 @@ class Tree:
             self._looking.release()
 
     @contextmanager
-    def _alone(self, git: Git) -> Iterator[None]:
+    def _exclusively(self, git: Git) -> Iterator[None]:
         while not self._looking.acquire(timeout=0.05):
             git.raise_if_stopped()
         try:
@@ -80,7 +80,7 @@ class Tree:
         """Record every change since the last look. Raises TooManyFiles."""
         if self._refusal and time.monotonic() < self._refusal[0]:
             raise TooManyFiles(self._refusal[1])
-        with self._alone(recorder.git):
+        with self._exclusively(recorder.git):
             try:
                 self._look(recorder, spared)
                 # A change through one name of a file is not reported for its others.
@@ -110,13 +110,16 @@ class Tree:
         recorder.record(scan.file_suspects(), budget.keeping, budget.can_borrow, repositories)
         recorder.record(scan.folder_suspects(), budget.keeping)
         ignored = {folder for folder in scan.skipped if not belongs_to_a_tool(folder)}
-        self._ignored = ignored if whole else self._ignored | ignored
         packages = {each for folder in scan.skipped - ignored for each in package_folders(folder)}
-        self._packages = packages if whole else self._packages | packages
         if whole:
+            self._ignored = ignored
+            self._packages = packages
             self._skipped = scan.skipped
             self._linked = scan.linked
         else:
+            # These two are replaced and not changed in place, since `sight` reads them without the lock.
+            self._ignored = self._ignored | ignored
+            self._packages = self._packages | packages
             self._skipped |= scan.skipped
             recorder.linked |= scan.linked
         self._postponed = set(recorder.postponed)

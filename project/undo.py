@@ -27,7 +27,7 @@ from acptree.supervision.process.brief import brief
 
 _MOST_RESCUED = 100
 # No person's work is lost with a file below a folder of these names.
-_NOBODYS = {*GENERATED, ".git"}
+_DISPOSABLE_FOLDERS = {*GENERATED, ".git"}
 
 
 class NothingChanged(Exception):
@@ -55,8 +55,9 @@ class Work:
         """Return only the changes at or below these paths, and those at the other end of each move."""
         chosen = {each.path for each in self.changes if any(is_within(each.path, path) for path in paths)}
         pairs = [{target.path, source.path} for target, source in moves(self.changes).items()]
-        by_command = [each for each in self.changes if chosen and each.cause is Cause.COMMAND]
-        pairs += map(set, likely_moves(by_command, by_command, lambda version: contents(version.digest)))
+        if chosen:
+            by_command = [each for each in self.changes if each.cause is Cause.COMMAND]
+            pairs += map(set, likely_moves(by_command, by_command, lambda version: contents(version.digest)))
         while more := {path for pair in pairs if pair & chosen for path in pair} - chosen:
             chosen |= more
         return Work(self.turns, [each for each in self.changes if each.path in chosen], [])
@@ -69,16 +70,21 @@ class Work:
     def head_steps(self) -> list[HeadStep]:
         """Where the turns themselves took each repository's head, if they moved it."""
         moved: dict[str, HeadStep] = {}
-        for step in (step for turn in self.turns for step in turn.heads if step.before != step.after):
-            moved[step.top] = attrs.evolve(step, before=moved.get(step.top, step).before)
+        for turn in self.turns:
+            for step in turn.heads:
+                if step.before != step.after:
+                    earlier = moved.get(step.top, step)
+                    moved[step.top] = attrs.evolve(step, before=earlier.before)
         return [step for step in moved.values() if step.before != step.after]
 
     @property
     def ref_steps(self) -> list[RefStep]:
         """What the turns have made of git's references and index, apart from what `head_steps` tells."""
         whole: dict[tuple[str, str], RefStep] = {}
-        for step in (step for turn in self.turns for step in turn.refs):
-            whole[step.top, step.name] = attrs.evolve(step, before=whole.get((step.top, step.name), step).before)
+        for turn in self.turns:
+            for step in turn.refs:
+                earlier = whole.get((step.top, step.name), step)
+                whole[step.top, step.name] = attrs.evolve(step, before=earlier.before)
         for moved in self.head_steps:
             key = (moved.top, f"{BRANCHES}{moved.after.branch}")
             if key in whole and whole[key].before in (None, moved.before.commit):
@@ -99,7 +105,7 @@ class Work:
     def possible_archives(self) -> dict[str, Reason]:
         """Return the files that commands have made, if those have also deleted something of which there is no copy."""
         deleted = (path for path in self.unkept if not os.path.lexists(path))
-        if all(_NOBODYS.intersection(path.split(os.sep)) for path in deleted):
+        if all(_DISPOSABLE_FOLDERS.intersection(path.split(os.sep)) for path in deleted):
             return {}
         made = (each for each in self.changes if each.cause is Cause.COMMAND and each.before is None)
         return {each.path: Reason.ONLY_COPY for each in made if not (each.is_of_folder or each.arrived)}
@@ -141,9 +147,10 @@ class Undoer:
     def last_work_at(self, path: str) -> Work | None:
         """Return what the last turn that changed a file, or anything in a folder, did there."""
         for turn in reversed(self.turns()):
-            work = self.work_of([turn]).only([path], self.contents) if turn.undo is None else None
-            if work and work.changes:
-                return work
+            if turn.undo is None:
+                work = self.work_of([turn]).only([path], self.contents)
+                if work.changes:
+                    return work
         return None
 
     def last_undo(self) -> Turn | None:
@@ -184,10 +191,13 @@ class Undoer:
     def staged(self, work: Work, paths: set[str]) -> set[str]:
         """Return those of `paths` that are staged. They matter since an undo leaves git's index as it is."""
         found: set[str] = set()
-        for top in {step.top for turn in work.turns for step in turn.heads} if paths else ():
+        if not paths:
+            return found
+        for top in {step.top for turn in work.turns for step in turn.heads}:
             repository = self.journal.repository_of(os.path.join(top, ".git"))
-            with suppress(GitFailed):
-                found |= paths.intersection(repository.staged(self.journal.git) if repository else ())
+            if repository:
+                with suppress(GitFailed):
+                    found |= paths.intersection(repository.staged(self.journal.git))
         return found
 
     def rescue_texts(self, changes: list[Change], paths: Collection[str]) -> list[str]:
@@ -207,17 +217,26 @@ class Undoer:
 
     def undo(self, plan: Plan, undo: Undo, facts: dict[str, Any]) -> list[str]:
         holder = Turn(new_id(), None, time.time(), undo=undo)
-        return self._write(plan, holder, Outcome(self.journal.thread, holder.id, True, undo.changes, undo.turns, facts))
+        outcome = Outcome(
+            self.journal.thread, holder.id, undone=True, changes=undo.changes, turns=undo.turns, facts=facts
+        )
+        return self._write(plan, holder, outcome)
 
     def redo(self, plan: Plan, of: Turn, facts: dict[str, Any], *, as_of_now: bool) -> list[str]:
         assert of.undo is not None
         with self.journal.store.reading() as database:
             paths = history.paths_of(database, of.undo.changes)
         holder = Turn(new_id(), None, time.time(), undone=True)
-        returning = [number for number, path in paths.items() if path not in plan.left]
-        spent = [change.id for change in plan.settled]
         outcome = Outcome(
-            self.journal.thread, holder.id, False, returning, of.undo.turns, facts, as_of_now, spent, of.id
+            self.journal.thread,
+            holder.id,
+            undone=False,
+            changes=[number for number, path in paths.items() if path not in plan.left],
+            turns=of.undo.turns,
+            facts=facts,
+            as_of_now=as_of_now,
+            spent_changes=[change.id for change in plan.settled],
+            spent_undo=of.id,
         )
         return self._write(plan, holder, outcome)
 
@@ -248,7 +267,8 @@ class Undoer:
     def _heads_of(self, paths: Iterable[str]) -> tuple[HeadStep, ...]:
         one_in_each_folder = {os.path.dirname(path): path for path in paths}.values()
         tops = {each.top for each in map(self.journal.repository_of, one_in_each_folder) if each}
-        return tuple(HeadStep(top, head, head) for top in tops if (head := self.journal.head_of(top)))
+        heads = {top: self.journal.head_of(top) for top in tops}
+        return tuple(HeadStep(top, head, head) for top, head in heads.items() if head)
 
     def _keep_steps(self, database: Database, plan: Plan, holder: Turn, span_id: str) -> None:
         for step in plan.steps:

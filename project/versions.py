@@ -46,7 +46,7 @@ class Version(NamedTuple):
 
 
 def encode(version: Version | None) -> str | None:
-    return version and f"{version.kind} {version.mode} {version.digest}"
+    return f"{version.kind} {version.mode} {version.digest}" if version else None
 
 
 def decode(text: str | None) -> Version | None:
@@ -165,7 +165,7 @@ def read(path: str, status: os.stat_result) -> bytes | None:
 
 def version_on_disk(path: str) -> Version | None:
     status = status_of(path)
-    return status and version_of(status, read(path, status))
+    return version_of(status, read(path, status)) if status else None
 
 
 def last_change(path: str) -> float:

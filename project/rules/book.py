@@ -26,7 +26,8 @@ class RuleBook:
         self._allow = allow
         self._deny = deny
         self._project = os.path.realpath(project)
-        self._file = state_folder() / "rules" / f"{hashlib.sha256(os.fsencode(self._project)).hexdigest()[:32]}.json"
+        digest = hashlib.sha256(os.fsencode(self._project)).hexdigest()
+        self._file = state_folder() / "rules" / f"{digest[:32]}.json"
         self.denied = Denied(deny, project)
         self._allowed: tuple[object, Allowed] | None = None
 
@@ -84,7 +85,6 @@ class RuleBook:
             "Denied by `--deny`": list(map(str, self._deny)),
         }
         shown = [f"{title}:\n\n" + fenced("\n".join(rows)) for title, rows in sections.items() if rows]
-        return (
-            "\n\n".join(shown)
-            or "There are no rules. Answering a request with “Always allow in this project” adds one."
-        )
+        if not shown:
+            return "There are no rules. Answering a request with “Always allow in this project” adds one."
+        return "\n\n".join(shown)

@@ -6,7 +6,8 @@ Paths are looked up on the disk, so this is for use off the event loop.
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import takewhile
 
 from acptree.project.rules.rule import Rule
@@ -61,9 +62,13 @@ def _path_sources(glob: str, project: str, *, deny: bool) -> str:
         glob = f"**/{glob}"
     fixed = "/".join(takewhile(lambda name: not re.search(r"[*?]", name), glob.split("/")))
     rest = glob[len(fixed) :].lstrip("/")
-    start = os.path.join(project, fixed or "/" * glob.startswith("/"))
+    if not fixed and glob.startswith("/"):
+        fixed = "/"
+    start = os.path.join(project, fixed)
+    starts = {os.path.normpath(start)}
     # A link in the project must not carry an allow rule to some other place.
-    starts = {os.path.normpath(start), *([os.path.realpath(start)] if deny or os.path.isabs(glob) else [])}
+    if deny or os.path.isabs(glob):
+        starts.add(os.path.realpath(start))
     tail = f"/{_translated(rest, hidden=deny)}" if rest else ""
     below = f"(?:/{_translated('**', hidden=deny)})?"
     return "|".join(re.escape(_slashed(each).rstrip("/")) + tail + below for each in starts)
@@ -76,15 +81,21 @@ class _Rules:
         # Many file systems ignore the case of letters.
         flags = re.IGNORECASE if deny or os.name == "nt" else 0
         self._commands: dict[Words, Rule] = {}
-        for rule in (rule for rule in rules if rule.kind == "run"):
-            program, *words = rule.words
-            self._commands[bare(program) if deny else program, *words] = rule
+        for rule in rules:
+            if rule.kind == "run":
+                program, *words = rule.words
+                if deny:
+                    program = bare(program)
+                self._commands[program, *words] = rule
         self._lengths = sorted({len(words) for words in self._commands})
-        self._edits, self._reads = (
-            _Globs({r: _path_sources(r.pattern, self._project, deny=deny) for r in rules if r.kind == kind}, flags)
-            for kind in ("edit", "read")
-        )
-        self._tools = _Globs({r: _translated(r.pattern, hidden=True) for r in rules if r.kind == "tool"}, flags)
+
+        def globs(kind: str, translate: Callable[[str], str]) -> _Globs:
+            return _Globs({rule: translate(rule.pattern) for rule in rules if rule.kind == kind}, flags)
+
+        as_path = partial(_path_sources, project=self._project, deny=deny)
+        self._edits = globs("edit", as_path)
+        self._reads = globs("read", as_path)
+        self._tools = globs("tool", partial(_translated, hidden=True))
 
     def _begins(self, words: Words) -> Rule | None:
         return next(filter(None, (self._commands.get(words[:length]) for length in self._lengths)), None)
@@ -99,9 +110,9 @@ class Denied(_Rules):
         found = [self._tools.which(call.name), *map(self._begins, commands)]
         # An edit shows the model the text around it, so a file that may not be read may not be edited either.
         for globs, paths in ((self._edits, call.writes), (self._reads, call.reads + call.writes)):
-            found += [
-                globs.which(each) for path in paths for each in (_slashed(os.path.normpath(path)), *_real_places(path))
-            ]
+            for path in paths:
+                places = (_slashed(os.path.normpath(path)), *_real_places(path))
+                found += map(globs.which, places)
         return next(filter(None, found), None)
 
 
@@ -123,13 +134,18 @@ class Allowed(_Rules):
     def lacking(self, call: Call) -> list[Rule] | None:
         """Return the narrow rules that would cover the rest of a call, or None if no such rules can."""
         if call.command is not None:
-            if call.vague or not (commands := plain_commands(call.command)):
+            commands = None if call.vague else plain_commands(call.command)
+            if not commands:
                 return None
             rest = [words for words in commands if not self._begins(words)]
             return list(dict.fromkeys(Rule("run", shlex.join(_beginning(words))) for words in rest))
-        kind, globs, paths = ("edit", self._edits, call.writes) if call.writes else ("read", self._reads, call.reads)
+        paths = call.writes or call.reads
         if not paths:
-            return [Rule("tool", call.name)] if re.fullmatch(r"[\w.:-]+", call.name) and not call.vague else None
+            if call.vague or not re.fullmatch(r"[\w.:-]+", call.name):
+                return None
+            return [Rule("tool", call.name)]
+        kind = "edit" if call.writes else "read"
+        globs = self._edits if call.writes else self._reads
         real = sorted({place for path in paths for place in _real_places(path)})
         outside = [path for path in real if not globs.matches(path)]
         if call.vague or any(re.search(r"[*?]|\s\Z", path) for path in outside):

@@ -53,8 +53,10 @@ def _plain(node: Node, source: bytes) -> Iterator[Words]:
     # What the parser has skipped must be what the shell skips.
     edges = [node.start_byte, *(at for child in children for at in (child.start_byte, child.end_byte)), node.end_byte]
     gaps = [source[start:end] for start, end in list(pairwise(edges))[::2]]
-    odd = any(gap.strip(b" \t" if one_line else b" \t\n") for gap in gaps) or (one_line and not all(gaps[1:-1]))
-    if odd and (node.type == "command" or node.type in _JOINS):
+    blanks = b" \t" if one_line else b" \t\n"
+    has_skipped_text = any(gap.strip(blanks) for gap in gaps)
+    has_touching_words = one_line and not all(gaps[1:-1])
+    if (has_skipped_text or has_touching_words) and (node.type == "command" or node.type in _JOINS):
         raise _NotPlain
     if node.type == "command":
         words = [source[child.start_byte : child.end_byte] for child in children]
@@ -96,17 +98,19 @@ def possible_commands(line: str, depth: int = 0) -> Iterator[Words]:
         parts = [each for each in node.children if each.type not in ("variable_assignment", "file_redirect")]
         # The grammar takes the words after a redirection for further files.
         if node.parent and node.parent.type == "redirected_statement":
-            parts += [
-                each for later in node.parent.children for each in later.children_by_field_name("destination")[1:]
-            ]
+            for sibling in node.parent.children:
+                parts += sibling.children_by_field_name("destination")[1:]
         words = tuple(_unquoted(text_of(each, source)) for each in parts)
         if not words:
             continue
-        for command in _from_each_word(words) if bare(words[0]) in WRAPPERS else [(bare(words[0]), *words[1:])]:
+        program = bare(words[0])
+        commands = _from_each_word(words) if program in WRAPPERS else [(program, *words[1:])]
+        for command in commands:
             yield command
             if command[0] in SHELLS:
                 scripts = [" ".join(command[1:])] if command[0] == "eval" else command[1:]
-                yield from (each for script in scripts for each in possible_commands(script, depth + 1))
+                for script in scripts:
+                    yield from possible_commands(script, depth + 1)
 
 
 def _from_each_word(words: Words) -> Iterator[Words]:

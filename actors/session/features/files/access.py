@@ -47,7 +47,8 @@ class JournalAccess:
     @property
     def may_have_turns(self) -> bool:
         places = Places(state_folder())
-        is_stored = self._thread.is_reopened and (places.database.exists() or (places.checkpoints / self.name).exists())
+        old_checkpoints = places.checkpoints / self.name
+        is_stored = self._thread.is_reopened and (places.database.exists() or old_checkpoints.exists())
         return self.is_open or is_stored
 
     @property

@@ -76,7 +76,8 @@ class Buffers:
         give_up = trio.current_time() + RELOAD_SECONDS + 2 * POLL_SECONDS
         while True:
             disk = await self._disk.read(path)
-            editor = self.editor() if ask and (to_edit or trio.current_time() >= self._silent_until) else None
+            may_ask = to_edit or trio.current_time() >= self._silent_until
+            editor = self.editor() if ask and may_ask else None
             try:
                 held = await self._held(editor, path) if editor else None
             except trio.TooSlowError:
@@ -89,7 +90,8 @@ class Buffers:
                 return Current(disk, held, disk and disk.text)
             # A file that was saved while we asked is asked for again.
             if disk == await self._disk.read(path):
-                now = self._judged(await self._reconcile(path, disk, held), reloads=bool(editor and editor.reloads))
+                reconciled = await self._reconcile(path, disk, held)
+                now = self._judged(reconciled, reloads=bool(editor and editor.reloads))
                 if now:
                     return now
             if trio.current_time() > give_up:
@@ -144,7 +146,9 @@ class Buffers:
         if disk is None:
             # A buffer outlives a file that has been removed.
             is_stale = any(is_spelling_of(held, text) for text in past.texts)
-            return Current(None, held, None) if is_stale else Current(None, held, held, State.UNSAVED)
+            if is_stale:
+                return Current(None, held, None)
+            return Current(None, held, held, State.UNSAVED)
         state, text = await off_loop(reconcile, disk.text, held, past, self._access.git, abandon=True)
         return Current(disk, held, text, state)
 
@@ -153,7 +157,8 @@ class Buffers:
         self._agreed[path] = disk
         self._remembered += len(disk.text) - len(old.text if old else "")
         while self._remembered > REMEMBERED_CHARACTERS and len(self._agreed) > 1:
-            self._remembered -= len(self._agreed.popitem(last=False)[1].text)
+            _, oldest = self._agreed.popitem(last=False)
+            self._remembered -= len(oldest.text)
 
     async def write(self, editor: EditorFiles, path: str, before: Current, text: str) -> str:
         """Write a file through the editor, and return the text that it then has.

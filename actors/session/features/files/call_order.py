@@ -16,8 +16,10 @@ class CallOrder:
 
     async def begin(self, call: str, *, is_edit: bool) -> None:
         """Wait for the earlier calls of the other kind."""
-        earlier = set() if call in self._open else {each for each, kind in self._open.items() if kind != is_edit}
-        self._open.setdefault(call, is_edit)
+        if call in self._open:
+            return
+        earlier = {each for each, kind in self._open.items() if kind != is_edit}
+        self._open[call] = is_edit
         if earlier:
             with trio.move_on_after(COMMAND_SECONDS if is_edit else EDIT_SECONDS):
                 await self._ends.until(lambda: earlier.isdisjoint(self._open))

@@ -37,7 +37,7 @@ def edited_paths(card: ev.ToolCall) -> list[str]:
 
 
 @attrs.define
-class _Open:
+class _OpenCard:
     card: ev.ToolCall
     calls: list[Call] = attrs.Factory(list)  # all the spans that the card has had
     current: Call | None = None
@@ -48,7 +48,7 @@ class Cards:
     def __init__(self, session: Actor, access: JournalAccess, recording: Recording) -> None:
         self._access = access
         self._recording = recording
-        self._open: dict[str, _Open] = {}
+        self._open: dict[str, _OpenCard] = {}
         self._in_order = InOrder(session)
         self._in_turn = False
         self._next_look = Timer(session.beside, lambda: session.beside(self._look))
@@ -75,12 +75,13 @@ class Cards:
         final = card.status is not None and card.status.final
         if card.kind in _HARMLESS and card.id not in self._open:
             return
-        opened = self._open.setdefault(card.id, _Open(card))
+        opened = self._open.setdefault(card.id, _OpenCard(card))
         is_news = _scope(opened.card) != _scope(card)
         opened.card = card
         # The files of an edit are often named only in a later update.
         awaits_files = card.kind is ev.ToolKind.EDIT and not edited_paths(card) and not final
-        if not (awaits_files or opened.asking) and (opened.current is None or is_news):
+        needs_span = opened.current is None or is_news
+        if needs_span and not awaits_files and not opened.asking:
             self._begin(opened, time.time() - LAG_SECONDS)
         if final:
             self._end(self._open.pop(card.id))
@@ -121,7 +122,7 @@ class Cards:
     async def drained(self) -> None:
         await self._in_order.mark().wait()
 
-    def _begin(self, opened: _Open, since: float | None) -> None:
+    def _begin(self, opened: _OpenCard, since: float | None) -> None:
         during, paths = _scope(opened.card)
         whole_tree = opened.card.kind is not ev.ToolKind.EDIT or not paths
         call = self._recording.new_call(Cause.COMMAND, during, whole_tree=whole_tree, since=since)
@@ -136,12 +137,12 @@ class Cards:
         opened.current = call
         opened.calls.append(call)
 
-    def _pause(self, opened: _Open) -> None:
+    def _pause(self, opened: _OpenCard) -> None:
         if opened.current:
             self._in_order.put(partial(self._recording.end, opened.current))
         opened.current = None
 
-    def _end(self, opened: _Open) -> None:
+    def _end(self, opened: _OpenCard) -> None:
         async def confirm() -> None:
             with suppress(Failure):
                 for call in opened.calls:

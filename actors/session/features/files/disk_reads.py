@@ -18,13 +18,13 @@ class _Read:
 class DiskReads:
     def __init__(self) -> None:
         self._asked: list[_Read] = []
-        self._trip = trio.StrictFIFOLock()
+        self._reading = trio.StrictFIFOLock()
 
     async def read(self, path: str) -> TextFile | None:
         """Read a file as `text_files.read` does. The result is never from before this call began."""
         read = _Read(path)
         self._asked.append(read)
-        async with self._trip:
+        async with self._reading:
             if not read.done:
                 await off_loop(_read_all, self._asked.copy())
                 self._asked = [each for each in self._asked if not each.done]

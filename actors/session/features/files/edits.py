@@ -52,7 +52,7 @@ RESCUED = (
 
 
 @attrs.define
-class _Through:
+class _RoutedEdit:
     """An edit whose tool reads and writes one file through us."""
 
     call: Call
@@ -61,7 +61,7 @@ class _Through:
 
 
 @attrs.define
-class _OnDisk:
+class _DiskEdit:
     """An edit whose tool may work on the disk by itself."""
 
     call: Call
@@ -85,17 +85,19 @@ class Edits:
     tell: Callable[[ev.Notice], None]
     is_in_workspace: Callable[[str], bool]
     changed: set[str] = attrs.Factory(set)  # the true paths of this turn's edits
-    _through: dict[tuple[str, str], _Through] = attrs.Factory(dict)  # by call and path
-    _on_disk: dict[str, _OnDisk] = attrs.Factory(dict)
+    _routed: dict[tuple[str, str], _RoutedEdit] = attrs.Factory(dict)  # by call and path
+    _on_disk: dict[str, _DiskEdit] = attrs.Factory(dict)
     _warned: set[str] = attrs.Factory(set)  # the files whose unsaved edits were warned of in this turn
 
     def end_turn(self, *, everything: bool) -> None:
         self.changed = set()
         self._warned = set()
-        while everything and self._through:
-            self.recording.end_soon(self._through.popitem()[1].call)
-        while everything and self._on_disk:
-            self.recording.end_soon(self._on_disk.popitem()[1].call)
+        if not everything:
+            return
+        for edits in (self._routed, self._on_disk):
+            while edits:
+                _, edit = edits.popitem()
+                self.recording.end_soon(edit.call)
 
     async def current(self, path: str, *, to_edit: bool = False, ask: bool = True) -> Current | None:
         with suppress(NotText):
@@ -103,7 +105,9 @@ class Edits:
         return None
 
     async def warn_of_unsaved(self, paths: Sequence[str]) -> None:
-        for path in paths if self.buffers.editor() else ():
+        if not self.buffers.editor():
+            return
+        for path in paths:
             if path not in self._warned and await self._is_unsaved(path):
                 self._warned.add(path)
                 self.tell(ev.warning(UNSAVED.format(path)))
@@ -130,21 +134,22 @@ class Edits:
         if mark is None or self.seen.knows(path) or not (unsaved or since):
             return
         # A command, or a turn that was killed, may have shown the model the file. Nothing says which text that was.
-        try:
-            unseen = unsaved or await self.access.use(
-                lambda each: is_changed_by_others(each, true_path(path), since or 0)
-            )
-        except Failure:
-            unseen = await off_loop(lambda: is_changed_by_others(None, true_path(path), since or 0))
-        if unseen:
+        if unsaved or await self._is_changed_by_others(path, since or 0):
             raise Failure("changed", UNREAD.format(path) + ALL_OF_IT)
+
+    async def _is_changed_by_others(self, path: str, since: float) -> bool:
+        try:
+            return await self.access.use(lambda journal: is_changed_by_others(journal, true_path(path), since))
+        except Failure:
+            return await off_loop(lambda: is_changed_by_others(None, true_path(path), since))
 
     # Tools that read and write through us
 
-    async def _locked(self, call_id: str, path: str) -> _Through:
-        edit = self._through.get((call_id, path))
+    async def _locked(self, call_id: str, path: str) -> _RoutedEdit:
+        edit = self._routed.get((call_id, path))
         if edit is None:
-            edit = self._through[call_id, path] = _Through(await self._new_call([path]))
+            edit = _RoutedEdit(await self._new_call([path]))
+            self._routed[call_id, path] = edit
             await self.recording.lock(edit.call)
         return edit
 
@@ -154,18 +159,22 @@ class Edits:
             self._note_read(path, now and now.text, shown)
         else:
             edit = await self._locked(call_id, path)
-            now = edit.built_on = await self.current(path, to_edit=True)
+            now = await self.current(path, to_edit=True)
+            edit.built_on = now
             edit.was_read = True
-        return now.text if now and now.unsaved and now.state is not State.CONFLICT else None
+        if now and now.unsaved and now.state is not State.CONFLICT:
+            return now.text
+        return None
 
     async def write(self, call_id: str, path: str, text: str, *, edited: bool) -> Written | None:
         edit = await self._locked(call_id, path)
         read_at = trio.current_time()
-        now = await self.current(path, to_edit=True, ask=not (edit.built_on and edit.built_on.silent))
+        was_silent = edit.built_on is not None and edit.built_on.silent
+        now = await self.current(path, to_edit=True, ask=not was_silent)
         mark = mark_of(path, now and now.text)
         data = text.encode(errors="replace")
         if now:
-            self._refuse_if_at_odds(path, now)
+            self._refuse_if_conflicting(path, now)
         if edited:
             _refuse_unless_built_on(edit, path, now)
         else:
@@ -176,24 +185,28 @@ class Edits:
             await self.warn_of_unsaved([path])
         # An edit keeps a change that the model has not seen, and a later write still would not.
         knows_all = not edited or (self.seen.knows(path) and not self.seen.has_changed(path, mark))
-        base = now.text.encode(errors="replace") if now and now.unsaved and now.text is not None else None
+        base = None
+        if now and now.unsaved and now.text is not None:
+            base = now.text.encode(errors="replace")
         await self.recording.begin(edit.call, base=base, meant=data)
         editor = self.buffers.editor()
         if now and not (editor and self._is_for_editor(editor, path, now, text)):
             editor = None
         if now and editor:
             await self._rescue_if_in_doubt(path, now)
-        if now and trio.current_time() > read_at + FRESH_SECONDS and await self.buffers.has_moved_on(path, now):
+        is_fresh = trio.current_time() <= read_at + FRESH_SECONDS
+        if now and not is_fresh and await self.buffers.has_moved_on(path, now):
             raise Failure("changed", CHANGED.format(path))
         written = None
         if now and editor:
             # A cancel cannot call the editor's save back, so the span and its lock last until that has ended.
-            del self._through[call_id, path]
+            del self._routed[call_id, path]
             written = await self.recording.regardless(partial(self._save, editor, edit.call, path, now, text))
         if knows_all:
             self.seen.note(path, mark_of(path, written.after if written else text))
-        if call_id in self._on_disk:
-            self._on_disk[call_id].paths = [each for each in self._on_disk[call_id].paths if each != path]
+        on_disk = self._on_disk.get(call_id)
+        if on_disk:
+            on_disk.paths = [each for each in on_disk.paths if each != path]
         return written
 
     async def _save(self, editor: EditorFiles, call: Call, path: str, now: Current, text: str) -> Written:
@@ -205,7 +218,7 @@ class Edits:
         await self.recording.end(call, None if saved == text else text.encode(errors="replace"))
         return Written(now.text, saved)
 
-    def _refuse_if_at_odds(self, path: str, now: Current) -> None:
+    def _refuse_if_conflicting(self, path: str, now: Current) -> None:
         if now.state is State.CONFLICT:
             raise Failure("changed", CONFLICT.format(path))
         if now.unsaved and now.disk and text_files.has_odd_line_ends(now.disk.text):
@@ -248,7 +261,8 @@ class Edits:
 
         `routed` says that the tool may yet turn out to write through us.
         """
-        edit = self._on_disk[call_id] = _OnDisk(await self._new_call(paths), paths, whole)
+        edit = _DiskEdit(await self._new_call(paths), paths, whole)
+        self._on_disk[call_id] = edit
         edit.call.span = attrs.evolve(edit.call.span, unsure=routed)
         await self.recording.lock(edit.call)
         for path in paths:
@@ -267,9 +281,10 @@ class Edits:
 
     async def end(self, call_id: str, path: str | None) -> None:
         """End the edits of a call. With a `path`, end only the tool's write of that file through us."""
-        ending = [
-            self._through.pop(key).call for key in list(self._through) if key[0] == call_id and path in (None, key[1])
-        ]
+        ending = []
+        for its_call_id, its_path in list(self._routed):
+            if its_call_id == call_id and path in (None, its_path):
+                ending.append(self._routed.pop((its_call_id, its_path)).call)
         edit = None if path else self._on_disk.pop(call_id, None)
         for call in ending:
             await self.recording.end(call)
@@ -281,7 +296,7 @@ class Edits:
         finally:
             await self.recording.end(edit.call)
 
-    async def _check_disk(self, edit: _OnDisk) -> None:
+    async def _check_disk(self, edit: _DiskEdit) -> None:
         refusals = [
             await off_loop(_put_back_if_damaged, path, old, not edit.whole)
             for path, old in edit.fragile.items()
@@ -296,9 +311,11 @@ class Edits:
         await self.warn_of_unsaved(edit.paths)
 
 
-def _refuse_unless_built_on(edit: _Through, path: str, now: Current | None) -> None:
+def _refuse_unless_built_on(edit: _RoutedEdit, path: str, now: Current | None) -> None:
     """Raise a Failure unless an edit's new text was made from the text that the user has now."""
-    if edit.was_read and (edit.built_on and edit.built_on.text) != (now and now.text):
+    text_then = edit.built_on.text if edit.built_on else None
+    text_now = now.text if now else None
+    if edit.was_read and text_then != text_now:
         raise Failure("changed", CHANGED.format(path))
     if now and now.unsaved and not edit.was_read:
         raise Failure("changed", NOT_BUILT_ON.format(path))

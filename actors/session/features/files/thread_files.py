@@ -80,11 +80,14 @@ class ThreadFiles(Feature):
         if shell:
             await self._order.begin(call, is_edit=False)
         if self.recording.keeps_turns:
-            named = await off_loop(named_files, *shell, self.access.machine.home, abandon=True) if shell else Named()
+            named = Named()
+            if shell:
+                named = await off_loop(named_files, *shell, self.access.machine.home, abandon=True)
             paths = self._edits.changed | named.files
-            self._commands[call] = self.recording.new_call(Cause.COMMAND, f"{coded(title)} ran", paths, whole_tree=True)
-            self._commands[call].further = named.further
-            await self.recording.begin(self._commands[call])
+            command = self.recording.new_call(Cause.COMMAND, f"{coded(title)} ran", paths, whole_tree=True)
+            command.further = named.further
+            self._commands[call] = command
+            await self.recording.begin(command)
         await self._note_sight()
 
     @asynccontextmanager
@@ -132,11 +135,14 @@ class ThreadFiles(Feature):
     async def with_unsaved_edits(self, paths: Sequence[str]) -> tuple[list[str], bool]:
         """Return those of `paths` that have unsaved edits, and whether that list is known to be complete."""
         found: list[str] = []
-        for path in paths[:MOST_BUFFERS] if self._editor() else ():
+        if not self._editor():
+            return found, True
+        for path in paths[:MOST_BUFFERS]:
             now = await self._edits.current(path, to_edit=True)
             if now and now.silent:
                 return found, False
-            if now.unsaved if now else await self._edits.buffers.may_be_unsaved(path):
+            is_unsaved = now.unsaved if now else await self._edits.buffers.may_be_unsaved(path)
+            if is_unsaved:
                 found.append(path)
         return found, len(paths) <= MOST_BUFFERS or not self._editor()
 
@@ -238,8 +244,10 @@ class ThreadFiles(Feature):
         self._end_cards(everything=everything)
         self._edits.end_turn(everything=everything)
         self._order.end_all()
-        while everything and self._commands:
-            self.recording.end_soon(self._commands.popitem()[1])
+        if everything:
+            while self._commands:
+                _, command = self._commands.popitem()
+                self.recording.end_soon(command)
         jobs = self.thread.snapshot.jobs
         running = {job.id for job in jobs.jobs} if jobs else set()
         self.recording.end_turn(leaves_jobs=bool(running - self._known_jobs))

@@ -82,7 +82,8 @@ class Permissions(Feature):
     def keep_for(self, thread_id: str) -> None:
         """Store the mode for the thread that was opened, and for the one that its engine has last moved to."""
         if self.has_gate:
-            self._thread_ids[1:] = [thread_id]
+            opened = self._thread_ids[:1]
+            self._thread_ids = [*opened, thread_id]
             self._store_mode(thread_id)
 
     async def choose(self, mode: Mode) -> None:
@@ -134,7 +135,8 @@ class Permissions(Feature):
         return ThreadState(self.thread.runtime.name, thread_id)
 
     def _store_mode(self, thread_id: str) -> None:
-        self._state_of(thread_id).write(Kind.MODE, None if self.mode is Mode.FULL else {"mode": self.mode.value})
+        record = None if self.mode is Mode.FULL else {"mode": self.mode.value}
+        self._state_of(thread_id).write(Kind.MODE, record)
 
     # Calls
 
@@ -162,10 +164,12 @@ class Permissions(Feature):
         if edits and await off_loop(call.edits_workspace, abandon=True):
             return None
         # In this mode an edit asks because of where it is, so a yes for one place says nothing of another.
-        grant = (call.name, call.command, *call.scope, *(call.writes if edits else ()))
+        places = call.writes if edits else ()
+        grant = (call.name, call.command, *call.scope, *places)
         if grant in self._granted or await self._rules.allows(call):
             return None
-        card = attrs.evolve(call.card, content=await off_loop(call.preview, abandon=True) or call.card.content)
+        preview = await off_loop(call.preview, abandon=True)
+        card = attrs.evolve(call.card, content=preview or call.card.content)
         before_asking()
         question = Permission(card, (ONCE, ALWAYS, REJECT))
         chosen = await self._rules.ask(call, question, self._permit) if self._permit else None
@@ -231,6 +235,6 @@ def _stored_mode(stored: ThreadState, widest: Mode) -> Mode:
     if not stored.path(Kind.MODE).exists():
         return widest
     last = stored.read(Kind.MODE).get("mode")
-    # The modes are listed from the strictest, which is also the one for a record that cannot be read.
-    is_known = last in [mode.value for mode in Mode]
-    return next(mode for mode in Mode if not is_known or mode.value == last or mode is widest)
+    if last not in [mode.value for mode in Mode]:
+        return strictest(*Mode)  # The record cannot be read.
+    return strictest(Mode(last), widest)

@@ -47,6 +47,7 @@ class ThreadRules:
         if not set(deny) <= set(self._deny):
             self._deny = tuple(dict.fromkeys((*self._deny, *deny)))
             changed.append("--deny")
+        # The cached book has the old rules.
         with suppress(AttributeError):
             del self._book
         return changed
@@ -59,7 +60,9 @@ class ThreadRules:
 
     async def denial(self, call: Call) -> str | None:
         """Return the reason for the model if a deny rule stops the call, or else None."""
-        rule = await off_loop(lambda: self._book.denied.rule_against(call), abandon=True) if self.denies else None
+        if not self.denies:
+            return None
+        rule = await off_loop(lambda: self._book.denied.rule_against(call), abandon=True)
         return f"The user's rule `{rule}` denies this. Do not try to do it in another way." if rule else None
 
     async def allows(self, call: Call) -> bool:
@@ -71,13 +74,15 @@ class ThreadRules:
         if not rules:
             return await permit(question)
         name = f"Always allow in this project: {', '.join(map(str, rules))}"
+        # The offer comes after the other options that allow the call.
         at = sum(option.kind in (Verdict.ALLOW_ONCE, Verdict.ALLOW_ALWAYS) for option in question.options)
         options = list(question.options)
         options.insert(at, PermissionOption(IN_PROJECT, name, Verdict.ALLOW_ALWAYS))
         original = question.original
         if original:
             ours = {"optionId": IN_PROJECT, "name": name, "kind": Verdict.ALLOW_ALWAYS.value}
-            original = original | {"options": [*original["options"][:at], ours, *original["options"][at:]]}
+            theirs = original["options"]
+            original = original | {"options": [*theirs[:at], ours, *theirs[at:]]}
         chosen = await permit(evolve(question, options=tuple(options), original=original))
         if chosen != IN_PROJECT:
             return chosen
@@ -92,7 +97,8 @@ class ThreadRules:
         call = call_shown_as(card, self._project())
         reason = await self.denial(call)
         if reason:
-            self._emit(ev.warning(f"Refused: {card.title or 'a tool call'}\n{reason.partition(' Do not')[0]}"))
+            for_user, _, _ = reason.partition(" Do not")
+            self._emit(ev.warning(f"Refused: {card.title or 'a tool call'}\n{for_user}"))
             return question.no
         # A rule allows a call this once. It answers no question, and never says yes for good.
         is_for_rules = question.subject is Subject.CALL and question.ids_of(Verdict.ALLOW_ONCE)

@@ -48,12 +48,12 @@ def last_turns(undoer: Undoer, prompts: Sequence[StoredPrompt], count: int) -> C
     own = [turn for unit in units for turn in unit.turns]
     its_prompts = [prompt for unit in units for prompt in unit.prompts]
     return Chosen(
-        len(units),
-        [unit.title for unit in units],
-        undoer.work_of(sorted(own, key=lambda turn: turn.ended)),
-        its_prompts[0] if its_prompts else None,
-        [unit.title for unit in units if not unit.turns and any(prompt.acted for prompt in unit.prompts)],
-        count > len(everything) and not prompts and bool(undoer.fact(FORGOTTEN)),
+        count=len(units),
+        titles=[unit.title for unit in units],
+        work=undoer.work_of(sorted(own, key=lambda turn: turn.ended)),
+        first=its_prompts[0] if its_prompts else None,
+        unrecorded=[unit.title for unit in units if not unit.turns and any(prompt.acted for prompt in unit.prompts)],
+        forgotten=count > len(everything) and not prompts and bool(undoer.fact(FORGOTTEN)),
     )
 
 
@@ -76,4 +76,6 @@ def _units(undoer: Undoer, prompts: Sequence[StoredPrompt], turns: list[Turn]) -
             of_prompt[beyond - 1].turns.append(turn)  # This work was caused by the prompt before it.
         elif turn.gaps or any(step.before != step.after for step in turn.heads) or undoer.has_work(turn):
             alone.append(_Unit(turn.ended, [], [turn]))
-    return sorted([*{id(unit): unit for unit in of_prompt}.values(), *alone], key=lambda unit: unit.time)
+    # Prompts that were merged share one unit.
+    distinct = {id(unit): unit for unit in of_prompt}.values()
+    return sorted([*distinct, *alone], key=lambda unit: unit.time)

@@ -29,21 +29,26 @@ def net_changes(changes: list[Change]) -> dict[str, list[Change]]:
             own[-1] = attrs.evolve(own[-1], after=change.after)
         else:
             own.append(change)
-    found = {
-        path: [each for each in own if _as_file(each.before) != _as_file(each.after)] for path, own in runs.items()
-    }
-    return {path: own for path, own in sorted(found.items()) if own}
+    found = {}
+    for path in sorted(runs):
+        differing = [each for each in runs[path] if _as_file(each.before) != _as_file(each.after)]
+        if differing:
+            found[path] = differing
+    return found
 
 
 def _as_file(version: Version | None) -> Version | None:
-    return None if version and version.kind is Kind.FOLDER and not version.unread else version
+    if version and version.kind is Kind.FOLDER and not version.unread:
+        return None
+    return version
 
 
 def diff_cards(undoer: Undoer, changes: list[Change], name: Callable[[str], str]) -> Shown:
     shown = Shown([], {})
     size = 0
     for path, runs in net_changes(changes).items():
-        diffs = "too much to show" if len(shown.cards) >= MOST_CARDS or size > MOST_BYTES else _diffs(undoer, runs)
+        is_full = len(shown.cards) >= MOST_CARDS or size > MOST_BYTES
+        diffs = "too much to show" if is_full else _diffs(undoer, runs)
         if isinstance(diffs, str):
             shown.unshown[path] = diffs
             continue
@@ -67,15 +72,18 @@ def _diffs(undoer: Undoer, runs: list[Change]) -> list[ev.Diff] | str:
     diffs = []
     for change in runs:
         sides = [_as_file(change.before), _as_file(change.after)]
-        if any(side and side.kind is not Kind.FILE for side in sides):
-            return "a link" if any(side and side.kind is Kind.LINK for side in sides) else "a folder that is not kept"
-        texts = [undoer.contents(side.digest) if side else b"" for side in sides]
-        old, new = texts
+        kinds = {side.kind for side in sides if side}
+        if Kind.LINK in kinds:
+            return "a link"
+        if Kind.FOLDER in kinds:
+            return "a folder that is not kept"
+        old, new = [undoer.contents(side.digest) if side else b"" for side in sides]
         if old is None or new is None:
             return "not kept"
         if b"\0" in old or b"\0" in new:
             return "binary"
         if old != new or not all(sides):
-            as_text = [text.decode(errors="backslashreplace") for text in (old, new)]
-            diffs.append(ev.Diff(change.path, as_text[0] if sides[0] else None, as_text[1]))
+            old_text = old.decode(errors="backslashreplace") if sides[0] else None
+            new_text = new.decode(errors="backslashreplace")
+            diffs.append(ev.Diff(change.path, old_text, new_text))
     return diffs or "its mode"

@@ -26,4 +26,5 @@ def told_since(undoer: Undoer, moment: float) -> str:
     """Return what the model was told since a moment, which it forgets if its conversation goes back there."""
     texts = [text for told_at, text in undoer.fact(_TOLD) or () if told_at >= moment]
     # A text that was told again is a part of the later one.
-    return joined(*(text for at, text in enumerate(texts) if not any(text in later for later in texts[at + 1 :])))
+    distinct = [text for at, text in enumerate(texts) if not any(text in later for later in texts[at + 1 :])]
+    return joined(*distinct)

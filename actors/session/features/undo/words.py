@@ -46,9 +46,8 @@ def count_of_files(count: int) -> str:
 
 def shown_steps(plan: Plan) -> list[Step]:
     """Return the steps that the user is shown. A folder that comes or goes with its files needs no line of its own."""
-    parents = {
-        folder for path in {os.path.dirname(step.path) for step in plan.steps} for folder in (path, *folders_of(path))
-    }
+    nearest = {os.path.dirname(step.path) for step in plan.steps}
+    parents = {folder for path in nearest for folder in (path, *folders_of(path))}
     return [step for step in plan.steps if step.path not in parents or not _comes_or_goes_as_folder(step)]
 
 
@@ -74,9 +73,11 @@ class Words:
 
     def listed(self, heading: str, lines: Iterable[str]) -> str:
         ordered = sorted(set(lines))
+        if not ordered:
+            return ""
         if len(ordered) > MOST_NAMED:
             ordered[MOST_NAMED:] = [f"… and {len(ordered) - MOST_NAMED:,} more"]
-        return f"{heading}:\n\n" + fenced("\n".join(ordered)) if ordered else ""
+        return f"{heading}:\n\n" + fenced("\n".join(ordered))
 
     def named(self, heading: str, paths: Iterable[str]) -> str:
         return self.listed(heading, map(self.name, paths))
@@ -123,7 +124,8 @@ class Words:
         steps = shown_steps(plan)
         yield self.listed("Files put back", (self.line(step) for step in steps if step.then))
         yield self.listed("Files removed", (self.line(step) for step in steps if not step.then))
-        yield "" if steps else NO_FILES
+        if not steps:
+            yield NO_FILES
         yield from self._left(plan, left_heading)
         yield self.named("These had further hard links, which keep the text that was taken back", plan.unlinked)
 
@@ -148,7 +150,8 @@ class Words:
             "terminal, or they are no longer kept",
             chosen.unrecorded,
         )
-        yield "Earlier turns are no longer kept." if chosen.forgotten else ""
+        if chosen.forgotten:
+            yield "Earlier turns are no longer kept."
         for during in dict.fromkeys(gap for turn in work.turns for gap in turn.gaps):
             yield f"There is no full record of what changed while {during}."
         # A folder that came or went needs no line beside its files.
@@ -219,7 +222,8 @@ class Words:
         return f"While a command ran, {what}{where}. An undo changes only files, so that stays."
 
     def switch(self, switch: Switch) -> str:
-        made = f"{'Some of these' if switch.between_turns else 'These'} changes were made on {_head(switch.made_on)}"
+        which = "Some of these" if switch.between_turns else "These"
+        made = f"{which} changes were made on {_head(switch.made_on)}"
         went = "then went" if switch.between_turns else "has since gone"
         return f"{made}, and git {went} to {_head(switch.now_on)}{self._where(switch.top)}."
 
@@ -232,18 +236,17 @@ class Words:
             "Your changes to these files still stand",
             (each.path for each in work.changes if each.id not in settled and not each.is_of_folder),
         )
-        unknown = (
-            "Other changes from it may still stand."
-            if chosen.unrecorded or any(turn.gaps for turn in work.turns)
-            else ""
-        )
+        unknown = ""
+        if chosen.unrecorded or any(turn.gaps for turn in work.turns):
+            unknown = "Other changes from it may still stand."
         stays = joined(standing, unknown, *self._beyond_files(chosen))
         if chosen.first:
             undone = "The user has undone some work of yours, which is no longer in this conversation."
-            return stays and f"[{joined(undone, stays)}]"
+            return f"[{joined(undone, stays)}]" if stays else ""
         what = self.subject(chosen) + ("" if chosen.path else " that changed files")
         rejected = self.named("Your changes to these files were taken out", (step.path for step in shown_steps(plan)))
-        return f"[{joined(f'The user has undone {what}. Read files again before you rely on them.', rejected, stays)}]"
+        undone = f"The user has undone {what}. Read files again before you rely on them."
+        return f"[{joined(undone, rejected, stays)}]"
 
     def rejections(self, found: list[Rejection]) -> str:
         whole = self.named(
