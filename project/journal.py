@@ -18,18 +18,17 @@ from functools import partial
 import attrs
 
 from acptree.project import history, known, restore, spans, tidy, users, versions
-from acptree.project.git import Git, GitFailed
-from acptree.project.known import Kept
+from acptree.project.git import Git
+from acptree.project.observer import Observer
 from acptree.project.paths import folders_of, is_within, true_path
 from acptree.project.places import Places
-from acptree.project.recorder import Recorder, Suspects
 from acptree.project.records import Cause, HeadStep, Span, Turn
-from acptree.project.repository import Head, Repository, is_repository, top_above
+from acptree.project.repository import Head, Repository
 from acptree.project.scan import TooManyFiles
 from acptree.project.scope import Scope
 from acptree.project.shared import Shared
 from acptree.project.steps import record_unseen_edit
-from acptree.project.surroundings import Sight, stamps_of
+from acptree.project.surroundings import Sight
 from acptree.project.users import User
 
 # What can go wrong with the journal. Any of it costs at most an undo.
@@ -38,11 +37,11 @@ FAILURES = (OSError, sqlite3.Error, TooManyFiles)
 
 @attrs.define
 class Call:
-    """A span as its thread holds it. Setting `stop` gives up whatever is being done to begin it."""
+    """A span as its thread holds it. Setting `stop` gives up whatever is being done to begin the span."""
 
     span: Span
     whole_tree: bool = False
-    further: Collection[str] = ()  # paths whose changes are only to be named, if no tree has them
+    further: Collection[str] = ()  # paths outside the trees, whose changes are named and cannot be undone
     stop: threading.Event = attrs.Factory(threading.Event)
     heads: dict[str, Head] = attrs.Factory(dict)
     sight: Sight = attrs.Factory(lambda: Sight({}, {}))
@@ -51,7 +50,10 @@ class Call:
 
 
 class Journal:
-    """Only the thread's owner may open it. Its methods may run in several OS threads at once."""
+    """The journal as one thread uses it.
+
+    Only the thread's owner may open it. Its methods may run in several OS threads at once.
+    """
 
     def __init__(self, places: Places, thread: str, scope: Scope, git: Git) -> None:
         self.places = places
@@ -66,10 +68,7 @@ class Journal:
             self._shared.give_back()
             raise
         self._trees = self._shared.follow(scope.roots)
-        self._repositories: dict[str, Repository] = {}
-        self._latest_heads: dict[str, Head] = {}
-        self._latest_sight = Sight({}, {})
-        self._tracked_at_home: dict[str, tuple[int | None, set[str]]] = {}
+        self._observer = Observer(self._shared, self._trees, scope, git, places.locks, self._user.id)
 
     def close(self) -> None:
         """Leave the journal. If this was the project's last thread, the copies that no turn needs are deleted."""
@@ -92,28 +91,25 @@ class Journal:
     # Spans
 
     def lock(self, call: Call) -> None:
-        """Open an edit's span, in which nothing is its work yet. Raises Locked."""
+        """Open an edit's span, which locks its files. No change is its work until `begin`. Raises Locked."""
         with call.busy:
             self._store_span(call, self.git.until(call.stop))
 
     def begin(self, call: Call, *, base: bytes | None = None, meant: bytes | None = None) -> None:
-        """From here on, a change is the span's. An edit may say which unsaved text it builds on, and what it writes."""
+        """Begin a span, so that a change from here on is its work.
+
+        An edit may pass the unsaved text that it builds on as `base`, and the text that it writes as `meant`.
+        """
         git = self.git.until(call.stop)
         with call.busy:
             if call.whole_tree:
-                paths = call.span.paths | self._tracked_in_homes(git)
+                paths = call.span.paths | self._observer.tracked_in_homes(git)
                 call.span = attrs.evolve(call.span, roots=self.scope.roots, paths=paths)
             if not call.stored:
                 self._store_span(call, git)
-            self._look(call.span, git)
+            self._observer.look(call.span, git)
             span = self._with_tracked(call, git) if call.whole_tree else call.span
-            # A tool that did not wait for us may have made its commit already.
-            earlier = self._latest_heads.copy() if span.late else {}
-            call.heads = self._heads(span, git) | earlier
-            earlier_sight = self._latest_sight if span.late else call.sight
-            with self.store.reading() as database:
-                call.further = [path for path in call.further if not known.is_listed(database, path)]
-            call.sight = earlier_sight.over(self._sight(span, git, call.further))
+            self._note_surroundings(call, span, git)
             span = attrs.evolve(span, began=span.began or time.time())
             if meant is not None:
                 span = attrs.evolve(span, meant=versions.digest_of(meant))
@@ -123,6 +119,16 @@ class Journal:
                     span = attrs.evolve(span, base=known.add_earlier(database, max(span.paths), base))
                 spans.put(database, self._user.id, span)
             call.span = span
+
+    def _note_surroundings(self, call: Call, span: Span, git: Git) -> None:
+        """Note git's heads and references, and the ignored folders, as they are at the start of a span."""
+        # A tool that did not wait for us may have made its commit already.
+        earlier_heads = self._observer.latest_heads.copy() if span.late else {}
+        call.heads = self._observer.heads(span, git) | earlier_heads
+        earlier_sight = self._observer.latest_sight if span.late else call.sight
+        with self.store.reading() as database:
+            call.further = [path for path in call.further if not known.is_listed(database, path)]
+        call.sight = earlier_sight.over(self._observer.sight(span, git, call.further))
 
     def begin_beside(self, call: Call, begun: Call) -> None:
         """Begin a span on the same files as one that has just begun, which saves a look."""
@@ -142,17 +148,16 @@ class Journal:
     def _with_tracked(self, call: Call, git: Git) -> Span:
         """Have a span name the files that git tracks in folders which the journal stays out of."""
         tracked = {path for tree in self._trees.values() for path in tree.tracked_in_skipped_folders}
-        self._look(attrs.evolve(call.span, roots=(), paths=frozenset(tracked)), git)
+        self._observer.look(attrs.evolve(call.span, roots=(), paths=frozenset(tracked)), git)
         return attrs.evolve(call.span, paths=call.span.paths | tracked)
 
     def confirm(self, call: Call, meant: bytes) -> None:
-        """Say that the editor has saved an edit's text, as something else than was meant."""
+        """Record that the editor has saved an edit's text, but as something other than was meant."""
         if not (call.stored and call.span.turn):
             return
         with call.busy, self.store.writing() as database:
-            call.span = attrs.evolve(
-                call.span, confirmed=True, meant=known.add_earlier(database, max(call.span.paths), meant)
-            )
+            digest = known.add_earlier(database, max(call.span.paths), meant)
+            call.span = attrs.evolve(call.span, confirmed=True, meant=digest)
             spans.put(database, self._user.id, call.span)
 
     def end(self, call: Call) -> None:
@@ -165,9 +170,9 @@ class Journal:
                 self._close_span(call, missed=span.cause is Cause.COMMAND)
                 return
             try:
-                self._look(span, self.git)
-                heads = self._heads(span, self.git)
-                sight = self._sight(span, self.git, call.further)
+                self._observer.look(span, self.git)
+                heads = self._observer.heads(span, self.git)
+                sight = self._observer.sight(span, self.git, call.further)
                 self._note_work_of_jobs(call)
             except FAILURES:
                 self._close_span(call, missed=True)
@@ -183,7 +188,8 @@ class Journal:
         span = call.span
 
         def ended(turn: Turn) -> Turn:
-            return _with_gaps(attrs.evolve(add(turn), ended=time.time()), [span.during] if missed else [])
+            turn = attrs.evolve(add(turn), ended=time.time())
+            return _with_gaps(turn, [span.during] if missed else [])
 
         with self.store.writing() as database:
             spans.remove(database, span.id)
@@ -203,7 +209,8 @@ class Journal:
             unkept = [path for path in edited if path not in recorded]
 
             def noted(old: Turn) -> Turn:
-                return _with_gaps(attrs.evolve(_with_unkept(unkept, old), ended=time.time()), gaps)
+                new = attrs.evolve(_with_unkept(unkept, old), ended=time.time())
+                return _with_gaps(new, gaps)
 
             history.add_turn(database, self.thread, turn)
             history.change_turn(database, turn.id, noted)
@@ -213,13 +220,14 @@ class Journal:
         with call.busy, self.store.writing() as database:
             if call.stored:
                 call.span = attrs.evolve(call.span, has_jobs=True)
-                call.sight = self._latest_sight
+                call.sight = self._observer.latest_sight
                 spans.put(database, self._user.id, call.span)
 
     def _note_work_of_jobs(self, call: Call) -> None:
         """Record which files of ignored folders have changed since a turn left its jobs running."""
         if call.span.has_jobs and call.span.turn:
-            paths = list(call.sight.changed_files(self._sight(call.span, self.git), call.span.paths))
+            now = self._observer.sight(call.span, self.git)
+            paths = list(call.sight.changed_files(now, call.span.paths))
             with self.store.writing() as database:
                 history.change_turn(database, call.span.turn.id, partial(_with_unkept, paths))
 
@@ -231,7 +239,7 @@ class Journal:
         """Record what has changed so far, or up to that moment, in a span that stays open."""
         with call.busy:
             if call.stored and call.span.began is not None:
-                self._look(call.span, self.git, until)
+                self._observer.look(call.span, self.git, until)
                 self._note_work_of_jobs(call)
 
     def end_abandoned(self, wanted: Span | None, git: Git) -> None:
@@ -246,7 +254,7 @@ class Journal:
             restore.carry_out(self.store, self.places, span.id)
             with suppress(TooManyFiles):
                 if span.began is not None:
-                    self._look(span, git)
+                    self._observer.look(span, git)
             with self.store.writing() as database:
                 if span.turn and span.cause is Cause.COMMAND:
                     history.change_turn(database, span.turn.id, partial(_until, each.alive))
@@ -254,110 +262,32 @@ class Journal:
                 spans.remove(database, span.id)
                 users.remove_if_done(database, each.user)
 
-    # Looks
-
-    def _look(self, span: Span, git: Git, until: float = math.inf) -> None:
-        with self.store.reading() as database:
-            spared = users.gathered(database, "spared")
-            others = {each.user for each in spans.open_spans(database)} - {self._user.id}
-        dead = {user for user in others if users.is_dead(self.places.locks, user)}
-        recorder = Recorder(self.store, git, span, dead, until)
-        trees = self._shared.follow(span.roots)
-        try:
-            for tree in trees.values():
-                tree.look(recorder, spared - trees.keys())
-        finally:
-            self._shared.unfollow(trees)
-        self._look_at_files(recorder, span, spared)
-
-    def _look_at_files(self, recorder: Recorder, span: Span, spared: Collection[str]) -> None:
-        def keeping(path: str, status: os.stat_result) -> Kept:
-            if versions.kind_of(status) is versions.Kind.FOLDER:
-                return Kept.LISTED if path in new_folders else Kept.IGNORED
-            return Kept.IGNORED if self.scope.spares(path, spared) else Kept.COPIED
-
-        by_folder: dict[str, list[str]] = {}
-        for path in sorted(span.paths):
-            folder, name = os.path.split(path)
-            by_folder.setdefault(folder, []).append(name)
-        suspects = []
-        new_folders = set()
-        for folder, names in by_folder.items():
-            with self.store.reading() as database:
-                listed = known.is_listed(database, folder)
-                entries = known.entries(database, folder, names)
-            # A thread that keeps no turns only tells the others what it does in their trees.
-            if listed or span.turn or span.callers:
-                wanted = [name for name in names if span.cause is Cause.EDIT or _may_differ(folder, name, entries)]
-                suspects.append(Suspects(folder, wanted, listed))
-            if listed and span.began is not None:
-                new_folders |= {os.path.join(folder, name) for name in names if name not in entries}
-        recorder.record(suspects, keeping)
-
-    def _tracked_in_homes(self, git: Git) -> set[str]:
-        for home in filter(is_repository, self.scope.homes):
-            repository = self._repository(home)
-            stamp = repository.index_stamp
-            if home not in self._tracked_at_home or self._tracked_at_home[home][0] != stamp:
-                with suppress(GitFailed):
-                    tracked = {
-                        path for path in repository.tracked(git) if not self.scope.spares(path, self.scope.spared)
-                    }
-                    self._tracked_at_home[home] = (stamp, tracked)
-        return {path for _, paths in self._tracked_at_home.values() for path in paths}
+    # What an undo asks
 
     def not_kept(self) -> list[str]:
-        """The files of the thread's trees that an undo could not put back, apart from ignored ones."""
+        """Return the files of the thread's trees that an undo could not put back, apart from ignored ones."""
         with self.store.reading() as database:
             return [path for root in self.scope.roots for path in known.not_kept(database, root)]
 
-    # Repositories
-
-    def _repository(self, top: str) -> Repository:
-        return self._repositories.setdefault(top, Repository(top))
-
     def repository_of(self, path: str) -> Repository | None:
-        top = top_above(path)
-        return self._repository(top) if top else None
+        return self._observer.repository_of(path)
 
     def head_of(self, top: str) -> Head | None:
-        with suppress(GitFailed):
-            return self._repository(top).head(self.git) if is_repository(top) else None
-        return None
-
-    def _heads(self, span: Span, git: Git) -> dict[str, Head]:
-        if span.turn is None:
-            return {}
-        heads = {top: head for root in span.roots for top, head in self._trees[root].heads(git).items()}
-        for repository in filter(None, map(self.repository_of, list(span.paths)[:1])):
-            with suppress(GitFailed):
-                heads.setdefault(repository.top, repository.head(git))
-        self._latest_heads |= heads
-        return heads
-
-    def _sight(self, span: Span, git: Git, further: Collection[str] = ()) -> Sight:
-        sight = Sight({}, {})
-        for root in span.roots if span.turn else ():
-            sight = self._trees[root].sight(git).over(sight)
-        self._latest_sight = sight.over(self._latest_sight)
-        return sight.over(Sight({}, stamps_of(further)))
+        return self._observer.head_of(top)
 
 
 def with_missing_folders(paths: Iterable[str]) -> frozenset[str]:
-    """The paths that an edit of these files may change."""
+    """Return the paths that an edit of these files may change."""
     found = set(paths)
     found |= {folder for path in found for folder in folders_of(path) if not os.path.lexists(folder)}
     return frozenset(found)
 
 
-def _may_differ(folder: str, name: str, entries: dict[str, known.Entry]) -> bool:
-    with suppress(OSError):
-        return name not in entries or entries[name].stamp != versions.stamp_of(os.lstat(os.path.join(folder, name)))
-    return True
-
-
 def _is_in_the_way(abandoned: Span, wanted: Span) -> bool:
-    """An edit waits for no scan, so for it only another edit is."""
+    """Return whether an abandoned span must be ended before `wanted` begins.
+
+    An edit waits for no scan, so only another edit can be in its way.
+    """
     if wanted.cause is Cause.EDIT:
         return abandoned.cause is Cause.EDIT and bool(abandoned.paths & wanted.paths)
     theirs = (*abandoned.roots, *abandoned.paths)
@@ -374,9 +304,10 @@ def _with_gaps(turn: Turn, gaps: Iterable[str]) -> Turn:
 
 
 def _with_surroundings(call: Call, heads: dict[str, Head], sight: Sight, turn: Turn) -> Turn:
-    """The turn with what a span of it has changed beside the files that are kept."""
+    """Return the turn with what one of its spans has changed beside the files that are kept."""
     steps = [HeadStep(top, call.heads[top], head) for top, head in heads.items() if top in call.heads]
     latest = {step.top: step.after for step in turn.heads}
+    # A step that leaves a head where the turn last saw it says nothing new.
     news = [step for step in steps if not latest.get(step.top) == step.before == step.after]
     turn = _with_unkept(call.sight.changed_files(sight, call.span.paths), turn)
     return attrs.evolve(turn, heads=(*turn.heads, *news), refs=(*turn.refs, *call.sight.ref_steps(sight)))

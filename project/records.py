@@ -72,7 +72,7 @@ class Change:
 
 @attrs.frozen
 class HeadStep:
-    """Where a repository's head was at the start of a span, and at its end."""
+    """The head of a repository at the start of a span, and at its end."""
 
     top: str
     before: Head

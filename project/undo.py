@@ -68,7 +68,7 @@ class Work:
 
     @property
     def head_steps(self) -> list[HeadStep]:
-        """Where the turns themselves took each repository's head, if they moved it."""
+        """One step for each repository whose head the turns themselves have moved."""
         moved: dict[str, HeadStep] = {}
         for turn in self.turns:
             for step in turn.heads:

@@ -16,7 +16,8 @@ from collections import Counter
 import psutil
 
 from tests.stress import kills
-from tests.stress.kills import GONE_SECONDS, HANG_SECONDS, Sitting, below, until
+from tests.stress.kill_rig import GONE_SECONDS, HANG_SECONDS, below, until
+from tests.stress.kills import Sitting
 from tests.support.terminal import hosts_of
 from tests.support.world import ACPTREE
 

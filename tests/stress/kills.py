@@ -6,29 +6,24 @@ signalled.
 """
 
 import argparse
-import json
-import os
 import random
 import re
-import signal
-import subprocess
 import sys
 import threading
 import time
 import traceback
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
 from acptree.conformance.model import Call, Pause, Request, Step, Text
 from acptree.supervision.process.system import BLINDFOLD
+from tests.stress.kill_rig import GONE_SECONDS, HANG_SECONDS, MARKER, OWNER, SLEEP_SECONDS, Hit, KillRig, until
 from tests.support.editor import Call as Pending
-from tests.support.editor import Editor, Refusal, Stdio, Thread, Turn
 from tests.support.lab import alive
 from tests.support.world import ACPTREE, PEER, World, world
 
@@ -46,13 +41,7 @@ FAULTS = {
     "pi-acp": {"turn": ("adapter", "engine", "freeze")},
 }
 SHARES = {"turn": 2, "start-up": 1, "load": 1, "idle": 1, "wake": 1}
-SERVER = Path(__file__).with_name("mcp_server.py")
-MARKER = "KILL_CAMPAIGN"
-OWNER = "KILL_CAMPAIGN_OWNER"
 SITTING = 25
-GONE_SECONDS = 5
-HANG_SECONDS = 30
-SLEEP_SECONDS = 2
 HARMS = {
     "left": "Processes left",
     "locks": "Lock folders left",
@@ -65,85 +54,17 @@ HARMS = {
 }
 
 
-def until(condition: Callable[[], object], seconds: float, pause: float = 0.05) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(pause)
-    return True
+class Sitting(KillRig):
+    """A series of rounds on one thread."""
 
-
-def role(process: psutil.Process) -> str:
-    with suppress(psutil.Error):
-        words = process.cmdline()
-        if "acptree-keeper" in words:
-            return "keeper"
-        if str(SERVER) in words or "mcp" in words:
-            return "server"
-        held = any(word.endswith("hold.mjs") for word in words)
-        if held or words[:1] == ["pi"] or "rpc" in words or ACPTREE in words:
-            return "delegate" if "ACPTREE_DEPTH" in process.environ() else "spare" if held else "engine"
-    return "job"
-
-
-def below(process: psutil.Process) -> list[psutil.Process]:
-    with suppress(psutil.Error):
-        return list(filter(alive, process.children(recursive=True)))
-    return []
-
-
-class Sitting:
-    patience: float = GONE_SECONDS  # once its editor has left
+    patience: float = GONE_SECONDS  # how long its processes may live on once the editor has left
 
     def __init__(self, name: str, place: World, seed: str, *, mcp: bool = True, blindfold: bool = False) -> None:
-        self.name = name
-        self.place = place
+        super().__init__(name, COMMANDS[name], place, mcp=mcp, blindfold=blindfold)
         self.seed = seed
-        self.mark = uuid.uuid4().hex
-        self.log = place.home / "stderr.log"
-        self.env = place.env | {MARKER: self.mark} | ({BLINDFOLD: "1"} if blindfold else {})
-        self.command = COMMANDS[name]
-        self.servers = []
-        self.finished: str | None = None  # the latest prompt known to have ended well, which a load must show
-        self.counted_locks: set[tuple[Path, int]] = set()
-        if name == "acptree":
-            self.env["PI_ACP_EXTRA_AGENTS"] = json.dumps({"helper": {"command": ACPTREE, "args": ["pi"]}})
-            subprocess.run([ACPTREE, "setup", "pi-extension"], env=self.env, check=True, capture_output=True)
-        if name == "acptree" and mcp:
-            self.command = [*self.command, "--mcp", f"--sleep-after={SLEEP_SECONDS}"]
-            self.servers = [{"name": "slow", "command": sys.executable, "args": ["-P", str(SERVER)], "env": []}]
-
-    def marked(self) -> list[psutil.Process]:
-        found = []
-        for pid in psutil.pids():
-            with suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                if process.environ().get(MARKER) == self.mark and alive(process):
-                    found.append(process)
-        return found
-
-    def launch(self) -> None:
-        self.editor = Editor(Stdio(self.command, self.env, self.place.project, self.log), self.place.project)
-        self.adapter = psutil.Process(self.editor.adapter.pid)
-
-    def start_adapter(self) -> None:
-        self.launch()
-        self.editor.initialize()
-
-    def end(self, processes: list[psutil.Process]) -> None:
-        for process in processes:
-            with suppress(psutil.Error):
-                process.kill()
-
-    def end_everything(self) -> None:
-        until(lambda: self.end(left := self.marked()) or not left, 10)
-        self.editor.close()
-
-    # One round
 
     def script(self, key: str, stages: list[threading.Event], struck: threading.Event, delegating: bool) -> None:
-        """Words, then tools that leave jobs behind, then words that do not end until the fault has happened."""
+        """Script a turn: words, then tools that leave jobs behind, then words that last until the fault."""
         # Without a subreaper, a job that both leaves its session and hides its environment can escape.
         detach = "" if BLINDFOLD in self.env else "setsid"
         ways = (f"{OWNER}=$PPID nohup", f"env -i {OWNER}=$PPID {MARKER}={self.mark} {detach}")
@@ -156,10 +77,12 @@ class Sitting:
             if self.servers:
                 yield Call("mcp__slow__work", {"key": f"{key}-mcp"})
             if delegating:
-                earlier = re.findall(
-                    r"Helped\..*?([0-9a-f-]{36})\s*$", "\n".join(r.text for r in request.results), re.S | re.M
-                )
-                yield Call("helper", {"prompt": f"Help {key[::-1]}", **({"session": earlier[-1]} if earlier else {})})
+                results = "\n".join(result.text for result in request.results)
+                earlier = re.findall(r"Helped\..*?([0-9a-f-]{36})\s*$", results, re.S | re.M)
+                arguments = {"prompt": f"Help {key[::-1]}"}
+                if earlier:
+                    arguments["session"] = earlier[-1]
+                yield Call("helper", arguments)
             stages[2].set()
 
         def last(request: Request) -> Iterator[Step]:
@@ -168,109 +91,10 @@ class Sitting:
 
         def helping(request: Request) -> Iterator[Step]:
             stages[3].set()
-            yield from (Call("bash", {"command": f"echo {key}-help >> ran; {jobs} sleep 0.3"}),)
+            yield Call("bash", {"command": f"echo {key}-help >> ran; {jobs} sleep 0.3"})
 
         self.place.script[key] = [first, last]
         self.place.script[key[::-1]] = [helping, "Helped."]
-
-    def strike(self, fault: str, dice: random.Random) -> tuple[psutil.Process, list[psutil.Process]] | None:
-        """The victim, and what must go with it."""
-        if fault == "adapter":
-            doomed = below(self.adapter)
-            dice.choice([os.kill, os.killpg])(self.adapter.pid, signal.SIGKILL)  # Zed kills the group.
-            return self.adapter, doomed
-        if fault == "owners":
-            doomed = below(self.adapter)
-            keepers = [each for each in self.adapter.children() if role(each) == "keeper"]
-            gap = dice.uniform(0, 0.05)
-            for victims in dice.sample([keepers, [self.adapter]], 2):
-                self.end(victims)
-                time.sleep(gap)
-            return self.adapter, doomed
-        kind = {"freeze": "engine", "frozen spare": "spare"}.get(fault, fault)
-        choice = dice.random()
-        found = []
-
-        def candidates() -> list[psutil.Process]:
-            found.extend(process for process in below(self.adapter) if role(process) == kind)
-            return found
-
-        if not until(candidates, HANG_SECONDS, 0.005):
-            return None
-        victim = sorted(found, key=psutil.Process.create_time)[int(choice * len(found))]
-        with suppress(psutil.Error):
-            doomed = below(parent if role(parent := victim.parent()) == "keeper" else victim)
-            victim.send_signal(signal.SIGKILL if kind == fault else signal.SIGSTOP)
-            return victim, [] if fault == "frozen spare" else doomed
-        # A command looks like pi between its fork and its exec, and can be gone by now.
-        return self.strike(fault, dice)
-
-    def left(self, doomed: list[psutil.Process]) -> list[psutil.Process]:
-        """What should have gone, and whatever else no running adapter holds."""
-        marked = self.marked()
-        owned = {self.adapter, *below(self.adapter)}
-        owners = {str(process.pid) for process in owned}
-
-        def has_owner(process: psutil.Process) -> bool:
-            # Without a subreaper, a job is no longer below the pi that started it.
-            with suppress(psutil.Error):
-                return process in owned or (BLINDFOLD in self.env and process.environ().get(OWNER) in owners)
-            return False
-
-        return list(filter(alive, {*doomed, *(process for process in marked if not has_owner(process))}))
-
-    def locks(self) -> set[tuple[Path, int]]:
-        found = set()
-        # The lock of pi's folder as a whole lies beside that folder.
-        for path in (*self.place.home.glob(".pi/*.lock"), *self.place.home.glob(".pi/agent/*.lock")):
-            with suppress(FileNotFoundError):
-                found.add((path, path.stat().st_ino))
-        return found
-
-    def new_stale_locks(self) -> int:
-        """pi's lock folders that do not go. They stay in place, so that the next pi meets them as it would."""
-        stale = self.locks() - self.counted_locks
-        until(lambda: stale.intersection_update(self.locks()) or not stale, GONE_SECONDS)
-        self.counted_locks = (self.counted_locks & self.locks()) | stale
-        return len(stale)
-
-    def repeats(self, key: str) -> int:
-        copies = [0]
-        for text in (key, key[::-1]):
-            begun = [r for r in self.place.model.requests if r.messages[-1].role == "user" and text in r.prompt]
-            copies += [len(begun)]
-            copies += [sum(m.role == "user" and text in m.text for m in r.messages) for r in self.place.model.requests]
-        return max([*copies, *self.effects(key).values()]) > 1
-
-    def effects(self, key: str) -> Counter[str]:
-        """How often each tool of this prompt really ran."""
-        file = self.place.project / "ran"
-        lines = file.read_text().split() if file.exists() else ()
-        return Counter(line.removeprefix(key) or "-shell" for line in lines if line.startswith(key))
-
-    def works(self) -> bool:
-        """Whether the thread loads, with its history, and answers."""
-        with suppress(Refusal, AssertionError, BrokenPipeError):
-            self.thread = self.editor.load(self.thread.id, mcpServers=self.servers)
-            whole = any(self.finished in text for text in self.texts())
-            return self.greet() and whole
-        return False
-
-    def texts(self) -> Iterator[str]:
-        return (update["content"].get("text", "") for update in self.thread.history.of("user_message_chunk"))
-
-    def greet(self) -> bool:
-        key = uuid.uuid4().hex
-        self.place.script[key] = [f"fine {key}"]
-        turn = self.thread.start(key)
-        fine = turn.call.result()["stopReason"] == "end_turn" and self.said(turn, f"fine {key}")
-        if fine:
-            self.finished = key
-        return fine
-
-    def said(self, turn: Turn, text: str) -> bool:
-        chunks = self.thread.updates(turn.call.sent_at).of("agent_message_chunk")
-        return text in "".join(chunk["content"].get("text", "") for chunk in chunks)
 
     def play(self, number: int) -> tuple[tuple[str, str], Counter[str]]:
         dice = random.Random(f"{self.seed}/{number}")
@@ -303,7 +127,10 @@ class Sitting:
         stages = [threading.Event() for _ in range(5)]
         struck = threading.Event()
         self.script(key, stages, struck, delegating)
-        stage = dice.choice([2, 3, 3, 4] if fault == "delegate" else [0, 1, 2, 2, 3 if delegating else 2, 4])
+        if fault == "delegate":
+            stage = dice.choice([2, 3, 3, 4])
+        else:
+            stage = dice.choice([0, 1, 2, 2, 3 if delegating else 2, 4])
         turn = self.thread.start(key)
         until(lambda: stage == 0 or any(each.is_set() for each in stages[stage:]), HANG_SECONDS, 0.01)
         time.sleep(dice.uniform(0, 0.3 if stage else 0.02))
@@ -313,14 +140,15 @@ class Sitting:
             until(lambda: turn.call.answered or self.editor.ended, HANG_SECONDS)
         struck.set()
         harm = self.aftermath(fault, hit, [turn.call])
-        with suppress(psutil.Error):
-            hit and hit[0].resume()
+        if hit:
+            with suppress(psutil.Error):
+                hit[0].resume()
         if turn.call.answered and turn.call.response().get("result", {}).get("stopReason") == "end_turn":
             harm["untrue"] = not self.said(turn, f"done {key}")
         return harm
 
     def start_up(self, dice: random.Random, key: str) -> list[Pending]:
-        """A new adapter, as when an editor restores its window: the thread is loaded, and others are opened."""
+        """Start a new adapter, as an editor that restores its window does: load the thread, and open others."""
         self.editor.close()
         self.launch()
         calls = [self.editor.request("initialize", protocolVersion=1, clientCapabilities={})]
@@ -337,7 +165,7 @@ class Sitting:
         return [call]
 
     def idle(self, dice: random.Random, key: str) -> list[Pending]:
-        """After a whole turn, whose jobs still run."""
+        """Run a whole turn, and leave the thread idle while that turn's jobs still run."""
         finish = threading.Event()
         finish.set()
         self.script(key, [threading.Event() for _ in range(5)], finish, delegating=False)
@@ -347,7 +175,7 @@ class Sitting:
         return []
 
     def wake(self, dice: random.Random, key: str) -> list[Pending]:
-        """A prompt for a thread that sleeps, or is just falling asleep."""
+        """Send a prompt to a thread that sleeps, or is just falling asleep."""
         self.thread.say("/restart")  # which ends its jobs
         time.sleep(SLEEP_SECONDS + dice.choice([dice.uniform(0, 0.1), 1]))
         self.place.script[key] = [[Text("Awake "), Pause(0.1), Text("again.")]]
@@ -360,14 +188,13 @@ class Sitting:
         harm = self.aftermath(fault, self.strike(fault, dice), calls)
         if not editor.ended and not harm["hung"]:
             opened = [call.response().get("result", {}).get("sessionId") for call in calls]
-            # With the thread closed too, its next load needs the spare.
-            for thread_id in filter(None, [*opened, "spare" in fault and self.thread.id]):
+            if "spare" in fault:
+                opened.append(self.thread.id)  # With the thread closed too, its next load needs the spare.
+            for thread_id in filter(None, opened):
                 editor.request("session/close", sessionId=thread_id).response()
         return harm
 
-    def aftermath(
-        self, fault: str, hit: tuple[psutil.Process, list[psutil.Process]] | None, calls: list[Pending]
-    ) -> Counter[str]:
+    def aftermath(self, fault: str, hit: Hit | None, calls: list[Pending]) -> Counter[str]:
         harm = Counter({"rounds" if hit else "missed": 1})
         editor = self.editor
         if fault == "owners":
@@ -388,10 +215,6 @@ class Sitting:
         patience = 0 if fault == "freeze" else HANG_SECONDS
         harm["hung"] = not until(lambda: editor.ended or all(call.answered for call in calls), patience)
         return harm
-
-    def begin(self) -> None:
-        self.thread: Thread = self.editor.new(mcpServers=self.servers)
-        assert self.greet(), self.log.read_text()
 
 
 Result = tuple[tuple[str, ...], Counter[str]]
@@ -433,10 +256,9 @@ def main(kind: type[Sitting] = Sitting) -> int:
         # Every other sitting has no flag at all.
         setting = {"mcp": first // SITTING % 2 == 0, "blindfold": options.blindfold}
         try:
-            for result in (
-                sit(options.adapter, seed, count, deadline, kind, **setting) if time.monotonic() < deadline else ()
-            ):
-                results.append(result)
+            if time.monotonic() < deadline:
+                for result in sit(options.adapter, seed, count, deadline, kind, **setting):
+                    results.append(result)
         except Exception:
             traceback.print_exc()
             results.append((("end",), Counter(broken=1)))

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TypeVar
@@ -11,18 +11,17 @@ import attrs
 import trio
 
 from acptree.actors.session.features.files.access import JournalAccess
+from acptree.actors.session.features.files.background import BackgroundWork
+from acptree.actors.session.features.files.notices import RecordingNotices
 from acptree.project import tidy
 from acptree.project.journal import Call, Journal
 from acptree.project.records import Cause, Span, Turn, new_id
 from acptree.project.spans import ALIVE_SECONDS, Locked
 from acptree.protocol import events as ev
-from acptree.protocol.jsonrpc.errors import Failure, RpcError
-from acptree.protocol.jsonrpc.pending import Awaited, Disconnected
-from acptree.protocol.text import coded
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.interface.files import CALLERS
 from acptree.supervision.actor import Actor
 from acptree.supervision.timer import Timer
-from acptree.supervision.watched import Watched
 
 T = TypeVar("T")
 
@@ -31,39 +30,34 @@ LOOK_SECONDS = 120  # After this long the call goes on without its span.
 LOCK_SECONDS = 45  # An edit holds a file for as long as the editor may take to save it.
 CLOSE_SECONDS = 1.5
 TIDY_SECONDS = 3600
-MOST_NAMED = 5
 MOST_TURNS_WITH_JOBS = 20
 
-AT_WORK = "Taking a checkpoint of the project's files, so that this turn can be undone."
 BEING_EDITED = "Another thread has been editing {} for too long, so it was not written. Try again."
 
 
 class Recording:
-    """Without `keeps_turns`, only edits have spans, which are their locks."""
+    """Records a thread's turns and spans in the journal.
+
+    Without `keeps_turns`, only edits have spans, which are their locks.
+    """
 
     def __init__(
         self, session: Actor, access: JournalAccess, tell: Callable[[ev.Notice], None], *, keeps_turns: bool
     ) -> None:
         self.keeps_turns = keeps_turns
         self.reported: set[str] = set()  # the files that subagents say they have edited in this turn
-        self._session = session
         self._access = access
-        self._tell = tell
+        self._notices = RecordingNotices(tell, keeps_turns)
+        self._background = BackgroundWork(session)
         self._callers = tuple(access.machine.setting(CALLERS).split())
         self._turn: Turn | None = None
         self._has_acted = False
         self._gaps: list[str] = []
         self._first_span = math.inf  # when the journal took this turn's first span
-        self._warnings: set[str] = set()  # those of this turn
         self._open: dict[str, Call] = {}
-        self._unended: list[Call] = []  # those whose end could not be stored
+        self._unended: list[Call] = []  # the spans whose end could not be stored
         self._meanwhile: Call | None = None  # the span for what changes in this turn while no tool runs
-        self._with_jobs: list[Call] = []  # the same for each turn that has left a job running
-        self._pending = 0  # the ends that nobody waits for
-        self._progress = Watched()
-        self._said_at_work = False
-        self._said_not_kept = 0
-        self._said_of_git = False
+        self._with_jobs: list[Call] = []  # that span, for each earlier turn that has left a job running
         self._alive = Timer(session.beside, lambda: session.beside(self._show_alive))
         self._tidy = Timer(session.beside, lambda: session.beside(self._tidy_up))
         self._tidied = False
@@ -90,12 +84,12 @@ class Recording:
         return self._turn if self.keeps_turns else None
 
     def end_turn(self, *, leaves_jobs: bool) -> None:
-        """Nobody waits for this, except for whoever next asks that all be `settled`."""
+        """End the turn, and have it recorded in the background. Only `settled` waits for that."""
         if self._turn and self._has_acted and self.keeps_turns:
-            self._in_background(partial(self._record_turn, self._turn, self._gaps, self.reported, self._first_span))
+            self._background.start(partial(self._record_turn, self._turn, self._gaps, self.reported, self._first_span))
         if self._meanwhile and leaves_jobs:
             self._with_jobs.append(self._meanwhile)
-            self._in_background(partial(self._note_jobs, self._meanwhile))
+            self._background.start(partial(self._note_jobs, self._meanwhile))
             if len(self._with_jobs) > MOST_TURNS_WITH_JOBS:
                 self.end_soon(self._with_jobs.pop(0))
         elif self._meanwhile:
@@ -106,7 +100,7 @@ class Recording:
         self._gaps = []
         self.reported = set()
         self._first_span = math.inf
-        self._warnings = set()
+        self._notices.end_turn()
 
     def jobs_have_ended(self) -> None:
         while self._with_jobs:
@@ -118,7 +112,8 @@ class Recording:
 
     async def _record_turn(self, turn: Turn, gaps: list[str], reported: set[str], first_span: float) -> None:
         def record(journal: Journal) -> None:
-            journal.note_turn(turn, [*gaps, "the journal was deleted"] if is_lost() else gaps, reported)
+            all_gaps = [*gaps, "the journal was deleted"] if is_lost() else gaps
+            journal.note_turn(turn, all_gaps, reported)
             tidy.trim_turns(journal.store)
 
         def is_lost() -> bool:
@@ -127,7 +122,7 @@ class Recording:
         with suppress(Failure):
             await self._access.use(record)
         if is_lost():
-            self._tell(ev.warning("/undo cannot put back all that this turn has changed.\nThe journal was deleted."))
+            self._notices.say_journal_deleted()
         if not self._tidied:
             self._tidied = True
             self._tidy.start(SLOW_SECONDS)
@@ -139,10 +134,10 @@ class Recording:
 
     async def settled(self) -> None:
         """Wait until the journal has all that the thread's turns and jobs have done so far."""
-        await self._progress.until(lambda: not self._pending)
-        for call in self._with_jobs[-1:]:
+        await self._background.until_idle()
+        if self._with_jobs:
             with suppress(Failure):
-                await self._access.use(partial(Journal.catch_up, call=call))
+                await self._access.use(partial(Journal.catch_up, call=self._with_jobs[-1]))
 
     # Spans
 
@@ -155,9 +150,10 @@ class Recording:
         whole_tree: bool = False,
         since: float | None = None,
     ) -> Call:
-        """A span that has yet to begin. With `since`, its tool has been at work from that moment."""
-        span = Span(new_id(), self._access.name, cause, self.note_action(), during, paths=frozenset(paths))
-        call = Call(attrs.evolve(span, callers=self._callers, began=since, late=since is not None), whole_tree)
+        """Return a span that has yet to begin. With `since`, its tool has been at work from that moment."""
+        turn = self.note_action()
+        span = Span(new_id(), self._access.name, cause, turn, during, paths=frozenset(paths), callers=self._callers)
+        call = Call(attrs.evolve(span, began=since, late=since is not None), whole_tree)
         self._open[span.id] = call
         return call
 
@@ -178,7 +174,7 @@ class Recording:
                 return
 
     async def begin(self, call: Call, *, base: bytes | None = None, meant: bytes | None = None) -> None:
-        """Returns once the files are as safe as they can be made."""
+        """Begin a span, and return once the files are as safe as they can be made."""
         meanwhile = None
         if call.whole_tree and self._meanwhile is None:
             meanwhile = self.new_call(Cause.MEANWHILE)
@@ -193,21 +189,21 @@ class Recording:
         self._alive.start(ALIVE_SECONDS)
         not_kept = None
         try:
-            with suppress(Locked):  # Only if the journal has failed when the lock was asked for.
+            with suppress(Locked):  # This happens only if the journal failed when the lock was asked for.
                 not_kept = await self._or_warn(call, begin)
         finally:
             if not_kept is None:
                 call.stop.set()
         self._first_span = min(self._first_span, time.time())
-        self._say_not_kept(not_kept or [])
-        self._say_of_git()
+        self._notices.say_not_kept(not_kept or [])
+        self._notices.say_of_git(self._access.git.trouble.complaint)
 
     async def watch_turn(self) -> None:
         """Look at the files before a turn of an engine that will not wait for us."""
         self._meanwhile = self.new_call(Cause.MEANWHILE, "the turn ran", whole_tree=True)
         await self.begin(self._meanwhile)
         with suppress(Failure):
-            self._say_not_kept(await self._access.use(Journal.not_kept))
+            self._notices.say_not_kept(await self._access.use(Journal.not_kept))
 
     async def catch_up(self, until: float) -> None:
         """Record what has changed in this turn, up to that moment, while no tool ran."""
@@ -218,7 +214,7 @@ class Recording:
     async def end(self, call: Call, meant: bytes | None = None) -> None:
         """Wait until a span's changes are recorded. `meant` is the text that an editor has saved as something else."""
         ended = self.end_soon(call, meant)
-        async with self._patience(call):
+        async with self._time_limit(call):
             await ended.wait()
 
     def end_soon(self, call: Call, meant: bytes | None = None) -> trio.Event:
@@ -242,33 +238,12 @@ class Recording:
             ended.set()
 
         call.stop.set()
-        self._in_background(run)
+        self._background.start(run)
         return ended
 
     async def regardless(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Wait for work that goes on if the wait is cancelled. It is a part of what must be `settled`."""
-        done = Awaited()
-
-        async def run() -> None:
-            try:
-                done.give(await work())
-            except (RpcError, OSError, Disconnected) as error:
-                done.give(error)
-
-        self._in_background(run)
-        result: T = await done.result()
-        return result
-
-    def _in_background(self, work: Callable[[], Awaitable[None]]) -> None:
-        async def run() -> None:
-            try:
-                await work()
-            finally:
-                self._pending -= 1
-                self._progress.changed()
-
-        self._pending += 1
-        self._session.beside(run)
+        """Wait for work that goes on if the wait is cancelled. `settled` waits for that work too."""
+        return await self._background.finish(work)
 
     async def _show_alive(self) -> None:
         def show(journal: Journal) -> None:
@@ -300,12 +275,12 @@ class Recording:
                 await self._access.use(finish)
         await self._access.close(CLOSE_SECONDS)
 
-    # What the user is told
+    # Failures
 
     async def _or_warn(self, call: Call, work: Callable[[Journal], list[str] | None]) -> list[str] | None:
-        """Raises Locked, which must not leave the nursery, since that would wrap it in a group."""
-        locked = None
-        async with self._patience(call):
+        """Return what `work` does, or warn and return None if it fails or takes too long. Raises Locked."""
+        locked = None  # It is raised outside the nursery, which would wrap it in a group.
+        async with self._time_limit(call):
             try:
                 return await self._access.use(work)
             except Locked as error:
@@ -318,14 +293,13 @@ class Recording:
         return None
 
     @asynccontextmanager
-    async def _patience(self, call: Call) -> AsyncIterator[None]:
-        """Say so if the block takes long, and give it up if it takes too long."""
+    async def _time_limit(self, call: Call) -> AsyncIterator[None]:
+        """Tell the user if the block takes long, and give the block up if it takes too long."""
 
         async def watch() -> None:
             await trio.sleep(SLOW_SECONDS)
-            if call.whole_tree and not self._said_at_work:
-                self._said_at_work = True
-                self._tell(ev.Notice(AT_WORK))
+            if call.whole_tree:
+                self._notices.say_at_work()
             await trio.sleep(LOOK_SECONDS)
             self._warn(call, f"The checkpoint took longer than {LOOK_SECONDS} s.")
             waiting.cancel_scope.cancel()
@@ -338,23 +312,4 @@ class Recording:
     def _warn(self, call: Call, cause: str) -> None:
         if call.span.during:
             self._gaps.append(call.span.during)
-        if cause not in self._warnings:
-            self._warnings.add(cause)
-            lost = "/undo cannot put back all that this turn changes"
-            unlocked = "Edits are not locked against those of other threads"
-            self._tell(ev.warning(f"{lost if self.keeps_turns else unlocked}.\n{cause}"))
-
-    def _say_not_kept(self, paths: Collection[str]) -> None:
-        if len(paths) > self._said_not_kept:
-            names = ", ".join(coded(path, 300) for path in sorted(paths)[:MOST_NAMED])
-            more = f", and {len(paths) - MOST_NAMED:,} more" if len(paths) > MOST_NAMED else ""
-            files = "1 file that is" if len(paths) == 1 else f"{len(paths):,} files that are"
-            self._tell(ev.warning(f"/undo cannot put back {files} too large to keep, or unreadable.\n{names}{more}"))
-            self._said_not_kept = len(paths)
-
-    def _say_of_git(self) -> None:
-        complaint = self._access.git.trouble.complaint
-        if complaint and self.keeps_turns and not self._said_of_git:
-            self._said_of_git = True
-            lost = "/undo may be unable to merge, to name commits, or to put back files that only git has"
-            self._tell(ev.warning(f"{lost}.\ngit failed: {complaint}"))
+        self._notices.say_span_failed(cause)

@@ -1,13 +1,17 @@
-"""Which turns a number means: the engine's stored prompts, matched with the journal's turns by their times."""
+"""Which turns the argument of /diff or /undo means. Stored prompts are matched with the journal's turns by time."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from urllib.parse import urlsplit
 
 import attrs
 
+from acptree.project.paths import true_name, true_path
 from acptree.project.records import Turn
 from acptree.project.tidy import FORGOTTEN
 from acptree.project.undo import Undoer, Work
+from acptree.protocol.text import is_path
+from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface.files import StoredPrompt
 
 # A prompt's time is cut off at the millisecond.
@@ -55,6 +59,24 @@ def last_turns(undoer: Undoer, prompts: Sequence[StoredPrompt], count: int) -> C
         unrecorded=[unit.title for unit in units if not unit.turns and any(prompt.acted for prompt in unit.prompts)],
         forgotten=count > len(everything) and not prompts and bool(undoer.fact(FORGOTTEN)),
     )
+
+
+def last_changes_at(undoer: Undoer, machine: Machine, argument: str) -> Chosen | None:
+    """Return the last turn's changes at the path that `argument` names, or None if no turn has any there.
+
+    People quote a path, or begin it with @, or mention the file in their editor.
+    """
+    bare = argument.strip("`'\"").removeprefix("@")
+    if argument.startswith("file://"):
+        from urllib.request import url2pathname
+
+        bare = url2pathname(urlsplit(argument).path)
+    typed = [machine.expand(each) for each in (argument, bare) if is_path(each)]
+    for path in dict.fromkeys([*map(true_name, typed), *map(true_path, typed)]):
+        work = undoer.last_work_at(path)
+        if work:
+            return Chosen(1, [work.turns[0].title or ""], work, path=path)
+    return None
 
 
 def _units(undoer: Undoer, prompts: Sequence[StoredPrompt], turns: list[Turn]) -> list[_Unit]:

@@ -248,6 +248,15 @@ class Words:
         undone = f"The user has undone {what}. Read files again before you rely on them."
         return f"[{joined(undone, rejected, stays)}]"
 
+    def redo_note(self, plan: Plan, *, conversation_returns: bool) -> str:
+        """Return what the model must know of a redo. If its conversation returns, that is only what is still undone."""
+        missing = self.named("Your changes to these files are still taken out", plan.left)
+        if conversation_returns:
+            return f"[The user has undone some of your work. {missing}]" if missing else ""
+        redone = "The user has redone changes that were undone. Read files again before you rely on them."
+        back = self.named("Your changes to these files are back", (step.path for step in shown_steps(plan)))
+        return f"[{joined(redone, back, missing)}]"
+
     def rejections(self, found: list[Rejection]) -> str:
         whole = self.named(
             "Your edits of these files have been rejected or taken back", (each.path for each in found if each.whole)
