@@ -42,6 +42,7 @@ ODD_LINE_ENDS = (
 )
 DAMAGE = "{} was left as it was, since {}. Change it with a command that keeps its bytes."
 UNSAVED = "{} has unsaved edits, which the agent does not see.\nIt changes the file on disk."
+READ_FROM_DISK = "{} has changed on disk, and differs in the editor.\nThe agent reads the saved file."
 STALE = "The editor had an earlier text of {}.\nThe edit builds on the saved file."
 MERGED = (
     "{} had unsaved edits, and seems to have changed on disk since. Both were merged.\nThe unsaved text is kept in {}"
@@ -157,6 +158,9 @@ class Edits:
         if shown:
             now = await self.current(path)
             self._note_read(path, now and now.text, shown)
+            if now and now.state is State.CONFLICT and path not in self._warned:
+                self._warned.add(path)
+                self.tell(ev.warning(READ_FROM_DISK.format(path)))
         else:
             edit = await self._locked(call_id, path)
             now = await self.current(path, to_edit=True)

@@ -64,6 +64,7 @@ def test_a_log_that_keeps_growing_behind_its_buffer_is_read_from_the_disk(lab):
     finally:
         done.set()
     assert "more" in card["told"]
+    assert "reads the saved file" in thread.updates().notices[0]
 
 
 def test_unsaved_edits_in_latin_1_hold_an_undo(lab):
