@@ -89,6 +89,18 @@ def changes_at(database: Database, path: str, thread: str | None = None) -> list
     return [Change.decode(*row) for row in database.execute(query, (os.fsencode(path), thread))]
 
 
+def later_edits_of_others(database: Database, change: Change) -> list[Change]:
+    """Return the edits of a change's path that other threads have made since, and have not undone."""
+    own_thread = "SELECT thread FROM changes JOIN turns ON turn = turns.id WHERE changes.id = ?2"
+    query = (
+        "SELECT changes.id, span, path, changes.about, turns.about FROM changes JOIN turns ON turn = turns.id "
+        f"WHERE path = ?1 AND changes.id > ?2 AND NOT undone AND thread != ({own_thread}) LIMIT 50"
+    )
+    rows = database.execute(query, (os.fsencode(change.path), change.id))
+    found = (Change.decode(*row[:4]) for row in rows if Turn.decode(row[4]).undo is None)
+    return [each for each in found if each.cause is Cause.EDIT]
+
+
 def mark(database: Database, numbers: Iterable[int], *, undone: bool) -> None:
     database.executemany("UPDATE changes SET undone = ? WHERE id = ?", ((undone, number) for number in numbers))
 

@@ -177,7 +177,16 @@ class Journal:
             except FAILURES:
                 self._close_span(call, missed=True)
                 raise
-            self._close_span(call, partial(_with_surroundings, call, heads, sight))
+            self._close_span(call, partial(_with_surroundings, call, heads, sight, self._unrecorded(call, sight)))
+
+    def _unrecorded(self, call: Call, sight: Sight) -> list[str]:
+        """Return the paths in a span's surroundings that have changed, and of which it has no record."""
+        span = call.span
+        changed = list(call.sight.changed_files(sight, span.paths))
+        if not (changed and span.turn):
+            return []
+        with self.store.reading() as database:
+            return [path for path in changed if not history.has_change(database, span.turn.id, span.id, path)]
 
     def drop(self, call: Call) -> None:
         """Close a span whose end could not be stored. Too much time has passed for another look."""
@@ -303,13 +312,13 @@ def _with_gaps(turn: Turn, gaps: Iterable[str]) -> Turn:
     return attrs.evolve(turn, gaps=tuple(dict.fromkeys((*turn.gaps, *gaps))))
 
 
-def _with_surroundings(call: Call, heads: dict[str, Head], sight: Sight, turn: Turn) -> Turn:
+def _with_surroundings(call: Call, heads: dict[str, Head], sight: Sight, unkept: list[str], turn: Turn) -> Turn:
     """Return the turn with what one of its spans has changed beside the files that are kept."""
     steps = [HeadStep(top, call.heads[top], head) for top, head in heads.items() if top in call.heads]
     latest = {step.top: step.after for step in turn.heads}
     # A step that leaves a head where the turn last saw it says nothing new.
     news = [step for step in steps if not latest.get(step.top) == step.before == step.after]
-    turn = _with_unkept(call.sight.changed_files(sight, call.span.paths), turn)
+    turn = _with_unkept(unkept, turn)
     return attrs.evolve(turn, heads=(*turn.heads, *news), refs=(*turn.refs, *call.sight.ref_steps(sight)))
 
 

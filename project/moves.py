@@ -7,8 +7,9 @@ import attrs
 
 from acptree.project.paths import is_within
 from acptree.project.records import Change
-from acptree.project.versions import Version, same_bytes
+from acptree.project.versions import Version, digest_of, same_bytes
 
+_EMPTY = digest_of(b"")
 # A line that has left more files than this says nothing of where it went.
 _MOST_SOURCES = 20
 # This many lines in common are no accident.
@@ -35,6 +36,8 @@ def moves(changes: Iterable[Change]) -> dict[Change, Change]:
             # A new file can get the inode of one that was just deleted.
             if not (source and (change.arrived or same_bytes(source.before, change.after))):
                 source = by_digest.get(change.after.digest)
+            if change.after.digest == _EMPTY and not change.arrived:
+                continue  # All empty files look alike.
             if source and source.path != change.path and source.id not in taken:
                 found[change] = source
                 taken.add(source.id)

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -27,10 +27,10 @@ class Named(NamedTuple):
     further: frozenset[str] = frozenset()  # the folders that it removes or moves, or names too many files in
 
 
-def named_files(command: str, cwd: str, home: str) -> Named:
+def named_files(command: str, cwd: str, variables: Mapping[str, str]) -> Named:
     if not _MAY_NAME_FILES.search(command):
         return Named()
-    named = _named(command[:_LONGEST_COMMAND], cwd, home)
+    named = _named(command[:_LONGEST_COMMAND], cwd, variables)
     paths = list(dict.fromkeys(islice(named, _MOST_NAMES)))
     folders = dict.fromkeys(filter(_is_folder, paths))
     files = [path for path in paths if path not in folders]
@@ -43,10 +43,10 @@ def _is_folder(path: str) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
-def _named(script: str, start: str, home: str) -> Iterator[str]:
+def _named(script: str, start: str, variables: Mapping[str, str]) -> Iterator[str]:
     from acptree.project.shell_words import commands  # Its grammar takes 10 ms to import.
 
-    for cwd, words, outputs in commands(script, start, home):
+    for cwd, words, outputs in commands(script, start, variables):
         yield from map(true_path, _files([os.path.join(cwd, word) for word in outputs]))
         # A program can come after another, such as `sudo`, `xargs` or `git`.
         places = (place for place, word in enumerate(words) if os.path.basename(word) in _PROGRAMS)
@@ -55,6 +55,9 @@ def _named(script: str, start: str, home: str) -> Iterator[str]:
 
 
 def _named_by(program: str, arguments: list[str], cwd: str) -> Iterator[str]:
+    if program in ("cp", "mv") and "-t" in arguments[:-1]:
+        place = arguments.index("-t")
+        arguments = [*arguments[:place], *arguments[place + 2 :], arguments[place + 1]]
     paths = [os.path.join(cwd, word) for word in arguments if not word.startswith("-")]
     match program, paths:
         case "rm" | "unlink", _:
@@ -65,6 +68,8 @@ def _named_by(program: str, arguments: list[str], cwd: str) -> Iterator[str]:
             yield from map(true_name, _files(paths))
         case "cp", [*sources, target]:
             yield from map(true_path, _replaced(sources, target))
+            for folder in filter(_is_folder, _existing(sources)):
+                yield from map(true_path, _replaced_below(folder, _place_in(target, folder)))
         case "mv", [*sources, target]:
             for source in _existing(sources):
                 yield true_name(source)
@@ -88,6 +93,13 @@ def _files(patterns: list[str]) -> Iterator[str]:
 def _replaced(sources: list[str], target: str) -> Iterator[str]:
     """Yield the files that a copy or a move overwrites. A source may yet have to be made by an earlier command."""
     return _files([_place_in(target, source) for source in (*sources, *_files(sources))])
+
+
+def _replaced_below(folder: str, target: str) -> Iterator[str]:
+    """Yield the files that a copy of a folder overwrites."""
+    for place, _, names in islice(os.walk(folder), _MOST_NAMES if os.path.isdir(target) else 0):
+        twins = (os.path.join(target, os.path.relpath(place, folder), name) for name in names)
+        yield from filter(os.path.isfile, twins)
 
 
 def _place_in(target: str, source: str) -> str:

@@ -34,6 +34,8 @@ class Plan:
     unlinked: list[str]  # files whose other hard links keep the changed bytes
     partly: dict[str, Reason]  # files that go back only as far as it takes to bring back somebody else's lines
     vanished: list[str]  # files that the changes made, and that somebody has since moved or deleted
+    carried: list[str]  # files that move back with changes that somebody has made in them since
+    lingering: list[str]  # files that keep lines of the changes, since somebody has moved those
 
     @property
     def paths(self) -> set[str]:

@@ -1,6 +1,8 @@
 """Working out an undo: taking changes out of today's files, newest first, and leaving everybody else's lines."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import pairwise
@@ -14,7 +16,7 @@ from acptree.project.moves import as_renamed_folders, likely_moves, moves
 from acptree.project.only_copies import doubtful_arrivals, replacements
 from acptree.project.paths import folders_of
 from acptree.project.plan import Plan, Reason
-from acptree.project.records import Change
+from acptree.project.records import Cause, Change
 from acptree.project.restore import Step
 from acptree.project.store import Store
 from acptree.project.versions import Kind, Version, same_bytes
@@ -64,6 +66,8 @@ def _plan(store: Store, git: Git, changes: list[Change], held: Mapping[str, Reas
         unlinked=[step.path for step in steps if step.path in changed_under_all_names and not step.in_place],
         partly={path: reason for path, reason in planner.partly.items() if path not in planner.left},
         vanished=list(filter(has_vanished, made - planner.left.keys())),
+        carried=[step.path for step in steps if step.path in planner.carried],
+        lingering=sorted(planner.lingering - planner.left.keys()),
     )
 
 
@@ -82,6 +86,8 @@ class _Planner:
         self.merged: dict[str, bytes] = {}
         self.on_disk: dict[str, str] = {}
         self.linked: set[str] = set()
+        self.carried: set[str] = set()
+        self.lingering: set[str] = set()
         self._store = store
         self._git = git
         self._held = held
@@ -206,9 +212,13 @@ class _Planner:
             return False
         if not same_bytes(self.then[source.path], source.after):
             return False
+        # What somebody writes in a file that was there before the move is meant for that file.
+        if target.before and not isinstance(self._merged(target.after, target.before, current), Reason):
+            return False
         moved = self._merged(target.after, source.before, current)
         if isinstance(moved, Reason):
             return False
+        self.carried.add(source.path)
         self.then[source.path] = moved
         self.then[target.path] = target.before
         self.needs.setdefault(source.path, set()).add(target.path)
@@ -217,12 +227,16 @@ class _Planner:
     def _reverse(self, change: Change) -> None:
         current = self.then[change.path]
         result: Version | Reason | None
-        if same_bytes(current, change.after):
+        if self._is_made_again(change):
+            result = Reason.COLLIDES
+        elif same_bytes(current, change.after):
             result = change.before
         elif same_bytes(current, change.before) or (current and same_bytes(change.before, change.after)):
             result = current
         else:
             result = self._merged(change.after, change.before, current)
+            if isinstance(result, Version) and self._keeps_added_lines(change, current, result):
+                self.lingering.add(change.path)
         if result is None:
             self.then[change.path] = None
         elif isinstance(result, Version):
@@ -235,16 +249,37 @@ class _Planner:
         else:
             self.left[change.path] = result
 
+    def _lines(self, version: Version | None) -> Counter[bytes]:
+        data = self.data(version) if version else None
+        return Counter(data.splitlines() if data else ())
+
+    def _is_made_again(self, change: Change) -> bool:
+        """Return whether an edit had been taken back, and another thread has since written some of the same lines."""
+        if change.cause is not Cause.EDIT:
+            return False
+        with self._store.reading() as database:
+            later = history.later_edits_of_others(database, change)
+        before = self._lines(change.before) if later else Counter()
+        added = self._lines(change.after) - before if later else Counter()
+        for other in later:
+            found = self._lines(other.before)
+            added_again = added & (self._lines(other.after) - found)
+            if any(_is_telling(line) and found[line] <= before[line] for line in added_again):
+                return True
+        return False
+
+    def _keeps_added_lines(self, change: Change, current: Version | None, result: Version) -> bool:
+        """Return whether a merge has left lines of a change, as it does if somebody has moved them."""
+        before = self._lines(change.before)
+        added = self._lines(change.after) - before
+        kept = self._lines(result) - (before | self._lines(current) - added)
+        return any(map(_is_telling, kept & added))
+
     def _has_lines_of_others_again(self, change: Change) -> bool:
         """Return whether taking out the later changes has brought back lines that somebody wrote after this one."""
-
-        def lines(version: Version | None) -> set[bytes]:
-            data = self.data(version) if version else None
-            return set(data.splitlines()) if data else set()
-
         now = self.now[change.path]
         then = self.then[change.path]
-        return now != then and bool(lines(then) - lines(now) - lines(change.after))
+        return now != then and bool(set(self._lines(then)).difference(self._lines(now), self._lines(change.after)))
 
     def _merged(self, base: Version | None, wanted: Version | None, current: Version | None) -> Version | Reason:
         if current is None:
@@ -276,6 +311,11 @@ class _Planner:
         with self._store.reading() as database:
             is_at_hand = version.digest in self.merged or version.digest in self.on_disk
             return is_at_hand or history.has_contents(database, version.digest)
+
+
+def _is_telling(line: bytes) -> bool:
+    """Return whether a line has a word in it. Blank lines and brackets are everybody's."""
+    return re.search(rb"[\w\x80-\xff]", line) is not None
 
 
 def read_if_still(path: str, digest: str) -> bytes | None:

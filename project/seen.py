@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -58,6 +58,8 @@ class Seen:
         self._file = file
         self.is_changed = False  # whether there is anything new to save
         self._saving = threading.Lock()
+        # By path: the mark of a read whose result the model has yet to get, and the calls that it made with that read.
+        self._unreceived: dict[str, tuple[str | None, Collection[str]]] = {}
 
     @cached_property
     def _stored(self) -> Json:
@@ -77,9 +79,20 @@ class Seen:
 
     def note(self, path: str, mark: str | None) -> None:
         real = os.path.realpath(path)
+        self._unreceived.pop(real, None)
         self._marks.pop(real, None)
         self._marks[real] = mark
         self.is_changed = True
+
+    def note_read(self, path: str, mark: str | None, open_calls: Collection[str]) -> None:
+        """Note a read. It does not count for the `open_calls`, which the model made before it had the result."""
+        self._unreceived[os.path.realpath(path)] = (mark, open_calls)
+
+    def take_in_reads(self, call: str | None) -> None:
+        """Count the reads whose results the model had when it made this call. None stands for any later call."""
+        for path, (mark, open_calls) in list(self._unreceived.items()):
+            if call not in open_calls:
+                self.note(path, mark)
 
     def forget_files(self) -> None:
         self._marks.clear()
@@ -127,7 +140,8 @@ def is_changed_by_others(journal: Journal | None, path: str, since: float) -> bo
         own = [each for each in history.changes_at(database, path, journal.thread) if each.cause is not Cause.MEANWHILE]
     for change in own:
         # A save of the user's can be among what changed while a command ran.
-        is_certain = change.cause is Cause.EDIT or (change.before is None and not change.others)
+        is_made_by_command = change.before is None and not change.others and os.path.basename(path) in change.during
+        is_certain = change.cause is Cause.EDIT or is_made_by_command
         if not (is_certain and versions.same_bytes(change.after, version)):
             break
         if change.before is None or change.old_time < since:

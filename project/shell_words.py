@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import attrs
@@ -13,6 +13,7 @@ from acptree.project.shell_grammar import parse, text_of
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh"}
 _WRITING = {">", ">>", ">|", "&>", "&>>"}
+_BRACES = re.compile(r"(?<!\$)\{([^{}\s,]*,[^{}\s]*)\}")
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\})")
 # The grammar's time grows with the square of a line's length, so the middle of a very long one is left out.
 _LONG_LINE = re.compile(r"^(.{3000}).+(.{1000})$", re.MULTILINE)
@@ -29,9 +30,10 @@ class Command(NamedTuple):
     outputs: list[str]
 
 
-def commands(script: str, cwd: str, home: str) -> Iterator[Command]:
+def commands(script: str, cwd: str, variables: Mapping[str, str]) -> Iterator[Command]:
     """Yield a script's commands in their order, whichever of them would really run."""
-    return _Shell(cwd, {"HOME": [home]}, b"").run(_LONG_LINE.sub(r"\1\2", script), 0)
+    shell = _Shell(cwd, {name: [value] for name, value in variables.items()}, b"")
+    return shell.run(_LONG_LINE.sub(r"\1\2", script), 0)
 
 
 @attrs.define
@@ -41,6 +43,7 @@ class _Shell:
     cwd: str
     variables: dict[str, list[str]]
     source: bytes
+    earlier_cwd: str | None = None
 
     def run(self, script: str, depth: int) -> Iterator[Command]:
         """Read a script in a shell of its own."""
@@ -73,23 +76,32 @@ class _Shell:
         words = self._values([*node.children_by_field_name("name"), *node.children_by_field_name("argument")])
         yield Command(self.cwd, words, [])
         match words:
+            case ["cd", "-"] | ["popd"]:
+                self._go_to(self.earlier_cwd or self.cwd)
             case ["cd" | "pushd", *_, folder]:
-                self.cwd = os.path.join(self.cwd, folder)
+                self._go_to(folder)
             case ["cd"]:
-                self.cwd = next(iter(self.variables["HOME"]), self.cwd)
+                self._go_to(next(iter(self.variables.get("HOME", ())), self.cwd))
             case [*before, "-c" | "-lc" | "-ec", script] if _SHELLS.intersection(map(os.path.basename, before)):
                 yield from self.run(script, depth + _DEEPEST // 4)
+
+    def _go_to(self, folder: str) -> None:
+        self.earlier_cwd = self.cwd
+        self.cwd = os.path.join(self.cwd, folder)
 
     def _values(self, words: list[Node]) -> list[str]:
         return [value for word in words for value in self._expanded(text_of(word, self.source))]
 
     def _expanded(self, typed: str) -> list[str]:
         try:
-            word = " ".join(shlex.split(re.sub(r"^~(?=/|$)", "$HOME", typed)))
+            word = " ".join(shlex.split(re.sub(r"^~(?=/|$)", "$HOME", typed).replace("$(pwd)", "${PWD}")))
         except ValueError:
             word = typed
         known = {**self.variables, "PWD": [self.cwd]}
         values = [word]
+        for braces in _BRACES.finditer(word):
+            choices = braces[1].split(",")
+            values = [value.replace(braces[0], choice, 1) for value in values for choice in choices][:_MOST_VALUES]
         for use in _VARIABLE.finditer(word):
             choices = known.get(use[1] or use[2], [use[0]])
             values = [value.replace(use[0], choice, 1) for value in values for choice in choices][:_MOST_VALUES]

@@ -32,7 +32,9 @@ def record_unseen_edit(database: Database, span: Span, turn_id: str) -> None:
         return
     for path in span.paths:
         entry = known.entry_at(database, path)
-        if entry and entry.version.digest == span.meant and not history.has_change(database, turn_id, span.id, path):
+        # A formatter can also have brought the text back to what the disk had.
+        is_saved = entry is not None and (span.confirmed or entry.version.digest == span.meant)
+        if entry and is_saved and not history.has_change(database, turn_id, span.id, path):
             change = Change(path, entry.version, entry.version, Cause.EDIT, span.during, span=span.id)
             store_change(database, span, turn_id, change, [known.copy_of(database, entry)])
 

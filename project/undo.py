@@ -100,7 +100,8 @@ class Work:
     @property
     def unkept(self) -> set[str]:
         """The paths that have changed in ways of which there is no record."""
-        return {path for turn in self.turns for path in turn.unkept} - {each.path for each in self.changes}
+        folders = {each.path for each in self.changes if each.is_of_folder}
+        return {path for turn in self.turns for path in turn.unkept} - folders
 
     def possible_archives(self) -> dict[str, Reason]:
         """Return the files that commands have made, if those have also deleted something of which there is no copy."""

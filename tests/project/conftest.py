@@ -29,7 +29,7 @@ class Thread:
 
     def begin(self, script=""):
         turn = Turn(new_id(), "a prompt", time.time())
-        named = named_files(script, str(self.folder), self.env["HOME"])
+        named = named_files(script, str(self.folder), self.env)
         span = Span(new_id(), self.journal.thread, Cause.COMMAND, turn, "it ran", paths=named.files)
         call = Call(span, whole_tree=True, further=named.further)
         self.journal.begin(call)

@@ -166,6 +166,11 @@ def test_a_file_of_the_agents_that_has_been_moved_is_known(open_thread, project)
         ("bash -c 'echo x > a'", ["a"]),
         ("make 2>&1 | grep -v x | tail -20\nrm a && echo gone", ["a"]),
         ("rm a; echo 'open", ["a"]),
+        ("rm {a,cr}{,lf}", ["a", "crlf"]),
+        ("cd 'sub dir'; cd -; rm a", ["a"]),
+        ('echo x > "$(pwd)/$SUB/b"', ["sub dir/b"]),
+        ("cp -t 'sub dir' new/b", ["sub dir/b"]),
+        ("cp -r 'sub dir/.' 'sub dir'", ["sub dir/b"]),
         ("sed s/a/b/ a > a.tmp && cp a.tmp a", ["a"]),
         ("sed s/a/b/ a > a.tmp && mv a.tmp a", ["a"]),
         ("echo {\U0010fffd} > a", ["a"]),
@@ -173,7 +178,9 @@ def test_a_file_of_the_agents_that_has_been_moved_is_known(open_thread, project)
     ],
 )
 def test_the_files_that_a_command_names(project, script, named):
-    assert named_files(script, str(project), str(project)).files == {str(project / name) for name in named}
+    assert named_files(script, str(project), {"HOME": str(project), "SUB": "sub dir"}).files == {
+        str(project / name) for name in named
+    }
 
 
 def test_no_folder_is_skipped_in_which_git_sees_a_file(project):

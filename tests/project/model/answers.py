@@ -16,6 +16,7 @@ _LEFT = (
     "These changed while no tool ran",
     "These get back",
     "These have since been moved",
+    "These keep lines",
     "Left alone",
 )
 

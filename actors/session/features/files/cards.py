@@ -1,6 +1,7 @@
 """Spans for an engine that does not wait for us, taken from the cards of its tool calls as they arrive."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -11,6 +12,7 @@ from acptree.actors.session.features.files.recording import Recording
 from acptree.actors.session.in_order import InOrder
 from acptree.project import reported_edits
 from acptree.project.journal import Call, with_missing_folders
+from acptree.project.named_files import Named
 from acptree.project.paths import true_path
 from acptree.project.records import Cause
 from acptree.protocol import events as ev
@@ -45,7 +47,10 @@ class _OpenCard:
 
 
 class Cards:
-    def __init__(self, session: Actor, access: JournalAccess, recording: Recording) -> None:
+    def __init__(
+        self, session: Actor, access: JournalAccess, recording: Recording, named_by: Callable[[ev.ToolCall], Named]
+    ) -> None:
+        self._named_by = named_by
         self._access = access
         self._recording = recording
         self._open: dict[str, _OpenCard] = {}
@@ -130,6 +135,9 @@ class Cards:
         async def begin() -> None:
             named = await off_loop(lambda: with_missing_folders(map(true_path, paths)), abandon=True)
             call.span = attrs.evolve(call.span, paths=named)
+            # The command may have run already, so no copy of these can be trusted. They are only to be named.
+            by_command = await off_loop(self._named_by, opened.card, abandon=True)
+            call.further = by_command.files | by_command.further
             await self._recording.begin(call)
 
         self._in_order.put(begin)

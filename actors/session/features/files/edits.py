@@ -1,7 +1,7 @@
 """Reads and edits of single files: each edit holds the file's lock, and loses nothing that is in the file."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -85,6 +85,8 @@ class Edits:
     seen: Seen
     tell: Callable[[ev.Notice], None]
     is_in_workspace: Callable[[str], bool]
+    open_calls: Callable[[], Collection[str]]
+    link_names: dict[str, str] = attrs.Factory(dict)  # by true path, the name of a link through which it was edited
     changed: set[str] = attrs.Factory(set)  # the true paths of this turn's edits
     _routed: dict[tuple[str, str], _RoutedEdit] = attrs.Factory(dict)  # by call and path
     _on_disk: dict[str, _DiskEdit] = attrs.Factory(dict)
@@ -120,11 +122,13 @@ class Edits:
     def _note_read(self, path: str, text: str | None, shown: Excerpt) -> None:
         """Note that the model has seen a file, unless it was shown only a part, which says nothing of the rest."""
         if text is None or shown.is_all_of(text):
-            self.seen.note(path, mark_of(path, text))
+            self.seen.note_read(path, mark_of(path, text), self.open_calls())
 
     async def _new_call(self, paths: Sequence[str]) -> Call:
         true_paths = await off_loop(lambda: with_missing_folders(map(true_path, paths)), abandon=True)
         self.changed |= true_paths
+        if len(true_paths) == 1 and paths[0] not in true_paths:
+            self.link_names[max(true_paths)] = paths[0]
         return self.recording.new_call(Cause.EDIT, f"{coded(paths[0], 300)} was edited", true_paths)
 
     async def _refuse_if_unseen(self, path: str, mark: str | None, *, unsaved: bool) -> None:
@@ -171,6 +175,7 @@ class Edits:
         return None
 
     async def write(self, call_id: str, path: str, text: str, *, edited: bool) -> Written | None:
+        self.seen.take_in_reads(call_id)
         edit = await self._locked(call_id, path)
         read_at = trio.current_time()
         was_silent = edit.built_on is not None and edit.built_on.silent
@@ -265,6 +270,7 @@ class Edits:
 
         `routed` says that the tool may yet turn out to write through us.
         """
+        self.seen.take_in_reads(call_id)
         edit = _DiskEdit(await self._new_call(paths), paths, whole)
         self._on_disk[call_id] = edit
         edit.call.span = attrs.evolve(edit.call.span, unsure=routed)

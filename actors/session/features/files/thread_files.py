@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -24,6 +24,7 @@ from acptree.project.named_files import Named, named_files
 from acptree.project.records import Cause, new_id
 from acptree.project.seen import Seen
 from acptree.protocol import events as ev
+from acptree.protocol.calls import call_shown_as
 from acptree.protocol.text import coded, title_from
 from acptree.runtimes.interface.files import Excerpt, Written
 from acptree.runtimes.interface.turn import Turn
@@ -32,6 +33,7 @@ from acptree.supervision.blocking import off_loop
 
 # A turn's answer waits this long for the last look at an engine that does not wait for us.
 LAST_LOOK_SECONDS = 2
+LONG_AGO = 1.0
 SAVE_SECONDS = 0.5
 MOST_BUFFERS = 1000  # Each costs a request, and Zed opens every file that it is asked for.
 
@@ -55,8 +57,9 @@ class ThreadFiles(Feature):
             self._seen,
             tell,
             lambda path: self._spelled(path) is not None,
+            lambda: frozenset(thread.snapshot.open_calls),
         )
-        self._cards = Cards(thread.actor, self.access, self.recording)
+        self._cards = Cards(thread.actor, self.access, self.recording, self._named_by)
         self._commands: dict[str, Call] = {}
         self._order = CallOrder()
         self._first_prompt: float | None = None
@@ -74,15 +77,23 @@ class ThreadFiles(Feature):
     def _spelled(self, path: str) -> str | None:
         return self.thread.engine.workspace.spelled(path)
 
+    @property
+    def _variables(self) -> Mapping[str, str]:
+        """The variables that the engine's shell begins with."""
+        return {**self.thread.config.env, "HOME": self.access.machine.home}
+
+    def _named_by(self, card: ev.ToolCall) -> Named:
+        """Return what the command in a card says that it changes. This blocks."""
+        cwd = card.terminal.cwd if card.terminal else self.thread.engine.workspace.cwd
+        return named_files(call_shown_as(card, cwd).command or "", cwd, self._variables)
+
     # What an engine that waits for us asks
 
     async def begin_command(self, call: str, title: str, shell: tuple[str, str] | None = None) -> None:
         if shell:
             await self._order.begin(call, is_edit=False)
         if self.recording.keeps_turns:
-            named = Named()
-            if shell:
-                named = await off_loop(named_files, *shell, self.access.machine.home, abandon=True)
+            named = await off_loop(named_files, *shell, self._variables, abandon=True) if shell else Named()
             paths = self._edits.changed | named.files
             command = self.recording.new_call(Cause.COMMAND, f"{coded(title)} ran", paths, whole_tree=True)
             command.further = named.further
@@ -138,12 +149,13 @@ class ThreadFiles(Feature):
         if not self._editor():
             return found, True
         for path in paths[:MOST_BUFFERS]:
-            now = await self._edits.current(path, to_edit=True)
-            if now and now.silent:
-                return found, False
-            is_unsaved = now.unsaved if now else await self._edits.buffers.may_be_unsaved(path)
-            if is_unsaved:
-                found.append(path)
+            for name in {path, self._edits.link_names.get(path, path)}:
+                now = await self._edits.current(name, to_edit=True)
+                if now and now.silent:
+                    return found, False
+                is_unsaved = now.unsaved if now else await self._edits.buffers.may_be_unsaved(name)
+                if is_unsaved:
+                    found.append(path)
         return found, len(paths) <= MOST_BUFFERS or not self._editor()
 
     async def read(self, call: str, path: str, shown: Excerpt | None) -> str | None:
@@ -166,7 +178,8 @@ class ThreadFiles(Feature):
         It is stored at once, since a turn that is killed stores nothing of what it has seen.
         """
         if self._seen.first_sight is None:
-            self._seen.note_first_sight(self._first_prompt or time.time())
+            # Nothing says what a thread has been shown in the engine's own terminal.
+            self._seen.note_first_sight(LONG_AGO if self.thread.is_reopened else self._first_prompt or time.time())
             await self._save_seen()
 
     async def forget_reads(self) -> None:
@@ -254,6 +267,7 @@ class ThreadFiles(Feature):
         if not running:
             self.recording.jobs_have_ended()
         self._known_jobs = running
+        self._seen.take_in_reads(None)
         if self._seen.is_changed:
             self.thread.actor.beside(self._save_seen)
 

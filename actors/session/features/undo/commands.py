@@ -179,7 +179,7 @@ class Undo(Feature):
                 planned, lambda undoer: undoer.redo(planned, last, facts, as_of_now=as_of_now)
             )
             copies = []
-            stuck = [path for path, reason in plan.left.items() if reason in (Reason.COLLIDES, Reason.CHANGED)]
+            stuck = [path for path, reason in plan.left.items() if reason is not Reason.UNSAVED]
             if stuck:
                 with suppress(Failure):
                     copies = await self._use(lambda undoer: undoer.rescue_texts(work.changes, stuck))

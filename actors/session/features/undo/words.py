@@ -141,6 +141,8 @@ class Words:
         yield self.named(
             "These have since been moved or deleted. Any that were moved stay where they are", plan.vanished
         )
+        yield self.named("These move back with changes that somebody has made under their new names", plan.carried)
+        yield self.named("These keep lines of the agent's, which somebody has moved within them", plan.lingering)
 
     def remarks(self, chosen: Chosen, listed: Collection[str], staged: Collection[str] = ()) -> Iterator[str]:
         """Yield paragraphs on what the journal does not know of the turns, and on what an undo leaves."""
@@ -181,10 +183,15 @@ class Words:
     def _beyond_files(self, chosen: Chosen) -> Iterator[str]:
         """Yield paragraphs on what the turns' commands have changed beside the files that are kept."""
         if not chosen.path:
+            recorded = {each.path for each in chosen.work.changes}
             yield self.named(
                 "These changed while a command or a job ran. They are in ignored folders, in git's own, or outside the "
                 "project, which an undo leaves",
-                chosen.work.unkept,
+                chosen.work.unkept - recorded,
+            )
+            yield self.named(
+                "A command or a job has also changed these when no copy of them was kept. That part stays",
+                chosen.work.unkept & recorded,
             )
             yield from map(self._head_step, chosen.work.head_steps)
         yield self.named(
@@ -234,7 +241,10 @@ class Words:
         settled = {change.id for change in plan.settled}
         standing = self.named(
             "Your changes to these files still stand",
-            (each.path for each in work.changes if each.id not in settled and not each.is_of_folder),
+            (
+                *(each.path for each in work.changes if each.id not in settled and not each.is_of_folder),
+                *plan.lingering,
+            ),
         )
         unknown = ""
         if chosen.unrecorded or any(turn.gaps for turn in work.turns):
