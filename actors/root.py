@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -29,7 +29,7 @@ from acptree.supervision.process.pipes import take_stdio
 from acptree.supervision.process.spawn import Launch, Spawned
 
 _SIGNALS = [known for known in signal.Signals if known.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
-# For a server, which outlives its terminal under `nohup`.
+# For a server or a run, which outlive their terminal under `nohup`.
 STOP_SIGNALS = [known for known in _SIGNALS if known.name != "SIGHUP" or signal.getsignal(known) != signal.SIG_IGN]
 # Long enough for the first thread's start to come first.
 SWEEP_DELAY = 0.3
@@ -91,10 +91,10 @@ async def relay(launch: Launch, early: Spawned | None = None) -> AsyncIterator[t
         yield root, AgentService(root, launch, early)
 
 
-async def until_signal(work: Callable[[], Awaitable[object]]) -> int | None:
+async def until_signal(work: Callable[[], Awaitable[object]], ending: Sequence[int] = _SIGNALS) -> int | None:
     """Run `work` until it ends or the process is told to stop. Returns the signal's number if it was."""
     number = None
-    with trio.open_signal_receiver(*_SIGNALS) as signals:
+    with trio.open_signal_receiver(*ending) as signals:
         async with trio.open_nursery() as nursery:
 
             async def listen() -> None:

@@ -8,6 +8,7 @@ from acptree.conformance.model import ScriptedModel
 from acptree.supervision.state_folder import state_path
 from tests.support.lab import Lab
 from tests.support.rigs import RIGS
+from tests.support.terminal import Threads
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -52,3 +53,10 @@ def version(request):
 def _own_state_folder():
     """A process works out its state folder once, and each test may name another."""
     state_path.cache_clear()
+
+
+@pytest.fixture
+def threads(lab):
+    threads = Threads(lab)
+    yield threads
+    threads.finish()

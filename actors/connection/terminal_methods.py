@@ -8,7 +8,7 @@ import trio
 from acptree.actors.connection.editor import Editor, Method
 from acptree.actors.connection.terminal_subscription import TerminalSubscription
 from acptree.actors.session.actor import CLOSED_IN_TERMINAL, Session
-from acptree.actors.session.messages import Attach, Cancel, Past, Prompt, Reach
+from acptree.actors.session.messages import Attach, Cancel, CancelOwn, Past, Prompt, Reach
 from acptree.actors.session.registry import OpenThreads, Registry
 from acptree.protocol import events as ev
 from acptree.protocol.acp import requests, terminals
@@ -17,8 +17,11 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError, invalid_params
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Request
 from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.protocol.text import title_from
 
 DELETE_SECONDS = 3
+ACCEPT_SECONDS = 5  # for which a prompt that is next in its queue is watched, before it is left alone
+CANCELLED = "The prompt was cancelled before it was sent."
 
 
 class TerminalMethods:
@@ -32,6 +35,7 @@ class TerminalMethods:
             terminals.QUEUE: self._queue,
             terminals.QUESTIONS: self._questions,
             terminals.ANSWER: self._answer,
+            terminals.CANCEL_OWN: self._cancel_own,
             terminals.STOP: self._stop,
             terminals.REPORT: self._report,
             terminals.WAIT: self._wait,
@@ -84,21 +88,41 @@ class TerminalMethods:
         asked = requests.read(requests.SendPrompt, request.params)
         content = requests.read_prompt(asked.prompt, self._features, lenient=True)
 
+        thread = session.thread
+        is_behind_others = thread.busy or any(isinstance(each, Prompt) for each in thread.mailbox)
+        is_accepted = False
+
+        def accepted(_: str) -> None:
+            nonlocal is_accepted
+            is_accepted = True
+            request.respond({})
+
         def finished(outcome: ev.Outcome) -> None:
-            if not isinstance(outcome, Failure):
-                request.respond({})
-            elif request.answered:
+            if not request.answered:
+                request.fail(outcome if isinstance(outcome, Failure) else Failure("stopped", CANCELLED))
+            elif not is_accepted:
+                thread.subscribers.emit(_never_ran(content, outcome))
+            elif isinstance(outcome, Failure):
                 subscription.show(ev.Notice(outcome.message, ev.Severity.ERROR))
-            else:
-                request.fail(outcome)  # A thread that is down refuses at once.
 
         async def queued() -> Json:
-            await session.thread.changes.until(lambda: session.thread.busy or request.answered)
+            """Wait for whatever would refuse the prompt at once, such as a full queue or a cost limit."""
+            with trio.move_on_after(ACCEPT_SECONDS):
+                await thread.changes.until(lambda: request.answered or (prompt not in thread.mailbox and must_wait()))
             return {}
 
+        def must_wait() -> bool:
+            return is_behind_others or bool(thread.questions)
+
         subscription.has_detached = True
-        session.post(Prompt(subscription, content, lambda _: None, finished))
+        prompt = Prompt(subscription, content, accepted, finished)
+        session.post(prompt)
         request.answer_with(queued)
+
+    def _cancel_own(self, request: Request) -> None:
+        session, subscription = self._named(request)
+        session.post(CancelOwn(subscription))
+        request.respond({})
 
     def _stop(self, request: Request) -> None:
         session, subscription = self._named(request)
@@ -157,6 +181,13 @@ class TerminalMethods:
             return {"deleted": is_deleted}
 
         request.answer_with(discard)
+
+
+def _never_ran(content: tuple[ev.Block, ...], outcome: ev.Outcome) -> ev.Notice:
+    """The notice about a queued prompt whose sender is no longer there to be answered."""
+    title = title_from(" ".join(block for block in content if isinstance(block, str)))
+    why = outcome.message if isinstance(outcome, Failure) else CANCELLED
+    return ev.Notice(f"A queued prompt did not get its turn: {title}\n{why}", ev.Severity.ERROR)
 
 
 async def _delete_in_agent(session: Session | None) -> bool:

@@ -3,6 +3,7 @@
 import time
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import attrs
 
@@ -27,7 +28,7 @@ class _Totals:
 
     moment: float
     usage: ev.Usage | None
-    ended_a_job: bool
+    jobs_ended: int
 
 
 class TerminalSubscription(Subscription):
@@ -42,6 +43,7 @@ class TerminalSubscription(Subscription):
         self._approval = approval
         self._session = session
         self._is_watching = False
+        self._was_dropped = False
         self._before: _Totals | None = None
         self._after: _Totals | None = None
 
@@ -61,11 +63,15 @@ class TerminalSubscription(Subscription):
             self._is_watching = True
             self.peer.beside(self._watch)
 
+    def end(self) -> None:
+        super().end()
+        self._was_dropped = True
+
     async def _watch(self) -> None:
         thread = self._session.thread
 
         def standing() -> object:
-            return thread.activity, thread.questions.open, thread.actor.stop_reason
+            return thread.activity, thread.questions.open, self._is_to_answer, thread.actor.stop_reason
 
         while thread.actor.stop_reason is None:
             self._tell(terminals.STATE, state=thread.activity, questions=self.questions())
@@ -75,7 +81,22 @@ class TerminalSubscription(Subscription):
     # Questions
 
     def questions(self) -> list[Json]:
-        return [self._as_request(asked) for asked in self._session.thread.questions.open]
+        asked = self._session.thread.questions.open
+        return [{**self._as_request(each), "isYours": self._is_to_answer} for each in asked]
+
+    @property
+    def _is_to_answer(self) -> bool:
+        """Whether the latest prompt is this terminal's, in a thread that has no editor to ask."""
+        controller = self._session.thread.subscribers.controller
+        has_editor = controller is not None and not isinstance(controller, TerminalSubscription)
+        return self._session.features.permissions.sender is self and not has_editor
+
+    async def ask(self, question: Permission | Form) -> Any:
+        """Ask as the controller. A question in another terminal's turn is that one's, for as long as it stays."""
+        sender = self._session.features.permissions.sender
+        if isinstance(sender, TerminalSubscription) and sender is not self:
+            await sender.peer.ended.wait()
+        return await super().ask(question)
 
     def _as_request(self, asked: OpenQuestion) -> Json:
         question = asked.question
@@ -108,10 +129,14 @@ class TerminalSubscription(Subscription):
 
     def finished(self, request: Request, extra: Json, outcome: ev.Outcome) -> None:
         self._after = self._totals()
+        if self._was_dropped and not isinstance(outcome, Failure):
+            outcome = Failure(
+                "disconnected", "The turn has ended, but its output was read too slowly, and part is lost."
+            )
         super().finished(request, extra, outcome)
 
     def _totals(self) -> _Totals:
-        return _Totals(time.time(), self._session.thread.snapshot.usage, self._session.features.limits.ended_a_job)
+        return _Totals(time.time(), self._session.thread.snapshot.usage, self._session.features.limits.jobs_ended)
 
     async def report(self, *, with_files: bool) -> Json:
         """The cost, tokens and files of the terminal's last turn, and whether a limit has ended one of its jobs."""
@@ -119,7 +144,7 @@ class TerminalSubscription(Subscription):
         before = self._before or after  # A prompt that never got in has cost nothing.
         earlier = before.usage or ev.Usage(0, 0)
         report: Json = {"cost": None, "tokens": None, "files": []}
-        report["limited"] = after.ended_a_job and not before.ended_a_job
+        report["limited"] = after.jobs_ended > before.jobs_ended
         if after.usage and after.usage.cost is not None:
             report["cost"] = round(max(0, after.usage.cost - (earlier.cost or 0)), 6)
         if after.usage and after.usage.tokens:

@@ -24,7 +24,7 @@ class ParentThread(Protocol):
 
     @property
     def guarded(self) -> bool:
-        """Whether the thread's permission mode is narrower than full access."""
+        """Whether the thread's mode or its deny rules might stop a call."""
 
     def begin(self) -> None:
         """The agent is about to be given the task."""

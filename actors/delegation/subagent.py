@@ -14,6 +14,7 @@ from acptree.protocol.questions import Form, Permission
 from acptree.protocol.text import title_from
 from acptree.protocol.trace.redact import map_texts, without
 from acptree.runtimes.interface.delegation import Handover
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.session import Session as EngineSession
 
 _SHOWN = ev.Chunk | ev.ToolCall | ev.TerminalOutput | ev.TerminalExit | ev.Plan | ev.Notice | ev.Running
@@ -107,7 +108,7 @@ class CallingThread:
         if reason:
             self._task.notes.append(f"Permission was refused for {title_from(card.title or 'a tool call')}. {reason}")
             return False
-        return True if asked or self.guarded else None
+        return True if asked or self._gate.mode is not Mode.FULL else None
 
     def _card(self, card: ev.ToolCall) -> ev.ToolCall:
         title = self._hide(card.title)

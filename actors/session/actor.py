@@ -12,7 +12,18 @@ from acptree.actors.session.config import SessionContext
 from acptree.actors.session.engine_actor import EngineActor
 from acptree.actors.session.engine_side import EngineSide
 from acptree.actors.session.features.features import Features
-from acptree.actors.session.messages import Attach, Cancel, Message, Narrowed, Past, Prompt, Reply, Request, Withdraw
+from acptree.actors.session.messages import (
+    Attach,
+    Cancel,
+    CancelOwn,
+    Message,
+    Narrowed,
+    Past,
+    Prompt,
+    Reply,
+    Request,
+    Withdraw,
+)
 from acptree.actors.session.requests import Requests
 from acptree.actors.session.subscribers import Subscriber
 from acptree.actors.session.thread import Thread
@@ -103,7 +114,8 @@ class Session:
         entry = subscriber.config
         if entry is None or entry is self.thread.config or subscriber in self.thread.subscribers:
             return None
-        flags = self.features.permissions.narrow(entry) + self.features.limits.narrow(entry.limits)
+        flags = self.features.permissions.narrow(entry, self._turns.senders)
+        flags += self.features.limits.narrow(entry.limits)
         return Narrowed(subscriber, flags, self.features.permissions.mode) if flags else None
 
     async def request(self, make: Callable[[Reply[Any]], Request]) -> Any:
@@ -124,6 +136,7 @@ class Session:
         if subscriber in subscribers:
             subscribers.remove(subscriber)
         self.features.grace.somebody_left(was_editor=was_editor)
+        self.thread.changes.changed()
 
     # Its life
 
@@ -146,6 +159,8 @@ class Session:
                 self._turns.prompt(message)
             case Withdraw(prompt):
                 self._turns.withdraw(prompt)
+            case CancelOwn(subscriber):
+                self._turns.cancel_own(subscriber)
             case Cancel():
                 self._turns.feed(on.Cancelled())
             case _:

@@ -49,6 +49,10 @@ class EngineSide:
         return self._thread.subscribers.controller
 
     @property
+    def is_durable(self) -> bool:
+        return self._thread.config.durable
+
+    @property
     def has_forms(self) -> bool:
         controller = self._thread.subscribers.controller
         return controller is not None and controller.has_forms

@@ -19,9 +19,10 @@ class Prompted:
 
 @frozen
 class Withdrawn:
-    """A prompt's sender has taken it back. This has effect only while the engine cannot have seen the prompt."""
+    """A prompt's sender has taken it back. If the engine may have seen it, its turn goes on unless `stops` is set."""
 
     prompt: QueuedPrompt
+    stops: bool = False
 
 
 @frozen

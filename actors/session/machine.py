@@ -103,6 +103,8 @@ class Machine:
             # Prompts
             case _, on.Prompted(prompt):
                 yield from self._enqueue(prompt)
+            case Working(), on.Withdrawn(prompt, stops=True) if _is_in_turn(prompt) and not isinstance(state, Ending):
+                yield from self._stop(CANCELLED)
             case _, on.Withdrawn(prompt):
                 yield from self._withdraw(prompt)
             case _, on.Writing(prompt):
@@ -361,6 +363,10 @@ class Machine:
         if state.shown or outcome is CANCELLED:
             yield do.Show(ev.Idle(outcome))
         yield from self._finish(self.active, outcome)
+
+
+def _is_in_turn(prompt: QueuedPrompt) -> bool:
+    return bool(prompt.written or prompt.message_id) and not prompt.answered
 
 
 def _close_calls(outcome: ev.Outcome, *, background: bool) -> do.CloseCalls:

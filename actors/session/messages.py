@@ -71,6 +71,13 @@ class Withdraw:
 
 
 @frozen
+class CancelOwn:
+    """Withdraw a subscriber's prompts, and stop the turn that one of them has begun. Those of others stay."""
+
+    subscriber: Subscriber
+
+
+@frozen
 class Cancel:
     subscriber: Subscriber | None
     subagent: str | None = None  # the only one that is to stop
@@ -110,4 +117,4 @@ class Narrowed:
 
 
 Request = Attach | SetOption | SetTitle | Reach | Narrowed  # These take time, and are served one by one.
-Message = Request | Prompt | Withdraw | Cancel
+Message = Request | Prompt | Withdraw | CancelOwn | Cancel

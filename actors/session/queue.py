@@ -11,7 +11,7 @@ class QueuedPrompt:
 
     id: str  # its message id, unless the engine has one for it
     restarts: bool = False  # it is /restart, and the engine has not been restarted for it yet
-    steerable: bool = True  # it is no slash command
+    steerable: bool = True  # it is no slash command, and the turn under way has the same approval
     steers: bool = False  # its sender wants it in the turn under way, whatever the thread's setting
     may_begin: bool = True  # it may have a turn of its own
 

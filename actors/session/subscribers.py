@@ -11,6 +11,7 @@ import trio
 from acptree.actors.session.config import SessionConfig
 from acptree.actors.session.snapshot import Snapshot
 from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.questions import Approval, Form, Permission
 from acptree.protocol.transport.lines import HIGH_WATER_BYTES
 from acptree.runtimes.interface.session import Client
@@ -180,9 +181,16 @@ class Subscribers:
             subscriber.show(event)
         if isinstance(event, ev.Idle) and self._joining is None:
             self.snapshot.forget_turn()
-        elif isinstance(event, ev.Notice) and not self.listening_controller:
-            # Whoever comes later would find it neither in the history nor in the snapshot.
-            self._unseen.append(event)
+        if not self.listening_controller:
+            self._keep_if_news(event)
+
+    def _keep_if_news(self, event: ev.Event) -> None:
+        """Keep what whoever comes later would find neither in the history nor in the snapshot."""
+        match event:
+            case ev.Notice():
+                self._unseen.append(event)
+            case ev.Idle(Failure(message=message)) if ev.Notice(message, ev.Severity.ERROR) not in self._unseen:
+                self._unseen.append(ev.Notice(message, ev.Severity.ERROR))
 
     def relay(self, event: ev.Relayed) -> None:
         """Show an ACP agent's update as it came, and remember what it means."""
@@ -252,8 +260,10 @@ class Subscribers:
             # Even after a failed replay, so that a turn under way still has somewhere to go.
             if self.ever_shown and subscriber in self:
                 self._live = [*self._live, subscriber]
-                while self._unseen and subscriber not in self.guests:
-                    subscriber.show(self._unseen.popleft())
+                for event in self._unseen:
+                    subscriber.show(event)
+                if not subscriber.is_guest:
+                    self._unseen.clear()
                 self._changed()
             while self._deferred:
                 self._deferred.pop(0)()

@@ -42,7 +42,7 @@ class Thread:
         self.forked_from: ThreadState | None = None  # until its state has been copied
         self.delegation: Delegation | None = None  # once this life of the engine has delegated
         self.updated = time.time()
-        self.changes = Watched()  # of the machine's state and of the open questions
+        self.changes = Watched()  # of the machine's state, of the open questions, and of who has left
         self.subscribers = Subscribers(durable=self.config.durable)
         self.snapshot = self.subscribers.snapshot
         self.questions = Questions(self.subscribers, self.config.question_limit, send)

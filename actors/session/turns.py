@@ -23,6 +23,7 @@ from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.actors.session.messages import Prompt
 from acptree.actors.session.queue import QueuedPrompt
 from acptree.actors.session.states import Drowsy, Ending, Stopping
+from acptree.actors.session.subscribers import Subscriber
 from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
@@ -73,7 +74,9 @@ class Turns:
             literal=message.literal,
         )
         prompt.restarts = turn.command is not None and turn.command[0] == RESTART.name
-        prompt.steerable = turn.command_with_mentions is None
+        prompt.steerable = turn.command_with_mentions is None and self._features.permissions.may_share_a_turn(
+            [message.subscriber, *(self._sender_of(each) for each in self._thread.machine.active)]
+        )
         if message.steering:
             prompt.steers = True
             prompt.may_begin = message.steering.may_begin
@@ -99,6 +102,18 @@ class Turns:
         for prompt, opened in list(self._open.items()):
             if opened.senders[0] is message:
                 self.feed(on.Withdrawn(prompt))
+
+    def cancel_own(self, subscriber: Subscriber) -> None:
+        for prompt in [each for each in self._open if self._sender_of(each) is subscriber]:
+            self.feed(on.Withdrawn(prompt, stops=True))
+
+    @property
+    def senders(self) -> list[Subscriber]:
+        """The senders of the prompts that have no answer yet."""
+        return [self._sender_of(prompt) for prompt in self._open]
+
+    def _sender_of(self, prompt: QueuedPrompt) -> Subscriber:
+        return self._open[prompt].senders[0].subscriber
 
     def _deliver(self, prompt: QueuedPrompt) -> None:
         if do.Write(prompt) not in self._thread.machine.handle(on.Writing(prompt)):

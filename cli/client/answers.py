@@ -27,6 +27,12 @@ def title_of(question: Permission | Form) -> str:
     return question.tool.title or "a tool call"
 
 
+def where_to_answer(listed: Json, thread_id: str) -> str:
+    """The lines for somebody who waits behind an open question, and is not asked it."""
+    advice = f"Answer in the editor, or with `acptree threads allow {thread_id}` or `reject`."
+    return f"? {title_of(read_question(listed))}\n  {advice}"
+
+
 def lines_of(question: Permission | Form) -> list[str]:
     lines = [f"? {title_of(question)}"]
     if isinstance(question, Permission):

@@ -1,6 +1,7 @@
 """One run: finding the thread that it is for, and a connection through which a terminal can reach that."""
 
 import math
+import os
 import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -8,15 +9,16 @@ from typing import TYPE_CHECKING
 import trio
 
 from acptree.actors.connection.actor import POLICY, Connection
-from acptree.actors.root import adapter, until_signal
+from acptree.actors.root import STOP_SIGNALS, adapter, until_signal
 from acptree.actors.session.config import SessionConfig
 from acptree.actors.session.features.limits import COST, TIME
+from acptree.actors.session.features.permissions.gate import strictest
 from acptree.actors.session.registry import Registry
 from acptree.cli.client import links, run_turn
 from acptree.cli.client import run_options as statuses
 from acptree.cli.client.run_options import Result, RunOptions
 from acptree.cli.client.run_view import RunView
-from acptree.cli.client.terminal import View
+from acptree.cli.client.terminal import Terminal, View
 from acptree.cli.client.turn_printer import TextConsole
 from acptree.cli.commands.stdio import prepare
 from acptree.protocol import events as ev
@@ -25,6 +27,7 @@ from acptree.protocol.jsonrpc.errors import NOT_FOUND, Failure, RpcError, as_fai
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Approval
 from acptree.protocol.transport.lines import Transport
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.runtime import Runtime
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.process.spawn import Spawned
@@ -61,7 +64,7 @@ class Run:
                 except (RpcError, OSError) as error:
                     self.result.error = error if isinstance(error, RpcError) else as_failure(error)
 
-        number = await until_signal(work)
+        number = await until_signal(work, STOP_SIGNALS)
         if number:
             self.deadline = -math.inf
             return 128 + number
@@ -176,13 +179,14 @@ class Run:
         self.result.thread_id = row["id"]
         if options.detach:
             async with links.as_guest(row, View(), self._approval) as terminal:
+                await self._join(terminal, row)
                 await terminal.queue(options.prompt)
             self.result.stop_reason = "detached"
             return
-        view = RunView(self._console, self.result, is_guest=True, has_editor=bool(row["editors"]))
+        view = RunView(self._console, self.result, is_guest=True)
         async with links.as_guest(row, view, self._approval) as terminal:
             view.terminal = terminal
-            await terminal.open(options.cwd, row["id"])
+            await self._join(terminal, row)
             with trio.CancelScope(deadline=self._start_clock(options.seconds)) as limit:
                 await run_turn.take_turn(terminal, options.prompt, self._console, self.result)
         if limit.cancelled_caught:
@@ -190,8 +194,18 @@ class Run:
                 TIME, f"The turn was stopped at its limit of {options.seconds:g} s (--max-time)."
             )
 
+    async def _join(self, terminal: Terminal, row: Json) -> None:
+        """Resume an open thread. One that a run with our flags has opened may have been given a wider mode since."""
+        opened = await terminal.open(self._options.cwd, row["id"])
+        ours = self._sessions.config.permission
+        current = opened.get("modes", {}).get("currentModeId")
+        if self._options.settings and ours and current in [mode.value for mode in Mode]:
+            await terminal.call("session/set_mode", modeId=strictest(ours, Mode(current)).value)
+
     def _require_own_settings(self, row: Json) -> None:
         """Refuse flags that would not hold in a thread which somebody else has opened."""
+        if os.path.realpath(self._options.cwd) not in (os.getcwd(), os.path.realpath(row["project"])):
+            raise Failure("misuse", f"Thread {row['id']} is open in {row['project']}, so --cwd would not hold.")
         lost = list(self._options.settings)
         if self._options.detach and self._options.seconds:
             lost.append("--max-time")

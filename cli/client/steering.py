@@ -5,7 +5,7 @@ import math
 import trio
 
 from acptree.actors.durable.listing import by_prefix, live_threads
-from acptree.cli.client.answers import lines_of, plain_answer, read_question, title_of
+from acptree.cli.client.answers import lines_of, plain_answer, read_question, where_to_answer
 from acptree.cli.client.attached import Attached
 from acptree.cli.client.links import as_guest
 from acptree.cli.client.terminal import Terminal, View
@@ -65,10 +65,7 @@ class _Sent(View):
 
     def state(self, state: str, questions: list[Json]) -> None:
         if questions:
-            self._console.remark(f"? {title_of(read_question(questions[0]))}")
-            self._console.remark(
-                f"  Answer in the editor, or with `acptree threads allow {self._thread_id}` or `reject`."
-            )
+            self._console.remark(where_to_answer(questions[0], self._thread_id))
 
     async def room(self) -> None:
         await self._console.output.room()

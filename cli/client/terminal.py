@@ -56,7 +56,7 @@ class Terminal:
         self.thread_id = ""
         self.capabilities: Json = {}
         self.is_listening = False  # whether updates reach the view
-        self.in_own_turn = False
+        self.is_turn_over = False  # whether its prompt has been answered
         self._view = view
         self._patient_until = math.inf
         self._pacing = trio.CancelScope()
@@ -78,7 +78,6 @@ class Terminal:
                 self._view.update(params["update"])
             case terminals.ACCEPTED:
                 self.is_listening = True
-                self.in_own_turn = True
             case terminals.DECIDED:
                 self._view.decided(params["request"], params["optionId"])
             case terminals.STATE:
@@ -140,7 +139,7 @@ class Terminal:
 
         def ended(_: object = None) -> None:
             self.is_listening = False
-            self.in_own_turn = False
+            self.is_turn_over = True
 
         params = {"sessionId": self.thread_id, "prompt": [render.block(text)]}
         try:
@@ -169,10 +168,9 @@ class Terminal:
             return result
         except trio.Cancelled:
             self.wait_for_view_until(-math.inf)
-            if self.in_own_turn:
-                self.peer.notify("session/cancel", {"sessionId": self.thread_id})
-                with trio.move_on_after(CANCEL_SECONDS, shield=True):
-                    await answer.done.wait()
+            with trio.move_on_after(CANCEL_SECONDS, shield=True), suppress(RpcError):
+                await self.call(terminals.CANCEL_OWN)
+                await answer.done.wait()
             raise
         finally:
             waiting.cancel()

@@ -126,8 +126,10 @@ def _run_options(parser: Parser, options: argparse.Namespace) -> RunOptions:
     narrow = options.approve in ("reads", "none")
     # The words of another agent are its command, and those of our own engines are flags.
     is_other_agent = engine == "acp"
-    given = passed if is_other_agent else [*passed, *own]
-    settings = [each.partition("=")[0] for each in given if each.startswith("--")]
+    given = [each for each in passed if not each.startswith("--max-time")]  # A guest keeps its own time.
+    if not is_other_agent:
+        given += [each for each in own if each not in ("--", "--no-spare")]
+    settings = [each.partition("=")[0] for each in given]
     if options.model:
         settings.append("--model")
     if narrow:
@@ -143,7 +145,7 @@ def _run_options(parser: Parser, options: argparse.Namespace) -> RunOptions:
         model=options.model,
         approve=options.approve,
         guarded=narrow or bool(options.deny or options.allow),
-        settings=tuple(each for each in settings if each not in ("--", "--max-time", "--no-spare")),
+        settings=tuple(settings),
         seconds=options.max_time,
         detach=options.detach,
         save=not options.no_save,

@@ -13,6 +13,7 @@ LIST = "threads/list"
 QUEUE = "_acptree/queue"  # as `session/prompt`, and answered once the prompt is in the queue
 QUESTIONS = "_acptree/questions"  # the open ones, each as the `method` and `params` that its controller is sent
 ANSWER = "_acptree/answer"  # with a `questionId`, and as the `answer` an option's id, a form's content or null
+CANCEL_OWN = "_acptree/cancel_own"  # as `session/cancel`, for the terminal's own prompts alone
 STOP = "_acptree/stop"  # as `session/cancel`, and answered once the turn has ended
 REPORT = "_acptree/report"  # what the terminal's last turn has cost and, if `files` is true, changed
 WAIT = "_acptree/wait"  # answered once the thread has no turn and no queue
@@ -21,7 +22,7 @@ DISCARD = "_acptree/discard"  # closes and deletes the thread
 # Notifications, each with a `sessionId`
 ACCEPTED = "_acptree/accepted"  # the terminal's prompt has entered the conversation
 DECIDED = "_acptree/decided"  # the terminal's approval has answered a request
-STATE = "_acptree/state"  # for a guest: the thread's `state` and its `questions`
+STATE = "_acptree/state"  # for a guest: the thread's `state` and its `questions`, which say if each `isYours`
 CLOSED = "_acptree/closed"  # for a guest: the `reason` for which the thread has ended
 
 

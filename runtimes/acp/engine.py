@@ -1,5 +1,6 @@
 """One thread of an ACP agent, in a process of its own."""
 
+import math
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -39,6 +40,7 @@ from acptree.supervision.process.spawn import Launch
 ACCEPT_SECONDS = 0.25
 REFUSALS = (AUTH_REQUIRED, INVALID_PARAMS, METHOD_NOT_FOUND, NOT_FOUND)
 CLOSE_SECONDS = 1
+FILE_SECONDS = 30  # for which a durable thread waits for its editor to read or write a file
 HISTORY_BATCH = 200
 
 
@@ -295,14 +297,19 @@ class AcpEngine(Engine):
             await self._cancel_first()
             return forms.form_outcome(answers)
         controller = self._session.controller
+        is_of_a_file = method.startswith("fs/")
         if controller:
-            with suppress(Disconnected):
+            seconds = FILE_SECONDS if is_of_a_file and self._session.is_durable else math.inf
+            with suppress(Disconnected), trio.move_on_after(seconds) as waiting:
                 return await controller.peer.request(method, params)
-        if not method.startswith("fs/"):
+            # The editor may yet save the text, and that would undo whatever had been written to the disk meanwhile.
+            if waiting.cancelled_caught and method != "fs/read_text_file":
+                raise Failure("editor", f"The editor did not confirm the write in {FILE_SECONDS} s.")
+        if not is_of_a_file:
             raise Disconnected
         from acptree.runtimes.acp.local_services import LocalServices
 
-        # The editor has gone, and its buffers with it.
+        # The editor has gone or stalled, and its buffers with it.
         disk = LocalServices(self._session.actor, self._config.launch._replace(cwd=self.workspace.cwd))
         return await disk.services().request(method, params)
 

@@ -80,6 +80,10 @@ class Session(Protocol):
     def controller(self) -> Client | None: ...
 
     @property
+    def is_durable(self) -> bool:
+        """Whether the thread is to work on without its controller."""
+
+    @property
     def files(self) -> Files: ...
 
     @property

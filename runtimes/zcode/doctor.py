@@ -28,6 +28,7 @@ class _Unattended:
     """A session with no editor: it shows nothing and allows nothing."""
 
     has_forms = False
+    is_durable = False
     controller = None
     exit_seconds = 0
 

@@ -7,18 +7,10 @@ import pytest
 from acptree.conformance.model import Call
 from tests.cli.test_run_unattended import run
 from tests.support.lab import eventually
-from tests.support.terminal import Threads
 
 ASKS_FIRST = """pi.on("tool_call", async (_, ctx) =>
     (await ctx.ui.confirm("Drop the table?", "")) ? undefined : { block: true, reason: "no" });"""
 DROP = [[Call("bash", {"command": "touch dropped"})], "done"]
-
-
-@pytest.fixture
-def threads(lab):
-    threads = Threads(lab)
-    yield threads
-    threads.finish()
 
 
 def test_approve_all_does_not_answer_an_extensions_question(lab):

@@ -38,7 +38,7 @@ class Limits(Feature):
         super().__init__(thread)
         self._limits = thread.actor.policy.limits
         self.budget = self._limits.cost
-        self.ended_a_job = False
+        self.jobs_ended = 0
         self._cost: float | None = None
         self._clock = Timer(thread.actor.beside, self._out_of_time)
         self._prompt: Turn | None = None  # the prompt of the turn under way
@@ -61,7 +61,7 @@ class Limits(Feature):
         self._limits = attrs.evolve(self._limits, **lower)
         self.thread.actor.policy = attrs.evolve(self.thread.actor.policy, limits=self._limits)
         if "cost" in lower:
-            self.budget = lower["cost"]
+            self.budget = min(lower["cost"], self.budget or math.inf)
         if "seconds" in lower and isinstance(self.thread.state, Working):
             self._clock.start(lower["seconds"])
         if "memory" in lower or "processes" in lower:
@@ -145,7 +145,7 @@ class Limits(Feature):
 
     async def _watch_jobs(self) -> None:
         async for excess in excesses(self.thread.actor):
-            self.ended_a_job = True
+            self.jobs_ended += 1
             text = self._in_words(excess)
             self.thread.subscribers.emit(ev.warning(text))
             await self._tell_model(f"{text} The user set that limit. Do not run it again as it is.")

@@ -178,3 +178,13 @@ def test_a_threads_deny_rules_hold_for_its_delegate_and_its_jobs_are_the_threads
     assert list(lab.project.iterdir()) == []
     assert editor.questions == []
     assert "sleep 600" in thread.say("/jobs").text
+
+
+@pytest.mark.full
+def test_a_deny_rule_does_not_approve_what_a_delegates_entry_would_ask(lab):
+    delegate_a_write(lab)
+    agents = {"helper": {**AGENTS["helper"], "permissions": "ask"}}
+    editor = lab.editor("pi", "--no-spare", "--deny=run:curl", env={"PI_ACP_EXTRA_AGENTS": json.dumps(agents)})
+    editor.answer = choosing("reject")
+    editor.new().say("Get help")
+    assert not (lab.project / "made.txt").exists()

@@ -188,7 +188,7 @@ class World:
             yield from (on.Cancelled(), on.Halted(DIED))
         yield from (on.Needed(), on.Reloaded(True), on.Reloaded(False), on.Closing(CANCELLED))
         yield from map(on.Prompted, self.prompts[self.posted : self.posted + 1])
-        yield from map(on.Withdrawn, self.prompts[: self.posted])
+        yield from (on.Withdrawn(prompt, stops) for prompt in self.prompts[: self.posted] for stops in (False, True))
         if isinstance(self.machine.state, states.Idle | states.Asleep | states.Closed):
             yield from (on.Tired(), on.Checked(True), on.Checked(False), on.Asked())
         if self.ending:
@@ -258,7 +258,7 @@ class World:
         return repr((machine.state, machine.waiting, machine.active, machine.outdated, self.prompts, known))
 
 
-@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("restarts", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_in_every_reachable_state_no_prompt_is_written_twice_or_lost_and_every_turn_has_a_time_limit(restarts):
     machine = Machine("pi", Timeouts(idle=60, silence=600, abort=5), steer=True)
     unexplored = [World(machine, [QueuedPrompt("a", restarts=restarts), QueuedPrompt("b")])]

@@ -46,6 +46,7 @@ class Permissions(Feature):
         self.has_gate = False
         self.mode = Mode.FULL
         self.sender: Subscriber | None = None  # who sent the latest prompt. Their consent holds until the next one.
+        self._overruled: set[Subscriber] = set()  # the senders whose approval a stricter entry has ended
         self._widest = Mode.FULL
         self._permit: Permit | None = None
         config = thread.config
@@ -97,8 +98,11 @@ class Permissions(Feature):
             self.mode = before
             raise
 
-    def narrow(self, entry: SessionConfig) -> list[str]:
-        """Allow no more from now on than another entry does. Returns the flags that changed, or raises a Failure."""
+    def narrow(self, entry: SessionConfig, senders: Sequence[Subscriber]) -> list[str]:
+        """Allow no more from now on than another entry does, also to the `senders` of the prompts that wait.
+
+        Returns the flags that changed, or raises a Failure.
+        """
         changed = []
         if self.has_gate and entry.permission and entry.permission is not self._widest:
             before = self.mode, self._widest.reachable()
@@ -109,9 +113,9 @@ class Permissions(Feature):
         elif not self.has_gate:
             self._require_mode_within(entry)
         changed += self._rules.narrow(entry.allow, entry.deny)
-        consent = self.sender and self.sender.consent
-        if consent and consent.approval is Approval.ALL and entry.permission is not Mode.FULL:
-            self.sender = None
+        approving = {each for each in (self.sender, *senders) if each and self._approval_of(each) is Approval.ALL}
+        if approving and entry.permission is not Mode.FULL:
+            self._overruled |= approving
             changed.append("--approve")
         if changed and self.has_gate:
             others = (each for each in self.thread.snapshot.options.options if each.id != OPTION)
@@ -187,13 +191,24 @@ class Permissions(Feature):
 
     # What no rule and no mode decides
 
+    def _consent_of(self, sender: Subscriber) -> Consent | None:
+        return None if sender in self._overruled else sender.consent
+
+    def _approval_of(self, sender: Subscriber) -> Approval:
+        consent = self._consent_of(sender)
+        return consent.approval if consent else Approval.ASK
+
+    def may_share_a_turn(self, senders: Sequence[Subscriber]) -> bool:
+        """Return whether the prompts of these senders may be in one turn, in which no call says whose it is."""
+        return len(set(senders)) == 1 or all(self._approval_of(each) is Approval.ASK for each in senders)
+
     async def confirm(self, text: str, options: tuple[PermissionOption, ...]) -> str | None:
         """Have one of our own commands confirmed, on a card whose title is the first line of `text`."""
         return await self.thread.questions.on_a_card(COMMAND_CARD, text, options, self.decide)
 
     async def decide(self, question: Permission | Form) -> Any:
         """Have a question decided. Return the chosen option's id, a form's answers, or None for a dismissal."""
-        consent = self.sender.consent if self.sender else None
+        consent = self._consent_of(self.sender) if self.sender else None
         if consent and consent.approval is Approval.NONE:
             refusal = question.no if isinstance(question, Permission) else None
             consent.decided(question, refusal)

@@ -1,0 +1,195 @@
+"""Real pi: a run in a thread that it shares keeps to its own prompt, and that prompt is never lost in silence."""
+
+import json
+import os
+import pty
+import shlex
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from acptree.conformance.model import Call, Pause, Text
+from tests.actors.durable.test_host import DURABLE
+from tests.actors.durable.test_other_agents import PUPPET
+from tests.cli.test_run import IN_A_MACS_TERMINAL
+from tests.cli.test_run_unattended import finish, prompts, run, start
+from tests.support.lab import ACPTREE, eventually
+
+pytestmark = pytest.mark.full
+
+PI = "pi --no-spare"
+STALL = [[Text("stalling"), Pause()]]
+TOUCH = [[Call("bash", {"command": "touch made"})], "done"]
+UNTIL_GO = [Call("bash", {"command": "touch began; until [ -e go ]; do sleep 0.05; done"})]
+ASKS_AT_THE_START = """pi.on("before_agent_start", async (event, ctx) => {
+    if (event.prompt === "ask") await ctx.ui.confirm("Begin?", ""); });"""
+
+
+def detached(lab, threads, prompt, *flags, state="idle"):
+    thread_id = run(lab, PI, prompt, "--detach", *flags).stdout.strip()
+    eventually(lambda: threads.states() == {thread_id: state}, f"the thread to be {state}")
+    return thread_id
+
+
+def has_begun(lab):
+    eventually((lab.project / "began").exists, "the command")
+
+
+def test_a_detached_prompt_past_the_cost_limit_is_refused(lab, threads):
+    thread_id = detached(lab, threads, "hello", "--max-cost=0.0000001")
+    assert run(lab, PI, "again", "--detach", "--session", thread_id).returncode == 3
+
+
+def test_a_queued_prompt_that_never_ran_is_named_to_whoever_comes_next(lab, threads):
+    lab.script["crash"] = [UNTIL_GO, [Call("bash", {"command": "kill -9 $PPID"})], "done"]
+    thread_id = detached(lab, threads, "crash", state="working")
+    run(lab, PI, "the second task", "--detach", "--session", thread_id)
+    (lab.project / "go").touch()
+    eventually(lambda: threads.states() == {thread_id: "down"}, "the crash")
+    threads.start("attach", thread_id).shows("did not get its turn: the second task")
+
+
+def test_a_detached_turn_that_a_limit_stopped_says_so_to_the_next_editor(lab, threads):
+    lab.script["stall"] = STALL
+    thread_id = detached(lab, threads, "stall", "--max-time=1")
+    lab.editor(*DURABLE).load(thread_id).wait(lambda updates: "--max-time" in str(updates))
+
+
+def test_a_run_that_passes_its_time_leaves_the_prompts_of_others(lab):
+    lab.script["stall"] = STALL
+    thread = lab.editor("pi", "--no-spare").new()
+    guest = start(lab, "run", PI, "stall", "--session", thread.id, "--max-time=3")
+    thread.wait(lambda updates: "stalling" in updates.text)
+    assert thread.say("queued").stop == "end_turn"
+    assert finish(guest).returncode == 3
+
+
+def test_a_run_that_passes_its_time_stops_a_turn_that_has_not_reached_the_model(lab, threads):
+    lab.extension(ASKS_AT_THE_START)
+    thread = lab.editor("pi", "--no-spare").new()
+    assert run(lab, PI, "ask", "--session", thread.id, "--max-time=2").returncode == 3
+    eventually(lambda: threads.states() == {thread.id: "idle"}, "the turn to stop")
+
+
+def test_a_run_answers_a_question_that_comes_before_its_prompt_is_taken(lab, threads):
+    lab.extension(ASKS_AT_THE_START)
+    assert run(lab, PI, "ask", "--session", detached(lab, threads, "hello")).returncode == 5
+
+
+def test_a_run_answers_once_the_editor_has_left(lab, threads):
+    lab.script["work"] = TOUCH
+    editor = lab.editor(*DURABLE, "--permission=ask")
+    guest = start(lab, "run", PI, "work", "--session", editor.new().id)
+    editor.question()
+    editor.close()
+    assert finish(guest).returncode == 5
+
+
+def test_a_refusal_counts_for_the_run_whose_turn_it_is_in(lab, threads):
+    lab.script["wait"] = [UNTIL_GO, "done"]
+    lab.script["work"] = [[Call("write", {"path": "made", "content": ""})], "done"]
+    owner = start(lab, "run", f"{PI} --permission=ask", "wait", "--approve=all")
+    has_begun(lab)
+    [thread_id] = threads.states()
+    guest = start(lab, "run", PI, "work", "--session", thread_id, "--json")
+    guest.stdout.readline()
+    threads("send", thread_id, "/jobs", "--no-wait")  # which gives the guest the time to queue its prompt
+    (lab.project / "go").touch()
+    assert finish(guest).returncode == 5
+    assert finish(owner).returncode == 0
+
+
+def test_an_approval_does_not_cover_a_prompt_that_an_editor_steers(lab):
+    lab.script["wait"] = [UNTIL_GO, "done"]
+    lab.script["work"] = TOUCH
+    editor = lab.editor("pi", "--no-spare", "--permission=ask", "--when-busy=steer")
+    thread = editor.new()
+    guest = start(lab, "run", PI, "wait", "--approve=all", "--session", thread.id)
+    has_begun(lab)
+    thread.start("work")
+    editor.threads()
+    (lab.project / "go").touch()
+    finish(guest)
+    assert editor.question()["params"]["toolCall"]["title"] == "touch made"
+
+
+def test_a_stricter_entry_ends_the_approval_of_a_queued_prompt(lab, threads):
+    lab.script["wait"] = [UNTIL_GO, "done"]
+    lab.script["work"] = TOUCH
+    thread_id = detached(lab, threads, "wait", state="working")
+    has_begun(lab)
+    run(lab, PI, "work", "--detach", "--approve=all", "--session", thread_id)
+    editor = lab.editor(*DURABLE, "--permission=ask")
+    editor.load(thread_id)
+    (lab.project / "go").touch()
+    assert editor.question()["params"]["toolCall"]["title"] == "touch made"
+
+
+@pytest.mark.parametrize("words", [("pi -- -nt",), ("pi --max-time 5",), (PI, "--cwd", "..")], ids=str)
+def test_what_would_not_hold_in_an_open_thread_is_refused(lab, words):
+    thread = lab.editor("pi", "--no-spare").new()
+    assert run(lab, words[0], "hello", *words[1:], "--session", thread.id).returncode == 2
+
+
+def test_a_named_run_takes_back_a_mode_that_was_widened(lab, threads):
+    lab.script["work"] = [[Call("write", {"path": "made", "content": ""})], "done"]
+    flags = ("--name=job", "--approve=none")
+    threads("send", detached(lab, threads, "hello", *flags), "/mode accept-edits")
+    assert run(lab, PI, "work", *flags).returncode == 5
+
+
+def test_a_load_does_not_raise_a_budget(lab, threads):
+    thread = lab.editor(*DURABLE, "--max-cost=10").new()
+    thread.say("/budget 1")
+    assert "$1.00" in lab.editor(*DURABLE, "--max-cost=5").load(thread.id).say("/budget").text
+
+
+def test_each_run_whose_job_a_limit_ends_exits_with_3(lab):
+    forks = {"command": "for i in 1 2 3 4 5 6; do sleep 60 & done; wait"}
+    lab.teach({prompt: ([Call("bash", forks)], "done") for prompt in ("fork", "again")})
+    thread = lab.editor("pi", "--no-spare", "--max-processes=3").new()
+    assert [run(lab, PI, prompt, "--session", thread.id).returncode for prompt in ("fork", "again")] == [3, 3]
+
+
+def on_a_terminal(lab, *arguments, ahead=b"", once, typed):
+    """Run with a keyboard, and return all that the screen has shown."""
+    ours, theirs = pty.openpty()
+    os.write(ours, ahead)
+    command = [sys.executable, "-P", "-c", IN_A_MACS_TERMINAL, "run", *arguments]
+    with subprocess.Popen(command, env=lab.env, cwd=lab.project, stdin=theirs), open(ours, "r+b", 0) as screen:
+        os.close(theirs)
+        shown = b""
+        while once not in shown:
+            shown += screen.read(1000)
+        screen.write(typed)
+        while b"session: " not in shown.partition(once)[2]:
+            shown += screen.read(1000)
+        return shown.decode()
+
+
+def test_what_was_typed_before_a_question_does_not_answer_it(lab):
+    lab.script["work"] = TOUCH
+    on_a_terminal(lab, f"{PI} --permission=ask", "work", ahead=b"y\n", once=b"Choose a number", typed=b"\n")
+    assert not (lab.project / "made").exists()
+
+
+def test_a_run_fills_in_a_form_of_a_thread_that_is_open_elsewhere(lab, threads):
+    schema = {"type": "object", "properties": {"sure": {"type": "boolean"}}, "required": ["sure"]}
+    form = json.dumps([["elicitation/create", {"mode": "form", "message": "Order", "requestedSchema": schema}]])
+    agent = shlex.join(PUPPET[1:])
+    thread_id = run(lab, agent, "[]", "--detach").stdout.strip()
+    assert '"sure": true' in on_a_terminal(lab, agent, form, "--session", thread_id, once=b"y or n", typed=b"y\n")
+
+
+def test_a_run_under_nohup_outlives_its_terminal(lab):
+    lab.script["wait"] = [UNTIL_GO, "done"]
+    command = ["nohup", ACPTREE, "run", PI, "wait"]
+    nothing = subprocess.DEVNULL
+    with subprocess.Popen(command, env=lab.env, cwd=lab.project, stdin=nothing, stdout=nothing) as process:
+        has_begun(lab)
+        process.send_signal(signal.SIGHUP)
+        (lab.project / "go").touch()
+    assert process.returncode == 0
+    assert prompts(lab) == ["wait"]
