@@ -74,7 +74,7 @@ class ProcessLifecycle(Engine):
         self.mcp_tools = McpTools(session, config, lambda: self.workspace, self._update_hook, attended=attended)
         self._late_notices = LateNotices(config.package.command)
         self._missing_patches: set[messages.Patch] = set()  # that the user has been told of
-        self._dismissed: ChildProcess | None = None  # one that was idle when it was told to exit
+        self._dismissed: ChildProcess | None = None  # one that has been told to exit
         # Where the conversation is now. An extension can move it away from the session that `thread_id` names.
         self._session_id = thread_id
         self._claims = {thread_id: notes.claim(thread_id)} if thread_id else {}
@@ -209,9 +209,11 @@ class ProcessLifecycle(Engine):
 
     async def _give_up_process(self) -> None:
         process = self.process
-        if not process.opened or process.child.exit or process.turn_tracker.busy:
+        if not process.opened or process.child.exit:
             return
         self._dismissed = process.child
+        if process.turn_tracker.busy:
+            return
         # Whoever has cancelled the last turn does not want to wait.
         if process.turn_tracker.latest is not ev.StopReason.CANCELLED:
             process.child.exit_seconds = self.session.exit_seconds

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from acptree.conformance.model import Call
 from tests.support.lab import ACPTREE, assert_gone, eventually
 
 pytestmark = pytest.mark.full
@@ -72,3 +73,26 @@ def test_the_next_load_says_that_a_close_has_cut_an_exit_hook_short(lab):
     assert CUT_SHORT in lab.log.read_text()
     [notice] = thread.editor.load(thread.id).wait(lambda updates: updates.notices)
     assert CUT_SHORT in notice
+
+
+def test_the_next_load_says_that_a_close_in_mid_turn_has_cut_an_exit_hook_short(lab):
+    exit_hook(lab, 600)
+    lab.script["work"] = [[Call("bash", {"command": "touch working; sleep 600"})]]
+    thread = lab.editor("pi", "--no-spare").new()
+    thread.start("work")
+    eventually((lab.project / "working").exists, "the tool")
+    thread.close()
+    assert CUT_SHORT in lab.log.read_text()
+    [notice] = thread.editor.load(thread.id).wait(lambda updates: updates.notices)
+    assert CUT_SHORT in notice
+
+
+def test_a_close_in_mid_turn_lets_a_brief_exit_hook_end(lab):
+    exit_hook(lab, 0.3)
+    lab.script["work"] = [[Call("bash", {"command": "touch working; sleep 600"})]]
+    thread = lab.editor("pi", "--no-spare").new()
+    thread.start("work")
+    eventually((lab.project / "working").exists, "the tool")
+    thread.close()
+    assert (lab.project / "ended").exists()
+    assert CUT_SHORT not in lab.log.read_text()
