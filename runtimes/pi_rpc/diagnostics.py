@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from acptree.protocol.jsonrpc.errors import Failure
@@ -46,6 +46,12 @@ def bad_settings(title: str, fault: str) -> Failure:
     return Failure(
         "badSettings", f"{title} would run without your settings.\n{fault}\n\n{advice}", locked=locked or None
     )
+
+
+def dropped_extensions(title: str, errors: Mapping[str, str]) -> str:
+    causes = "\n".join(f"{path}: {error[:LONGEST_LINE]}" for path, error in errors.items())
+    advice = "Correct them, and type /reload."
+    return f"{title} goes on without the extensions that it could not load.\n{causes}\n\n{advice}"
 
 
 def require_readable(title: str, folders: list[str]) -> None:

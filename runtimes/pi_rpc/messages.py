@@ -50,6 +50,13 @@ class TrustRecorded:
     """The engine has stored that the project is trusted."""
 
 
+@_message
+class ExtensionsDropped:
+    """The engine has read its extensions again, and goes on without those that it could not load."""
+
+    errors: dict[str, str]  # by the extension's path
+
+
 class Patch(StrEnum):
     """The patches in `patches.mjs`."""
 
@@ -148,6 +155,7 @@ Report = (
     | ModelsChanged
     | OverlayOpened
     | TrustRecorded
+    | ExtensionsDropped
     | PatchTried
     | Memory
     | TextBefore
@@ -162,6 +170,7 @@ REPORTS: Mapping[str, type[Report]] = {
     "model": ModelsChanged,
     "overlay": OverlayOpened,
     "trusted": TrustRecorded,
+    "dropped": ExtensionsDropped,
     "patch": PatchTried,
     "memory": Memory,
     "before": TextBefore,

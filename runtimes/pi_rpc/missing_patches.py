@@ -9,7 +9,10 @@ _LOSSES = {
         "the file access",
         "An extension's own read, edit and write work on the disk, without unsaved text or the editor's review.",
     ),
-    Patch.SESSION: ("the session", "This thread does not sleep when it is idle."),
+    Patch.SESSION: (
+        "the session",
+        "This thread does not sleep when it is idle, and a reload may drop a broken extension without a word.",
+    ),
     Patch.DIALOGS: ("the dialogs", "During a tool call, your extensions may be told of a dialog that nobody sees."),
     Patch.TOOLS: (
         "the file tools",

@@ -157,6 +157,12 @@ class PiProcess:
                 self.hook.memory = report
             case messages.TrustRecorded():
                 self.hook.session = attrs.evolve(self.hook.session, trusted=True)
+            case messages.ExtensionsDropped(errors):
+                text = diagnostics.dropped_extensions(self._package.title, errors)
+                if self.extension_ui.in_command:
+                    self.turn_tracker.fail("extension", text)
+                else:
+                    self._session.send(ev.warning(text))
             case messages.OverlayOpened():
                 words = f"An extension opened a view that only {self._package.title}'s terminal can show"
                 self.extension_ui.tell(f"{words}, so it was closed.", ev.Severity.WARNING)

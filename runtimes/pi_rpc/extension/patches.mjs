@@ -133,6 +133,13 @@ export function memoryOf(session) {
   };
 }
 
+// Returns the path and the error of each extension that a session could not load.
+export function extensionErrors(session) {
+  const errors = session?.resourceLoader?.getExtensions?.().errors;
+  if (session && !errors) record("session", false);
+  return errors ?? [];
+}
+
 const wrappedTools = lasting("wrappedTools", new WeakSet());
 
 // Wraps a tool's `execute` in place, so that one of the user's with the same name still wins. Returns whether it could.

@@ -20,6 +20,7 @@ export type Report =
   | { event: "model" }
   | { event: "overlay" }
   | { event: "trusted" }
+  | { event: "dropped"; errors: Record<string, string> }
   | { event: "patch"; name: Patch; installed: boolean }
   | { event: "memory"; extensions?: string[] | null; tools?: Record<string, string>; warming?: boolean }
   | { event: "before"; id: string; text?: string | null }

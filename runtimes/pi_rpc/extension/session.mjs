@@ -1,6 +1,7 @@
 // The part of acptree's extension that concerns the session as a whole.
 /** @import { Pi } from "./engine.js" */
 import { CHANNEL, isRoot, shared, tell } from "./channel.mjs";
+import { extensionErrors, sessionOf } from "./patches.mjs";
 
 // What follows this in a command was sent with it. A template would drop it, or take it apart as arguments.
 const ATTACHED = "\n\n[Sent with the command]\n";
@@ -39,6 +40,13 @@ export default function reportSession(pi) {
         clearInterval(watching); // The session has ended without a word.
       }
     }, MODELS_MILLISECONDS).unref();
+  });
+
+  // pi refuses to start with a broken extension, but at a reload or a switch of session it goes on without.
+  pi.on("session_start", async ({ reason }, ctx) => {
+    if (reason === "startup" || !isRoot(ctx)) return;
+    const errors = extensionErrors(await sessionOf(pi)).map(({ path, error }) => [path, error]);
+    if (errors.length) tell(ctx, { event: "dropped", errors: Object.fromEntries(errors) });
   });
 
   pi.on("session_shutdown", () => clearInterval(watching));
