@@ -15,6 +15,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.interface.engine import Start
 from acptree.runtimes.interface.session import Session
+from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi import hold, reopening, session_files
 from acptree.runtimes.pi.conversation import PiConversation
@@ -160,6 +161,10 @@ class PiEngine(PiRpcEngine):
         if added:
             self._show_added(added)
 
+    async def converse(self, turn: Turn, fields: Json) -> ev.Outcome:
+        await self._stored.mark_working()
+        return await super().converse(turn, fields)
+
     async def check_stored(self) -> None:
         if not self.process.turn_tracker.busy:
             await self._stored.check(self.process.client, self.warn, again=True)
@@ -210,6 +215,7 @@ class PiEngine(PiRpcEngine):
                     self.warn(f"Could not store the thread's name: {error}")
             case {"type": "agent_start"}, _:
                 self._has_run = True
+                self.session.actor.beside(self._stored.mark_working)  # An extension can begin a run too.
             case {"type": "agent_settled"}, _ if self.ready and self.process.turn_tracker.turn is None:
                 self.session.actor.beside(self.check_stored, Disconnected)  # No prompt of ours waits for this run.
         return super().on_record(record)

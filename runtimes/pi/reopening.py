@@ -40,7 +40,8 @@ def reopen(note: Note) -> Reopened:
     if repair.bridge_gaps(path, tree):
         found.warnings.append(GAPS.format(path))
     if note.leaf in tree:
-        added, diverged = repair.keep_to_branch(path, tree, note.leaf)
+        leaf = repair.end_of_turn(tree, note.leaf) if note.working else note.leaf
+        added, diverged = repair.keep_to_branch(path, tree, leaf)
         if diverged:
             found.warnings.append(DIVERGED)
         if has_messages(added):

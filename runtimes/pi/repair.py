@@ -110,6 +110,22 @@ def _glued_entries(path: str) -> Iterator[Json]:
                     break
 
 
+def end_of_turn(tree: Tree, leaf: str) -> str:
+    """Return the last message of a turn that began at `leaf`, and whose end was never noted.
+
+    Where two messages follow the same one, the first to be written is the turn's and the other a stale terminal's.
+    """
+    below = {leaf}
+    for key, link in tree.items():
+        if str(link.get("parentId")) not in below:
+            continue
+        if link.get("type") == "message":
+            leaf = key
+            below.clear()
+        below.add(key)
+    return leaf
+
+
 def keep_to_branch(path: str, tree: Tree, leaf: str) -> Additions:
     """Have pi go on from `leaf`, or from what others have added to it, and return those additions as links."""
     keys = list(tree)

@@ -55,7 +55,7 @@ class StoredThread:
                 return []
             found = await off_loop(reopening.reopen, note)
             self._check = FileCheck(note.file, session_files.new_header(note.id, note.cwd), found.seen, found.leaf)
-            self.note = attrs.evolve(note, leaf=found.leaf)
+            self.note = attrs.evolve(note, leaf=found.leaf, working=False)
             self._is_reopened = True
             for text in found.warnings:
                 warn(text)
@@ -121,7 +121,7 @@ class StoredThread:
             elif check.own_span:
                 self._others.pass_over(check.own_span)
             if self.note and check.leaf and check.leaf != self.note.leaf:
-                await self._remember(attrs.evolve(self.note, leaf=check.leaf, unused=False, choices={}))
+                await self._remember(attrs.evolve(self.note, leaf=check.leaf, working=False, unused=False, choices={}))
             return True
 
     async def _remember(self, note: Note) -> None:
@@ -159,6 +159,12 @@ class StoredThread:
             if note and note.leaf and note.saved and await off_loop(reopening.return_to_branch, note.file, note.leaf):
                 self._diverged_at = stamp_of(note.file)
                 warn(reopening.DIVERGED)
+
+    async def mark_working(self) -> None:
+        """Note that what follows the leaf is the thread's own, in case no check comes after this turn."""
+        async with self._lock:
+            if self.note and self.note.leaf and not self.note.working:
+                await self._remember(attrs.evolve(self.note, working=True))
 
     async def mark_used(self) -> None:
         """Note that the thread has had a turn. The check does that too, but only if the file can be seen from here."""
