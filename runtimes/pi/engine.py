@@ -12,8 +12,9 @@ import trio
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.protocol.jsonrpc.pending import Awaited, Disconnected
 from acptree.runtimes.interface.engine import Start
+from acptree.runtimes.interface.failures import within
 from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.interface.workspace import Workspace
@@ -58,6 +59,7 @@ class PiEngine(PiRpcEngine):
         self._fork_of = fork_of
         self._after_start = after_start
         self._started = trio.Event()  # by its first process
+        self._taking_in = trio.StrictFIFOLock()
         self._has_run = False  # whether the model has been at work
         self._knows_file = False  # it is waking, and nobody has written to the file meanwhile
         self.conversation = PiConversation(self._current_note, lambda: self.process.hook)
@@ -154,12 +156,42 @@ class PiEngine(PiRpcEngine):
     # Keeping the file and the process in step
 
     async def catch_up(self) -> None:
+        """Wait until the process has what others have added.
+
+        pi cannot be stopped part way through reading its file again, and never answers a prompt that comes meanwhile.
+        So a cancel or the time limit ends only this wait, and the next caller waits for the same work.
+        """
+        caught_up = Awaited()
+
+        async def take_in() -> None:
+            outcome: Exception | None = Disconnected()
+            try:
+                async with self._taking_in:
+                    await self._take_in_additions()
+                outcome = None
+            except (RpcError, OSError) as error:
+                outcome = error
+            finally:
+                caught_up.give(outcome)
+
+        if not self.session.actor.alive:
+            raise Disconnected
+        self.session.actor.beside(take_in, Disconnected)
+        await within(self.config.rpc_timeout, "pi's reading of this thread's file", caught_up.result)
+
+    async def _take_in_additions(self) -> None:
         if self.process.turn_tracker.busy:
             return
-        await self._stored.check(self.process.client, self.warn)
-        added = await self._stored.take_in_additions(self.process.client, self.warn)
-        if added:
-            self._show_added(added)
+        client = self.process.client
+        await self._stored.check(client, self.warn)
+        added = await self._stored.follow_additions(client, self.warn)
+        if not added:
+            return
+        switched = await client.work("switch_session", None, sessionPath=self._note.file)
+        if switched.get("cancelled"):
+            message = "Another pi has added to this thread, and an extension refused to read it again."
+            raise Failure("rpcFailed", f"{message} Type /restart.")
+        self._show_added(added)
 
     async def converse(self, turn: Turn, fields: Json) -> ev.Outcome:
         await self._stored.mark_working()
@@ -187,6 +219,8 @@ class PiEngine(PiRpcEngine):
         return self._note
 
     async def loses_nothing_asleep(self) -> bool:
+        if self._taking_in.locked():
+            return False
         hook = self.process.hook
         await self.process.options.list_commands()  # A reload may have dropped our extension.
         if hook.holds_remark or not holds_nothing(await hook.ask_memory()) or self.process.turn_tracker.busy:

@@ -34,7 +34,10 @@ class OtherWriters:
             self._checked = max(self._checked, span.stop)
 
     async def look(self, file: str, client: PiClient) -> Additions:
-        """Return the turns that have been added since the last look, and that our process lacks."""
+        """Return what others have added that our process lacks.
+
+        Turns that it can take in are found until it has them. Anything else is found once.
+        """
         size = _size(file)
         if size <= self._checked:
             return Additions([])
@@ -45,14 +48,21 @@ class OtherWriters:
             if is_shortage(error):
                 return Additions([])  # The thread can work without, and the next prompt looks again.
             raise
-        self._checked = size
-        theirs = branch_to(tree, tip)
-        for at in reversed(range(len(theirs) - 1)):
-            with suppress(Refused):
-                leaf = (await client.request("get_entries", since=theirs[at]["id"])).get("leafId")
-                return Additions(theirs[at + 1 :], has_turns(without(branch_to(tree, leaf), theirs)))
-        # One that does not reach the root would take every earlier turn from the model.
-        return Additions(theirs, bool(theirs and theirs[0].get("parentId")))
+        found = await _lacked(tree, tip, client)
+        if found.diverged or not has_messages(found.entries):
+            self._checked = size
+        return found
+
+
+async def _lacked(tree: dict[str, Json], tip: str | None, client: PiClient) -> Additions:
+    """Return the part of the branch to `tip` that the process does not have."""
+    theirs = branch_to(tree, tip)
+    for at in reversed(range(len(theirs) - 1)):
+        with suppress(Refused):
+            leaf = (await client.request("get_entries", since=theirs[at]["id"])).get("leafId")
+            return Additions(theirs[at + 1 :], has_turns(without(branch_to(tree, leaf), theirs)))
+    # One that does not reach the root would take every earlier turn from the model.
+    return Additions(theirs, bool(theirs and theirs[0].get("parentId")))
 
 
 async def _foreign_tip(added: dict[str, Json], client: PiClient) -> str | None:

@@ -131,8 +131,8 @@ class StoredThread:
         except OSError as error:
             log.warning("Could not note where thread %s stands: %s", note.id, error)
 
-    async def take_in_additions(self, client: PiClient, warn: Warn) -> list[Json]:
-        """Have an idle process read the turns that another pi has added to its branch, and return them."""
+    async def follow_additions(self, client: PiClient, warn: Warn) -> list[Json]:
+        """Return what another pi has added to an idle process's branch, and make that the newest in the file."""
         async with self._lock:
             if self.note is None or self._fault:
                 return []
@@ -145,11 +145,6 @@ class StoredThread:
                     warn(reopening.DIVERGED)
                 return []
             await off_loop(session_files.continue_from, file, added[-1]["id"])
-            switched = await client.request("switch_session", sessionPath=file)
-            if switched.get("cancelled"):
-                self._others = OtherWriters(None)  # so that the next prompt finds them again
-                message = "Another pi has added to this thread, and an extension refused to read it again."
-                raise Failure("rpcFailed", f"{message} Type /restart.")
             return added
 
     async def return_to_branch(self, warn: Warn) -> None:
