@@ -38,7 +38,7 @@ class Note:
     unused: bool = False  # whether it is known never to have had a prompt
     leaf: str | None = None  # the entry of `file` at which the thread stood after its last turn here
     working: bool = False  # whether a turn has begun here since then
-    choices: dict[str, str] = attrs.Factory(dict)  # the options that were chosen before there was a file
+    choices: dict[str, str] = attrs.Factory(dict)  # the options that it has chosen, as they stood at `leaf`
 
     @property
     def saved(self) -> bool:

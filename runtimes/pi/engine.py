@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+import attrs
 import trio
 
 from acptree.protocol import events as ev
@@ -21,6 +22,7 @@ from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi import hold, reopening, session_files
 from acptree.runtimes.pi.conversation import PiConversation
 from acptree.runtimes.pi.launch import held_launch
+from acptree.runtimes.pi.other_writers import has_messages
 from acptree.runtimes.pi.sleep import holds_nothing
 from acptree.runtimes.pi.store import Store
 from acptree.runtimes.pi.stored_thread import StoredThread
@@ -57,6 +59,7 @@ class PiEngine(PiRpcEngine):
         self._store = store
         self._stored = StoredThread(store, thread)
         self._fork_of = fork_of
+        self._inherited: dict[str, str] = {}  # the choices of the thread that this one is a fork of
         self._after_start = after_start
         self._started = trio.Event()  # by its first process
         self._taking_in = trio.StrictFIFOLock()
@@ -96,6 +99,12 @@ class PiEngine(PiRpcEngine):
         # Otherwise they may be the last process's own, which the editor has.
         if added and self._stored.was_whole:
             self._show_added(added)
+            # The session gives a waking engine the options that were last shown.
+            chosen = choices.changes(added)
+            shown = self.process.options.shown.options
+            now = tuple(attrs.evolve(each, value=chosen.get(each.id, each.value)) for each in shown)
+            if now != shown:
+                self.session.send(ev.Options(now))
 
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
         def started() -> None:
@@ -112,7 +121,9 @@ class PiEngine(PiRpcEngine):
     async def spawn(self, config: PiConfig) -> ChildProcess:
         await self._stored.reopen(self.warn)
         if self._fork_of and self._stored.note is None:
-            for text in (await off_loop(reopening.reopen, self._fork_of)).warnings:
+            found = await off_loop(reopening.reopen, self._fork_of)
+            self._inherited = self._fork_of.choices | choices.changes(found.added)
+            for text in found.warnings:
                 self.warn(text)
         self._stored.process_starts()
         return await hold.start(self.session, config, self.workspace.cwd, *self._session_arguments())
@@ -143,15 +154,28 @@ class PiEngine(PiRpcEngine):
     def is_on(self, session_id: str, state: State, *, moved: bool) -> None:
         if state.session_file is None:
             raise Failure("protocol", "pi did not say which session it is on.")
+        is_new = self._stored.note is None
         self._stored.is_on(session_id, self.workspace.cwd, state.session_file, moved=moved)
+        if is_new:
+            self._stored.keep_choices(self._inherited)
 
     async def stored_choices(self) -> Mapping[str, str]:
         note = self._note
-        if not note.saved:
+        if not (note.saved and choices.are_overridden(self.config)):
             return note.choices
-        if not choices.are_overridden(self.config):
-            return {}
-        return await off_loop(choices.chosen, session_files.current_branch(note.file, *choices.MARKS), abandon=True)
+        branch = session_files.current_branch(note.file, *choices.MARKS)
+        return await off_loop(choices.chosen, branch, abandon=True) | note.choices
+
+    async def _note_choices(self, *newly_chosen: str) -> None:
+        """Note the values that the chosen options have now, since an extension can change them too."""
+        chosen = {*self._note.choices, *newly_chosen}
+        if not chosen:
+            return
+        try:
+            values = await self.process.options.values()
+            self._stored.keep_choices({option: value for option, value in values.items() if option in chosen})
+        except (OSError, Failure) as error:
+            self.warn(f"Could not store the model and thinking level for the thread's next load: {error}")
 
     # Keeping the file and the process in step
 
@@ -187,11 +211,18 @@ class PiEngine(PiRpcEngine):
         added = await self._stored.follow_additions(client, self.warn)
         if not added:
             return
+        # At a switch pi takes these from its arguments or from the other's branch, as at a start.
+        options = self.process.options
+        chosen_there = choices.changes(added)
+        wanted = await options.values() | chosen_there
         switched = await client.work("switch_session", None, sessionPath=self._note.file)
         if switched.get("cancelled"):
             message = "Another pi has added to this thread, and an extension refused to read it again."
             raise Failure("rpcFailed", f"{message} Type /restart.")
         self._show_added(added)
+        await options.put_back(wanted)
+        await options.refresh_options()
+        await self._note_choices(*chosen_there)
 
     async def converse(self, turn: Turn, fields: Json) -> ev.Outcome:
         await self._stored.mark_working()
@@ -200,11 +231,16 @@ class PiEngine(PiRpcEngine):
     async def check_stored(self) -> None:
         if not self.process.turn_tracker.busy:
             await self._stored.check(self.process.client, self.warn, again=True)
+            await self._note_choices()
         if self._has_run:
             await self._stored.mark_used()
 
     def _show_added(self, added: list[Json]) -> None:
-        self.session.send(ev.Notice("Another pi has added to this thread. The model now has those turns too."))
+        if has_messages(added):
+            self.session.send(ev.Notice("Another pi has added to this thread. The model now has those turns too."))
+        chosen = " and ".join(choices.changes(added).values())
+        if chosen:
+            self.session.send(ev.Notice(f"Another pi has chosen {chosen} for this thread."))
         replayer = self.translator_class(self.workspace.cwd)
         replayer.used_ids = self.translator.used_ids
         for event in itertools.chain.from_iterable(replayer.replay(added)):
@@ -256,10 +292,7 @@ class PiEngine(PiRpcEngine):
 
     async def set_option(self, option_id: str, value: str) -> None:
         await super().set_option(option_id, value)
-        try:
-            self._stored.keep_choice(option_id, value)
-        except OSError as error:
-            self.warn(f"Could not store that choice for the thread's next load: {error}")
+        await self._note_choices(option_id)
 
     async def store_title(self, title: str) -> bool:
         self._stored.note = await off_loop(self._store.rename, self._note, title)

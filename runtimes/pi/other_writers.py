@@ -13,6 +13,10 @@ from acptree.runtimes.pi_rpc.client import PiClient, Refused
 from acptree.runtimes.pi_rpc.entries import ancestry, by_id
 from acptree.supervision.blocking import off_loop
 
+# The kinds of entry that change what the model has, and those that change which model it is or how it thinks.
+CONVERSATION = ("message", "compaction")
+CHOICES = ("model_change", "thinking_level_change")
+
 
 class Additions(NamedTuple):
     entries: list[Json]
@@ -36,7 +40,7 @@ class OtherWriters:
     async def look(self, file: str, client: PiClient) -> Additions:
         """Return what others have added that our process lacks.
 
-        Turns that it can take in are found until it has them. Anything else is found once.
+        What it can take in is found until it has that. Anything else is found once.
         """
         size = _size(file)
         if size <= self._checked:
@@ -49,7 +53,7 @@ class OtherWriters:
                 return Additions([])  # The thread can work without, and the next prompt looks again.
             raise
         found = await _lacked(tree, tip, client)
-        if found.diverged or not has_messages(found.entries):
+        if found.diverged or not has_news(found.entries):
             self._checked = size
         return found
 
@@ -66,13 +70,13 @@ async def _lacked(tree: dict[str, Json], tip: str | None, client: PiClient) -> A
 
 
 async def _foreign_tip(added: dict[str, Json], client: PiClient) -> str | None:
-    """Return the end of the newest branch that has messages, and that the process has not written."""
+    """Return the end of the newest branch that has news, and that the process has not written."""
     parents = {entry.get("parentId") for entry in added.values()}
     for tip in (key for key in reversed(added) if key not in parents):
         try:
             await client.request("get_entries", since=tip)
         except Refused as refusal:
-            if refusal.message.startswith("Entry not found") and has_messages(branch_to(added, tip)):
+            if refusal.message.startswith("Entry not found") and has_news(branch_to(added, tip)):
                 return tip
     return None
 
@@ -91,12 +95,18 @@ def without(branch: list[Json], other: list[Json]) -> list[Json]:
 
 
 def has_messages(entries: Iterable[Json]) -> bool:
-    return any(entry.get("type") == "message" for entry in entries)
+    """Return whether the entries hold a message, or the summary that a compaction puts in the place of messages."""
+    return any(entry.get("type") in CONVERSATION for entry in entries)
+
+
+def has_news(entries: Iterable[Json]) -> bool:
+    """Return whether the entries hold a message, or a choice of model or thinking level."""
+    return any(entry.get("type") in CONVERSATION + CHOICES for entry in entries)
 
 
 def has_turns(entries: Iterable[Json]) -> bool:
     """Return whether the entries hold a message, or the mark that /undo and /redo leave."""
-    return any(each.get("type") == "message" or (each.get("customType") == NAME and "data" in each) for each in entries)
+    return any(has_messages([each]) or (each.get("customType") == NAME and "data" in each) for each in entries)
 
 
 def _size(file: str) -> int:

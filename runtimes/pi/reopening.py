@@ -5,7 +5,7 @@ from attrs import Factory, define
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.pi import repair, session_files
 from acptree.runtimes.pi.file_check import Seen, look
-from acptree.runtimes.pi.other_writers import has_messages
+from acptree.runtimes.pi.other_writers import has_news
 from acptree.state.notes import Note
 
 DIVERGED = (
@@ -21,7 +21,7 @@ GAPS = "Part of this thread's file could not be read.\nThe model has the turns a
 @define
 class Reopened:
     warnings: list[str] = Factory(list)
-    added: list[Json] = Factory(list)  # the turns that others have added to the thread's own branch
+    added: list[Json] = Factory(list)  # what others have added to the thread's own branch
     seen: Seen | None = None
     leaf: str | None = None  # from which pi will go on
 
@@ -44,7 +44,7 @@ def reopen(note: Note) -> Reopened:
         added, diverged = repair.keep_to_branch(path, tree, leaf)
         if diverged:
             found.warnings.append(DIVERGED)
-        if has_messages(added):
+        if has_news(added):
             start = min(link.get("at", 0) for link in added)
             keys = {link["id"] for link in added}
             found.added = [entry for entry in session_files.entries(path, start) if str(entry.get("id")) in keys]

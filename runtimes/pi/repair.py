@@ -12,7 +12,7 @@ from pathlib import Path
 from acptree.protocol.identity import NAME
 from acptree.protocol.jsonrpc.framing import Json, encode
 from acptree.runtimes.pi import session_files
-from acptree.runtimes.pi.other_writers import Additions, branch_to, has_messages, has_turns, without
+from acptree.runtimes.pi.other_writers import Additions, branch_to, has_messages, has_news, has_turns, without
 from acptree.runtimes.pi_rpc.entries import by_id
 from acptree.state.files import write_private
 
@@ -135,7 +135,7 @@ def keep_to_branch(path: str, tree: Tree, leaf: str) -> Additions:
     newest_branch = branch_to(tree, keys[-1])
     left_out = without(own_branch, newest_branch)
     theirs = without(newest_branch, own_branch)
-    if not left_out or (has_messages(theirs) and not has_turns(left_out)):
+    if not left_out or (has_news(theirs) and not has_turns(left_out)):
         return Additions(theirs)
     below = [ours[-1]]
     known = set(below)

@@ -11,8 +11,9 @@ from acptree.protocol.jsonrpc.errors import Failure, is_shortage
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.pi import reopening, session_files
 from acptree.runtimes.pi.file_check import FileCheck, Finding, Stamp, stamp_of
-from acptree.runtimes.pi.other_writers import OtherWriters, has_messages
+from acptree.runtimes.pi.other_writers import OtherWriters, has_messages, has_news
 from acptree.runtimes.pi.store import Store
+from acptree.runtimes.pi_rpc import choices
 from acptree.runtimes.pi_rpc.client import PiClient
 from acptree.state.notes import Note
 from acptree.supervision.blocking import off_loop
@@ -48,14 +49,15 @@ class StoredThread:
     # With no process
 
     async def reopen(self, warn: Warn) -> list[Json]:
-        """Prepare the file for the next process, once. Returns the turns that others have added since the last."""
+        """Prepare the file for the next process, once. Returns what others have added since the last."""
         async with self._lock:
             note = self.note
             if note is None or self._is_reopened:
                 return []
             found = await off_loop(reopening.reopen, note)
             self._check = FileCheck(note.file, session_files.new_header(note.id, note.cwd), found.seen, found.leaf)
-            self.note = attrs.evolve(note, leaf=found.leaf, working=False)
+            chosen = note.choices | choices.changes(found.added)
+            self.note = attrs.evolve(note, leaf=found.leaf, working=False, choices=chosen)
             self._is_reopened = True
             for text in found.warnings:
                 warn(text)
@@ -121,7 +123,7 @@ class StoredThread:
             elif check.own_span:
                 self._others.pass_over(check.own_span)
             if self.note and check.leaf and check.leaf != self.note.leaf:
-                await self._remember(attrs.evolve(self.note, leaf=check.leaf, working=False, unused=False, choices={}))
+                await self._remember(attrs.evolve(self.note, leaf=check.leaf, working=False, unused=False))
             return True
 
     async def _remember(self, note: Note) -> None:
@@ -138,10 +140,10 @@ class StoredThread:
                 return []
             file = self.note.file
             added, diverged = await self._others.look(file, client)
-            if not has_messages(added):
+            if not has_news(added):
                 return []
             if diverged:
-                if stamp_of(file) != self._diverged_at:
+                if has_messages(added) and stamp_of(file) != self._diverged_at:
                     warn(reopening.DIVERGED)
                 return []
             await off_loop(session_files.continue_from, file, added[-1]["id"])
@@ -167,8 +169,11 @@ class StoredThread:
             if self.note and self.note.unused:
                 await self._remember(attrs.evolve(self.note, unused=False))
 
-    def keep_choice(self, option_id: str, value: str) -> None:
-        """Note an option that was chosen before pi has a file to store it in. Raises OSError."""
-        if self.note and not self.note.saved:
-            self.note = attrs.evolve(self.note, choices={**self.note.choices, option_id: value})
+    def keep_choices(self, chosen: dict[str, str]) -> None:
+        """Note the options that the thread has chosen. Raises OSError.
+
+        The file is not enough: there is none before the first prompt, and a stale terminal's branch leaves them out.
+        """
+        if self.note and self.note.choices != chosen:
+            self.note = attrs.evolve(self.note, choices=chosen)
             self._store.remember(self.note)

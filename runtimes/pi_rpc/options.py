@@ -28,6 +28,7 @@ class EngineOptions:
 
     def __init__(self, emit: Callable[[ev.Event], None], client: PiClient, config: PiConfig, hook: Hook) -> None:
         self.sources: dict[str, str] = {}  # of the commands that the engine knows, by name
+        self.shown = ev.Options(())
         self._estimate: int | None = None  # of the tokens left by the last compaction
         self._emit = emit
         self._client = client
@@ -47,7 +48,8 @@ class EngineOptions:
             if first:
                 self._check_models(state, models)
             levels = await self._client.listed(str, "get_available_thinking_levels", "levels")
-            self._emit(ev.Options(tuple(options(state, models, self._hook.session.models, levels))))
+            self.shown = ev.Options(tuple(options(state, models, self._hook.session.models, levels)))
+            self._emit(self.shown)
 
     def _check_models(self, state: State, models: tuple[Model, ...]) -> None:
         """Raise or warn if the user's models are not all there.
@@ -100,12 +102,14 @@ class EngineOptions:
         await self.refresh_options()
         await self.refresh_usage()
 
+    async def values(self) -> dict[str, str]:
+        """Return the value that each option has now."""
+        return {option.id: option.value for option in options(await self._client.state(), (), (), ())}
+
     async def put_back(self, choices: Mapping[str, str]) -> None:
-        """Give a new process what its thread has chosen. The model comes first, since it limits the level."""
+        """Give a process what its thread has chosen. The model comes first, since it limits the level."""
         for option_id, value in sorted(choices.items(), key=lambda choice: choice[0] != MODEL):
-            state = await self._client.state()
-            model = state.model and state.model.key
-            current = model if option_id == MODEL else state.thinking_level
+            current = (await self.values()).get(option_id)
             try:
                 if current != value:
                     await self._set(option_id, value)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from acptree.conformance.model import Call
 from tests.runtimes.pi.test_configuration import edit_models
 from tests.runtimes.pi.test_history import conversation, in_terminal, left_open_in_terminal
 from tests.support.editor import Thread, values
@@ -93,14 +94,66 @@ def test_a_thread_that_chose_no_model_takes_the_one_in_the_arguments(lab):
 
 
 @pytest.mark.full
-def test_a_chosen_model_that_has_gone_is_named(lab):
+@pytest.mark.parametrize(("option", "value"), [("model", "lab/smart"), ("thought_level", "low")])
+def test_a_thread_keeps_a_choice_of_what_it_began_with(lab, option, value):
     thread = lab.editor(*FLAGS).new()
+    thread.say("first")
+    thread.editor.close()
+    other = ("--model", "lab/org/plain") if option == "model" else ("--thinking", "high")
+    editor = lab.editor("pi", "--no-spare", "--", *other)
+    thread = editor.load(thread.id)
+    thread.choose(option, value)
+    thread.close()
+    assert values(editor.load(thread.id).opened)[option] == value
+
+
+@pytest.mark.full
+def test_a_model_that_an_extension_chose_later_outranks_the_editors_at_a_load(lab):
+    lab.extension(
+        'pi.registerCommand("smart", { handler: (_, ctx) => pi.setModel(ctx.modelRegistry.find("lab", "smart")) });'
+    )
+    thread = lab.editor("pi", "--no-spare").new()
+    thread.choose("model", "lab/org/plain")
+    thread.say("first")
+    thread.say("/smart")
+    thread.close()
+    assert values(thread.editor.load(thread.id).opened)["model"] == "lab/smart"
+
+
+@pytest.mark.full
+def test_an_undo_is_no_choice_of_model(lab):
+    lab.script["second"] = [[Call("write", {"path": "a.txt", "content": "a"})], "done"]
+    thread = lab.editor(*FLAGS).new()
+    thread.say("first")
+    thread.say("second")
+    undo = thread.start("/undo")
+    question = thread.editor.question()
+    choice = question["params"]["options"][0]["optionId"]
+    thread.editor.reply(question, {"outcome": {"outcome": "selected", "optionId": choice}})
+    undo.end()
+    assert not (lab.project / "a.txt").exists()
+    thread.editor.close()
+    loaded = lab.editor("pi", "--no-spare", "--", "--model", "lab/org/plain").load(thread.id)
+    assert values(loaded.opened)["model"] == "lab/org/plain"
+
+
+@pytest.mark.full
+def test_a_fork_of_a_thread_with_no_prompt_has_its_model(lab):
+    thread = lab.editor("pi", "--no-spare").new()
+    thread.choose("model", "lab/org/plain")
+    assert values(thread.editor.open("session/fork", sessionId=thread.id).result())["model"] == "lab/org/plain"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("flags", [FLAGS, FLAGS[:2]], ids=["arguments", "no arguments"])
+def test_a_chosen_model_that_has_gone_is_named(lab, flags):
+    thread = lab.editor(*flags).new()
     thread.choose("model", "lab/org/plain")
     thread.say("first")
     thread.close()
     edit_models(lab, lambda providers: providers["lab"]["models"].pop())
-    [notice] = thread.editor.load(thread.id).wait(lambda updates: updates.notices)
-    assert "lab/org/plain" in notice
+    notices = thread.editor.load(thread.id).wait(lambda updates: updates.notices)
+    assert "lab/org/plain" in notices[0]
 
 
 def test_a_thread_that_begins_with_a_skill_is_titled_by_what_was_typed(lab):

@@ -246,7 +246,7 @@ def test_a_stored_skill_is_named_as_it_was_typed(stored, typed):
 
 
 @pytest.mark.parametrize(
-    ("models", "wanted"), [("a", {}), ("aa", {}), ("ab", {"model": "p/b"}), ("aba", {"model": "p/a"})]
+    ("models", "wanted"), [("a", {}), ("aa", {"model": "p/a"}), ("ab", {"model": "p/b"}), ("aba", {"model": "p/a"})]
 )
-def test_only_a_model_that_was_changed_counts_as_chosen(models, wanted):
+def test_only_a_model_that_was_set_after_the_first_counts_as_chosen(models, wanted):
     assert choices.chosen({"type": "model_change", "provider": "p", "modelId": each} for each in models) == wanted
