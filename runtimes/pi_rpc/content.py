@@ -7,12 +7,15 @@ from contextlib import suppress
 from typing import Any
 
 from acptree.protocol.events import Block, Image, Resource
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.interface.prompt_text import as_text, prompt_text, slash_command
 
 # `session.mjs` takes what follows this off a command, and puts it back once pi has expanded that.
 ATTACHED = "\n\n[Sent with the command]\n"
 _SKILL = re.compile(r'<skill name="([^"]+)" location=.*?(?:\n</skill>|\Z)', re.DOTALL)
+# Node names the file if it could not be opened, and not if a write failed.
+_NOT_STORED = re.compile(r"E[A-Z]+: [^,]+, (write|open '.*\.jsonl')")
 
 
 def to_prompt(content: tuple[Block, ...], commands: Mapping[str, str]) -> Json:
@@ -67,6 +70,14 @@ def as_typed(stored: str) -> str:
     # What the editor attached, and our remarks, follow the argument in brackets.
     argument = stored[skill.end() :].partition("\n\n[")[0].strip()
     return f"/skill:{skill[1]} {argument}".rstrip()
+
+
+def answer_failure(failed: Json) -> Failure:
+    """Return why an answer ended in an error. pi reports a failure to write its session file as the model's."""
+    cause = provider_error(failed)
+    if _NOT_STORED.fullmatch(cause):
+        return Failure("system", f"The thread's file could not be written: {cause}")
+    return Failure("provider", f"The model failed: {cause}")
 
 
 def provider_error(failed: Json) -> str:

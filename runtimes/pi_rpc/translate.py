@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import MALFORMED, Json, whole_characters
 from acptree.protocol.text import from_terminal, quoted
-from acptree.runtimes.pi_rpc.content import blocks_in, parts_of, provider_error, text_in
+from acptree.runtimes.pi_rpc.content import answer_failure, blocks_in, parts_of, provider_error, text_in
 from acptree.runtimes.pi_rpc.plans import TodoList
 from acptree.runtimes.pi_rpc.tools import SHELLS, Spilled, Tool
 
@@ -171,7 +171,7 @@ class Translator:
         if last["role"] == "user":
             text = "This turn was interrupted before the model answered."
         elif last.get("stopReason") == "error":
-            text = f"The model failed: {provider_error(last)}"
+            text = answer_failure(last).message
         else:
             return
         yield ev.Message(ev.Role.AGENT, self._unique(f"ending-{last.get('timestamp')}"), (quoted(text),))

@@ -11,7 +11,7 @@ from acptree.protocol.structure import lenient
 from acptree.runtimes.interface.session import Began, Ended, Session
 from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.pi_rpc.client import PiClient, Refused
-from acptree.runtimes.pi_rpc.content import provider_error, text_in
+from acptree.runtimes.pi_rpc.content import answer_failure, text_in
 from acptree.runtimes.pi_rpc.records import State
 from acptree.supervision.watched import Watched
 
@@ -99,7 +99,7 @@ class TurnTracker:
             case _, {"stopReason": "length"}:
                 return StopReason.MAX_TOKENS
             case _, {"stopReason": "error"}:
-                return Failure("provider", f"The model failed: {provider_error(self._last_answer)}")
+                return answer_failure(self._last_answer)
             case _ if not self._last_answer:
                 return Failure("noAnswer", f"{self._title} ended its turn without an answer from the model.")
         return StopReason.END_TURN

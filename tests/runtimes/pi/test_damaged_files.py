@@ -80,6 +80,15 @@ def test_a_turn_on_a_full_disk_fails_and_costs_no_other(lab):
     assert reloaded(thread).history.said("user_message") == ["first", "second"]
 
 
+@pytest.mark.full
+def test_a_full_disk_is_not_blamed_on_the_model(lab):
+    thread = begun(lab)
+    with full_disk(lab, thread.editor):
+        error = thread.say("while full").error
+    assert error.data["errorType"] == "system"
+    assert "The model failed" not in error.message
+
+
 def test_a_file_that_is_deleted_under_an_open_thread_is_written_again(lab):
     thread = begun(lab)
     file_of(lab).unlink()
