@@ -286,6 +286,8 @@ class PiEngine(PiRpcEngine):
             case {"type": "agent_start"}, _:
                 self._has_run = True
                 self.session.actor.beside(self._stored.mark_working)  # An extension can begin a run too.
+            case {"type": "message_end", "message": {"errorMessage": str(text)}}, _:
+                self._stored.hear_error(text)
             case {"type": "agent_settled"}, _ if self.ready and self.process.turn_tracker.turn is None:
                 self.session.actor.beside(self.check_stored, Disconnected)  # No prompt of ours waits for this run.
         return super().on_record(record)

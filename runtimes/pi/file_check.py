@@ -74,17 +74,20 @@ class FileCheck:
         self.seen = seen
         self.leaf = leaf
         self.own_span: range | None = None  # the bytes that the last check read, if the process wrote them all
+        self.is_missed = False  # whether the process has failed to find the file, which we may never have seen
         self._header = header  # to write, if the file's own has never been seen
 
     @property
     def is_due(self) -> bool:
-        return stamp_of(self.path) != (self.seen and self.seen.stamp)
+        return self.is_missed or stamp_of(self.path) != (self.seen and self.seen.stamp)
 
     async def run(self, client: PiClient, *, everything: bool = False) -> Finding:
         """Check the file of an idle process. Raises OSError or a Failure if it cannot be checked or mended."""
         self.own_span = None
         now, start, tree = await off_loop(self._read, everything)
-        if now is None and self.seen is None:
+        if now:
+            self.is_missed = False
+        elif self.seen is None and not self.is_missed:
             return Finding.WHOLE  # pi writes it at the first prompt.
         has_header = now is not None and self._is_own(now.header)
         leaf = await self._ask_leaf(client, tree) if has_header else None
@@ -141,4 +144,5 @@ class FileCheck:
             lacked = await off_loop(repair.restore, self.path, header or self._header, list(held.entries), held.leaf_id)
         self.seen = await off_loop(look, self.path)
         self.leaf = held.leaf_id
+        self.is_missed = False
         return lacked

@@ -100,6 +100,11 @@ class StoredThread:
             return self._check is not None and (self._check.is_due or self._fault is not None)
         return True
 
+    def hear_error(self, text: str) -> None:
+        """Learn from a process's error that its file has gone. In the first turn, no check has seen it yet."""
+        if self._check and text.startswith("ENOENT") and self._check.path in text:
+            self._check.is_missed = True
+
     async def check(self, client: PiClient, warn: Warn, *, everything: bool = False, again: bool = False) -> bool:
         """Return whether the file holds what an idle process holds, once it has been given what it lacked.
 

@@ -1,6 +1,7 @@
 """Real pi: what a thread had survives a full disk and a deleted file, or the user is told at once."""
 
 import resource
+import shutil
 from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
@@ -87,6 +88,18 @@ def test_a_full_disk_is_not_blamed_on_the_model(lab):
         error = thread.say("while full").error
     assert error.data["errorType"] == "system"
     assert "The model failed" not in error.message
+
+
+@pytest.mark.full
+def test_the_first_turn_outlives_the_deletion_of_the_sessions_folder(lab):
+    def delete(_):
+        shutil.rmtree(lab.agent_folder / "sessions")
+        return "gone"
+
+    lab.script["first"] = [delete]
+    thread = begun(lab)
+    assert thread.say("second").error is None
+    assert reloaded(thread).history.said("user_message") == ["first", "second"]
 
 
 def test_a_file_that_is_deleted_under_an_open_thread_is_written_again(lab):
