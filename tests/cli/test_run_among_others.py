@@ -148,9 +148,9 @@ def test_a_load_does_not_raise_a_budget(lab, threads):
 
 def test_each_run_whose_job_a_limit_ends_exits_with_3(lab):
     forks = {"command": "for i in 1 2 3 4 5 6; do sleep 60 & done; wait"}
-    lab.teach({prompt: ([Call("bash", forks)], "done") for prompt in ("fork", "again")})
+    lab.teach({prompt: ([Call("bash", forks)], "done") for prompt in ("fork once", "fork twice")})
     thread = lab.editor("pi", "--no-spare", "--max-processes=3").new()
-    assert [run(lab, PI, prompt, "--session", thread.id).returncode for prompt in ("fork", "again")] == [3, 3]
+    assert [run(lab, PI, prompt, "--session", thread.id).returncode for prompt in ("fork once", "fork twice")] == [3, 3]
 
 
 def on_a_terminal(lab, *arguments, ahead=b"", once, typed):

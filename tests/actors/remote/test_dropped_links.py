@@ -12,7 +12,8 @@ from tests.support.links import ENV, Proxy, allow, plain_editor
 
 
 @pytest.mark.timeout(300)
-def test_the_link_is_cut_at_200_seeded_points_of_a_turn(lab):
+@pytest.mark.parametrize("cuts", [30, pytest.param(200, marks=pytest.mark.full)])
+def test_the_link_is_cut_at_seeded_points_of_a_turn(lab, cuts):
     server = lab.serve("pi", "--permission=ask", "--no-spare", env=ENV)
     words = [f"wörd{number} " for number in range(12)]
     stream = [step for word in words for step in (Text(word), Pause(0.002))]
@@ -37,7 +38,7 @@ def test_the_link_is_cut_at_200_seeded_points_of_a_turn(lab):
         turn(thread, "[measure]")
         size = {direction: proxy.passed[direction] - before[direction] for direction in before}
         names = []
-        while proxy.cuts < 200:
+        while proxy.cuts < cuts:
             names.append(f"[turn {len(names)}]")
             direction = dice.choice(["up", "down", "down"])
             proxy.budget = {direction: dice.randrange(size[direction])}

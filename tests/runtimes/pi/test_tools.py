@@ -159,10 +159,11 @@ def test_a_replacement_for_an_editing_tool_shows_what_it_did_whatever_its_argume
         tool("apply_patch", () => fs.writeFileSync("b", "patched"));""")
     lab.write(lab.project / "a", "1")
     lab.write(lab.project / "c", "same")
-    _, *tools = call_tools(
+    thread = lab.editor("pi", "--no-spare").new()
+    call_tools(lab, thread, Call("read", {"path": "a"}))
+    tools = call_tools(
         lab,
-        lab.editor("pi", "--no-spare").new(),
-        Call("read", {"path": "a"}),
+        thread,
         Call("edit", {"path": "a", "edits": [{"op": "append", "pos": "1#XV", "lines": ["2"]}]}),
         Call("write", {"path": "a", "content": "3", "append": True}),
         Call("multi_edit", {"files": [{"file_path": name} for name in "bc"]}),
