@@ -170,6 +170,7 @@ class Buffers:
             await off_loop(partial(os.makedirs, os.path.dirname(path), exist_ok=True))
         refusal = f"The editor did not confirm the write to {path}. Read the file to see whether it was made."
         saved = False
+        is_confirmed = False
 
         async def until_saved(waiting: trio.CancelScope) -> None:
             """Stop waiting for the editor's answer once the disk has the text.
@@ -189,18 +190,19 @@ class Buffers:
                 waiting.start_soon(until_saved, waiting.cancel_scope)
                 try:
                     await editor.write_text(self._spelled(path) or path, text if keeps_form else plain(text))
-                    saved = True
+                    is_confirmed = True
                 except RpcError as error:
                     refusal = f"The editor refused to write {path}: {error.message}"
                 except Disconnected:
                     pass
                 waiting.cancel_scope.cancel()
-        if not saved:
+        if not (is_confirmed or saved):
             raise Failure("editor", refusal)
         mended = await off_loop(text_files.mend, path, before.disk, text)
         with suppress(NotText):
             disk = await self._disk.read(path)
-            if disk and disk.text == mended:
+            # An editor that has not confirmed the write may still have the earlier text in its buffer.
+            if is_confirmed and disk and disk.text == mended:
                 self._remember(path, disk)
         return mended
 

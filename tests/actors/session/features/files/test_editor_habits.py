@@ -253,3 +253,13 @@ def test_a_write_does_not_overwrite_a_save_since_a_read_in_a_turn_that_was_kille
     file.write_text("saved\n")
     work(lab, lab.editor("pi", "--no-spare").load(thread.id), write("a.txt", "agent\n"))
     assert file.read_text() == "saved\n"
+
+
+@pytest.mark.full
+def test_an_edit_that_the_buffer_never_got_outlives_the_next_edit(lab):
+    file = lab.write(lab.project / "a.txt", lines(20))
+    thread = start(lab)
+    thread.editor.buffers = AvanteBuffers(lab.project)
+    thread.editor.buffers.held[file] = lines(20, line20="typed")
+    work(lab, thread, edit("a.txt", "line 2.", "one"), edit("a.txt", "line 8.", "two"))
+    assert file.read_text() == lines(20, line2="one", line8="two", line20="typed")
