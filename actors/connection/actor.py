@@ -105,7 +105,8 @@ class Connection:
         elif request.method == "initialize":
             self._initialize(request)
         elif request.method == terminals.LIST and self._registry is None:
-            request.respond([session.thread.summary() for session in self._sessions.open_ones() if session.thread.id])
+            threads = (session.thread for session in self._sessions.open_ones())
+            request.respond([{**thread.summary(), "opened": thread.opened} for thread in threads if thread.id])
         elif self._only_looks and request.method != terminals.QUESTIONS:
             raise Failure("refused", self._only_looks)
         else:

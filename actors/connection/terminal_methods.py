@@ -114,7 +114,7 @@ class TerminalMethods:
         def must_wait() -> bool:
             return is_behind_others or bool(thread.questions)
 
-        subscription.has_detached = True
+        subscription.leave_prompt_behind()
         prompt = Prompt(subscription, content, accepted, finished)
         session.post(prompt)
         request.answer_with(queued)

@@ -78,6 +78,13 @@ class TerminalSubscription(Subscription):
             await thread.changes.until(partial(lambda told: standing() != told, standing()))
         self._tell(terminals.CLOSED, reason=thread.actor.stop_reason)
 
+    def leave_prompt_behind(self) -> None:
+        """Become a guest, so that questions and notices wait for somebody who will stay."""
+        self.has_detached = True
+        if not self.is_guest:
+            self._session.detach(self)
+            self.is_guest = True
+
     # Questions
 
     def questions(self) -> list[Json]:
@@ -133,6 +140,8 @@ class TerminalSubscription(Subscription):
             outcome = Failure(
                 "disconnected", "The turn has ended, but its output was read too slowly, and part is lost."
             )
+        elif self.is_guest:
+            self._session.thread.subscribers.forget_news()
         super().finished(request, extra, outcome)
 
     def _totals(self) -> _Totals:

@@ -53,8 +53,8 @@ class EngineActor:
         self._next_start = Start.RESTART
         self.process = None
         thread.delegation = None
-        if why is Start.WAKE:
-            await thread.engine.before_wake()
+        if self.ever_ready:
+            await thread.engine.before_restart(why)
         self._settings.begin_start(quietly=why is Start.WAKE)
         async with trio.open_nursery() as running:
             await running.start(thread.engine.run, why)

@@ -136,6 +136,9 @@ class Questions:
         if not fields or any(field.required and field not in fields for field in form.fields):
             note = f"This editor cannot show a question that needs a typed answer, so it was dismissed: {form.message}"
             self._subscribers.emit(ev.Notice(note, ev.Severity.WARNING))
+            controller = self._subscribers.controller
+            if controller and controller.consent:
+                controller.consent.decided(form, None)
             return None
         return await fill_singly(evolve(form, fields=tuple(fields)), partial(self._ask_singly, form))
 

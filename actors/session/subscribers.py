@@ -43,7 +43,7 @@ class Consent:
     """What a subscriber has agreed to ahead of time, for the prompts that it sends. Only the gate acts on it."""
 
     approval: Approval
-    decided: Callable[[Permission | Form, str | None], None]  # hears of each answer that the approval has given
+    decided: Callable[[Permission | Form, str | None], None]  # hears of each answer that no person has given
     # The gate of the thread that has called a delegate. It gives None if it leaves the call to the approval.
     judge: Callable[[ev.ToolCall], Awaitable[bool | None]] | None = None
 
@@ -191,6 +191,10 @@ class Subscribers:
                 self._unseen.append(event)
             case ev.Idle(Failure(message=message)) if ev.Notice(message, ev.Severity.ERROR) not in self._unseen:
                 self._unseen.append(ev.Notice(message, ev.Severity.ERROR))
+
+    def forget_news(self) -> None:
+        """Forget the kept notices, since a guest that was shown them has stayed to the end of its turn."""
+        self._unseen.clear()
 
     def relay(self, event: ev.Relayed) -> None:
         """Show an ACP agent's update as it came, and remember what it means."""

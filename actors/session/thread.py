@@ -41,7 +41,8 @@ class Thread:
         self.was_prompted = False
         self.forked_from: ThreadState | None = None  # until its state has been copied
         self.delegation: Delegation | None = None  # once this life of the engine has delegated
-        self.updated = time.time()
+        self.opened = time.time()
+        self.updated = self.opened
         self.changes = Watched()  # of the machine's state, of the open questions, and of who has left
         self.subscribers = Subscribers(durable=self.config.durable)
         self.snapshot = self.subscribers.snapshot
@@ -59,7 +60,7 @@ class Thread:
     @property
     def stored(self) -> ThreadState:
         """The thread's files in the state folder. Use this only once the engine has named the thread."""
-        return ThreadState(self.runtime.name, self.id or self.engine.thread_id or "")
+        return ThreadState(self.runtime.name, self.engine.thread_id or "" if self.id is None else self.id)
 
     @property
     def busy(self) -> bool:

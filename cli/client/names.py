@@ -9,7 +9,7 @@ import trio
 
 from acptree.cli.client.run_options import RunOptions
 from acptree.protocol.json_files import read_object
-from acptree.protocol.jsonrpc.framing import encode
+from acptree.protocol.jsonrpc.framing import Json, encode
 from acptree.state.files import make_private_folder, state_folder, write_private
 
 POLL_SECONDS = 0.05
@@ -47,13 +47,14 @@ class ThreadName:
     def release(self) -> None:
         self._lock.release()
 
-    def give(self, thread_id: str, socket: str | None = None) -> None:
-        """Give the name to a thread. `socket` is that of the host in which this run has left it."""
-        write_private(self._file, encode({"version": 1, "thread": thread_id, "left": self._left_in(socket)}))
+    def give(self, thread_id: str, row: Json | None = None) -> None:
+        """Give the name to a thread. `row` lists it, if this run has left it in the host."""
+        write_private(self._file, encode({"version": 1, "thread": thread_id, "left": row and self._left_as(row)}))
 
-    def has_our_settings(self, socket: str) -> bool:
-        return bool(read_object(str(self._file)).get("left") == self._left_in(socket))
+    def has_our_settings(self, row: Json) -> bool:
+        """Return whether the thread has stayed open since a run with our flags opened it."""
+        return bool(read_object(str(self._file)).get("left") == self._left_as(row))
 
-    def _left_in(self, socket: str | None) -> str:
+    def _left_as(self, row: Json) -> str:
         # As a digest, since an engine's arguments can hold a key.
-        return _digest(socket, self._options.arguments, self._options.model)
+        return _digest(row["socket"], row.get("opened"), self._options.arguments, self._options.model)

@@ -17,8 +17,8 @@ from acptree.actors.session.registry import Registry
 from acptree.cli.client import links, run_turn
 from acptree.cli.client import run_options as statuses
 from acptree.cli.client.run_options import Result, RunOptions
-from acptree.cli.client.run_view import RunView
-from acptree.cli.client.terminal import Terminal, View
+from acptree.cli.client.run_view import Notices, RunView
+from acptree.cli.client.terminal import Terminal
 from acptree.cli.client.turn_printer import TextConsole
 from acptree.cli.commands.stdio import prepare
 from acptree.protocol import events as ev
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from acptree.cli.client.names import ThreadName
 
 UNASKED = "Approvals and rules cover only what this agent chooses to ask about."
+NOT_DURABLE = "this thread is not durable, so the prompt is dropped if the editor or run that holds it ends first."
 
 
 class Run:
@@ -137,7 +138,7 @@ class Run:
 
     async def _in_this_process(self, stored: str | None) -> None:
         options = self._options
-        view = RunView(self._console, self.result, is_guest=False)
+        view = RunView(self._console, self.result, self._approval, is_guest=False)
         async with links.in_this_process(self._serve, view, self._approval) as terminal:
             view.terminal = terminal
             opened = await terminal.open(options.cwd, stored)
@@ -161,15 +162,16 @@ class Run:
         options = self._options
         if self._may_act_unasked:
             self._console.warn(UNASKED)
-        async with links.in_the_host(options.engine, options.arguments, View(), self._approval) as terminal:
+        async with links.in_the_host(
+            options.engine, options.arguments, Notices(self._console), self._approval
+        ) as terminal:
             await terminal.open(options.cwd, stored)
             await run_turn.configure(terminal, options, is_new=stored is None)
             await terminal.queue(options.prompt)
         self.result.thread_id = terminal.thread_id
         self.result.stop_reason = "detached"
         if self._name:
-            row = await _live(terminal.thread_id)
-            self._name.give(terminal.thread_id, row["socket"] if row else None)
+            self._name.give(terminal.thread_id, await _live(terminal.thread_id))
 
     async def _as_guest(self, row: Json) -> None:
         options = self._options
@@ -178,12 +180,14 @@ class Run:
             self._name.release()
         self.result.thread_id = row["id"]
         if options.detach:
-            async with links.as_guest(row, View(), self._approval) as terminal:
+            async with links.as_guest(row, Notices(self._console), self._approval) as terminal:
                 await self._join(terminal, row)
                 await terminal.queue(options.prompt)
+            if not row["durable"]:
+                self._console.warn(NOT_DURABLE)
             self.result.stop_reason = "detached"
             return
-        view = RunView(self._console, self.result, is_guest=True)
+        view = RunView(self._console, self.result, self._approval, is_guest=True)
         async with links.as_guest(row, view, self._approval) as terminal:
             view.terminal = terminal
             await self._join(terminal, row)
@@ -195,8 +199,9 @@ class Run:
             )
 
     async def _join(self, terminal: Terminal, row: Json) -> None:
-        """Resume an open thread. One that a run with our flags has opened may have been given a wider mode since."""
+        """Resume an open thread. One that a run with our flags has opened may have another mode or model by now."""
         opened = await terminal.open(self._options.cwd, row["id"])
+        await run_turn.configure(terminal, self._options, is_new=False)
         ours = self._sessions.config.permission
         current = opened.get("modes", {}).get("currentModeId")
         if self._options.settings and ours and current in [mode.value for mode in Mode]:
@@ -204,12 +209,12 @@ class Run:
 
     def _require_own_settings(self, row: Json) -> None:
         """Refuse flags that would not hold in a thread which somebody else has opened."""
-        if os.path.realpath(self._options.cwd) not in (os.getcwd(), os.path.realpath(row["project"])):
+        if self._options.is_cwd_given and os.path.realpath(self._options.cwd) != os.path.realpath(row["project"]):
             raise Failure("misuse", f"Thread {row['id']} is open in {row['project']}, so --cwd would not hold.")
         lost = list(self._options.settings)
         if self._options.detach and self._options.seconds:
             lost.append("--max-time")
-        if lost and not (self._name and self._name.has_our_settings(row["socket"])):
+        if lost and not (self._name and self._name.has_our_settings(row)):
             message = f"Thread {row['id']} is open elsewhere with settings of its own, so {lost[0]} would not hold."
             raise Failure("misuse", f"{message} Leave that out, or run `acptree threads close {row['id']}`.")
 

@@ -16,6 +16,7 @@ class RunOptions(NamedTuple):
     arguments: tuple[str, ...]  # as for `acptree ENGINE`
     agent: tuple[str, ...]  # what tells this agent's threads from another's
     cwd: str
+    is_cwd_given: bool
     prompt: str
     session: str | None
     name: str | None

@@ -19,7 +19,7 @@ from acptree.cli.client.turn_printer import TextConsole
 from acptree.protocol import events as ev
 from acptree.protocol.acp import parse
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.questions import Permission, Verdict
+from acptree.protocol.questions import Approval, Permission, Verdict
 
 if sys.platform != "win32":
     import termios
@@ -27,12 +27,25 @@ if sys.platform != "win32":
 NO_TERMINAL = "there is no terminal to ask on"
 
 
+class Notices(View):
+    """The view of a run that detaches. It prints the warnings that come before it has left."""
+
+    def __init__(self, console: TextConsole) -> None:
+        self._console = console
+
+    def update(self, update: Json) -> None:
+        for event in parse.Parser().parse(update).meaning:
+            if isinstance(event, ev.Notice) and event.severity is not ev.Severity.INFO:
+                self._console.warn(event.text)
+
+
 class RunView(View):
     """The view of a run that waits for its turn."""
 
     terminal: Terminal
 
-    def __init__(self, console: TextConsole, result: Result, *, is_guest: bool) -> None:
+    def __init__(self, console: TextConsole, result: Result, approval: Approval, *, is_guest: bool) -> None:
+        self._approval = approval
         self._console = console
         self._result = result
         self._is_guest = is_guest
@@ -54,8 +67,8 @@ class RunView(View):
     def decided(self, request: Json, option_id: str | None) -> None:
         question = self._whole(request)
         is_allowed = option_id is not None and option_id == question.yes
-        why = None if is_allowed else "--approve is none"
-        self._report(question, request, option_id, asked=False, why=why)
+        why = "--approve is none" if self._approval is Approval.NONE else "it needs a typed answer"
+        self._report(question, request, option_id, asked=False, why=None if is_allowed else why)
 
     async def permit(self, request: Json) -> str | None:
         question = self._whole(request)

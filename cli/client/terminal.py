@@ -55,7 +55,7 @@ class Terminal:
         self.peer.pace = self._pace
         self.thread_id = ""
         self.capabilities: Json = {}
-        self.is_listening = False  # whether updates reach the view
+        self.is_listening = False  # whether updates reach the view. Notices always do.
         self.is_turn_over = False  # whether its prompt has been answered
         self._view = view
         self._patient_until = math.inf
@@ -74,7 +74,7 @@ class Terminal:
 
     def on_notification(self, method: str, params: Any) -> None:
         match method:
-            case "session/update" if self.is_listening:
+            case "session/update" if self.is_listening or params["update"].get("sessionUpdate") == "notice":
                 self._view.update(params["update"])
             case terminals.ACCEPTED:
                 self.is_listening = True

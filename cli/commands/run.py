@@ -44,7 +44,7 @@ def _parser() -> Parser:
     add = parser.add_argument
     add("agent", metavar="AGENT", help="an engine's name, or the quoted command line of any ACP agent")
     add("prompt", metavar="PROMPT", help="what to ask, or - to read it from standard input")
-    add("--cwd", metavar="DIR", default=".", help="the project (default: this folder)")
+    add("--cwd", metavar="DIR", help="the project (default: this folder)")
     add("--model", help="the model, by its id or its name")
     add("--approve", type=word, choices=("all", "reads", "none"), help="which tool calls to allow without a person")
     add("--session", metavar="ID", help="continue the thread whose id is, or begins with, this")
@@ -86,7 +86,7 @@ def remark(text: str) -> None:
 
 
 def joined(piped: bytes, prompt: str) -> str:
-    """The input and then the prompt, as in `pi -p`. A slash command stays first, or it would be none."""
+    """The input and then the prompt, as in `pi -p`. The prompt is first if either looks like a slash command."""
     try:
         text = piped.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -96,7 +96,8 @@ def joined(piped: bytes, prompt: str) -> str:
     if not text.strip():
         return prompt
     text = text.strip("\r\n")
-    return f"{prompt} \n\n{text}" if re.match(r"/[\w:-]+(\s|$)", prompt) else f"{text}\n\n{prompt}"
+    is_prompt_first = any(re.match(r"\s*/[^\s/]+(\s|$)", each) for each in (prompt, text))
+    return f"{prompt} \n\n{text}" if is_prompt_first else f"{text}\n\n{prompt}"
 
 
 def _check(parser: Parser, options: argparse.Namespace) -> None:
@@ -113,7 +114,7 @@ def _check(parser: Parser, options: argparse.Namespace) -> None:
 def _run_options(parser: Parser, options: argparse.Namespace) -> RunOptions:
     _check(parser, options)
     engine, own = _engine(parser, options.agent)
-    cwd = os.path.abspath(os.path.expanduser(options.cwd))
+    cwd = os.path.abspath(os.path.expanduser(options.cwd or "."))
     if not os.path.isdir(cwd):
         parser.error(f"--cwd: there is no folder {cwd}.")
     try:
@@ -139,6 +140,7 @@ def _run_options(parser: Parser, options: argparse.Namespace) -> RunOptions:
         arguments=(*passed, *own),
         agent=(engine, *own) if is_other_agent else (engine,),
         cwd=cwd,
+        is_cwd_given=options.cwd is not None,
         prompt=prompt,
         session=options.session,
         name=options.name,

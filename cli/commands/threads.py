@@ -16,7 +16,7 @@ from acptree.cli import flags, listing
 from acptree.cli.client.screen import console
 from acptree.cli.parser import Parser
 from acptree.protocol.jsonrpc.errors import RpcError
-from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.jsonrpc.framing import Json, besides
 from acptree.protocol.text import printable
 from acptree.runtimes.interface.settings import suggestion
 from acptree.supervision.actor import root_cause
@@ -73,7 +73,7 @@ async def show(options: argparse.Namespace) -> int:
         stored = await stored_threads()
 
     async def rows() -> list[Json]:
-        live = [{key: value for key, value in row.items() if key != "socket"} for row in await live_threads()]
+        live = [besides(row, "socket", "opened") for row in await live_threads()]
         open_ids = {row["id"] for row in live}
         found = live + [row for row in stored if row["id"] not in open_ids]
         # Scripts may read this field, which no thread has any more.

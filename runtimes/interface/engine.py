@@ -113,8 +113,8 @@ class Engine(ABC):
         """Return whether the idle process could be stopped now and started again later without the user noticing."""
         return False
 
-    async def before_wake(self) -> None:  # noqa: B027 (most engines' threads have no other writer)
-        """Emit what has become of the stored thread during a sleep. What `run` then says again is not shown again."""
+    async def before_restart(self, start: Start) -> None:  # noqa: B027 (most engines' threads have no other writer)
+        """Emit what has become of the stored thread since its last process. Options that it emits are put back."""
 
     def ahead_of_time(self) -> Launch | None:
         """Return the launch to start ahead of time for the next thread, or None if there is none."""

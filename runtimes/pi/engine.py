@@ -92,19 +92,19 @@ class PiEngine(PiRpcEngine):
 
     # Starting a process
 
-    async def before_wake(self) -> None:
-        await super().before_wake()
-        self._knows_file = await self._stored.is_as_left()
+    async def before_restart(self, start: Start) -> None:
+        await super().before_restart(start)
+        if start is Start.WAKE:
+            self._knows_file = await self._stored.is_as_left()
         added = await self._stored.reopen(self.warn)
-        # Otherwise they may be the last process's own, which the editor has.
-        if added and self._stored.was_whole:
+        # Otherwise they may be the last process's own, which the editor has. A load shows them as history.
+        if added and self._stored.was_whole and start is not Start.LOAD:
             self._show_added(added)
-            # The session gives a waking engine the options that were last shown.
-            chosen = choices.changes(added)
-            shown = self.process.options.shown.options
-            now = tuple(attrs.evolve(each, value=chosen.get(each.id, each.value)) for each in shown)
-            if now != shown:
-                self.session.send(ev.Options(now))
+        # The session gives the next process the options that were last shown.
+        shown = self.process.options.shown.options
+        now = tuple(attrs.evolve(each, value=self._note.choices.get(each.id, each.value)) for each in shown)
+        if now != shown:
+            self.session.send(ev.Options(now))
 
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
         def started() -> None:
@@ -152,7 +152,7 @@ class PiEngine(PiRpcEngine):
                 self.show_title(title)
 
     def is_on(self, session_id: str, state: State, *, moved: bool) -> None:
-        if state.session_file is None:
+        if state.session_file is None or "\0" in state.session_file:
             raise Failure("protocol", "pi did not say which session it is on.")
         is_new = self._stored.note is None
         self._stored.is_on(session_id, self.workspace.cwd, state.session_file, moved=moved)

@@ -231,7 +231,7 @@ class ProcessLifecycle(Engine):
             for text in self._late_notices.take(self.thread_id):
                 self.warn(text)
 
-    async def before_wake(self) -> None:
+    async def before_restart(self, start: Start) -> None:
         self._tell_late_notices()
 
     def release(self) -> None:

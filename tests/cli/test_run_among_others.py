@@ -23,6 +23,7 @@ PI = "pi --no-spare"
 STALL = [[Text("stalling"), Pause()]]
 TOUCH = [[Call("bash", {"command": "touch made"})], "done"]
 UNTIL_GO = [Call("bash", {"command": "touch began; until [ -e go ]; do sleep 0.05; done"})]
+ASKS_FOR_TEXT = 'pi.on("before_agent_start", async (_, ctx) => { await ctx.ui.input("Which branch?"); });'
 ASKS_AT_THE_START = """pi.on("before_agent_start", async (event, ctx) => {
     if (event.prompt === "ask") await ctx.ui.confirm("Begin?", ""); });"""
 
@@ -193,3 +194,59 @@ def test_a_run_under_nohup_outlives_its_terminal(lab):
         (lab.project / "go").touch()
     assert process.returncode == 0
     assert prompts(lab) == ["wait"]
+
+
+def test_a_named_run_is_refused_once_an_editor_has_reopened_its_thread(lab, threads):
+    editor = lab.editor(*DURABLE)
+    flags = ("--name=job", "--deny=run:touch")
+    thread_id = detached(lab, threads, "hello", *flags)
+    threads("close", thread_id)
+    editor.load(thread_id)
+    assert run(lab, PI, "work", *flags).returncode == 2
+
+
+def test_a_named_run_puts_its_model_back(lab, threads):
+    flags = ("--name=job", "--model=lab/smart")
+    thread_id = detached(lab, threads, "hello", *flags)
+    threads("send", thread_id, "/model lab/org/plain")
+    assert "`lab/smart` (current)" in run(lab, PI, "/model", *flags).stdout
+
+
+def test_a_run_is_refused_for_a_folder_that_it_names_and_is_in(lab):
+    thread = lab.editor("pi", "--no-spare").new()
+    command = [ACPTREE, "run", PI, "hello", "--session", thread.id, "--cwd=."]
+    assert subprocess.run(command, cwd=lab.home, env=lab.env, input=b"", capture_output=True).returncode == 2
+
+
+def test_a_detached_run_prints_the_warnings_of_the_start(lab, threads):
+    lab.write(lab.project / ".pi/extensions/guard.js", "export default function () {}")
+    assert "trust" in run(lab, PI, "hello", "--detach").stderr
+
+
+def test_a_detached_run_warns_of_a_thread_that_is_not_durable(lab):
+    thread = lab.editor("pi", "--no-spare").new()
+    assert "not durable" in run(lab, PI, "hello", "--detach", "--session", thread.id).stderr
+
+
+def test_only_the_next_run_is_told_how_a_detached_turn_failed(lab, threads):
+    lab.script["stall"] = STALL
+    thread_id = detached(lab, threads, "stall", "--max-time=2")
+    told = ["--max-time" in run(lab, PI, "hello", "--session", thread_id).stderr for _ in range(2)]
+    assert told == [True, False]
+
+
+def test_a_typed_question_waits_in_a_detached_run(lab, threads):
+    lab.extension(ASKS_FOR_TEXT)
+    terminal = threads.start("attach", detached(lab, threads, "hello", state="waiting"))
+    terminal.shows("Which branch?")
+
+
+def test_a_typed_question_that_a_run_dismisses_counts_as_refused(lab):
+    lab.extension(ASKS_FOR_TEXT)
+    assert run(lab, PI, "hello").returncode == 5
+
+
+def test_piped_input_is_never_a_command(lab):
+    command = [ACPTREE, "run", PI, "Which routes?"]
+    subprocess.run(command, cwd=lab.project, env=lab.env, input=b"/session\n/users\n", capture_output=True, check=True)
+    assert prompts(lab) == ["Which routes? \n\n/session\n/users"]

@@ -152,3 +152,23 @@ def test_a_stale_terminal_does_not_take_a_compaction_from_the_thread(lab):
     [notice] = thread.say("next").updates.notices
     assert "branch of their own" in notice
     assert "first" not in conversation(lab)
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_restart_keeps_the_model_that_was_chosen_in_the_terminal(lab, threads, is_killed):
+    editor = lab.editor(*PLAIN)
+    thread = editor.new()
+    thread.say("first")
+    if is_killed:
+        lab.engines(editor)[0].kill()
+        eventually(lambda: threads.states() == {thread.id: "down"}, "the exit")
+    choose_in_terminal(lab)
+    thread.say("/restart")
+    assert "`lab/org/plain` (current)" in thread.say("/model").text
+
+
+def test_a_restart_shows_the_turns_that_were_added_in_the_terminal(lab):
+    thread = lab.editor(*PLAIN).new()
+    thread.say("first")
+    in_terminal(lab, "theirs")
+    assert thread.say("/restart").updates.said("user_message") == ["theirs"]
