@@ -7,7 +7,7 @@ import attrs
 
 from acptree.project.paths import is_within
 from acptree.project.records import Change
-from acptree.project.versions import Version, digest_of, same_bytes
+from acptree.project.versions import Version, digest_of, same_bytes, unknown_file
 
 _EMPTY = digest_of(b"")
 # A line that has left more files than this says nothing of where it went.
@@ -33,8 +33,9 @@ def moves(changes: Iterable[Change]) -> dict[Change, Change]:
             if not (change.after and change.after.digest) or change.old_inode == change.new_inode:
                 continue
             source = by_inode.get(change.new_inode)
-            # A new file can get the inode of one that was just deleted.
-            if not (source and (change.arrived or same_bytes(source.before, change.after))):
+            # A new file can get the inode of one that was just deleted. If the old bytes are unknown, it is a move.
+            is_unknown = source is not None and source.before == unknown_file()
+            if not (source and (change.arrived or is_unknown or same_bytes(source.before, change.after))):
                 source = by_digest.get(change.after.digest)
             if change.after.digest == _EMPTY and not change.arrived:
                 continue  # All empty files look alike.

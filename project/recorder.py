@@ -184,6 +184,9 @@ class Recorder:
     def _attribute(self, database: Database, authors: Authors, found: _Found, borrowed: dict[str, bytes]) -> None:
         path = self._other_names.get(found.path, found.path)
         owners = authors.of(path, cache(lambda: _last_change(database, path)), listed=found.listed)
+        meant = [span for span in owners if found.new and span.meant == found.new.version.digest]
+        if meant:
+            owners = [span for span in owners if span is meant[0] or span.thread in meant[0].callers]
         if found.old and found.status and found.status.st_nlink > 1 and not found.old.is_folder:
             self.linked.add(found.path)
         old_data = None
@@ -262,6 +265,8 @@ def _change(found: _Found, span: Span, other_owners: list[Span]) -> Change:
     unrelated = [
         other for other in other_owners if span.thread not in other.callers and other.thread not in span.callers
     ]
+    if span.cause is Cause.COMMAND and any(other.cause is Cause.EDIT or other.meant for other in unrelated):
+        before = versions.unknown_file()  # A killed edit may or may not have written the file before the command did.
     return Change(
         found.path,
         before,

@@ -67,6 +67,8 @@ class Authors:
         """Return whether a file is left to the look of an edit, since it may be half written."""
         for each in self._spans:
             span = each.span
+            if each.user in self._dead and self._looker.cause is Cause.COMMAND:
+                continue  # That look may never come, and a command's change to the file would have no record.
             if span.cause is Cause.EDIT and span.began is not None and path in span.paths:
                 return not (self._looker.cause is Cause.EDIT and self._looker.thread == span.thread)
         return False
@@ -78,7 +80,9 @@ class Authors:
         commands = [span for span in covering if span.cause is Cause.COMMAND]
         if edits:
             editor = next((span for span in edits if span.id == self._looker.id), edits[0])
-            return [editor, *_one_for_each_thread(self._calls_behind([editor]))]
+            is_killed = any(each.span.id == editor.id and each.user in self._dead for each in self._spans)
+            beside = [span for span in commands if is_killed and span.thread != editor.thread]
+            return [editor, *_one_for_each_thread([*self._calls_behind([editor]), *beside])]
         if commands:
             # A later change hides whether a killed command has had a part, so that one is named as well.
             killed = {each.span.id for each in self._spans if each.user in self._dead and each.span.during}
