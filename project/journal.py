@@ -197,7 +197,7 @@ class Journal:
         span = call.span
 
         def ended(turn: Turn) -> Turn:
-            turn = attrs.evolve(add(turn), ended=time.time())
+            turn = _until(time.time(), add(turn))
             return _with_gaps(turn, [span.during] if missed else [])
 
         with self.store.writing() as database:
@@ -208,7 +208,7 @@ class Journal:
         call.stored = False
 
     def note_turn(self, turn: Turn, gaps: Iterable[str] = (), reported: Iterable[str] = ()) -> None:
-        """Record that a turn has gone on until now, and in which parts of it no span could be opened.
+        """Record that a turn ended at its `ended`, and in which parts of it no span could be opened.
 
         `reported` has the files that its subagents say they have edited.
         """
@@ -218,7 +218,7 @@ class Journal:
             unkept = [path for path in edited if path not in recorded]
 
             def noted(old: Turn) -> Turn:
-                new = attrs.evolve(_with_unkept(unkept, old), ended=time.time())
+                new = attrs.evolve(_with_unkept(unkept, old), ended=turn.ended, is_over=True)
                 return _with_gaps(new, gaps)
 
             history.add_turn(database, self.thread, turn)
@@ -305,6 +305,9 @@ def _is_in_the_way(abandoned: Span, wanted: Span) -> bool:
 
 
 def _until(moment: float, turn: Turn) -> Turn:
+    """Return a turn that has gone on until a moment, unless its end is known. A span can be stored much later."""
+    if turn.is_over:
+        return turn
     return attrs.evolve(turn, ended=max(turn.ended, moment))
 
 

@@ -103,6 +103,7 @@ class Turn:
     undo: "Undo | None" = None
     refs: tuple[RefStep, ...] = ()
     unkept: tuple[str, ...] = ()  # the paths that its calls have changed where the journal does not follow them
+    is_over: bool = False  # `ended` is the moment at which it ended. Until then, that is its latest sign of work.
 
     def encode(self) -> str:
         return json.dumps(attrs.asdict(self))

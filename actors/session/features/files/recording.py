@@ -86,7 +86,8 @@ class Recording:
     def end_turn(self, *, leaves_jobs: bool) -> None:
         """End the turn, and have it recorded in the background. Only `settled` waits for that."""
         if self._turn and self._has_acted and self.keeps_turns:
-            self._background.start(partial(self._record_turn, self._turn, self._gaps, self.reported, self._first_span))
+            ended = attrs.evolve(self._turn, ended=time.time())
+            self._background.start(partial(self._record_turn, ended, self._gaps, self.reported, self._first_span))
         if self._meanwhile and leaves_jobs:
             self._with_jobs.append(self._meanwhile)
             self._background.start(partial(self._note_jobs, self._meanwhile))
@@ -260,7 +261,9 @@ class Recording:
 
     async def close(self) -> None:
         calls = [*self._open.values(), *self._unended]
-        turn = self._turn if self._has_acted and self.keeps_turns else None
+        turn = None
+        if self._turn and self._has_acted and self.keeps_turns:
+            turn = attrs.evolve(self._turn, ended=time.time())
 
         def finish(journal: Journal) -> None:
             for call in calls:
