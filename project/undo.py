@@ -63,6 +63,12 @@ class Work:
         return Work(self.turns, [each for each in self.changes if each.path in chosen], [])
 
     @property
+    def is_empty(self) -> bool:
+        """Whether there is nothing to take back, and nothing to name."""
+        has_gaps = any(turn.gaps for turn in self.turns)
+        return not (self.changes or self.meanwhile or self.unkept or self.head_steps or self.ref_steps or has_gaps)
+
+    @property
     def edits(self) -> list[Change]:
         return [each for each in self.changes if each.cause is Cause.EDIT]
 
@@ -134,10 +140,6 @@ class Undoer:
         """Return a fact, after finishing any undo that was interrupted."""
         self._end_abandoned()
         return self.fact(name)
-
-    def has_work(self, turn: Turn) -> bool:
-        with self.journal.store.reading() as database:
-            return history.has_work(database, turn.id)
 
     def work_of(self, turns: Sequence[Turn]) -> Work:
         with self.journal.store.reading() as database:

@@ -6,7 +6,10 @@ import attrs
 import pytest
 
 from acptree.actors.session.features.undo.chosen_turns import last_turns
+from acptree.project.journal import Call
+from acptree.project.records import Cause, Span, Turn, new_id
 from acptree.runtimes.interface.files import StoredPrompt
+from tests.support.projects import git
 
 
 @pytest.mark.parametrize("span_ends_first", [True, False])
@@ -23,3 +26,30 @@ def test_a_prompt_that_comes_before_a_turn_is_stored_is_no_part_of_it(open_threa
     thread.journal.note_turn(turn)
     thread.journal.end(call)
     assert last_turns(thread.undoer, [first, second], 1).titles == ["second"]
+
+
+@pytest.mark.parametrize("script", ["eval 'rm build/mine'", "git branch -D side"])
+def test_a_turn_counts_if_it_changed_only_what_is_not_kept(open_thread, project, script):
+    (project / "build").mkdir()
+    (project / "build/mine").touch()
+    git(project, "branch", "side")
+    thread = open_thread()
+    thread.turn("echo wanted > a")
+    thread.turn(script)
+    assert last_turns(thread.undoer, [], 1).work.changes == []
+
+
+def test_a_turn_counts_if_files_changed_only_while_no_tool_ran(open_thread, project):
+    thread = open_thread()
+    turn = Turn(new_id(), "a prompt", time.time())
+    call = Call(Span(new_id(), thread.journal.thread, Cause.MEANWHILE, turn), whole_tree=True)
+    thread.journal.begin(call)
+    (project / "a").unlink()
+    thread.journal.end(call)
+    assert last_turns(thread.undoer, [], 1).count == 1
+
+
+def test_a_turn_in_which_nothing_changed_does_not_count(open_thread):
+    thread = open_thread()
+    thread.turn("git status")
+    assert last_turns(thread.undoer, [], 1).count == 0

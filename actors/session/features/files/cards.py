@@ -30,6 +30,8 @@ LOOKING_SHARE = 0.05
 
 EDITING = (ev.ToolKind.EDIT, ev.ToolKind.DELETE, ev.ToolKind.MOVE)
 _HARMLESS = (ev.ToolKind.READ, ev.ToolKind.SEARCH, ev.ToolKind.THINK, ev.ToolKind.FETCH, ev.ToolKind.SWITCH_MODE)
+# Codex shows a command such as `find -delete` as a search or a read, without its text. Only the tool's name tells.
+_SHELL_TOOLS = ("exec_command", "write_stdin")
 
 
 def edited_paths(card: ev.ToolCall) -> list[str]:
@@ -78,7 +80,7 @@ class Cards:
     def observe(self, card: ev.ToolCall) -> None:
         """Begin or end a call's span according to its card. `card` is the whole card as it now stands."""
         final = card.status is not None and card.status.final
-        if card.kind in _HARMLESS and card.id not in self._open:
+        if _is_harmless(card) and card.id not in self._open:
             return
         opened = self._open.setdefault(card.id, _OpenCard(card))
         is_news = _scope(opened.card) != _scope(card)
@@ -160,6 +162,13 @@ class Cards:
         diffs = [each for each in opened.card.content or () if isinstance(each, ev.Diff) and is_path(each.path)]
         if diffs and opened.card.status is ev.ToolStatus.COMPLETED:
             self._in_order.put(confirm)
+
+
+def _is_harmless(card: ev.ToolCall) -> bool:
+    """Return whether a call changes no file. The kind of one that runs a shell command is only its agent's guess."""
+    has_command = isinstance(card.input, dict) and ("command" in card.input or "cmd" in card.input)
+    runs_shell = has_command or card.terminal is not None or card.name in _SHELL_TOOLS
+    return card.kind in _HARMLESS and not runs_shell
 
 
 def _scope(card: ev.ToolCall) -> tuple[str, list[str]]:

@@ -45,7 +45,7 @@ class _Unit:
 
 
 def last_turns(undoer: Undoer, prompts: Sequence[StoredPrompt], count: int) -> Chosen:
-    """Return the last `count` turns. Without stored prompts, only the turns that changed files count."""
+    """Return the last `count` turns. Without stored prompts, only the turns in which something changed count."""
     turns = [turn for turn in undoer.turns() if turn.undo is None and not turn.undone]
     everything = _units(undoer, prompts, turns)
     units = everything[-count:]
@@ -96,7 +96,7 @@ def _units(undoer: Undoer, prompts: Sequence[StoredPrompt], turns: list[Turn]) -
             unit.turns.append(turn)
         elif turn.title is None and beyond:
             of_prompt[beyond - 1].turns.append(turn)  # This work was caused by the prompt before it.
-        elif turn.gaps or any(step.before != step.after for step in turn.heads) or undoer.has_work(turn):
+        elif not undoer.work_of([turn]).is_empty:
             alone.append(_Unit(turn.ended, [], [turn]))
     # Prompts that were merged share one unit.
     distinct = {id(unit): unit for unit in of_prompt}.values()

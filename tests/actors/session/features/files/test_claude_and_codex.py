@@ -121,3 +121,15 @@ def test_a_file_that_codex_deletes_in_an_ignored_folder_comes_back(request, lab)
     thread.say("work")
     command(thread, "/undo")
     assert file.read_text() == TEXT
+
+
+def test_a_command_that_codex_calls_a_search_is_undone(request, lab):
+    if ran_offline(request):
+        return
+    thread = thread_of(lab, "codex", {"a.txt": TEXT})
+    file = lab.write(lab.project / "notes.bak", TEXT)
+    lab.script["work"] = [shell("codex", "find . -name '*.bak' -delete"), "done"]
+    thread.say("work")
+    assert not file.exists()
+    command(thread, "/undo")
+    assert file.read_text() == TEXT
