@@ -60,7 +60,8 @@ class Work:
             pairs += map(set, likely_moves(by_command, by_command, lambda version: contents(version.digest)))
         while more := {path for pair in pairs if pair & chosen for path in pair} - chosen:
             chosen |= more
-        return Work(self.turns, [each for each in self.changes if each.path in chosen], [])
+        meanwhile = [each for each in self.meanwhile if any(is_within(each.path, path) for path in paths)]
+        return Work(self.turns, [each for each in self.changes if each.path in chosen], meanwhile)
 
     @property
     def is_empty(self) -> bool:
@@ -109,6 +110,10 @@ class Work:
         folders = {each.path for each in self.changes if each.is_of_folder}
         return {path for turn in self.turns for path in turn.unkept} - folders
 
+    def unkept_at(self, path: str) -> set[str]:
+        """Return those of `unkept` that are at or below a path, or are a folder that holds it."""
+        return {each for each in self.unkept if is_within(each, path) or is_within(path, each)}
+
     def possible_archives(self) -> dict[str, Reason]:
         """Return the files that commands have made, if those have also deleted something of which there is no copy."""
         deleted = (path for path in self.unkept if not os.path.lexists(path))
@@ -147,14 +152,25 @@ class Undoer:
         own = [each for each in changes if each.cause is not Cause.MEANWHILE]
         return Work(list(turns), own, [each for each in changes if each.cause is Cause.MEANWHILE])
 
-    def last_work_at(self, path: str) -> Work | None:
-        """Return what the last turn that changed a file, or anything in a folder, did there."""
+    def last_work_at(self, path: str) -> tuple[Work, set[str]] | None:
+        """Return what the last turn that changed a file, or anything in a folder, did there.
+
+        With it comes what that turn and the later ones have changed there without a copy. A turn that has only such
+        changes is the one only if no turn has others, so that it holds up no undo.
+        """
+        unkept: set[str] = set()
+        only_unkept = None
         for turn in reversed(self.turns()):
             if turn.undo is None:
-                work = self.work_of([turn]).only([path], self.contents)
+                whole = self.work_of([turn])
+                work = whole.only([path], self.contents)
+                if work.changes or not turn.undone:
+                    unkept |= whole.unkept_at(path)
                 if work.changes:
-                    return work
-        return None
+                    return work, unkept
+                if unkept and only_unkept is None:
+                    only_unkept = work
+        return (only_unkept, unkept) if only_unkept else None
 
     def last_undo(self) -> Turn | None:
         """Return the undo that a redo would take back.

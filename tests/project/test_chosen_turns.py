@@ -5,11 +5,13 @@ import time
 import attrs
 import pytest
 
-from acptree.actors.session.features.undo.chosen_turns import last_turns
+from acptree.actors.session.features.undo.chosen_turns import last_changes_at, last_turns
+from acptree.actors.session.features.undo.words import Words
 from acptree.project.journal import Call
 from acptree.project.records import Cause, Span, Turn, new_id
+from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface.files import StoredPrompt
-from tests.support.projects import git
+from tests.support.projects import git, listed
 
 
 @pytest.mark.parametrize("span_ends_first", [True, False])
@@ -53,3 +55,23 @@ def test_a_turn_in_which_nothing_changed_does_not_count(open_thread):
     thread = open_thread()
     thread.turn("git status")
     assert last_turns(thread.undoer, [], 1).count == 0
+
+
+@pytest.mark.parametrize(
+    ("scripts", "path", "named"),
+    [
+        (["echo new > app/code; eval 'echo new > app/build/db'"], "app", ["app/build/db"]),
+        (["echo new > app/code", "eval 'echo new > app/build/db'"], "app", ["app/build/db"]),
+        (["eval 'echo new > app/build/db'"], "app/build/db", ["app/build/db"]),
+        (["echo new > a; eval 'echo new > app/build/db'"], "a", []),
+    ],
+    ids=["in the same turn", "in a later turn", "by itself", "elsewhere"],
+)
+def test_changes_at_a_path_that_are_not_kept_are_named(open_thread, project, scripts, path, named):
+    (project / "app/build").mkdir(parents=True)
+    (project / "app/build/db").write_text("mine\n")
+    thread = open_thread()
+    for script in scripts:
+        thread.turn(script)
+    chosen = last_changes_at(thread.undoer, Machine(thread.env), str(project / path))
+    assert listed("\n\n".join(Words(str(project)).remarks(chosen, ())), "ignored folders") == named

@@ -29,6 +29,12 @@ class Chosen:
     unrecorded: list[str] = attrs.Factory(list)  # the titles of turns that called tools and have no record
     forgotten: bool = False  # There were more turns, which are no longer kept.
     path: str | None = None
+    unkept_at_path: set[str] = attrs.Factory(set)
+
+    @property
+    def unkept(self) -> set[str]:
+        """The paths in question that have changed in ways of which there is no record."""
+        return self.unkept_at_path if self.path else self.work.unkept
 
 
 @attrs.define
@@ -73,9 +79,10 @@ def last_changes_at(undoer: Undoer, machine: Machine, argument: str) -> Chosen |
         bare = url2pathname(urlsplit(argument).path)
     typed = [machine.expand(each) for each in (argument, bare) if is_path(each)]
     for path in dict.fromkeys([*map(true_name, typed), *map(true_path, typed)]):
-        work = undoer.last_work_at(path)
-        if work:
-            return Chosen(1, [work.turns[0].title or ""], work, path=path)
+        found = undoer.last_work_at(path)
+        if found:
+            work, unkept = found
+            return Chosen(1, [work.turns[0].title or ""], work, path=path, unkept_at_path=unkept)
     return None
 
 

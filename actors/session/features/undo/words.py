@@ -182,17 +182,17 @@ class Words:
 
     def _beyond_files(self, chosen: Chosen) -> Iterator[str]:
         """Yield paragraphs on what the turns' commands have changed beside the files that are kept."""
+        recorded = {each.path for each in chosen.work.changes}
+        yield self.named(
+            "These changed while a command or a job ran. They are in ignored folders, in git's own, or outside the "
+            "project, which an undo leaves",
+            chosen.unkept - recorded,
+        )
+        yield self.named(
+            "A command or a job has also changed these when no copy of them was kept. That part stays",
+            chosen.unkept & recorded,
+        )
         if not chosen.path:
-            recorded = {each.path for each in chosen.work.changes}
-            yield self.named(
-                "These changed while a command or a job ran. They are in ignored folders, in git's own, or outside the "
-                "project, which an undo leaves",
-                chosen.work.unkept - recorded,
-            )
-            yield self.named(
-                "A command or a job has also changed these when no copy of them was kept. That part stays",
-                chosen.work.unkept & recorded,
-            )
             yield from map(self._head_step, chosen.work.head_steps)
         yield self.named(
             "An undo leaves git's own records of these submodules or worktrees, so git may no longer work in them. "
