@@ -89,16 +89,27 @@ def changes_at(database: Database, path: str, thread: str | None = None) -> list
     return [Change.decode(*row) for row in database.execute(query, (os.fsencode(path), thread))]
 
 
-def later_edits_of_others(database: Database, change: Change) -> list[Change]:
-    """Return the edits of a change's path that other threads have made since, and have not undone."""
+def later_work_of_others(database: Database, change: Change) -> list[Change]:
+    """Return the changes of a change's path that other threads have made since, and have not undone.
+
+    Another thread's record of a change that this one has a record of too is left out.
+    """
     own_thread = "SELECT thread FROM changes JOIN turns ON turn = turns.id WHERE changes.id = ?2"
     query = (
         "SELECT changes.id, span, path, changes.about, turns.about FROM changes JOIN turns ON turn = turns.id "
         f"WHERE path = ?1 AND changes.id > ?2 AND NOT undone AND thread != ({own_thread}) LIMIT 50"
     )
     rows = database.execute(query, (os.fsencode(change.path), change.id))
-    found = (Change.decode(*row[:4]) for row in rows if Turn.decode(row[4]).undo is None)
-    return [each for each in found if each.cause is Cause.EDIT]
+    found = [Change.decode(*row[:4]) for row in rows if Turn.decode(row[4]).undo is None]
+    if not found:
+        return []
+    query = (
+        "SELECT changes.id, span, path, changes.about FROM changes JOIN turns ON turn = turns.id "
+        f"WHERE path = ?1 AND changes.id >= ?2 AND thread = ({own_thread})"
+    )
+    own = (Change.decode(*row) for row in database.execute(query, (os.fsencode(change.path), change.id)))
+    shared = {each.noticed for each in own if each.noticed and each.cause is not Cause.MEANWHILE}
+    return [each for each in found if each.cause is not Cause.MEANWHILE and each.noticed not in shared]
 
 
 def mark(database: Database, numbers: Iterable[int], *, undone: bool) -> None:

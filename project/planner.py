@@ -16,7 +16,7 @@ from acptree.project.moves import as_renamed_folders, likely_moves, moves
 from acptree.project.only_copies import doubtful_arrivals, replacements
 from acptree.project.paths import folders_of
 from acptree.project.plan import Plan, Reason
-from acptree.project.records import Cause, Change
+from acptree.project.records import Change
 from acptree.project.restore import Step
 from acptree.project.store import Store
 from acptree.project.versions import Kind, Version, same_bytes
@@ -254,19 +254,20 @@ class _Planner:
         return Counter(data.splitlines() if data else ())
 
     def _is_made_again(self, change: Change) -> bool:
-        """Return whether an edit had been taken back, and another thread has since written some of the same lines."""
-        if change.cause is not Cause.EDIT:
-            return False
+        """Return whether a change had been taken back, and another thread has since made some of it again."""
         with self._store.reading() as database:
-            later = history.later_edits_of_others(database, change)
-        before = self._lines(change.before) if later else Counter()
-        added = self._lines(change.after) - before if later else Counter()
-        for other in later:
-            found = self._lines(other.before)
-            added_again = added & (self._lines(other.after) - found)
-            if any(_is_telling(line) and found[line] <= before[line] for line in added_again):
-                return True
-        return False
+            later = history.later_work_of_others(database, change)
+        return any(_has_same_effect(change, other) or self._repeats_lines(change, other) for other in later)
+
+    def _repeats_lines(self, change: Change, other: Change) -> bool:
+        """Return whether a later change found a line as it was before this one, and added or removed it again."""
+        before = self._lines(change.before)
+        after = self._lines(change.after)
+        found = self._lines(other.before)
+        left = self._lines(other.after)
+        added_again = (line for line in (after - before) & (left - found) if found[line] <= before[line])
+        removed_again = (line for line in (before - after) & (found - left) if found[line] >= before[line])
+        return any(map(_is_telling, (*added_again, *removed_again)))
 
     def _keeps_added_lines(self, change: Change, current: Version | None, result: Version) -> bool:
         """Return whether a merge has left lines of a change, as it does if somebody has moved them."""
@@ -311,6 +312,15 @@ class _Planner:
         with self._store.reading() as database:
             is_at_hand = version.digest in self.merged or version.digest in self.on_disk
             return is_at_hand or history.has_contents(database, version.digest)
+
+
+def _has_same_effect(change: Change, other: Change) -> bool:
+    """Return whether two changes lead from the same bytes to the same bytes, or from the same mode to the same mode."""
+    if not same_bytes(change.before, change.after):
+        return same_bytes(change.before, other.before) and same_bytes(change.after, other.after)
+    modes = [version and version.mode for version in (change.before, change.after)]
+    other_modes = [version and version.mode for version in (other.before, other.after)]
+    return change.before != change.after and modes == other_modes
 
 
 def _is_telling(line: bytes) -> bool:

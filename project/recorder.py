@@ -197,10 +197,11 @@ class Recorder:
         recorded = [span for span in owners if span.turn and span.cause is not Cause.MEANWHILE]
         if old_data and not recorded and len(old_data) <= _LARGEST_EARLIER_TEXT and b"\0" not in old_data:
             known.add_earlier(database, found.path, old_data)
+        noticed = time.time()
         for span in owners:
             if span.turn is None:
                 continue
-            change = _change(found, span, [other for other in owners if other is not span])
+            change = _change(found, span, [other for other in owners if other is not span], noticed)
             if span.cause is Cause.MEANWHILE:
                 if not history.has_change(database, span.turn.id, span.id, found.path):
                     history.add_change(database, span.turn.id, change)
@@ -251,7 +252,7 @@ def _read(found: _Found, status: os.stat_result, kept: Kept, can_borrow: Callabl
     found.new = Entry(stamp, encoded, kept, copy, versions.inode_of(status), versions.changed_at(status))
 
 
-def _change(found: _Found, span: Span, other_owners: list[Span]) -> Change:
+def _change(found: _Found, span: Span, other_owners: list[Span], noticed: float) -> Change:
     before = found.old and found.old.version
     after = found.new and found.new.version
     if before and after and before.kind is after.kind is Kind.FOLDER:
@@ -279,6 +280,7 @@ def _change(found: _Found, span: Span, other_owners: list[Span]) -> Change:
         arrived=is_old and span.cause is Cause.COMMAND,
         old_time=found.old.changed if found.old else 0,
         span=span.id,
+        noticed=noticed,
     )
 
 

@@ -41,6 +41,7 @@ class Change:
     old_time: float = 0  # when `before` came about
     span: str = ""
     id: int = 0
+    noticed: float = 0  # when a look found it. Where several threads have a record of one change, they share this.
 
     @property
     def is_of_folder(self) -> bool:
@@ -49,11 +50,12 @@ class Change:
 
     def encode(self) -> str:
         about = [self.cause, self.during, self.others, self.old_inode, self.new_inode, self.arrived, self.old_time]
+        about.append(self.noticed)
         return json.dumps([versions.encode(self.before), versions.encode(self.after), *about])
 
     @classmethod
     def decode(cls, number: int, span: str, path: bytes, about: str) -> Self:
-        before, after, cause, during, others, old_inode, new_inode, arrived, old_time = json.loads(about)
+        before, after, cause, during, others, old_inode, new_inode, arrived, old_time, *later = json.loads(about)
         return cls(
             os.fsdecode(path),
             versions.decode(before),
@@ -67,6 +69,7 @@ class Change:
             old_time,
             span,
             number,
+            later[0] if later else 0,
         )
 
 
