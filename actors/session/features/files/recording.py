@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import TypeVar
@@ -13,7 +13,7 @@ import trio
 from acptree.actors.session.features.files.access import JournalAccess
 from acptree.actors.session.features.files.background import BackgroundWork
 from acptree.actors.session.features.files.notices import RecordingNotices
-from acptree.project import tidy
+from acptree.project import overlaps, tidy
 from acptree.project.journal import Call, Journal
 from acptree.project.records import Cause, Span, Turn, new_id
 from acptree.project.spans import ALIVE_SECONDS, Locked
@@ -174,6 +174,14 @@ class Recording:
             else:
                 return
 
+    async def wait_for_edits(self, paths: Collection[str]) -> None:
+        """Wait for other threads' edits at or below these paths, whose saves would overwrite a command's work."""
+        if not paths:
+            return
+        with trio.move_on_after(LOCK_SECONDS), suppress(Failure):
+            while await self._access.use(partial(overlaps.is_any_being_edited, paths=paths)):
+                await trio.sleep(0.02)
+
     async def begin(self, call: Call, *, base: bytes | None = None, meant: bytes | None = None) -> None:
         """Begin a span, and return once the files are as safe as they can be made."""
         meanwhile = None
@@ -221,10 +229,15 @@ class Recording:
     def end_soon(self, call: Call, meant: bytes | None = None) -> trio.Event:
         ended = trio.Event()
 
+        copies: dict[str, str] = {}
+
         def end(journal: Journal) -> None:
             try:
                 if meant is not None:
                     journal.confirm(call, meant)
+                if call.span.cause is Cause.COMMAND and call.whole_tree:
+                    with suppress(OSError):
+                        copies.update(overlaps.rescue_changes(journal, call.span))
             finally:
                 journal.end(call)
 
@@ -233,6 +246,8 @@ class Recording:
                 await self._access.use(end)
             except Failure as failure:
                 self._warn(call, failure.message)
+            for path, copy in copies.items():
+                self._notices.say_changed_during_save(path, copy)
             if call.stored:
                 self._unended.append(call)
             self._open.pop(call.span.id, None)

@@ -92,8 +92,9 @@ class ThreadFiles(Feature):
     async def begin_command(self, call: str, title: str, shell: tuple[str, str] | None = None) -> None:
         if shell:
             await self._order.begin(call, is_edit=False)
+        named = await off_loop(named_files, *shell, self._variables, abandon=True) if shell else Named()
+        await self.recording.wait_for_edits(named.files | named.further)
         if self.recording.keeps_turns:
-            named = await off_loop(named_files, *shell, self._variables, abandon=True) if shell else Named()
             paths = self._edits.changed | named.files
             command = self.recording.new_call(Cause.COMMAND, f"{coded(title)} ran", paths, whole_tree=True)
             command.further = named.further

@@ -3,6 +3,7 @@
 import shutil
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -104,6 +105,32 @@ def test_a_command_beside_an_edit_keeps_its_work(lab, file, thread):
     lab.script["both"] = [[edit("a.txt", "line 1.", "agent"), bash("sleep 0.2; echo more >> a.txt")], "done"]
     thread.say("both")
     assert file.read_text() == lines(20, line1="agent") + "more\n"
+
+
+@pytest.mark.full
+def test_a_command_waits_for_another_threads_save_of_a_file_that_it_names(lab, file, thread):
+    other = start(lab)
+    work(lab, other, bash("true"))
+    is_asked, _ = save_slowly(thread, before=1.5)
+    turn = begin_work(lab, thread, edit("a.txt", "line 1.", "agent"))
+    assert is_asked.wait(20)
+    work(lab, other, bash("echo more >> a.txt"))
+    turn.end()
+    assert file.read_text() == lines(20, line1="agent") + "more\n"
+
+
+@pytest.mark.full
+def test_a_scripts_change_during_another_threads_save_is_copied(lab, file, thread):
+    script = lab.write(lab.folder / "script", "echo more >> a.txt\n")
+    other = start(lab)
+    work(lab, other, bash("true"))
+    is_asked, _ = save_slowly(thread, before=3)
+    turn = begin_work(lab, thread, edit("a.txt", "line 1.", "agent"))
+    assert is_asked.wait(20)
+    work(lab, other, bash(f"sh '{script}'"))
+    turn.end()
+    copy = other.updates().notices[-1].partition("kept in ")[2]
+    assert Path(copy).read_text() == lines(20) + "more\n"
 
 
 def test_typing_during_a_slow_git_is_not_overwritten(lab, file):
