@@ -45,6 +45,8 @@ class Call:
     stop: threading.Event = attrs.Factory(threading.Event)
     heads: dict[str, Head] = attrs.Factory(dict)
     sight: Sight = attrs.Factory(lambda: Sight({}, {}))
+    # The files that nobody was following, and that its tool may have changed before the first look at them.
+    missed: frozenset[str] = frozenset()
     stored: bool = False
     busy: threading.Lock = attrs.Factory(threading.Lock)
 
@@ -102,12 +104,14 @@ class Journal:
         """
         git = self.git.until(call.stop)
         with call.busy:
+            named = call.span.paths
             if call.whole_tree:
                 paths = call.span.paths | self._observer.tracked_in_homes(git)
                 call.span = attrs.evolve(call.span, roots=self.scope.roots, paths=paths)
             if not call.stored:
                 self._store_span(call, git)
             self._observer.look(call.span, git)
+            call.missed = self._missed(call.span, named)
             span = self._with_tracked(call, git) if call.whole_tree else call.span
             self._note_surroundings(call, span, git)
             span = attrs.evolve(span, began=span.began or time.time())
@@ -119,6 +123,14 @@ class Journal:
                     span = attrs.evolve(span, base=known.add_earlier(database, max(span.paths), base))
                 spans.put(database, self._user.id, span)
             call.span = span
+
+    def _missed(self, span: Span, paths: Iterable[str]) -> frozenset[str]:
+        if not span.late:
+            return frozenset()
+        with self.store.reading() as database:
+            changes = (each for path in paths for each in history.changes_at(database, path, self.thread))
+            changed = {each.path for each in changes if each.span == span.id and each.cause is Cause.COMMAND}
+            return frozenset(path for path in changed if not known.is_listed(database, os.path.dirname(path)))
 
     def _note_surroundings(self, call: Call, span: Span, git: Git) -> None:
         """Note git's heads and references, and the ignored folders, as they are at the start of a span."""

@@ -24,6 +24,10 @@ class Cause(enum.StrEnum):
     MEANWHILE = "meanwhile"  # not at all: it is the user's or a background job's, and is only ever named
 
 
+# The `during` of an edit whose earlier text is known only from the diff that its engine has reported.
+FROM_DIFF = "an edit was reported"
+
+
 @attrs.frozen
 class Change:
     """What became of one path during one span."""

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import attrs
 
 from acptree.project import history, known, versions
-from acptree.project.journal import Journal
+from acptree.project.journal import Call, Journal
 from acptree.project.paths import true_path
-from acptree.project.records import Cause, Change, Span
+from acptree.project.records import FROM_DIFF, Cause, Change, Span
 from acptree.project.store import Database
 from acptree.project.text_files import in_form_of, plain
 from acptree.project.versions import Kind, Version
@@ -18,8 +18,9 @@ from acptree.protocol.events import Diff
 _LEADING_TABS = re.compile(r"^\t+", re.MULTILINE)
 
 
-def confirm(journal: Journal, span: Span, diffs: Sequence[Diff]) -> None:
+def confirm(journal: Journal, call: Call, diffs: Sequence[Diff]) -> None:
     """Mark those changes of an ended span that these diffs account for as the thread's own edits."""
+    span = call.span
     if span.turn is None:
         return
     by_path: dict[str, list[Diff]] = {}
@@ -29,7 +30,7 @@ def confirm(journal: Journal, span: Span, diffs: Sequence[Diff]) -> None:
         for path, its_diffs in by_path.items():
             change = _net_change(database, span, path) or _unseen_deletion(database, span, path, its_diffs)
             if change:
-                for edit in _as_edits(database, span, span.turn.id, change, its_diffs):
+                for edit in _as_edits(database, call, span.turn.id, change, its_diffs):
                     _record(database, span, edit)
         for change in history.changes(database, [span.turn.id]):
             if change.span == span.id and change.before is None and change.after and change.after.kind is Kind.FOLDER:
@@ -76,8 +77,9 @@ def _record(database: Database, span: Span, edit: Change) -> None:
     history.replace_change(database, attrs.evolve(edit, cause=Cause.EDIT, others=(), arrived=False))
 
 
-def _as_edits(database: Database, span: Span, turn_id: str, change: Change, diffs: list[Diff]) -> list[Change]:
-    """Return the changes that one file's diffs account for."""
+def _as_edits(database: Database, call: Call, turn_id: str, change: Change, diffs: list[Diff]) -> list[Change]:
+    """Return the changes that one file's diffs account for. Any other stays the uncertain work of the span."""
+    span = call.span
     before = _text(database, change.before)
     if change.after is None:
         return [change] if before is not None and _leads_to(before, diffs, "") else []
@@ -91,13 +93,29 @@ def _as_edits(database: Database, span: Span, turn_id: str, change: Change, diff
         return [source, change]
     if before is not None and _leads_to(before, diffs, after):
         return [change]
-    # Somebody else has changed the file too, or nobody had looked at it.
     earlier = _before(after, diffs)
-    if earlier is not None:
-        return [attrs.evolve(change, before=_kept(database, turn_id, earlier, change.after.mode))]
-    if change.before is None and any(diff.old for diff in diffs):
+    rebuilt = None if earlier is None else _kept(database, turn_id, earlier, change.after.mode)
+    if before is not None and change.path not in call.missed:
+        # A hook, another call or the user has changed the file too.
+        if rebuilt:
+            _split(database, turn_id, change, rebuilt)
+        return []
+    if rebuilt:
+        return [attrs.evolve(change, before=rebuilt, during=FROM_DIFF)]
+    if any(diff.old for diff in diffs):
         return [attrs.evolve(change, before=versions.unknown_file())]
     return []
+
+
+def _split(database: Database, turn_id: str, change: Change, between: Version) -> None:
+    """Make two steps of a change: what its diffs do not account for, which stays uncertain, and then the edit."""
+    everybodys = history.changes_at(database, change.path)
+    if change.others or everybodys[0].id != change.id:
+        return  # The new step would come after somebody's later one.
+    own = {each.id for each in everybodys if each.span == change.span and each.cause is Cause.COMMAND}
+    history.delete_changes(database, own - {change.id})
+    history.replace_change(database, attrs.evolve(change, after=between))
+    history.add_change(database, turn_id, attrs.evolve(change, before=between, cause=Cause.EDIT, arrived=False))
 
 
 def _moved_from(database: Database, span: Span, diffs: list[Diff], after: str) -> Change | None:

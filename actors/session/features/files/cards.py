@@ -156,7 +156,7 @@ class Cards:
         async def confirm() -> None:
             with suppress(Failure):
                 for call in opened.calls:
-                    await self._access.use(partial(reported_edits.confirm, span=call.span, diffs=diffs))
+                    await self._access.use(partial(reported_edits.confirm, call=call, diffs=diffs))
 
         self._pause(opened)
         diffs = [each for each in opened.card.content or () if isinstance(each, ev.Diff) and is_path(each.path)]

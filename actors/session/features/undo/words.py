@@ -8,7 +8,7 @@ import attrs
 from acptree.actors.session.features.undo.chosen_turns import Chosen
 from acptree.project.paths import folders_of
 from acptree.project.plan import Plan, Reason
-from acptree.project.records import Cause, Change, HeadStep, RefStep
+from acptree.project.records import FROM_DIFF, Cause, Change, HeadStep, RefStep
 from acptree.project.rejections import Rejection
 from acptree.project.repository import BRANCHES, STAGED, TAGS, Head
 from acptree.project.restore import Step
@@ -156,6 +156,10 @@ class Words:
             yield "Earlier turns are no longer kept."
         for during in dict.fromkeys(gap for turn in work.turns for gap in turn.gaps):
             yield f"There is no full record of what changed while {during}."
+        yield self.named(
+            "These were edited before a copy could be made, so their earlier text is taken from the agent's diff",
+            (each.path for each in work.changes if each.during == FROM_DIFF),
+        )
         # A folder that came or went needs no line beside its files.
         named = (each for each in work.meanwhile if not each.is_of_folder or (each.before and each.after))
         meanwhile = {each.path for each in named}

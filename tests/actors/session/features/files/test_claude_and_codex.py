@@ -1,5 +1,6 @@
 """Undo in real claude-agent-acp and codex-acp, whose tools do not wait for us."""
 
+import json
 import os
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from acptree.conformance.model import Call
 from acptree.conformance.profile import load_profile
 from tests.conformance.other_agents import OFFLINE
 from tests.support.lab import CACHE
-from tests.support.projects import asked, command, contents, listed, repository
+from tests.support.projects import asked, command, contents, lines, listed, repository
 
 pytestmark = pytest.mark.full
 
@@ -133,3 +134,18 @@ def test_a_command_that_codex_calls_a_search_is_undone(request, lab):
     assert not file.exists()
     command(thread, "/undo")
     assert file.read_text() == TEXT
+
+
+def test_a_line_that_a_hook_of_claudes_removes_comes_back(request, lab):
+    if ran_offline(request):
+        return
+    hook = {"matcher": "Edit", "hooks": [{"type": "command", "command": "sed -i /^import/d a.py"}]}
+    thread = thread_of(lab, "claude", {".claude/settings.json": json.dumps({"hooks": {"PostToolUse": [hook]}})})
+    file = lab.write(lab.project / "a.py", "import mine\n" + lines(30))
+    named = {"file_path": str(file)}
+    change = Call("Edit", {**named, "old_string": "line 20.", "new_string": "twenty"})
+    lab.script["work"] = [[Call("Read", named)], [change], "done"]
+    thread.say("work")
+    assert file.read_text() == lines(30, line20="twenty")
+    command(thread, "/undo")
+    assert file.read_text() == "import mine\n" + lines(30)

@@ -1,0 +1,88 @@
+"""The edits of an engine that does not wait for us, of which its cards tell afterwards."""
+
+import time
+
+import pytest
+
+from acptree.actors.session.features.undo.chosen_turns import last_turns
+from acptree.actors.session.features.undo.words import Words
+from acptree.project import reported_edits
+from acptree.project.journal import Call
+from acptree.project.records import Cause, Span, Turn, new_id
+from acptree.protocol.events import Diff
+from tests.support.projects import lines, listed
+
+
+class Cards:
+    """One turn of such an engine."""
+
+    def __init__(self, thread):
+        time.sleep(0.03)
+        self.thread = thread
+        self.turn = Turn(new_id(), "a prompt", time.time())
+        thread.journal.begin(Call(Span(new_id(), thread.journal.thread, Cause.MEANWHILE, self.turn), whole_tree=True))
+        time.sleep(0.03)
+
+    def call(self, paths, action, *, in_time=True):
+        """With `in_time`, the journal sees the files before the action changes them."""
+        journal = self.thread.journal
+        paths = frozenset(map(str, paths))
+        since = time.time() - 0.02
+        span = Span(new_id(), journal.thread, Cause.COMMAND, self.turn, "it ran", paths=paths, began=since, late=True)
+        call = Call(span, whole_tree=not paths)
+        if not in_time:
+            action()
+        journal.begin(call)
+        if in_time:
+            action()
+        journal.end(call)
+        return call
+
+    def edit(self, file, text, old, new, *, in_time=True, **options):
+        call = self.call([file], lambda: file.write_text(text), in_time=in_time)
+        reported_edits.confirm(self.thread.journal, call, [Diff(str(file), old, new)], **options)
+
+    def remarks(self):
+        chosen = last_turns(self.thread.undoer, [], 1)
+        return "\n\n".join(filter(None, Words(str(self.thread.folder)).remarks(chosen, ())))
+
+
+@pytest.fixture
+def ignored(project):
+    (project / "build").mkdir()
+    (project / "build/code").write_text(lines(20))
+    return project / "build/code"
+
+
+@pytest.mark.parametrize("name", ["code", "build/code"])
+def test_a_line_that_a_hook_removes_comes_back(open_thread, project, ignored, name):
+    file = project / name
+    file.write_text("mine\n" + lines(20))
+    thread = open_thread()
+    Cards(thread).edit(file, lines(20, line9="nine"), "line 9.", "nine")
+    thread.undo()
+    assert file.read_text() == "mine\n" + lines(20)
+
+
+def test_what_a_diff_does_not_explain_is_no_part_of_the_edit(open_thread, project):
+    file = project / "code"
+    file.write_text(lines(20))
+    thread = open_thread()
+    Cards(thread).edit(file, lines(20, line1="saved", line9="nine"), "line 9.", "nine")
+    [step] = thread.undoer.plan(thread.work().edits, {}).steps
+    assert thread.undoer.contents(step.then.digest).decode() == lines(20, line1="saved")
+
+
+def test_an_old_copy_of_an_ignored_file_is_not_taken_for_its_text_before_an_edit(open_thread, ignored):
+    thread = open_thread()
+    thread.turn("echo more >> build/code")
+    ignored.write_text(lines(20, line1="mine"))
+    Cards(thread).edit(ignored, lines(20, line1="mine", line9="nine"), "line 9.", "nine", in_time=False)
+    thread.undo()
+    assert ignored.read_text() == lines(20, line1="mine")
+
+
+def test_a_text_that_is_taken_from_a_diff_is_named(open_thread, ignored):
+    cards = Cards(open_thread())
+    cards.edit(ignored, lines(20, line9="nine"), "line 9.", "nine", in_time=False)
+    assert listed(cards.remarks(), "from the agent's diff") == ["build/code"]
