@@ -16,21 +16,30 @@ from acptree.project.versions import Kind, Version
 from acptree.protocol.events import Diff
 
 _LEADING_TABS = re.compile(r"^\t+", re.MULTILINE)
+_MAY_BE_TAB = re.compile(r"^  ", re.MULTILINE)
 
 
-def confirm(journal: Journal, call: Call, diffs: Sequence[Diff]) -> None:
-    """Mark those changes of an ended span that these diffs account for as the thread's own edits."""
+@attrs.frozen
+class Report:
+    """What the card of an edit says of it."""
+
+    diffs: Sequence[Diff]
+    hides_tabs: bool = False  # The diffs may show each tab of an indent as two spaces.
+
+
+def confirm(journal: Journal, call: Call, report: Report) -> None:
+    """Mark those changes of an ended span that a card's diffs account for as the thread's own edits."""
     span = call.span
     if span.turn is None:
         return
     by_path: dict[str, list[Diff]] = {}
-    for diff in diffs:
+    for diff in report.diffs:
         by_path.setdefault(true_path(diff.path), []).append(diff)
     with journal.store.writing() as database:
         for path, its_diffs in by_path.items():
             change = _net_change(database, span, path) or _unseen_deletion(database, span, path, its_diffs)
             if change:
-                for edit in _as_edits(database, call, span.turn.id, change, its_diffs):
+                for edit in _as_edits(database, call, span.turn.id, change, attrs.evolve(report, diffs=its_diffs)):
                     _record(database, span, edit)
         for change in history.changes(database, [span.turn.id]):
             if change.span == span.id and change.before is None and change.after and change.after.kind is Kind.FOLDER:
@@ -77,9 +86,10 @@ def _record(database: Database, span: Span, edit: Change) -> None:
     history.replace_change(database, attrs.evolve(edit, cause=Cause.EDIT, others=(), arrived=False))
 
 
-def _as_edits(database: Database, call: Call, turn_id: str, change: Change, diffs: list[Diff]) -> list[Change]:
+def _as_edits(database: Database, call: Call, turn_id: str, change: Change, report: Report) -> list[Change]:
     """Return the changes that one file's diffs account for. Any other stays the uncertain work of the span."""
     span = call.span
+    diffs = report.diffs
     before = _text(database, change.before)
     if change.after is None:
         return [change] if before is not None and _leads_to(before, diffs, "") else []
@@ -93,7 +103,7 @@ def _as_edits(database: Database, call: Call, turn_id: str, change: Change, diff
         return [source, change]
     if before is not None and _leads_to(before, diffs, after):
         return [change]
-    earlier = _before(after, diffs)
+    earlier = _before(after, report)
     rebuilt = None if earlier is None else _kept(database, turn_id, earlier, change.after.mode)
     if before is not None and change.path not in call.missed:
         # A hook, another call or the user has changed the file too.
@@ -118,7 +128,7 @@ def _split(database: Database, turn_id: str, change: Change, between: Version) -
     history.add_change(database, turn_id, attrs.evolve(change, before=between, cause=Cause.EDIT, arrived=False))
 
 
-def _moved_from(database: Database, span: Span, diffs: list[Diff], after: str) -> Change | None:
+def _moved_from(database: Database, span: Span, diffs: Sequence[Diff], after: str) -> Change | None:
     """Return the deletion of the file that a patch has moved, if any. Such a patch's diff has only the new name."""
     for path in sorted(span.paths):
         change = None if os.path.lexists(path) else _net_change(database, span, path)
@@ -146,8 +156,11 @@ def _leads_to(before: str, diffs: Sequence[Diff], after: str) -> bool:
     return result is not None and shown(result).removesuffix("\n") == shown(after).removesuffix("\n")
 
 
-def _before(after: str, diffs: Sequence[Diff]) -> str | None:
-    """Return the text from which these diffs have made `after`, or None if they leave any doubt of it."""
+def _before(after: str, report: Report) -> str | None:
+    """Return the text from which the diffs have made `after`, or None if they leave any doubt of it."""
+    diffs = report.diffs
+    if report.hides_tabs and any(_MAY_BE_TAB.search(plain(diff.old or "")) for diff in diffs):
+        return None
     has_empty_side = not all(diff.old and diff.new for diff in diffs)  # An empty side may hide a newline.
     if has_empty_side or in_form_of(after, plain(after)) != after:
         return None

@@ -8,6 +8,7 @@ from acptree.actors.session.features.undo.chosen_turns import last_turns
 from acptree.actors.session.features.undo.words import Words
 from acptree.project import reported_edits
 from acptree.project.journal import Call
+from acptree.project.plan import Reason
 from acptree.project.records import Cause, Span, Turn, new_id
 from acptree.protocol.events import Diff
 from tests.support.projects import lines, listed
@@ -40,7 +41,8 @@ class Cards:
 
     def edit(self, file, text, old, new, *, in_time=True, **options):
         call = self.call([file], lambda: file.write_text(text), in_time=in_time)
-        reported_edits.confirm(self.thread.journal, call, [Diff(str(file), old, new)], **options)
+        report = reported_edits.Report([Diff(str(file), old, new)], **options)
+        reported_edits.confirm(self.thread.journal, call, report)
 
     def remarks(self):
         chosen = last_turns(self.thread.undoer, [], 1)
@@ -86,3 +88,18 @@ def test_a_text_that_is_taken_from_a_diff_is_named(open_thread, ignored):
     cards = Cards(open_thread())
     cards.edit(ignored, lines(20, line9="nine"), "line 9.", "nine", in_time=False)
     assert listed(cards.remarks(), "from the agent's diff") == ["build/code"]
+
+
+def test_spaces_that_may_have_been_tabs_are_not_written(open_thread, ignored):
+    ignored.write_text("all:\n\techo\n")
+    thread = open_thread()
+    Cards(thread).edit(ignored, "new\n", "all:\n  echo", "new", in_time=False, hides_tabs=True)
+    assert thread.undo().left == {str(ignored): Reason.NOT_KEPT}
+
+
+def test_an_indent_is_taken_from_a_diff_that_is_exact(open_thread, ignored):
+    ignored.write_text("all:\n  echo\n")
+    thread = open_thread()
+    Cards(thread).edit(ignored, "new\n", "all:\n  echo", "new", in_time=False)
+    thread.undo()
+    assert ignored.read_text() == "all:\n  echo\n"

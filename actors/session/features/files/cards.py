@@ -156,10 +156,13 @@ class Cards:
         async def confirm() -> None:
             with suppress(Failure):
                 for call in opened.calls:
-                    await self._access.use(partial(reported_edits.confirm, call=call, diffs=diffs))
+                    await self._access.use(partial(reported_edits.confirm, call=call, report=report))
 
         self._pause(opened)
         diffs = [each for each in opened.card.content or () if isinstance(each, ev.Diff) and is_path(each.path)]
+        # Claude's tools for edits, which take a `file_path`, are those whose diffs show tabs as spaces.
+        hides_tabs = isinstance(opened.card.input, dict) and "file_path" in opened.card.input
+        report = reported_edits.Report(diffs, hides_tabs)
         if diffs and opened.card.status is ev.ToolStatus.COMPLETED:
             self._in_order.put(confirm)
 
