@@ -20,7 +20,7 @@ import attrs
 from acptree.project import history, known, restore, spans, tidy, users, versions
 from acptree.project.git import Git
 from acptree.project.observer import Observer
-from acptree.project.paths import folders_of, is_within, true_path
+from acptree.project.paths import folders_of, is_within, is_within_any, true_path
 from acptree.project.places import Places
 from acptree.project.records import Cause, HeadStep, Span, Turn
 from acptree.project.repository import Head, Repository
@@ -197,8 +197,19 @@ class Journal:
         changed = list(call.sight.changed_files(sight, span.paths))
         if not (changed and span.turn):
             return []
+        if span.late:
+            # Its sight is from an earlier look, so the changes include the turn's edits since then.
+            changed = list(call.sight.changed_files(sight, span.paths | self._as_recorded(span.turn, call.sight)))
         with self.store.reading() as database:
             return [path for path in changed if not history.has_change(database, span.turn.id, span.id, path)]
+
+    def _as_recorded(self, turn: Turn, sight: Sight) -> set[str]:
+        """Return the files in a sight's folders that are still as a turn's recorded changes have left them."""
+        with self.store.reading() as database:
+            changes = history.changes(database, [turn.id])
+        latest = {each.path: each.after for each in changes if each.cause is not Cause.MEANWHILE}
+        inside = (path for path in latest if is_within_any(path, sight.stamps))
+        return {path for path in inside if restore.is_at(path, latest[path])}
 
     def drop(self, call: Call) -> None:
         """Close a span whose end could not be stored. Too much time has passed for another look."""

@@ -91,6 +91,9 @@ class Authors:
             threads = {span.thread for span in authors}
             jobs = [span for span in covering if span.has_jobs and span.thread not in threads]
             return [*authors, *(attrs.evolve(span, during=JOB) for span in jobs)]
+        if not listed:
+            # The first look at a file that nobody was following also finds what is older than the turn.
+            covering = [span for span in covering if not (span.late and span.turn and changed() < span.turn.began)]
         by_turn = {span.turn.id if span.turn else None: span for span in covering}
         return list(by_turn.values())
 

@@ -103,3 +103,17 @@ def test_an_indent_is_taken_from_a_diff_that_is_exact(open_thread, ignored):
     Cards(thread).edit(ignored, "new\n", "all:\n  echo", "new", in_time=False)
     thread.undo()
     assert ignored.read_text() == "all:\n  echo\n"
+
+
+def test_an_edit_in_an_ignored_folder_that_is_undone_exactly_needs_no_remark(open_thread, ignored):
+    cards = Cards(open_thread())
+    cards.edit(ignored, lines(20, line9="nine"), "line 9.", "nine")
+    cards.call([], lambda: None)
+    assert cards.remarks() == ""
+
+
+def test_a_command_that_changes_an_ignored_file_after_its_edit_is_named(open_thread, ignored):
+    cards = Cards(open_thread())
+    cards.edit(ignored, lines(20, line9="nine"), "line 9.", "nine")
+    cards.call([], lambda: ignored.write_text("script\n"))
+    assert listed(cards.remarks(), "has also changed") == ["build/code"]
