@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 import attrs
 
@@ -25,6 +26,7 @@ class Report:
 
     diffs: Sequence[Diff]
     hides_tabs: bool = False  # The diffs may show each tab of an indent as two spaces.
+    paths: Sequence[str] = ()  # the files that it names. A move's old name has no diff, and comes before the new one.
 
 
 def confirm(journal: Journal, call: Call, report: Report) -> None:
@@ -35,12 +37,20 @@ def confirm(journal: Journal, call: Call, report: Report) -> None:
     by_path: dict[str, list[Diff]] = {}
     for diff in report.diffs:
         by_path.setdefault(true_path(diff.path), []).append(diff)
+    named = pairwise(map(true_path, report.paths))
+    old_names = {new: old for old, new in named if old not in by_path and not os.path.lexists(old)}
     with journal.store.writing() as database:
         for path, its_diffs in by_path.items():
             change = _net_change(database, span, path) or _unseen_deletion(database, span, path, its_diffs)
-            if change:
-                for edit in _as_edits(database, call, span.turn.id, change, attrs.evolve(report, diffs=its_diffs)):
-                    _record(database, span, edit)
+            if change is None:
+                continue
+            its_report = attrs.evolve(report, diffs=its_diffs)
+            if path in old_names and _went_unseen(database, call, old_names[path]):
+                edits = _unseen_move(database, span, span.turn.id, old_names[path], change, its_report)
+            else:
+                edits = _as_edits(database, call, span.turn.id, change, its_report)
+            for edit in edits:
+                _record(database, span, edit)
         for change in history.changes(database, [span.turn.id]):
             if change.span == span.id and change.before is None and change.after and change.after.kind is Kind.FOLDER:
                 made = attrs.evolve(change, cause=Cause.EDIT, after=change.after._replace(digest=""))
@@ -68,6 +78,27 @@ def _unseen_deletion(database: Database, span: Span, path: str, diffs: list[Diff
     change = Change(path, before, None, Cause.COMMAND, span.during, span=span.id)
     number = history.add_change(database, span.turn.id, change)
     return attrs.evolve(change, id=number)
+
+
+def _went_unseen(database: Database, call: Call, path: str) -> bool:
+    """Return whether a file had gone before the journal could see what it held."""
+    is_followed = known.is_listed(database, os.path.dirname(path))
+    return not is_followed and (path in call.missed or _net_change(database, call.span, path) is None)
+
+
+def _unseen_move(
+    database: Database, span: Span, turn_id: str, source: str, arrival: Change, report: Report
+) -> list[Change]:
+    """Return both ends of a move whose source is known only from the diffs. In doubt, the moved file is to stay."""
+    earlier = _text(database, arrival.after)
+    if earlier is not None and any(diff.old or diff.new for diff in report.diffs):
+        earlier = _before(earlier, report)
+    if earlier is None or arrival.after is None:
+        return [attrs.evolve(arrival, before=versions.unknown_file())]
+    before = _kept(database, turn_id, earlier, arrival.after.mode)
+    departure = Change(source, before, None, Cause.COMMAND, FROM_DIFF, span=span.id)
+    number = history.add_change(database, turn_id, departure)
+    return [attrs.evolve(departure, id=number), arrival]
 
 
 def _kept(database: Database, turn_id: str, text: str, mode: int) -> Version:
@@ -110,6 +141,8 @@ def _as_edits(database: Database, call: Call, turn_id: str, change: Change, repo
         if rebuilt:
             _split(database, turn_id, change, rebuilt)
         return []
+    if change.before is None and known.is_listed(database, os.path.dirname(change.path)):
+        return []  # The file is known to be new, so it has no earlier text to go back to.
     if rebuilt:
         return [attrs.evolve(change, before=rebuilt, during=FROM_DIFF)]
     if any(diff.old for diff in diffs):

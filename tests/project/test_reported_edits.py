@@ -11,7 +11,7 @@ from acptree.project.journal import Call
 from acptree.project.plan import Reason
 from acptree.project.records import Cause, Span, Turn, new_id
 from acptree.protocol.events import Diff
-from tests.support.projects import lines, listed
+from tests.support.projects import lines, listed, texts
 
 
 class Cards:
@@ -117,3 +117,29 @@ def test_a_command_that_changes_an_ignored_file_after_its_edit_is_named(open_thr
     cards.edit(ignored, lines(20, line9="nine"), "line 9.", "nine")
     cards.call([], lambda: ignored.write_text("script\n"))
     assert listed(cards.remarks(), "has also changed") == ["build/code"]
+
+
+def move(thread, source, target, old, new):
+    def patch():
+        target.write_text(source.read_text().replace(old, new))
+        source.unlink()
+
+    call = Cards(thread).call([source, target], patch, in_time=False)
+    report = reported_edits.Report([Diff(str(target), old, new)], paths=[str(source), str(target)])
+    reported_edits.confirm(thread.journal, call, report)
+
+
+@pytest.mark.parametrize("target", ["new", "a", "build/new"])
+@pytest.mark.parametrize(("old", "new"), [("line 9.", "nine"), ("", "")])
+def test_a_file_that_a_patch_moves_from_an_ignored_folder_moves_back(open_thread, project, ignored, target, old, new):
+    before = texts(project)
+    thread = open_thread()
+    move(thread, ignored, project / target, old, new)
+    thread.undo()
+    assert texts(project) == before
+
+
+def test_a_moved_file_stays_if_its_earlier_text_is_in_doubt(open_thread, project, ignored):
+    thread = open_thread()
+    move(thread, ignored, project / "new", "line 9.", "line 8.")
+    assert thread.undo().left == {str(project / "new"): Reason.NOT_KEPT}

@@ -162,7 +162,7 @@ class Cards:
         diffs = [each for each in opened.card.content or () if isinstance(each, ev.Diff) and is_path(each.path)]
         # Claude's tools for edits, which take a `file_path`, are those whose diffs show tabs as spaces.
         hides_tabs = isinstance(opened.card.input, dict) and "file_path" in opened.card.input
-        report = reported_edits.Report(diffs, hides_tabs)
+        report = reported_edits.Report(diffs, hides_tabs, edited_paths(opened.card))
         if diffs and opened.card.status is ev.ToolStatus.COMPLETED:
             self._in_order.put(confirm)
 
