@@ -245,7 +245,9 @@ class Recording:
             try:
                 await self._access.use(end)
             except Failure as failure:
-                self._warn(call, failure.message)
+                # The span that outlasts a turn would repeat the turn's warning, if it could never begin.
+                if call.span.cause is not Cause.MEANWHILE or call.span.began is not None:
+                    self._warn(call, failure.message)
             for path, copy in copies.items():
                 self._notices.say_changed_during_save(path, copy)
             if call.stored:
