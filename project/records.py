@@ -54,12 +54,11 @@ class Change:
 
     def encode(self) -> str:
         about = [self.cause, self.during, self.others, self.old_inode, self.new_inode, self.arrived, self.old_time]
-        about.append(self.noticed)
-        return json.dumps([versions.encode(self.before), versions.encode(self.after), *about])
+        return json.dumps([versions.encode(self.before), versions.encode(self.after), *about, self.noticed])
 
     @classmethod
     def decode(cls, number: int, span: str, path: bytes, about: str) -> Self:
-        before, after, cause, during, others, old_inode, new_inode, arrived, old_time, *later = json.loads(about)
+        before, after, cause, during, others, old_inode, new_inode, arrived, old_time, noticed = json.loads(about)
         return cls(
             os.fsdecode(path),
             versions.decode(before),
@@ -73,7 +72,7 @@ class Change:
             old_time,
             span,
             number,
-            later[0] if later else 0,
+            noticed,
         )
 
 
