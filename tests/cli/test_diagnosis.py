@@ -198,7 +198,11 @@ def test_a_timeline_names_zcodes_events_and_joins_its_text(lab):
     thread.say(zcode.replies([Text("one "), Text("two")]))
     thread.say(zcode.replies([Fail(500, "overloaded")]))
     editor.close()
-    timeline = acptree(lab, "trace", *(lab.folder / "traces").iterdir()).stdout
+    [trace] = (lab.folder / "traces").iterdir()
+    header, *lines = trace.read_text().splitlines(keepends=True)
+    # Any other message can fall between two pieces of the text.
+    trace.write_text("".join([header, *(line for line in lines if '"session/event"' in line)]))
+    timeline = acptree(lab, "trace", trace).stdout
     for words in ("← ZCode    turn.started", 'text_delta x2  "one two"', "ERROR turn.failed"):
         assert words in timeline
 
