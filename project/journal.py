@@ -19,6 +19,7 @@ import attrs
 
 from acptree.project import history, known, restore, spans, tidy, users, versions
 from acptree.project.git import Git
+from acptree.project.moves import as_renamed_folders, moves
 from acptree.project.observer import Observer
 from acptree.project.paths import folders_of, is_within, is_within_any, true_path
 from acptree.project.places import Places
@@ -194,6 +195,8 @@ class Journal:
     def _unrecorded(self, call: Call, sight: Sight) -> list[str]:
         """Return the paths in a span's surroundings that have changed, and of which it has no record."""
         span = call.span
+        if span.turn and call.sight.missing_from(sight):
+            sight = sight.with_folders_of(call.sight, self._moved_folders(span, span.turn))
         changed = list(call.sight.changed_files(sight, span.paths))
         if not (changed and span.turn):
             return []
@@ -202,6 +205,13 @@ class Journal:
             changed = list(call.sight.changed_files(sight, span.paths | self._as_recorded(span.turn, call.sight)))
         with self.store.reading() as database:
             return [path for path in changed if not history.has_change(database, span.turn.id, span.id, path)]
+
+    def _moved_folders(self, span: Span, turn: Turn) -> dict[str, str]:
+        """Return where a span has moved each ignored folder, by the path that the folder had."""
+        with self.store.reading() as database:
+            changes = [each for each in history.changes(database, [turn.id]) if each.span == span.id]
+        moved = moves(as_renamed_folders(changes))
+        return {source.path: target.path for target, source in moved.items() if target.is_of_folder}
 
     def _as_recorded(self, turn: Turn, sight: Sight) -> set[str]:
         """Return the files in a sight's folders that are still as a turn's recorded changes have left them."""

@@ -140,7 +140,7 @@ def _unfinished_turn(journal: Journal, old: _OldStore, folder: Path, until: floa
         status = versions.status_of(path)
         if began <= versions.last_change(path) <= until and not (status and os.path.isdir(path)):
             data = status and versions.read(path, status)
-            after = status and versions.version_of(status, data)
+            after = status and versions.version_of(path, status, data)
             if after and data is not None:
                 old.keep(after.kind, after.mode, data)
             if not versions.same_bytes(before, after):

@@ -58,7 +58,7 @@ def as_renamed_folders(changes: list[Change]) -> list[Change]:
         folder = ignored.get((change.span, change.new_inode or 0))
         if folder and change.is_of_folder and change.before is None:
             inside = {each for each in changes if each is not change and is_within(each.path, change.path)}
-            if all(each.span == change.span and each.arrived for each in inside):
+            if (inside or change.arrived) and all(each.span == change.span and each.arrived for each in inside):
                 renamed = attrs.evolve(change, after=folder)
                 changes = [renamed if each is change else each for each in changes if each not in inside]
     return changes

@@ -107,9 +107,9 @@ class _Planner:
                 status = versions.status_of(path)
             except OSError:
                 self.left[path] = Reason.NOT_KEPT
-            now = status and versions.version_of(status, versions.read(path, status))
+            now = status and versions.version_of(path, status, versions.read(path, status))
             if status and now:
-                unread = versions.version_of(status, None)
+                unread = versions.version_of(path, status, None)
                 if now.has_bytes:
                     read_as[unread.digest] = now.digest
                     self.on_disk[now.digest] = path

@@ -2,7 +2,6 @@
 
 import math
 import os
-import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -183,7 +182,8 @@ class Recorder:
 
     def _attribute(self, database: Database, authors: Authors, found: _Found, borrowed: dict[str, bytes]) -> None:
         path = self._other_names.get(found.path, found.path)
-        owners = authors.of(path, cache(lambda: _last_change(database, path)), listed=found.listed)
+        changed = cache(lambda: _last_change(database, path))
+        owners = authors.of(path, changed, listed=found.listed, is_gone=found.new is None)
         meant = [span for span in owners if found.new and span.meant == found.new.version.digest]
         if meant:
             owners = [span for span in owners if span is meant[0] or span.thread in meant[0].callers]
@@ -234,7 +234,7 @@ def _read(found: _Found, status: os.stat_result, kept: Kept, can_borrow: Callabl
         kept = Kept.LISTED
     if kept in (Kept.COPIED, Kept.BORROWED, Kept.LISTED):
         found.data = versions.read(found.path, status)
-    version = versions.version_of(status, found.data)
+    version = versions.version_of(found.path, status, found.data)
     if found.data is None and kept is not Kept.IGNORED:
         kept = Kept.NOT
     elif kept is Kept.BORROWED and not can_borrow(found.path, version.digest):
@@ -242,7 +242,7 @@ def _read(found: _Found, status: os.stat_result, kept: Kept, can_borrow: Callabl
     copy = None
     if old:
         before = old.version
-        found.differs = before not in (version, versions.version_of(status, None))
+        found.differs = before not in (version, versions.version_of(found.path, status, None))
         if is_folder and before.kind is Kind.FOLDER:
             found.differs = before.mode != version.mode
         if old.copy and versions.same_bytes(before, version):
@@ -294,11 +294,5 @@ def _is_older(found: _Found, began: float) -> bool:
     status = found.status
     if status is None or found.new is None or (found.old and found.old.inode == found.new.inode):
         return False
-    born: float | None = getattr(status, "st_birthtime", None)
-    if sys.platform == "linux":
-        from acptree.project.linux import birth_time
-
-        born = birth_time(found.path)
-    elif sys.platform == "win32":
-        born = None  # Windows gives a new file the birth time of one that had its name a moment ago.
+    born = versions.born_at(found.path, status)
     return min(status.st_mtime, born or status.st_mtime) < began - versions.clock_error(status)

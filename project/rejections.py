@@ -35,7 +35,7 @@ def new_rejections(journal: Journal) -> tuple[list[Rejection], dict[str, list[st
     for path in edited[-MOST_FILES:]:
         status = versions.status_of(path)
         data = status and versions.read(path, status)
-        now = status and versions.version_of(status, data)
+        now = status and versions.version_of(path, status, data)
         if versions.same_bytes(now, by_path[path][-1].after) or (now and not now.has_bytes):
             continue
         digest = now.digest if now else ""

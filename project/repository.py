@@ -20,8 +20,9 @@ STAGED = "staged/"
 _MOST_STAGED = 200
 # What git keeps while a merge or the like is unfinished, and what a user sets up.
 _OWN_STATE = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_START", "rebase-merge", "rebase-apply")
-_COMMON_STATE = ("config", "hooks", os.path.join("info", "exclude"))
+_COMMON_STATE = ("config", "hooks", "worktrees", os.path.join("info", "exclude"))
 _STASH = "refs/stash"
+_STAGED_ENTRY = re.compile(r"([^\0\t]*)[\0\t]([^\0]*)\0")
 _TREE_ENTRY = re.compile(r"\d+ blob (\w+) +(\d+)\t([^\0]*)\0")
 
 
@@ -113,7 +114,10 @@ class Repository:
         """The files of git's own that say how it behaves, or what it is in the middle of."""
         own = (os.path.join(self._own, name) for name in _OWN_STATE)
         common = (os.path.join(self._common, name) for name in _COMMON_STATE)
-        return [*own, *common]
+        hooks: list[str] = []
+        with suppress(OSError), os.scandir(os.path.join(self._common, "hooks")) as entries:
+            hooks = [entry.path for entry in entries if not entry.name.endswith(".sample")]
+        return [*own, *common, *hooks]
 
     def refs(self, git: Git) -> dict[str, str]:
         """Return what each branch, tag, entry of the stash and staged change holds, by a name for it."""
@@ -123,8 +127,9 @@ class Repository:
         commit = self.head(git).commit
         state = (self.index_stamp, commit)
         if self._staged is None or self._staged[0] != state:
-            listing = git.ask(self.top, "diff-index", "--cached", "-z", commit, "--") if commit else b""
-            found = {STAGED + name: about for about, name in re.findall(r"([^\0]*)\0([^\0]*)\0", os.fsdecode(listing))}
+            question = ("diff-index", "--cached", "-z", commit, "--") if commit else ("ls-files", "--stage", "-z")
+            listing = git.ask(self.top, *question)
+            found = {STAGED + name: about for about, name in _STAGED_ENTRY.findall(os.fsdecode(listing))}
             if len(found) > _MOST_STAGED:
                 found = {STAGED: versions.digest_of(listing)}
             self._staged = (state, found)

@@ -151,7 +151,7 @@ def is_at(path: str, version: Version | None) -> bool:
     if status is None or version is None:
         return status is None and version is None
     data = None if version.unread else versions.read(path, status)
-    return same_bytes(version, versions.version_of(status, data))
+    return same_bytes(version, versions.version_of(path, status, data))
 
 
 def _is_folder(version: Version | None) -> bool:

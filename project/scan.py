@@ -144,7 +144,7 @@ class Scan:
         was_folder = entry is not None and entry.is_folder
         was_listed = entry is not None and entry.kept == Kept.LISTED
         wanted = was_listed or path == root or not self.ignores.skips_folder(path)
-        version = versions.version_of(status, b"" if wanted else None)
+        version = versions.version_of(path, status, b"" if wanted else None)
         if entry is None or entry.encoded != versions.encode(version) or wanted != was_listed:
             self.folders[path] = Kept.LISTED if wanted else Kept.IGNORED
         if wanted:

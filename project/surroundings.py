@@ -1,7 +1,7 @@
 """What a command can change and an undo cannot take back, but must name: git's references, and ignored folders."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -45,9 +45,24 @@ class Sight(NamedTuple):
             else:
                 yield folder
                 # One deleted file is named too, since a deletion makes an undo more careful.
-                deleted = paths - later.stamps[folder].keys() - {folder}
-                if deleted:
-                    yield min(deleted)
+                unseen = sorted(paths - later.stamps[folder].keys() - {folder})
+                yield from islice((path for path in unseen if not os.path.lexists(path)), 1)
+
+    def missing_from(self, later: "Sight") -> list[str]:
+        return [folder for folder, stamps in self.stamps.items() if stamps and not later.stamps.get(folder)]
+
+    def with_folders_of(self, earlier: "Sight", moved_to: Mapping[str, str]) -> "Sight":
+        """Return this sight, with the folders that have moved or are no longer ignored, under their old names."""
+        stamps = self.stamps.copy()
+        for folder in earlier.missing_from(self):
+            place = moved_to.get(folder, folder)
+            if folder in earlier.stamps[folder]:
+                found = stamps_of([place])[place]
+            else:
+                found = IgnoredFolders().stamps([place]).get(place, {})
+            if os.path.isdir(place):
+                stamps[folder] = {folder + path.removeprefix(place): stamp for path, stamp in found.items()}
+        return Sight(self.refs, stamps)
 
 
 def stamps_of(paths: Iterable[str]) -> dict[str, dict[str, int]]:

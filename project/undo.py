@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from acptree.project import history, restore
+from acptree.project import history, restore, versions
 from acptree.project.buffers import rescue
 from acptree.project.git import GitFailed
 from acptree.project.ignores import GENERATED
@@ -293,7 +293,9 @@ class Undoer:
         for step in plan.steps:
             if not restore.is_at(step.path, step.now):
                 raise NothingChanged(f"{step.path} has changed just now. Try again.")
-            history.add_change(database, holder.id, Change(step.path, step.now, step.then, Cause.EDIT, span=span_id))
+            old_time = versions.last_change(step.path)
+            change = Change(step.path, step.now, step.then, Cause.EDIT, old_time=old_time, span=span_id)
+            history.add_change(database, holder.id, change)
             for version in (step.now, step.then):
                 if version and version.has_bytes:
                     data = None if history.has_contents(database, version.digest) else _data(plan, version.digest)

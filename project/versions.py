@@ -76,7 +76,7 @@ def kind_of(status: os.stat_result) -> Kind | None:
     return Kind.LINK if stat.S_ISLNK(status.st_mode) else None
 
 
-def version_of(status: os.stat_result, data: bytes | None) -> Version:
+def version_of(path: str, status: os.stat_result, data: bytes | None) -> Version:
     """Return the version of an entry with these bytes.
 
     Without them it is unread, and keeps its digest through a rename.
@@ -86,7 +86,8 @@ def version_of(status: os.stat_result, data: bytes | None) -> Version:
     if data is not None:
         return Version(kind, mode, "" if kind is Kind.FOLDER else digest_of(data))
     if kind is Kind.FOLDER:
-        return Version(kind, mode, f"{_UNREAD}{status.st_ino}")
+        # A new folder can get the inode of one that was just deleted.
+        return Version(kind, mode, f"{_UNREAD}{status.st_ino}:{born_at(path, status)}")
     return Version(kind, mode, f"{_UNREAD}{status.st_ino}:{status.st_size}:{status.st_mtime_ns}")
 
 
@@ -110,6 +111,18 @@ def stamp_of(status: os.stat_result) -> int:
 def changed_at(status: os.stat_result) -> float:
     """Return when an entry last changed. On Windows `st_ctime` is the time of its creation."""
     return max(status.st_mtime, status.st_ctime) if sys.platform == "win32" else status.st_ctime
+
+
+def born_at(path: str, status: os.stat_result) -> float | None:
+    """Return when an entry was made, or None if that is not known."""
+    born: float | None = getattr(status, "st_birthtime", None)
+    if sys.platform == "linux":
+        from acptree.project.linux import birth_time
+
+        born = birth_time(path)
+    elif sys.platform == "win32":
+        born = None  # Windows gives a new file the birth time of one that had its name a moment ago.
+    return born
 
 
 def clock_error(status: os.stat_result) -> float:
@@ -165,7 +178,7 @@ def read(path: str, status: os.stat_result) -> bytes | None:
 
 def version_on_disk(path: str) -> Version | None:
     status = status_of(path)
-    return version_of(status, read(path, status)) if status else None
+    return version_of(path, status, read(path, status)) if status else None
 
 
 def last_change(path: str) -> float:

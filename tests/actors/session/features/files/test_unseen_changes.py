@@ -66,3 +66,14 @@ def test_unsaved_edits_under_a_links_name_hold_an_undo(lab):
     work(lab, thread, edit("link", "line 2.", "agent"))
     thread.editor.buffers.held[link] = lines(20, line2="agent", line15="typed")
     assert listed(command(thread, "/undo").text, "unsaved edits") == ["a"]
+
+
+def test_lines_that_an_undo_has_left_in_are_not_written_over(lab):
+    file = lab.write(lab.project / "a", lines(20))
+    thread = start(lab)
+    work(lab, thread, read("a"))
+    work(lab, thread, edit("a", "line 2.", "theirs"))
+    file.write_text(lines(20, line2="theirs", line18="mine"))
+    command(thread, "/undo")
+    work(lab, thread, write("a", "all new\n"))
+    assert file.read_text() == lines(20, line18="mine")

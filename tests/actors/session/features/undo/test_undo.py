@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from acptree.project.spans import AFTERMATH_SECONDS
 from tests.support.editor import ZED, Refusal, Thread
 from tests.support.fakes.atomic.rig import AtomicRig
 from tests.support.lab import assert_gone
@@ -128,6 +129,21 @@ def test_a_turn_in_which_the_adapter_was_killed_can_be_undone(lab):
     assert_gone([job])
     command(lab.editor("pi", "--no-spare").load(thread.id), "/undo")
     assert contents(lab.project) == before
+
+
+def test_what_a_killed_command_deleted_comes_back_although_its_folder_has_changed_since(lab):
+    repository(lab.project, {"a": "a\n"})
+    notes = lab.write(lab.project / "notes", "mine\n")
+    thread = start(lab)
+    lab.script["task"] = [[bash("rm notes; echo $$ > pid; sleep 60")]]
+    thread.start("task")
+    job = lab.process_in("pid")
+    thread.editor.adapter.kill()
+    assert_gone([job])
+    time.sleep(AFTERMATH_SECONDS + 0.1)
+    later = lab.write(lab.project / "later", "mine too\n")
+    command(lab.editor("pi", "--no-spare").load(thread.id), "/undo")
+    assert (notes.read_text(), later.read_text()) == ("mine\n", "mine too\n")
 
 
 def test_a_damaged_index_costs_a_notice_and_the_users_own_undo_wins(lab):
