@@ -39,8 +39,12 @@ def reopen(note: Note) -> Reopened:
     tree = session_files.links(path)
     if repair.bridge_gaps(path, tree):
         found.warnings.append(GAPS.format(path))
-    if note.leaf in tree:
-        leaf = repair.end_of_turn(tree, note.leaf) if note.working else note.leaf
+    # A thread that has a file and is still noted as unused was cut off in its first turn.
+    first = next(iter(tree), None) if note.unused else None
+    leaf = note.leaf or first
+    if leaf and leaf in tree:
+        if note.working or not note.leaf:
+            leaf = repair.end_of_turn(tree, leaf)
         added, diverged = repair.keep_to_branch(path, tree, leaf)
         if diverged:
             found.warnings.append(DIVERGED)

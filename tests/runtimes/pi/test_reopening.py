@@ -81,3 +81,11 @@ class TestAFile:
     def test_is_reported_once(self, path, content, leaf, kept, warning):
         path.write_text(content)
         assert reopen(path, reopen(path, leaf).leaf).warnings == []
+
+
+def test_a_first_turn_that_was_cut_off_is_not_displaced_by_a_stale_terminal(path):
+    path.write_text(HEADER + A + B + line("x", "a"))
+    found = reopening.reopen(Note("t", "/p", str(path), unused=True))
+    branch = session_files.current_branch(str(path))
+    assert [entry["id"] for entry in branch if entry["type"] == "message"] == ["a", "b"]
+    assert found.warnings == [reopening.DIVERGED]
