@@ -106,7 +106,8 @@ class Connection:
             self._initialize(request)
         elif request.method == terminals.LIST and self._registry is None:
             threads = (session.thread for session in self._sessions.open_ones())
-            request.respond([{**thread.summary(), "opened": thread.opened} for thread in threads if thread.id])
+            rows = ({**each.summary(), "opened": each.opened, "runtime": each.runtime.name} for each in threads)
+            request.respond([row for row in rows if row["id"]])
         elif self._only_looks and request.method != terminals.QUESTIONS:
             raise Failure("refused", self._only_looks)
         else:

@@ -9,6 +9,7 @@ from acptree.actors.connection.editor import Editor, Method
 from acptree.actors.connection.terminal_subscription import TerminalSubscription
 from acptree.actors.session.actor import CLOSED_IN_TERMINAL, Session
 from acptree.actors.session.messages import Attach, Cancel, CancelOwn, Past, Prompt, Reach
+from acptree.actors.session.queue import CANCELLED, never_ran
 from acptree.actors.session.registry import OpenThreads, Registry
 from acptree.protocol import events as ev
 from acptree.protocol.acp import requests, terminals
@@ -17,11 +18,9 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError, invalid_params
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Request
 from acptree.protocol.jsonrpc.pending import Disconnected
-from acptree.protocol.text import title_from
 
 DELETE_SECONDS = 3
 ACCEPT_SECONDS = 5  # for which a prompt that is next in its queue is watched, before it is left alone
-CANCELLED = "The prompt was cancelled before it was sent."
 
 
 class TerminalMethods:
@@ -101,7 +100,8 @@ class TerminalMethods:
             if not request.answered:
                 request.fail(outcome if isinstance(outcome, Failure) else Failure("stopped", CANCELLED))
             elif not is_accepted:
-                thread.subscribers.emit(_never_ran(content, outcome))
+                if subscription in thread.subscribers:  # Once it has gone, the thread itself says so.
+                    thread.subscribers.emit(never_ran(content, outcome))
             elif isinstance(outcome, Failure):
                 subscription.show(ev.Notice(outcome.message, ev.Severity.ERROR))
 
@@ -181,13 +181,6 @@ class TerminalMethods:
             return {"deleted": is_deleted}
 
         request.answer_with(discard)
-
-
-def _never_ran(content: tuple[ev.Block, ...], outcome: ev.Outcome) -> ev.Notice:
-    """The notice about a queued prompt whose sender is no longer there to be answered."""
-    title = title_from(" ".join(block for block in content if isinstance(block, str)))
-    why = outcome.message if isinstance(outcome, Failure) else CANCELLED
-    return ev.Notice(f"A queued prompt did not get its turn: {title}\n{why}", ev.Severity.ERROR)
 
 
 async def _delete_in_agent(session: Session | None) -> bool:

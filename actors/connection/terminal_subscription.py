@@ -140,7 +140,7 @@ class TerminalSubscription(Subscription):
             outcome = Failure(
                 "disconnected", "The turn has ended, but its output was read too slowly, and part is lost."
             )
-        elif self.is_guest:
+        elif self in self._session.thread.subscribers.guests:
             self._session.thread.subscribers.forget_news()
         super().finished(request, extra, outcome)
 

@@ -2,6 +2,11 @@
 
 import attrs
 
+from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.text import title_from
+
+CANCELLED = "The prompt was cancelled before it was sent."
 MAX_QUEUED = 100
 
 
@@ -20,3 +25,10 @@ class QueuedPrompt:
     message_id: str | None = None  # it is in the conversation
     stopped: bool = False  # it must not be written any more
     answered: bool = False
+
+
+def never_ran(content: tuple[ev.Block, ...], outcome: ev.Outcome) -> ev.Notice:
+    """Return the notice about a queued prompt whose sender is no longer there to be answered."""
+    title = title_from(" ".join(block for block in content if isinstance(block, str)))
+    why = outcome.message if isinstance(outcome, Failure) else CANCELLED
+    return ev.Notice(f"A queued prompt did not get its turn: {title}\n{why}", ev.Severity.ERROR)

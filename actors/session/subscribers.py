@@ -9,6 +9,7 @@ import attrs
 import trio
 
 from acptree.actors.session.config import SessionConfig
+from acptree.actors.session.queue import MAX_QUEUED
 from acptree.actors.session.snapshot import Snapshot
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
@@ -16,7 +17,7 @@ from acptree.protocol.questions import Approval, Form, Permission
 from acptree.protocol.transport.lines import HIGH_WATER_BYTES
 from acptree.runtimes.interface.session import Client
 
-UNSEEN_NOTICES = 20
+UNSEEN_NOTICES = MAX_QUEUED + 20  # Each prompt of a full queue can leave one.
 # A subscriber that the engine does not wait for is dropped when it has fallen this far behind.
 MOST_BEHIND = 32 * HIGH_WATER_BYTES
 # A thread that is meant to outlive a subscriber waits this long for it to read, and then goes on without it.

@@ -21,7 +21,7 @@ from acptree.actors.session.engine_actor import EngineActor
 from acptree.actors.session.features.features import Features
 from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.actors.session.messages import Prompt
-from acptree.actors.session.queue import QueuedPrompt
+from acptree.actors.session.queue import QueuedPrompt, never_ran
 from acptree.actors.session.states import Drowsy, Ending, Stopping
 from acptree.actors.session.subscribers import Subscriber
 from acptree.actors.session.thread import Thread
@@ -225,8 +225,11 @@ class Turns:
         opened = self._open.pop(prompt)
         if opened.key and not (prompt.message_id or prompt.written):
             self._keys.settle(opened.key, None)
+        subscribers = self._thread.subscribers
+        if not (prompt.message_id or any(message.subscriber in subscribers for message in opened.senders)):
+            subscribers.emit(never_ran(opened.turn.content, outcome))
         for message in opened.senders:
-            self._thread.subscribers.then(message.subscriber, partial(message.finished, outcome))
+            subscribers.then(message.subscriber, partial(message.finished, outcome))
 
     # What runs beside the engine
 

@@ -13,6 +13,8 @@ from acptree.protocol.transport.lines import Lines, Transport
 from acptree.protocol.transport.memory import memory_link
 from acptree.supervision.blocking import off_loop
 
+NOT_DURABLE = "this thread is not durable, so the prompt is dropped if the editor or run that holds it ends first."
+
 
 @asynccontextmanager
 async def in_this_process(

@@ -36,7 +36,6 @@ if TYPE_CHECKING:
     from acptree.cli.client.names import ThreadName
 
 UNASKED = "Approvals and rules cover only what this agent chooses to ask about."
-NOT_DURABLE = "this thread is not durable, so the prompt is dropped if the editor or run that holds it ends first."
 
 
 class Run:
@@ -184,7 +183,7 @@ class Run:
                 await self._join(terminal, row)
                 await terminal.queue(options.prompt)
             if not row["durable"]:
-                self._console.warn(NOT_DURABLE)
+                self._console.warn(links.NOT_DURABLE)
             self.result.stop_reason = "detached"
             return
         view = RunView(self._console, self.result, self._approval, is_guest=True)
@@ -209,6 +208,8 @@ class Run:
 
     def _require_own_settings(self, row: Json) -> None:
         """Refuse flags that would not hold in a thread which somebody else has opened."""
+        if row.get("runtime") not in (None, self._sessions.runtime.name):
+            raise Failure("misuse", f"Thread {row['id']} is a thread of {row['engine']}, which is another agent.")
         if self._options.is_cwd_given and os.path.realpath(self._options.cwd) != os.path.realpath(row["project"]):
             raise Failure("misuse", f"Thread {row['id']} is open in {row['project']}, so --cwd would not hold.")
         lost = list(self._options.settings)

@@ -7,7 +7,7 @@ import trio
 from acptree.actors.durable.listing import by_prefix, live_threads
 from acptree.cli.client.answers import lines_of, plain_answer, read_question, where_to_answer
 from acptree.cli.client.attached import Attached
-from acptree.cli.client.links import as_guest
+from acptree.cli.client.links import NOT_DURABLE, as_guest
 from acptree.cli.client.terminal import Terminal, View
 from acptree.cli.client.turn_printer import TextConsole
 from acptree.protocol.jsonrpc.errors import NOT_FOUND, Failure, RpcError, as_failure
@@ -47,6 +47,8 @@ async def _steer(verb: str, prefix: str, prompt: str, wait: bool, console: TextC
             async with as_guest(row, View()) as terminal:
                 if verb == "send":
                     await terminal.queue(prompt)
+                    if not row["durable"]:
+                        console.warn(NOT_DURABLE)
                 elif verb == "cancel":
                     print("Cancelled." if await terminal.stop() else "No turn was under way.")
                 else:

@@ -73,7 +73,7 @@ async def show(options: argparse.Namespace) -> int:
         stored = await stored_threads()
 
     async def rows() -> list[Json]:
-        live = [besides(row, "socket", "opened") for row in await live_threads()]
+        live = [besides(row, "socket", "opened", "runtime") for row in await live_threads()]
         open_ids = {row["id"] for row in live}
         found = live + [row for row in stored if row["id"] not in open_ids]
         # Scripts may read this field, which no thread has any more.

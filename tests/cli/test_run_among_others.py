@@ -52,6 +52,32 @@ def test_a_queued_prompt_that_never_ran_is_named_to_whoever_comes_next(lab, thre
     threads.start("attach", thread_id).shows("did not get its turn: the second task")
 
 
+def test_the_queued_prompts_of_an_editor_that_has_left_are_named_if_they_never_ran(lab, threads):
+    lab.script["crash"] = [UNTIL_GO, [Call("bash", {"command": "kill -9 $PPID"})], "done"]
+    editor = lab.editor(*DURABLE)
+    thread = editor.new()
+    thread.start("crash")
+    has_begun(lab)
+    for number in range(30):
+        thread.start(f"task {number} of mine")
+    editor.threads()
+    editor.close()
+    (lab.project / "go").touch()
+    eventually(lambda: threads.states() == {thread.id: "down"}, "the crash")
+    threads.start("attach", thread.id).shows("did not get its turn: task 0 of mine")
+
+
+def test_a_prompt_that_is_left_in_a_thread_which_is_not_durable_comes_with_a_warning(lab, threads):
+    thread = lab.editor("pi", "--no-spare").new()
+    assert "not durable" in threads("send", thread.id, "hello", "--no-wait").stderr
+
+
+def test_a_run_of_another_agent_is_refused_in_an_open_thread(lab):
+    thread = lab.editor("pi", "--no-spare").new()
+    assert run(lab, shlex.join(PUPPET[1:]), "[]", "--session", thread.id).returncode == 2
+    assert not lab.model.requests
+
+
 def test_a_detached_turn_that_a_limit_stopped_says_so_to_the_next_editor(lab, threads):
     lab.script["stall"] = STALL
     thread_id = detached(lab, threads, "stall", "--max-time=1")
