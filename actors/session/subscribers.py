@@ -105,6 +105,7 @@ class Subscribers:
         self._all: list[Subscriber] = []  # the controller is last
         self._live: list[Subscriber] = []  # those that have caught up
         self._unseen: deque[ev.Event] = deque(maxlen=UNSEEN_NOTICES)
+        self._last_failure: ev.Notice | None = None  # of a durable thread, until its next turn
         self._joining: Subscriber | None = None
         self._deferred: list[Callable[[], None]] = []
         self._in_control: dict[trio.CancelScope, Subscriber | None] = {}
@@ -184,6 +185,12 @@ class Subscribers:
             self.snapshot.forget_turn()
         if not self.listening_controller:
             self._keep_if_news(event)
+        match event:
+            case ev.Idle(Failure(message=message)) if self._durable:
+                # The controller may be behind a link that has died unnoticed.
+                self._last_failure = ev.Notice(message, ev.Severity.ERROR)
+            case ev.Running():
+                self._last_failure = None
 
     def _keep_if_news(self, event: ev.Event) -> None:
         """Keep what whoever comes later would find neither in the history nor in the snapshot."""
@@ -268,6 +275,8 @@ class Subscribers:
                 for event in self._unseen:
                     subscriber.show(event)
                 if not subscriber.is_guest:
+                    if self._last_failure and self._last_failure not in self._unseen:
+                        subscriber.show(self._last_failure)
                     self._unseen.clear()
                 self._changed()
             while self._deferred:

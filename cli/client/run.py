@@ -142,6 +142,7 @@ class Run:
             view.terminal = terminal
             opened = await terminal.open(options.cwd, stored)
             self.result.thread_id = terminal.thread_id
+            self._warn_if_stricter(opened)
             try:
                 if self._name:
                     self._name.give(terminal.thread_id)
@@ -164,7 +165,7 @@ class Run:
         async with links.in_the_host(
             options.engine, options.arguments, Notices(self._console), self._approval
         ) as terminal:
-            await terminal.open(options.cwd, stored)
+            self._warn_if_stricter(await terminal.open(options.cwd, stored))
             await run_turn.configure(terminal, options, is_new=stored is None)
             await terminal.queue(options.prompt)
         self.result.thread_id = terminal.thread_id
@@ -202,9 +203,18 @@ class Run:
         opened = await terminal.open(self._options.cwd, row["id"])
         await run_turn.configure(terminal, self._options, is_new=False)
         ours = self._sessions.config.permission
-        current = opened.get("modes", {}).get("currentModeId")
-        if self._options.settings and ours and current in [mode.value for mode in Mode]:
-            await terminal.call("session/set_mode", modeId=strictest(ours, Mode(current)).value)
+        current = _mode_of(opened)
+        self._warn_if_stricter(opened)
+        if self._options.settings and ours and current:
+            await terminal.call("session/set_mode", modeId=strictest(ours, current).value)
+
+    def _warn_if_stricter(self, opened: Json) -> None:
+        """Warn if the thread has kept a mode that is stricter than the run's."""
+        ours = self._sessions.config.permission
+        current = _mode_of(opened)
+        is_given = any(each.startswith("--permission") for each in self._options.settings)
+        if is_given and ours and current and strictest(ours, current) is not ours:
+            self._console.warn(f"the thread stays in its mode {current.value}, which is stricter than {ours.value}.")
 
     def _require_own_settings(self, row: Json) -> None:
         """Refuse flags that would not hold in a thread which somebody else has opened."""
@@ -228,6 +238,12 @@ class Run:
         """Note when `--max-time` is over, and return that moment on Trio's clock."""
         self.deadline = time.monotonic() + (seconds or math.inf)
         return trio.current_time() + (seconds or math.inf)
+
+
+def _mode_of(opened: Json) -> Mode | None:
+    """Return the mode in which a thread has opened, unless it is one of another agent's own."""
+    current = opened.get("modes", {}).get("currentModeId")
+    return next((mode for mode in Mode if mode.value == current), None)
 
 
 async def _live(prefix: str) -> Json | None:

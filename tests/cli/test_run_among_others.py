@@ -84,6 +84,19 @@ def test_a_detached_turn_that_a_limit_stopped_says_so_to_the_next_editor(lab, th
     lab.editor(*DURABLE).load(thread_id).wait(lambda updates: "--max-time" in str(updates))
 
 
+def test_a_failure_that_went_to_an_editor_is_shown_to_the_next_one_too(lab, threads):
+    lab.script["crash"] = [[Call("bash", {"command": "kill -9 $PPID"})], "done"]
+    thread = lab.editor(*DURABLE).new()
+    assert thread.say("crash").error
+    lab.editor(*DURABLE).load(thread.id).wait(lambda updates: "SIGKILL" in str(updates.notices))
+
+
+def test_a_run_says_when_its_thread_stays_in_a_stricter_mode(lab):
+    run(lab, f"{PI} --permission=ask", "hello", "--name=job")
+    assert "stays in its mode ask" in run(lab, f"{PI} --permission=full", "again", "--name=job").stderr
+    assert "stays in its mode" not in run(lab, PI, "again", "--name=job").stderr
+
+
 def test_a_run_that_passes_its_time_leaves_the_prompts_of_others(lab):
     lab.script["stall"] = STALL
     thread = lab.editor("pi", "--no-spare").new()
