@@ -33,3 +33,9 @@ def test_the_promises_of_undo_hold_after_every_move(driver, seeds):
         for seed in seeds:
             outcome = campaign.play(Setup.of(seed, MOVES))
             assert outcome.violation is None, f"Seed {seed}\n{outcome}"
+
+
+def test_a_killed_undo_beside_another_threads_command_is_redone_whole():
+    with Campaign.open(JournalDriver) as campaign:
+        outcome = campaign.play(Setup.of(11145, 6))
+    assert outcome.violation is None, outcome
