@@ -144,7 +144,9 @@ def test_a_closed_thread_is_let_go_at_once():
     assert faults_of(scene, 0) == []
 
 
-@pytest.mark.parametrize(("turns", "threads"), [(200, 20), pytest.param(2_000, 500, marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    ("turns", "threads"), [(200, 20), pytest.param(2_000, 500, marks=[pytest.mark.full, pytest.mark.timeout(300)])]
+)
 def test_a_long_day_leaves_memory_descriptors_and_tasks_flat(turns, threads):
     early, late, opening, last = (held for _, held in growth.long_day(turns, threads, parts=2))
     for kind in ("descriptors", "tasks", "children"):
