@@ -239,6 +239,7 @@ class Turns:
         with call, suppress(NotWanted):
             try:
                 await free.wait()
+                await trio.lowlevel.checkpoint_if_cancelled()  # The turn may have ended since this task was woken.
                 outcome = await self._run(self._open[prompt])
             except (RpcError, OSError) as error:
                 outcome = as_failure(error)

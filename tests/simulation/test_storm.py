@@ -102,3 +102,8 @@ def keep_a_thread_whose_editor_is_gone(patch):
 def test_a_storm_catches_each_way_of_breaking_them(monkeypatch, sabotage, symptom):
     sabotage(monkeypatch)
     assert any(symptom in fault for seed in range(400) for fault in play(seed).faults)
+
+
+@pytest.mark.parametrize("seed", [8220, 9067])
+def test_a_turn_that_ends_just_as_its_prompt_is_to_be_sent(seed):
+    assert play(seed).faults == []
