@@ -11,6 +11,7 @@ import attrs
 
 from acptree.project.records import Cause, Change, Turn
 from acptree.project.store import Database
+from acptree.project.versions import unknown_file
 
 MOST_BYTES = 256 << 20  # the most that is kept for one thread, and so for one turn
 # The last quarter of a turn's room is left to files of at most this size.
@@ -101,6 +102,8 @@ def later_work_of_others(database: Database, change: Change) -> list[Change]:
     )
     rows = database.execute(query, (os.fsencode(change.path), change.id))
     found = [Change.decode(*row[:4]) for row in rows if Turn.decode(row[4]).undo is None]
+    # A command that ran beside a killed edit or undo has a record of that very change, without its earlier text.
+    found = [each for each in found if (each.before, each.after) != (unknown_file(), change.after)]
     if not found:
         return []
     query = (

@@ -257,8 +257,6 @@ class _Planner:
         """Return whether a change had been taken back, and another thread has since made some of it again."""
         with self._store.reading() as database:
             later = history.later_work_of_others(database, change)
-        # A command that ran beside a killed edit or undo has a record of that very change, without its earlier text.
-        later = [other for other in later if (other.before, other.after) != (versions.unknown_file(), change.after)]
         return any(_has_same_effect(change, other) or self._repeats_lines(change, other) for other in later)
 
     def _repeats_lines(self, change: Change, other: Change) -> bool:

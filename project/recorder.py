@@ -242,9 +242,10 @@ def _read(found: _Found, status: os.stat_result, kept: Kept, can_borrow: Callabl
     copy = None
     if old:
         before = old.version
-        found.differs = before not in (version, versions.version_of(found.path, status, None))
         if is_folder and before.kind is Kind.FOLDER:
             found.differs = before.mode != version.mode
+        else:
+            found.differs = before not in (version, versions.version_of(found.path, status, None))
         if old.copy and versions.same_bytes(before, version):
             kept = Kept.COPIED
             copy = old.copy

@@ -56,12 +56,13 @@ class Sight(NamedTuple):
         stamps = self.stamps.copy()
         for folder in earlier.missing_from(self):
             place = moved_to.get(folder, folder)
+            if not os.path.isdir(place):
+                continue
             if folder in earlier.stamps[folder]:
                 found = stamps_of([place])[place]
             else:
                 found = IgnoredFolders().stamps([place]).get(place, {})
-            if os.path.isdir(place):
-                stamps[folder] = {folder + path.removeprefix(place): stamp for path, stamp in found.items()}
+            stamps[folder] = {folder + path.removeprefix(place): stamp for path, stamp in found.items()}
         return Sight(self.refs, stamps)
 
 

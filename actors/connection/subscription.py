@@ -8,6 +8,7 @@ import attrs
 import trio
 
 from acptree.actors.session.config import SessionConfig
+from acptree.actors.session.queue import CANCELLED
 from acptree.actors.session.snapshot import Snapshot
 from acptree.actors.session.subscribers import Consent
 from acptree.protocol import events as ev
@@ -205,7 +206,7 @@ class Subscription:
         if result:
             request.respond(extra | result)
         else:
-            request.fail(RpcError(REQUEST_CANCELLED, "The prompt was cancelled before it was sent."))
+            request.fail(RpcError(REQUEST_CANCELLED, CANCELLED))
 
     async def read_text(self, path: str) -> str:
         match await self.peer.request("fs/read_text_file", {"sessionId": self.thread_id, "path": path}):

@@ -183,22 +183,21 @@ class Subscribers:
             subscriber.show(event)
         if isinstance(event, ev.Idle) and self._joining is None:
             self.snapshot.forget_turn()
-        if not self.listening_controller:
-            self._keep_if_news(event)
-        match event:
-            case ev.Idle(Failure(message=message)) if self._durable:
-                # The controller may be behind a link that has died unnoticed.
-                self._last_failure = ev.Notice(message, ev.Severity.ERROR)
-            case ev.Running():
-                self._last_failure = None
+        self._keep_if_news(event)
 
     def _keep_if_news(self, event: ev.Event) -> None:
         """Keep what whoever comes later would find neither in the history nor in the snapshot."""
         match event:
-            case ev.Notice():
+            case ev.Running():
+                self._last_failure = None
+            case ev.Notice() if not self.listening_controller:
                 self._unseen.append(event)
-            case ev.Idle(Failure(message=message)) if ev.Notice(message, ev.Severity.ERROR) not in self._unseen:
-                self._unseen.append(ev.Notice(message, ev.Severity.ERROR))
+            case ev.Idle(Failure(message=message)):
+                notice = ev.Notice(message, ev.Severity.ERROR)
+                if self._durable:
+                    self._last_failure = notice  # The controller may be behind a link that has died unnoticed.
+                if not self.listening_controller and notice not in self._unseen:
+                    self._unseen.append(notice)
 
     def forget_news(self) -> None:
         """Forget the kept notices, since a guest that was shown them has stayed to the end of its turn."""

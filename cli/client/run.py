@@ -212,7 +212,7 @@ class Run:
         """Warn if the thread has kept a mode that is stricter than the run's."""
         ours = self._sessions.config.permission
         current = _mode_of(opened)
-        is_given = any(each.startswith("--permission") for each in self._options.settings)
+        is_given = "--permission" in self._options.settings
         if is_given and ours and current and strictest(ours, current) is not ours:
             self._console.warn(f"the thread stays in its mode {current.value}, which is stricter than {ours.value}.")
 

@@ -119,14 +119,20 @@ def test_what_the_user_does_before_during_and_after_a_turn_stays(lab):
     assert "changed the same lines, or those next to them:\n\n```\nlater\n" in text
 
 
-def test_a_turn_in_which_the_adapter_was_killed_can_be_undone(lab):
-    before = contents(repository(lab.project, {"a": "a\n"}))
+def killed_after(lab, script):
+    """A thread whose adapter was killed during a command that had run `script`."""
     thread = start(lab)
-    lab.script["task"] = [[bash("echo b > a; echo $$ > pid; sleep 60")]]
+    lab.script["task"] = [[bash(f"{script}; echo $$ > pid; sleep 60")]]
     thread.start("task")
     job = lab.process_in("pid")
     thread.editor.adapter.kill()
     assert_gone([job])
+    return thread
+
+
+def test_a_turn_in_which_the_adapter_was_killed_can_be_undone(lab):
+    before = contents(repository(lab.project, {"a": "a\n"}))
+    thread = killed_after(lab, "echo b > a")
     command(lab.editor("pi", "--no-spare").load(thread.id), "/undo")
     assert contents(lab.project) == before
 
@@ -134,12 +140,7 @@ def test_a_turn_in_which_the_adapter_was_killed_can_be_undone(lab):
 def test_what_a_killed_command_deleted_comes_back_although_its_folder_has_changed_since(lab):
     repository(lab.project, {"a": "a\n"})
     notes = lab.write(lab.project / "notes", "mine\n")
-    thread = start(lab)
-    lab.script["task"] = [[bash("rm notes; echo $$ > pid; sleep 60")]]
-    thread.start("task")
-    job = lab.process_in("pid")
-    thread.editor.adapter.kill()
-    assert_gone([job])
+    thread = killed_after(lab, "rm notes")
     time.sleep(AFTERMATH_SECONDS + 0.1)
     later = lab.write(lab.project / "later", "mine too\n")
     command(lab.editor("pi", "--no-spare").load(thread.id), "/undo")
