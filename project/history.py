@@ -31,11 +31,16 @@ def add_turn(database: Database, thread: str, turn: Turn) -> None:
     database.execute(query, (turn.id, thread, turn.ended, turn.encode()))
 
 
-def change_turn(database: Database, turn_id: str, change: Callable[[Turn], Turn]) -> None:
+def turn(database: Database, turn_id: str) -> Turn | None:
     row = database.execute("SELECT about FROM turns WHERE id = ?", (turn_id,)).fetchone()
-    if row:
-        turn = change(Turn.decode(row[0]))
-        database.execute("UPDATE turns SET ended = ?, about = ? WHERE id = ?", (turn.ended, turn.encode(), turn_id))
+    return Turn.decode(row[0]) if row else None
+
+
+def change_turn(database: Database, turn_id: str, change: Callable[[Turn], Turn]) -> None:
+    old = turn(database, turn_id)
+    if old:
+        new = change(old)
+        database.execute("UPDATE turns SET ended = ?, about = ? WHERE id = ?", (new.ended, new.encode(), turn_id))
 
 
 def delete_turn(database: Database, turn_id: str) -> None:

@@ -28,7 +28,7 @@ from acptree.project.repository import Head, Repository
 from acptree.project.scan import TooManyFiles
 from acptree.project.scope import Scope
 from acptree.project.shared import Shared
-from acptree.project.steps import record_unseen_edit
+from acptree.project.steps import name_other_changes, record_unseen_edit
 from acptree.project.surroundings import Sight
 from acptree.project.users import User
 
@@ -98,6 +98,16 @@ class Journal:
         with call.busy:
             self._store_span(call, self.git.until(call.stop))
 
+    def is_any_being_edited(self, paths: Collection[str]) -> bool:
+        """Return whether another thread's edit has the lock of a file at or below one of these paths."""
+        with self.store.reading() as database:
+            edits = [each for each in spans.open_spans(database) if each.span.cause is Cause.EDIT]
+        return any(
+            any(is_within_any(path, paths) for path in each.span.paths)
+            for each in edits
+            if each.span.thread != self.thread and not users.is_dead(self.places.locks, each.user)
+        )
+
     def begin(self, call: Call, *, base: bytes | None = None, meant: bytes | None = None) -> None:
         """Begin a span, so that a change from here on is its work.
 
@@ -147,6 +157,7 @@ class Journal:
         """Begin a span on the same files as one that has just begun, which saves a look."""
         with call.busy:
             call.span = attrs.evolve(call.span, roots=begun.span.roots, paths=begun.span.paths, began=time.time())
+            call.sight = begun.sight
             self._store_span(call, self.git.until(call.stop))
 
     def _store_span(self, call: Call, git: Git) -> None:
@@ -186,7 +197,7 @@ class Journal:
                 self._observer.look(span, self.git)
                 heads = self._observer.heads(span, self.git)
                 sight = self._observer.sight(span, self.git, call.further)
-                self._note_work_of_jobs(call)
+                self._note_work_between_calls(call)
             except FAILURES:
                 self._close_span(call, missed=True)
                 raise
@@ -262,16 +273,15 @@ class Journal:
         with call.busy, self.store.writing() as database:
             if call.stored:
                 call.span = attrs.evolve(call.span, has_jobs=True)
-                call.sight = self._observer.latest_sight
                 spans.put(database, self._user.id, call.span)
 
-    def _note_work_of_jobs(self, call: Call) -> None:
-        """Record which files of ignored folders have changed since a turn left its jobs running."""
-        if call.span.has_jobs and call.span.turn:
-            now = self._observer.sight(call.span, self.git)
-            paths = list(call.sight.changed_files(now, call.span.paths))
+    def _note_work_between_calls(self, call: Call) -> None:
+        """Have the span that outlasts a turn's calls name what else has changed in their surroundings."""
+        span = call.span
+        if span.cause is Cause.MEANWHILE and span.turn:
+            now = self._observer.sight(span, self.git)
             with self.store.writing() as database:
-                history.change_turn(database, call.span.turn.id, partial(_with_unkept, paths))
+                name_other_changes(database, span, span.turn.id, call.sight, now)
 
     def show_alive(self) -> None:
         with self.store.writing() as database:
@@ -282,7 +292,7 @@ class Journal:
         with call.busy:
             if call.stored and call.span.began is not None:
                 self._observer.look(call.span, self.git, until)
-                self._note_work_of_jobs(call)
+                self._note_work_between_calls(call)
 
     def end_abandoned(self, wanted: Span | None, git: Git) -> None:
         """End the spans of killed threads, or only those that are in the way of `wanted` or are this thread's own."""

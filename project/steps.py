@@ -1,10 +1,15 @@
 """Storing a change of a thread's with the bytes that its undo needs. An edit can be several steps."""
 
+import os
+
 import attrs
 
-from acptree.project import history, known, versions
+from acptree.project import history, known, restore, versions
+from acptree.project.paths import folders_of, is_within_any
 from acptree.project.records import Cause, Change, Span
+from acptree.project.repository import STAGED
 from acptree.project.store import Database
+from acptree.project.surroundings import Sight
 from acptree.project.versions import Kind, Version
 
 SAVED_BY_EDITOR = "the editor saved the agent's edit"
@@ -37,6 +42,30 @@ def record_unseen_edit(database: Database, span: Span, turn_id: str) -> None:
         if entry and is_saved and not history.has_change(database, turn_id, span.id, path):
             change = Change(path, entry.version, entry.version, Cause.EDIT, span.during, span=span.id)
             store_change(database, span, turn_id, change, [known.copy_of(database, entry)])
+
+
+def name_other_changes(database: Database, span: Span, turn_id: str, first: Sight, last: Sight) -> None:
+    """Record the changes to ignored folders and to git's references that none of a turn's calls accounts for."""
+    changed = set(first.changed_files(last, span.paths))
+    references = [step for step in first.ref_steps(last) if not step.name.startswith(STAGED)]
+    turn = history.turn(database, turn_id) if changed or references else None
+    if turn is None:
+        return
+    recorded = {each.path: each for each in history.changes(database, [turn_id])}
+    known_paths = {*turn.unkept, *(path for path, each in recorded.items() if _accounts_for(each, changed))}
+    known_folders = {folder for path in known_paths for folder in folders_of(path)}
+    others = {path for path in changed - known_folders if not is_within_any(path, known_paths)}
+    latest = {(step.top, step.name): step.after for step in turn.refs}
+    for step in references:
+        if latest.get((step.top, step.name), step.before) != step.after:
+            others.add(os.path.join(step.top, ".git", *step.name.split("/")))
+    for path in sorted(others - known_paths):
+        history.add_change(database, turn_id, Change(path, None, None, Cause.MEANWHILE, span=span.id))
+
+
+def _accounts_for(latest: Change, changed: set[str]) -> bool:
+    """Return whether the latest record of a path leaves nothing more to be said of it."""
+    return latest.cause is Cause.MEANWHILE or latest.path not in changed or restore.is_at(latest.path, latest.after)
 
 
 def _keep(database: Database, turn_id: str, version: Version, data: bytes | None) -> None:

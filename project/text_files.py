@@ -128,7 +128,7 @@ def mend(path: str, old: TextFile | None, wanted: str) -> str:
     with suppress(NotText):
         saved = read(path)
     text = wanted
-    if saved and saved != old and not _is_cut_or_padded(saved.text, wanted):
+    if saved and saved != old and not is_cut_or_padded(saved.text, wanted):
         text = in_form_of(wanted, saved.text)
     # An editor may have replaced a link with a file. Then the link is made again, and its target gets the text.
     link = old.link if old and saved and not saved.link else None
@@ -145,5 +145,6 @@ def mend(path: str, old: TextFile | None, wanted: str) -> str:
     return text
 
 
-def _is_cut_or_padded(saved: str, wanted: str) -> bool:
+def is_cut_or_padded(saved: str, wanted: str) -> bool:
+    """Return whether a saved text has nothing that the wanted one lacks, apart from blank lines at its end."""
     return plain(wanted).startswith(plain(saved).rstrip("\n"))

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -31,6 +31,7 @@ SILENT_SECONDS = 60
 # An editor reloads a clean buffer within this long of a change on disk.
 RELOAD_SECONDS = 1.5
 POLL_SECONDS = 0.05
+SAVE_POLL_SECONDS = 0.01
 REMEMBERED_CHARACTERS = 2 << 20
 LARGEST_COMPARED_FILE = 32 << 20
 
@@ -47,6 +48,13 @@ class Current(NamedTuple):
     @property
     def unsaved(self) -> bool:
         return self.state not in (State.SAVED, State.STALE)
+
+
+class Saved(NamedTuple):
+    """What has come of a write through the editor."""
+
+    text: str
+    overwritten: str | None  # a text that somebody else wrote to the disk while the editor was about to save
 
 
 class Buffers:
@@ -160,34 +168,35 @@ class Buffers:
             _, oldest = self._agreed.popitem(last=False)
             self._remembered -= len(oldest.text)
 
-    async def write(self, editor: EditorFiles, path: str, before: Current, text: str) -> str:
-        """Write a file through the editor, and return the text that it then has.
-
-        Raises a Failure, for the model, if the editor does not take the write.
-        """
+    async def write(self, editor: EditorFiles, path: str, before: Current, text: str) -> Saved:
+        """Write a file through the editor. Raises a Failure, for the model, if the editor does not take the write."""
         keeps_form = before.disk is None or before.held is None or plain(before.held) != before.held
         if before.disk is None:
             await off_loop(partial(os.makedirs, os.path.dirname(path), exist_ok=True))
         refusal = f"The editor did not confirm the write to {path}. Read the file to see whether it was made."
-        saved = False
+        is_saved = False
         is_confirmed = False
+        others: deque[str] = deque(maxlen=3)  # the last texts that the disk has had during the save
 
-        async def until_saved(waiting: trio.CancelScope) -> None:
+        async def watch_disk(waiting: trio.CancelScope) -> None:
             """Stop waiting for the editor's answer once the disk has the text.
 
             avante saves the file, and then fails to answer if the buffer had unsaved edits.
             """
-            nonlocal saved
-            while not saved:
-                await trio.sleep(UNCONFIRMED_SECONDS)
+            nonlocal is_saved
+            while not is_saved:
+                await trio.sleep(SAVE_POLL_SECONDS)
                 with suppress(NotText):
                     disk = await self._disk.read(path)
-                    saved = disk is not None and disk != before.disk and is_spelling_of(disk.text, text)
-            waiting.cancel()
+                    if disk and disk != before.disk:
+                        is_saved = is_spelling_of(disk.text, text)
+                        if disk.text not in others:
+                            others.append(disk.text)
+            waiting.relative_deadline = UNCONFIRMED_SECONDS
 
         with trio.move_on_after(WRITE_SECONDS):
             async with trio.open_nursery() as waiting:
-                waiting.start_soon(until_saved, waiting.cancel_scope)
+                waiting.start_soon(watch_disk, waiting.cancel_scope)
                 try:
                     await editor.write_text(self._spelled(path) or path, text if keeps_form else plain(text))
                     is_confirmed = True
@@ -196,7 +205,7 @@ class Buffers:
                 except Disconnected:
                     pass
                 waiting.cancel_scope.cancel()
-        if not (is_confirmed or saved):
+        if not (is_confirmed or is_saved):
             raise Failure("editor", refusal)
         mended = await off_loop(text_files.mend, path, before.disk, text)
         with suppress(NotText):
@@ -204,7 +213,9 @@ class Buffers:
             # An editor that has not confirmed the write may still have the earlier text in its buffer.
             if is_confirmed and disk and disk.text == mended:
                 self._remember(path, disk)
-        return mended
+        known = (text, mended, before.text or "")
+        lost = [each for each in others if not any(text_files.is_cut_or_padded(each, whole) for whole in known)]
+        return Saved(mended, lost[-1] if lost else None)
 
     async def has_moved_on(self, path: str, then: Current) -> bool:
         """Return whether the file or its buffer has changed since it was read as `then`."""

@@ -47,6 +47,7 @@ STALE = "The editor had an earlier text of {}.\nThe edit builds on the saved fil
 MERGED = (
     "{} had unsaved edits, and seems to have changed on disk since. Both were merged.\nThe unsaved text is kept in {}"
 )
+OVERWRITTEN = "{} changed on disk while the editor was saving an edit of it, and that save has overwritten it.\n{}"
 RESCUED = (
     "The unsaved text of {} lacked some lines of the saved file, and has replaced it.\nThe saved text is kept in {}"
 )
@@ -224,8 +225,14 @@ class Edits:
         except (Failure, OSError):
             await self.recording.end(call)
             raise
-        await self.recording.end(call, None if saved == text else text.encode(errors="replace"))
-        return Written(now.text, saved)
+        await self.recording.end(call, None if saved.text == text else text.encode(errors="replace"))
+        if saved.overwritten is not None:
+            try:
+                kept = f"The changed text is kept in {await self._rescue(path, saved.overwritten)}"
+            except Failure:
+                kept = "No copy of the changed text could be kept."
+            self.tell(ev.warning(OVERWRITTEN.format(path, kept)))
+        return Written(now.text, saved.text)
 
     def _refuse_if_conflicting(self, path: str, now: Current) -> None:
         if now.state is State.CONFLICT:

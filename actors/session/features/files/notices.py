@@ -39,10 +39,6 @@ class RecordingNotices:
     def say_journal_deleted(self) -> None:
         self._tell(ev.warning("/undo cannot put back all that this turn has changed.\nThe journal was deleted."))
 
-    def say_changed_during_save(self, path: str, copy: str) -> None:
-        risk = f"{path} has changed while another thread's edit of it was being saved, which may overwrite the change"
-        self._tell(ev.warning(f"{risk}.\nThe changed text is kept in {copy}"))
-
     def say_not_kept(self, paths: Collection[str]) -> None:
         if len(paths) > self._said_not_kept:
             names = ", ".join(coded(path, 300) for path in sorted(paths)[:MOST_NAMED])

@@ -13,7 +13,7 @@ import trio
 from acptree.actors.session.features.files.access import JournalAccess
 from acptree.actors.session.features.files.background import BackgroundWork
 from acptree.actors.session.features.files.notices import RecordingNotices
-from acptree.project import overlaps, tidy
+from acptree.project import tidy
 from acptree.project.journal import Call, Journal
 from acptree.project.records import Cause, Span, Turn, new_id
 from acptree.project.spans import ALIVE_SECONDS, Locked
@@ -179,7 +179,7 @@ class Recording:
         if not paths:
             return
         with trio.move_on_after(LOCK_SECONDS), suppress(Failure):
-            while await self._access.use(partial(overlaps.is_any_being_edited, paths=paths)):
+            while await self._access.use(partial(Journal.is_any_being_edited, paths=paths)):
                 await trio.sleep(0.02)
 
     async def begin(self, call: Call, *, base: bytes | None = None, meant: bytes | None = None) -> None:
@@ -229,15 +229,10 @@ class Recording:
     def end_soon(self, call: Call, meant: bytes | None = None) -> trio.Event:
         ended = trio.Event()
 
-        copies: dict[str, str] = {}
-
         def end(journal: Journal) -> None:
             try:
                 if meant is not None:
                     journal.confirm(call, meant)
-                if call.span.cause is Cause.COMMAND and call.whole_tree:
-                    with suppress(OSError):
-                        copies.update(overlaps.rescue_changes(journal, call.span))
             finally:
                 journal.end(call)
 
@@ -248,8 +243,6 @@ class Recording:
                 # The span that outlasts a turn would repeat the turn's warning, if it could never begin.
                 if call.span.cause is not Cause.MEANWHILE or call.span.began is not None:
                     self._warn(call, failure.message)
-            for path, copy in copies.items():
-                self._notices.say_changed_during_save(path, copy)
             if call.stored:
                 self._unended.append(call)
             self._open.pop(call.span.id, None)

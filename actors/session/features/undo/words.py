@@ -188,12 +188,12 @@ class Words:
         """Yield paragraphs on what the turns' commands have changed beside the files that are kept."""
         recorded = {each.path for each in chosen.work.changes}
         yield self.named(
-            "These changed while a command or a job ran. They are in ignored folders, in git's own, or outside the "
+            "These changed while a command ran. They are in ignored folders, in git's own, or outside the "
             "project, which an undo leaves",
             chosen.unkept - recorded,
         )
         yield self.named(
-            "A command or a job has also changed these when no copy of them was kept. That part stays",
+            "A command has also changed these when no copy of them was kept. That part stays",
             chosen.unkept & recorded,
         )
         if not chosen.path:

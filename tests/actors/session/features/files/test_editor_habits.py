@@ -1,6 +1,7 @@
 """Real pi: an edit loses no text, whatever the editor's habits and whichever extension has replaced the tool."""
 
 import threading
+import time
 
 import pytest
 
@@ -105,6 +106,22 @@ def test_saved_lines_that_an_unsaved_buffer_replaces_are_kept_in_a_file(lab):
     assert file.read_text() == lines(9, line1="agent", line9="typed")
     [copy] = lab.home.glob("**/rescued/*/a.txt")
     assert copy.read_text() == lines(9)
+    assert str(copy) in thread.updates().notices[0]
+
+
+def test_a_change_on_disk_that_a_slow_save_overwrites_is_kept_in_a_file(lab):
+    file = lab.write(lab.project / "a.txt", lines(9))
+    thread = start(lab)
+
+    def slow_formatter(text):
+        file.write_text(lines(9, line9="other"))
+        time.sleep(0.5)
+        return text
+
+    thread.editor.buffers.format = slow_formatter
+    work(lab, thread, edit("a.txt", "line 1.", "agent"))
+    [copy] = lab.home.glob("**/rescued/*/a.txt")
+    assert copy.read_text() == lines(9, line9="other")
     assert str(copy) in thread.updates().notices[0]
 
 

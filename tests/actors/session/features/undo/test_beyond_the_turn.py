@@ -67,7 +67,23 @@ def test_a_jobs_file_in_an_ignored_folder_is_named(lab):
     command(thread, "/diff")
     (lab.folder / "go").touch()
     eventually((project / "out/report").exists, "the job")
-    assert listed(command(thread, "/undo").text, "which an undo leaves") == ["out/report"]
+    assert listed(command(thread, "/undo").text, "a background job") == ["out/report"]
+
+
+@pytest.mark.parametrize(
+    ("script", "named"), [("echo job > out/report", "out/report"), ("git tag v1", ".git/refs/tags/v1")]
+)
+def test_the_work_of_a_job_that_ends_between_two_calls_is_named(lab, script, named):
+    project = repository(lab.project, {".gitignore": "out/\n"})
+    lab.write(project / "out/old", "")
+    # A read has no span, and this one lasts until the job has done its work.
+    wait = f"touch {lab.folder}/go; until [ -e {lab.folder}/done ]; do sleep 0.02; done"
+    lab.extension(f"""pi.on("tool_result", async (event) => {{
+        if (event.toolName === "read") await pi.exec("sh", ["-c", "{wait}"]);
+    }});""")
+    thread = start(lab)
+    work(lab, thread, job(lab, f"{script}; touch {lab.folder}/done; exit"), read(".gitignore"), bash("true"))
+    assert listed(command(thread, "/undo").text, "a background job") == [named]
 
 
 def test_a_file_that_a_hook_generates_after_an_edit_is_undone(lab):
