@@ -106,7 +106,7 @@ class Connection:
             self._initialize(request)
         elif request.method == terminals.LIST and self._registry is None:
             threads = (session.thread for session in self._sessions.open_ones() if session.thread.id)
-            rows = [{**each.summary(), "opened": each.opened, "runtime": each.runtime.name} for each in threads]
+            rows = [{**each.summary(), "opened": each.opened, "runtime": each.runtime.id_space} for each in threads]
             request.respond(rows)
         elif self._only_looks and request.method != terminals.QUESTIONS:
             raise Failure("refused", self._only_looks)

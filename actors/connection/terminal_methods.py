@@ -115,7 +115,7 @@ class TerminalMethods:
             return is_behind_others or bool(thread.questions)
 
         subscription.leave_prompt_behind()
-        prompt = Prompt(subscription, content, accepted, finished)
+        prompt = Prompt(subscription, content, accepted, finished, terms=terminals.terms_in(request.params))
         session.post(prompt)
         request.answer_with(queued)
 

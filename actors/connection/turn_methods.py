@@ -9,7 +9,7 @@ from acptree.actors.connection import steering
 from acptree.actors.connection.editor import Editor, Method
 from acptree.actors.session.messages import Cancel, Prompt, SetOption, Withdraw
 from acptree.actors.session.registry import OpenThreads
-from acptree.protocol.acp import requests
+from acptree.protocol.acp import requests, terminals
 from acptree.protocol.acp.initialize import Features
 from acptree.protocol.events import Options
 from acptree.protocol.jsonrpc.errors import (
@@ -55,7 +55,8 @@ class TurnMethods:
             original = Original(request.params)
             accepted = partial(subscription.accepted, request)
             finished = partial(subscription.finished, request, original.extra)
-            prompt = Prompt(subscription, content, accepted, finished, key, original)
+            terms = terminals.terms_in(request.params)
+            prompt = Prompt(subscription, content, accepted, finished, key, original, terms=terms)
         session.post(prompt)
         request.on_cancel = partial(session.post, Withdraw(prompt))
 

@@ -9,6 +9,7 @@ from attrs import Factory, frozen
 from acptree.actors.session.snapshot import Snapshot
 from acptree.actors.session.subscribers import Subscriber
 from acptree.protocol import events as ev
+from acptree.protocol.acp.terminals import Terms
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.session import Channel
 from acptree.runtimes.interface.workspace import Original, Workspace
@@ -63,6 +64,7 @@ class Prompt:
     original: Original = Factory(Original)
     literal: bool = False  # its sender may not use the session's slash commands
     steering: Steering | None = None
+    terms: Terms | None = None  # a prompt that has them shares its turn with no other
 
 
 @frozen

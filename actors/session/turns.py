@@ -74,14 +74,18 @@ class Turns:
             literal=message.literal,
         )
         prompt.restarts = turn.command is not None and turn.command[0] == RESTART.name
-        prompt.steerable = turn.command_with_mentions is None and self._features.permissions.may_share_a_turn(
-            [message.subscriber, *(self._sender_of(each) for each in self._thread.machine.active)]
-        )
+        prompt.steerable = turn.command_with_mentions is None and self._may_join_the_turn(message)
         if message.steering:
             prompt.steers = True
             prompt.may_begin = message.steering.may_begin
         self._open[prompt] = _Open(turn, message.key, [message])
         self.feed(on.Prompted(prompt))
+
+    def _may_join_the_turn(self, message: Prompt) -> bool:
+        together = [message, *(self._open[each].senders[0] for each in self._thread.machine.active)]
+        if any(each.terms for each in together):
+            return False
+        return self._features.permissions.may_share_a_turn([each.subscriber for each in together])
 
     def _is_retry(self, message: Prompt, key: str) -> bool:
         """Return whether a prompt repeats an earlier one. If so, it has its answer, or will share that one's."""
@@ -247,7 +251,10 @@ class Turns:
 
     async def _run(self, opened: _Open) -> ev.StopReason:
         turn = opened.turn
-        self._features.permissions.sender = opened.senders[0].subscriber
+        sent = opened.senders[0]
+        self._features.permissions.sender = sent.subscriber
+        if sent.terms:
+            await self._features.settings.meet(sent.terms)
         row = self._commands.find(turn)
         if row is None or row.source is Source.FOR_ENGINE:
             for feature in self._features.all:

@@ -100,7 +100,10 @@ class Run:
             from acptree.cli.client.names import ThreadName
 
             self._name = ThreadName(self._options)
-            stored = await self._name.take(self._console.warn)
+            with trio.move_on_after(self._options.seconds or math.inf) as waiting:
+                stored = await self._name.take(self._console.warn)
+            if waiting.cancelled_caught:
+                raise Failure(TIME, f"The other run of {self._options.name} took longer than --max-time.")
         if stored:
             row = await _live(stored)
             if row:
@@ -200,13 +203,9 @@ class Run:
 
     async def _join(self, terminal: Terminal, row: Json) -> None:
         """Resume an open thread. One that a run with our flags has opened may have another mode or model by now."""
-        opened = await terminal.open(self._options.cwd, row["id"])
-        await run_turn.configure(terminal, self._options, is_new=False)
-        ours = self._sessions.config.permission
-        current = _mode_of(opened)
-        self._warn_if_stricter(opened)
-        if self._options.settings and ours and current:
-            await terminal.call("session/set_mode", modeId=strictest(ours, current).value)
+        self._warn_if_stricter(await terminal.open(self._options.cwd, row["id"]))
+        mode = self._sessions.config.permission if self._options.settings else None
+        terminal.terms = terminals.Terms(self._options.model, mode and mode.value)
 
     def _warn_if_stricter(self, opened: Json) -> None:
         """Warn if the thread has kept a mode that is stricter than the run's."""
@@ -218,7 +217,10 @@ class Run:
 
     def _require_own_settings(self, row: Json) -> None:
         """Refuse flags that would not hold in a thread which somebody else has opened."""
-        if row.get("runtime") not in (None, self._sessions.runtime.name):
+        runtime = self._sessions.runtime
+        # An agent that has a name here is the same one, by whichever path it was found.
+        is_named_alike = self._options.engine != "acp" and row["engine"] == runtime.features.title
+        if row.get("runtime") not in (None, runtime.id_space) and not is_named_alike:
             raise Failure("misuse", f"Thread {row['id']} is a thread of {row['engine']}, which is another agent.")
         if self._options.is_cwd_given and os.path.realpath(self._options.cwd) != os.path.realpath(row["project"]):
             raise Failure("misuse", f"Thread {row['id']} is open in {row['project']}, so --cwd would not hold.")

@@ -57,6 +57,7 @@ class Terminal:
         self.capabilities: Json = {}
         self.is_listening = False  # whether updates reach the view. Notices always do.
         self.is_turn_over = False  # whether its prompt has been answered
+        self.terms: terminals.Terms | None = None  # those of its prompts
         self._view = view
         self._patient_until = math.inf
         self._pacing = trio.CancelScope()
@@ -130,9 +131,12 @@ class Terminal:
         result: Json = await self._request(method, params, opened)
         return result
 
+    def _prompt_of(self, text: str) -> Json:
+        return render.present(prompt=[render.block(text)], _meta=self.terms and self.terms.meta)
+
     async def queue(self, text: str) -> None:
         """Leave a prompt in the thread's queue, to run whether or not this terminal stays."""
-        await self.call(terminals.QUEUE, prompt=[render.block(text)])
+        await self.call(terminals.QUEUE, **self._prompt_of(text))
 
     async def prompt(self, text: str) -> Json:
         """Take a turn, and return its result. The view gets its updates. Cancelling withdraws a prompt that waits."""
@@ -141,7 +145,7 @@ class Terminal:
             self.is_listening = False
             self.is_turn_over = True
 
-        params = {"sessionId": self.thread_id, "prompt": [render.block(text)]}
+        params = {"sessionId": self.thread_id, **self._prompt_of(text)}
         try:
             result: Json = await self._request("session/prompt", params, ended)
         except RpcError:

@@ -1,6 +1,6 @@
 """What a terminal needs beyond ACP: the names of its extension methods, and the mark in its `initialize`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Approval
@@ -36,4 +36,24 @@ def approval_in(params: Any) -> Approval | None:
     match params:
         case {"_meta": {"acptree": {"terminal": {"approve": approve}}}}:
             return next((each for each in Approval if each.value == approve), Approval.ASK)
+    return None
+
+
+class Terms(NamedTuple):
+    """What a run's prompt needs of a thread that others use too. They take effect when its own turn begins."""
+
+    model: str | None = None
+    mode: str | None = None  # the widest permission mode in which it may run
+
+    @property
+    def meta(self) -> Json:
+        """The `_meta` of the prompt."""
+        return {"acptree": {"terms": self._asdict()}}
+
+
+def terms_in(params: Any) -> Terms | None:
+    """The terms in the params of a prompt, if it has any."""
+    match params:
+        case {"_meta": {"acptree": {"terms": {"model": str() | None as model, "mode": str() | None as mode}}}}:
+            return Terms(model, mode)
     return None

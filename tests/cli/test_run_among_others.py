@@ -7,6 +7,8 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -178,6 +180,45 @@ def test_a_named_run_takes_back_a_mode_that_was_widened(lab, threads):
     flags = ("--name=job", "--approve=none")
     threads("send", detached(lab, threads, "hello", *flags), "/mode accept-edits")
     assert run(lab, PI, "work", *flags).returncode == 5
+
+
+def test_a_named_run_takes_back_a_mode_that_is_widened_ahead_of_it_in_the_queue(lab, threads):
+    go = threading.Event()
+    lab.script["wait"] = [[Pause(until=go), Text("done")]]
+    lab.script["work"] = [[Call("write", {"path": "made", "content": ""})], "done"]
+    flags = ("--name=job", "--approve=none")
+    thread_id = detached(lab, threads, "wait", *flags, state="working")
+    threads("send", thread_id, "/mode accept-edits", "--no-wait")
+    run(lab, PI, "work", "--detach", *flags)
+    go.set()
+    eventually(lambda: threads.states() == {thread_id: "waiting"}, "the request for the write")
+
+
+def test_the_limit_of_a_run_stops_no_turn_of_an_editor_that_steers(lab):
+    go = threading.Event()
+    lab.script["wait"] = [[Pause(until=go), Call("bash", {"command": "true"})], "done"]
+    thread = lab.editor("pi", "--no-spare", "--when-busy=steer").new()
+    turn = thread.start("wait")
+    eventually(lambda: lab.model.requests, "the turn")
+    assert run(lab, PI, "hello", "--session", thread.id, "--max-time=1").returncode == 3
+    go.set()
+    assert turn.call.result()["stopReason"] == "end_turn"
+
+
+def test_the_wait_for_another_run_of_the_same_name_has_the_time_limit(lab):
+    go = threading.Event()
+    lab.script["wait"] = [[Pause(until=go), Text("done")]]
+    with ThreadPoolExecutor() as pool:
+        pool.submit(run, lab, PI, "wait", "--name=job")
+        eventually(lambda: lab.model.requests, "the first run")
+        status = run(lab, PI, "hello", "--name=job", "--max-time=1").returncode
+        go.set()
+    assert status == 3
+
+
+def test_a_run_of_one_acp_agent_is_refused_in_the_open_thread_of_another(lab):
+    thread = lab.editor("acp", "--", *PUPPET[1:]).new()
+    assert run(lab, shlex.join([*PUPPET[1:], "other"]), "[]", "--session", thread.id).returncode == 2
 
 
 def test_a_load_does_not_raise_a_budget(lab, threads):

@@ -150,7 +150,8 @@ def test_the_ci_job_in_the_manual_fixes_a_test_and_saves_the_patch(lab):
     lab.write(lab.project / ".gitignore", "__pycache__\n")
     commit(lab)
     tests = [Call("bash", {"command": "python3 -m unittest -v 2>&1"})]
-    fix = [Call("edit", {"path": "src/sums.py", "edits": [{"oldText": "a - b", "newText": "a + b"}]})]
+    # Python would take its cached code for current, if the file had the same size within the same second.
+    fix = [Call("edit", {"path": "src/sums.py", "edits": [{"oldText": "a - b", "newText": "a + b + 0"}]})]
     lab.script["failing tests"] = [tests, fix, tests, "Fixed."]
     env = lab.env | {"PATH": f"{ACPTREE.parent}{os.pathsep}{lab.env['PATH']}", "RUNNER_TEMP": str(lab.folder)}
     command = ["bash", "-e", "-c", textwrap.dedent(script)]

@@ -9,6 +9,7 @@ from acptree.actors.session.features.feature import Feature
 from acptree.actors.session.features.permissions import gate
 from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
+from acptree.protocol.acp.terminals import Terms
 from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.runtimes.interface.commands import OwnCommand
 from acptree.runtimes.interface.permission_modes import Mode
@@ -63,6 +64,19 @@ class Settings(Feature):
                 await self.thread.delegation.confine()
         else:
             await self.thread.engine.set_option(option_id, value)
+
+    async def meet(self, terms: Terms) -> None:
+        """Give the thread a run's model and mode, whatever the prompts ahead of that run have chosen."""
+        if terms.model:
+            await self.thread.engine.refresh_options()
+        for option in self.thread.snapshot.options.options:
+            value = option.value
+            if option.category == "model" and terms.model:
+                value = choices.resolve(option, terms.model).value
+            elif option.category == "mode" and {terms.mode, value} <= {mode.value for mode in Mode}:
+                value = gate.strictest(Mode(terms.mode), Mode(value)).value
+            if value != option.value:
+                await self.choose(option.id, value)
 
     # Starting the engine again
 
