@@ -12,9 +12,9 @@ import attrs
 from acptree.protocol import events as ev
 from acptree.protocol.calls import Call
 from acptree.protocol.text import is_path
+from acptree.runtimes.interface.sensitive import runs_code_later
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi_rpc.launch import PiConfig
-from acptree.runtimes.pi_rpc.sensitive import runs_code_later
 from acptree.runtimes.pi_rpc.tools import KINDS, SHELLS, Tool
 
 OUT_OF_REACH = "Subagents cannot be made to ask in this version, so they run only with full access and no deny rule."
