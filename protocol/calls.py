@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Callable
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from acptree.protocol.events import Diff, ToolCall, ToolKind
 
@@ -17,6 +17,8 @@ class Call:
     card: ToolCall  # what the user is shown
     harmless: bool = False  # it is known to change nothing
     command: str | None = None  # what it gives to a shell
+    shell: str = "bash"  # the name or the path of that shell
+    folder: str | None = None  # where the command begins, if that is known. Otherwise it is taken to be the project.
     writes: tuple[str, ...] = ()  # the absolute paths that it is known to change
     reads: tuple[str, ...] = ()  # the absolute paths that it is known to read
     # It may do more than its command or its paths say, so an allow rule for those does not cover it.
@@ -35,7 +37,7 @@ def call_shown_as(card: ToolCall, cwd: str) -> Call:
     given = card.input if isinstance(card.input, dict) else {}
     named = [place.path for place in card.locations or ()]
     named += [item.path for item in card.content or () if isinstance(item, Diff)]
-    named += [given[key] for key in ("file_path", "filePath", "path") if isinstance(given.get(key), str)]
+    named += [given[key] for key in ("file_path", "filePath", "filepath", "path") if isinstance(given.get(key), str)]
     paths = tuple(dict.fromkeys(os.path.join(cwd, os.path.expanduser(path)) for path in named if "\0" not in path))
     name = card.name or ""
     match card.kind, given.get("command", given.get("cmd")):
@@ -50,3 +52,12 @@ def call_shown_as(card: ToolCall, cwd: str) -> Call:
         case ToolKind.READ | ToolKind.SEARCH, _:
             return Call(name, card, reads=paths)
     return Call(name, card)
+
+
+def with_all_known(later: ToolCall, known: ToolCall | None) -> ToolCall:
+    """Return a call as an update or a request shows it, with what an earlier card had and this one leaves empty."""
+    if known is None:
+        return later
+    whole = known.changed_by(later)
+    given = {**known.input, **later.input} if isinstance(known.input, dict) and isinstance(later.input, dict) else None
+    return evolve(whole, locations=later.locations or known.locations, input=given or whole.input)

@@ -58,6 +58,10 @@ class Permission:
         return next(iter(self.ids_of(Verdict.REJECT_ONCE)), None)
 
     @property
+    def refusals(self) -> list[str]:
+        return [*self.ids_of(Verdict.REJECT_ONCE), *self.ids_of(Verdict.REJECT_ALWAYS)]
+
+    @property
     def subject(self) -> Subject:
         if self.yes is None:
             return Subject.QUESTION

@@ -10,6 +10,7 @@ ENGINES = (
     "zcode",
     "claude",
     "codex",
+    "opencode",
     "acp",
 )
 

@@ -21,7 +21,7 @@ MAY_IMPORT = {
 }
 # Each engine's folder, with the others that it may import. No other layer may know one engine from another.
 ENGINES = {"pi_rpc": set(), "pi": {"pi_rpc"}, "atomic": {"pi_rpc"}, "zcode": set(), "acp": set()}
-ENGINES |= {"claude": {"acp"}, "codex": {"acp"}}
+ENGINES |= {"claude": {"acp"}, "codex": {"acp"}, "opencode": {"acp"}}
 # Delegates and `run` drive whatever agent they are given.
 MAY_KNOW = {"actors": {"acp"}, "cli": {"acp"}}
 # This module installs a file into one engine, and so must know it.

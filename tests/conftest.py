@@ -1,11 +1,15 @@
+import os
 import pkgutil
 import signal
+import subprocess
+import sys
 
 import pytest
 from hypothesis import settings
 
 from acptree.conformance.model import ScriptedModel
 from acptree.supervision.state_folder import state_path
+from tests.conformance.other_agents import LOOPBACK_ONLY, NOT_ROOT
 from tests.support.lab import Lab
 from tests.support.rigs import RIGS
 from tests.support.terminal import Threads
@@ -25,6 +29,17 @@ def lab(tmp_path):
         lab = Lab(tmp_path, model)
         yield lab
         lab.finish()
+
+
+def pytest_pyfunc_call(pyfuncitem):
+    """A test that is marked `offline` runs in a process of its own, with loopback as the only network."""
+    if not pyfuncitem.get_closest_marker("offline") or "LOOPBACK_ONLY" in os.environ:
+        return None
+    again = [sys.executable, "-m", "pytest", "-q", "-m", "full", pyfuncitem.nodeid]
+    env = {**os.environ, "LOOPBACK_ONLY": "1", "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
+    user = NOT_ROOT if "atomic" in pyfuncitem.name else ["--map-root-user"]
+    subprocess.run(["unshare", *user, *LOOPBACK_ONLY, *again], env=env, cwd=pyfuncitem.config.rootpath, check=True)
+    return True
 
 
 def pytest_generate_tests(metafunc):

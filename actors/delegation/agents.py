@@ -42,6 +42,7 @@ class Entry(NamedTuple):
     strip_env: tuple[str, ...] = ()
     permissions: str = "ask"
     mode: str | None = None  # the agent's own session mode, if it is to be set
+    asking_mode: str | None = None  # its mode in which it asks first, if acptree does not know the agent
 
     def secrets(self) -> list[str]:
         """The keys in its settings, which the agent can repeat and the caller's model must not read."""
@@ -90,7 +91,7 @@ _STRINGS = tuple[str, ...]
 _OBJECT = dict[str, Any]
 # The kind of each setting of an entry.
 SETTINGS: dict[str, Any] = {"command": str, "args": _STRINGS, "label": str, "description": str}
-SETTINGS |= {"env": _OBJECT, "stripEnv": _STRINGS, "permissions": str, "mode": str}
+SETTINGS |= {"env": _OBJECT, "stripEnv": _STRINGS, "permissions": str, "mode": str, "askingMode": str}
 
 # No error repeats a value, since arguments and variables can hold keys.
 
@@ -131,6 +132,7 @@ def _entry(name: str, settings: Any, built_in: Entry | None) -> Entry:
         commands=(given.pop("command"),) if "command" in given else base.commands,
         env={key: _read(str, text, f"{name}.env.{key}") for key, text in given.pop("env", {}).items()},
         strip_env=given.pop("stripEnv", base.strip_env),
+        asking_mode=given.pop("askingMode", base.asking_mode),
         permissions=given.pop("permissions", base.permissions).strip().lower(),
         **given,
     )

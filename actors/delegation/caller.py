@@ -1,7 +1,7 @@
 """A delegate's caller, as that delegate's session sees it: where its events go, and who answers its questions."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 import attrs
@@ -11,8 +11,11 @@ from acptree.actors.delegation.elicitation import Person
 from acptree.actors.delegation.progress import Progress, details
 from acptree.actors.session.subscribers import Consent
 from acptree.protocol import events as ev
+from acptree.protocol.calls import Call
 from acptree.protocol.questions import Approval, Form, Permission, Subject, Verdict
 from acptree.protocol.text import fenced, printable, title_from
+from acptree.runtimes.interface.gate import Gate
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.session import Channel
 
 # By the `permissions` of an agent's entry. A model writes a delegate's prompts, so none of these confirms a command.
@@ -23,8 +26,7 @@ class ParentThread(Protocol):
     """The thread that has called a delegate itself, and so takes the place of the person behind an MCP client."""
 
     @property
-    def guarded(self) -> bool:
-        """Whether the thread's mode or its deny rules might stop a call."""
+    def gate(self) -> Gate: ...
 
     def begin(self) -> None:
         """The agent is about to be given the task."""
@@ -37,6 +39,9 @@ class ParentThread(Protocol):
 
     async def judge(self, card: ev.ToolCall) -> bool | None:
         """Whether the call may run. None if the thread has full access, and leaves that to the agent's entry."""
+
+    async def refusal(self, call: Call) -> str | None:
+        """Put a call to the thread's gate, as one of the delegate's. Return the reason if it is refused."""
 
 
 @attrs.define
@@ -51,6 +56,9 @@ class Task:
     outcome: ev.Outcome | None = None
     report: Progress = attrs.Factory(Progress)
     notes: list[str] = attrs.Factory(list)  # for the caller, beside the answer
+
+    def note_refusal(self, what: str, why: str, title: str) -> None:
+        self.notes.append(f"{what}, since {why}: {title_from(title)}")
 
 
 class Caller:
@@ -88,13 +96,13 @@ class Caller:
             self.task.parent.show(event)
 
     @property
-    def _is_at_work(self) -> bool:
+    def is_at_work(self) -> bool:
         return self.task.delivered and not (self.task.outcome or self.task.abandoned)
 
     @property
     def consent(self) -> Consent | None:
         """What the agent's entry allows, for as long as a task is under way."""
-        if not self._is_at_work:
+        if not self.is_at_work:
             return None
         judge = self.task.parent.judge if self.task.parent else None
         return Consent(APPROVALS[self._entry.permissions], self._decided, judge)
@@ -105,7 +113,7 @@ class Caller:
 
     async def ask(self, question: Permission | Form) -> Any:
         """Pass on what the delegate's gate has left to a person."""
-        if not self._is_at_work:
+        if not self.is_at_work:
             return None
         if isinstance(question, Permission):
             return await self._pass_on(question) or question.no
@@ -117,7 +125,7 @@ class Caller:
         call = self.task.report.activity.whole(question.tool)
         options = question.options
         if self.task.parent:
-            if self.task.parent.guarded:
+            if self.task.parent.gate.guarded:
                 # A yes for good can switch the agent to a mode in which it no longer asks.
                 options = tuple(each for each in options if each.kind is not Verdict.ALLOW_ALWAYS)
             return await self.task.parent.permit(Permission(call, options))
@@ -136,7 +144,47 @@ class Caller:
             title = self.task.report.activity.whole(question.tool).title or "a tool call"
             if question.subject is Subject.CALL:
                 what = "Permission was refused"
-        self.task.notes.append(f"{what}, since {why}: {title_from(title)}")
+        self.task.note_refusal(what, why, title)
+
+
+@attrs.frozen
+class CallersGate:
+    """Implements `Gate` for a delegate, by the gate of the thread that has given it its present task."""
+
+    _caller: Caller
+
+    @property
+    def _thread(self) -> ParentThread:
+        assert self._caller.task.parent
+        return self._caller.task.parent
+
+    @property
+    def mode(self) -> Mode:
+        return self._thread.gate.mode
+
+    @property
+    def keeps_mode(self) -> bool:
+        """Whether the thread's mode decides. With full access, that is left to the agent's entry."""
+        return self.mode is not Mode.FULL
+
+    @property
+    def guarded(self) -> bool:
+        return self._thread.gate.guarded
+
+    async def judge(self, call: Call, before_asking: Callable[[], None] = lambda: None) -> str | None:
+        task = self._caller.task
+        if not self._caller.is_at_work:
+            return "The task is over."
+        if self.keeps_mode and task.entry.permissions == "reject" and not call.harmless:
+            task.note_refusal("Permission was refused", "its settings say so", call.card.title or "a tool call")
+            return "The user's settings for this agent refuse this."
+        return await self._thread.refusal(call)
+
+    async def denial(self, call: Call) -> str | None:
+        return await self._thread.gate.denial(call)
+
+    async def passes(self, call: Call) -> bool:
+        return await self._thread.gate.passes(call)
 
 
 def _question(label: str, call: ev.ToolCall) -> str:

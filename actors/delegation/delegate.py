@@ -8,18 +8,18 @@ import attrs
 import trio
 
 from acptree.actors.delegation.agents import Entry
-from acptree.actors.delegation.caller import Caller, Task
+from acptree.actors.delegation.caller import Caller, CallersGate, Task
 from acptree.actors.prestart import Prestart
 from acptree.actors.session.actor import Session
 from acptree.actors.session.config import SessionConfig, SessionContext
-from acptree.actors.session.messages import Attach, Cancel, Past, Prompt, Reach
+from acptree.actors.session.messages import Attach, Cancel, Past, Prompt
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.trace.redact import conceal
+from acptree.runtimes.acp.config import Guarding
 from acptree.runtimes.acp.local_services import LocalServices
-from acptree.runtimes.acp.process import CANCEL_SECONDS, OPEN_SECONDS
+from acptree.runtimes.acp.process import CANCEL_SECONDS
 from acptree.runtimes.acp.runtime import AcpRuntime
-from acptree.runtimes.interface.failures import within
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Policy, Restart
@@ -34,8 +34,6 @@ MAX_DEPTH = 3
 KEPT_SECONDS = 600
 MAX_KEPT = 4
 CANCEL_NOTICE_SECONDS = 0.5
-# The modes in which agents ask before they change anything: acptree's, Claude's, Codex's, and the strictest.
-ASKING_MODES = ("ask", "default", "read-only", "plan")
 
 
 @attrs.frozen
@@ -61,7 +59,6 @@ class Delegate:
         self.task = task  # the latest
         self._launch = launch
         self.changes = Watched()
-        self._mode: str | None = None  # the one that we last set
         spec = ChildSpec("delegate", task.entry.name, self._run, POLICY, self._failed, (RpcError, OSError))
         self.actor = parent.start(spec)
         self.actor.facts = lambda: {"state": "idle" if self.task.outcome else "working"}
@@ -88,7 +85,9 @@ class Delegate:
         entry = self.task.entry
         stored = self.task.session
         workspace = Workspace(self._launch.cwd)
-        runtime = AcpRuntime(entry.label, self._launch, POLICY, delegated=True)
+        gate = CallersGate(caller) if self.task.parent else None
+        guarding = Guarding(asking_mode=entry.asking_mode, mode=entry.mode, gate=gate)
+        runtime = AcpRuntime(entry.label, self._launch, guarding, POLICY, delegated=True)
         config = SessionConfig(silence_limit=math.inf, delegated=True)
         prestart = Prestart(self.actor, enabled=False)
         self._session = Session(
@@ -97,42 +96,11 @@ class Delegate:
             stored,
             lambda side: runtime.reopen(side, stored, workspace) if stored else runtime.create(side, workspace),
         )
-        opened, _ = await self._session.request(partial(Attach, caller, Past.NOTHING))
-        if entry.mode and (entry.mode in ASKING_MODES or not self._guarded):
-            await self._set_mode(opened, entry.mode)
-        self.task.session = opened
-
-    @property
-    def _guarded(self) -> bool:
-        return self.task.parent is not None and self.task.parent.guarded
-
-    async def _set_mode(self, session_id: str, mode: str) -> None:
-        # The agent judges it, since not every one lists its modes.
-        choose = partial(
-            (await self._session.request(Reach)).request, "session/set_mode", {"sessionId": session_id, "modeId": mode}
-        )
-        await within(OPEN_SECONDS, f"Setting the mode of {self.task.entry.label}", choose)
-        self._mode = mode
+        self.task.session, _ = await self._session.request(partial(Attach, caller, Past.NOTHING))
 
     async def confine(self) -> None:
-        """Have the agent ask before it acts, if its caller must. Raises if it has no such mode."""
-        if not (self._guarded and self.task.session):
-            return
-        pickers = [option for option in self._session.thread.snapshot.options.options if option.category == "mode"]
-        offered = [choice.value for picker in pickers for choice in picker.choices]
-        # One that it is in already may be stricter than the one that we would choose.
-        wanted = (
-            self._mode,
-            *(picker.value for picker in pickers),
-            *(each for each in ASKING_MODES if each in offered),
-        )
-        mode = next((each for each in wanted if each in ASKING_MODES), None)
-        if mode is None:
-            label = self.task.entry.label
-            raise Failure(
-                "unguardable", f"{label} has no mode in which it asks first, so it runs only with full access."
-            )
-        await self._set_mode(self.task.session, mode)
+        """Have the agent ask before it acts, if its caller must. Raises if it cannot be made to."""
+        await self._session.thread.engine.enforce_mode()
 
     def abandon(self) -> None:
         self.task.abandoned = True
@@ -148,7 +116,6 @@ class Delegate:
 
     async def _turn(self, caller: Caller) -> None:
         task = caller.task = self.task
-        await self.confine()
         task.delivered = True
         if task.parent:
             task.parent.begin()

@@ -25,7 +25,7 @@ class CallingThread:
 
     def __init__(self, session: EngineSession, handover: Handover, task: Task) -> None:
         self._session = session
-        self._gate = handover.gate
+        self.gate = handover.gate
         self._call = handover.call
         self._task = task
         self._cwd = handover.cwd
@@ -34,10 +34,6 @@ class CallingThread:
         self._parser = Parser()
         self._held: ev.Chunk | None = None
         self._begun = self._over = False
-
-    @property
-    def guarded(self) -> bool:
-        return self._gate.guarded
 
     @property
     def subagent(self) -> ev.Subagent:
@@ -103,24 +99,28 @@ class CallingThread:
         return await self._session.permit(Permission(self._card(question.tool), question.options))
 
     async def judge(self, card: ev.ToolCall) -> bool | None:
-        asked: list[None] = []
-        reason = await self._gate.judge(self._describe(card), lambda: asked.append(None))
-        if reason:
-            self._task.notes.append(f"Permission was refused for {title_from(card.title or 'a tool call')}. {reason}")
+        if await self.refusal(call_shown_as(card, self._cwd)):
             return False
-        return True if asked or self._gate.mode is not Mode.FULL else None
+        return None if self.gate.mode is Mode.FULL else True
+
+    async def refusal(self, call: Call) -> str | None:
+        reason = await self.gate.judge(self._as_delegates(call))
+        if reason:
+            title = title_from(self._hide(call.card.title) or "a tool call")
+            self._task.notes.append(f"Permission was refused for {title}. {reason}")
+        return reason
 
     def _card(self, card: ev.ToolCall) -> ev.ToolCall:
         title = self._hide(card.title)
         given = self._hide(card.input)
         return evolve(card, title=title, input=given, status=ev.ToolStatus.PENDING, subagent=self.subagent)
 
-    def _describe(self, card: ev.ToolCall) -> Call:
-        """The call behind a card. Only the agent says what it does, so no edit counts as staying in the workspace."""
-        call = call_shown_as(card, self._cwd)
+    def _as_delegates(self, call: Call) -> Call:
+        """Return a call with a card of the subagent's, and so that no yes for the thread's own calls covers it."""
+        card = call.card
         return evolve(
             call,
-            name=card.name or (card.kind or ev.ToolKind.OTHER).value,
+            name=call.name or (card.kind or ev.ToolKind.OTHER).value,
             card=self._card(card),
             scope=(self._task.entry.name, *(call.writes or (card.title or "", json.dumps(card.input, sort_keys=True)))),
         )

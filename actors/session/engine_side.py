@@ -70,7 +70,7 @@ class EngineSide:
         match report:
             case ev.Chunk():
                 thread.subscribers.emit(report)
-            case on.Began() | on.Ended() | on.Outdated():
+            case on.Began() | on.Ended() | on.Outdated() | on.Halted():
                 thread.send(report)
             case ev.Commands():
                 self._commands.offer(report)
@@ -113,7 +113,7 @@ class EngineSide:
 
     # Its questions
 
-    def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> Gate:
+    def gate(self, widest: Mode | None, stored_as: str | None, *, attended: bool = True) -> Gate:
         self._features.permissions.open_gate(widest, stored_as, self._ask if attended else None)
         return self._features.permissions
 

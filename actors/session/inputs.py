@@ -7,6 +7,7 @@ from acptree.protocol.events import Outcome
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.interface.session import Began as Began
 from acptree.runtimes.interface.session import Ended as Ended
+from acptree.runtimes.interface.session import Halted as Halted
 from acptree.runtimes.interface.session import Outdated as Outdated
 
 # From editors
@@ -78,7 +79,7 @@ class Finished:
     outcome: Outcome
 
 
-# From the engine, about itself. It also sends Began, Ended and Outdated.
+# From the engine, about itself. It also sends Began, Ended, Outdated and Halted.
 
 
 @frozen
@@ -94,14 +95,7 @@ class Exited:
     wakes: bool
 
 
-# From the features
-
-
-@frozen
-class Halted:
-    """The thread has passed a limit, and so any turn under way is stopped with this verdict."""
-
-    verdict: Outcome
+# From the features, which also send Halted
 
 
 @frozen

@@ -105,7 +105,7 @@ class Requests:
         text = f"This thread was opened with wider settings. From now on this entry's hold: {', '.join(request.flags)}."
         request.subscriber.show(ev.warning(text))
         await self._started()
-        if self._features.permissions.has_gate and isinstance(self._thread.state, Idle | Working):
+        if self._features.permissions.keeps_mode and isinstance(self._thread.state, Idle | Working):
             try:
                 await self._features.settings.choose(gate.OPTION, request.mode.value)
             except RpcError as error:

@@ -79,6 +79,8 @@ class Turns:
             prompt.steers = True
             prompt.may_begin = message.steering.may_begin
         self._open[prompt] = _Open(turn, message.key, [message])
+        if self._thread.is_claimed and self._thread.engine.is_outdated:
+            self.feed(on.Outdated())
         self.feed(on.Prompted(prompt))
 
     def _may_join_the_turn(self, message: Prompt) -> bool:

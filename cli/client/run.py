@@ -21,7 +21,6 @@ from acptree.cli.client.run_view import Notices, RunView
 from acptree.cli.client.terminal import Terminal
 from acptree.cli.client.turn_printer import TextConsole
 from acptree.cli.commands.stdio import prepare
-from acptree.protocol import events as ev
 from acptree.protocol.acp import terminals
 from acptree.protocol.jsonrpc.errors import NOT_FOUND, Failure, RpcError, as_failure
 from acptree.protocol.jsonrpc.framing import Json
@@ -34,8 +33,6 @@ from acptree.supervision.process.spawn import Spawned
 
 if TYPE_CHECKING:
     from acptree.cli.client.names import ThreadName
-
-UNASKED = "Approvals and rules cover only what this agent chooses to ask about."
 
 
 class Run:
@@ -150,8 +147,6 @@ class Run:
                 if self._name:
                     self._name.give(terminal.thread_id)
                 await run_turn.configure(terminal, options, is_new=stored is None)
-                if self._may_act_unasked and not await run_turn.have_it_ask(terminal, opened):
-                    view.update({"sessionUpdate": "notice", "severity": ev.Severity.WARNING.value, "title": UNASKED})
                 terminal.wait_for_view_until(self._start_clock(self._sessions.config.limits.seconds))
                 await run_turn.take_turn(terminal, options.prompt, self._console, self.result)
                 with suppress(RpcError):
@@ -163,8 +158,6 @@ class Run:
 
     async def _in_the_host(self, stored: str | None) -> None:
         options = self._options
-        if self._may_act_unasked:
-            self._console.warn(UNASKED)
         async with links.in_the_host(
             options.engine, options.arguments, Notices(self._console), self._approval
         ) as terminal:
@@ -230,11 +223,6 @@ class Run:
         if lost and not (self._name and self._name.has_our_settings(row)):
             message = f"Thread {row['id']} is open elsewhere with settings of its own, so {lost[0]} would not hold."
             raise Failure("misuse", f"{message} Leave that out, or run `acptree threads close {row['id']}`.")
-
-    @property
-    def _may_act_unasked(self) -> bool:
-        """Whether the run is to be guarded, and is of another ACP agent, which asks only if it chooses to."""
-        return self._options.guarded and self._sessions.runtime.speaks_acp
 
     def _start_clock(self, seconds: float | None) -> float:
         """Note when `--max-time` is over, and return that moment on Trio's clock."""

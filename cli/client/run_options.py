@@ -22,7 +22,6 @@ class RunOptions(NamedTuple):
     name: str | None
     model: str | None
     approve: str | None
-    guarded: bool  # the agent is to ask before it acts
     settings: tuple[str, ...]  # the flags that were given and that hold only in a thread which they have opened
     seconds: float | None
     detach: bool

@@ -30,18 +30,6 @@ async def configure(terminal: Terminal, options: RunOptions, *, is_new: bool) ->
         await terminal.call("session/set_title", title=options.name)
 
 
-async def have_it_ask(terminal: Terminal, opened: Json) -> bool:
-    """Put another ACP agent into a mode in which it asks before it acts. False if it has none."""
-    from acptree.actors.delegation.delegate import ASKING_MODES  # Most runs are of our own engines.
-
-    modes = opened.get("modes", {})
-    offered = [modes.get("currentModeId"), *(each["id"] for each in modes.get("availableModes", ()))]
-    asking = next((each for each in offered if each in ASKING_MODES), None)
-    if asking:
-        await terminal.call("session/set_mode", modeId=asking)
-    return asking is not None
-
-
 async def take_turn(terminal: Terminal, prompt: str, console: TextConsole, result: Result) -> None:
     """Send the prompt and wait for its turn. `result` gets the facts however that ends."""
     answer: Json = {}

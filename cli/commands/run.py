@@ -13,9 +13,10 @@ from acptree.cli.client.run_options import FAILED, LIMIT, RunOptions
 from acptree.cli.commands import stdio
 from acptree.cli.parser import Parser, split_command
 from acptree.runtimes.discovery import node
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.settings import word
 from acptree.runtimes.interface.spec import Serving
-from acptree.runtimes.registry import ENGINES
+from acptree.runtimes.registry import ENGINES, spec_of
 from acptree.supervision.process.spawn import adopt_orphans
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ The exit status is 0 for a normal end, 1 for a failure, 2 for a mistake in the c
 
 EXAMPLE = """git diff | acptree run pi "Review this"
   acptree run pi "Fix the tests" --allow run:pytest --allow "edit:src/**" --max-time 900
-  acptree run "opencode acp" "Explain main.py\""""
+  acptree run "gemini --acp" "Explain main.py\""""
 
 # The pairs of flags that make no sense together.
 CLASHES = {
@@ -54,6 +55,8 @@ def _parser() -> Parser:
     add("--worktree", action="store_true", help="work in a new git worktree and branch")
     add("--quiet", action="store_true", help="print the final answer alone")
     add("--json", action="store_true", help="print one JSON object per line instead of text")
+    add("--permission", type=word, choices=[mode.value for mode in Mode], help="the permission mode to run in")
+    add("--asking-mode", metavar="ID", help="the mode in which an agent that acptree does not know asks first")
     flags.add_guard_flags(parser)
     flags.add_sweep_flags(parser)
     return parser
@@ -62,7 +65,10 @@ def _parser() -> Parser:
 def _engine(parser: Parser, line: str) -> tuple[str, list[str]]:
     """An engine's name and its options, also for the command line of any ACP agent."""
     name, *rest = split_command(parser, "AGENT", line)
-    if name.lower() in ENGINES:
+    # An agent's program can have the name of its engine, as in `opencode acp`.
+    known = spec_of(name.lower()).known_as if name.lower() in ENGINES else None
+    is_command_line = known and known.command == name and rest and not rest[0].startswith("-")
+    if name.lower() in ENGINES and not is_command_line:
         return name.lower(), rest
     program = node.chosen_program(name, node.Machine())
     if program is None:
@@ -76,6 +82,8 @@ def _passed_on(options: argparse.Namespace) -> list[str]:
     limits = {"memory": memory, "processes": options.max_processes, "time": options.max_time, "cost": options.max_cost}
     passed = [f"--{name}={each}" for name in ("deny", "allow", "keep") for each in getattr(options, name)]
     passed += [f"--max-{name}={value}" for name, value in limits.items() if value]
+    modes = {"permission": options.permission, "asking-mode": options.asking_mode}
+    passed += [f"--{name}={value}" for name, value in modes.items() if value]
     if options.reap == "all":
         passed.append("--reap=all")
     return passed
@@ -146,7 +154,6 @@ def _run_options(parser: Parser, options: argparse.Namespace) -> RunOptions:
         name=options.name,
         model=options.model,
         approve=options.approve,
-        guarded=narrow or bool(options.deny or options.allow),
         settings=tuple(settings),
         seconds=options.max_time,
         detach=options.detach,
@@ -172,10 +179,10 @@ def run(argv: list[str]) -> int:
     options = parser.parse(argv)
     level = flags.log_level(parser)
     asked = _run_options(parser, options)
-    engine_parser, settings, wanted = stdio.configure(asked.engine, list(asked.arguments))
+    _, settings, wanted = stdio.configure(asked.engine, list(asked.arguments))
     # With full access nothing would ask, and so there would be nothing to refuse. The engine's own flag comes later.
     asks = options.approve in ("reads", "none") or (options.allow and not options.approve)
-    if asks and engine_parser.get_default("permission") == "full":
+    if asks and not spec_of(asked.engine).asks_by_default:
         asked = asked._replace(arguments=("--permission=ask", *asked.arguments))
         _, settings, wanted = stdio.configure(asked.engine, list(asked.arguments))
     if not isinstance(wanted, Serving):

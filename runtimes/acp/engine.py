@@ -1,13 +1,12 @@
 """One thread of an ACP agent, in a process of its own."""
 
-import math
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import trio
-from attrs import evolve, frozen
+from attrs import evolve
 
 from acptree.protocol import events as ev
 from acptree.protocol import forms
@@ -25,33 +24,22 @@ from acptree.protocol.jsonrpc.errors import (
 )
 from acptree.protocol.jsonrpc.framing import Json, besides
 from acptree.protocol.jsonrpc.pending import Disconnected
-from acptree.runtimes.acp.options import Pickers
+from acptree.runtimes.acp.client_side import pass_to_editor
+from acptree.runtimes.acp.config import AgentConfig
+from acptree.runtimes.acp.guard.guard import Guard
 from acptree.runtimes.acp.process import AgentError, AgentProcess
-from acptree.runtimes.acp.sign_in import SignIn
-from acptree.runtimes.acp.thread_notes import Note, ThreadNotes
+from acptree.runtimes.acp.settings import AgentSettings
+from acptree.runtimes.acp.thread_notes import Note
 from acptree.runtimes.interface.engine import Engine, Start
 from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.interface.workspace import Workspace
-from acptree.state.claims import Claim
-from acptree.supervision.process.spawn import Launch
 
 # Version 1 never confirms a prompt. One counts as taken at the first sign of work, or if it is not refused this soon.
 ACCEPT_SECONDS = 0.25
 REFUSALS = (AUTH_REQUIRED, INVALID_PARAMS, METHOD_NOT_FOUND, NOT_FOUND)
 CLOSE_SECONDS = 1
-FILE_SECONDS = 30  # for which a durable thread waits for its editor to read or write a file
 HISTORY_BATCH = 200
-
-
-@frozen
-class AgentConfig:
-    title: str
-    launch: Launch
-    sign_in: SignIn
-    # `claim` takes the right to write a thread. A delegate's threads have no claim and no history, so both are None.
-    claim: Callable[[str], Claim] | None
-    notes: ThreadNotes | None
 
 
 class AcpEngine(Engine):
@@ -72,7 +60,8 @@ class AcpEngine(Engine):
         earlier = stored or source
         self._note = config.notes.read(earlier) if config.notes and earlier else Note()
         self._parser = parse.Parser(frozenset(self._note.prompts))
-        self._pickers = Pickers()
+        self._settings = AgentSettings(session, config, earlier)
+        self._may_be_unstored = earlier is None
         # The agent replays only when it opens a thread, and an editor can load one that is open.
         self._history = EventLog()
         self._ever_open = trio.Event()
@@ -86,7 +75,7 @@ class AcpEngine(Engine):
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
         session = self._session
         config = self._config
-        child = session.spawn(config.launch._replace(cwd=self.workspace.cwd))
+        child = session.spawn(await self._settings.launch(self.workspace))
         agent = AgentProcess(session.actor, config.title, child, self)
         self._agent = agent
         self.channel = agent
@@ -96,14 +85,8 @@ class AcpEngine(Engine):
         try:
             await self._open()
         except AgentError as error:
-            stored = self.thread_id
-            vague = error.code in (INTERNAL_ERROR, INVALID_PARAMS)
-            if stored and vague and await agent.listed(stored) == {}:
-                # Version 2 demands the error code for an unknown session, which version 1 only advises.
-                raise unknown_thread(stored, f"{config.title} says: {' '.join(error.message.split())}") from None
-            if error.code != AUTH_REQUIRED or not await config.sign_in.repeat(agent):
-                raise
-            await self._open()
+            await self._open_after(error)
+        await self._settings.finish_start(agent, self.thread_id or "")
         if start is Start.LOAD and config.notes:
             await self._show_title()
         self._ever_open.set()
@@ -116,11 +99,18 @@ class AcpEngine(Engine):
                     await agent.call("session/close", {"sessionId": self.thread_id})
             raise
 
+    @property
+    def _guard(self) -> Guard | None:
+        return self._settings.guard
+
+    def _opening(self) -> Json:
+        params = {**besides(self.workspace.original.params, "replayFrom", "sessionId"), "cwd": self.workspace.cwd}
+        params["mcpServers"] = [_v1_server(server) for server in params.get("mcpServers") or ()]
+        return self._guard.opening(params) if self._guard else params
+
     async def _open(self) -> None:
         agent = self._agent
-        original = self.workspace.original
-        params = {**besides(original.params, "replayFrom", "sessionId"), "cwd": self.workspace.cwd}
-        params["mcpServers"] = [_v1_server(server) for server in params.get("mcpServers") or ()]
+        params = self._opening()
         if self.thread_id:
             method = agent.way_to_continue(replay=bool(self._config.claim) and not self._ever_open.is_set())
         else:
@@ -128,15 +118,36 @@ class AcpEngine(Engine):
         about = self.thread_id or self._source
         if about:
             params["sessionId"] = about
+            agent.rename(about, self._note.alias or about)
         self._replaying = about is not None
         if about and method != "session/load" and not self._ever_open.is_set():
             self._parser.missed_history()
         result = await agent.control(method, params, self._opened)
-        original.extra.update(besides(result, "sessionId", "configOptions", "modes"))
+        self.workspace.original.extra.update(besides(result, "sessionId", "configOptions", "modes"))
         if self.thread_id is None:
             self.thread_id = agent.new_id(result)
+            self._note = evolve(self._note, alias=None)
             self._claim = self._config.claim(self.thread_id) if self._config.claim else None
             self._session.writes(self.thread_id)
+
+    async def _open_after(self, error: AgentError) -> None:
+        """Open the thread in the way that a first try's error calls for, or raise."""
+        agent = self._agent
+        stored = self.thread_id
+        is_vague = error.code in (INTERNAL_ERROR, INVALID_PARAMS)
+        is_unknown = stored and (error.code == NOT_FOUND or (is_vague and await agent.listed(stored) == {}))
+        if stored and is_unknown and self._may_be_unstored:
+            # Claude and Codex store a session only once its model has been prompted.
+            result = await agent.control("session/new", self._opening(), self._opened)
+            agent.rename(stored, agent.new_id(result))
+            self._keep(alias=agent.new_id(result))
+        elif stored and is_unknown and is_vague:
+            # Version 2 demands the error code for an unknown session, which version 1 only advises.
+            raise unknown_thread(stored, f"{self._config.title} says: {' '.join(error.message.split())}") from None
+        elif error.code == AUTH_REQUIRED and await self._config.sign_in.repeat(agent):
+            await self._open()
+        else:
+            raise error
 
     async def _show_title(self) -> None:
         """Send the thread's title. Version 2 gives it with each resume, but a version 1 agent only in its list."""
@@ -148,8 +159,7 @@ class AcpEngine(Engine):
     def _opened(self, result: Any) -> None:
         # This runs in the reader's task, since the very next message may be live, and may change an option.
         self._replaying = False
-        self._pickers.opened(result if isinstance(result, dict) else {})
-        self._session.send(self._pickers.event())
+        self._settings.opened(result if isinstance(result, dict) else {})
 
     async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
         await self._ever_open.wait()
@@ -170,7 +180,9 @@ class AcpEngine(Engine):
             **besides(turn.original.params, "idempotencyKey"),
             "sessionId": self.thread_id,
         }
+        await self.enforce_mode()
         turn.deliver()
+        self._may_be_unstored &= turn.typed is not None
         self._turn = turn
         self._unconfirmed = True
         self._told_to_stop = False
@@ -178,6 +190,8 @@ class AcpEngine(Engine):
         try:
             result = await self._agent.call("session/prompt", params)
             self._confirm()
+            if self._guard:
+                await self._guard.checked()
         except AgentError as error:
             if self._unconfirmed and error.code in REFUSALS:
                 turn.refuse()
@@ -219,12 +233,14 @@ class AcpEngine(Engine):
             self._agent.notify("session/cancel", {"sessionId": self.thread_id})
 
     async def set_option(self, option_id: str, value: str) -> None:
-        method, params = self._pickers.request(option_id, value)
-        result = await self._agent.control(method, {"sessionId": self.thread_id, **params})
-        if "configId" not in params:
-            self._pickers.chosen(option_id, value)
-        self._pickers.listed(result)
-        self._session.send(self._pickers.event())
+        await self._settings.set_option(option_id, value)
+
+    @property
+    def is_outdated(self) -> bool:
+        return self._settings.lacks_hook
+
+    async def enforce_mode(self) -> None:
+        await self._settings.enforce()
 
     async def set_title(self, title: str) -> None:
         await self._agent.control("session/set_title", {"sessionId": self.thread_id, "title": title})
@@ -244,12 +260,8 @@ class AcpEngine(Engine):
 
     def _updated(self, update: Json) -> None:
         match update:
-            case {"sessionUpdate": "config_option_update"}:
-                self._pickers.listed(update)
-                self._session.send(self._pickers.event())
-            case {"sessionUpdate": "current_mode_update", "currentModeId": str(mode)}:
-                self._pickers.chosen("mode", mode)
-                self._session.send(self._pickers.event())
+            case {"sessionUpdate": "config_option_update" | "current_mode_update"}:
+                self._settings.updated(update)
             case _ if not self._replaying:
                 self._show(update)
             case _:
@@ -262,6 +274,8 @@ class AcpEngine(Engine):
         if self._unconfirmed and str(update.get("sessionUpdate")).startswith(("agent_", "tool_call", "plan")):
             self._confirm()
         event = self._parser.parse(update)
+        if self._guard:
+            self._guard.observe(event.meaning)
         match event:
             case ev.Relayed(_, (ev.Commands() as menu,)):
                 self._session.send(menu)
@@ -287,7 +301,8 @@ class AcpEngine(Engine):
     async def request(self, method: str, params: Any) -> Any:
         if method == "session/request_permission":
             self._confirm()
-            chosen = await self._session.permit(parse.permission(params))
+            answer = self._guard.answer if self._guard else self._session.permit
+            chosen = await answer(parse.permission(params))
             await self._cancel_first()
             return render.permission_outcome(chosen)
         form = forms.relayed_form(params) if method == "elicitation/create" else None
@@ -296,22 +311,9 @@ class AcpEngine(Engine):
             answers = await self._session.fill(form)
             await self._cancel_first()
             return forms.form_outcome(answers)
-        controller = self._session.controller
-        is_of_a_file = method.startswith("fs/")
-        if controller:
-            seconds = FILE_SECONDS if is_of_a_file and self._session.is_durable else math.inf
-            with suppress(Disconnected), trio.move_on_after(seconds) as waiting:
-                return await controller.peer.request(method, params)
-            # The editor may yet save the text, and that would undo whatever had been written to the disk meanwhile.
-            if waiting.cancelled_caught and method != "fs/read_text_file":
-                raise Failure("editor", f"The editor did not confirm the write in {FILE_SECONDS} s.")
-        if not is_of_a_file:
-            raise Disconnected
-        from acptree.runtimes.acp.local_services import LocalServices
-
-        # The editor has gone or stalled, and its buffers with it.
-        disk = LocalServices(self._session.actor, self._config.launch._replace(cwd=self.workspace.cwd))
-        return await disk.services().request(method, params)
+        if self._guard:
+            await self._guard.refuse_if_denied(method, params)
+        return await pass_to_editor(self._session, self._config.launch._replace(cwd=self.workspace.cwd), method, params)
 
     async def _cancel_first(self) -> None:
         """If the turn is cancelled, tell the agent so before its question is answered.

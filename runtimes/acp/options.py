@@ -26,14 +26,33 @@ _OLDER = {
 }
 
 
+def _is_of_mode(option: ev.Option) -> bool:
+    return "mode" in (option.category, option.id)
+
+
 class Pickers:
     def __init__(self) -> None:
         self._config: list[ev.Option] = []
         self._older: list[ev.Option] = []
+        self.hides_mode = False  # since the agent's mode is not the user's to choose
 
     def event(self) -> ev.Options:
+        return ev.Options(tuple(each for each in self._all() if not (self.hides_mode and _is_of_mode(each))))
+
+    def _all(self) -> list[ev.Option]:
         covered = {word for option in self._config for word in (option.category, option.id)}
-        return ev.Options((*self._config, *(option for option in self._older if option.id not in covered)))
+        return [*self._config, *(option for option in self._older if option.id not in covered)]
+
+    @property
+    def mode(self) -> str | None:
+        return next((option.value for option in self._all() if _is_of_mode(option)), None)
+
+    def request_for_mode(self, mode: str) -> tuple[str, dict[str, Any]]:
+        """Return the method and the params that choose a mode. Not every agent lists its modes."""
+        listed = next(filter(_is_of_mode, self._config), None)
+        if listed and not any(map(_is_of_mode, self._older)):
+            return self.request(listed.id, mode)
+        return "session/set_mode", {"modeId": mode}
 
     def opened(self, result: Json) -> None:
         self._older = []

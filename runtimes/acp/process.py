@@ -70,27 +70,34 @@ class AgentProcess:
         self.peer = Peer(traced(Lines(child.stdout, child.stdin), "agent"), self, CLIENT)
         self.greeting: Json = {}  # the result of initialize
         self._client = client
+        self._their_id: dict[str, str] = {}
+        self._our_id: dict[str, str] = {}
         self.reader = parent.start(ChildSpec("client", name, lambda _: self.peer.run(), READER_POLICY))
+
+    def rename(self, ours: str, theirs: str) -> None:
+        """From now on, translate between two ids of one session."""
+        self._their_id = {ours: theirs}
+        self._our_id = {theirs: ours}
 
     def on_request(self, request: Request) -> None:
         async def serve() -> Any:
             try:
-                return await self._client.request(request.method, request.params)
+                return await self._client.request(request.method, _renamed(request.params, self._our_id))
             except Disconnected:
                 raise Failure("disconnected", "The editor has gone.") from None
 
         request.answer_with(serve, withdrawable=True)
 
     def on_notification(self, method: str, params: Any) -> None:
-        self._client.notify(method, params)
+        self._client.notify(method, _renamed(params, self._our_id))
 
     def notify(self, method: str, params: Any) -> None:
-        self.peer.notify(method, params)
+        self.peer.notify(method, _renamed(params, self._their_id))
 
     async def call(self, method: str, params: Any, on_response: Callable[[Any], None] | None = None) -> Any:
         """Send a request and return its result. Raises AgentError or Disconnected."""
         try:
-            return await self.peer.request(method, params, on_response)
+            return await self.peer.request(method, _renamed(params, self._their_id), on_response)
         except RpcError as error:
             prefix = f"{self.name} needs a login: " if error.code == AUTH_REQUIRED else ""
             raise AgentError(error.code, prefix + error.message, error.data) from None
@@ -120,6 +127,11 @@ class AgentProcess:
         version = self.greeting.get("protocolVersion")
         if version != 1:
             raise Failure("protocol", f"{self.name} answered with ACP version {version!r}, and acptree asked for 1.")
+
+    @property
+    def is_acptree(self) -> bool:
+        info = self.greeting.get("agentInfo")
+        return isinstance(info, dict) and info.get("name") == NAME
 
     def can(self, what: str) -> bool:
         """Return whether the agent offers the method `session/<what>`."""
@@ -173,3 +185,9 @@ def _carried(offers: Json) -> Json:
     if isinstance(session, dict):
         offers["session"] = besides(session, "configOptions", "cursors")
     return besides(offers, "subagents")
+
+
+def _renamed(params: Any, ids: Mapping[str, str]) -> Any:
+    if ids and isinstance(params, dict) and str(params.get("sessionId")) in ids:
+        return {**params, "sessionId": ids[params["sessionId"]]}
+    return params

@@ -15,7 +15,8 @@ from acptree.protocol.jsonrpc.errors import (
     unknown_thread,
 )
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.acp.engine import AcpEngine, AgentConfig
+from acptree.runtimes.acp.config import AgentConfig, Guarding
+from acptree.runtimes.acp.engine import AcpEngine
 from acptree.runtimes.acp.greeting import relayed_greeting
 from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.sign_in import SignIn
@@ -41,14 +42,16 @@ SESSIONLESS_POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(f
 class AcpRuntime(Runtime):
     name = "acp"
 
-    def __init__(self, title: str, launch: Launch, policy: Policy = POLICY, *, delegated: bool = False) -> None:
+    def __init__(
+        self, title: str, launch: Launch, guarding: Guarding, policy: Policy = POLICY, *, delegated: bool = False
+    ) -> None:
         self.features = Features(title)
         self.policy = policy
         self._agent = f"{zlib.crc32(repr(launch.argv).encode()):08x}"  # Different agents can use the same id.
         self._notes = ThreadNotes(state_folder() / self.name / "threads" / self._agent)
         claim = None if delegated else self._claim
         notes = None if delegated else self._notes
-        self._config = AgentConfig(title, launch, SignIn(), claim, notes)
+        self._config = AgentConfig(title, launch, SignIn(), claim, notes, guarding)
         self.start_sessionless = partial(SessionlessAgent, self._config)
 
     @property

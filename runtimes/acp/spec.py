@@ -4,6 +4,7 @@ import argparse
 import os
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from acptree.protocol.identity import LOGIN_FLAG
@@ -11,8 +12,9 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.runtimes.discovery.npm import Package, find_program
 from acptree.runtimes.discovery.npm_flags import add_place_flags, find_install
-from acptree.runtimes.interface.settings import SettingsParser
-from acptree.runtimes.interface.spec import EngineSpec, Finder, Invocation, OtherCommand, Place, Serving
+from acptree.runtimes.interface.permission_modes import Mode
+from acptree.runtimes.interface.settings import SettingsParser, word
+from acptree.runtimes.interface.spec import EngineSpec, Finder, Invocation, KnownAgent, OtherCommand, Place, Serving
 from acptree.supervision.process.spawn import Launch
 
 if TYPE_CHECKING:
@@ -30,30 +32,59 @@ def launch_of(parser: SettingsParser, command: Sequence[str], keep: frozenset[st
 
 
 def _configure(call: Invocation) -> Serving | OtherCommand:
-    launch = launch_of(call.parser, [word for word in call.rest if word != LOGIN_FLAG], call.keep, call.machine)
-    return _served(os.path.basename(call.rest[0]), launch, login=LOGIN_FLAG in call.rest)
+    launch = launch_of(call.parser, [each for each in call.rest if each != LOGIN_FLAG], call.keep, call.machine)
+    return _served(call, os.path.basename(call.rest[0]), launch, login=LOGIN_FLAG in call.rest)
 
 
-def _served(title: str, launch: Launch, *, login: bool) -> Serving | OtherCommand:
+def _add_mode_flags(parser: SettingsParser) -> None:
+    parser.add_argument(
+        "--permission",
+        type=word,
+        choices=[mode.value for mode in Mode],
+        help="have acptree decide what is asked, starting in this mode (default: the agent's own mode decides)",
+    )
+    parser.add_argument(
+        "--asking-mode",
+        type=str.strip,
+        metavar="ID",
+        help="the agent's own mode in which it asks first; an agent that acptree does not know needs it for a guard",
+    )
+
+
+def _served(
+    call: Invocation, title: str, launch: Launch, *, login: bool, known_as: KnownAgent | None = None
+) -> Serving | OtherCommand:
     def sign_in() -> int:
         import subprocess
 
         return subprocess.call(launch.argv, env=launch.env)
 
     def runtime() -> "Runtime":
+        from acptree.runtimes.acp.config import Guarding
         from acptree.runtimes.acp.runtime import AcpRuntime
 
-        return AcpRuntime(title, launch)
+        options = call.options
+        guarding = Guarding(
+            permission=Mode(options.permission) if options.permission else None,
+            asking_mode=options.asking_mode or None,
+            levers=known_as.levers if known_as else None,
+        )
+        return AcpRuntime(title, launch, guarding)
 
     # An editor signs in by running our command again in a terminal, with this flag and the agent's own arguments.
     return OtherCommand(LOGIN_FLAG, sign_in) if login else Serving(runtime)
 
 
-def known_agent(name: str, package: Package, sign_in: str) -> EngineSpec:
-    """Return the spec of an ACP agent that has a name of its own here, and that is searched for as pi is."""
+def known_agent(name: str, package: Package, sign_in: str, serve: tuple[str, ...] = ()) -> EngineSpec:
+    """Return the spec of an ACP agent that has a name of its own here, and that is searched for as pi is.
+
+    `serve` has the words that make its program speak ACP. Its folder here has its `LEVERS` in `levers.py`.
+    """
+    known_as = KnownAgent(package.command, lambda: import_module(f"acptree.runtimes.{name}.levers").LEVERS)
 
     def add_flags(parser: SettingsParser) -> None:
         add_place_flags(parser, package)
+        _add_mode_flags(parser)
         parser.add_argument(
             LOGIN_FLAG,
             dest="login",
@@ -68,9 +99,11 @@ def known_agent(name: str, package: Package, sign_in: str) -> EngineSpec:
             program = find_program(package, machine, options.command, options.node)
         except Failure as failure:
             call.parser.error(failure.message)
-        argv = (*program.argv, *(options.login or ()), *(word for word in call.rest if word != LOGIN_FLAG))
+        login = options.login is not None or LOGIN_FLAG in call.rest
+        first = (options.login or ()) if login else serve
+        argv = (*program.argv, *first, *(each for each in call.rest if each != LOGIN_FLAG))
         launch = Launch(argv, machine.expand("."), program.environment(machine), call.keep)
-        return _served(package.title, launch, login=options.login is not None or LOGIN_FLAG in call.rest)
+        return _served(call, package.title, launch, login=login, known_as=known_as)
 
     return EngineSpec(
         package.title,
@@ -81,6 +114,7 @@ def known_agent(name: str, package: Package, sign_in: str) -> EngineSpec:
         add_flags=add_flags,
         configure=configure,
         finder=Finder(partial(find_install, package), Place("--command", "--node"), Place(package.variable), sign_in),
+        known_as=known_as,
     )
 
 
@@ -91,6 +125,6 @@ SPEC = EngineSpec(
     "Each thread has a process of its own, so a fault costs one thread and closing it ends all that it started.",
     usage="[options] -- COMMAND ...",
     example="acptree acp -- claude-agent-acp",
-    add_flags=lambda parser: None,
+    add_flags=_add_mode_flags,
     configure=_configure,
 )

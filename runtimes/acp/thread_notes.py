@@ -23,6 +23,7 @@ class Note:
     title: str | None = None
     updated: float = 0
     prompts: tuple[int, ...] = ()  # the digest of each, by which a replay is divided into messages
+    alias: str | None = None  # the agent's id for the thread, if that is not ours
 
 
 @attrs.frozen

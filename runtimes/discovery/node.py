@@ -117,6 +117,7 @@ def install_folders(machine: Machine) -> Iterator[str]:
         (env.get("BUN_INSTALL") or f"{home}/.bun", "bin"),
         *((root, below) for root in pnpm for below in ("bin", "")),
         (f"{home}/.yarn", "bin"),
+        (f"{home}/.opencode", "bin"),
         (f"{home}/.nix-profile", "bin"),
         *((f"{state}/nix", f"{below}/bin") for below in ("profile", "profiles/profile", "profiles/*/home-path")),
         (f"{home}/.local/bin", ""),

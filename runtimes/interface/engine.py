@@ -95,6 +95,11 @@ class Engine(ABC):
         """Whether an engine that has a gate could put its calls to that gate. If not, full access has no picker."""
         return True
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether its process must be started again before the next prompt."""
+        return False
+
     async def enforce_mode(self) -> None:  # noqa: B027 (an engine that always asks the gate has nothing to do)
         """Apply the gate's mode, which has just changed. Raising changes the mode back."""
 

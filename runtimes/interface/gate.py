@@ -17,8 +17,18 @@ class Gate(Protocol):
     def mode(self) -> Mode: ...
 
     @property
+    def keeps_mode(self) -> bool:
+        """Whether `mode` decides what is asked. If not, the agent's own mode does, and only the rules are ours."""
+
+    @property
     def guarded(self) -> bool:
         """Whether any call might be stopped."""
 
     async def judge(self, call: Call, before_asking: Callable[[], None] = ...) -> str | None:
         """Return None if the call may run, or else the reason for the model. Cancelling withdraws any question."""
+
+    async def denial(self, call: Call) -> str | None:
+        """Return the reason for the model if a deny rule stops the call."""
+
+    async def passes(self, call: Call) -> bool:
+        """Return whether `judge` would let the call run without a question."""

@@ -34,7 +34,14 @@ class Outdated:
     """The engine's process must be started again, as soon as it is idle, to take on a change."""
 
 
-Report = Event | Began | Ended | Outdated
+@frozen
+class Halted:
+    """The thread has passed a limit or broken a guard, and so any turn under way is stopped with this verdict."""
+
+    verdict: Outcome
+
+
+Report = Event | Began | Ended | Outdated | Halted
 
 
 class Channel(Protocol):
@@ -108,8 +115,11 @@ class Session(Protocol):
     def delegation(self) -> Delegation:
         """Return the thread's delegates. They are stopped when `Engine.run` ends."""
 
-    def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> Gate:
-        """Have the session keep the thread's permission mode, which starts as the stored thread `stored_as` left it."""
+    def gate(self, widest: Mode | None, stored_as: str | None, *, attended: bool = True) -> Gate:
+        """Have the session keep the thread's permission mode, which starts as the stored thread `stored_as` left it.
+
+        Without `widest`, it keeps a mode only if that thread has one.
+        """
 
     @property
     def spending(self) -> Spending: ...

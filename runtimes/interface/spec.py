@@ -6,7 +6,7 @@ each `spec.py`, and whatever they import at the top use the standard library alo
 
 import argparse
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface.settings import SettingsParser
@@ -71,6 +71,13 @@ class Finder(NamedTuple):
     gone_models: str | None = None  # the group in which the picker keeps a selected model that has gone
 
 
+class KnownAgent(NamedTuple):
+    """An ACP agent that we can make ask, however its command line is given."""
+
+    command: str
+    levers: Callable[[], Any]  # gives its `Levers`
+
+
 class EngineSpec(NamedTuple):
     title: str
     summary: str  # its line in `acptree --help`
@@ -80,5 +87,7 @@ class EngineSpec(NamedTuple):
     add_flags: Callable[[SettingsParser], None]  # beside those that every engine has
     configure: Callable[[Invocation], Serving | OtherCommand]
     finder: Finder | None = None  # None if there is no install to find
+    asks_by_default: bool = False  # whether its threads start in `ask` mode with no flag
+    known_as: KnownAgent | None = None
     # Reports a mistake in the command line and returns the exit status, if the usual way will not do.
     refuse: Callable[[str], int] | None = None

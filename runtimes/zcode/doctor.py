@@ -56,7 +56,7 @@ class _Unattended:
     def delegation(self) -> NoReturn:
         raise NotImplementedError("ZCode delegates through `acptree mcp`")
 
-    def gate(self, widest: Mode, stored_as: str | None, *, attended: bool = True) -> NoReturn:
+    def gate(self, widest: Mode | None, stored_as: str | None, *, attended: bool = True) -> NoReturn:
         raise NotImplementedError("ZCode has permission modes of its own")
 
     def send(self, report: Report) -> None: ...

@@ -106,6 +106,7 @@ SPEC = EngineSpec(
     + "".join(f"\n  {name:<15}{purpose}" for name, purpose in COMMANDS.items()),
     usage="[command] [options] [-- engine arguments]",
     example="acptree zcode --permission=accept-edits",
+    asks_by_default=True,
     add_flags=_add_flags,
     configure=_configure,
     finder=Finder(

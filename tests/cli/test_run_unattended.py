@@ -76,7 +76,7 @@ def test_for_any_agent_approve_reads_allows_only_reads_and_rules_come_first(lab)
         ["session/request_permission", {"toolCall": {"toolCallId": "t", **each}, "options": options}] for each in calls
     ]
     agent = f"{sys.executable} -S {FAKES / 'acp_agent.py'}"
-    done = run(lab, agent, json.dumps(steps), "--approve=reads", "--allow=run:make")
+    done = run(lab, agent, json.dumps(steps), "--approve=reads", "--allow=run:make", "--asking-mode=careful")
     assert [each["outcome"]["optionId"] for each in json.loads(done.stdout)] == ["allow", "reject", "allow"]
     assert done.returncode == 5
 

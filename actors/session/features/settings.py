@@ -56,7 +56,7 @@ class Settings(Feature):
 
     async def choose(self, option_id: str, value: str) -> None:
         """Set an option to one of its exact values, while the engine runs."""
-        if self._permissions.has_gate and option_id == gate.OPTION:
+        if self._permissions.keeps_mode and option_id == gate.OPTION:
             await self._permissions.choose(Mode(value))
             for event in self.event_passes(self._engines_own):
                 self.thread.subscribers.emit(event)

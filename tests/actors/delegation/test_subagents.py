@@ -125,7 +125,7 @@ def test_a_key_is_hidden_and_an_agent_that_cannot_ask_needs_full_access(lab):
     assert shown.tools[0]["title"] == "use [secret]"
     thread.choose("mode", "ask")
     thread.say("Go")
-    assert "runs only with full access" in lab.model.requests[-1].results[-1].text
+    assert "does not know how to make" in lab.model.requests[-1].results[-1].text
 
 
 @pytest.mark.full

@@ -126,7 +126,7 @@ def test_under_serve_a_second_editor_takes_over_a_turn_with_its_history_and_its_
 
 
 def test_rules_answer_the_requests_that_an_agent_makes(lab):
-    editor = lab.editor("acp", "--allow=run:make", "--deny=edit:*.lock", *PUPPET[1:])
+    editor = lab.editor("acp", "--allow=run:make", "--deny=edit:*.lock", "--asking-mode=careful", *PUPPET[1:])
     editor.answer = lambda _: {"outcome": {"outcome": "selected", "optionId": "allow_in_project"}}
     options = [*OPTIONS, {"optionId": "no", "name": "No", "kind": "reject_once"}]
     calls = [{"kind": "execute", "rawInput": {"command": line}} for line in ("make all", "git log -p", "git log")]
@@ -169,3 +169,15 @@ def test_the_editor_hears_once_who_is_signed_in_though_each_process_of_the_agent
     editor = lab.editor(*PUPPET, "status")
     editor.new(), editor.new()
     assert [message.get("method") for message in editor.messages].count("auth/status_update") == 1
+
+
+def test_a_thread_that_its_agent_has_not_stored_yet_outlives_a_restart(lab):
+    thread = lab.editor(*PUPPET, "forgetful").new()
+    thread.say("/restart")
+    assert do(thread, ["env", "LAB"]) == [lab.mark]
+
+
+def test_a_thread_that_its_agent_has_lost_is_not_begun_afresh_in_silence(lab):
+    thread = lab.editor(*PUPPET, "forgetful").new()
+    thread.say("[]")
+    assert thread.say("/restart").error.code == -32002

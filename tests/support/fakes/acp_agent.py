@@ -77,6 +77,12 @@ while message := wait_for(lambda message: "id" in message):
         for text in ("<context>", "[]"):
             update(params["sessionId"], "user_message_chunk", content={"type": "text", "text": text})
         update(params["sessionId"], "agent_message_chunk", content={"type": "text", "text": "[]"})
+    elif method == "session/load" and "forgetful" in sys.argv:
+        send(id=message["id"], error={"code": -32002, "message": "Resource not found"})
+        continue
+    elif method == "session/set_mode" and params["modeId"] not in ("bold", "careful"):
+        send(id=message["id"], error={"code": -32602, "message": "No such mode"})
+        continue
     elif method == "logout":
         send(id=message["id"], error={"code": -32601, "message": "Method not found"})
         continue

@@ -17,7 +17,7 @@ from acptree.actors.session.questions import Permit
 from acptree.actors.session.subscribers import Consent, Subscriber
 from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
-from acptree.protocol.calls import Call
+from acptree.protocol.calls import Call, with_all_known
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.questions import COMMAND_CARD, Approval, Form, Permission, PermissionOption, Subject, Verdict
 from acptree.runtimes.interface.commands import OwnCommand
@@ -43,7 +43,7 @@ class Permissions(Feature):
 
     def __init__(self, thread: Thread) -> None:
         super().__init__(thread)
-        self.has_gate = False
+        self.keeps_mode = False
         self.mode = Mode.FULL
         self.sender: Subscriber | None = None  # who sent the latest prompt. Their consent holds until the next one.
         self._overruled: set[Subscriber] = set()  # the senders whose approval a stricter entry has ended
@@ -62,11 +62,13 @@ class Permissions(Feature):
 
     # The mode
 
-    def open_gate(self, widest: Mode, stored_as: str | None, permit: Permit | None) -> None:
+    def open_gate(self, widest: Mode | None, stored_as: str | None, permit: Permit | None) -> None:
         """Begin in the mode of a stored thread. Without `permit` there is nobody to ask, so every answer is no."""
-        self.has_gate = True
-        self.mode = _stored_mode(self._state_of(stored_as), widest) if stored_as else widest
-        self._widest = widest
+        self.mode = widest or Mode.FULL
+        if stored_as:
+            self.mode = _stored_mode(self._state_of(stored_as), self.mode)
+        self.keeps_mode = widest is not None or self.mode is not Mode.FULL
+        self._widest = widest or self.mode
         self._permit = permit
 
     @property
@@ -75,14 +77,14 @@ class Permissions(Feature):
 
     def options(self) -> tuple[ev.Option, ...]:
         """Return the picker of the permission mode, if the thread has one."""
-        if not (self.has_gate and (self.guarded or self.thread.engine.can_enforce_mode)):
+        if not (self.keeps_mode and (self.guarded or self.thread.engine.can_enforce_mode)):
             return ()
         choices = tuple(ev.Choice(mode.value, mode.label, mode.description) for mode in self._widest.reachable())
         return (ev.Option(OPTION, "Permissions", "mode", self.mode.value, choices),)
 
     def keep_for(self, thread_id: str) -> None:
         """Store the mode for the thread that was opened, and for the one that its engine has last moved to."""
-        if self.has_gate:
+        if self.keeps_mode:
             opened = self._thread_ids[:1]
             self._thread_ids = [*opened, thread_id]
             self._store_mode(thread_id)
@@ -104,20 +106,22 @@ class Permissions(Feature):
         Returns the flags that changed, or raises a Failure.
         """
         changed = []
-        if self.has_gate and entry.permission and entry.permission is not self._widest:
+        if self.thread.runtime.speaks_acp:
+            self._require_guards_of(entry)
+        if self.keeps_mode and entry.permission and entry.permission is not self._widest:
             before = self.mode, self._widest.reachable()
             self.mode = strictest(self.mode, entry.permission)
             self._widest = strictest(self._widest, entry.permission)
             if before != (self.mode, self._widest.reachable()):
                 changed.append("--permission")
-        elif not self.has_gate:
+        elif not (self.keeps_mode or self.thread.runtime.speaks_acp):
             self._require_mode_within(entry)
         changed += self._rules.narrow(entry.allow, entry.deny)
         approving = {each for each in (self.sender, *senders) if each and self._approval_of(each) is Approval.ALL}
         if approving and entry.permission is not Mode.FULL:
             self._overruled |= approving
             changed.append("--approve")
-        if changed and self.has_gate:
+        if changed and self.keeps_mode:
             others = (each for each in self.thread.snapshot.options.options if each.id != OPTION)
             self.thread.subscribers.emit(ev.Options((*others, *self.options())))
         return changed
@@ -129,11 +133,18 @@ class Permissions(Feature):
         """
         opened_in = self.thread.config.permission or Mode.ASK
         if strictest(opened_in, entry.permission or Mode.ASK) is not opened_in:
-            raise Failure(
-                "unguardable",
-                f"Thread {self.thread.id} is running with a wider --permission than this entry has. "
-                f"Run `acptree threads close {self.thread.id}`, and load it again.",
-            )
+            raise self._too_wide("a wider --permission than this entry has")
+
+    def _require_guards_of(self, entry: SessionConfig) -> None:
+        """Raise a Failure if an ACP agent was not made to ask at its start, and `entry` needs it to."""
+        if entry.permission not in (None, Mode.FULL) and not self.keeps_mode:
+            raise self._too_wide("its agent's own mode, and not this entry's --permission")
+        if entry.deny and not (self.keeps_mode or self.thread.config.deny):
+            raise self._too_wide("none of this entry's deny rules")
+
+    def _too_wide(self, what: str) -> Failure:
+        advice = f"Run `acptree threads close {self.thread.id}`, and load it again."
+        return Failure("unguardable", f"Thread {self.thread.id} is running with {what}. {advice}")
 
     def _state_of(self, thread_id: str) -> ThreadState:
         return ThreadState(self.thread.runtime.name, thread_id)
@@ -152,38 +163,50 @@ class Permissions(Feature):
             self.thread.subscribers.emit(ev.warning(f"A tool call was refused.\n{failure.message}"))
             return f"This call could not be checked, so it was refused. {failure.message}"
 
-    async def _judge(self, call: Call, before_asking: Callable[[], None]) -> str | None:
-        reason = await self._rules.denial(call)
-        if reason:
+    async def denial(self, call: Call) -> str | None:
+        return await self._rules.denial(call)
+
+    async def _refusal(self, call: Call) -> str | None:
+        """Return the reason for which a call is refused without a question, if there is one."""
+        reason = await self.denial(call)
+        if reason or not self.guarded or call.harmless:
             return reason
-        if not self.guarded or call.harmless:
-            return None
-        if self.mode is Mode.PLAN:
-            return READ_ONLY
-        if call.unguardable:
-            return call.unguardable
-        if self.mode is Mode.FULL:
-            return None
-        edits = self.mode is Mode.ACCEPT_EDITS
-        if edits and await off_loop(call.edits_workspace, abandon=True):
-            return None
+        return READ_ONLY if self.mode is Mode.PLAN else call.unguardable
+
+    async def passes(self, call: Call) -> bool:
+        return not await self._refusal(call) and await self._needs_no_question(call)
+
+    async def _needs_no_question(self, call: Call) -> bool:
+        if call.harmless or self.mode is Mode.FULL:
+            return True
+        if self.mode is Mode.ACCEPT_EDITS and await off_loop(call.edits_workspace, abandon=True):
+            return True
+        return self._grant_for(call) in self._granted or await self._rules.allows(call)
+
+    def _grant_for(self, call: Call) -> tuple[str | None, ...]:
         # In this mode an edit asks because of where it is, so a yes for one place says nothing of another.
-        places = call.writes if edits else ()
-        grant = (call.name, call.command, *call.scope, *places)
-        if grant in self._granted or await self._rules.allows(call):
-            return None
+        places = call.writes if self.mode is Mode.ACCEPT_EDITS else ()
+        return (call.name, call.command, *call.scope, *places)
+
+    async def _judge(self, call: Call, before_asking: Callable[[], None]) -> str | None:
+        refusal = await self._refusal(call)
+        if refusal or await self._needs_no_question(call):
+            return refusal
+        grant = self._grant_for(call)
         preview = await off_loop(call.preview, abandon=True)
         card = attrs.evolve(call.card, content=preview or call.card.content)
         before_asking()
         question = Permission(card, (ONCE, ALWAYS, REJECT))
         chosen = await self._rules.ask(call, question, self._permit) if self._permit else None
+        if chosen not in (ONCE.id, ALWAYS.id):
+            return NOT_ALLOWED
         if chosen == ALWAYS.id:
             self._granted.add(grant)
-        return None if chosen in (ONCE.id, ALWAYS.id) else NOT_ALLOWED
+        return await self._refusal(call)  # The mode or the rules may have changed while the question was open.
 
     async def answer(self, question: Permission, permit: Permit) -> str | None:
         """Answer a request that the engine makes by itself. The thread that has called a delegate applies the rules."""
-        if self.has_gate or self.thread.config.delegated:
+        if self.keeps_mode or self.thread.config.delegated:
             return await permit(question)
         options = self.thread.snapshot.options.options
         planning = any(each.category == "mode" and each.value == Mode.PLAN.value for each in options)
@@ -237,8 +260,8 @@ class Permissions(Feature):
 
     def _whole(self, question: Permission) -> Permission:
         """Return the request, with all that was said of its call before."""
-        known = self.thread.snapshot.open_calls.get(question.tool.id, question.tool)
-        return attrs.evolve(question, tool=known.changed_by(question.tool))
+        known = self.thread.snapshot.open_calls.get(question.tool.id)
+        return attrs.evolve(question, tool=with_all_known(question.tool, known))
 
 
 def strictest(*modes: Mode) -> Mode:

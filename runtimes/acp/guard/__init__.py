@@ -1,0 +1,1 @@
+"""Having another ACP agent put its tool calls to the gate."""

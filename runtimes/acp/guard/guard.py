@@ -1,0 +1,214 @@
+"""The guard of one thread of another ACP agent.
+
+A known agent is given a hook, which puts each of its calls to the gate. Any other is kept in the mode that the user
+has named, and the gate answers its requests. In both cases the cards are watched: if one shows that a call has run
+which the gate would have stopped, the turn is stopped.
+"""
+
+import os
+from collections import OrderedDict
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+import attrs
+
+from acptree.protocol import events as ev
+from acptree.protocol.calls import Call, with_all_known
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.questions import Permission, Subject
+from acptree.protocol.text import coded
+from acptree.runtimes.acp.guard import calls
+from acptree.runtimes.acp.guard.hook_server import HookCall, HookServer
+from acptree.runtimes.acp.guard.levers import Levers
+from acptree.runtimes.acp.guard.reading_commands import only_reads
+from acptree.runtimes.acp.process import AgentProcess
+from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.interface.gate import Gate
+from acptree.runtimes.interface.permission_modes import Mode
+from acptree.runtimes.interface.session import Halted, Session
+from acptree.runtimes.interface.workspace import Workspace
+from acptree.supervision.process.spawn import Launch
+from acptree.supervision.watched import Watched
+
+MOST_REMEMBERED = 10_000
+
+NAME_A_MODE = "If it has a mode in which it asks first, name that with --asking-mode ID, or as a delegate's askingMode."
+GUARDS = "a permission mode or a deny rule"
+IN_PART = (
+    "{} is guarded only where it asks.\n"
+    "A call that it makes unasked, such as a read, cannot be stopped. If its card shows that it broke a guard, the "
+    "turn is stopped."
+)
+RAN_UNASKED = "{} has run {} without acptree's consent, so its turn was stopped. Check what that call has done."
+
+
+@attrs.define(kw_only=True)
+class Guard:
+    """The guard of one process."""
+
+    _session: Session
+    _gate: Gate
+    _title: str
+    _workspace: Workspace
+    _launch: Launch
+    _levers: Levers | None
+    asking_mode: str | None  # in which the agent must be kept, if it has no hook
+    _server: HookServer | None = None
+    _cards: dict[str, ev.ToolCall] = attrs.Factory(dict)  # of the open calls
+    _verdicts: OrderedDict[str, bool] = attrs.Factory(OrderedDict)  # by call, whether it was allowed
+    _checking: int = 0
+    _checks: Watched = attrs.Factory(Watched)
+
+    @property
+    def _machine(self) -> Machine:
+        return Machine(self._launch.env)
+
+    # Setting it up
+
+    async def prepare(self) -> Launch:
+        """Return what to start. Without this call, the agent must have a mode in which it asks."""
+        launch = self._launch
+        if self._levers is None:
+            return launch
+        variables = dict(self._levers.environment(launch))
+        if self._levers.takes_hook(launch):
+            self._server = HookServer(self._judge_hooked)
+            variables |= await self._server.listen(self._session.actor)
+        return launch._replace(env={**launch.env, **variables})
+
+    def opening(self, params: Json) -> Json:
+        return self._levers.opening(params) if self._levers and self._server else params
+
+    async def confirm(self, agent: AgentProcess, mode: str | None) -> None:
+        """Raise a Failure unless the session, which is open in `mode`, can be guarded. Warn if that is only in part."""
+        if self._levers and self._server:
+            if not await self._levers.has_hook(agent, self._server, self._workspace.cwd):
+                lack = f"{self._title} does not run acptree's hook, so {GUARDS} would not hold."
+                raise Failure("unguardable", f"{lack} {self._levers.no_hook} {NAME_A_MODE}")
+            return
+        if self._levers:
+            self.asking_mode = self._levers.plain_mode
+        elif agent.is_acptree and self.asking_mode is None:
+            self.asking_mode = mode if mode == Mode.PLAN.value else Mode.ASK.value
+        if self.asking_mode is None:
+            unknown = f"acptree does not know how to make {self._title} ask, so {GUARDS} would not hold."
+            raise Failure("unguardable", f"{unknown} {NAME_A_MODE}")
+        self._session.send(ev.warning(IN_PART.format(self._title)))
+
+    @property
+    def plain_mode(self) -> str | None:
+        """The mode for an agent that has our hook, if its mode is not the user's to choose."""
+        return self._levers.plain_mode if self._levers and self._gate.keeps_mode else None
+
+    # Calls
+
+    async def _judge_hooked(self, asked: HookCall) -> str | None:
+        assert self._levers
+        call = calls.from_hook(asked, self._levers, self._workspace, self._machine)
+        if asked.parent and self._verdicts.get(asked.parent) and call.writes:
+            refusal = await self._gate.denial(call)  # It is the patch in a command that has been allowed.
+        elif asked.id in self._cards:
+            known = self._cards[asked.id]
+            card = attrs.evolve(call.card, content=None if known.content else call.card.content)
+            refusal = await self._gate.judge(attrs.evolve(call, card=card))
+        else:
+            refusal = await self._judge_on_own_card(call)
+        self._note(asked.id, is_allowed=refusal is None)
+        return refusal
+
+    async def _judge_on_own_card(self, call: Call) -> str | None:
+        """Judge a call of which the agent has shown nothing. A question about it needs a card, which we must close."""
+        card = attrs.evolve(call.card, id=f"request-{os.urandom(6).hex()}")
+        status = ev.ToolStatus.CANCELLED
+        is_shown = False
+
+        def show() -> None:
+            nonlocal is_shown
+            is_shown = True
+            self._session.send(card)
+
+        try:
+            refusal = await self._gate.judge(attrs.evolve(call, card=card), show)
+            status = ev.ToolStatus.FAILED if refusal else ev.ToolStatus.COMPLETED
+            return refusal
+        finally:
+            if is_shown:
+                self._session.send(ev.ToolCall(card.id, status))
+
+    async def answer(self, question: Permission) -> str | None:
+        """Answer a request that the agent makes by itself."""
+        card = with_all_known(question.tool, self._cards.get(question.tool.id))
+        is_of_a_call = question.subject is Subject.CALL and card.kind is not ev.ToolKind.SWITCH_MODE
+        if not (is_of_a_call and self._gate.keeps_mode):
+            chosen = await self._session.permit(attrs.evolve(question, tool=card))
+        else:
+            call = calls.from_card(card, self._workspace, self._machine)
+            # A hook of the user's may have changed a call since the gate allowed it.
+            is_judged = self._server and self._verdicts.get(card.id)
+            refusal = await (self._gate.denial(call) if is_judged else self._gate.judge(call))
+            chosen = question.no if refusal else question.yes
+            if refusal:
+                self._session.send(ev.warning(f"Refused: {card.title or 'a tool call'}\n{refusal}"))
+        self._note(card.id, is_allowed=chosen is not None and chosen not in question.refusals)
+        return chosen
+
+    async def refuse_if_denied(self, method: str, params: Any) -> None:
+        """Raise a Failure if a deny rule stops what the agent asks its client to do."""
+        match method, params:
+            case "fs/read_text_file", {"path": str()}:
+                card = ev.ToolCall("", kind=ev.ToolKind.READ, input=params)
+            case "fs/write_text_file", {"path": str()}:
+                card = ev.ToolCall("", kind=ev.ToolKind.EDIT, input=params)
+            case "terminal/create", {"command": str(command)}:
+                line = " ".join(map(str, [command, *(params.get("args") or ())]))
+                card = ev.ToolCall("", kind=ev.ToolKind.EXECUTE, input={**params, "command": line})
+            case _:
+                return
+        denial = await self._gate.denial(calls.from_card(card, self._workspace, self._machine))
+        if denial:
+            raise Failure("denied", denial)
+
+    def _note(self, call_id: str, *, is_allowed: bool) -> None:
+        self._verdicts[call_id] = is_allowed
+        if len(self._verdicts) > MOST_REMEMBERED:
+            self._verdicts.popitem(last=False)
+
+    # Calls that run all the same
+
+    def observe(self, events: Iterable[ev.Event]) -> None:
+        for event in events:
+            self._observe(event)
+
+    def _observe(self, event: ev.Event) -> None:
+        match event:
+            case ev.ToolCall():
+                card = with_all_known(event, self._cards.pop(event.id, None))
+                if not (card.status and card.status.final):
+                    self._cards[card.id] = card
+                elif card.status is ev.ToolStatus.COMPLETED:
+                    self._has_run(card)
+            case ev.TerminalExit(call_id, int()) if call_id in self._cards:
+                self._has_run(self._cards[call_id])
+
+    def _has_run(self, card: ev.ToolCall) -> None:
+        if self._gate.guarded and not self._verdicts.get(card.id):
+            self._checking += 1
+            self._session.actor.beside(partial(self._check, card))
+
+    async def _check(self, card: ev.ToolCall) -> None:
+        call = calls.from_card(card, self._workspace, self._machine)
+        # Agents also show steps of their own on cards, which name no command and no file.
+        is_harmless = call.harmless or only_reads(call.command or "") or not (call.command or call.writes)
+        try:
+            if not await self._gate.passes(attrs.evolve(call, harmless=is_harmless)):
+                what = coded(card.title or "a tool call", 300)
+                self._session.send(Halted(Failure("unguarded", RAN_UNASKED.format(self._title, what))))
+        finally:
+            self._checking -= 1
+            self._checks.changed()
+
+    async def checked(self) -> None:
+        """Wait until every card so far has been checked."""
+        await self._checks.until(lambda: not self._checking)

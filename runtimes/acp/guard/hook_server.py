@@ -1,0 +1,97 @@
+"""The socket on loopback at which an agent's hook asks about a call.
+
+Each connection carries one line of JSON with a `token` and an `event`, which has the fields of Claude Code's hooks. It
+is answered by one line, which has the reason for a refusal or else null. A hook that hangs up withdraws its call.
+"""
+
+import hmac
+import json
+import os
+import shlex
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import attrs
+import trio
+
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.transport.lines import Lines
+from acptree.supervision.actor import Actor
+
+VARIABLE = "ACPTREE_HOOK"
+# An agent runs a call whose hook has timed out, so the hook must outlast any question.
+HOOK_SECONDS = 20 * 86400
+UNREADABLE = "This call could not be checked, so it was refused."
+
+
+@attrs.frozen
+class HookCall:
+    """A tool call as an agent's hook reports it."""
+
+    id: str
+    tool: str
+    input: Json
+    cwd: str
+    parent: str | None = None  # the call of which it is a part
+
+
+def command_hook() -> Json:
+    """Return the entry for our hook in the settings of Claude Code or Codex. Only the exit status 2 stops a call."""
+    script = Path(__file__).with_name("hook_command.py")
+    command = shlex.join([Path(sys.executable).as_posix(), "-I", "-S", script.as_posix()])
+    return {"type": "command", "command": f"{command} || exit 2", "timeout": HOOK_SECONDS}
+
+
+class HookServer:
+    """Serves the hook of one process. `judge` returns the reason for a refusal."""
+
+    def __init__(self, judge: Callable[[HookCall], Awaitable[str | None]]) -> None:
+        self.greeted = trio.Event()  # set once the hook has shown that it is installed
+        self._judge = judge
+        self._token = os.urandom(16).hex()
+
+    async def listen(self, actor: Actor) -> dict[str, str]:
+        """Listen for as long as the actor's life lasts, and return the variables by which a hook finds us."""
+        [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
+        actor.beside(partial(trio.serve_listeners, self._serve, [listener]))
+        return {VARIABLE: f"{listener.socket.getsockname()[1]}:{self._token}"}
+
+    async def _serve(self, stream: trio.SocketStream) -> None:
+        lines = Lines(stream, stream)
+        event = self._event_in(await lines.receive())
+        if event is None:
+            return
+        async with trio.open_nursery() as answering:
+
+            async def notice_hang_up() -> None:
+                await lines.receive()
+                answering.cancel_scope.cancel()
+
+            answering.start_soon(notice_hang_up)
+            refusal = await self._answer(event)
+            with suppress(trio.BrokenResourceError):
+                await lines.send([json.dumps(refusal).encode()])
+            answering.cancel_scope.cancel()
+
+    def _event_in(self, frames: list[bytes]) -> Any:
+        """Return the event that a hook has sent, or None if the sender does not have the token."""
+        with suppress(ValueError, IndexError, KeyError, TypeError, RecursionError):
+            message = json.loads(frames[0])
+            if hmac.compare_digest(message["token"], self._token):
+                return message["event"]
+        return None
+
+    async def _answer(self, event: Any) -> str | None:
+        match event:
+            case {"hook_event_name": "SessionStart"}:
+                self.greeted.set()
+                return None
+            case {"tool_use_id": str(call_id), "tool_name": str(tool), "tool_input": given, "cwd": str(cwd)}:
+                parent = event.get("parent_tool_use_id")
+                arguments = given if isinstance(given, dict) else {"input": given}
+                return await self._judge(HookCall(call_id, tool, arguments, cwd, parent and str(parent)))
+        return UNREADABLE

@@ -1,0 +1,121 @@
+"""The options and the mode of one thread of an ACP agent, and the guard on which that mode depends."""
+
+from functools import cached_property, partial
+
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.acp.config import AgentConfig
+from acptree.runtimes.acp.guard.guard import Guard
+from acptree.runtimes.acp.guard.levers import Levers, levers_for
+from acptree.runtimes.acp.options import Pickers
+from acptree.runtimes.acp.process import AgentError, AgentProcess
+from acptree.runtimes.interface.session import Session
+from acptree.runtimes.interface.workspace import Workspace
+from acptree.supervision.process.spawn import Launch
+
+
+class AgentSettings:
+    """The settings of a thread, through all its processes. `stored` is the thread whose permission mode it takes."""
+
+    _agent: AgentProcess
+    _workspace: Workspace
+
+    def __init__(self, session: Session, config: AgentConfig, stored: str | None) -> None:
+        self.guard: Guard | None = None  # of the present process
+        self._session = session
+        self._config = config
+        self._gate = config.guarding.gate or session.gate(config.guarding.permission, stored)
+        self._pickers = Pickers()
+        self._thread_id: str | None = None  # once the present process has opened the thread
+
+    @cached_property
+    def levers(self) -> Levers | None:
+        guarding = self._config.guarding
+        return guarding.levers() if guarding.levers else levers_for(self._config.launch.argv)
+
+    @property
+    def _hooked_by(self) -> Levers | None:
+        return None if self._config.guarding.asking_mode else self.levers
+
+    def _new_guard(self) -> Guard:
+        return Guard(
+            session=self._session,
+            gate=self._gate,
+            title=self._config.title,
+            workspace=self._workspace,
+            launch=self._config.launch._replace(cwd=self._workspace.cwd),
+            levers=self._hooked_by,
+            asking_mode=self._config.guarding.asking_mode,
+        )
+
+    # Starting a process
+
+    async def launch(self, workspace: Workspace) -> Launch:
+        """Return how to start the thread's next process."""
+        self._workspace = workspace
+        self._thread_id = None
+        self._pickers.hides_mode = self._gate.keeps_mode
+        self.guard = self._new_guard() if self._gate.guarded or self._gate.keeps_mode else None
+        return await self.guard.prepare() if self.guard else self._config.launch._replace(cwd=workspace.cwd)
+
+    def opened(self, result: Json) -> None:
+        self._pickers.opened(result)
+        self._session.send(self._pickers.event())
+
+    async def finish_start(self, agent: AgentProcess, thread_id: str) -> None:
+        """Put the session that has been opened into the mode that its guard needs, or that the user wants."""
+        self._agent = agent
+        mode = self._config.guarding.mode
+        if self.guard:
+            await self.guard.confirm(agent, mode or self._pickers.mode)
+            mode = self.guard.asking_mode or mode or self.guard.plain_mode
+            self._pickers.hides_mode |= self.guard.asking_mode is not None
+        if mode:
+            await self._set_mode(thread_id, mode)
+        self._thread_id = thread_id
+
+    # Changes
+
+    async def _set_mode(self, thread_id: str, mode: str) -> None:
+        method, params = self._pickers.request_for_mode(mode)
+        try:
+            self._pickers.listed(await self._agent.control(method, {"sessionId": thread_id, **params}))
+        except AgentError as error:
+            raise error.but(f"{self._config.title} did not take the mode {mode}.") from None
+        self._pickers.chosen("mode", mode)
+        self._session.send(self._pickers.event())
+
+    async def set_option(self, option_id: str, value: str) -> None:
+        method, params = self._pickers.request(option_id, value)
+        result = await self._agent.control(method, {"sessionId": self._thread_id, **params})
+        if "configId" not in params:
+            self._pickers.chosen(option_id, value)
+        self._pickers.listed(result)
+        self._session.send(self._pickers.event())
+
+    def updated(self, update: Json) -> None:
+        """Take in an update of the options or of the mode. An agent that has left its asking mode is put back."""
+        self._pickers.listed(update)
+        self._pickers.chosen("mode", str(update.get("currentModeId")))
+        self._session.send(self._pickers.event())
+        asking_mode = self.guard and self.guard.asking_mode
+        if asking_mode and self._thread_id and self._pickers.mode not in (None, asking_mode):
+            self._session.actor.beside(partial(self._set_mode, self._thread_id, asking_mode))
+
+    @property
+    def lacks_hook(self) -> bool:
+        """Whether the thread has become guarded since its process was started, and the next one could have our hook."""
+        return self.guard is None and self._thread_id is not None and self._gate.guarded and bool(self._hooked_by)
+
+    async def enforce(self) -> None:
+        """Guard a process that was started unguarded, if that is needed by now. Raises a Failure if it cannot be."""
+        if self.guard or not (self._thread_id and self._gate.guarded):
+            return
+        if self.lacks_hook:
+            raise Failure("unguardable", f"{self._config.title} was started unguarded, and cannot be made to ask now.")
+        self.guard = self._new_guard()
+        try:
+            await self.finish_start(self._agent, self._thread_id)
+        except BaseException:
+            self.guard = None
+            raise

@@ -1,0 +1,79 @@
+"""How Codex is made to put every tool call to our gate: by a hook in the settings of one process."""
+
+import hashlib
+import json
+import os
+import re
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+
+from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.framing import MALFORMED, Json
+from acptree.runtimes.acp.guard.calls import patch_card
+from acptree.runtimes.acp.guard.guard import NAME_A_MODE
+from acptree.runtimes.acp.guard.hook_server import HookCall, HookServer, command_hook
+from acptree.runtimes.acp.guard.levers import Levers, object_in
+from acptree.runtimes.acp.process import AgentError, AgentProcess
+from acptree.supervision.process.spawn import Launch
+
+VARIABLE = "CODEX_CONFIG"
+KINDS = {"Bash": ev.ToolKind.EXECUTE, "apply_patch": ev.ToolKind.EDIT, "view_image": ev.ToolKind.READ}
+# The calls of a subagent come to the hook one by one.
+SUBAGENTS = ("spawn_agent", "send_input", "wait_agent", "resume_agent", "close_agent", "list_agent_models")
+# Codex runs no shell for this, and applies the patch itself.
+_PATCH_AS_COMMAND = re.compile(r"apply_patch <<'(\w+)'\n(\*\*\* Begin Patch\n(?:(?!\1\n).*\n)*\*\*\* End Patch)\n\1\n?")
+
+
+class CodexLevers(Levers):
+    plain_mode = "workspace-write"
+    kinds = KINDS
+    harmless = frozenset({*SUBAGENTS, "message_user", "request_user_input", "tool_search", "update_plan"})
+    reads_by_shell = True
+    no_hook = "Check that codex-acp is up to date, and that none of Codex's settings turns hooks off."
+
+    def environment(self, launch: Launch) -> Mapping[str, str]:
+        if sys.platform == "win32":
+            raise Failure("unguardable", f"acptree has no hook for Codex on Windows. {NAME_A_MODE}")
+        config = object_in(launch.env, VARIABLE)
+        hooks = config.get("hooks") or {}
+        group = {"hooks": [command_hook()]}
+        groups = [*(each for each in hooks.get("PreToolUse", ()) if each != group), group]
+        # Codex runs only the hooks that it has been told to trust, by their place and their digest.
+        trust = {f"/<session-flags>/config.toml:pre_tool_use:{len(groups) - 1}:0": _trust_in(command_hook())}
+        config["hooks"] = hooks | {"PreToolUse": groups, "state": hooks.get("state", {}) | trust}
+        # What the model types into a command's terminal would come to no hook.
+        config["features.unified_exec_tty"] = False
+        return {VARIABLE: json.dumps(config)}
+
+    async def has_hook(self, agent: AgentProcess, server: HookServer, cwd: str) -> bool:
+        with suppress(AgentError, *MALFORMED):
+            listed = (await agent.control("_codex/hooks/list", {"cwd": cwd}))["hooks"]
+            ours = (each for each in listed if each.get("command") == command_hook()["command"])
+            return any(each["enabled"] and each["trustStatus"] == "trusted" for each in ours)
+        return False
+
+    def card(self, call: HookCall) -> ev.ToolCall:
+        text = str(call.input.get("command"))
+        if call.tool == "apply_patch":
+            return patch_card(call, text)
+        as_command = _PATCH_AS_COMMAND.fullmatch(text) if call.tool == "Bash" else None
+        return patch_card(call, as_command[2]) if as_command else super().card(call)
+
+    def shell(self, env: Mapping[str, str]) -> str:
+        if sys.platform != "win32":
+            import pwd
+
+            with suppress(KeyError):
+                return pwd.getpwuid(os.getuid()).pw_shell
+        return "sh"
+
+
+def _trust_in(hook: Json) -> Json:
+    identity = {"event_name": "pre_tool_use", "hooks": [{**hook, "async": False}]}
+    spelled = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    return {"enabled": True, "trusted_hash": f"sha256:{hashlib.sha256(spelled.encode()).hexdigest()}"}
+
+
+LEVERS = CodexLevers()

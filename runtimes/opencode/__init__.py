@@ -1,0 +1,1 @@
+"""OpenCode, which speaks ACP itself."""

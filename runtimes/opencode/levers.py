@@ -1,0 +1,64 @@
+"""How OpenCode is made to put every tool call to our gate: by a plugin in the settings of one process."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import attrs
+
+from acptree.protocol import events as ev
+from acptree.runtimes.acp.guard.calls import patch_card
+from acptree.runtimes.acp.guard.hook_server import HookCall
+from acptree.runtimes.acp.guard.levers import Levers, object_in
+from acptree.supervision.process.spawn import Launch
+
+CONFIG = "OPENCODE_CONFIG_CONTENT"
+PERMISSION = "OPENCODE_PERMISSION"
+KINDS = {
+    **dict.fromkeys(("apply_patch", "edit", "write"), ev.ToolKind.EDIT),
+    **dict.fromkeys(("glob", "grep", "list", "lsp"), ev.ToolKind.SEARCH),
+    **dict.fromkeys(("webfetch", "websearch"), ev.ToolKind.FETCH),
+    "bash": ev.ToolKind.EXECUTE,
+    "read": ev.ToolKind.READ,
+}
+# Of the rules that match a call, the last one counts, and a key that the user's settings have keeps its place. A
+# subagent's requests reach no ACP client, so it would wait for ever.
+ASK_ABOUT_EVERYTHING = {"**": "ask", "todo*": "allow", "task*": "deny", "question*": "deny"}
+
+
+class OpenCodeLevers(Levers):
+    plain_mode = "build"
+    kinds = KINDS
+    harmless = frozenset({"invalid", "question", "skill", "task", "todowrite"})  # A task's calls come one by one.
+    no_hook = "Check that it is OpenCode 1, which can load plugins from files."
+
+    def takes_hook(self, launch: Launch) -> bool:
+        return "--pure" not in launch.argv and launch.env.get("OPENCODE_PURE", "").lower() not in ("1", "true")
+
+    def environment(self, launch: Launch) -> Mapping[str, str]:
+        config = object_in(launch.env, CONFIG)
+        if not self.takes_hook(launch):
+            # A refusal would otherwise end the turn.
+            config["experimental"] = {**config.get("experimental", {}), "continue_loop_on_deny": True}
+            rules = object_in(launch.env, PERMISSION) | ASK_ABOUT_EVERYTHING
+            return {CONFIG: json.dumps(config), PERMISSION: json.dumps(rules)}
+        config["plugin"] = [*config.get("plugin", ()), Path(__file__).with_name("plugin.mjs").as_uri()]
+        return {CONFIG: json.dumps(config)}
+
+    def card(self, call: HookCall) -> ev.ToolCall:
+        card = super().card(call)
+        match call.tool, call.input:
+            case "apply_patch", {"patchText": str(patch)}:
+                return patch_card(call, patch)
+            case "edit", {"filePath": str(path), "oldString": str(old), "newString": str(new)}:
+                return attrs.evolve(card, content=(ev.Diff(os.path.join(call.cwd, path), old, new),))
+            case "write", {"filePath": str(path), "content": str(new)}:
+                return attrs.evolve(card, content=(ev.Diff(os.path.join(call.cwd, path), None, new),))
+        return card
+
+    def shell(self, env: Mapping[str, str]) -> str:
+        return env.get("SHELL") or "bash"
+
+
+LEVERS = OpenCodeLevers()

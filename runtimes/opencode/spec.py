@@ -1,0 +1,7 @@
+"""`acptree opencode`."""
+
+from acptree.runtimes.acp.spec import known_agent
+from acptree.runtimes.discovery.npm import Package
+
+PACKAGE = Package("opencode", "OpenCode", "opencode-ai", (18,), "ACPTREE_OPENCODE_COMMAND")
+SPEC = known_agent("opencode", PACKAGE, "Run `opencode auth login`.", serve=("acp",))
