@@ -148,12 +148,14 @@ class TerminalSubscription(Subscription):
         return _Totals(time.time(), self._session.thread.snapshot.usage, self._session.features.limits.jobs_ended)
 
     async def report(self, *, with_files: bool) -> Json:
-        """The cost, tokens and files of the terminal's last turn, and whether a limit has ended one of its jobs."""
+        """The cost, tokens and files of the terminal's last turn, and whether it has passed a limit."""
         after = self._after or self._totals()
         before = self._before or after  # A prompt that never got in has cost nothing.
         earlier = before.usage or ev.Usage(0, 0)
         report: Json = {"cost": None, "tokens": None, "files": []}
-        report["limited"] = after.jobs_ended > before.jobs_ended
+        has_spent = (after.usage and after.usage.cost) != earlier.cost
+        is_overspent = has_spent and self._session.features.limits.is_overspent
+        report["limited"] = is_overspent or after.jobs_ended > before.jobs_ended
         if after.usage and after.usage.cost is not None:
             report["cost"] = round(max(0, after.usage.cost - (earlier.cost or 0)), 6)
         if after.usage and after.usage.tokens:

@@ -140,6 +140,9 @@ class Requests:
         if len(choices.matching(option, request.value)) != 1 and isinstance(self._thread.state, Idle | Working):
             await self._thread.engine.refresh_options()
             option = self._option_for(request)
+            if option.category == "model" and await self._thread.engine.set_unlisted_model(request.value):
+                request.reply.done(self._thread.snapshot.options)
+                return
         value = choices.resolve(option, request.value).value
         # JetBrains sets every option again before each prompt, which must not keep /restart from a thread that is down.
         if value != option.value:

@@ -30,6 +30,7 @@ from acptree.runtimes.acp.guard.guard import Guard
 from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.settings import AgentSettings
 from acptree.runtimes.acp.thread_notes import Note
+from acptree.runtimes.acp.work import AgentWork
 from acptree.runtimes.interface.engine import Engine, Start
 from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.turn import Turn
@@ -46,6 +47,7 @@ class AcpEngine(Engine):
     """The engine for one thread of an ACP agent. It is also the agent's client, through `request` and `notify`."""
 
     _agent: AgentProcess
+    _work: AgentWork
 
     def __init__(
         self, session: Session, config: AgentConfig, workspace: Workspace, stored: str | None, source: str | None = None
@@ -61,6 +63,7 @@ class AcpEngine(Engine):
         self._note = config.notes.read(earlier) if config.notes and earlier else Note()
         self._parser = parse.Parser(frozenset(self._note.prompts))
         self._settings = AgentSettings(session, config, earlier)
+        self.notices_kills = self._settings.habits.notices_kills
         self._may_be_unstored = earlier is None
         # The agent replays only when it opens a thread, and an editor can load one that is open.
         self._history = EventLog()
@@ -68,7 +71,6 @@ class AcpEngine(Engine):
         self._replaying = False
         self._turn: Turn | None = None
         self._unconfirmed = False
-        self._told_to_stop = False
 
     # The process
 
@@ -76,6 +78,7 @@ class AcpEngine(Engine):
         session = self._session
         config = self._config
         child = session.spawn(await self._settings.launch(self.workspace))
+        self._work = AgentWork(config.title, self._settings.habits, session.send)
         agent = AgentProcess(session.actor, config.title, child, self)
         self._agent = agent
         self.channel = agent
@@ -89,6 +92,8 @@ class AcpEngine(Engine):
         await self._settings.finish_start(agent, self.thread_id or "")
         if start is Start.LOAD and config.notes:
             await self._show_title()
+        if self._note.cost is not None and not self._ever_open.is_set():
+            session.send(ev.Usage(self._note.used, self._note.size, self._note.cost))
         self._ever_open.set()
         task_status.started()
         try:
@@ -106,7 +111,7 @@ class AcpEngine(Engine):
     def _opening(self) -> Json:
         params = {**besides(self.workspace.original.params, "replayFrom", "sessionId"), "cwd": self.workspace.cwd}
         params["mcpServers"] = [_v1_server(server) for server in params.get("mcpServers") or ()]
-        return self._guard.opening(params) if self._guard else params
+        return self._settings.opening(params, self._note.cost or 0)
 
     async def _open(self) -> None:
         agent = self._agent
@@ -185,7 +190,7 @@ class AcpEngine(Engine):
         self._may_be_unstored &= turn.typed is not None
         self._turn = turn
         self._unconfirmed = True
-        self._told_to_stop = False
+        self._work.prompt_begins()
         self._session.actor.beside(partial(self._confirm_unless_refused, turn))
         try:
             result = await self._agent.call("session/prompt", params)
@@ -195,10 +200,14 @@ class AcpEngine(Engine):
         except AgentError as error:
             if self._unconfirmed and error.code in REFUSALS:
                 turn.refuse()
+            self._session.spending.may_spend()  # If the agent has stopped at our budget, that is the turn's verdict.
             raise
         finally:
             self._turn = None
             self._unconfirmed = False
+            failure = self._work.prompt_ends()
+        if failure:
+            raise failure
         given = result if isinstance(result, dict) else {}
         turn.original.extra.update(besides(given, "stopReason"))
         try:
@@ -228,8 +237,8 @@ class AcpEngine(Engine):
             self._config.notes.keep(self._note)
 
     async def abort(self) -> None:
-        if not self._told_to_stop:
-            self._told_to_stop = True
+        if not self._work.is_told_to_stop:
+            self._work.is_told_to_stop = True
             self._agent.notify("session/cancel", {"sessionId": self.thread_id})
 
     async def set_option(self, option_id: str, value: str) -> None:
@@ -237,7 +246,10 @@ class AcpEngine(Engine):
 
     @property
     def is_outdated(self) -> bool:
-        return self._settings.lacks_hook
+        return self._settings.is_outdated
+
+    async def set_unlisted_model(self, value: str) -> bool:
+        return await self._settings.set_unlisted_model(value)
 
     async def enforce_mode(self) -> None:
         await self._settings.enforce()
@@ -250,10 +262,14 @@ class AcpEngine(Engine):
     # What the agent sends
 
     def notify(self, method: str, params: Any) -> None:
+        is_ours = isinstance(params, dict) and self.thread_id in (params.get("sessionId"), None)
+        activity = self._settings.habits.activity(method, params) if is_ours and not self._replaying else None
+        if activity:
+            self._work.changed(activity)
         match method, params:
-            case "session/update", {"sessionId": about, "update": dict(update)} if self.thread_id in (about, None):
+            case "session/update", {"update": dict(update)} if is_ours:
                 self._updated(update)
-            case _:
+            case _ if not activity:
                 controller = self._session.controller
                 if controller:
                     self._config.sign_in.pass_on(controller.peer, method, params)
@@ -276,17 +292,29 @@ class AcpEngine(Engine):
         event = self._parser.parse(update)
         if self._guard:
             self._guard.observe(event.meaning)
+        for meaning in event.meaning:
+            self._work.saw(meaning)
         match event:
             case ev.Relayed(_, (ev.Commands() as menu,)):
                 self._session.send(menu)
             case ev.Relayed(_, (ev.Title(title),)):
                 self._keep(title=title)
                 self._session.send(event)
-            case ev.Relayed(_, (ev.Usage() | ev.Plan() | ev.Notice(),)):
+            case ev.Relayed(_, (ev.Usage() as usage,)):
+                self._session.send(ev.Relayed(update, (self._counted(usage),)))
+            case ev.Relayed(_, (ev.Plan() | ev.Notice(),)):
                 self._session.send(event)
             case _:
                 self._remember(event)
                 self._session.send(event)
+
+    def _counted(self, usage: ev.Usage) -> ev.Usage:
+        """Return a usage with the cost of the whole thread, which is stored."""
+        note = self._note
+        if usage.cost is not None and usage.cost != note.reported:
+            more = usage.cost - note.reported if usage.cost > note.reported else usage.cost
+            self._keep(cost=(note.cost or 0) + more, reported=usage.cost, used=usage.used, size=usage.size)
+        return evolve(usage, cost=usage.cost if self._note.cost is None else self._note.cost)
 
     def _replayed(self, event: ev.Relayed, *, keep: bool) -> None:
         if event.meaning and isinstance(event.meaning[0], ev.Commands | ev.Title | ev.Usage | ev.Plan):

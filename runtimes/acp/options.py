@@ -47,6 +47,9 @@ class Pickers:
     def mode(self) -> str | None:
         return next((option.value for option in self._all() if _is_of_mode(option)), None)
 
+    def has_older_model(self, value: str) -> bool:
+        return any(choice.value == value for option in self._older if option.id == "model" for choice in option.choices)
+
     def request_for_mode(self, mode: str) -> tuple[str, dict[str, Any]]:
         """Return the method and the params that choose a mode. Not every agent lists its modes."""
         listed = next(filter(_is_of_mode, self._config), None)

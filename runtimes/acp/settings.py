@@ -1,17 +1,21 @@
-"""The options and the mode of one thread of an ACP agent, and the guard on which that mode depends."""
+"""The settings of one thread of an ACP agent: its options, its budget, its guard, and the mode that this needs."""
 
 from functools import cached_property, partial
 
+from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.acp.config import AgentConfig
 from acptree.runtimes.acp.guard.guard import Guard
 from acptree.runtimes.acp.guard.levers import Levers, levers_for
+from acptree.runtimes.acp.habits import Cost, Habits
 from acptree.runtimes.acp.options import Pickers
 from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.process.spawn import Launch
+
+LEAST_BUDGET = 0.0001  # An agent may take 0 for no limit.
 
 
 class AgentSettings:
@@ -27,11 +31,16 @@ class AgentSettings:
         self._gate = config.guarding.gate or session.gate(config.guarding.permission, stored)
         self._pickers = Pickers()
         self._thread_id: str | None = None  # once the present process has opened the thread
+        self._budget: float | None = None  # with which that process was started
 
     @cached_property
     def levers(self) -> Levers | None:
         guarding = self._config.guarding
         return guarding.levers() if guarding.levers else levers_for(self._config.launch.argv)
+
+    @property
+    def habits(self) -> Habits:
+        return self.levers or Habits()
 
     @property
     def _hooked_by(self) -> Levers | None:
@@ -54,9 +63,26 @@ class AgentSettings:
         """Return how to start the thread's next process."""
         self._workspace = workspace
         self._thread_id = None
+        self._take_budget()
         self._pickers.hides_mode = self._gate.keeps_mode
         self.guard = self._new_guard() if self._gate.guarded or self._gate.keeps_mode else None
         return await self.guard.prepare() if self.guard else self._config.launch._replace(cwd=workspace.cwd)
+
+    def _take_budget(self) -> None:
+        """Take note of the thread's limit on cost. Say how far it holds, or raise a Failure if it cannot."""
+        is_news = self._budget is None
+        self._budget = self._session.spending.budget
+        cost = self.habits.cost
+        if self._budget is not None and cost is Cost.NEVER:
+            raise Failure("unguardable", cost.value.format(self._config.title))
+        if self._budget is not None and is_news and cost.value:
+            self._session.send(ev.warning(cost.value.format(self._config.title)))
+
+    def opening(self, params: Json, spent: float) -> Json:
+        """Return the params that open the thread, with what its limits and its guard need."""
+        left = None if self._budget is None else max(self._budget - spent, LEAST_BUDGET)
+        params = self.habits.reporting(params, left)
+        return self.guard.opening(params) if self.guard else params
 
     def opened(self, result: Json) -> None:
         self._pickers.opened(result)
@@ -93,6 +119,13 @@ class AgentSettings:
         self._pickers.listed(result)
         self._session.send(self._pickers.event())
 
+    async def set_unlisted_model(self, value: str) -> bool:
+        """Choose a model that the agent lists only in the older way, as Codex does each with its effort."""
+        if not self._pickers.has_older_model(value):
+            return False
+        await self._agent.control("session/set_model", {"sessionId": self._thread_id, "modelId": value})
+        return True
+
     def updated(self, update: Json) -> None:
         """Take in an update of the options or of the mode. An agent that has left its asking mode is put back."""
         self._pickers.listed(update)
@@ -103,7 +136,13 @@ class AgentSettings:
             self._session.actor.beside(partial(self._set_mode, self._thread_id, asking_mode))
 
     @property
-    def lacks_hook(self) -> bool:
+    def is_outdated(self) -> bool:
+        """Whether the next process would have a hook or a budget that this one lacks."""
+        has_old_budget = self._thread_id is not None and self._budget != self._session.spending.budget
+        return self._lacks_hook or (has_old_budget and self.habits.cost is Cost.OWN_BUDGET)
+
+    @property
+    def _lacks_hook(self) -> bool:
         """Whether the thread has become guarded since its process was started, and the next one could have our hook."""
         return self.guard is None and self._thread_id is not None and self._gate.guarded and bool(self._hooked_by)
 
@@ -111,7 +150,7 @@ class AgentSettings:
         """Guard a process that was started unguarded, if that is needed by now. Raises a Failure if it cannot be."""
         if self.guard or not (self._thread_id and self._gate.guarded):
             return
-        if self.lacks_hook:
+        if self._lacks_hook:
             raise Failure("unguardable", f"{self._config.title} was started unguarded, and cannot be made to ask now.")
         self.guard = self._new_guard()
         try:

@@ -23,6 +23,10 @@ class Note:
     title: str | None = None
     updated: float = 0
     prompts: tuple[int, ...] = ()  # the digest of each, by which a replay is divided into messages
+    cost: float | None = None  # in US dollars, through all its processes
+    reported: float = 0  # the agent's own latest figure, which may begin at zero in each process
+    used: int = 0  # tokens of its context
+    size: int = 0
     alias: str | None = None  # the agent's id for the thread, if that is not ours
 
 

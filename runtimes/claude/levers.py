@@ -1,6 +1,7 @@
-"""How Claude Code is made to put every tool call to our gate: by a hook in the settings of one session."""
+"""What is known of Claude Code. It puts every tool call to our gate by a hook in the settings of one session."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import attrs
 
@@ -9,7 +10,10 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.acp.guard.hook_server import HookCall, command_hook
 from acptree.runtimes.acp.guard.levers import Levers
+from acptree.runtimes.acp.habits import Activity, Cost
 
+META = ("_meta", "claudeCode")
+STATE = {"type": "system", "subtype": "session_state_changed"}
 KINDS = {
     **dict.fromkeys(("Bash", "PowerShell", "Monitor"), ev.ToolKind.EXECUTE),
     **dict.fromkeys(("Edit", "MultiEdit", "NotebookEdit", "Write"), ev.ToolKind.EDIT),
@@ -28,10 +32,28 @@ class ClaudeLevers(Levers):
     harmless = frozenset({*SUBAGENTS, *PLANS, "AskUserQuestion", "TaskOutput", "ToolSearch"})
     reads_by_shell = True  # Its native builds have neither Glob nor Grep.
     no_hook = "Check that none of its settings has disableAllHooks or allowManagedHooksOnly."
+    cost = Cost.OWN_BUDGET
+
+    def reporting(self, params: Json, budget: float | None) -> Json:
+        def with_state(wanted: Any) -> Any:
+            return True if wanted is True else [*(wanted or ()), STATE]
+
+        params = _changed(params, (*META, "emitRawSDKMessages"), with_state)
+        if budget is not None:
+            params = _changed(params, (*META, "options", "maxBudgetUsd"), lambda other: min(budget, other or budget))
+        return params
+
+    def activity(self, method: str, params: Any) -> Activity | None:
+        match method, params:
+            case "_claude/sdkMessage", {"message": {"subtype": "session_state_changed", "state": state}}:
+                return Activity.IDLE if state == "idle" else Activity.WORKING
+        return None
 
     def opening(self, params: Json) -> Json:
-        group = {"hooks": [command_hook()]}
-        return _merged(params, ("_meta", "claudeCode", "options", "settings", "hooks"), group)
+        for event in ("SessionStart", "PreToolUse"):
+            place = (*META, "options", "settings", "hooks", event)
+            params = _changed(params, place, lambda groups: [*(groups or ()), {"hooks": [command_hook()]}])
+        return params
 
     def card(self, call: HookCall) -> ev.ToolCall:
         notebook = call.input.get("notebook_path")
@@ -46,14 +68,13 @@ class ClaudeLevers(Levers):
         return next((shell for shell in chosen if "bash" in shell or "zsh" in shell), "bash")
 
 
-def _merged(holder: Json, path: tuple[str, ...], group: Json) -> Json:
-    """Return a copy of `holder` with a group of hooks added at `path`, beside those that an editor has put there."""
-    if not path:
-        return holder | {event: [*holder.get(event, ()), group] for event in ("SessionStart", "PreToolUse")}
-    inner = holder.get(path[0]) or {}
-    if not isinstance(inner, dict):
-        raise Failure("unguardable", f"acptree must add its hook to the editor's `{path[0]}`, which is not an object.")
-    return holder | {path[0]: _merged(inner, path[1:], group)}
+def _changed(holder: Any, path: tuple[str, ...], change: Callable[[Any], Any]) -> Json:
+    """Return a copy of `holder` in which the value at `path`, which an editor may have given, is changed."""
+    name, *rest = path
+    if not isinstance(holder, dict | None):
+        raise Failure("unguardable", f"acptree must add `{name}` to a setting of the editor's that is no object.")
+    old = (holder or {}).get(name)
+    return {**(holder or {}), name: _changed(old, tuple(rest), change) if rest else change(old)}
 
 
 LEVERS = ClaudeLevers()

@@ -1,4 +1,4 @@
-"""How Codex is made to put every tool call to our gate: by a hook in the settings of one process."""
+"""What is known of Codex. It puts every tool call to our gate by a hook in the settings of one process."""
 
 import hashlib
 import json
@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
@@ -15,10 +16,12 @@ from acptree.runtimes.acp.guard.calls import patch_card
 from acptree.runtimes.acp.guard.guard import NAME_A_MODE
 from acptree.runtimes.acp.guard.hook_server import HookCall, HookServer, command_hook
 from acptree.runtimes.acp.guard.levers import Levers, object_in
+from acptree.runtimes.acp.habits import Activity, Cost
 from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.supervision.process.spawn import Launch
 
 VARIABLE = "CODEX_CONFIG"
+ACTIVITIES = {"active": Activity.WORKING, "systemError": Activity.FAILED}
 KINDS = {"Bash": ev.ToolKind.EXECUTE, "apply_patch": ev.ToolKind.EDIT, "view_image": ev.ToolKind.READ}
 # The calls of a subagent come to the hook one by one.
 SUBAGENTS = ("spawn_agent", "send_input", "wait_agent", "resume_agent", "close_agent", "list_agent_models")
@@ -32,6 +35,14 @@ class CodexLevers(Levers):
     harmless = frozenset({*SUBAGENTS, "message_user", "request_user_input", "tool_search", "update_plan"})
     reads_by_shell = True
     no_hook = "Check that codex-acp is up to date, and that none of Codex's settings turns hooks off."
+    cost = Cost.NEVER
+    calls_outlive_turns = True
+
+    def activity(self, method: str, params: Any) -> Activity | None:
+        match method, params:
+            case "session/update", {"update": {"_meta": {"codex": {"threadStatus": {"type": str(status)}}}}}:
+                return ACTIVITIES.get(status, Activity.IDLE)
+        return None
 
     def environment(self, launch: Launch) -> Mapping[str, str]:
         if sys.platform == "win32":

@@ -38,6 +38,8 @@ class Engine(ABC):
     conversation: Conversation | None = None
     # Whether its calls wait for `Session.files`. If not, the journal follows their cards.
     announces_calls = False
+    # Whether a call ends when a signal has killed its command. If not, a limit that ends a command stops the turn.
+    notices_kills = True
     may_sleep = False  # whether `loses_nothing_asleep` can be true
 
     @property
@@ -89,6 +91,10 @@ class Engine(ABC):
     @abstractmethod
     async def set_option(self, option_id: str, value: str) -> None:
         """Choose among the emitted Options, and emit them again."""
+
+    async def set_unlisted_model(self, value: str) -> bool:
+        """Choose a model by an id that the Options lack. Return False unless the engine has offered it elsewhere."""
+        return False
 
     @property
     def can_enforce_mode(self) -> bool:

@@ -1,4 +1,4 @@
-"""How OpenCode is made to put every tool call to our gate: by a plugin in the settings of one process."""
+"""What is known of OpenCode. It puts every tool call to our gate by a plugin in the settings of one process."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from acptree.protocol import events as ev
 from acptree.runtimes.acp.guard.calls import patch_card
 from acptree.runtimes.acp.guard.hook_server import HookCall
 from acptree.runtimes.acp.guard.levers import Levers, object_in
+from acptree.runtimes.acp.habits import Cost
 from acptree.supervision.process.spawn import Launch
 
 CONFIG = "OPENCODE_CONFIG_CONTENT"
@@ -32,6 +33,8 @@ class OpenCodeLevers(Levers):
     kinds = KINDS
     harmless = frozenset({"invalid", "question", "skill", "task", "todowrite"})  # A task's calls come one by one.
     no_hook = "Check that it is OpenCode 1, which can load plugins from files."
+    cost = Cost.EACH_TURN
+    notices_kills = False  # It waits for the command's time limit.
 
     def takes_hook(self, launch: Launch) -> bool:
         return "--pure" not in launch.argv and launch.env.get("OPENCODE_PURE", "").lower() not in ("1", "true")

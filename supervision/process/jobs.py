@@ -24,6 +24,7 @@ from acptree.supervision.process.record import Record, record_path
 from acptree.supervision.process.sweep import sweep
 
 SHELLS = {"bash", "sh", "dash", "zsh", "cmd", "powershell", "pwsh"}
+SANDBOXES = {"bwrap", "codex-linux-sandbox"}
 
 
 @frozen
@@ -45,6 +46,8 @@ class Job:
     helper: bool
     # The session that its command began, which it shares with whatever else that command left behind.
     session: int | None
+    # Exactly when it began, if the program has started it without a shell and is still its parent.
+    started_directly: float | None
 
     @property
     def pid(self) -> int:
@@ -132,10 +135,13 @@ def _jobs(program: Program) -> Iterator[Job]:
             first = processes[root]
             shown = root
             # If a shell waits for one command, show that command. Agents put much before it in the shell's own line.
-            while _is_shell(processes[shown]) and len(below.get(shown, ())) == 1:
+            while _name(processes[shown]) in SHELLS | SANDBOXES and len(below.get(shown, ())) == 1:
                 [shown] = below[shown]
             members = tuple(processes[pid] for pid in pids)
-            yield Job(program, members, _command(processes[shown]), first.create_time(), helper, tree[root].session)
+            is_direct = group is not None and _name(first) not in SHELLS | SANDBOXES
+            command = _command(processes[shown])
+            began = tree[root].began if is_direct else None
+            yield Job(program, members, command, first.create_time(), helper, tree[root].session, began)
 
 
 def _arguments(process: psutil.Process) -> list[str]:
@@ -149,8 +155,8 @@ def _command(process: psutil.Process) -> str:
     return " ".join([os.path.basename(program) if os.path.isfile(program) else program, *arguments]).strip()
 
 
-def _is_shell(process: psutil.Process) -> bool:
-    return os.path.basename(_arguments(process)[0]).lower().removesuffix(".exe") in SHELLS
+def _name(process: psutil.Process) -> str:
+    return os.path.basename(_arguments(process)[0]).lower().removesuffix(".exe")
 
 
 def _is_keeper(process: psutil.Process) -> bool:
@@ -162,6 +168,7 @@ class _Place:
     parent: int
     group: int | None
     session: int | None = None
+    began: float | None = None
 
 
 if sys.platform == "win32":
@@ -172,7 +179,7 @@ if sys.platform == "win32":
             for process in psutil.Process(program.pid).children(recursive=True):
                 with suppress(psutil.Error):
                     # There are no process groups, so a job is known by its shell.
-                    tree[process.pid] = _Place(process.ppid(), None if _is_shell(process) else program.pid)
+                    tree[process.pid] = _Place(process.ppid(), None if _name(process) in SHELLS else program.pid)
         return tree
 
     def end(jobs: list[Job], grace: float, *, whole_command: bool = False) -> None:
@@ -194,8 +201,11 @@ else:
         members.child = program.pid
         if spawned.process.returncode is None:
             members.note(keeper, _system.now())
+        epoch = time.time() - _system.now() / 1000
         return {
-            each.pid: _Place(each.parent, each.group, None if each.session == keeper else each.session)
+            each.pid: _Place(
+                each.parent, each.group, None if each.session == keeper else each.session, epoch + each.started / 1000
+            )
             for each in members.look()
             if not each.zombie and each.pid != keeper
         }

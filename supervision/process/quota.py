@@ -64,8 +64,15 @@ def _may_be_ours(new: frozenset[int], running: list[Program], jobs: list[Job]) -
     ours |= {process.pid for job in jobs for process in job.processes}
     if sys.platform != "linux":
         ours.add(1)  # which inherits our orphans
-    processes = map(_system.process, new)
-    return any(process and process.parent in ours for process in processes)
+    seen: set[int] = set()
+    for pid in new:
+        # The real agent is often a child of its adapter, so a command can be any way below what we know.
+        while pid > 1 and pid not in seen and (process := _system.process(pid)):
+            seen.add(pid)
+            pid = process.parent
+            if pid in ours and (pid > 1 or process.pid in new):
+                return True
+    return False
 
 
 def _may_exceed(jobs: list[Job], limits: Limits) -> bool:

@@ -1,5 +1,6 @@
 """What a thread's commands have left running: `/jobs`, the editor's list of background work, and notices."""
 
+import math
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -21,6 +22,10 @@ COMMAND = ev.Command("jobs", "List what this thread has running, or stop one job
 POLL_SECONDS = 1.0
 STOP_SECONDS = 2.0  # between SIGTERM and SIGKILL
 MOST_NAMED = 5
+MOST_CALLS = 1000
+CARD_SECONDS = 0.5  # A card can arrive this long after its call has begun.
+A_COMMAND = "/"
+STARTS_NO_JOB = (ev.ToolKind.READ, ev.ToolKind.SEARCH, ev.ToolKind.EDIT, ev.ToolKind.FETCH)
 
 ADVICE = "/jobs lists what is running, and /jobs stop PID ends a job. Closing the thread ends them all."
 
@@ -44,6 +49,7 @@ class Jobs(Feature):
         super().__init__(thread)
         self._tool_ran = False  # since the last look
         self._listed: dict[str, Job] = {}
+        self._calls: dict[str, tuple[float, float]] = {}  # when each began and ended that may have started a job
         self._is_watching = False
         self._looking = trio.Lock()
 
@@ -55,7 +61,35 @@ class Jobs(Feature):
         # A delegate's jobs are listed by the thread that called it.
         if isinstance(event, ev.ToolCall) and not self.thread.config.delegated:
             self._tool_ran = True
+            self._note_call(event)
         return (event,)
+
+    async def before_prompt(self, turn: Turn) -> None:
+        if turn.command:
+            self._calls[A_COMMAND] = (time.time(), math.inf)  # An extension's command can start a job too.
+
+    def turn_ended(self) -> None:
+        self._note_end(A_COMMAND)
+
+    def _note_call(self, card: ev.ToolCall) -> None:
+        if card.kind and card.kind not in STARTS_NO_JOB:
+            self._calls.setdefault(card.id, (time.time(), math.inf))
+            if len(self._calls) > MOST_CALLS:
+                del self._calls[next(iter(self._calls))]
+        if card.status and card.status.final:
+            self._note_end(card.id)
+
+    def _note_end(self, call_id: str) -> None:
+        if call_id in self._calls:
+            began, ended = self._calls[call_id]
+            self._calls[call_id] = (began, min(ended, time.time()))
+
+    def _is_users(self, name: str, job: Job) -> bool:
+        """Return whether a job is one that a call has left, and no helper that the engine has started for itself."""
+        started = job.started_directly
+        if job.helper or started is None or name in self._listed:
+            return not job.helper
+        return any(began - CARD_SECONDS <= started <= ended for began, ended in self._calls.values())
 
     async def turn_ends(self, outcome: ev.Outcome) -> None:
         if not self._tool_ran:
@@ -101,7 +135,8 @@ class Jobs(Feature):
         async with self._looking:
             found = await off_loop(survey, programs(self.thread.actor), abandon=True)
             before = self._listed
-            self._listed = {f"job-{job.pid}-{job.started:.0f}": job for job in found if not job.helper}
+            by_name = {f"job-{job.pid}-{job.started:.0f}": job for job in found}
+            self._listed = {name: job for name, job in by_name.items() if self._is_users(name, job)}
             if only_listed:
                 self._listed = {name: job for name, job in self._listed.items() if name in before}
             if before.keys() != self._listed.keys():

@@ -26,6 +26,7 @@ BUDGET = ev.Command("budget", "Show what this thread has cost, or set its limit"
 # The `errorType` of a turn that a limit has ended.
 TIME = "timeLimit"
 COST = "costLimit"
+JOB = "jobLimit"
 FLAGS = {"memory": "--max-memory", "processes": "--max-processes", "seconds": "--max-time", "cost": "--max-cost"}
 # The model is told before its job is ended, so that it knows why its command fails. This bounds the wait for that.
 TELLING_SECONDS = 0.2
@@ -72,6 +73,9 @@ class Limits(Feature):
 
     def turn_began(self) -> None:
         self._clock.start(self._limits.seconds or math.inf)
+        state = self.thread.state
+        if isinstance(state, Working) and state.call is None:
+            self.may_spend()  # The engine has begun this turn by itself.
 
     def turn_ended(self) -> None:
         self._clock.start()
@@ -101,6 +105,8 @@ class Limits(Feature):
         return (event,)
 
     async def turn_ends(self, outcome: ev.Outcome) -> None:
+        if self._overspent and self._prompt and not isinstance(outcome, Failure):
+            self.thread.subscribers.emit(ev.warning(self._overspent.message))
         reached_model = self._prompt and self._prompt.delivered and not self._prompt.command
         has_no_cost = self.budget is not None and not self._cost
         if reached_model and has_no_cost and not (isinstance(outcome, Failure) or self._has_warned):
@@ -115,6 +121,10 @@ class Limits(Feature):
             return None
         spent = f"This thread has cost {_dollars(cost)}, and its limit is {_dollars(self.budget)} (--max-cost)."
         return Failure(COST, f"{spent} The model is not called again until /budget USD raises that.")
+
+    @property
+    def is_overspent(self) -> bool:
+        return self._overspent is not None
 
     def may_spend(self) -> bool:
         """Return whether the model may be called. If it may not, stop the turn."""
@@ -150,6 +160,8 @@ class Limits(Feature):
             self.thread.subscribers.emit(ev.warning(text))
             await self._tell_model(f"{text} The user set that limit. Do not run it again as it is.")
             await off_loop(lambda jobs: end(jobs, 0, whole_command=True), excess.jobs, abandon=True)
+            if self.thread.snapshot.tool_running and not self.thread.engine.notices_kills:
+                self.thread.send(on.Halted(Failure(JOB, "The turn was stopped, since a limit has ended its command.")))
 
     def _in_words(self, excess: Excess) -> str:
         if excess.of_memory:

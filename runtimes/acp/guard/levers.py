@@ -11,6 +11,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.acp.guard.hook_server import HookCall, HookServer
+from acptree.runtimes.acp.habits import Habits
 from acptree.runtimes.acp.process import AgentProcess
 from acptree.runtimes.registry import ENGINES, spec_of
 from acptree.supervision.process.spawn import Launch
@@ -18,7 +19,7 @@ from acptree.supervision.process.spawn import Launch
 GREETING_SECONDS = 10
 
 
-class Levers(ABC):
+class Levers(Habits, ABC):
     """The settings of one agent that give it our hook. None of them is written to a file."""
 
     # The agent's mode while ours decides. In it, no judge of the agent's own refuses what the user has allowed.

@@ -1,0 +1,37 @@
+"""What an agent says and does beyond ACP v1, by which its work and its cost can be followed."""
+
+import enum
+from typing import Any
+
+from acptree.protocol.jsonrpc.framing import Json
+
+
+class Activity(enum.Enum):
+    WORKING = enum.auto()
+    IDLE = enum.auto()
+    FAILED = enum.auto()  # Its work has ended in an error, whose words may follow as a message.
+
+
+class Cost(enum.Enum):
+    """How far `--max-cost` can hold. The value is what the user is told when a thread opens with that flag."""
+
+    OWN_BUDGET = ""
+    EACH_TURN = "{} reports its cost only at the end of a turn, so --max-cost stops no turn, and only refuses the next."
+    UNKNOWN = "--max-cost holds for {} only as far as it reports a cost, which may be once a turn or never."
+    NEVER = "{} reports no cost, so --max-cost would not hold. Use --max-time instead."
+
+
+class Habits:
+    """The habits of an agent of which nothing is known."""
+
+    cost = Cost.UNKNOWN
+    notices_kills = True  # as `Engine.notices_kills`
+    calls_outlive_turns = False  # whether a command that is open when its turn ends is still running
+
+    def reporting(self, params: Json, budget: float | None) -> Json:
+        """Return the params that open a session, so that it reports its activity and spends at most `budget` more."""
+        return params
+
+    def activity(self, method: str, params: Any) -> Activity | None:
+        """Return what a notification says of the agent's work, if anything."""
+        return None
