@@ -39,6 +39,7 @@ class Finding:
     engine: str | None = None
     usable: bool = False
     facts: dict[str, str] = attrs.Factory(dict)
+    guards: list[str] = attrs.Factory(list)  # what holds for an engine that the user has named
     problem: str | None = None
     fix: str | None = None
 
@@ -124,7 +125,9 @@ async def examine(engines: list[Finding], editor: list[Finding], named: list[str
     async with supervising("acptree", "doctor") as root, trio.open_nursery() as checks:
         for name, found in searches.items():
             if named or not isinstance(found, NotInstalled):
-                engines.append(Finding(spec_of(name).title, name))
+                engines.append(
+                    Finding(spec_of(name).title, name, guards=spec_of(name).guards.in_words() if named else [])
+                )
                 checks.start_soon(check_engine, root, engines[-1], name, found)
         try:
             entries, _ = installed.our_entries(installed.read_settings(path))
@@ -147,7 +150,8 @@ def show(findings: list[Finding]) -> None:
     for finding in findings:
         word, style = ("ready", "green") if finding.usable else ("not ready", "red" if finding.facts else "yellow")
         screen.out(f"{printable(finding.name)}: {word}", style=f"bold {style}")
-        for name, value in {**finding.facts, "problem": finding.problem, "fix": finding.fix}.items():
+        rows = {**finding.facts, "guards": "\n".join(finding.guards), "problem": finding.problem, "fix": finding.fix}
+        for name, value in rows.items():
             if value:
                 screen.out(f"  {name:<11}" + printable(value).replace("\n", "\n" + " " * 13))
         screen.out("")

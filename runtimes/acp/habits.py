@@ -4,21 +4,13 @@ import enum
 from typing import Any
 
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.interface.guards import Cost
 
 
 class Activity(enum.Enum):
     WORKING = enum.auto()
     IDLE = enum.auto()
     FAILED = enum.auto()  # Its work has ended in an error, whose words may follow as a message.
-
-
-class Cost(enum.Enum):
-    """How far `--max-cost` can hold. The value is what the user is told when a thread opens with that flag."""
-
-    OWN_BUDGET = ""
-    EACH_TURN = "{} reports its cost only at the end of a turn, so --max-cost stops no turn, and only refuses the next."
-    UNKNOWN = "--max-cost holds for {} only as far as it reports a cost, which may be once a turn or never."
-    NEVER = "{} reports no cost, so --max-cost would not hold. Use --max-time instead."
 
 
 class Habits:

@@ -8,9 +8,10 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.acp.config import AgentConfig
 from acptree.runtimes.acp.guard.guard import Guard
 from acptree.runtimes.acp.guard.levers import Levers, levers_for
-from acptree.runtimes.acp.habits import Cost, Habits
+from acptree.runtimes.acp.habits import Habits
 from acptree.runtimes.acp.options import Pickers
 from acptree.runtimes.acp.process import AgentError, AgentProcess
+from acptree.runtimes.interface.guards import Cost
 from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.process.spawn import Launch
@@ -72,11 +73,9 @@ class AgentSettings:
         """Take note of the thread's limit on cost. Say how far it holds, or raise a Failure if it cannot."""
         is_news = self._budget is None
         self._budget = self._session.spending.budget
-        cost = self.habits.cost
-        if self._budget is not None and cost is Cost.NEVER:
-            raise Failure("unguardable", cost.value.format(self._config.title))
-        if self._budget is not None and is_news and cost.value:
-            self._session.send(ev.warning(cost.value.format(self._config.title)))
+        caveat = None if self._budget is None else self.habits.cost.caveat(self._config.title)
+        if caveat and is_news:
+            self._session.send(ev.warning(caveat))
 
     def opening(self, params: Json, spent: float) -> Json:
         """Return the params that open the thread, with what its limits and its guard need."""

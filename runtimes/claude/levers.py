@@ -10,7 +10,8 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.acp.guard.hook_server import HookCall, command_hook
 from acptree.runtimes.acp.guard.levers import Levers
-from acptree.runtimes.acp.habits import Activity, Cost
+from acptree.runtimes.acp.habits import Activity
+from acptree.runtimes.claude.spec import SPEC
 
 META = ("_meta", "claudeCode")
 STATE = {"type": "system", "subtype": "session_state_changed"}
@@ -32,7 +33,7 @@ class ClaudeLevers(Levers):
     harmless = frozenset({*SUBAGENTS, *PLANS, "AskUserQuestion", "TaskOutput", "ToolSearch"})
     reads_by_shell = True  # Its native builds have neither Glob nor Grep.
     no_hook = "Check that none of its settings has disableAllHooks or allowManagedHooksOnly."
-    cost = Cost.OWN_BUDGET
+    cost = SPEC.guards.cost
 
     def reporting(self, params: Json, budget: float | None) -> Json:
         def with_state(wanted: Any) -> Any:

@@ -16,8 +16,9 @@ from acptree.runtimes.acp.guard.calls import patch_card
 from acptree.runtimes.acp.guard.guard import NAME_A_MODE
 from acptree.runtimes.acp.guard.hook_server import HookCall, HookServer, command_hook
 from acptree.runtimes.acp.guard.levers import Levers, object_in
-from acptree.runtimes.acp.habits import Activity, Cost
+from acptree.runtimes.acp.habits import Activity
 from acptree.runtimes.acp.process import AgentError, AgentProcess
+from acptree.runtimes.codex.spec import SPEC
 from acptree.supervision.process.spawn import Launch
 
 VARIABLE = "CODEX_CONFIG"
@@ -35,7 +36,7 @@ class CodexLevers(Levers):
     harmless = frozenset({*SUBAGENTS, "message_user", "request_user_input", "tool_search", "update_plan"})
     reads_by_shell = True
     no_hook = "Check that codex-acp is up to date, and that none of Codex's settings turns hooks off."
-    cost = Cost.NEVER
+    cost = SPEC.guards.cost
     calls_outlive_turns = True
 
     def activity(self, method: str, params: Any) -> Activity | None:

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.interface.guards import Guards
 from acptree.runtimes.interface.settings import SettingsParser
 
 if TYPE_CHECKING:
@@ -86,6 +87,7 @@ class EngineSpec(NamedTuple):
     example: str
     add_flags: Callable[[SettingsParser], None]  # beside those that every engine has
     configure: Callable[[Invocation], Serving | OtherCommand]
+    guards: Guards
     finder: Finder | None = None  # None if there is no install to find
     asks_by_default: bool = False  # whether its threads start in `ask` mode with no flag
     known_as: KnownAgent | None = None

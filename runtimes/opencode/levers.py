@@ -11,7 +11,7 @@ from acptree.protocol import events as ev
 from acptree.runtimes.acp.guard.calls import patch_card
 from acptree.runtimes.acp.guard.hook_server import HookCall
 from acptree.runtimes.acp.guard.levers import Levers, object_in
-from acptree.runtimes.acp.habits import Cost
+from acptree.runtimes.opencode.spec import SPEC
 from acptree.supervision.process.spawn import Launch
 
 CONFIG = "OPENCODE_CONFIG_CONTENT"
@@ -33,7 +33,7 @@ class OpenCodeLevers(Levers):
     kinds = KINDS
     harmless = frozenset({"invalid", "question", "skill", "task", "todowrite"})  # A task's calls come one by one.
     no_hook = "Check that it is OpenCode 1, which can load plugins from files."
-    cost = Cost.EACH_TURN
+    cost = SPEC.guards.cost
     notices_kills = False  # It waits for the command's time limit.
 
     def takes_hook(self, launch: Launch) -> bool:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.interface.guards import Asks, Cost, Guards
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.settings import SettingsParser, boolean, suggestion, word
 from acptree.runtimes.interface.spec import EngineSpec, Finder, Found, Invocation, OtherCommand, Place, Serving
@@ -106,6 +107,7 @@ SPEC = EngineSpec(
     + "".join(f"\n  {name:<15}{purpose}" for name, purpose in COMMANDS.items()),
     usage="[command] [options] [-- engine arguments]",
     example="acptree zcode --permission=accept-edits",
+    guards=Guards(Asks.ITS_CHOICE, Cost.NEVER),
     asks_by_default=True,
     add_flags=_add_flags,
     configure=_configure,

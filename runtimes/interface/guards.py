@@ -1,0 +1,43 @@
+"""How far each engine can keep a guard. `doctor` and the manual say what is here. Standard library only."""
+
+import enum
+from typing import NamedTuple
+
+from acptree.protocol.jsonrpc.errors import Failure
+
+
+class Asks(enum.Enum):
+    """Which of an engine's calls come to the gate, and so are judged by the permission mode and the rules."""
+
+    EVERY_CALL = "hold for every call"
+    ITS_CHOICE = "hold only for the calls that it asks about"
+    IF_NAMED = "are refused without --asking-mode, and then hold for the calls that it asks about"
+
+
+class Cost(enum.Enum):
+    """How far `--max-cost` holds."""
+
+    EACH_STEP = "is checked before each call of the model"
+    OWN_BUDGET = "becomes its own budget, which it checks after each call of the model"
+    EACH_TURN = "stops no turn and only refuses the next, since it reports its cost only at the end of a turn"
+    UNKNOWN = "holds only as far as it reports a cost, which may be once a turn or never"
+    NEVER = "is refused, since it reports no cost"
+
+    def caveat(self, title: str) -> str | None:
+        """Return what a thread with a limit on cost says when it opens. Raises a Failure if the limit cannot hold."""
+        words = f"For {title}, --max-cost {self.value}."
+        if self is Cost.NEVER:
+            raise Failure("unguardable", f"{words} Use --max-time instead.")
+        return words if self in (Cost.EACH_TURN, Cost.UNKNOWN) else None
+
+
+class Guards(NamedTuple):
+    asks: Asks
+    cost: Cost
+
+    def in_words(self) -> list[str]:
+        return [
+            f"Permission modes and rules {self.asks.value}.",
+            f"--max-cost {self.cost.value}.",
+            "--max-time, --max-memory and --max-processes hold.",
+        ]
