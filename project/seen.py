@@ -1,19 +1,25 @@
-"""What each file was when the thread last read or wrote it, so that a write cannot wipe out a change since then."""
+"""Which texts a thread's `write` may replace. That is decided by contents alone, and never by times or authors.
+
+A text may be replaced if the model has read all of it or has written it, or if git had it at that path before the
+model was shown anything. The model's own edits of such a text leave it one.
+"""
 
 import hashlib
 import json
 import logging
 import os
+import stat
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from acptree.project import history, text_files, versions
-from acptree.project.journal import Journal
-from acptree.project.records import Cause
-from acptree.project.text_files import NotText, plain
+from acptree.project import versions
+from acptree.project.git import Git, GitFailed
+from acptree.project.paths import true_path
+from acptree.project.repository import Repository, top_above, top_of
+from acptree.project.text_files import plain
 from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.state.files import write_private
@@ -23,29 +29,62 @@ log = logging.getLogger(__name__)
 MOST_FILES = 2_000
 
 
-def mark_of(path: str, text: str | None) -> str | None:
-    """Return a short string that changes whenever a file does, or None if the file is not there.
+def mark_of(text: str) -> str:
+    """Return a short string that stands for a text, however an editor spells it."""
+    return hashlib.sha256(plain(text).encode(errors="surrogatepass")).hexdigest()[:24]
 
-    A file that is not text is known by its time and size.
+
+EMPTY = mark_of("")
+
+
+def on_disk(path: str) -> tuple[str | None, str]:
+    """Return a file's mark, and its text as a read shows it.
+
+    The mark is None if there is no file to lose. One that is too large or unreadable has its stamp, and no text.
     """
-    if text is not None:
-        return hashlib.sha256(plain(text).encode(errors="replace")).hexdigest()[:24]
-    with suppress(OSError, ValueError):
-        status = os.stat(path)
-        return f"{status.st_mtime_ns} {status.st_size}"
-    return None
-
-
-def text_on_disk(path: str) -> str | None:
-    """Return a file's text, or None if the file is not there or is not text."""
-    with suppress(NotText):
-        file = text_files.read(path)
-        return file.text if file else None
-    return None
+    try:
+        real = os.path.realpath(path)
+        status = os.stat(real)
+    except (OSError, ValueError):
+        return None, ""
+    if not stat.S_ISREG(status.st_mode):
+        return None, ""
+    data = versions.read(real, status)
+    if data is None:
+        return str(versions.stamp_of(status)), ""
+    return _mark_of_bytes(data), data.decode(errors="replace")
 
 
 def mark_on_disk(path: str) -> str | None:
-    return mark_of(path, text_on_disk(path))
+    mark, _ = on_disk(path)
+    return mark
+
+
+def _mark_of_bytes(data: bytes) -> str:
+    return mark_of(data.decode(errors="surrogateescape"))
+
+
+def checked_out(git: Git, folders: Iterable[str]) -> dict[str, str]:
+    """Return the commit of each repository that holds one of these folders, by its top folder."""
+    commits = {}
+    for top in {top_of(true_path(folder)) for folder in folders}:
+        with suppress(GitFailed):
+            commit = Repository(top).head(git).commit if top else None
+            if top and commit:
+                commits[top] = commit
+    return commits
+
+
+def is_committed(git: Git, commits: Mapping[str, str], path: str, mark: str) -> bool:
+    """Return whether one of the commits that `checked_out` gave has this text at this path."""
+    real = true_path(path)
+    top = top_above(real)
+    if top is None or top not in commits or "\n" in real:
+        return False
+    name = os.path.relpath(real, top).replace(os.sep, "/")
+    with suppress(GitFailed):
+        return mark in map(_mark_of_bytes, Repository(top).objects(git, [f"{commits[top]}:{name}"]).values())
+    return False
 
 
 class Seen:
@@ -59,7 +98,11 @@ class Seen:
         self.is_changed = False  # whether there is anything new to save
         self._saving = threading.Lock()
         # By path: the mark of a read whose result the model has yet to get, and the calls that it made with that read.
-        self._unreceived: dict[str, tuple[str | None, Collection[str]]] = {}
+        self._unreceived: dict[str, tuple[str, Collection[str]]] = {}
+        # By path: the mark of a text that is being read in parts, and how many of its first lines have been shown.
+        self._begun: dict[str, tuple[str, int]] = {}
+        # By path: the mark of what edits have made of a text that the model has not read, and the mark of that text.
+        self._edited: dict[str, tuple[str, str]] = {}
 
     @cached_property
     def _stored(self) -> Json:
@@ -72,10 +115,10 @@ class Seen:
         return marks
 
     @property
-    def first_sight(self) -> float | None:
-        """The moment from which the model may have been shown any file."""
-        moment = self._stored.get("firstSight")
-        return moment if isinstance(moment, float) else None
+    def first_commits(self) -> dict[str, str] | None:
+        """What was checked out before the model was shown any file, or None if that has yet to be noted."""
+        commits = self._stored.get("firstCommits")
+        return commits if isinstance(commits, dict) else None
 
     def note(self, path: str, mark: str | None) -> None:
         real = os.path.realpath(path)
@@ -84,9 +127,33 @@ class Seen:
         self._marks[real] = mark
         self.is_changed = True
 
-    def note_read(self, path: str, mark: str | None, open_calls: Collection[str]) -> None:
-        """Note a read. It does not count for the `open_calls`, which the model made before it had the result."""
-        self._unreceived[os.path.realpath(path)] = (mark, open_calls)
+    def note_edit(self, path: str, before: str | None, after: str) -> None:
+        """Note an edit. It keeps what the model has not seen, so it makes no text known that was not."""
+        if before in (None, EMPTY) or self.knows(path, before):
+            self.note(path, after)
+        elif before:
+            self._edited[os.path.realpath(path)] = (after, self.before_edits(path, before))
+
+    def before_edits(self, path: str, mark: str) -> str:
+        """Return the mark of the text from which the thread's edits alone have made this one."""
+        latest, first = self._edited.get(os.path.realpath(path), (mark, mark))
+        return first if latest == mark else mark
+
+    def note_read(self, path: str, mark: str, shown: range, total: int, open_calls: Collection[str]) -> None:
+        """Note a read of some of a text's `total` lines. The text is known once reads have shown all of them in order.
+
+        That does not count for the `open_calls`, which the model made before it had the result.
+        """
+        real = os.path.realpath(path)
+        begun_mark, count = self._begun.pop(real, (mark, 0))
+        if begun_mark != mark:
+            count = 0
+        if shown.start <= count:
+            count = max(count, shown.stop)
+        if count >= total:
+            self._unreceived[real] = (mark, open_calls)
+        elif count:
+            self._begun[real] = (mark, count)
 
     def take_in_reads(self, call: str | None) -> None:
         """Count the reads whose results the model had when it made this call. None stands for any later call."""
@@ -96,14 +163,18 @@ class Seen:
 
     def forget_files(self) -> None:
         self._marks.clear()
+        self._unreceived.clear()
+        self._begun.clear()
+        self._edited.clear()
         self.is_changed = True
 
-    def note_first_sight(self, moment: float) -> None:
-        self._stored["firstSight"] = moment
+    def note_first_commits(self, commits: dict[str, str]) -> None:
+        self._stored["firstCommits"] = commits
         self.is_changed = True
 
-    def knows(self, path: str) -> bool:
-        return os.path.realpath(path) in self._marks
+    def knows(self, path: str, mark: str | None) -> bool:
+        """Return whether this is the text that the model last read whole, or wrote, at a path."""
+        return mark is not None and self._marks.get(os.path.realpath(path)) == mark
 
     def has_changed(self, path: str, mark: str | None) -> bool:
         """Return whether a file has changed since the thread saw it.
@@ -121,30 +192,8 @@ class Seen:
             self.is_changed = False
             marks = list(self._marks.copy().items())
             latest = dict(marks[-MOST_FILES:])
-            stored = {"version": 1, "files": latest, "firstSight": self.first_sight}
+            stored = {"version": 1, "files": latest, "firstCommits": self.first_commits}
             try:
                 write_private(self._file(), json.dumps(stored).encode())
             except OSError as error:
                 log.warning("Could not store which files the thread has read: %s", error)
-
-
-def is_changed_by_others(journal: Journal | None, path: str, since: float) -> bool:
-    """Return whether a file has changed since a moment in a way that the journal does not put down to this thread."""
-    status = versions.status_of(path)
-    if status is None or versions.changed_at(status) < since:
-        return False
-    if journal is None:
-        return True
-    version = versions.version_on_disk(path)
-    with journal.store.reading() as database:
-        own = [each for each in history.changes_at(database, path, journal.thread) if each.cause is not Cause.MEANWHILE]
-    for change in own:
-        # A save of the user's can be among what changed while a command ran.
-        is_made_by_command = change.before is None and not change.others and os.path.basename(path) in change.during
-        is_certain = change.cause is Cause.EDIT or is_made_by_command
-        if not (is_certain and versions.same_bytes(change.after, version)):
-            break
-        if change.before is None or change.old_time < since:
-            return False
-        version = change.before
-    return True

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
+from itertools import accumulate
 from typing import NamedTuple, Protocol
 
 # The variable that names the threads for which an acptree works as a delegate, so that their undo covers its work.
@@ -20,10 +21,16 @@ class Excerpt(NamedTuple):
 
     first_line: int
     lines: int
-    size: int
+    size: int  # in bytes of UTF-8
 
-    def is_all_of(self, text: str) -> bool:
-        return self.first_line <= 1 and len(text) <= self.size and text.count("\n", 0, -1) < self.lines
+    def lines_of(self, text: str) -> tuple[range, int]:
+        """Return the indexes of a text's lines that are certain to be shown, and how many lines it has."""
+        lines = text.removesuffix("\n").split("\n")
+        first = max(self.first_line, 1) - 1
+        asked_for = lines[first : first + max(self.lines, 0)]
+        sizes = accumulate(len(line.encode(errors="replace")) + 1 for line in asked_for)
+        count = sum(size <= self.size for size in sizes)
+        return range(first, first + count), len(lines)
 
 
 class Files(Protocol):

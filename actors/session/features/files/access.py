@@ -59,6 +59,10 @@ class JournalAccess:
         """Run `work` on the journal, off the event loop. Raises a Failure if the journal fails or is stopped."""
         return await off_loop(self._guarded, lambda: work(self._journal()), abandon=abandon)
 
+    async def ask_git(self, work: Callable[[Git], T]) -> T:
+        """Run `work` as `use` does, without opening the journal."""
+        return await off_loop(self._guarded, lambda: work(self.git), abandon=True)
+
     def _guarded(self, work: Callable[[], T]) -> T:
         worker = object()
         self._workers.add(worker)

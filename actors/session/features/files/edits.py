@@ -1,7 +1,7 @@
 """Reads and edits of single files: each edit holds the file's lock, and loses nothing that is in the file."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,7 @@ import trio
 
 from acptree.actors.session.features.files.access import JournalAccess
 from acptree.actors.session.features.files.buffers import Buffers, Current
+from acptree.actors.session.features.files.overwrites import CHANGED, Overwrites, present_mark
 from acptree.actors.session.features.files.recording import Recording
 from acptree.actors.session.subscribers import EditorFiles
 from acptree.project import buffers, text_files
@@ -18,7 +19,7 @@ from acptree.project.buffers import State
 from acptree.project.journal import Call, with_missing_folders
 from acptree.project.paths import true_path
 from acptree.project.records import Cause
-from acptree.project.seen import Seen, is_changed_by_others, mark_of, mark_on_disk, text_on_disk
+from acptree.project.seen import mark_on_disk
 from acptree.project.text_files import NotText, TextFile
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
@@ -29,9 +30,6 @@ from acptree.supervision.blocking import off_loop
 # A buffer that was read longer ago than this is read again before it is replaced.
 FRESH_SECONDS = 0.1
 
-CHANGED = "{} has changed since you last read or wrote it, so it was not written. Read it again first."
-UNREAD = "{} has changes that you may not have seen, so it was not written. Use the read tool on it first."
-ALL_OF_IT = " A write needs a read of the whole file. Otherwise, use the edit tool."
 NOT_BUILT_ON = "{} has unsaved edits that this tool has not read, so it was not written. Ask the user to save it."
 CONFLICT = (
     "{} has unsaved edits in the editor, and has changed on disk too. It was not written, as that could lose one or "
@@ -70,7 +68,7 @@ class _DiskEdit:
     paths: Sequence[str]
     whole: bool
     fragile: dict[str, bytes] = attrs.Factory(dict)  # the old bytes of the files that a tool for text could damage
-    marks: dict[str, str | None] = attrs.Factory(dict)  # the marks of the files whose present text the model knows
+    marks: dict[str, str | None] = attrs.Factory(dict)  # the marks that its files had on the disk
 
 
 @attrs.define
@@ -83,10 +81,9 @@ class Edits:
     buffers: Buffers
     recording: Recording
     access: JournalAccess
-    seen: Seen
+    overwrites: Overwrites
     tell: Callable[[ev.Notice], None]
     is_in_workspace: Callable[[str], bool]
-    open_calls: Callable[[], Collection[str]]
     link_names: dict[str, str] = attrs.Factory(dict)  # by true path, the name of a link through which it was edited
     changed: set[str] = attrs.Factory(set)  # the true paths of this turn's edits
     _routed: dict[tuple[str, str], _RoutedEdit] = attrs.Factory(dict)  # by call and path
@@ -120,34 +117,12 @@ class Edits:
         now = await self.current(path)
         return now.unsaved if now else await self.buffers.may_be_unsaved(path)
 
-    def _note_read(self, path: str, text: str | None, shown: Excerpt) -> None:
-        """Note that the model has seen a file, unless it was shown only a part, which says nothing of the rest."""
-        if text is None or shown.is_all_of(text):
-            self.seen.note_read(path, mark_of(path, text), self.open_calls())
-
     async def _new_call(self, paths: Sequence[str]) -> Call:
         true_paths = await off_loop(lambda: with_missing_folders(map(true_path, paths)), abandon=True)
         self.changed |= true_paths
         if len(true_paths) == 1 and paths[0] not in true_paths:
             self.link_names[max(true_paths)] = paths[0]
         return self.recording.new_call(Cause.EDIT, f"{coded(paths[0], 300)} was edited", true_paths)
-
-    async def _refuse_if_unseen(self, path: str, mark: str | None, *, unsaved: bool) -> None:
-        """Raise a Failure unless the model knows all that is in a file, since a write replaces the whole file."""
-        if self.seen.has_changed(path, mark):
-            raise Failure("changed", CHANGED.format(path) + ALL_OF_IT)
-        since = self.seen.first_sight
-        if mark is None or self.seen.knows(path) or not (unsaved or since):
-            return
-        # A command, or a turn that was killed, may have shown the model the file. Nothing says which text that was.
-        if unsaved or await self._is_changed_by_others(path, since or 0):
-            raise Failure("changed", UNREAD.format(path) + ALL_OF_IT)
-
-    async def _is_changed_by_others(self, path: str, since: float) -> bool:
-        try:
-            return await self.access.use(lambda journal: is_changed_by_others(journal, true_path(path), since))
-        except Failure:
-            return await off_loop(lambda: is_changed_by_others(None, true_path(path), since))
 
     # Tools that read and write through us
 
@@ -162,7 +137,7 @@ class Edits:
     async def read(self, call_id: str, path: str, shown: Excerpt | None) -> str | None:
         if shown:
             now = await self.current(path)
-            self._note_read(path, now and now.text, shown)
+            await self.overwrites.note_read(path, now, shown)
             if now and now.state is State.CONFLICT and path not in self._warned:
                 self._warned.add(path)
                 self.tell(ev.warning(READ_FROM_DISK.format(path)))
@@ -176,25 +151,23 @@ class Edits:
         return None
 
     async def write(self, call_id: str, path: str, text: str, *, edited: bool) -> Written | None:
-        self.seen.take_in_reads(call_id)
+        self.overwrites.seen.take_in_reads(call_id)
         edit = await self._locked(call_id, path)
         read_at = trio.current_time()
         was_silent = edit.built_on is not None and edit.built_on.silent
         now = await self.current(path, to_edit=True, ask=not was_silent)
-        mark = mark_of(path, now and now.text)
+        mark = await present_mark(path, now)
         data = text.encode(errors="replace")
         if now:
             self._refuse_if_conflicting(path, now)
         if edited:
             _refuse_unless_built_on(edit, path, now)
         else:
-            await self._refuse_if_unseen(path, mark, unsaved=bool(now and now.unsaved))
+            await self.overwrites.refuse_if_unseen(path, mark, unsaved=bool(now and now.unsaved))
         if now is None or (now.disk and text_files.has_odd_line_ends(now.disk.text)):
             await off_loop(_refuse_damage, path, data, edited)
         if now is None:
             await self.warn_of_unsaved([path])
-        # An edit keeps a change that the model has not seen, and a later write still would not.
-        knows_all = not edited or (self.seen.knows(path) and not self.seen.has_changed(path, mark))
         base = None
         if now and now.unsaved and now.text is not None:
             base = now.text.encode(errors="replace")
@@ -212,8 +185,7 @@ class Edits:
             # A cancel cannot call the editor's save back, so the span and its lock last until that has ended.
             del self._routed[call_id, path]
             written = await self.recording.regardless(partial(self._save, editor, edit.call, path, now, text))
-        if knows_all:
-            self.seen.note(path, mark_of(path, written.after if written else text))
+        self.overwrites.note_written(path, mark, text, written.after if written else text, edited=edited)
         on_disk = self._on_disk.get(call_id)
         if on_disk:
             on_disk.paths = [each for each in on_disk.paths if each != path]
@@ -270,25 +242,23 @@ class Edits:
 
     async def saw(self, paths: Sequence[str], shown: Excerpt) -> None:
         for path in paths:
-            self._note_read(path, await off_loop(text_on_disk, path), shown)
+            await self.overwrites.note_read(path, None, shown)
 
     async def begin(self, call_id: str, paths: Sequence[str], *, whole: bool, routed: bool) -> None:
         """Lock and check the files that a tool is about to change, and begin its span.
 
         `routed` says that the tool may yet turn out to write through us.
         """
-        self.seen.take_in_reads(call_id)
+        self.overwrites.seen.take_in_reads(call_id)
         edit = _DiskEdit(await self._new_call(paths), paths, whole)
         self._on_disk[call_id] = edit
         edit.call.span = attrs.evolve(edit.call.span, unsure=routed)
         await self.recording.lock(edit.call)
         for path in paths:
-            now = await self.current(path) if whole and routed else None
-            mark = mark_of(path, now.text) if now else await off_loop(mark_on_disk, path)
             if whole:
-                await self._refuse_if_unseen(path, mark, unsaved=False)
-            if whole or (self.seen.knows(path) and not self.seen.has_changed(path, mark)):
-                edit.marks[path] = await off_loop(mark_on_disk, path)
+                now = await self.current(path) if routed else None
+                await self.overwrites.refuse_if_unseen(path, await present_mark(path, now), unsaved=False)
+            edit.marks[path] = await off_loop(mark_on_disk, path)
             old = await off_loop(_bytes_if_fragile, path)
             if old is not None:
                 edit.fragile[path] = old
@@ -321,8 +291,8 @@ class Edits:
         ]
         for path in edit.marks.keys() & edit.paths:
             mark = await off_loop(mark_on_disk, path)
-            if mark != edit.marks[path]:
-                self.seen.note(path, mark)
+            if mark and mark != edit.marks[path]:
+                self.overwrites.seen.note_edit(path, None if edit.whole else edit.marks[path], mark)
         if any(refusals):
             raise Failure("changed", "\n".join(filter(None, refusals)))
         await self.warn_of_unsaved(edit.paths)

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 import trio
@@ -14,6 +14,7 @@ from acptree.actors.session.features.files.buffers import Buffers
 from acptree.actors.session.features.files.call_order import CallOrder
 from acptree.actors.session.features.files.cards import Cards, edited_paths
 from acptree.actors.session.features.files.edits import Edits
+from acptree.actors.session.features.files.overwrites import Overwrites
 from acptree.actors.session.features.files.recording import Recording
 from acptree.actors.session.states import Idle, State, Working
 from acptree.actors.session.subscribers import EditorFiles
@@ -22,9 +23,10 @@ from acptree.project import buffers
 from acptree.project.journal import Call
 from acptree.project.named_files import Named, named_files
 from acptree.project.records import Cause, new_id
-from acptree.project.seen import Seen
+from acptree.project.seen import Seen, checked_out
 from acptree.protocol import events as ev
 from acptree.protocol.calls import call_shown_as
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.text import coded, title_from
 from acptree.runtimes.interface.files import Excerpt, Written
 from acptree.runtimes.interface.turn import Turn
@@ -33,7 +35,6 @@ from acptree.supervision.blocking import off_loop
 
 # A turn's answer waits this long for the last look at an engine that does not wait for us.
 LAST_LOOK_SECONDS = 2
-LONG_AGO = 1.0
 SAVE_SECONDS = 0.5
 MOST_BUFFERS = 1000  # Each costs a request, and Zed opens every file that it is asked for.
 
@@ -54,15 +55,13 @@ class ThreadFiles(Feature):
             Buffers(self._editor, self._spelled, self.access, tell, thread.actor.started),
             self.recording,
             self.access,
-            self._seen,
+            Overwrites(self._seen, self.access, lambda: frozenset(thread.snapshot.open_calls)),
             tell,
             lambda path: self._spelled(path) is not None,
-            lambda: frozenset(thread.snapshot.open_calls),
         )
         self._cards = Cards(thread.actor, self.access, self.recording, self._named_by)
         self._commands: dict[str, Call] = {}
         self._order = CallOrder()
-        self._first_prompt: float | None = None
         self._follows_cards = False  # whether this turn's spans are taken from cards
         self._known_jobs: set[str] = set()
 
@@ -174,14 +173,21 @@ class ThreadFiles(Feature):
         return written
 
     async def _note_sight(self) -> None:
-        """Note the moment from which the model may have seen files, unless that is known already.
+        """Note what git has checked out before the model is shown any file, unless that is known already.
 
         It is stored at once, since a turn that is killed stores nothing of what it has seen.
         """
-        if self._seen.first_sight is None:
-            # Nothing says what a thread has been shown in the engine's own terminal.
-            self._seen.note_first_sight(LONG_AGO if self.thread.is_reopened else self._first_prompt or time.time())
-            await self._save_seen()
+        if self._seen.first_commits is not None:
+            return
+        commits: dict[str, str] = {}
+        # Nothing says what a thread has been shown in the engine's own terminal.
+        if not self.thread.is_reopened:
+            workspace = self.thread.engine.workspace
+            folders = (workspace.cwd, *workspace.extra_directories)
+            with suppress(Failure):
+                commits = await self.access.ask_git(partial(checked_out, folders=folders))
+        self._seen.note_first_commits(commits)
+        await self._save_seen()
 
     async def forget_reads(self) -> None:
         """Take note that the conversation moves to another point, at which the model knows other texts."""
@@ -194,7 +200,6 @@ class ThreadFiles(Feature):
     # What the session reports
 
     async def before_prompt(self, turn: Turn) -> None:
-        self._first_prompt = self._first_prompt or time.time()
         if not all(isinstance(block, str) for block in turn.content):
             await self._note_sight()  # The prompt may have files attached.
         self.recording.begin_turn(title_from(turn.text), time.time())

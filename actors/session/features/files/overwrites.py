@@ -1,0 +1,67 @@
+"""Following what the model knows of each file, and refusing a `write` over anything else."""
+
+from collections.abc import Callable, Collection
+
+import attrs
+
+from acptree.actors.session.features.files.access import JournalAccess
+from acptree.actors.session.features.files.buffers import Current
+from acptree.project.seen import EMPTY, Seen, is_committed, mark_of, mark_on_disk, on_disk
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.interface.files import Excerpt
+from acptree.supervision.blocking import off_loop
+
+CHANGED = "{} has changed since you last read or wrote it, so it was not written. Read it again first."
+UNREAD = "{} has text that you may not have seen, so it was not written. Use the read tool on it first."
+ALL_OF_IT = " A write needs a read of the whole file. Otherwise, use the edit tool."
+
+
+async def present_mark(path: str, now: Current | None) -> str | None:
+    """Return the mark of a file as it is for the user. Without `now`, the disk is read."""
+    if now is None:
+        return await off_loop(mark_on_disk, path)
+    return None if now.text is None else mark_of(now.text)
+
+
+@attrs.frozen
+class Overwrites:
+    seen: Seen
+    _access: JournalAccess
+    _open_calls: Callable[[], Collection[str]]
+
+    async def note_read(self, path: str, now: Current | None, shown: Excerpt) -> None:
+        if now and now.text is not None:
+            mark: str | None = mark_of(now.text)
+            text = now.text
+        else:
+            mark, text = await off_loop(on_disk, path)
+        if mark and (text or mark == EMPTY):
+            lines, total = shown.lines_of(text)
+            self.seen.note_read(path, mark, lines, total, self._open_calls())
+
+    def note_written(self, path: str, before: str | None, meant: str, saved: str, *, edited: bool) -> None:
+        """Note a write or an edit of the text with the mark `before`.
+
+        What an editor's save adds may be the user's typing, so the saved text counts only if just its spacing differs.
+        """
+        is_as_meant = saved == meant or "".join(saved.split()) == "".join(meant.split())
+        after = mark_of(saved if is_as_meant else meant)
+        if edited:
+            self.seen.note_edit(path, before, after)
+        else:
+            self.seen.note(path, after)
+
+    async def refuse_if_unseen(self, path: str, mark: str | None, *, unsaved: bool) -> None:
+        """Raise a Failure unless a write may replace the text with this mark."""
+        if self.seen.has_changed(path, mark):
+            raise Failure("changed", CHANGED.format(path) + ALL_OF_IT)
+        if mark is None or mark == EMPTY or self.seen.knows(path, mark):
+            return
+        if unsaved or not await self._was_committed(path, self.seen.before_edits(path, mark)):
+            raise Failure("changed", UNREAD.format(path) + ALL_OF_IT)
+
+    async def _was_committed(self, path: str, mark: str) -> bool:
+        commits = self.seen.first_commits
+        if not commits:
+            return False
+        return await self._access.ask_git(lambda git: is_committed(git, commits, path, mark))
