@@ -11,7 +11,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -28,9 +28,10 @@ from acptree.project.repository import Head, Repository
 from acptree.project.scan import TooManyFiles
 from acptree.project.scope import Scope
 from acptree.project.shared import Shared
-from acptree.project.steps import name_other_changes, record_unseen_edit
+from acptree.project.steps import forget_stale_texts, name_other_changes, record_unseen_edit
 from acptree.project.surroundings import Sight
 from acptree.project.users import User
+from acptree.project.versions import Version
 
 # What can go wrong with the journal. Any of it costs at most an undo.
 FAILURES = (OSError, sqlite3.Error, TooManyFiles)
@@ -47,7 +48,7 @@ class Call:
     heads: dict[str, Head] = attrs.Factory(dict)
     sight: Sight = attrs.Factory(lambda: Sight({}, {}))
     # The files that nobody was following, and that its tool may have changed before the first look at them.
-    missed: frozenset[str] = frozenset()
+    missed: Mapping[str, Version | None] = attrs.Factory(dict)  # Each has what was last seen there, which may be stale.
     stored: bool = False
     busy: threading.Lock = attrs.Factory(threading.Lock)
 
@@ -122,7 +123,9 @@ class Journal:
             if not call.stored:
                 self._store_span(call, git)
             self._observer.look(call.span, git)
-            call.missed = self._missed(call.span, named)
+            if call.span.late and named:
+                with self.store.writing() as database:
+                    call.missed = forget_stale_texts(database, call.span, named)
             span = self._with_tracked(call, git) if call.whole_tree else call.span
             self._note_surroundings(call, span, git)
             span = attrs.evolve(span, began=span.began or time.time())
@@ -134,14 +137,6 @@ class Journal:
                     span = attrs.evolve(span, base=known.add_earlier(database, max(span.paths), base))
                 spans.put(database, self._user.id, span)
             call.span = span
-
-    def _missed(self, span: Span, paths: Iterable[str]) -> frozenset[str]:
-        if not span.late:
-            return frozenset()
-        with self.store.reading() as database:
-            changes = (each for path in paths for each in history.changes_at(database, path, self.thread))
-            changed = {each.path for each in changes if each.span == span.id and each.cause is Cause.COMMAND}
-            return frozenset(path for path in changed if not known.is_listed(database, os.path.dirname(path)))
 
     def _note_surroundings(self, call: Call, span: Span, git: Git) -> None:
         """Note git's heads and references, and the ignored folders, as they are at the start of a span."""

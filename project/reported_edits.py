@@ -47,6 +47,9 @@ def confirm(journal: Journal, call: Call, report: Report) -> None:
             its_report = attrs.evolve(report, diffs=its_diffs)
             if path in old_names and _went_unseen(database, call, old_names[path]):
                 edits = _unseen_move(database, span, span.turn.id, old_names[path], change, its_report)
+            elif path in old_names:
+                source = _moved_from(database, span, its_diffs, _text(database, change.after))
+                edits = [source, change] if source else []
             else:
                 edits = _as_edits(database, call, span.turn.id, change, its_report)
             for edit in edits:
@@ -121,19 +124,21 @@ def _as_edits(database: Database, call: Call, turn_id: str, change: Change, repo
     """Return the changes that one file's diffs account for. Any other stays the uncertain work of the span."""
     span = call.span
     diffs = report.diffs
-    before = _text(database, change.before)
     if change.after is None:
-        return [change] if before is not None and _leads_to(before, diffs, "") else []
+        return _as_deletion(database, call, turn_id, change, report)
     after = _text(database, change.after)
     if after is None:
         return []
     if any(diff.old is None for diff in diffs):
         return [change] if _leads_to("", diffs, after) else []
-    source = None if change.before else _moved_from(database, span, diffs, after)
+    # A copy that may be stale is the earlier text if the diffs lead from it to the present one.
+    last_seen = call.missed.get(change.path, change.before)
+    before = _text(database, last_seen)
+    if before is not None and _leads_to(before, diffs, after):
+        return [attrs.evolve(change, before=last_seen)]
+    source = _moved_from(database, span, diffs, after)
     if source:
         return [source, change]
-    if before is not None and _leads_to(before, diffs, after):
-        return [change]
     earlier = _before(after, report)
     rebuilt = None if earlier is None else _kept(database, turn_id, earlier, change.after.mode)
     if before is not None and change.path not in call.missed:
@@ -150,6 +155,18 @@ def _as_edits(database: Database, call: Call, turn_id: str, change: Change, repo
     return []
 
 
+def _as_deletion(database: Database, call: Call, turn_id: str, change: Change, report: Report) -> list[Change]:
+    """Return a file's deletion as an edit, if its diffs show the whole text that went."""
+    last_seen = call.missed.get(change.path, change.before)
+    before = _text(database, last_seen)
+    if before is not None and _leads_to(before, report.diffs, ""):
+        return [attrs.evolve(change, before=last_seen)]
+    old = report.diffs[0].old
+    if change.path not in call.missed or not last_seen or not old or report.diffs[-1].new or report.hides_tabs:
+        return []
+    return [attrs.evolve(change, before=_kept(database, turn_id, old, last_seen.mode or 0o600), during=FROM_DIFF)]
+
+
 def _split(database: Database, turn_id: str, change: Change, between: Version) -> None:
     """Make two steps of a change: what its diffs do not account for, which stays uncertain, and then the edit."""
     everybodys = history.changes_at(database, change.path)
@@ -161,12 +178,12 @@ def _split(database: Database, turn_id: str, change: Change, between: Version) -
     history.add_change(database, turn_id, attrs.evolve(change, before=between, cause=Cause.EDIT, arrived=False))
 
 
-def _moved_from(database: Database, span: Span, diffs: Sequence[Diff], after: str) -> Change | None:
+def _moved_from(database: Database, span: Span, diffs: Sequence[Diff], after: str | None) -> Change | None:
     """Return the deletion of the file that a patch has moved, if any. Such a patch's diff has only the new name."""
     for path in sorted(span.paths):
         change = None if os.path.lexists(path) else _net_change(database, span, path)
         before = _text(database, change.before) if change and change.after is None else None
-        if before is not None and _leads_to(before, diffs, after):
+        if before is not None and after is not None and _leads_to(before, diffs, after):
             return change
     return None
 
