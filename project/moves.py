@@ -9,7 +9,7 @@ from acptree.project.paths import is_within
 from acptree.project.records import Change
 from acptree.project.versions import Version, digest_of, same_bytes, unknown_file
 
-_EMPTY = digest_of(b"")
+EMPTY = digest_of(b"")
 # A line that has left more files than this says nothing of where it went.
 _MOST_SOURCES = 20
 # This many lines in common are no accident.
@@ -37,7 +37,7 @@ def moves(changes: Iterable[Change]) -> dict[Change, Change]:
             is_unknown = source is not None and source.before == unknown_file()
             if not (source and (change.arrived or is_unknown or same_bytes(source.before, change.after))):
                 source = by_digest.get(change.after.digest)
-            if change.after.digest == _EMPTY and not change.arrived:
+            if change.after.digest == EMPTY and not change.arrived:
                 continue  # All empty files look alike.
             if source and source.path != change.path and source.id not in taken:
                 found[change] = source

@@ -1,13 +1,10 @@
 """Which changes may have brought in the only copy of something, which an undo must then not take away."""
 
-import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection
 
 from acptree.project import known, versions
-from acptree.project.ignores import GENERATED
 from acptree.project.paths import folders_of
-from acptree.project.plan import Reason
-from acptree.project.records import Cause, Change
+from acptree.project.records import Change
 from acptree.project.store import Store
 from acptree.project.versions import Kind, same_bytes
 
@@ -86,25 +83,3 @@ def _made_by(changes: list[Change]) -> set[str]:
         if all(each.new_inode in written for each in together):
             made.add(digest)
     return made
-
-
-def replacements(changes: list[Change], left: Mapping[str, Reason]) -> Iterator[tuple[str, str]]:
-    """Yield each file that a command made before it deleted something that cannot come back, with the deleted path.
-
-    The new file may be an archive of what was deleted.
-    """
-    lost = [
-        each
-        for each in changes
-        if each.after is None
-        and left.get(each.path) in (Reason.NOT_KEPT, Reason.IGNORED_FOLDER)
-        and os.path.basename(each.path) not in GENERATED
-    ]
-    if not lost:
-        return
-    last = max(at for at, each in enumerate(changes) if each.span == lost[-1].span)
-    moved = {each.old_inode for each in changes if each.after is None}
-    for change in changes[: last + 1]:
-        is_moved = change.arrived and change.new_inode in moved
-        if change.cause is Cause.COMMAND and change.before is None and _digest(change) and not is_moved:
-            yield change.path, lost[-1].path

@@ -13,7 +13,7 @@ from acptree.project import history, versions
 from acptree.project.feasibility import Feasibility
 from acptree.project.git import Git, GitFailed
 from acptree.project.moves import as_renamed_folders, likely_moves, moves
-from acptree.project.only_copies import doubtful_arrivals, replacements
+from acptree.project.only_copies import doubtful_arrivals
 from acptree.project.paths import folders_of
 from acptree.project.plan import Plan, Reason
 from acptree.project.records import Change
@@ -197,8 +197,6 @@ class _Planner:
             followed |= staying
             sources = (each for each in changes if each.path in staying)
             for target, source in likely_moves(changes, sources, self.data):
-                self.needs.setdefault(target, set()).add(source)
-            for target, source in replacements(changes, self.left):
                 self.needs.setdefault(target, set()).add(source)
 
     def _move_back(self, source: Change, target: Change) -> bool:

@@ -1,10 +1,12 @@
 """A thread's turns as an undo sees them, and the undo and the redo themselves."""
 
+import math
 import os
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import attrs
@@ -12,8 +14,8 @@ import attrs
 from acptree.project import history, restore, versions
 from acptree.project.buffers import rescue
 from acptree.project.git import GitFailed
-from acptree.project.ignores import GENERATED
 from acptree.project.journal import Call, Journal
+from acptree.project.losses import Losses, discarding
 from acptree.project.moves import likely_moves, moves
 from acptree.project.paths import is_within
 from acptree.project.plan import Plan, Reason
@@ -22,12 +24,10 @@ from acptree.project.records import Cause, Change, HeadStep, RefStep, Span, Turn
 from acptree.project.repository import BRANCHES, Head
 from acptree.project.restore import Outcome
 from acptree.project.store import Database
-from acptree.project.versions import Kind
+from acptree.project.versions import Kind, Version
 from acptree.supervision.process.brief import brief
 
 _MOST_RESCUED = 100
-# No person's work is lost with a file below a folder of these names.
-_DISPOSABLE_FOLDERS = {*GENERATED, ".git"}
 
 
 class NothingChanged(Exception):
@@ -113,14 +113,6 @@ class Work:
     def unkept_at(self, path: str) -> set[str]:
         """Return those of `unkept` that are at or below a path, or are a folder that holds it."""
         return {each for each in self.unkept if is_within(each, path) or is_within(path, each)}
-
-    def possible_archives(self) -> dict[str, Reason]:
-        """Return the files that commands have made, if those have also deleted something of which there is no copy."""
-        deleted = (path for path in self.unkept if not os.path.lexists(path))
-        if all(_DISPOSABLE_FOLDERS.intersection(path.split(os.sep)) for path in deleted):
-            return {}
-        made = (each for each in self.changes if each.cause is Cause.COMMAND and each.before is None)
-        return {each.path: Reason.ONLY_COPY for each in made if not (each.is_of_folder or each.arrived)}
 
 
 @attrs.frozen
@@ -231,6 +223,44 @@ class Undoer:
 
     def plan(self, changes: list[Change], held: Mapping[str, Reason]) -> Plan:
         return make_plan(self.journal.store, self.journal.git, changes, held)
+
+    def plan_undo(self, work: Work, held: Mapping[str, Reason], named: str | None = None) -> Plan:
+        """Plan an undo that leaves what may be a backup of something lost, apart from the file that the user `named`."""
+        own = {turn.id for turn in work.turns}
+        since = min((turn.ended for turn in work.turns), default=math.inf)
+        later = self.work_of(
+            [turn for turn in self.turns() if turn.undo is None and turn.ended >= since and turn.id not in own]
+        )
+        while True:
+            plan = self.plan(work.changes, held)
+            losses = Losses.after(plan, [*work.turns, *later.turns], work.changes, later.changes)
+            backups = losses.possible_backups(plan, work.changes, partial(self._data, plan)) - {named, *held}
+            if not backups:
+                return attrs.evolve(plan, has_losses=losses.are_any)
+            held = {**held, **dict.fromkeys(backups, Reason.ONLY_COPY)}
+
+    def _data(self, plan: Plan, version: Version) -> bytes | None:
+        data = self.contents(version.digest)
+        if data is None and version.digest in plan.on_disk:
+            return read_if_still(plan.on_disk[version.digest], version.digest)
+        return data
+
+    def copy_discarded(self, plan: Plan) -> str | None:
+        """Copy the files that a plan with losses would discard to one folder, and return it if there are any."""
+        steps = list(discarding(plan.steps)) if plan.has_losses else []
+        if not steps:
+            return None
+        folder = self.journal.places.rescued / new_id()
+        folder.mkdir(mode=0o700, parents=True)
+        below = {step.path: os.path.splitdrive(step.path)[1] for step in steps}
+        top = os.path.commonpath([os.path.dirname(path) for path in below.values()])
+        for step in steps:
+            data = self._data(plan, step.now) if step.now else None
+            if data is not None:  # Otherwise the file has just changed, and the undo will refuse.
+                copy = folder / os.path.relpath(below[step.path], top)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(data)
+        return str(folder)
 
     # Writing. `undo` and `redo` raise Locked or NothingChanged, and return the paths that somebody changed meanwhile.
 

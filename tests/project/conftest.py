@@ -44,8 +44,7 @@ class Thread:
         return self.undoer.work_of(self.undoer.turns()[-turns:])
 
     def plan(self, turns=1):
-        work = self.work(turns)
-        return self.undoer.plan(work.changes, work.possible_archives())
+        return self.undoer.plan_undo(self.work(turns), {})
 
     def undo(self, turns=1):
         plan = self.plan(turns)

@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+import attrs
+
 from acptree.actors.session.features.feature import Feature
 from acptree.actors.session.features.files.thread_files import ThreadFiles
 from acptree.actors.session.features.permissions.gate import Permissions
@@ -28,13 +30,13 @@ from acptree.protocol.text import is_path
 from acptree.runtimes.interface.commands import OwnCommand
 from acptree.runtimes.interface.files import Conversation
 from acptree.runtimes.interface.turn import Turn
-from acptree.supervision.blocking import off_loop
 
 T = TypeVar("T")
 
 UNCHECKED = (
     "Not all of these files could be checked for unsaved edits. Saving such a file would bring the changes back."
 )
+COPIED = "Since not everything can be put back, a copy of each file that this undo has changed or removed is kept in"
 JOBS_GO_ON = "This thread's background jobs are still running, and may change files again. /jobs lists them."
 
 DIFF = ev.Command("diff", "Show what the last turns changed", "number of turns, or a file")
@@ -110,8 +112,8 @@ class Undo(Feature):
             first = "Undo fewer turns at a time." if switch.between_turns else "Switch back and type /undo again."
             advice = f"{first} To take the last changes out of these files instead, type `/undo .`"
             return joined("Nothing was undone.", words.switch(switch), advice)
-        archives = await off_loop(work.possible_archives, abandon=True)
-        offered, warning = await self._plan(work.changes, archives)
+        unsaved, warning = await self._unsaved(work.changes)
+        offered = await self._use(lambda undoer: undoer.plan_undo(work, unsaved, chosen.path))
         staged = await self._use(lambda undoer: undoer.staged(work, offered.paths))
         text = joined(words.switch(switch) if switch else "", words.question(chosen, offered, staged), warning)
         answer = await self._question.ask(f"Undo {words.subject(chosen)}?\n{text}", work, offered, words)
@@ -122,16 +124,20 @@ class Undo(Feature):
             return "Nothing was undone, since the branch has changed while you were asked."
         # The user may have gone on working while the question was open, and has agreed only to what it listed.
         unlisted = {each.path for each in changes} - offered.paths
-        held = {path: offered.left.get(path, Reason.CHANGED_JUST_NOW) for path in unlisted}
-        plan, _ = await self._plan(changes, held | dict.fromkeys(unticked, Reason.NOT_CHOSEN))
+        unsaved, _ = await self._unsaved([each for each in changes if each.path in offered.paths])
+        held = {path: offered.left.get(path, Reason.NOT_LISTED) for path in unlisted}
+        held |= unsaved | dict.fromkeys(unticked, Reason.NOT_CHOSEN)
+        plan = await self._use(lambda undoer: undoer.plan_undo(attrs.evolve(work, changes=changes), held, chosen.path))
         taken = {each.id for each in changes}
         kept = [each for each in work.changes if each.id not in taken and each.path in offered.paths]
 
         async def carry_out() -> str:
+            copies = await self._use(lambda undoer: undoer.copy_discarded(plan))
             done = await self._carry_out_undo(chosen, plan)
             return joined(
                 f"Undid {words.subject(chosen)}. /redo takes that back.",
                 *words.done(done, "Not undone"),
+                words.listed(COPIED, [copies] if copies else []),
                 words.named("What changed in these while a command ran stays, as you chose", net_changes(kept)),
                 *words.remarks(chosen, done.paths, staged & done.paths),
                 JOBS_GO_ON if self.thread.snapshot.jobs and self.thread.snapshot.jobs.jobs else "",
@@ -164,7 +170,8 @@ class Undo(Feature):
         switch = await self._use(lambda undoer: undoer.switch_since(work))
         if switch:
             return joined("Nothing was redone.", words.switch(switch), "Switch back and type /redo again.")
-        planned, warning = await self._plan(work.changes, {})
+        unsaved, warning = await self._unsaved(work.changes)
+        planned = await self._use(lambda undoer: undoer.plan(work.changes, unsaved))
         prompts = await self.conversation.prompts() if self.conversation else []
         # If the conversation has gone on, moving it to its old place would drop those turns, so only the files return.
         has_gone_on = bool(prompts) and prompts[-1].time > last.ended
@@ -211,13 +218,10 @@ class Undo(Feature):
             raise invalid_params(f"/{name} takes a number of turns, or a file. {problem}")
         return chosen
 
-    async def _plan(self, changes: list[Change], held: dict[str, Reason]) -> tuple[Plan, str]:
-        """Return the plan, and a warning if it may include files with unsaved edits."""
-        paths = [path for path in dict.fromkeys(each.path for each in changes) if path not in held]
-        unsaved, complete = await self.files.with_unsaved_edits(paths)
-        plan = await self._use(lambda undoer: undoer.plan(changes, held | dict.fromkeys(unsaved, Reason.UNSAVED)))
-        warning = "" if complete else UNCHECKED
-        return plan, warning
+    async def _unsaved(self, changes: list[Change]) -> tuple[dict[str, Reason], str]:
+        """Return the paths that unsaved edits hold, and a warning if there may be more."""
+        unsaved, complete = await self.files.with_unsaved_edits(list(dict.fromkeys(each.path for each in changes)))
+        return dict.fromkeys(unsaved, Reason.UNSAVED), "" if complete else UNCHECKED
 
     # What the session asks
 

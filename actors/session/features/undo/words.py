@@ -32,6 +32,7 @@ BECAUSE = {
     Reason.NO_GIT: "they have since been changed, and git could not be run to merge them",
     Reason.UNSAVED: "they have unsaved edits in the editor",
     Reason.NOT_CHOSEN: "you chose to keep them",
+    Reason.NOT_LISTED: "the question did not list them",
     Reason.CHANGED_JUST_NOW: "they have changed in the last moments",
 }
 

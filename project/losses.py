@@ -1,0 +1,96 @@
+"""What turns have destroyed and an undo does not bring back. Whatever the undo takes away may be a backup of it."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+import attrs
+
+from acptree.project.ignores import belongs_to_a_tool
+from acptree.project.moves import EMPTY, likely_moves, moves
+from acptree.project.paths import folders_of
+from acptree.project.plan import Plan, Reason
+from acptree.project.records import Cause, Change, Turn
+from acptree.project.restore import Step
+from acptree.project.versions import Kind, Version, same_bytes
+
+Contents = Callable[[Version], bytes | None]
+
+
+@attrs.frozen
+class Losses:
+    """What stays destroyed after an undo, of all that its turns and the thread's later ones have done."""
+
+    standing: list[Change]  # the changes that are not taken back
+    has_deletion: bool  # A file or a folder has gone, or has been emptied.
+    has_overwrite: bool  # Something has changed, or may have, of which no copy was kept.
+
+    @classmethod
+    def after(cls, plan: Plan, turns: Collection[Turn], changes: list[Change], later: list[Change]) -> "Losses":
+        """Find what a plan for `changes` leaves. `later` has the changes of the later `turns` that still stand."""
+        settled = {each.id for each in plan.settled}
+        unsettled = (each for each in changes if each.id not in settled)
+        standing = [*(each for each in unsettled if plan.left.get(each.path) is not Reason.NOT_CHOSEN), *later]
+        moved = set(moves([*changes, *later]).values())
+        destroying = [each for each in standing if each not in moved and _had_contents(each)]
+        deleted = [each.path for each in destroying if each.after is None or each.after.digest == EMPTY]
+        overwritten = [each.path for each in destroying if each.before and each.before.unread]
+        recorded_folders = {each.path for each in (*changes, *later) if each.is_of_folder}
+        for path in {path for turn in turns for path in turn.unkept} - recorded_folders:
+            if os.path.lexists(path):
+                overwritten.append(path)
+            else:
+                deleted.append(path)
+        has_gaps = any(turn.gaps for turn in turns)
+        return cls(standing, _has_work(deleted), has_gaps or _has_work(overwritten))
+
+    @property
+    def are_any(self) -> bool:
+        return self.has_deletion or self.has_overwrite
+
+    def possible_backups(self, plan: Plan, changes: list[Change], contents: Contents) -> set[str]:
+        """Return the paths that the plan would change, and that may hold what is lost.
+
+        Those are the files that lost lines went to, and any file of which the undo would leave nothing. An edit tool
+        can only write what the model has, so its files count only once something has been deleted.
+        """
+        found = {target for target, _ in likely_moves(changes, self.standing, contents)} & plan.paths
+        if self.are_any:
+            suspects = {each.path for each in changes if self.has_deletion or each.cause is Cause.COMMAND}
+            moved = {each.path for each in moves(changes)}
+            for step in discarding(plan.steps):
+                if step.path in suspects and step.path not in moved and _leaves_nothing(step, contents):
+                    found.add(step.path)
+        return found
+
+
+def discarding(steps: list[Step]) -> Iterator[Step]:
+    """Yield the steps that remove or overwrite a file whose bytes no other step puts in place."""
+    returning = {EMPTY, *(step.then.digest for step in steps if step.then)}
+    for step in steps:
+        if step.now and step.now.kind is Kind.FILE and step.now.has_bytes and step.now.digest not in returning:
+            yield step
+
+
+def _leaves_nothing(step: Step, contents: Contents) -> bool:
+    """Return whether a step removes its file, or replaces one that has no lines to go by, such as an archive."""
+    if step.now is None or step.then is None or step.then.kind is not Kind.FILE:
+        return True
+    data = contents(step.now)
+    return data is None or b"\0" in data
+
+
+def _had_contents(change: Change) -> bool:
+    """Return whether a change has replaced something. A link, an empty file or a folder's own entry is nothing."""
+    before = change.before
+    if before is None or before.kind is Kind.LINK or same_bytes(before, change.after):
+        return False
+    return before.digest not in ("", EMPTY)
+
+
+def _has_work(paths: Iterable[str]) -> bool:
+    """Return whether a person's work may have been at one of these paths."""
+    return not all(map(_is_disposable, paths))
+
+
+def _is_disposable(path: str) -> bool:
+    return ".git" in path.split(os.sep) or any(map(belongs_to_a_tool, (path, *folders_of(path))))
