@@ -16,6 +16,7 @@ from acptree.actors.session.features.files.disk_reads import DiskReads
 from acptree.actors.session.subscribers import EditorFiles
 from acptree.project import text_files
 from acptree.project.buffers import Past, State, past_of, reconcile
+from acptree.project.paths import true_path
 from acptree.project.text_files import NotText, TextFile, is_spelling_of, plain
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
@@ -44,6 +45,7 @@ class Current(NamedTuple):
     text: str | None
     state: State = State.SAVED
     silent: bool = False  # The editor did not answer.
+    name: str | None = None  # the real path, if the buffer is that one's and the file was asked for through a link
 
     @property
     def unsaved(self) -> bool:
@@ -80,7 +82,24 @@ class Buffers:
         self._remembered = 0
 
     async def current(self, path: str, *, to_edit: bool = False, ask: bool = True) -> Current:
-        """Return a file as it is for the user. Raises NotText."""
+        """Return a file as it is for the user. Raises NotText.
+
+        An editor may have one buffer for a link and another for its target, and unsaved edits in either count.
+        """
+        now = await self._under_name(path, to_edit=to_edit, ask=ask)
+        if not ask or now.silent or self.editor() is None:
+            return now
+        real = true_path(path)
+        if (self._spelled(real) or real) == (self._spelled(path) or path):
+            return now
+        other = await self._under_name(real, to_edit=to_edit, ask=ask)
+        if not other.unsaved or (now.unsaved and other.text == now.text):
+            return now
+        if now.unsaved:
+            return now._replace(text=now.disk and now.disk.text, state=State.CONFLICT)
+        return other._replace(name=real)
+
+    async def _under_name(self, path: str, *, to_edit: bool, ask: bool) -> Current:
         give_up = trio.current_time() + RELOAD_SECONDS + 2 * POLL_SECONDS
         while True:
             disk = await self._disk.read(path)
@@ -170,6 +189,7 @@ class Buffers:
 
     async def write(self, editor: EditorFiles, path: str, before: Current, text: str) -> Saved:
         """Write a file through the editor. Raises a Failure, for the model, if the editor does not take the write."""
+        path = before.name or path
         keeps_form = before.disk is None or before.held is None or plain(before.held) != before.held
         if before.disk is None:
             await off_loop(partial(os.makedirs, os.path.dirname(path), exist_ok=True))
@@ -219,6 +239,7 @@ class Buffers:
 
     async def has_moved_on(self, path: str, then: Current) -> bool:
         """Return whether the file or its buffer has changed since it was read as `then`."""
+        path = then.name or path
         with suppress(NotText, trio.TooSlowError):
             editor = None if then.held is None else self.editor()
             held = await self._held(editor, path) if editor else then.held

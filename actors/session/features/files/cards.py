@@ -45,7 +45,12 @@ class _OpenCard:
     card: ev.ToolCall
     calls: list[Call] = attrs.Factory(list)  # all the spans that the card has had
     current: Call | None = None
-    asking: bool = False
+    is_answered: bool = False
+
+    @property
+    def has_started(self) -> bool:
+        """Whether the call is known to be past waiting for its turn or for the user."""
+        return self.is_answered or bool(self.card.background) or self.card.status not in (None, ev.ToolStatus.PENDING)
 
 
 class Cards:
@@ -56,6 +61,7 @@ class Cards:
         self._access = access
         self._recording = recording
         self._open: dict[str, _OpenCard] = {}
+        self._asking: set[str] = set()  # the ids of the calls that wait for the user
         self._in_order = InOrder(session)
         self._in_turn = False
         self._next_look = Timer(session.beside, lambda: session.beside(self._look))
@@ -80,36 +86,52 @@ class Cards:
     def observe(self, card: ev.ToolCall) -> None:
         """Begin or end a call's span according to its card. `card` is the whole card as it now stands."""
         final = card.status is not None and card.status.final
-        if _is_harmless(card) and card.id not in self._open:
-            return
-        opened = self._open.setdefault(card.id, _OpenCard(card))
-        is_news = _scope(opened.card) != _scope(card)
-        opened.card = card
+        if card.id in self._open or not _is_harmless(card):
+            opened = self._open.setdefault(card.id, _OpenCard(card))
+            is_news = _scope(opened.card) != _scope(card)
+            opened.card = card
+            if (opened.current is None or is_news) and self._may_be_at_work(opened):
+                self._begin(opened, time.time() - LAG_SECONDS)
+            if final:
+                self._end(self._open.pop(card.id))
+        if final and card.id in self._asking:
+            self._asking.remove(card.id)
+            self._resume(time.time())
+
+    def _may_be_at_work(self, opened: _OpenCard) -> bool:
+        """Return whether a call needs a span. An agent shows the cards of calls that queue behind a question."""
+        card = opened.card
+        final = card.status is not None and card.status.final
         # The files of an edit are often named only in a later update.
         awaits_files = card.kind is ev.ToolKind.EDIT and not edited_paths(card) and not final
-        needs_span = opened.current is None or is_news
-        if needs_span and not awaits_files and not opened.asking:
-            self._begin(opened, time.time() - LAG_SECONDS)
-        if final:
-            self._end(self._open.pop(card.id))
+        is_queued = bool(self._asking) and not opened.has_started
+        return not (awaits_files or is_queued or card.id in self._asking)
 
     def asking(self, card_id: str) -> None:
-        """Pause the span of a call that waits for the user, since what changes now is not its work."""
-        opened = self._open.get(card_id)
-        if opened:
-            opened.asking = True
-            self._pause(opened)
+        """Pause the span of a call that waits for the user, and of those behind it. What changes now is not theirs."""
+        self._asking.add(card_id)
+        for opened in self._open.values():
+            if not self._may_be_at_work(opened):
+                self._pause(opened)
 
     async def answered(self, card_id: str) -> None:
-        """Resume the span of a call whose question has been answered.
+        """Resume the spans that a question has paused.
 
-        The engine waits for this method, so the span can begin at exactly the right moment.
+        The engine waits for this method, so they can begin at exactly the right moment.
         """
+        self._asking.discard(card_id)
         opened = self._open.get(card_id)
         if opened:
-            opened.asking = False
+            opened.is_answered = True
             self._begin(opened, None)
+        self._resume(None)
+        if self._open:
             await self.drained()
+
+    def _resume(self, since: float | None) -> None:
+        for opened in self._open.values():
+            if opened.current is None and self._may_be_at_work(opened):
+                self._begin(opened, since)
 
     def end_turn(self, *, everything: bool, hooks: bool) -> None:
         """End the spans of the turn's calls, and with `everything` also those of calls in the background.
@@ -117,6 +139,7 @@ class Cards:
         `hooks` says that the engine's own hooks may have run just before the end of its turn.
         """
         self._in_turn = False
+        self._asking.clear()
         for card_id, opened in list(self._open.items()):
             if everything or not opened.card.background:
                 self._end(self._open.pop(card_id))

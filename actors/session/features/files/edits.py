@@ -109,7 +109,8 @@ class Edits:
         if not self.buffers.editor():
             return
         for path in paths:
-            if path not in self._warned and await self._is_unsaved(path):
+            # Another check may warn of the file while the editor is being asked.
+            if path not in self._warned and await self._is_unsaved(path) and path not in self._warned:
                 self._warned.add(path)
                 self.tell(ev.warning(UNSAVED.format(path)))
 

@@ -37,6 +37,7 @@ from acptree.supervision.blocking import off_loop
 LAST_LOOK_SECONDS = 2
 SAVE_SECONDS = 0.5
 MOST_BUFFERS = 1000  # Each costs a request, and Zed opens every file that it is asked for.
+MOST_WARNED = 20  # of the files that one command names
 
 
 _READING = (ev.ToolKind.READ, ev.ToolKind.SEARCH)
@@ -93,6 +94,7 @@ class ThreadFiles(Feature):
             await self._order.begin(call, is_edit=False)
         named = await off_loop(named_files, *shell, self._variables, abandon=True) if shell else Named()
         await self.recording.wait_for_edits(named.files | named.further)
+        await self._warn_of_unsaved(named)
         if self.recording.keeps_turns:
             paths = self._edits.changed | named.files
             command = self.recording.new_call(Cause.COMMAND, f"{coded(title)} ran", paths, whole_tree=True)
@@ -212,6 +214,8 @@ class ThreadFiles(Feature):
             card = self.thread.snapshot.open_calls.get(event.id, event).changed_by(event)
             if not self.thread.engine.announces_calls:
                 self._follow(card)
+                if (event.input or event.title) and self._editor():
+                    self.thread.actor.beside(partial(self._check_command, card))
             elif self.recording.keeps_turns and card.status and card.status.final and card.kind not in _READING:
                 # A call that was refused has no span, and its turn is on record all the same.
                 self.recording.note_action()
@@ -228,6 +232,12 @@ class ThreadFiles(Feature):
         if paths and self._editor() and not (card.status and card.status.final):
             self.thread.actor.beside(partial(self._edits.warn_of_unsaved, paths))
 
+    async def _check_command(self, card: ev.ToolCall) -> None:
+        await self._warn_of_unsaved(await off_loop(self._named_by, card, abandon=True))
+
+    async def _warn_of_unsaved(self, named: Named) -> None:
+        await self._edits.warn_of_unsaved(sorted(named.files)[:MOST_WARNED])
+
     def _follow_subagent(self, card: ev.ToolCall) -> None:
         """Take note of the files that a subagent's card says it edits, which may be where no span looks."""
         if self.thread.busy:
@@ -235,10 +245,12 @@ class ThreadFiles(Feature):
 
     def asking(self, card_id: str | None) -> None:
         """Take note that a call waits for the user."""
-        self._cards.asking(card_id or "")
+        if card_id:
+            self._cards.asking(card_id)
 
     async def answered(self, card_id: str | None) -> None:
-        await self._cards.answered(card_id or "")
+        if card_id:
+            await self._cards.answered(card_id)
 
     async def turn_ends(self, outcome: ev.Outcome) -> None:
         """Record a turn before it is answered, so that what the user does next is no part of it."""
