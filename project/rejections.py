@@ -17,7 +17,8 @@ _CHECKED = "checked edits"
 
 class Rejection(NamedTuple):
     path: str
-    whole: bool
+    whole: bool  # The file is exactly as it was before the edits. Any other change may be a formatter's.
+    is_gone: bool
 
 
 def new_rejections(journal: Journal) -> tuple[list[Rejection], dict[str, list[str | int]]]:
@@ -43,9 +44,11 @@ def new_rejections(journal: Journal) -> tuple[list[Rejection], dict[str, list[st
         missing = last_missing
         if digest != last_digest:
             with journal.store.reading() as database:
-                missing, whole = _missing_lines(database, by_path[path], data or b"")
+                missing = _missing_lines(database, by_path[path], data or b"")
             if missing > last_missing:
-                found.append(Rejection(path, whole))
+                first_edit = next(each for each in by_path[path] if each.cause is Cause.EDIT)
+                whole = now is not None and versions.same_bytes(now, first_edit.before)
+                found.append(Rejection(path, whole, is_gone=now is None))
         checked[path] = [digest, missing]
     return found, checked
 
@@ -55,8 +58,8 @@ def note_told(journal: Journal, checked: dict[str, list[str | int]]) -> None:
         history.set_fact(database, journal.thread, _CHECKED, checked)
 
 
-def _missing_lines(database: Database, changes: list[Change], now: bytes) -> tuple[int, bool]:
-    """Return how many of the edits' lines have been taken back, and whether that is all of them.
+def _missing_lines(database: Database, changes: list[Change], now: bytes) -> int:
+    """Return how many of the edits' lines have been taken back.
 
     A line has been taken back if the edits added it and it is gone, or if they removed it and it is there again.
     """
@@ -80,6 +83,4 @@ def _missing_lines(database: Database, changes: list[Change], now: bytes) -> tup
     added &= latest
     removed -= latest
     present = set(now.splitlines())
-    missing = len(added - present) + len(removed & present)
-    is_whole = added.isdisjoint(present) if added else removed <= present
-    return missing, is_whole
+    return len(added - present) + len(removed & present)

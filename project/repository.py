@@ -89,6 +89,14 @@ class Repository:
         return self._identify() == self._identity
 
     @property
+    def pruning_stamp(self) -> object:
+        """A value that changes when git repacks or rewrites its reflog, as it does before it drops a commit's files."""
+        reflog = None
+        with suppress(OSError):
+            reflog = os.stat(os.path.join(self._own, "logs", "HEAD")).st_ino
+        return _stamp(os.path.join(self._common, "objects", "pack")), reflog
+
+    @property
     def index_stamp(self) -> int | None:
         return _stamp(os.path.join(self._own, "index"))
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 # A smaller tree is scanned whole at every look, which takes a few milliseconds.
 WATCHED_FROM_FILES = 300
-# git may prune what a rewritten history had, so the borrowed files are checked this often.
+# git may prune what a rewritten history had, so the borrowed files are checked then, and also this often.
 BORROWED_SECONDS = 24 * 3600
 # A tree that has too many files is not counted again for this long.
 REFUSED_SECONDS = 600
@@ -51,6 +51,7 @@ class Tree:
         self._tracked: dict[str, tuple[int | None, frozenset[str]]] = {}
         self._spent: int | None = None
         self._borrowed_checked = 0.0
+        self._pruning_stamps: dict[str, object] = {}  # by repository, as of the last look
         self._refusal: tuple[float, str] | None = None
         self._watcher: Watcher | None = None
         self._can_watch = sys.platform == "linux"
@@ -104,6 +105,9 @@ class Tree:
         scan = self._scan(recorder, spared, None if whole else changed)
         new_repositories = filter(is_repository, scan.repositories - self._repositories.keys())
         self._repositories |= {top: Repository(top) for top in new_repositories}
+        for top, repository in self._repositories.items():
+            if top not in self._pruning_stamps:
+                self._pruning_stamps[top] = repository.pruning_stamp
         budget = Budget(self.root, scan, self._repositories, self._spent)
         self._spent = budget.spent
         repositories = list(self._repositories.values())
@@ -186,7 +190,8 @@ class Tree:
     def _check_borrowed(self, recorder: Recorder) -> bool:
         """Have the files that git may have lost read again, and return whether there are any."""
         intact = {top: each for top, each in self._repositories.items() if each.is_intact}
-        if len(intact) == len(self._repositories) and time.time() < self._borrowed_checked + BORROWED_SECONDS:
+        stamps = {top: each.pruning_stamp for top, each in intact.items()}
+        if stamps == self._pruning_stamps and time.time() < self._borrowed_checked + BORROWED_SECONDS:
             return False
 
         @cache
@@ -204,6 +209,7 @@ class Tree:
                 for folder, digests in lost.items():
                     known.read_again(database, folder, digests)
         self._repositories = intact
+        self._pruning_stamps = stamps
         self._borrowed_checked = time.time()
         return bool(lost)
 

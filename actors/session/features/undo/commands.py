@@ -154,7 +154,10 @@ class Undo(Feature):
             place = await self.conversation.place() if self.conversation else None
         turns = [] if chosen.path else [turn.id for turn in chosen.work.turns]
         undo = records.Undo(turns, [change.id for change in plan.settled], place, untold)
-        note = joined(forgotten, untold, self._words.note(chosen, chosen.work, plan))
+        earlier = await self._use(
+            partial(notes.without_redos, text=joined(forgotten, untold), undone=set(undo.changes))
+        )
+        note = joined(earlier, self._words.note(chosen, chosen.work, plan))
         facts = {notes.UNTOLD: note, PLACE: chosen.first.id if chosen.first else None}
         return await self._writer.write(plan, lambda undoer: undoer.undo(plan, undo, facts))
 
@@ -177,8 +180,12 @@ class Undo(Feature):
         has_gone_on = bool(prompts) and prompts[-1].time > last.ended
         returns = bool(last.undo.place) and not has_gone_on
         untold = last.undo.note if returns else await self._use(notes.untold)
-        note = joined(untold or "", words.redo_note(planned, conversation_returns=returns))
-        facts = {PLACE: last.undo.place if returns else None, notes.UNTOLD: note}
+        redo_note = words.redo_note(planned, conversation_returns=returns)
+        facts = {
+            PLACE: last.undo.place if returns else None,
+            notes.UNTOLD: joined(untold or "", redo_note),
+            notes.REDONE: await self._use(partial(notes.with_redo, note=redo_note, changes=last.undo.changes)),
+        }
         as_of_now = bool(last.undo.place) and not returns
 
         async def carry_out() -> str:

@@ -278,9 +278,13 @@ class Words:
         )
         part = self.named(
             "Some of your edits of these files have since been rejected or changed",
-            (each.path for each in found if not each.whole),
+            (each.path for each in found if not (each.whole or each.is_gone)),
         )
-        return f"[{joined(whole, part, 'Read them again before you rely on them.')}]"
+        gone = self.named(
+            "These files that you edited have since been moved or deleted",
+            (each.path for each in found if each.is_gone),
+        )
+        return f"[{joined(whole, part, gone, 'Read them again before you rely on them.')}]"
 
 
 def _commit(head: Head) -> str:
