@@ -22,19 +22,26 @@ class Losses:
 
     standing: list[Change]  # the changes that are not taken back
     has_deletion: bool  # A file or a folder has gone, or has been emptied.
-    has_overwrite: bool  # Something has changed, or may have, of which no copy was kept.
+    has_overwrite: bool  # Something has been changed, or may have been.
 
     @classmethod
-    def after(cls, plan: Plan, turns: Collection[Turn], changes: list[Change], later: list[Change]) -> "Losses":
-        """Find what a plan for `changes` leaves. `later` has the changes of the later `turns` that still stand."""
+    def after(
+        cls, plan: Plan, turns: list[Turn], changes: list[Change], others: list[Change], left_before: Collection[int]
+    ) -> "Losses":
+        """Find what is lost after a plan for `changes`.
+
+        `others` are the further changes of the `turns` that still stand. Such a change can yet be undone, unless no
+        copy was kept or an earlier undo has left it. `left_before` has the ids of the latter.
+        """
         settled = {each.id for each in plan.settled}
         unsettled = (each for each in changes if each.id not in settled)
-        standing = [*(each for each in unsettled if plan.left.get(each.path) is not Reason.NOT_CHOSEN), *later]
-        moved = set(moves([*changes, *later]).values())
+        standing = [each for each in unsettled if plan.left.get(each.path) is not Reason.NOT_CHOSEN]
+        standing += [each for each in others if each.id in left_before or (each.before and each.before.unread)]
+        moved = set(moves([*changes, *others]).values())
         destroying = [each for each in standing if each not in moved and _had_contents(each)]
         deleted = [each.path for each in destroying if each.after is None or each.after.digest == EMPTY]
-        overwritten = [each.path for each in destroying if each.before and each.before.unread]
-        recorded_folders = {each.path for each in (*changes, *later) if each.is_of_folder}
+        overwritten = [each.path for each in destroying if each.after]
+        recorded_folders = {each.path for each in (*changes, *others) if each.is_of_folder}
         for path in {path for turn in turns for path in turn.unkept} - recorded_folders:
             if os.path.lexists(path):
                 overwritten.append(path)

@@ -225,15 +225,15 @@ class Undoer:
         return make_plan(self.journal.store, self.journal.git, changes, held)
 
     def plan_undo(self, work: Work, held: Mapping[str, Reason], named: str | None = None) -> Plan:
-        """Plan an undo that leaves what may be a backup of something lost, apart from the file that the user `named`."""
-        own = {turn.id for turn in work.turns}
+        """Plan an undo that leaves what may be a backup of something lost, unless the user has `named` that file."""
         since = min((turn.ended for turn in work.turns), default=math.inf)
-        later = self.work_of(
-            [turn for turn in self.turns() if turn.undo is None and turn.ended >= since and turn.id not in own]
-        )
+        turns = [turn for turn in self.turns() if turn.undo is None and turn.ended >= since]
+        own = {each.id for each in work.changes}
+        others = [each for each in self.work_of(turns).changes if each.id not in own]
+        left_before = {each.id for each in self.work_of([turn for turn in turns if turn.undone]).changes}
         while True:
             plan = self.plan(work.changes, held)
-            losses = Losses.after(plan, [*work.turns, *later.turns], work.changes, later.changes)
+            losses = Losses.after(plan, turns, work.changes, others, left_before)
             backups = losses.possible_backups(plan, work.changes, partial(self._data, plan)) - {named, *held}
             if not backups:
                 return attrs.evolve(plan, has_losses=losses.are_any)
