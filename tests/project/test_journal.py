@@ -185,3 +185,12 @@ def test_an_undo_that_cannot_finish_changes_nothing(open_thread, project, monkey
         thread.undo()
     assert tree_of(project) == after
     assert len(thread.plan().steps) == 3
+
+
+def test_a_file_that_git_has_pruned_in_an_earlier_turn_comes_back(open_thread, project):
+    thread = open_thread()
+    amend = f"git rm -q --cached a; {COMMIT} --amend -m x"
+    thread.turn(f"{amend}; git reflog expire --expire=now --all; git gc -q --prune=now")
+    thread.turn("rm a")
+    thread.undo()
+    assert (project / "a").read_text() == "a\n"

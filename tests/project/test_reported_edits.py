@@ -143,3 +143,45 @@ def test_a_moved_file_stays_if_its_earlier_text_is_in_doubt(open_thread, project
     thread = open_thread()
     move(thread, ignored, project / "new", "line 9.", "line 8.")
     assert thread.undo().left == {str(project / "new"): Reason.NOT_KEPT}
+
+
+@pytest.fixture
+def stale(open_thread, ignored):
+    """A thread whose copy of the ignored file lacks a line of the user's."""
+    thread = open_thread()
+    thread.turn("echo old > build/code")
+    ignored.write_text("old\nmine\n")
+    return thread
+
+
+@pytest.mark.parametrize("reported", [[], [(None, "new\n")], [("", "new\n")]], ids=["no-diff", "no-old", "empty-old"])
+def test_an_overwritten_file_whose_earlier_text_is_not_known_is_left(stale, ignored, reported):
+    call = Cards(stale).call([ignored], lambda: ignored.write_text("new\n"), in_time=False)
+    diffs = [Diff(str(ignored), old, new) for old, new in reported]
+    reported_edits.confirm(stale.journal, call, reported_edits.Report(diffs))
+    assert stale.undo().left == {str(ignored): Reason.NOT_KEPT}
+
+
+def test_a_deleted_file_comes_back_from_its_diff_and_not_from_an_old_copy(stale, ignored):
+    call = Cards(stale).call([ignored], ignored.unlink, in_time=False)
+    reported_edits.confirm(stale.journal, call, reported_edits.Report([Diff(str(ignored), "old\nmine\n", "")]))
+    stale.undo()
+    assert ignored.read_text() == "old\nmine\n"
+
+
+def test_a_deleted_file_with_no_diff_does_not_come_back_from_an_old_copy(stale, ignored):
+    Cards(stale).call([ignored], ignored.unlink, in_time=False)
+    assert stale.undo().left == {str(ignored): Reason.NOT_KEPT}
+
+
+def test_an_ignored_file_that_another_is_moved_over_is_left(open_thread, project, ignored):
+    (project / "source").write_text("one\ntwo\n")
+    thread = open_thread()
+    move(thread, project / "source", ignored, "two", "2")
+    assert thread.undo().left[str(ignored)] is Reason.NOT_KEPT
+
+
+def test_a_move_from_a_file_with_an_old_copy_goes_back_to_its_last_text(stale, project, ignored):
+    move(stale, ignored, project / "new", "old", "new")
+    stale.undo()
+    assert ignored.read_text() == "old\nmine\n"

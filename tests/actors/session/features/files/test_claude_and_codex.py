@@ -1,4 +1,4 @@
-"""Undo in real claude-agent-acp and codex-acp, whose tools do not wait for us."""
+"""Undo in real claude-agent-acp, codex-acp and opencode, whose tools do not wait for us."""
 
 import json
 import os
@@ -11,12 +11,14 @@ import pytest
 from acptree.conformance.model import Call
 from acptree.conformance.profile import load_profile
 from tests.conformance.other_agents import OFFLINE
+from tests.support.buffers import Buffers
 from tests.support.lab import CACHE
 from tests.support.projects import asked, command, contents, lines, listed, repository
 
 pytestmark = pytest.mark.full
 
 TEXT = "1\n2\n3\n4\n5\n"
+MINE = lines(5) + "mine\n"
 
 
 def ran_offline(request):
@@ -149,3 +151,92 @@ def test_a_line_that_a_hook_of_claudes_removes_comes_back(request, lab):
     assert file.read_text() == lines(30, line20="twenty")
     command(thread, "/undo")
     assert file.read_text() == "import mine\n" + lines(30)
+
+
+def apply_patch(text):
+    return shell("codex", f"apply_patch <<'END'\n*** Begin Patch\n{text}\n*** End Patch\nEND")
+
+
+def opencode_thread(lab, files):
+    lab.env |= load_profile("opencode").prepare(lab.home, lab.model.url)
+    repository(lab.project, files)
+    program = CACHE / "agents/node_modules/opencode-linux-x64/bin/opencode"
+    editor = lab.editor("acp", "--", str(program), "acp", "--hostname", "127.0.0.1")
+    editor.problems = editor.faults.copy
+    editor.answer = allow_once
+    return editor.new()
+
+
+@pytest.mark.parametrize("how", ["codex-add", "codex-delete", "opencode-write"])
+def test_an_undo_does_not_put_back_an_old_copy_of_an_ignored_file(request, lab, how):
+    if ran_offline(request):
+        return
+    files = {".gitignore": "local/\n"}
+    file = lab.project / "local/notes.txt"
+    if how == "opencode-write":
+        thread = opencode_thread(lab, files)
+        first, second = ([Call("write", {"filePath": str(file), "content": text})] for text in ("one\n", "two\n"))
+    else:
+        thread = thread_of(lab, "codex", files)
+        first = apply_patch("*** Add File: local/notes.txt\n+one")
+        second = apply_patch(
+            "*** Add File: local/notes.txt\n+two" if how == "codex-add" else "*** Delete File: local/notes.txt"
+        )
+    file.parent.mkdir()
+    lab.script["work"] = [first, "done"]
+    thread.say("work")
+    time.sleep(1)
+    file.write_text("one\nmine\n")
+    time.sleep(2)
+    lab.script["again"] = [second, "done"]
+    thread.say("again")
+    answer = command(thread, "/undo").updates.text
+    assert listed(answer, "Not undone") or file.read_text() == "one\nmine\n", answer
+
+
+def test_a_file_that_codex_moves_another_over_is_not_said_to_be_put_back(request, lab):
+    if ran_offline(request):
+        return
+    thread = thread_of(lab, "codex", {"a": lines(5), ".gitignore": "local/\n"})
+    file = lab.write(lab.project / "local/y", "mine\n")
+    time.sleep(2.5)
+    lab.script["work"] = [apply_patch("*** Update File: a\n*** Move to: local/y\n@@\n-line 2.\n+two"), "done"]
+    thread.say("work")
+    answer = command(thread, "/undo").updates.text
+    assert "local/y" not in listed(answer, "Files put back") or file.read_text() == "mine\n", answer
+
+
+def test_a_save_while_claude_waits_for_an_approval_is_not_its_next_calls(request, lab):
+    if ran_offline(request):
+        return
+    thread = thread_of(lab, "claude", {"a": lines(5), "b": lines(5)})
+    thread.request("session/set_mode", modeId="default").result()
+    questions = []
+
+    def approve(question):
+        questions.append(question)
+        if len(questions) == 1:
+            time.sleep(1)
+            (lab.project / "b").write_text(MINE)
+            time.sleep(3)
+        return allow_once(question)
+
+    thread.editor.answer = approve
+    lab.script["work"] = [[*shell("claude", "touch q"), *shell("claude", "sed -i s/1/x/ a")], "done"]
+    thread.say("work")
+    assert len(questions) == 2
+    command(thread, "/undo")
+    assert (lab.project / "b").read_text() == MINE, asked(thread)
+
+
+def test_a_command_of_claudes_that_changes_a_file_with_unsaved_edits_gives_a_notice(request, lab):
+    if ran_offline(request):
+        return
+    thread = thread_of(lab, "claude", {"a": lines(5)})
+    thread.editor.buffers = Buffers(lab.project)
+    thread.editor.buffers.held[lab.project / "a"] = MINE
+    thread.editor.answer = allow_once
+    lab.script["work"] = [shell("claude", "sed -i s/1/x/ a"), "done"]
+    turn = thread.say("work")
+    assert "line x." in (lab.project / "a").read_text()
+    assert "has unsaved edits" in repr(list(turn.updates))

@@ -32,8 +32,6 @@ def test_the_model_sees_unsaved_text_and_its_edit_keeps_that(lab):
     assert diff_of(edited) == ("typed\none\ntwo\n", "TYPED\nONE\nTHREE\n")
     assert buffers.written == [file]
     assert file.read_text() == "TYPED\nONE\nTHREE\n"
-    # What the formatter made of it counts as written by this thread.
-    assert work(lab, thread, write("a.txt", "new\n"))[0]["status"] == "completed"
 
 
 def test_a_files_form_survives_the_editors_save(lab):

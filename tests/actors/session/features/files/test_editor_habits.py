@@ -164,8 +164,8 @@ def test_a_write_does_not_overwrite_a_save_since_a_command_read_the_file(lab, to
     assert file.read_text() == "saved\n"
 
 
-def test_a_write_may_replace_what_the_threads_own_command_made(lab):
-    work(lab, start(lab), bash("echo draft > a.txt"), write("a.txt", "final\n"))
+def test_a_write_may_replace_what_a_command_made_after_one_read(lab):
+    work(lab, start(lab), bash("echo draft > a.txt"), read("a.txt"), write("a.txt", "final\n"))
     assert texts(lab.project) == {"a.txt": "final\n"}
 
 
@@ -239,7 +239,7 @@ def test_a_pi_whose_tools_cannot_be_reached_says_so_and_loses_no_update(lab):
 
 def test_a_tool_that_writes_elsewhere_shows_no_diff_of_the_local_file(lab):
     replace_tools(lab, "({ content: [] })")
-    lab.write(lab.project / "a.txt", "local\n")
+    repository(lab.project, {"a.txt": "local\n"})
     [card] = work(lab, start(lab), write("a.txt", "remote\n"))
     assert [(each.get("oldText"), each["newText"]) for each in card["content"]] == [(None, "remote\n")]
 

@@ -182,7 +182,7 @@ def test_a_save_while_an_extensions_edit_waits_is_not_called_the_agents(lab, fil
 def test_a_write_over_unsaved_edits_in_a_file_that_is_not_utf8_is_told(lab, file, thread):
     file.write_bytes("café\n".encode("latin-1"))
     thread.editor.buffers.held[file] = "café\ntyped\n"
-    work(lab, thread, write("a.txt", "new\n"))
+    work(lab, thread, read("a.txt"), write("a.txt", "new\n"))
     assert "unsaved edits" in thread.updates().notices[0]
 
 

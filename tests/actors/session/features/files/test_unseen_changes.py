@@ -1,12 +1,31 @@
 """Real pi: nothing that the model has not been shown is lost to its write, or to an undo of it."""
 
 import re
+import shutil
 import subprocess
+import time
 
 import pytest
 
+from acptree.conformance.model import Call
+from tests.support.buffers import Buffers
 from tests.support.lab import PI
-from tests.support.projects import command, edit, lines, listed, read, repository, running, start, work, write
+from tests.support.projects import (
+    bash,
+    command,
+    edit,
+    git,
+    lines,
+    listed,
+    read,
+    repository,
+    running,
+    start,
+    work,
+    write,
+)
+
+MINE = lines(5) + "mine\n"
 
 
 def test_a_read_in_the_same_message_allows_no_write(lab):
@@ -77,3 +96,185 @@ def test_lines_that_an_undo_has_left_in_are_not_written_over(lab):
     command(thread, "/undo")
     work(lab, thread, write("a", "all new\n"))
     assert file.read_text() == lines(20, line18="mine")
+
+
+@pytest.mark.parametrize("who", ["user", "thread"])
+def test_a_write_after_a_rename_does_not_wipe_an_unseen_change(lab, who):
+    project = repository(lab.project, {"a.js": lines(5)})
+    thread = start(lab)
+    work(lab, thread, read("a.js"))
+    if who == "user":
+        (project / "a.js").write_text(MINE)
+    else:
+        work(lab, start(lab), edit("a.js", "line 5.\n", "line 5.\nmine\n"))
+    work(lab, thread, bash("git mv a.js a.ts"), write("a.ts", lines(5, line1="typed")))
+    assert "mine" in (project / "a.ts").read_text()
+
+
+def test_a_write_does_not_wipe_a_new_file_whose_name_is_a_part_of_a_command(lab):
+    project = repository(lab.project, {"test_utils.py": lines(5)})
+    thread = start(lab)
+    with running(lab, thread, "cat test_utils.py"):
+        (project / "utils.py").write_text("mine\n")
+    work(lab, thread, write("utils.py", "agent\n"))
+    assert (project / "utils.py").read_text() == "mine\n"
+
+
+def test_a_write_does_not_wipe_an_unseen_save_in_a_file_that_an_undo_brought_back(lab):
+    file = repository(lab.project, {"a.js": lines(5)}) / "a.js"
+    thread = start(lab)
+    work(lab, thread, read("a.js"))
+    file.write_text(MINE)
+    work(lab, thread, bash("mv a.js b.js"))
+    command(thread, "/undo")
+    work(lab, thread, write("a.js", lines(5, line1="typed")))
+    assert "mine" in file.read_text()
+
+
+def test_a_read_that_pi_cuts_at_50_kb_does_not_count_as_whole(lab):
+    text = ("字" * 30 + "\n") * 700  # 64 KB in 22,000 characters
+    file = repository(lab.project, {"a.md": text}) / "a.md"
+    thread = start(lab)
+    work(lab, thread, read("a.md"))
+    file.write_text(text + "mine\n")
+    shown, _ = work(lab, thread, read("a.md"), write("a.md", "new\n"))
+    assert "mine" not in shown["told"]
+    assert file.read_text().endswith("mine\n")
+
+
+@pytest.mark.parametrize("kind", ["latin-1", "large"])
+def test_a_read_of_a_part_of_a_file_that_is_not_served_does_not_count_as_whole(lab, kind):
+    data = lines(50).encode() + b"caf\xe9\n" if kind == "latin-1" else lines(400_000).encode()
+    file = repository(lab.project, {"b": "b\n"}) / "a.txt"
+    file.write_bytes(data)
+    thread = start(lab)
+    work(lab, thread, bash("head -50 a.txt"))
+    file.write_bytes(data + b"mine\n")
+    work(lab, thread, Call("read", {"path": "a.txt", "limit": 3}), write("a.txt", "new\n"))
+    assert file.read_bytes()[-5:] == b"mine\n"
+
+
+def test_a_write_does_not_wipe_a_file_whose_folder_the_user_has_swapped_in(lab):
+    project = repository(lab.project, {"conf/a": "old\n"})
+    lab.write(project / "conf.new/a", "mine\n")
+    time.sleep(0.1)
+    thread = start(lab)
+    work(lab, thread, bash("cat conf/a"))
+    shutil.rmtree(project / "conf")
+    (project / "conf.new").rename(project / "conf")
+    work(lab, thread, write("conf/a", "old\nagent\n"))
+    assert (project / "conf/a").read_text() == "mine\n"
+
+
+def test_a_write_does_not_wipe_what_was_typed_while_the_editor_saved_an_edit(lab):
+    file = repository(lab.project, {"a": lines(5)}) / "a"
+    thread = start(lab)
+    buffers = thread.editor.buffers = Buffers(lab.project)
+    buffers.format = lambda text: text + "mine\n"  # Typed into the buffer between the edit and its save.
+    _, edited = work(lab, thread, read("a"), edit("a", "line 1", "x"))
+    assert "mine" not in edited["told"]
+    buffers.format = lambda text: text
+    work(lab, thread, write("a", lines(5, line1="y")))
+    assert "mine" in file.read_text()
+
+
+def test_unsaved_edits_under_a_files_real_name_count_for_a_write_through_its_link(lab):
+    project = repository(lab.project, {"AGENTS.md": lines(5)})
+    (project / "CLAUDE.md").symlink_to("AGENTS.md")
+    thread = start(lab)
+    thread.editor.buffers = Buffers(project)
+    thread.editor.buffers.held[project / "AGENTS.md"] = MINE
+    shown, written = work(lab, thread, read("CLAUDE.md"), write("CLAUDE.md", "new\n"))
+    assert "mine" in shown["told"] or "not written" in written["told"]
+
+
+def test_an_edit_through_a_link_builds_on_the_unsaved_edits_of_its_target(lab):
+    file = repository(lab.project, {"docs/a": lines(5)}) / "docs/a"
+    (lab.project / "link").symlink_to("docs")
+    thread = start(lab)
+    thread.editor.buffers.held[file] = MINE
+    work(lab, thread, edit("link/a", "line 1.", "x"))
+    assert file.read_text() == lines(5, line1="x") + "mine\n"
+    assert thread.editor.buffers.held == {}
+
+
+def test_different_unsaved_edits_under_a_link_and_its_target_allow_no_edit(lab):
+    file = repository(lab.project, {"a": lines(5)}) / "a"
+    (lab.project / "link").symlink_to("a")
+    thread = start(lab)
+    thread.editor.buffers.held = {file: MINE, lab.project / "link": "other\n" + lines(5)}
+    work(lab, thread, edit("link", "line 1.", "x"))
+    assert file.read_text() == lines(5)
+
+
+def test_a_command_that_names_a_file_with_unsaved_edits_gives_a_notice(lab):
+    file = repository(lab.project, {"a": lines(5)}) / "a"
+    thread = start(lab)
+    thread.editor.buffers.held[file] = MINE
+    work(lab, thread, bash("echo more >> a"))
+    assert "has unsaved edits" in thread.updates().notices[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "steps"),
+    [
+        ("a", []),
+        ("a", [edit("a", "line 1.", "x"), edit("a", "line 2.", "y")]),
+        ("new", [write("new", "one\n"), edit("new", "one", "two")]),
+        ("new", [bash("touch new")]),
+    ],
+    ids=["committed", "committed-and-edited", "written", "empty"],
+)
+def test_a_write_that_can_lose_nothing_needs_no_read(lab, name, steps):
+    repository(lab.project, {"a": lines(5)})
+    work(lab, start(lab), *steps, write(name, "agent\n"))
+    assert (lab.project / name).read_text() == "agent\n"
+
+
+def test_a_change_that_the_user_has_committed_meanwhile_is_not_written_over(lab):
+    file = repository(lab.project, {"a": lines(5)}) / "a"
+    thread = start(lab)
+    work(lab, thread, bash("cat a"))
+    file.write_text(MINE)
+    git(lab.project, "commit", "-qam", "Mine")
+    work(lab, thread, write("a", "agent\n"))
+    assert file.read_text() == MINE
+
+
+def test_uncommitted_work_from_before_the_thread_is_not_written_over_after_an_edit(lab):
+    file = repository(lab.project, {"a": lines(5)}) / "a"
+    file.write_text(MINE)
+    work(lab, start(lab), edit("a", "line 1.", "x"), write("a", "agent\n"))
+    assert "mine" in file.read_text()
+
+
+@pytest.mark.parametrize(("offset", "status"), [(2001, "completed"), (2002, "failed")])
+def test_reads_in_parts_allow_a_write_if_they_leave_out_no_line(lab, offset, status):
+    lab.write(lab.project / "a", lines(2500))
+    rest = Call("read", {"path": "a", "offset": offset})
+    *_, written = work(lab, start(lab), read("a"), rest, write("a", "agent\n"))
+    assert written["status"] == status
+
+
+def test_parts_of_two_texts_are_no_whole_read(lab):
+    file = lab.write(lab.project / "a", lines(2500))
+    rest = Call("read", {"path": "a", "offset": 2001})
+    work(lab, start(lab), read("a"), lambda: file.write_text(lines(2500, line1="mine")), rest, write("a", "agent\n"))
+    assert file.read_text().startswith("mine")
+
+
+def test_a_formatter_that_changes_only_spacing_costs_no_read(lab):
+    thread = start(lab)
+    thread.editor.buffers.format = lambda text: text.replace("=", " = ")
+    work(lab, thread, write("a", "x=1\n"), write("a", "x=2\n"))
+    assert (lab.project / "a").read_text() == "x = 2\n"
+
+
+def test_what_a_fuzzy_edit_respells_in_its_line_comes_back_with_an_undo(lab):
+    text = "say \u201chi\u201d\uff0c  \nend\n"
+    file = repository(lab.project, {"a.md": text}) / "a.md"
+    thread = start(lab)
+    work(lab, thread, edit("a.md", 'say "hi"', "say ho"))
+    assert file.read_text() == "say ho,\nend\n"
+    command(thread, "/undo")
+    assert file.read_text() == text

@@ -301,3 +301,10 @@ def test_a_command_is_found_in_the_wrapping_that_avante_gives_it(lab):
     open_file = {"type": "resource_link", "uri": (lab.project / "notes").as_uri(), "name": "notes"}
     command(thread, [open_file, *({"type": "text", "text": text} for text in (*wrapped, ending))])
     assert texts(lab.project) == {}
+
+
+def test_only_the_edits_does_not_say_that_an_untouched_file_has_just_changed(lab):
+    repository(lab.project, {"a": lines(5), "b": "b\n", "c": "c\n"})
+    thread = start(lab)
+    work(lab, thread, bash("sed -i s/1/x/ a; echo >> c"), edit("a", "line x", "line 1"), edit("b", "b", "B"))
+    assert "in the last moments" not in command(thread, "/undo", "edits").updates.text
