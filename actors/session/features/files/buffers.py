@@ -86,20 +86,21 @@ class Buffers:
 
         An editor may have one buffer for a link and another for its target, and unsaved edits in either count.
         """
-        now = await self._under_name(path, to_edit=to_edit, ask=ask)
+        now = await self.under_name(path, to_edit=to_edit, ask=ask)
         if not ask or now.silent or self.editor() is None:
             return now
         real = true_path(path)
         if (self._spelled(real) or real) == (self._spelled(path) or path):
             return now
-        other = await self._under_name(real, to_edit=to_edit, ask=ask)
+        other = await self.under_name(real, to_edit=to_edit, ask=ask)
         if not other.unsaved or (now.unsaved and other.text == now.text):
             return now
         if now.unsaved:
             return now._replace(text=now.disk and now.disk.text, state=State.CONFLICT)
         return other._replace(name=real)
 
-    async def _under_name(self, path: str, *, to_edit: bool, ask: bool) -> Current:
+    async def under_name(self, path: str, *, to_edit: bool, ask: bool = True) -> Current:
+        """Return a file as the buffer of exactly this name has it. Raises NotText."""
         give_up = trio.current_time() + RELOAD_SECONDS + 2 * POLL_SECONDS
         while True:
             disk = await self._disk.read(path)

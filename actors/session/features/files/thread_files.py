@@ -24,6 +24,7 @@ from acptree.project.journal import Call
 from acptree.project.named_files import Named, named_files
 from acptree.project.records import Cause, new_id
 from acptree.project.seen import Seen, checked_out
+from acptree.project.text_files import NotText
 from acptree.protocol import events as ev
 from acptree.protocol.calls import call_shown_as
 from acptree.protocol.jsonrpc.errors import Failure
@@ -152,7 +153,9 @@ class ThreadFiles(Feature):
             return found, True
         for path in paths[:MOST_BUFFERS]:
             for name in {path, self._edits.link_names.get(path, path)}:
-                now = await self._edits.current(name, to_edit=True)
+                now = None
+                with suppress(NotText):  # An undo changes a link itself, so the buffer of its target does not count.
+                    now = await self._edits.buffers.under_name(name, to_edit=True)
                 if now and now.silent:
                     return found, False
                 is_unsaved = now.unsaved if now else await self._edits.buffers.may_be_unsaved(name)

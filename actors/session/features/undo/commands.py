@@ -36,7 +36,7 @@ T = TypeVar("T")
 UNCHECKED = (
     "Not all of these files could be checked for unsaved edits. Saving such a file would bring the changes back."
 )
-COPIED = "Since not everything can be put back, a copy of each file that this undo has changed or removed is kept in"
+COPIED = "Since not everything can be put back, a copy of what this undo has removed or overwritten is kept in"
 JOBS_GO_ON = "This thread's background jobs are still running, and may change files again. /jobs lists them."
 
 DIFF = ev.Command("diff", "Show what the last turns changed", "number of turns, or a file")
