@@ -22,7 +22,7 @@ class Losses:
 
     standing: list[Change]  # the changes that are not taken back
     has_deletion: bool  # A file or a folder has gone, or has been emptied.
-    has_overwrite: bool  # Something has been changed, or may have been.
+    has_overwrite: bool  # Something has been changed.
 
     @classmethod
     def after(
@@ -47,8 +47,7 @@ class Losses:
                 overwritten.append(path)
             else:
                 deleted.append(path)
-        has_gaps = any(turn.gaps for turn in turns)
-        return cls(standing, _has_work(deleted), has_gaps or _has_work(overwritten))
+        return cls(standing, _has_work(deleted), _has_work(overwritten))
 
     @property
     def are_any(self) -> bool:

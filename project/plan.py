@@ -37,7 +37,7 @@ class Plan:
     vanished: list[str]  # files that the changes made, and that somebody has since moved or deleted
     carried: list[str]  # files that move back with changes that somebody has made in them since
     lingering: list[str]  # files that keep lines of the changes, since somebody has moved those
-    has_losses: bool = False  # Something cannot come back, so what the steps discard is to be copied first.
+    has_losses: bool = False  # Something may not come back, so what the steps discard is to be copied first.
 
     @property
     def paths(self) -> set[str]:

@@ -236,7 +236,7 @@ class Undoer:
             losses = Losses.after(plan, turns, work.changes, others, left_before)
             backups = losses.possible_backups(plan, work.changes, partial(self._data, plan)) - {named, *held}
             if not backups:
-                return attrs.evolve(plan, has_losses=losses.are_any)
+                return attrs.evolve(plan, has_losses=losses.are_any or any(turn.gaps for turn in turns))
             held = {**held, **dict.fromkeys(backups, Reason.ONLY_COPY)}
 
     def _data(self, plan: Plan, version: Version) -> bytes | None:
