@@ -50,9 +50,7 @@ class Permissions(Feature):
         self._widest = Mode.FULL
         self._permit: Permit | None = None
         config = thread.config
-        self._rules = ThreadRules(
-            config.allow, config.deny, lambda: thread.engine.workspace.cwd, thread.subscribers.emit
-        )
+        self._rules = ThreadRules(config.allow, config.deny, lambda: thread.engine.workspace, thread.subscribers.emit)
         self._granted: set[tuple[str | None, ...]] = set()
         self._thread_ids: list[str] = []
 

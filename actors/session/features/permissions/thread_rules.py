@@ -12,6 +12,7 @@ from acptree.project.rules.rule import Rule
 from acptree.protocol import events as ev
 from acptree.protocol.calls import Call, call_shown_as
 from acptree.protocol.questions import Permission, PermissionOption, Subject, Verdict
+from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.blocking import off_loop
 
 if TYPE_CHECKING:
@@ -26,12 +27,12 @@ class ThreadRules:
         self,
         allow: tuple[Rule, ...],
         deny: tuple[Rule, ...],
-        project: Callable[[], str],
+        workspace: Callable[[], Workspace],
         emit: Callable[[ev.Event], None],
     ) -> None:
         self._allow = allow
         self._deny = deny
-        self._project = project
+        self._workspace = workspace
         self._emit = emit
 
     @property
@@ -56,7 +57,7 @@ class ThreadRules:
     def _book(self) -> "RuleBook":
         from acptree.project.rules.book import RuleBook
 
-        return RuleBook(self._allow, self._deny, self._project())
+        return RuleBook(self._allow, self._deny, self._workspace().cwd)
 
     async def denial(self, call: Call) -> str | None:
         """Return the reason for the model if a deny rule stops the call, or else None."""
@@ -94,7 +95,7 @@ class ThreadRules:
 
     async def answer(self, question: Permission, card: ev.ToolCall, permit: Permit, *, planning: bool) -> str | None:
         """Answer an agent's own request about the call that `card` shows. Only what no rule decides is asked."""
-        call = call_shown_as(card, self._project())
+        call = call_shown_as(card, self._workspace().cwd)
         reason = await self.denial(call)
         if reason:
             for_user, _, _ = reason.partition(" Do not")
