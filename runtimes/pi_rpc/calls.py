@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -51,6 +52,8 @@ def describe(
         tool.describe(ev.ToolStatus.PENDING),
         harmless=tool.harmless(builtin=builtin),
         command=tool.argument("command") if shell else None,
+        shell=_shell_of(tool) if shell else "",
+        folder=tool.cwd,
         writes=paths if edits else (),
         reads=() if edits else paths,
         vague=unclear or (not builtin and bool(paths)) or (shell and (tool.name != "bash" or len(arguments) > 1)),
@@ -59,6 +62,13 @@ def describe(
         edits_workspace=lambda: builtin and _edits_workspace(tool, workspace, config),
         preview=partial(_preview, tool, unsaved),
     )
+
+
+def _shell_of(tool: Tool) -> str:
+    if tool.name != "bash":
+        return tool.name
+    # With no choice of the user's, pi takes `sh` on a system that has no bash.
+    return tool.shell or ("bash" if os.name == "nt" or os.path.exists("/bin/bash") or shutil.which("bash") else "sh")
 
 
 def _edits_workspace(tool: Tool, workspace: Workspace, config: PiConfig) -> bool:

@@ -104,7 +104,7 @@ class PiRpcEngine(ProcessLifecycle):
             await self.mcp_tools.settled(hook_loaded=process.hook.loaded)
             if self.gate.guarded:
                 await process.options.list_commands()  # A reload may have dropped our extension.
-            await process.hook.update()
+            await self.enforce_mode()  # A deny rule may have been stored since the last prompt.
             is_skill = typed is not None and process.options.sources.get(typed.name) == "skill"
             is_command = ui.in_command or (turn.command and not is_skill)
             if not (self.titled or is_command) and title_from(turn.text):

@@ -89,6 +89,7 @@ class HookCalls:
         translator = child.translator if child else self._translator
         emit = child.emit if child else self._emit
         tool, announced = translator.called(call_id, call.name, call.input)
+        tool.shell = call.shell
         if not announced:
             return await self._approve_aside(call, tool)
         if child:

@@ -220,6 +220,7 @@ class Approve(AboutCall):
     name: str
     input: Json
     builtin: bool = False
+    shell: str | None = None  # the user's `shellPath`
     session: OtherSession | None = named("from", default=None)  # that makes it, if that is not the thread's own
 
 

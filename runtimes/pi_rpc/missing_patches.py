@@ -11,7 +11,8 @@ _LOSSES = {
     ),
     Patch.SESSION: (
         "the session",
-        "This thread does not sleep when it is idle, and a reload may drop a broken extension without a word.",
+        "This thread does not sleep when it is idle, and a reload may drop a broken extension without a word. "
+        "Its shell is unknown, so allow rules cover no command.",
     ),
     Patch.DIALOGS: ("the dialogs", "During a tool call, your extensions may be told of a dialog that nobody sees."),
     Patch.TOOLS: (

@@ -4,7 +4,7 @@ import { randomUUID } from "node:crypto";
 
 import { ask, callId, isRoot, lasting, root, shared, tell, tellIfAborted } from "./channel.mjs";
 import { finish, prepare } from "./files.mjs";
-import { patchToolCalls } from "./patches.mjs";
+import { patchToolCalls, shellOf } from "./patches.mjs";
 import { forget, reportAfter, reportBefore } from "./texts.mjs";
 
 const judgedLast = lasting("judgedLast", new WeakSet()); // events that the wrapper below has taken on
@@ -35,8 +35,9 @@ async function judge(event, ctx, engine) {
     const signal = ctx.signal;
     const stage = ctx.orchestrationContext?.workflowStageName;
     const from = isRoot(ctx) ? undefined : { cwd: ctx.cwd, stage };
+    const shell = name === "bash" ? await shellOf(engine) : undefined;
     const stopWatching = tellIfAborted(ctx, key, signal);
-    const answer = await ask(root(ctx), { event: "approve", key, id, name, input, builtin, from }, signal);
+    const answer = await ask(root(ctx), { event: "approve", key, id, name, input, builtin, shell, from }, signal);
     if (answer?.follow) followed.set(id, { key, stopWatching });
     else stopWatching();
     if (answer?.allowed !== true) return { block: true, reason: answer?.reason ?? "It was not approved." };

@@ -124,6 +124,15 @@ export function quietDialogs(session) {
   return session?._extensionUIContext;
 }
 
+/**
+ * Resolves to the shell that the user has chosen for commands, if any, or to "unknown".
+ * @param {Pi} engine
+ */
+export async function shellOf(engine) {
+  const settings = (await sessionOf(engine))?.settingsManager;
+  return settings?.getShellPath ? settings.getShellPath() : "unknown";
+}
+
 // Returns the paths of a session's extensions, and whether it is keeping the provider's prompt cache warm.
 export function memoryOf(session) {
   const { state, decision } = session?.cacheWarmingStatus ?? {};
