@@ -4,6 +4,9 @@ import argparse
 from typing import NamedTuple
 
 KINDS = ("run", "edit", "read", "tool")
+END = " $"  # after the words of a `run` rule, it says that no others may follow
+
+Words = tuple[str, ...]
 
 
 class Rule(NamedTuple):
@@ -14,11 +17,16 @@ class Rule(NamedTuple):
         return f"{self.kind}:{self.pattern}"
 
     @property
-    def words(self) -> tuple[str, ...]:
+    def is_exact(self) -> bool:
+        """Whether this is a `run` rule that allows no further words."""
+        return self.kind == "run" and self.pattern.endswith(END)
+
+    @property
+    def words(self) -> Words:
         """The words of a `run` rule."""
         import shlex
 
-        return tuple(shlex.split(self.pattern))
+        return tuple(shlex.split(self.pattern.removesuffix(END)))
 
 
 def rule(text: str) -> Rule:

@@ -134,7 +134,7 @@ def test_rules_answer_the_requests_that_an_agent_makes(lab):
     steps = [[ASK[0], {"toolCall": {"toolCallId": "t", **call}, "options": options}] for call in calls]
     assert [each["outcome"]["optionId"] for each in do(editor.new(), *steps)] == ["go", "go", "go", "no"]
     [question] = editor.questions
-    assert question["params"]["options"][1]["name"] == "Always allow in this project: run:git log"
+    assert question["params"]["options"][1]["name"] == "Always allow in this project: “git log” with any arguments"
 
 
 def test_two_agents_can_each_have_a_thread_of_the_same_id_open(lab):

@@ -1,5 +1,6 @@
 """Permission rules, with real pi."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -58,7 +59,7 @@ def test_always_allow_lasts_for_the_project_until_it_is_removed(lab):
     first = editor.new()
     assert attempt(lab, first, "bash", command="echo unit -v") == "asked, ran"
     names = [option["name"] for option in editor.questions[0]["params"]["options"]]
-    assert "Always allow in this project: run:echo unit" in names
+    assert "Always allow in this project: “echo” with any arguments" in names
     assert attempt(lab, first, "bash", command="echo unit > file") == "asked, refused"
     assert list(lab.project.iterdir()) == []
 
@@ -67,10 +68,79 @@ def test_always_allow_lasts_for_the_project_until_it_is_removed(lab):
     elsewhere = editor.new(cwd=str(lab.home))
     assert attempt(lab, second, "bash", command="echo unit other") == "ran"
     assert attempt(lab, elsewhere, "bash", command="echo unit") == "asked, refused"
-    assert "1. run:echo unit" in first.say("/rules").text
+    assert "1. run:echo" in first.say("/rules").text
     assert "no stored rule" in first.say("/rules remove 2").error.message
     first.say("/rules remove 1")
     assert attempt(lab, second, "bash", command="echo unit") == "asked, refused"
+
+
+def test_no_spelling_of_a_denied_push_reaches_the_remote(lab):
+    thread = lab.editor("pi", "--no-spare", "--deny=run:git push").new()
+    setup = "git init -q && git init -q --bare ../remote && git remote add origin ../remote && git checkout -qb main"
+    attempt(lab, thread, "bash", command=f"{setup} && git -c user.name=a -c user.email=a@b commit --allow-empty -m a")
+    push = "git push origin main"
+    lines = [
+        f"npm test 2>&1 | grep -v warn | tail -20\n{push} && echo pushed",
+        f"cat <<EOF\n`{push}`\nEOF",
+        f"bash <<'EOF'\n{push}\nEOF",
+        f"echo {push} | sh",
+        f"trap '{push}' EXIT",
+        "git -C . push origin main",
+    ]
+    assert {line: attempt(lab, thread, "bash", command=line) for line in lines} == dict.fromkeys(lines, "refused")
+    assert list((lab.folder / "remote/refs/heads").iterdir()) == []
+
+
+def test_a_deny_rule_holds_when_an_extension_puts_a_wrapper_before_each_command(lab):
+    lab.extension('pi.on("tool_call", (event) => { event.input.command = `rtk ${event.input.command}`; });')
+    thread = lab.editor("pi", "--no-spare", "--deny=run:git push").new()
+    attempt(lab, thread, "bash", command="git push")
+    assert "rule `run:git push` denies this" in lab.model.requests[-1].results[-1].text
+
+
+def test_a_denied_file_is_neither_read_nor_written_by_a_command(lab):
+    secret = lab.write(lab.project / ".env", "KEY=1")
+    thread = lab.editor("pi", "--no-spare", "--deny=read:.env").new()
+    attempt(lab, thread, "bash", command="cat .env")
+    attempt(lab, thread, "bash", command="echo x > .env")
+    assert "KEY=1" not in str(lab.model.requests[-1].messages)
+    assert secret.read_text() == "KEY=1"
+
+
+def test_a_cd_within_the_workspace_needs_no_rule(lab):
+    extra = lab.folder / "extra"
+    extra.mkdir()
+    editor = lab.editor("pi", "--no-spare", "--permission=ask", "--allow=run:ls")
+    editor.answer = chose("reject")
+    thread = editor.new(additionalDirectories=[str(extra)])
+    assert attempt(lab, thread, "bash", command=f"cd '{lab.project}' && ls") == "ran"
+    assert attempt(lab, thread, "bash", command=f"cd '{extra}' && ls") == "ran"
+    assert attempt(lab, thread, "bash", command="cd .. && ls") == "asked, refused"
+
+
+@pytest.mark.parametrize("name", ["dash", "fish"])
+def test_a_shell_that_is_not_bash_gets_no_allow_rules(lab, name):
+    shell = shutil.which(name) or pytest.skip(f"{name} is not installed")
+    lab.settings(shellPath=shell)
+    editor = lab.editor("pi", "--no-spare", "--permission=ask", "--allow=run:echo", "--deny=run:git push")
+    editor.answer = chose("reject")
+    thread = editor.new()
+    assert attempt(lab, thread, "bash", command="echo 'a\\' '; touch ran #'") == "asked, refused"
+    assert attempt(lab, thread, "bash", command="echo a") == "asked, refused"
+    assert attempt(lab, thread, "bash", command="echo 'a\\' '; git push #'") == "refused"
+    assert sum(f"the agent's shell is {shell}" in notice for notice in thread.updates().notices) == 1
+
+
+def test_an_added_deny_rule_holds_in_every_thread_of_the_project_until_it_is_removed(lab):
+    editor = lab.editor("pi", "--no-spare")
+    first = editor.new()
+    already_open = editor.new()
+    first.say("/rules add deny run:touch")
+    assert attempt(lab, first, "bash", command="touch a") == "refused"
+    assert attempt(lab, already_open, "bash", command="touch a") == "refused"
+    assert attempt(lab, lab.editor("pi").new(), "bash", command="touch a") == "refused"
+    first.say("/rules remove 1")
+    assert attempt(lab, already_open, "bash", command="touch a") == "ran"
 
 
 @pytest.mark.parametrize("flag", ["--deny=rm", "--deny=run:rm *", "--max-memory=500", "--max-cost=0"])

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
 
 from attrs import evolve
 
 from acptree.actors.session.questions import Permit
-from acptree.project.rules.rule import Rule
+from acptree.project.rules.rule import END, Rule
+from acptree.project.rules.stored import StoredRules
 from acptree.protocol import events as ev
 from acptree.protocol.calls import Call, call_shown_as
 from acptree.protocol.questions import Permission, PermissionOption, Subject, Verdict
@@ -18,7 +19,9 @@ from acptree.supervision.blocking import off_loop
 if TYPE_CHECKING:
     from acptree.project.rules.book import RuleBook
 
-COMMAND = ev.Command("rules", "List this project's permission rules, or remove one", "remove NUMBER")
+COMMAND = ev.Command(
+    "rules", "List, add or remove this project's permission rules", "add allow|deny RULE, or remove NUMBER"
+)
 IN_PROJECT = "allow_in_project"
 
 
@@ -34,10 +37,13 @@ class ThreadRules:
         self._deny = deny
         self._workspace = workspace
         self._emit = emit
+        self._stored_denials = cache(partial(StoredRules, effect="deny"))  # by project
+        self._explained: set[str] = set()  # what the user has been told of why the allow rules do not count
 
     @property
     def denies(self) -> bool:
-        return bool(self._deny)
+        """Whether there is any deny rule. Another thread of the project can store one at any time."""
+        return bool(self._deny) or self._stored_denials(self._workspace().cwd).exist()
 
     def narrow(self, allow: tuple[Rule, ...], deny: tuple[Rule, ...]) -> list[str]:
         """Keep only the allow rules that are in `allow`, and add those in `deny`. Return the flags that changed."""
@@ -57,7 +63,8 @@ class ThreadRules:
     def _book(self) -> "RuleBook":
         from acptree.project.rules.book import RuleBook
 
-        return RuleBook(self._allow, self._deny, self._workspace().cwd)
+        workspace = self._workspace()
+        return RuleBook(self._allow, self._deny, workspace.cwd, workspace.extra_directories)
 
     async def denial(self, call: Call) -> str | None:
         """Return the reason for the model if a deny rule stops the call, or else None."""
@@ -71,10 +78,14 @@ class ThreadRules:
 
     async def ask(self, call: Call, question: Permission, permit: Permit) -> str | None:
         """Ask about a call, and offer the rules that would cover it. Taking the offer also allows this call."""
+        reason = await off_loop(lambda: self._book.allowed.why_unused(call), abandon=True)
+        if reason and reason not in self._explained:
+            self._explained.add(reason)
+            self._emit(ev.warning(reason))
         rules = await off_loop(lambda: self._book.allowed.lacking(call), abandon=True)
         if not rules:
             return await permit(question)
-        name = f"Always allow in this project: {', '.join(map(str, rules))}"
+        name = f"Always allow in this project: {'; '.join(map(_in_words, rules))}"
         # The offer comes after the other options that allow the call.
         at = sum(option.kind in (Verdict.ALLOW_ONCE, Verdict.ALLOW_ALWAYS) for option in question.options)
         options = list(question.options)
@@ -88,7 +99,7 @@ class ThreadRules:
         if chosen != IN_PROJECT:
             return chosen
         try:
-            await off_loop(self._book.add, rules)
+            await off_loop(self._book.allow, rules)
         except OSError as error:
             self._emit(ev.warning(f"The call was allowed, but the rule could not be stored: {error}"))
         return question.yes
@@ -111,3 +122,15 @@ class ThreadRules:
 
     async def run(self, argument: str) -> str:
         return await off_loop(lambda: self._book.command(argument))
+
+
+def _in_words(rule: Rule) -> str:
+    """Say what a rule on offer will allow."""
+    if rule.is_exact:
+        return f"exactly “{rule.pattern.removesuffix(END)}”"
+    return {
+        "run": f"“{rule.pattern}” with any arguments",
+        "edit": f"edits of {rule.pattern}",
+        "read": f"reads of {rule.pattern}",
+        "tool": f"every call of {rule.pattern}",
+    }[rule.kind]
