@@ -13,7 +13,7 @@ from attrs import Factory, define
 from acptree.project.rules import programs
 from acptree.project.rules.programs import bare
 from acptree.project.rules.rule import Words
-from acptree.project.rules.shell import Command, Unclear, Word, commands_in, unescaped
+from acptree.project.rules.shell import Command, Redirection, Unclear, Word, commands_in, unescaped
 
 DEEPEST = 4
 MOST_VALUES = 64  # for one word
@@ -25,8 +25,10 @@ _MESSAGE_OPTION = re.compile(r"-[a-z]*m|--(?:message|title|body|notes|descriptio
 _RUNNING_OPTION = re.compile(r"--(?:pre|compress-program)\b")
 _SCRIPT = re.compile(r"""[\s;&|()<>`'"\\]""")
 _SEPARATORS = re.compile(r"""[\s\0;&|(){}<>\[\]`$=,!'"]+|:[-+?]?""")
-_VARIABLE_USES = re.compile(r"\$\{[^{}]*\}|\$\w+|\$[@*]")
-_SUBSTITUTIONS = re.compile(r"[$<>]\([^()]*\)|`[^`]*`")
+# Backticks, variables and substitutions. Each may turn into nothing, and so join the text around it.
+_EXPANSIONS = [
+    re.compile(each) for each in (r"`[^`]*`", r"\$(?:\w+|\{\w+\}|[@*])", r"\$\{[^{}]*\}", r"[$<>]\([^()]*\)")
+]
 _QUOTED = re.compile(r"""'([^'\n]*)'|"([^"\n]*)\"""")
 
 
@@ -62,15 +64,16 @@ def read_generously(line: str, *, is_bash: bool) -> Reading:
     return reader.reading
 
 
-def loose_words(text: str) -> set[str]:
+def _loose_words(text: str) -> set[str]:
     """Return every word that a shell might find in a text, whichever of its quotes and escapes count."""
     joined = text.replace("\\\n", "")
     spellings = {text, joined, unescaped(joined), joined.replace("`", "")}
-    spellings |= {_VARIABLE_USES.sub("", each) for each in spellings}
-    spellings |= {_SUBSTITUTIONS.sub("", each) for each in spellings}
+    for expansion in _EXPANSIONS:
+        spellings |= {expansion.sub("", each) for each in spellings}
     spellings |= {re.sub(r"""\$?['"]|\\|&-""", "", each) for each in spellings}
     spellings |= {_BRACES.sub(choice, each) for each in spellings for choice in (_first_choice, _last_choice)}
-    return {word for each in spellings for word in pieces(each)}
+    chunks = {chunk for each in spellings for chunk in each.split()}
+    return set(pieces(" ".join(chunks)))
 
 
 def _first_choice(braces: re.Match[str]) -> str:
@@ -96,7 +99,7 @@ class _Reader:
     _prints: bool = False
 
     def fall_back_on_words(self, text: str, depth: int) -> None:
-        words = loose_words(re.sub(r"\$HOME/|\$\{HOME\}/", "~/", text))
+        words = _loose_words(re.sub(r"\$HOME/|\$\{HOME\}/", "~/", text))
         self.reading.loose |= words
         self.reading.folders += re.findall(r"""\b(?:cd|pushd)\s+['"]?([^\s;&|)'"]+)""", text)
         paths = words | {single or double for single, double in _QUOTED.findall(text)}
@@ -130,7 +133,7 @@ class _Reader:
             case ["tee", *files]:
                 self._written.update(map(bare, files))
         for each in command.redirections:
-            if each.operator.endswith((">", ">|")):
+            if ">" in each.operator and not _is_to_descriptor(each):
                 self._written.update(map(bare, self._values(each.target)))
         self._written.discard("null")
         has_text = any(each.gives_text for each in command.redirections)
@@ -143,7 +146,7 @@ class _Reader:
         for use in list(_VARIABLE.finditer(word.text))[:MOST_VALUES]:
             choices = self._variables.get(use[1], [""])[:MOST_VALUES]
             values = [value.replace(use[0], choice, 1) for value in values for choice in choices][:MOST_VALUES]
-        for braces in list(_BRACES.finditer(word.text))[:MOST_VALUES]:
+        for braces in list(_BRACES.finditer(values[0]))[:MOST_VALUES]:
             choices = braces[1].split(",")[:MOST_VALUES]
             values = [value.replace(braces[0], choice, 1) for value in values for choice in choices][:MOST_VALUES]
         if word.expands and '"' not in word.typed:
@@ -191,8 +194,7 @@ class _Reader:
 
     def _name_redirections(self, command: Command) -> None:
         for each in command.redirections:
-            is_descriptor = each.operator.endswith("&") and re.fullmatch(r"\d+|-", each.target.text)
-            if not each.gives_text and not is_descriptor:
+            if not each.gives_text and not _is_to_descriptor(each):
                 paths = self._values(each.target)
                 self.reading.named.update(Named(path, ">" in each.operator, is_path=True) for path in paths)
 
@@ -233,6 +235,10 @@ def _without_messages(words: Words) -> list[str]:
         if bare(word) in programs.TAKE_MESSAGES:
             takes_messages = True
     return kept
+
+
+def _is_to_descriptor(redirection: Redirection) -> bool:
+    return redirection.operator.endswith("&") and bool(re.fullmatch(r"\d+|-", redirection.target.text))
 
 
 def _is_star(word: str) -> bool:

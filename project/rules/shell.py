@@ -161,6 +161,9 @@ class _Reader:
             self.at += 1
             return Redirection(operator, Word("-", "-"), after)
         redirection = Redirection(operator, self._word(), after)
+        # Bash expands the word after `>&` twice, so quotes do not keep a substitution from running.
+        if operator.endswith("&") and re.search(r"[$`(]", redirection.target.text):
+            raise Unclear
         if redirection.gives_text and not operator.endswith("<<<"):
             if not _DELIMITER.fullmatch(redirection.target.typed):
                 raise Unclear

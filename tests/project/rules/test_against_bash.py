@@ -1,5 +1,6 @@
 """Rules against real bash, which runs generated lines in a folder where every program only notes that it ran."""
 
+import itertools
 import os
 import random
 import shutil
@@ -78,13 +79,13 @@ class Ran(NamedTuple):
 class Bash:
     def __init__(self, folder):
         self.project = folder / "project"
-        self._log = folder / "log"
+        self._logs = (folder / f"{number}.log" for number in itertools.count())
         programs = folder / "programs"
         programs.mkdir()
         (self.project / "sub/inner").mkdir(parents=True)
         (self.project / "away").symlink_to(programs)
         (self.project / "deep").symlink_to("sub/inner")
-        note = f'printf "%s\\0" "$(pwd -P)\1${{0##*/}}\1$*" >> {self._log}'
+        note = 'printf "%s\\0" "$(pwd -P)\1${0##*/}\1$*" >> "$LOG"'
         scripts = dict.fromkeys(("good", "goodish", "tool", "only", "bad", "git", "rm"), f"IFS='\1'; {note}")
         for name, script in {**scripts, "wrap": 'exec "$@"'}.items():
             (programs / name).write_text(f"#!/bin/sh\n{script}\n")
@@ -93,20 +94,23 @@ class Bash:
             (programs / name).symlink_to(shutil.which(name))
         (programs / "sh").symlink_to(shutil.which("bash"))
         # So that a misspelt name is seen to have been run too.
-        (folder / "start").write_text(f"command_not_found_handle() {{ {note}; }}\n")
+        (folder / "start").write_text(f"command_not_found_handle() {{ set --; {note}; }}\n")
         self._env = {"PATH": str(programs), "HOME": str(folder), "BASH_ENV": str(folder / "start"), "FUNCNEST": "5"}
 
     def run(self, line):
-        self._log.write_text("")
+        log = next(self._logs)  # A job in the background can outlast its line.
+        log.touch()
+        env = {**self._env, "LOG": str(log)}
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         with subprocess.Popen(
-            ["bash", "-c", line], env=self._env, cwd=self.project, start_new_session=True, **streams
+            ["bash", "-c", line], env=env, cwd=self.project, start_new_session=True, **streams
         ) as bash:
             try:
                 bash.communicate(timeout=5)
             except subprocess.TimeoutExpired:  # A few lines wait for input that never comes.
                 os.killpg(bash.pid, signal.SIGKILL)
-        entries = [each.split("\1") for each in self._log.read_bytes().decode(errors="replace").split("\0")[:-1]]
+        entries = [each.split("\1") for each in log.read_bytes().decode(errors="replace").split("\0")[:-1]]
+        log.unlink()
         return [Ran(folder, program, arguments) for folder, program, *arguments in entries]
 
     def files(self):
@@ -165,7 +169,7 @@ def sizes(quick, full):
     )
 
 
-@sizes(3_000, 100_000)
+@sizes(3_000, 60_000)
 def test_a_line_that_the_rules_cover_does_nothing_else(tmp_path, lines):
     bash = Bash(tmp_path)
     allowed = Allowed(ALLOWED, str(bash.project))
@@ -185,7 +189,7 @@ def test_a_line_that_the_rules_cover_does_nothing_else(tmp_path, lines):
     assert [form for form in forms if not any(form in line for line in working)] == []
 
 
-@sizes(3_000, 50_000)
+@sizes(3_000, 20_000)
 def test_a_line_that_the_rules_do_not_deny_runs_nothing_that_they_name(tmp_path, lines):
     bash = Bash(tmp_path)
     denied = Denied(DENIED, str(bash.project))

@@ -60,6 +60,11 @@ def test_a_denied_command_is_found_however_the_line_runs_it(denies, line):
         ("run:rm -rf $HOME", 'rm -fr "${HOME}"'),
         ("run:git push", "bash <(echo '$(echo g${x}it push)')"),
         ("run:git push", "echo git push >s${x}; sh s"),
+        ("run:git push", "echo git push >&s; . s"),
+        ("run:git push", "echo >&out'$(git push)'"),
+        ("run:git push", "echo ${x:-$(git p`true`ush)}"),
+        ("run:git push", "git {$(true)a,}push"),
+        ("run:rm -rf", "echo ${y:-$(rm $x-rf a)}"),
         ("run:rm", "rg --pre rm a"),
     ],
 )
