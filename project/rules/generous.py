@@ -177,6 +177,8 @@ class _Reader:
 
     def _may_run_own_text(self, command: Command, program: str, words: list[Word]) -> bool:
         """Return whether a command may run what another part of the line prints or writes."""
+        if self._prints and any(self._holds_output(word) for word in words if '"' not in word.typed):
+            return True
         if program in programs.FILTERS:
             return False
         given = words + [each.target for each in command.redirections if ">" not in each.operator]
@@ -191,6 +193,11 @@ class _Reader:
             return has_no_script or any(word.expands for word in given)
         has_substitution = any("${}" in word.text for word in given)
         return self._prints and has_substitution and programs.TAKE_MESSAGES.isdisjoint(names)
+
+    def _holds_output(self, word: Word) -> bool:
+        """Return whether a word has a substitution, or a variable that the line sets from one."""
+        values = [value for name in _VARIABLE.findall(word.text) for value in self._variables.get(name, ())]
+        return any("${}" in text for text in (word.text, *values))
 
     def _name_redirections(self, command: Command) -> None:
         for each in command.redirections:

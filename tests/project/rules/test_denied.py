@@ -64,6 +64,7 @@ def test_a_denied_command_is_found_however_the_line_runs_it(denies, line):
         ("run:git push", "echo >&out'$(git push)'"),
         ("run:git push", "echo ${x:-$(git p`true`ush)}"),
         ("run:git push", "git {$(true)a,}push"),
+        ("run:git push", "x=$(echo push); git $x"),
         ("run:rm -rf", "echo ${y:-$(rm $x-rf a)}"),
         ("run:rm", "rg --pre rm a"),
     ],
