@@ -1,7 +1,8 @@
-"""Which texts a thread's `write` may replace. That is decided by contents alone, and never by times or authors.
+"""Which texts a thread's `write` may replace. Nothing here depends on who has made a change.
 
 A text may be replaced if the model has read all of it or has written it, or if git had it at that path before the
-model was shown anything. The model's own edits of such a text leave it one.
+model was shown anything. The model's own edits of such a text leave it one. So may a file that nobody has touched since
+the thread's first prompt, unless the model has read just a part of it.
 """
 
 import hashlib
@@ -9,6 +10,7 @@ import json
 import logging
 import os
 import stat
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
@@ -17,7 +19,7 @@ from pathlib import Path
 
 from acptree.project import versions
 from acptree.project.git import Git, GitFailed
-from acptree.project.paths import true_path
+from acptree.project.paths import folders_of, true_path
 from acptree.project.repository import Repository, top_above, top_of
 from acptree.project.text_files import plain
 from acptree.protocol.json_files import read_object
@@ -87,6 +89,20 @@ def is_committed(git: Git, commits: Mapping[str, str], path: str, mark: str) -> 
     return False
 
 
+def is_untouched(path: str, since: float) -> bool:
+    """Return whether the system shows that a path has led to the same bytes ever since that moment."""
+    if sys.platform == "win32":
+        return False  # A file that is moved over another keeps all its times there.
+    real = true_path(path)
+    with suppress(OSError):
+        files = [os.lstat(each) for each in (path, real)]
+        folders = [os.lstat(each) for each in {*folders_of(path), *folders_of(real)}]
+        # A folder's two times differ once it has been moved, and a link's move always shows.
+        moved = [each for each in folders if each.st_ctime_ns != each.st_mtime_ns or not stat.S_ISDIR(each.st_mode)]
+        return all(each.st_ctime < since - versions.clock_error(each) for each in (*files, *moved))
+    return False
+
+
 class Seen:
     """The marks of the files that a thread has read or written.
 
@@ -120,6 +136,15 @@ class Seen:
         commits = self._stored.get("firstCommits")
         return commits if isinstance(commits, dict) else None
 
+    @property
+    def first_prompt(self) -> float:
+        """A moment before which the model had been shown no file."""
+        moment = self._stored.get("firstPrompt")
+        return moment if isinstance(moment, float) else 0
+
+    def has_read_a_part(self, path: str) -> bool:
+        return os.path.realpath(path) in self._begun
+
     def note(self, path: str, mark: str | None) -> None:
         real = os.path.realpath(path)
         self._unreceived.pop(real, None)
@@ -152,7 +177,7 @@ class Seen:
             count = max(count, shown.stop)
         if count >= total:
             self._unreceived[real] = (mark, open_calls)
-        elif count:
+        else:
             self._begun[real] = (mark, count)
 
     def take_in_reads(self, call: str | None) -> None:
@@ -168,7 +193,8 @@ class Seen:
         self._edited.clear()
         self.is_changed = True
 
-    def note_first_commits(self, commits: dict[str, str]) -> None:
+    def note_beginning(self, first_prompt: float, commits: dict[str, str]) -> None:
+        self._stored["firstPrompt"] = first_prompt
         self._stored["firstCommits"] = commits
         self.is_changed = True
 
@@ -192,7 +218,12 @@ class Seen:
             self.is_changed = False
             marks = list(self._marks.copy().items())
             latest = dict(marks[-MOST_FILES:])
-            stored = {"version": 1, "files": latest, "firstCommits": self.first_commits}
+            stored = {
+                "version": 1,
+                "files": latest,
+                "firstCommits": self.first_commits,
+                "firstPrompt": self.first_prompt,
+            }
             try:
                 write_private(self._file(), json.dumps(stored).encode())
             except OSError as error:

@@ -63,6 +63,7 @@ class AcpEngine(Engine):
         self._note = config.notes.read(earlier) if config.notes and earlier else Note()
         self._parser = parse.Parser(frozenset(self._note.prompts))
         self._settings = AgentSettings(session, config, earlier)
+        self.shell = self._settings.habits.shell(config.launch.env)
         self.notices_kills = self._settings.habits.notices_kills
         self._may_be_unstored = earlier is None
         # The agent replays only when it opens a thread, and an editor can load one that is open.

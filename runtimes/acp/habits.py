@@ -1,6 +1,7 @@
 """What an agent says and does beyond ACP v1, by which its work and its cost can be followed."""
 
 import enum
+from collections.abc import Mapping
 from typing import Any
 
 from acptree.protocol.jsonrpc.framing import Json
@@ -27,3 +28,7 @@ class Habits:
     def activity(self, method: str, params: Any) -> Activity | None:
         """Return what a notification says of the agent's work, if anything."""
         return None
+
+    def shell(self, env: Mapping[str, str]) -> str:
+        """Return the program that runs the agent's commands."""
+        return "bash"

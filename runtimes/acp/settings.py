@@ -54,6 +54,7 @@ class AgentSettings:
             title=self._config.title,
             workspace=self._workspace,
             launch=self._config.launch._replace(cwd=self._workspace.cwd),
+            shell=self.habits.shell(self._config.launch.env),
             levers=self._hooked_by,
             asking_mode=self._config.guarding.asking_mode,
         )

@@ -80,6 +80,9 @@ class AtomicTool(Tool):
             return [self.absolute(file)]
         return super().paths()
 
+    def names_a_part(self) -> bool:
+        return not self._is_file() or (self.name == "read" and bool(_READ_OPTIONS.search(self._selector())))
+
     def first_line(self) -> object:
         options = _READ_OPTIONS.search(self._selector()) if self.name == "read" and self._is_file() else None
         number = re.search(r"\d{1,9}", options[0]) if options else None

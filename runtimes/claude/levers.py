@@ -1,5 +1,7 @@
 """What is known of Claude Code. It puts every tool call to our gate by a hook in the settings of one session."""
 
+import os
+import shutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -66,7 +68,8 @@ class ClaudeLevers(Levers):
 
     def shell(self, env: Mapping[str, str]) -> str:
         chosen = (env.get(variable, "") for variable in ("CLAUDE_CODE_SHELL", "SHELL"))
-        return next((shell for shell in chosen if "bash" in shell or "zsh" in shell), "bash")
+        otherwise = shutil.which("zsh", path=f"{env.get('PATH', '')}{os.pathsep}{os.defpath}") or "bash"
+        return next((shell for shell in chosen if "bash" in shell or "zsh" in shell), otherwise)
 
 
 def _changed(holder: Any, path: tuple[str, ...], change: Callable[[Any], Any]) -> Json:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -61,7 +62,7 @@ class OpenCodeLevers(Levers):
         return card
 
     def shell(self, env: Mapping[str, str]) -> str:
-        return env.get("SHELL") or "bash"
+        return env.get("SHELL") or ("zsh" if sys.platform == "darwin" else "bash")
 
 
 LEVERS = OpenCodeLevers()

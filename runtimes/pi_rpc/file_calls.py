@@ -46,12 +46,12 @@ async def _begin(files: Files, tool: Tool, *, builtin: bool, routed: bool) -> bo
     """Note the start of a call, and return whether its end must be reported."""
     paths = tool.paths()
     if tool.name == "read" and paths:
-        await files.saw(paths, _shown(tool.arguments))
+        await files.saw(paths, Excerpt(1, 0, 0) if tool.names_a_part() else _shown(tool.arguments))
         return False
     if tool.harmless(builtin=builtin):
         return False
     if tool.name in ("edit", "write") and paths:
-        await files.begin_edit(tool.id, paths, whole=tool.name == "write", routed=routed)
+        await files.begin_edit(tool.id, paths, whole=tool.name == "write" and not tool.names_a_part(), routed=routed)
     else:
         command = tool.argument("command") if tool.name in SHELLS else None
         await files.begin_command(tool.id, tool.title(), (command, tool.cwd) if command else None)

@@ -135,6 +135,10 @@ class Tool:
         subject = subject or ", ".join(path.removeprefix(inside) for path in self.paths())
         return f"{self.name} {' '.join(subject.split())[:200]}" if subject else self.name
 
+    def names_a_part(self) -> bool:
+        """Return whether the path of a read or a write stands for less than a whole file."""
+        return False
+
     def first_line(self) -> object:
         return self.given("offset")
 

@@ -26,6 +26,7 @@ class Agent:
         self.profile = load_profile(name)
         folders = [*PROGRAMS, *([os.path.dirname(ATOMIC)] if ATOMIC else []), lab.env["PATH"]]
         lab.env |= {**self.profile.prepare(lab.home, lab.model.url), "PATH": os.pathsep.join(map(str, folders))}
+        lab.env["SHELL"] = "/bin/bash"
         if name == "opencode":
             # The profile is for conformance, and has it ask about commands and load no plugins.
             config = json.loads(lab.env["OPENCODE_CONFIG_CONTENT"])

@@ -53,6 +53,7 @@ class Guard:
     _title: str
     _workspace: Workspace
     _launch: Launch
+    _shell: str
     _levers: Levers | None
     asking_mode: str | None  # in which the agent must be kept, if it has no hook
     _server: HookServer | None = None
@@ -64,6 +65,9 @@ class Guard:
     @property
     def _machine(self) -> Machine:
         return Machine(self._launch.env)
+
+    def _call_on(self, card: ev.ToolCall) -> Call:
+        return attrs.evolve(calls.from_card(card, self._workspace, self._machine), shell=self._shell)
 
     # Setting it up
 
@@ -144,7 +148,7 @@ class Guard:
         if not (is_of_a_call and self._gate.keeps_mode):
             chosen = await self._session.permit(attrs.evolve(question, tool=card))
         else:
-            call = calls.from_card(card, self._workspace, self._machine)
+            call = self._call_on(card)
             # A hook of the user's may have changed a call since the gate allowed it.
             is_judged = self._server and self._verdicts.get(card.id)
             refusal = await (self._gate.denial(call) if is_judged else self._gate.judge(call))
@@ -166,7 +170,7 @@ class Guard:
                 card = ev.ToolCall("", kind=ev.ToolKind.EXECUTE, input={**params, "command": line})
             case _:
                 return
-        denial = await self._gate.denial(calls.from_card(card, self._workspace, self._machine))
+        denial = await self._gate.denial(self._call_on(card))
         if denial:
             raise Failure("denied", denial)
 
@@ -198,7 +202,7 @@ class Guard:
             self._session.actor.beside(partial(self._check, card))
 
     async def _check(self, card: ev.ToolCall) -> None:
-        call = calls.from_card(card, self._workspace, self._machine)
+        call = self._call_on(card)
         # Agents also show steps of their own on cards, which name no command and no file.
         is_harmless = call.harmless or only_reads(call.command or "") or not (call.command or call.writes)
         try:

@@ -2,7 +2,6 @@
 
 import json
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
 import trio
@@ -19,7 +18,7 @@ from acptree.supervision.process.spawn import Launch
 GREETING_SECONDS = 10
 
 
-class Levers(Habits, ABC):
+class Levers(Habits):
     """The settings of one agent that give it our hook. None of them is written to a file."""
 
     # The agent's mode while ours decides. In it, no judge of the agent's own refuses what the user has allowed.
@@ -53,10 +52,6 @@ class Levers(Habits, ABC):
 
     def is_harmless(self, call: HookCall) -> bool:
         return call.tool in self.harmless or self.kinds.get(call.tool) in (ev.ToolKind.READ, ev.ToolKind.SEARCH)
-
-    @abstractmethod
-    def shell(self, env: Mapping[str, str]) -> str:
-        """Return the program that runs the agent's commands."""
 
 
 def levers_for(argv: Sequence[str]) -> Levers | None:

@@ -6,7 +6,7 @@ import attrs
 
 from acptree.actors.session.features.files.access import JournalAccess
 from acptree.actors.session.features.files.buffers import Current
-from acptree.project.seen import EMPTY, Seen, is_committed, mark_of, mark_on_disk, on_disk
+from acptree.project.seen import EMPTY, Seen, is_committed, is_untouched, mark_of, mark_on_disk, on_disk
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.interface.files import Excerpt
 from acptree.supervision.blocking import off_loop
@@ -57,8 +57,12 @@ class Overwrites:
             raise Failure("changed", CHANGED.format(path) + ALL_OF_IT)
         if mark is None or mark == EMPTY or self.seen.knows(path, mark):
             return
-        if unsaved or not await self._was_committed(path, self.seen.before_edits(path, mark)):
+        first = self.seen.before_edits(path, mark)
+        if unsaved or not (await self._is_untouched(path) or await self._was_committed(path, first)):
             raise Failure("changed", UNREAD.format(path) + ALL_OF_IT)
+
+    async def _is_untouched(self, path: str) -> bool:
+        return not self.seen.has_read_a_part(path) and await off_loop(is_untouched, path, self.seen.first_prompt)
 
     async def _was_committed(self, path: str, mark: str) -> bool:
         commits = self.seen.first_commits

@@ -64,6 +64,7 @@ class ThreadFiles(Feature):
         self._cards = Cards(thread.actor, self.access, self.recording, self._named_by)
         self._commands: dict[str, Call] = {}
         self._order = CallOrder()
+        self._first_prompt: float | None = None
         self._follows_cards = False  # whether this turn's spans are taken from cards
         self._known_jobs: set[str] = set()
 
@@ -185,13 +186,15 @@ class ThreadFiles(Feature):
         if self._seen.first_commits is not None:
             return
         commits: dict[str, str] = {}
+        first_prompt = 0.0
         # Nothing says what a thread has been shown in the engine's own terminal.
         if not self.thread.is_reopened:
+            first_prompt = self._first_prompt or self.thread.opened
             workspace = self.thread.engine.workspace
             folders = (workspace.cwd, *workspace.extra_directories)
             with suppress(Failure):
                 commits = await self.access.ask_git(partial(checked_out, folders=folders))
-        self._seen.note_first_commits(commits)
+        self._seen.note_beginning(first_prompt, commits)
         await self._save_seen()
 
     async def forget_reads(self) -> None:
@@ -205,6 +208,7 @@ class ThreadFiles(Feature):
     # What the session reports
 
     async def before_prompt(self, turn: Turn) -> None:
+        self._first_prompt = self._first_prompt or time.time()
         if not all(isinstance(block, str) for block in turn.content):
             await self._note_sight()  # The prompt may have files attached.
         self.recording.begin_turn(title_from(turn.text), time.time())

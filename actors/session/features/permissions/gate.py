@@ -17,7 +17,7 @@ from acptree.actors.session.questions import Permit
 from acptree.actors.session.subscribers import Consent, Subscriber
 from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
-from acptree.protocol.calls import Call, with_all_known
+from acptree.protocol.calls import Call, call_shown_as, with_all_known
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.questions import COMMAND_CARD, Approval, Form, Permission, PermissionOption, Subject, Verdict
 from acptree.runtimes.interface.commands import OwnCommand
@@ -208,7 +208,9 @@ class Permissions(Feature):
             return await permit(question)
         options = self.thread.snapshot.options.options
         planning = any(each.category == "mode" and each.value == Mode.PLAN.value for each in options)
-        return await self._rules.answer(question, self._whole(question).tool, permit, planning=planning)
+        engine = self.thread.engine
+        call = attrs.evolve(call_shown_as(self._whole(question).tool, engine.workspace.cwd), shell=engine.shell)
+        return await self._rules.answer(question, call, permit, planning=planning)
 
     # What no rule and no mode decides
 

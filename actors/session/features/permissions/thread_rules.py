@@ -11,7 +11,7 @@ from acptree.actors.session.questions import Permit
 from acptree.project.rules.rule import END, Rule
 from acptree.project.rules.stored import StoredRules
 from acptree.protocol import events as ev
-from acptree.protocol.calls import Call, call_shown_as
+from acptree.protocol.calls import Call
 from acptree.protocol.questions import Permission, PermissionOption, Subject, Verdict
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.blocking import off_loop
@@ -104,9 +104,9 @@ class ThreadRules:
             self._emit(ev.warning(f"The call was allowed, but the rule could not be stored: {error}"))
         return question.yes
 
-    async def answer(self, question: Permission, card: ev.ToolCall, permit: Permit, *, planning: bool) -> str | None:
-        """Answer an agent's own request about the call that `card` shows. Only what no rule decides is asked."""
-        call = call_shown_as(card, self._workspace().cwd)
+    async def answer(self, question: Permission, call: Call, permit: Permit, *, planning: bool) -> str | None:
+        """Answer an agent's own request about a call. Only what no rule decides is asked."""
+        card = call.card
         reason = await self.denial(call)
         if reason:
             for_user, _, _ = reason.partition(" Do not")

@@ -231,6 +231,12 @@ def test_a_write_that_can_lose_nothing_needs_no_read(lab, name, steps):
     assert (lab.project / name).read_text() == "agent\n"
 
 
+def test_a_file_that_nobody_has_touched_since_the_first_prompt_needs_no_read(lab):
+    file = lab.write(lab.project / "conf/.env", "old\n")
+    work(lab, start(lab), write("conf/.env", "new\n"))
+    assert file.read_text() == "new\n"
+
+
 def test_a_change_that_the_user_has_committed_meanwhile_is_not_written_over(lab):
     file = repository(lab.project, {"a": lines(5)}) / "a"
     thread = start(lab)
