@@ -8,13 +8,13 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from acptree.supervision.process.spawn import keepers, spawning
 
-# This shell's input ends only if we die, and it then kills the group that it was given.
-_KILL_AT_OUR_DEATH = ("/bin/sh", "-c", 'read -r line || kill -s KILL -- "-$0"')
+# This shell reads the id of a group. Its input then ends only if we die, and it kills that group.
+_KILL_AT_OUR_DEATH = ("/bin/sh", "-c", 'read -r group || exit; read -r line || kill -s KILL -- "-$group"')
 
 
 @contextmanager
@@ -28,17 +28,18 @@ def brief(argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> Iterator[sub
         with closing(job), job.start(argv, cwd, env, (pipe, pipe, pipe)) as process, closing(job):
             yield process
     else:
-        with _group(argv, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe) as process, _tie_to_us(process.pid):
+        null = subprocess.DEVNULL
+        # The shell starts first, since we could die in the time that this takes.
+        with (
+            _group(_KILL_AT_OUR_DEATH, cwd="/", env={}, stdin=pipe, stdout=null, stderr=null, bufsize=0) as shell,
+            _group(argv, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe) as process,
+        ):
+            assert shell.stdin
+            shell.stdin.write(b"%d\n" % process.pid)
             yield process
 
 
 if sys.platform != "win32":
-
-    def _tie_to_us(group: int) -> AbstractContextManager[object]:
-        null = subprocess.DEVNULL
-        return _group(
-            [*_KILL_AT_OUR_DEATH, str(group)], cwd="/", env={}, stdin=subprocess.PIPE, stdout=null, stderr=null
-        )
 
     @contextmanager
     def _group(argv: Sequence[str], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
