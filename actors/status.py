@@ -9,6 +9,7 @@ from acptree.protocol.jsonrpc.framing import Json, encode
 from acptree.state.files import write_private
 from acptree.state.running import own_file
 from acptree.supervision.actor import Actor
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Restart
 
 log = logging.getLogger(__name__)
@@ -48,7 +49,7 @@ async def publish(root: Actor) -> None:
         with own_file() as file:
             while True:
                 changed = root.watch()
-                write_private(file, encode({"version": 1, **describe(root), "pid": os.getpid()}))
+                await off_loop(write_private, file, encode({"version": 1, **describe(root), "pid": os.getpid()}))
                 await changed.wait()
                 await trio.sleep(SETTLE_SECONDS)
     except OSError as error:

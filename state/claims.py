@@ -7,6 +7,7 @@ holds a second lock until that tree is gone, and a third tells an owner that is 
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +15,7 @@ from typing import TypeVar
 import trio
 
 from acptree.protocol.jsonrpc.errors import Failure
+from acptree.state import writes
 from acptree.state.files import file_name, make_private_folder, state_folder, write_private
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.holds import is_held, take_hold
@@ -37,6 +39,7 @@ class Claim:
         import filelock  # Not before `initialize` has been answered.
 
         make_private_folder(folder)
+        self._thread_id = thread_id
         self._path = folder / file_name(thread_id, ".lock")
         self._owner = folder / file_name(thread_id, ".owner")
         self._lock = filelock.FileLock(self._path, mode=0o600, thread_local=False)
@@ -54,10 +57,17 @@ class Claim:
             self._lock.release()
             message = f"Thread {thread_id} is still being written by a program of an acptree that has ended."
             raise Failure("threadLocked", f"{message} Try again in a moment.", sessionId=thread_id, ending=True)
+        writes.soon(thread_id, self._name_owner)
+
+    def _name_owner(self) -> None:
         with suppress(OSError):
             write_private(self._owner, str(os.getpid()).encode())
 
     def release(self) -> None:
+        """Give up the claim after the thread's writes, so that none of them lands on the next owner's."""
+        writes.soon(self._thread_id, self._unlock)
+
+    def _unlock(self) -> None:
         if self._lock.is_locked:
             with suppress(OSError):
                 self._owner.unlink()
@@ -104,8 +114,12 @@ class HeldThreads:
     def clear(self) -> None:
         """Remove the lock files. Call this once the processes are gone, and while the claims still stand."""
         for thread_id, suffix in product(self._staying, (STAYING, WRITING)):
-            with suppress(OSError):
-                _lock_file(self._engine, thread_id, suffix).unlink()
+            writes.soon(thread_id, partial(_remove, _lock_file(self._engine, thread_id, suffix)))
+
+
+def _remove(file: Path) -> None:
+    with suppress(OSError):
+        file.unlink()
 
 
 async def once_free(engine: str, thread_id: str, claim: Callable[[], Awaitable[T]]) -> T:
@@ -114,6 +128,7 @@ async def once_free(engine: str, thread_id: str, claim: Callable[[], Awaitable[T
     give_up = trio.current_time() + LEAVE_SECONDS
     deadline = trio.current_time() + NOTICE_SECONDS
     while True:
+        await writes.done(thread_id)  # Our own release may be among them.
         try:
             return await claim()
         except Failure as failure:

@@ -1,21 +1,17 @@
 """The additional folders that each thread was last opened with. An editor restores them from a list of threads."""
 
-import logging
+from functools import partial
 
 import attrs
 
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.structure import lenient
+from acptree.state import writes
 from acptree.state.thread_state import Kind, ThreadState
-
-log = logging.getLogger(__name__)
 
 
 def keep_folders(stored: ThreadState, folders: tuple[str, ...]) -> None:
-    try:
-        stored.write(Kind.FOLDERS, {"folders": folders} if folders else None)
-    except OSError as error:
-        log.warning("The additional folders of thread %s could not be stored: %s", stored.id, error)
+    writes.soon(stored.id, partial(stored.write, Kind.FOLDERS, {"folders": folders} if folders else None))
 
 
 def with_folders(engine: str, threads: list[ThreadInfo]) -> list[ThreadInfo]:

@@ -1,6 +1,5 @@
 """Our notes on an engine's stored threads."""
 
-import logging
 import random
 import time
 from contextlib import suppress
@@ -17,8 +16,6 @@ from acptree.protocol.text import is_path
 from acptree.state.claims import Claim
 from acptree.state.files import file_name, matching, scan, state_folder, write_private
 from acptree.state.thread_state import Kind, ThreadState
-
-log = logging.getLogger(__name__)
 
 # An editor may load a thread that never had a prompt, as when it opens its last window again.
 UNUSED_SECONDS = 7 * 86400
@@ -59,12 +56,6 @@ class Notes:
 
     def write(self, note: Note) -> None:
         write_private(self._path(note.id), encode({"version": 1, **attrs.asdict(note), "file": note.file or None}))
-
-    def try_write(self, note: Note) -> None:
-        try:
-            self.write(note)
-        except OSError as error:
-            log.warning("Could not note thread %s, so it must be loaded after a restart: %s", note.id, error)
 
     def find(self, thread_id: str) -> Note | None:
         note = _read(self._path(thread_id))

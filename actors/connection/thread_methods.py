@@ -20,6 +20,7 @@ from acptree.protocol.jsonrpc.errors import (
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Request
 from acptree.runtimes.interface.workspace import Workspace
+from acptree.state import writes
 from acptree.state.folders import keep_folders, with_folders
 from acptree.supervision.blocking import off_loop
 
@@ -76,6 +77,7 @@ class ThreadMethods:
             return
 
         async def page() -> Json:
+            await writes.done_or_late()
             threads, cursor = await self._sessions.runtime.threads(cwd, asked.cursor)
             threads = await off_loop(with_folders, self._sessions.runtime.name, threads)
             return render.present(sessions=[render.thread_info(thread) for thread in threads], nextCursor=cursor)

@@ -33,6 +33,7 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.jsonrpc.pending import Awaited
 from acptree.runtimes.interface.engine import Engine
 from acptree.runtimes.interface.workspace import require_folder
+from acptree.state import writes
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Policy, Restart
 from acptree.supervision.watched import Watched
@@ -209,6 +210,8 @@ class Session:
                 await feature.close()
             self._engine_side.held.clear()
             thread.engine.release()
+            with trio.CancelScope(shield=True):
+                await writes.done_or_late(thread.stored.id)
 
     def _answer_everything(self) -> None:
         self._turns.feed(on.Closing(self._failure or ev.StopReason.CANCELLED))

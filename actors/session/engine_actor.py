@@ -11,6 +11,7 @@ from acptree.actors.session.thread import Thread
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.interface.engine import Start
+from acptree.state import writes
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Restart
@@ -66,6 +67,8 @@ class EngineActor:
         if thread.forked_from:
             await off_loop(thread.forked_from.copy_to, thread.stored)
             thread.forked_from = None
+        if not self.ever_ready:
+            await writes.done(thread.stored.id)  # An editor that has the thread's id must be able to load it.
         await self._settings.finish_start()
         self._commands.show_menu()
         actor.ready()

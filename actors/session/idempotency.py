@@ -1,19 +1,16 @@
 """A thread's idempotency keys, kept so that a client's retry is not a second prompt, even after a restart."""
 
-import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import BadFrame, decode, encode
+from acptree.state import writes
 from acptree.state.files import flush_file, make_private_folder
 from acptree.state.thread_state import Kind, ThreadState
-from acptree.supervision.blocking import off_loop
-
-log = logging.getLogger(__name__)
 
 UNCONFIRMED = ""
 
@@ -55,20 +52,21 @@ class IdempotencyKeys:
 
     async def sending(self, key: str) -> None:
         """Store that a prompt is about to be sent, in a way that survives a power cut. Raises OSError."""
-        self._store(key, UNCONFIRMED)
-        await off_loop(flush_file, self._path, abandon=True)
+        self._known[key] = UNCONFIRMED
+        await writes.now(self._stored().id, partial(self._append, key, UNCONFIRMED))
 
     def settle(self, key: str, message_id: str | None) -> None:
-        """Store which message the prompt became, or that it was surely not sent."""
-        try:
-            if self._known.get(key) != message_id:
-                self._store(key, message_id)
-        except OSError as error:
-            # The key stays unconfirmed, which errs on the side of not sending twice.
-            log.warning("Could not store a prompt's idempotency key: %s", error)
+        """Store which message the prompt became, or that it was surely not sent.
 
-    def _store(self, key: str, message_id: str | None) -> None:
+        If that fails, the key stays unconfirmed on disk, which errs on the side of not sending twice.
+        """
+        if self._known.get(key) != message_id:
+            self._known[key] = message_id
+            writes.soon(self._stored().id, partial(self._append, key, message_id))
+
+    def _append(self, key: str, message_id: str | None) -> None:
         make_private_folder(self._path.parent)
         with open(self._path, "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(b"\n" + encode({"version": 1, "key": key, "messageId": message_id}))
-        self._known[key] = message_id
+        if message_id == UNCONFIRMED:
+            flush_file(self._path)

@@ -14,11 +14,11 @@ from acptree.protocol.jsonrpc.errors import Failure, unknown_thread
 from acptree.runtimes.interface.engine import Engine
 from acptree.runtimes.interface.session import Session as EngineSession
 from acptree.runtimes.interface.workspace import Workspace
+from acptree.state import writes
 from acptree.state.claims import once_free
 from acptree.state.files import state_folder
 from acptree.state.thread_state import ThreadState
 from acptree.supervision.actor import Actor, stop_together
-from acptree.supervision.blocking import off_loop
 
 if TYPE_CHECKING:
     from acptree.actors.session.actor import Session
@@ -96,7 +96,7 @@ class Registry(OpenThreads):
 
     async def delete(self, thread_id: str) -> None:
         await once_free(self.runtime.id_space, thread_id, partial(self.runtime.delete, thread_id))
-        await off_loop(_delete, ThreadState(self.runtime.name, thread_id))
+        await writes.now(thread_id, partial(_delete, ThreadState(self.runtime.name, thread_id)))
 
     async def settled(self, thread_id: str) -> None:
         """Wait until no session of this thread is still closing, and so until its processes are gone."""

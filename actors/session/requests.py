@@ -17,6 +17,7 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure, inval
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.interface.engine import Engine
 from acptree.runtimes.interface.workspace import Workspace, require_folder
+from acptree.state import writes
 from acptree.supervision.actor import root_cause
 
 EXIT_SECONDS = 3  # in which an engine whose output has ended says why
@@ -165,4 +166,5 @@ class Requests:
             self._thread.subscribers.emit(ev.Title(request.title))
         else:
             await (await self._running()).set_title(request.title)
+        await writes.done_or_late(self._thread.stored.id)
         request.reply.done(request.title)

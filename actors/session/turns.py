@@ -30,6 +30,7 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.interface.engine import Start
 from acptree.runtimes.interface.turn import NotWanted, Turn
+from acptree.state import writes
 from acptree.supervision.timer import Timer
 
 PINGS = 4  # in one silence limit, while a tool runs
@@ -283,6 +284,7 @@ class Turns:
         with call:
             for feature in self._features.all:
                 await feature.turn_ends(outcome)
+            await writes.done_or_late(self._thread.stored.id)
         if not call.cancel_called:
             self.feed(on.Settled())
 

@@ -10,6 +10,7 @@ import trio
 from acptree.cli.client.run_options import RunOptions
 from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import Json, encode
+from acptree.state import writes
 from acptree.state.files import make_private_folder, state_folder, write_private
 
 POLL_SECONDS = 0.05
@@ -34,8 +35,18 @@ class ThreadName:
             say(f"waiting for another run of {self._options.name}.")
             while not self._try_lock():
                 await trio.sleep(POLL_SECONDS)
+        return self._stored_id(say)
+
+    def _stored_id(self, say: Callable[[str], None]) -> str | None:
         thread_id = read_object(str(self._file)).get("thread")
-        return thread_id if isinstance(thread_id, str) else None
+        if isinstance(thread_id, str) and thread_id:
+            return thread_id
+        if os.path.lexists(self._file):
+            say(
+                f"the record of the name {self._options.name} cannot be read ({self._file}), so a new thread takes "
+                "that name. The earlier thread is still stored, and --session continues it."
+            )
+        return None
 
     def _try_lock(self) -> bool:
         try:
@@ -47,9 +58,10 @@ class ThreadName:
     def release(self) -> None:
         self._lock.release()
 
-    def give(self, thread_id: str, row: Json | None = None) -> None:
+    async def give(self, thread_id: str, row: Json | None = None) -> None:
         """Give the name to a thread. `row` lists it, if this run has left it in the host."""
-        write_private(self._file, encode({"version": 1, "thread": thread_id, "left": row and self._left_as(row)}))
+        data = encode({"version": 1, "thread": thread_id, "left": row and self._left_as(row)})
+        await writes.now(thread_id, lambda: write_private(self._file, data, durable=True))
 
     def has_our_settings(self, row: Json) -> bool:
         """Return whether the thread has stayed open since a run with our flags opened it."""

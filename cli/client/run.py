@@ -145,7 +145,7 @@ class Run:
             self._warn_if_stricter(opened)
             try:
                 if self._name:
-                    self._name.give(terminal.thread_id)
+                    await self._name.give(terminal.thread_id)
                 await run_turn.configure(terminal, options, is_new=stored is None)
                 terminal.wait_for_view_until(self._start_clock(self._sessions.config.limits.seconds))
                 await run_turn.take_turn(terminal, options.prompt, self._console, self.result)
@@ -167,7 +167,7 @@ class Run:
         self.result.thread_id = terminal.thread_id
         self.result.stop_reason = "detached"
         if self._name:
-            self._name.give(terminal.thread_id, await _live(terminal.thread_id))
+            await self._name.give(terminal.thread_id, await _live(terminal.thread_id))
 
     async def _as_guest(self, row: Json) -> None:
         options = self._options

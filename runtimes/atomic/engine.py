@@ -33,6 +33,7 @@ from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.messages import Beginning, OverlayOpened, Report, SubagentNews
 from acptree.runtimes.pi_rpc.records import State
+from acptree.state import writes
 from acptree.state.notes import Note, Notes
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
@@ -152,7 +153,7 @@ class AtomicEngine(PiRpcEngine):
 
     def _keep(self, note: Note) -> None:
         self._note = note
-        self.notes.try_write(note)
+        writes.soon(note.id, lambda: self.notes.write(note))
 
     def release(self) -> None:
         self.released = True

@@ -24,6 +24,7 @@ from acptree.runtimes.interface.workspace import same_folder
 from acptree.runtimes.pi_rpc.client import PiClient
 from acptree.runtimes.pi_rpc.content import as_typed
 from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.state import writes
 from acptree.state.notes import Note, Notes
 from acptree.supervision.blocking import off_loop
 
@@ -119,7 +120,7 @@ class AtomicStore:
         with self._notes.claim(thread_id):
             if await self._ask(project, "delete_session", sessionId=thread_id) is None and note and note.file:
                 await off_loop(Path(note.file).unlink, True)
-            self._notes.delete(thread_id)
+            await writes.now(thread_id, lambda: self._notes.delete(thread_id))
         self._listed.pop(thread_id, None)
         self.pages.forget()
 

@@ -31,6 +31,7 @@ from acptree.runtimes.pi_rpc.engine import PiRpcEngine
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.records import State
 from acptree.runtimes.pi_rpc.translate import REPLAY_BATCH
+from acptree.state import writes
 from acptree.state.notes import Note
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.actor import ChildProcess
@@ -154,10 +155,8 @@ class PiEngine(PiRpcEngine):
     def is_on(self, session_id: str, state: State, *, moved: bool) -> None:
         if state.session_file is None or "\0" in state.session_file:
             raise Failure("protocol", "pi did not say which session it is on.")
-        is_new = self._stored.note is None
-        self._stored.is_on(session_id, self.workspace.cwd, state.session_file, moved=moved)
-        if is_new:
-            self._stored.keep_choices(self._inherited)
+        self._stored.is_on(session_id, self.workspace.cwd, state.session_file, moved=moved, inherited=self._inherited)
+        self._stored.store_soon(self.session.actor.fail)
 
     async def stored_choices(self) -> Mapping[str, str]:
         note = self._note
@@ -173,7 +172,7 @@ class PiEngine(PiRpcEngine):
             return
         try:
             values = await self.process.options.values()
-            self._stored.keep_choices({option: value for option, value in values.items() if option in chosen})
+            await self._stored.keep_choices({option: value for option, value in values.items() if option in chosen})
         except (OSError, Failure) as error:
             self.warn(f"Could not store the model and thinking level for the thread's next load: {error}")
 
@@ -279,10 +278,8 @@ class PiEngine(PiRpcEngine):
     def on_record(self, record: Json) -> bool:
         match record, self._stored.note:
             case {"type": "session_info_changed", "name": str(title)}, Note(saved=False) as note:
-                try:
-                    self._stored.note = self._store.rename_unsaved(note, title)
-                except OSError as error:
-                    self.warn(f"Could not store the thread's name: {error}")
+                self._stored.note = attrs.evolve(note, title=title)
+                self._stored.store_soon(lambda error: self.warn(f"Could not store the thread's name: {error}"))
             case {"type": "agent_start"}, _:
                 self._has_run = True
                 self.session.actor.beside(self._stored.mark_working)  # An extension can begin a run too.
@@ -297,7 +294,7 @@ class PiEngine(PiRpcEngine):
         await self._note_choices(option_id)
 
     async def store_title(self, title: str) -> bool:
-        self._stored.note = await off_loop(self._store.rename, self._note, title)
+        self._stored.note = await writes.now(self._note.id, partial(self._store.rename, self._note, title))
         return True
 
     # Replaying

@@ -15,6 +15,7 @@ from acptree.runtimes.pi import session_files
 from acptree.runtimes.pi.store import Store
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.runtimes.pi_rpc.sign_in import auth_state
+from acptree.state import writes
 from acptree.state.notes import Note
 from acptree.state.thread_state import ThreadState
 from acptree.supervision.blocking import off_loop
@@ -102,5 +103,5 @@ class PiRuntime(Runtime):
     async def rename(self, thread_id: str, title: str) -> bool:
         thread = await self._require(thread_id, None)
         with self._store.claim(thread_id):
-            await off_loop(self._store.rename, thread, title)
+            await writes.now(thread_id, partial(self._store.rename, thread, title))
         return True

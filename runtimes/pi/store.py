@@ -67,9 +67,6 @@ class Store:
         if thread.saved:
             session_files.append_name(thread.file, title)
             return thread
-        return self.rename_unsaved(thread, title)
-
-    def rename_unsaved(self, thread: Note, title: str) -> Note:
         thread = attrs.evolve(thread, title=title)
         self.remember(thread)
         return thread

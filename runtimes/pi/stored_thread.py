@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import attrs
 import trio
@@ -15,6 +16,7 @@ from acptree.runtimes.pi.other_writers import OtherWriters, has_messages, has_ne
 from acptree.runtimes.pi.store import Store
 from acptree.runtimes.pi_rpc import choices
 from acptree.runtimes.pi_rpc.client import PiClient
+from acptree.state import writes
 from acptree.state.notes import Note
 from acptree.supervision.blocking import off_loop
 
@@ -79,10 +81,13 @@ class StoredThread:
     def process_ended(self) -> None:
         self._is_reopened = False
 
-    def is_on(self, session_id: str, cwd: str, file: str, *, moved: bool) -> None:
-        """Note the session that the process has, which an extension may have `moved` it to."""
+    def is_on(self, session_id: str, cwd: str, file: str, *, moved: bool, inherited: dict[str, str]) -> None:
+        """Note the session that the process has, which an extension may have `moved` it to.
+
+        A new thread begins with the `inherited` choices.
+        """
         if self.note is None or moved:
-            self.note = Note(session_id, cwd, file)
+            self.note = Note(session_id, cwd, file, choices={} if moved else inherited)
         self.note = attrs.evolve(self.note, cwd=cwd, file=file)
         if not (self.note.saved or moved or self._check):
             self.note = attrs.evolve(self.note, unused=True)
@@ -91,7 +96,11 @@ class StoredThread:
         if moved:
             self._others = OtherWriters(file)
         self._is_reopened = True
-        self._store.remember(self.note)
+
+    def store_soon(self, failed: Callable[[Exception], object]) -> None:
+        """Store the note as it is now, without waiting for that."""
+        if self.note:
+            writes.soon(self.note.id, partial(self._store.remember, self.note), failed)
 
     @property
     def is_due(self) -> bool:
@@ -134,7 +143,7 @@ class StoredThread:
     async def _remember(self, note: Note) -> None:
         self.note = note
         try:
-            await off_loop(self._store.remember, note)
+            await writes.now(note.id, partial(self._store.remember, note))
         except OSError as error:
             log.warning("Could not note where thread %s stands: %s", note.id, error)
 
@@ -174,11 +183,11 @@ class StoredThread:
             if self.note and self.note.unused:
                 await self._remember(attrs.evolve(self.note, unused=False))
 
-    def keep_choices(self, chosen: dict[str, str]) -> None:
+    async def keep_choices(self, chosen: dict[str, str]) -> None:
         """Note the options that the thread has chosen. Raises OSError.
 
         The file is not enough: there is none before the first prompt, and a stale terminal's branch leaves them out.
         """
         if self.note and self.note.choices != chosen:
             self.note = attrs.evolve(self.note, choices=chosen)
-            self._store.remember(self.note)
+            await writes.now(self.note.id, partial(self._store.remember, self.note))

@@ -27,6 +27,7 @@ from acptree.runtimes.zcode.process import ZCodeProcess
 from acptree.runtimes.zcode.records import Answer, StoredMessage
 from acptree.runtimes.zcode.store import DATABASE, Binding
 from acptree.runtimes.zcode.turn_tracker import Work, turn_failure
+from acptree.state import writes
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.spawn import Launch
 from acptree.supervision.watched import Watched
@@ -172,11 +173,11 @@ class ZCodeEngine(Engine):
         await process.retried(partial(process.options.choose, option_id, value))
 
     async def set_title(self, title: str) -> None:
-        self._binding.rename(title)
+        await self._binding.rename(title)
         self._session.send(ev.Title(title))
 
     async def store_title(self, title: str) -> bool:
-        self._binding.rename(title)
+        await self._binding.rename(title)
         return True
 
     def release(self) -> None:
@@ -209,13 +210,14 @@ class ZCodeEngine(Engine):
 
         The attempt is on disk before the engine can know of it, and is taken back only if it surely never did.
         """
+        await writes.done(self._binding.id)
         first = sending.stored and not self._binding.kept.attempted
-        # What was announced before this attempt concerns something else.
-        work.release = None
-        work.outcome = None
         try:
             if first:
-                self._binding.save(inputSubmitted=True)
+                await self._binding.save(inputSubmitted=True)
+            # What was announced before this attempt concerns something else.
+            work.release = None
+            work.outcome = None
             work.turn.deliver()
             # No time limit but the turn's own: a prompt that we gave up on could still run, with nobody waiting.
             params = {"sessionId": self._binding.id, "inputId": work.input_id, **sending.params}
@@ -226,7 +228,7 @@ class ZCodeEngine(Engine):
             raise
         finally:
             if first and not work.turn.delivered:
-                self._binding.save(inputSubmitted=False)
+                self._binding.save_soon(inputSubmitted=False)
 
     async def _outcome(self, process: ZCodeProcess, work: Work) -> ev.StopReason:
         await process.turns.finished(work)

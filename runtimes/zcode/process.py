@@ -125,7 +125,7 @@ class ZCodeProcess:
             change = f"This thread's model, {remembered.words}, is unavailable. It now uses {now.words}."
             self._session.send(ev.Notice(change, ev.Severity.WARNING))
         await self.call("session/subscribe", deliveryKind="desktop-continuous")
-        binding.save(ready=True, preferences=self.options.preferences)
+        await binding.save(ready=True, preferences=self.options.preferences)
         self._ready = True
         self._options_changed()
         self._show((translate.commands(snapshot), *translate.standing(snapshot)))
@@ -241,14 +241,14 @@ class ZCodeProcess:
         if self._ready:
             self._translator.window = self.options.model.window if self.options.model else 0
             self._session.send(self.options.pickers)
-            self._binding.save(preferences=self.options.preferences)
+            self._binding.save_soon(preferences=self.options.preferences)
 
     def _retitle(self, title: str) -> None:
         """Show a title. It is kept in the binding too, so that listing threads starts no engine."""
         title = self._binding.kept.name or title_from(title)
         if title:
             self._session.send(ev.Title(title))
-            self._binding.save(title=title)
+            self._binding.save_soon(title=title)
 
     def _beside(self, work: Callable[[], Awaitable[Any]]) -> None:
         async def run() -> None:

@@ -45,7 +45,8 @@ class ZCodeRuntime(Runtime):
         return ZCodeEngine(session, self._config, binding, workspace)
 
     async def create(self, session: Session, workspace: Workspace) -> Engine:
-        return self._engine(session, Binding.create(self._folder, workspace.cwd), workspace)
+        binding = await off_loop(Binding.create, self._folder, workspace.cwd)
+        return self._engine(session, binding, workspace)
 
     async def reopen(self, session: Session, thread_id: str, workspace: Workspace | None) -> Engine:
         binding = Binding.open(self._folder, thread_id, workspace)
@@ -70,7 +71,7 @@ class ZCodeRuntime(Runtime):
     async def rename(self, thread_id: str, title: str) -> bool:
         binding = Binding.open(self._folder, thread_id, None)
         try:
-            binding.rename(title)
+            await binding.rename(title)
         finally:
             binding.release()
         return True

@@ -23,6 +23,7 @@ from acptree.runtimes.interface.pages import Listed, listed
 from acptree.runtimes.interface.workspace import Workspace, require_folder, same_folder
 from acptree.runtimes.zcode.install.json_files import BadFile, read_object
 from acptree.runtimes.zcode.records import Selection
+from acptree.state import writes
 from acptree.state.claims import Claim
 from acptree.state.files import make_private_folder, matching, write_private
 
@@ -73,7 +74,7 @@ class Binding:
         try:
             _restrict(folder)
             binding = Binding(folder, {}, Claim("zcode", folder, folder.name))
-            binding.save(version=1, id=folder.name, cwd=os.path.realpath(cwd), ready=False, inputSubmitted=False)
+            binding._write(version=1, id=folder.name, cwd=os.path.realpath(cwd), ready=False, inputSubmitted=False)
         except OSError:
             shutil.rmtree(folder, ignore_errors=True)
             raise
@@ -99,17 +100,23 @@ class Binding:
     def kept(self) -> Kept:
         return lenient(Kept, self.saved)
 
-    def rename(self, title: str) -> None:
+    async def rename(self, title: str) -> None:
         """Store a new title.
 
         The engine is not told: its database is this thread's alone, and nothing else shows the title in it.
         """
         if len(title) > LONGEST_NAME:
             raise invalid_params(f"A thread's name can have {LONGEST_NAME:,} characters at most.")
-        self.save(title=title, named=True)
+        await self.save(title=title, named=True)
 
-    def save(self, **changes: Any) -> None:
+    async def save(self, **changes: Any) -> None:
         """Put the changes on disk, all or none, before returning."""
+        await writes.now(self.id, lambda: self._write(**changes))
+
+    def save_soon(self, **changes: Any) -> None:
+        writes.soon(self.id, lambda: self._write(**changes))
+
+    def _write(self, **changes: Any) -> None:
         saved = {**self.saved, **changes}
         if saved != self.saved:
             write_private(self.folder / FILE, json.dumps(saved, separators=(",", ":")).encode() + b"\n", durable=True)
@@ -118,6 +125,9 @@ class Binding:
     def release(self) -> None:
         """Give up the claim. A thread whose creation failed leaves nothing behind."""
         self._claim.release()
+        writes.soon(self.id, self._remove_if_unready)
+
+    def _remove_if_unready(self) -> None:
         if not self.saved["ready"]:
             shutil.rmtree(self.folder, ignore_errors=True)
 
