@@ -1,6 +1,5 @@
 """What ACP v2 demands of a stored thread, and an agent that speaks v1 may not tell: that it exists, and its prompts."""
 
-import logging
 import time
 from pathlib import Path
 
@@ -11,9 +10,8 @@ from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.protocol.structure import lenient
 from acptree.runtimes.interface.workspace import same_folder
+from acptree.state import writes
 from acptree.state.files import file_name, matching, write_private
-
-log = logging.getLogger(__name__)
 
 
 @attrs.frozen
@@ -43,13 +41,11 @@ class ThreadNotes:
         return lenient(Note, read_object(str(self._file(thread_id))))
 
     def keep(self, note: Note) -> None:
-        try:
-            write_private(self._file(note.id), encode({"version": 1, **attrs.asdict(note), "updated": time.time()}))
-        except OSError as error:
-            log.warning("Thread %s could not be noted, and may not be listed: %s", note.id, error)
+        data = encode({"version": 1, **attrs.asdict(note), "updated": time.time()})
+        writes.soon(note.id, lambda: write_private(self._file(note.id), data))
 
     def delete(self, thread_id: str) -> None:
-        self._file(thread_id).unlink(missing_ok=True)
+        writes.soon(thread_id, lambda: self._file(thread_id).unlink(missing_ok=True))
 
     def threads(self, cwd: str | None) -> list[ThreadInfo]:
         """Return the noted threads, newest first. This blocks."""

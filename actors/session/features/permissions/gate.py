@@ -22,6 +22,7 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.questions import COMMAND_CARD, Approval, Form, Permission, PermissionOption, Subject, Verdict
 from acptree.runtimes.interface.commands import OwnCommand
 from acptree.runtimes.interface.permission_modes import Mode
+from acptree.state import writes
 from acptree.state.thread_state import Kind, ThreadState
 from acptree.supervision.blocking import off_loop
 
@@ -85,14 +86,14 @@ class Permissions(Feature):
         if self.keeps_mode:
             opened = self._thread_ids[:1]
             self._thread_ids = [*opened, thread_id]
-            self._store_mode(thread_id)
+            writes.soon(thread_id, self._storing_mode(thread_id), self.thread.engine_actor.fail)
 
     async def choose(self, mode: Mode) -> None:
         before = self.mode
         self.mode = mode
         try:
             for thread_id in set(self._thread_ids):
-                self._store_mode(thread_id)
+                await writes.now(thread_id, self._storing_mode(thread_id))
             await self.thread.engine.enforce_mode()
         except BaseException:
             self.mode = before
@@ -147,9 +148,9 @@ class Permissions(Feature):
     def _state_of(self, thread_id: str) -> ThreadState:
         return ThreadState(self.thread.runtime.name, thread_id)
 
-    def _store_mode(self, thread_id: str) -> None:
+    def _storing_mode(self, thread_id: str) -> Callable[[], None]:
         record = None if self.mode is Mode.FULL else {"mode": self.mode.value}
-        self._state_of(thread_id).write(Kind.MODE, record)
+        return lambda: self._state_of(thread_id).write(Kind.MODE, record)
 
     # Calls
 
