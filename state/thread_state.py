@@ -26,7 +26,7 @@ class Kind(enum.Enum):
     SEEN_FILES = ("seen", ".json", True)
     SUBAGENTS = ("subagents", ".d", True)
     IDEMPOTENCY_KEYS = ("receipts", ".jsonl", False)
-    LATE_NOTICES = ("notices", ".json", False)
+    NEWS = ("news", ".json", False)
     # A thread is found by its note, so that goes last.
     UNSAVED_TITLE = ("named", ".json", False)
     NOTE = ("threads", ".json", False)

@@ -9,7 +9,7 @@ from acptree.actors.connection.editor import Editor, Method
 from acptree.actors.connection.terminal_subscription import TerminalSubscription
 from acptree.actors.session.actor import CLOSED_IN_TERMINAL, Session
 from acptree.actors.session.messages import Attach, Cancel, CancelOwn, Past, Prompt, Reach
-from acptree.actors.session.queue import CANCELLED, never_ran
+from acptree.actors.session.queue import CANCELLED
 from acptree.actors.session.registry import OpenThreads, Registry
 from acptree.protocol import events as ev
 from acptree.protocol.acp import requests, terminals
@@ -18,6 +18,7 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError, invalid_params
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Request
 from acptree.protocol.jsonrpc.pending import Disconnected
+from acptree.state import writes
 
 DELETE_SECONDS = 3
 ACCEPT_SECONDS = 5  # for which a prompt that is next in its queue is watched, before it is left alone
@@ -94,28 +95,27 @@ class TerminalMethods:
         def accepted(_: str) -> None:
             nonlocal is_accepted
             is_accepted = True
-            request.respond({})
+
+        def is_taken() -> bool:
+            return is_accepted or request.answered
 
         def finished(outcome: ev.Outcome) -> None:
-            if not request.answered:
+            if not is_taken():
                 request.fail(outcome if isinstance(outcome, Failure) else Failure("stopped", CANCELLED))
-            elif not is_accepted:
-                if subscription in thread.subscribers:  # Once it has gone, the thread itself says so.
-                    thread.subscribers.emit(never_ran(content, outcome))
-            elif isinstance(outcome, Failure):
-                subscription.show(ev.Notice(outcome.message, ev.Severity.ERROR))
 
         async def queued() -> Json:
             """Wait for whatever would refuse the prompt at once, such as a full queue or a cost limit."""
             with trio.move_on_after(ACCEPT_SECONDS):
-                await thread.changes.until(lambda: request.answered or (prompt not in thread.mailbox and must_wait()))
+                await thread.changes.until(lambda: is_taken() or (prompt not in thread.mailbox and must_wait()))
+            await writes.done_or_late(thread.actor.name)  # From then on not even a kill makes the thread forget it.
             return {}
 
         def must_wait() -> bool:
             return is_behind_others or bool(thread.questions)
 
         subscription.leave_prompt_behind()
-        prompt = Prompt(subscription, content, accepted, finished, terms=terminals.terms_in(request.params))
+        terms = terminals.terms_in(request.params)
+        prompt = Prompt(subscription, content, accepted, finished, terms=terms, detached=is_taken)
         session.post(prompt)
         request.answer_with(queued)
 

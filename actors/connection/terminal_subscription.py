@@ -140,8 +140,8 @@ class TerminalSubscription(Subscription):
             outcome = Failure(
                 "disconnected", "The turn has ended, but its output was read too slowly, and part is lost."
             )
-        elif self in self._session.thread.subscribers.guests:
-            self._session.thread.subscribers.forget_news()
+        elif not (self.peer.ended.is_set() or isinstance(outcome, Failure)):
+            self._session.thread.news.seen_by(self)  # It may have prompted before it was shown the news.
         super().finished(request, extra, outcome)
 
     def _totals(self) -> _Totals:

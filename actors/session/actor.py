@@ -87,6 +87,8 @@ class Session:
                 thread.subscribers.add(subscriber)
                 self.features.grace.somebody_came()
             case Prompt(subscriber):
+                if not message.detached:  # Nobody need be reading the output of a run that detaches.
+                    thread.news.seen_by(subscriber)
                 if subscriber in thread.subscribers:
                     thread.subscribers.add(subscriber)
                 else:

@@ -1,5 +1,6 @@
 """A session as its engine sees it."""
 
+import logging
 import math
 from typing import Any
 
@@ -22,6 +23,8 @@ from acptree.state.claims import HeldThreads
 from acptree.supervision.actor import Actor
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned
+
+log = logging.getLogger(__name__)
 
 
 class EngineSide:
@@ -79,6 +82,10 @@ class EngineSide:
                 self._commands.show_menu()
             case _:
                 self._features.show(report)
+
+    def warn_late(self, text: str) -> None:
+        log.warning("%s", " ".join(text.split()))
+        self._thread.subscribers.emit(ev.warning(text))
 
     # Its processes
 

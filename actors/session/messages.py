@@ -65,6 +65,8 @@ class Prompt:
     literal: bool = False  # its sender may not use the session's slash commands
     steering: Steering | None = None
     terms: Terms | None = None  # a prompt that has them shares its turn with no other
+    # For a prompt whose sender does not wait for its turn: whether that sender has been told that it will run.
+    detached: Callable[[], bool] | None = None
 
 
 @frozen

@@ -29,6 +29,15 @@ class QueuedPrompt:
 
 def never_ran(content: tuple[ev.Block, ...], outcome: ev.Outcome) -> ev.Notice:
     """Return the notice about a queued prompt whose sender is no longer there to be answered."""
-    title = title_from(" ".join(block for block in content if isinstance(block, str)))
     why = outcome.message if isinstance(outcome, Failure) else CANCELLED
-    return ev.Notice(f"A queued prompt did not get its turn: {title}\n{why}", ev.Severity.ERROR)
+    return ev.Notice(f"A queued prompt did not get its turn: {_title(content)}\n{why}", ev.Severity.ERROR)
+
+
+def left_unfinished(content: tuple[ev.Block, ...]) -> str:
+    """Return the words about a prompt whose thread has ended under it, at whichever point."""
+    why = "The thread was closed, or its acptree ended, before that turn did. If the history lacks it, it never ran."
+    return f"A prompt was left unfinished: {_title(content)}\n{why}"
+
+
+def _title(content: tuple[ev.Block, ...]) -> str:
+    return title_from(" ".join(block for block in content if isinstance(block, str)))

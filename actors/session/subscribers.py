@@ -1,6 +1,5 @@
 """Who sees a thread, and which of them controls it."""
 
-from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from contextlib import aclosing, contextmanager
 from typing import Any, Protocol
@@ -9,7 +8,7 @@ import attrs
 import trio
 
 from acptree.actors.session.config import SessionConfig
-from acptree.actors.session.queue import MAX_QUEUED
+from acptree.actors.session.news import News
 from acptree.actors.session.snapshot import Snapshot
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
@@ -17,7 +16,6 @@ from acptree.protocol.questions import Approval, Form, Permission
 from acptree.protocol.transport.lines import HIGH_WATER_BYTES
 from acptree.runtimes.interface.session import Client
 
-UNSEEN_NOTICES = MAX_QUEUED + 20  # Each prompt of a full queue can leave one.
 # A subscriber that the engine does not wait for is dropped when it has fallen this far behind.
 MOST_BEHIND = 32 * HIGH_WATER_BYTES
 # A thread that is meant to outlive a subscriber waits this long for it to read, and then goes on without it.
@@ -96,7 +94,8 @@ class Subscribers:
     A guest is the user at a terminal, who may prompt and cancel without taking the thread from its editor.
     """
 
-    def __init__(self, *, durable: bool) -> None:
+    def __init__(self, news: News, *, durable: bool) -> None:
+        self._news = news
         self.snapshot = Snapshot()
         self.ever_shown = False
         self.guests: list[Subscriber] = []
@@ -104,8 +103,6 @@ class Subscribers:
         self._stalled: Subscriber | None = None  # a durable thread's controller that has stopped reading
         self._all: list[Subscriber] = []  # the controller is last
         self._live: list[Subscriber] = []  # those that have caught up
-        self._unseen: deque[ev.Event] = deque(maxlen=UNSEEN_NOTICES)
-        self._last_failure: ev.Notice | None = None  # of a durable thread, until its next turn
         self._joining: Subscriber | None = None
         self._deferred: list[Callable[[], None]] = []
         self._in_control: dict[trio.CancelScope, Subscriber | None] = {}
@@ -147,6 +144,7 @@ class Subscribers:
         self._all = [each for each in self._all if each is not subscriber]
         self.guests = [each for each in self.guests if each is not subscriber]
         self._live = [each for each in self._live if each is not subscriber]
+        self._news.left(subscriber)
         subscriber.end()
         self._changed()
 
@@ -183,25 +181,27 @@ class Subscribers:
             subscriber.show(event)
         if isinstance(event, ev.Idle) and self._joining is None:
             self.snapshot.forget_turn()
-        self._keep_if_news(event)
+        # The controller of a durable thread may be behind a link that has died unnoticed.
+        if self._durable or not self.listening_controller:
+            self._keep_if_news(event)
 
     def _keep_if_news(self, event: ev.Event) -> None:
-        """Keep what whoever comes later would find neither in the history nor in the snapshot."""
         match event:
-            case ev.Running():
-                self._last_failure = None
-            case ev.Notice() if not self.listening_controller:
-                self._unseen.append(event)
             case ev.Idle(Failure(message=message)):
-                notice = ev.Notice(message, ev.Severity.ERROR)
-                if self._durable:
-                    self._last_failure = notice  # The controller may be behind a link that has died unnoticed.
-                if not self.listening_controller and notice not in self._unseen:
-                    self._unseen.append(notice)
+                self.keep(ev.Notice(message, ev.Severity.ERROR))
+            case ev.Notice() if self._must_last(event):
+                self.keep(event)
+            case ev.Notice() if not self.listening_controller:
+                self._news.keep(event, lasting=False, shown_to=self._live)
 
-    def forget_news(self) -> None:
-        """Forget the kept notices, since a guest that was shown them has stayed to the end of its turn."""
-        self._unseen.clear()
+    def _must_last(self, notice: ev.Notice) -> bool:
+        # The warnings of a start are for whoever is opening the thread, and the next start has its own.
+        is_opening = not self.ever_shown or self._joining is not None
+        return notice.severity is ev.Severity.ERROR or (notice.severity is ev.Severity.WARNING and not is_opening)
+
+    def keep(self, notice: ev.Notice) -> None:
+        """Keep a notice for whoever comes next. Those who follow the thread now have learnt of it in some way."""
+        self._news.keep(notice, lasting=True, shown_to=self._live)
 
     def relay(self, event: ev.Relayed) -> None:
         """Show an ACP agent's update as it came, and remember what it means."""
@@ -210,7 +210,7 @@ class Subscribers:
         for subscriber in self._live:
             subscriber.show(event)
         if not self.listening_controller and all(isinstance(each, ev.Notice) for each in event.meaning):
-            self._unseen.append(event)
+            self._news.keep(event, lasting=False, shown_to=self._live)
 
     def echo(self, prompt: ev.Message, senders: list[Subscriber]) -> None:
         """Show a prompt that has entered the conversation, which its senders have already."""
@@ -271,12 +271,8 @@ class Subscribers:
             # Even after a failed replay, so that a turn under way still has somewhere to go.
             if self.ever_shown and subscriber in self:
                 self._live = [*self._live, subscriber]
-                for event in self._unseen:
+                for event in self._news.to_show(subscriber, is_guest=subscriber.is_guest):
                     subscriber.show(event)
-                if not subscriber.is_guest:
-                    if self._last_failure and self._last_failure not in self._unseen:
-                        subscriber.show(self._last_failure)
-                    self._unseen.clear()
                 self._changed()
             while self._deferred:
                 self._deferred.pop(0)()

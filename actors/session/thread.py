@@ -9,6 +9,7 @@ from acptree.actors.session.config import SessionContext
 from acptree.actors.session.in_order import InOrder
 from acptree.actors.session.machine import Machine
 from acptree.actors.session.messages import Message
+from acptree.actors.session.news import News
 from acptree.actors.session.questions import Questions
 from acptree.actors.session.remarks import Remarks
 from acptree.actors.session.states import Asleep, Down, State, Timeouts, Working
@@ -44,7 +45,8 @@ class Thread:
         self.opened = time.time()
         self.updated = self.opened
         self.changes = Watched()  # of the machine's state, of the open questions, and of who has left
-        self.subscribers = Subscribers(durable=self.config.durable)
+        self.news = News(lambda: self.stored if self.subscribers.ever_shown else None)
+        self.subscribers = Subscribers(self.news, durable=self.config.durable)
         self.snapshot = self.subscribers.snapshot
         self.questions = Questions(self.subscribers, self.config.question_limit, send)
         self.remarks = Remarks()

@@ -21,8 +21,8 @@ from acptree.actors.session.engine_actor import EngineActor
 from acptree.actors.session.features.features import Features
 from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.actors.session.messages import Prompt
-from acptree.actors.session.queue import QueuedPrompt, never_ran
-from acptree.actors.session.states import Drowsy, Ending, Stopping
+from acptree.actors.session.queue import QueuedPrompt, left_unfinished, never_ran
+from acptree.actors.session.states import Closed, Drowsy, Ending, Stopping
 from acptree.actors.session.subscribers import Subscriber
 from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
@@ -43,6 +43,7 @@ class _Open:
     turn: Turn
     key: str | None
     senders: list[Prompt]  # a retry with the same key shares the first one's answer
+    was_queued: bool  # it came while the thread was busy
 
 
 class Turns:
@@ -79,7 +80,9 @@ class Turns:
         if message.steering:
             prompt.steers = True
             prompt.may_begin = message.steering.may_begin
-        self._open[prompt] = _Open(turn, message.key, [message])
+        self._open[prompt] = _Open(turn, message.key, [message], self._thread.busy and prompt.may_begin)
+        if message.detached or self._thread.config.durable:
+            self._thread.news.expect(prompt.id, left_unfinished(message.content))
         if self._thread.is_claimed and self._thread.engine.is_outdated:
             self.feed(on.Outdated())
         self.feed(on.Prompted(prompt))
@@ -232,11 +235,30 @@ class Turns:
         opened = self._open.pop(prompt)
         if opened.key and not (prompt.message_id or prompt.written):
             self._keys.settle(opened.key, None)
-        subscribers = self._thread.subscribers
-        if not (prompt.message_id or any(message.subscriber in subscribers for message in opened.senders)):
-            subscribers.emit(never_ran(opened.turn.content, outcome))
+        self._leave_news(prompt, opened, outcome)
         for message in opened.senders:
-            subscribers.then(message.subscriber, partial(message.finished, outcome))
+            self._thread.subscribers.then(message.subscriber, partial(message.finished, outcome))
+
+    def _leave_news(self, prompt: QueuedPrompt, opened: _Open, outcome: ev.Outcome) -> None:
+        """Tell whoever comes next of a prompt that went wrong, unless its sender will surely have the answer."""
+        thread = self._thread
+        subscribers = thread.subscribers
+        is_closed = isinstance(thread.state, Closed)
+        detached = opened.senders[0].detached
+        is_there = any(message.subscriber in subscribers for message in opened.senders)
+        is_answered = not detached() if detached else is_there
+        if prompt.message_id:
+            if isinstance(outcome, Failure) and not is_answered:
+                subscribers.keep(ev.Notice(outcome.message, ev.Severity.ERROR))
+            if is_closed:
+                return  # The notice that it was left unfinished stands.
+        elif not is_answered:
+            notice = never_ran(opened.turn.content, outcome)
+            subscribers.emit(notice)
+            subscribers.keep(notice)
+        elif thread.config.durable and opened.was_queued and (is_closed or isinstance(outcome, Failure)):
+            subscribers.keep(never_ran(opened.turn.content, outcome))  # The answer may go to a link that has died.
+        thread.news.settle(prompt.id)
 
     # What runs beside the engine
 

@@ -97,6 +97,9 @@ class Session(Protocol):
     def exit_seconds(self) -> float:
         """How long a stop may wait for an idle process to run its exit hooks, before the usual limit begins."""
 
+    def warn_late(self, text: str) -> None:
+        """Warn of something that happens as a process ends, when `send` no longer reaches anybody."""
+
     def spawn(self, launch: Launch) -> ChildProcess:
         """Start the engine's process. It is stopped when `Engine.run` ends."""
 

@@ -273,7 +273,7 @@ class PiEngine(PiRpcEngine):
         with trio.move_on_after(LAST_CHECK_SECONDS, shield=True):
             async with client.last_requests():
                 with suppress(Disconnected):
-                    self._stored.was_whole = await self._stored.check(client, partial(self.warn, late=True))
+                    self._stored.was_whole = await self._stored.check(client, self.session.warn_late)
 
     def on_record(self, record: Json) -> bool:
         match record, self._stored.note:

@@ -19,7 +19,6 @@ from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi_rpc import dialogs, messages, missing_patches
 from acptree.runtimes.pi_rpc.client import Refused
 from acptree.runtimes.pi_rpc.hook_services import HookServices
-from acptree.runtimes.pi_rpc.late_notices import LateNotices
 from acptree.runtimes.pi_rpc.launch import HOOK, PiConfig
 from acptree.runtimes.pi_rpc.mcp_tools import McpTools
 from acptree.runtimes.pi_rpc.process import Handlers, PiProcess
@@ -72,7 +71,6 @@ class ProcessLifecycle(Engine):
         self.ready = False  # whether a process takes prompts
         self.blocked_tools: dict[str, str] = {}  # each with the reason that the model is given
         self.mcp_tools = McpTools(session, config, lambda: self.workspace, self._update_hook, attended=attended)
-        self._late_notices = LateNotices(config.package.command)
         self._missing_patches: set[messages.Patch] = set()  # that the user has been told of
         self._dismissed: ChildProcess | None = None  # one that has been told to exit
         # Where the conversation is now. An extension can move it away from the session that `thread_id` names.
@@ -107,7 +105,6 @@ class ProcessLifecycle(Engine):
     async def run_process(self, start: Start, started: Callable[[], None]) -> NoReturn:
         """Serve a process, or another if the first could not reach our extension or met a lock."""
         give_up = trio.current_time() + LOCK_SECONDS
-        self._tell_late_notices()
         if start is Start.NEW:
             self.session.actor.beside(partial(off_loop, self.notes.prune, abandon=True), OSError)
         while True:
@@ -222,17 +219,11 @@ class ProcessLifecycle(Engine):
     def _note_exit(self) -> None:
         """Look at how the last process exited, now that it has gone."""
         if self._dismissed and self._dismissed.was_cut_short:
-            self.warn(CUT_SHORT.format(self.title), late=True)
+            self.session.warn_late(CUT_SHORT.format(self.title))
         self._dismissed = None
 
-    def _tell_late_notices(self) -> None:
-        self._note_exit()
-        if self.thread_id:
-            for text in self._late_notices.take(self.thread_id):
-                self.warn(text)
-
     async def before_restart(self, start: Start) -> None:
-        self._tell_late_notices()
+        self._note_exit()
 
     def release(self) -> None:
         self._note_exit()
@@ -268,12 +259,8 @@ class ProcessLifecycle(Engine):
         if self.ready:
             await self.process.hook.update()
 
-    def warn(self, text: str, *, late: bool = False) -> None:
-        """Warn the user. A warning that is `late` comes as a process ends, and is shown at the next start."""
-        if late and self.thread_id:
-            self._late_notices.add(self.thread_id, text)
-        else:
-            self.session.send(ev.warning(text))
+    def warn(self, text: str) -> None:
+        self.session.send(ev.warning(text))
 
     def show_title(self, title: str) -> None:
         self.titled = True

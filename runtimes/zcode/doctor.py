@@ -35,6 +35,9 @@ class _Unattended:
     def __init__(self, actor: Actor) -> None:
         self.actor = actor
 
+    def warn_late(self, text: str) -> None:
+        pass
+
     @property
     def files(self) -> NoReturn:
         raise NotImplementedError("ZCode's tools do not wait for us")
