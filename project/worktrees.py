@@ -26,7 +26,7 @@ def _git(folder: str, *arguments: str) -> str:
 
 
 class Worktree:
-    """A worktree in the state folder, made from the project's last commit. Making it may raise GitFailed."""
+    """A worktree in the state folder, made by `check_out` from the last commit. Making it may raise GitFailed."""
 
     def __init__(self, project: str) -> None:
         self._top = _git(project, "rev-parse", "--show-toplevel")
@@ -38,6 +38,8 @@ class Worktree:
         self.path = os.path.realpath(home / f"{os.path.basename(self._top)}-{name}")
         self.branch = f"acptree/{name}"
         self.cwd = os.path.normpath(os.path.join(self.path, _git(project, "rev-parse", "--show-prefix")))
+
+    def check_out(self) -> None:
         _git(self._top, "worktree", "add", "--quiet", "-b", self.branch, self.path, self._base)
         os.makedirs(self.cwd, exist_ok=True)
 
@@ -47,11 +49,12 @@ class Worktree:
         Any file that git ignores counts as a change, and so does any doubt.
         """
         try:
-            commits = _git(self.path, "rev-parse", "HEAD", self.branch).split()
-            files = _git(self.path, "status", "--porcelain", "--ignored", "--untracked-files=normal")
-            if files or set(commits) != {self._base}:
-                return False
-            _git(self._top, "worktree", "remove", self.path)
+            if os.path.exists(self.path):  # A checkout that was cut short may have made only the branch.
+                commits = _git(self.path, "rev-parse", "HEAD", self.branch).split()
+                files = _git(self.path, "status", "--porcelain", "--ignored", "--untracked-files=normal")
+                if files or set(commits) != {self._base}:
+                    return False
+                _git(self._top, "worktree", "remove", self.path)
             _git(self._top, "update-ref", "-d", f"refs/heads/{self.branch}", self._base)
         except GitFailed:
             return not os.path.exists(self.path)

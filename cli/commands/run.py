@@ -4,7 +4,10 @@ import argparse
 import gc
 import os
 import re
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from acptree.cli import flags
@@ -161,16 +164,30 @@ def _run_options(parser: Parser, options: argparse.Namespace) -> RunOptions:
     )
 
 
-def _worktree(parser: Parser, project: str) -> "Worktree":
+@contextmanager
+def _worktree(parser: Parser, project: str) -> Iterator["Worktree"]:
+    """Make a worktree for a run that a block prepares. If that fails or is interrupted, remove it or else name it."""
     from acptree.project.worktrees import GitFailed, Worktree
 
     try:
         worktree = Worktree(project)
     except (GitFailed, OSError) as error:
         parser.error(f"--worktree needs a git repository with a commit: {error}")
-    if worktree.leaves_out_changes:
-        remark("the worktree starts from the last commit, without your uncommitted changes.")
-    return worktree
+    for number in signal.Signals:
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        try:
+            worktree.check_out()
+        except (GitFailed, OSError) as error:
+            parser.error(f"--worktree could not be checked out: {error}")
+        if worktree.leaves_out_changes:
+            remark("the worktree starts from the last commit, without your uncommitted changes.")
+        yield worktree
+    except BaseException:
+        if not worktree.remove_if_unchanged():
+            remark(f"the worktree {worktree.path} and its branch {worktree.branch} are left.")
+        raise
 
 
 def run(argv: list[str]) -> int:
@@ -189,23 +206,23 @@ def run(argv: list[str]) -> int:
         parser.error(f"{wanted.name} is a command of `acptree {asked.engine}`, and takes no prompt.")
     flags.start_trace(parser, settings.trace, asked.engine)
     adopt_orphans()
-    worktree = _worktree(parser, asked.cwd) if options.worktree else None
-    early = None if asked.detach else stdio.start_early(wanted)
-    flags.start_logging(level)
-    # Only now, so that the engine's start-up overlaps our own.
-    import attrs
-    import trio
+    with _worktree(parser, asked.cwd) if options.worktree else nullcontext() as worktree:
+        early = None if asked.detach else stdio.start_early(wanted)
+        flags.start_logging(level)
+        # Only now, so that the engine's start-up overlaps our own.
+        import attrs
+        import trio
 
-    from acptree.cli.client.run import Run
-    from acptree.cli.client.turn_printer import JsonConsole, QuietConsole, TextConsole
-    from acptree.supervision.clock import AwakeClock
+        from acptree.cli.client.run import Run
+        from acptree.cli.client.turn_printer import JsonConsole, QuietConsole, TextConsole
+        from acptree.supervision.clock import AwakeClock
 
-    runtime = wanted.runtime()
-    config = attrs.evolve(stdio.session_config(settings), waits_for_exit=True)
-    gc.freeze()
-    gc.enable()
-    piped = None if options.prompt == "-" else PipedInput()
-    prompt = joined(piped.wait(remark), asked.prompt) if piped else asked.prompt
+        runtime = wanted.runtime()
+        config = attrs.evolve(stdio.session_config(settings), waits_for_exit=True)
+        gc.freeze()
+        gc.enable()
+        piped = None if options.prompt == "-" else PipedInput()
+        prompt = joined(piped.wait(remark), asked.prompt) if piped else asked.prompt
     if options.json:
         console: TextConsole = JsonConsole()
     else:
