@@ -40,6 +40,7 @@ class TerminalSubscription(Subscription):
         super().__init__(peer, client, [], session.thread.id, config)
         self.is_guest = config is None
         self.has_detached = False  # it has queued a prompt that is to run without it
+        self.later_failure: Failure | None = None  # of a turn that followed its own, with no other prompt in between
         self._approval = approval
         self._session = session
         self._is_watching = False
@@ -144,6 +145,12 @@ class TerminalSubscription(Subscription):
             self._session.thread.news.seen_by(self)  # It may have prompted before it was shown the news.
         super().finished(request, extra, outcome)
 
+    def show(self, event: ev.Event) -> None:
+        match event:
+            case ev.Idle(Failure() as failure) if self._after and self._session.features.permissions.sender is self:
+                self.later_failure = self.later_failure or failure
+        super().show(event)
+
     def _totals(self) -> _Totals:
         return _Totals(time.time(), self._session.thread.snapshot.usage, self._session.features.limits.jobs_ended)
 
@@ -162,5 +169,5 @@ class TerminalSubscription(Subscription):
             report["tokens"] = {name: count - earlier.tokens.get(name, 0) for name, count in after.usage.tokens.items()}
         if with_files:
             with suppress(Failure):
-                report["files"] = await self._session.features.undo.changed_since(before.moment)
+                report["files"] = await self._session.features.undo.changed_between(before.moment, after.moment)
         return report

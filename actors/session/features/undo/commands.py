@@ -252,11 +252,11 @@ class Undo(Feature):
 
         self.thread.remarks.put("undo", text, told)
 
-    async def changed_since(self, moment: float) -> list[str]:
-        """Return the files that turns have changed since a moment. Raises a Failure if the journal cannot be read."""
+    async def changed_between(self, start: float, end: float) -> list[str]:
+        """Return the files that turns have changed between two moments. Raises a Failure if that cannot be read."""
 
         def paths(undoer: Undoer) -> Iterable[str]:
-            turns = [turn for turn in undoer.turns() if turn.undo is None and turn.ended >= moment]
+            turns = [turn for turn in undoer.turns() if turn.undo is None and turn.ended >= start and turn.began < end]
             return net_changes([each for each in undoer.work_of(turns).changes if not each.is_of_folder])
 
         if not (self.thread.config.checkpoints and self.files.access.is_open):
