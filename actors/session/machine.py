@@ -5,6 +5,7 @@ Theory of operation
 A prompt joins `waiting`. Whenever the engine is free, the first one there becomes `active` and is sent, which means
 that the engine is *called* with it. When that call ends, the features do their part, and every active prompt then gets
 its one answer. The engine can also work by itself, as for a timer. That is a turn without a call, and prompts wait.
+A call can hold several runs of the model, and the turn fails if any of them does.
 
     Starting ──Ready──▶ Idle ──a prompt, or Began──▶ Working ──Cancelled, or a limit──▶ Stopping
        ▲                │ ▲                            │ Finished, or Ended with no call    │
@@ -35,6 +36,8 @@ from acptree.actors.session import effects as do
 from acptree.actors.session import inputs as on
 from acptree.actors.session.queue import MAX_QUEUED, QueuedPrompt
 from acptree.actors.session.states import (
+    IGNORED,
+    IGNORED_ALWAYS,
     Asleep,
     Closed,
     Down,
@@ -53,22 +56,6 @@ from acptree.protocol.jsonrpc.errors import Failure
 Effects = Iterator[do.Effect]
 
 CANCELLED = ev.StopReason.CANCELLED
-
-
-# The inputs that change nothing in each state. A pair of state and input that is neither here nor in `Machine._react`
-# cannot happen, and raises.
-IGNORED_ALWAYS = (on.Halted, on.Tired, on.Checked, on.Asked)
-IGNORED: dict[type[State], tuple[type[on.Input], ...]] = {
-    Starting: (on.Needed, on.Reloaded),
-    Idle: (on.Cancelled, on.Needed, on.Reloaded, on.Ended),
-    Drowsy: (on.Cancelled, on.Needed, on.Reloaded, on.Ended),
-    Working: (on.Needed, on.Reloaded),
-    Stopping: (on.Needed, on.Reloaded),
-    Ending: (on.Needed, on.Reloaded),
-    Asleep: (on.Cancelled,),
-    Down: (on.Cancelled, on.Needed),
-    Closed: (on.Cancelled, on.Needed, on.Reloaded, on.Closing, on.Ready, on.Began, on.Ended, on.Exited, on.TimedOut),
-}
 
 
 @define(eq=False)
@@ -149,8 +136,8 @@ class Machine:
                 yield from self._show_work(busy=True)
             case Working(call=None), on.Ended(outcome):
                 yield from self._begin_ending(outcome)
-            case Working(), on.Ended():
-                self.state = evolve(state, busy=False)
+            case Working(), on.Ended(outcome):
+                yield from self._end_run(state, outcome)
 
             # Stopping
             case Starting(), on.Cancelled():
@@ -331,8 +318,18 @@ class Machine:
         if state.busy or (prompt and prompt.written and prompt.message_id):
             yield do.Abort()
 
+    def _end_run(self, state: Working, outcome: ev.Outcome) -> Effects:
+        """End one of the runs in a call. A failure is the turn's, unless the run came before the prompt."""
+        self.state = evolve(state, busy=False)
+        if isinstance(outcome, Failure) and state.call and state.call.written:
+            self.state = evolve(self.state, failure=state.failure or outcome)
+        elif isinstance(outcome, Failure):
+            yield do.Show(ev.Notice(outcome.message, ev.Severity.ERROR))
+
     def _finish_call(self, prompt: QueuedPrompt, outcome: ev.Outcome) -> Effects:
         assert isinstance(self.state, Working)
+        if self.state.failure and not isinstance(outcome, Failure):
+            outcome = self.state.failure
         # If the engine is busy although the prompt was never written, that work is the engine's own, and goes on.
         own_work = self.state.busy and not prompt.written
         if isinstance(outcome, ev.StopReason) and outcome is not CANCELLED and not prompt.message_id:

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from attrs import frozen
+from attrs import field, frozen
 
 from acptree.actors.session import inputs as on
 from acptree.actors.session.queue import QueuedPrompt
@@ -42,6 +42,7 @@ class Working:
     call: QueuedPrompt | None  # the prompt with which the engine is being called
     busy: bool = False  # the engine has begun work, and not ended it
     shown: bool = False  # editors have been told that work is under way
+    failure: Failure | None = field(default=None, kw_only=True)  # the first among the call's runs of the model
 
 
 @frozen(kw_only=True)
@@ -78,3 +79,18 @@ class Closed:
 
 
 State = Starting | Idle | Drowsy | Working | Stopping | Ending | Asleep | Down | Closed
+
+# The inputs that change nothing in each state. A pair of state and input that is neither here nor in `Machine._react`
+# cannot happen, and raises.
+IGNORED_ALWAYS = (on.Halted, on.Tired, on.Checked, on.Asked)
+IGNORED: dict[type[State], tuple[type[on.Input], ...]] = {
+    Starting: (on.Needed, on.Reloaded),
+    Idle: (on.Cancelled, on.Needed, on.Reloaded, on.Ended),
+    Drowsy: (on.Cancelled, on.Needed, on.Reloaded, on.Ended),
+    Working: (on.Needed, on.Reloaded),
+    Stopping: (on.Needed, on.Reloaded),
+    Ending: (on.Needed, on.Reloaded),
+    Asleep: (on.Cancelled,),
+    Down: (on.Cancelled, on.Needed),
+    Closed: (on.Cancelled, on.Needed, on.Reloaded, on.Closing, on.Ready, on.Began, on.Ended, on.Exited, on.TimedOut),
+}

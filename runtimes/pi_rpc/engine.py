@@ -89,6 +89,7 @@ class PiRpcEngine(ProcessLifecycle):
             finally:
                 tracker.turn = None
         await self.check_stored()
+        await tracker.idle()  # A run that has begun meanwhile would otherwise belong to no turn.
 
     async def prompt(self, turn: Turn) -> ev.StopReason:
         process = self.process

@@ -38,6 +38,7 @@ CUT_SHORT = (
     "{} did not exit in the time that it had, and was killed.\n"
     "If one of your extensions has an exit hook, such as one that saves a summary, that was cut short."
 )
+UNASKED = "An extension's exit hook had a question when nobody could answer any more, so it was dismissed: {}"
 
 
 class ProcessLifecycle(Engine):
@@ -72,7 +73,7 @@ class ProcessLifecycle(Engine):
         self.blocked_tools: dict[str, str] = {}  # each with the reason that the model is given
         self.mcp_tools = McpTools(session, config, lambda: self.workspace, self._update_hook, attended=attended)
         self._missing_patches: set[messages.Patch] = set()  # that the user has been told of
-        self._dismissed: ChildProcess | None = None  # one that has been told to exit
+        self._dismissed: PiProcess | None = None  # one that has been told to exit
         # Where the conversation is now. An extension can move it away from the session that `thread_id` names.
         self._session_id = thread_id
         self._claims = {thread_id: notes.claim(thread_id)} if thread_id else {}
@@ -208,7 +209,7 @@ class ProcessLifecycle(Engine):
         process = self.process
         if not process.opened or process.child.exit:
             return
-        self._dismissed = process.child
+        self._dismissed = process
         if process.turn_tracker.busy:
             return
         # Whoever has cancelled the last turn does not want to wait.
@@ -218,9 +219,14 @@ class ProcessLifecycle(Engine):
 
     def _note_exit(self) -> None:
         """Look at how the last process exited, now that it has gone."""
-        if self._dismissed and self._dismissed.was_cut_short:
-            self.session.warn_late(CUT_SHORT.format(self.title))
+        process = self._dismissed
         self._dismissed = None
+        if process is None:
+            return
+        for question in dict.fromkeys(process.warnings.unasked):
+            self.session.warn_late(UNASKED.format(question))
+        if process.child.was_cut_short:
+            self.session.warn_late(CUT_SHORT.format(self.title))
 
     async def before_restart(self, start: Start) -> None:
         self._note_exit()

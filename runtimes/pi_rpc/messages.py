@@ -57,6 +57,13 @@ class ExtensionsDropped:
     errors: dict[str, str]  # by the extension's path
 
 
+@_message
+class InputHooks:
+    """How many prompts of extensions are passing through the input hooks. RPC shows no work meanwhile."""
+
+    prompts: int = 0
+
+
 class Patch(StrEnum):
     """The patches in `patches.mjs`."""
 
@@ -64,8 +71,10 @@ class Patch(StrEnum):
     DISK = "disk"
     SESSION = "session"
     DIALOGS = "dialogs"
+    EXIT = "exit"
     TOOLS = "tools"
     HOOKS = "hooks"
+    INPUT = "input"
     GATE = "gate"
     REWIND = "rewind"
     CHOICES = "choices"
@@ -156,6 +165,7 @@ Report = (
     | OverlayOpened
     | TrustRecorded
     | ExtensionsDropped
+    | InputHooks
     | PatchTried
     | Memory
     | TextBefore
@@ -171,6 +181,7 @@ REPORTS: Mapping[str, type[Report]] = {
     "overlay": OverlayOpened,
     "trusted": TrustRecorded,
     "dropped": ExtensionsDropped,
+    "input": InputHooks,
     "patch": PatchTried,
     "memory": Memory,
     "before": TextBefore,

@@ -15,11 +15,13 @@ _LOSSES = {
         "Its shell is unknown, so allow rules cover no command.",
     ),
     Patch.DIALOGS: ("the dialogs", "During a tool call, your extensions may be told of a dialog that nobody sees."),
+    Patch.EXIT: ("the dialogs at its exit", "An exit hook that asks a question ends there."),
     Patch.TOOLS: (
         "the file tools",
         "They work on the disk. The model does not see unsaved text, and the editor does not offer edits for review.",
     ),
     Patch.HOOKS: ("the hooks", "/undo may miss what your extensions change, as when one formats an edited file."),
+    Patch.INPUT: ("the input hooks", "If one is slow, a turn may end before the next step that an extension adds."),
     Patch.GATE: (
         "the tool calls",
         "A call that an extension changes after its approval is blocked, and subagents cannot be made to ask.",

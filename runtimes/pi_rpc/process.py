@@ -153,6 +153,8 @@ class PiProcess:
                 self._refresh(self.options.refresh_options)
             case messages.PatchTried(name, installed):
                 self.hook.patches[name] = installed
+            case messages.InputHooks(prompts):
+                self.turn_tracker.note_input_hooks(prompts)
             case messages.Memory():
                 self.hook.memory = report
             case messages.TrustRecorded():

@@ -42,6 +42,7 @@ class TurnTracker:
         self._changed = Watched()
         self._last_answer: Json = {}
         self._outcomes: list[Outcome] | None = None
+        self._in_input_hooks = 0  # the prompts of extensions that may yet begin a run
         self._entering: Turn | None = None
         self._steers: list[tuple[Turn, str]] = []  # each with its text
         self._steering = trio.StrictFIFOLock()
@@ -86,6 +87,10 @@ class TurnTracker:
                 self._session.send(Ended(outcome))
                 self._changed.changed()
 
+    def note_input_hooks(self, prompts: int) -> None:
+        self._in_input_hooks = prompts
+        self._changed.changed()
+
     def _outcome(self, settled: Json) -> Outcome:
         fault = self._fault
         self._fault = None
@@ -119,18 +124,28 @@ class TurnTracker:
     async def idle(self) -> None:
         await self._changed.until(lambda: not self.busy)
 
+    async def _all_runs_ended(self) -> None:
+        """Wait for the end of a chain of runs, in which a hook begins the next as soon as one has settled."""
+        checked = 0
+        while self.busy or self._in_input_hooks or checked < len(self._outcomes or ()):
+            await self._changed.until(lambda: not (self.busy or self._in_input_hooks))
+            checked = len(self._outcomes or ())
+            await self._find_unannounced_run()
+
+    async def _find_unannounced_run(self) -> None:
+        await self._client.work("get_state", self._note_streaming)
+
     async def send(self, turn: Turn, fields: Json, *, is_command: bool) -> Outcome:
-        """Send a prompt and wait for the end of what it starts."""
+        """Send a prompt and wait for the end of all that it starts. Returns how the last run came out."""
         try:
             data = await self._deliver(turn, fields, is_command=is_command)
             if _disposition(data) != "started":
-                # A command's handler may have started a run that has not announced itself yet.
-                await self._client.work("get_state", self._note_streaming)
-            await self.idle()
+                await self._find_unannounced_run()  # A command's handler may have started one.
+            await self._all_runs_ended()
             await self._withdraw_steers()
             fault = self._fault
             self._fault = None
-            return fault or (self._outcomes or [StopReason.END_TURN])[0]
+            return fault or (self._outcomes or [StopReason.END_TURN])[-1]
         finally:
             self._outcomes = None
             self._entering = None

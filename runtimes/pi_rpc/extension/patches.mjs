@@ -133,6 +133,20 @@ export async function shellOf(engine) {
   return settings?.getShellPath ? settings.getShellPath() : "unknown";
 }
 
+const UNANSWERED = { confirm: false, select: undefined, input: undefined, editor: undefined };
+
+// Has each of these dialogs end at once as if dismissed, and calls `onDialog` with its title.
+export function dismissDialogs(ui, onDialog) {
+  const replacements = {};
+  for (const [name, answer] of Object.entries(UNANSWERED)) {
+    replacements[name] = async (title) => {
+      onDialog(title);
+      return answer;
+    };
+  }
+  record("exit", replace(ui, replacements));
+}
+
 // Returns the paths of a session's extensions, and whether it is keeping the provider's prompt cache warm.
 export function memoryOf(session) {
   const { state, decision } = session?.cacheWarmingStatus ?? {};
@@ -186,6 +200,8 @@ export function usersListenFor(runner, type) {
 // Every session's tool calls pass through these methods.
 export const patchToolCalls = ({ hasHandlers, emitToolCall, emitToolResult }) =>
   patchClass("gate", "ExtensionRunner", { hasHandlers, emitToolCall, emitToolResult });
+
+export const patchInput = (emitInput) => patchClass("input", "ExtensionRunner", { emitInput });
 
 export const patchTreeEvents = (emit) => patchClass("rewind", "ExtensionRunner", { emit });
 

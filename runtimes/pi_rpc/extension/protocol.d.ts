@@ -5,8 +5,10 @@ export type Patch =
   | "disk"
   | "session"
   | "dialogs"
+  | "exit"
   | "tools"
   | "hooks"
+  | "input"
   | "gate"
   | "rewind"
   | "choices"
@@ -21,6 +23,7 @@ export type Report =
   | { event: "overlay" }
   | { event: "trusted" }
   | { event: "dropped"; errors: Record<string, string> }
+  | { event: "input"; prompts?: number }
   | { event: "patch"; name: Patch; installed: boolean }
   | { event: "memory"; extensions?: string[] | null; tools?: Record<string, string>; warming?: boolean }
   | { event: "before"; id: string; text?: string | null }

@@ -1,13 +1,32 @@
 // The part of acptree's extension that concerns the session as a whole.
 /** @import { Pi } from "./engine.js" */
 import { CHANNEL, isRoot, shared, tell } from "./channel.mjs";
-import { extensionErrors, sessionOf } from "./patches.mjs";
+import { dismissDialogs, extensionErrors, patchInput, sessionOf } from "./patches.mjs";
 
 // What follows this in a command was sent with it. A template would drop it, or take it apart as arguments.
 const ATTACHED = "\n\n[Sent with the command]\n";
 const MODELS_MILLISECONDS = 1000;
 
 const idOf = ({ provider, id }) => `${provider}/${id}`;
+
+// Nobody reads the engine's output any more, but its standard error is still read.
+function reportUnasked(title) {
+  if (title !== CHANNEL) process.stderr.write(`\n${CHANNEL}-unasked: ${String(title).replace(/\s+/g, " ")}\n`);
+}
+
+let inInputHooks = 0;
+
+// A step that an extension adds to a turn is invisible to RPC until it has passed the input hooks.
+async function reportInput(runner, emit, text, images, source, ...rest) {
+  if (source !== "extension" || !isRoot(runner.createContext())) return emit(text, images, source, ...rest);
+  const { ui } = runner.createContext(); // A hook may replace the session, and its context with it.
+  tell({ ui }, { event: "input", prompts: ++inInputHooks });
+  try {
+    return await emit(text, images, source, ...rest);
+  } finally {
+    tell({ ui }, { event: "input", prompts: --inInputHooks });
+  }
+}
 
 /** @param {Pi} pi */
 export default function reportSession(pi) {
@@ -50,6 +69,13 @@ export default function reportSession(pi) {
   });
 
   pi.on("session_shutdown", () => clearInterval(watching));
+  // With its input closed the engine would wait for an answer that cannot come, and exit in the middle of the hook.
+  pi.on("session_shutdown", (_event, ctx) => {
+    if (process.stdin.readableEnded && isRoot(ctx)) dismissDialogs(ctx.ui, reportUnasked);
+  });
+  // The patch goes in while the model answers, so that no prompt waits for it.
+  pi.on("agent_start", () => void patchInput(reportInput));
+  pi.on("agent_end", async () => void (await patchInput(reportInput)));
   pi.on("model_select", (_event, ctx) => tell(ctx, { event: "model" }));
   pi.on("ui_prompt_start", ({ kind }, ctx) => {
     if (kind === "custom") tell(ctx, { event: "overlay" });
