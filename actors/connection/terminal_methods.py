@@ -143,10 +143,12 @@ class TerminalMethods:
         request.answer_with(partial(subscription.report, with_files=request.params.get("files") is True))
 
     def _wait(self, request: Request) -> None:
-        session, _ = self._named(request)
+        session, subscription = self._named(request)
 
         async def idle() -> Json:
             await session.thread.changes.until(lambda: not session.thread.busy)
+            if subscription.later_failure:
+                raise subscription.later_failure
             return {}
 
         request.answer_with(idle, withdrawable=True)

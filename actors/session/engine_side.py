@@ -1,7 +1,6 @@
 """A session as its engine sees it."""
 
 import logging
-import math
 from typing import Any
 
 from acptree.actors.own_files import require_own_files
@@ -63,7 +62,7 @@ class EngineSide:
     @property
     def exit_seconds(self) -> float:
         config = self._thread.config
-        return min(config.silence_limit, config.limits.seconds or math.inf) if config.waits_for_exit else 0
+        return config.silence_limit if config.waits_for_exit else 0
 
     def send(self, report: Report) -> None:
         """What an engine reports after the end of its process is dropped here."""

@@ -3,7 +3,6 @@
 import math
 import os
 import time
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import trio
@@ -45,6 +44,7 @@ class Run:
         self._options = options
         self._console = console
         self._name: ThreadName | None = None
+        self._time_left = trio.CancelScope()  # its deadline is that of `--max-time`
 
     async def carry_out(self, runtime: Runtime, config: SessionConfig, early: Spawned | None) -> int:
         """Take the turn, and return the exit status once all that was started is gone."""
@@ -61,11 +61,23 @@ class Run:
                 except (RpcError, OSError) as error:
                     self.result.error = error if isinstance(error, RpcError) else as_failure(error)
 
-        number = await until_signal(work, STOP_SIGNALS)
+        async def timed_work() -> None:
+            async with trio.open_nursery() as clock:
+                clock.start_soon(self._hurry_at_the_limit)
+                await work()
+                clock.cancel_scope.cancel()
+
+        number = await until_signal(timed_work, STOP_SIGNALS)
         if number:
             self.deadline = -math.inf
             return 128 + number
         return self._status()
+
+    async def _hurry_at_the_limit(self) -> None:
+        """End the wait for exit hooks once `--max-time` is over, as a signal would."""
+        with self._time_left:
+            await trio.sleep_forever()
+        self._root.interrupted.set()
 
     def _status(self) -> int:
         result = self.result
@@ -149,12 +161,22 @@ class Run:
                 await run_turn.configure(terminal, options, is_new=stored is None)
                 terminal.wait_for_view_until(self._start_clock(self._sessions.config.limits.seconds))
                 await run_turn.take_turn(terminal, options.prompt, self._console, self.result)
-                with suppress(RpcError):
-                    await terminal.call(terminals.WAIT)  # Another terminal may have queued a prompt here.
+                await self._wait_for_later_turns(terminal)
             finally:
                 if not options.save:
                     await run_turn.discard(terminal, self._console)
                     self.result.thread_id = None
+
+    async def _wait_for_later_turns(self, terminal: Terminal) -> None:
+        """Wait for what an extension has begun since the run's turn, or another terminal has queued."""
+        with trio.move_on_at(self._time_left.deadline) as limit:
+            try:
+                await terminal.call(terminals.WAIT)
+            except RpcError as error:
+                self.result.error = self.result.error or error
+        if limit.cancelled_caught and any(session.thread.busy for session in self._sessions.open_ones()):
+            message = "The run's own turn had ended, and a later one was stopped at the run's limit (--max-time)."
+            self.result.error = self.result.error or Failure(TIME, message)
 
     async def _in_the_host(self, stored: str | None) -> None:
         options = self._options
@@ -227,7 +249,8 @@ class Run:
     def _start_clock(self, seconds: float | None) -> float:
         """Note when `--max-time` is over, and return that moment on Trio's clock."""
         self.deadline = time.monotonic() + (seconds or math.inf)
-        return trio.current_time() + (seconds or math.inf)
+        self._time_left.deadline = trio.current_time() + (seconds or math.inf)
+        return self._time_left.deadline
 
 
 def _mode_of(opened: Json) -> Mode | None:

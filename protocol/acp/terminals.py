@@ -16,7 +16,7 @@ ANSWER = "_acptree/answer"  # with a `questionId`, and as the `answer` an option
 CANCEL_OWN = "_acptree/cancel_own"  # as `session/cancel`, for the terminal's own prompts alone
 STOP = "_acptree/stop"  # as `session/cancel`, and answered once the turn has ended
 REPORT = "_acptree/report"  # what the terminal's last turn has cost and, if `files` is true, changed
-WAIT = "_acptree/wait"  # answered once the thread has no turn and no queue
+WAIT = "_acptree/wait"  # answered once the thread has no turn and no queue, or with the failure of a later turn
 DISCARD = "_acptree/discard"  # closes and deletes the thread
 
 # Notifications, each with a `sessionId`
