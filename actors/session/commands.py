@@ -64,6 +64,9 @@ class Commands:
         turn.accept(None)
         for notice in turn.left_behind():
             self._thread.subscribers.emit(notice)
+        if turn.argument and own.listed and not own.command.hint:
+            unused = f"/{own.command.name} takes no text, so what came after it was not used or sent to the model."
+            self._thread.subscribers.emit(ev.warning(unused))
         self._thread.subscribers.emit(ev.reply(answer) if isinstance(answer, str) else ev.reply(*answer))
         return True
 
