@@ -96,3 +96,30 @@ def test_a_close_in_mid_turn_lets_a_brief_exit_hook_end(lab):
     thread.close()
     assert (lab.project / "ended").exists()
     assert CUT_SHORT not in lab.log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("dialog", "answer"),
+    [
+        ('confirm("Push it?", "")', "false"),
+        ('select("Push it?", ["a"])', "undefined"),
+        ('input("Push it?")', "undefined"),
+    ],
+    ids=["confirm", "select", "input"],
+)
+def test_an_exit_hook_goes_on_after_a_question_that_nobody_can_answer(lab, dialog, answer):
+    lab.extension(
+        f"""pi.on("session_shutdown", async (_, ctx) => {{
+          const answer = await ctx.ui.{dialog};
+          process.getBuiltinModule("fs").writeFileSync("ended", String(answer));
+        }});"""
+    )
+    _, errors = start_run(lab).communicate(timeout=60)
+    assert (lab.project / "ended").read_text() == answer
+    assert "dismissed: Push it?" in errors
+
+
+def test_a_restart_names_the_question_of_an_exit_hook(lab):
+    lab.extension('pi.on("session_shutdown", (_, ctx) => ctx.ui.confirm("Push it?", ""));')
+    [notice] = lab.editor("pi", "--no-spare").new().say("/restart").updates.notices
+    assert "dismissed: Push it?" in notice

@@ -1,0 +1,72 @@
+"""Real pi: the runs of the model that an extension adds to a turn are waited for, bounded and judged."""
+
+import pytest
+
+from acptree.conformance.model import Call, Fail, Pause, Text
+from tests.cli.test_run_unattended import run
+from tests.support.lab import eventually
+
+pytestmark = pytest.mark.full
+
+REFUSED = [[Fail(400, "the provider says no")]]
+STALL = [[Text("working"), Pause()]]
+FOR_EVER = 'pi.on("agent_settled", () => { pi.sendUserMessage("again"); });'
+TWO_STEPS = """pi.registerCommand("both", { handler: async (_, ctx) => {
+    for (const step of ["step one", "step two"]) {
+        pi.sendUserMessage(step);
+        await new Promise((done) => setTimeout(done, 300));
+        await ctx.waitForIdle();
+    } } });"""
+SLOW_HOOK = 'pi.on("{}", () => new Promise((done) => setTimeout(done, 300)));'
+
+
+def then(*prompts):
+    """An extension that sends the next of these prompts whenever a run has settled."""
+    return f"""const left = {list(prompts)};
+        pi.on("agent_settled", () => {{ if (left.length) pi.sendUserMessage(left.shift()); }});"""
+
+
+@pytest.mark.parametrize(
+    ("extension", "prompt"),
+    [(then("step two"), "hello"), (then("step two", "step three"), "hello"), (TWO_STEPS, "/both")],
+    ids=["last step", "middle step", "command"],
+)
+def test_a_run_fails_if_a_later_step_does(lab, extension, prompt):
+    lab.script["step two"] = REFUSED
+    lab.extension(extension)
+    done = run(lab, "pi", prompt)
+    assert done.returncode == 1
+    assert "the provider says no" in done.stderr
+
+
+def test_an_editors_turn_fails_if_a_later_step_does(lab, version):
+    lab.script["step two"] = REFUSED
+    lab.extension(then("step two"))
+    editor = lab.editor("pi", version=version)
+    editor.new().say("hello")
+    assert "the provider says no" in str(editor.messages)
+
+
+@pytest.mark.parametrize("slow", [None, "before_agent_start", "agent_settled", "input"])
+def test_a_run_waits_for_all_steps(lab, slow):
+    lab.script["again"] = [[Call("bash", {"command": "echo done >> steps"})], "ok"]
+    lab.extension(then(*["again"] * 5) + (SLOW_HOOK.format(slow) if slow else ""))
+    assert run(lab, "pi", "hello").returncode == 0
+    assert (lab.project / "steps").read_text() == "done\n" * 5
+
+
+@pytest.mark.parametrize("step", [STALL, ["ok"]], ids=["slow steps", "quick steps"])
+def test_max_time_ends_a_run_whose_steps_never_end(lab, step):
+    lab.script["again"] = step
+    lab.extension(FOR_EVER)
+    assert run(lab, "pi", "hello", "--max-time=2").returncode == 3
+
+
+def test_a_cancel_also_stops_the_step_that_follows(lab):
+    lab.teach({"hello": STALL, "again": STALL})
+    lab.extension(then("again"))
+    thread = lab.editor("pi", "--no-spare").new()
+    thread.start("hello")
+    eventually(lambda: lab.model.requests, "the model")
+    thread.cancel()
+    assert thread.say("next").stop == "end_turn"
