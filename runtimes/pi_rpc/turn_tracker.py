@@ -136,7 +136,7 @@ class TurnTracker:
         await self._client.work("get_state", self._note_streaming)
 
     async def send(self, turn: Turn, fields: Json, *, is_command: bool) -> Outcome:
-        """Send a prompt and wait for the end of all that it starts. Returns how the last run came out."""
+        """Send a prompt and wait for the end of all that it starts. Any run that ends unusually is its outcome."""
         try:
             data = await self._deliver(turn, fields, is_command=is_command)
             if _disposition(data) != "started":
@@ -145,7 +145,8 @@ class TurnTracker:
             await self._withdraw_steers()
             fault = self._fault
             self._fault = None
-            return fault or (self._outcomes or [StopReason.END_TURN])[-1]
+            unusual = (each for each in self._outcomes or () if each is not StopReason.END_TURN)
+            return fault or next(unusual, StopReason.END_TURN)
         finally:
             self._outcomes = None
             self._entering = None
