@@ -153,6 +153,7 @@ class Requests:
         if value != option.value:
             await self._running()
             await self._features.settings.choose(option.id, value)
+            await writes.done_or_late(self._thread.stored.id)
         request.reply.done(self._thread.snapshot.options)
 
     def _option_for(self, request: SetOption) -> ev.Option:
