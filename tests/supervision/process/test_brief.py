@@ -14,9 +14,10 @@ def test_a_child_that_ends_at_once_keeps_its_exit_status_while_orphans_are_reape
     start = subprocess.Popen
     reaper = threading.Thread(target=keeper_client._reap_adopted)
 
-    def start_and_linger(*arguments, **options):
-        monkeypatch.setattr(subprocess, "Popen", start)
-        process = start(*arguments, **options)
+    def start_and_linger(argv, **options):
+        process = start(argv, **options)
+        if argv[-1] != "exit 128":
+            return process
         ended = os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         monkeypatch.setattr(os, "waitid", lambda *_: ended)  # so that no other child of this test run is reaped
         reaper.start()
