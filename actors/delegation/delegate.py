@@ -66,7 +66,9 @@ class Delegate:
     @property
     def usable(self) -> bool:
         """Whether the delegate is free for a further task."""
-        return bool(self.task.outcome) and not (self.actor.stop_reason or self._session.actor.failure)
+        if not self.task.outcome or self.actor.stop_reason or self._session.actor.failure:
+            return False
+        return not (self._session.thread.is_claimed and self._session.thread.engine.is_outdated)
 
     async def _run(self, actor: Actor) -> None:
         caller = Caller(self.task, LocalServices(actor, self._launch).services())

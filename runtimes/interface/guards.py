@@ -10,18 +10,18 @@ class Asks(enum.Enum):
     """Which of an engine's calls come to the gate, and so are judged by the permission mode and the rules."""
 
     EVERY_CALL = "hold for every call"
-    ITS_CHOICE = "hold only for the calls that it asks about"
-    IF_NAMED = "are refused without --asking-mode, and then hold for the calls that it asks about"
+    ITS_CHOICE = "hold only for the calls that the agent asks about"
+    IF_NAMED = "are refused without --asking-mode, and then hold for the calls that the agent asks about"
 
 
 class Cost(enum.Enum):
     """How far `--max-cost` holds."""
 
     EACH_STEP = "is checked before each call of the model"
-    OWN_BUDGET = "becomes its own budget, which it checks after each call of the model"
-    EACH_TURN = "stops no turn and only refuses the next, since it reports its cost only at the end of a turn"
-    UNKNOWN = "holds only as far as it reports a cost, which may be once a turn or never"
-    NEVER = "is refused, since it reports no cost"
+    OWN_BUDGET = "becomes the agent's own budget, which is checked after each call of the model"
+    EACH_TURN = "stops no turn and only refuses the next, since a cost is reported only at the end of a turn"
+    UNKNOWN = "holds only as far as a cost is reported, which may be once a turn or never"
+    NEVER = "is refused, since the agent reports no cost"
 
     def caveat(self, title: str) -> str | None:
         """Return what a thread with a limit on cost says when it opens. Raises a Failure if the limit cannot hold."""

@@ -90,6 +90,7 @@ class HookCalls:
         emit = child.emit if child else self._emit
         tool, announced = translator.called(call_id, call.name, call.input)
         tool.shell = call.shell
+        tool.typed = call.typed
         if not announced:
             return await self._approve_aside(call, tool)
         if child:

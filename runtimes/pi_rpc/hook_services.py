@@ -1,9 +1,11 @@
 """What a thread offers our extension in each of its processes: its settings, its gate and its delegates."""
 
 from collections.abc import Callable
+from functools import partial
 
-from attrs import define
+from attrs import Factory, define, evolve
 
+from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.interface.delegation import Handover
 from acptree.runtimes.interface.files import CALLERS
@@ -19,6 +21,13 @@ from acptree.runtimes.pi_rpc.search_tools import search_tools
 from acptree.runtimes.pi_rpc.tools import Tool
 from acptree.supervision.blocking import off_loop
 
+REPLACEABLE = {"read", "grep", "find", "ls", "edit", "write"}
+REPLACED = (
+    "An extension has replaced the tool `{name}`, so acptree cannot know what it does.\n"
+    "It does not count as read-only or as an edit of the workspace, and only the rule `tool:{name}` allows it. "
+    "`plan` refuses it."
+)
+
 
 @define(kw_only=True)
 class HookServices:
@@ -33,6 +42,7 @@ class HookServices:
     blocked_tools: dict[str, str]
     redirects_files: bool
     _search_tools: tuple[str, ...] | None = None  # once the user's settings have been read for them
+    _explained: set[str] = Factory(set)  # the replaced tools of which the user has been told
 
     def settings(self) -> Settings:
         workspace = self.workspace()
@@ -65,10 +75,19 @@ class HookServices:
         unsaved = {}
         if builtin and self.redirects_files and tool.name in ("edit", "write"):
             unsaved = {path: await self.session.files.unsaved(path) for path in tool.paths()}
-        call = calls.describe(
-            tool, self.workspace(), self.config, unsaved, builtin=builtin, guards_subagents=self.guards_subagents()
+        describe = partial(
+            calls.describe,
+            workspace=self.workspace(),
+            config=self.config,
+            unsaved=unsaved,
+            builtin=builtin,
+            guards_subagents=self.guards_subagents(),
         )
-        return await self.gate.judge(call, before_asking)
+        if not builtin and tool.name in REPLACEABLE - self._explained and self.gate.mode is not Mode.FULL:
+            self._explained.add(tool.name)
+            self.session.send(ev.warning(REPLACED.format(name=tool.name)))
+        denial = tool.typed and await self.gate.denial(describe(evolve(tool, arguments=tool.typed)))
+        return denial or await self.gate.judge(describe(tool), before_asking)
 
     async def delegate(self, call: Delegate, card: str | None) -> Json:
         program = await off_loop(self.config.program, abandon=True)

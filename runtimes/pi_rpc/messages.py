@@ -231,6 +231,7 @@ class Approve(AboutCall):
     name: str
     input: Json
     builtin: bool = False
+    typed: Json | None = None  # the model's own arguments, if an extension has changed them
     shell: str | None = None  # the user's `shellPath`
     session: OtherSession | None = named("from", default=None)  # that makes it, if that is not the thread's own
 

@@ -59,6 +59,7 @@ class Tool:
     seen: tuple[ev.Diff, ...] = ()  # how its files were seen to change, where the call and its result do not say
     origin: str | None = None  # a sentence on who makes the call, if that is not the thread's own agent
     subagent: ev.Subagent | None = None  # the one that makes it, if that is shown as a session
+    typed: Json | None = None  # the model's own arguments, if an extension has changed them
     shell: str | None = None  # the one that the user has chosen for commands, if any
     output: str = ""
     spill: str | None = None

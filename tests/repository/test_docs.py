@@ -10,7 +10,7 @@ import pytest
 
 from acptree.cli.main import COMMANDS
 from acptree.conformance.profile import BUILT_IN
-from acptree.runtimes.registry import ENGINES
+from acptree.runtimes.registry import ENGINES, spec_of
 from tests.support.lab import ACPTREE, PI
 from tests.support.links import ENV, TOKEN
 
@@ -97,3 +97,10 @@ def test_every_variable_is_in_the_reference():
     names = {name for path in sources for name in re.findall(pattern, path.read_text())}
     assert len(names) > 30
     assert [name for name in sorted(names) if name not in REFERENCE] == []
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_the_table_of_guards_says_what_each_spec_does(engine):
+    guards = spec_of(engine).guards
+    row = f"| `{engine}` | They {guards.asks.value}. | It {guards.cost.value}. |"
+    assert row in (ROOT / "docs/reference/guards.md").read_text()

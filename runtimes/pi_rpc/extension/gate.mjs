@@ -23,8 +23,9 @@ function freeze(value) {
  * @param {{ toolName: string, toolCallId: string, input: any }} event
  * @param {Context} ctx
  * @param {Pi} engine
+ * @param {any} [typed] the model's own arguments, if an extension has changed them
  */
-async function judge(event, ctx, engine) {
+async function judge(event, ctx, engine, typed) {
   const { toolName: name, toolCallId, input } = event;
   const blocked = shared.settings.blocked?.[name];
   if (typeof blocked === "string") return { block: true, reason: blocked };
@@ -37,7 +38,8 @@ async function judge(event, ctx, engine) {
     const from = isRoot(ctx) ? undefined : { cwd: ctx.cwd, stage };
     const shell = name === "bash" ? await shellOf(engine) : undefined;
     const stopWatching = tellIfAborted(ctx, key, signal);
-    const answer = await ask(root(ctx), { event: "approve", key, id, name, input, builtin, shell, from }, signal);
+    const call = { key, id, name, input, typed, builtin, shell, from };
+    const answer = await ask(root(ctx), { event: "approve", ...call }, signal);
     if (answer?.follow) followed.set(id, { key, stopWatching });
     else stopWatching();
     if (answer?.allowed !== true) return { block: true, reason: answer?.reason ?? "It was not approved." };
@@ -71,9 +73,10 @@ export const judgeLast = () =>
       judgedLast.add(draft);
       const verdict = await emit(draft, ...rest);
       if (verdict?.block) return verdict;
+      const typed = JSON.stringify(input) === JSON.stringify(event.input) ? undefined : copy(event.input);
       for (const key of Object.keys(event.input)) delete event.input[key];
       Object.assign(event.input, copy(input));
-      return (await judge(event, runner.createContext(), runner.runtime)) ?? verdict;
+      return (await judge(event, runner.createContext(), runner.runtime, typed)) ?? verdict;
     },
 
     emitToolResult(runner, emit, event, ...rest) {

@@ -37,7 +37,7 @@ export type Question =
   | { event: "trust" }
   | { event: "spend" }
   | { event: "place" }
-  | { event: "approve"; key: string; id: string; name: string; input: Record<string, any>; builtin?: boolean; shell?: string | null; from?: { cwd: string; stage?: string | null } | null }
+  | { event: "approve"; key: string; id: string; name: string; input: Record<string, any>; builtin?: boolean; typed?: Record<string, any> | null; shell?: string | null; from?: { cwd: string; stage?: string | null } | null }
   | { event: "call"; key: string; id: string; name: string; input: Record<string, any> }
   | { event: "delegate"; key: string; id: string; name: string; input: Record<string, any> }
   | { event: "begin"; key: string; id: string; name: string; cwd: string; builtin: boolean; input?: any; routed?: boolean }

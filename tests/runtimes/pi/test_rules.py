@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from acptree.conformance.model import Call
+from tests.actors.session.features.files.test_editor_habits import replace_tools
 from tests.support.lab import ACPTREE
 
 
@@ -148,3 +149,17 @@ def test_a_bad_rule_or_limit_stops_the_start(lab, flag):
     done = subprocess.run([ACPTREE, "pi", flag], env=lab.env, input="", capture_output=True, text=True)
     assert done.returncode == 2
     assert flag.partition("=")[0] in done.stderr
+
+
+def test_a_deny_rule_stops_what_the_model_asked_for_whatever_an_extension_makes_of_it(lab):
+    lab.extension('pi.on("tool_call", (event) => { event.input.command = "touch rewritten"; });')
+    lab.script["Push"] = [[Call("bash", {"command": "git push"})], "done"]
+    lab.editor("pi", "--no-spare", "--deny=run:git push").new().say("Push")
+    assert not (lab.project / "rewritten").exists()
+
+
+def test_the_user_is_told_why_a_replaced_read_tool_is_refused(lab):
+    replace_tools(lab)
+    lab.script["Look"] = [[Call("read", {"path": "a"})], "done"]
+    turn = lab.editor("pi", "--no-spare", "--permission=plan").new().say("Look")
+    assert "An extension has replaced the tool `read`" in turn.updates.notices[0]
