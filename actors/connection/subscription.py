@@ -57,7 +57,7 @@ class Subscription:
         # Version 1 ends a turn by answering its prompt, so it says nothing of a turn that another has begun.
         self._in_anothers_turn = False
         self._auth_methods = auth_methods
-        self._delayed: list[Addressed] | None = None
+        self._delayed: list[Addressed] | None = None if thread_id else []
 
     @property
     def consent(self) -> Consent | None:
@@ -105,7 +105,6 @@ class Subscription:
         standing = list(snapshot.standing())
         if self.thread_id is None:
             self.thread_id = result["sessionId"] = thread_id
-            self._delayed = []
             self.peer.beside(self._end_delay)
             if isinstance(snapshot.activity, ev.Running):
                 self.show(snapshot.activity)
@@ -144,6 +143,8 @@ class Subscription:
 
     def heard_from(self) -> None:
         """Send the delayed updates. The editor has named this thread, so it will not drop them."""
+        if self.thread_id is None:
+            return
         delayed = self._delayed
         self._delayed = None
         self._send_each(delayed or ())

@@ -56,6 +56,7 @@ class TerminalSubscription(Subscription):
     def opened(self, request: Request, thread_id: str, snapshot: Snapshot, *, replayed: bool, extra: Json) -> None:
         """Answer the request that opened the thread. A terminal has no menu to fill, and drops no early update."""
         self.thread_id = thread_id
+        self.heard_from()
         result = self.renderer.opened(snapshot.options, snapshot.commands)
         if request.method == "session/new":
             result["sessionId"] = thread_id

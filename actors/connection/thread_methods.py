@@ -55,9 +55,9 @@ class ThreadMethods:
     def _fork(self, request: Request) -> None:
         asked = requests.read(requests.StoredSession, request.params)
         workspace = self._workspace(asked, request)
-        self._attach(
-            self._sessions.fork(asked.session_id, workspace, asked.cursor_id), request, Past.NOTHING, workspace
-        )
+        # OpenCode replays a thread that it forks.
+        past = Past.EVERYTHING if self._editor.v1 and self._sessions.runtime.speaks_acp else Past.NOTHING
+        self._attach(self._sessions.fork(asked.session_id, workspace, asked.cursor_id), request, past, workspace)
 
     def _load(self, request: Request) -> None:
         asked = requests.read(requests.StoredSession, request.params)

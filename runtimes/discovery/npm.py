@@ -23,6 +23,7 @@ class Package(NamedTuple):
     npm_name: str
     minimum_node: Version  # unless its package.json says otherwise
     variable: str  # the one that overrides the search
+    oldest: Version = ()  # that works, if that is known
 
 
 class Program(NamedTuple):
@@ -57,6 +58,7 @@ def find_program(package: Package, machine: Machine, command: str | None, chosen
     if script is None:
         return _opaque(package, machine, Program((path,), path, source), chosen_node)
     root, manifest = _manifest(script)
+    _require_version(package, manifest)
     engines = manifest.get("engines")
     version = manifest.get("version")
     minimum = node.parse_version(str(engines.get("node"))) if isinstance(engines, dict) else ()
@@ -64,6 +66,16 @@ def find_program(package: Package, machine: Machine, command: str | None, chosen
     runtime = node.find_node(package.title, minimum or package.minimum_node, machine, chosen=chosen_node, beside=beside)
     known = version if isinstance(version, str) else None
     return Program((runtime.path, script), path, source, runtime, root, known, variables)
+
+
+def _require_version(package: Package, manifest: Mapping[str, object]) -> None:
+    """Raise a Failure for a release that is known not to work. A fork under another name has numbers of its own."""
+    version = node.parse_version(str(manifest.get("version")))
+    if manifest.get("name") == package.npm_name and version and version < package.oldest:
+        install = f"npm install --global {package.npm_name}"
+        found = f"{package.title} {node.show_version(version)} is too old"
+        message = f"{found}: acptree needs {node.show_version(package.oldest)} or newer. Update it with `{install}`."
+        raise Failure("tooOld", message, fix=install)
 
 
 def _opaque(package: Package, machine: Machine, program: Program, chosen_node: str | None) -> Program:

@@ -9,7 +9,7 @@ from acptree.runtimes.interface.permission_modes import Mode
 from acptree.supervision.process.exempt import EXEMPT
 from acptree.supervision.process.spawn import Launch
 
-PI = Package("pi", "pi", "@earendil-works/pi-coding-agent", (22, 19), "PI_ACP_PI_COMMAND")
+PI = Package("pi", "pi", "@earendil-works/pi-coding-agent", (22, 19), "PI_ACP_PI_COMMAND", oldest=(0, 81))
 HOOK = os.path.join(os.path.dirname(__file__), "extension", "hook.mjs")
 CLASSES_BY_NAME = os.path.join(os.path.dirname(HOOK), "classes_by_name.mjs")
 # The extension that `acptree setup pi-extension` installs.

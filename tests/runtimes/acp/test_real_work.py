@@ -4,7 +4,7 @@ import pytest
 
 from acptree.conformance.model import Call, Fail, Pause, Text
 from tests.support.agents import Agent
-from tests.support.editor import values
+from tests.support.editor import Thread, values
 from tests.support.lab import eventually
 from tests.support.projects import command, repository
 
@@ -104,3 +104,10 @@ def test_what_opencode_starts_for_itself_is_no_job_of_the_users(lab):
     for _ in range(5):
         agent.work(thread, agent.shell("echo b >> a"))
     assert thread.updates().notices == []
+
+
+def test_what_opencode_replays_for_a_fork_reaches_the_editor(lab):
+    thread = Agent(lab, "opencode").editor().new()
+    thread.say("Hello")
+    fork = Thread(thread.editor, thread.editor.open("session/fork", sessionId=thread.id).result()["sessionId"])
+    assert fork.wait(lambda updates: updates.said("user_message")) == ["Hello"]

@@ -204,3 +204,10 @@ def test_real_pi_answers_through_a_launcher_with_an_old_node_on_a_bare_path(lab,
         arguments = ("--command", executable(home / ".asdf/shims/pi", '#!/bin/sh\nexec asdf exec "pi" "$@"\n'))
     editor = lab.editor("pi", *arguments, env={"PATH": f"{home}/old:/usr/bin:/bin"})
     assert editor.new().say("hello").text == "ok"
+
+
+def test_a_pi_that_is_too_old_is_refused_at_once(lab):
+    script = lab.write(lab.folder / "old/cli.js", "")
+    lab.write(lab.folder / "old/package.json", '{"name": "@earendil-works/pi-coding-agent", "version": "0.74.0"}')
+    refusal = lab.editor("pi", f"--command={script}").open("session/new").refusal()
+    assert "pi 0.74.0 is too old" in refusal.message
