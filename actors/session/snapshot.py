@@ -112,6 +112,11 @@ class Snapshot:
     def tool_running(self) -> bool:
         return bool(self.subagents) or any(call.status is ev.ToolStatus.RUNNING for call in self.open_calls.values())
 
+    @property
+    def paused_call(self) -> ev.ToolCall | None:
+        """A call that waits for the user's reply, as a workflow can."""
+        return next((call for call in self.open_calls.values() if call.status is ev.ToolStatus.PAUSED), None)
+
     def closing_events(self, status: ev.ToolStatus, *, background: bool) -> Iterator[ev.Event]:
         """Yield the events that end the tool calls and subagents that the engine left open."""
         for subagent in list(self.subagents.values()):

@@ -85,6 +85,8 @@ class Thread:
             return "waiting"
         if self.busy:
             return "working"
+        if self.snapshot.paused_call:
+            return "waiting"
         return self.state.word if isinstance(self.state, Asleep | Down) else "idle"
 
     def summary(self) -> Json:

@@ -74,6 +74,7 @@ class Turns:
             accept=lambda message_id: self.feed(on.Accepted(prompt, message_id)),
             original=message.original,
             literal=message.literal,
+            is_of_a_run=message.terms is not None and message.detached is None,
         )
         prompt.restarts = turn.command is not None and turn.command[0] == RESTART.name
         prompt.steerable = turn.command_with_mentions is None and self._may_join_the_turn(message)

@@ -85,6 +85,8 @@ class Run:
         kind = error.data.get("errorType") if error and isinstance(error.data, dict) else None
         if kind in (TIME, COST) or result.limited:
             return statuses.LIMIT
+        if kind == "needsAnswer":
+            return statuses.REFUSED
         if kind in ("misuse", "ambiguous"):
             return statuses.MISUSE
         if error:
@@ -152,6 +154,7 @@ class Run:
         view = RunView(self._console, self.result, self._approval, is_guest=False)
         async with links.in_this_process(self._serve, view, self._approval) as terminal:
             view.terminal = terminal
+            terminal.terms = terminals.Terms()
             opened = await terminal.open(options.cwd, stored)
             self.result.thread_id = terminal.thread_id
             self._warn_if_stricter(opened)

@@ -1,5 +1,6 @@
 """One thread of Atomic: starting a process on it, replaying it, and keeping a message open for its workflow runs."""
 
+import json
 import os
 import re
 import time
@@ -19,7 +20,7 @@ from acptree.runtimes.atomic import questions
 from acptree.runtimes.atomic.history import stored_entries
 from acptree.runtimes.atomic.launch import EXTENSION, AtomicConfig
 from acptree.runtimes.atomic.overlays import Overlays, needs_terminal
-from acptree.runtimes.atomic.translate import AtomicTranslator
+from acptree.runtimes.atomic.translate import TYPED, AtomicTranslator
 from acptree.runtimes.atomic.workflows import consent, slash
 from acptree.runtimes.atomic.workflows.command import WORKFLOW_COMMANDS, WorkflowCommand
 from acptree.runtimes.atomic.workflows.tracker import WorkflowTracker
@@ -280,7 +281,9 @@ class AtomicEngine(PiRpcEngine):
         process.extension_ui.in_command = False
         process.turn_tracker.latest = outcome
         await self.workflows.hold(turn)
-        return process.turn_tracker.latest if outcome is ev.StopReason.END_TURN else outcome
+        if outcome is not ev.StopReason.END_TURN:
+            return outcome
+        return (turn.is_of_a_run and self.workflows.failure_of(turn)) or process.turn_tracker.latest
 
     async def _command(self, name: str, argument: str, turn: Turn, fields: Json) -> ev.Outcome:
         if name not in WORKFLOW_COMMANDS:
@@ -290,6 +293,10 @@ class AtomicEngine(PiRpcEngine):
             return needs_terminal(name)
         if command.launches and not self.titled:
             self.name_by_prompt(title_from(turn.text))
+        if self.process.hook.loaded:
+            # Atomic does not store a command, so a load would show its answer alone.
+            typed = json.dumps({"id": turn.id, "text": turn.text})
+            await self.process.client.request("prompt", message=f"/{TYPED} {typed}")
         return await self.workflows.carry_out(command, turn, fields)
 
     async def abort(self) -> None:

@@ -1,6 +1,6 @@
 // What acptree's extension adds for Atomic, whose RPC mode keeps some habits of its terminal.
 /** @import { Pi } from "../pi_rpc/extension/engine.js" */
-import { isRoot, shared, tell } from "../pi_rpc/extension/channel.mjs";
+import { CHANNEL, isRoot, shared, tell } from "../pi_rpc/extension/channel.mjs";
 import { patchAbort, patchDefaults, patchOverlays, patchPrompts } from "../pi_rpc/extension/patches.mjs";
 import { prompt } from "./sessions.mjs";
 
@@ -15,6 +15,10 @@ function abort(session, abortTurn, ...options) {
 
 /** @param {Pi} pi */
 export default function atomic(pi) {
+  pi.registerCommand(`${CHANNEL}-typed`, {
+    description: "Used by acptree",
+    handler: async (typed) => pi.appendEntry(`${CHANNEL}-typed`, JSON.parse(typed)),
+  });
   pi.on("session_start", async (_event, ctx) => {
     if (!isRoot(ctx)) return;
     const running = new Set();

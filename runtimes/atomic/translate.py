@@ -12,6 +12,8 @@ from acptree.runtimes.pi_rpc.translate import Output, Translator
 
 # What follows this in a prompt was added by us, for the model.
 WAITING_NOTE = "[Waiting workflow] "
+# The command of our extension's that stores a `/workflow` command of the user's, and the type of that entry.
+TYPED = "acptree-typed"
 
 _ON_THE_CARD = (*STOPPED, "started", "resumed", "quit")
 
@@ -24,6 +26,7 @@ class AtomicTranslator(Translator):
         super().__init__(cwd)
         self._stored_runs = parse.RunParser()
         self._stored_cards: dict[Run, str] = {}
+        self._status_is_wanted = False  # whether the last stored command is the user's request for a run's status
 
     def card_id(self, run_id: str) -> str:
         """Return a new id for a run's card. A tool call cannot be opened again, so a resumed run gets another."""
@@ -40,10 +43,19 @@ class AtomicTranslator(Translator):
             else:
                 self._stored_cards[run] = self._stored_cards.get(run) or self.card_id(run.id)
                 yield run.card(self._stored_cards[run])
-        if message.get("role") == "compactionSummary":
-            yield ev.Compaction(self.name(message), "completed", self.summary(message))
-        else:
-            yield from super().entry(entry)
+        match entry, message:
+            case {"customType": kind, "data": {"id": str(message_id), "text": str(text)}}, _ if kind == TYPED:
+                self._status_is_wanted = text.split()[1:2] == ["status"]
+                yield ev.Message(ev.Role.USER, message_id, (text,))
+            case _, {"customType": parse.SURFACE, "details": {"kind": "detail"}}:
+                # Any other is the answer to a poll of ours.
+                if self._status_is_wanted:
+                    yield from super().entry(entry)
+                self._status_is_wanted = False
+            case _, {"role": "compactionSummary"}:
+                yield ev.Compaction(self.name(message), "completed", self.summary(message))
+            case _:
+                yield from super().entry(entry)
 
     def unfinished_runs(self, live: set[str]) -> list[ev.Event]:
         """Return the cards of the stored runs that never stopped and are not going on now. Call this after a replay."""

@@ -26,6 +26,9 @@ class PromptRecord(Protocol):
     """What the session knows of a prompt."""
 
     @property
+    def id(self) -> str: ...
+
+    @property
     def written(self) -> bool: ...
 
     @property
@@ -47,6 +50,12 @@ class Turn:
     accept: Callable[[str | None], None]
     original: Original = Factory(Original)
     literal: bool = False  # it is no command of the session's, whatever it says
+    is_of_a_run: bool = False  # `acptree run` waits for it, so its outcome must cover all the work that it starts
+
+    @property
+    def id(self) -> str:
+        """Its message id, unless `accept` is given another."""
+        return self._record.id
 
     @property
     def delivered(self) -> bool:

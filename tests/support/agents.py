@@ -27,6 +27,8 @@ class Agent:
         folders = [*PROGRAMS, *([os.path.dirname(ATOMIC)] if ATOMIC else []), lab.env["PATH"]]
         lab.env |= {**self.profile.prepare(lab.home, lab.model.url), "PATH": os.pathsep.join(map(str, folders))}
         lab.env["SHELL"] = "/bin/bash"
+        if name == "atomic":
+            del lab.env["PI_CODING_AGENT_DIR"]  # Atomic would take it for its own folder.
         if name == "opencode":
             # The profile is for conformance, and has it ask about commands and load no plugins.
             config = json.loads(lab.env["OPENCODE_CONFIG_CONTENT"])

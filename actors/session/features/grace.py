@@ -1,5 +1,7 @@
 """Closing a thread that nobody has come back to."""
 
+import time
+
 from acptree.actors.session.features.feature import Feature
 from acptree.actors.session.states import Asleep, State
 from acptree.actors.session.thread import Thread
@@ -36,7 +38,8 @@ class Grace(Feature):
         thread = self.thread
         if thread.config.durable and (thread.busy or thread.questions):
             return  # The count begins again when that is over.
-        if thread.config.durable and (thread.snapshot.tool_running or thread.mailbox):
+        is_waiting = thread.snapshot.paused_call and time.time() < thread.updated + thread.config.question_limit
+        if thread.config.durable and (thread.snapshot.tool_running or thread.mailbox or is_waiting):
             self._timer.start(max(thread.config.grace, 1))
         else:
             thread.actor.cancel("its editor did not come back")

@@ -98,9 +98,9 @@ class Limits(Feature):
                 self.may_spend()
             case ev.Usage():
                 self._cost = event.cost
-                # Stop only if a tool call is open, since another call of the model would follow it.
+                # Stop only if a tool call or a subagent is at work, since another call of the model would follow.
                 # A final answer that passes the limit is allowed to finish.
-                if self.thread.snapshot.open_calls:
+                if self.thread.snapshot.open_calls or self.thread.snapshot.subagents:
                     self.may_spend()
         return (event,)
 

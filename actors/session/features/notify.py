@@ -36,7 +36,13 @@ class Notify(Feature):
             case ev.Idle(Failure() as failure):
                 self._notify("failed", error=failure.message)
             case ev.Idle(ev.StopReason() as reason) if reason is not ev.StopReason.CANCELLED:
-                self._notify("finished", stopReason=reason.value)
+                paused = self.thread.snapshot.paused_call
+                if paused:
+                    self._notify("waiting", question=paused.title)
+                else:
+                    self._notify("finished", stopReason=reason.value)
+            case ev.ToolCall(status=ev.ToolStatus.PAUSED) if not (self.thread.busy or self.thread.snapshot.paused_call):
+                self._notify("waiting", question=event.title, state="waiting")
         return (event,)
 
     def changed(self, before: State) -> None:

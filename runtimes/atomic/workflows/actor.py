@@ -13,8 +13,9 @@ from acptree.runtimes.atomic.workflows.run import STOPPED, Run, shown
 from acptree.runtimes.atomic.workflows.run_list import RunList
 from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.turn import Turn
-from acptree.supervision.actor import ChildSpec
+from acptree.supervision.actor import ChildSpec, root_cause
 from acptree.supervision.policy import Policy, Restart
+from acptree.supervision.watched import Watched
 
 # A run that we have lost sight of is shown as failed. Only the user resumes one.
 POLICY = Policy(restart=Restart.NEVER)
@@ -48,12 +49,14 @@ class WorkflowRun:
         self.model_knows = False
         self.call_id = call_id
         self._emit = session.send
+        self._files = session.files
         self._run_list = run_list
         self._tell = say
         self._on_change = on_change
         self._headless = headless
         self._card: ev.ToolCall | None = None
         self._changed = trio.Event()
+        self._questions = Watched()
         self._quitting = False
         self._quit_by_us = False
         self.over = False
@@ -66,11 +69,18 @@ class WorkflowRun:
         """Return whether the run needs a reply, which can come only once the open message has ended."""
         return bool(self.announced) and not self._quitting
 
+    @property
+    def has_failed(self) -> bool:
+        """Return whether the run has stopped short, other than because the model or the user has quit it."""
+        was_quit_for_its_question = self._headless and self._quit_by_us
+        return self.over and (STOPPED.get(self.run.status) is ev.ToolStatus.FAILED or was_quit_for_its_question)
+
     def update(self) -> None:
         """Take in a change of the run. Its end is shown at once, so that it precedes the end of the message."""
         run = self.run
         self.announced.intersection_update(run.questions)
         self._changed.set()
+        self._questions.changed()
         if run.live:
             return
         self._draw()
@@ -109,14 +119,24 @@ class WorkflowRun:
 
     async def _live(self) -> None:
         try:
-            await self._follow()
+            async with trio.open_nursery() as recording:
+                recording.start_soon(self._record)
+                await self._follow()
+                recording.cancel_scope.cancel()
         except Exception as error:
             # With nobody to watch it, the run must not go on holding its message.
             self.run.status = "failed"
-            self.run.error = as_failure(error).message
+            self.run.error = as_failure(root_cause(error)).message
             self.update()
             self._on_change()
             raise
+
+    async def _record(self) -> None:
+        """Have the journal count the run as a command while it works, since its own code can change any file."""
+        while True:
+            async with self._files.command(self.run.title):
+                await self._questions.until(lambda: self.run.questions)
+            await self._questions.until(lambda: not self.run.questions)
 
     async def _follow(self) -> None:
         pause = POLL_SECONDS

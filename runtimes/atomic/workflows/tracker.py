@@ -84,7 +84,8 @@ class WorkflowTracker:
         self._changes.changed()
 
     def _update(self, changed: list[Run]) -> None:
-        message = self._turn_tracker.turn if self._config.wait_for_workflows else None
+        turn = self._turn_tracker.turn
+        message = turn if turn and (self._config.wait_for_workflows or turn.is_of_a_run) else None
         for run in changed:
             actor = self._actors.get(run)
             if actor is None or (actor.over and run.live):
@@ -164,6 +165,17 @@ class WorkflowTracker:
             await self._turn_tracker.idle()
             await self._changes.until(lambda: not self._holds(message))
             await self._follow_up()
+
+    def failure_of(self, message: Turn) -> Failure | None:
+        """Return why a run of `message` has not completed, if one has failed or waits for an answer."""
+        for actor in self._actors.values():
+            run = actor.run
+            if actor.message is message and actor.waiting:
+                return Failure("needsAnswer", f"{run.title} has stopped at a question. {run.how_to_resume}")
+            if actor.message is message and actor.has_failed:
+                why = f": {run.error}" if run.error else "."
+                return Failure("workflow", f"{run.title} has stopped as {run.status}{why}")
+        return None
 
     def _holds(self, message: Turn) -> bool:
         runs = self._runs_of(message)
