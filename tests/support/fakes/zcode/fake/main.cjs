@@ -1,15 +1,17 @@
-// A model of ZCode 4.0.0's `app-server`, written from its public source. It is as strict as the original, and it
-// answers prompts by calling the custom provider in its configuration, which in tests is the scripted model.
+// A model of ZCode 4.0.0's `app-server`, written from its public source and from other people's captures. It is as
+// strict as the original, and it answers prompts by calling the custom provider in its configuration, which in tests is
+// the scripted model.
 //
 // Faults, from FAKE_ZCODE_FAULTS or the Fake tool:
 //   exitAtStart: CODE         stallBefore, stallAfter, refuses, lacks: METHOD      lingerMs: N
 //   ignoresStop               ignoresEndOfInput     failsBeforeTurn     streamsNothing     failsToCompact
 //   racesPrompt: TEXT         resultType: TYPE      busyOnce            picksItsOwnId       lateRelease        mergesNothing
-//   guidesComeLate            rejectsGuides         alwaysBusy         logsNothing
+//   guidesComeLate            rejectsGuides         alwaysBusy         logsNothing        compactsFirst       reportsNothing
 
-const { greet } = require("./mcp.cjs");
+const { configured, greet } = require("./mcp.cjs");
 const models = require("./models.cjs");
 const { Session, sameModel } = require("./session.cjs");
+require("./subagents.cjs");
 const { Refusal, ask, faults, note, pause, send, serve } = require("./wire.cjs");
 
 let session;
@@ -26,8 +28,11 @@ function idle(params) {
   return session;
 }
 
-async function load(stored, { mcpServers = [] }) {
+async function load(stored, params) {
   const sessionId = stored.id;
+  // A list that is not empty replaces the user's own servers.
+  const mcpServers = params.mcpServers?.length ? params.mcpServers : configured();
+  note({ servers: mcpServers.map(({ name }) => name) });
   const connectedCount = mcpServers.filter(greet).length;
   const counts = { configuredCount: mcpServers.length, connectedCount, failedCount: mcpServers.length - connectedCount };
   send({ method: "process/mcpTelemetry", params: { kind: "session_startup", sessionId, ...counts } });
@@ -39,6 +44,18 @@ function changed(reason) {
   session.save();
   session.announce(reason);
   return session.snapshot();
+}
+
+// A goal's verifier runs after the turn, and outside any.
+async function pursue(inputId, controller) {
+  const input = { content: session.stored.goal, inputId, inputSource: "goal-continuation" };
+  if (!(await session.turn(input, controller)) || controller.signal.aborted) return "goal_continuation_failed";
+  const check = { goalIteration: 1, targetId: "target-1", verificationId: "verification-1" };
+  session.emit("session.updated", { ...check, status: "started" });
+  await pause(20);
+  const verification = { passed: true, reason: "The work is there.", nextAction: null };
+  session.emit("session.updated", { ...check, status: "completed", verification });
+  return "goal_continuation_completed";
 }
 
 const methods = {
@@ -98,6 +115,12 @@ const methods = {
     return { commandId: params.commandId, status: session.running ? "accepted" : "noop", revisionAtDecision: 0 };
   },
 
+  "session/cancelBackgroundTask"({ taskId, ...params }) {
+    const task = loaded(params).tasks.get(taskId);
+    task?.abort();
+    return { cancelled: Boolean(task), status: task ? "cancelled" : "lost", taskId };
+  },
+
   "session/setModel"(params) {
     const found = models.available().find(({ ref }) => sameModel(ref, params.model));
     if (!found || found.disabledReason) throw new Refusal(-32031, "The selected model is unavailable");
@@ -129,8 +152,8 @@ const methods = {
         session.emit("turn.completed", { inputId: params.inputId, response, resultType: "success" });
         return "session_compacted";
       }
-      session.stored.used = 7;
-      session.emit("turn.completed", { inputId: params.inputId, response: "", resultType: "success" });
+      session.compact("manual");
+      session.emit("turn.completed", { inputId: params.inputId, response: "Compacted", resultType: "success" });
       return signal.aborted ? "session_compact_cancelled" : "session_compacted";
     });
     session.announce("compact_started");
@@ -142,10 +165,9 @@ const methods = {
     const startedTurn = params.action === "set";
     if (params.action !== "show") stored.goal = params.objective;
     if (startedTurn) {
-      const input = { content: stored.goal, inputId: params.inputId, inputSource: "goal-continuation" };
-      session.occupy(async (controller) =>
-        (await session.turn(input, controller)) ? "goal_continuation_completed" : "goal_continuation_failed",
-      );
+      session.emit("turn.started", { turnNumber: stored.turns++, input: stored.goal, executionKind: "controlOnly" });
+      session.emit("turn.completed", { response: "", resultType: "success" });
+      session.occupy((controller) => pursue(params.inputId, controller));
     }
     return { response: stored.goal ? `Goal: ${stored.goal}` : "No goal.", snapshot: changed("goal_set"), startedTurn };
   },

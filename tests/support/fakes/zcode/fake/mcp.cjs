@@ -2,6 +2,7 @@
 
 const { spawn } = require("node:child_process");
 const fs = require("node:fs");
+const { homedir } = require("node:os");
 const { faults } = require("./wire.cjs");
 
 const params = { protocolVersion: "2025-06-18", capabilities: {}, clientInfo: { name: "fake", version: "1" } };
@@ -14,6 +15,16 @@ function logFailure(mcpServerName, error) {
   fs.mkdirSync(process.env.ZCODE_LOG_DIR, { recursive: true });
   fs.appendFileSync(`${process.env.ZCODE_LOG_DIR}/zcode-2027-01-01.jsonl`, `${JSON.stringify(entry)}\n`);
 }
+
+// The user's own servers, in the form in which a client names them.
+exports.configured = () => {
+  const file = `${homedir()}/.zcode/cli/config.json`;
+  const servers = fs.existsSync(file) ? (JSON.parse(fs.readFileSync(file, "utf8")).mcp?.servers ?? {}) : {};
+  const pairs = (values = {}) => Object.entries(values).map(([name, value]) => ({ name, value }));
+  return Object.entries(servers)
+    .filter(([, server]) => server.enabled !== false)
+    .map(([name, server]) => ({ name, args: [], ...server, env: pairs(server.env), headers: pairs(server.headers) }));
+};
 
 // False for a program that cannot be started.
 exports.greet = ({ name, command, args, env, type, url, headers }) => {

@@ -75,6 +75,7 @@ exports.params = {
   "session/subscribe": ofSession({ deliveryKind: oneOf("desktop-continuous"), "includeSnapshot?": boolean }),
   "session/send": ofSession({ content: string, "inputId?": name, "attachments?": list(record) }),
   "session/stop": ofSession(),
+  "session/cancelBackgroundTask": ofSession({ taskId: name }),
   "session/setModel": ofSession({ model: selection, "persistAsWorkspaceLastUsed?": boolean }),
   "session/setThoughtLevel": ofSession({ thoughtLevel: name, "persistAsWorkspaceLastUsed?": boolean }),
   "session/setMode": ofSession({ mode }),

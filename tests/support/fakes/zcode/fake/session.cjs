@@ -2,14 +2,15 @@
 
 const { randomUUID } = require("node:crypto");
 const fs = require("node:fs");
+const { use } = require("./calls.cjs");
 const models = require("./models.cjs");
-const { EDITS, SIDE_EFFECTS, tools } = require("./tools.cjs");
+const { tools } = require("./tools.cjs");
 const { ask, faults, note, pause, send } = require("./wire.cjs");
 
 const DATABASE = process.env.ZCODE_SESSION_DB_PATH;
 // The engine stays busy for a while after it has announced the end of a turn.
 const LINGER_MS = 20;
-// ZCode merges deltas for up to 250 ms or 2 KiB; less long here, so that tests do not wait.
+// ZCode holds deltas until its next event, or until there are 2 KiB. It has no timer, but tests wait for a first word.
 const [MERGE_MS, MERGE_SIZE] = [10, 2048];
 
 const sameModel = (a, b) => a.providerId === b?.providerId && a.modelId === b?.modelId;
@@ -24,10 +25,11 @@ class Session {
   running = undefined; // the AbortController of the turn, whoever started it
   queued = [];
   guides = [];
-  allowed = new Set();
+  tasks = new Map(); // the AbortController of each subagent in the background
+  read = new Set(); // the files that may be changed
 
   constructor(stored) {
-    this.stored = { planEnabled: false, messages: [], chat: [], todos: [], title: "", ...stored };
+    this.stored = { planEnabled: false, messages: [], chat: [], todos: [], allowed: [], turns: 0, title: "", ...stored };
     this.id = stored.id;
     this.cwd = stored.cwd;
     this.workspace = { workspacePath: this.cwd, workspaceKey: this.cwd };
@@ -78,7 +80,10 @@ class Session {
   settings(allModels) {
     const reasoning = this.model?.reasoning;
     return {
-      model: { current: this.stored.model, available: allModels ? models.available() : [this.model].filter(Boolean) },
+      model: {
+        current: this.model && this.stored.model,
+        available: allModels ? models.available() : [this.model].filter(Boolean),
+      },
       mode: { current: this.stored.mode },
       thoughtLevel: {
         enabled: Boolean(reasoning),
@@ -91,11 +96,12 @@ class Session {
   snapshot({ allModels = false, messageLimit = Infinity } = {}) {
     const { title, mode, messages, todos, used } = this.stored;
     const size = this.model?.contextWindow ?? 0;
+    const sessionId = messages.length ? this.id : "unknown";
     return {
       protocol: { name: "ZCode Protocol", version: 1 },
       session: { sessionId: this.id, workspace: this.workspace, sessionKind: "interactive", title, mode, status: "idle" },
       settings: this.settings(allModels),
-      projection: { sessionId: this.id, mode, contextUsed: used ?? 0, contextWindow: size, lastError: this.lastError },
+      projection: { sessionId, mode, contextUsed: used ?? 0, contextWindow: size, lastError: this.lastError },
       runtime: { eventSeq: this.seq, stateRevision: this.revision, contextUsage: used && { used, size, cost: null } },
       messages: messages.slice(-messageLimit),
       todos,
@@ -146,16 +152,18 @@ class Session {
     return "prompt_completed";
   }
 
-  async turn({ content, attachments = [], inputId, inputSource }, controller) {
+  async turn({ content, attachments = [], inputId, inputSource, backgroundSource }, controller) {
     this.running = controller;
     this.turnId = randomUUID();
     const { signal } = controller;
     const messageId = this.remember(content, attachments, inputSource);
-    this.emit("turn.started", { turnNumber: this.stored.chat.length, input: content, inputId, inputSource, messageId });
+    const source = { inputId, inputSource, backgroundSource };
+    this.emit("turn.started", { turnNumber: this.stored.turns++, input: content, messageId, ...source });
     const end = { inputId, response: "", tokenCount: 0, toolCallCount: 0, duration: 1 };
     try {
+      if (faults.compactsFirst) this.compact("auto");
       for (let more = true; more; ) {
-        const { text, calls, message } = await this.answer(signal);
+        const { text, calls, message } = await this.answerWithRecovery(signal);
         for (const call of calls) await this.use(call, message, signal);
         [more, end.response] = [(!faults.guidesComeLate && this.readGuides()) || calls.length > 0, text];
       }
@@ -173,6 +181,13 @@ class Session {
       this.queued.push(...this.guides.splice(0));
       this.running = this.turnId = undefined;
     }
+  }
+
+  compact(trigger) {
+    const operation = { operationId: randomUUID(), trigger };
+    this.emit("session.updated", { ...operation, status: "started" });
+    this.stored.used = 7;
+    this.emit("session.updated", { ...operation, status: "completed" });
   }
 
   // Guidance is read between two steps of the turn. What is left over at its end joins the ordinary queue.
@@ -193,6 +208,9 @@ class Session {
 
   remember(content, attachments, inputSource) {
     const { stored } = this;
+    if (!stored.messages.length) {
+      this.record("assistant", [{ type: "timeline" }], { semantics: { kind: "timeline_event", uiVisibility: "visible" } });
+    }
     if (!stored.title) {
       stored.title = content.slice(0, 40);
       this.emit("session.titleUpdated", { title: stored.title, previousTitle: "", source: "first_input" });
@@ -230,16 +248,39 @@ class Session {
     this.emit("session.updated", { type: "model_request_started", requestHeaders });
   }
 
+  request(messages) {
+    const offered = Object.keys(tools).map((name) => ({ type: "function", function: { name } }));
+    return { model: this.stored.model.modelId, stream: true, messages, tools: offered };
+  }
+
+  // After a broken stream, the engine takes back what the model had said and calls it again.
+  async answerWithRecovery(signal) {
+    try {
+      return await this.answer(signal);
+    } catch (error) {
+      if (signal.aborted || error.code !== "ECONNRESET") throw error;
+      const assistantMessageId = this.stored.messages.pop().info.messageId;
+      const message = "Network connection failed for the provider request.";
+      const tries = { retryNumber: 1, maxRetries: 10 };
+      const retry = (cause) => ({ _meta: { zcode: { apiRetry: { attempt: 1, maxRetries: 10, error: cause } } } });
+      const again = retry("Model stream recovery retry started");
+      const failure = { failureKind: "provider_network_error", message, ...tries, ...retry(message) };
+      this.emit("streamRecovery.updated", { assistantMessageId, ...failure });
+      this.emit("streamRecovery.updated", { assistantMessageId, discardedToolCallIds: error.callIds });
+      this.emit("streamRecovery.updated", { ...tries, streamMode: "sse", ...again });
+      this.emit("session.updated", { type: "model_request_started", ...again });
+      return this.answer(signal);
+    }
+  }
+
   async answer(signal) {
     signal.throwIfAborted();
     await this.authorize(signal);
     const message = this.record("assistant", []);
     const assistantMessageId = message.info.messageId;
-    const offered = Object.keys(tools).map((name) => ({ type: "function", function: { name } }));
-    const body = { model: this.stored.model.modelId, stream: true, messages: this.stored.chat, tools: offered };
     const [calls, said] = [[], { reasoning: "", text: "" }];
     try {
-      for await (const { error, choices, usage } of models.complete(body, signal)) {
+      for await (const { error, choices, usage } of models.complete(this.request(this.stored.chat), signal)) {
         if (error) throw Object.assign(new Error(error.message), { status: error.status });
         const { delta, finish_reason } = choices[0];
         for (const [type, piece] of Object.entries({ reasoning: delta.reasoning_content, text: delta.content })) {
@@ -262,6 +303,8 @@ class Session {
         const stopReason = finish_reason.replace("_", "-");
         this.emit("session.updated", { usage: tokens, stopReason, content: said.text, querySource: "main_turn" });
       }
+    } catch (error) {
+      throw Object.assign(error, { callIds: calls.map(({ id }) => id) });
     } finally {
       for (const [type, text] of Object.entries(said)) if (text) message.parts.push({ type, text });
     }
@@ -270,57 +313,18 @@ class Session {
     return { text: said.text, calls, message };
   }
 
-  async permits(call, signal) {
-    const { mode, planEnabled } = this.stored;
-    if (!SIDE_EFFECTS.has(call.name)) return true;
-    if (planEnabled) return false;
-    if (["yolo", "guarded"].includes(mode) || (mode === "edit" && EDITS.has(call.name))) return true;
-    if (this.allowed.has(call.name)) return true;
-    const rule = { decision: "allow", permissionUpdates: [{ type: "addRules", rules: [{ toolName: call.name }] }] };
-    const options = [
-      { optionId: "allow_once", kind: "allow_once", name: "Allow once", response: { decision: "allow" } },
-      { optionId: "allow_project", kind: "allow_always", name: "Allow in this project", response: rule },
-      { optionId: "deny", kind: "deny", name: "Deny", response: { decision: "deny" } },
-    ];
-    const params = { requestId: `permit-${call.id}`, sessionId: this.id, toolCallId: call.id, toolName: call.name };
-    const request = { ...params, reason: "Has side effects", riskLevel: "medium", input: call.input, options };
-    this.emit("permission.requested", request);
-    const reply = await ask("interaction/requestPermission", request, { resend: true, signal });
-    if (reply.permissionUpdates) this.allowed.add(call.name);
-    return reply.decision === "allow";
-  }
-
   async use(call, message, signal) {
-    const update = (kind, more) => this.emit("tool.updated", { kind, toolCallId: call.id, ...more });
     const state = { status: "running", input: call.input };
     message.parts.push({ type: "tool", callId: call.id, tool: call.name, state });
-    update("scheduled", { toolName: call.name, inputOmitted: true, inputRef: "model_stream" });
-    if (await this.permits(call, signal)) {
-      update("started", { startedAt: Date.now() });
-      try {
-        const context = { session: this, call, signal, progress: (tails) => update("progress", tails) };
-        const result = { success: true, ...(await tools[call.name](call.input, context)) };
-        signal.throwIfAborted();
-        update("result", { duration: 1, result });
-        const done = { status: "completed", output: result.content, metadata: { display: result.display } };
-        Object.assign(state, result.success ? done : { status: "error", error: result.content });
-      } catch (error) {
-        if (signal.aborted || error.detail) throw error;
-        update("error", { error: { type: "tool_execution_failed", message: error.message } });
-        Object.assign(state, { status: "error", error: error.message });
-      }
-    } else {
-      Object.assign(state, { status: "error", error: "Permission denied" });
-      this.emit("permission.resolved", { toolCallId: call.id, decision: "deny", reason: state.error });
-    }
-    this.stored.chat.push({ role: "tool", tool_call_id: call.id, content: state.output ?? state.error });
+    this.stored.chat.push({ role: "tool", tool_call_id: call.id, content: await use(this, call, state, { signal }) });
   }
 }
 
-// ZCode puts the cause inside a failure that says nothing.
+// The `detail` of a failure repeats its other fields, among the ids of the request.
 function wrapped({ message, status }) {
-  const attribution = { source: "provider", reason: "request_failed", statusCode: status };
-  return { type: "unknown_error", message: "Turn execution failed", underlyingErrorMessage: message, attribution };
+  const attribution = { source: "provider", reason: "request_failed", statusCode: status, retryable: status >= 500 };
+  const detail = `Turn execution failed\nprovider=lab request=req_1 reason=request_failed status=${status}\n${message}`;
+  return { type: "unknown_error", message: "Provider request failed.", detail, underlyingErrorMessage: message, attribution };
 }
 
 module.exports = { Session, sameModel };

@@ -16,10 +16,26 @@ function diff(filePath, before, after) {
 
 function change(session, file, edit) {
   const path = resolve(session.cwd, file);
-  const before = fs.existsSync(path) ? fs.readFileSync(path, "utf8") : "";
+  const isNew = !fs.existsSync(path);
+  if (!isNew && !session.read.has(path)) throw new Error("File has not been read yet.");
+  const before = isNew ? "" : fs.readFileSync(path, "utf8");
   const after = edit(before);
   fs.writeFileSync(path, after);
-  return { content: `Updated ${path}`, display: diff(path, before, after) };
+  session.read.add(path);
+  return isNew ? { content: `Created ${path}` } : { content: `Updated ${path}`, display: diff(path, before, after) };
+}
+
+function read({ file_path }, { session }) {
+  const path = resolve(session.cwd, file_path);
+  const content = fs.readFileSync(path, "utf8");
+  session.read.add(path);
+  return { content };
+}
+
+function commandResult(exitCode, output) {
+  const command = { exitCode, timedOut: false, status: exitCode === 0 ? "completed" : "failed" };
+  const content = exitCode === 0 ? output : `Exit code ${exitCode}\n${output}`;
+  return { content, perf: { detail: { kind: "command", command } } };
 }
 
 // Commands run in a process group of their own, so that they can outlive the engine as ZCode's do.
@@ -38,7 +54,7 @@ function shell({ command }, { session, signal, progress }) {
     child.on("exit", (code) => {
       signal.removeEventListener("abort", stop);
       // A job left in the background keeps the pipes open.
-      const finish = () => done({ success: code === 0, content: output.stdout + output.stderr });
+      const finish = () => done(commandResult(code ?? 137, output.stdout + output.stderr));
       child.on("close", finish);
       setTimeout(finish, 50);
     });
@@ -54,9 +70,10 @@ async function askUser(context, params) {
 exports.EDITS = new Set(["Write", "Edit"]);
 exports.SIDE_EFFECTS = new Set(["Bash", ...exports.EDITS]);
 
+// subagents.cjs adds Agent.
 exports.tools = {
   Bash: shell,
-  Read: ({ file_path }, { session }) => ({ content: fs.readFileSync(resolve(session.cwd, file_path), "utf8") }),
+  Read: read,
   Write: ({ file_path, content }, { session }) => change(session, file_path, () => content),
   Edit: ({ file_path, old_string, new_string }, { session }) =>
     change(session, file_path, (text) => text.replace(old_string, new_string)),
@@ -67,7 +84,8 @@ exports.tools = {
   async AskUserQuestion({ questions }, context) {
     const valued = questions.map((q) => ({ ...q, options: q.options.map((o) => ({ ...o, value: o.label })) }));
     const reply = await askUser(context, { questions: valued, schema: { toolName: "AskUserQuestion" } });
-    return { success: reply.action === "accept", content: JSON.stringify(reply.content ?? reply.action) };
+    if (reply.action !== "accept") throw new Error("The user did not answer");
+    return { content: JSON.stringify(reply.content) };
   },
   EnterPlanMode(_, { session }) {
     session.setMode("plan", "tool");
@@ -77,8 +95,9 @@ exports.tools = {
     const question = { header: "Plan", question: "Review this plan.", options: [{ label: "Approve", value: "approve" }] };
     const reply = await askUser(context, { questions: [question], schema: { interaction: "plan_approval" } });
     const answer = reply.action === "accept" ? reply.content?.answer : undefined;
-    if (answer === "approve") context.session.setMode(context.session.stored.mode, "tool");
-    return { success: answer === "approve", content: answer ?? "Rejected" };
+    if (answer !== "approve") throw new Error(answer ?? "Rejected");
+    context.session.setMode(context.session.stored.mode, "tool");
+    return { content: answer };
   },
 
   // Not one of ZCode's: it lets a script make the engine do what no model could.
