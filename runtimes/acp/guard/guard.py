@@ -18,7 +18,6 @@ from acptree.protocol.calls import Call, with_all_known
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Permission, Subject
-from acptree.protocol.text import coded
 from acptree.runtimes.acp.guard import calls
 from acptree.runtimes.acp.guard.hook_server import HookCall, HookServer
 from acptree.runtimes.acp.guard.levers import Levers
@@ -27,10 +26,10 @@ from acptree.runtimes.acp.process import AgentProcess
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface.gate import Gate
 from acptree.runtimes.interface.permission_modes import Mode
-from acptree.runtimes.interface.session import Halted, Session
+from acptree.runtimes.interface.session import Session
+from acptree.runtimes.interface.unasked import UnaskedCalls
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.process.spawn import Launch
-from acptree.supervision.watched import Watched
 
 MOST_REMEMBERED = 10_000
 
@@ -41,7 +40,6 @@ IN_PART = (
     "A call that it makes unasked, such as a read, cannot be stopped. If its card shows that it broke a guard, the "
     "turn is stopped."
 )
-RAN_UNASKED = "{} has run {} without acptree's consent, so its turn was stopped. Check what that call has done."
 
 
 @attrs.define(kw_only=True)
@@ -59,8 +57,7 @@ class Guard:
     _server: HookServer | None = None
     _cards: dict[str, ev.ToolCall] = attrs.Factory(dict)  # of the open calls
     _verdicts: OrderedDict[str, bool] = attrs.Factory(OrderedDict)  # by call, whether it was allowed
-    _checking: int = 0
-    _checks: Watched = attrs.Factory(Watched)
+    _unasked: UnaskedCalls = attrs.Factory(lambda self: UnaskedCalls(self._session, self._title), takes_self=True)
 
     @property
     def _machine(self) -> Machine:
@@ -198,21 +195,14 @@ class Guard:
 
     def _has_run(self, card: ev.ToolCall) -> None:
         if self._gate.guarded and not self._verdicts.get(card.id):
-            self._checking += 1
-            self._session.actor.beside(partial(self._check, card))
+            self._unasked.check(card, partial(self._passes, card))
 
-    async def _check(self, card: ev.ToolCall) -> None:
+    async def _passes(self, card: ev.ToolCall) -> bool:
         call = self._call_on(card)
         # Agents also show steps of their own on cards, which name no command and no file.
         is_harmless = call.harmless or only_reads(call.command or "") or not (call.command or call.writes)
-        try:
-            if not await self._gate.passes(attrs.evolve(call, harmless=is_harmless)):
-                what = coded(card.title or "a tool call", 300)
-                self._session.send(Halted(Failure("unguarded", RAN_UNASKED.format(self._title, what))))
-        finally:
-            self._checking -= 1
-            self._checks.changed()
+        return await self._gate.passes(attrs.evolve(call, harmless=is_harmless))
 
     async def checked(self) -> None:
         """Wait until every card so far has been checked."""
-        await self._checks.until(lambda: not self._checking)
+        await self._unasked.checked()
