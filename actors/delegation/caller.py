@@ -183,6 +183,9 @@ class CallersGate:
     async def denial(self, call: Call) -> str | None:
         return await self._thread.gate.denial(call)
 
+    async def deny_rules(self) -> list[str]:
+        return await self._thread.gate.deny_rules()
+
     async def passes(self, call: Call) -> bool:
         return await self._thread.gate.passes(call)
 

@@ -33,6 +33,7 @@ class _Pattern(NamedTuple):
 
 class Denied:
     def __init__(self, rules: Sequence[Rule], project: str) -> None:
+        self.rules = rules
         self._project = os.path.realpath(project)
         self._globs = GlobRules(rules, self._project, deny=True)
         self._has_paths = any(rule.kind in ("edit", "read") for rule in rules)

@@ -30,5 +30,8 @@ class Gate(Protocol):
     async def denial(self, call: Call) -> str | None:
         """Return the reason for the model if a deny rule stops the call."""
 
+    async def deny_rules(self) -> list[str]:
+        """Return the deny rules as they are written. Raises a Failure if the stored ones cannot be read."""
+
     async def passes(self, call: Call) -> bool:
         """Return whether `judge` would let the call run without a question."""

@@ -165,6 +165,9 @@ class Permissions(Feature):
     async def denial(self, call: Call) -> str | None:
         return await self._rules.denial(call)
 
+    async def deny_rules(self) -> list[str]:
+        return await self._rules.deny_rules()
+
     async def _refusal(self, call: Call) -> str | None:
         """Return the reason for which a call is refused without a question, if there is one."""
         reason = await self.denial(call)

@@ -73,6 +73,11 @@ class ThreadRules:
         rule = await off_loop(lambda: self._book.denied.rule_against(call), abandon=True)
         return f"The user's rule `{rule}` denies this. Do not try to do it in another way." if rule else None
 
+    async def deny_rules(self) -> list[str]:
+        if not self.denies:
+            return []
+        return await off_loop(lambda: list(map(str, self._book.denied.rules)), abandon=True)
+
     async def allows(self, call: Call) -> bool:
         return await off_loop(lambda: self._book.allowed.covers(call), abandon=True)
 
