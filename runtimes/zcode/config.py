@@ -3,12 +3,15 @@
 from typing import NamedTuple
 
 from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.interface.guards import Asks, Cost, Guards
 from acptree.runtimes.zcode.install.locate import Install, NativeRuntime, find_install
 from acptree.runtimes.zcode.modes import Permissions
 from acptree.supervision.process.exempt import EXEMPT
 
 # The picker's group for a selected model that has gone.
 GONE_MODELS = "Unavailable"
+
+GUARDS = Guards(Asks.ITS_CHOICE, Cost.NEVER)
 
 
 class ZCodeConfig(NamedTuple):

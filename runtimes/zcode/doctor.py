@@ -1,11 +1,13 @@
 """The `--doctor` report: it opens a real session in plan mode, sends no prompt, and leaves nothing behind."""
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 import trio
 
+from acptree.protocol.calls import Call
 from acptree.protocol.jsonrpc.errors import as_failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Form, Permission
@@ -24,6 +26,28 @@ from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch
 
 
+class _Unguarded:
+    """The gate and the spending of a session that has no rule and no limit, and in which no call is made."""
+
+    mode = Mode.FULL
+    keeps_mode = False
+    guarded = False
+    budget = None
+
+    async def judge(self, call: Call, before_asking: Callable[[], None] = lambda: None) -> str | None: ...
+
+    async def denial(self, call: Call) -> str | None: ...
+
+    async def deny_rules(self) -> list[str]:
+        return []
+
+    async def passes(self, call: Call) -> bool:
+        return True
+
+    def may_spend(self) -> bool:
+        return True
+
+
 class _Unattended:
     """A session with no editor: it shows nothing and allows nothing."""
 
@@ -31,6 +55,7 @@ class _Unattended:
     is_durable = False
     controller = None
     exit_seconds = 0
+    spending = _Unguarded()
 
     def __init__(self, actor: Actor) -> None:
         self.actor = actor
@@ -41,10 +66,6 @@ class _Unattended:
     @property
     def files(self) -> NoReturn:
         raise NotImplementedError("ZCode's tools do not wait for us")
-
-    @property
-    def spending(self) -> NoReturn:
-        raise NotImplementedError("ZCode does not ask before it calls the model")
 
     def spawn(self, launch: Launch) -> ChildProcess:
         return ChildProcess(self.actor, "zcode", launch)
@@ -59,8 +80,8 @@ class _Unattended:
     def delegation(self) -> NoReturn:
         raise NotImplementedError("ZCode delegates through `acptree mcp`")
 
-    def gate(self, widest: Mode | None, stored_as: str | None, *, attended: bool = True) -> NoReturn:
-        raise NotImplementedError("ZCode has permission modes of its own")
+    def gate(self, widest: Mode | None, stored_as: str | None, *, attended: bool = True) -> _Unguarded:
+        return _Unguarded()
 
     def send(self, report: Report) -> None: ...
 

@@ -21,10 +21,13 @@ from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.zcode import requests, translate
 from acptree.runtimes.zcode.account.account import Account
 from acptree.runtimes.zcode.client import BUSY, NO_MODEL, Refused
-from acptree.runtimes.zcode.config import ZCodeConfig
+from acptree.runtimes.zcode.config import GUARDS, ZCodeConfig
+from acptree.runtimes.zcode.guard import Guard
 from acptree.runtimes.zcode.install.locate import providers_file
+from acptree.runtimes.zcode.modes import BY_NATIVE_NAME
 from acptree.runtimes.zcode.process import ZCodeProcess
 from acptree.runtimes.zcode.records import Answer, StoredMessage
+from acptree.runtimes.zcode.servers import Servers, with_the_users
 from acptree.runtimes.zcode.store import DATABASE, Binding
 from acptree.runtimes.zcode.turn_tracker import Work, turn_failure
 from acptree.state import writes
@@ -48,6 +51,8 @@ class ZCodeEngine(Engine):
         self._session = session
         self._config = config
         self._binding = binding
+        self._guard = Guard(session, session.gate(None, None), workspace.cwd)
+        self._has_opened = False
         self._crashed = False
         self._state = Watched()
 
@@ -56,18 +61,28 @@ class ZCodeEngine(Engine):
         binding = self._binding
         cwd = self.workspace.cwd
         self._crashed = False
+        mode = config.permissions.restored(binding.kept.mode)
+        # A restart is never refused, or the user could not change the mode or the rules. Its prompts are instead.
+        if not self._has_opened:
+            if self._session.spending.budget is not None:
+                GUARDS.cost.caveat("ZCode")
+            await self._guard.require_start(mode)
+            self._has_opened = True
+        servers = Servers()
+        if self.workspace.mcp_servers:
+            servers = await off_loop(with_the_users, self.workspace, config.machine, abandon=True)
         install, runtime, env = await off_loop(config.locate, abandon=True)
         env |= {"ZCODE_SESSION_DB_PATH": str(binding.folder / DATABASE), "ZCODE_LOG_DIR": str(binding.folder / "logs")}
         argv = (runtime.executable, install.entry, "app-server", "--stdio", "--cwd", cwd, *config.arguments)
         child = self._session.spawn(Launch(argv, cwd, env, config.keep))
         process = ZCodeProcess(
-            self._session, child, binding, Account(install), config.permissions, memory=config.memory
+            self._session, child, binding, Account(install), config.permissions, self._guard, memory=config.memory
         )
         try:
             async with trio.open_nursery() as nursery:
                 await nursery.start(process.client.peer.run)
                 with suppress(Disconnected):
-                    await process.open(self.workspace, config.permissions.restored(binding.kept.mode))
+                    await process.open(self.workspace, servers, mode)
                     if process.account.diagnostics and (process.account.unreached or not process.account.verified):
                         self._session.send(ev.Notice("\n".join(process.account.diagnostics), ev.Severity.WARNING))
                     self.process = process
@@ -124,6 +139,7 @@ class ZCodeEngine(Engine):
         sending = requests.input_for(turn)
         if sending.stored and process.options.model is None:
             raise self._no_model(process, "")
+        await self._guard.require_mode(process.options.mode)
         work = Work(turn)
         process.turns.work = work
         try:
@@ -170,6 +186,9 @@ class ZCodeEngine(Engine):
 
     async def set_option(self, option_id: str, value: str) -> None:
         process = self.running()
+        mode = BY_NATIVE_NAME.get(value) if option_id == "mode" else None
+        if mode and mode is not process.options.mode and mode in self._config.permissions.offered:
+            await self._guard.require_mode(mode)
         await process.retried(partial(process.options.choose, option_id, value))
 
     async def set_title(self, title: str) -> None:
@@ -238,6 +257,7 @@ class ZCodeEngine(Engine):
             outcome = turn_failure((await process.read()).last_error)
             outcome = outcome.but(f"ZCode's log is in {self._binding.folder / 'logs'}.")
             await process.turns.finished(work)
+        outcome = process.turns.with_subagents(outcome)
         if isinstance(outcome, Failure):
             raise outcome
         return outcome

@@ -59,6 +59,10 @@ class EngineOptions:
         self._read(settings)
         # Always, because a resume restores the plan flag without saying so.
         await self._enter(mode)
+        if remembered and self.current is None and model_id(remembered) not in self.models:
+            # The engine resumes without a model that has gone. To choose another is the user's decision.
+            self.current = remembered
+            return
         wanted = remembered if remembered and model_id(remembered) in self.models else self.current
         model = self.models.get(model_id(wanted)) if wanted else next(iter(self.models.values()), None)
         if model and model.levels:

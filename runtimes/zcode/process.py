@@ -18,16 +18,19 @@ from acptree.protocol.text import title_from
 from acptree.protocol.trace.redact import ServerSecrets, conceal, without
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.session import Session
+from acptree.runtimes.interface.unasked import UnaskedCalls
 from acptree.runtimes.interface.workspace import Workspace, same_folder
 from acptree.runtimes.zcode import requests, translate
 from acptree.runtimes.zcode.account.account import Account
 from acptree.runtimes.zcode.client import NOT_LOADED, OPENING_SECONDS, Refused, ZCodeClient
+from acptree.runtimes.zcode.guard import Guard
 from acptree.runtimes.zcode.log import EngineLog
 from acptree.runtimes.zcode.models import model_id
 from acptree.runtimes.zcode.modes import Permissions
 from acptree.runtimes.zcode.options import EngineOptions
 from acptree.runtimes.zcode.questions import Questions
 from acptree.runtimes.zcode.records import Answer, SessionUpdate, Settings, Snapshot
+from acptree.runtimes.zcode.servers import Servers
 from acptree.runtimes.zcode.store import DATABASE, Binding
 from acptree.runtimes.zcode.turn_tracker import TurnTracker
 from acptree.supervision.process.actor import ChildProcess
@@ -45,22 +48,25 @@ class ZCodeProcess:
         binding: Binding,
         account: Account,
         permissions: Permissions,
+        guard: Guard,
         *,
         memory: bool,
     ) -> None:
         cwd = child.spawned.launch.cwd
         self.account = account
-        self._translator = translate.Translator(cwd)
-        self._questions = Questions(session, cwd, self._translator.subagents.owner)
+        unasked = UnaskedCalls(session, "ZCode")
+        self._translator = translate.Translator(cwd, partial(guard.has_started, unasked=unasked))
+        self._questions = Questions(session, guard, cwd, self._translator.subagents.owner)
         self.client = ZCodeClient(child, account, self._questions, self._notified, memory=memory)
         self.client.peer.pace = self._batch_done
         self.options = EngineOptions(self.client, binding.id, permissions, self._options_changed)
-        self.turns = TurnTracker(session, self.stop)
+        self.turns = TurnTracker(session, self._translator.subagents, unasked, self.stop)
         self.cwd = cwd
         self._session = session
         self._child = child
         self._binding = binding
         self._workspace = Workspace(cwd)
+        self._servers = Servers()
         self._server_secrets = ServerSecrets(())
         self._log = EngineLog(binding.folder / "logs")
         self._ready = False
@@ -68,13 +74,15 @@ class ZCodeProcess:
     async def call(self, method: str, **params: Any) -> Any:
         return await self.client.call(method, {"sessionId": self._binding.id, **params})
 
-    async def open(self, workspace: Workspace, mode: Mode) -> None:
+    async def open(self, workspace: Workspace, servers: Servers, mode: Mode) -> None:
         self._workspace = workspace
-        servers = ServerSecrets(workspace.mcp_servers)
-        self._server_secrets = servers
-        self._child.conceal = lambda output: conceal(output, self.account.secrets() + servers.private)
+        self._servers = servers
+        secrets = ServerSecrets(servers.named)
+        self._server_secrets = secrets
+        self._child.conceal = lambda output: conceal(output, self.account.secrets() + secrets.private)
         # These are replaced in raw JSON, where a number or a piece of syntax could be something else.
-        self.client.server_keys = [key for key in servers.keys if re.fullmatch(r"(?=.*[A-Za-z])[^\"\\]{8,}", key)]
+        self.client.server_keys = [key for key in secrets.keys if re.fullmatch(r"(?=.*[A-Za-z])[^\"\\]{8,}", key)]
+        self._show(map(ev.warning, servers.warnings))
         overlay = await self.account.overlay()
         if overlay:
             await self.client.call("provider/updateAccountConfig", overlay, OPENING_SECONDS)
@@ -107,9 +115,14 @@ class ZCodeProcess:
         return lenient(Snapshot, await self.retried(partial(self.client.call, "session/read", params, OPENING_SECONDS)))
 
     def stop(self) -> None:
-        """Send both kinds of stop: the old one misses turns that the engine began, and an old engine lacks the new."""
+        """Stop the turn, and the subagents in the background, which no stop of a turn reaches.
+
+        Both kinds of stop are sent: the old one misses turns that the engine began, and an old engine lacks the new.
+        """
         self._beside(partial(self.call, "v4/command", **requests.command("stop")))
         self._beside(partial(self.call, "session/stop"))
+        for task_id in self._translator.subagents.in_background:
+            self._beside(partial(self.call, "session/cancelBackgroundTask", taskId=task_id))
         self.turns.poke()
 
     async def _load(self, mode: Mode) -> None:
@@ -124,6 +137,8 @@ class ZCodeProcess:
         if remembered and now and model_id(now) != model_id(remembered):
             change = f"This thread's model, {remembered.words}, is unavailable. It now uses {now.words}."
             self._session.send(ev.Notice(change, ev.Severity.WARNING))
+        elif now and binding.kept.attempted and not (remembered or snapshot.settings.model):
+            self._session.send(ev.warning(f"This thread's model is unavailable. It now uses {now.words}."))
         await self.call("session/subscribe", deliveryKind="desktop-continuous")
         await binding.save(ready=True, preferences=self.options.preferences)
         self._ready = True
@@ -133,7 +148,7 @@ class ZCodeProcess:
 
     async def _create_or_resume(self) -> Any:
         binding = self._binding
-        params: Json = {"sessionId": binding.id, **requests.opening(self._workspace)}
+        params: Json = {"sessionId": binding.id, **requests.opening(self._workspace, self._servers)}
         if binding.saved["ready"]:
             listing = await self.client.call("session/list", {"sessionIds": [binding.id]}, OPENING_SECONDS)
             for stored in lenient(Answer, listing).sessions:
@@ -215,6 +230,8 @@ class ZCodeProcess:
                 self._translator.forget_turn()
             case "permission.resolved", {"toolCallId": str(tool_id)}:
                 self._questions.resolved(tool_id)
+            case "session.updated", {"agentId": str(agent_id), "status": str(status)} if status != "running":
+                self._questions.subagent_ended(agent_id)
             case "session.titleUpdated", {"title": str(title)}:
                 self._retitle(title)
             case "session.updated", {"mode": _, "previousMode": _}:

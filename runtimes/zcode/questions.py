@@ -12,12 +12,16 @@ from acptree.protocol.questions import Field, FieldKind, Form, Permission, Permi
 from acptree.protocol.structure import lenient
 from acptree.runtimes.interface.session import Session
 from acptree.runtimes.zcode import tools
-from acptree.runtimes.zcode.records import Asked, Question
+from acptree.runtimes.zcode.guard import Guard
+from acptree.runtimes.zcode.records import Asked, Offer, Question
 
 # A repeat can cross our answer on the wire, so answers are kept for a while.
 REMEMBERED = 64
 # The only option of an MCP server's question that takes free text.
 FREE_TEXT = "__zcode_free_text__"
+
+# ZCode calls this answer "Always allow in this project". It stores it in its database, which here is one thread's.
+LASTING = "allow_project"
 
 # With no reason, the model gets ZCode's own instruction to stop.
 DENY = {"decision": "deny"}
@@ -34,9 +38,10 @@ class _Open:
 
 
 class Questions:
-    def __init__(self, session: Session, cwd: str, owner: Callable[[str], Subagent | None]) -> None:
+    def __init__(self, session: Session, guard: Guard, cwd: str, owner: Callable[[str], Subagent | None]) -> None:
         self._owner = owner  # of a call
         self._session = session
+        self._guard = guard
         self._cwd = cwd
         self._open: dict[str, _Open] = {}
         self._answered: dict[str, Json] = {}
@@ -51,11 +56,14 @@ class Questions:
 
     def resolved(self, tool_id: str) -> None:
         """Withdraw the question about a call that the engine has settled by itself, as by a saved rule."""
-        self._withdraw(lambda asked: asked.tool_call_id == tool_id)
+        self._withdraw(lambda asked: asked.card == tool_id)
 
     def turn_ended(self) -> None:
         """Withdraw the turn's questions, except those of subagents, which can outlive the turn."""
-        self._withdraw(lambda asked: not asked.origin)
+        self._withdraw(lambda asked: not asked.agent_id)
+
+    def subagent_ended(self, agent_id: str) -> None:
+        self._withdraw(lambda asked: asked.agent_id == agent_id)
 
     def _withdraw(self, chosen: Callable[[Asked], bool]) -> None:
         for question in self._open.values():
@@ -89,11 +97,13 @@ class Questions:
             request.answer_with(run)
 
     async def _permit(self, asked: Asked) -> Json:
-        offered = {offer.option_id: offer for offer in asked.options}
-        options = [PermissionOption(name, offer.name or name, _VERDICTS[offer.kind]) for name, offer in offered.items()]
+        # After a lasting answer ZCode no longer asks about calls like this one, and so no deny rule could stop them.
+        offers = [offer for offer in asked.options if offer.kind != "allow_always" or not self._guard.has_rules]
+        offered = {offer.option_id: offer for offer in offers}
+        options = list(map(_option, offered.values()))
         if all(option.kind is not Verdict.REJECT_ONCE for option in options):
             options.append(PermissionOption("acptree-deny", "Deny", Verdict.REJECT_ONCE))
-        call = tools.card(asked.tool_call_id, asked.tool_name, asked.input, self._cwd)
+        call = tools.card(asked.card, asked.tool_name, asked.input, self._cwd)
         call = evolve(tools.with_preview(call), subagent=self._owner(call.id))
         why = " ".join(filter(None, (asked.risk_level and f"Risk: {asked.risk_level}.", asked.reason.strip())))
         if why:
@@ -107,7 +117,7 @@ class Questions:
         if self._session.has_forms:
             fields.append(Field("feedback", "What should change?", required=False))
         plan = f"Go ahead with this plan?\n\n{asked.plan}".strip()
-        answers = await self._session.fill(Form(plan, tuple(fields), asked.tool_call_id or None)) or {}
+        answers = await self._session.fill(Form(plan, tuple(fields), _card_of_form(asked))) or {}
         if answers.get("decision") == "approve":
             return {"action": "accept", "content": {"answer": "approve"}}
         # Feedback travels in the same slot as the approval, and must not be able to pass for it.
@@ -123,7 +133,7 @@ class Questions:
             message = f"{asked.server} asks: {asked.prompt}"
         else:
             message = questions[0].question if len(questions) == 1 else "ZCode has some questions."
-        answers = await self._session.fill(Form(message, fields, asked.tool_call_id or None)) or {}
+        answers = await self._session.fill(Form(message, fields, _card_of_form(asked))) or {}
         content = {}
         for n in range(len(questions)):
             picked = answers.get(f"answer_{n}", "")
@@ -132,6 +142,16 @@ class Questions:
             if answer:
                 content[f"answer_{n}"] = answer
         return {"action": "accept", "content": content} if content else DECLINE
+
+
+def _card_of_form(asked: Asked) -> str | None:
+    """Return the card that a form belongs to. Forms are put in the thread, where a subagent's call has none."""
+    return None if asked.agent_id else asked.card or None
+
+
+def _option(offer: Offer) -> PermissionOption:
+    name = "Allow for this thread" if offer.option_id == LASTING else offer.name or offer.option_id
+    return PermissionOption(offer.option_id, name, _VERDICTS[offer.kind])
 
 
 def _fields(n: int, question: Question, open_ended: bool) -> list[Field]:

@@ -89,6 +89,7 @@ class TurnError:
     provider_code: Any = named("attribution.providerErrorCode", default=None)
     http_status: Any = named("attribution.statusCode", default=None)
     retryable: Any = None
+    provider_retryable: Any = named("attribution.retryable", default=None)
 
 
 @frozen
@@ -126,6 +127,7 @@ class TurnEvent:
 
     input_id: str = ""
     input_source: Any = None
+    background_source: str = ""
     message_id: str = ""
     pending_input_id: str = ""
     pending_input_ids: tuple[str, ...] = ()
@@ -149,7 +151,43 @@ class SessionUpdate:
     plan_enabled: bool = False
     source: str = ""
     operation_id: Any = None
+    trigger: str = ""
     status: str = ""
+
+
+@frozen
+class SubagentUpdate:
+    """A `session.updated` about a subagent, or about the task that it is while it works in the background."""
+
+    agent_id: str = ""
+    task_id: str = ""
+    task_kind: str = ""
+    background: bool = False
+    status: str = ""
+    child_session_id: str = ""
+    parent_tool_call_id: str = ""
+    tool_call_id: str = ""
+    description: str = ""
+    prompt: str = ""
+    error: str = ""
+
+    @property
+    def id(self) -> str:
+        return self.task_id or self.agent_id
+
+
+@frozen
+class Retry:
+    attempt: Any = None
+    max_retries: Any = None
+    error: str = ""
+    error_status: Any = None
+
+
+@frozen
+class GoalVerdict:
+    passed: bool = False
+    reason: str = ""
 
 
 @frozen
@@ -172,7 +210,6 @@ class ToolEvent:
 
     tool_name: str = ""
     input: Any = None
-    background: bool = False
     source: str = ""
     child_session_id: str = ""
     parent_tool_call_id: str = ""
@@ -181,7 +218,10 @@ class ToolEvent:
     stderr_tail: str = ""
     message: str = ""
     error: str = named("error.message", default="")
+    error_type: str = named("error.type", default="")
     success: bool = named("result.success", default=True)
+    exit_code: int = named("result.perf.detail.command.exitCode", default=0)
+    command_status: str = named("result.perf.detail.command.status", default="")
     content: str = named("result.content", default="")
     result_error: str = named("result.error", default="")
     result_error_message: str = named("result.error.message", default="")
@@ -248,7 +288,7 @@ class Asked:
     request_id: str = ""
     tool_call_id: str = ""
     tool_name: str = ""
-    origin: Any = None  # the subagent that asks
+    agent_id: str = named("origin.agentId", default="")  # of the subagent that asks
     input: Any = None
     risk_level: str = ""
     reason: str = ""
@@ -258,6 +298,11 @@ class Asked:
     plan: str = named("input.plan", default="")
     prompt: str = ""
     questions: tuple[Question, ...] = ()
+
+    @property
+    def card(self) -> str:
+        """The id of the call's card. A subagent asks with the id that the call has in its own session."""
+        return f"tool_subagent_{self.agent_id}_{self.tool_call_id}" if self.agent_id else self.tool_call_id
 
 
 @frozen

@@ -5,15 +5,14 @@ import uuid
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from acptree.protocol.acp.requests import McpServer
 from acptree.protocol.events import Block, Image, Resource
 from acptree.protocol.identity import NAME
 from acptree.protocol.jsonrpc.errors import invalid_params
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.structure import unstructure
 from acptree.runtimes.interface import prompt_text
 from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.interface.workspace import Workspace
+from acptree.runtimes.zcode.servers import Servers
 
 # These tools need a scheduler, which only ZCode Desktop has.
 _SCHEDULING_TOOLS = ("CronCreate", "CronList", "CronUpdate", "CronDelete", "CronPauseSelf")
@@ -29,19 +28,13 @@ class Input(NamedTuple):
     attached: bool = False
 
 
-def opening(workspace: Workspace) -> Json:
+def opening(workspace: Workspace, servers: Servers) -> Json:
     """Return what is fixed when a session is created or resumed, and must be given each time."""
     return {
-        "mcpServers": [_mcp_server(server) | {"isolation": "session"} for server in workspace.mcp_servers],
+        "mcpServers": servers.to_json(),
         "toolDenylist": _SCHEDULING_TOOLS,
         "additionalDirectories": workspace.extra_directories or None,
     }
-
-
-def _mcp_server(server: McpServer) -> Json:
-    if server.type == "stdio":
-        return {"name": server.name, "command": server.command, "args": server.args, "env": unstructure(server.env)}
-    return {"name": server.name, "type": server.type, "url": server.url, "headers": unstructure(server.headers)}
 
 
 def slash_command(turn: Turn) -> tuple[str, str]:

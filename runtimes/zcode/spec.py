@@ -6,12 +6,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from acptree.runtimes.discovery.node import Machine
-from acptree.runtimes.interface.guards import Asks, Cost, Guards
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.settings import SettingsParser, boolean, suggestion, word
 from acptree.runtimes.interface.spec import EngineSpec, Finder, Found, Invocation, OtherCommand, Place, Serving
 from acptree.runtimes.zcode import reports
-from acptree.runtimes.zcode.config import GONE_MODELS, ZCodeConfig
+from acptree.runtimes.zcode.config import GONE_MODELS, GUARDS, ZCodeConfig
 from acptree.runtimes.zcode.install.locate import ELECTRON, find_install
 from acptree.runtimes.zcode.modes import BY_NATIVE_NAME, Permissions
 
@@ -107,7 +106,7 @@ SPEC = EngineSpec(
     + "".join(f"\n  {name:<15}{purpose}" for name, purpose in COMMANDS.items()),
     usage="[command] [options] [-- engine arguments]",
     example="acptree zcode --permission=accept-edits",
-    guards=Guards(Asks.ITS_CHOICE, Cost.NEVER),
+    guards=GUARDS,
     asks_by_default=True,
     add_flags=_add_flags,
     configure=_configure,

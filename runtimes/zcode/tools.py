@@ -1,6 +1,7 @@
 """ZCode's tool calls as cards: what each is about, and what came of it."""
 
 import os
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +11,7 @@ from acptree.protocol.events import Block, Diff, Location, ToolCall, ToolKind, T
 from acptree.protocol.structure import lenient, named
 from acptree.protocol.text import fenced, title_from, without_escapes
 from acptree.protocol.titles import title_of
-from acptree.runtimes.zcode.records import Amount, Display, Todo, ToolEvent
+from acptree.runtimes.zcode.records import Amount, Display, Part, Todo, ToolEvent
 
 MAX_SHOWN_OUTPUT = 16_000
 MAX_PREVIEW_BYTES = 1 << 20
@@ -26,12 +27,20 @@ _TOOLS = {
     "WebFetch": (ToolKind.FETCH, "Fetch", "url"),
     "WebSearch": (ToolKind.FETCH, "Search the web for", "query"),
     "TodoWrite": (ToolKind.THINK, "Update the plan", ""),
-    "Agent": (ToolKind.THINK, "Agent:", "description"),
+    # Not THINK, which would tell the journal that no file changes while it runs.
+    "Agent": (ToolKind.OTHER, "Agent:", "description"),
     "Skill": (ToolKind.OTHER, "Skill:", "skill"),
     "AskUserQuestion": (ToolKind.OTHER, "Ask a question", ""),
     "EnterPlanMode": (ToolKind.SWITCH_MODE, "Start planning", ""),
     "ExitPlanMode": (ToolKind.SWITCH_MODE, "Propose a plan", ""),
 }
+
+# By their first words, the results that are orders to the model, and what a person is shown instead.
+_FOR_THE_MODEL = {
+    "The user doesn't want to proceed": "Not allowed.",
+    "Async agent launched": "It was started in the background.",
+}
+_FAILED_COMMAND = re.compile(r"Exit code [1-9]\d*$|Command timed out after", re.MULTILINE)
 
 
 @frozen
@@ -79,8 +88,20 @@ def progress(call_id: str, report: ToolEvent) -> ToolCall | None:
     return ToolCall(call_id, content=shown) if shown else None
 
 
-def result(call: ToolCall, succeeded: bool, output: str, display: Display, cwd: str) -> ToolCall:
-    status = ToolStatus.COMPLETED if succeeded else ToolStatus.FAILED
+def result_status(report: ToolEvent) -> ToolStatus:
+    """Return how a call with a result has ended. The engine calls any command a success that it was able to start."""
+    has_failed = report.exit_code or report.command_status in ("failed", "timed_out") or not report.success
+    return ToolStatus.FAILED if has_failed else ToolStatus.COMPLETED
+
+
+def stored_status(part: Part) -> ToolStatus:
+    """Return how a stored call has ended. Of a command, only the first line of its output tells that."""
+    has_failed = part.status != "completed" or (part.tool == "Bash" and _FAILED_COMMAND.match(part.output))
+    return ToolStatus.FAILED if has_failed else ToolStatus.COMPLETED
+
+
+def result(call: ToolCall, status: ToolStatus, output: str, display: Display, cwd: str) -> ToolCall:
+    succeeded = status is ToolStatus.COMPLETED
     hunks = display.structured_patch
     if succeeded and display.kind == "file_diff" and hunks:
         path = _absolute(display.file_path or lenient(Arguments, call.input).file_path, cwd)
@@ -92,6 +113,8 @@ def result(call: ToolCall, succeeded: bool, output: str, display: Display, cwd: 
     change = _stated_change(call) if succeeded and call.kind is ToolKind.EDIT else None
     if change:
         return ToolCall(call.id, status, content=(change,))
+    if call.name == "Agent" or not succeeded:
+        output = next((words for start, words in _FOR_THE_MODEL.items() if output.startswith(start)), output)
     return ToolCall(call.id, status, content=(call.content or ()) + _output(output))
 
 

@@ -1,22 +1,23 @@
 """ZCode's session events and stored messages as our events. No I/O."""
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
-
-from attrs import evolve
 
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.structure import lenient
 from acptree.protocol.text import quoted
 from acptree.runtimes.zcode import tools
+from acptree.runtimes.zcode.progress import Progress
 from acptree.runtimes.zcode.records import (
     Display,
     Part,
     SessionUpdate,
     Snapshot,
     StoredMessage,
+    SubagentUpdate,
     Todo,
     ToolEvent,
     TurnEvent,
@@ -37,13 +38,16 @@ _STOPPED = {
 class Translator:
     """The translator of one session.
 
-    `window` is the context size of the current model, for events that do not give it.
+    `window` is the context size of the current model, for events that do not give it. `started` is called with the
+    card of each call that begins to run.
     """
 
-    def __init__(self, cwd: str) -> None:
+    def __init__(self, cwd: str, started: Callable[[ev.ToolCall], None] = lambda card: None) -> None:
         self.window = 0
         self.subagents = Subagents()
         self._cwd = cwd
+        self._started = started
+        self._progress = Progress()
         self._calls: dict[str, ev.ToolCall] = {}
         self._streamed: dict[tuple[ev.Role, str], list[str]] = {}
         self._unsent: list[tuple[tuple[str, object], list[str]]] = []
@@ -94,25 +98,65 @@ class Translator:
             case "tool.updated", {"kind": str(step), "toolCallId": str(call_id)}:
                 yield from self._tool_update(step, call_id, lenient(ToolEvent, payload))
             case "permission.resolved", {"decision": "deny", "toolCallId": str(call_id)}:
-                yield from self._close(call_id, False, lenient(ToolEvent, payload).reason or "Not allowed.", Display())
+                reason = lenient(ToolEvent, payload).reason or "Not allowed."
+                yield from self._close(call_id, ev.ToolStatus.FAILED, reason, Display())
             case "turn.completed" | "turn.failed", _:
                 yield from self._whole_messages(lenient(TurnEvent, payload), turn_id)
-            case "session.updated", {"_meta": {"zcode": {"apiRetry": {"attempt": attempt} as retry}}}:
-                cause = retry.get("error") or f"status {retry.get('errorStatus')}"
-                tries = f"attempt {attempt} of {retry.get('maxRetries', 'several')}"
-                yield ev.Notice(f"The model request failed ({cause}). Retrying, {tries}.", ev.Severity.WARNING)
+                yield from self._progress.turn_ended()
+            case "streamRecovery.updated", {"assistantMessageId": str(message_id), "discardedToolCallIds": list(ids)}:
+                yield from self._discard(message_id, lenient(tuple[str, ...], ids))
+            case "session.updated", {"childSessionId": str(), "status": str()}:
+                yield from self._subagent_update(lenient(SubagentUpdate, payload))
+            case "session.closed", _:
+                for task_id in list(self.subagents.in_background):
+                    yield from self._subagent_update(SubagentUpdate(task_id=task_id, status="lost"))
             case "session.updated", {"usage": dict(), "stopReason": _}:
                 answer = lenient(SessionUpdate, payload)
                 used = answer.total_tokens or (answer.input_tokens or 0) + (answer.output_tokens or 0)
                 size = answer.context_window or self.window
                 if answer.query_source == "main_turn" and size:
                     yield ev.Usage(int(used), int(size))
+            case _:
+                yield from self._progress.live(kind, payload)
+
+    def _discard(self, message_id: str, call_ids: tuple[str, ...]) -> Iterator[ev.Event]:
+        """Take back an answer that broke off, as far as the editor can."""
+        self._half = ""
+        for role, name in (_named("text", message_id), _named("reasoning", message_id)):
+            if self._streamed.pop((role, name), None):
+                yield ev.Message(role, name, ())
+        for call_id in call_ids:
+            yield from self._close(call_id, ev.ToolStatus.CANCELLED, "", Display())
+
+    def _subagent_update(self, update: SubagentUpdate) -> Iterator[ev.Event]:
+        if self.subagents.is_start(update):
+            card = self._calls.get(update.parent_tool_call_id or update.tool_call_id)
+            if card is None:
+                # Its call has ended: the subagent was moved to the background, or has been given more to do.
+                task = {"description": update.description, "prompt": update.prompt}
+                card = self._open(f"agent-{os.urandom(6).hex()}", "Agent", task)
+                yield card
+            yield ev.ToolCall(card.id, ev.ToolStatus.RUNNING, background=True)
+            yield from self.subagents.start(update, card)
+        elif update.status != "running":
+            subagent = self.subagents.in_background.get(update.id)
+            if subagent:
+                self._forget_calls_of(subagent)
+            yield from self.subagents.end(update)
+
+    def _forget_calls_of(self, subagent: ev.Subagent) -> None:
+        """Drop a subagent's card and its open calls. They end with it, though the engine may report on them later."""
+        for call_id in list(self._calls):
+            if call_id == subagent.call or self.subagents.owner(call_id) == subagent:
+                del self._calls[call_id]
 
     def forget_turn(self) -> None:
         """Drop the calls that the turn left open, since the session closes their cards."""
-        owner = self.subagents.owner
-        self.subagents.forget({call.id for call in self._calls.values() if not (call.background or owner(call.id))})
-        self._calls = {call.id: call for call in self._calls.values() if call.background or owner(call.id)}
+        self.subagents.forget({each for each in self._calls if not self._outlives_turn(each)})
+        self._calls = {each: call for each, call in self._calls.items() if self._outlives_turn(each)}
+
+    def _outlives_turn(self, call_id: str) -> bool:
+        return self.subagents.holds(call_id) or self.subagents.owner(call_id) is not None
 
     def stored(self, message: StoredMessage) -> Iterator[ev.Event]:
         # The engine's reminders to the model are stored as messages from the user.
@@ -134,9 +178,7 @@ class Translator:
                 yield ev.Message(*_named(part.type, message_id), (said,))
             elif part.type == "tool" and part.call_id:
                 yield self._open(part.call_id, part.tool, part.input)
-                yield from self._close(
-                    part.call_id, part.status == "completed", part.output or part.error, part.display
-                )
+                yield from self._close(part.call_id, tools.stored_status(part), part.output or part.error, part.display)
 
     def ending(self) -> Iterator[ev.Event]:
         """Return why a stored turn failed, if it did. An error that a later answer follows was overcome."""
@@ -158,7 +200,7 @@ class Translator:
         self._streamed = {}
         for (role, name), pieces in streamed.items():
             yield ev.Message(role, name, ("".join(pieces),), seen=True)
-        answered = any(role is ev.Role.AGENT for role, _ in streamed)
+        answered = self._progress.has_compacted or any(role is ev.Role.AGENT for role, _ in streamed)
         if not answered and end.result_type == "success" and end.response:
             yield ev.Message(ev.Role.AGENT, f"answer-{turn_id}", (end.response,))
 
@@ -169,33 +211,35 @@ class Translator:
         match kind:
             # The input is sent once: with the model's stream, or else here.
             case "scheduled" if known is None or update.input is not None:
-                yield self._open(call_id, update.tool_name, update.input, update.background)
+                yield self._open(call_id, update.tool_name, update.input)
             case "started" if known:
+                self._started(known)
                 yield ev.ToolCall(call_id, ev.ToolStatus.RUNNING)
             case "progress" if known:
                 report = tools.progress(call_id, update)
                 if report:
                     yield report
-            case "result":
+            # The result of a call that has put a subagent in the background says only that.
+            case "result" if not self.subagents.holds(call_id):
                 output = update.content or update.result_error or update.result_error_message
-                yield from self._close(call_id, update.success, output, update.display, update.source != "subagent")
-            case "error":
-                yield from self._close(call_id, False, update.error, update.display)
+                own = update.source != "subagent"
+                yield from self._close(call_id, tools.result_status(update), output, update.display, own)
+            case "error" if not self.subagents.holds(call_id):
+                status = ev.ToolStatus.CANCELLED if update.error_type == "tool_cancelled" else ev.ToolStatus.FAILED
+                yield from self._close(call_id, status, update.error, update.display)
 
-    def _open(self, call_id: str, name: str, arguments: Any, background: bool = False) -> ev.ToolCall:
+    def _open(self, call_id: str, name: str, arguments: Any) -> ev.ToolCall:
         call = tools.card(call_id, name, arguments, self._cwd)
-        if background:
-            call = evolve(call, background=True)
         self._calls[call_id] = call
         return call
 
     def _close(
-        self, call_id: str, succeeded: bool, output: str, display: Display, own: bool = True
+        self, call_id: str, status: ev.ToolStatus, output: str, display: Display, own: bool = True
     ) -> Iterator[ev.Event]:
         call = self._calls.pop(call_id, None)
         if call:
-            yield tools.result(call, succeeded, output, display, self._cwd)
-            if succeeded and own and call.name == "TodoWrite":
+            yield tools.result(call, status, output, display, self._cwd)
+            if status is ev.ToolStatus.COMPLETED and own and call.name == "TodoWrite":
                 yield plan(lenient(tools.Arguments, call.input).todos)
 
 

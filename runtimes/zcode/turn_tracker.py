@@ -1,4 +1,8 @@
-"""Which turn is running, whose it is, and when a prompt of ours is over."""
+"""Which turn is running, whose it is, and when a prompt of ours is over.
+
+A subagent in the background outlives the engine's turn, and another turn then tells the model how it ended. To the
+session all of that is one turn, which is cancelled, limited and undone as a whole.
+"""
 
 import re
 import uuid
@@ -12,8 +16,14 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.structure import lenient
 from acptree.runtimes.interface.session import Began, Ended, Session
 from acptree.runtimes.interface.turn import Turn
+from acptree.runtimes.interface.unasked import UnaskedCalls
 from acptree.runtimes.zcode.records import SessionUpdate, TurnError, TurnEvent
+from acptree.runtimes.zcode.subagents import Subagents
+from acptree.supervision.timer import Timer
 from acptree.supervision.watched import Watched
+
+# How long the turn is waited for that reports a subagent's end. None comes if a running turn has taken the report.
+REPORT_SECONDS = 2
 
 # The reasons for which the engine drops its busy flag. It announces the end of a turn well before that.
 _RELEASES = {
@@ -33,6 +43,7 @@ _RESULTS = {
 }
 _CUT_SHORT = {"length": StopReason.MAX_TOKENS, "content-filter": StopReason.REFUSAL}
 _QUOTA_USED_UP = "1308"
+_SAYS_NOTHING = "Turn execution failed"
 
 
 @define
@@ -69,26 +80,47 @@ class TurnTracker:
     `stop` is called to abort a turn that should never have begun.
     """
 
-    def __init__(self, session: Session, stop: Callable[[], None]) -> None:
+    def __init__(self, session: Session, subagents: Subagents, unasked: UnaskedCalls, stop: Callable[[], None]) -> None:
         self.work: Work | None = None
         self._session = session
+        self._subagents = subagents
+        self._unasked = unasked
         self._stop = stop
         self._running = False
+        self._tasks: set[str] = set()  # the subagents in the background, as last seen
+        self._awaits_report = False
+        self._report_timer = Timer(session.actor.beside, self._give_up_on_report)
+        self._is_report = False  # whether the running turn is one that reports on subagents
+        self._report_failure: Failure | None = None
+        self._untold: Outcome | None = None  # of work whose end the session has yet to hear of
         self._cut_short = StopReason.END_TURN
         self._abandoned: set[str] = set()
         self._state = Watched()
+
+    @property
+    def _is_busy(self) -> bool:
+        return self._running or bool(self._tasks) or self._awaits_report
 
     async def finished(self, work: Work) -> None:
         """Wait until the engine is idle. A turn of its own that follows ours at once is waited for too."""
 
         def idle() -> bool:
             waiting = (work.queued or work.steers) and not work.turn.cancelled
-            return bool(work.release) and not (self._running or waiting)
+            return bool(work.release) and not (self._is_busy or waiting)
 
         await self._state.until(idle)
+        while self._unasked.is_checking:
+            await self._unasked.checked()
+            await self._state.until(idle)
         if work.queued:
             self._abandoned.add(work.input_id)
         self._abandoned.update(work.steers)
+
+    def with_subagents(self, outcome: Outcome) -> Outcome:
+        """Return the outcome of work that has ended, which is a failure if that of its subagents is."""
+        failure = self._subagents.take_failure() or self._report_failure
+        self._report_failure = None
+        return failure if failure and outcome is StopReason.END_TURN else outcome
 
     def poke(self) -> None:
         self._state.changed()
@@ -109,6 +141,8 @@ class TurnTracker:
 
     def on_event(self, kind: str, payload: Any) -> None:
         work = self.work
+        if self._tasks != self._subagents.in_background.keys():
+            self._follow_subagents()
         if kind.startswith("turn."):
             self._on_turn(kind, lenient(TurnEvent, payload))
         elif kind == "session.updated":
@@ -125,6 +159,41 @@ class TurnTracker:
                 self._end(Failure("zcodeTurn", "ZCode closed the session in the middle of a turn."))
             self.poke()
 
+    def _follow_subagents(self) -> None:
+        before = self._tasks
+        self._tasks = set(self._subagents.in_background)
+        if before - self._tasks:
+            self._awaits_report = True
+        if self._tasks - before:
+            self._untold = self._untold or StopReason.END_TURN
+            # If the turn is being stopped, this also has the new subagent stopped.
+            self._session.send(Began())
+        self._settle()
+
+    def _give_up_on_report(self) -> None:
+        if self._awaits_report and not self._running:
+            self._awaits_report = False
+            self._settle()
+
+    def _settle(self) -> None:
+        """Tell the session if work has ended that no prompt waits for."""
+        if self._awaits_report and not self._running:
+            self._report_timer.start(REPORT_SECONDS)
+        if self._untold and not self._is_busy:
+            if self.work and self.work.acknowledged:
+                self._untold = None
+            elif self._unasked.is_checking:
+                self._session.actor.beside(self._settle_when_checked)
+            else:
+                outcome = self.with_subagents(self._untold)
+                self._untold = None
+                self._session.send(Ended(outcome))
+        self.poke()
+
+    async def _settle_when_checked(self) -> None:
+        await self._unasked.checked()
+        self._settle()
+
     def _on_turn(self, kind: str, payload: TurnEvent) -> None:
         work = self.work
         if work and work.steers:
@@ -132,6 +201,9 @@ class TurnTracker:
         match kind:
             case "turn.started":
                 self._running = True
+                self._is_report = payload.background_source == "subagent"
+                if self._is_report:
+                    self._awaits_report = False
                 self._cut_short = StopReason.END_TURN
                 if work and self._is_ours(work, payload):
                     self._enter(work, payload.message_id or None)
@@ -195,29 +267,29 @@ class TurnTracker:
         if work and (work.running or (not began and work.outcome is None)):
             work.running = False
             work.outcome = outcome
+        elif began and self._is_report and isinstance(outcome, Failure):
+            self._report_failure = outcome
         elif work and isinstance(outcome, Failure):
             self._session.send(Notice(outcome.message, Severity.ERROR))
-        if began and not (work and work.acknowledged):
-            self._session.send(Ended(outcome))
-        self.poke()
+        if began and not isinstance(self._untold, Failure):
+            self._untold = outcome
+        self._settle()
 
 
 def turn_failure(error: TurnError) -> Failure:
-    """Return the failure of a turn. ZCode wraps the cause in errors that say little, so say what every layer says."""
-    layers = (
-        error.message,
-        error.underlying_error_message,
-        error.data_cause or error.cause,
-        error.detail or error.underlying_error_detail,
-    )
+    """Return the failure of a turn. Its `detail` repeats the cause among ids, and so is used only for want of one."""
+    causes = [error.underlying_error_message, error.data_cause or error.cause]
+    if not any(causes):
+        causes = [error.detail or error.underlying_error_detail]
     said: list[str] = []
-    for layer in layers:
-        words = layer.strip()[:1000]
+    for layer in (error.message, *causes):
+        words = layer.removeprefix(_SAYS_NOTHING).strip(": \n")[:1000]
         if words and not any(words in earlier for earlier in said):
             said.append(words)
     code = error.provider_code or error.code
     quota = str(code) == _QUOTA_USED_UP
-    cause = ": ".join(said) or "it gave no reason"
+    outer = [words.removesuffix(".") for words in said[:-1]]
+    cause = ": ".join(outer + said[-1:]) or "it gave no reason"
     reset = re.search(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(:\d\d)?(\.\d+)?(Z|[+-]\d\d:\d\d)?", cause) if quota else None
     return Failure(
         "quotaExceeded" if quota else "zcodeTurn",
@@ -225,6 +297,6 @@ def turn_failure(error: TurnError) -> Failure:
         cause=said[-1] if said else None,
         providerCode=code,
         httpStatus=error.http_status,
-        retryable=error.retryable,
+        retryable=error.retryable if error.provider_retryable is None else error.provider_retryable,
         resetsAt=reset and reset[0],
     )

@@ -114,15 +114,35 @@ def test_the_mode_follows_the_engine_except_to_where_it_may_not_go(zcode):
 def test_one_dialog_however_often_it_is_sent_and_allow_always_is_passed_on(zcode, version):
     editor = zcode.open(version=version)
     thread = editor.new()
-    turn = thread.start(zcode.runs("echo 'a\nb' > made"))
+    command = "echo 'a\nb' > made"
+    turn = thread.start(zcode.runs(command))
     question = editor.question()
     eventually(lambda: zcode.noted("resent").count(PERMISSION) >= 3, "the engine to repeat itself")
     assert [option["kind"] for option in question["params"]["options"]] == ["allow_once", "allow_always", "reject_once"]
     assert "```\\necho 'a\\nb' > made\\n```" in str(question).replace("\\'", "'")
     editor.reply(question, pick("allow_project"))
     assert turn.end().updates.tools[0]["status"] == "completed"
-    assert thread.say(zcode.runs("true")).stop == "end_turn"
+    assert thread.say(zcode.runs(command)).stop == "end_turn"
     assert len(editor.questions) == 1
+
+
+def test_each_lasting_answer_says_how_long_it_lasts(zcode):
+    editor = zcode.open()
+    editor.new().start(zcode.runs("touch made"))
+    names = {option["optionId"]: option["name"] for option in editor.question()["params"]["options"]}
+    assert names["allow_in_project"].startswith("Always allow in this project: ")
+    assert names["allow_project"] == "Allow for this thread"
+
+
+def test_a_rejected_call_does_not_show_what_the_model_is_told(zcode):
+    editor = zcode.open()
+    editor.answer = lambda _: pick("deny")
+    thread = editor.new()
+    [card] = thread.say(zcode.runs("touch made")).updates.tools
+    thread.close()
+    [reloaded] = editor.load(thread.id).history.tools
+    assert card["content"][0]["content"]["text"] == "```\nNot allowed.\n```"
+    assert reloaded["content"] == card["content"]
 
 
 def test_a_dialog_shows_the_change_to_the_whole_file_and_why_it_asks(zcode):

@@ -178,6 +178,16 @@ def test_a_thread_whose_model_has_gone_is_not_moved_to_another(zcode):
     assert thread.say("again").stop == "end_turn"
 
 
+def test_a_thread_returns_to_its_model_when_that_is_back(zcode):
+    thread = zcode.open().new()
+    thread.say("hello")
+    for models in (("other",), ("other", "smart")):
+        write(zcode.store / "provider_config.json", providers(zcode.lab.model.url, models=models))
+        thread.say("/restart")
+    thread.say("again")
+    assert [request.model for request in zcode.lab.model.requests] == ["smart", "smart"]
+
+
 def test_list_resume_one_writer_and_delete(zcode):
     project = zcode.lab.project
     link = zcode.lab.folder / "link"

@@ -34,8 +34,22 @@ def step(kind, **fields):
     return "tool.updated", {"kind": kind, "toolCallId": "c", **fields}
 
 
-def result(content="", success=True, **display):
-    return step("result", result={"success": success, "content": content, "display": display})
+def result(content="", **display):
+    return step("result", result={"success": True, "content": content, "display": display})
+
+
+def command_ends(**command):
+    return step("result", result={"success": True, "perf": {"detail": {"command": command}}})
+
+
+def task(status):
+    about = {"taskId": "a", "taskKind": "subagent", "toolCallId": "c", "childSessionId": "s"}
+    return "session.updated", {**about, "description": "Look", "status": status}
+
+
+def agent(status):
+    about = {"agentId": "a", "background": True, "parentToolCallId": "c", "childSessionId": "s"}
+    return "session.updated", {**about, "status": status}
 
 
 def usage(source):
@@ -45,6 +59,7 @@ def usage(source):
 
 COMPLETE = ("turn.completed", {"resultType": "success", "response": "whole"})
 BASH = call("Bash", command="ls")
+AGENT_CALL = call("Agent", description="Look", prompt="Look around")
 SUBAGENT = ev.Subagent("subagent-s", "Look", "c", "Look around")
 
 MESSAGES = {
@@ -68,6 +83,25 @@ CALLS = {
     "a start": ([BASH, step("started")], [ev.ToolCall("c", RUNNING)]),
     "progress": ([BASH, step("progress", stdoutTail="a\n")], [ev.ToolCall("c", content=("```\na\n```",))]),
     "output": ([BASH, result("a")], [ev.ToolCall("c", COMPLETED, content=("```\na\n```",))]),
+    "an exit status": ([BASH, command_ends(exitCode=7, status="failed")], [ev.ToolCall("c", FAILED, content=())]),
+    "a command out of time": ([BASH, command_ends(status="timed_out")], [ev.ToolCall("c", FAILED, content=())]),
+    "a cancelled call": (
+        [BASH, step("error", error={"type": "tool_cancelled"})],
+        [ev.ToolCall("c", ev.ToolStatus.CANCELLED, content=())],
+    ),
+    "a subagent that ends before its task is announced": (
+        [AGENT_CALL, agent("running"), task("completed"), agent("completed"), result(), task("running")],
+        [
+            ev.ToolCall("c", RUNNING, background=True),
+            ev.FromSubagent(SUBAGENT, ev.Running()),
+            ev.FromSubagent(SUBAGENT, ev.Idle(ev.StopReason.END_TURN)),
+            ev.ToolCall("c", COMPLETED),
+        ],
+    ),
+    "a subagent that goes into the background after its call gets a new card": (
+        [AGENT_CALL, result(), task("running")],
+        [ANY, ANY, ev.ToolCall(ANY, RUNNING, background=True), ev.FromSubagent(ANY, ev.Running())],
+    ),
     "an error": ([BASH, step("error", error={"message": "no"})], [ev.ToolCall("c", FAILED, content=("```\nno\n```",))]),
     "a denial": (
         [BASH, ("permission.resolved", {"decision": "deny", "toolCallId": "c"})],
@@ -94,7 +128,7 @@ CALLS = {
     ),
     "a subagent's call": (
         [
-            call("Agent", description="Look", prompt="Look around"),
+            AGENT_CALL,
             step("scheduled", toolCallId="d", source="subagent", childSessionId="s", parentToolCallId="c"),
         ],
         [ev.FromSubagent(SUBAGENT, ev.Running()), ev.FromSubagent(SUBAGENT, ANY)],
@@ -154,6 +188,12 @@ def test_events_mean_ours(theirs, ours):
 @pytest.mark.parametrize(("theirs", "ours"), rows(CALLS))
 def test_a_call_goes_on_as_its_events_say(theirs, ours):
     assert live(theirs)[1:] == ours
+
+
+def test_a_late_report_on_a_stopped_subagents_call_makes_no_card():
+    mirrored = {"toolCallId": "d", "source": "subagent", "childSessionId": "s", "parentToolCallId": "c"}
+    events = [AGENT_CALL, agent("running"), step("scheduled", **mirrored), task("cancelled")]
+    assert live([*events, step("error", **mirrored)]) == live(events)
 
 
 @pytest.mark.parametrize(("event", "title", "kind", "locations"), rows(CARDS))

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from acptree.conformance.model import Call, Fail, Finish, Pause, Text, Thought
-from tests.support.editor import Thread, values
+from tests.support.editor import values
 from tests.support.lab import eventually
 
 PIXEL = "iVBORw0KGgo="
@@ -53,7 +53,7 @@ def test_a_turn_looks_the_same_live_and_reloaded(zcode, version):
     assert read["rawInput"]["offset"] == 2
     assert read["locations"] == [{"path": str(notes), "line": 2}]
     assert "ENOENT" in shown(missing)
-    assert shown(command) == "````\n```\n````"
+    assert shown(command) == "````\nExit code 3\n```\n````"
     if version == 1:
         assert edit["content"] == [{"type": "diff", "path": str(notes), "oldText": "one\ntwo\n", "newText": "one\n2\n"}]
         assert live.of("plan")[0]["entries"] == [TODOS[0], {**TODOS[1], "status": "pending", "priority": "medium"}]
@@ -95,8 +95,14 @@ def test_every_way_of_ending_is_told_truthfully(zcode):
         return thread.say(zcode.calls(Fake={"faults": faults}))
 
     error = thread.say(zcode.replies([Fail(503, "overloaded")])).error
-    assert error.message == "ZCode's turn failed: Turn execution failed: overloaded"
-    assert error.data == {"errorType": "zcodeTurn", "cause": "overloaded", "httpStatus": 503, "delivered": True}
+    assert error.message == "ZCode's turn failed: Provider request failed: overloaded"
+    assert error.data == {
+        "errorType": "zcodeTurn",
+        "cause": "overloaded",
+        "httpStatus": 503,
+        "retryable": True,
+        "delivered": True,
+    }
 
     cause = "Usage limit reached. Your limit will reset at 2026-01-02 03:04:05"
     wrapped = {"type": "x", "message": "Failed", "data": {"cause": {"message": cause}}, "code": "1308"}
@@ -314,24 +320,3 @@ def test_a_steered_prompt_runs_once_however_the_engine_takes_it(zcode, version, 
     assert zcode.times_seen(guidance) == 1
     assert first.text == ("working" if fault == "rejectsGuides" else "workingturned")
     assert thread.updates().text == "workingturned"
-
-
-def test_a_subagent_s_calls_are_a_child_session_or_else_in_the_card_that_started_it(zcode):
-    mirrored = {"toolCallId": "inner", "source": "subagent", "parentToolCallId": "outer", "childSessionId": "kid"}
-    edit = {"file_path": "a.txt", "old_string": "one", "new_string": "two"}
-    steps = [
-        {"kind": "scheduled", "toolCallId": "outer", "toolName": "Agent", "input": {"description": "Mend"}},
-        {"kind": "scheduled", **mirrored, "toolName": "Edit", "input": edit},
-        {"kind": "result", **mirrored, "result": {"success": True}},
-        {"kind": "result", "toolCallId": "outer", "result": {"success": True, "content": "Mended"}},
-    ]
-    prompt = zcode.calls(Fake={"events": [["tool.updated", step] for step in steps]})
-    thread = zcode.editor(version=2).new()
-    first, *_, last = thread.say(prompt).updates.of("subagent_update")
-    [call] = Thread(thread.editor, first["sessionId"]).updates().tools
-    assert first["title"] == "Mend"
-    assert last["state"]["state"] == "idle"
-    assert call["title"] == "Edit a.txt"
-
-    _, card = zcode.editor().new().say(prompt).updates.tools
-    assert [item["type"] for item in card["content"]] == ["content", "diff", "content"]

@@ -61,6 +61,12 @@ class ZCodeRig(PiRig):
         lab.editors.append(Editor(wire, lab.project, version))
         return lab.editors[-1].initialize(capabilities)
 
+    def run(self, prompt, *flags):
+        """The finished `acptree run zcode` of a prompt, which has had no terminal."""
+        command = [*self.command, "run", "zcode", prompt, *flags]
+        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 100}
+        return subprocess.run(command, env=self._environment(None, None), cwd=self.lab.project, **options)
+
     def report(self, *arguments, env=None, faults=None):
         """The exit code and the one line of JSON of a command. Its standard error joins the lab's log."""
         with open(self.lab.log, "ab") as log:

@@ -7,6 +7,7 @@
 //   ignoresStop               ignoresEndOfInput     failsBeforeTurn     streamsNothing     failsToCompact
 //   racesPrompt: TEXT         resultType: TYPE      busyOnce            picksItsOwnId       lateRelease        mergesNothing
 //   guidesComeLate            rejectsGuides         alwaysBusy         logsNothing        compactsFirst       reportsNothing
+//   drainMs: N
 
 const { configured, greet } = require("./mcp.cjs");
 const models = require("./models.cjs");

@@ -131,7 +131,7 @@ class Session {
     this.busy = undefined;
     this.announce(reason);
     if (this.evictWhenIdle) this.evicted = true;
-    setTimeout(() => this.drain(), LINGER_MS);
+    setTimeout(() => this.drain(), faults.drainMs ?? LINGER_MS);
   }
 
   async drain() {

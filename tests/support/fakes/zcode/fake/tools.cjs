@@ -110,6 +110,7 @@ exports.tools = {
     if (input.fail) throw Object.assign(new Error(input.fail.message), { detail: input.fail });
     if (input.mode) session.setMode(input.mode, "system");
     if (input.thenStart) session.queued.push({ content: input.thenStart, inputSource: "background_task" });
+    if (input.stopsTasks) session.tasks.forEach((task) => task.abort());
     if (input.thenEvict) session.evictWhenIdle = true;
     for (const [type, payload] of input.events ?? []) session.emit(type, payload);
     for (const message of input.notify ?? []) send(message);
