@@ -3,6 +3,7 @@ import pkgutil
 import signal
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -35,10 +36,12 @@ def pytest_pyfunc_call(pyfuncitem):
     """A test that is marked `offline` runs in a process of its own, with loopback as the only network."""
     if not pyfuncitem.get_closest_marker("offline") or "LOOPBACK_ONLY" in os.environ:
         return None
-    again = [sys.executable, "-m", "pytest", "-q", "-m", "full", pyfuncitem.nodeid]
     env = {**os.environ, "LOOPBACK_ONLY": "1", "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
     user = NOT_ROOT if "atomic" in pyfuncitem.name else ["--map-root-user"]
-    subprocess.run(["unshare", *user, *LOOPBACK_ONLY, *again], env=env, cwd=pyfuncitem.config.rootpath, check=True)
+    # A short folder, since Atomic listens on a socket in its home.
+    with tempfile.TemporaryDirectory() as folder:
+        again = [sys.executable, "-m", "pytest", "-q", "-m", "full", f"--basetemp={folder}", pyfuncitem.nodeid]
+        subprocess.run(["unshare", *user, *LOOPBACK_ONLY, *again], env=env, cwd=pyfuncitem.config.rootpath, check=True)
     return True
 
 

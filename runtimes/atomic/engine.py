@@ -50,6 +50,7 @@ class AtomicEngine(PiRpcEngine):
     compact_argument = "instructions"
     translator_class = AtomicTranslator
     redirects_files = False
+    helpers = (os.path.join("intercom", "broker", "broker."),)
     translator: AtomicTranslator
 
     workflows: WorkflowTracker  # lasts as long as one process
@@ -78,6 +79,7 @@ class AtomicEngine(PiRpcEngine):
         self._cut_short = False  # its last answer hit the token limit
         self._may_continue = False  # Atomic has settled at the token limit, and has had no message since
         self._starts = Watched()
+        self._subagent_errors: list[str] | None = None  # while a command such as `/run` is under way
 
     # One process
 
@@ -190,6 +192,9 @@ class AtomicEngine(PiRpcEngine):
                 # `/workflow` reports its failures only like this, and then responds with `success`.
                 command.fail(without_escapes(text).strip())
                 return True
+            case {"method": "notify", "notifyType": "error", "message": str(text)} if self._subagent_errors is not None:
+                self._subagent_errors.append(without_escapes(text).strip())
+                return True
             case {"method": "notify", "message": str(text)} if _NOT_NEWS.match(text):
                 return True
             case {"type": "agent_start"} | {"method": "select" | "confirm" | "input" | "editor"}:
@@ -286,6 +291,8 @@ class AtomicEngine(PiRpcEngine):
         return (turn.is_of_a_run and self.workflows.failure_of(turn)) or process.turn_tracker.latest
 
     async def _command(self, name: str, argument: str, turn: Turn, fields: Json) -> ev.Outcome:
+        if name in consent.SUBAGENT_COMMANDS:
+            return await self._run_subagents(turn, fields)
         if name not in WORKFLOW_COMMANDS:
             return await super().converse(turn, fields)
         command = WorkflowCommand(name, argument)
@@ -298,6 +305,16 @@ class AtomicEngine(PiRpcEngine):
             typed = json.dumps({"id": turn.id, "text": turn.text})
             await self.process.client.request("prompt", message=f"/{TYPED} {typed}")
         return await self.workflows.carry_out(command, turn, fields)
+
+    async def _run_subagents(self, turn: Turn, fields: Json) -> ev.Outcome:
+        """Send a command such as `/run`, which reports its failure only in a notice."""
+        errors: list[str] = []
+        self._subagent_errors = errors
+        try:
+            outcome = await super().converse(turn, fields)
+        finally:
+            self._subagent_errors = None
+        return Failure("subagent", "\n".join(errors)) if errors else outcome
 
     async def abort(self) -> None:
         turn = self.process.turn_tracker.turn

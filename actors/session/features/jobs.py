@@ -86,6 +86,8 @@ class Jobs(Feature):
 
     def _is_users(self, name: str, job: Job) -> bool:
         """Return whether a job is one that a call has left, and no helper that the engine has started for itself."""
+        if any(word in job.command for word in self.thread.engine.helpers):
+            return False
         started = job.started_directly
         if job.helper or started is None or name in self._listed:
             return not job.helper

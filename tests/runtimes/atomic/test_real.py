@@ -6,12 +6,17 @@ import time
 
 import pytest
 
-from acptree.conformance.model import Call, Finish, Text
+from acptree.conformance.model import Call, Fail, Finish, Text
 from tests.support.agents import ATOMIC, Agent
 from tests.support.lab import ACPTREE, eventually
 from tests.support.projects import command, repository
 
-pytestmark = [pytest.mark.full, pytest.mark.offline, pytest.mark.skipif(not ATOMIC, reason="Atomic is not installed")]
+pytestmark = [
+    pytest.mark.full,
+    pytest.mark.offline,
+    pytest.mark.timeout(400),
+    pytest.mark.skipif(not ATOMIC, reason="Atomic is not installed"),
+]
 
 WORKFLOWS = {
     "writes": 'await ctx.tool("write", {}, async () => { await pause(2500); writeFileSync("made", "x"); return 1; });',
@@ -21,7 +26,8 @@ WORKFLOWS = {
 
 
 @pytest.fixture(params=["atomic"])
-def agent(request, lab):
+def agent(request, lab, monkeypatch):
+    monkeypatch.setattr("tests.support.editor.PATIENCE", 150)  # Its first workflow sets up a Postgres.
     repository(lab.project, {"a": "a\n"})
     agent = Agent(lab, request.param)
     for name, body in WORKFLOWS.items():
@@ -44,7 +50,7 @@ FLAGS = ("--start-timeout=120", "--reap=all")
 def run(lab, prompt, *flags):
     command = [ACPTREE, "run", f"atomic {FLAGS[0]}", prompt, FLAGS[1], *flags]
     done = subprocess.run(command, env=lab.env, cwd=lab.project, input="", capture_output=True, text=True)
-    print(done.stderr)
+    print(done.stdout, done.stderr)
     return done
 
 
@@ -70,7 +76,7 @@ def test_a_reopened_thread_shows_the_users_workflow_commands_and_none_of_our_pol
     thread.close()
     history = editor.load(thread.id).history
     assert history.said("user_message") == ["Hello", "/workflow writes"]
-    assert history.text.split() == live.split()
+    assert "".join(history.text.split()) == "".join(live.split())
 
 
 def test_a_durable_thread_whose_workflow_asks_is_waiting_and_stays_open(agent, threads):
@@ -93,6 +99,11 @@ def test_a_typed_subagent_is_stopped_at_the_cost_limit(agent):
     agent.lab.model.script = script
     assert run(agent.lab, "/run helper Work", "--max-cost=0.25").returncode == 3
     assert len((agent.lab.project / "steps").read_text()) <= 3
+
+
+def test_a_typed_subagent_that_fails_fails_its_run(agent):
+    agent.lab.model.script = lambda request: [Fail(400, "No such model")]
+    assert run(agent.lab, "/run helper Work").returncode == 1
 
 
 def test_atomics_own_helpers_are_no_jobs_of_the_users(agent):

@@ -219,3 +219,9 @@ def test_version_0_10_has_no_workflows_and_says_so(fake):
         assert "no workflows" in thread.say(command).error.message
     assert thread.say("hello").text == "Noted."
     assert fake.prompts == ["hello"]
+
+
+def test_a_thread_whose_run_has_asked_is_listed_as_waiting(fake, threads):
+    thread = fake.editor().new()
+    thread.say("/workflow prompt")
+    assert threads.states() == {thread.id: "waiting"}
