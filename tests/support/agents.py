@@ -54,7 +54,8 @@ class Agent:
         return self.profile.tools["subagent"].call(TEXT=prompt)
 
     def editor(self, *flags, **options):
-        editor = self.lab.editor(self.name, *flags, **options)
+        patience = ["--start-timeout=120"] if self.name == "atomic" else []
+        editor = self.lab.editor(self.name, *patience, *flags, **options)
         editor.problems = editor.faults.copy  # What the agent adds to the schema is passed on.
         return editor
 

@@ -44,11 +44,11 @@ def agent(request, lab, monkeypatch):
     return agent
 
 
-FLAGS = ("--start-timeout=120", "--reap=all")
+FLAGS = ("--reap=all",)  # so that its Postgres ends with it
 
 
 def run(lab, prompt, *flags):
-    command = [ACPTREE, "run", f"atomic {FLAGS[0]}", prompt, FLAGS[1], *flags]
+    command = [ACPTREE, "run", "atomic --start-timeout=120", prompt, *FLAGS, *flags]
     done = subprocess.run(command, env=lab.env, cwd=lab.project, input="", capture_output=True, text=True)
     print(done.stdout, done.stderr)
     return done
