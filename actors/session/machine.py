@@ -109,6 +109,8 @@ class Machine:
                 pass  # The engine repeats a report, or reports on a turn that has already ended.
 
             # The end of a turn
+            case Ending(), on.Halted(ev.StopReason.END_TURN):
+                self.state = evolve(state, stopped=True)
             case Ending(later=later), on.Began() | on.Ended() | on.Halted():
                 self.state = evolve(state, later=(*later, event))
             case Ending(later=later), on.Cancelled():

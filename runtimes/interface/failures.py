@@ -26,13 +26,19 @@ async def exit_failure(name: str, title: str, child: ChildProcess, *, started: b
         program = " ".join([argv[0], *takewhile(os.path.isabs, argv[1:])])
         when = "" if status.cause else " before it was ready"
         message = f"{title} ({program}) {status}{when}."
-    tail = child.stderr_tail
-    if tail:
-        # Node states the cause above a stack trace, which alone can fill the part that is shown.
-        causes = [line[:500] for line in re.findall(r"(?m)^\w*Error\b.*", tail) if line not in tail[-1500:]]
-        message += " Its last output:\n" + "\n…\n".join([*causes[-1:], tail[-1500:]])
     kind = f"{name}Exited" if started else f"{name}Spawn"
-    return Failure(kind, message, exitCode=status.code, signal=status.signal, stderr=tail)
+    message += last_output(child)
+    return Failure(kind, message, exitCode=status.code, signal=status.signal, stderr=child.stderr_tail)
+
+
+def last_output(child: ChildProcess) -> str:
+    """Return the end of a child's standard error as words that follow a sentence, or nothing if it wrote none."""
+    tail = child.stderr_tail
+    if not tail:
+        return ""
+    # Node states the cause above a stack trace, which alone can fill the part that is shown.
+    causes = [line[:500] for line in re.findall(r"(?m)^\w*Error\b.*", tail) if line not in tail[-1500:]]
+    return " Its last output:\n" + "\n…\n".join([*causes[-1:], tail[-1500:]])
 
 
 async def within(seconds: float, what: str, work: Callable[[], Awaitable[Any]]) -> Any:

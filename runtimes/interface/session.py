@@ -36,7 +36,10 @@ class Outdated:
 
 @frozen
 class Halted:
-    """The thread has passed a limit or broken a guard, and so any turn under way is stopped with this verdict."""
+    """Any turn under way ends with this verdict, even if the engine exits.
+
+    The thread has passed a limit or broken a guard, or the engine is leaving on purpose after its answer.
+    """
 
     verdict: Outcome
 

@@ -32,6 +32,9 @@ class PromptRecord(Protocol):
     def written(self) -> bool: ...
 
     @property
+    def message_id(self) -> str | None: ...
+
+    @property
     def stopped(self) -> bool: ...
 
 
@@ -61,6 +64,10 @@ class Turn:
     def delivered(self) -> bool:
         """Whether the engine may have seen the prompt."""
         return self._record.written
+
+    @property
+    def accepted(self) -> bool:
+        return self._record.message_id is not None
 
     @property
     def cancelled(self) -> bool:

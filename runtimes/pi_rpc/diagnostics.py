@@ -14,6 +14,7 @@ LONGEST_LINE = 2_000
 
 _BAD_SETTINGS = re.compile(r"Invalid (settings file|\w+ settings)")
 _UNASKED = re.compile(r"(?m)^acptree-unasked: (.{0,200})")
+_FAILED = re.compile(r"(?m)^acptree-failed: (.{0,2000})")
 # We ask for a session by its id when the thread has no file yet.
 _NOT_NEWS = re.compile(r"No project session found")
 
@@ -25,12 +26,14 @@ class Warnings:
         self._pass_on = pass_on
         self._found: list[str] = []
         self.unasked: list[str] = []  # the titles of the dialogs that our extension has dismissed at the exit
+        self.failed: list[str] = []  # the path and the error of each extension that has thrown at the exit
 
     def __call__(self, lines: bytes) -> None:
         self._pass_on(lines)
-        self.unasked += _UNASKED.findall(without_escapes(lines.decode(errors="replace")))
-        del self.unasked[MOST_WARNINGS:]
-        for text in re.findall(r"(?m)^Warning: (.*\S)", without_escapes(lines.decode(errors="replace"))):
+        said = without_escapes(lines.decode(errors="replace"))
+        self.unasked = [*self.unasked, *_UNASKED.findall(said)][:MOST_WARNINGS]
+        self.failed = [*self.failed, *_FAILED.findall(said)][:MOST_WARNINGS]
+        for text in re.findall(r"(?m)^Warning: (.*\S)", said):
             if (len(self._found) < MOST_WARNINGS or _BAD_SETTINGS.match(text)) and not _NOT_NEWS.match(text):
                 self._found.append(text[:LONGEST_LINE])
 

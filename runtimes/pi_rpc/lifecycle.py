@@ -14,6 +14,7 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.interface.engine import Engine, Start
+from acptree.runtimes.interface.failures import last_output
 from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi_rpc import dialogs, messages, missing_patches
@@ -39,6 +40,8 @@ CUT_SHORT = (
     "If one of your extensions has an exit hook, such as one that saves a summary, that was cut short."
 )
 UNASKED = "An extension's exit hook had a question when nobody could answer any more, so it was dismissed: {}"
+HOOK_FAILED = "An extension's exit hook failed: {}"
+CRASHED = "{} failed while it was exiting, so an extension's exit hook may not have finished. It {}.{}"
 
 
 class ProcessLifecycle(Engine):
@@ -225,8 +228,13 @@ class ProcessLifecycle(Engine):
             return
         for question in dict.fromkeys(process.warnings.unasked):
             self.session.warn_late(UNASKED.format(question))
-        if process.child.was_cut_short:
+        for error in dict.fromkeys(process.warnings.failed):
+            self.session.warn_late(HOOK_FAILED.format(error))
+        child = process.child
+        if child.was_cut_short:
             self.session.warn_late(CUT_SHORT.format(self.title))
+        elif child.exit and child.exit.code:
+            self.session.warn_late(CRASHED.format(self.title, child.exit, last_output(child)))
 
     async def before_restart(self, start: Start) -> None:
         self._note_exit()

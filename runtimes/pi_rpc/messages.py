@@ -58,10 +58,10 @@ class ExtensionsDropped:
 
 
 @_message
-class InputHooks:
-    """How many prompts of extensions are passing through the input hooks. RPC shows no work meanwhile."""
+class Steps:
+    """How many prompts of extensions are under way. RPC shows no work while one is in an input hook or a command."""
 
-    prompts: int = 0
+    count: int = 0
 
 
 class Patch(StrEnum):
@@ -74,7 +74,7 @@ class Patch(StrEnum):
     EXIT = "exit"
     TOOLS = "tools"
     HOOKS = "hooks"
-    INPUT = "input"
+    STEPS = "steps"
     GATE = "gate"
     REWIND = "rewind"
     CHOICES = "choices"
@@ -165,7 +165,7 @@ Report = (
     | OverlayOpened
     | TrustRecorded
     | ExtensionsDropped
-    | InputHooks
+    | Steps
     | PatchTried
     | Memory
     | TextBefore
@@ -181,7 +181,7 @@ REPORTS: Mapping[str, type[Report]] = {
     "overlay": OverlayOpened,
     "trusted": TrustRecorded,
     "dropped": ExtensionsDropped,
-    "input": InputHooks,
+    "steps": Steps,
     "patch": PatchTried,
     "memory": Memory,
     "before": TextBefore,

@@ -21,7 +21,7 @@ _LOSSES = {
         "They work on the disk. The model does not see unsaved text, and the editor does not offer edits for review.",
     ),
     Patch.HOOKS: ("the hooks", "/undo may miss what your extensions change, as when one formats an edited file."),
-    Patch.INPUT: ("the input hooks", "If one is slow, a turn may end before the next step that an extension adds."),
+    Patch.STEPS: ("the extensions' prompts", "A turn may end before the next step that an extension adds."),
     Patch.GATE: (
         "the tool calls",
         "A call that an extension changes after its approval is blocked, and subagents cannot be made to ask.",

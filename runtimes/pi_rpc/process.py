@@ -82,6 +82,8 @@ class PiProcess:
             raise root_cause(failures) if failures and not others else group from None
         title = self._package.title
         failure = await exit_failure(self._package.command, title, self.child, started=self.opened)
+        if self.child.exit and self.child.exit.code == 0:
+            self.turn_tracker.note_clean_exit()
         if not self.opened and self.extension_ui.asked_too_early:
             raise failure.but(f"An extension opened a dialog while {title} was starting, which cannot be answered.")
         raise failure.but("" if self.opened else self.client.stray.decode(errors="replace"))
@@ -153,8 +155,8 @@ class PiProcess:
                 self._refresh(self.options.refresh_options)
             case messages.PatchTried(name, installed):
                 self.hook.patches[name] = installed
-            case messages.InputHooks(prompts):
-                self.turn_tracker.note_input_hooks(prompts)
+            case messages.Steps(count):
+                self.turn_tracker.note_steps(count)
             case messages.Memory():
                 self.hook.memory = report
             case messages.TrustRecorded():

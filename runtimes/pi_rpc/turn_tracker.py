@@ -8,7 +8,7 @@ from acptree.protocol.events import Outcome, StopReason
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.structure import lenient
-from acptree.runtimes.interface.session import Began, Ended, Session
+from acptree.runtimes.interface.session import Began, Ended, Halted, Session
 from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.pi_rpc.client import PiClient, Refused
 from acptree.runtimes.pi_rpc.content import answer_failure, text_in
@@ -42,7 +42,9 @@ class TurnTracker:
         self._changed = Watched()
         self._last_answer: Json = {}
         self._outcomes: list[Outcome] | None = None
-        self._in_input_hooks = 0  # the prompts of extensions that may yet begin a run
+        self._steps = 0  # the prompts of extensions that are under way
+        self._earlier_steps = 0  # those of them that came before our prompt, and may last for ever
+        self._settled: tuple[Turn, Outcome] | None = None  # our latest prompt that has had a run, and how it stands
         self._entering: Turn | None = None
         self._steers: list[tuple[Turn, str]] = []  # each with its text
         self._steering = trio.StrictFIFOLock()
@@ -84,12 +86,30 @@ class TurnTracker:
                 self._last_answer = {}
                 if self._outcomes is not None:
                     self._outcomes.append(outcome)
+                    if self.turn and self.turn.accepted:
+                        self._settled = (self.turn, self._outcome_of_all())
                 self._session.send(Ended(outcome))
                 self._changed.changed()
 
-    def note_input_hooks(self, prompts: int) -> None:
-        self._in_input_hooks = prompts
+    def note_steps(self, count: int) -> None:
+        self._steps = count
+        self._earlier_steps = min(self._earlier_steps, count)
         self._changed.changed()
+
+    def note_clean_exit(self) -> None:
+        """Let the answer of a prompt stand if pi has exited on purpose after it, as an extension can ask it to."""
+        if self._settled and not self.busy:
+            turn, outcome = self._settled
+            if not turn.cancelled:  # A prompt that has been answered counts as that too.
+                self._session.send(Halted(outcome))
+
+    @property
+    def _has_work(self) -> bool:
+        return self.busy or self._steps > self._earlier_steps
+
+    def _outcome_of_all(self) -> Outcome:
+        unusual = (each for each in self._outcomes or () if each is not StopReason.END_TURN)
+        return next(unusual, StopReason.END_TURN)
 
     def _outcome(self, settled: Json) -> Outcome:
         fault = self._fault
@@ -127,8 +147,8 @@ class TurnTracker:
     async def _all_runs_ended(self) -> None:
         """Wait for the end of a chain of runs, in which a hook begins the next as soon as one has settled."""
         checked = 0
-        while self.busy or self._in_input_hooks or checked < len(self._outcomes or ()):
-            await self._changed.until(lambda: not (self.busy or self._in_input_hooks))
+        while self._has_work or checked < len(self._outcomes or ()):
+            await self._changed.until(lambda: not self._has_work)
             checked = len(self._outcomes or ())
             await self._find_unannounced_run()
 
@@ -145,8 +165,7 @@ class TurnTracker:
             await self._withdraw_steers()
             fault = self._fault
             self._fault = None
-            unusual = (each for each in self._outcomes or () if each is not StopReason.END_TURN)
-            return fault or next(unusual, StopReason.END_TURN)
+            return fault or self._outcome_of_all()
         finally:
             self._outcomes = None
             self._entering = None
@@ -166,6 +185,7 @@ class TurnTracker:
                 give_up = trio.current_time() + self._patience
             self._outcomes = []
             self._fault = None
+            self._earlier_steps = self._steps
             turn.deliver()
             if is_command:
                 turn.accept(None)  # Its response comes only when its handler returns, after any dialogs.

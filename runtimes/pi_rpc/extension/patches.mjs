@@ -147,6 +147,11 @@ export function dismissDialogs(ui, onDialog) {
   record("exit", replace(ui, replacements));
 }
 
+// Calls `onError` with the path and the error of each extension whose hook throws from now on.
+export function watchErrors(session, onError) {
+  session?.extensionRunner?.onError?.(({ extensionPath, error }) => onError(extensionPath, error));
+}
+
 // Returns the paths of a session's extensions, and whether it is keeping the provider's prompt cache warm.
 export function memoryOf(session) {
   const { state, decision } = session?.cacheWarmingStatus ?? {};
@@ -201,7 +206,17 @@ export function usersListenFor(runner, type) {
 export const patchToolCalls = ({ hasHandlers, emitToolCall, emitToolResult }) =>
   patchClass("gate", "ExtensionRunner", { hasHandlers, emitToolCall, emitToolResult });
 
-export const patchInput = (emitInput) => patchClass("input", "ExtensionRunner", { emitInput });
+// Wraps each prompt that an extension sends. The wrapper is given its session's context.
+export function patchSteps(wrapper) {
+  function prompt(session, send, text, options, ...rest) {
+    const run = () => send(text, options, ...rest);
+    if (options?.source !== "extension") return run();
+    if (session.extensionRunner) return wrapper(session.extensionRunner.createContext(), run);
+    record("steps", false);
+    return run();
+  }
+  return patchClass("steps", "AgentSession", { prompt });
+}
 
 export const patchTreeEvents = (emit) => patchClass("rewind", "ExtensionRunner", { emit });
 

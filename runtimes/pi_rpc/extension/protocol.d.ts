@@ -8,7 +8,7 @@ export type Patch =
   | "exit"
   | "tools"
   | "hooks"
-  | "input"
+  | "steps"
   | "gate"
   | "rewind"
   | "choices"
@@ -23,7 +23,7 @@ export type Report =
   | { event: "overlay" }
   | { event: "trusted" }
   | { event: "dropped"; errors: Record<string, string> }
-  | { event: "input"; prompts?: number }
+  | { event: "steps"; count?: number }
   | { event: "patch"; name: Patch; installed: boolean }
   | { event: "memory"; extensions?: string[] | null; tools?: Record<string, string>; warming?: boolean }
   | { event: "before"; id: string; text?: string | null }

@@ -1,7 +1,7 @@
 // The part of acptree's extension that concerns the session as a whole.
 /** @import { Pi } from "./engine.js" */
 import { CHANNEL, isRoot, shared, tell } from "./channel.mjs";
-import { dismissDialogs, extensionErrors, patchInput, sessionOf } from "./patches.mjs";
+import { dismissDialogs, extensionErrors, patchSteps, sessionOf, watchErrors } from "./patches.mjs";
 
 // What follows this in a command was sent with it. A template would drop it, or take it apart as arguments.
 const ATTACHED = "\n\n[Sent with the command]\n";
@@ -10,21 +10,25 @@ const MODELS_MILLISECONDS = 1000;
 const idOf = ({ provider, id }) => `${provider}/${id}`;
 
 // Nobody reads the engine's output any more, but its standard error is still read.
-function reportUnasked(title) {
-  if (title !== CHANNEL) process.stderr.write(`\n${CHANNEL}-unasked: ${String(title).replace(/\s+/g, " ")}\n`);
+function reportAtExit(kind, text) {
+  process.stderr.write(`\n${CHANNEL}-${kind}: ${String(text).replace(/\s+/g, " ")}\n`);
 }
 
-let inInputHooks = 0;
+function reportUnasked(title) {
+  if (title !== CHANNEL) reportAtExit("unasked", title);
+}
 
-// A step that an extension adds to a turn is invisible to RPC until it has passed the input hooks.
-async function reportInput(runner, emit, text, images, source, ...rest) {
-  if (source !== "extension" || !isRoot(runner.createContext())) return emit(text, images, source, ...rest);
-  const { ui } = runner.createContext(); // A hook may replace the session, and its context with it.
-  tell({ ui }, { event: "input", prompts: ++inInputHooks });
+let steps = 0;
+
+// A step that an extension adds to a turn is invisible to RPC while it is in the input hooks or in a command.
+async function reportStep(ctx, run) {
+  if (!isRoot(ctx)) return run();
+  const { ui } = ctx; // The step may replace the session, and its context with it.
+  tell({ ui }, { event: "steps", count: ++steps });
   try {
-    return await emit(text, images, source, ...rest);
+    return await run();
   } finally {
-    tell({ ui }, { event: "input", prompts: --inInputHooks });
+    tell({ ui }, { event: "steps", count: --steps });
   }
 }
 
@@ -70,12 +74,12 @@ export default function reportSession(pi) {
 
   pi.on("session_shutdown", () => clearInterval(watching));
   // With its input closed the engine would wait for an answer that cannot come, and exit in the middle of the hook.
-  pi.on("session_shutdown", (_event, ctx) => {
-    if (process.stdin.readableEnded && isRoot(ctx)) dismissDialogs(ctx.ui, reportUnasked);
+  pi.on("session_shutdown", async (_event, ctx) => {
+    if (!process.stdin.readableEnded || !isRoot(ctx)) return;
+    dismissDialogs(ctx.ui, reportUnasked);
+    watchErrors(await sessionOf(pi), (path, error) => reportAtExit("failed", `${path}: ${error}`));
   });
-  // The patch goes in while the model answers, so that no prompt waits for it.
-  pi.on("agent_start", () => void patchInput(reportInput));
-  pi.on("agent_end", async () => void (await patchInput(reportInput)));
+  pi.on("session_start", async () => void (await patchSteps(reportStep)));
   pi.on("model_select", (_event, ctx) => tell(ctx, { event: "model" }));
   pi.on("ui_prompt_start", ({ kind }, ctx) => {
     if (kind === "custom") tell(ctx, { event: "overlay" });

@@ -95,6 +95,12 @@ def test_an_exit_fails_the_turn_and_the_queue_and_says_which_prompt_was_delivere
     assert do.Wake() not in effects
 
 
+def test_an_answer_stands_if_the_engine_leaves_on_purpose_while_the_turn_is_ending(a):
+    machine = ending(a)
+    machine.handle(on.Halted(END))
+    assert do.Answer(a, END) in machine.handle(on.Exited(DIED, wakes=False))
+
+
 def test_the_supervisors_word_decides_whether_a_prompt_wakes_the_engine_and_restart_always_does(a, b):
     assert after(idle(), on.Exited(DIED, wakes=True), on.Prompted(a)) == [do.Wake()]
     machine = idle()

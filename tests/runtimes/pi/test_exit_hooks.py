@@ -123,3 +123,17 @@ def test_a_restart_names_the_question_of_an_exit_hook(lab):
     lab.extension('pi.on("session_shutdown", (_, ctx) => ctx.ui.confirm("Push it?", ""));')
     [notice] = lab.editor("pi", "--no-spare").new().say("/restart").updates.notices
     assert "dismissed: Push it?" in notice
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        'throw new Error("not saved");',
+        'await new Promise(() => setTimeout(() => { throw new Error("not saved"); }, 50));',
+    ],
+    ids=["throws", "crashes"],
+)
+def test_an_exit_hook_that_fails_is_reported(lab, body):
+    lab.extension(f'pi.on("session_shutdown", async () => {{ {body} }});')
+    _, errors = start_run(lab).communicate(timeout=60)
+    assert "not saved" in errors

@@ -8,6 +8,8 @@ from tests.support.lab import eventually
 
 pytestmark = pytest.mark.full
 
+# What the extensions of these tests need.
+TOOLS = 'const nap = (ms) => new Promise((done) => setTimeout(done, ms)), fs = process.getBuiltinModule("fs");\n'
 REFUSED = [[Fail(400, "the provider says no")]]
 STALL = [[Text("working"), Pause()]]
 FOR_EVER = 'pi.on("agent_settled", () => { pi.sendUserMessage("again"); });'
@@ -17,6 +19,7 @@ TWO_STEPS = """pi.registerCommand("both", { handler: async (_, ctx) => {
         await new Promise((done) => setTimeout(done, 300));
         await ctx.waitForIdle();
     } } });"""
+SHUTS_DOWN = 'pi.on("agent_end", (_, ctx) => { ctx.shutdown(); });'
 SLOW_HOOK = 'pi.on("{}", () => new Promise((done) => setTimeout(done, 300)));'
 
 
@@ -70,3 +73,53 @@ def test_a_cancel_also_stops_the_step_that_follows(lab):
     eventually(lambda: lab.model.requests, "the model")
     thread.cancel()
     assert thread.say("next").stop == "end_turn"
+
+
+@pytest.mark.parametrize(
+    "handler",
+    [
+        'await pi.exec("sleep", ["1"]); pi.sendUserMessage("step two"); await nap(200); await ctx.waitForIdle();',
+        'await ctx.newSession({ withSession: (next) => next.sendUserMessage("step two") });',
+    ],
+    ids=["checks", "handoff"],
+)
+def test_a_run_waits_for_a_step_that_is_a_command(lab, handler):
+    lab.extension(
+        TOOLS
+        + f"""pi.registerCommand("next", {{ handler: async (_, ctx) => {{ {handler} }} }});
+        pi.on("agent_settled", () => {{
+            if (fs.existsSync("once")) return;
+            fs.writeFileSync("once", "");
+            pi.sendUserMessage("/next", {{ expandPromptTemplates: true }}); }});"""
+    )
+    run(lab, "pi", "hello")
+    assert lab.times_asked("step two") == 1
+
+
+def test_a_step_of_the_first_prompt_is_waited_for_behind_a_slow_input_hook(lab):
+    lab.extension(
+        TOOLS
+        + """pi.on("input", async () => { await nap(300); });
+        pi.registerCommand("go", { handler: async () => { pi.sendUserMessage("step two"); } });"""
+    )
+    run(lab, "pi", "/go")
+    assert lab.times_asked("step two") == 1
+
+
+def test_a_turn_does_not_wait_for_a_command_that_an_extension_began_before_it(lab):
+    lab.extension(
+        """pi.registerCommand("watch", { handler: () => new Promise(() => {}) });
+        pi.on("session_start", () => { pi.sendUserMessage("/watch", { expandPromptTemplates: true }); });"""
+    )
+    assert run(lab, "pi", "hello", "--max-time=20").returncode == 0
+
+
+def test_a_run_succeeds_if_an_extension_shuts_pi_down_after_the_answer(lab):
+    lab.extension(SHUTS_DOWN)
+    assert run(lab, "pi", "hello").returncode == 0
+
+
+def test_a_shutdown_does_not_hide_why_the_answer_failed(lab):
+    lab.script["hello"] = REFUSED
+    lab.extension(SHUTS_DOWN)
+    assert "the provider says no" in run(lab, "pi", "hello").stderr
