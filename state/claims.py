@@ -49,6 +49,10 @@ class Claim:
             owner = "unknown"
             with suppress(OSError):
                 owner = self._owner.read_text()
+            if _is_leaving(engine, thread_id):
+                message = f"Thread {thread_id} is closing in another acptree (process {owner})."
+                message += " Try again once its agent has exited, which an exit hook can delay."
+                raise Failure("threadLocked", message, sessionId=thread_id, ending=True) from None
             message = f"Thread {thread_id} is open in another acptree (process {owner})."
             message += f" Close it there, or run `acptree threads close {thread_id}`."
             raise Failure("threadLocked", message, sessionId=thread_id) from None
@@ -84,6 +88,10 @@ class Claim:
 
 def _lock_file(engine: str, thread_id: str, suffix: str) -> Path:
     return state_folder() / engine / "claims" / file_name(thread_id, suffix)
+
+
+def _is_leaving(engine: str, thread_id: str) -> bool:
+    return is_held(_lock_file(engine, thread_id, WRITING)) and not is_held(_lock_file(engine, thread_id, STAYING))
 
 
 class HeldThreads:
@@ -124,7 +132,6 @@ def _remove(file: Path) -> None:
 
 async def once_free(engine: str, thread_id: str, claim: Callable[[], Awaitable[T]]) -> T:
     """Run `claim`, which takes the thread's Claim, once an owner that is on its way out has gone."""
-    staying, writing = (_lock_file(engine, thread_id, suffix) for suffix in (STAYING, WRITING))
     give_up = trio.current_time() + LEAVE_SECONDS
     deadline = trio.current_time() + NOTICE_SECONDS
     while True:
@@ -132,7 +139,7 @@ async def once_free(engine: str, thread_id: str, claim: Callable[[], Awaitable[T
         try:
             return await claim()
         except Failure as failure:
-            if "ending" in failure.data or (is_held(writing) and not is_held(staying)):
+            if "ending" in failure.data or _is_leaving(engine, thread_id):
                 deadline = min(trio.current_time() + NOTICE_SECONDS, give_up)
             if failure.kind != "threadLocked" or trio.current_time() >= deadline:
                 raise

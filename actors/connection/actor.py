@@ -105,7 +105,9 @@ class Connection:
         elif request.method == "initialize":
             self._initialize(request)
         elif request.method == terminals.LIST and self._registry is None:
-            threads = (session.thread for session in self._sessions.open_ones() if session.thread.id)
+            # A session that still waits for its claim may never get the thread.
+            sessions = self._sessions.open_ones()
+            threads = (each.thread for each in sessions if each.thread.id and each.thread.is_claimed)
             rows = [{**each.summary(), "opened": each.opened, "runtime": each.runtime.id_space} for each in threads]
             request.respond(rows)
         elif self._only_looks and request.method != terminals.QUESTIONS:
