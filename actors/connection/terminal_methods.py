@@ -22,6 +22,7 @@ from acptree.state import writes
 
 DELETE_SECONDS = 3
 ACCEPT_SECONDS = 5  # for which a prompt that is next in its queue is watched, before it is left alone
+NOT_STORED = "acptree cannot write to its state folder, so if this prompt fails you may never be told."
 
 
 class TerminalMethods:
@@ -108,11 +109,15 @@ class TerminalMethods:
             with trio.move_on_after(ACCEPT_SECONDS):
                 await thread.changes.until(lambda: is_taken() or (prompt not in thread.mailbox and must_wait()))
             await writes.done_or_late(thread.actor.name)  # From then on not even a kill makes the thread forget it.
+            if not thread.news.is_stored:
+                subscription.show(ev.warning(NOT_STORED))
             return {}
 
         def must_wait() -> bool:
             return is_behind_others or bool(thread.questions)
 
+        if request.params.get("isFollowing") is True:
+            thread.news.seen_by(subscription)
         subscription.leave_prompt_behind()
         terms = terminals.terms_in(request.params)
         prompt = Prompt(subscription, content, accepted, finished, terms=terms, detached=is_taken)

@@ -211,6 +211,7 @@ class Session:
             for feature in self.features.all:
                 await feature.close()
             self._engine_side.held.clear()
+            thread.news.store()
             thread.engine.release()
             with trio.CancelScope(shield=True):
                 await writes.done_or_late(thread.stored.id)

@@ -28,9 +28,18 @@ class QueuedPrompt:
 
 
 def never_ran(content: tuple[ev.Block, ...], outcome: ev.Outcome) -> ev.Notice:
-    """Return the notice about a queued prompt whose sender is no longer there to be answered."""
+    """Return the notice about a prompt whose sender may no longer be there to be answered."""
     why = outcome.message if isinstance(outcome, Failure) else CANCELLED
-    return ev.Notice(f"A queued prompt did not get its turn: {_title(content)}\n{why}", ev.Severity.ERROR)
+    return ev.Notice(f"A prompt did not get its turn: {_title(content)}\n{why}", ev.Severity.ERROR)
+
+
+def ended_badly(content: tuple[ev.Block, ...], outcome: ev.Outcome) -> ev.Notice | None:
+    """Return the notice about a turn that has failed or stopped short, and None for one that needs none."""
+    if isinstance(outcome, Failure):
+        return ev.Notice(outcome.message, ev.Severity.ERROR)
+    if outcome in (ev.StopReason.END_TURN, ev.StopReason.CANCELLED):
+        return None
+    return ev.warning(f"A prompt did not get a whole answer: {_title(content)}\nIts turn ended with {outcome.value}.")
 
 
 def left_unfinished(content: tuple[ev.Block, ...]) -> str:

@@ -18,9 +18,7 @@ from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.interface.engine import Engine
 from acptree.runtimes.interface.workspace import Workspace, require_folder
 from acptree.state import writes
-from acptree.state.thread_state import Kind
 from acptree.supervision.actor import root_cause
-from acptree.supervision.blocking import off_loop
 
 EXIT_SECONDS = 3  # in which an engine whose output has ended says why
 PING_SECONDS = 1
@@ -83,7 +81,7 @@ class Requests:
             await self._notice_exit()
             self._reload(request.workspace)
         if self._thread.is_reopened and not subscribers.ever_shown:
-            self._thread.news.load(await off_loop(self._thread.stored.read, Kind.NEWS, abandon=True))
+            await self._thread.news.load(self._thread.stored)
         with subscribers.joining(subscriber):
             if request.reply:
                 async with trio.open_nursery() as watching:

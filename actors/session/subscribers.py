@@ -11,7 +11,6 @@ from acptree.actors.session.config import SessionConfig
 from acptree.actors.session.news import News
 from acptree.actors.session.snapshot import Snapshot
 from acptree.protocol import events as ev
-from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.questions import Approval, Form, Permission
 from acptree.protocol.transport.lines import HIGH_WATER_BYTES
 from acptree.runtimes.interface.session import Client
@@ -124,6 +123,11 @@ class Subscribers:
     def listening_controller(self) -> Subscriber | None:
         return self._all[-1] if self._all and self._all[-1] in self._live else None
 
+    @property
+    def is_attended(self) -> bool:
+        """Whether a controller surely sees what is shown. A durable thread's link may have died unnoticed."""
+        return not self._durable and self.listening_controller is not None
+
     def obeys(self, subscriber: Subscriber | None) -> bool:
         """Whether a subscriber may cancel or close the thread. Anybody may, if it has no controller."""
         return self.controller in (None, subscriber) or (subscriber is not None and subscriber.is_guest)
@@ -181,26 +185,19 @@ class Subscribers:
             subscriber.show(event)
         if isinstance(event, ev.Idle) and self._joining is None:
             self.snapshot.forget_turn()
-        # The controller of a durable thread may be behind a link that has died unnoticed.
-        if self._durable or not self.listening_controller:
-            self._keep_if_news(event)
-
-    def _keep_if_news(self, event: ev.Event) -> None:
-        match event:
-            case ev.Idle(Failure(message=message)):
-                self.keep(ev.Notice(message, ev.Severity.ERROR))
-            case ev.Notice() if self._must_last(event):
+        if isinstance(event, ev.Notice) and not self.is_attended:
+            if self._must_last(event):
                 self.keep(event)
-            case ev.Notice() if not self.listening_controller:
+            elif not self.listening_controller:
                 self._news.keep(event, lasting=False, shown_to=self._live)
 
     def _must_last(self, notice: ev.Notice) -> bool:
-        # The warnings of a start are for whoever is opening the thread, and the next start has its own.
-        is_opening = not self.ever_shown or self._joining is not None
-        return notice.severity is ev.Severity.ERROR or (notice.severity is ev.Severity.WARNING and not is_opening)
+        # The warnings of a start are for whoever is opening the thread. Nobody need be reading a durable one's.
+        has_reader = not self._durable and (not self.ever_shown or self._joining is not None)
+        return notice.severity is ev.Severity.ERROR or (notice.severity is ev.Severity.WARNING and not has_reader)
 
     def keep(self, notice: ev.Notice) -> None:
-        """Keep a notice for whoever comes next. Those who follow the thread now have learnt of it in some way."""
+        """Keep a notice that has just been emitted, for whoever comes next."""
         self._news.keep(notice, lasting=True, shown_to=self._live)
 
     def relay(self, event: ev.Relayed) -> None:

@@ -21,7 +21,7 @@ from acptree.actors.session.engine_actor import EngineActor
 from acptree.actors.session.features.features import Features
 from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.actors.session.messages import Prompt
-from acptree.actors.session.queue import QueuedPrompt, left_unfinished, never_ran
+from acptree.actors.session.queue import QueuedPrompt, ended_badly, left_unfinished, never_ran
 from acptree.actors.session.states import Closed, Drowsy, Ending, Stopping
 from acptree.actors.session.subscribers import Subscriber
 from acptree.actors.session.thread import Thread
@@ -43,7 +43,6 @@ class _Open:
     turn: Turn
     key: str | None
     senders: list[Prompt]  # a retry with the same key shares the first one's answer
-    was_queued: bool  # it came while the thread was busy
 
 
 class Turns:
@@ -81,7 +80,7 @@ class Turns:
         if message.steering:
             prompt.steers = True
             prompt.may_begin = message.steering.may_begin
-        self._open[prompt] = _Open(turn, message.key, [message], self._thread.busy and prompt.may_begin)
+        self._open[prompt] = _Open(turn, message.key, [message])
         if message.detached or self._thread.config.durable:
             self._thread.news.expect(prompt.id, left_unfinished(message.content))
         if self._thread.is_claimed and self._thread.engine.is_outdated:
@@ -246,19 +245,21 @@ class Turns:
         subscribers = thread.subscribers
         is_closed = isinstance(thread.state, Closed)
         detached = opened.senders[0].detached
-        is_there = any(message.subscriber in subscribers for message in opened.senders)
-        is_answered = not detached() if detached else is_there
+        waiting = [] if detached and detached() else opened.senders
+        answered = [message.subscriber for message in waiting if message.subscriber in subscribers]
         if prompt.message_id:
-            if isinstance(outcome, Failure) and not is_answered:
-                subscribers.keep(ev.Notice(outcome.message, ev.Severity.ERROR))
+            notice = ended_badly(opened.turn.content, outcome)
+            if notice and not (answered and subscribers.is_attended):
+                thread.news.keep(notice, lasting=True, shown_to=answered)
             if is_closed:
                 return  # The notice that it was left unfinished stands.
-        elif not is_answered:
+        elif not answered:
             notice = never_ran(opened.turn.content, outcome)
             subscribers.emit(notice)
             subscribers.keep(notice)
-        elif thread.config.durable and opened.was_queued and (is_closed or isinstance(outcome, Failure)):
-            subscribers.keep(never_ran(opened.turn.content, outcome))  # The answer may go to a link that has died.
+        elif thread.config.durable and prompt.may_begin and (is_closed or isinstance(outcome, Failure)):
+            # The answer may go to a link that has died.
+            thread.news.keep(never_ran(opened.turn.content, outcome), lasting=True, shown_to=answered)
         thread.news.settle(prompt.id)
 
     # What runs beside the engine

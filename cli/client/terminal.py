@@ -136,7 +136,7 @@ class Terminal:
 
     async def queue(self, text: str) -> None:
         """Leave a prompt in the thread's queue, to run whether or not this terminal stays."""
-        await self.call(terminals.QUEUE, **self._prompt_of(text))
+        await self.call(terminals.QUEUE, isFollowing=self.is_listening, **self._prompt_of(text))
 
     async def prompt(self, text: str) -> Json:
         """Take a turn, and return its result. The view gets its updates. Cancelling withdraws a prompt that waits."""
