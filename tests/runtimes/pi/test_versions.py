@@ -66,6 +66,7 @@ def test_the_user_hears_once_of_each_patch_that_could_not_be_installed(lab):
     lab.script["write"] = [[Call("write", {"path": name, "content": ""}) for name in "ab"], "written"]
     thread = lab.editor("pi", "--no-spare", f"--command={embedded_pi(lab)}").new()
     assert [notice.partition("\n")[0] for notice in thread.say("write").updates.notices] == [
+        "acptree cannot reach the extensions' prompts of this pi.",
         "acptree cannot reach the session of this pi.",
         "acptree cannot reach the hooks of this pi.",
         "acptree cannot reach the file tools of this pi.",
