@@ -101,6 +101,7 @@ class _Session:
             state=Idle(),
             stored=ThreadState("model", name),
             is_reopened=False,
+            opened=self.started,
             snapshot=SimpleNamespace(jobs=None, open_calls={}),
             subscribers=SimpleNamespace(emit=emit, controller=controller, listening_controller=controller),
             engine=SimpleNamespace(workspace=workspace, own_paths=(), conversation=conversation),
