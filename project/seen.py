@@ -15,6 +15,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from acptree.project import versions
@@ -29,6 +30,7 @@ from acptree.state.files import write_private
 log = logging.getLogger(__name__)
 
 MOST_FILES = 2_000
+MOST_FOLDERS = 200  # of those directly in one folder
 
 
 def mark_of(text: str) -> str:
@@ -89,18 +91,52 @@ def is_committed(git: Git, commits: Mapping[str, str], path: str, mark: str) -> 
     return False
 
 
-def is_untouched(path: str, since: float) -> bool:
-    """Return whether the system shows that a path has led to the same bytes ever since that moment."""
+def folder_inodes(folders: Iterable[str]) -> dict[str, int]:
+    """Return the inodes of these folders, of those above them and of those directly in them, by path."""
+    paths: set[str] = set()
+    for folder in folders:
+        real = true_path(folder)
+        paths |= {folder, real, *folders_of(folder), *folders_of(real)}
+        with suppress(OSError), os.scandir(real) as entries:
+            paths.update(islice((each.path for each in entries if each.is_dir(follow_symlinks=False)), MOST_FOLDERS))
+    inodes = {}
+    for path in paths:
+        with suppress(OSError):
+            inodes[path] = os.lstat(path).st_ino
+    return inodes
+
+
+def is_untouched(path: str, since: float, inodes: Mapping[str, int]) -> bool:
+    """Return whether the system shows that a path has led to the same bytes ever since that moment.
+
+    `inodes` is what `folder_inodes` gave before the model was shown any file.
+    """
     if sys.platform == "win32":
         return False  # A file that is moved over another keeps all its times there.
     real = true_path(path)
     with suppress(OSError):
-        files = [os.lstat(each) for each in (path, real)]
-        folders = [os.lstat(each) for each in {*folders_of(path), *folders_of(real)}]
-        # A folder's two times differ once it has been moved, and a link's move always shows.
-        moved = [each for each in folders if each.st_ctime_ns != each.st_mtime_ns or not stat.S_ISDIR(each.st_mode)]
-        return all(each.st_ctime < since - versions.clock_error(each) for each in (*files, *moved))
+        files_are_old = all(_is_older(os.lstat(each), since) for each in (path, real))
+        return files_are_old and all(
+            _has_stayed(each, since, inodes) for each in {*folders_of(path), *folders_of(real)}
+        )
     return False
+
+
+def _has_stayed(folder: str, since: float, inodes: Mapping[str, int]) -> bool:
+    """Return whether a folder, or a link to one, is known to have been at its path ever since that moment."""
+    status = os.lstat(folder)
+    if _is_older(status, since):
+        return True
+    # A link's move always shows. A folder's makes its two times differ, but only until its entries next change.
+    if not stat.S_ISDIR(status.st_mode) or status.st_ctime_ns != status.st_mtime_ns:
+        return False
+    if folder in inodes:
+        return inodes[folder] == status.st_ino
+    return _is_older(os.stat(os.path.dirname(folder)), since)  # A move changes the folder that it goes into.
+
+
+def _is_older(status: os.stat_result, moment: float) -> bool:
+    return status.st_ctime < moment - versions.clock_error(status)
 
 
 class Seen:
@@ -141,6 +177,12 @@ class Seen:
         """A moment before which the model had been shown no file."""
         moment = self._stored.get("firstPrompt")
         return moment if isinstance(moment, float) else 0
+
+    @property
+    def first_folders(self) -> dict[str, int]:
+        """The inodes that some folders had before the model was shown any file."""
+        inodes = self._stored.get("firstFolders")
+        return inodes if isinstance(inodes, dict) else {}
 
     def has_read_a_part(self, path: str) -> bool:
         return os.path.realpath(path) in self._begun
@@ -186,6 +228,11 @@ class Seen:
             if call not in open_calls:
                 self.note(path, mark)
 
+    def drop_unreceived_reads(self) -> None:
+        """Forget the reads whose results the model is not known to have got."""
+        self._unreceived.clear()
+        self._begun = {path: (mark, 0) for path, (mark, _) in self._begun.items()}
+
     def forget_files(self) -> None:
         self._marks.clear()
         self._unreceived.clear()
@@ -193,9 +240,10 @@ class Seen:
         self._edited.clear()
         self.is_changed = True
 
-    def note_beginning(self, first_prompt: float, commits: dict[str, str]) -> None:
+    def note_beginning(self, first_prompt: float, commits: dict[str, str], inodes: dict[str, int]) -> None:
         self._stored["firstPrompt"] = first_prompt
         self._stored["firstCommits"] = commits
+        self._stored["firstFolders"] = inodes
         self.is_changed = True
 
     def knows(self, path: str, mark: str | None) -> bool:
@@ -222,6 +270,7 @@ class Seen:
                 "version": 1,
                 "files": latest,
                 "firstCommits": self.first_commits,
+                "firstFolders": self.first_folders,
                 "firstPrompt": self.first_prompt,
             }
             try:

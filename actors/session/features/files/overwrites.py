@@ -62,7 +62,9 @@ class Overwrites:
             raise Failure("changed", UNREAD.format(path) + ALL_OF_IT)
 
     async def _is_untouched(self, path: str) -> bool:
-        return not self.seen.has_read_a_part(path) and await off_loop(is_untouched, path, self.seen.first_prompt)
+        if self.seen.has_read_a_part(path):
+            return False
+        return await off_loop(is_untouched, path, self.seen.first_prompt, self.seen.first_folders)
 
     async def _was_committed(self, path: str, mark: str) -> bool:
         commits = self.seen.first_commits

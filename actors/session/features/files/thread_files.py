@@ -23,7 +23,7 @@ from acptree.project import buffers
 from acptree.project.journal import Call
 from acptree.project.named_files import Named, named_files
 from acptree.project.records import Cause, new_id
-from acptree.project.seen import Seen, checked_out
+from acptree.project.seen import Seen, checked_out, folder_inodes
 from acptree.project.text_files import NotText
 from acptree.protocol import events as ev
 from acptree.protocol.calls import call_shown_as
@@ -179,22 +179,24 @@ class ThreadFiles(Feature):
         return written
 
     async def _note_sight(self) -> None:
-        """Note what git has checked out before the model is shown any file, unless that is known already.
+        """Note what git has checked out, and which folders are in place, once, before the model is shown any file.
 
         It is stored at once, since a turn that is killed stores nothing of what it has seen.
         """
         if self._seen.first_commits is not None:
             return
         commits: dict[str, str] = {}
+        inodes: dict[str, int] = {}
         first_prompt = 0.0
         # Nothing says what a thread has been shown in the engine's own terminal.
         if not self.thread.is_reopened:
             first_prompt = self._first_prompt or self.thread.opened
             workspace = self.thread.engine.workspace
             folders = (workspace.cwd, *workspace.extra_directories)
+            inodes = await off_loop(folder_inodes, folders, abandon=True)
             with suppress(Failure):
                 commits = await self.access.ask_git(partial(checked_out, folders=folders))
-        self._seen.note_beginning(first_prompt, commits)
+        self._seen.note_beginning(first_prompt, commits, inodes)
         await self._save_seen()
 
     async def forget_reads(self) -> None:
@@ -283,6 +285,7 @@ class ThreadFiles(Feature):
         self._edits.end_turn(everything=everything)
         self._order.end_all()
         if everything:
+            self._seen.drop_unreceived_reads()  # Their results may have gone with the engine.
             while self._commands:
                 _, command = self._commands.popitem()
                 self.recording.end_soon(command)

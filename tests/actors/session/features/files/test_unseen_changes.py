@@ -9,7 +9,7 @@ import pytest
 
 from acptree.conformance.model import Call
 from tests.support.buffers import Buffers
-from tests.support.lab import PI
+from tests.support.lab import PI, eventually
 from tests.support.projects import (
     bash,
     command,
@@ -284,3 +284,43 @@ def test_what_a_fuzzy_edit_respells_in_its_line_comes_back_with_an_undo(lab):
     assert file.read_text() == "say ho,\nend\n"
     command(thread, "/undo")
     assert file.read_text() == text
+
+
+def test_a_read_whose_result_died_with_pi_allows_no_write(lab):
+    file = repository(lab.project, {"a": "one\n"}) / "a"
+    thread = start(lab)
+    work(lab, thread, read("a"))
+    file.write_text("one\nmine\n")
+    started = lab.folder / "started"
+    lab.script["Go"] = [[read("a"), bash(f"touch {started}; sleep 30")], "done"]
+    turn = thread.start("Go")
+    eventually(started.exists, "the command to start")
+    time.sleep(0.5)
+    [engine] = lab.engines(thread.editor)
+    engine.kill()
+    turn.end()
+    thread.say("/restart")
+    work(lab, thread, write("a", "two\n"))
+    assert file.read_text() == "one\nmine\n"
+
+
+@pytest.mark.parametrize("above", [".", "lib"])
+def test_a_swapped_in_folder_that_has_gained_a_file_is_not_written_over(lab, above):
+    folder = repository(lab.project, {f"{above}/src/a.py": "old\n"}) / above
+    lab.write(folder / "draft/a.py", "mine\n")
+    time.sleep(0.2)
+    thread = start(lab)
+    work(lab, thread, bash(f"cat {above}/src/a.py"))
+    (folder / "src").rename(folder / "old")
+    (folder / "draft").rename(folder / "src")
+    work(lab, thread, write(f"{above}/src/b.py", "b\n"), write(f"{above}/src/a.py", "agent\n"))
+    assert (folder / "src/a.py").read_text() == "mine\n"
+
+
+@pytest.mark.parametrize("name", [".env", "app/.env"])
+def test_an_untouched_file_needs_no_read_when_its_folders_have_gained_files(lab, name):
+    project = repository(lab.project, {".gitignore": ".env\n", "app/a.py": "a\n"})
+    lab.write(project / name, "KEY=1\n")
+    time.sleep(0.2)
+    work(lab, start(lab), bash("touch new app/new ../new"), write(name, "KEY=2\n"))
+    assert (project / name).read_text() == "KEY=2\n"
