@@ -32,6 +32,8 @@ EDITING = (ev.ToolKind.EDIT, ev.ToolKind.DELETE, ev.ToolKind.MOVE)
 _HARMLESS = (ev.ToolKind.READ, ev.ToolKind.SEARCH, ev.ToolKind.THINK, ev.ToolKind.FETCH, ev.ToolKind.SWITCH_MODE)
 # Codex shows a command such as `find -delete` as a search or a read, without its text. Only the tool's name tells.
 _SHELL_TOOLS = ("exec_command", "write_stdin")
+# OpenCode shows a subagent as thinking, under this title at first. The subagent's own calls have no cards.
+_SUBAGENT_TITLE = "task"
 
 
 def edited_paths(card: ev.ToolCall) -> list[str]:
@@ -46,6 +48,7 @@ class _OpenCard:
     calls: list[Call] = attrs.Factory(list)  # all the spans that the card has had
     current: Call | None = None
     is_answered: bool = False
+    hides_calls: bool = False  # It stands for calls that have no cards, so any question may be one of theirs.
 
     @property
     def has_started(self) -> bool:
@@ -87,7 +90,7 @@ class Cards:
         """Begin or end a call's span according to its card. `card` is the whole card as it now stands."""
         final = card.status is not None and card.status.final
         if card.id in self._open or not _is_harmless(card):
-            opened = self._open.setdefault(card.id, _OpenCard(card))
+            opened = self._open.setdefault(card.id, _OpenCard(card, hides_calls=_hides_calls(card)))
             is_news = _scope(opened.card) != _scope(card)
             opened.card = card
             if (opened.current is None or is_news) and self._may_be_at_work(opened):
@@ -104,7 +107,7 @@ class Cards:
         final = card.status is not None and card.status.final
         # The files of an edit are often named only in a later update.
         awaits_files = card.kind is ev.ToolKind.EDIT and not edited_paths(card) and not final
-        is_queued = bool(self._asking) and not opened.has_started
+        is_queued = bool(self._asking) and (opened.hides_calls or not opened.has_started)
         return not (awaits_files or is_queued or card.id in self._asking)
 
     def asking(self, card_id: str) -> None:
@@ -194,7 +197,11 @@ def _is_harmless(card: ev.ToolCall) -> bool:
     """Return whether a call changes no file. The kind of one that runs a shell command is only its agent's guess."""
     has_command = isinstance(card.input, dict) and ("command" in card.input or "cmd" in card.input)
     runs_shell = has_command or card.terminal is not None or card.name in _SHELL_TOOLS
-    return card.kind in _HARMLESS and not runs_shell
+    return card.kind in _HARMLESS and not (runs_shell or _hides_calls(card))
+
+
+def _hides_calls(card: ev.ToolCall) -> bool:
+    return card.kind is ev.ToolKind.THINK and card.title == _SUBAGENT_TITLE
 
 
 def _scope(card: ev.ToolCall) -> tuple[str, list[str]]:

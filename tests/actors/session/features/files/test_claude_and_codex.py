@@ -11,6 +11,7 @@ import pytest
 from acptree.conformance.model import Call
 from acptree.conformance.profile import load_profile
 from tests.conformance.other_agents import OFFLINE
+from tests.support.agents import Agent, answering
 from tests.support.buffers import Buffers
 from tests.support.lab import CACHE
 from tests.support.projects import asked, command, contents, lines, listed, repository
@@ -240,3 +241,18 @@ def test_a_command_of_claudes_that_changes_a_file_with_unsaved_edits_gives_a_not
     turn = thread.say("work")
     assert "line x." in (lab.project / "a").read_text()
     assert "has unsaved edits" in repr(list(turn.updates))
+
+
+@pytest.mark.offline
+def test_the_work_of_opencodes_subagent_is_undone(lab):
+    agent = Agent(lab, "opencode")
+    project = repository(lab.project, {".gitignore": ".env\n"})
+    lab.write(project / ".env", "KEY=1\n")
+    thread = agent.editor().new()
+    thread.editor.answer = answering("allow_once")
+    lab.script["subtask one"] = [[agent.shell("rm .env; sleep 1")], "sub done"]
+    time.sleep(1)
+    agent.work(thread, agent.subagent("subtask one"))
+    assert not (project / ".env").exists()
+    command(thread, "/undo")
+    assert (project / ".env").read_text() == "KEY=1\n"
