@@ -1,19 +1,18 @@
 """What turns have destroyed and an undo does not bring back. Whatever the undo takes away may be a backup of it."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import attrs
 
 from acptree.project.ignores import belongs_to_a_tool
 from acptree.project.moves import EMPTY, likely_moves, moves
-from acptree.project.paths import folders_of
+from acptree.project.paths import folders_of, is_within
 from acptree.project.plan import Plan, Reason
 from acptree.project.records import Cause, Change, Turn
 from acptree.project.restore import Step
-from acptree.project.versions import Kind, Version, same_bytes
-
-Contents = Callable[[Version], bytes | None]
+from acptree.project.saves import Contents
+from acptree.project.versions import Kind, same_bytes
 
 
 @attrs.frozen
@@ -26,18 +25,26 @@ class Losses:
 
     @classmethod
     def after(
-        cls, plan: Plan, turns: list[Turn], changes: list[Change], others: list[Change], left_before: Collection[int]
+        cls,
+        plan: Plan,
+        turns: list[Turn],
+        changes: list[Change],
+        others: list[Change],
+        left_before: Collection[int],
+        roots: Collection[str],
     ) -> "Losses":
         """Find what is lost after a plan for `changes`.
 
         `others` are the further changes of the `turns` that still stand. Such a change can yet be undone, unless no
-        copy was kept or an earlier undo has left it. `left_before` has the ids of the latter.
+        copy was kept or an earlier undo has left it. `left_before` has the ids of the latter. `roots` are the
+        thread's trees.
         """
         settled = {each.id for each in plan.settled}
         unsettled = (each for each in changes if each.id not in settled)
         standing = [each for each in unsettled if plan.left.get(each.path) is not Reason.NOT_CHOSEN]
         standing += [each for each in others if each.id in left_before or (each.before and each.before.unread)]
-        moved = set(moves([*changes, *others]).values())
+        # A move has destroyed nothing only as long as its other end stands too.
+        moved = {source for target, source in moves([*changes, *others]).items() if target.id not in settled}
         destroying = [each for each in standing if each not in moved and _had_contents(each)]
         deleted = [each.path for each in destroying if each.after is None or each.after.digest == EMPTY]
         overwritten = [each.path for each in destroying if each.after]
@@ -47,7 +54,7 @@ class Losses:
                 overwritten.append(path)
             else:
                 deleted.append(path)
-        return cls(standing, _has_work(deleted), _has_work(overwritten))
+        return cls(standing, _has_work(deleted, roots), _has_work(overwritten, roots))
 
     @property
     def are_any(self) -> bool:
@@ -62,11 +69,20 @@ class Losses:
         found = {target for target, _ in likely_moves(changes, self.standing, contents)} & plan.paths
         if self.are_any:
             suspects = {each.path for each in changes if self.has_deletion or each.cause is Cause.COMMAND}
-            moved = {each.path for each in moves(changes)}
             for step in discarding(plan.steps):
-                if step.path in suspects and step.path not in moved and _leaves_nothing(step, contents):
+                if step.path in suspects and _leaves_nothing(step, contents):
                     found.add(step.path)
         return found
+
+
+def leaves_anything_gone(plan: Plan, turns: list[Turn], meanwhile: list[Change]) -> bool:
+    """Return whether anything that an undo leaves or names has gone, whoever did that and whatever it was."""
+    if plan.wiped or any(turn.gaps for turn in turns) or any(map(_had_contents, meanwhile)):
+        return True
+    left = (path for path, reason in plan.left.items() if reason is not Reason.NOT_CHOSEN)
+    unkept = (path for turn in turns for path in turn.unkept)
+    named = {*left, *unkept, *(each.path for each in meanwhile)}
+    return not all(map(os.path.lexists, named - plan.paths))
 
 
 def discarding(steps: list[Step]) -> Iterator[Step]:
@@ -93,10 +109,12 @@ def _had_contents(change: Change) -> bool:
     return before.digest not in ("", EMPTY)
 
 
-def _has_work(paths: Iterable[str]) -> bool:
+def _has_work(paths: Iterable[str], roots: Collection[str]) -> bool:
     """Return whether a person's work may have been at one of these paths."""
-    return not all(map(_is_disposable, paths))
+    return not all(_is_disposable(path, roots) for path in paths)
 
 
-def _is_disposable(path: str) -> bool:
-    return ".git" in path.split(os.sep) or any(map(belongs_to_a_tool, (path, *folders_of(path))))
+def _is_disposable(path: str, roots: Collection[str]) -> bool:
+    """Return whether a path is in a tool's folder. One that holds a whole project is none, whatever marks it has."""
+    folders = (each for each in (path, *folders_of(path)) if not any(is_within(root, each) for root in roots))
+    return any(map(belongs_to_a_tool, folders))

@@ -6,6 +6,7 @@ import attrs
 
 from acptree.project.records import Change
 from acptree.project.restore import Step
+from acptree.project.versions import Version
 
 
 class Reason(enum.Enum):
@@ -37,8 +38,13 @@ class Plan:
     vanished: list[str]  # files that the changes made, and that somebody has since moved or deleted
     carried: list[str]  # files that move back with changes that somebody has made in them since
     lingering: list[str]  # files that keep lines of the changes, since somebody has moved those
+    wiped: list[tuple[str, Version]]  # texts of somebody else's that the changes destroyed, and that do not return
     has_losses: bool = False  # Something may not come back, so what the steps discard is to be copied first.
 
     @property
     def paths(self) -> set[str]:
         return {step.path for step in self.steps}
+
+    @property
+    def wiped_paths(self) -> set[str]:
+        return {path for path, _ in self.wiped}

@@ -18,6 +18,7 @@ from acptree.project.paths import folders_of
 from acptree.project.plan import Plan, Reason
 from acptree.project.records import Change
 from acptree.project.restore import Step
+from acptree.project.saves import Save, wiped_saves
 from acptree.project.store import Store
 from acptree.project.versions import Kind, Version, same_bytes
 
@@ -56,6 +57,7 @@ def _plan(store: Store, git: Git, changes: list[Change], held: Mapping[str, Reas
     def has_vanished(path: str) -> bool:
         return bool(latest[path].after) and not (planner.now[path] or planner.then[path])
 
+    outcome = planner.now | {step.path: step.then for step in steps}
     changed_under_all_names = in_place & planner.linked
     return Plan(
         steps=steps,
@@ -68,6 +70,7 @@ def _plan(store: Store, git: Git, changes: list[Change], held: Mapping[str, Reas
         vanished=list(filter(has_vanished, made - planner.left.keys())),
         carried=[step.path for step in steps if step.path in planner.carried],
         lingering=sorted(planner.lingering - planner.left.keys()),
+        wiped=list(wiped_saves(changes_as_read, outcome.get, planner.data)),
     )
 
 
@@ -165,12 +168,13 @@ class _Planner:
     def _is_back_already(self, path: str, changes: list[Change]) -> bool:
         """Return whether a path is as it was before the changes, and so needs no step.
 
-        A file that the changes themselves took back may have lost what somebody else wrote between them.
+        A file that the changes themselves took back may have lost what somebody wrote between them, under any name.
         """
         if self.now[path] != changes[0].before or path in self.partly:
             return False
         others_came_between = any(not same_bytes(one.after, other.before) for one, other in pairwise(changes))
-        return path in self.left or not (others_came_between and same_bytes(self.now[path], changes[-1].after))
+        has_work_of_others = others_came_between or path in self.carried
+        return path in self.left or not (has_work_of_others and same_bytes(self.now[path], changes[-1].after))
 
     def _leave_other_names(self, changes: list[Change]) -> None:
         """Leave a file as it is under all of its hard links, if it cannot go back under one of them."""
@@ -206,9 +210,14 @@ class _Planner:
         """
         current = self.then[target.path]
         blocked = any(path in self.left or path in self._held for path in (source.path, target.path))
+        if target.path in self.partly:
+            return False  # It has lines of the agent's that stay.
         if blocked or same_bytes(current, target.after) or same_bytes(current, target.before):
             return False
         if not same_bytes(self.then[source.path], source.after):
+            return False
+        # With a new file under the old name, the target may be a backup or a further link, and have a life of its own.
+        if source.after and not source.arrived:
             return False
         # What somebody writes in a file that was there before the move is meant for that file.
         if target.before and not isinstance(self._merged(target.after, target.before, current), Reason):
@@ -240,7 +249,7 @@ class _Planner:
         elif isinstance(result, Version):
             mode = _mode(change.after, change.before, current, result)
             self.then[change.path] = result._replace(mode=mode)
-        elif self._has_lines_of_others_again(change):
+        elif self._has_work_of_others_again(change):
             self.partly[change.path] = result
             self.standing.add(change.id)
             self.stranded.add(change.path)
@@ -274,11 +283,12 @@ class _Planner:
         kept = self._lines(result) - (before | self._lines(current) - added)
         return any(map(_is_telling, kept & added))
 
-    def _has_lines_of_others_again(self, change: Change) -> bool:
-        """Return whether taking out the later changes has brought back lines that somebody wrote after this one."""
-        now = self.now[change.path]
+    def _has_work_of_others_again(self, change: Change) -> bool:
+        """Return whether taking out the later changes has brought back what somebody saved after this one."""
         then = self.then[change.path]
-        return now != then and bool(set(self._lines(then)).difference(self._lines(now), self._lines(change.after)))
+        if then is None or same_bytes(then, change.after):
+            return False
+        return not Save(change.after, then, self.data).is_in(self.now[change.path])
 
     def _merged(self, base: Version | None, wanted: Version | None, current: Version | None) -> Version | Reason:
         if current is None:

@@ -15,7 +15,7 @@ from acptree.project import history, restore, versions
 from acptree.project.buffers import rescue
 from acptree.project.git import GitFailed
 from acptree.project.journal import Call, Journal
-from acptree.project.losses import Losses, discarding
+from acptree.project.losses import Losses, discarding, leaves_anything_gone
 from acptree.project.moves import likely_moves, moves
 from acptree.project.paths import is_within
 from acptree.project.plan import Plan, Reason
@@ -229,14 +229,16 @@ class Undoer:
         since = min((turn.ended for turn in work.turns), default=math.inf)
         turns = [turn for turn in self.turns() if turn.undo is None and turn.ended >= since]
         own = {each.id for each in work.changes}
-        others = [each for each in self.work_of(turns).changes if each.id not in own]
+        whole = self.work_of(turns)
+        others = [each for each in whole.changes if each.id not in own]
         left_before = {each.id for each in self.work_of([turn for turn in turns if turn.undone]).changes}
         while True:
             plan = self.plan(work.changes, held)
-            losses = Losses.after(plan, turns, work.changes, others, left_before)
+            losses = Losses.after(plan, turns, work.changes, others, left_before, self.journal.scope.roots)
             backups = losses.possible_backups(plan, work.changes, partial(self._data, plan)) - {named, *held}
             if not backups:
-                return attrs.evolve(plan, has_losses=losses.are_any or any(turn.gaps for turn in turns))
+                has_losses = losses.are_any or leaves_anything_gone(plan, turns, whole.meanwhile)
+                return attrs.evolve(plan, has_losses=has_losses)
             held = {**held, **dict.fromkeys(backups, Reason.ONLY_COPY)}
 
     def _data(self, plan: Plan, version: Version) -> bytes | None:
@@ -244,6 +246,11 @@ class Undoer:
         if data is None and version.digest in plan.on_disk:
             return read_if_still(plan.on_disk[version.digest], version.digest)
         return data
+
+    def copy_wiped(self, plan: Plan) -> list[str]:
+        """Copy the texts of others that a plan does not bring back to where the user can open them, and say where."""
+        texts = ((path, self._data(plan, version)) for path, version in plan.wiped)
+        return [rescue(self.journal, path, data) for path, data in texts if data is not None]
 
     def copy_discarded(self, plan: Plan) -> str | None:
         """Copy the files that a plan with losses would discard to one folder, and return it if there are any."""

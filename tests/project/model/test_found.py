@@ -105,3 +105,11 @@ def test_an_only_copy_stays_although_the_same_command_has_copied_it(project, cop
     project.turn(f"eval 'mv ../outside/report.txt new.txt'; cp new.txt {copy}")
     project.type("/undo")
     assert "new.txt" in project.files_with("u9700")
+
+
+def test_a_save_in_a_further_link_is_not_carried_to_the_file_that_was_then_replaced(project):
+    project.turn("ln a.txt link.txt; sed -i s/u9002/a0001/ a.txt")
+    file = project.driver.project / "link.txt"
+    file.write_text(file.read_text() + "u0001\n")
+    project.type("/undo")
+    assert project.files_with("u0001") == {"link.txt"}

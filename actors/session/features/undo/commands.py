@@ -37,6 +37,7 @@ UNCHECKED = (
     "Not all of these files could be checked for unsaved edits. Saving such a file would bring the changes back."
 )
 COPIED = "Since not everything can be put back, a copy of what this undo has removed or overwritten is kept in"
+WIPED_COPIED = "The texts that somebody had saved are kept in"
 JOBS_GO_ON = "This thread's background jobs are still running, and may change files again. /jobs lists them."
 
 DIFF = ev.Command("diff", "Show what the last turns changed", "number of turns, or a file")
@@ -133,13 +134,15 @@ class Undo(Feature):
 
         async def carry_out() -> str:
             copies = await self._use(lambda undoer: undoer.copy_discarded(plan))
+            wiped = await self._use(lambda undoer: undoer.copy_wiped(plan))
             done = await self._carry_out_undo(chosen, plan)
             return joined(
                 f"Undid {words.subject(chosen)}. /redo takes that back.",
                 *words.done(done, "Not undone"),
+                words.listed(WIPED_COPIED, wiped),
                 words.listed(COPIED, [copies] if copies else []),
                 words.named("What changed in these while a command ran stays, as you chose", net_changes(kept)),
-                *words.remarks(chosen, done.paths, staged & done.paths),
+                *words.remarks(chosen, done.paths, staged & done.paths, done.wiped_paths),
                 JOBS_GO_ON if self.thread.snapshot.jobs and self.thread.snapshot.jobs.jobs else "",
             )
 

@@ -20,6 +20,7 @@ MOST_NAMED = 100
 MOST_COMMANDS = 20
 
 NO_FILES = "This changes no file."
+WIPED = "The agent has wiped out what somebody saved in these. That text is copied"
 
 BECAUSE = {
     Reason.COLLIDES: "somebody has since changed the same lines, or those next to them",
@@ -55,6 +56,10 @@ def shown_steps(plan: Plan) -> list[Step]:
 def _comes_or_goes_as_folder(step: Step) -> bool:
     present = [version for version in (step.now, step.then) if version]
     return len(present) == 1 and present[0].kind is Kind.FOLDER
+
+
+def _folder_came_or_went(change: Change) -> bool:
+    return change.is_of_folder and not (change.before and change.after)
 
 
 @attrs.frozen
@@ -97,7 +102,7 @@ class Words:
             *self._by_cause(chosen.work.changes, plan),
             "" if plan.steps else NO_FILES,
             *self._left(plan, "Not undone"),
-            *self.remarks(chosen, plan.paths, staged),
+            *self.remarks(chosen, plan.paths, staged, plan.wiped_paths),
             "The conversation goes back too." if chosen.first else "",
         )
 
@@ -144,8 +149,13 @@ class Words:
         )
         yield self.named("These move back with changes that somebody has made under their new names", plan.carried)
         yield self.named("These keep lines of the agent's, which somebody has moved within them", plan.lingering)
+        held_back = {path for path in plan.wiped_paths if plan.left.get(path) is Reason.ONLY_COPY}
+        yield self.named(f"{WIPED}, and not put back", plan.wiped_paths - held_back)
+        yield self.named(f"{WIPED}. To have it put back, name the file in `/undo PATH`", held_back)
 
-    def remarks(self, chosen: Chosen, listed: Collection[str], staged: Collection[str] = ()) -> Iterator[str]:
+    def remarks(
+        self, chosen: Chosen, listed: Collection[str], staged: Collection[str] = (), wiped: Collection[str] = ()
+    ) -> Iterator[str]:
         """Yield paragraphs on what the journal does not know of the turns, and on what an undo leaves."""
         work = chosen.work
         yield self.listed(
@@ -162,8 +172,9 @@ class Words:
             (each.path for each in work.changes if each.during == FROM_DIFF),
         )
         # A folder that came or went needs no line beside its files.
-        named = (each for each in work.meanwhile if not each.is_of_folder or (each.before and each.after))
-        meanwhile = {each.path for each in named}
+        parents = {os.path.dirname(each.path) for each in (*work.meanwhile, *work.changes)}
+        named = (each for each in work.meanwhile if not (each.path in parents and _folder_came_or_went(each)))
+        meanwhile = {each.path for each in named}.difference(wiped)
         own = {each.path for each in work.changes}
         yield self.named(
             "These changed while no tool ran, so a background job or somebody else did that. An undo leaves them",

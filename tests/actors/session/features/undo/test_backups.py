@@ -1,10 +1,12 @@
 """Real pi: an undo that cannot put something back keeps what may be a backup of it."""
 
 import os
+import time
 from pathlib import Path
 
 import pytest
 
+from tests.support.lab import eventually
 from tests.support.projects import (
     bash,
     command,
@@ -120,3 +122,65 @@ def test_deleted_packages_hold_nothing_back(lab, project):
     work(lab, thread, bash("rm -r node_modules; echo lock > lock"))
     command(thread, "/undo")
     assert not (project / "lock").exists()
+
+
+@pytest.mark.parametrize("how", ["folder", "database", pytest.param("large-file", marks=pytest.mark.full)])
+def test_the_backup_of_what_was_moved_and_then_deleted_stays(lab, how):
+    project = repository(lab.project, {".gitignore": "data/\n*.db\n"})
+    lab.write(project / "data/x.md", "mine\n")
+    (project / "dev.db").write_bytes(os.urandom(2 << 20))
+    if how == "large-file":
+        (project / "big.csv").write_text("".join(f"{number},{'x' * 26}\n" for number in range(400_000)))
+    backup, *commands = {
+        "folder": ("data.tgz", "mkdir old; mv data old/", "tar czf data.tgz old && rm -rf old"),
+        "database": ("db.tgz", "mv dev.db old.db", "tar czf db.tgz old.db && rm old.db"),
+        "large-file": ("part_aa", "mv big.csv b.csv", "split -n 3 b.csv part_; rm b.csv"),
+    }[how]
+    thread = start(lab)
+    work(lab, thread, *map(bash, commands))
+    command(thread, "/undo")
+    assert (project / backup).exists()
+
+
+def test_a_backup_stays_in_a_project_that_is_its_own_virtual_environment(lab):
+    project = repository(lab.project, {".gitignore": "data/\n"})
+    lab.write(project / "data/x.csv", "mine\n")
+    lab.write(project / "pyvenv.cfg", "home = /usr/bin\n")  # as `python -m venv .` leaves it
+    thread = start(lab)
+    work(lab, thread, bash("tar czf data.tgz data && rm -rf data"))
+    command(thread, "/undo")
+    assert (project / "data.tgz").exists()
+
+
+def test_a_backup_that_was_moved_into_a_folder_stays(lab):
+    project = repository(lab.project, {".gitignore": "data/\n"})
+    lab.write(project / "data/x.csv", "mine\n")
+    thread = start(lab)
+    work(lab, thread, bash("tar czf data.tgz data"), bash("mkdir backups && mv data.tgz backups/"), bash("rm -rf data"))
+    command(thread, "/undo")
+    assert (project / "backups/data.tgz").exists()
+
+
+def undo_after_job(lab, job):
+    """Return the answer to the undo of a turn that makes `b.tgz`, and whose job runs once the turn is over."""
+    project = repository(lab.project, {".gitignore": "data/\n"})
+    lab.write(project / "data/x.md", "mine\n")
+    lab.write(project / "notes.md", "notes\n")
+    thread = start(lab)
+    go, done = lab.folder / "go", lab.folder / "done"
+    waiting = f"until [ -e {go} ]; do sleep 0.05; done"
+    work(lab, thread, bash(f"tar czf b.tgz data notes.md; ({waiting}; {job}; touch {done}) >/dev/null 2>&1 &"))
+    time.sleep(1)
+    go.touch()
+    eventually(done.exists, "the job to end")
+    return command(thread, "/undo").text
+
+
+def test_an_ignored_folder_that_a_job_deletes_is_named(lab):
+    assert "data" in listed(undo_after_job(lab, "rm -rf data"), "while no tool ran")
+
+
+@pytest.mark.parametrize("job", ["rm notes.md", pytest.param("rm -rf data", marks=pytest.mark.full)])
+def test_the_backup_of_what_a_job_deletes_is_copied(lab, job):
+    [folder] = listed(undo_after_job(lab, job), "is kept in")
+    assert Path(folder, "b.tgz").exists()
