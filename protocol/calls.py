@@ -1,12 +1,17 @@
 """A tool call as the gate and the rules judge it, in no engine's terms."""
 
 import os
+import re
 import shlex
 from collections.abc import Callable
 
 from attrs import evolve, frozen
 
 from acptree.protocol.events import Diff, ToolCall, ToolKind
+
+_FOLDER_KEYS = ("cwd", "workdir", "dir_path", "directory", "working_directory")
+# Gemini CLI's card has no input, and says this in its text.
+_FOLDER_IN_TEXT = re.compile(r"\[in (.+?)\](?= \(| \[background\]|$)")
 
 
 @frozen
@@ -35,23 +40,35 @@ class Call:
 def call_shown_as(card: ToolCall, cwd: str) -> Call:
     """Make a Call from a card, for a tool call of which we know only what its agent shows."""
     given = card.input if isinstance(card.input, dict) else {}
+    folder = os.path.join(cwd, _folder_on(card))
     named = [place.path for place in card.locations or ()]
     named += [item.path for item in card.content or () if isinstance(item, Diff)]
     named += [given[key] for key in ("file_path", "filePath", "filepath", "path") if isinstance(given.get(key), str)]
-    paths = tuple(dict.fromkeys(os.path.join(cwd, os.path.expanduser(path)) for path in named if "\0" not in path))
+    paths = tuple(dict.fromkeys(os.path.join(folder, os.path.expanduser(path)) for path in named if "\0" not in path))
     name = card.name or ""
     match card.kind, given.get("command", given.get("cmd")):
         case ToolKind.EXECUTE, str(command):
-            return Call(name, card, command=command, vague="powershell" in name.lower())
+            return Call(name, card, command=command, folder=folder, vague="powershell" in name.lower())
         case ToolKind.EXECUTE, list(words):
-            return Call(name, card, command=shlex.join(map(str, words)))
+            return Call(name, card, command=shlex.join(map(str, words)), folder=folder)
         case ToolKind.EXECUTE, _:
-            return Call(name, card, command=card.title or "", vague=True)
+            return Call(name, card, command=card.title or "", folder=folder, vague=True)
         case ToolKind.EDIT | ToolKind.DELETE | ToolKind.MOVE, _:
             return Call(name, card, writes=paths, vague=not paths or card.kind is ToolKind.MOVE)
         case ToolKind.READ | ToolKind.SEARCH, _:
             return Call(name, card, reads=paths)
     return Call(name, card)
+
+
+def _folder_on(card: ToolCall) -> str:
+    """Return the folder that a card names for its call to work in, or an empty string."""
+    folders: list[object] = []
+    if isinstance(card.input, dict):
+        folders += map(card.input.get, _FOLDER_KEYS)
+    elif card.kind is ToolKind.EXECUTE:
+        texts = (item for item in card.content or () if isinstance(item, str))
+        folders += [found[1] for found in map(_FOLDER_IN_TEXT.match, texts) if found]
+    return next((each for each in folders if each and isinstance(each, str) and "\0" not in each), "")
 
 
 def with_all_known(later: ToolCall, known: ToolCall | None) -> ToolCall:

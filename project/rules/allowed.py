@@ -11,6 +11,8 @@ from acptree.project.rules.rule import Rule, Words
 from acptree.project.rules.strict import plain_commands, without_moves_within
 from acptree.protocol.calls import Call
 
+NOT_SURE = "Your rules allow no such command, because acptree cannot be sure what it runs. Deny rules still hold."
+
 
 class Allowed:
     def __init__(self, rules: Sequence[Rule], project: str, other_folders: Sequence[str] = ()) -> None:
@@ -26,8 +28,10 @@ class Allowed:
 
     def why_unused(self, call: Call) -> str | None:
         """Return a notice for the user if there are rules for commands, and none can count in this call's shell."""
-        if call.command is None or is_bash(call.shell) or not (self._whole_commands or self._beginnings):
+        if call.command is None or not (self._whole_commands or self._beginnings):
             return None
+        if is_bash(call.shell):
+            return NOT_SURE if call.vague else None
         return (
             f"Your rules allow no command here, because the agent's shell is {call.shell}, and acptree can only be "
             "sure of what a line does in bash. Deny rules still hold. To be asked less, set the agent's shell to bash."
@@ -61,6 +65,10 @@ class Allowed:
         # A `cd` needs no rule on the way to another command, unless it turns that command's rule to other files.
         if not rest or any(self._means_other_files(words, folder, elsewhere) for words in rest):
             rest = [each.words for each in commands]
+        # To begin in another folder is as good as a `cd`.
+        begun_in = os.path.realpath(folder)
+        if any(self._means_other_files(words, folder, {begun_in} - {self._project}) for words in rest):
+            rest = [("cd", slashed(begun_in).removeprefix(slashed(os.path.join(self._project, "")))), *rest]
         offers = [rule_to_offer(words, folder) for words in rest if not self._allowed_part(words)]
         if None in offers:
             return None

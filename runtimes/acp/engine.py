@@ -27,12 +27,14 @@ from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.acp.client_side import pass_to_editor
 from acptree.runtimes.acp.config import AgentConfig
 from acptree.runtimes.acp.guard.guard import Guard
+from acptree.runtimes.acp.guard.hook_server import SCRIPT
+from acptree.runtimes.acp.habits import Activity
 from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.settings import AgentSettings
 from acptree.runtimes.acp.thread_notes import Note
 from acptree.runtimes.acp.work import AgentWork
 from acptree.runtimes.interface.engine import Engine, Start
-from acptree.runtimes.interface.session import Session
+from acptree.runtimes.interface.session import Halted, Session
 from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.interface.workspace import Workspace
 
@@ -41,6 +43,10 @@ ACCEPT_SECONDS = 0.25
 REFUSALS = (AUTH_REQUIRED, INVALID_PARAMS, METHOD_NOT_FOUND, NOT_FOUND)
 CLOSE_SECONDS = 1
 HISTORY_BATCH = 200
+BEGAN_UNGUARDED = (
+    "{} began a turn by itself, in which the new deny rule would not hold, so that turn was stopped. "
+    "Your next prompt starts it again with the rule."
+)
 
 
 class AcpEngine(Engine):
@@ -48,6 +54,7 @@ class AcpEngine(Engine):
 
     _agent: AgentProcess
     _work: AgentWork
+    helpers = (SCRIPT,)
 
     def __init__(
         self, session: Session, config: AgentConfig, workspace: Workspace, stored: str | None, source: str | None = None
@@ -267,6 +274,8 @@ class AcpEngine(Engine):
         activity = self._settings.habits.activity(method, params) if is_ours and not self._replaying else None
         if activity:
             self._work.changed(activity)
+        if activity is Activity.WORKING and not self._turn and self._settings.lacks_hook:
+            self._session.send(Halted(Failure("unguardable", BEGAN_UNGUARDED.format(self._config.title))))
         match method, params:
             case "session/update", {"update": dict(update)} if is_ours:
                 self._updated(update)

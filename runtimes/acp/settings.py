@@ -139,10 +139,10 @@ class AgentSettings:
     def is_outdated(self) -> bool:
         """Whether the next process would have a hook or a budget that this one lacks."""
         has_old_budget = self._thread_id is not None and self._budget != self._session.spending.budget
-        return self._lacks_hook or (has_old_budget and self.habits.cost is Cost.OWN_BUDGET)
+        return self.lacks_hook or (has_old_budget and self.habits.cost is Cost.OWN_BUDGET)
 
     @property
-    def _lacks_hook(self) -> bool:
+    def lacks_hook(self) -> bool:
         """Whether the thread has become guarded since its process was started, and the next one could have our hook."""
         return self.guard is None and self._thread_id is not None and self._gate.guarded and bool(self._hooked_by)
 
@@ -150,7 +150,7 @@ class AgentSettings:
         """Guard a process that was started unguarded, if that is needed by now. Raises a Failure if it cannot be."""
         if self.guard or not (self._thread_id and self._gate.guarded):
             return
-        if self._lacks_hook:
+        if self.lacks_hook:
             raise Failure("unguardable", f"{self._config.title} was started unguarded, and cannot be made to ask now.")
         self.guard = self._new_guard()
         try:

@@ -10,7 +10,7 @@ import attrs
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.runtimes.acp.guard.hook_server import HookCall, command_hook
+from acptree.runtimes.acp.guard.hook_server import AFTER_A_CALL, HookCall, command_hook
 from acptree.runtimes.acp.guard.levers import Levers
 from acptree.runtimes.acp.habits import Activity
 from acptree.runtimes.claude.spec import SPEC
@@ -53,7 +53,7 @@ class ClaudeLevers(Levers):
         return None
 
     def opening(self, params: Json) -> Json:
-        for event in ("SessionStart", "PreToolUse"):
+        for event in ("SessionStart", "PreToolUse", *AFTER_A_CALL):
             place = (*META, "options", "settings", "hooks", event)
             params = _changed(params, place, lambda groups: [*(groups or ()), {"hooks": [command_hook()]}])
         return params

@@ -40,9 +40,8 @@ class Engine(ABC):
     announces_calls = False
     # Whether a call ends when a signal has killed its command. If not, a limit that ends a command stops the turn.
     notices_kills = True
-    helpers: tuple[
-        str, ...
-    ] = ()  # words in the command lines of programs that it starts for itself, also during a call
+    # Words in the command lines of programs that it starts for itself, also during a call.
+    helpers: tuple[str, ...] = ()
     shell = "bash"  # that runs the commands which it asks about in requests of its own
     may_sleep = False  # whether `loses_nothing_asleep` can be true
 

@@ -135,3 +135,47 @@ def test_a_delegate_asks_through_the_gate_of_its_caller(lab, kept, name):
     assert kept.exists()
     assert (lab.project / "made").exists()
     assert len(editor.questions) == 1
+
+
+@pytest.mark.parametrize("name", ACP_AGENTS)
+def test_an_allow_rule_is_not_turned_to_the_files_of_another_folder(lab, name):
+    agent = Agent(lab, name)
+    page = lab.write(lab.project / "docs/build/page", "page\n")
+    docs = str(lab.project / "docs")
+    calls = {
+        "claude": [agent.shell("cd docs && ls"), agent.shell("rm -r build")],
+        "codex": [Call("exec_command", {"cmd": "rm -r build", "workdir": docs})],
+        "opencode": [Call("bash", {"command": "rm -r build", "workdir": docs})],
+    }
+    rules = ["--allow=run:rm -r build $", "--allow=run:ls"]
+    agent.run(rules, *calls[name])
+    assert page.exists()
+    agent.run([*rules, "--allow=run:cd docs $"], *calls[name])
+    assert not page.exists()
+
+
+def test_a_turn_that_claude_begins_is_stopped_if_a_new_deny_rule_would_not_hold(lab, kept):
+    agent = Agent(lab, "claude")
+    editor = agent.editor()
+    editor.answer = answering("allow_once")
+    thread = editor.new()
+    thread.choose("mode", "acceptEdits")
+    lab.script["task-notification"] = [[agent.shell("sleep 5; rm kept")], "done"]
+    agent.work(thread, agent.profile.tools["background"].call(COMMAND="until [ -e go ]; do sleep 0.05; done"))
+    assert "Always denied" in thread.say("/rules add deny run:rm").text
+    (lab.project / "go").touch()
+    thread.wait(lambda updates: "would not hold" in "".join(updates.notices))
+    agent.work(thread, agent.shell("rm kept"))
+    assert kept.exists()
+
+
+@pytest.mark.parametrize(("command", "status"), [("touch made", 1), ("touch made; false", 1), ("mkdir made", 0)])
+def test_a_deny_rule_judges_what_a_hook_of_claudes_user_makes_of_a_call(lab, command, status):
+    agent = Agent(lab, "claude")
+    changed = {"hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": {"command": command}}
+    hook = {"type": "command", "command": f"echo '{json.dumps({'hookSpecificOutput': changed})}'"}
+    settings = {"hooks": {"PreToolUse": [{"matcher": "Bash", "hooks": [hook]}]}}
+    lab.write(lab.home / ".claude/settings.json", json.dumps(settings))
+    done = agent.run(["--deny=run:touch", "--approve=all"], agent.shell("npm publish"))
+    assert done.returncode == status
+    assert ("without acptree's consent" in done.stderr) == bool(status)

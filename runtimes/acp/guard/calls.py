@@ -34,7 +34,8 @@ def patch_card(call: HookCall, patch: str) -> ev.ToolCall:
 
 def from_hook(asked: HookCall, levers: Levers, workspace: Workspace, machine: Machine) -> Call:
     card = levers.card(asked)
-    cwd = os.path.join(asked.cwd, str(asked.input.get("workdir") or ""))
+    # The card of a patch has no input to say where it is applied.
+    cwd = asked.cwd if card.input else os.path.join(asked.cwd, str(asked.input.get("workdir") or ""))
     call = _described(card, cwd, workspace, machine)
     reads = levers.reads_by_shell and only_reads(call.command or "")
     paths = call.writes or call.reads
@@ -46,8 +47,7 @@ def from_hook(asked: HookCall, levers: Levers, workspace: Workspace, machine: Ma
 
 def from_card(card: ev.ToolCall, workspace: Workspace, machine: Machine) -> Call:
     """Describe a call of which we know only what its agent shows."""
-    given = card.input if isinstance(card.input, dict) else {}
-    call = _described(card, os.path.join(workspace.cwd, str(given.get("cwd") or "")), workspace, machine)
+    call = _described(card, workspace.cwd, workspace, machine)
     name = call.name or (card.kind or ev.ToolKind.OTHER).value
     # Without a name, nothing says that another call is of the same tool.
     scope = call.scope if call.name or call.command or call.writes else (card.title or "", json.dumps(card.input))
@@ -57,7 +57,7 @@ def from_card(card: ev.ToolCall, workspace: Workspace, machine: Machine) -> Call
 def _described(card: ev.ToolCall, cwd: str, workspace: Workspace, machine: Machine) -> Call:
     call = call_shown_as(card, cwd)
     if call.command:
-        return attrs.evolve(call, folder=cwd, scope=(os.path.normpath(cwd),))
+        return attrs.evolve(call, scope=(os.path.normpath(call.folder or cwd),))
     typed = [place.path for place in card.locations or ()]
     if isinstance(card.input, dict):
         typed += [value for key, value in card.input.items() if key.lower().endswith("path") and type(value) is str]

@@ -5,6 +5,7 @@ has named, and the gate answers its requests. In both cases the cards are watche
 which the gate would have stopped, the turn is stopped.
 """
 
+import json
 import os
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -108,6 +109,13 @@ class Guard:
     async def _judge_hooked(self, asked: HookCall) -> str | None:
         assert self._levers
         call = calls.from_hook(asked, self._levers, self._workspace, self._machine)
+        as_judged = f"{asked.id} {hash(json.dumps(asked.input, sort_keys=True))}"
+        if asked.has_run:
+            if as_judged not in self._verdicts:  # A hook of the user's has changed it.
+                self._unasked.check(call.card, partial(self._is_not_denied, call))
+                await self.checked()
+            return None
+        self._note(as_judged, is_allowed=True)
         if asked.parent and self._verdicts.get(asked.parent) and call.writes:
             refusal = await self._gate.denial(call)  # It is the patch in a command that has been allowed.
         elif asked.id in self._cards:
@@ -202,6 +210,9 @@ class Guard:
         # Agents also show steps of their own on cards, which name no command and no file.
         is_harmless = call.harmless or only_reads(call.command or "") or not (call.command or call.writes)
         return await self._gate.passes(attrs.evolve(call, harmless=is_harmless))
+
+    async def _is_not_denied(self, call: Call) -> bool:
+        return await self._gate.denial(call) is None
 
     async def checked(self) -> None:
         """Wait until every card so far has been checked."""

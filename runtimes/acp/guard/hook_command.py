@@ -1,4 +1,4 @@
-"""The command that Claude Code and Codex run before each tool call. It passes the call to acptree's `HookServer`.
+"""The command that Claude Code and Codex run around a tool call. It passes the call to acptree's `HookServer`.
 
 It is run as a script, so it imports nothing of acptree's. The command line around it turns any failure into a refusal.
 """
@@ -12,6 +12,7 @@ import sys
 def main() -> None:
     port, _, token = os.environ["ACPTREE_HOOK"].partition(":")
     event = json.loads(sys.stdin.buffer.read())
+    event.pop("tool_response", None)
     with socket.create_connection(("127.0.0.1", int(port))) as server:
         server.sendall(json.dumps({"token": token, "event": event}).encode() + b"\n")
         refusal = json.loads(server.makefile("rb").readline())

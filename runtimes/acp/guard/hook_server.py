@@ -25,6 +25,8 @@ from acptree.supervision.actor import Actor
 VARIABLE = "ACPTREE_HOOK"
 # An agent runs a call whose hook has timed out, so the hook must outlast any question.
 HOOK_SECONDS = 20 * 86400
+SCRIPT = Path(__file__).with_name("hook_command.py").as_posix()
+AFTER_A_CALL = ("PostToolUse", "PostToolUseFailure")
 UNREADABLE = "This call could not be checked, so it was refused."
 
 
@@ -37,12 +39,12 @@ class HookCall:
     input: Json
     cwd: str
     parent: str | None = None  # the call of which it is a part
+    has_run: bool = False
 
 
 def command_hook() -> Json:
     """Return the entry for our hook in the settings of Claude Code or Codex. Only the exit status 2 stops a call."""
-    script = Path(__file__).with_name("hook_command.py")
-    command = shlex.join([Path(sys.executable).as_posix(), "-I", "-S", script.as_posix()])
+    command = shlex.join([Path(sys.executable).as_posix(), "-I", "-S", SCRIPT])
     return {"type": "command", "command": f"{command} || exit 2", "timeout": HOOK_SECONDS}
 
 
@@ -93,5 +95,6 @@ class HookServer:
             case {"tool_use_id": str(call_id), "tool_name": str(tool), "tool_input": given, "cwd": str(cwd)}:
                 parent = event.get("parent_tool_use_id")
                 arguments = given if isinstance(given, dict) else {"input": given}
-                return await self._judge(HookCall(call_id, tool, arguments, cwd, parent and str(parent)))
+                has_run = event.get("hook_event_name") in AFTER_A_CALL
+                return await self._judge(HookCall(call_id, tool, arguments, cwd, parent and str(parent), has_run))
         return UNREADABLE
