@@ -82,9 +82,16 @@ def test_a_turn_under_way_gets_the_time_limit_of_the_entry_that_loads_it(lab, th
 
 
 def test_the_editor_is_told_what_has_been_narrowed(lab, threads):
+    thread = lab.editor("agent", "--durable", "--allow=run:rm", *PUPPET).new()
+    loaded = lab.editor("agent", "--durable", *PUPPET).load(thread.id)
+    loaded.wait(lambda updates: "--allow" in "".join(updates.notices))
+
+
+def test_an_agent_that_runs_unguarded_is_not_joined_with_a_deny_rule(lab, threads):
     thread = lab.editor("agent", "--durable", *PUPPET).new()
-    loaded = lab.editor("agent", "--durable", "--deny=run:rm", *PUPPET).load(thread.id)
-    loaded.wait(lambda updates: "--deny" in "".join(updates.notices))
+    editor = lab.editor("agent", "--durable", "--deny=run:rm", *PUPPET)
+    error = editor.request("session/load", sessionId=thread.id, cwd=str(lab.project), mcpServers=[]).response()["error"]
+    assert error["data"]["errorType"] == "unguardable"
 
 
 def test_version_1_is_not_offered_close_and_may_still_use_it(lab, threads):
