@@ -28,9 +28,9 @@ def long_output(place: World) -> list[Json]:
 def big_diff(place: World) -> list[Json]:
     lines = [f"value_{number} = compute({number % 97})\n" for number in range(20_000)]
     (place.project / "big.py").write_text("".join(lines))
-    edits = [{"oldText": line, "newText": line.upper()} for line in lines[::200]]
+    edits = [{"oldText": line, "newText": line.upper()} for line in lines[1::200]]
     rewritten = "".join(line.upper() if number % 50 == 0 else line for number, line in enumerate(lines))
-    calls = [Call("edit", {"path": "big.py", "edits": edits}), Call("write", {"path": "big.py", "content": rewritten})]
+    calls = [Call("write", {"path": "big.py", "content": rewritten}), Call("edit", {"path": "big.py", "edits": edits})]
     place.script["diff"] = [[calls[0]], [calls[1]], "done"]
     return ask("diff")
 
@@ -72,9 +72,9 @@ def through(command: list[str], version: int, place: World) -> dict[str, float]:
     figures = {}
     with Client(command, place, version=version) as client:
         for name, prepare in WORKLOADS.items():
+            prompt = prepare(place)  # A file that is newer than the thread could not be replaced unread.
             thread = client.new()
             client.prompt(thread, "hello")
-            prompt = prepare(place)
             cpu = client.cpu_ms()
             started = time.perf_counter()
             client.prompt(thread, prompt)
