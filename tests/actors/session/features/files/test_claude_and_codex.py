@@ -1,35 +1,21 @@
 """Undo in real claude-agent-acp, codex-acp and opencode, whose tools do not wait for us."""
 
 import json
-import os
-import subprocess
-import sys
 import time
 
 import pytest
 
 from acptree.conformance.model import Call
 from acptree.conformance.profile import load_profile
-from tests.conformance.other_agents import OFFLINE
 from tests.support.agents import Agent, answering
 from tests.support.buffers import Buffers
 from tests.support.lab import CACHE
 from tests.support.projects import asked, command, contents, lines, listed, repository
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.offline]
 
 TEXT = "1\n2\n3\n4\n5\n"
 MINE = lines(5) + "mine\n"
-
-
-def ran_offline(request):
-    """Run this test again with loopback as the only network, unless this is that run."""
-    if "LOOPBACK_ONLY" in os.environ:
-        return False
-    again = [sys.executable, "-m", "pytest", "-q", "-m", "full", request.node.nodeid]
-    env = {**os.environ, "LOOPBACK_ONLY": "1", "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin"}
-    subprocess.run([*OFFLINE, *again], env=env, cwd=request.config.rootpath, check=True)
-    return True
 
 
 def thread_of(lab, name, files):
@@ -48,9 +34,7 @@ def shell(name, text):
     return [load_profile(name).tools["shell"].call(COMMAND=text)]
 
 
-def test_a_save_before_a_command_of_codex_outlives_the_undo_of_that_command(request, lab):
-    if ran_offline(request):
-        return
+def test_a_save_before_a_command_of_codex_outlives_the_undo_of_that_command(lab):
     thread = thread_of(lab, "codex", {"a.txt": TEXT, "src/deep/b.txt": TEXT})
 
     def after_a_save(_):
@@ -66,9 +50,7 @@ def test_a_save_before_a_command_of_codex_outlives_the_undo_of_that_command(requ
     assert contents(lab.project) == {**before, "a.txt": (TEXT.replace("5", "mine").encode(), False)}
 
 
-def test_what_a_patch_of_codex_deletes_or_moves_is_its_edit(request, lab):
-    if ran_offline(request):
-        return
+def test_what_a_patch_of_codex_deletes_or_moves_is_its_edit(lab):
     thread = thread_of(lab, "codex", {"a.txt": TEXT, "b.txt": "b\n"})
     patch = "*** Delete File: b.txt\n*** Update File: a.txt\n*** Move to: c.txt\n@@\n-2\n+two"
     before = contents(lab.project)
@@ -79,9 +61,7 @@ def test_what_a_patch_of_codex_deletes_or_moves_is_its_edit(request, lab):
     assert contents(lab.project) == before
 
 
-def test_edits_that_claude_reports_inexactly_are_undone_exactly(request, lab):
-    if ran_offline(request):
-        return
+def test_edits_that_claude_reports_inexactly_are_undone_exactly(lab):
     edits = {"emptied": ("only\n", "only\n", ""), "ended": ("p\nq", "q", "Q\n"), "tabs": ("{\n\tx\n}\n", "\tx", "y")}
     thread = thread_of(lab, "claude", {name: text for name, (text, _, _) in edits.items()})
     replies = []
@@ -96,9 +76,7 @@ def test_edits_that_claude_reports_inexactly_are_undone_exactly(request, lab):
     assert contents(lab.project) == before
 
 
-def test_files_that_claude_overwrites_in_an_ignored_folder_while_the_journal_is_busy_come_back(request, lab):
-    if ran_offline(request):
-        return
+def test_files_that_claude_overwrites_in_an_ignored_folder_while_the_journal_is_busy_come_back(lab):
     thread = thread_of(lab, "claude", {".gitignore": "local/\n"})
     files = [lab.write(lab.project / f"local/{number}.txt", TEXT) for number in range(6)]
     reads = [Call("Read", {"file_path": str(file)}) for file in files]
@@ -115,9 +93,7 @@ def allow_once(question):
     return {"outcome": {"outcome": "selected", "optionId": option}}
 
 
-def test_a_file_that_codex_deletes_in_an_ignored_folder_comes_back(request, lab):
-    if ran_offline(request):
-        return
+def test_a_file_that_codex_deletes_in_an_ignored_folder_comes_back(lab):
     thread = thread_of(lab, "codex", {".gitignore": "local/\n"})
     file = lab.write(lab.project / "local/a.txt", TEXT)
     patch = "*** Begin Patch\n*** Delete File: local/a.txt\n*** End Patch"
@@ -127,9 +103,7 @@ def test_a_file_that_codex_deletes_in_an_ignored_folder_comes_back(request, lab)
     assert file.read_text() == TEXT
 
 
-def test_a_command_that_codex_calls_a_search_is_undone(request, lab):
-    if ran_offline(request):
-        return
+def test_a_command_that_codex_calls_a_search_is_undone(lab):
     thread = thread_of(lab, "codex", {"a.txt": TEXT})
     file = lab.write(lab.project / "notes.bak", TEXT)
     lab.script["work"] = [shell("codex", "find . -name '*.bak' -delete"), "done"]
@@ -139,9 +113,7 @@ def test_a_command_that_codex_calls_a_search_is_undone(request, lab):
     assert file.read_text() == TEXT
 
 
-def test_a_line_that_a_hook_of_claudes_removes_comes_back(request, lab):
-    if ran_offline(request):
-        return
+def test_a_line_that_a_hook_of_claudes_removes_comes_back(lab):
     hook = {"matcher": "Edit", "hooks": [{"type": "command", "command": "sed -i /^import/d a.py"}]}
     thread = thread_of(lab, "claude", {".claude/settings.json": json.dumps({"hooks": {"PostToolUse": [hook]}})})
     file = lab.write(lab.project / "a.py", "import mine\n" + lines(30))
@@ -169,9 +141,7 @@ def opencode_thread(lab, files):
 
 
 @pytest.mark.parametrize("how", ["codex-add", "codex-delete", "opencode-write"])
-def test_an_undo_does_not_put_back_an_old_copy_of_an_ignored_file(request, lab, how):
-    if ran_offline(request):
-        return
+def test_an_undo_does_not_put_back_an_old_copy_of_an_ignored_file(lab, how):
     files = {".gitignore": "local/\n"}
     file = lab.project / "local/notes.txt"
     if how == "opencode-write":
@@ -195,9 +165,7 @@ def test_an_undo_does_not_put_back_an_old_copy_of_an_ignored_file(request, lab, 
     assert listed(answer, "Not undone") or file.read_text() == "one\nmine\n", answer
 
 
-def test_a_file_that_codex_moves_another_over_is_not_said_to_be_put_back(request, lab):
-    if ran_offline(request):
-        return
+def test_a_file_that_codex_moves_another_over_is_not_said_to_be_put_back(lab):
     thread = thread_of(lab, "codex", {"a": lines(5), ".gitignore": "local/\n"})
     file = lab.write(lab.project / "local/y", "mine\n")
     time.sleep(2.5)
@@ -207,9 +175,7 @@ def test_a_file_that_codex_moves_another_over_is_not_said_to_be_put_back(request
     assert "local/y" not in listed(answer, "Files put back") or file.read_text() == "mine\n", answer
 
 
-def test_a_save_while_claude_waits_for_an_approval_is_not_its_next_calls(request, lab):
-    if ran_offline(request):
-        return
+def test_a_save_while_claude_waits_for_an_approval_is_not_its_next_calls(lab):
     thread = thread_of(lab, "claude", {"a": lines(5), "b": lines(5)})
     thread.request("session/set_mode", modeId="default").result()
     questions = []
@@ -230,9 +196,7 @@ def test_a_save_while_claude_waits_for_an_approval_is_not_its_next_calls(request
     assert (lab.project / "b").read_text() == MINE, asked(thread)
 
 
-def test_a_command_of_claudes_that_changes_a_file_with_unsaved_edits_gives_a_notice(request, lab):
-    if ran_offline(request):
-        return
+def test_a_command_of_claudes_that_changes_a_file_with_unsaved_edits_gives_a_notice(lab):
     thread = thread_of(lab, "claude", {"a": lines(5)})
     thread.editor.buffers = Buffers(lab.project)
     thread.editor.buffers.held[lab.project / "a"] = MINE
@@ -243,7 +207,6 @@ def test_a_command_of_claudes_that_changes_a_file_with_unsaved_edits_gives_a_not
     assert "has unsaved edits" in repr(list(turn.updates))
 
 
-@pytest.mark.offline
 def test_the_work_of_opencodes_subagent_is_undone(lab):
     agent = Agent(lab, "opencode")
     project = repository(lab.project, {".gitignore": ".env\n"})
