@@ -85,7 +85,7 @@ class AcpEngine(Engine):
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
         session = self._session
         config = self._config
-        child = session.spawn(await self._settings.launch(self.workspace))
+        child = session.spawn(await self._settings.launch(self.workspace, self._add_cost))
         self._work = AgentWork(config.title, self._settings.habits, session.send)
         agent = AgentProcess(session.actor, config.title, child, self)
         self._agent = agent
@@ -194,6 +194,7 @@ class AcpEngine(Engine):
             "sessionId": self.thread_id,
         }
         await self.enforce_mode()
+        await self._settings.check_prompt(params["prompt"])
         turn.deliver()
         self._may_be_unstored &= turn.typed is not None
         self._turn = turn
@@ -326,6 +327,10 @@ class AcpEngine(Engine):
             self._keep(cost=(note.cost or 0) + more, reported=usage.cost, used=usage.used, size=usage.size)
         return evolve(usage, cost=usage.cost if self._note.cost is None else self._note.cost)
 
+    def _add_cost(self, dollars: float) -> None:
+        self._keep(cost=(self._note.cost or 0) + dollars)
+        self._session.send(ev.Usage(self._note.used, self._note.size, self._note.cost))
+
     def _replayed(self, event: ev.Relayed, *, keep: bool) -> None:
         if event.meaning and isinstance(event.meaning[0], ev.Commands | ev.Title | ev.Usage | ev.Plan):
             self._session.send(event.meaning[0])
@@ -339,8 +344,7 @@ class AcpEngine(Engine):
     async def request(self, method: str, params: Any) -> Any:
         if method == "session/request_permission":
             self._confirm()
-            answer = self._guard.answer if self._guard else self._session.permit
-            chosen = await answer(parse.permission(params))
+            chosen = await self._settings.permit(parse.permission(params))
             await self._cancel_first()
             return render.permission_outcome(chosen)
         form = forms.relayed_form(params) if method == "elicitation/create" else None

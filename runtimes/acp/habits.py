@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.acp.relay import Relay
 from acptree.runtimes.interface.guards import Cost
 
 
@@ -20,6 +21,7 @@ class Habits:
     cost = Cost.UNKNOWN
     notices_kills = True  # as `Engine.notices_kills`
     calls_outlive_turns = False  # whether a command that is open when its turn ends is still running
+    relay: type[Relay] = Relay
 
     def reporting(self, params: Json, budget: float | None) -> Json:
         """Return the params that open a session, so that it reports its activity and spends at most `budget` more."""

@@ -1,16 +1,19 @@
 """The settings of one thread of an ACP agent: its options, its budget, its guard, and the mode that this needs."""
 
+from collections.abc import Callable
 from functools import cached_property, partial
 
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.questions import Permission
 from acptree.runtimes.acp.config import AgentConfig
 from acptree.runtimes.acp.guard.guard import Guard
 from acptree.runtimes.acp.guard.levers import Levers, levers_for
 from acptree.runtimes.acp.habits import Habits
 from acptree.runtimes.acp.options import Pickers
 from acptree.runtimes.acp.process import AgentError, AgentProcess
+from acptree.runtimes.acp.relay import Relay
 from acptree.runtimes.interface.guards import Cost
 from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.workspace import Workspace
@@ -23,6 +26,7 @@ class AgentSettings:
     """The settings of a thread, through all its processes. `stored` is the thread whose permission mode it takes."""
 
     _agent: AgentProcess
+    _relay: Relay
     _workspace: Workspace
 
     def __init__(self, session: Session, config: AgentConfig, stored: str | None) -> None:
@@ -61,14 +65,16 @@ class AgentSettings:
 
     # Starting a process
 
-    async def launch(self, workspace: Workspace) -> Launch:
-        """Return how to start the thread's next process."""
+    async def launch(self, workspace: Workspace, add_cost: Callable[[float], None]) -> Launch:
+        """Return how to start the thread's next process. `add_cost` takes what its own figure leaves out."""
         self._workspace = workspace
         self._thread_id = None
         self._take_budget()
         self._pickers.hides_mode = self._gate.keeps_mode
         self.guard = self._new_guard() if self._gate.guarded or self._gate.keeps_mode else None
-        return await self.guard.prepare() if self.guard else self._config.launch._replace(cwd=workspace.cwd)
+        launch = await self.guard.prepare() if self.guard else self._config.launch._replace(cwd=workspace.cwd)
+        self._relay = self.habits.relay(self._session, self.permit, add_cost)
+        return await self._relay.prepare(launch)
 
     def _take_budget(self) -> None:
         """Take note of the thread's limit on cost. Say how far it holds, or raise a Failure if it cannot."""
@@ -99,6 +105,18 @@ class AgentSettings:
         if mode:
             await self._set_mode(thread_id, mode)
         self._thread_id = thread_id
+
+    # Consent
+
+    async def permit(self, question: Permission, call_id: str | None = None) -> str | None:
+        """Answer a request of the agent's own."""
+        return await self.guard.answer(question, call_id) if self.guard else await self._session.permit(question)
+
+    async def check_prompt(self, prompt: list[Json]) -> None:
+        """Raise a Failure if a prompt would make the agent run what the gate refuses."""
+        if self.guard and self._gate.guarded:
+            for line in await self._relay.shell_lines(prompt):
+                await self.guard.refuse_unless_allowed(line)
 
     # Changes
 

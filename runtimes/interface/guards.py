@@ -19,7 +19,7 @@ class Cost(enum.Enum):
 
     EACH_STEP = "is checked before each call of the model"
     OWN_BUDGET = "becomes the agent's own budget, which is checked after each call of the model"
-    EACH_TURN = "stops no turn and only refuses the next, since a cost is reported only at the end of a turn"
+    EACH_TURN = "stops a turn only for its subagents' cost, since the rest is reported only at the end of a turn"
     UNKNOWN = "holds only as far as a cost is reported, which may be once a turn or never"
     NEVER = "is refused, since the agent reports no cost"
 

@@ -3,8 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 
 import attrs
 
@@ -12,18 +11,12 @@ from acptree.protocol import events as ev
 from acptree.runtimes.acp.guard.calls import patch_card
 from acptree.runtimes.acp.guard.hook_server import HookCall
 from acptree.runtimes.acp.guard.levers import Levers, object_in
+from acptree.runtimes.opencode.plugins import CONFIG, PERMISSION, loads_plugins, with_hook
+from acptree.runtimes.opencode.relay import OpenCodeRelay
 from acptree.runtimes.opencode.spec import SPEC
+from acptree.runtimes.opencode.tools import KINDS, mcp_names
 from acptree.supervision.process.spawn import Launch
 
-CONFIG = "OPENCODE_CONFIG_CONTENT"
-PERMISSION = "OPENCODE_PERMISSION"
-KINDS = {
-    **dict.fromkeys(("apply_patch", "edit", "write"), ev.ToolKind.EDIT),
-    **dict.fromkeys(("glob", "grep", "list", "lsp"), ev.ToolKind.SEARCH),
-    **dict.fromkeys(("webfetch", "websearch"), ev.ToolKind.FETCH),
-    "bash": ev.ToolKind.EXECUTE,
-    "read": ev.ToolKind.READ,
-}
 # Of the rules that match a call, the last one counts, and a key that the user's settings have keeps its place. A
 # subagent's requests reach no ACP client, so it would wait for ever.
 ASK_ABOUT_EVERYTHING = {"**": "ask", "todo*": "allow", "task*": "deny", "question*": "deny"}
@@ -36,22 +29,35 @@ class OpenCodeLevers(Levers):
     no_hook = "Check that it is OpenCode 1, which can load plugins from files."
     cost = SPEC.guards.cost
     notices_kills = False  # It waits for the command's time limit.
+    relay = OpenCodeRelay
 
     def takes_hook(self, launch: Launch) -> bool:
-        return "--pure" not in launch.argv and launch.env.get("OPENCODE_PURE", "").lower() not in ("1", "true")
+        return loads_plugins(launch)
 
     def environment(self, launch: Launch) -> Mapping[str, str]:
+        if self.takes_hook(launch):
+            return with_hook(launch.env)
         config = object_in(launch.env, CONFIG)
-        if not self.takes_hook(launch):
-            # A refusal would otherwise end the turn.
-            config["experimental"] = {**config.get("experimental", {}), "continue_loop_on_deny": True}
-            rules = object_in(launch.env, PERMISSION) | ASK_ABOUT_EVERYTHING
-            return {CONFIG: json.dumps(config), PERMISSION: json.dumps(rules)}
-        config["plugin"] = [*config.get("plugin", ()), Path(__file__).with_name("plugin.mjs").as_uri()]
-        return {CONFIG: json.dumps(config)}
+        # A refusal would otherwise end the turn.
+        config["experimental"] = {**config.get("experimental", {}), "continue_loop_on_deny": True}
+        rules = object_in(launch.env, PERMISSION) | ASK_ABOUT_EVERYTHING
+        return {CONFIG: json.dumps(config), PERMISSION: json.dumps(rules)}
+
+    def other_forms(self, call: HookCall) -> Iterator[HookCall]:
+        written = call.details.get("written")
+        if isinstance(written, dict) and written != call.input:
+            yield attrs.evolve(call, input=written)
+        names = mcp_names(call)
+        if names:
+            # For pi, a hyphen in such a name is an underscore.
+            for name in dict.fromkeys([call.tool, *names, *(name.replace("-", "_") for name in names)]):
+                yield attrs.evolve(call, tool=name, details={})
 
     def card(self, call: HookCall) -> ev.ToolCall:
         card = super().card(call)
+        names = mcp_names(call)
+        if len(names) == 1:
+            return attrs.evolve(card, name=names[0])
         match call.tool, call.input:
             case "apply_patch", {"patchText": str(patch)}:
                 return patch_card(call, patch)

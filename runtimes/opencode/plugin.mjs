@@ -1,31 +1,28 @@
 // The plugin with which OpenCode passes each tool call to acptree's `HookServer`. An error refuses the call.
-import { connect } from "node:net";
-import { createInterface } from "node:readline";
+import { ask, asWritten } from "./shared.mjs";
 
-const [port, token] = (process.env.ACPTREE_HOOK ?? "").split(":");
+const address = process.env.ACPTREE_HOOK ?? "";
 
-/** @param {object} event */
-async function ask(event) {
-  const server = connect(Number(port), "127.0.0.1");
-  server.write(`${JSON.stringify({ token, event })}\n`);
-  try {
-    for await (const line of createInterface({ input: server })) return JSON.parse(line);
-    return "acptree did not answer, so this call was refused.";
-  } finally {
-    server.destroy();
+/** @param {{ directory: string, client: any }} project */
+export default async function ({ directory, client }) {
+  await ask(address, { hook_event_name: "SessionStart" });
+  let ownTools;
+
+  /** Return the MCP servers that a tool may be from. */
+  async function serversFor(tool) {
+    ownTools ??= (await client.tool.ids({ throwOnError: true })).data;
+    return ownTools.includes(tool) ? [] : Object.keys((await client.mcp.status({ throwOnError: true })).data);
   }
-}
 
-/** @param {{ directory: string }} project */
-export default async function ({ directory }) {
-  await ask({ hook_event_name: "SessionStart" });
   return {
     /**
      * @param {{ tool: string, callID: string }} call
-     * @param {{ args: unknown }} given
+     * @param {{ args: object }} given
      */
     async "tool.execute.before"({ tool, callID }, { args }) {
-      const refusal = await ask({ tool_use_id: callID, tool_name: tool, tool_input: args ?? {}, cwd: directory });
+      const details = { written: asWritten.get(args), servers: await serversFor(tool) };
+      const call = { tool_use_id: callID, tool_name: tool, tool_input: args ?? {}, cwd: directory, details };
+      const refusal = await ask(address, call);
       if (refusal) throw new Error(refusal);
     },
   };

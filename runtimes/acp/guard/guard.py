@@ -108,6 +108,10 @@ class Guard:
 
     async def _judge_hooked(self, asked: HookCall) -> str | None:
         assert self._levers
+        for form in self._levers.other_forms(asked):
+            denial = await self._gate.denial(calls.from_hook(form, self._levers, self._workspace, self._machine))
+            if denial:
+                return denial
         call = calls.from_hook(asked, self._levers, self._workspace, self._machine)
         as_judged = f"{asked.id} {hash(json.dumps(asked.input, sort_keys=True))}"
         if asked.has_run:
@@ -146,8 +150,16 @@ class Guard:
             if is_shown:
                 self._session.send(ev.ToolCall(card.id, status))
 
-    async def answer(self, question: Permission) -> str | None:
-        """Answer a request that the agent makes by itself."""
+    async def refuse_unless_allowed(self, line: str) -> None:
+        """Raise a Failure unless the gate allows a shell line that the agent would run on taking a prompt."""
+        card = ev.ToolCall("", ev.ToolStatus.PENDING, line, "bash", ev.ToolKind.EXECUTE, input={"command": line})
+        refusal = await self._judge_on_own_card(self._call_on(card))
+        if refusal:
+            for_user, _, _ = refusal.partition(" Do not")
+            raise Failure("denied", f"The command was not sent to {self._title}, since it runs `{line}`. {for_user}")
+
+    async def answer(self, question: Permission, call_id: str | None = None) -> str | None:
+        """Answer a request that the agent makes by itself. `call_id` is the hook's, if the card has another."""
         card = with_all_known(question.tool, self._cards.get(question.tool.id))
         is_of_a_call = question.subject is Subject.CALL and card.kind is not ev.ToolKind.SWITCH_MODE
         if not (is_of_a_call and self._gate.keeps_mode):
@@ -155,7 +167,7 @@ class Guard:
         else:
             call = self._call_on(card)
             # A hook of the user's may have changed a call since the gate allowed it.
-            is_judged = self._server and self._verdicts.get(card.id)
+            is_judged = self._server and self._verdicts.get(call_id or card.id)
             refusal = await (self._gate.denial(call) if is_judged else self._gate.judge(call))
             chosen = question.no if refusal else question.yes
             if refusal:

@@ -39,6 +39,7 @@ class HookCall:
     input: Json
     cwd: str
     parent: str | None = None  # the call of which it is a part
+    details: Json = attrs.Factory(dict)  # which only the agent's own levers understand
     has_run: bool = False
 
 
@@ -48,19 +49,19 @@ def command_hook() -> Json:
     return {"type": "command", "command": f"{command} || exit 2", "timeout": HOOK_SECONDS}
 
 
-class HookServer:
-    """Serves the hook of one process. `judge` returns the reason for a refusal."""
+class EventServer:
+    """Serves the events of one process, which finds it by `variable`. What `answer` returns is sent back as JSON."""
 
-    def __init__(self, judge: Callable[[HookCall], Awaitable[str | None]]) -> None:
-        self.greeted = trio.Event()  # set once the hook has shown that it is installed
-        self._judge = judge
+    def __init__(self, variable: str, answer: Callable[[Any], Awaitable[object]]) -> None:
+        self._variable = variable
+        self._answer_to = answer
         self._token = os.urandom(16).hex()
 
     async def listen(self, actor: Actor) -> dict[str, str]:
         """Listen for as long as the actor's life lasts, and return the variables by which a hook finds us."""
         [listener] = await trio.open_tcp_listeners(0, host="127.0.0.1")
         actor.beside(partial(trio.serve_listeners, self._serve, [listener]))
-        return {VARIABLE: f"{listener.socket.getsockname()[1]}:{self._token}"}
+        return {self._variable: f"{listener.socket.getsockname()[1]}:{self._token}"}
 
     async def _serve(self, stream: trio.SocketStream) -> None:
         lines = Lines(stream, stream)
@@ -74,9 +75,9 @@ class HookServer:
                 answering.cancel_scope.cancel()
 
             answering.start_soon(notice_hang_up)
-            refusal = await self._answer(event)
+            answer = await self._answer_to(event)
             with suppress(trio.BrokenResourceError):
-                await lines.send([json.dumps(refusal).encode()])
+                await lines.send([json.dumps(answer).encode()])
             answering.cancel_scope.cancel()
 
     def _event_in(self, frames: list[bytes]) -> Any:
@@ -87,6 +88,15 @@ class HookServer:
                 return message["event"]
         return None
 
+
+class HookServer(EventServer):
+    """Serves the hook of one process. `judge` returns the reason for a refusal."""
+
+    def __init__(self, judge: Callable[[HookCall], Awaitable[str | None]]) -> None:
+        super().__init__(VARIABLE, self._answer)
+        self.greeted = trio.Event()  # set once the hook has shown that it is installed
+        self._judge = judge
+
     async def _answer(self, event: Any) -> str | None:
         match event:
             case {"hook_event_name": "SessionStart"}:
@@ -96,5 +106,7 @@ class HookServer:
                 parent = event.get("parent_tool_use_id")
                 arguments = given if isinstance(given, dict) else {"input": given}
                 has_run = event.get("hook_event_name") in AFTER_A_CALL
-                return await self._judge(HookCall(call_id, tool, arguments, cwd, parent and str(parent), has_run))
+                details = event.get("details") or {}
+                call = HookCall(call_id, tool, arguments, cwd, parent and str(parent), details, has_run)
+                return await self._judge(call)
         return UNREADABLE

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import trio
 
@@ -49,6 +49,10 @@ class Levers(Habits):
     def card(self, call: HookCall) -> ev.ToolCall:
         """Return a call as a card that says what it runs, reads or writes."""
         return ev.ToolCall(call.id, name=call.tool, kind=self.kinds.get(call.tool, ev.ToolKind.OTHER), input=call.input)
+
+    def other_forms(self, call: HookCall) -> Iterable[HookCall]:
+        """Return what else the deny rules must judge of a call, such as its other names or the model's own words."""
+        return ()
 
     def is_harmless(self, call: HookCall) -> bool:
         return call.tool in self.harmless or self.kinds.get(call.tool) in (ev.ToolKind.READ, ev.ToolKind.SEARCH)

@@ -1,0 +1,28 @@
+"""A way beside ACP by which one process of an agent reports what it tells no client."""
+
+from collections.abc import Awaitable, Callable
+
+import attrs
+
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.questions import Permission
+from acptree.runtimes.interface.session import Session
+from acptree.supervision.process.spawn import Launch
+
+
+@attrs.define
+class Relay:
+    """The relay of an agent that needs none."""
+
+    session: Session
+    # Has a request answered as one through ACP is. It is also given the id by which the hook knows the call.
+    permit: Callable[[Permission, str | None], Awaitable[str | None]]
+    add_cost: Callable[[float], None]  # for US dollars that the agent's own figure leaves out
+
+    async def prepare(self, launch: Launch) -> Launch:
+        """Return what to start."""
+        return launch
+
+    async def shell_lines(self, prompt: list[Json]) -> list[str]:
+        """Return the lines that the agent would run unasked on taking a prompt. Warn of what the guard cannot see."""
+        return []

@@ -1,0 +1,153 @@
+"""What OpenCode tells no ACP client: the requests and the cost of its subagents, and what its commands run.
+
+The plugin `relay.mjs` passes it on, whether or not the thread is guarded.
+"""
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+import attrs
+import trio
+
+from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.questions import Permission, PermissionOption, Verdict
+from acptree.protocol.structure import lenient
+from acptree.runtimes.acp.guard.hook_server import UNREADABLE, EventServer
+from acptree.runtimes.acp.guard.levers import GREETING_SECONDS, object_in
+from acptree.runtimes.acp.relay import Relay
+from acptree.runtimes.opencode import plugins
+from acptree.runtimes.opencode.commands import shell_lines, typed_command
+from acptree.runtimes.opencode.tools import KINDS
+from acptree.supervision.process.spawn import Launch
+
+VARIABLE = "ACPTREE_RELAY"
+OPTIONS = (
+    PermissionOption("once", "Allow once", Verdict.ALLOW_ONCE),
+    PermissionOption("always", "Always allow", Verdict.ALLOW_ALWAYS),
+    PermissionOption("reject", "Reject", Verdict.REJECT_ONCE),
+)
+NOT_ALLOWED = "The user did not allow this. Do not try to do it in another way."
+NO_SUBAGENTS = (
+    "OpenCode cannot start subagents in this thread.\n"
+    f"Their requests reach you only through acptree's plugin, which needs OPENCODE_PURE to be off and {plugins.CONFIG} "
+    "to be plain JSON."
+)
+UNSEEN_COMMAND = (
+    "acptree cannot read OpenCode's command /{}.\nIf it has shell lines, they run whatever the mode and the rules say."
+)
+EARLY_PLUGINS = (
+    "OpenCode runs these plugins before acptree sees a call: {}.\n"
+    "If one changes a call, the deny rules judge only the changed call. A plugin that is loaded from a `plugins` "
+    "folder has no such effect."
+)
+
+
+@attrs.frozen
+class _Request:
+    """A permission request of OpenCode's own."""
+
+    permission: str  # the name of a tool, or `external_directory` or `doom_loop`
+    patterns: tuple[str, ...]
+    worktree: str
+    metadata: Json = attrs.Factory(dict)
+    tool: Json = attrs.Factory(dict)
+
+    def card(self) -> ev.ToolCall:
+        paths = self.patterns if self.permission in ("read", "edit") else ()
+        moved_to = [file["movePath"] for file in self.metadata.get("files", ()) if file.get("movePath")]
+        return ev.ToolCall(
+            f"request-{os.urandom(6).hex()}",
+            ev.ToolStatus.PENDING,
+            title=f"A subagent asks for {self.permission}: {self.metadata.get('command') or ', '.join(self.patterns)}",
+            name=self.permission,
+            kind=KINDS.get(self.permission, ev.ToolKind.OTHER),
+            locations=tuple(ev.Location(os.path.join(self.worktree, path)) for path in (*paths, *moved_to)),
+            input=self.metadata,
+        )
+
+
+@attrs.frozen
+class _Command:
+    name: str
+    template: Any = None  # Only text is one. The prompt of an MCP server is fetched when it is used.
+
+
+@attrs.frozen
+class _Settings:
+    plugins: tuple[str, ...]
+    commands: tuple[_Command, ...]
+
+
+@attrs.define
+class OpenCodeRelay(Relay):
+    _settings: _Settings | None = None
+    _settled: trio.Event = attrs.Factory(trio.Event)  # set once the settings have come, or cannot
+    _has_named_plugins: bool = False
+
+    async def prepare(self, launch: Launch) -> Launch:
+        variables = {}
+        if plugins.loads_plugins(launch):
+            with suppress(Failure):
+                variables = plugins.with_relay(launch.env)
+        if variables:
+            variables |= await EventServer(VARIABLE, self._answer).listen(self.session.actor)
+        else:
+            self._settled.set()
+            self.session.send(ev.warning(NO_SUBAGENTS))
+            variables[plugins.PERMISSION] = json.dumps(object_in(launch.env, plugins.PERMISSION) | {"task*": "deny"})
+        return launch._replace(env={**launch.env, **variables})
+
+    async def _answer(self, event: Any) -> Json | str | None:
+        match event:
+            case {"request": dict(request)}:
+                return await self._decide(lenient(_Request, request))
+            case {"cost": int(cost) | float(cost)}:
+                if cost > 0:
+                    self.add_cost(cost)
+            case {"settings": dict(settings)}:
+                self._settings = lenient(_Settings, settings)
+                self._settled.set()
+            case _:
+                return UNREADABLE
+        return None
+
+    async def _decide(self, request: _Request) -> Json | str:
+        """Return the reply that allows a request, or the reason for a refusal. A subagent's call has no card."""
+        card = request.card()
+        status = ev.ToolStatus.CANCELLED
+        self.session.send(card)
+        try:
+            chosen = await self.permit(Permission(card, OPTIONS), request.tool.get("callID"))
+            is_allowed = chosen in ("once", "always")
+            status = ev.ToolStatus.COMPLETED if is_allowed else ev.ToolStatus.FAILED
+            return {"reply": chosen} if is_allowed else NOT_ALLOWED
+        finally:
+            self.session.send(ev.ToolCall(card.id, status))
+
+    async def shell_lines(self, prompt: list[Json]) -> list[str]:
+        with trio.move_on_after(GREETING_SECONDS):
+            await self._settled.wait()
+        self._settled.set()
+        self._name_early_plugins()
+        typed = typed_command(prompt)
+        if typed is None:
+            return []
+        name, arguments = typed
+        if self._settings:
+            template = next((each.template for each in self._settings.commands if each.name == name), None)
+            if template is None:
+                return []
+            if isinstance(template, str):
+                return shell_lines(template, arguments)
+        self.session.send(ev.warning(UNSEEN_COMMAND.format(name)))
+        return shell_lines("", arguments)
+
+    def _name_early_plugins(self) -> None:
+        early = plugins.before_ours(self._settings.plugins) if self._settings else ()
+        if early and not self._has_named_plugins:
+            self._has_named_plugins = True
+            self.session.send(ev.warning(EARLY_PLUGINS.format(", ".join(early))))
