@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 import attrs
 
+from acptree.protocol.events import ToolCall
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Permission
 from acptree.runtimes.interface.session import Session
@@ -23,6 +24,6 @@ class Relay:
         """Return what to start."""
         return launch
 
-    async def shell_lines(self, prompt: list[Json]) -> list[str]:
-        """Return the lines that the agent would run unasked on taking a prompt. Warn of what the guard cannot see."""
+    async def calls_in(self, prompt: list[Json]) -> list[ToolCall]:
+        """Return the calls that the agent would make unasked on taking a prompt. Warn of what the guard cannot see."""
         return []

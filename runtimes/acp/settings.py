@@ -113,10 +113,10 @@ class AgentSettings:
         return await self.guard.answer(question, call_id) if self.guard else await self._session.permit(question)
 
     async def check_prompt(self, prompt: list[Json]) -> None:
-        """Raise a Failure if a prompt would make the agent run what the gate refuses."""
+        """Raise a Failure if a prompt would make the agent do what the gate refuses."""
         if self.guard and self._gate.guarded:
-            for line in await self._relay.shell_lines(prompt):
-                await self.guard.refuse_unless_allowed(line)
+            for card in await self._relay.calls_in(prompt):
+                await self.guard.refuse_unless_allowed(card)
 
     # Changes
 

@@ -1,10 +1,12 @@
-"""The shell lines that OpenCode runs as it fills in a slash command. It has no hook before them."""
+"""What OpenCode runs and reads as it fills in a prompt. It has no hook before either."""
 
+import os
 import re
 
 from acptree.protocol.jsonrpc.framing import Json
 
 _SHELL_LINE = re.compile(r"!`([^`]+)`")
+_MENTION = re.compile(r"(?<![A-Za-z0-9_`])@(\.?[^\s`,.]*(?:\.[^\s`,.]+)*)")
 _WORD = re.compile(r"""\[Image\s+[0-9]+\]|"[^"]*"|'[^']*'|[^\s"']+""", re.IGNORECASE)
 _NUMBERED = re.compile(r"\$([0-9]+)")
 _DOLLAR_PATTERN = re.compile(r"\$[$&`']")
@@ -28,8 +30,8 @@ def _text_of(block: Json) -> str:
     return ""
 
 
-def shell_lines(template: str, arguments: str) -> list[str]:
-    """Return the lines that a command runs. Its arguments are filled in first, so they can change or add one."""
+def filled_in(template: str, arguments: str) -> str:
+    """Return a command's text with its arguments, which can change or add a shell line or a mention."""
     words = [re.sub(r"""^["']|["']$""", "", word) for word in _WORD.findall(arguments)]
     last = max(map(int, _NUMBERED.findall(template)), default=None)
 
@@ -51,4 +53,16 @@ def shell_lines(template: str, arguments: str) -> list[str]:
     text = re.sub(r"\$ARGUMENTS", everything, _NUMBERED.sub(numbered, template))
     if last is None and "$ARGUMENTS" not in template:
         text += f"\n\n{arguments}"
+    return text
+
+
+def shell_lines(text: str) -> list[str]:
     return _SHELL_LINE.findall(text)
+
+
+def mentioned_paths(text: str, worktree: str) -> list[str]:
+    """Return the paths that OpenCode attaches for each `@PATH` in a command or in a subagent's prompt."""
+    paths = (
+        os.path.join(worktree, os.path.expanduser(name)) for name in _MENTION.findall(text) if name and "\0" not in name
+    )
+    return list(filter(os.path.exists, map(os.path.normpath, paths)))

@@ -11,6 +11,7 @@ from acptree.protocol import events as ev
 from acptree.runtimes.acp.guard.calls import patch_card
 from acptree.runtimes.acp.guard.hook_server import HookCall
 from acptree.runtimes.acp.guard.levers import Levers, object_in
+from acptree.runtimes.opencode.commands import mentioned_paths
 from acptree.runtimes.opencode.plugins import CONFIG, PERMISSION, loads_plugins, with_hook
 from acptree.runtimes.opencode.relay import OpenCodeRelay
 from acptree.runtimes.opencode.spec import SPEC
@@ -47,6 +48,9 @@ class OpenCodeLevers(Levers):
         written = call.details.get("written")
         if isinstance(written, dict) and written != call.input:
             yield attrs.evolve(call, input=written)
+        if call.tool == "task":
+            for path in mentioned_paths(str(call.input.get("prompt")), call.details.get("worktree", call.cwd)):
+                yield attrs.evolve(call, tool="read", input={"filePath": path})
         names = mcp_names(call)
         if names:
             # For pi, a hyphen in such a name is an underscore.

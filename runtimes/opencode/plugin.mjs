@@ -3,8 +3,8 @@ import { ask, asWritten } from "./shared.mjs";
 
 const address = process.env.ACPTREE_HOOK ?? "";
 
-/** @param {{ directory: string, client: any }} project */
-export default async function ({ directory, client }) {
+/** @param {{ directory: string, worktree: string, client: any }} project */
+export default async function ({ directory, worktree, client }) {
   await ask(address, { hook_event_name: "SessionStart" });
   let ownTools;
 
@@ -20,7 +20,7 @@ export default async function ({ directory, client }) {
      * @param {{ args: object }} given
      */
     async "tool.execute.before"({ tool, callID }, { args }) {
-      const details = { written: asWritten.get(args), servers: await serversFor(tool) };
+      const details = { written: asWritten.get(args), servers: await serversFor(tool), worktree };
       const call = { tool_use_id: callID, tool_name: tool, tool_input: args ?? {}, cwd: directory, details };
       const refusal = await ask(address, call);
       if (refusal) throw new Error(refusal);

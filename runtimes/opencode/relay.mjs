@@ -33,7 +33,7 @@ export default async function ({ client, worktree }) {
 
   async function passSettings(plugins) {
     const { data } = await client.command.list();
-    await tell({ settings: { plugins, commands: data } });
+    await tell({ settings: { plugins, commands: data, worktree } });
   }
 
   return {

@@ -20,7 +20,7 @@ from acptree.runtimes.acp.guard.hook_server import UNREADABLE, EventServer
 from acptree.runtimes.acp.guard.levers import GREETING_SECONDS, object_in
 from acptree.runtimes.acp.relay import Relay
 from acptree.runtimes.opencode import plugins
-from acptree.runtimes.opencode.commands import shell_lines, typed_command
+from acptree.runtimes.opencode.commands import filled_in, mentioned_paths, shell_lines, typed_command
 from acptree.runtimes.opencode.tools import KINDS
 from acptree.supervision.process.spawn import Launch
 
@@ -34,10 +34,10 @@ NOT_ALLOWED = "The user did not allow this. Do not try to do it in another way."
 NO_SUBAGENTS = (
     "OpenCode cannot start subagents in this thread.\n"
     f"Their requests reach you only through acptree's plugin, which needs OPENCODE_PURE to be off and {plugins.CONFIG} "
-    "to be plain JSON."
+    "to be plain JSON. A command that runs as a subagent, such as /review, stalls if it needs permission."
 )
 UNSEEN_COMMAND = (
-    "acptree cannot read OpenCode's command /{}.\nIf it has shell lines, they run whatever the mode and the rules say."
+    "acptree cannot read OpenCode's command /{}.\nIts shell lines and the files that it attaches are not guarded."
 )
 EARLY_PLUGINS = (
     "OpenCode runs these plugins before acptree sees a call: {}.\n"
@@ -80,6 +80,7 @@ class _Command:
 class _Settings:
     plugins: tuple[str, ...]
     commands: tuple[_Command, ...]
+    worktree: str
 
 
 @attrs.define
@@ -87,8 +88,10 @@ class OpenCodeRelay(Relay):
     _settings: _Settings | None = None
     _settled: trio.Event = attrs.Factory(trio.Event)  # set once the settings have come, or cannot
     _has_named_plugins: bool = False
+    _cwd: str = ""
 
     async def prepare(self, launch: Launch) -> Launch:
+        self._cwd = launch.cwd
         variables = {}
         if plugins.loads_plugins(launch):
             with suppress(Failure):
@@ -128,7 +131,7 @@ class OpenCodeRelay(Relay):
         finally:
             self.session.send(ev.ToolCall(card.id, status))
 
-    async def shell_lines(self, prompt: list[Json]) -> list[str]:
+    async def calls_in(self, prompt: list[Json]) -> list[ev.ToolCall]:
         with trio.move_on_after(GREETING_SECONDS):
             await self._settled.wait()
         self._settled.set()
@@ -142,12 +145,25 @@ class OpenCodeRelay(Relay):
             if template is None:
                 return []
             if isinstance(template, str):
-                return shell_lines(template, arguments)
+                return _calls_in(filled_in(template, arguments), self._settings.worktree)
         self.session.send(ev.warning(UNSEEN_COMMAND.format(name)))
-        return shell_lines("", arguments)
+        return _calls_in(arguments, self._settings.worktree if self._settings else self._cwd)
 
     def _name_early_plugins(self) -> None:
         early = plugins.before_ours(self._settings.plugins) if self._settings else ()
         if early and not self._has_named_plugins:
             self._has_named_plugins = True
             self.session.send(ev.warning(EARLY_PLUGINS.format(", ".join(early))))
+
+
+def _calls_in(text: str, worktree: str) -> list[ev.ToolCall]:
+    """Return what OpenCode reads and runs for the text of a command."""
+    pending = ev.ToolStatus.PENDING
+    paths = mentioned_paths(text, worktree)
+    return [
+        *(ev.ToolCall("", pending, path, "read", ev.ToolKind.READ, input={"filePath": path}) for path in paths),
+        *(
+            ev.ToolCall("", pending, line, "bash", ev.ToolKind.EXECUTE, input={"command": line})
+            for line in shell_lines(text)
+        ),
+    ]

@@ -164,7 +164,7 @@ def test_an_allow_rule_covers_the_tools_of_an_mcp_server(lab, agent):
     assert (lab.project / "ran").exists()
 
 
-# The shell lines of a command
+# What a prompt runs and attaches
 
 
 def define_command(lab, template):
@@ -192,6 +192,27 @@ def test_the_user_is_asked_about_a_shell_line(lab, agent, kept, answer, is_kept)
     define_command(lab, "State: !`rm kept`")
     thread_answering(agent, answer, "--permission=ask").say("/fresh")
     assert kept.exists() == is_kept
+
+
+def test_a_cancel_withdraws_the_question_about_a_shell_line(lab, agent):
+    define_command(lab, "State: !`rm kept`")
+    editor = agent.editor("--permission=ask")
+    thread = editor.new()
+    turn = thread.start("/fresh")
+    editor.question()
+    thread.cancel()
+    assert turn.end().stop == "cancelled"
+
+
+def test_a_command_attaches_no_denied_file(lab, agent):
+    define_command(lab, "Look at @.env")
+    turn = agent.editor("--deny=read:.env").new().say("/fresh")
+    assert "`read:.env` denies this" in str(turn.error)
+
+
+def test_the_prompt_of_a_subagent_attaches_no_denied_file(agent):
+    agent.run(["--deny=read:.env", "--approve=all"], agent.subagent("Look at @.env"))
+    assert "`read:.env` denies this" in agent.told
 
 
 def test_without_plugins_a_command_is_said_to_be_unguarded(lab, agent):

@@ -150,13 +150,13 @@ class Guard:
             if is_shown:
                 self._session.send(ev.ToolCall(card.id, status))
 
-    async def refuse_unless_allowed(self, line: str) -> None:
-        """Raise a Failure unless the gate allows a shell line that the agent would run on taking a prompt."""
-        card = ev.ToolCall("", ev.ToolStatus.PENDING, line, "bash", ev.ToolKind.EXECUTE, input={"command": line})
+    async def refuse_unless_allowed(self, card: ev.ToolCall) -> None:
+        """Raise a Failure unless the gate allows a call that the agent would make on taking a prompt."""
         refusal = await self._judge_on_own_card(self._call_on(card))
         if refusal:
             for_user, _, _ = refusal.partition(" Do not")
-            raise Failure("denied", f"The command was not sent to {self._title}, since it runs `{line}`. {for_user}")
+            what = f"{'reads' if card.kind is ev.ToolKind.READ else 'runs'} `{card.title}`"
+            raise Failure("denied", f"The command was not sent to {self._title}, since it {what}. {for_user}")
 
     async def answer(self, question: Permission, call_id: str | None = None) -> str | None:
         """Answer a request that the agent makes by itself. `call_id` is the hook's, if the card has another."""
