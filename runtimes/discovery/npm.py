@@ -98,7 +98,7 @@ def _opaque(package: Package, machine: Machine, program: Program, chosen_node: s
 
 
 def _locate(package: Package, machine: Machine, command: str | None) -> tuple[str, str]:
-    kind = "agentSpawn" if package.command.endswith("-acp") else f"{package.command}Spawn"
+    kind = f"{package.command}Spawn" if package.command in ("pi", "atomic") else "agentSpawn"
     if command is not None:
         if command.strip().endswith((".js", ".mjs", ".cjs")) and os.path.isfile(machine.expand(command)):
             return machine.expand(command), "chosen"

@@ -61,8 +61,8 @@ def kinds_in_the_source():
 
     names = [call.args[0] for call in calls(everything, "Package", "exit_failure")]
     programs = {name.value for name in names if isinstance(name, ast.Constant)}
-    # Another agent's ACP adapter goes by "agent".
-    starts = {program for program in programs if not program.endswith("-acp")}
+    # Each ACP agent goes by "agent".
+    starts = {program for program in programs if not program.endswith("-acp") and program != "opencode"}
     return {start + kind for kind in found for start in (starts if kind in ("Spawn", "Exited") else [""])}
 
 

@@ -53,7 +53,8 @@ def test_a_thread_works_with_every_patch_in(lab, name):
     assert [text.split()[0] for text in thread.history.said("user_message")] == ["first", "awake"]
     editor.answer = lambda _: chose("allow_once")
     assert thread.say("write").text == "written"
-    assert thread.updates().notices == []
+    [notice] = thread.updates().notices
+    assert notice.startswith("An extension has replaced the tool `write`")
 
     editor.close()
     wanted = set(Patch) - ATOMICS
