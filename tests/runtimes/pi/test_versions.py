@@ -17,6 +17,11 @@ ATOMICS = {Patch.DEFAULTS, Patch.ABORT, Patch.SUBAGENTS, Patch.OVERLAYS}
 RESTYLED = """import { createWriteToolDefinition } from "@earendil-works/pi-coding-agent";
 export default (pi) => pi.registerTool(createWriteToolDefinition(process.cwd()));"""
 
+ASKS_AT_EXIT = """import { writeFileSync } from "node:fs";
+export default (pi) => pi.on("session_shutdown", async (_, ctx) => {
+  writeFileSync("answer", String(await ctx.ui.confirm("Save?", "")));
+});"""
+
 
 def patches_in(traces):
     """Each patch that the extension has tried, with whether it went in."""
@@ -49,6 +54,7 @@ def test_a_thread_works_with_every_patch_in(lab, name):
 
     thread.close()
     lab.write(lab.agent_folder / "extensions/restyled.ts", RESTYLED)
+    lab.write(lab.agent_folder / "extensions/asks.ts", ASKS_AT_EXIT)
     thread = editor.load(thread.id)
     assert [text.split()[0] for text in thread.history.said("user_message")] == ["first", "awake"]
     editor.answer = lambda _: chose("allow_once")
@@ -56,8 +62,10 @@ def test_a_thread_works_with_every_patch_in(lab, name):
     [notice] = thread.updates().notices
     assert notice.startswith("An extension has replaced the tool `write`")
 
+    thread.close()
     editor.close()
-    wanted = set(Patch) - ATOMICS
+    assert (project / "answer").read_text() == "false"
+    wanted = set(Patch) - ATOMICS - {Patch.EXIT}  # That goes in too late to be reported, and shows in the answer.
     if name == "pi-oldest":
         wanted.remove(Patch.LOCKS)  # It is not laid out so that it can be held, and so is started as it is.
     assert patches_in(lab.folder / "traces") == {(patch, "true") for patch in wanted}
