@@ -34,9 +34,8 @@ class Responses:
                 start = self._enter("reasoning", summary=[])
                 return start + self._delta("reasoning_summary_text", text, summary_index=0)
             case Call(name, arguments, id):
-                return (
-                    self._enter("function_call", call_id=id, name=name, arguments=json.dumps(arguments)) + self._leave()
-                )
+                start = self._enter("function_call", call_id=id, **_tool_named(name), arguments=json.dumps(arguments))
+                return start + self._leave()
             case Finish(reason, used, made):
                 stop = self._leave()
                 usage = {"input_tokens": used, "output_tokens": made, "total_tokens": used + made}
@@ -76,6 +75,12 @@ class Responses:
         self._deltas = []
         self._done.append(item)
         return _event("output_item.done", output_index=len(self._done) - 1, item=item)
+
+
+def _tool_named(name: str) -> dict[str, str]:
+    """Return the fields that name a tool. A script spells one in a namespace as `NAMESPACE/TOOL`."""
+    namespace, _, tool = name.rpartition("/")
+    return {"namespace": namespace, "name": tool} if namespace else {"name": tool}
 
 
 def _event(name: str, **fields: Any) -> str:
