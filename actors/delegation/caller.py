@@ -28,6 +28,12 @@ class ParentThread(Protocol):
     @property
     def gate(self) -> Gate: ...
 
+    @property
+    def money_left(self) -> float | None:
+        """What is left of the thread's limit on cost, if it has one."""
+
+    def warn(self, text: str) -> None: ...
+
     def begin(self) -> None:
         """The agent is about to be given the task."""
 

@@ -8,7 +8,7 @@ import attrs
 import trio
 
 from acptree.actors.delegation.agents import Entry
-from acptree.actors.delegation.caller import Caller, CallersGate, Task
+from acptree.actors.delegation.caller import Caller, CallersGate, ParentThread, Task
 from acptree.actors.prestart import Prestart
 from acptree.actors.session.actor import Session
 from acptree.actors.session.config import SessionConfig, SessionContext
@@ -17,9 +17,11 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.trace.redact import conceal
 from acptree.runtimes.acp.config import Guarding
+from acptree.runtimes.acp.guard.levers import levers_for
 from acptree.runtimes.acp.local_services import LocalServices
 from acptree.runtimes.acp.process import CANCEL_SECONDS
 from acptree.runtimes.acp.runtime import AcpRuntime
+from acptree.runtimes.interface.guards import Cost
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Policy, Restart
@@ -58,6 +60,8 @@ class Delegate:
     def __init__(self, parent: Actor, task: Task, launch: Launch) -> None:
         self.task = task  # the latest
         self._launch = launch
+        levers = levers_for(launch.argv)
+        self._cost = levers.cost if levers else Cost.UNKNOWN
         self.changes = Watched()
         spec = ChildSpec("delegate", task.entry.name, self._run, POLICY, self._failed, (RpcError, OSError))
         self.actor = parent.start(spec)
@@ -68,7 +72,20 @@ class Delegate:
         """Whether the delegate is free for a further task."""
         if not self.task.outcome or self.actor.stop_reason or self._session.actor.failure:
             return False
+        if self._budget() is not None:
+            return False  # An agent takes a budget only as it starts, and the next task has less.
         return not (self._session.thread.is_claimed and self._session.thread.engine.is_outdated)
+
+    def _budget(self) -> float | None:
+        """Return what the calling thread has left to spend, if the agent can take that as its own budget."""
+        parent = self.task.parent
+        return parent.money_left if parent and self._cost is Cost.OWN_BUDGET else None
+
+    def _warn_of_cost(self, parent: ParentThread) -> None:
+        if parent.money_left is None or self._cost is Cost.OWN_BUDGET:
+            return
+        why = "It reports no cost." if self._cost is Cost.NEVER else "What it reports counts once its task has ended."
+        parent.warn(f"--max-cost does not stop the delegate {self.task.entry.label}.\n{why}")
 
     async def _run(self, actor: Actor) -> None:
         caller = Caller(self.task, LocalServices(actor, self._launch).services())
@@ -88,7 +105,7 @@ class Delegate:
         stored = self.task.session
         workspace = Workspace(self._launch.cwd)
         gate = CallersGate(caller) if self.task.parent else None
-        guarding = Guarding(asking_mode=entry.asking_mode, mode=entry.mode, gate=gate)
+        guarding = Guarding(asking_mode=entry.asking_mode, mode=entry.mode, gate=gate, budget=self._budget())
         runtime = AcpRuntime(entry.label, self._launch, guarding, POLICY, delegated=True)
         config = SessionConfig(silence_limit=math.inf, delegated=True)
         prestart = Prestart(self.actor, enabled=False)
@@ -120,6 +137,7 @@ class Delegate:
         task = caller.task = self.task
         task.delivered = True
         if task.parent:
+            self._warn_of_cost(task.parent)
             task.parent.begin()
         # The prompt is a model's, which must not widen the mode with `/mode`.
         self._session.post(Prompt(caller, (task.prompt,), lambda _: None, partial(self._finish, task), literal=True))

@@ -42,6 +42,13 @@ class CallingThread:
         prompt = self._task.prompt
         return ev.Subagent(f"{entry.name}-{self._task.session}", entry.label, self._call, prompt, cancellable=True)
 
+    @property
+    def money_left(self) -> float | None:
+        return self._session.spending.left
+
+    def warn(self, text: str) -> None:
+        self._session.send(ev.warning(text))
+
     # Its work
 
     def begin(self) -> None:

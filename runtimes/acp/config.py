@@ -25,6 +25,7 @@ class Guarding:
     mode: str | None = None  # the agent's own mode to start in, where no guard needs another
     levers: Callable[[], "Levers"] | None = None  # if the agent is known by its name, and not by its command line
     gate: Gate | None = None  # a delegate's, which is that of its caller
+    budget: float | None = None  # a delegate's, which is what its caller has left
 
 
 @frozen

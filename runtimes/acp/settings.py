@@ -48,6 +48,11 @@ class AgentSettings:
         return self.levers or Habits()
 
     @property
+    def budget(self) -> float | None:
+        given = self._config.guarding.budget
+        return self._session.spending.budget if given is None else given
+
+    @property
     def _hooked_by(self) -> Levers | None:
         return None if self._config.guarding.asking_mode else self.levers
 
@@ -79,7 +84,7 @@ class AgentSettings:
     def _take_budget(self) -> None:
         """Take note of the thread's limit on cost. Say how far it holds, or raise a Failure if it cannot."""
         is_news = self._budget is None
-        self._budget = self._session.spending.budget
+        self._budget = self.budget
         caveat = None if self._budget is None else self.habits.cost.caveat(self._config.title)
         if caveat and is_news:
             self._session.send(ev.warning(caveat))
@@ -156,7 +161,7 @@ class AgentSettings:
     @property
     def is_outdated(self) -> bool:
         """Whether the next process would have a hook or a budget that this one lacks."""
-        has_old_budget = self._thread_id is not None and self._budget != self._session.spending.budget
+        has_old_budget = self._thread_id is not None and self._budget != self.budget
         return self.lacks_hook or (has_old_budget and self.habits.cost is Cost.OWN_BUDGET)
 
     @property

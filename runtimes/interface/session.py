@@ -72,6 +72,10 @@ class Spending(Protocol):
     @property
     def budget(self) -> float | None: ...
 
+    @property
+    def left(self) -> float | None:
+        """What is left of the budget, by the last Usage emitted."""
+
     def may_spend(self) -> bool:
         """Return whether the model may be called, by the last Usage emitted. If not, the turn is being stopped."""
 

@@ -33,6 +33,7 @@ class _Unguarded:
     keeps_mode = False
     guarded = False
     budget = None
+    left = None
 
     async def judge(self, call: Call, before_asking: Callable[[], None] = lambda: None) -> str | None: ...
 

@@ -123,6 +123,10 @@ class Limits(Feature):
         return Failure(COST, f"{spent} The model is not called again until /budget USD raises that.")
 
     @property
+    def left(self) -> float | None:
+        return None if self.budget is None else max(self.budget - (self._cost or 0), 0)
+
+    @property
     def is_overspent(self) -> bool:
         return self._overspent is not None
 
