@@ -31,6 +31,7 @@ from acptree.runtimes.acp.guard.hook_server import SCRIPT
 from acptree.runtimes.acp.habits import Activity
 from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.settings import AgentSettings
+from acptree.runtimes.acp.subagents import ABOUT_CHILDREN, without_links
 from acptree.runtimes.acp.thread_notes import Note
 from acptree.runtimes.acp.work import AgentWork
 from acptree.runtimes.interface.engine import Engine, Start
@@ -79,6 +80,8 @@ class AcpEngine(Engine):
         self._replaying = False
         self._turn: Turn | None = None
         self._unconfirmed = False
+        self._usage = ev.Usage(self._note.used, self._note.size)  # the latest
+        self._is_asked_for_cost = False
 
     # The process
 
@@ -86,12 +89,14 @@ class AcpEngine(Engine):
         session = self._session
         config = self._config
         child = session.spawn(await self._settings.launch(self.workspace, self._add_cost))
-        self._work = AgentWork(config.title, self._settings.habits, session.send)
+        habits = self._settings.habits
+        self._work = AgentWork(config.title, habits, session.send, session.actor.beside, self._check_budget)
         agent = AgentProcess(session.actor, config.title, child, self)
         self._agent = agent
         self.channel = agent
         agent.peer.pace = session.pace
-        await agent.initialize(session.controller.offers if session.controller else {})
+        offers = session.controller.offers if session.controller else {}
+        await agent.initialize(offers, child_sessions=habits.has_child_sessions)
         await config.sign_in.prepare(agent)
         try:
             await self._open()
@@ -204,6 +209,8 @@ class AcpEngine(Engine):
         try:
             result = await self._agent.call("session/prompt", params)
             self._confirm()
+            # Nobody sees what follows the turn of a run or of a delegate.
+            await self._work.finished(with_pauses=turn.is_of_a_run or self._config.claim is None)
             if self._guard:
                 await self._guard.checked()
         except AgentError as error:
@@ -225,6 +232,20 @@ class AcpEngine(Engine):
             raise Failure(
                 "stopped", f"{self._config.title} ended its turn with {given.get('stopReason')!r:.100}."
             ) from None
+
+    async def _check_budget(self) -> None:
+        """Stop the turn if the budget is spent. Claude ends a workflow at its budget, and reports neither."""
+        command = self._settings.habits.cost_command
+        if command is None or self._settings.budget is None or self._work.is_told_to_stop:
+            return
+        params = {"sessionId": self.thread_id, "prompt": [render.block(command)]}
+        self._is_asked_for_cost = True
+        try:
+            with suppress(AgentError, Disconnected):
+                await self._agent.call("session/prompt", params)
+        finally:
+            self._is_asked_for_cost = False
+        self._session.spending.may_spend()
 
     async def _confirm_unless_refused(self, turn: Turn) -> None:
         await trio.sleep(ACCEPT_SECONDS)
@@ -272,21 +293,34 @@ class AcpEngine(Engine):
 
     def notify(self, method: str, params: Any) -> None:
         is_ours = isinstance(params, dict) and self.thread_id in (params.get("sessionId"), None)
-        activity = self._settings.habits.activity(method, params) if is_ours and not self._replaying else None
+        habits = self._settings.habits
+        activity = habits.activity(method, params) if is_ours and not self._replaying else None
         if activity:
             self._work.changed(activity)
+            spent = habits.spent(method, params) if self._work.is_cut_short else None
+            if spent:
+                self._session.send(self._counted(evolve(self._usage, cost=spent)))
         if activity is Activity.WORKING and not self._turn and self._settings.lacks_hook:
             self._session.send(Halted(Failure("unguardable", BEGAN_UNGUARDED.format(self._config.title))))
         match method, params:
+            case "session/update", {"update": dict(update)} if self._is_of_a_child(update, is_ours=is_ours):
+                if not self._replaying:
+                    self._work.child_updated(params.get("sessionId"), update)
             case "session/update", {"update": dict(update)} if is_ours:
-                self._updated(update)
+                self._updated(without_links(update) if habits.has_child_sessions else update)
             case _ if not activity:
                 controller = self._session.controller
                 if controller:
                     self._config.sign_in.pass_on(controller.peer, method, params)
 
+    def _is_of_a_child(self, update: Json, *, is_ours: bool) -> bool:
+        is_about_one = update.get("sessionUpdate") in ABOUT_CHILDREN
+        return self._settings.habits.has_child_sessions and (is_about_one or not is_ours)
+
     def _updated(self, update: Json) -> None:
         match update:
+            case {"sessionUpdate": "agent_message_chunk"} if self._is_asked_for_cost:
+                pass
             case {"sessionUpdate": "config_option_update" | "current_mode_update"}:
                 self._settings.updated(update)
             case _ if not self._replaying:
@@ -322,6 +356,7 @@ class AcpEngine(Engine):
     def _counted(self, usage: ev.Usage) -> ev.Usage:
         """Return a usage with the cost of the whole thread, which is stored."""
         note = self._note
+        self._usage = usage
         if usage.cost is not None and usage.cost != note.reported:
             more = usage.cost - note.reported if usage.cost > note.reported else usage.cost
             self._keep(cost=(note.cost or 0) + more, reported=usage.cost, used=usage.used, size=usage.size)
@@ -342,9 +377,14 @@ class AcpEngine(Engine):
             self._history.append(event)
 
     async def request(self, method: str, params: Any) -> Any:
+        subagent = None
+        if isinstance(params, dict) and self._work.children.has(params.get("sessionId")):
+            subagent = self._work.children.at_work(params["sessionId"])
+            params = {**params, "sessionId": self.thread_id}
         if method == "session/request_permission":
             self._confirm()
-            chosen = await self._settings.permit(parse.permission(params))
+            question = parse.permission(params)
+            chosen = await self._settings.permit(evolve(question, tool=evolve(question.tool, subagent=subagent)))
             await self._cancel_first()
             return render.permission_outcome(chosen)
         form = forms.relayed_form(params) if method == "elicitation/create" else None

@@ -13,6 +13,8 @@ class Activity(enum.Enum):
     WORKING = enum.auto()
     IDLE = enum.auto()
     FAILED = enum.auto()  # Its work has ended in an error, whose words may follow as a message.
+    UNCHANGED = enum.auto()  # It only gives a sign of life.
+    CUT_SHORT = enum.auto()  # It has stopped a part of its work, perhaps at its budget, and may not say what that cost.
 
 
 class Habits:
@@ -21,6 +23,9 @@ class Habits:
     cost = Cost.UNKNOWN
     notices_kills = True  # as `Engine.notices_kills`
     calls_outlive_turns = False  # whether a command that is open when its turn ends is still running
+    has_child_sessions = False  # whether its subagents can only be followed and stopped as sessions of their own
+    pause_seconds = 0.0  # how long it may be idle in the middle of work that it then goes on with
+    cost_command: str | None = None  # a prompt that calls no model, and has it report what it has spent
     relay: type[Relay] = Relay
 
     def reporting(self, params: Json, budget: float | None) -> Json:
@@ -29,6 +34,10 @@ class Habits:
 
     def activity(self, method: str, params: Any) -> Activity | None:
         """Return what a notification says of the agent's work, if anything."""
+        return None
+
+    def spent(self, method: str, params: Any) -> float | None:
+        """Return what the process has spent, if a notification other than a usage update says so."""
         return None
 
     def shell(self, env: Mapping[str, str]) -> str:

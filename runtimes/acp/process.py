@@ -120,9 +120,12 @@ class AgentProcess:
         await self.peer.ended.wait()
         return await exit_failure("agent", self.name, self.child, started=bool(self.greeting))
 
-    async def initialize(self, offers: Mapping[str, Any]) -> None:
+    async def initialize(self, offers: Mapping[str, Any], *, child_sessions: bool = False) -> None:
         info = {"name": NAME, "version": VERSION}
-        params = {"protocolVersion": 1, "clientInfo": info, "clientCapabilities": _carried(dict(offers))}
+        carried = _carried(dict(offers))
+        if child_sessions:
+            carried["subagents"] = {}
+        params = {"protocolVersion": 1, "clientInfo": info, "clientCapabilities": carried}
         self.greeting = await self.control("initialize", params)
         version = self.greeting.get("protocolVersion")
         if version != 1:

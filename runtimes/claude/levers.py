@@ -16,7 +16,13 @@ from acptree.runtimes.acp.habits import Activity
 from acptree.runtimes.claude.spec import SPEC
 
 META = ("_meta", "claudeCode")
-STATE = {"type": "system", "subtype": "session_state_changed"}
+# The messages of its SDK by which its work is followed. A workflow may show nothing but its progress.
+FOLLOWED = (
+    {"type": "system", "subtype": "session_state_changed"},
+    {"type": "system", "subtype": "task_progress"},
+    {"type": "system", "subtype": "task_notification"},
+    {"type": "result"},
+)
 KINDS = {
     **dict.fromkeys(("Bash", "PowerShell", "Monitor"), ev.ToolKind.EXECUTE),
     **dict.fromkeys(("Edit", "MultiEdit", "NotebookEdit", "Write"), ev.ToolKind.EDIT),
@@ -36,10 +42,11 @@ class ClaudeLevers(Levers):
     reads_by_shell = True  # Its native builds have neither Glob nor Grep.
     no_hook = "Check that none of its settings has disableAllHooks or allowManagedHooksOnly."
     cost = SPEC.guards.cost
+    cost_command = "/usage"
 
     def reporting(self, params: Json, budget: float | None) -> Json:
         def with_state(wanted: Any) -> Any:
-            return True if wanted is True else [*(wanted or ()), STATE]
+            return True if wanted is True else [*(wanted or ()), *FOLLOWED]
 
         params = _changed(params, (*META, "emitRawSDKMessages"), with_state)
         if budget is not None:
@@ -50,6 +57,18 @@ class ClaudeLevers(Levers):
         match method, params:
             case "_claude/sdkMessage", {"message": {"subtype": "session_state_changed", "state": state}}:
                 return Activity.IDLE if state == "idle" else Activity.WORKING
+            case "_claude/sdkMessage", {"message": {"status": "stopped"} | {"subtype": "error_max_budget_usd"}}:
+                return Activity.CUT_SHORT
+            case "_claude/sdkMessage", {"message": {"subtype": "task_progress" | "task_notification"}}:
+                return Activity.UNCHANGED
+            case "_claude/sdkMessage", {"message": {"type": "result"}}:
+                return Activity.UNCHANGED
+        return None
+
+    def spent(self, method: str, params: Any) -> float | None:
+        match method, params:
+            case "_claude/sdkMessage", {"message": {"type": "result", "total_cost_usd": int(cost) | float(cost)}}:
+                return cost
         return None
 
     def opening(self, params: Json) -> Json:

@@ -26,6 +26,7 @@ ACTIVITIES = {"active": Activity.WORKING, "systemError": Activity.FAILED}
 KINDS = {"Bash": ev.ToolKind.EXECUTE, "apply_patch": ev.ToolKind.EDIT, "view_image": ev.ToolKind.READ}
 # The calls of a subagent come to the hook one by one.
 SUBAGENTS = ("spawn_agent", "send_input", "wait_agent", "resume_agent", "close_agent", "list_agent_models")
+SUBAGENT_NAMESPACE = "multi_agent_v1"  # The hook is told of most of them with this before their name.
 # Codex runs no shell for this, and applies the patch itself.
 _PATCH_AS_COMMAND = re.compile(r"apply_patch <<'(\w+)'\n(\*\*\* Begin Patch\n(?:(?!\1\n).*\n)*\*\*\* End Patch)\n\1\n?")
 
@@ -38,6 +39,8 @@ class CodexLevers(Levers):
     no_hook = "Check that codex-acp is up to date, and that none of Codex's settings turns hooks off."
     cost = SPEC.guards.cost
     calls_outlive_turns = True
+    has_child_sessions = True
+    pause_seconds = 1.0  # It is idle for a moment between the turns of a goal, and does not say that it has one.
 
     def activity(self, method: str, params: Any) -> Activity | None:
         match method, params:
@@ -72,6 +75,9 @@ class CodexLevers(Levers):
             return patch_card(call, text)
         as_command = _PATCH_AS_COMMAND.fullmatch(text) if call.tool == "Bash" else None
         return patch_card(call, as_command[2]) if as_command else super().card(call)
+
+    def is_harmless(self, call: HookCall) -> bool:
+        return super().is_harmless(call) or call.tool.removeprefix(SUBAGENT_NAMESPACE) in SUBAGENTS
 
     def shell(self, env: Mapping[str, str]) -> str:
         if sys.platform != "win32":
