@@ -1,0 +1,239 @@
+"""Real Claude Code and Codex: work that goes on after a prompt's answer is waited for, stopped and limited."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from acptree.conformance.model import Call, Finish, Text
+from tests.support.agents import Agent, answering
+from tests.support.lab import ACPTREE, eventually
+from tests.support.projects import repository
+
+pytestmark = [pytest.mark.full, pytest.mark.offline]
+
+WORKFLOW = Call("Workflow", {"script": "export const meta = {name: 'w', description: 'd'}\nawait agent('Help me')"})
+SPAWN = Call("multi_agent_v1/spawn_agent", {"message": "Help me"})
+SLOW_STEP = "sleep 0.5; echo >> steps"
+UNTIL_GO = "until [ -e go ]; do sleep 0.05; done"
+
+
+@pytest.fixture(autouse=True)
+def _project(lab):
+    repository(lab.project, {"a": "a\n"})
+
+
+def steps(lab):
+    file = lab.project / "steps"
+    return len(file.read_text()) if file.exists() else 0
+
+
+def slow_steps(agent, count):
+    return [*([agent.shell(SLOW_STEP)] for _ in range(count)), "helped"]
+
+
+def costly_steps(agent, count):
+    """Each costs 12 cents."""
+    return [*([agent.shell("echo >> steps"), Finish(input_tokens=30_000)] for _ in range(count)), "helped"]
+
+
+def wait_for_subagent(request):
+    subagent = json.loads(request.results[0].text)["agent_id"]
+    return [Call("multi_agent_v1/wait_agent", {"targets": [subagent], "timeout_ms": 60_000})]
+
+
+def assert_steps_have_stopped(agent, thread):
+    """Let a further turn take as long as several steps. Only the step that was under way may end in that time."""
+    before = steps(agent.lab)
+    assert agent.work(thread, agent.shell("sleep 2")).stop == "end_turn"
+    assert steps(agent.lab) <= before + 1
+
+
+# Codex's subagents
+
+
+@pytest.mark.parametrize("then", [wait_for_subagent, "done"], ids=["awaited", "background"])
+def test_a_cancel_stops_a_subagent_of_codex(lab, then):
+    agent = Agent(lab, "codex")
+    lab.teach({"Help me": slow_steps(agent, 50), "Go": [[SPAWN], then, "done"]})
+    thread = agent.editor().new()
+    turn = thread.start("Go")
+    eventually(lambda: steps(lab), "the first step")
+    thread.cancel()
+    assert turn.end().stop == "cancelled"
+    assert_steps_have_stopped(agent, thread)
+
+
+def test_the_time_limit_stops_a_subagent_of_codex(lab):
+    agent = Agent(lab, "codex")
+    lab.teach({"Help me": slow_steps(agent, 50), "Go": [[SPAWN], wait_for_subagent, "done"]})
+    thread = agent.editor("--max-time=6").new()
+    assert thread.say("Go").error.data["errorType"] == "timeLimit"
+    assert_steps_have_stopped(agent, thread)
+
+
+def test_a_run_waits_for_a_background_subagent_of_codex(lab):
+    agent = Agent(lab, "codex")
+    lab.script["Help me"] = slow_steps(agent, 4)
+    assert agent.run(["--approve=all"], SPAWN).returncode == 0
+    assert steps(lab) == 4
+
+
+def test_a_background_subagent_of_codex_is_listed_as_work(lab, threads):
+    agent = Agent(lab, "codex")
+    lab.teach({"Help me": [[agent.shell(UNTIL_GO)], "helped"], "Go": [[SPAWN], "done"]})
+    thread = agent.editor().new()
+    turn = thread.start("Go")
+    thread.wait(lambda updates: "done" in updates.text and updates.tools)
+    assert threads.states() == {thread.id: "working"}
+    (lab.project / "go").touch()
+    assert turn.end().stop == "end_turn"
+
+
+@pytest.mark.parametrize("flags", [[], ["--permission=ask"]], ids=["own-mode", "our-mode"])
+def test_the_request_of_a_subagent_of_codex_comes_to_its_thread(lab, flags):
+    agent = Agent(lab, "codex")
+    call = agent.profile.tools["guarded"].call(COMMAND="echo >> steps")
+    lab.teach({"Help me": [[call], "helped"], "Go": [[SPAWN], wait_for_subagent, "done"]})
+    editor = agent.editor(*flags)
+    editor.answer = answering("allow_once")
+    thread = editor.new()
+    if not flags:
+        thread.choose("mode", "read-only")
+    thread.say("Go")
+    assert [each["params"]["sessionId"] for each in editor.questions] == [thread.id]
+    assert steps(lab) == 1
+
+
+def test_no_card_of_codex_links_to_a_session_that_the_editor_does_not_know(lab):
+    lab.script["Go"] = [[SPAWN], wait_for_subagent, "done"]
+    turn = Agent(lab, "codex").editor().new().say("Go")
+    assert [card["content"] for card in turn.updates.tools] == [[]]
+
+
+# Workflows and goals
+
+
+def test_a_run_waits_for_a_workflow_of_claude(lab):
+    agent = Agent(lab, "claude")
+    lab.script["Help me"] = slow_steps(agent, 4)
+    assert agent.run(["--approve=all"], WORKFLOW).returncode == 0
+    assert steps(lab) == 4
+
+
+def test_a_cancel_stops_a_workflow_of_claude(lab):
+    agent = Agent(lab, "claude")
+    lab.teach({"Help me": slow_steps(agent, 50), "Go": [[WORKFLOW], "done"]})
+    thread = agent.editor("--permission=full").new()
+    turn = thread.start("Go")
+    eventually(lambda: steps(lab), "the first step")
+    thread.cancel()
+    assert turn.end().stop == "cancelled"
+    assert_steps_have_stopped(agent, thread)
+
+
+def test_a_run_does_not_wait_for_a_background_command_of_claude(lab):
+    agent = Agent(lab, "claude")
+    call = agent.profile.tools["background"].call(COMMAND=UNTIL_GO)
+    assert agent.run(["--approve=all", "--max-time=20"], call).returncode == 0
+
+
+def test_a_run_waits_for_a_background_subagent_of_claude(lab):
+    agent = Agent(lab, "claude")
+    lab.script["Help me"] = slow_steps(agent, 4)
+    call = Call("Agent", {"description": "Help", "prompt": "Help me", "run_in_background": True})
+    assert agent.run(["--approve=all"], call).returncode == 0
+    assert steps(lab) == 4
+
+
+def pursue_goal(lab, count):
+    """Have Codex take one step in each turn of a goal, until there are `count`."""
+    agent = Agent(lab, "codex")
+
+    def script(request):
+        if not request.tools or request.messages[-1].role == "tool":
+            return [Text("ok")]
+        if steps(lab) < count:
+            return [agent.shell(SLOW_STEP)]
+        return [Call("goals/update_goal", {"status": "complete"})]
+
+    lab.model.script = script
+
+
+def run_goal(lab, *flags):
+    command = [ACPTREE, "run", "codex", "/goal make the tests pass", *flags]
+    return subprocess.run(command, env=lab.env, cwd=lab.project, input="", text=True, timeout=80)
+
+
+def test_a_run_waits_for_a_goal_of_codex(lab):
+    pursue_goal(lab, 4)
+    assert run_goal(lab).returncode == 0
+    assert steps(lab) == 4
+
+
+def test_the_time_limit_of_a_run_covers_a_whole_goal_of_codex(lab):
+    pursue_goal(lab, 1000)
+    assert run_goal(lab, "--max-time=4").returncode == 3
+
+
+# Cost
+
+
+def thread_with_delegate(lab, command):
+    lab.env["PI_ACP_EXTRA_AGENTS"] = json.dumps({"helper": {"command": command}})
+    subprocess.run([ACPTREE, "setup", "pi-extension"], env=lab.env, check=True, capture_output=True)
+    lab.script["Delegate"] = [[Call("helper", {"prompt": "Help me"})], "done"]
+    editor = lab.editor("pi", "--no-spare", "--max-cost=0.25")
+    editor.answer = answering("allow_once")
+    return editor.new()
+
+
+def test_the_cost_limit_holds_for_claude_as_a_delegate(lab):
+    lab.script["Help me"] = costly_steps(Agent(lab, "claude"), 10)
+    turn = thread_with_delegate(lab, "claude-agent-acp").say("Delegate")
+    assert 0 < steps(lab) <= 3
+    assert turn.error.data["errorType"] == "costLimit"
+
+
+def test_the_cost_limit_holds_for_the_workflow_of_a_delegate(lab):
+    lab.teach({"Help me": costly_steps(Agent(lab, "claude"), 10), "Work": [[WORKFLOW], "done"]})
+    thread = thread_with_delegate(lab, "claude-agent-acp")
+    lab.script["Hand over"] = [[Call("helper", {"prompt": "Work"})], "done"]
+    assert thread.say("Hand over").error.data["errorType"] == "costLimit"
+    assert steps(lab) <= 3
+
+
+def test_a_delegate_that_is_continued_has_only_what_is_left_by_then(lab):
+    agent = Agent(lab, "claude")
+    lab.teach({"Help me": costly_steps(agent, 1), "More": costly_steps(agent, 10)})
+    thread = thread_with_delegate(lab, "claude-agent-acp")
+    thread.say("Delegate")
+    session = re.search(r"session: (\S+)", agent.told)[1]
+    lab.script["Again"] = [[Call("helper", {"prompt": "More", "session": session})], "done"]
+    assert thread.say("Again").error.data["errorType"] == "costLimit"
+    assert "$0.36" in thread.say("/budget").text
+
+
+def test_a_thread_says_that_its_cost_limit_does_not_stop_codex_as_a_delegate(lab):
+    Agent(lab, "codex")
+    turn = thread_with_delegate(lab, "codex-acp").say("Delegate")
+    assert any("--max-cost does not stop" in each for each in turn.updates.notices)
+
+
+def test_a_workflow_of_claude_that_the_budget_stops_fails_its_turn(lab):
+    agent = Agent(lab, "claude")
+    lab.script["Help me"] = costly_steps(agent, 10)
+    thread = agent.editor("--permission=full", "--max-cost=0.25").new()
+    assert agent.work(thread, WORKFLOW).error.data["errorType"] == "costLimit"
+    assert "$0.36" in thread.say("/budget").text
+    assert thread.say("Hello").error.data["errorType"] == "costLimit"
+
+
+def test_a_workflow_that_claude_begins_by_itself_is_reported_when_the_budget_stops_it(lab):
+    agent = Agent(lab, "claude")
+    lab.teach({"Help me": costly_steps(agent, 10), "task-notification": [[WORKFLOW], "done"]})
+    thread = agent.editor("--permission=full", "--max-cost=0.25").new()
+    agent.work(thread, agent.profile.tools["background"].call(COMMAND=UNTIL_GO))
+    (lab.project / "go").touch()
+    thread.wait(lambda updates: any("--max-cost" in each for each in updates.notices))
