@@ -59,7 +59,9 @@ class CodexLevers(Levers):
         trust = {f"/<session-flags>/config.toml:pre_tool_use:{len(groups) - 1}:0": _trust_in(command_hook())}
         config["hooks"] = hooks | {"PreToolUse": groups, "state": hooks.get("state", {}) | trust}
         # What the model types into a command's terminal would come to no hook.
-        config["features.unified_exec_tty"] = False
+        # The adapter adds a table of features, which Codex applies before or after a dotted key, by chance.
+        config.pop("features.unified_exec_tty", None)
+        config["features"] = (config.get("features") or {}) | {"unified_exec_tty": False}
         return {VARIABLE: json.dumps(config)}
 
     async def has_hook(self, agent: AgentProcess, server: HookServer, cwd: str) -> bool:
