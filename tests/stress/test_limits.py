@@ -51,8 +51,8 @@ def test_a_message_is_refused_at_64_mib_before_it_has_ended(editor):
 
 @pytest.mark.parametrize("opening", [b"[", b'{"a":'])
 def test_nesting_is_refused_at_200(editor, opening):
-    thread = capped(editor).new()
-    editor.write(opening * 2_000_000)
+    thread = editor.new()
+    capped(editor).write(opening * 2_000_000)
     assert thread.say("1 0").text == "word "
     assert ["limit of 200" in each["error"]["message"] for each in editor.messages if "error" in each] == [True]
 

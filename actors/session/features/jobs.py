@@ -98,7 +98,10 @@ class Jobs(Feature):
             return
         self._tool_ran = False
         known = set(self._listed)
+        now = time.time()
         await self._look()
+        # What the calls that had ended have left is listed by now.
+        self._calls = {call_id: times for call_id, times in self._calls.items() if times[1] > now}
         new = [f"{named(job)} (pid {job.pid})" for name, job in self._listed.items() if name not in known]
         if len(new) > MOST_NAMED:
             new[MOST_NAMED:] = [f"and {len(new) - MOST_NAMED} more"]

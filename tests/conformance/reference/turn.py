@@ -39,8 +39,8 @@ class Turn:
         self.cancelled = True
         if self.connection:
             with contextlib.suppress(OSError):
-                self.connection.shutdown(socket.SHUT_RD if broken("cancel.stops-model") else socket.SHUT_RDWR)
                 self.session.leaked = self.connection.dup() if broken("cancel.stops-model") else None
+                self.connection.shutdown(socket.SHUT_RD if broken("cancel.stops-model") else socket.SHUT_RDWR)
 
     def say(self, kind, id, text):
         content = {"type": "text", "words" if broken("wire.schema") else "text": text}
