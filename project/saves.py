@@ -62,8 +62,10 @@ def wiped_saves(
             if same_bytes(own[at - 1].after, saved):
                 continue
             save = Save(own[at - 1].after, saved, contents)
-            is_destroyed = any(save.is_in(each.before) and not save.is_in(each.after) for each in own[at:])
-            if is_destroyed and not any(save.is_in(outcome(name)) for name in _names_of(path, moved)):
+            # This comes first, since it spares a log that has only grown the search through all its later versions.
+            if any(save.is_in(outcome(name)) for name in _names_of(path, moved)):
+                continue
+            if any(not save.is_in(each.after) and save.is_in(each.before) for each in own[at:]):
                 yield path, saved
 
 

@@ -113,13 +113,17 @@ def is_untouched(path: str, since: float, inodes: Mapping[str, int]) -> bool:
     """
     if sys.platform == "win32":
         return False  # A file that is moved over another keeps all its times there.
-    real = true_path(path)
     with suppress(OSError):
-        files_are_old = all(_is_older(os.lstat(each), since) for each in (path, real))
-        return files_are_old and all(
-            _has_stayed(each, since, inodes) for each in {*folders_of(path), *folders_of(real)}
-        )
+        return _is_older(os.stat(path), since) and all(_has_stayed(each, since, inodes) for each in _way_to(path))
     return False
+
+
+def _way_to(path: str) -> set[str]:
+    """Return every folder and link through which a path leads, and the file. It must have no circle of links."""
+    way = {path, *folders_of(path)}
+    for link in list(filter(os.path.islink, way)):
+        way |= _way_to(os.path.join(true_path(os.path.dirname(link)), os.readlink(link)))
+    return way
 
 
 def _has_stayed(folder: str, since: float, inodes: Mapping[str, int]) -> bool:
@@ -151,8 +155,6 @@ class Seen:
         self._saving = threading.Lock()
         # By path: the mark of a read whose result the model has yet to get, and the calls that it made with that read.
         self._unreceived: dict[str, tuple[str, Collection[str]]] = {}
-        # By path: the mark of a text that is being read in parts, and how many of its first lines have been shown.
-        self._begun: dict[str, tuple[str, int]] = {}
         # By path: the mark of what edits have made of a text that the model has not read, and the mark of that text.
         self._edited: dict[str, tuple[str, str]] = {}
 
@@ -160,6 +162,12 @@ class Seen:
     def _stored(self) -> Json:
         stored = read_object(str(self._file()))
         return stored if stored.get("version") == 1 and isinstance(stored.get("files"), dict) else {"files": {}}
+
+    @cached_property
+    def _begun(self) -> dict[str, tuple[str, int]]:
+        """By path: the mark of a text that is being read in parts, and how many of its first lines have been shown."""
+        paths = self._stored.get("readInPart")
+        return dict.fromkeys(map(str, paths), ("", 0)) if isinstance(paths, list) else {}
 
     @property
     def _marks(self) -> dict[str, str | None]:
@@ -221,6 +229,7 @@ class Seen:
             self._unreceived[real] = (mark, open_calls)
         else:
             self._begun[real] = (mark, count)
+            self.is_changed = True
 
     def take_in_reads(self, call: str | None) -> None:
         """Count the reads whose results the model had when it made this call. None stands for any later call."""
@@ -269,6 +278,7 @@ class Seen:
             stored = {
                 "version": 1,
                 "files": latest,
+                "readInPart": list(self._begun),
                 "firstCommits": self.first_commits,
                 "firstFolders": self.first_folders,
                 "firstPrompt": self.first_prompt,

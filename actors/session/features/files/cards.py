@@ -48,6 +48,8 @@ class _OpenCard:
     calls: list[Call] = attrs.Factory(list)  # all the spans that the card has had
     current: Call | None = None
     is_answered: bool = False
+    # A command that has outlived its turn. A span of it would take in the user's saves and the later turns.
+    is_job: bool = False
     hides_calls: bool = False  # It stands for calls that have no cards, so any question may be one of theirs.
 
     @property
@@ -108,7 +110,7 @@ class Cards:
         # The files of an edit are often named only in a later update.
         awaits_files = card.kind is ev.ToolKind.EDIT and not edited_paths(card) and not final
         is_queued = bool(self._asking) and (opened.hides_calls or not opened.has_started)
-        return not (awaits_files or is_queued or card.id in self._asking)
+        return not (awaits_files or is_queued or opened.is_job or card.id in self._asking)
 
     def asking(self, card_id: str) -> None:
         """Pause the span of a call that waits for the user, and of those behind it. What changes now is not theirs."""
@@ -137,7 +139,7 @@ class Cards:
                 self._begin(opened, since)
 
     def end_turn(self, *, everything: bool, hooks: bool) -> None:
-        """End the spans of the turn's calls, and with `everything` also those of calls in the background.
+        """End the spans of the turn's calls, and with `everything` also those of agents in the background.
 
         `hooks` says that the engine's own hooks may have run just before the end of its turn.
         """
@@ -146,6 +148,9 @@ class Cards:
         for card_id, opened in list(self._open.items()):
             if everything or not opened.card.background:
                 self._end(self._open.pop(card_id))
+            elif opened.card.kind is ev.ToolKind.EXECUTE:
+                opened.is_job = True
+                self._pause(opened)
         if hooks:
             since = time.time() - LAG_SECONDS
             call = self._recording.new_call(Cause.COMMAND, "the turn was ending", whole_tree=True, since=since)

@@ -235,7 +235,7 @@ class ThreadFiles(Feature):
     def _follow(self, card: ev.ToolCall) -> None:
         """Take in the whole card, as it now stands, of an engine that does not wait for us."""
         if self.recording.keeps_turns:
-            self._follows_cards = True
+            self._follows_cards |= not card.background  # The end of a job makes no turn.
             self._cards.observe(card)
         paths = edited_paths(card)
         if paths and self._editor() and not (card.status and card.status.final):

@@ -324,3 +324,33 @@ def test_an_untouched_file_needs_no_read_when_its_folders_have_gained_files(lab,
     time.sleep(0.2)
     work(lab, start(lab), bash("touch new app/new ../new"), write(name, "KEY=2\n"))
     assert (project / name).read_text() == "KEY=2\n"
+
+
+@pytest.mark.full
+def test_a_write_after_a_cut_read_is_still_refused_once_the_thread_is_reopened(lab):
+    file = repository(lab.project, {"a": lines(2500)}) / "a"
+    file.write_text(lines(2500) + "mine\n")
+    time.sleep(0.3)
+    thread = start(lab)
+    assert "not written" in work(lab, thread, read("a"), write("a", lines(2000)))[-1]["told"]
+    thread.close()
+    thread = thread.editor.load(thread.id)
+    told = work(lab, thread, write("a", lines(2000)))[-1]["told"]
+    assert file.read_text().endswith("mine\n"), told
+
+
+@pytest.mark.full
+def test_a_write_through_a_link_whose_middle_link_was_switched_is_refused(lab):
+    project = repository(lab.project, {"a": lines(9)})
+    lab.write(project / "dev/config", "dev\n")
+    other = lab.write(project / "prod/config", "mine\n")
+    (project / "current").symlink_to("dev")
+    (project / "config").symlink_to("current/config")
+    time.sleep(0.3)
+
+    def switch():
+        (project / "current").unlink()
+        (project / "current").symlink_to("prod")
+
+    told = work(lab, start(lab), bash("cat config"), switch, write("config", "dev\nmore\n"))[-1]["told"]
+    assert other.read_text() == "mine\n", told
