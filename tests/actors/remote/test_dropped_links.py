@@ -10,9 +10,11 @@ from acptree.conformance.model import Call, Pause, Text
 from tests.support.lab import alive, assert_gone, eventually
 from tests.support.links import ENV, Proxy, allow, plain_editor
 
+pytestmark = pytest.mark.full
+
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("cuts", [30, pytest.param(200, marks=pytest.mark.full)])
+@pytest.mark.parametrize("cuts", [30, 200])
 def test_the_link_is_cut_at_seeded_points_of_a_turn(lab, cuts):
     server = lab.serve("pi", "--permission=ask", "--no-spare", env=ENV)
     words = [f"wörd{number} " for number in range(12)]

@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.support.lab import assert_gone
 
 OVER_WEBSOCKET = True
@@ -124,6 +126,7 @@ def test_an_idle_thread_sleeps_and_wakes_on_its_next_prompt(rig):
     assert awake.text == "awake"
 
 
+@pytest.mark.full
 def test_silence_fails_a_turn_but_a_quiet_command_does_not(rig):
     thread = rig.editor(env={"PI_ACP_SETTLE_TIMEOUT_SECS": "2"}).new()
     error = thread.say(rig.stalls()).error

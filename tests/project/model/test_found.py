@@ -10,6 +10,8 @@ from tests.project.model.editors import Zed
 from tests.project.model.journal_driver import JournalDriver
 from tests.project.model.setups import Setup
 
+pytestmark = pytest.mark.full
+
 
 class Project:
     def __init__(self, driver, disk):

@@ -10,6 +10,8 @@ from tests.support.editor import PLAIN
 from tests.support.lab import CACHE, assert_gone
 from tests.support.projects import bash, begin_work, command, edit, lines, read, repository, start, texts, work, write
 
+pytestmark = pytest.mark.full
+
 PI_PACKAGE = (CACHE / "pi/node_modules/@earendil-works/pi-coding-agent/dist/bundle/index.js").as_uri()
 
 
@@ -272,7 +274,6 @@ def test_a_write_does_not_overwrite_a_save_since_a_read_in_a_turn_that_was_kille
     assert file.read_text() == "saved\n"
 
 
-@pytest.mark.full
 def test_an_edit_that_the_buffer_never_got_outlives_the_next_edit(lab):
     file = lab.write(lab.project / "a.txt", lines(20))
     thread = start(lab)

@@ -28,6 +28,8 @@ from tests.support.projects import (
     write,
 )
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture
 def file(lab):
@@ -107,7 +109,6 @@ def test_a_command_beside_an_edit_keeps_its_work(lab, file, thread):
     assert file.read_text() == lines(20, line1="agent") + "more\n"
 
 
-@pytest.mark.full
 def test_a_command_waits_for_another_threads_save_of_a_file_that_it_names(lab, file, thread):
     other = start(lab)
     work(lab, other, bash("true"))
@@ -119,7 +120,6 @@ def test_a_command_waits_for_another_threads_save_of_a_file_that_it_names(lab, f
     assert file.read_text() == lines(20, line1="agent") + "more\n"
 
 
-@pytest.mark.full
 def test_a_scripts_change_during_another_threads_save_is_copied(lab, file, thread):
     script = lab.write(lab.folder / "script", "echo more >> a.txt\n")
     other = start(lab)

@@ -25,6 +25,8 @@ from tests.support.projects import (
     write,
 )
 
+pytestmark = pytest.mark.full
+
 MINE = lines(5) + "mine\n"
 
 
@@ -46,7 +48,6 @@ def test_a_file_that_the_user_made_during_a_command_is_not_written_over(lab):
     assert notes.read_text() == "mine\n"
 
 
-@pytest.mark.full
 def test_a_read_in_pis_terminal_allows_no_write(lab):
     file = lab.write(lab.project / "a", "one\n")
     lab.script["Look"] = [[read("a")], "Seen"]
@@ -326,7 +327,6 @@ def test_an_untouched_file_needs_no_read_when_its_folders_have_gained_files(lab,
     assert (project / name).read_text() == "KEY=2\n"
 
 
-@pytest.mark.full
 def test_a_write_after_a_cut_read_is_still_refused_once_the_thread_is_reopened(lab):
     file = repository(lab.project, {"a": lines(2500)}) / "a"
     file.write_text(lines(2500) + "mine\n")
@@ -339,7 +339,6 @@ def test_a_write_after_a_cut_read_is_still_refused_once_the_thread_is_reopened(l
     assert file.read_text().endswith("mine\n"), told
 
 
-@pytest.mark.full
 def test_a_write_through_a_link_whose_middle_link_was_switched_is_refused(lab):
     project = repository(lab.project, {"a": lines(9)})
     lab.write(project / "dev/config", "dev\n")

@@ -20,6 +20,8 @@ from tests.support.projects import (
     write,
 )
 
+pytestmark = pytest.mark.full
+
 MINE = lines(5) + "mine\n"
 
 
@@ -124,7 +126,7 @@ def test_deleted_packages_hold_nothing_back(lab, project):
     assert not (project / "lock").exists()
 
 
-@pytest.mark.parametrize("how", ["folder", "database", pytest.param("large-file", marks=pytest.mark.full)])
+@pytest.mark.parametrize("how", ["folder", "database", "large-file"])
 def test_the_backup_of_what_was_moved_and_then_deleted_stays(lab, how):
     project = repository(lab.project, {".gitignore": "data/\n*.db\n"})
     lab.write(project / "data/x.md", "mine\n")
@@ -180,7 +182,7 @@ def test_an_ignored_folder_that_a_job_deletes_is_named(lab):
     assert "data" in listed(undo_after_job(lab, "rm -rf data"), "while no tool ran")
 
 
-@pytest.mark.parametrize("job", ["rm notes.md", pytest.param("rm -rf data", marks=pytest.mark.full)])
+@pytest.mark.parametrize("job", ["rm notes.md", "rm -rf data"])
 def test_the_backup_of_what_a_job_deletes_is_copied(lab, job):
     [folder] = listed(undo_after_job(lab, job), "is kept in")
     assert Path(folder, "b.tgz").exists()

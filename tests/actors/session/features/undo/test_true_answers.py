@@ -25,6 +25,8 @@ from tests.support.projects import (
     write,
 )
 
+pytestmark = pytest.mark.full
+
 
 def run(lab, *arguments):
     command = [ACPTREE, "run", "pi", *arguments, "--name=job"]
