@@ -7,7 +7,9 @@ import sys
 
 from acptree.cli.parser import Parser
 from acptree.project.rules.rule import rule
+from acptree.runtimes.interface.guards import Sandboxing
 from acptree.runtimes.interface.settings import amount, boolean, count, memory_size, seconds, word
+from acptree.runtimes.interface.spec import EngineSpec
 from acptree.supervision.process.exempt import EXEMPT
 from acptree.supervision.process.spawn import MARKER_PREFIX
 
@@ -85,14 +87,25 @@ def add_durable_flag(parser: Parser, group: "argparse._ArgumentGroup | None" = N
 
 
 def add_guard_flags(parser: Parser) -> None:
-    group = parser.add_argument_group("rules and limits", "A RULE is run:WORDS, edit:GLOB, read:GLOB or tool:GLOB.")
+    about = "A RULE is run:WORDS, edit:GLOB, read:GLOB, tool:GLOB or, for the sandbox, host:NAME."
+    group = parser.add_argument_group("rules and limits", about)
     for flag, effect in ("--allow", "never ask about what this covers"), ("--deny", "refuse it, in every mode"):
         group.add_argument(flag, action="append", type=rule, default=[], metavar="RULE", help=f"{effect}; repeatable")
     add = group.add_argument
+    add("--sandbox", action="store_true", help="keep commands to the project, away from keys and most of the network")
     add("--max-memory", type=memory_size, metavar="SIZE", help="end the largest job when a thread's jobs use more")
     add("--max-processes", type=count, metavar="N", help="end the largest job when a thread's jobs have more")
     add("--max-time", type=amount, metavar="SECONDS", help="stop a turn that takes longer")
     add("--max-cost", type=amount, metavar="USD", help="call the model no more once a thread has cost this much")
+
+
+def check_sandbox(parser: Parser, options: argparse.Namespace, spec: EngineSpec) -> None:
+    """Refuse the flags for a sandbox that would not hold."""
+    if options.sandbox and spec.guards.sandbox is Sandboxing.NEVER:
+        parser.error(spec.guards.sandbox.in_words(spec.title))
+    for each in () if options.sandbox else (*options.allow, *options.deny):
+        if each.kind == "host":
+            parser.error(f"the rule {each} needs --sandbox, without which commands reach every host.")
 
 
 def add_trace_flag(parser: Parser) -> None:

@@ -31,6 +31,8 @@ class Call:
     # Whatever else decides what it does. "Allow for this thread" covers calls with the same name, command and scope.
     scope: tuple[str, ...] = ()
     unguardable: str | None = None  # why it may run only with full access
+    unconfinable: str | None = None  # why it may not run in a thread with a sandbox
+    is_confined: bool = False  # whether its processes go into the sandbox, although `command` is not known
     # These two may read the disk, so they are called off the event loop, and only when needed. `edits_workspace` says
     # whether the call only changes ordinary files of the workspace, however the engine may read their paths.
     edits_workspace: Callable[[], bool] = lambda: False

@@ -21,6 +21,7 @@ SETS = {
     "clients": ["acpx@0.19.1", "@agentclientprotocol/sdk@2.14.0"],
     "peer": ["pi-acp@0.0.34"],
     "daemon-peer": ["@victor-software-house/pi-acp@0.17.1"],
+    "srt": ["@anthropic-ai/sandbox-runtime@0.0.84"],
     "extensions": ["pi-mcp-adapter@2.36.0"],
     "popular": [
         "pi-subagents@0.88.1",
@@ -37,12 +38,15 @@ SETS = {
     ],
 }
 
-# From conda-forge, each in .cache/<name>. "node" is always installed.
+# From conda-forge, each in .cache/<name>. "node" is always installed, and on Linux so is "bubblewrap".
 PROGRAMS = {
     "node": "nodejs 24.*",
     "bun": "bun",
     "neovim": "nvim",
     "emacs": "emacs",
+    "bubblewrap": "bubblewrap 0.11.*",
+    "socat": "socat",
+    "ripgrep": "ripgrep",
     "git-2.25": "git 2.25.*",
     "git-2.30": "git 2.30.*",
 }
@@ -103,7 +107,18 @@ def install_program(name: str) -> None:
         (CACHE / name / "installed").touch()
 
 
+def install_bubblewrap() -> None:
+    """Put bubblewrap beside this Python, where acptree looks first."""
+    install_program("bubblewrap")
+    link = Path(sys.prefix) / "bin/bwrap"
+    if not link.exists():
+        link.unlink(missing_ok=True)
+        link.symlink_to(CACHE / "bubblewrap/bin/bwrap")
+
+
 if __name__ == "__main__":
+    if sys.platform == "linux":
+        install_bubblewrap()
     for name in ["node", "pi", *sys.argv[1:]]:
         if name == "windows":
             install_windows()

@@ -16,6 +16,7 @@ from acptree.protocol.questions import Approval, Form, Permission, Subject, Verd
 from acptree.protocol.text import fenced, printable, title_from
 from acptree.runtimes.interface.gate import Gate
 from acptree.runtimes.interface.permission_modes import Mode
+from acptree.runtimes.interface.sandbox import Sandbox
 from acptree.runtimes.interface.session import Channel
 
 # By the `permissions` of an agent's entry. A model writes a delegate's prompts, so none of these confirms a command.
@@ -167,6 +168,10 @@ class CallersGate:
     @property
     def mode(self) -> Mode:
         return self._thread.gate.mode
+
+    @property
+    def sandbox(self) -> Sandbox | None:
+        return self._thread.gate.sandbox
 
     @property
     def keeps_mode(self) -> bool:

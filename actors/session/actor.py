@@ -61,7 +61,7 @@ class Session:
         self.thread = Thread(self.actor, context, thread_id, self._report)
         self.features = Features(self.thread)
         commands = Commands(self.thread, self.features)
-        self._engine = EngineActor(self.thread, self.features.settings, commands)
+        self._engine = EngineActor(self.thread, self.features, commands)
         self._turns = Turns(self.thread, self.features, commands, self._engine)
         self._engine_side = EngineSide(self.thread, self.features, commands, self._engine, self._turns)
         self._requests = Requests(self.thread, self.features)

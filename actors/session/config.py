@@ -34,6 +34,7 @@ class SessionConfig:
     permission: Mode | None = None  # as `--permission` has it, for an engine that takes that flag
     allow: tuple[Rule, ...] = ()
     deny: tuple[Rule, ...] = ()
+    sandbox: bool = False
     limits: Limits = attrs.Factory(Limits)
     notify: Launch | None = attrs.field(default=None, repr=False)
     env: Mapping[str, str] = attrs.field(default=os.environ, repr=False)  # in a host, that of the thread's entry

@@ -6,7 +6,7 @@ import trio
 
 from acptree.actors.session import inputs as on
 from acptree.actors.session.commands import Commands
-from acptree.actors.session.features.settings import Settings
+from acptree.actors.session.features.features import Features
 from acptree.actors.session.thread import Thread
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
 from acptree.protocol.jsonrpc.pending import Disconnected
@@ -19,11 +19,12 @@ from acptree.supervision.process.actor import ChildProcess
 
 
 class EngineActor:
-    def __init__(self, thread: Thread, settings: Settings, commands: Commands) -> None:
+    def __init__(self, thread: Thread, features: Features, commands: Commands) -> None:
         self.ever_ready = False
         self.process: ChildProcess | None = None  # the process of the current life
         self._thread = thread
-        self._settings = settings
+        self._features = features.all
+        self._settings = features.settings
         self._commands = commands
         self._next_start = Start.LOAD if thread.is_reopened else Start.NEW
 
@@ -56,6 +57,8 @@ class EngineActor:
         thread.delegation = None
         if self.ever_ready:
             await thread.engine.before_restart(why)
+        for feature in self._features:
+            await feature.before_start()
         self._settings.begin_start(quietly=why is Start.WAKE)
         async with trio.open_nursery() as running:
             await running.start(thread.engine.run, why)

@@ -89,6 +89,8 @@ def _passed_on(options: argparse.Namespace) -> list[str]:
     passed += [f"--{name}={value}" for name, value in modes.items() if value]
     if options.reap == "all":
         passed.append("--reap=all")
+    if options.sandbox:
+        passed.append("--sandbox")
     return passed
 
 
@@ -198,7 +200,7 @@ def run(argv: list[str]) -> int:
     asked = _run_options(parser, options)
     _, settings, wanted = stdio.configure(asked.engine, list(asked.arguments))
     # With full access nothing would ask, and so there would be nothing to refuse. The engine's own flag comes later.
-    asks = options.approve in ("reads", "none") or (options.allow and not options.approve)
+    asks = options.approve in ("reads", "none") or (options.allow and not (options.approve or settings.sandbox))
     if asks and not spec_of(asked.engine).asks_by_default:
         asked = asked._replace(arguments=("--permission=ask", *asked.arguments))
         _, settings, wanted = stdio.configure(asked.engine, list(asked.arguments))

@@ -40,6 +40,7 @@ def configure(
     spec.add_flags(parser)
     flags.add_session_flags(parser)
     options, rest = parser.parse_with_rest(argv)
+    flags.check_sandbox(parser, options, spec)
     call = Invocation(
         parser, options, tuple(rest), flags.exempt_programs(options), (*own_command(), name, *argv), machine
     )
@@ -70,6 +71,7 @@ def session_config(options: argparse.Namespace) -> "SessionConfig":
         permission=Mode(permission) if permission else None,
         allow=tuple(options.allow),
         deny=tuple(options.deny),
+        sandbox=options.sandbox,
         limits=Limits(options.max_memory, options.max_processes, options.max_time, options.max_cost),
     )
 

@@ -16,6 +16,7 @@ NOT_SURE = "Your rules allow no such command, because acptree cannot be sure wha
 
 class Allowed:
     def __init__(self, rules: Sequence[Rule], project: str, other_folders: Sequence[str] = ()) -> None:
+        self.rules = rules
         self._project = os.path.realpath(project)
         self._roots = [self._project, *map(os.path.realpath, other_folders)]
         self._globs = GlobRules(rules, self._project, deny=False)

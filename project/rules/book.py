@@ -85,6 +85,8 @@ class RuleBook:
                 title = "Always denied in this project, and in its other open threads from their next prompt"
             case _:
                 raise invalid_params(ADDING)
+        if added.kind == "host":
+            title += ". A rule for a host holds only in a thread with `--sandbox`"
         return f"{title}:\n\n" + fenced(str(added))
 
     def _numbered(self) -> list[tuple[int, StoredRules, Rule]]:

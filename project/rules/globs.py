@@ -14,7 +14,8 @@ class Globs:
     def __init__(self, sources: dict[Rule, str], flags: int) -> None:
         self._sources = sources
         self._flags = flags | re.DOTALL
-        self._any = re.compile("|".join(sources.values()) or "(?!)", self._flags)
+        self.source = "|".join(sources.values()) or "(?!)"
+        self._any = re.compile(self.source, self._flags)
 
     def matches(self, text: str) -> bool:
         return bool(self._any.fullmatch(text))
@@ -40,10 +41,10 @@ def _translated(glob: str, *, hidden: bool) -> str:
     return "".join(parts.get(part) or re.escape(part) for part in re.split(r"(\*\*/?|\*|\?)", glob))
 
 
-def _path_sources(glob: str, project: str, *, deny: bool) -> str:
-    """Return a regular expression for the absolute paths that a rule's glob covers.
+def anchored(glob: str, project: str, *, deny: bool) -> tuple[set[str], str]:
+    """Return the absolute paths that the part of a rule's glob before its first wildcard means, and the rest.
 
-    A name without a slash is found at any depth, and a folder stands for all that is in it.
+    A name without a slash is found at any depth.
     """
     glob = slashed(os.path.expanduser(glob)).rstrip("/") or "/"
     if "/" not in glob and glob not in (".", ".."):
@@ -58,9 +59,15 @@ def _path_sources(glob: str, project: str, *, deny: bool) -> str:
     # A link in the project must not carry an allow rule to some other place.
     if deny or os.path.isabs(glob):
         starts.add(os.path.realpath(start))
+    return starts, rest
+
+
+def _path_sources(glob: str, project: str, *, deny: bool) -> str:
+    """Return a regular expression for the absolute paths that a rule's glob covers, with all that is in a folder."""
+    starts, rest = anchored(glob, project, deny=deny)
     tail = f"/{_translated(rest, hidden=deny)}" if rest else ""
     below = f"(?:/{_translated('**', hidden=deny)})?"
-    return "|".join(re.escape(slashed(each).rstrip("/")) + tail + below for each in starts)
+    return "|".join(re.escape(slashed(each).rstrip("/")) + tail + below for each in sorted(starts))
 
 
 def real_places(path: str) -> set[str]:

@@ -3,7 +3,7 @@
 import argparse
 from typing import NamedTuple
 
-KINDS = ("run", "edit", "read", "tool")
+KINDS = ("run", "edit", "read", "tool", "host")
 END = " $"  # after the words of a `run` rule, it says that no others may follow
 
 Words = tuple[str, ...]
@@ -33,7 +33,11 @@ def rule(text: str) -> Rule:
     kind, _, pattern = text.partition(":")
     found = Rule(kind.strip().lower(), pattern.strip())
     if found.kind not in KINDS or not found.pattern:
-        raise argparse.ArgumentTypeError(f"{text!r} is not run:WORDS, edit:GLOB, read:GLOB or tool:GLOB")
+        raise argparse.ArgumentTypeError(f"{text!r} is not run:WORDS, edit:GLOB, read:GLOB, tool:GLOB or host:NAME")
+    if found.kind == "host":
+        from acptree.project.rules.hosts import HostPattern
+
+        return found._replace(pattern=str(HostPattern.read(found.pattern)))
     if found.kind == "run":
         try:
             words = found.words

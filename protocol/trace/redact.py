@@ -27,11 +27,11 @@ _SECRET_NAME = re.compile(
     r"|(?<![a-z])(auth|pass|pat|sig|signature|dsn)(?![a-z])",
     re.IGNORECASE,
 )
-_KEY_PREFIX = r"\b(?:sk-|ghp_|gho_|github_pat_|xox[abp]-|AKIA|AIza|eyJ)"
+KEY_PREFIX = r"\b(?:sk-|ghp_|gho_|github_pat_|xox[abp]-|AKIA|AIza|eyJ)"
 _LOOKS_SECRET = re.compile(
-    rf"(?<=Bearer )[\w.~+/=-]{{8,}}|{_KEY_PREFIX}[\w.-]{{16,}}|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)|(?<=--api-key[= ])\S+"
+    rf"(?<=Bearer )[\w.~+/=-]{{8,}}|{KEY_PREFIX}[\w.-]{{16,}}|(?<=://)[^/\s:@]+:[^/\s@]+(?=@)|(?<=--api-key[= ])\S+"
 )
-_BEGINS_SECRET = re.compile(rf"(?:(?<=Bearer )[\w.~+/=-]+|{_KEY_PREFIX}[\w.-]+)\Z")
+_BEGINS_SECRET = re.compile(rf"(?:(?<=Bearer )[\w.~+/=-]+|{KEY_PREFIX}[\w.-]+)\Z")
 _SEPARATORS = re.compile(r"""[\s=:,;&?#/@"'{}\[\]]+""")
 _NAMED_VALUE = re.compile(r"""(?<![\w.-])(?=([\w.-]+)["']?\s*[=:]\s*["']?([^\s"'&;,]+)|(--[\w-]+)\s+["']?([^\s"']+))""")
 _RANDOM = re.compile(r"(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{12}|[\da-f]{8}(-[\da-f]{4}){3}-", re.IGNORECASE)

@@ -394,7 +394,7 @@ class AcpEngine(Engine):
             await self._cancel_first()
             return forms.form_outcome(answers)
         if self._guard:
-            await self._guard.refuse_if_denied(method, params)
+            params = await self._guard.for_client(method, params)
         return await pass_to_editor(self._session, self._config.launch._replace(cwd=self.workspace.cwd), method, params)
 
     async def _cancel_first(self) -> None:

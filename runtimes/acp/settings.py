@@ -105,8 +105,8 @@ class AgentSettings:
         mode = self._config.guarding.mode
         if self.guard:
             await self.guard.confirm(agent, mode or self._pickers.mode)
-            mode = self.guard.asking_mode or mode or self.guard.plain_mode
-            self._pickers.hides_mode |= self.guard.asking_mode is not None
+            mode = self.guard.fixed_mode or mode or self.guard.plain_mode
+            self._pickers.hides_mode |= self.guard.fixed_mode is not None
         if mode:
             await self._set_mode(thread_id, mode)
         self._thread_id = thread_id
@@ -150,13 +150,13 @@ class AgentSettings:
         return True
 
     def updated(self, update: Json) -> None:
-        """Take in an update of the options or of the mode. An agent that has left its asking mode is put back."""
+        """Take in an update of the options or of the mode. An agent that has left its fixed mode is put back."""
         self._pickers.listed(update)
         self._pickers.chosen("mode", str(update.get("currentModeId")))
         self._session.send(self._pickers.event())
-        asking_mode = self.guard and self.guard.asking_mode
-        if asking_mode and self._thread_id and self._pickers.mode not in (None, asking_mode):
-            self._session.actor.beside(partial(self._set_mode, self._thread_id, asking_mode))
+        fixed_mode = self.guard and self.guard.fixed_mode
+        if fixed_mode and self._thread_id and self._pickers.mode not in (None, fixed_mode):
+            self._session.actor.beside(partial(self._set_mode, self._thread_id, fixed_mode))
 
     @property
     def is_outdated(self) -> bool:

@@ -12,7 +12,7 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.runtimes.discovery.npm import Package, find_program
 from acptree.runtimes.discovery.npm_flags import add_place_flags, find_install
-from acptree.runtimes.interface.guards import Asks, Cost, Guards
+from acptree.runtimes.interface.guards import Asks, Cost, Guards, Sandboxing
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.settings import SettingsParser, word
 from acptree.runtimes.interface.spec import EngineSpec, Finder, Invocation, KnownAgent, OtherCommand, Place, Serving
@@ -76,7 +76,9 @@ def _served(
     return OtherCommand(LOGIN_FLAG, sign_in) if login else Serving(runtime)
 
 
-def known_agent(name: str, package: Package, cost: Cost, sign_in: str, serve: tuple[str, ...] = ()) -> EngineSpec:
+def known_agent(
+    name: str, package: Package, cost: Cost, sandbox: Sandboxing, sign_in: str, serve: tuple[str, ...] = ()
+) -> EngineSpec:
     """Return the spec of an ACP agent that has a name of its own here, and that is searched for as pi is.
 
     `serve` has the words that make its program speak ACP. Its folder here has its `LEVERS` in `levers.py`.
@@ -114,7 +116,7 @@ def known_agent(name: str, package: Package, cost: Cost, sign_in: str, serve: tu
         example=f"acptree {name} --durable",
         add_flags=add_flags,
         configure=configure,
-        guards=Guards(Asks.EVERY_CALL, cost),
+        guards=Guards(Asks.EVERY_CALL, cost, sandbox),
         finder=Finder(partial(find_install, package), Place("--command", "--node"), Place(package.variable), sign_in),
         known_as=known_as,
     )
@@ -129,5 +131,5 @@ SPEC = EngineSpec(
     example="acptree acp -- claude-agent-acp",
     add_flags=_add_mode_flags,
     configure=_configure,
-    guards=Guards(Asks.IF_NAMED, Cost.UNKNOWN),
+    guards=Guards(Asks.IF_NAMED, Cost.UNKNOWN, Sandboxing.IF_KNOWN),
 )

@@ -1,6 +1,7 @@
 """What is known of Claude Code. It puts every tool call to our gate by a hook in the settings of one session."""
 
 import os
+import shlex
 import shutil
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from acptree.runtimes.acp.guard.hook_server import AFTER_A_CALL, HookCall, comma
 from acptree.runtimes.acp.guard.levers import Levers
 from acptree.runtimes.acp.habits import Activity
 from acptree.runtimes.claude.spec import SPEC
+from acptree.runtimes.interface.sandbox import Sandbox
 
 META = ("_meta", "claudeCode")
 # The messages of its SDK by which its work is followed. A workflow may show nothing but its progress.
@@ -33,6 +35,9 @@ KINDS = {
 # The calls of a subagent come to the hook one by one.
 SUBAGENTS = ("Agent", "Task", "ListAgents", "ReportFindings")
 PLANS = ("EnterPlanMode", "ExitPlanMode", "TodoWrite", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate")
+# Claude's own script that notes the user's aliases must write to Claude's folder. No command of a model begins so.
+CONFINED_SHELL = """case "$1 $2 $3" in "-c -l SNAPSHOT_FILE="*) exec {shell} "$@";; esac
+exec {program} {shell} "$@\""""
 
 
 class ClaudeLevers(Levers):
@@ -42,6 +47,7 @@ class ClaudeLevers(Levers):
     reads_by_shell = True  # Its native builds have neither Glob nor Grep.
     no_hook = "Check that none of its settings has disableAllHooks or allowManagedHooksOnly."
     cost = SPEC.guards.cost
+    sandbox = SPEC.guards.sandbox
     cost_command = "/usage"
 
     def reporting(self, params: Json, budget: float | None) -> Json:
@@ -76,6 +82,19 @@ class ClaudeLevers(Levers):
             place = (*META, "options", "settings", "hooks", event)
             params = _changed(params, place, lambda groups: [*(groups or ()), {"hooks": [command_hook()]}])
         return params
+
+    def confining(self, env: Mapping[str, str], sandbox: Sandbox) -> Mapping[str, str]:
+        """Give it a shell that is confined. CLAUDE_CODE_SHELL_PREFIX would also confine its hooks and MCP servers."""
+        shell = shutil.which(self.shell(env), path=env.get("PATH")) or "/bin/bash"
+        lines = CONFINED_SHELL.format(shell=shlex.quote(shell), program=shlex.quote(str(sandbox.program)))
+        confined = sandbox.script(os.path.basename(shell), lines)
+        # A command writes its last folder to a file, which Claude then reads.
+        return {"CLAUDE_CODE_SHELL": str(confined), "CLAUDE_CODE_TMPDIR": str(sandbox.temporary)}
+
+    def confined(self, params: Json, variables: Mapping[str, str]) -> Json:
+        settings = (*META, "options", "settings")
+        params = _changed(params, (*settings, "sandbox", "enabled"), lambda _: False)  # Ours cannot run inside its own.
+        return _changed(params, (*settings, "env"), lambda env: {**(env or {}), **variables})
 
     def card(self, call: HookCall) -> ev.ToolCall:
         notebook = call.input.get("notebook_path")

@@ -2,9 +2,11 @@
 
 from acptree.runtimes.acp.spec import known_agent
 from acptree.runtimes.discovery.npm import Package
-from acptree.runtimes.interface.guards import Cost
+from acptree.runtimes.interface.guards import Cost, Sandboxing
 
 PACKAGE = Package(
     "claude-agent-acp", "Claude Code", "@agentclientprotocol/claude-agent-acp", (22,), "PI_ACP_CLAUDE_CMD"
 )
-SPEC = known_agent("claude", PACKAGE, Cost.OWN_BUDGET, "Run `claude` and type /login, or set ANTHROPIC_API_KEY.")
+SPEC = known_agent(
+    "claude", PACKAGE, Cost.OWN_BUDGET, Sandboxing.OURS, "Run `claude` and type /login, or set ANTHROPIC_API_KEY."
+)

@@ -38,6 +38,7 @@ class CodexLevers(Levers):
     reads_by_shell = True
     no_hook = "Check that codex-acp is up to date, and that none of Codex's settings turns hooks off."
     cost = SPEC.guards.cost
+    sandbox = SPEC.guards.sandbox
     calls_outlive_turns = True
     has_child_sessions = True
     pause_seconds = 1.0  # It is idle for a moment between the turns of a goal, and does not say that it has one.

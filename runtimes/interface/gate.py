@@ -5,6 +5,7 @@ from typing import Protocol
 
 from acptree.protocol.calls import Call
 from acptree.runtimes.interface.permission_modes import Mode
+from acptree.runtimes.interface.sandbox import Sandbox
 
 
 class Gate(Protocol):
@@ -15,6 +16,10 @@ class Gate(Protocol):
 
     @property
     def mode(self) -> Mode: ...
+
+    @property
+    def sandbox(self) -> Sandbox | None:
+        """The thread's sandbox, in which the engine must run each command. The gate holds file tools to its policy."""
 
     @property
     def keeps_mode(self) -> bool:

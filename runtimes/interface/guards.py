@@ -31,13 +31,31 @@ class Cost(enum.Enum):
         return words if self in (Cost.EACH_TURN, Cost.UNKNOWN) else None
 
 
+class Sandboxing(enum.Enum):
+    """How far `--sandbox` holds."""
+
+    OURS = "holds for every command and file tool"
+    ITS_OWN = (
+        "keeps the agent in its own sandbox, in which commands can read your keys, cannot commit and have no network, "
+        "and it asks you about each command that is to run outside"
+    )
+    IF_KNOWN = "is refused, unless the agent is Claude or Codex"
+    NEVER = "is refused, since acptree has no way to confine its commands"
+
+    def in_words(self, title: str) -> str:
+        advice = " It holds for pi, Atomic, Claude and Codex." if self is Sandboxing.NEVER else ""
+        return f"For {title}, --sandbox {self.value}.{advice}"
+
+
 class Guards(NamedTuple):
     asks: Asks
     cost: Cost
+    sandbox: Sandboxing = Sandboxing.NEVER
 
     def in_words(self) -> list[str]:
         return [
             f"Permission modes and rules {self.asks.value}.",
             f"--max-cost {self.cost.value}.",
+            f"--sandbox {self.sandbox.value}.",
             "--max-time, --max-memory and --max-processes hold.",
         ]

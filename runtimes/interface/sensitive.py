@@ -14,16 +14,14 @@ from pathlib import Path
 
 from acptree.protocol.json_files import read_object
 
-_INERT = re.compile(r"\.(\w+ignore|gitkeep|keep|editorconfig|mailmap|env\.(example|sample|template))")
-_VISIBLE = re.compile(
-    r"""
-      (mise|rtx|lefthook|bunfig|opencode|devbox|devenv|rust-toolchain|prek)([.-].*)?\.(toml|ya?ml|jsonc?|nix)
+# A regular expression for such a name, in lower case.
+NAME = r"""(?sx:
+      \. (?! (\w+ignore|gitkeep|keep|editorconfig|mailmap|env\.(example|sample|template)) \Z ) .*
+    | (mise|rtx|lefthook|bunfig|opencode|devbox|devenv|rust-toolchain|prek)([.-].*)?\.(toml|ya?ml|jsonc?|nix)
     | (flake|shell|default)\.nix | .*\.code-workspace | .*\.sublime-project | build\.rs
     | (eslint|prettier|stylelint|lint-staged|commitlint|husky|tailwind)\.config\..*
     | node_modules | site-packages | githooks | git-hooks
-    """,
-    re.VERBOSE,
-)
+)"""
 # People link single files and folders into these, at any depth.
 _SEARCHED = {".pi", ".atomic", ".agents", ".claude", ".husky", ".githooks", ".vscode", ".zed", ".cargo", ".github"}
 _NOT_SEARCHED = {"node_modules", "sessions", ".git"}
@@ -42,17 +40,31 @@ def runs_code_later(path: str, roots: Iterable[str], agent_folder: str, home: st
         return True
     passed = {Path(os.path.realpath(folder)) for folder in Path(path).parents} | set(real.parents)
     folders = {*real_roots, *(folder for folder in passed if any(map(folder.is_relative_to, real_roots)))}
-    used = [*_links_below(agent_folder), *_extensions(agent_folder)]
-    used += [entry.path for entry in _entries(os.path.join(home, ".config")) if entry.is_symlink()]
-    used += [entry.path for entry in _entries(home) if entry.is_symlink() and _named(entry.name)]
-    used += [place for folder in folders for place in _used_from(str(folder))]
+    used = places_in_use(map(str, folders), [agent_folder], home)
     # Compared in one case, since the file system may not tell them apart.
     target = _folded(real)
     tops = [_folded(root) for root in real_roots]
-    places = {_folded(os.path.realpath(place)) for place in used if "\0" not in place}
+    places = {_folded(os.path.realpath(place)) for place in used}
     # A link to some folder far above, such as `.cache` to `/tmp`, says nothing about the workspace.
     places = {place for place in places if not all(place in top.parents for top in tops)}
     return any(map(target.is_relative_to, {*places, _folded(os.path.realpath(agent_folder))}))
+
+
+def places_in_use(folders: Iterable[str], agent_folders: Iterable[str], home: str) -> list[str]:
+    """Return the paths, many of them links, from which the settings in these folders have code run."""
+    used = [place for folder in agent_folders for place in (*_links_below(folder), *_extensions(folder))]
+    used += [entry.path for entry in _entries(os.path.join(home, ".config")) if entry.is_symlink()]
+    used += [entry.path for entry in _entries(home) if entry.is_symlink() and _named(entry.name)]
+    used += [place for folder in folders for place in _used_from(folder)]
+    return [place for place in used if "\0" not in place]
+
+
+def git_folders(folder: str) -> tuple[str, str]:
+    """Return the git folder of the repository whose top is `folder`, and the one that its worktrees share."""
+    # In a worktree or a submodule, `.git` is a file that names the folder.
+    pointer = _text(os.path.join(folder, ".git")).removeprefix("gitdir:").strip()
+    git = os.path.join(folder, pointer or ".git")
+    return git, os.path.join(git, _text(os.path.join(git, "commondir")).strip())
 
 
 def _folded(path: str | Path) -> Path:
@@ -60,8 +72,7 @@ def _folded(path: str | Path) -> Path:
 
 
 def _named(name: str) -> bool:
-    name = name.lower()
-    return not _INERT.fullmatch(name) if name.startswith(".") else bool(_VISIBLE.fullmatch(name))
+    return bool(re.fullmatch(NAME, name.lower()))
 
 
 def _entries(folder: str) -> list[os.DirEntry[str]]:
@@ -90,11 +101,8 @@ def _used_from(folder: str) -> Iterator[str]:
         if name in (".pi", ".atomic"):
             yield from _extensions(entry.path)
         if name == ".git":
-            # In a worktree or a submodule it is a file that names the folder.
-            pointer = _text(entry.path).removeprefix("gitdir:").strip()
-            git = os.path.join(folder, pointer or entry.name)
+            git, shared = git_folders(folder)
             yield git
-            shared = os.path.join(git, _text(os.path.join(git, "commondir")).strip())
             yield from _links_below(os.path.join(shared, "hooks"))
             for hooks in _HOOKS_SETTING.findall(_text(os.path.join(shared, "config"))):
                 yield os.path.join(folder, os.path.expanduser(hooks.strip()))

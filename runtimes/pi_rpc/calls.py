@@ -20,6 +20,9 @@ from acptree.runtimes.pi_rpc.tools import KINDS, SHELLS, Tool
 
 OUT_OF_REACH = "Subagents cannot be made to ask in this version, so they run only with full access and no deny rule."
 
+# Atomic would give these variables to the programs that build the sandbox, and opens a terminal in native code.
+SET_IN_COMMAND = "In the sandbox, leave out `env` and `pty`. Set variables in the command itself."
+
 LARGEST_FILE = 8 << 20
 
 # Engines rewrite these before they open a file: a URL, a leading @, and spaces other than the plain one.
@@ -59,9 +62,15 @@ def describe(
         vague=unclear or (not builtin and bool(paths)) or (shell and (tool.name != "bash" or len(arguments) > 1)),
         scope=(os.path.realpath(tool.cwd), json.dumps(arguments)) if shell else (),
         unguardable=OUT_OF_REACH if tool.starts_subagents and not guards_subagents else None,
+        unconfinable=SET_IN_COMMAND if shell and (arguments.get("env") or arguments.get("pty")) else None,
+        is_confined=runs_command(tool),
         edits_workspace=lambda: builtin and _edits_workspace(tool, workspace, config),
         preview=partial(_preview, tool, unsaved),
     )
+
+
+def runs_command(tool: Tool) -> bool:
+    return tool.name in SHELLS or (bool(tool.argument("command")) and not tool.name.startswith("mcp__"))
 
 
 def _shell_of(tool: Tool) -> str:

@@ -86,7 +86,8 @@ class Hook:
     def missing(self) -> Failure:
         title = self._client.title
         mode = self._gate.mode
-        wanted = "the deny rules" if mode is Mode.FULL else f"`{mode.value}` mode"
+        without_mode = "the sandbox" if self._gate.sandbox else "the deny rules"
+        wanted = without_mode if mode is Mode.FULL else f"`{mode.value}` mode"
         return Failure(
             "gateMissing",
             f"{title} has not loaded acptree's extension, so {wanted} cannot be enforced. "

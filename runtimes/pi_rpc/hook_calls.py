@@ -64,6 +64,9 @@ class HookCalls:
                 match question:
                     case Approve():
                         return await self._approve(question)
+                    case messages.Confined():
+                        sandbox = self._services.gate.sandbox
+                        return await sandbox.after(has_run=question.has_run) if sandbox else None
                     case messages.Delegate():
                         tool = self._open_call(question.id)
                         return await self._services.delegate(question, tool.id if tool else None)
@@ -101,7 +104,7 @@ class HookCalls:
         reason = await self._services.judge(tool, call.builtin, lambda: None)
         if not reason and call_id in translator.tools:
             emit(ev.ToolCall(tool.id, ev.ToolStatus.RUNNING))
-        return Verdict(reason is None, reason)
+        return Verdict(reason is None, reason, confine=self._services.confinement(tool))
 
     async def _approve_aside(self, call: Approve, tool: Tool) -> Verdict:
         """Judge a call that is not in the RPC stream, such as a stage's. It is shown only if it asks or is refused."""
@@ -126,7 +129,8 @@ class HookCalls:
         elif shown:
             self._followed[call.key] = call.id, tool
             self._emit(ev.ToolCall(tool.id, ev.ToolStatus.RUNNING))
-        return Verdict(reason is None, reason, follow=call.key in self._followed)
+        follow = call.key in self._followed
+        return Verdict(reason is None, reason, follow, self._services.confinement(tool))
 
     def _end(self, tool: Tool, status: ev.ToolStatus, *content: str) -> None:
         if tool.describe(status).terminal:

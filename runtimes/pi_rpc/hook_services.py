@@ -51,6 +51,8 @@ class HookServices:
             listed = "".join(f"\n- {folder}" for folder in workspace.extra_directories)
             instructions.append(f"Besides the working directory, the user's workspace has these folders:{listed}")
         instructions.append(self.mcp_tools.instructions)
+        if self.gate.sandbox:
+            instructions.append(self.gate.sandbox.instructions)
         prompt = workspace.system_prompt
         if prompt and not prompt.replaces:
             instructions.append(prompt.text)
@@ -88,6 +90,11 @@ class HookServices:
             self.session.send(ev.warning(REPLACED.format(name=tool.name)))
         denial = tool.typed and await self.gate.denial(describe(evolve(tool, arguments=tool.typed)))
         return denial or await self.gate.judge(describe(tool), before_asking)
+
+    def confinement(self, tool: Tool) -> str | None:
+        """Return the program that is to start a call's processes. An extension's tool counts if it takes a command."""
+        sandbox = self.gate.sandbox
+        return str(sandbox.program) if sandbox and calls.runs_command(tool) else None
 
     async def delegate(self, call: Delegate, card: str | None) -> Json:
         program = await off_loop(self.config.program, abandon=True)

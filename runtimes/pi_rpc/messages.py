@@ -69,6 +69,7 @@ class Patch(StrEnum):
 
     LOCKS = "locks"
     DISK = "disk"
+    SPAWN = "spawn"
     SESSION = "session"
     DIALOGS = "dialogs"
     EXIT = "exit"
@@ -237,6 +238,13 @@ class Approve(AboutCall):
 
 
 @_message
+class Confined(AboutCall):
+    """A call whose processes were to be confined has ended."""
+
+    has_run: bool  # whether it is sure to have run a command
+
+
+@_message
 class CallServer(AboutCall):
     """A call of a tool of the editor's MCP servers."""
 
@@ -311,6 +319,7 @@ class Verdict:
     allowed: bool
     reason: str | None
     follow: bool = False  # whether the extension is to report the call's end
+    confine: str | None = None  # the program through which the call's processes must be started
 
 
 @_message
@@ -330,6 +339,7 @@ QUESTIONS: Mapping[str, tuple[type[Question], Any]] = {
     "spend": (AskSpend, bool),
     "place": (AskPlace, str | None),
     "approve": (Approve, Verdict),
+    "confined": (Confined, str | None),  # a note for its result
     "call": (CallServer, Json),
     "delegate": (Delegate, Json),
     "begin": (BeginCall, FileAnswer),

@@ -9,6 +9,7 @@ _LOSSES = {
         "the file access",
         "An extension's own read, edit and write work on the disk, without unsaved text or the editor's review.",
     ),
+    Patch.SPAWN: ("the start of commands", "They cannot be put into the sandbox, so each is refused."),
     Patch.SESSION: (
         "the session",
         "This thread does not sleep when it is idle, and a reload may drop a broken extension without a word. "

@@ -9,7 +9,7 @@ from acptree.protocol.identity import LOGIN_FLAG, NAME, VERSION
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.npm import Package
 from acptree.runtimes.discovery.npm_flags import add_place_flags, find_install
-from acptree.runtimes.interface.guards import Asks, Cost, Guards
+from acptree.runtimes.interface.guards import Asks, Cost, Guards, Sandboxing
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.settings import SettingsParser, word
 from acptree.runtimes.interface.spec import EngineSpec, Finder, Invocation, OtherCommand, Place, Serving
@@ -34,7 +34,7 @@ def shared_spec(
         example=f"{command} -- --model anthropic/claude-sonnet-4-5",
         add_flags=add_flags,
         configure=configure,
-        guards=Guards(Asks.EVERY_CALL, Cost.EACH_STEP),
+        guards=Guards(Asks.EVERY_CALL, Cost.EACH_STEP, Sandboxing.OURS),
         finder=finder,
     )
 

@@ -13,6 +13,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import fenced, without_escapes
 from acptree.protocol.titles import title_of
+from acptree.runtimes.interface import sandbox
 from acptree.runtimes.pi_rpc.content import blocks_in, text_in
 from acptree.runtimes.pi_rpc.paths import placed
 
@@ -202,8 +203,8 @@ class Tool:
         return fenced(without_escapes(text))
 
     def _finish_command(self, result: Json, status: ev.ToolStatus) -> Iterator[ev.Event | Spilled]:
-        text = text_in(result)
-        note = None
+        text, mark, refusals = text_in(result).partition(f"\n\n{sandbox.NOTE}")
+        note = self.shown(mark.strip() + refusals) if mark else None
         code = 0 if status is ev.ToolStatus.COMPLETED else _detail(result, "exitCode")
         ending = _STATUS_LINE.search(text) if code != 0 else None
         if ending:

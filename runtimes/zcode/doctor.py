@@ -32,6 +32,7 @@ class _Unguarded:
     mode = Mode.FULL
     keeps_mode = False
     guarded = False
+    sandbox = None
     budget = None
     left = None
 

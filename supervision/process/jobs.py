@@ -18,13 +18,15 @@ from attrs import frozen
 
 from acptree.supervision.actor import Actor
 from acptree.supervision.process import keeper_code, spawn
+from acptree.supervision.process.listening import ports_of
 from acptree.supervision.process.local import local_system
 from acptree.supervision.process.members import Members
 from acptree.supervision.process.record import Record, record_path
 from acptree.supervision.process.sweep import sweep
 
 SHELLS = {"bash", "sh", "dash", "zsh", "cmd", "powershell", "pwsh"}
-SANDBOXES = {"bwrap", "codex-linux-sandbox"}
+SANDBOXES = {"bwrap", "nsenter", "codex-linux-sandbox"}
+SANDBOX = "sandbox"  # the kind of the actor whose program adopts what confined commands leave running
 
 
 @frozen
@@ -35,6 +37,7 @@ class Program:
     spawned: spawn.Spawned
     ready: float  # when it had finished starting, in seconds since the epoch
     is_job: bool  # it is a command that we run for an agent
+    is_sandbox: bool = False
 
 
 @frozen
@@ -78,7 +81,7 @@ class Job:
         found: set[int] = set()
         for process in self.processes:
             with suppress(psutil.Error, OSError):
-                found |= {each.laddr[1] for each in process.net_connections("tcp") if each.status == psutil.CONN_LISTEN}
+                found |= ports_of(process)
         return sorted(found)
 
 
@@ -87,7 +90,8 @@ def programs(actor: Actor) -> list[Program]:
     found = []
     for child in actor.children:
         if child.pid and child.spawned:
-            found.append(Program(child.pid, child.spawned, actor.ready_at or math.inf, child.kind == "terminal"))
+            ready = actor.ready_at or math.inf
+            found.append(Program(child.pid, child.spawned, ready, child.kind == "terminal", child.kind == SANDBOX))
         found += programs(child)
     return found
 
@@ -97,7 +101,9 @@ def survey(running: list[Program]) -> list[Job]:
 
     A spared program, such as tmux, is the user's and is left out.
     """
-    return sorted((job for program in running for job in _jobs(program)), key=lambda job: (job.started, job.pid))
+    # What a sandbox has adopted may still be in a session of the engine's tree.
+    by_pid = {job.pid: job for program in running for job in _jobs(program)}
+    return sorted(by_pid.values(), key=lambda job: (job.started, job.pid))
 
 
 def _jobs(program: Program) -> Iterator[Job]:
@@ -117,7 +123,9 @@ def _jobs(program: Program) -> Iterator[Job]:
     for root, group in pending:
         helper = group is not None and tree[root].group == group
         children = below.get(root, [])
-        if root in programs:
+        if root == program.pid and program.is_sandbox:
+            pending += [(orphan, None) for holder in children for orphan in below.get(holder, ())]
+        elif root in programs:
             pending += [(child, root) for child in children]
         elif helper and processes[root].create_time() < program.ready:
             pending += [(child, group) for child in children]

@@ -23,6 +23,9 @@ class Feature:
         """The feature's slash commands, which give way to the engine's and the user's."""
         return ()
 
+    async def before_start(self) -> None:
+        """Prepare for a start of the engine, as part of that life of its actor. Raise a Failure to fail the start."""
+
     def turn_began(self) -> None:
         """React to the beginning of a turn, whether or not a prompt began it."""
 

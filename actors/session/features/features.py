@@ -46,6 +46,7 @@ class Features:
             Sleep(thread),
             Spare(thread),
             Notify(thread),
+            *filter(None, [self.permissions.sandbox]),
         ]
 
     def show(self, event: ev.Event) -> None:

@@ -7,7 +7,7 @@ from acptree.actors.session.thread import Thread
 from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.supervision.blocking import off_loop
-from acptree.supervision.process.jobs import programs, survey
+from acptree.supervision.process.jobs import SANDBOX, programs, survey
 from acptree.supervision.timer import Timer
 
 
@@ -46,4 +46,5 @@ class Sleep(Feature):
     async def _engine_is_alone(self) -> bool:
         """Return whether the engine has nothing but its own process: no job, no helper and no delegate."""
         engine = self.thread.engine_actor
-        return len(engine.children) == 1 and not await off_loop(survey, programs(engine), abandon=True)
+        children = [child for child in engine.children if child.kind != SANDBOX]
+        return len(children) == 1 and not await off_loop(survey, programs(engine), abandon=True)

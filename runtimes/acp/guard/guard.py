@@ -9,7 +9,7 @@ import json
 import os
 from collections import OrderedDict
 from collections.abc import Iterable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import attrs
@@ -20,6 +20,7 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Permission, Subject
 from acptree.runtimes.acp.guard import calls
+from acptree.runtimes.acp.guard.confinement import Confinement
 from acptree.runtimes.acp.guard.hook_server import HookCall, HookServer
 from acptree.runtimes.acp.guard.levers import Levers
 from acptree.runtimes.acp.guard.reading_commands import only_reads
@@ -60,6 +61,11 @@ class Guard:
     _verdicts: OrderedDict[str, bool] = attrs.Factory(OrderedDict)  # by call, whether it was allowed
     _unasked: UnaskedCalls = attrs.Factory(lambda self: UnaskedCalls(self._session, self._title), takes_self=True)
 
+    @cached_property
+    def _confinement(self) -> Confinement | None:
+        sandbox = self._gate.sandbox
+        return Confinement(sandbox, self._levers, self._title, self._session.send) if sandbox else None
+
     @property
     def _machine(self) -> Machine:
         return Machine(self._launch.env)
@@ -72,15 +78,17 @@ class Guard:
     async def prepare(self) -> Launch:
         """Return what to start. Without this call, the agent must have a mode in which it asks."""
         launch = self._launch
+        confining = await self._confinement.variables(launch) if self._confinement else {}
         if self._levers is None:
             return launch
-        variables = dict(self._levers.environment(launch))
+        variables = {**self._levers.environment(launch), **confining}
         if self._levers.takes_hook(launch):
-            self._server = HookServer(self._judge_hooked)
+            self._server = HookServer(self._judge_hooked, self._confinement.instructions if self._confinement else None)
             variables |= await self._server.listen(self._session.actor)
         return launch._replace(env={**launch.env, **variables})
 
     def opening(self, params: Json) -> Json:
+        params = self._confinement.opening(params) if self._confinement else params
         return self._levers.opening(params) if self._levers and self._server else params
 
     async def confirm(self, agent: AgentProcess, mode: str | None) -> None:
@@ -104,6 +112,13 @@ class Guard:
         """The mode for an agent that has our hook, if its mode is not the user's to choose."""
         return self._levers.plain_mode if self._levers and self._gate.keeps_mode else None
 
+    @property
+    def fixed_mode(self) -> str | None:
+        """The mode in which the agent must be kept, because it asks there or because that is its own sandbox."""
+        if self._levers and self._confinement and self._confinement.is_agents_own:
+            return self._levers.plain_mode
+        return self.asking_mode
+
     # Calls
 
     async def _judge_hooked(self, asked: HookCall) -> str | None:
@@ -118,7 +133,7 @@ class Guard:
             if as_judged not in self._verdicts:  # A hook of the user's has changed it.
                 self._unasked.check(call.card, partial(self._is_not_denied, call))
                 await self.checked()
-            return None
+            return await self._confinement.after(asked, call) if self._confinement else None
         self._note(as_judged, is_allowed=True)
         if asked.parent and self._verdicts.get(asked.parent) and call.writes:
             refusal = await self._gate.denial(call)  # It is the patch in a command that has been allowed.
@@ -162,7 +177,9 @@ class Guard:
         """Answer a request that the agent makes by itself. `call_id` is the hook's, if the card has another."""
         card = with_all_known(question.tool, self._cards.get(question.tool.id))
         is_of_a_call = question.subject is Subject.CALL and card.kind is not ev.ToolKind.SWITCH_MODE
-        if not (is_of_a_call and self._gate.keeps_mode):
+        if is_of_a_call and self._confinement and self._confinement.is_agents_own:
+            chosen = await self._confinement.answer(attrs.evolve(question, tool=card))
+        elif not (is_of_a_call and self._gate.keeps_mode):
             chosen = await self._session.permit(attrs.evolve(question, tool=card))
         else:
             call = self._call_on(card)
@@ -175,8 +192,8 @@ class Guard:
         self._note(card.id, is_allowed=chosen is not None and chosen not in question.refusals)
         return chosen
 
-    async def refuse_if_denied(self, method: str, params: Any) -> None:
-        """Raise a Failure if a deny rule stops what the agent asks its client to do."""
+    async def for_client(self, method: str, params: Any) -> Any:
+        """Return what the agent asks its client to do, within any sandbox. Raises a Failure if a deny rule stops it."""
         match method, params:
             case "fs/read_text_file", {"path": str()}:
                 card = ev.ToolCall("", kind=ev.ToolKind.READ, input=params)
@@ -186,10 +203,11 @@ class Guard:
                 line = " ".join(map(str, [command, *(params.get("args") or ())]))
                 card = ev.ToolCall("", kind=ev.ToolKind.EXECUTE, input={**params, "command": line})
             case _:
-                return
+                return params
         denial = await self._gate.denial(self._call_on(card))
         if denial:
             raise Failure("denied", denial)
+        return self._confinement.terminal(params) if self._confinement and method == "terminal/create" else params
 
     def _note(self, call_id: str, *, is_allowed: bool) -> None:
         self._verdicts[call_id] = is_allowed

@@ -15,10 +15,12 @@ def main() -> None:
     event.pop("tool_response", None)
     with socket.create_connection(("127.0.0.1", int(port))) as server:
         server.sendall(json.dumps({"token": token, "event": event}).encode() + b"\n")
-        refusal = json.loads(server.makefile("rb").readline())
-    if refusal:
-        decision = {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": refusal}
-        print(json.dumps({"hookSpecificOutput": decision}))
+        text = json.loads(server.makefile("rb").readline())
+    name = event.get("hook_event_name", "PreToolUse")
+    refusal = {"permissionDecision": "deny", "permissionDecisionReason": text}
+    if text:
+        output = refusal if name == "PreToolUse" else {"additionalContext": text}
+        print(json.dumps({"hookSpecificOutput": {"hookEventName": name, **output}}))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """The socket on loopback at which an agent's hook asks about a call.
 
 Each connection carries one line of JSON with a `token` and an `event`, which has the fields of Claude Code's hooks. It
-is answered by one line, which has the reason for a refusal or else null. A hook that hangs up withdraws its call.
+is answered by one line, which has null or a text for the model. Before a call, that is the reason for refusing it. A
+hook that hangs up withdraws its call.
 """
 
 import hmac
@@ -41,6 +42,7 @@ class HookCall:
     parent: str | None = None  # the call of which it is a part
     details: Json = attrs.Factory(dict)  # which only the agent's own levers understand
     has_run: bool = False
+    has_failed: bool = False
 
 
 def command_hook() -> Json:
@@ -90,23 +92,25 @@ class EventServer:
 
 
 class HookServer(EventServer):
-    """Serves the hook of one process. `judge` returns the reason for a refusal."""
+    """Serves the hook of one process. `judge` returns the reason for a refusal, or a note on a call that has run."""
 
-    def __init__(self, judge: Callable[[HookCall], Awaitable[str | None]]) -> None:
+    def __init__(self, judge: Callable[[HookCall], Awaitable[str | None]], instructions: str | None = None) -> None:
         super().__init__(VARIABLE, self._answer)
         self.greeted = trio.Event()  # set once the hook has shown that it is installed
         self._judge = judge
+        self._instructions = instructions
 
     async def _answer(self, event: Any) -> str | None:
         match event:
             case {"hook_event_name": "SessionStart"}:
                 self.greeted.set()
-                return None
+                return self._instructions
             case {"tool_use_id": str(call_id), "tool_name": str(tool), "tool_input": given, "cwd": str(cwd)}:
                 parent = event.get("parent_tool_use_id")
                 arguments = given if isinstance(given, dict) else {"input": given}
                 has_run = event.get("hook_event_name") in AFTER_A_CALL
+                has_failed = event.get("hook_event_name") == "PostToolUseFailure"
                 details = event.get("details") or {}
-                call = HookCall(call_id, tool, arguments, cwd, parent and str(parent), details, has_run)
+                call = HookCall(call_id, tool, arguments, cwd, parent and str(parent), details, has_run, has_failed)
                 return await self._judge(call)
         return UNREADABLE

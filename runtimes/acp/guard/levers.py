@@ -12,6 +12,8 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.acp.guard.hook_server import HookCall, HookServer
 from acptree.runtimes.acp.habits import Habits
 from acptree.runtimes.acp.process import AgentProcess
+from acptree.runtimes.interface.guards import Sandboxing
+from acptree.runtimes.interface.sandbox import Sandbox
 from acptree.runtimes.registry import ENGINES, spec_of
 from acptree.supervision.process.spawn import Launch
 
@@ -27,6 +29,7 @@ class Levers(Habits):
     harmless: frozenset[str]  # the tools that change nothing by themselves, besides those that read or search
     reads_by_shell = False  # whether it has no tool but its shell with which to read and search
     no_hook: str  # what the user should check if the hook does not run
+    sandbox = Sandboxing.NEVER
 
     def takes_hook(self, launch: Launch) -> bool:
         """Return whether the agent can have a hook. If not, `environment` makes it ask through ACP."""
@@ -35,6 +38,14 @@ class Levers(Habits):
     def environment(self, launch: Launch) -> Mapping[str, str]:
         """Return the variables to set for the agent's process."""
         return {}
+
+    def confining(self, env: Mapping[str, str], sandbox: Sandbox) -> Mapping[str, str]:
+        """Return the variables that have the agent run its commands in our sandbox."""
+        return {}
+
+    def confined(self, params: Json, variables: Mapping[str, str]) -> Json:
+        """Return the params that open a session, so that no setting of the user's takes it out of the sandbox."""
+        return params
 
     def opening(self, params: Json) -> Json:
         """Return the params of the request that opens a session, with what the hook needs."""

@@ -9,6 +9,7 @@ import { ask, callId, isRoot, lasting, root, shared, tellIfAborted } from "./cha
 import { exported } from "./classes.mjs";
 import { canDivert, diverting } from "./disk.mjs";
 import { disk, patchHooks, patchTool, quietDialogs, sessionOf, usersListenFor } from "./patches.mjs";
+import { confine, confined } from "./sandbox.mjs";
 import { absolute } from "./texts.mjs";
 
 const MAKERS = {
@@ -19,6 +20,7 @@ const MAKERS = {
 // Extensions format and generate files on these. After the last three they may change any file.
 const HOOKS = ["tool_result", "tool_execution_end", "turn_end"];
 const LAST_HOOKS = ["agent_end", "agent_before_settle", "agent_settled"];
+const NOT_CONFINED = "This command could not be put into the sandbox, so it was refused.";
 
 const unwrapped = lasting("unwrappedCalls", new Set()); // calls whose end only a hook can report
 
@@ -125,17 +127,21 @@ async function runOther(name, builtin, own, values) {
  * @param {Context} ctx
  * @param {Pi} engine
  * @param {boolean} builtin
+ * @param {string | null} [program] that of the sandbox, if the call must run there
  */
-export async function prepare({ toolName: name, toolCallId, input }, ctx, engine, builtin) {
+export async function prepare({ toolName: name, toolCallId, input }, ctx, engine, builtin, program) {
   const session = await sessionOf(engine);
   if (isRoot(ctx)) shared.quiet = quietDialogs(session);
   if (name !== "read") await patchHooks(aroundHooks);
   const create = builtin && !shared.keepsTools && (await exported())[MAKERS[name]];
   function watched(own, values) {
     if (!values[4]?.sessionManager) return own();
-    return create ? runBuiltin(name, create, own, values) : runOther(name, builtin, own, values);
+    if (create) return runBuiltin(name, create, own, values);
+    return runOther(name, builtin, confined(values[4], values[0], name, own), values);
   }
-  if (patchTool(session, name, name in MAKERS && !shared.keepsTools, watched)) return undefined;
+  const isWrapped = patchTool(session, name, name in MAKERS && !shared.keepsTools, watched);
+  if (program && !(isWrapped && confine(ctx, toolCallId, program))) return { block: true, reason: NOT_CONFINED };
+  if (isWrapped) return undefined;
   try {
     unwrapped.add(callId(ctx, toolCallId));
     await askAbout(ctx, toolCallId, { event: "begin", name, input, builtin, cwd: ctx.cwd }, ctx.signal);

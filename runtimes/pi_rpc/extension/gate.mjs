@@ -30,6 +30,7 @@ async function judge(event, ctx, engine, typed) {
   const blocked = shared.settings.blocked?.[name];
   if (typeof blocked === "string") return { block: true, reason: blocked };
   const builtin = engine.getAllTools().find((tool) => tool.name === name)?.sourceInfo?.source === "builtin";
+  let program;
   if (shared.settings.gate) {
     const id = callId(ctx, toolCallId);
     const key = randomUUID();
@@ -43,8 +44,9 @@ async function judge(event, ctx, engine, typed) {
     if (answer?.follow) followed.set(id, { key, stopWatching });
     else stopWatching();
     if (answer?.allowed !== true) return { block: true, reason: answer?.reason ?? "It was not approved." };
+    program = answer.confine;
   }
-  const refusal = await prepare(event, ctx, engine, builtin);
+  const refusal = await prepare(event, ctx, engine, builtin, program);
   if (refusal) reportResult({ ...event, content: [{ type: "text", text: refusal.reason }], isError: true }, ctx);
   else if (isShown(ctx) || followed.has(callId(ctx, toolCallId))) reportBefore(event, ctx, builtin);
   return refusal;

@@ -4,6 +4,7 @@
 // what a missing one costs. Its callers say what it does: a wrapper is given the original, and then the arguments.
 /** @import { Context, Pi } from "./engine.js" */
 /** @import { Patch, Report } from "./protocol.js" */
+import { ChildProcess } from "node:child_process";
 import fs from "node:fs";
 import promises from "node:fs/promises";
 import { syncBuiltinESMExports } from "node:module";
@@ -95,6 +96,17 @@ export function patchFiles({ readFile, writeFile, open }) {
     const installed = !process.versions.bun && replace(promises, { readFile, writeFile, open });
     if (installed) syncBuiltinESMExports();
     return record("disk", installed);
+  });
+}
+
+// Calls `change` with the file and the arguments of each process that is about to be started. Returns whether it will.
+export function patchSpawn(change) {
+  return once("spawn", () => {
+    const start = ChildProcess.prototype["spawn"];
+    function spawn(options) {
+      return start.call(this, change(options));
+    }
+    return record("spawn", !process.versions.bun && replace(ChildProcess.prototype, { spawn }));
   });
 }
 

@@ -3,6 +3,7 @@
 export type Patch =
   | "locks"
   | "disk"
+  | "spawn"
   | "session"
   | "dialogs"
   | "exit"
@@ -38,6 +39,7 @@ export type Question =
   | { event: "spend" }
   | { event: "place" }
   | { event: "approve"; key: string; id: string; name: string; input: Record<string, any>; builtin?: boolean; typed?: Record<string, any> | null; shell?: string | null; from?: { cwd: string; stage?: string | null } | null }
+  | { event: "confined"; key: string; id: string; hasRun: boolean }
   | { event: "call"; key: string; id: string; name: string; input: Record<string, any> }
   | { event: "delegate"; key: string; id: string; name: string; input: Record<string, any> }
   | { event: "begin"; key: string; id: string; name: string; cwd: string; builtin: boolean; input?: any; routed?: boolean }
@@ -51,7 +53,8 @@ export interface Answers {
   trust: string | null;
   spend: boolean;
   place: string | null;
-  approve: { allowed: boolean; reason: string | null; follow: boolean };
+  approve: { allowed: boolean; reason: string | null; follow: boolean; confine: string | null };
+  confined: string | null;
   call: Record<string, any>;
   delegate: Record<string, any>;
   begin: { reason: string | null; open: boolean; text: string | null; written: boolean };

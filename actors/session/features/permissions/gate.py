@@ -1,12 +1,12 @@
 """The gate, where all consent in a thread is decided.
 
-A call is judged by the deny rules, the permission mode and the allow rules, in that order. What they leave open goes to
-`decide`, as every question does. There the approval of the prompt's sender counts, and then a person.
+A call is judged by the deny rules, the sandbox, the permission mode and the allow rules, in that order. What they leave
+open goes to `decide`, as every question does. There the approval of the prompt's sender counts, and then a person.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -25,6 +25,9 @@ from acptree.runtimes.interface.permission_modes import Mode
 from acptree.state import writes
 from acptree.state.thread_state import Kind, ThreadState
 from acptree.supervision.blocking import off_loop
+
+if TYPE_CHECKING:
+    from acptree.actors.session.features.sandbox.feature import ThreadSandbox
 
 OPTION = "mode"
 
@@ -54,6 +57,11 @@ class Permissions(Feature):
         self._rules = ThreadRules(config.allow, config.deny, lambda: thread.engine.workspace, thread.subscribers.emit)
         self._granted: set[tuple[str | None, ...]] = set()
         self._thread_ids: list[str] = []
+        self.sandbox: ThreadSandbox | None = None
+        if config.sandbox:
+            from acptree.actors.session.features.sandbox import feature
+
+            self.sandbox = feature.ThreadSandbox(thread, self._rules, self._decide_if_attended)
 
     @property
     def commands(self) -> Sequence[OwnCommand]:
@@ -72,7 +80,7 @@ class Permissions(Feature):
 
     @property
     def guarded(self) -> bool:
-        return self.mode is not Mode.FULL or self._rules.denies
+        return self.mode is not Mode.FULL or self.sandbox is not None or self._rules.denies
 
     def options(self) -> tuple[ev.Option, ...]:
         """Return the picker of the permission mode, if the thread has one."""
@@ -105,6 +113,8 @@ class Permissions(Feature):
         Returns the flags that changed, or raises a Failure.
         """
         changed = []
+        if entry.sandbox and not self.sandbox:
+            raise self._too_wide("no sandbox, and this entry has --sandbox")
         if self.thread.runtime.speaks_acp:
             self._require_guards_of(entry)
         if self.keeps_mode and entry.permission and entry.permission is not self._widest:
@@ -157,13 +167,15 @@ class Permissions(Feature):
     async def judge(self, call: Call, before_asking: Callable[[], None] = lambda: None) -> str | None:
         """Return None if a call may run, or else the reason for the model. A call that cannot be judged is refused."""
         try:
-            return await self._judge(call, before_asking)
+            refusal = await self._judge(call, before_asking)
+            return await self.sandbox.before(call) if self.sandbox and not refusal else refusal
         except Failure as failure:
             self.thread.subscribers.emit(ev.warning(f"A tool call was refused.\n{failure.message}"))
             return f"This call could not be checked, so it was refused. {failure.message}"
 
     async def denial(self, call: Call) -> str | None:
-        return await self._rules.denial(call)
+        reason = await self._rules.denial(call)
+        return await self.sandbox.refusal(call) if self.sandbox and not reason else reason
 
     async def deny_rules(self) -> list[str]:
         return await self._rules.deny_rules()
@@ -214,7 +226,9 @@ class Permissions(Feature):
         planning = any(each.category == "mode" and each.value == Mode.PLAN.value for each in options)
         engine = self.thread.engine
         call = attrs.evolve(call_shown_as(self._whole(question).tool, engine.workspace.cwd), shell=engine.shell)
-        return await self._rules.answer(question, call, permit, planning=planning)
+        # With no mode of ours, a call that stays in the sandbox needs no question.
+        is_confined = bool(self.sandbox and (call.command or call.writes) and not await self.sandbox.refusal(call))
+        return await self._rules.answer(question, call, permit, planning=planning, is_confined=is_confined)
 
     # What no rule and no mode decides
 
@@ -232,6 +246,9 @@ class Permissions(Feature):
     async def confirm(self, text: str, options: tuple[PermissionOption, ...]) -> str | None:
         """Have one of our own commands confirmed, on a card whose title is the first line of `text`."""
         return await self.thread.questions.on_a_card(COMMAND_CARD, text, options, self.decide)
+
+    async def _decide_if_attended(self, question: Permission) -> str | None:
+        return await self._permit(question) if self._permit else None
 
     async def decide(self, question: Permission | Form) -> Any:
         """Have a question decided. Return the chosen option's id, a form's answers, or None for a dismissal."""

@@ -1,6 +1,6 @@
 """The rules as one thread applies them: to the calls at its gate, and to an agent's own requests."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
@@ -78,6 +78,17 @@ class ThreadRules:
             return []
         return await off_loop(lambda: list(map(str, self._book.denied.rules)), abandon=True)
 
+    async def in_force(self) -> tuple[Sequence[Rule], Sequence[Rule]]:
+        """Return the allow rules and the deny rules. Raises a Failure if the stored deny rules cannot be read."""
+        return await off_loop(lambda: (self._book.allowed.rules, self._book.denied.rules), abandon=True)
+
+    async def store(self, rules: list[Rule]) -> None:
+        """Allow something for good in this project."""
+        try:
+            await off_loop(self._book.allow, rules)
+        except OSError as error:
+            self._emit(ev.warning(f"That was allowed, but the rule could not be stored: {error}"))
+
     async def allows(self, call: Call) -> bool:
         return await off_loop(lambda: self._book.allowed.covers(call), abandon=True)
 
@@ -103,13 +114,12 @@ class ThreadRules:
         chosen = await permit(evolve(question, options=tuple(options), original=original))
         if chosen != IN_PROJECT:
             return chosen
-        try:
-            await off_loop(self._book.allow, rules)
-        except OSError as error:
-            self._emit(ev.warning(f"The call was allowed, but the rule could not be stored: {error}"))
+        await self.store(rules)
         return question.yes
 
-    async def answer(self, question: Permission, call: Call, permit: Permit, *, planning: bool) -> str | None:
+    async def answer(
+        self, question: Permission, call: Call, permit: Permit, *, planning: bool, is_confined: bool
+    ) -> str | None:
         """Answer an agent's own request about a call. Only what no rule decides is asked."""
         card = call.card
         reason = await self.denial(call)
@@ -121,7 +131,7 @@ class ThreadRules:
         is_for_rules = question.subject is Subject.CALL and question.ids_of(Verdict.ALLOW_ONCE)
         if planning or not is_for_rules or card.kind is ev.ToolKind.SWITCH_MODE:
             return await permit(question)
-        if await self.allows(call):
+        if is_confined or await self.allows(call):
             return question.yes
         return await self.ask(call, question, permit)
 

@@ -1,0 +1,1 @@
+"""The sandbox of a thread with `--sandbox`: its policy, its questions, and `/sandbox`."""

@@ -1,0 +1,192 @@
+"""A thread's policy, from the defaults, its workspace and its rules. It looks at the disk, so it blocks."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from attrs import frozen
+
+from acptree.actors.session.features.sandbox import defaults
+from acptree.project.repository import top_of
+from acptree.project.rules.globs import GlobRules, Globs, anchored
+from acptree.project.rules.rule import Rule
+from acptree.runtimes.discovery.engine_folders import engine_folders
+from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.interface import sensitive
+from acptree.state.files import scan
+from acptree.supervision.sandbox.policy import NOTHING, Policy, deepest, without_passwords
+from acptree.supervision.state_folder import state_path
+
+MOST_LINKS = 40
+_NOT_SEARCHED = (".git", "node_modules", "site-packages")
+
+
+@frozen
+class Surroundings:
+    machine: Machine
+    workspace: tuple[str, ...]  # the project first
+    engine_paths: tuple[str, ...]  # besides the usual folders of engines
+    temporary: str
+    tools: str
+
+
+def default_policy(around: Surroundings) -> Policy:
+    machine = around.machine
+    workspace = _real(around.workspace)
+    engines = _real((*engine_folders(machine), *around.engine_paths))
+    # A repository of the home folder's own settings is not the project's.
+    tops = {top for top in map(top_of, workspace) if top} - ({os.path.realpath(machine.home)} - {*workspace})
+    repositories = map(sensitive.git_folders, sorted(tops))
+    git_folders = _real(each for pair in repositories for each in pair if os.path.isfile(os.path.join(each, "HEAD")))
+    named_keys = (each for name in defaults.KEY_VARIABLES for each in machine.env.get(name, "").split(os.pathsep))
+    keys = (*_in_home(defaults.KEYS, machine), *filter(os.path.isabs, named_keys))
+    stand_ins = dict(_without_keys(_real(_in_home(defaults.SETTINGS_WITH_KEYS, machine))))
+    harmless = (os.path.join(folder, name) for folder in engines for name in defaults.OF_AN_ENGINE)
+    return Policy(
+        workspace=workspace,
+        git_folders=git_folders,
+        in_use=tuple(_in_use(workspace, git_folders, engines, machine)),
+        protected_name=sensitive.NAME,
+        generated_name=defaults.GENERATED,
+        protected_globs=tuple(f"{top}/**/{name}" for top in workspace for name in defaults.WELL_KNOWN),
+        temporary=(around.temporary,),
+        caches=dict(_caches(machine, workspace)),
+        hidden=_real((*keys, *stand_ins, *engines, state_path())),
+        shown=(around.tools, *(each for each in harmless if not os.path.islink(each))),
+        stand_ins=stand_ins,
+        secret_variable=defaults.SECRET_VARIABLE,
+    )
+
+
+def with_rules(policy: Policy, allow: Sequence[Rule], deny: Sequence[Rule], home: str) -> Policy:
+    """Return a policy as these rules widen and narrow it. A deny rule wins."""
+    return _narrowed(_widened(policy, allow), deny, home)
+
+
+def _widened(policy: Policy, rules: Sequence[Rule]) -> Policy:
+    project = policy.workspace[0]
+    granted, granted_within = _places(rules, "edit", project, deny=False)
+    readable, readable_within = _places(rules, "read", project, deny=False)
+    globs = GlobRules([each for each in rules if not _is_whole(each, project)], project, deny=False)
+    readable += _found(filter(policy.hides, readable_within), globs.reads)
+    # A folder that holds keys, such as the home folder, does not open those.
+    opened = list(filter(policy.hides, (*readable, *granted)))
+    variables = "|".join(re.escape(each.pattern[1:]) for each in rules if str(each).startswith("read:$"))
+    return policy._replace(
+        granted=tuple(granted),
+        allowed_edits=globs.edits.source,
+        allowed_within=tuple(each for each in granted_within if not deepest(policy.workspace, each)),
+        hidden=tuple(each for each in policy.hidden if each not in opened),
+        shown=(*policy.shown, *opened),
+        secret_variable=f"(?!(?:{variables})=)(?:{policy.secret_variable})",
+    )
+
+
+def _narrowed(policy: Policy, rules: Sequence[Rule], home: str) -> Policy:
+    project = policy.workspace[0]
+    globs = GlobRules(rules, project, deny=True)
+    if globs.edits.source == globs.reads.source == NOTHING:
+        return policy
+    fixed, fixed_within = _places(rules, "edit", project, deny=True)
+    closed, closed_within = _places(rules, "read", project, deny=True)
+    # A bare name is denied everywhere, which is too much to search before each command.
+    searched = {folder for each in closed_within for folder in (policy.workspace if each == os.sep else [each])}
+    closed += _found(sorted(searched), globs.reads)
+    closed += filter(globs.reads.matches, (entry.path for entry in scan(os.path.realpath(home))))
+    variables = "|".join(re.escape(each.pattern[1:]) for each in rules if str(each).startswith("read:$"))
+    return policy._replace(
+        denied_edits=f"{globs.edits.source}|{globs.reads.source}",
+        protected_globs=(*policy.protected_globs, *_absolute_globs(rules, project)),
+        pinned=(*fixed, *fixed_within, *closed_within),
+        hidden=_real((*policy.hidden, *closed, *filter(globs.reads.matches, policy.workspace))),
+        shown=tuple(each for each in policy.shown if not globs.reads.matches(each)),
+        stand_ins={path: text for path, text in policy.stand_ins.items() if not globs.reads.matches(path)},
+        secret_variable=f"(?:{variables})=|{policy.secret_variable}",
+    )
+
+
+def _absolute_globs(rules: Sequence[Rule], project: str) -> Iterator[str]:
+    for rule in rules:
+        if rule.kind in ("edit", "read"):
+            starts, rest = anchored(rule.pattern, project, deny=True)
+            yield from (os.path.join(start, rest).rstrip("/") for start in sorted(starts))
+
+
+def _is_whole(rule: Rule, project: str) -> bool:
+    """Return whether a rule is for one file, or for all of one folder."""
+    return anchored(rule.pattern, project, deny=False)[1] in ("", "**")
+
+
+def _places(rules: Sequence[Rule], kind: str, project: str, *, deny: bool) -> tuple[list[str], list[str]]:
+    """Return the places that rules of one kind cover whole, and the folders within which their wildcards match."""
+    whole: list[str] = []
+    partly: list[str] = []
+    for rule in rules:
+        if rule.kind == kind:
+            starts, _ = anchored(rule.pattern, project, deny=deny)
+            real = (each for each in sorted(starts) if os.path.realpath(each) == each)
+            (whole if _is_whole(rule, project) else partly).extend(real)
+    return whole, partly
+
+
+def _found(tops: Iterable[str], globs: Globs) -> Iterator[str]:
+    """Yield what matches in these folders, but nothing that is inside a match."""
+    folders = list(tops)
+    for folder in folders:
+        with suppress(PermissionError):
+            for entry in scan(folder):
+                if globs.matches(entry.path):
+                    yield entry.path
+                elif entry.is_dir(follow_symlinks=False) and entry.name not in _NOT_SEARCHED:
+                    folders.append(entry.path)
+
+
+def _real(paths: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(os.path.realpath, paths)))
+
+
+def _in_home(names: Iterable[str], machine: Machine) -> Iterator[str]:
+    moved = {f"{usual}/": machine.setting(variable) for usual, variable in defaults.MOVABLE.items()}
+    for name in names:
+        yield os.path.join(machine.home, name)
+        for usual, chosen in moved.items():
+            if chosen and name.startswith(usual):
+                yield os.path.join(machine.expand(chosen), name.removeprefix(usual))
+
+
+def _without_keys(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Yield each of these files that holds a key, with the rest of its text."""
+    for path in paths:
+        with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
+            text = os.fsdecode(Path(path).read_bytes())
+            rest = without_passwords(re.sub(defaults.SECRET_LINE, "", text))
+            if rest != text:
+                yield path, rest
+
+
+def _caches(machine: Machine, workspace: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for name, variable in defaults.CACHES.items():
+        chosen = machine.setting(variable).partition(os.pathsep)[0]
+        place = os.path.realpath(machine.expand(chosen or f"~/{name}"))
+        if not (chosen and deepest(workspace, place)):
+            yield place, variable
+
+
+def _in_use(workspace: Sequence[str], git: Sequence[str], engines: Sequence[str], machine: Machine) -> Iterator[str]:
+    """Yield the places from which code is run and whose names do not say so, with each link on the way to them."""
+    on_path = (each for each in _real(machine.path) if deepest(workspace, each))
+    yield from (os.path.join(folder, name) for folder in on_path for name in defaults.RUN_BY_NAME)
+    for place in sensitive.places_in_use(workspace, engines, machine.home):
+        if re.fullmatch(defaults.GENERATED, os.path.basename(place).lower()):
+            continue
+        for _ in range(MOST_LINKS):
+            folder, name = os.path.split(os.path.normpath(place))
+            place = os.path.join(os.path.realpath(folder), name)
+            # A link to some folder far above, such as `.cache` to `/tmp`, says nothing about the workspace.
+            if place not in git and not all(Path(place) in Path(top).parents for top in workspace):
+                yield place
+            if not os.path.islink(place):
+                break
+            place = os.path.join(os.path.dirname(place), os.readlink(place))

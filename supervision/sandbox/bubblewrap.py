@@ -1,0 +1,177 @@
+"""The back end for Linux. A thread has its own users, processes and network, and each command has its own mounts."""
+
+import array
+import json
+import os
+import shlex
+import shutil
+import socket
+import struct
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from acptree.supervision.actor import Actor
+from acptree.supervision.blocking import off_loop
+from acptree.supervision.process.actor import ChildProcess
+from acptree.supervision.process.jobs import SANDBOX
+from acptree.supervision.process.spawn import Launch
+from acptree.supervision.sandbox import enter, mounts
+from acptree.supervision.sandbox.back_end import BackEnd, Report, Serve, Unavailable, module_command, proxy_variables
+from acptree.supervision.sandbox.policy import Policy, Why, deepest
+from acptree.supervision.sandbox.ports import Ports
+from acptree.supervision.sandbox.streams import serve_each
+
+VARIABLE = "ACPTREE_BWRAP"
+START_SECONDS = 30
+
+
+def find_bubblewrap(env: Mapping[str, str]) -> str:
+    """Return the user's choice, or else the one that came with acptree, or else the system's."""
+    bundled = (os.path.join(prefix, "bin") for prefix in (sys.prefix, sys.base_prefix))
+    chosen = env.get(VARIABLE, "").strip()
+    found = shutil.which(chosen or "bwrap", path=os.pathsep.join([*bundled, env.get("PATH", os.defpath)]))
+    if found is None:
+        raise Unavailable(
+            f"{chosen or 'bubblewrap'} was not found. Install bubblewrap 0.10 or newer, or name it in {VARIABLE}."
+        )
+    return os.path.realpath(found)
+
+
+class Bubblewrap(BackEnd):
+    _holder: ChildProcess
+    _channel: trio.socket.SocketType
+    _pid: int  # of the holder
+    _ports: Ports
+
+    def __init__(self, folder: Path, env: Mapping[str, str], warn: Callable[[str], None]) -> None:
+        super().__init__(folder, env, warn)
+        self.built_on = find_bubblewrap(env)
+        self._nsenter = shutil.which("nsenter", path=f"{os.defpath}:{env.get('PATH', '')}")
+        if self._nsenter is None:
+            raise Unavailable("nsenter was not found. Install util-linux.")
+        self._enter = self.copy_tool(Path(enter.__file__))
+        self._caches: dict[str, str] = {}  # the overlay of each
+        self._variables: dict[str, str] = {}
+        self._asking = trio.StrictFIFOLock()
+        self._written: dict[str, object] = {}
+
+    async def start(self, parent: Actor, policy: Policy, proxy: Serve) -> None:
+        overlays = await off_loop(self._overlays, policy)
+        namespaces = ("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--cap-drop", "ALL")
+        view = ("--dev-bind", "/", "/", "--proc", "/proc", *overlays)
+        holder = module_command("holder", str(self.folder))
+        launch = Launch((self.built_on, *namespaces, *view, "--as-pid-1", *holder), "/", self._env, frozenset())
+        with trio.socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door:
+            await self._bind(door)
+            self._holder = ChildProcess(parent, "bubblewrap", launch, kind=SANDBOX)
+            self._channel = await self._accept(door)
+        self._pid, _, _ = struct.unpack("3i", self._channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        self._written = {}
+        self._ports = Ports(self._pid, self._socket, parent.beside, self._warn)
+        parent.beside(partial(self._follow_holder, self._channel))
+        listener = await self._ports.listen_inside(0)
+        self._variables |= {**proxy_variables(listener.getsockname()[1]), "TMPDIR": "/tmp", "XDG_RUNTIME_DIR": "/tmp"}
+        parent.beside(partial(serve_each, listener, proxy))
+        await self.apply(policy)
+
+    def _overlays(self, policy: Policy) -> list[str]:
+        """Give commands the user's caches to read, and keep what they add apart. Return the holder's options."""
+        options: list[str] = []
+        self._caches = {}
+        for place, variable in policy.caches.items():
+            upper, work, merged = (self.folder / "caches" / variable / name for name in ("upper", "work", "merged"))
+            if os.path.isdir(place) and not deepest([place], str(self.folder)):
+                for each in (upper, work, merged):
+                    each.mkdir(parents=True, exist_ok=True)
+                options += ["--overlay-src", place, "--overlay", str(upper), str(work), str(merged)]
+                self._caches[place] = str(merged)
+            else:
+                self._variables[variable] = f"/tmp/{variable.lower()}"
+        return options
+
+    async def _bind(self, door: trio.socket.SocketType) -> None:
+        folder = os.open(self.folder, os.O_PATH)  # A socket's path must be short.
+        try:
+            (self.folder / "socket").unlink(missing_ok=True)
+            await door.bind(f"/proc/self/fd/{folder}/socket")
+        finally:
+            os.close(folder)
+        door.listen()
+
+    async def _accept(self, door: trio.socket.SocketType) -> trio.socket.SocketType:
+        accepted = None
+        with trio.move_on_after(START_SECONDS):
+            async with trio.open_nursery() as waiting:
+
+                async def notice_exit() -> None:
+                    await self._holder.wait()
+                    waiting.cancel_scope.cancel()
+
+                waiting.start_soon(notice_exit)
+                accepted, _ = await door.accept()
+                waiting.cancel_scope.cancel()
+        if accepted is None:
+            raise Unavailable(self._holder.stderr_tail or f"bubblewrap did not start in {START_SECONDS} s.")
+        return accepted
+
+    async def _follow_holder(self, channel: trio.socket.SocketType) -> None:
+        with channel:
+            async for _ in self._holder.stdout:
+                self._ports.look_soon()
+            status = await self._holder.wait()
+        raise OSError(f"The sandbox {status}, and its commands with it. {self._holder.stderr_tail}".strip())
+
+    async def _ask(self, request: object) -> tuple[Any, list[int]]:
+        async with self._asking:
+            await self._channel.send(json.dumps(request).encode())
+            # An answer that was left unread would be taken for the next request's.
+            with trio.move_on_after(START_SECONDS, shield=True):
+                packet, extras, _, _ = await self._channel.recvmsg(
+                    enter.LARGEST_PACKET, socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC
+                )
+                if packet:
+                    return json.loads(packet), [each for _, _, data in extras for each in array.array("i", data)]
+        self._holder.kill()
+        raise OSError("The sandbox has stopped answering.")
+
+    async def _socket(self, family: int) -> trio.socket.SocketType:
+        """Return a new socket in the sandbox's network."""
+        answer, descriptors = await self._ask({"socket": int(family)})
+        if not descriptors:
+            raise OSError(answer["errno"], os.strerror(answer["errno"]))
+        return trio.socket.socket(fileno=descriptors[0])
+
+    async def apply(self, policy: Policy) -> None:
+        inside = (*mounts.TEMPORARY, "/dev", *self._caches, *policy.temporary)
+        policy = policy._replace(temporary=inside, variables={**policy.variables, **self._variables})
+        if await off_loop(self._write, policy):
+            await self._ask({"policy": "policy.json"})
+        self._written["policy"] = policy
+
+    def _write(self, policy: Policy) -> bool:
+        """Write the program that confines a command, and the policy. Return whether that has changed."""
+        home = os.path.realpath(self._env.get("HOME") or "/")
+        join = (str(self._nsenter), "--preserve-credentials", f"--target={self._pid}", "-U", "-m", "-p", "-n", "-i")
+        # In a further user namespace, a command could move its mounts about.
+        namespaces = ("--unshare-user", "--disable-userns", "--cap-drop", "ALL")
+        view = mounts.arguments(policy, self.folder, self._caches, home)
+        line = f'exec {shlex.join([*join, self.built_on, *namespaces, *view])} --chdir "$PWD" {self._enter} "$@"'
+        if line != self._written.get("line"):
+            self.write_script(self.program, f"cd -P . || exit\n{line}")
+            self._written["line"] = line
+        if policy == self._written.get("policy"):
+            return False
+        (self.folder / "policy.json").write_text(json.dumps(policy))
+        return True
+
+    async def report(self) -> Report:
+        answer, _ = await self._ask({"report": True})
+        return Report({path: Why[why] for path, why in answer["refused"].items()}, answer["entered"])
+
+    async def let_out(self, ports: set[int]) -> None:
+        await self._ports.let_out(ports)

@@ -1,0 +1,58 @@
+"""The last step into the sandbox: it puts a command under the holder's filter, and leaves out the secret variables.
+
+It is run as a script before each command, inside its mounts. Every import costs that command time.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import posix
+import sys
+
+ADDRESS = "\0acptree-holder"
+LARGEST_PACKET = 1 << 20
+CANNOT_RUN = 126
+
+_SET_FILTER = 1
+# With the second, no signal interrupts a call that the holder has begun to carry out.
+_NEW_LISTENER = 8
+_ONLY_KILLS_INTERRUPT = 32
+
+
+def _install(number: int, steps: bytes) -> int:
+    """Put this process under a filter, and return the descriptor on which its calls can be received."""
+    import ctypes
+
+    code = ctypes.create_string_buffer(steps)
+    program = (ctypes.c_size_t * 2)(len(steps) // 8, ctypes.addressof(code))
+    flags = _NEW_LISTENER | _ONLY_KILLS_INTERRUPT
+    listener: int = ctypes.CDLL(None, use_errno=True).syscall(number, _SET_FILTER, flags, program)
+    if listener < 0:
+        raise OSError(f"seccomp gave no listener: {posix.strerror(ctypes.get_errno())}")
+    return listener
+
+
+def main() -> None:
+    holder = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    holder.connect(ADDRESS)
+    with open("/proc/self/environ", "rb") as given:  # Python has changed its own copy.
+        holder.send(given.read() or b"\0")
+    env = dict(each.split(b"=", 1) for each in holder.recv(LARGEST_PACKET).split(b"\0"))
+    number, _, steps = holder.recv(LARGEST_PACKET).partition(b"\0")
+    listener = _install(int(number), steps)
+    holder.sendmsg([b"\0"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder))])
+    holder.recv(1)  # It hangs up once it serves this command.
+    holder.close()
+    posix.closerange(3, 1 << 20)
+    for ignored in (_signal.SIGPIPE, _signal.SIGXFSZ):
+        _signal.signal(ignored, _signal.SIG_DFL)
+    if "/" in sys.argv[1]:
+        posix.execve(sys.argv[1], sys.argv[1:], env)
+    posix.execve("/usr/bin/env", ["env", *sys.argv[1:]], env)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (OSError, ValueError) as error:
+        print(f"acptree's sandbox could not run this command: {error}", file=sys.stderr)
+        sys.exit(CANNOT_RUN)

@@ -1,0 +1,81 @@
+"""A policy as bubblewrap's mounts for one command. It looks at the disk, so it blocks."""
+
+import hashlib
+import os
+import stat
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from acptree.supervision.sandbox.policy import Policy, deepest
+
+# A command has its own of these. They are where most sockets are, to which a read-only mount would let it connect.
+TEMPORARY = ("/tmp", "/var/tmp")
+EMPTY = ("/run", "/var/run")
+# NixOS keeps its programs here.
+_STILL_NEEDED = ("/run/current-system", "/run/opengl-driver")
+
+Mount = tuple[str, tuple[str, ...]]  # a place, and the options that come before it
+
+
+def arguments(policy: Policy, folder: Path, caches: Mapping[str, str], home: str) -> list[str]:
+    """Return the options for a command of the sandbox in `folder`. `caches` has the overlay for each cache."""
+    private = {os.path.realpath(each) for each in (*TEMPORARY, *EMPTY) if os.path.isdir(each)}
+    mounts: list[Mount] = [("/", ("--ro-bind", "/")), ("/dev", ("--dev",)), ("/proc", ("--proc",))]
+    mounts += [(each, ("--bind", str(folder / "tmp")) if each in TEMPORARY else ("--tmpfs",)) for each in private]
+    needed = (home, sys.base_prefix, os.path.realpath(sys.executable), *_STILL_NEEDED)
+    readable = (*policy.shown, *(each for each in needed if deepest(private, each) and each not in private))
+    mounts += [(each, ("--ro-bind", each)) for each in readable if os.path.exists(each)]
+    mounts += [(place, ("--bind", overlay)) for place, overlay in caches.items()]
+    mounts += [(each, ("--bind", each)) for each in _writable(policy, folder)]
+    in_view = {place: options[-1] == place or place in caches for place, options in mounts}
+
+    def is_in_view(path: str) -> bool:
+        return in_view[deepest(in_view, path) or "/"]
+
+    masked: list[str] = []
+    for path in sorted({*policy.hidden, *_sockets()}):
+        # A mount on a missing path would create it. The user's own sockets in the workspace are out of reach too.
+        if os.path.exists(path) and is_in_view(path):
+            in_view[path] = False
+            if os.path.isdir(path):
+                masked.append(path)
+                mounts.append((path, ("--perms", "0111", "--tmpfs")))
+            else:
+                mounts.append((path, ("--ro-bind", _stand_in(folder, policy.stand_ins.get(path)))))
+    mounts.sort(key=lambda mount: mount[0].rstrip("/").count("/"))
+    words = [word for place, options in mounts for word in (*options, place)]
+    return words + [word for path in masked for word in ("--remount-ro", path)]
+
+
+def _writable(policy: Policy, folder: Path) -> Iterator[str]:
+    # A second mount inside the first would make renames between them fail.
+    found: list[str] = []
+    for path in sorted({*policy.workspace, *policy.git_folders, *policy.granted, *policy.allowed_within}):
+        is_inside = deepest(found, path) and deepest((*found, *policy.hidden, *policy.shown), path) in found
+        # A place that has become a link since it was granted is no longer that place.
+        if not is_inside and os.path.exists(path) and os.path.realpath(path) == path:
+            found.append(path)
+            yield path
+    yield str(folder / "tmp")
+
+
+def _sockets() -> Iterator[str]:
+    """Yield the paths of the sockets outside. Those of the sandbox are in its own network, so they are not listed."""
+    with open("/proc/net/unix", "rb") as table:
+        listed = {os.fsdecode(line[line.index(b" /") + 1 : -1]) for line in table if b" /" in line}
+    for path in listed:
+        with suppress(OSError):
+            if stat.S_ISSOCK(os.stat(path).st_mode):
+                yield os.path.realpath(path)
+
+
+def _stand_in(folder: Path, text: str | None) -> str:
+    """Return a file with this text, or one that cannot be read."""
+    content = os.fsencode(text or "")
+    path = folder / ("unreadable" if text is None else f"stand-in-{hashlib.sha256(content).hexdigest()[:16]}")
+    if not path.exists():
+        path.write_bytes(content)
+        path.chmod(0 if text is None else 0o400)
+    return str(path)
