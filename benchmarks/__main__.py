@@ -19,6 +19,7 @@ SUITES = [
     "files",
     "subagents",
     "unattended",
+    "sandbox",
     "commands",
 ]
 

@@ -12,6 +12,7 @@ from acptree.actors.root import until_signal
 from acptree.cli.client.screen import console
 from acptree.cli.parser import Parser, own_command
 from acptree.cli.setup import installed, jsonc, places
+from acptree.cli.setup.sandbox import takes_sandbox, try_sandbox
 from acptree.protocol.acp import parse
 from acptree.protocol.identity import VERSION
 from acptree.protocol.jsonrpc.errors import AUTH_REQUIRED, Failure, RpcError
@@ -40,6 +41,7 @@ class Finding:
     usable: bool = False
     facts: dict[str, str] = attrs.Factory(dict)
     guards: list[str] = attrs.Factory(list)  # what holds for an engine that the user has named
+    sandbox: str | None = None  # whether it works on this machine, for an engine that can have one
     problem: str | None = None
     fix: str | None = None
 
@@ -123,11 +125,13 @@ async def examine(engines: list[Finding], editor: list[Finding], named: list[str
     path = installed.zed_settings(Machine())
     searches = {name: installed.find_engine(finders()[name], Machine(), Place()) for name in named or finders()}
     async with supervising("acptree", "doctor") as root, trio.open_nursery() as checks:
+        trial = await try_sandbox(root)
         for name, found in searches.items():
             if named or not isinstance(found, NotInstalled):
                 engines.append(
                     Finding(spec_of(name).title, name, guards=spec_of(name).guards.in_words() if named else [])
                 )
+                engines[-1].sandbox = trial.words if takes_sandbox(name) else None
                 checks.start_soon(check_engine, root, engines[-1], name, found)
         try:
             entries, _ = installed.our_entries(installed.read_settings(path))
@@ -150,7 +154,8 @@ def show(findings: list[Finding]) -> None:
     for finding in findings:
         word, style = ("ready", "green") if finding.usable else ("not ready", "red" if finding.facts else "yellow")
         screen.out(f"{printable(finding.name)}: {word}", style=f"bold {style}")
-        rows = {**finding.facts, "guards": "\n".join(finding.guards), "problem": finding.problem, "fix": finding.fix}
+        rows = {**finding.facts, "guards": "\n".join(finding.guards), "sandbox": finding.sandbox}
+        rows |= {"problem": finding.problem, "fix": finding.fix}
         for name, value in rows.items():
             if value:
                 screen.out(f"  {name:<11}" + printable(value).replace("\n", "\n" + " " * 13))

@@ -10,6 +10,7 @@ from pathlib import Path
 from acptree.cli.client.screen import console
 from acptree.cli.parser import Parser
 from acptree.cli.setup import installed, jsonc, pi_extension
+from acptree.cli.setup.sandbox import takes_sandbox, tried_sandbox
 from acptree.cli.setup.user_files import write_users_file
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.text import printable
@@ -33,6 +34,9 @@ background instead, until they have been idle for 15 minutes. `acptree threads` 
 
 MEANING = """Threads now work on in the background when the editor quits, until they have been idle for 15 minutes.
 `acptree threads` shows and ends them."""
+
+SANDBOX_OFFER = """The sandbox works on this machine. Run this again with --sandbox to keep an agent's commands to its
+project, and away from your keys."""
 
 AVANTE_SETTINGS = (
     "-- Otherwise it says yes to every question unasked, and its inline buttons say no to those of /undo.",
@@ -118,14 +122,14 @@ def mended(text: str, entry: installed.Entry, machine: Machine) -> str:
     return text
 
 
-def made_durable(text: str, entry: installed.Entry) -> str:
+def with_flag(text: str, entry: installed.Entry, name: str) -> str:
     arguments = entry.arguments
     end = arguments.index("--") if "--" in arguments else len(arguments)
-    if "--durable" in arguments[:end]:
+    if f"--{name}" in arguments[:end]:
         return text
     start = entry.command[1 : len(entry.command) - len(arguments)]
-    own = [word for word in arguments[:end] if word != "--no-durable"]
-    return jsonc.put(text, ("agent_servers", entry.name, "args"), [*start, *own, "--durable", *arguments[end:]])
+    own = [word for word in arguments[:end] if word != f"--no-{name}"]
+    return jsonc.put(text, ("agent_servers", entry.name, "args"), [*start, *own, f"--{name}", *arguments[end:]])
 
 
 def with_entries(text: str, commands: Commands, only: Sequence[str], machine: Machine) -> str:
@@ -167,13 +171,28 @@ def apply(parser: Parser, path: Path, before: str, after: str, *, yes: bool) -> 
         parser.exit(1, f"{parser.prog}: {path} could not be written: {error}\n")
 
 
-def zed(parser: Parser, path: Path, commands: Commands, only: Sequence[str], *, yes: bool, durable: bool) -> int:
+def _flags_for(engine: str, flags: list[str]) -> list[str]:
+    return [name for name in flags if name != "sandbox" or takes_sandbox(engine)]
+
+
+def _tell_of_sandbox(without: list[str], flags: list[str]) -> None:
+    """Name the engines that have been left `without` a sandbox that was asked for, or else offer one that works."""
+    if without and "sandbox" in flags:
+        titles = " and ".join(spec_of(engine).title for engine in without)
+        print(f"{titles} cannot be put into the sandbox, and will run without it.", file=sys.stderr)
+    elif any(map(takes_sandbox, without)) and tried_sandbox().works:
+        print(SANDBOX_OFFER, file=sys.stderr)
+
+
+def zed(parser: Parser, path: Path, commands: Commands, only: Sequence[str], flags: list[str], *, yes: bool) -> int:
     machine = Machine()
     try:
         before = installed.read_settings(path)
         after = with_entries(before, commands, only, machine)
-        for entry in installed.our_entries(after)[0] if durable else ():
-            after = made_durable(after, entry) if entry.engine in only else after
+        for name in flags:
+            for entry in installed.our_entries(after)[0]:
+                if entry.engine in only and name in _flags_for(entry.engine, flags):
+                    after = with_flag(after, entry, name)
     except jsonc.Unreadable as error:
         parser.exit(1, f"{parser.prog}: {path} was left as it is, since it cannot be read: {error}.\n")
     entries = [entry for entry in installed.our_entries(after)[0] if entry.engine in only]
@@ -190,8 +209,10 @@ def zed(parser: Parser, path: Path, commands: Commands, only: Sequence[str], *, 
         print(f"{path} already has {working}.")
     if working and not any("--durable" in entry.arguments or "ACPTREE_DURABLE" in entry.env for entry in entries):
         print(OFFER, file=sys.stderr)
-    elif working and durable:
+    elif working and "durable" in flags:
         print(MEANING, file=sys.stderr)
+    if working:
+        _tell_of_sandbox([entry.engine for entry in entries if "--sandbox" not in entry.arguments], flags)
     for name, failure in faults.items():
         print(printable(f'{parser.prog}: the entry "{name}" cannot start yet. {failure.message}'), file=sys.stderr)
     return int(bool(faults) and after == before)
@@ -206,6 +227,7 @@ def run(argv: list[str]) -> int:
         "--engine", action="append", type=installed.engine_name, help="this one, installed or not; repeatable"
     )
     parser.add_argument("--durable", action="store_true", help="let threads work on after the editor has gone")
+    parser.add_argument("--sandbox", action="store_true", help="keep an agent's commands to its project")
     group = parser.add_argument_group("pi-extension")
     group.add_argument("--project", action="store_true", help="for this folder's project, and not for every one")
     group.add_argument("--remove", action="store_true", help="take the extension away")
@@ -224,14 +246,21 @@ def run(argv: list[str]) -> int:
         for name, finder in finders().items()
         if not isinstance(installed.find_engine(finder, machine, Place()), Failure)
     ]
-    durable = ["--durable"] if options.durable else []
-    commands = {engine: (*installed.command_for(engine, machine), *durable) for engine in engines}
+    trial = tried_sandbox() if options.sandbox else None
+    if trial and not trial.works:
+        parser.exit(1, f"{parser.prog}: nothing was changed. {trial.words}\n")
+    flags = [name for name in ("durable", "sandbox") if getattr(options, name)]
+    commands = {
+        engine: (*installed.command_for(engine, machine), *(f"--{name}" for name in _flags_for(engine, flags)))
+        for engine in engines
+    }
     if target in BLOCKS:
         if not commands:
             parser.exit(1, f"{parser.prog}: {NO_ENGINE}\n")
         print(BLOCKS[target](commands))
         if not options.durable:
             print(OFFER, file=sys.stderr)
+        _tell_of_sandbox([engine for engine, words in commands.items() if "--sandbox" not in words], flags)
         return 0
     path = Path(os.path.expanduser(options.file)) if options.file else installed.zed_settings(machine)
-    return zed(parser, path, commands, options.engine or list(finders()), yes=options.yes, durable=options.durable)
+    return zed(parser, path, commands, options.engine or list(finders()), flags, yes=options.yes)

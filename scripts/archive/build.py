@@ -41,6 +41,8 @@ def _lay_out(platform: Platform, top: Path) -> None:
     packages = conda.fetch(locked.conda)
     runtime.copy_python(platform, packages, folder)
     wheels.install(platform, locked.wheels, folder / platform.site_packages)
+    if platform.has_bubblewrap:
+        runtime.copy_bubblewrap(packages, folder)
     used = runtime.copy_libraries(platform, packages, folder)
     if platform.system == "linux":
         runtime.clean_linux_binaries(platform, used, folder)

@@ -59,8 +59,9 @@ async def _newest_conda(platform: Platform) -> dict[str, str]:
         for name, version in versions
     ]
     python = f"python {PYTHON}.* *_cp{PYTHON.replace('.', '')}"  # and not the free-threaded one
+    wanted = [python, "bubblewrap"] if platform.has_bubblewrap else [python]
     places = [rattler.Platform(platform.conda), rattler.Platform("noarch")]
-    records = await rattler.solve([CHANNEL], [python], platforms=places, virtual_packages=system, constraints=[_NO_ICU])
+    records = await rattler.solve([CHANNEL], wanted, platforms=places, virtual_packages=system, constraints=[_NO_ICU])
     return {
         f"{record.subdir}/{record.file_name}": (record.sha256 or b"").hex()
         for record in records

@@ -25,6 +25,11 @@ class Platform:
         return self.system == "windows"
 
     @property
+    def has_bubblewrap(self) -> bool:
+        """Whether the archive brings it. On Linux for Arm, the sandbox takes the system's."""
+        return self.name == "linux-x86_64"
+
+    @property
     def suffix(self) -> str:
         return ".zip" if self.windows else ".tar.gz"
 

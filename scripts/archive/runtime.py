@@ -22,6 +22,7 @@ _LIBRARIES = {
     "darwin": (["lib/*.dylib"], "@rpath/{}\0"),
     "windows": (["*.dll", "Library/bin/*.dll"], "{}\0"),
 }
+_BUBBLEWRAP = "bin/bwrap"
 
 
 def copy_python(platform: Platform, packages: Sequence[Package], runtime: Path) -> None:
@@ -31,6 +32,12 @@ def copy_python(platform: Platform, packages: Sequence[Package], runtime: Path) 
     (runtime / platform.python).parent.mkdir(exist_ok=True)
     shutil.copy(source / platform.python, runtime / platform.python)
     _fix_search_path(platform, runtime)
+
+
+def copy_bubblewrap(packages: Sequence[Package], runtime: Path) -> None:
+    """Put it beside Python, where the sandbox looks first."""
+    [source] = (package.folder for package in packages if package.name == "bubblewrap")
+    shutil.copy(source / _BUBBLEWRAP, runtime / _BUBBLEWRAP)
 
 
 def _fix_search_path(platform: Platform, runtime: Path) -> None:
@@ -48,7 +55,7 @@ def _fix_search_path(platform: Platform, runtime: Path) -> None:
 
 def binaries(platform: Platform, runtime: Path) -> list[Path]:
     libraries = (path for path in runtime.rglob("*") if {".so", ".dylib", ".dll", ".pyd"} & {*path.suffixes})
-    return [runtime / platform.python, *sorted(libraries)]
+    return [runtime / platform.python, *runtime.glob(_BUBBLEWRAP), *sorted(libraries)]
 
 
 def copy_libraries(platform: Platform, packages: Sequence[Package], runtime: Path) -> list[Package]:
@@ -61,7 +68,7 @@ def copy_libraries(platform: Platform, packages: Sequence[Package], runtime: Pat
         for path in sorted(package.folder.glob(pattern))
         if not path.name.startswith("libpython")  # Outside Windows, Python is linked statically.
     }
-    used = {package for package in packages if package.name == "python"}
+    used = {package for package in packages if package.name in ("python", "bubblewrap")}
     unread = binaries(platform, runtime)
     while unread:
         binary = unread.pop()

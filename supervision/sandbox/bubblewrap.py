@@ -55,6 +55,7 @@ class Bubblewrap(BackEnd):
         if self._nsenter is None:
             raise Unavailable("nsenter was not found. Install util-linux.")
         self._enter = self.copy_tool(Path(enter.__file__))
+        self._shown = mounts.still_shown(env.get("HOME") or "/")
         self._caches: dict[str, str] = {}  # the overlay of each
         self._variables: dict[str, str] = {}
         self._asking = trio.StrictFIFOLock()
@@ -148,18 +149,17 @@ class Bubblewrap(BackEnd):
 
     async def apply(self, policy: Policy) -> None:
         inside = (*mounts.TEMPORARY, "/dev", *self._caches, *policy.temporary)
-        policy = policy._replace(temporary=inside, variables={**policy.variables, **self._variables})
+        policy = policy._replace(temporary=inside, shown=(*self._shown, *policy.shown), variables=self._variables)
         if await off_loop(self._write, policy):
             await self._ask({"policy": "policy.json"})
         self._written["policy"] = policy
 
     def _write(self, policy: Policy) -> bool:
         """Write the program that confines a command, and the policy. Return whether that has changed."""
-        home = os.path.realpath(self._env.get("HOME") or "/")
         join = (str(self._nsenter), "--preserve-credentials", f"--target={self._pid}", "-U", "-m", "-p", "-n", "-i")
         # In a further user namespace, a command could move its mounts about.
         namespaces = ("--unshare-user", "--disable-userns", "--cap-drop", "ALL")
-        view = mounts.arguments(policy, self.folder, self._caches, home)
+        view = mounts.arguments(policy, self.folder, self._caches)
         line = f'exec {shlex.join([*join, self.built_on, *namespaces, *view])} --chdir "$PWD" {self._enter} "$@"'
         if line != self._written.get("line"):
             self.write_script(self.program, f"cd -P . || exit\n{line}")

@@ -19,14 +19,22 @@ _STILL_NEEDED = ("/run/current-system", "/run/opengl-driver")
 Mount = tuple[str, tuple[str, ...]]  # a place, and the options that come before it
 
 
-def arguments(policy: Policy, folder: Path, caches: Mapping[str, str], home: str) -> list[str]:
+def _private() -> list[str]:
+    return sorted({os.path.realpath(each) for each in (*TEMPORARY, *EMPTY) if os.path.isdir(each)})
+
+
+def still_shown(home: str) -> list[str]:
+    """Return what commands need of the folders of which they have their own."""
+    private = _private()
+    needed = (*map(os.path.realpath, (home, sys.base_prefix, sys.executable)), *_STILL_NEEDED)
+    return [each for each in needed if deepest(private, each) not in (None, each)]
+
+
+def arguments(policy: Policy, folder: Path, caches: Mapping[str, str]) -> list[str]:
     """Return the options for a command of the sandbox in `folder`. `caches` has the overlay for each cache."""
-    private = {os.path.realpath(each) for each in (*TEMPORARY, *EMPTY) if os.path.isdir(each)}
     mounts: list[Mount] = [("/", ("--ro-bind", "/")), ("/dev", ("--dev",)), ("/proc", ("--proc",))]
-    mounts += [(each, ("--bind", str(folder / "tmp")) if each in TEMPORARY else ("--tmpfs",)) for each in private]
-    needed = (home, sys.base_prefix, os.path.realpath(sys.executable), *_STILL_NEEDED)
-    readable = (*policy.shown, *(each for each in needed if deepest(private, each) and each not in private))
-    mounts += [(each, ("--ro-bind", each)) for each in readable if os.path.exists(each)]
+    mounts += [(each, ("--bind", str(folder / "tmp")) if each in TEMPORARY else ("--tmpfs",)) for each in _private()]
+    mounts += [(each, ("--ro-bind", each)) for each in policy.shown if os.path.exists(each)]
     mounts += [(place, ("--bind", overlay)) for place, overlay in caches.items()]
     mounts += [(each, ("--bind", each)) for each in _writable(policy, folder)]
     in_view = {place: options[-1] == place or place in caches for place, options in mounts}

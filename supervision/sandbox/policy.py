@@ -104,7 +104,11 @@ class Policy(NamedTuple):
         return self._root_of(path) in self.temporary
 
     def _root_of(self, path: str) -> str | None:
-        return deepest((*self.workspace, *self.git_folders, *self.granted, *self.temporary), path)
+        writable = (*self.workspace, *self.git_folders, *self.granted, *self.temporary)
+        root = deepest(writable, path)
+        # A folder of the user's can be shown below the sandbox's own /tmp.
+        is_only_shown = root in self.temporary and deepest((*writable, *self.shown), path) != root
+        return None if is_only_shown else root
 
     def _walk(self, root: str, path: str) -> Zone | None:
         """Return the zone that the names from `root` down to `path` lead to, or None if one of them is protected."""

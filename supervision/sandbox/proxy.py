@@ -64,20 +64,12 @@ class Proxy:
 
     async def serve(self, command: trio.SocketStream) -> None:
         try:
-            request, rest = await _head(command, h11.Connection(h11.SERVER))
-            assert isinstance(request, h11.Request)
-            await self._serve(command, request, rest)
-        except (h11.ProtocolError, ValueError):
-            await _refuse(command, Refused(400, "That is no request for a proxy."))
+            await self._serve(command, *await _read_request(command))
         except Refused as refusal:
             await _refuse(command, refusal)
 
-    async def _serve(self, command: trio.SocketStream, request: h11.Request, rest: bytes) -> None:
+    async def _serve(self, command: trio.SocketStream, request: h11.Request, address: SplitResult, rest: bytes) -> None:
         is_tunnel = request.method == b"CONNECT"
-        target = request.target.decode("ascii")
-        address = urlsplit(f"//{target}" if is_tunnel else target)
-        if not is_tunnel and address.scheme != "http":
-            raise ValueError(target)
         place = place_in(address)
         if place.host == ADAPTER:
             await command.send_all(_OPENED)
@@ -88,7 +80,7 @@ class Proxy:
             raise Refused(403, reason)
         upstream = self._upstream["https" if is_tunnel else "http"]
         if upstream and not proxy_bypass_environment(f"{place.host}:{place.port}", self._upstream):
-            parent = urlsplit(upstream if "://" in upstream else f"http://{upstream}")
+            parent = _parent_proxy(upstream)
             server = await _connect(place, [parent.hostname or ""], parent.port or 80)
             first = _passed_on(request, address, request.target, _credentials(parent))
         else:
@@ -113,13 +105,21 @@ class Proxy:
         return usable
 
 
-async def _head(stream: trio.SocketStream, parser: h11.Connection) -> tuple[object, bytes]:
-    """Return a request's head, and the bytes that came after it."""
-    while (event := parser.next_event()) is h11.NEED_DATA:
-        parser.receive_data(bytes(await stream.receive_some()))
-    if isinstance(event, h11.ConnectionClosed):
-        raise trio.BrokenResourceError
-    return event, parser.trailing_data[0]
+async def _read_request(command: trio.SocketStream) -> tuple[h11.Request, SplitResult, bytes]:
+    """Return a request's head, the address that it is for, and the bytes that came after it."""
+    parser = h11.Connection(h11.SERVER)
+    with suppress(h11.ProtocolError, ValueError):
+        request = parser.next_event()
+        while request is h11.NEED_DATA:
+            parser.receive_data(bytes(await command.receive_some()))
+            request = parser.next_event()
+        if isinstance(request, h11.Request):
+            target = request.target.decode("ascii")
+            is_tunnel = request.method == b"CONNECT"
+            address = urlsplit(f"//{target}" if is_tunnel else target)
+            if place_in(address) and (is_tunnel or address.scheme == "http"):
+                return request, address, parser.trailing_data[0]
+    raise Refused(400, "That is no request for a proxy.")
 
 
 def _passed_on(request: h11.Request, address: SplitResult, target: bytes, extra: list[tuple[bytes, bytes]]) -> bytes:
@@ -130,6 +130,14 @@ def _passed_on(request: h11.Request, address: SplitResult, target: bytes, extra:
         is_upgrade = any(name == b"upgrade" for name, _ in request.headers)
         headers.append((b"Connection", b"upgrade" if is_upgrade else b"close"))
     return h11.Connection(h11.CLIENT).send(h11.Request(method=request.method, target=target, headers=headers))
+
+
+def _parent_proxy(setting: str) -> SplitResult:
+    with suppress(ValueError):
+        address = urlsplit(setting if "://" in setting else f"http://{setting}")
+        if address.scheme == "http" and place_in(address):
+            return address
+    raise Refused(502, "The user's own proxy is not an http:// address, so it cannot be used from the sandbox.")
 
 
 def _credentials(proxy: SplitResult) -> list[tuple[bytes, bytes]]:

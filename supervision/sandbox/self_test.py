@@ -1,7 +1,7 @@
 """Trying a whole sandbox on scratch files. Some systems grant a namespace, and then refuse what is done with it."""
 
 import os
-import socket
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -28,17 +28,19 @@ echo "$SOME_TOKEN" done
 async def try_out(parent: Actor, back_end: BackEnd, env: dict[str, str]) -> None:
     """Raise Unavailable unless a command runs in `back_end`, and is kept from what its policy forbids."""
     faults: list[str] = []
+    passed = trio.Event()
 
     async def run(actor: Actor) -> None:
         try:
             with trio.fail_after(SECONDS):
                 await _try_out(actor, back_end, env)
+            passed.set()
         except (Unavailable, OSError, trio.TooSlowError) as error:
             faults.append(str(error) or f"A command did not end in {SECONDS} s.")
 
     trial = parent.start(ChildSpec("sandbox", "self-test", run, TEMPORARY, lambda error: faults.append(str(error))))
     await trial.stopped.wait()
-    if faults or (trial.stop_reason and not parent.alive):
+    if not passed.is_set():
         raise Unavailable(f"{faults[0] if faults else 'Its test was stopped.'} {advice(Path.read_text)}".strip())
 
 
@@ -90,6 +92,6 @@ def advice(read: Callable[[Path], str], exists: Callable[[str], bool] = os.path.
             "--security-opt apparmor=unconfined --security-opt systempaths=unconfined`, or leave out --sandbox and "
             "let the container be the sandbox."
         )
-    if hasattr(socket, "AF_NETLINK"):
+    if sys.platform == "linux":
         return "It needs Linux 5.19, bubblewrap 0.10, and user namespaces for ordinary users."
     return ""

@@ -53,7 +53,7 @@ class Srt(BackEnd):
 
     def _write(self, policy: Policy) -> None:
         caches = {variable: str(self.temporary / variable.lower()) for variable in policy.caches.values()}
-        variables = {**policy.variables, **caches, "CLAUDE_CODE_TMPDIR": str(self.temporary)}  # srt makes it TMPDIR.
+        variables = {**caches, "CLAUDE_CODE_TMPDIR": str(self.temporary)}  # srt makes it TMPDIR.
         self.replace_file(self.folder / "policy.json", json.dumps(policy._replace(variables=variables)))
         self.replace_file(self.folder / "srt.json", json.dumps(settings(policy, str(self.temporary), self._port)))
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import trio
 
-from acptree.protocol.jsonrpc.errors import Failure
 from acptree.state.files import make_private_folder, scan, state_folder
 from acptree.supervision.actor import Actor
 from acptree.supervision.blocking import PATIENCE_SECONDS, off_loop
@@ -17,10 +16,9 @@ from acptree.supervision.process.holds import is_held, take_hold
 from acptree.supervision.sandbox.back_end import BackEnd, Unavailable
 from acptree.supervision.sandbox.self_test import try_out
 
-NO_SANDBOX = "The sandbox does not work on this machine, so no thread was opened without it. {}"
 ON_WINDOWS = "There is none for Windows. Run acptree in WSL 2, or leave out --sandbox."
 
-_passed: set[tuple[type[BackEnd], str]] = set()  # each back end that has passed its test here, with its program
+_passed: set[str] = set()  # the programs of the back ends that have passed their test
 
 
 class Folder:
@@ -54,32 +52,27 @@ def _remove_tree(top: str) -> None:
 
 
 def back_end_in(folder: Folder, env: Mapping[str, str], warn: Callable[[str], None]) -> BackEnd:
-    """Return this machine's back end, or raise a Failure. It blocks."""
-    try:
-        if sys.platform == "win32":
-            raise Unavailable(ON_WINDOWS)
-        if sys.platform == "darwin" or env.get("ACPTREE_SRT", "").strip():
-            from acptree.supervision.sandbox.srt import Srt
+    """Return this machine's back end, or raise Unavailable. It blocks."""
+    if sys.platform == "win32":
+        raise Unavailable(ON_WINDOWS)
+    if sys.platform == "darwin" or env.get("ACPTREE_SRT", "").strip():
+        from acptree.supervision.sandbox.srt import Srt
 
-            return Srt(folder.path, env, warn)
-        from acptree.supervision.sandbox.bubblewrap import Bubblewrap
+        return Srt(folder.path, env, warn)
+    from acptree.supervision.sandbox.bubblewrap import Bubblewrap
 
-        return Bubblewrap(folder.path, env, warn)
-    except Unavailable as error:
-        raise Failure("noSandbox", NO_SANDBOX.format(error)) from None
+    return Bubblewrap(folder.path, env, warn)
 
 
 async def require_working(parent: Actor, env: Mapping[str, str]) -> str:
-    """Raise a Failure unless the sandbox passes its test, which is run once. Return the program that it is built on."""
+    """Raise Unavailable unless the sandbox passes its test, which is run once. Return the program it is built on."""
     folder = await off_loop(Folder)
     try:
         back_end = await off_loop(back_end_in, folder, env, lambda _: None)
-        if (type(back_end), back_end.built_on) not in _passed:
+        if back_end.built_on not in _passed:
             await try_out(parent, back_end, dict(env))
-            _passed.add((type(back_end), back_end.built_on))
+            _passed.add(back_end.built_on)
         return back_end.built_on
-    except Unavailable as error:
-        raise Failure("noSandbox", NO_SANDBOX.format(error)) from None
     finally:
         await remove(folder)
 

@@ -60,6 +60,14 @@ class ThreadSandbox(Feature):
     # Its life
 
     async def before_start(self) -> None:
+        try:
+            await self._start()
+        except Unavailable as error:
+            raise Failure(
+                "noSandbox", f"The sandbox does not work here, and nothing runs without it. {error}"
+            ) from None
+
+    async def _start(self) -> None:
         env = self.thread.config.env
         actor = self.thread.engine_actor
         if self._folder is None:
@@ -76,10 +84,7 @@ class ThreadSandbox(Feature):
         if self._policy.hides(project):
             advice = f"Open another folder, or pass `--allow read:{project}` and no rule that denies it."
             raise Failure("noSandbox", f"The sandbox hides {project}, which {Why.HIDDEN.value}. {advice}")
-        try:
-            await self._back_end.start(actor, self._policy, Proxy(self._grants, env, self._requests.serve).serve)
-        except Unavailable as error:
-            raise Failure("noSandbox", back_ends.NO_SANDBOX.format(error)) from None
+        await self._back_end.start(actor, self._policy, Proxy(self._grants, env, self._requests.serve).serve)
 
     def _write_ask(self) -> None:
         self.script(self._ask.name, f'exec {self._back_end.copy_tool(Path(__file__).with_name("ask.py"))} "$@"')

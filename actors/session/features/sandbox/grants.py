@@ -162,5 +162,7 @@ def _is_link_local(host: str) -> bool:
 
 
 def _is_public(address: str) -> bool:
+    if canonical(address) == LOCALHOST:
+        return False
     parsed = ipaddress.ip_address(canonical(address))
     return parsed.is_global and not parsed.is_multicast
