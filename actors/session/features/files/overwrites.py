@@ -6,7 +6,8 @@ import attrs
 
 from acptree.actors.session.features.files.access import JournalAccess
 from acptree.actors.session.features.files.buffers import Current
-from acptree.project.seen import EMPTY, Seen, is_committed, is_untouched, mark_of, mark_on_disk, on_disk
+from acptree.project.seen import EMPTY, Seen, mark_of, mark_on_disk, on_disk
+from acptree.project.untouched import is_committed, is_untouched
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.interface.files import Excerpt
 from acptree.supervision.blocking import off_loop

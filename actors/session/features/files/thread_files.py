@@ -23,8 +23,9 @@ from acptree.project import buffers
 from acptree.project.journal import Call
 from acptree.project.named_files import Named, named_files
 from acptree.project.records import Cause, new_id
-from acptree.project.seen import Seen, checked_out, folder_inodes
+from acptree.project.seen import Seen
 from acptree.project.text_files import NotText
+from acptree.project.untouched import checked_out, folder_inodes
 from acptree.protocol import events as ev
 from acptree.protocol.calls import call_shown_as
 from acptree.protocol.jsonrpc.errors import Failure
