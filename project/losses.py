@@ -46,6 +46,9 @@ class Losses:
         # A move has destroyed nothing only as long as its other end stands too.
         moved = {source for target, source in moves([*changes, *others]).items() if target.id not in settled}
         destroying = [each for each in standing if each not in moved and _had_contents(each)]
+        # It was somebody else who did away with these files, whatever the turns had done to them before.
+        gone_again = plan.gone_again
+        destroying = [each for each in destroying if each.path not in gone_again]
         deleted = [each.path for each in destroying if each.after is None or each.after.digest == EMPTY]
         overwritten = [each.path for each in destroying if each.after]
         recorded_folders = {each.path for each in (*changes, *others) if each.is_of_folder}
@@ -77,7 +80,7 @@ class Losses:
 
 def leaves_anything_gone(plan: Plan, turns: list[Turn], meanwhile: list[Change]) -> bool:
     """Return whether anything that an undo leaves or names has gone, whoever did that and whatever it was."""
-    if plan.wiped or any(turn.gaps for turn in turns) or any(map(_had_contents, meanwhile)):
+    if plan.wiped or plan.gone_again or any(turn.gaps for turn in turns) or any(map(_had_contents, meanwhile)):
         return True
     left = (path for path, reason in plan.left.items() if reason is not Reason.NOT_CHOSEN)
     unkept = (path for turn in turns for path in turn.unkept)

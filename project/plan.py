@@ -34,7 +34,7 @@ class Plan:
     merged: dict[str, bytes]  # the results of merges, by digest
     on_disk: dict[str, str]  # by digest, a path that has those bytes now
     unlinked: list[str]  # files whose other hard links keep the changed bytes
-    partly: dict[str, Reason]  # files that go back only as far as it takes to bring back somebody else's lines
+    partly: dict[str, Reason]  # files that go back only as far as it takes to bring back somebody else's work
     vanished: list[str]  # files that the changes made, and that somebody has since moved or deleted
     carried: list[str]  # files that move back with changes that somebody has made in them since
     lingering: list[str]  # files that keep lines of the changes, since somebody has moved those
@@ -44,6 +44,11 @@ class Plan:
     @property
     def paths(self) -> set[str]:
         return {step.path for step in self.steps}
+
+    @property
+    def gone_again(self) -> set[str]:
+        """The files that somebody had moved or deleted, that the changes brought back, and that the steps remove."""
+        return {step.path for step in self.steps if step.path in self.partly and step.then is None}
 
     @property
     def wiped_paths(self) -> set[str]:

@@ -168,11 +168,11 @@ class _Planner:
     def _is_back_already(self, path: str, changes: list[Change]) -> bool:
         """Return whether a path is as it was before the changes, and so needs no step.
 
-        A file that the changes themselves took back may have lost what somebody wrote between them, under any name.
+        A file that the changes themselves took back may have lost what somebody did between them, under any name.
         """
         if self.now[path] != changes[0].before or path in self.partly:
             return False
-        others_came_between = any(not same_bytes(one.after, other.before) for one, other in pairwise(changes))
+        others_came_between = any(one.after != other.before for one, other in pairwise(changes))
         has_work_of_others = others_came_between or path in self.carried
         return path in self.left or not (has_work_of_others and same_bytes(self.now[path], changes[-1].after))
 
@@ -284,9 +284,9 @@ class _Planner:
         return any(map(_is_telling, kept & added))
 
     def _has_work_of_others_again(self, change: Change) -> bool:
-        """Return whether taking out the later changes has brought back what somebody saved after this one."""
+        """Return whether taking out the later changes has brought back a save or a deletion that followed this one."""
         then = self.then[change.path]
-        if then is None or same_bytes(then, change.after):
+        if same_bytes(then, change.after):
             return False
         return not Save(change.after, then, self.data).is_in(self.now[change.path])
 

@@ -21,7 +21,10 @@ class Save:
     _contents: Contents
 
     def is_in(self, version: Version | None) -> bool:
-        """Return whether a version is known to have the lines that were added, deleted or reordered, as saved."""
+        """Return whether a version is known to have the lines that were added, deleted or reordered, as saved.
+
+        If the file was deleted, only a missing file has that.
+        """
         if same_bytes(version, self.saved):
             return True
         saved = self._lines(self.saved)

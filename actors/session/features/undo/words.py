@@ -21,6 +21,10 @@ MOST_COMMANDS = 20
 
 NO_FILES = "This changes no file."
 WIPED = "The agent has wiped out what somebody saved in these. That text is copied"
+GONE_AGAIN = (
+    "Somebody had moved or deleted these, and the agent brought them back, so they go again. "
+    "Any that were moved keep the agent's earlier changes"
+)
 
 BECAUSE = {
     Reason.COLLIDES: "somebody has since changed the same lines, or those next to them",
@@ -136,17 +140,19 @@ class Words:
         yield self.named("These had further hard links, which keep the text that was taken back", plan.unlinked)
 
     def _left(self, plan: Plan, heading: str) -> Iterator[str]:
+        gone_again = plan.gone_again
         for reason, because in BECAUSE.items():
             left = {path for path in plan.left if plan.left[path] is reason}
             yield self.named(f"{heading}, because {because}", left - plan.paths)
             yield self.named(f"{heading} in full, because {because}", left & plan.paths)
-            partly = (path for path in plan.partly if plan.partly[path] is reason)
+            partly = (path for path in plan.partly.keys() - gone_again if plan.partly[path] is reason)
             yield self.named(
                 f"These get back somebody else's lines, but keep earlier changes, because {because}", partly
             )
         yield self.named(
             "These have since been moved or deleted. Any that were moved stay where they are", plan.vanished
         )
+        yield self.named(GONE_AGAIN, gone_again)
         yield self.named("These move back with changes that somebody has made under their new names", plan.carried)
         yield self.named("These keep lines of the agent's, which somebody has moved within them", plan.lingering)
         held_back = {path for path in plan.wiped_paths if plan.left.get(path) is Reason.ONLY_COPY}

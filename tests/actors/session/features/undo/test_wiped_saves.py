@@ -1,10 +1,11 @@
-"""Real pi: what somebody saved, and the agent then wiped out, comes back with an undo or is named with a copy."""
+"""Real pi: what somebody did to a file, and the agent then wiped out, comes back with an undo or is named."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.support.projects import bash, command, edit, lines, listed, repository, start, texts, work
+from tests.support.projects import bash, command, contents, edit, git, lines, listed, repository, start, texts, work
 
 TYPED = lines(9, line5="typed")
 
@@ -81,3 +82,68 @@ def test_an_undo_by_path_then_restores_a_wiped_save_of_a_binary_file(lab, wiped_
     command(wiped_image, "/undo")
     command(wiped_image, "/undo i.png")
     assert (lab.project / "i.png").read_bytes() == b"\0mine"
+
+
+def undo_after_reversal(lab, action, script):
+    """Edit `a`, let the user act on it, have a command reverse that, and undo both turns.
+
+    Return the thread and the answer.
+    """
+    thread = start(lab)
+    work(lab, thread, edit("a", "line 1.", "one"))
+    action()
+    work(lab, thread, bash(script))
+    return thread, command(thread, "/undo 2").text
+
+
+STASH = "git -c user.name=Agent -c user.email=agent@example.invalid stash"
+REVERSALS = ["git checkout .", *(pytest.param(each, marks=pytest.mark.full) for each in (STASH, "git reset --hard"))]
+
+
+@pytest.mark.parametrize("script", REVERSALS)
+def test_a_deletion_that_a_command_reversed_comes_back(lab, project, script):
+    undo_after_reversal(lab, (project / "a").unlink, script)
+    assert texts(project) == {}
+
+
+@pytest.mark.parametrize("script", REVERSALS)
+def test_a_mode_that_a_command_reversed_comes_back(lab, project, script):
+    undo_after_reversal(lab, lambda: (project / "a").chmod(0o755), script)
+    assert contents(project) == {"a": (lines(9).encode(), True)}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("script", ["git checkout HEAD .", f"{STASH} -u", "git reset --hard"])
+def test_a_rename_that_a_command_reversed_comes_back(lab, project, script):
+    undo_after_reversal(lab, lambda: git(project, "mv", "a", "b"), script)
+    assert texts(project) == {"b": lines(9, line1="one")}
+
+
+@pytest.mark.full
+def test_an_undo_names_a_file_that_it_removes_again(lab, project):
+    _, answer = undo_after_reversal(lab, lambda: (project / "a").rename(project / "b"), "git checkout .")
+    assert listed(answer, "so they go again") == ["a"]
+
+
+@pytest.mark.full
+def test_a_redo_brings_back_a_file_that_the_undo_removed_again(lab, project):
+    thread, _ = undo_after_reversal(lab, (project / "a").unlink, "git checkout .")
+    command(thread, "/redo")
+    assert texts(project) == {"a": lines(9)}
+
+
+@pytest.mark.full
+def test_a_folder_that_a_command_brought_back_in_the_same_turn_goes_again(lab):
+    project = repository(lab.project, {"d/a": lines(9), "d/b": "b\n"})
+    thread = start(lab)
+    work(lab, thread, edit("d/a", "line 1.", "one"), lambda: shutil.rmtree(project / "d"), bash("git checkout ."))
+    command(thread, "/undo")
+    assert not (project / "d").exists()
+
+
+@pytest.mark.full
+def test_a_copy_of_a_file_that_the_undo_removes_again_stays(lab, project):
+    thread = start(lab)
+    work(lab, thread, bash("cp a a.bak; echo new > a"), (project / "a").unlink, bash("git checkout ."))
+    command(thread, "/undo")
+    assert texts(project) == {"a.bak": lines(9)}
