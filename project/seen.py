@@ -82,7 +82,10 @@ class Seen:
 
     @cached_property
     def _begun(self) -> dict[str, tuple[str, int]]:
-        """By path: the mark of a text that is being read in parts, and how many of its first lines have been shown."""
+        """By path: the mark of a text that is being read in parts, and how many of its first lines have been shown.
+
+        A path stays here after its last part, since the result of that read may never reach the model.
+        """
         paths = self._stored.get("readInPart")
         return dict.fromkeys(map(str, paths), ("", 0)) if isinstance(paths, list) else {}
 
@@ -131,12 +134,14 @@ class Seen:
         latest, first = self._edited.get(os.path.realpath(path), (mark, mark))
         return first if latest == mark else mark
 
-    def note_read(self, path: str, mark: str, shown: range, total: int, open_calls: Collection[str]) -> None:
+    def note_read(self, path: str, mark: str, shown: range, total: int, open_calls: Collection[str]) -> bool:
         """Note a read of some of a text's `total` lines. The text is known once reads have shown all of them in order.
 
         That does not count for the `open_calls`, which the model made before it had the result.
+        Return whether this is the file's first read in part. A write would be allowed if that were forgotten.
         """
         real = os.path.realpath(path)
+        was_begun = real in self._begun
         begun_mark, count = self._begun.pop(real, (mark, 0))
         if begun_mark != mark:
             count = 0
@@ -144,9 +149,12 @@ class Seen:
             count = max(count, shown.stop)
         if count >= total:
             self._unreceived[real] = (mark, open_calls)
-        else:
-            self._begun[real] = (mark, count)
-            self.is_changed = True
+            if was_begun:
+                self._begun[real] = (mark, 0)
+            return False
+        self._begun[real] = (mark, count)
+        self.is_changed = True
+        return not was_begun
 
     def take_in_reads(self, call: str | None) -> None:
         """Count the reads whose results the model had when it made this call. None stands for any later call."""
@@ -195,7 +203,7 @@ class Seen:
             stored = {
                 "version": 1,
                 "files": latest,
-                "readInPart": list(self._begun),
+                "readInPart": list(self._begun)[-MOST_FILES:],
                 "firstCommits": self.first_commits,
                 "firstFolders": self.first_folders,
                 "firstPrompt": self.first_prompt,

@@ -38,7 +38,8 @@ class Overwrites:
             mark, text = await off_loop(on_disk, path)
         if mark and (text or mark == EMPTY):
             lines, total = shown.lines_of(text)
-            self.seen.note_read(path, mark, lines, total, self._open_calls())
+            if self.seen.note_read(path, mark, lines, total, self._open_calls()):
+                await off_loop(self.seen.save, abandon=True)
 
     def note_written(self, path: str, before: str | None, meant: str, saved: str, *, edited: bool) -> None:
         """Note a write or an edit of the text with the mark `before`.

@@ -353,3 +353,25 @@ def test_a_write_through_a_link_whose_middle_link_was_switched_is_refused(lab):
 
     told = work(lab, start(lab), bash("cat config"), switch, write("config", "dev\nmore\n"))[-1]["told"]
     assert other.read_text() == "mine\n", told
+
+
+@pytest.mark.parametrize("killed", ["acptree", "pi"])
+def test_a_write_after_a_cut_read_is_still_refused_after_a_kill(lab, killed):
+    file = lab.write(lab.project / "a", lines(2500))
+    thread = start(lab)
+    started = lab.folder / "started"
+    rest = Call("read", {"path": "a", "offset": 2001})
+    lab.script["Go"] = [[read("a")], [rest, bash(f"touch {started}; sleep 30")], "done"]
+    turn = thread.start("Go")
+    eventually(started.exists, "the command to start")
+    if killed == "acptree":
+        thread.editor.wire.process.kill()
+        thread.editor.wire.process.wait()
+        thread = lab.editor("pi", "--no-spare").load(thread.id)
+    else:
+        [engine] = lab.engines(thread.editor)
+        engine.kill()
+        turn.end()
+        thread.say("/restart")
+    work(lab, thread, write("a", lines(2000)))
+    assert file.read_text() == lines(2500)
