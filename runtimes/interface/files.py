@@ -7,6 +7,8 @@ from typing import NamedTuple, Protocol
 
 # The variable that names the threads for which an acptree works as a delegate, so that their undo covers its work.
 CALLERS = "ACPTREE_CALLERS"
+# No read shows more than this, so a longer line cannot be read.
+MOST_READ_BYTES = 50 * 1024
 
 
 class Written(NamedTuple):

@@ -4,14 +4,13 @@ from collections.abc import Callable
 
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import RpcError
-from acptree.runtimes.interface.files import Excerpt, Files
+from acptree.runtimes.interface.files import MOST_READ_BYTES, Excerpt, Files
 from acptree.runtimes.pi_rpc.messages import BeginCall, BeginHooks, End, FileAnswer, FileQuestion, Read, Write
 from acptree.runtimes.pi_rpc.tools import SHELLS, Tool, whole_or_excerpts
 from acptree.runtimes.pi_rpc.translate import Translator
 
-# pi cuts the result of a read off here.
+# pi cuts the result of a read off here, or at MOST_READ_BYTES.
 MOST_LINES = 2000
-MOST_BYTES = 50 * 1024
 
 
 async def answer(
@@ -62,4 +61,4 @@ def _shown(arguments: object) -> Excerpt:
     """Return the part of a file that a read with these arguments shows."""
     given = arguments if isinstance(arguments, dict) else {}
     numbers = {name: int(value) for name, value in given.items() if isinstance(value, int | float)}
-    return Excerpt(numbers.get("offset", 1), min(numbers.get("limit", MOST_LINES), MOST_LINES), MOST_BYTES)
+    return Excerpt(numbers.get("offset", 1), min(numbers.get("limit", MOST_LINES), MOST_LINES), MOST_READ_BYTES)

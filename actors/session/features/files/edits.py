@@ -164,7 +164,7 @@ class Edits:
         if edited:
             _refuse_unless_built_on(edit, path, now)
         else:
-            await self.overwrites.refuse_if_unseen(path, mark, unsaved=bool(now and now.unsaved))
+            await self.overwrites.refuse_if_unseen(path, mark, now, unsaved=bool(now and now.unsaved))
         if now is None or (now.disk and text_files.has_odd_line_ends(now.disk.text)):
             await off_loop(_refuse_damage, path, data, edited)
         if now is None:
@@ -258,7 +258,7 @@ class Edits:
         for path in paths:
             if whole:
                 now = await self.current(path) if routed else None
-                await self.overwrites.refuse_if_unseen(path, await present_mark(path, now), unsaved=False)
+                await self.overwrites.refuse_if_unseen(path, await present_mark(path, now), now, unsaved=False)
             edit.marks[path] = await off_loop(mark_on_disk, path)
             old = await off_loop(_bytes_if_fragile, path)
             if old is not None:

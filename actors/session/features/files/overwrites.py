@@ -9,12 +9,18 @@ from acptree.actors.session.features.files.buffers import Current
 from acptree.project.seen import EMPTY, Seen, mark_of, mark_on_disk, on_disk
 from acptree.project.untouched import is_committed, is_untouched
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.runtimes.interface.files import Excerpt
+from acptree.runtimes.interface.files import MOST_READ_BYTES, Excerpt
 from acptree.supervision.blocking import off_loop
 
 CHANGED = "{} has changed since you last read or wrote it, so it was not written. Read it again first."
 UNREAD = "{} has text that you may not have seen, so it was not written. Use the read tool on it first."
 ALL_OF_IT = " A write needs a read of the whole file. Otherwise, use the edit tool."
+UNREADABLE = (
+    "{} has text that you may not have seen, so it was not written. The read tool cannot show all of it. "
+    "To replace it, first move it to an unused name with a command, and tell the user where the old file is. "
+    "Otherwise, use the edit tool."
+)
+SAVE_FIRST = " It has unsaved edits, so ask the user to save it before you move it."
 
 
 async def present_mark(path: str, now: Current | None) -> str | None:
@@ -22,6 +28,14 @@ async def present_mark(path: str, now: Current | None) -> str | None:
     if now is None:
         return await off_loop(mark_on_disk, path)
     return None if now.text is None else mark_of(now.text)
+
+
+def _can_be_read_whole(path: str, now: Current | None) -> bool:
+    """Return whether reads in parts can show every line of a file that is not empty. This blocks."""
+    text = now.text if now else None
+    if text is None:
+        _, text = on_disk(path)
+    return bool(text) and all(len(line) < MOST_READ_BYTES for line in text.encode(errors="replace").split(b"\n"))
 
 
 @attrs.frozen
@@ -53,15 +67,22 @@ class Overwrites:
         else:
             self.seen.note(path, after)
 
-    async def refuse_if_unseen(self, path: str, mark: str | None, *, unsaved: bool) -> None:
-        """Raise a Failure unless a write may replace the text with this mark."""
-        if self.seen.has_changed(path, mark):
-            raise Failure("changed", CHANGED.format(path) + ALL_OF_IT)
-        if mark is None or mark == EMPTY or self.seen.knows(path, mark):
+    async def refuse_if_unseen(self, path: str, mark: str | None, now: Current | None, *, unsaved: bool) -> None:
+        """Raise a Failure unless a write may replace the text with this mark. It tells the model how to go on."""
+        has_changed = self.seen.has_changed(path, mark)
+        if not has_changed and await self._may_be_replaced(path, mark, unsaved=unsaved):
             return
-        first = self.seen.before_edits(path, mark)
-        if unsaved or not (await self._is_untouched(path) or await self._was_committed(path, first)):
-            raise Failure("changed", UNREAD.format(path) + ALL_OF_IT)
+        if mark == EMPTY or await off_loop(_can_be_read_whole, path, now):
+            refusal = CHANGED if has_changed else UNREAD
+            raise Failure("changed", refusal.format(path) + ALL_OF_IT)
+        raise Failure("changed", UNREADABLE.format(path) + (SAVE_FIRST if now and now.unsaved else ""))
+
+    async def _may_be_replaced(self, path: str, mark: str | None, *, unsaved: bool) -> bool:
+        if mark is None or mark == EMPTY or self.seen.knows(path, mark):
+            return True
+        if unsaved:
+            return False
+        return await self._is_untouched(path) or await self._was_committed(path, self.seen.before_edits(path, mark))
 
     async def _is_untouched(self, path: str) -> bool:
         if self.seen.has_read_a_part(path):

@@ -21,6 +21,7 @@ from tests.support.projects import (
     repository,
     running,
     start,
+    texts,
     work,
     write,
 )
@@ -375,3 +376,34 @@ def test_a_write_after_a_cut_read_is_still_refused_after_a_kill(lab, killed):
         thread.say("/restart")
     work(lab, thread, write("a", lines(2000)))
     assert file.read_text() == lines(2500)
+
+
+@pytest.fixture(params=["large", "long-line"])
+def unreadable(request, lab):
+    """A thread, and the text of a file `a` that the user has saved since it began and that no read can show whole."""
+    repository(lab.project, {"a": lines(5)})
+    thread = start(lab)
+    work(lab, thread, read("a"))
+    text = lines(800_000) if request.param == "large" else "first\n" + "x" * 60_000 + "\n"
+    (lab.project / "a").write_text(text)
+    return thread, text
+
+
+def test_the_model_is_told_to_move_a_file_that_it_cannot_read_whole(lab, unreadable):
+    thread, _ = unreadable
+    [refused] = work(lab, thread, write("a", "new\n"))
+    assert "move it to an unused name" in refused["told"]
+
+
+def test_a_file_that_cannot_be_read_whole_can_be_written_once_it_is_moved(lab, unreadable):
+    thread, _ = unreadable
+    work(lab, thread, read("a"), write("a", "new\n"), bash("mv a a.old"), write("a", "new\n"))
+    assert (lab.project / "a").read_text() == "new\n"
+
+
+def test_an_undo_moves_back_a_file_that_was_moved_for_a_write(lab, unreadable):
+    thread, text = unreadable
+    work(lab, thread, bash("mv a a.old"), write("a", "new\n"))
+    command(thread, "/undo")
+    is_back = texts(lab.project) == {"a": text}  # pytest would take minutes to show a difference.
+    assert is_back
