@@ -1,12 +1,15 @@
-"""The queue of acptree's own remarks that the model has yet to read."""
+"""acptree's own remarks to the model: the queue of those that it has yet to read, and a history without them."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from contextlib import aclosing, suppress
 
+import attrs
+
+from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.interface.engine import Engine
-from acptree.runtimes.interface.turn import Remark
+from acptree.runtimes.interface.turn import Remark, without_remarks
 
 
 class Remarks:
@@ -39,3 +42,25 @@ class Remarks:
         self._untold = {topic: each for topic, each in self._untold.items() if each not in remarks}
         for remark in remarks:
             remark.told()
+
+
+async def as_the_user_wrote(history: AsyncGenerator[Iterable[ev.Event]]) -> AsyncGenerator[Iterable[ev.Event]]:
+    """Yield an engine's history with our remarks taken out of its prompts."""
+    async with aclosing(history):
+        async for batch in history:
+            yield _without_remarks(batch)
+
+
+def _without_remarks(events: Iterable[ev.Event]) -> Iterator[ev.Event]:
+    for event in events:
+        match event:
+            case ev.Message(ev.Role.USER, _, content):
+                blocks = (without_remarks(block) if isinstance(block, str) else block for block in content)
+                yield attrs.evolve(event, content=tuple(block for block in blocks if block != ""))
+            case ev.Relayed({"content": {"text": str(stored)} as block}, (ev.Chunk(ev.Role.USER) as chunk,)):
+                text = without_remarks(stored)
+                if text:
+                    update = {**event.update, "content": {**block, "text": text}}
+                    yield ev.Relayed(update, (attrs.evolve(chunk, text=text),))
+            case _:
+                yield event

@@ -10,6 +10,7 @@ from acptree.actors.session import inputs as on
 from acptree.actors.session.features.features import Features
 from acptree.actors.session.features.permissions import gate
 from acptree.actors.session.messages import Attach, Narrowed, Past, Reach, Request, SetOption, SetTitle
+from acptree.actors.session.remarks import as_the_user_wrote
 from acptree.actors.session.states import Asleep, Down, Idle, Starting, Working
 from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
@@ -87,9 +88,8 @@ class Requests:
                 async with trio.open_nursery() as watching:
                     watching.start_soon(self._fail_when_down)
                     if request.past is Past.EVERYTHING:
-                        await subscribers.replay(
-                            subscriber, self._features.transcripts.woven_into(self._thread.engine.history())
-                        )
+                        history = as_the_user_wrote(self._thread.engine.history())
+                        await subscribers.replay(subscriber, self._features.transcripts.woven_into(history))
                     await self._started()
                     watching.cancel_scope.cancel()
                 self._raise_if_down()

@@ -1,5 +1,6 @@
 """One prompt, as an engine is given it."""
 
+import re
 from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -9,6 +10,17 @@ from attrs import Factory, evolve, frozen
 from acptree.protocol.events import Block, Notice, Severity
 from acptree.runtimes.interface.prompt_text import SlashCommand, prompt_text, slash_command
 from acptree.runtimes.interface.workspace import Original
+
+# An engine stores our remarks as a part of the user's prompt, where these lines tell them apart. What the editor has
+# attached may follow them.
+_REMARKS_BEGIN = "[Notes from acptree]"
+_REMARKS_END = "[End of acptree's notes]"
+_REMARKS = re.compile(rf"(?:\A|\n\n?){re.escape(_REMARKS_BEGIN)}\n.*?(?:\n{re.escape(_REMARKS_END)}|\Z)", re.DOTALL)
+
+
+def without_remarks(stored: str) -> str:
+    """Return the text of a stored prompt without what `Turn.with_remarks` has added."""
+    return _REMARKS.sub("", stored)
 
 
 class NotWanted(Exception):
@@ -100,7 +112,7 @@ class Turn:
         """Return the same prompt, with our remarks for the model at its end."""
         if not remarks:
             return self
-        text = "\n\n" + "\n\n".join(remarks)
+        text = "\n\n" + "\n".join((_REMARKS_BEGIN, "\n\n".join(remarks), _REMARKS_END))
         params = self.original.params
         if "prompt" in params:
             params = params | {"prompt": [*params["prompt"], {"type": "text", "text": text}]}
