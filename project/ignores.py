@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 RULES = ".gitignore"
 
 # The folders of version control, and those that say of themselves that a tool can make them again.
-_OTHER_TOOLS = (".git", ".hg", ".svn", ".jj")
+OTHER_TOOLS = (".git", ".hg", ".svn", ".jj")
 _MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")
 # Outside a repository there are seldom rules for these.
 GENERATED = ("node_modules", "__pycache__")
@@ -66,7 +66,7 @@ class Ignores:
 
 def _is_marked(folder: str) -> bool:
     name = os.path.basename(folder)
-    return name in _OTHER_TOOLS or any(os.path.lexists(os.path.join(folder, marker)) for marker in _MARKERS)
+    return name in OTHER_TOOLS or any(os.path.lexists(os.path.join(folder, marker)) for marker in _MARKERS)
 
 
 def package_folders(folder: str) -> list[str]:

@@ -13,6 +13,7 @@ import trio
 
 from acptree.actors.session.features.files.access import JournalAccess
 from acptree.actors.session.features.files.disk_reads import DiskReads
+from acptree.actors.session.features.files.link_names import LinkNames
 from acptree.actors.session.subscribers import EditorFiles
 from acptree.project import text_files
 from acptree.project.buffers import Past, State, past_of, reconcile
@@ -45,7 +46,7 @@ class Current(NamedTuple):
     text: str | None
     state: State = State.SAVED
     silent: bool = False  # The editor did not answer.
-    name: str | None = None  # the real path, if the buffer is that one's and the file was asked for through a link
+    name: str | None = None  # the name of the buffer, if the file was asked for by another
 
     @property
     def unsaved(self) -> bool:
@@ -66,6 +67,7 @@ class Buffers:
         self,
         editor: Callable[[], EditorFiles | None],
         spelled: Callable[[str], str | None],
+        links: LinkNames,
         access: JournalAccess,
         tell: Callable[[ev.Notice], None],
         opened: float,
@@ -73,6 +75,7 @@ class Buffers:
         self._opened = opened  # when the thread was opened
         self.editor = editor
         self._spelled = spelled
+        self._links = links
         self._access = access
         self._tell = tell
         self._disk = DiskReads()
@@ -84,20 +87,30 @@ class Buffers:
     async def current(self, path: str, *, to_edit: bool = False, ask: bool = True) -> Current:
         """Return a file as it is for the user. Raises NotText.
 
-        An editor may have one buffer for a link and another for its target, and unsaved edits in either count.
+        An editor may have a buffer for the file's real name and one for each link, and unsaved edits in any count.
         """
         now = await self.under_name(path, to_edit=to_edit, ask=ask)
         if not ask or now.silent or self.editor() is None:
             return now
-        real = true_path(path)
-        if (self._spelled(real) or real) == (self._spelled(path) or path):
-            return now
-        other = await self.under_name(real, to_edit=to_edit, ask=ask)
-        if not other.unsaved or (now.unsaved and other.text == now.text):
-            return now
-        if now.unsaved:
-            return now._replace(text=now.disk and now.disk.text, state=State.CONFLICT)
-        return other._replace(name=real)
+        for name in await self.other_names(path, true_path(path)):
+            other = await self.under_name(name, to_edit=to_edit, ask=ask)
+            if other.silent:
+                break
+            if not other.unsaved or (now.unsaved and other.text == now.text):
+                continue
+            if now.unsaved:
+                return now._replace(text=now.disk and now.disk.text, state=State.CONFLICT)
+            now = other._replace(name=name)
+        return now
+
+    async def other_names(self, path: str, real: str) -> list[str]:
+        """Return the further names that the editor may have for a path, which leads to the true path `real`."""
+        own = self._spelled(path) or path
+        if own != (self._spelled(real) or real):
+            self._links.note_use(path, real)
+        names = {self._spelled(name) or name: name for name in (*await self._links.of(real), real)}
+        names.pop(own, None)
+        return list(names.values())
 
     async def under_name(self, path: str, *, to_edit: bool, ask: bool = True) -> Current:
         """Return a file as the buffer of exactly this name has it. Raises NotText."""
@@ -248,7 +261,7 @@ class Buffers:
         return False
 
     async def may_be_unsaved(self, path: str) -> bool:
-        """Return whether the editor's buffer differs from a file that cannot be read as text."""
+        """Return whether the buffer of exactly this name differs from a file that cannot be read as text."""
         editor = self.editor()
         if editor is None:
             return False

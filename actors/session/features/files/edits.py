@@ -84,7 +84,6 @@ class Edits:
     overwrites: Overwrites
     tell: Callable[[ev.Notice], None]
     is_in_workspace: Callable[[str], bool]
-    link_names: dict[str, str] = attrs.Factory(dict)  # by true path, the name of a link through which it was edited
     changed: set[str] = attrs.Factory(set)  # the true paths of this turn's edits
     _routed: dict[tuple[str, str], _RoutedEdit] = attrs.Factory(dict)  # by call and path
     _on_disk: dict[str, _DiskEdit] = attrs.Factory(dict)
@@ -116,13 +115,16 @@ class Edits:
 
     async def _is_unsaved(self, path: str) -> bool:
         now = await self.current(path)
-        return now.unsaved if now else await self.buffers.may_be_unsaved(path)
+        if now:
+            return now.unsaved
+        for name in (path, *await self.buffers.other_names(path, true_path(path))):
+            if await self.buffers.may_be_unsaved(name):
+                return True
+        return False
 
     async def _new_call(self, paths: Sequence[str]) -> Call:
         true_paths = await off_loop(lambda: with_missing_folders(map(true_path, paths)), abandon=True)
         self.changed |= true_paths
-        if len(true_paths) == 1 and paths[0] not in true_paths:
-            self.link_names[max(true_paths)] = paths[0]
         return self.recording.new_call(Cause.EDIT, f"{coded(paths[0], 300)} was edited", true_paths)
 
     # Tools that read and write through us

@@ -14,6 +14,7 @@ from acptree.actors.session.features.files.buffers import Buffers
 from acptree.actors.session.features.files.call_order import CallOrder
 from acptree.actors.session.features.files.cards import Cards, edited_paths
 from acptree.actors.session.features.files.edits import Edits
+from acptree.actors.session.features.files.link_names import LinkNames
 from acptree.actors.session.features.files.overwrites import Overwrites
 from acptree.actors.session.features.files.recording import Recording
 from acptree.actors.session.states import Idle, State, Working
@@ -54,8 +55,9 @@ class ThreadFiles(Feature):
         self.access = JournalAccess(thread)
         self.recording = Recording(thread.actor, self.access, tell, keeps_turns=thread.config.checkpoints)
         self._seen = Seen(lambda: thread.stored.path(Kind.SEEN_FILES))
+        self._links = LinkNames(self._folders)
         self._edits = Edits(
-            Buffers(self._editor, self._spelled, self.access, tell, thread.actor.started),
+            Buffers(self._editor, self._spelled, self._links, self.access, tell, thread.actor.started),
             self.recording,
             self.access,
             Overwrites(self._seen, self.access, lambda: frozenset(thread.snapshot.open_calls)),
@@ -76,6 +78,10 @@ class ThreadFiles(Feature):
     def _editor(self) -> EditorFiles | None:
         controller = self.thread.subscribers.listening_controller
         return controller.files if controller and self.thread.config.editor_files else None
+
+    def _folders(self) -> Sequence[str]:
+        workspace = self.thread.engine.workspace
+        return (workspace.cwd, *workspace.extra_directories)
 
     def _spelled(self, path: str) -> str | None:
         return self.thread.engine.workspace.spelled(path)
@@ -153,8 +159,9 @@ class ThreadFiles(Feature):
         found: list[str] = []
         if not self._editor():
             return found, True
+        self._links.search_again()
         for path in paths[:MOST_BUFFERS]:
-            for name in {path, self._edits.link_names.get(path, path)}:
+            for name in (path, *await self._edits.buffers.other_names(path, path)):
                 now = None
                 with suppress(NotText):  # An undo changes a link itself, so the buffer of its target does not count.
                     now = await self._edits.buffers.under_name(name, to_edit=True)
@@ -163,6 +170,7 @@ class ThreadFiles(Feature):
                 is_unsaved = now.unsaved if now else await self._edits.buffers.may_be_unsaved(name)
                 if is_unsaved:
                     found.append(path)
+                    break
         return found, len(paths) <= MOST_BUFFERS or not self._editor()
 
     async def read(self, call: str, path: str, shown: Excerpt | None) -> str | None:
@@ -192,8 +200,7 @@ class ThreadFiles(Feature):
         # Nothing says what a thread has been shown in the engine's own terminal.
         if not self.thread.is_reopened:
             first_prompt = self._first_prompt or self.thread.opened
-            workspace = self.thread.engine.workspace
-            folders = (workspace.cwd, *workspace.extra_directories)
+            folders = self._folders()
             inodes = await off_loop(folder_inodes, folders, abandon=True)
             with suppress(Failure):
                 commits = await self.access.ask_git(partial(checked_out, folders=folders))
@@ -212,6 +219,7 @@ class ThreadFiles(Feature):
 
     async def before_prompt(self, turn: Turn) -> None:
         self._first_prompt = self._first_prompt or time.time()
+        self._links.search_again()
         if not all(isinstance(block, str) for block in turn.content):
             await self._note_sight()  # The prompt may have files attached.
         self.recording.begin_turn(title_from(turn.text), time.time())
