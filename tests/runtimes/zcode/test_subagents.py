@@ -6,8 +6,10 @@ import pytest
 
 from acptree.conformance.model import Call, Fail, Pause
 from tests.runtimes.zcode.test_permissions import pick
+from tests.support.agents import answering
 from tests.support.editor import Thread
 from tests.support.lab import eventually
+from tests.support.projects import in_journal, listed, texts
 
 WRITE = Call("Write", {"file_path": "made.txt", "content": "made\n"})
 # The parent's own turn is over by the end of this.
@@ -158,3 +160,38 @@ def test_a_reloaded_card_leaves_out_what_was_meant_for_the_model(zcode):
     thread.say(delegates(zcode, "mended"))
     thread.close()
     assert "internal ID" not in str(editor.load(thread.id).history)
+
+
+@pytest.mark.full
+def test_a_subagents_command_that_names_a_file_with_unsaved_edits_gives_a_notice(zcode):
+    file = zcode.lab.write(zcode.lab.project / "a", "one\n")
+    thread = zcode.editor().new()
+    thread.editor.buffers.held[file] = "one\nmine\n"
+    thread.say(delegates(zcode, [Call("Bash", {"command": "echo more >> a"})], "mended"))
+    thread.wait(lambda updates: any("has unsaved edits" in notice for notice in updates.notices), "the notice")
+
+
+@pytest.mark.full
+def test_an_undo_names_a_file_outside_the_project_that_a_subagents_command_changed(zcode):
+    outside = zcode.lab.write(zcode.lab.folder / "elsewhere/a", "one\n")
+    thread = zcode.open().new()
+    thread.editor.answer = answering("allow_once")
+    thread.say(delegates(zcode, [Call("Bash", {"command": f"echo more >> '{outside}'"})], "mended"))
+    assert listed(thread.say("/undo").text, "outside the project") == [str(outside)]
+
+
+@pytest.mark.full
+def test_an_undo_leaves_what_was_saved_while_a_subagents_question_waited(zcode):
+    file = zcode.lab.write(zcode.lab.project / "a", "one\n")
+    thread = zcode.open().new()
+    allow = answering("allow_once")
+    turn = thread.start(delegates(zcode, [Call("Bash", {"command": "touch made"})], "mended"))
+    question = thread.editor.question()
+    commands = "SELECT id FROM spans WHERE json_extract(about, '$.cause') = 'command'"
+    eventually(lambda: not in_journal(zcode.lab, commands), "the journal to hear of the question")
+    file.write_text("mine\n")
+    thread.editor.answer = allow
+    thread.editor.reply(question, allow(question))
+    turn.end()
+    thread.say("/undo")
+    assert texts(zcode.lab.project) == {"a": "mine\n"}

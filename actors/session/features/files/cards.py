@@ -50,7 +50,7 @@ class _OpenCard:
     is_answered: bool = False
     # A command that has outlived its turn. A span of it would take in the user's saves and the later turns.
     is_job: bool = False
-    hides_calls: bool = False  # It stands for calls that have no cards, so any question may be one of theirs.
+    hides_calls: bool = False  # It stands for a subagent's calls, so any question may be one of theirs.
 
     @property
     def has_started(self) -> bool:
@@ -102,6 +102,11 @@ class Cards:
         if final and card.id in self._asking:
             self._asking.remove(card.id)
             self._resume(time.time())
+
+    def stands_for_calls(self, card_id: str | None) -> None:
+        """Take note that a card is that of a subagent, whose calls have spans of their own."""
+        if card_id in self._open:
+            self._open[card_id].hides_calls = True
 
     def _may_be_at_work(self, opened: _OpenCard) -> bool:
         """Return whether a call needs a span. An agent shows the cards of calls that queue behind a question."""

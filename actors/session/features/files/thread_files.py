@@ -17,6 +17,7 @@ from acptree.actors.session.features.files.edits import Edits
 from acptree.actors.session.features.files.link_names import LinkNames
 from acptree.actors.session.features.files.overwrites import Overwrites
 from acptree.actors.session.features.files.recording import Recording
+from acptree.actors.session.features.files.subagent_cards import SubagentCards
 from acptree.actors.session.states import Idle, State, Working
 from acptree.actors.session.subscribers import EditorFiles
 from acptree.actors.session.thread import Thread
@@ -65,6 +66,7 @@ class ThreadFiles(Feature):
             lambda path: self._spelled(path) is not None,
         )
         self._cards = Cards(thread.actor, self.access, self.recording, self._named_by)
+        self._subagent_cards = SubagentCards()
         self._commands: dict[str, Call] = {}
         self._order = CallOrder()
         self._first_prompt: float | None = None
@@ -231,24 +233,24 @@ class ThreadFiles(Feature):
         if isinstance(event, ev.ToolCall):
             card = self.thread.snapshot.open_calls.get(event.id, event).changed_by(event)
             if not self.thread.engine.announces_calls:
-                self._follow(card)
-                if (event.input or event.title) and self._editor():
-                    self.thread.actor.beside(partial(self._check_command, card))
+                self._follow(card, event)
             elif self.recording.keeps_turns and card.status and card.status.final and card.kind not in _READING:
                 # A call that was refused has no span, and its turn is on record all the same.
                 self.recording.note_action()
-        elif isinstance(event, ev.FromSubagent) and isinstance(event.event, ev.ToolCall):
-            self._follow_subagent(event.event)
+        elif isinstance(event, ev.FromSubagent) and self.thread.busy:
+            self._follow_subagent(event)
         return (event,)
 
-    def _follow(self, card: ev.ToolCall) -> None:
-        """Take in the whole card, as it now stands, of an engine that does not wait for us."""
+    def _follow(self, card: ev.ToolCall, update: ev.Event) -> None:
+        """Take in the whole card, as an update has left it, of an engine that does not wait for us."""
         if self.recording.keeps_turns:
             self._follows_cards |= not card.background  # The end of a job makes no turn.
             self._cards.observe(card)
         paths = edited_paths(card)
         if paths and self._editor() and not (card.status and card.status.final):
             self.thread.actor.beside(partial(self._edits.warn_of_unsaved, paths))
+        if isinstance(update, ev.ToolCall) and (update.input or update.title) and self._editor():
+            self.thread.actor.beside(partial(self._check_command, card))
 
     async def _check_command(self, card: ev.ToolCall) -> None:
         await self._warn_of_unsaved(await off_loop(self._named_by, card, abandon=True))
@@ -256,10 +258,19 @@ class ThreadFiles(Feature):
     async def _warn_of_unsaved(self, named: Named) -> None:
         await self._edits.warn_of_unsaved(sorted(named.files)[:MOST_WARNED])
 
-    def _follow_subagent(self, card: ev.ToolCall) -> None:
-        """Take note of the files that a subagent's card says it edits, which may be where no span looks."""
-        if self.thread.busy:
-            self.recording.reported.update(filter(os.path.isabs, edited_paths(card)))
+    def _follow_subagent(self, report: ev.FromSubagent) -> None:
+        """Follow a subagent's calls as the thread's own, unless the engine announces them or they are a delegate's.
+
+        The files that any card says it edits are noted, since they may be where no span looks.
+        """
+        if isinstance(report.event, ev.ToolCall):
+            self.recording.reported.update(filter(os.path.isabs, edited_paths(report.event)))
+        # Only a delegate can be cancelled alone. Its calls and questions have the ids of another session.
+        if self.thread.engine.announces_calls or report.subagent.cancellable:
+            return
+        for card in self._subagent_cards.changed_by(report):
+            self._cards.stands_for_calls(report.subagent.call)
+            self._follow(card, report.event)
 
     def asking(self, card_id: str | None) -> None:
         """Take note that a call waits for the user."""
@@ -293,6 +304,7 @@ class ThreadFiles(Feature):
         self._end_cards(everything=everything)
         self._edits.end_turn(everything=everything)
         self._order.end_all()
+        self._subagent_cards.forget()
         if everything:
             self._seen.drop_unreceived_reads()  # Their results may have gone with the engine.
             while self._commands:

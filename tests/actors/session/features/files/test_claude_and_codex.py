@@ -219,3 +219,16 @@ def test_the_work_of_opencodes_subagent_is_undone(lab):
     assert not (project / ".env").exists()
     command(thread, "/undo")
     assert (project / ".env").read_text() == "KEY=1\n"
+
+
+def test_the_work_of_a_background_subagent_of_codex_is_undone(lab):
+    agent = Agent(lab, "codex")
+    project = repository(lab.project, {"a": TEXT})
+    thread = agent.editor().new()
+    thread.editor.answer = answering("allow_once")
+    # The command's own pauses keep its work apart from the start of the subagent and from the end of the turn.
+    lab.script["Help me"] = [[agent.shell("sleep 1; echo more >> a; sleep 1")], "helped"]
+    agent.work(thread, Call("multi_agent_v1/spawn_agent", {"message": "Help me"}))
+    assert (project / "a").read_text() == TEXT + "more\n"
+    command(thread, "/undo")
+    assert (project / "a").read_text() == TEXT
