@@ -89,8 +89,7 @@ def test_other_engines_are_told_once_what_was_undone(lab):
     command(thread, "/undo")
     for _ in range(2):
         thread.say(rig.answers("fine"))
-    thread.close()
-    said = thread.editor.load(thread.id).history.said("user_message")
+    said = [message.text for message in lab.model.requests[-1].messages if message.role == "user"]
     assert ["The user has undone the last turn" in text for text in said] == [False, True, False]
 
 
