@@ -129,7 +129,7 @@ def test_a_scripts_change_during_another_threads_save_is_copied(lab, file, threa
     assert is_asked.wait(20)
     work(lab, other, bash(f"sh '{script}'"))
     turn.end()
-    copy = other.updates().notices[-1].partition("kept in ")[2]
+    copy = thread.updates().notices[-1].partition("kept in ")[2]
     assert Path(copy).read_text() == lines(20) + "more\n"
 
 
