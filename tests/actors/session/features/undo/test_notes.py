@@ -42,6 +42,7 @@ def last_prompt_after_a_load(editor, thread):
     return editor.load(thread.id).updates().said("user_message")[-1]
 
 
+@pytest.mark.full
 def test_a_load_shows_a_prompt_without_the_note_that_went_with_it(lab):
     thread = thread_with_a_note(lab)
     thread.say("Go on")

@@ -97,15 +97,17 @@ def undo_after_reversal(lab, action, script):
 
 
 STASH = "git -c user.name=Agent -c user.email=agent@example.invalid stash"
-REVERSALS = ["git checkout .", *(pytest.param(each, marks=pytest.mark.full) for each in (STASH, "git reset --hard"))]
+REVERSALS = ["git checkout .", STASH, "git reset --hard"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("script", REVERSALS)
 def test_a_deletion_that_a_command_reversed_comes_back(lab, project, script):
     undo_after_reversal(lab, (project / "a").unlink, script)
     assert texts(project) == {}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("script", REVERSALS)
 def test_a_mode_that_a_command_reversed_comes_back(lab, project, script):
     undo_after_reversal(lab, lambda: (project / "a").chmod(0o755), script)
