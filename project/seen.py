@@ -165,7 +165,9 @@ class Seen:
     def drop_unreceived_reads(self) -> None:
         """Forget the reads whose results the model is not known to have got."""
         self._unreceived.clear()
-        self._begun = {path: (mark, 0) for path, (mark, _) in self._begun.items()}
+        # What is stored has no lines shown, and a thread that is closing must not depend on reading it.
+        if "_begun" in vars(self):
+            self._begun = {path: (mark, 0) for path, (mark, _) in self._begun.items()}
 
     def forget_files(self) -> None:
         self._marks.clear()

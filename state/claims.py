@@ -57,7 +57,12 @@ class Claim:
             message += f" Close it there, or run `acptree threads close {thread_id}`."
             raise Failure("threadLocked", message, sessionId=thread_id) from None
         # Look only now that we hold the claim, so that no owner can die between the look and the claim.
-        if is_held(_lock_file(engine, thread_id, WRITING)):
+        try:
+            is_written = is_held(_lock_file(engine, thread_id, WRITING))
+        except OSError:
+            self._lock.release()
+            raise
+        if is_written:
             self._lock.release()
             message = f"Thread {thread_id} is still being written by a program of an acptree that has ended."
             raise Failure("threadLocked", f"{message} Try again in a moment.", sessionId=thread_id, ending=True)
@@ -139,8 +144,10 @@ async def once_free(engine: str, thread_id: str, claim: Callable[[], Awaitable[T
         try:
             return await claim()
         except Failure as failure:
+            if failure.kind != "threadLocked":
+                raise
             if "ending" in failure.data or _is_leaving(engine, thread_id):
                 deadline = min(trio.current_time() + NOTICE_SECONDS, give_up)
-            if failure.kind != "threadLocked" or trio.current_time() >= deadline:
+            if trio.current_time() >= deadline:
                 raise
         await trio.sleep(POLL_SECONDS)

@@ -1,14 +1,20 @@
 """Our own files: private, and written atomically."""
 
+import logging
 import os
 import sys
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import quote
 
+from acptree.protocol.json_files import ABSENT
+from acptree.protocol.jsonrpc.errors import is_shortage
 from acptree.supervision.state_folder import state_path
+
+log = logging.getLogger(__name__)
 
 
 def state_folder() -> Path:
@@ -20,11 +26,33 @@ def file_name(thread_id: str, suffix: str) -> str:
     return quote(thread_id, safe="", errors="replace")[:200] + suffix
 
 
+def exists(path: str | Path) -> bool:
+    """Return whether a file is there. Raises OSError if the system cannot say, which `os.path.exists` would hide."""
+    try:
+        os.stat(path)
+    except ABSENT:
+        return False
+    return True
+
+
+@contextmanager
+def passing_over_unreadable() -> Iterator[None]:
+    """Leave one file of many out if it cannot be read. A shortage still raises, since that is no fault of the file."""
+    try:
+        yield
+    except ABSENT:
+        pass
+    except OSError as error:
+        if is_shortage(error):
+            raise
+        log.warning("A file that cannot be read is left out: %s", error)
+
+
 def scan(folder: str | Path) -> list[os.DirEntry[str]]:
     """List a folder. A missing folder is empty, and an unreadable one raises, which `Path.glob` would hide."""
     try:
         return list(os.scandir(folder))
-    except (FileNotFoundError, NotADirectoryError):
+    except ABSENT:
         return []
 
 

@@ -7,6 +7,7 @@ import attrs
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.structure import lenient
 from acptree.state import writes
+from acptree.state.files import passing_over_unreadable
 from acptree.state.thread_state import Kind, ThreadState
 
 
@@ -21,5 +22,7 @@ def with_folders(engine: str, threads: list[ThreadInfo]) -> list[ThreadInfo]:
 
 
 def _with_folders(stored: ThreadState, thread: ThreadInfo) -> ThreadInfo:
-    folders = stored.read(Kind.FOLDERS).get("folders")
+    folders = None
+    with passing_over_unreadable():
+        folders = stored.read(Kind.FOLDERS).get("folders")
     return attrs.evolve(thread, extra_directories=lenient(tuple[str, ...], folders)) if folders else thread

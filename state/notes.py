@@ -3,18 +3,17 @@
 import random
 import time
 from contextlib import suppress
-from os.path import exists
 from pathlib import Path
 
 import attrs
 
-from acptree.protocol.json_files import read_object
+from acptree.protocol.json_files import read_record
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.protocol.structure import Misshapen, strict
 from acptree.protocol.text import is_path
 from acptree.state.claims import Claim
-from acptree.state.files import file_name, matching, scan, state_folder, write_private
+from acptree.state.files import exists, file_name, matching, passing_over_unreadable, scan, state_folder, write_private
 from acptree.state.thread_state import Kind, ThreadState
 
 # An editor may load a thread that never had a prompt, as when it opens its last window again.
@@ -39,7 +38,13 @@ class Note:
 
     @property
     def saved(self) -> bool:
-        return exists(self.file)
+        """Whether the thread has a file. Raises OSError if the system cannot say."""
+        try:
+            return exists(self.file)
+        except PermissionError:
+            if self.leaf:
+                raise
+            return False  # No turn was ever seen in it. An engine in a container names files that are not ours to see.
 
 
 class Notes:
@@ -62,7 +67,11 @@ class Notes:
         return note if note and note.id == thread_id else None
 
     def all(self) -> list[Note]:
-        return list(filter(None, map(_read, matching(self._folder, "*.json"))))
+        notes = []
+        for path in matching(self._folder, "*.json"):
+            with passing_over_unreadable():
+                notes.append(_read(path))
+        return [note for note in notes if note]
 
     def written(self, thread_id: str) -> float:
         return self._path(thread_id).stat().st_mtime
@@ -104,7 +113,7 @@ class Notes:
 
 def _read(path: Path) -> Note | None:
     with suppress(Misshapen):
-        match read_object(str(path)):
+        match read_record(str(path)):
             case {"version": 1} as stored:
                 note = strict(Note, stored)
                 return note if is_path(note.cwd + note.file) and 0 <= note.updated < 1e11 else None

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from acptree.protocol.json_files import read_object
+from acptree.protocol.json_files import ABSENT, read_record
 from acptree.protocol.jsonrpc.framing import Json, decode, encode
-from acptree.state.files import file_name, make_private_folder, matching, write_private
+from acptree.state.files import exists, file_name, make_private_folder, matching, write_private
 from acptree.state.thread_state import Kind, ThreadState
 
 _LOG = ".jsonl"
@@ -20,7 +20,7 @@ class SubagentFiles:
         self._folder = stored.path(Kind.SUBAGENTS)
 
     def exist(self) -> bool:
-        return os.path.isdir(self._folder)
+        return exists(self._folder)
 
     def logs(self) -> set[Path]:
         return set(matching(self._folder, f"*{_LOG}"))
@@ -34,7 +34,7 @@ class SubagentFiles:
             file.writelines(b"\n" + encode({"version": 1, **record}).rstrip() for record in records)
 
     def read(self, call_id: str) -> Iterator[Json]:
-        with suppress(OSError), self.log_of(call_id).open("rb") as file:
+        with suppress(*ABSENT), self.log_of(call_id).open("rb") as file:
             for line in file:
                 with suppress(ValueError):
                     record = decode(line)
@@ -42,7 +42,7 @@ class SubagentFiles:
                         yield record
 
     def costs(self) -> Json:
-        return read_object(str(self._folder / "costs.json"))
+        return read_record(str(self._folder / "costs.json"))
 
     def keep_costs(self, costs: Json) -> None:
         write_private(self._folder / "costs.json", encode({"version": 1, **costs}))

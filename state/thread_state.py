@@ -9,9 +9,9 @@ from pathlib import Path
 
 from attrs import frozen
 
-from acptree.protocol.json_files import read_object
+from acptree.protocol.json_files import read_record
 from acptree.protocol.jsonrpc.framing import Json, encode
-from acptree.state.files import file_name, make_private_folder, scan, state_folder, write_private
+from acptree.state.files import exists, file_name, make_private_folder, scan, state_folder, write_private
 
 
 class Kind(enum.Enum):
@@ -56,8 +56,8 @@ class ThreadState:
         return file_name(f"{self.engine}-{self.id}", "")
 
     def read(self, kind: Kind) -> Json:
-        """Return a record, which is empty if there is none or it cannot be read."""
-        return read_object(str(self.path(kind)))
+        """Return a record, which is empty if there is none or it is damaged."""
+        return read_record(str(self.path(kind)))
 
     def write(self, kind: Kind, record: Json | None) -> None:
         """Replace a record. None deletes it."""
@@ -72,7 +72,7 @@ class ThreadState:
         for kind in Kind:
             if kind.is_copied:
                 _copy(self.path(kind), fork.path(kind), logs)
-        if calls is not None and fork.path(Kind.SEEN_FILES).exists():
+        if calls is not None and exists(fork.path(Kind.SEEN_FILES)):
             # Its model lacks the later reads.
             fork.write(Kind.SEEN_FILES, {**fork.read(Kind.SEEN_FILES), "files": {}})
 
@@ -86,7 +86,7 @@ def _copy(source: Path, target: Path, only: Collection[str] | None) -> None:
         for entry in scan(source):
             if only is None or entry.name in only:
                 _copy(Path(entry), target / entry.name, None)
-    elif source.exists() and not target.exists():
+    elif exists(source) and not exists(target):
         make_private_folder(target.parent)
         shutil.copy(source, target)
 

@@ -8,7 +8,7 @@ import filelock
 import trio
 
 from acptree.cli.client.run_options import RunOptions
-from acptree.protocol.json_files import read_object
+from acptree.protocol.json_files import read_record
 from acptree.protocol.jsonrpc.framing import Json, encode
 from acptree.state import writes
 from acptree.state.files import make_private_folder, state_folder, write_private
@@ -38,7 +38,7 @@ class ThreadName:
         return self._stored_id(say)
 
     def _stored_id(self, say: Callable[[str], None]) -> str | None:
-        thread_id = read_object(str(self._file)).get("thread")
+        thread_id = read_record(str(self._file)).get("thread")
         if isinstance(thread_id, str) and thread_id:
             return thread_id
         if os.path.lexists(self._file):
@@ -65,7 +65,7 @@ class ThreadName:
 
     def has_our_settings(self, row: Json) -> bool:
         """Return whether the thread has stayed open since a run with our flags opened it."""
-        return bool(read_object(str(self._file)).get("left") == self._left_as(row))
+        return bool(read_record(str(self._file)).get("left") == self._left_as(row))
 
     def _left_as(self, row: Json) -> str:
         # As a digest, since an engine's arguments can hold a key.

@@ -33,7 +33,11 @@ class RuleBook:
         """The allow rules as they are now."""
         stamp = self._stored_allow.stamp()
         if not self._allowed or self._allowed[0] != stamp:
-            stored, _ = self._stored_allow.read()
+            try:
+                stored, _ = self._stored_allow.read()
+            except OSError:
+                # The user is asked instead, and the next call reads them again.
+                return Allowed(self._allow, self._project, self._other_folders)
             self._allowed = stamp, Allowed((*self._allow, *stored), self._project, self._other_folders)
         return self._allowed[1]
 
@@ -46,7 +50,10 @@ class RuleBook:
         return self._denied[1]
 
     def _stored_denials(self) -> list[Rule]:
-        rules, is_whole = self._stored_deny.read()
+        try:
+            rules, is_whole = self._stored_deny.read()
+        except OSError as error:
+            raise Failure("unguardable", f"This project's deny rules cannot be read: {error}") from None
         if not is_whole:
             raise Failure(
                 "unguardable",
@@ -69,7 +76,7 @@ class RuleBook:
                 case ["remove", which]:
                     return self._remove(which)
         except OSError as error:
-            raise invalid_params(f"The rules could not be stored: {error}") from None
+            raise invalid_params(f"The rules could not be read or stored: {error}") from None
         raise invalid_params(USAGE)
 
     def _add(self, argument: str) -> str:

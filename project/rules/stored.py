@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Literal
 
 from acptree.project.rules.rule import Rule, rule
-from acptree.protocol.json_files import read_object
+from acptree.protocol.json_files import ABSENT, read_record
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.state.files import make_private_folder, state_folder, write_private
 
@@ -34,14 +34,17 @@ class StoredRules:
 
     def stamp(self) -> object:
         """Return a value that changes when the rules do, and is None while there are none."""
-        with suppress(OSError):
+        try:
             status = self.file.stat()
-            return status.st_ino, status.st_mtime_ns, status.st_size
-        return None
+        except ABSENT:
+            return None
+        except OSError:
+            return object()  # There may be rules, and reading them says what is wrong.
+        return status.st_ino, status.st_mtime_ns, status.st_size
 
     def read(self) -> tuple[list[Rule], bool]:
-        """Return the rules that can be read, and whether those are all."""
-        record = read_object(str(self.file))
+        """Return the rules that can be read, and whether those are all. Raises OSError."""
+        record = read_record(str(self.file))
         texts = record.get(self._effect)
         if record.get("version") != VERSION or not isinstance(texts, list):
             return [], not self.exist()

@@ -6,7 +6,7 @@ from pathlib import Path
 import attrs
 
 from acptree.protocol.events import ThreadInfo
-from acptree.protocol.json_files import read_object
+from acptree.protocol.json_files import read_object, read_record
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.protocol.structure import lenient
 from acptree.runtimes.interface.workspace import same_folder
@@ -38,7 +38,7 @@ class ThreadNotes:
         return self.folder / file_name(thread_id, ".json")
 
     def read(self, thread_id: str) -> Note:
-        return lenient(Note, read_object(str(self._file(thread_id))))
+        return lenient(Note, read_record(str(self._file(thread_id))))
 
     def keep(self, note: Note) -> None:
         data = encode({"version": 1, **attrs.asdict(note), "updated": time.time()})

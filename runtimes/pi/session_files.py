@@ -14,7 +14,7 @@ import msgspec.json
 
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.identity import NAME
-from acptree.protocol.json_files import read_object
+from acptree.protocol.json_files import ABSENT, read_object
 from acptree.protocol.jsonrpc.framing import BadFrame, Json, decode, encode
 from acptree.protocol.text import title_from
 from acptree.runtimes.pi_rpc.content import as_typed, text_in
@@ -68,7 +68,7 @@ def parsed(line: bytes) -> Json | None:
 
 
 def header(path: str) -> ThreadInfo | None:
-    """Return the id and folder of a session, or None if this is no session file."""
+    """Return the id and folder of a session, or None if this is no session file. Raises OSError."""
     match parsed(first_line(path)):
         case {"type": "session", "id": str(thread_id), "cwd": str(cwd)} if cwd:
             return ThreadInfo(thread_id, cwd)
@@ -87,7 +87,7 @@ def new_header(thread_id: str, cwd: str) -> Json:
 
 def first_line(path: str, *, whole: bool = False) -> bytes:
     """Return a file's first line. Unless it is wanted `whole`, only as much is read as a header can take."""
-    with suppress(OSError), open(path, "rb") as file:
+    with suppress(*ABSENT), open(path, "rb") as file:
         if whole:
             return file.readline()
         return file.read(16384).lstrip().partition(b"\n")[0]
@@ -229,7 +229,7 @@ def _blocks(path: str) -> Iterator[bytes]:
 
     It avoids mmap: if pi rewrote the file meanwhile, SIGBUS would end the adapter.
     """
-    with suppress(OSError), open(path, "rb") as file:
+    with suppress(*ABSENT), open(path, "rb") as file:
         while lines := file.read(BLOCK) + file.readline():
             yield lines
 

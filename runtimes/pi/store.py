@@ -1,7 +1,7 @@
 """pi's threads: its own session files, and our notes on the threads that have no file yet. All of it blocks."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext
 from functools import cache, partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from acptree.runtimes.interface.pages import Listed, listed
 from acptree.runtimes.interface.workspace import same_folder
 from acptree.runtimes.pi import session_files
 from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.state.files import passing_over_unreadable
 from acptree.state.notes import Note, Notes
 from acptree.state.thread_state import Kind
 
@@ -59,7 +60,10 @@ class Store:
         folders = set(session_files.folders(self._config, cwd)).union(() if cwd else self._listed_folders)
         for entry in session_files.sessions_in(sorted(folders)):
             if entry.name.endswith(f"_{thread_id}.jsonl") == by_name:
-                found = session_files.header(entry.path)
+                found = None
+                # A file that is not named after this thread is most likely another's, and must not hide the rest.
+                with nullcontext() if by_name else passing_over_unreadable():
+                    found = session_files.header(entry.path)
                 if found and found.id == thread_id:
                     yield Note(thread_id, found.cwd, entry.path)
 
@@ -82,10 +86,10 @@ class Store:
         self._listed_folders.update(folders)
         found = []
         for entry in session_files.sessions_in(folders):
-            with suppress(OSError):
+            with passing_over_unreadable():
                 found.append(Listed(entry.stat().st_mtime, entry.name, partial(_describe, entry.path, in_project)))
         for note in self._named.all():
-            with suppress(OSError):
+            with passing_over_unreadable():
                 if note.saved:
                     self._named.delete(note.id)
                 elif in_project(note.cwd):
@@ -94,5 +98,8 @@ class Store:
 
 
 def _describe(path: str, in_project: Callable[[str], bool]) -> ThreadInfo | None:
-    row = session_files.header(path)
-    return attrs.evolve(row, title=session_files.title(path)) if row and in_project(row.cwd) else None
+    with passing_over_unreadable():
+        row = session_files.header(path)
+        if row and in_project(row.cwd):
+            return attrs.evolve(row, title=session_files.title(path))
+    return None

@@ -25,7 +25,7 @@ from acptree.runtimes.zcode.install.json_files import BadFile, read_object
 from acptree.runtimes.zcode.records import Selection
 from acptree.state import writes
 from acptree.state.claims import Claim
-from acptree.state.files import make_private_folder, matching, write_private
+from acptree.state.files import make_private_folder, matching, passing_over_unreadable, write_private
 
 FILE = "binding.json"
 DATABASE = "db.sqlite"
@@ -92,7 +92,7 @@ class Binding:
         try:
             # Again, as its last owner may have written since.
             return Binding(folder, _read(folder), claim)
-        except Failure:
+        except (Failure, OSError):
             claim.release()
             raise
 
@@ -136,7 +136,7 @@ def stored_threads(threads: Path, cwd: str | None) -> list[Listed]:
     """Return the threads that were ever prompted. A damaged one is left out, and explains itself if opened."""
     found = []
     for folder in matching(threads, "bb-native-*"):
-        with suppress(Failure, OSError):
+        with suppress(Failure), passing_over_unreadable():
             saved = _read(folder)
             here = cwd is None or same_folder(saved["cwd"], cwd)
             if not (here and _ID.fullmatch(folder.name)):

@@ -60,9 +60,11 @@ else:
         return _open_locked(path, os.O_CREAT, fcntl.LOCK_SH)
 
     def is_held(path: str | os.PathLike[str]) -> bool:
-        """Return whether any process holds the file. It never waits."""
+        """Return whether any process holds the file. It never waits, and raises OSError if it cannot tell."""
         try:
             os.close(_open_locked(path, 0, fcntl.LOCK_EX))
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
+        except BlockingIOError:
+            return True
+        except (FileNotFoundError, NotADirectoryError):
+            pass
         return False

@@ -15,11 +15,42 @@ import pytest
 from tests.simulation.stage import faults_of
 from tests.support import lab as harness
 from tests.support.editor import Stdio
+from tests.support.lab import eventually
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs mount namespaces and prlimit")
 
 SMALL_HOME = 'cp -a "$HOME" "$HOME.seed" && mount -t tmpfs -o size=1m none "$HOME" && cp -a "$HOME.seed/." "$HOME"'
 READ_ONLY_HOME = 'mount --bind "$HOME" "$HOME" && mount -o remount,bind,ro "$HOME"'
+NO_DESCRIPTORS = "too many open files|EMFILE"
+
+# A limit fails only the open that needs more descriptors than any before it. This fails any one open: the next, once a
+# file named after the process is there, that is reached by a way on which none has failed yet.
+FAILING_OPENS = """
+import errno, os, sys
+
+failed = set()
+
+def way_here():
+    frame = sys._getframe()
+    while frame:
+        yield frame.f_code.co_filename, frame.f_lineno
+        frame = frame.f_back
+
+def hook(event, arguments):
+    if event not in ("open", "os.scandir", "os.listdir") or isinstance(arguments[0], int):
+        return
+    way = tuple(way_here())
+    if way in failed:
+        return
+    try:
+        os.unlink(os.path.join(os.path.dirname(__file__), str(os.getpid())))
+    except FileNotFoundError:
+        return
+    failed.add(way)
+    raise OSError(errno.EMFILE, os.strerror(errno.EMFILE), arguments[0])
+
+sys.addaudithook(hook)
+"""
 
 
 @pytest.fixture
@@ -87,30 +118,78 @@ def test_a_read_only_home(rig, mounted):
     assert_whole(rig, rig.editor(), thread, "first")
 
 
+def assert_lists_or_names(editor, count):
+    listing = editor.request("session/list")
+    assert_works_or_names(listing, NO_DESCRIPTORS)
+    assert "error" in listing.response() or len(listing.result()["sessions"]) == count
+
+
+def assert_loads_or_names(thread):
+    call = thread.editor.start_load(thread.id)
+    assert_works_or_names(call, NO_DESCRIPTORS)
+    assert "error" in call.response() or "first" in thread.updates(call.sent_at).text
+
+
+def assert_opens_or_names(editor):
+    call = editor.open("session/new")
+    assert_works_or_names(call, NO_DESCRIPTORS)
+    if "result" in call.response():
+        editor.request("session/close", sessionId=call.result()["sessionId"]).result()
+
+
 def test_no_descriptors_left(rig):
     editor = rig.editor()
     closed = saved_thread(rig, editor)
     working = saved_thread(rig, editor)
     closed.close()
-    pid = editor.adapter.pid
-    cause = "too many open files|EMFILE"
-    usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
-    used = set(map(int, os.listdir(f"/proc/{pid}/fd")))
+    adapter = psutil.Process(editor.adapter.pid)
+    usual = adapter.rlimit(resource.RLIMIT_NOFILE)
+    used = set(map(int, os.listdir(f"/proc/{adapter.pid}/fd")))
+
+    # Only the standard streams fit under this limit, whatever is closed in the background.
+    adapter.rlimit(resource.RLIMIT_NOFILE, (3, usual[1]))
+    for call in (editor.open("session/new"), editor.start_load(closed.id)):
+        assert re.search(NO_DESCRIPTORS, call.refusal().message, re.IGNORECASE), call.refusal().message
+
+    # With a few to spare it is the pipes that fail, unless the background has just freed enough.
     free = [number for number in range(100) if number not in used]
-    for limit in free[:10]:
-        resource.prlimit(pid, resource.RLIMIT_NOFILE, (limit, usual[1]))
-        for call in (editor.open("session/new"), editor.start_load(closed.id)):
-            assert re.search(cause, call.refusal().message, re.IGNORECASE), call.refusal().message
-        listing = editor.request("session/list")
-        assert_works_or_names(listing, cause)
-        assert "error" in listing.response() or len(listing.result()["sessions"]) == 2
-        call = editor.start_load(working.id)
-        assert_works_or_names(call, cause)
-        assert "error" in call.response() or "first" in working.updates(call.sent_at).text
+    for limit in (3, *free[:10]):
+        adapter.rlimit(resource.RLIMIT_NOFILE, (limit, usual[1]))
+        assert_opens_or_names(editor)
+        assert_loads_or_names(closed)
+        closed.close()
+        assert_lists_or_names(editor, 2)
+        assert_loads_or_names(working)
         assert working.say(rig.answers("fine")).text == "fine"
-    resource.prlimit(pid, resource.RLIMIT_NOFILE, usual)
-    assert psutil.Process(pid).num_fds() <= len(used)
+    adapter.rlimit(resource.RLIMIT_NOFILE, usual)
+    eventually(lambda: adapter.num_fds() <= len(used), "the descriptors to be closed")
     assert_whole(rig, editor, closed, "first")
+
+
+@pytest.mark.full
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("asked", ["list", "load", "load again", "new"])
+def test_no_descriptor_for_each_open_in_turn(rig, asked):
+    folder = rig.lab.write(rig.lab.folder / "failing/sitecustomize.py", FAILING_OPENS).parent
+    editor = rig.editor(env={"PYTHONPATH": str(folder)})
+    thread = saved_thread(rig, editor)
+    armed = folder / str(editor.adapter.pid)
+    rounds = 0
+    # The round that leaves the file in place has met no open that has not failed before.
+    while not armed.exists():
+        rounds += 1
+        if asked != "load again":
+            thread.close()
+        armed.touch()
+        if asked == "list":
+            assert_lists_or_names(editor, 1)
+        elif asked == "new":
+            assert_opens_or_names(editor)
+        else:
+            assert_loads_or_names(thread)
+    armed.unlink()
+    assert rounds > 1 or asked == "load again"  # Some engines tell an open thread's history from their memory.
+    assert_whole(rig, editor, thread, "first")
 
 
 def test_a_session_file_cut_anywhere_keeps_every_whole_entry():

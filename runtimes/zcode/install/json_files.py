@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.errors import Failure, is_shortage
 
 
 class BadFile(Failure):
@@ -21,6 +21,8 @@ def read_bytes(path: str, limit: int, advice: str) -> bytes | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
+        if is_shortage(error):
+            raise
         raise BadFile(path, f"cannot be read ({error.strerror})", advice) from None
     if len(data) > limit:
         raise BadFile(path, f"is larger than the limit of {limit >> 10} KiB", advice)
