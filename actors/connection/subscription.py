@@ -56,6 +56,9 @@ class Subscription:
         self._current = False
         # Version 1 ends a turn by answering its prompt, so it says nothing of a turn that another has begun.
         self._in_anothers_turn = False
+        self._has_prompt_in_turn = False  # whose answer will say how the turn has ended
+        self._last_error: str | None = None  # that has been shown as a notice in this turn
+        self.has_detached = False  # it has queued a prompt that is to run without it
         self._auth_methods = auth_methods
         self._delayed: list[Addressed] | None = None if thread_id else []
 
@@ -74,22 +77,39 @@ class Subscription:
     def begin(self) -> None:
         self.renderer = type(self.renderer)(self.client)
         self._current = True
+        self._in_anothers_turn = False
+        self._has_prompt_in_turn = False
         self.subagents = view_for(self.renderer)
 
     def end(self) -> None:
         self._current = False
 
     def show(self, event: ev.Event) -> None:
-        if type(event) is ev.Message and event.role is ev.Role.USER and not self.renderer.replaying:
-            self._in_anothers_turn = self.client.version == 1 and not event.seen
-        elif type(event) is ev.Idle and self._in_anothers_turn:
-            self._in_anothers_turn = False
-            if isinstance(event.outcome, Failure):
-                self.show(ev.Notice(event.outcome.message, ev.Severity.ERROR))
+        if type(event) is not ev.Chunk and self.client.version == 1 and not self.renderer.replaying:
+            self._follow_turn(event)
         if type(event) is ev.FromSubagent:
             self._send_each(self.subagents.render(event, self.thread_id or ""))
         else:
             self._send(self.renderer.render(self.subagents.card(event) if type(event) is ev.ToolCall else event))
+
+    def _follow_turn(self, event: ev.Event) -> None:
+        """Tell of a turn's failure, unless an answer or a notice does that."""
+        match event:
+            case ev.Message(ev.Role.USER):
+                self._last_error = None
+                if event.seen and not self.has_detached:
+                    self._has_prompt_in_turn = True
+                else:
+                    self._in_anothers_turn = True
+            case ev.Notice(text, ev.Severity.ERROR):
+                self._last_error = text
+            case ev.Idle(outcome):
+                is_unanswered = self._in_anothers_turn and not self._has_prompt_in_turn
+                if is_unanswered and isinstance(outcome, Failure) and outcome.message != self._last_error:
+                    self.show(ev.Notice(outcome.message, ev.Severity.ERROR))
+                self._in_anothers_turn = False
+                self._has_prompt_in_turn = False
+                self._last_error = None
 
     def replay(self, events: Iterable[ev.Event]) -> None:
         self.renderer.replaying = True

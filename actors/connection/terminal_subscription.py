@@ -39,7 +39,6 @@ class TerminalSubscription(Subscription):
     ) -> None:
         super().__init__(peer, client, [], session.thread.id, config)
         self.is_guest = config is None
-        self.has_detached = False  # it has queued a prompt that is to run without it
         self.later_failure: Failure | None = None  # of a turn that followed its own, with no other prompt in between
         self._approval = approval
         self._session = session
@@ -60,6 +59,8 @@ class TerminalSubscription(Subscription):
         result = self.renderer.opened(snapshot.options, snapshot.commands)
         if request.method == "session/new":
             result["sessionId"] = thread_id
+        if request.method == "session/load" and isinstance(snapshot.activity, ev.Running):
+            self._in_anothers_turn = True
         request.respond(result)
         if self.is_guest and not self._is_watching:
             self._is_watching = True

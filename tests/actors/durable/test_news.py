@@ -212,3 +212,53 @@ def test_a_prompt_typed_in_attach_clears_the_news_that_it_showed(lab, threads):
     eventually(lambda: lab.times_asked("again"), "the prompt")
     attached.leave()
     assert NO not in run(lab, PI, "two", "--session", thread_id).stderr
+
+
+def times_shown_before_the_next_answer(lab, attached, words):
+    lab.script["next"] = ["the next answer"]
+    attached.type("next")
+    attached.shows("the next answer")
+    return attached.output.count(words)
+
+
+def test_a_viewer_that_came_in_mid_turn_is_told_once_of_its_failure(lab, threads):
+    lab.script["refused"] = [UNTIL_GO, *REFUSED]
+    thread_id = detached(lab, threads, "refused", state="working")
+    has_begun(lab)
+    attached = threads.start("attach", thread_id)
+    attached.shows("[working]")
+    (lab.project / "go").touch()
+    attached.shows("[idle]")
+    assert times_shown_before_the_next_answer(lab, attached, NO) == 1
+
+
+def test_a_viewer_is_told_once_that_a_turn_which_no_prompt_began_has_failed(lab, threads):
+    lab.script["its own"] = [UNTIL_GO, *REFUSED]
+    lab.extension(
+        TOOLS
+        + """pi.on("session_start", () => { (async () => {
+            while (!fs.existsSync("begin")) await nap(20);
+            pi.sendUserMessage("its own"); })(); });"""
+    )
+    thread_id = detached(lab, threads, "hello")
+    attached = threads.start("attach", thread_id)
+    attached.shows("[idle]")
+    (lab.project / "begin").touch()
+    attached.shows("[working]")
+    (lab.project / "go").touch()
+    attached.shows("[idle]", 2)
+    assert times_shown_before_the_next_answer(lab, attached, NO) == 1
+
+
+@pytest.mark.parametrize("viewer", [0, 1], ids=["its sender", "another"])
+def test_a_viewer_is_told_once_that_a_typed_prompt_has_failed(lab, threads, viewer):
+    lab.script["refused"] = [UNTIL_GO, *REFUSED]
+    thread_id = detached(lab, threads, "hello")
+    viewers = [threads.start("attach", thread_id) for _ in range(2)]
+    for each in viewers:
+        each.shows("[idle]")
+    viewers[0].type("refused")
+    viewers[viewer].shows("[working]")
+    (lab.project / "go").touch()
+    viewers[viewer].shows("[idle]", 2)
+    assert times_shown_before_the_next_answer(lab, viewers[viewer], NO) == 1

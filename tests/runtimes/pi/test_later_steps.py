@@ -123,3 +123,9 @@ def test_a_shutdown_does_not_hide_why_the_answer_failed(lab):
     lab.script["hello"] = REFUSED
     lab.extension(SHUTS_DOWN)
     assert "the provider says no" in run(lab, "pi", "hello").stderr
+
+
+def test_the_sender_is_told_of_a_failed_step_by_its_answer_alone(lab):
+    lab.script["again"] = REFUSED
+    lab.extension(then("again"))
+    assert run(lab, "pi", "hello").stderr.count("the provider says no") == 1
