@@ -106,6 +106,10 @@ class TerminalMethods:
 
         async def queued() -> Json:
             """Wait for whatever would refuse the prompt at once, such as a full queue or a cost limit."""
+            # Until the thread has opened it stores no news, and a start that fails ends it without a trace.
+            await thread.changes.until(lambda: thread.subscribers.ever_shown or thread.actor.stop_reason)
+            if not thread.subscribers.ever_shown:
+                raise Failure("sessionClosed", f"The thread did not open: {thread.actor.stop_reason}")
             with trio.move_on_after(ACCEPT_SECONDS):
                 await thread.changes.until(lambda: is_taken() or (prompt not in thread.mailbox and must_wait()))
             await writes.done_or_late(thread.actor.name)  # From then on not even a kill makes the thread forget it.

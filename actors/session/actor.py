@@ -179,6 +179,7 @@ class Session:
                 self._give_up(as_failure(error))
         if request.reply:
             self._owed.remove(request.reply)
+        self.thread.changes.changed()
 
     async def _claim(self, open_engine: Callable[[EngineSide], Awaitable[Engine]]) -> None:
         thread = self.thread

@@ -44,7 +44,7 @@ class Thread:
         self.delegation: Delegation | None = None  # once this life of the engine has delegated
         self.opened = time.time()
         self.updated = self.opened
-        self.changes = Watched()  # of the machine's state, of the open questions, and of who has left
+        self.changes = Watched()  # of the machine's state, of the open questions, and of who has come or left
         self.news = News(lambda: self.stored if self.subscribers.ever_shown else None)
         self.subscribers = Subscribers(self.news, durable=self.config.durable)
         self.snapshot = self.subscribers.snapshot
