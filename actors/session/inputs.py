@@ -104,6 +104,13 @@ class Settled:
 
 
 @frozen
+class Overdue:
+    """Prompts have waited for the engine's start for as long as a turn may take."""
+
+    failure: Failure
+
+
+@frozen
 class Tired:
     """The thread has been idle for long enough, and its engine is about to be asked whether it could sleep."""
 
@@ -147,6 +154,7 @@ Input = (
     | Outdated
     | Exited
     | Settled
+    | Overdue
     | Tired
     | Checked
     | Asked

@@ -144,6 +144,8 @@ class Machine:
             # Stopping
             case Starting(), on.Cancelled():
                 yield from self._finish(self.waiting, CANCELLED)
+            case Starting(), on.Overdue(failure):
+                yield from self._finish(self.waiting, failure)
             case Working(), on.Cancelled():
                 yield from self._finish(self.waiting, CANCELLED)
                 yield from self._stop(CANCELLED)

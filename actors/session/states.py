@@ -82,7 +82,7 @@ State = Starting | Idle | Drowsy | Working | Stopping | Ending | Asleep | Down |
 
 # The inputs that change nothing in each state. A pair of state and input that is neither here nor in `Machine._react`
 # cannot happen, and raises.
-IGNORED_ALWAYS = (on.Halted, on.Tired, on.Checked, on.Asked)
+IGNORED_ALWAYS = (on.Halted, on.Overdue, on.Tired, on.Checked, on.Asked)
 IGNORED: dict[type[State], tuple[type[on.Input], ...]] = {
     Starting: (on.Needed, on.Reloaded),
     Idle: (on.Cancelled, on.Needed, on.Reloaded, on.Ended),

@@ -86,6 +86,7 @@ class Turns:
         if self._thread.is_claimed and self._thread.engine.is_outdated:
             self.feed(on.Outdated())
         self.feed(on.Prompted(prompt))
+        self._features.limits.time_the_start()
 
     def _may_join_the_turn(self, message: Prompt) -> bool:
         together = [message, *(self._open[each].senders[0] for each in self._thread.machine.active)]

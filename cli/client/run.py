@@ -3,6 +3,8 @@
 import math
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import trio
@@ -10,7 +12,7 @@ import trio
 from acptree.actors.connection.actor import POLICY, Connection
 from acptree.actors.root import STOP_SIGNALS, adapter, until_signal
 from acptree.actors.session.config import SessionConfig
-from acptree.actors.session.features.limits import COST, TIME
+from acptree.actors.session.features.limits import COST, TIME, slow_start
 from acptree.actors.session.features.permissions.gate import strictest
 from acptree.actors.session.registry import Registry
 from acptree.cli.client import links, run_turn
@@ -155,13 +157,15 @@ class Run:
         async with links.in_this_process(self._serve, view, self._approval) as terminal:
             view.terminal = terminal
             terminal.terms = terminals.Terms()
-            opened = await terminal.open(options.cwd, stored)
+            with self._limited_start():
+                opened = await terminal.open(options.cwd, stored)
             self.result.thread_id = terminal.thread_id
             self._warn_if_stricter(opened)
             try:
                 if self._name:
                     await self._name.give(terminal.thread_id)
-                await run_turn.configure(terminal, options, is_new=stored is None)
+                with self._limited_start():
+                    await run_turn.configure(terminal, options, is_new=stored is None)
                 terminal.wait_for_view_until(self._start_clock(self._sessions.config.limits.seconds))
                 await run_turn.take_turn(terminal, options.prompt, self._console, self.result)
                 await self._wait_for_later_turns(terminal)
@@ -186,8 +190,9 @@ class Run:
         async with links.in_the_host(
             options.engine, options.arguments, Notices(self._console), self._approval
         ) as terminal:
-            self._warn_if_stricter(await terminal.open(options.cwd, stored))
-            await run_turn.configure(terminal, options, is_new=stored is None)
+            with self._limited_start():
+                self._warn_if_stricter(await terminal.open(options.cwd, stored))
+                await run_turn.configure(terminal, options, is_new=stored is None)
             await terminal.queue(options.prompt)
         self.result.thread_id = terminal.thread_id
         self.result.stop_reason = "detached"
@@ -248,6 +253,16 @@ class Run:
         if lost and not (self._name and self._name.has_our_settings(row)):
             message = f"Thread {row['id']} is open elsewhere with settings of its own, so {lost[0]} would not hold."
             raise Failure("misuse", f"{message} Leave that out, or run `acptree threads close {row['id']}`.")
+
+    @contextmanager
+    def _limited_start(self) -> Iterator[None]:
+        """Give a step that comes before the prompt as much time as `--max-time` gives the turn."""
+        seconds = self._sessions.config.limits.seconds
+        with trio.move_on_after(seconds or math.inf) as limit:
+            yield
+        if limit.cancelled_caught:
+            self._root.interrupted.set()  # Its exit hooks are not waited for either.
+            raise slow_start(self._sessions.runtime.features.title, seconds)
 
     def _start_clock(self, seconds: float | None) -> float:
         """Note when `--max-time` is over, and return that moment on Trio's clock."""

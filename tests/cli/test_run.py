@@ -66,6 +66,7 @@ def test_the_answer_goes_to_stdout_and_a_thread_can_be_continued(lab):
         (["pi", "hello", "--worktree"], 2, "needs a git repository"),
         (["pi", "hello", "--model=none"], 1, "not a choice"),
         (["pi", "stall", "--max-time=0.5"], 3, "--max-time"),
+        pytest.param(["pi", "stall", "--max-time=4"], 3, "turn was stopped at its limit", marks=pytest.mark.full),
     ],
 )
 def test_anything_but_a_normal_end_is_a_failure_with_its_cause(lab, arguments, status, words):

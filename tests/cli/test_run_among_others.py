@@ -82,7 +82,7 @@ def test_a_run_of_another_agent_is_refused_in_an_open_thread(lab):
 
 def test_a_detached_turn_that_a_limit_stopped_says_so_to_the_next_editor(lab, threads):
     lab.script["stall"] = STALL
-    thread_id = detached(lab, threads, "stall", "--max-time=1")
+    thread_id = detached(lab, threads, "stall", "--max-time=4")
     lab.editor(*DURABLE).load(thread_id).wait(lambda updates: "--max-time" in str(updates))
 
 
@@ -310,7 +310,7 @@ def test_a_detached_run_warns_of_a_thread_that_is_not_durable(lab):
 
 def test_only_the_next_run_is_told_how_a_detached_turn_failed(lab, threads):
     lab.script["stall"] = STALL
-    thread_id = detached(lab, threads, "stall", "--max-time=2")
+    thread_id = detached(lab, threads, "stall", "--max-time=4")
     told = ["--max-time" in run(lab, PI, "hello", "--session", thread_id).stderr for _ in range(2)]
     assert told == [True, False]
 

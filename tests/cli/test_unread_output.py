@@ -55,7 +55,7 @@ def test_a_signal_ends_it(lab, number):
 @pytest.mark.full
 @pytest.mark.parametrize("pieces", [ENDLESS, MORE_THAN_A_PIPE_HOLDS])
 def test_max_time_ends_it(lab, pieces):
-    with unread_run(lab, pieces, "--max-time=1", stderr=subprocess.STDOUT) as process:
+    with unread_run(lab, pieces, "--max-time=4", stderr=subprocess.STDOUT) as process:
         assert process.wait(20) == 3
 
 

@@ -45,7 +45,7 @@ def test_a_command_past_the_limit_on_processes_is_ended(agent):
 
 
 def test_a_turn_past_the_time_limit_is_stopped(agent):
-    assert agent.run(["--max-time=2"], Pause()).returncode == 3
+    assert agent.run(["--max-time=8"], Pause()).returncode == 3
 
 
 def test_a_cost_limit_holds_or_says_at_the_start_how_far(agent):

@@ -9,7 +9,8 @@ import trio
 from acptree.actors.session import inputs as on
 from acptree.actors.session.features.feature import Feature
 from acptree.actors.session.features.jobs import named, size
-from acptree.actors.session.states import Working
+from acptree.actors.session.queue import QueuedPrompt
+from acptree.actors.session.states import Starting, State, Working
 from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
@@ -42,6 +43,8 @@ class Limits(Feature):
         self.jobs_ended = 0
         self._cost: float | None = None
         self._clock = Timer(thread.actor.beside, self._out_of_time)
+        self._start_clock = Timer(thread.actor.beside, self._start_is_overdue)
+        self._first_waiting: QueuedPrompt | None = None  # the prompt that has waited longest for the engine's start
         self._prompt: Turn | None = None  # the prompt of the turn under way
         self._has_warned = False
         self._watching = trio.CancelScope()
@@ -84,6 +87,22 @@ class Limits(Feature):
     def _out_of_time(self) -> None:
         message = f"The turn was stopped at its limit of {self._limits.seconds:g} s (--max-time)."
         self.thread.send(on.Halted(Failure(TIME, message)))
+
+    def changed(self, before: State) -> None:
+        self.time_the_start()
+
+    def time_the_start(self) -> None:
+        """Give a start that a prompt waits for as much time as a turn has."""
+        waiting = self.thread.machine.waiting
+        if not (waiting and isinstance(self.thread.state, Starting)):
+            self._first_waiting = None
+            self._start_clock.start()
+        elif waiting[0] is not self._first_waiting:
+            self._first_waiting = waiting[0]
+            self._start_clock.start(self._limits.seconds or math.inf)
+
+    def _start_is_overdue(self) -> None:
+        self.thread.send(on.Overdue(slow_start(self.thread.runtime.features.title, self._limits.seconds)))
 
     # Cost
 
@@ -183,6 +202,10 @@ class Limits(Feature):
                 await self.thread.remarks.tell_now(text, self.thread.engine)
         else:
             self.thread.remarks.put(text, text)
+
+
+def slow_start(title: str, seconds: float | None) -> Failure:
+    return Failure(TIME, f"{title} did not start within {seconds:g} s (--max-time), so the prompt was not sent.")
 
 
 def _read_dollars(typed: str) -> float:

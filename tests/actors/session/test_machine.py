@@ -52,6 +52,11 @@ def b():
     return QueuedPrompt("b")
 
 
+def test_a_start_that_is_overdue_fails_the_prompts_that_wait_for_it(a):
+    machine = Machine("pi", Timeouts(idle=60, silence=600, abort=5), steer=False)
+    assert errors(after(machine, on.Prompted(a), on.Overdue(Failure("timeLimit", "")))) == [("a", "timeLimit", False)]
+
+
 def test_a_turn_and_the_prompt_that_waits_for_it(a, b):
     machine = idle()
     assert after(machine, on.Prompted(a)) == [do.Send(a)]
@@ -192,7 +197,7 @@ class World:
         has_room = len(getattr(self.machine.state, "later", ())) < 1
         if has_room:
             yield from (on.Cancelled(), on.Halted(DIED))
-        yield from (on.Needed(), on.Reloaded(True), on.Reloaded(False), on.Closing(CANCELLED))
+        yield from (on.Needed(), on.Reloaded(True), on.Reloaded(False), on.Closing(CANCELLED), on.Overdue(DIED))
         yield from map(on.Prompted, self.prompts[self.posted : self.posted + 1])
         yield from (on.Withdrawn(prompt, stops) for prompt in self.prompts[: self.posted] for stops in (False, True))
         if isinstance(self.machine.state, states.Idle | states.Asleep | states.Closed):

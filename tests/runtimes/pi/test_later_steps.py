@@ -62,7 +62,7 @@ def test_a_run_waits_for_all_steps(lab, slow):
 def test_max_time_ends_a_run_whose_steps_never_end(lab, step):
     lab.script["again"] = step
     lab.extension(FOR_EVER)
-    assert run(lab, "pi", "hello", "--max-time=2").returncode == 3
+    assert run(lab, "pi", "hello", "--max-time=4").returncode == 3
 
 
 def test_a_cancel_also_stops_the_step_that_follows(lab):
