@@ -30,7 +30,7 @@ def main(path: str) -> None:
     # Some editors end all that descends from the process which they started.
     if sys.platform != "win32" and os.fork():
         os._exit(0)
-    gc.disable()  # Starting up makes many objects and no garbage.
+    gc.disable()  # Starting up makes many objects. Its garbage is left to `reclaim_once`.
     adopt_orphans()
     early = _start_early()
     stdio.allow_many_files()

@@ -19,6 +19,7 @@ from acptree.state.claims import once_free
 from acptree.state.files import state_folder
 from acptree.state.thread_state import ThreadState
 from acptree.supervision.actor import Actor, stop_together
+from acptree.supervision.leftovers import reclaim_once
 
 if TYPE_CHECKING:
     from acptree.actors.session.actor import Session
@@ -116,6 +117,7 @@ class Registry(OpenThreads):
         self._forget_stopped()
         if len(self.open_ones()) >= MAX_OPEN:
             raise Failure("tooManyThreads", f"{MAX_OPEN} threads are open, which is the limit. Close one first.")
+        reclaim_once()
         from acptree.actors.session.actor import Session  # Only now, so that `initialize` does not wait for it.
 
         session = Session(self._parent, self._context, thread_id, open_engine)

@@ -193,7 +193,7 @@ def _worktree(parser: Parser, project: str) -> Iterator["Worktree"]:
 
 
 def run(argv: list[str]) -> int:
-    gc.disable()  # Starting up makes many objects and no garbage.
+    gc.disable()  # Starting up makes many objects. Its garbage is left to `reclaim_once`.
     parser = _parser()
     options = parser.parse(argv)
     level = flags.log_level(parser)

@@ -124,7 +124,7 @@ def _finish(work: Callable[[], Awaitable[int]], level: int) -> int:
 
 
 def run(name: str, argv: list[str]) -> int:
-    gc.disable()  # Starting up makes many objects and no garbage.
+    gc.disable()  # Starting up makes many objects. Its garbage is left to `reclaim_once`.
     parser, options, wanted = configure(name, argv)
     if isinstance(wanted, OtherCommand):
         done = wanted.run()
