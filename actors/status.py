@@ -2,6 +2,7 @@
 
 import logging
 import os
+from contextlib import ExitStack
 
 import trio
 
@@ -9,7 +10,7 @@ from acptree.protocol.jsonrpc.framing import Json, encode
 from acptree.state.files import write_private
 from acptree.state.running import own_file
 from acptree.supervision.actor import Actor
-from acptree.supervision.blocking import off_loop
+from acptree.supervision.blocking import off_loop, tidy_up
 from acptree.supervision.policy import Restart
 
 log = logging.getLogger(__name__)
@@ -45,12 +46,15 @@ def _shown(actor: Actor) -> bool:
 async def publish(root: Actor) -> None:
     """Keep the file up to date until cancelled. An adapter that cannot write it runs all the same."""
     await trio.sleep(SETTLE_SECONDS)
+    held = ExitStack()
     try:
-        with own_file() as file:
-            while True:
-                changed = root.watch()
-                await off_loop(write_private, file, encode({"version": 1, **describe(root), "pid": os.getpid()}))
-                await changed.wait()
-                await trio.sleep(SETTLE_SECONDS)
+        file = await off_loop(lambda: held.enter_context(own_file()))
+        while True:
+            changed = root.watch()
+            await off_loop(write_private, file, encode({"version": 1, **describe(root), "pid": os.getpid()}))
+            await changed.wait()
+            await trio.sleep(SETTLE_SECONDS)
     except OSError as error:
         log.info("`acptree ps` will not show this adapter: %s", error)
+    finally:
+        await tidy_up(held.close)

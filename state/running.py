@@ -16,7 +16,7 @@ from acptree.state.files import make_private_folder, matching, state_folder
 def _lock(file: Path) -> AbstractContextManager[object]:
     import filelock  # Not before `initialize` has been answered.
 
-    return filelock.FileLock(file.with_suffix(".lock"), mode=0o600, blocking=False)
+    return filelock.FileLock(file.with_suffix(".lock"), mode=0o600, blocking=False, thread_local=False)
 
 
 def _remove(file: Path) -> None:

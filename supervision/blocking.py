@@ -51,3 +51,9 @@ async def off_loop(work: Callable[[*Arguments], T], *arguments: *Arguments, aban
             if abandon or not outcomes:
                 raise
     return outcomes.pop().unwrap()
+
+
+async def tidy_up(work: Callable[[], object]) -> None:
+    """Run `work` in a thread even during a stop, and wait a while for it. What it fails to remove is left."""
+    with trio.move_on_after(PATIENCE_SECONDS, shield=True), suppress(OSError):
+        await off_loop(work, abandon=True)

@@ -13,7 +13,7 @@ import trio
 
 from acptree.actors.connection import sockets
 from acptree.protocol.jsonrpc.framing import MAX_MESSAGE_BYTES
-from acptree.supervision.blocking import off_loop
+from acptree.supervision.blocking import off_loop, tidy_up
 from acptree.supervision.process import spawn
 
 log = logging.getLogger(__name__)
@@ -110,11 +110,17 @@ class PrivateListener:
 
     def close(self) -> None:
         """Stop listening. The name goes first, so that it is never that of a successor which we remove."""
-        if self._path:
-            if self.is_reachable():
-                sockets.remove(self._path)
-            self._path = None
-            self._listener.socket.close()
+        self._remove_name()
+        self._stop_listening()
+
+    def _remove_name(self) -> None:
+        path = self._path
+        if path and _identity(path) == self._file:
+            sockets.remove(path)
+
+    def _stop_listening(self) -> None:
+        self._path = None
+        self._listener.socket.close()
 
     async def run(self, serve: Callable[[trio.SocketStream, int, bool], Awaitable[None]]) -> None:
         """Give `serve` each admitted connection, its process id, and whether that is inside one of our trees."""
@@ -138,7 +144,8 @@ class PrivateListener:
                 except* trio.ClosedResourceError:
                     pass  # by `close`, which leaves the connections alone
         finally:
-            self.close()
+            await tidy_up(self._remove_name)
+            self._stop_listening()
 
     async def _knows_secret(self, stream: trio.SocketStream) -> bool:
         sent = b""

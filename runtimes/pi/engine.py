@@ -263,14 +263,15 @@ class PiEngine(PiRpcEngine):
         return await self._stored.check(self.process.client, self.warn, everything=True)
 
     async def before_stop(self) -> None:
-        if not self._stored.is_due:
-            self._stored.was_whole = True
-            return
-        is_closing = self.session.actor.stop_reason is not None
-        if is_closing and not self._note.saved:
-            return  # The user has deleted it, and has not gone on with it.
         client = self.process.client
         with trio.move_on_after(LAST_CHECK_SECONDS, shield=True):
+            if not await self._stored.is_due():
+                self._stored.was_whole = True
+                return
+            is_closing = self.session.actor.stop_reason is not None
+            with suppress(OSError):  # The check says what is wrong.
+                if is_closing and not await off_loop(lambda: self._note.saved, abandon=True):
+                    return  # The user has deleted it, and has not gone on with it.
             async with client.last_requests():
                 with suppress(Disconnected):
                     self._stored.was_whole = await self._stored.check(client, self.session.warn_late)

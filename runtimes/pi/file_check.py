@@ -77,9 +77,9 @@ class FileCheck:
         self.is_missed = False  # whether the process has failed to find the file, which we may never have seen
         self._header = header  # to write, if the file's own has never been seen
 
-    @property
-    def is_due(self) -> bool:
-        return self.is_missed or stamp_of(self.path) != (self.seen and self.seen.stamp)
+    async def is_due(self) -> bool:
+        stamp = await off_loop(stamp_of, self.path, abandon=True)
+        return self.is_missed or stamp != (self.seen and self.seen.stamp)
 
     async def run(self, client: PiClient, *, everything: bool = False) -> Finding:
         """Check the file of an idle process. Raises OSError or a Failure if it cannot be checked or mended."""

@@ -42,10 +42,10 @@ class OtherWriters:
 
         What it can take in is found until it has that. Anything else is found once.
         """
-        size = _size(file)
-        if size <= self._checked:
-            return Additions([])
         try:
+            size = await off_loop(_size, file, abandon=True)
+            if size <= self._checked:
+                return Additions([])
             tip = await _foreign_tip(await off_loop(_tree, file, self._checked), client)
             tree = await off_loop(_tree, file) if tip else {}
         except OSError as error:

@@ -68,7 +68,7 @@ class StoredThread:
     async def is_as_left(self) -> bool:
         """Return whether nobody has touched the file since its last process. If so, it needs no `reopen`."""
         check = self._check
-        if self.was_whole and check and check.leaf and not check.is_due:
+        if self.was_whole and check and check.leaf and not await check.is_due():
             self._is_reopened = await off_loop(session_files.newest_id, check.path) == check.leaf
         return self._is_reopened
 
@@ -102,11 +102,12 @@ class StoredThread:
         if self.note:
             writes.soon(self.note.id, partial(self._store.remember, self.note), failed)
 
-    @property
-    def is_due(self) -> bool:
+    async def is_due(self) -> bool:
         """Return whether the file has changed since it was last known to be whole."""
+        if self._check is None:
+            return False
         with suppress(OSError):
-            return self._check is not None and (self._check.is_due or self._fault is not None)
+            return self._fault is not None or await self._check.is_due()
         return True
 
     def hear_error(self, text: str) -> None:
@@ -121,7 +122,7 @@ class StoredThread:
         """
         async with self._lock:
             check = self._check
-            if check is None or not (everything or self.is_due):
+            if check is None or not (everything or await self.is_due()):
                 return True
             try:
                 finding = await check.run(client, everything=everything or self._fault is not None)
@@ -157,7 +158,7 @@ class StoredThread:
             if not has_news(added):
                 return []
             if diverged:
-                if has_messages(added) and stamp_of(file) != self._diverged_at:
+                if has_messages(added) and await off_loop(stamp_of, file, abandon=True) != self._diverged_at:
                     warn(reopening.DIVERGED)
                 return []
             await off_loop(session_files.continue_from, file, added[-1]["id"])
@@ -168,7 +169,7 @@ class StoredThread:
         async with self._lock:
             note = self.note
             if note and note.leaf and note.saved and await off_loop(reopening.return_to_branch, note.file, note.leaf):
-                self._diverged_at = stamp_of(note.file)
+                self._diverged_at = await off_loop(stamp_of, note.file, abandon=True)
                 warn(reopening.DIVERGED)
 
     async def mark_working(self) -> None:
