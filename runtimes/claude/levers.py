@@ -15,6 +15,7 @@ from acptree.runtimes.acp.guard.hook_server import AFTER_A_CALL, HookCall, comma
 from acptree.runtimes.acp.guard.levers import Levers
 from acptree.runtimes.acp.habits import Activity
 from acptree.runtimes.claude.spec import SPEC
+from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface.sandbox import Sandbox
 
 META = ("_meta", "claudeCode")
@@ -88,6 +89,9 @@ class ClaudeLevers(Levers):
         shell = shutil.which(self.shell(env), path=env.get("PATH")) or "/bin/bash"
         lines = CONFINED_SHELL.format(shell=shlex.quote(shell), program=shlex.quote(str(sandbox.program)))
         confined = sandbox.script(os.path.basename(shell), lines)
+        # Claude makes this only as its first command begins, which is too late for that command's mounts.
+        snapshots = os.path.join(Machine(env).expand(env.get("CLAUDE_CONFIG_DIR") or "~/.claude"), "shell-snapshots")
+        os.makedirs(snapshots, exist_ok=True)
         # A command writes its last folder to a file, which Claude then reads.
         return {"CLAUDE_CODE_SHELL": str(confined), "CLAUDE_CODE_TMPDIR": str(sandbox.temporary)}
 

@@ -121,11 +121,18 @@ def test_claudes_own_settings_cannot_take_it_out_of_the_sandbox(lab, project):
     assert made(lab) == ["made"]
 
 
+def test_claudes_first_command_has_the_users_aliases(lab, project):
+    lab.write(lab.home / ".bashrc", "greet() { echo from the profile; }\n")
+    agent = Agent(lab, "claude")
+    agent.run(["--sandbox"], agent.shell("greet"))
+    assert "from the profile" in agent.told
+
+
 def test_claude_remembers_its_folder_and_is_told_what_was_refused(lab, project):
     agent = Agent(lab, "claude")
     agent.run(["--sandbox"], *map(agent.shell, ("mkdir sub; cd sub", "touch here .envrc")))
     assert "sub/here" in texts(project)
-    sent = "\n".join(message.text for message in lab.model.requests[-1].messages)
+    sent = "\n".join(message.text for request in lab.model.requests for message in request.messages)
     assert "Your commands run in a sandbox" in sent
     assert "sub/.envrc could make git" in sent
 
@@ -162,7 +169,7 @@ def test_npm_and_pytest_need_no_question(lab, project, index):
     lab.write(lab.home / ".npm/.keep", "")
     lab.write(project / "test_it.py", "def test(tmp_path):\n    (tmp_path / '.envrc').touch()\n")
     thread = sandboxed(lab, f"--allow=host:localhost:{index}")
-    install = f"npm init -y && npm install --no-audit http://localhost:{index}/tiny.tgz && npx tiny"
+    install = f"echo {{}} > package.json && npm install --no-audit http://localhost:{index}/tiny.tgz && npx tiny"
     told = run(lab, thread, install, f"{shlex.quote(sys.executable)} -m pytest -q")
     assert told[0].endswith("from npm\n")
     assert "1 passed" in told[1]

@@ -23,6 +23,7 @@ class Agent:
     def __init__(self, lab, name):
         self.lab = lab
         self.name = name
+        self._patience = ["--start-timeout=120"] if name == "atomic" else []
         self.profile = load_profile(name)
         folders = [*PROGRAMS, *([os.path.dirname(ATOMIC)] if ATOMIC else []), lab.env["PATH"]]
         lab.env |= {**self.profile.prepare(lab.home, lab.model.url), "PATH": os.pathsep.join(map(str, folders))}
@@ -54,8 +55,7 @@ class Agent:
         return self.profile.tools["subagent"].call(TEXT=prompt)
 
     def editor(self, *flags, **options):
-        patience = ["--start-timeout=120"] if self.name == "atomic" else []
-        editor = self.lab.editor(self.name, *patience, *flags, **options)
+        editor = self.lab.editor(self.name, *self._patience, *flags, **options)
         editor.problems = editor.faults.copy  # What the agent adds to the schema is passed on.
         return editor
 
@@ -66,7 +66,7 @@ class Agent:
     def run(self, flags, *calls):
         """Make these calls in an `acptree run` that has no terminal."""
         self.lab.script["The task"] = [*([call] for call in calls), "done"]
-        command = [ACPTREE, "run", self.name, "The task", *flags]
+        command = [ACPTREE, "run", " ".join([self.name, *self._patience]), "The task", *flags]
         options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 100}
         done = subprocess.run(command, env=self.lab.env, cwd=self.lab.project, **options)
         print(done.stderr)

@@ -7,11 +7,9 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-import trio
-
 from acptree.state.files import make_private_folder, scan, state_folder
 from acptree.supervision.actor import Actor
-from acptree.supervision.blocking import PATIENCE_SECONDS, off_loop
+from acptree.supervision.blocking import off_loop, tidy_up
 from acptree.supervision.process.holds import is_held, take_hold
 from acptree.supervision.sandbox.back_end import BackEnd, Unavailable
 from acptree.supervision.sandbox.self_test import try_out
@@ -74,9 +72,4 @@ async def require_working(parent: Actor, env: Mapping[str, str]) -> str:
             _passed.add(back_end.built_on)
         return back_end.built_on
     finally:
-        await remove(folder)
-
-
-async def remove(folder: Folder) -> None:
-    with trio.move_on_after(PATIENCE_SECONDS, shield=True):
-        await off_loop(folder.remove, abandon=True)
+        await tidy_up(folder.remove)

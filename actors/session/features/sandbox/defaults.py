@@ -76,6 +76,11 @@ CACHES = {
     ".local/share/uv/python": "UV_PYTHON_INSTALL_DIR",
     ".nuget/packages": "NUGET_PACKAGES",
 }
+# Each of these names a further cache, if it is set.
+CACHE_VARIABLES = (
+    *("PIP_CACHE_DIR", "UV_CACHE_DIR", "POETRY_CACHE_DIR", "NPM_CONFIG_CACHE", "YARN_CACHE_FOLDER", "CCACHE_DIR"),
+    *("NODE_COMPILE_CACHE", "GOCACHE", "GOMODCACHE", "CARGO_TARGET_DIR", "PYTHONPYCACHEPREFIX", "HF_HOME"),
+)
 
 # The names, in lower case, of what ordinary tools make for themselves. They can be written although they are hidden.
 GENERATED = r"""(?sx:

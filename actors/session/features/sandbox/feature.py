@@ -24,7 +24,7 @@ from acptree.protocol.text import fenced
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface.commands import OwnCommand
 from acptree.runtimes.interface.turn import Turn
-from acptree.supervision.blocking import off_loop
+from acptree.supervision.blocking import off_loop, tidy_up
 from acptree.supervision.sandbox.back_end import BackEnd, Unavailable
 from acptree.supervision.sandbox.policy import Policy, Why, deepest, is_within
 from acptree.supervision.sandbox.proxy import Proxy, place_in
@@ -114,7 +114,7 @@ class ThreadSandbox(Feature):
 
     async def close(self) -> None:
         if self._folder:
-            await back_ends.remove(self._folder)
+            await tidy_up(self._folder.remove)
 
     def _warn(self, text: str) -> None:
         self.thread.subscribers.emit(ev.warning(text))

@@ -167,7 +167,8 @@ def _without_keys(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
 
 
 def _caches(machine: Machine, workspace: Sequence[str]) -> Iterator[tuple[str, str]]:
-    for name, variable in defaults.CACHES.items():
+    further = [("", variable) for variable in defaults.CACHE_VARIABLES if os.path.isabs(machine.setting(variable))]
+    for name, variable in (*defaults.CACHES.items(), *further):
         chosen = machine.setting(variable).partition(os.pathsep)[0]
         place = os.path.realpath(machine.expand(chosen or f"~/{name}"))
         if not (chosen and deepest(workspace, place)):
