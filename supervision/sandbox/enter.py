@@ -1,8 +1,10 @@
 """The last step into the sandbox: it puts a command under the holder's filter, and leaves out the secret variables.
 
-It is run as a script before each command, inside its mounts. Every import costs that command time.
+It is run as a script before each command, inside its mounts. It imports only what is built in C, since the
+modules `ctypes`, `socket` and `os` would double its time.
 """
 
+import _ctypes
 import _signal  # type: ignore[import-not-found]
 import _socket
 import posix
@@ -20,14 +22,13 @@ _ONLY_KILLS_INTERRUPT = 32
 
 def _install(number: int, steps: bytes) -> int:
     """Put this process under a filter, and return the descriptor on which its calls can be received."""
-    import ctypes
-
-    code = ctypes.create_string_buffer(steps)
-    program = (ctypes.c_size_t * 2)(len(steps) // 8, ctypes.addressof(code))
-    flags = _NEW_LISTENER | _ONLY_KILLS_INTERRUPT
-    listener: int = ctypes.CDLL(None, use_errno=True).syscall(number, _SET_FILTER, flags, program)
+    address = id(steps) + bytes.__basicsize__ - 1  # where CPython keeps the bytes
+    program = b"".join(each.to_bytes(8, sys.byteorder) for each in (len(steps) // 8, address))
+    system_call = _ctypes.dlsym(_ctypes.dlopen(""), "syscall")
+    arguments = (number, _SET_FILTER, _NEW_LISTENER | _ONLY_KILLS_INTERRUPT, program)
+    listener: int = _ctypes.call_function(system_call, arguments)
     if listener < 0:
-        raise OSError(f"seccomp gave no listener: {posix.strerror(ctypes.get_errno())}")
+        raise OSError("seccomp gave no listener.")
     return listener
 
 

@@ -102,5 +102,5 @@ def test_every_variable_is_in_the_reference():
 @pytest.mark.parametrize("engine", ENGINES)
 def test_the_table_of_guards_says_what_each_spec_does(engine):
     guards = spec_of(engine).guards
-    row = f"| `{engine}` | They {guards.asks.value}. | It {guards.cost.value}. |"
+    row = f"| `{engine}` | They {guards.asks.value}. | It {guards.cost.value}. | It {guards.sandbox.value}. |"
     assert row in (ROOT / "docs/reference/guards.md").read_text()
