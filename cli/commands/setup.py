@@ -35,7 +35,7 @@ background instead, until they have been idle for 15 minutes. `acptree threads` 
 MEANING = """Threads now work on in the background when the editor quits, until they have been idle for 15 minutes.
 `acptree threads` shows and ends them."""
 
-SANDBOX_OFFER = """The sandbox works on this machine. Run this again with --sandbox to keep an agent's commands to its
+SANDBOX_OFFER = """The sandbox works on this machine. Add --sandbox to this command to keep an agent's commands to its
 project, and away from your keys."""
 
 AVANTE_SETTINGS = (

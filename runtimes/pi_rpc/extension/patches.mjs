@@ -103,6 +103,7 @@ export function patchFiles({ readFile, writeFile, open }) {
 export function patchSpawn(change) {
   return once("spawn", () => {
     const start = ChildProcess.prototype["spawn"];
+    /** @this {ChildProcess} */
     function spawn(options) {
       return start.call(this, change(options));
     }
