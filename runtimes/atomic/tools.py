@@ -2,12 +2,13 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 
 from acptree.protocol import diffs
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.text import fenced, title_from
+from acptree.protocol.text import fenced, is_path, title_from
 from acptree.runtimes.atomic import hashline
 from acptree.runtimes.pi_rpc.content import text_in
 from acptree.runtimes.pi_rpc.tools import WHOLE_FILE_LIMIT, Tool, whole_or_excerpts
@@ -30,6 +31,8 @@ _RESOURCE = re.compile(r"(?!local://|file://)[a-z]+://", re.IGNORECASE)
 # An entry of an archive, or a table, row or query of a database.
 _PART_OF_FILE = re.compile(r"(.+?\.(?:zip|jar|tar|tgz|gz|sqlite3?|db3?))[:?].*", re.IGNORECASE | re.DOTALL)
 _READ_OPTIONS = re.compile(r"(?::(?:raw|conflicts|L?\d[-+.,L\d]*))+\Z", re.IGNORECASE)
+# Atomic splits one text into several paths at these, and takes quotes off each.
+_BETWEEN_PATHS = re.compile(r"[;,\s]+")
 _ODD_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 _BATCH = re.compile(r"^Applied \d+ parallel edit calls", re.MULTILINE)
 _STRIPPED = re.compile(r"wrote (\d+) bytes.*^Note: stripped copied hashline", re.DOTALL | re.MULTILINE)
@@ -79,6 +82,25 @@ class AtomicTool(Tool):
         if file:
             return [self.absolute(file)]
         return super().paths()
+
+    def searched(self) -> list[str]:
+        given = self.given("paths") if self.name in ("search", "find") else None
+        texts = [each for each in (given if isinstance(given, list) else [given]) if isinstance(each, str)]
+        selectors = [part.strip().strip("\"'") for text in texts for part in (text, *_BETWEEN_PATHS.split(text))]
+        reads = [AtomicTool(self.id, "read", self.cwd, {"path": selector}) for selector in selectors]
+        return [path for read in reads for path in read.paths()]
+
+    def line(self) -> str | None:
+        command = super().line()
+        variables = self.given("env")
+        if not (command and isinstance(variables, dict)):
+            return command
+        exports = [shlex.join(["export", f"{name}={value}"]) for name, value in variables.items()]
+        return "\n".join([*exports, command])
+
+    def folder(self) -> str:
+        named = self.argument("cwd")
+        return self.absolute(named) if named and is_path(named) else self.cwd
 
     def names_a_part(self) -> bool:
         return not self._is_file() or (self.name == "read" and bool(_READ_OPTIONS.search(self._selector())))

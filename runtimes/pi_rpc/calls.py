@@ -48,15 +48,15 @@ def describe(
     typed = tool.written() if edits else [path for path in [tool.argument("path")] if path and tool.name in KINDS]
     # pi drops a leading @. A replacement for a tool is taken at its word by deny rules alone.
     readings = (each for path in typed for each in (tool.placed(path), tool.placed(path.removeprefix("@"))))
-    paths = tuple(path for path in dict.fromkeys((*tool.paths(), *readings)) if is_path(path))
+    paths = tuple(path for path in dict.fromkeys((*tool.paths(), *tool.searched(), *readings)) if is_path(path))
     unclear = edits and (not typed or any(map(_REWRITTEN.search, typed)))
     return Call(
         tool.name,
         tool.describe(ev.ToolStatus.PENDING),
         harmless=tool.harmless(builtin=builtin),
-        command=tool.argument("command") if shell else None,
+        command=tool.line() if shell else None,
         shell=_shell_of(tool) if shell else "",
-        folder=tool.cwd,
+        folder=tool.folder(),
         writes=paths if edits else (),
         reads=() if edits else paths,
         vague=unclear or (not builtin and bool(paths)) or (shell and (tool.name != "bash" or len(arguments) > 1)),

@@ -93,6 +93,18 @@ class Tool:
         path = self.argument("path") if self.name in KINDS else None
         return [self.absolute(path)] if path else []
 
+    def searched(self) -> list[str]:
+        """Return every path that the call may be told to search, besides its `paths`."""
+        return []
+
+    def line(self) -> str | None:
+        """Return all that a shell's call has the shell do."""
+        return self.argument("command")
+
+    def folder(self) -> str:
+        """Return where the call's command begins."""
+        return self.cwd
+
     def harmless(self, *, builtin: bool) -> bool:
         """Return whether the call is known to change nothing."""
         return builtin and self.name in READERS

@@ -110,3 +110,25 @@ def test_atomics_own_helpers_are_no_jobs_of_the_users(agent):
     thread = agent.editor(*FLAGS).new()
     agent.work(thread, agent.subagent("Help me"))
     assert "no jobs" in thread.say("/jobs").text
+
+
+def test_a_search_that_names_a_denied_file_is_refused(agent):
+    agent.lab.write(agent.lab.project / ".env", "TOKEN=hush\n")
+    spellings = [[".env"], ".env", ["a", ".env:1-2"], "a, .env", "a;.env", '".env"']
+    calls = [Call("search", {"pattern": ".", "paths": paths}) for paths in spellings]
+    agent.run([*FLAGS, "--deny=read:.env", "--approve=all"], *calls)
+    assert "hush" not in agent.told
+
+
+def test_a_command_is_judged_in_the_folder_that_its_call_names(agent):
+    kept = agent.lab.write(agent.lab.project / "vendor/kept", "kept\n")
+    call = Call("bash", {"command": "rm kept", "cwd": "vendor"})
+    agent.run([*FLAGS, "--deny=edit:vendor/**", "--approve=all"], call)
+    assert kept.exists()
+
+
+def test_a_command_is_judged_with_the_variables_that_its_call_sets(agent):
+    agent.lab.write(agent.lab.project / ".env", "TOKEN=hush\n")
+    call = Call("bash", {"command": 'cat "$FILE"', "env": {"FILE": ".env"}})
+    agent.run([*FLAGS, "--deny=read:.env", "--approve=all"], call)
+    assert "hush" not in agent.told
