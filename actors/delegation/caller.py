@@ -76,8 +76,10 @@ class Caller:
     config = None
     is_guest = False
 
-    def __init__(self, task: Task, services: Channel) -> None:
+    def __init__(self, task: Task, services: Channel, on_late_turn: Callable[[], None]) -> None:
+        """`on_late_turn` is called when the agent begins a turn by itself after its task has ended."""
         self.task = task
+        self._on_late_turn = on_late_turn
         self.peer = services
         self._entry = task.entry
         self.has_forms = (task.parent or task.person) is not None and task.entry.permissions == "ask"
@@ -97,6 +99,8 @@ class Caller:
     async def room(self) -> None: ...
 
     def show(self, event: ev.Event) -> None:
+        if isinstance(event, ev.Running) and self.task.outcome:
+            self._on_late_turn()
         for each in event.meaning if isinstance(event, ev.Relayed) else (event,):
             self.task.report.take(each)
         if self.task.parent:

@@ -37,6 +37,11 @@ KEPT_SECONDS = 600
 MAX_KEPT = 4
 CANCEL_NOTICE_SECONDS = 0.5
 
+LATE_TURN = (
+    "The delegate {} began more work after its task had ended, so that work was stopped.\n"
+    "To have it go on, give it another task."
+)
+
 
 @attrs.frozen
 class Place:
@@ -56,12 +61,14 @@ class Place:
 
 class Delegate:
     _session: Session
+    _caller: Caller
 
     def __init__(self, parent: Actor, task: Task, launch: Launch) -> None:
         self.task = task  # the latest
         self._launch = launch
         levers = levers_for(launch.argv)
         self._cost = levers.cost if levers else Cost.UNKNOWN
+        self._has_told_of_late_turn = False  # since the latest task began
         self.changes = Watched()
         spec = ChildSpec("delegate", task.entry.name, self._run, POLICY, self._failed, (RpcError, OSError))
         self.actor = parent.start(spec)
@@ -88,7 +95,8 @@ class Delegate:
         parent.warn(f"--max-cost does not stop the delegate {self.task.entry.label}.\n{why}")
 
     async def _run(self, actor: Actor) -> None:
-        caller = Caller(self.task, LocalServices(actor, self._launch).services())
+        caller = Caller(self.task, LocalServices(actor, self._launch).services(), self._stop_late_turn)
+        self._caller = caller
         try:
             await self._open(caller)
             while not self.task.outcome:
@@ -128,6 +136,14 @@ class Delegate:
             self.actor.cancel("its task was cancelled")
             self._finish(self.task, ev.StopReason.CANCELLED)
 
+    def _stop_late_turn(self) -> None:
+        """Stop a turn that belongs to no task, since nobody would see it, limit it or record it."""
+        task = self._caller.task
+        self._session.post(Cancel(self._caller))
+        if task.parent and not self._has_told_of_late_turn:
+            self._has_told_of_late_turn = True
+            task.parent.warn(LATE_TURN.format(task.entry.label))
+
     def _spawn(self, parent: Actor, name: str, program: Launch | Spawned) -> ChildProcess:
         child = ChildProcess(parent, self.task.entry.label, program, kind="agent")
         child.conceal = partial(conceal, secrets=self.task.entry.secrets())
@@ -136,6 +152,7 @@ class Delegate:
     async def _turn(self, caller: Caller) -> None:
         task = caller.task = self.task
         task.delivered = True
+        self._has_told_of_late_turn = False
         if task.parent:
             self._warn_of_cost(task.parent)
             task.parent.begin()

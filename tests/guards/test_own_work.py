@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from acptree.conformance.model import Call, Finish, Text
+from acptree.conformance.model import Call, Finish, Pause, Text
 from tests.support.agents import Agent, answering
 from tests.support.lab import ACPTREE, eventually
 from tests.support.projects import repository
@@ -177,16 +177,33 @@ def test_the_time_limit_of_a_run_covers_a_whole_goal_of_codex(lab):
     assert run_goal(lab, "--max-time=4").returncode == 3
 
 
-# Cost
+# Delegates
 
 
-def thread_with_delegate(lab, command):
-    lab.env["PI_ACP_EXTRA_AGENTS"] = json.dumps({"helper": {"command": command}})
+def thread_with_delegate(lab, command, *args, limit="--max-cost=0.25"):
+    lab.env["PI_ACP_EXTRA_AGENTS"] = json.dumps({"helper": {"command": command, "args": args}})
     subprocess.run([ACPTREE, "setup", "pi-extension"], env=lab.env, check=True, capture_output=True)
     lab.script["Delegate"] = [[Call("helper", {"prompt": "Help me"})], "done"]
-    editor = lab.editor("pi", "--no-spare", "--max-cost=0.25")
+    editor = lab.editor("pi", "--no-spare", limit)
     editor.answer = answering("allow_once")
     return editor.new()
+
+
+def test_a_turn_that_a_delegate_begins_after_its_task_is_stopped(lab):
+    agent = Agent(lab, "claude")
+    background = agent.profile.tools["background"].call(COMMAND=UNTIL_GO)
+    lab.teach({"Help me": [[background], "started"], "task-notification": [[Pause()]], "More": ["went on"]})
+    thread = thread_with_delegate(lab, "claude-agent-acp", limit="--max-time=30")
+    thread.say("Delegate")
+    (lab.project / "go").touch()
+    thread.wait(lambda updates: any("after its task had ended" in each for each in updates.notices))
+    # A further task would wait for ever behind a turn that was still open.
+    session = re.search(r"session: (\S+)", agent.told)[1]
+    lab.script["Again"] = [[Call("helper", {"prompt": "More", "session": session})], "done"]
+    assert thread.say("Again").stop == "end_turn"
+
+
+# Cost
 
 
 def test_the_cost_limit_holds_for_claude_as_a_delegate(lab):
