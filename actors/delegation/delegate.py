@@ -26,6 +26,7 @@ from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import Policy, Restart
 from acptree.supervision.process.actor import ChildProcess
+from acptree.supervision.process.jobs import programs
 from acptree.supervision.process.spawn import Launch, Spawned
 from acptree.supervision.watched import Watched
 
@@ -129,6 +130,10 @@ class Delegate:
         """Have the agent ask before it acts, if its caller must. Raises if it cannot be made to."""
         await self._session.thread.engine.enforce_mode()
 
+    def command_killed(self, program: int, verdict: Failure) -> None:
+        if any(each.pid == program for each in programs(self.actor)):
+            self._session.features.limits.command_killed(program, verdict)
+
     def abandon(self) -> None:
         self.task.abandoned = True
         self.changes.changed()
@@ -220,6 +225,10 @@ class Delegates:
         for delegate in self._all:
             if delegate.task is task:
                 delegate.abandon()
+
+    def command_killed(self, program: int, verdict: Failure) -> None:
+        for delegate in self._all:
+            delegate.command_killed(program, verdict)
 
     async def confine(self) -> None:
         """Confine the delegates at work, and end any that cannot be. An idle one is confined before its next task."""

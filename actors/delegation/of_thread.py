@@ -9,6 +9,7 @@ from acptree.actors.delegation.caller import Task
 from acptree.actors.delegation.delegate import Delegates, Place
 from acptree.actors.delegation.subagent import CallingThread
 from acptree.protocol import events as ev
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import fenced
 from acptree.runtimes.interface.delegation import Handover
@@ -55,6 +56,10 @@ class ThreadDelegates:
         for thread, task in self._working.items():
             if self._delegates and thread.subagent.id == subagent_id:
                 self._delegates.abandon(task)
+
+    def command_killed(self, program: int, verdict: Failure) -> None:
+        if self._delegates:
+            self._delegates.command_killed(program, verdict)
 
     async def confine(self) -> None:
         if self._delegates:

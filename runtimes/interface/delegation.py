@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.interface.gate import Gate
 
@@ -27,6 +28,9 @@ class Delegation(Protocol):
 
     def cancel(self, subagent_id: str) -> None:
         """Stop that delegate's turn, and nothing else."""
+
+    def command_killed(self, program: int, verdict: Failure) -> None:
+        """End the task of the delegate that has the process `program`, if it would wait for its killed command."""
 
     async def confine(self) -> None:
         """Leave no delegate with a wider permission mode than the thread's, which has just changed."""

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 
 import pytest
 
@@ -201,6 +202,15 @@ def test_a_turn_that_a_delegate_begins_after_its_task_is_stopped(lab):
     session = re.search(r"session: (\S+)", agent.told)[1]
     lab.script["Again"] = [[Call("helper", {"prompt": "More", "session": session})], "done"]
     assert thread.say("Again").stop == "end_turn"
+
+
+def test_opencode_as_a_delegate_does_not_wait_for_a_command_that_a_limit_has_ended(lab):
+    agent = Agent(lab, "opencode")
+    hog = f"{sys.executable} -c 'import signal; held = b\"x\" * 400_000_000; signal.pause()' && touch survived"
+    lab.script["Help me"] = [[agent.shell(hog)], "helped"]
+    turn = thread_with_delegate(lab, "opencode", "acp", limit="--max-memory=200M").say("Delegate")
+    assert turn.stop == "end_turn"
+    assert "a limit has ended its command" in agent.told
 
 
 # Cost

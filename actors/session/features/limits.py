@@ -183,8 +183,15 @@ class Limits(Feature):
             self.thread.subscribers.emit(ev.warning(text))
             await self._tell_model(f"{text} The user set that limit. Do not run it again as it is.")
             await off_loop(lambda jobs: end(jobs, 0, whole_command=True), excess.jobs, abandon=True)
-            if self.thread.snapshot.tool_running and not self.thread.engine.notices_kills:
-                self.thread.send(on.Halted(Failure(JOB, "The turn was stopped, since a limit has ended its command.")))
+            verdict = Failure(JOB, "The turn was stopped, since a limit has ended its command.")
+            self.command_killed(excess.jobs[0].program.pid, verdict)
+
+    def command_killed(self, program: int, verdict: Failure) -> None:
+        """Stop the turn of an agent that would wait for a killed command, which was below the process `program`."""
+        if self.thread.snapshot.tool_running and not self.thread.engine.notices_kills:
+            self.thread.send(on.Halted(verdict))
+        if self.thread.delegation:
+            self.thread.delegation.command_killed(program, verdict)
 
     def _in_words(self, excess: Excess) -> str:
         if excess.of_memory:
