@@ -60,6 +60,10 @@ class EngineSide:
         return controller is not None and controller.has_forms
 
     @property
+    def time_limit(self) -> float | None:
+        return self._thread.actor.policy.limits.seconds
+
+    @property
     def exit_seconds(self) -> float:
         config = self._thread.config
         return config.silence_limit if config.waits_for_exit else 0

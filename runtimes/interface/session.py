@@ -101,6 +101,10 @@ class Session(Protocol):
     def files(self) -> Files: ...
 
     @property
+    def time_limit(self) -> float | None:
+        """How long a turn may take. An engine holds to this whatever work it lets go on outside a turn."""
+
+    @property
     def exit_seconds(self) -> float:
         """How long a stop may wait for an idle process to run its exit hooks, before the usual limit begins."""
 

@@ -48,6 +48,7 @@ class WorkflowRun:
         self.announced: set[str] = set()  # the open questions that the user has been shown
         self.model_knows = False
         self.call_id = call_id
+        self._session = session
         self._emit = session.send
         self._files = session.files
         self._run_list = run_list
@@ -121,6 +122,7 @@ class WorkflowRun:
         try:
             async with trio.open_nursery() as recording:
                 recording.start_soon(self._record)
+                recording.start_soon(self._limit_time)
                 await self._follow()
                 recording.cancel_scope.cancel()
         except Exception as error:
@@ -137,6 +139,16 @@ class WorkflowRun:
             async with self._files.command(self.run.title):
                 await self._questions.until(lambda: self.run.questions)
             await self._questions.until(lambda: not self.run.questions)
+
+    async def _limit_time(self) -> None:
+        """Quit a run that works for longer than a turn may. It need not have a turn that would stop it."""
+        while True:
+            await self._questions.until(lambda: not self.run.questions)
+            seconds = self._session.time_limit or math.inf
+            with trio.move_on_after(seconds) as clock:
+                await self._questions.until(lambda: self.run.questions)
+            if clock.cancelled_caught:
+                self.quit(f"it has reached its limit of {seconds:g} s (--max-time)")
 
     async def _follow(self) -> None:
         pause = POLL_SECONDS

@@ -225,3 +225,11 @@ def test_a_thread_whose_run_has_asked_is_listed_as_waiting(fake, threads):
     thread = fake.editor().new()
     thread.say("/workflow prompt")
     assert threads.states() == {thread.id: "waiting"}
+
+
+@pytest.mark.full
+def test_the_time_limit_quits_a_run_that_holds_no_message_open(fake):
+    thread = fake.editor("--no-wait-for-workflows", "--max-time=3").new()
+    assert thread.say("/workflow gate").stop == "end_turn"
+    thread.wait(lambda updates: statuses(updates) not in ([], ["in_progress"]), "the end of the run")
+    assert any("--max-time" in each for each in thread.updates().notices)
