@@ -117,9 +117,10 @@ class Session:
         entry = subscriber.config
         if entry is None or entry is self.thread.config or subscriber in self.thread.subscribers:
             return None
+        caveat = self.features.limits.caveat(entry.limits)
         flags = self.features.permissions.narrow(entry, self._turns.senders)
         flags += self.features.limits.narrow(entry.limits)
-        return Narrowed(subscriber, flags, self.features.permissions.mode) if flags else None
+        return Narrowed(subscriber, flags, self.features.permissions.mode, caveat) if flags else None
 
     async def request(self, make: Callable[[Reply[Any]], Request]) -> Any:
         """Post the request that `make` gives, and wait for its reply."""

@@ -117,6 +117,7 @@ class Narrowed:
     subscriber: Subscriber
     flags: list[str]
     mode: Mode  # which a start that was under way may since have replaced by the one before
+    caveat: str | None  # if one of the flags holds only in part
     reply: None = None
 
 

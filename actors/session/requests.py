@@ -107,6 +107,8 @@ class Requests:
         """Have a running engine put its calls to the narrowed gate. One that starts later does so by itself."""
         text = f"This thread was opened with wider settings. From now on this entry's hold: {', '.join(request.flags)}."
         request.subscriber.show(ev.warning(text))
+        if request.caveat:
+            request.subscriber.show(ev.warning(request.caveat))
         await self._started()
         if self._features.permissions.keeps_mode and isinstance(self._thread.state, Idle | Working):
             try:

@@ -73,6 +73,7 @@ class AcpEngine(Engine):
         self._settings = AgentSettings(session, config, earlier)
         self.shell = self._settings.habits.shell(config.launch.env)
         self.notices_kills = self._settings.habits.notices_kills
+        self.cost = self._settings.habits.cost
         self._may_be_unstored = earlier is None
         # The agent replays only when it opens a thread, and an editor can load one that is open.
         self._history = EventLog()

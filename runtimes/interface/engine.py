@@ -9,6 +9,7 @@ import trio
 from acptree.protocol.events import Event, StopReason
 from acptree.runtimes.interface.commands import OwnCommand
 from acptree.runtimes.interface.files import Conversation
+from acptree.runtimes.interface.guards import Cost
 from acptree.runtimes.interface.session import Channel
 from acptree.runtimes.interface.turn import Remark, Turn
 from acptree.runtimes.interface.workspace import Workspace
@@ -43,6 +44,7 @@ class Engine(ABC):
     # Words in the command lines of programs that it starts for itself, also during a call.
     helpers: tuple[str, ...] = ()
     shell = "bash"  # that runs the commands which it asks about in requests of its own
+    cost = Cost.EACH_STEP  # how far a limit on cost holds
     may_sleep = False  # whether `loses_nothing_asleep` can be true
 
     @property

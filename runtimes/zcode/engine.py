@@ -44,6 +44,8 @@ NAME = ev.Command("name", "Name this thread", "name")
 
 
 class ZCodeEngine(Engine):
+    cost = GUARDS.cost
+
     def __init__(self, session: Session, config: ZCodeConfig, binding: Binding, workspace: Workspace) -> None:
         self.thread_id = binding.id
         self.workspace = workspace
@@ -65,7 +67,7 @@ class ZCodeEngine(Engine):
         # A restart is never refused, or the user could not change the mode or the rules. Its prompts are instead.
         if not self._has_opened:
             if self._session.spending.budget is not None:
-                GUARDS.cost.caveat("ZCode")
+                self.cost.caveat("ZCode")
             await self._guard.require_start(mode)
             self._has_opened = True
         servers = Servers()

@@ -82,3 +82,21 @@ def test_a_raised_budget_buys_only_the_difference_from_claude(lab):
     thread.say("/budget 0.65")
     assert thread.say("Go on").error.data["errorType"] == "costLimit"
     assert "$0.72" in thread.say("/budget").text
+
+
+def test_a_live_thread_of_codex_is_not_loaded_with_a_cost_limit(lab, threads):
+    agent = Agent(lab, "codex")
+    thread = agent.editor("--durable").new()
+    refusal = agent.editor("--durable", "--max-cost=0.25").start_load(thread.id).refusal()
+    assert "reports no cost" in refusal.message
+
+
+@pytest.mark.parametrize(("name", "words"), [("claude", "from the next prompt"), ("opencode", "at the end of a turn")])
+def test_a_turn_under_way_says_how_far_the_cost_limit_of_a_load_holds(lab, threads, name, words):
+    agent = Agent(lab, name)
+    lab.script["Stall"] = [[Text("stalling"), Pause()]]
+    thread = agent.editor("--durable").new()
+    thread.start("Stall")
+    thread.wait(lambda updates: "stalling" in updates.text)
+    loaded = agent.editor("--durable", "--max-cost=0.25").load(thread.id)
+    loaded.wait(lambda updates: any(words in each for each in updates.notices), "the warning")

@@ -15,6 +15,7 @@ from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.runtimes.interface.commands import OwnCommand
+from acptree.runtimes.interface.guards import Cost
 from acptree.runtimes.interface.turn import Turn
 from acptree.supervision import policy
 from acptree.supervision.blocking import off_loop
@@ -53,6 +54,16 @@ class Limits(Feature):
     @property
     def commands(self) -> Sequence[OwnCommand]:
         return [OwnCommand(BUDGET, self._budget)] if self._limits.cost else []
+
+    def caveat(self, other: policy.Limits) -> str | None:
+        """Return how far another entry's lower limit on cost would hold. Raises a Failure if it would not at all."""
+        if other.cost is None or other.cost >= (self._limits.cost or math.inf) or not self.thread.is_claimed:
+            return None
+        title = self.thread.runtime.features.title
+        cost = self.thread.engine.cost
+        if cost is Cost.OWN_BUDGET and isinstance(self.thread.state, Working):
+            return f"{title} takes a budget only as it starts, so this --max-cost holds from the next prompt."
+        return cost.caveat(title)
 
     def narrow(self, other: policy.Limits) -> list[str]:
         """Take on those of another entry's limits that are lower. Returns their flags."""
