@@ -40,7 +40,7 @@ CANCEL_NOTICE_SECONDS = 0.5
 
 LATE_TURN = (
     "The delegate {} began more work after its task had ended, so that work was stopped.\n"
-    "To have it go on, give it another task."
+    "Its first step may have run, and is not shown. To have it go on, give it another task."
 )
 
 

@@ -193,7 +193,7 @@ def thread_with_delegate(lab, command, *args, limit="--max-cost=0.25"):
 def test_a_turn_that_a_delegate_begins_after_its_task_is_stopped(lab):
     agent = Agent(lab, "claude")
     background = agent.profile.tools["background"].call(COMMAND=UNTIL_GO)
-    lab.teach({"Help me": [[background], "started"], "task-notification": [[Pause()]], "More": ["went on"]})
+    lab.teach({"More": ["went on"], "Help me": [[background], "started"], "task-notification": [[Pause()]]})
     thread = thread_with_delegate(lab, "claude-agent-acp", limit="--max-time=30")
     thread.say("Delegate")
     (lab.project / "go").touch()
