@@ -57,6 +57,7 @@ class _Unattended:
     is_durable = False
     controller = None
     exit_seconds = 0
+    time_limit = None
     spending = _Unguarded()
 
     def __init__(self, actor: Actor) -> None:
