@@ -7,6 +7,8 @@ from acptree.protocol.calls import Call
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.sandbox import Sandbox
 
+NOT_ALLOWED = "The user did not allow this. Do not try to do it in another way."
+
 
 class Gate(Protocol):
     """The judge of a thread's tool calls, which lasts as long as the thread is open.

@@ -18,7 +18,9 @@ from acptree.protocol.questions import Permission, PermissionOption, Verdict
 from acptree.protocol.structure import lenient
 from acptree.runtimes.acp.guard.hook_server import UNREADABLE, EventServer
 from acptree.runtimes.acp.guard.levers import GREETING_SECONDS, object_in
+from acptree.runtimes.acp.guard.own_card import OwnCard
 from acptree.runtimes.acp.relay import Relay
+from acptree.runtimes.interface.gate import NOT_ALLOWED
 from acptree.runtimes.opencode import plugins
 from acptree.runtimes.opencode.commands import filled_in, mentioned_paths, shell_lines, typed_command
 from acptree.runtimes.opencode.tools import KINDS
@@ -30,7 +32,6 @@ OPTIONS = (
     PermissionOption("always", "Always allow", Verdict.ALLOW_ALWAYS),
     PermissionOption("reject", "Reject", Verdict.REJECT_ONCE),
 )
-NOT_ALLOWED = "The user did not allow this. Do not try to do it in another way."
 NO_SUBAGENTS = (
     "OpenCode cannot start subagents in this thread.\n"
     f"Their requests reach you only through acptree's plugin, which needs OPENCODE_PURE to be off and {plugins.CONFIG} "
@@ -60,7 +61,7 @@ class _Request:
         paths = self.patterns if self.permission in ("read", "edit") else ()
         moved_to = [file["movePath"] for file in self.metadata.get("files", ()) if file.get("movePath")]
         return ev.ToolCall(
-            f"request-{os.urandom(6).hex()}",
+            "",
             ev.ToolStatus.PENDING,
             title=f"A subagent asks for {self.permission}: {self.metadata.get('command') or ', '.join(self.patterns)}",
             name=self.permission,
@@ -120,16 +121,12 @@ class OpenCodeRelay(Relay):
 
     async def _decide(self, request: _Request) -> Json | str:
         """Return the reply that allows a request, or the reason for a refusal. A subagent's call has no card."""
-        card = request.card()
-        status = ev.ToolStatus.CANCELLED
-        self.session.send(card)
-        try:
-            chosen = await self.permit(Permission(card, OPTIONS), request.tool.get("callID"))
+        with OwnCard(request.card(), self.session.send) as own:
+            own.show()
+            chosen = await self.permit(Permission(own.card, OPTIONS), request.tool.get("callID"))
             is_allowed = chosen in ("once", "always")
-            status = ev.ToolStatus.COMPLETED if is_allowed else ev.ToolStatus.FAILED
-            return {"reply": chosen} if is_allowed else NOT_ALLOWED
-        finally:
-            self.session.send(ev.ToolCall(card.id, status))
+            own.decided(is_allowed=is_allowed)
+        return {"reply": chosen} if is_allowed else NOT_ALLOWED
 
     async def calls_in(self, prompt: list[Json]) -> list[ev.ToolCall]:
         with trio.move_on_after(GREETING_SECONDS):

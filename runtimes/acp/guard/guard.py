@@ -6,7 +6,6 @@ which the gate would have stopped, the turn is stopped.
 """
 
 import json
-import os
 from collections import OrderedDict
 from collections.abc import Iterable
 from functools import cached_property, partial
@@ -23,6 +22,7 @@ from acptree.runtimes.acp.guard import calls
 from acptree.runtimes.acp.guard.confinement import Confinement
 from acptree.runtimes.acp.guard.hook_server import HookCall, HookServer
 from acptree.runtimes.acp.guard.levers import Levers
+from acptree.runtimes.acp.guard.own_card import OwnCard
 from acptree.runtimes.acp.guard.reading_commands import only_reads
 from acptree.runtimes.acp.process import AgentProcess
 from acptree.runtimes.discovery.node import Machine
@@ -148,22 +148,10 @@ class Guard:
 
     async def _judge_on_own_card(self, call: Call) -> str | None:
         """Judge a call of which the agent has shown nothing. A question about it needs a card, which we must close."""
-        card = attrs.evolve(call.card, id=f"request-{os.urandom(6).hex()}")
-        status = ev.ToolStatus.CANCELLED
-        is_shown = False
-
-        def show() -> None:
-            nonlocal is_shown
-            is_shown = True
-            self._session.send(card)
-
-        try:
-            refusal = await self._gate.judge(attrs.evolve(call, card=card), show)
-            status = ev.ToolStatus.FAILED if refusal else ev.ToolStatus.COMPLETED
-            return refusal
-        finally:
-            if is_shown:
-                self._session.send(ev.ToolCall(card.id, status))
+        with OwnCard(call.card, self._session.send) as own:
+            refusal = await self._gate.judge(attrs.evolve(call, card=own.card), own.show)
+            own.decided(is_allowed=not refusal)
+        return refusal
 
     async def refuse_unless_allowed(self, card: ev.ToolCall) -> None:
         """Raise a Failure unless the gate allows a call that the agent would make on taking a prompt."""

@@ -21,6 +21,7 @@ from acptree.protocol.calls import Call, call_shown_as, with_all_known
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.questions import COMMAND_CARD, Approval, Form, Permission, PermissionOption, Subject, Verdict
 from acptree.runtimes.interface.commands import OwnCommand
+from acptree.runtimes.interface.gate import NOT_ALLOWED
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.state import writes
 from acptree.state.thread_state import Kind, ThreadState
@@ -36,7 +37,6 @@ ALWAYS = PermissionOption("allow_always", "Allow for this thread", Verdict.ALLOW
 REJECT = PermissionOption("reject", "Reject", Verdict.REJECT_ONCE)
 
 READ_ONLY = "This thread is in plan mode, where only read-only tools run. The user can change the mode."
-NOT_ALLOWED = "The user did not allow this. Do not try to do it in another way."
 
 
 class Permissions(Feature):
