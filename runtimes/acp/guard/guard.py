@@ -9,7 +9,7 @@ import json
 from collections import OrderedDict
 from collections.abc import Iterable
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
@@ -32,6 +32,9 @@ from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.unasked import UnaskedCalls
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.process.spawn import Launch
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 MOST_REMEMBERED = 10_000
 
@@ -59,6 +62,7 @@ class Guard:
     _server: HookServer | None = None
     _cards: dict[str, ev.ToolCall] = attrs.Factory(dict)  # of the open calls
     _verdicts: OrderedDict[str, bool] = attrs.Factory(OrderedDict)  # by call, whether it was allowed
+    _judged_inputs: OrderedDict[tuple[str, int], None] = attrs.Factory(OrderedDict)  # a call, and a hash of its input
     _unasked: UnaskedCalls = attrs.Factory(lambda self: UnaskedCalls(self._session, self._title), takes_self=True)
 
     @cached_property
@@ -128,13 +132,13 @@ class Guard:
             if denial:
                 return denial
         call = calls.from_hook(asked, self._levers, self._workspace, self._machine)
-        as_judged = f"{asked.id} {hash(json.dumps(asked.input, sort_keys=True))}"
+        as_judged = (asked.id, hash(json.dumps(asked.input, sort_keys=True)))
         if asked.has_run:
-            if as_judged not in self._verdicts:  # A hook of the user's has changed it.
+            if as_judged not in self._judged_inputs:  # A hook of the user's has changed it.
                 self._unasked.check(call.card, partial(self._is_not_denied, call))
                 await self.checked()
             return await self._confinement.after(asked, call) if self._confinement else None
-        self._note(as_judged, is_allowed=True)
+        _remember(self._judged_inputs, as_judged, None)
         if asked.parent and self._verdicts.get(asked.parent) and call.writes:
             refusal = await self._gate.denial(call)  # It is the patch in a command that has been allowed.
         elif asked.id in self._cards:
@@ -143,7 +147,7 @@ class Guard:
             refusal = await self._gate.judge(attrs.evolve(call, card=card))
         else:
             refusal = await self._judge_on_own_card(call)
-        self._note(asked.id, is_allowed=refusal is None)
+        _remember(self._verdicts, asked.id, refusal is None)
         return refusal
 
     async def _judge_on_own_card(self, call: Call) -> str | None:
@@ -177,7 +181,7 @@ class Guard:
             chosen = question.no if refusal else question.yes
             if refusal:
                 self._session.send(ev.warning(f"Refused: {card.title or 'a tool call'}\n{refusal}"))
-        self._note(card.id, is_allowed=chosen is not None and chosen not in question.refusals)
+        _remember(self._verdicts, card.id, chosen is not None and chosen not in question.refusals)
         return chosen
 
     async def for_client(self, method: str, params: Any) -> Any:
@@ -196,11 +200,6 @@ class Guard:
         if denial:
             raise Failure("denied", denial)
         return self._confinement.terminal(params) if self._confinement and method == "terminal/create" else params
-
-    def _note(self, call_id: str, *, is_allowed: bool) -> None:
-        self._verdicts[call_id] = is_allowed
-        if len(self._verdicts) > MOST_REMEMBERED:
-            self._verdicts.popitem(last=False)
 
     # Calls that run all the same
 
@@ -235,3 +234,9 @@ class Guard:
     async def checked(self) -> None:
         """Wait until every card so far has been checked."""
         await self._unasked.checked()
+
+
+def _remember(latest: OrderedDict[Key, Value], key: Key, value: Value) -> None:
+    latest[key] = value
+    if len(latest) > MOST_REMEMBERED:
+        latest.popitem(last=False)
