@@ -26,13 +26,14 @@ from acptree.protocol.jsonrpc.framing import Json, besides
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.acp.client_side import pass_to_editor
 from acptree.runtimes.acp.config import AgentConfig
+from acptree.runtimes.acp.costs import ThreadCost
 from acptree.runtimes.acp.guard.guard import Guard
 from acptree.runtimes.acp.guard.hook_server import SCRIPT
 from acptree.runtimes.acp.habits import Activity
 from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.settings import AgentSettings
 from acptree.runtimes.acp.subagents import ABOUT_CHILDREN, without_links
-from acptree.runtimes.acp.thread_notes import Note
+from acptree.runtimes.acp.thread_notes import KeptNote, Note
 from acptree.runtimes.acp.work import AgentWork
 from acptree.runtimes.interface.engine import Engine, Start
 from acptree.runtimes.interface.session import Halted, Session
@@ -68,8 +69,9 @@ class AcpEngine(Engine):
         self._source = source
         self._claim = config.claim(stored) if config.claim and stored else None
         earlier = stored or source
-        self._note = config.notes.read(earlier) if config.notes and earlier else Note()
-        self._parser = parse.Parser(frozenset(self._note.prompts))
+        note = config.notes.read(earlier) if config.notes and earlier else Note()
+        self._note = KeptNote(note, config.notes, lambda: self.thread_id, workspace.cwd)
+        self._parser = parse.Parser(frozenset(self._note.now.prompts))
         self._settings = AgentSettings(session, config, earlier)
         self.shell = self._settings.habits.shell(config.launch.env)
         self.notices_kills = self._settings.habits.notices_kills
@@ -81,15 +83,14 @@ class AcpEngine(Engine):
         self._replaying = False
         self._turn: Turn | None = None
         self._unconfirmed = False
-        self._usage = ev.Usage(self._note.used, self._note.size)  # the latest
-        self._is_asked_for_cost = False
+        self._thread_cost = ThreadCost(session, self._note)
 
     # The process
 
     async def run(self, start: Start, *, task_status: trio.TaskStatus[None]) -> None:
         session = self._session
         config = self._config
-        child = session.spawn(await self._settings.launch(self.workspace, self._add_cost))
+        child = session.spawn(await self._settings.launch(self.workspace, self._thread_cost.add))
         habits = self._settings.habits
         self._work = AgentWork(config.title, habits, session.send, session.actor.beside, self._check_budget)
         agent = AgentProcess(session.actor, config.title, child, self)
@@ -106,8 +107,8 @@ class AcpEngine(Engine):
         await self._settings.finish_start(agent, self.thread_id or "")
         if start is Start.LOAD and config.notes:
             await self._show_title()
-        if self._note.cost is not None and not self._ever_open.is_set():
-            session.send(ev.Usage(self._note.used, self._note.size, self._note.cost))
+        if not self._ever_open.is_set():
+            self._thread_cost.show()
         self._ever_open.set()
         task_status.started()
         try:
@@ -125,7 +126,7 @@ class AcpEngine(Engine):
     def _opening(self) -> Json:
         params = {**besides(self.workspace.original.params, "replayFrom", "sessionId"), "cwd": self.workspace.cwd}
         params["mcpServers"] = [_v1_server(server) for server in params.get("mcpServers") or ()]
-        return self._settings.opening(params, self._note.cost or 0)
+        return self._settings.opening(params, self._note.now.cost or 0)
 
     async def _open(self) -> None:
         agent = self._agent
@@ -137,7 +138,7 @@ class AcpEngine(Engine):
         about = self.thread_id or self._source
         if about:
             params["sessionId"] = about
-            agent.rename(about, self._note.alias or about)
+            agent.rename(about, self._note.now.alias or about)
         self._replaying = about is not None
         if about and method != "session/load" and not self._ever_open.is_set():
             self._parser.missed_history()
@@ -145,7 +146,7 @@ class AcpEngine(Engine):
         self.workspace.original.extra.update(besides(result, "sessionId", "configOptions", "modes"))
         if self.thread_id is None:
             self.thread_id = agent.new_id(result)
-            self._note = evolve(self._note, alias=None)
+            self._note.now = evolve(self._note.now, alias=None)
             self._claim = self._config.claim(self.thread_id) if self._config.claim else None
             self._session.writes(self.thread_id)
 
@@ -159,7 +160,7 @@ class AcpEngine(Engine):
             # Claude and Codex store a session only once its model has been prompted.
             result = await agent.control("session/new", self._opening(), self._opened)
             agent.rename(stored, agent.new_id(result))
-            self._keep(alias=agent.new_id(result))
+            self._note.keep(alias=agent.new_id(result))
         elif stored and is_unknown and is_vague:
             # Version 2 demands the error code for an unknown session, which version 1 only advises.
             raise unknown_thread(stored, f"{self._config.title} says: {' '.join(error.message.split())}") from None
@@ -170,8 +171,8 @@ class AcpEngine(Engine):
 
     async def _show_title(self) -> None:
         """Send the thread's title. Version 2 gives it with each resume, but a version 1 agent only in its list."""
-        row = None if self._note.title else await self._agent.listed(self.thread_id or "", self.workspace.cwd)
-        title = self._note.title or (row or {}).get("title")
+        row = None if self._note.now.title else await self._agent.listed(self.thread_id or "", self.workspace.cwd)
+        title = self._note.now.title or (row or {}).get("title")
         if isinstance(title, str):
             self._session.send(ev.Title(title))
 
@@ -240,13 +241,7 @@ class AcpEngine(Engine):
         if command is None or self._settings.budget is None or self._work.is_told_to_stop:
             return
         params = {"sessionId": self.thread_id, "prompt": [render.block(command)]}
-        self._is_asked_for_cost = True
-        try:
-            with suppress(AgentError, Disconnected):
-                await self._agent.call("session/prompt", params)
-        finally:
-            self._is_asked_for_cost = False
-        self._session.spending.may_spend()
+        await self._thread_cost.check(partial(self._agent.call, "session/prompt", params))
 
     async def _confirm_unless_refused(self, turn: Turn) -> None:
         await trio.sleep(ACCEPT_SECONDS)
@@ -259,13 +254,8 @@ class AcpEngine(Engine):
             self._unconfirmed = False
             message_id = self._parser.prompt_id(turn.content[0])
             self._remember(ev.Message(ev.Role.USER, message_id, turn.content))
-            self._keep(prompts=(*self._note.prompts, parse.digest(turn.content[0])))
+            self._note.keep(prompts=(*self._note.now.prompts, parse.digest(turn.content[0])))
             turn.accept(message_id)
-
-    def _keep(self, **changes: Any) -> None:
-        self._note = evolve(self._note, id=self.thread_id or "", cwd=self.workspace.cwd, **changes)
-        if self._config.notes and self._note.id and self._note.prompts:
-            self._config.notes.keep(self._note)
 
     async def abort(self) -> None:
         if not self._work.is_told_to_stop:
@@ -287,7 +277,7 @@ class AcpEngine(Engine):
 
     async def set_title(self, title: str) -> None:
         await self._agent.control("session/set_title", {"sessionId": self.thread_id, "title": title})
-        self._keep(title=title)
+        self._note.keep(title=title)
         self._session.send(ev.Title(title))
 
     # What the agent sends
@@ -300,7 +290,7 @@ class AcpEngine(Engine):
             self._work.changed(activity)
             spent = habits.spent(method, params) if self._work.is_cut_short else None
             if spent:
-                self._session.send(self._counted(evolve(self._usage, cost=spent)))
+                self._thread_cost.reported(spent)
         if activity is Activity.WORKING and not self._turn and self._settings.lacks_hook:
             self._session.send(Halted(Failure("unguardable", BEGAN_UNGUARDED.format(self._config.title))))
         match method, params:
@@ -320,7 +310,7 @@ class AcpEngine(Engine):
 
     def _updated(self, update: Json) -> None:
         match update:
-            case {"sessionUpdate": "agent_message_chunk"} if self._is_asked_for_cost:
+            case {"sessionUpdate": "agent_message_chunk"} if self._thread_cost.is_being_asked:
                 pass
             case {"sessionUpdate": "config_option_update" | "current_mode_update"}:
                 self._settings.updated(update)
@@ -344,28 +334,15 @@ class AcpEngine(Engine):
             case ev.Relayed(_, (ev.Commands() as menu,)):
                 self._session.send(menu)
             case ev.Relayed(_, (ev.Title(title),)):
-                self._keep(title=title)
+                self._note.keep(title=title)
                 self._session.send(event)
             case ev.Relayed(_, (ev.Usage() as usage,)):
-                self._session.send(ev.Relayed(update, (self._counted(usage),)))
+                self._session.send(ev.Relayed(update, (self._thread_cost.counted(usage),)))
             case ev.Relayed(_, (ev.Plan() | ev.Notice(),)):
                 self._session.send(event)
             case _:
                 self._remember(event)
                 self._session.send(event)
-
-    def _counted(self, usage: ev.Usage) -> ev.Usage:
-        """Return a usage with the cost of the whole thread, which is stored."""
-        note = self._note
-        self._usage = usage
-        if usage.cost is not None and usage.cost != note.reported:
-            more = usage.cost - note.reported if usage.cost > note.reported else usage.cost
-            self._keep(cost=(note.cost or 0) + more, reported=usage.cost, used=usage.used, size=usage.size)
-        return evolve(usage, cost=usage.cost if self._note.cost is None else self._note.cost)
-
-    def _add_cost(self, dollars: float) -> None:
-        self._keep(cost=(self._note.cost or 0) + dollars)
-        self._session.send(ev.Usage(self._note.used, self._note.size, self._note.cost))
 
     def _replayed(self, event: ev.Relayed, *, keep: bool) -> None:
         if event.meaning and isinstance(event.meaning[0], ev.Commands | ev.Title | ev.Usage | ev.Plan):

@@ -1,7 +1,9 @@
 """What ACP v2 demands of a stored thread, and an agent that speaks v1 may not tell: that it exists, and its prompts."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -53,3 +55,18 @@ class ThreadNotes:
         notes = [note for note in notes if note.id and (cwd is None or same_folder(cwd, note.cwd))]
         notes.sort(key=lambda note: -note.updated)
         return [ThreadInfo(note.id, note.cwd, note.title, note.updated) for note in notes]
+
+
+@attrs.define
+class KeptNote:
+    """The note of one open thread. Without `notes` it is only in memory."""
+
+    now: Note
+    _notes: ThreadNotes | None
+    _thread_id: Callable[[], str | None]
+    _cwd: str
+
+    def keep(self, **changes: Any) -> None:
+        self.now = attrs.evolve(self.now, id=self._thread_id() or "", cwd=self._cwd, **changes)
+        if self._notes and self.now.id and self.now.prompts:
+            self._notes.keep(self.now)
