@@ -51,19 +51,26 @@ def assert_steps_have_stopped(agent, thread):
     assert steps(agent.lab) <= before + 1
 
 
-# Codex's subagents
-
-
-@pytest.mark.parametrize("then", [wait_for_subagent, "done"], ids=["awaited", "background"])
-def test_a_cancel_stops_a_subagent_of_codex(lab, then):
-    agent = Agent(lab, "codex")
-    lab.teach({"Help me": slow_steps(agent, 50), "Go": [[SPAWN], then, "done"]})
-    thread = agent.editor().new()
+@pytest.mark.parametrize(
+    ("name", "flags", "replies"),
+    [
+        pytest.param("codex", [], [[SPAWN], wait_for_subagent, "done"], id="awaited-subagent-of-codex"),
+        pytest.param("codex", [], [[SPAWN], "done", "done"], id="background-subagent-of-codex"),
+        pytest.param("claude", ["--permission=full"], [[WORKFLOW], "done"], id="workflow-of-claude"),
+    ],
+)
+def test_a_cancel_stops_the_work_that_a_turn_has_started(lab, name, flags, replies):
+    agent = Agent(lab, name)
+    lab.teach({"Help me": slow_steps(agent, 50), "Go": replies})
+    thread = agent.editor(*flags).new()
     turn = thread.start("Go")
     eventually(lambda: steps(lab), "the first step")
     thread.cancel()
     assert turn.end().stop == "cancelled"
     assert_steps_have_stopped(agent, thread)
+
+
+# Codex's subagents
 
 
 def test_the_time_limit_stops_a_subagent_of_codex(lab):
@@ -121,17 +128,6 @@ def test_a_run_waits_for_a_workflow_of_claude(lab):
     lab.script["Help me"] = slow_steps(agent, 4)
     assert agent.run(["--approve=all"], WORKFLOW).returncode == 0
     assert steps(lab) == 4
-
-
-def test_a_cancel_stops_a_workflow_of_claude(lab):
-    agent = Agent(lab, "claude")
-    lab.teach({"Help me": slow_steps(agent, 50), "Go": [[WORKFLOW], "done"]})
-    thread = agent.editor("--permission=full").new()
-    turn = thread.start("Go")
-    eventually(lambda: steps(lab), "the first step")
-    thread.cancel()
-    assert turn.end().stop == "cancelled"
-    assert_steps_have_stopped(agent, thread)
 
 
 def test_a_run_does_not_wait_for_a_background_command_of_claude(lab):
