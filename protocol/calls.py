@@ -30,6 +30,7 @@ class Call:
     vague: bool = False
     # Whatever else decides what it does. "Allow for this thread" covers calls with the same name, command and scope.
     scope: tuple[str, ...] = ()
+    other_names: tuple[str, ...] = ()  # of the tool that it may call in turn. Only deny rules look at these.
     unguardable: str | None = None  # why it may run only with full access
     unconfinable: str | None = None  # why it may not run in a thread with a sandbox
     is_confined: bool = False  # whether its processes go into the sandbox, although `command` is not known

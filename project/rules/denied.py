@@ -49,7 +49,7 @@ class Denied:
         return next(filter(None, self._findings(call)), None)
 
     def _findings(self, call: Call) -> Iterator[Rule | None]:
-        yield self._globs.tools.which(call.name)
+        yield from map(self._globs.tools.which, (call.name, *call.other_names))
         for path in call.reads + call.writes:
             yield from self._against_path(path, may_change=path in call.writes)
         if not call.command or not (self._patterns or self._has_paths):

@@ -90,6 +90,18 @@ class AtomicTool(Tool):
         reads = [AtomicTool(self.id, "read", self.cwd, {"path": selector}) for selector in selectors]
         return [path for read in reads for path in read.paths()]
 
+    def other_names(self) -> list[str]:
+        # Atomic's own servers are reached through one tool, as SERVER_TOOL. Either part can have `_`, also for a `-`.
+        called = self.argument("tool") if self.name == "mcp" else None
+        if not called:
+            return []
+        readings = [(called[: gap.start()], called[gap.end() :]) for gap in re.finditer("[_-]", called)]
+        readings += [(server.replace("_", "-"), tool) for server, tool in readings]
+        named_server = self.argument("server")
+        if named_server:
+            readings.append((named_server, called))
+        return [called, *(f"mcp__{server}__{tool}" for server, tool in readings)]
+
     def line(self) -> str | None:
         command = super().line()
         variables = self.given("env")

@@ -61,6 +61,7 @@ def describe(
         reads=() if edits else paths,
         vague=unclear or (not builtin and bool(paths)) or (shell and (tool.name != "bash" or len(arguments) > 1)),
         scope=(os.path.realpath(tool.cwd), json.dumps(arguments)) if shell else (),
+        other_names=tuple(tool.other_names()),
         unguardable=OUT_OF_REACH if tool.starts_subagents and not guards_subagents else None,
         unconfinable=SET_IN_COMMAND if shell and (arguments.get("env") or arguments.get("pty")) else None,
         is_confined=runs_command(tool),

@@ -97,6 +97,10 @@ class Tool:
         """Return every path that the call may be told to search, besides its `paths`."""
         return []
 
+    def other_names(self) -> list[str]:
+        """Return the names by which a rule may know the tool that this call is passed on to."""
+        return []
+
     def line(self) -> str | None:
         """Return all that a shell's call has the shell do."""
         return self.argument("command")

@@ -2,13 +2,14 @@
 
 import json
 import subprocess
+import sys
 import time
 
 import pytest
 
 from acptree.conformance.model import Call, Fail, Finish, Text
 from tests.support.agents import ATOMIC, Agent
-from tests.support.lab import ACPTREE, eventually
+from tests.support.lab import ACPTREE, FAKES, eventually
 from tests.support.projects import command, repository
 
 pytestmark = [
@@ -132,3 +133,11 @@ def test_a_command_is_judged_with_the_variables_that_its_call_sets(agent):
     call = Call("bash", {"command": 'cat "$FILE"', "env": {"FILE": ".env"}})
     agent.run([*FLAGS, "--deny=read:.env", "--approve=all"], call)
     assert "hush" not in agent.told
+
+
+def test_a_deny_rule_stops_a_tool_of_one_of_atomics_own_servers(agent):
+    servers = {"my-notes": {"command": sys.executable, "args": [str(FAKES / "mcp/server.py")]}}
+    agent.lab.write(agent.lab.home / ".atomic/agent/mcp.json", json.dumps({"mcpServers": servers}))
+    calls = [Call("mcp", {"connect": "my-notes"}), Call("mcp", {"tool": "my_notes_get_today"})]
+    agent.run([*FLAGS, "--deny=tool:mcp__my-notes__*", "--approve=all"], *calls)
+    assert "`tool:mcp__my-notes__*` denies this" in agent.told
