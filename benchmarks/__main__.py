@@ -20,6 +20,7 @@ SUITES = [
     "subagents",
     "unattended",
     "sandbox",
+    "jobs",
     "commands",
 ]
 

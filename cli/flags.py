@@ -13,6 +13,7 @@ from acptree.runtimes.interface.spec import EngineSpec
 from acptree.supervision.process.exempt import EXEMPT
 from acptree.supervision.process.spawn import MARKER_PREFIX
 
+MAX_TURNS = 10
 LOG_LEVELS = {"error": 40, "warn": 30, "warning": 30, "info": 20, "debug": 10, "trace": 10}
 
 
@@ -97,12 +98,22 @@ def add_guard_flags(parser: Parser) -> None:
     add("--max-processes", type=count, metavar="N", help="end the largest job when a thread's jobs have more")
     add("--max-time", type=amount, metavar="SECONDS", help="stop a turn that takes longer")
     add("--max-cost", type=amount, metavar="USD", help="call the model no more once a thread has cost this much")
+    add("--until", type=command_line, metavar="COMMAND", help="run this after each answer, and go on until it passes")
+    add("--max-turns", type=count, metavar="N", help=f"give up on --until after this many (default: {MAX_TURNS})")
 
 
-def check_sandbox(parser: Parser, options: argparse.Namespace, spec: EngineSpec) -> None:
-    """Refuse the flags for a sandbox that would not hold."""
+def command_line(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("the command is empty")
+    return text
+
+
+def check_guards(parser: Parser, options: argparse.Namespace, spec: EngineSpec) -> None:
+    """Refuse the flags for a guard that would not hold."""
     if options.sandbox and spec.guards.sandbox is Sandboxing.NEVER:
         parser.error(spec.guards.sandbox.in_words(spec.title))
+    if options.max_turns and not options.until:
+        parser.error("--max-turns goes with --until.")
     for each in () if options.sandbox else (*options.allow, *options.deny):
         if each.kind == "host":
             parser.error(f"the rule {each} needs --sandbox, without which commands reach every host.")

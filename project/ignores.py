@@ -65,8 +65,18 @@ class Ignores:
 
 
 def _is_marked(folder: str) -> bool:
-    name = os.path.basename(folder)
-    return name in OTHER_TOOLS or any(os.path.lexists(os.path.join(folder, marker)) for marker in _MARKERS)
+    return os.path.basename(folder) in OTHER_TOOLS or _has_marker(folder)
+
+
+def _has_marker(folder: str) -> bool:
+    return any(os.path.lexists(os.path.join(folder, marker)) for marker in _MARKERS)
+
+
+def is_made_by_a_tool(top: str, name: str) -> bool:
+    """Return whether a path below `top` is, or lies in, a folder that a tool can make again."""
+    parts = name.split("/")
+    folders = (os.path.join(top, *parts[: count + 1]) for count in range(len(parts)))
+    return any(os.path.basename(each) in GENERATED or _has_marker(each) for each in folders)
 
 
 def package_folders(folder: str) -> list[str]:

@@ -1,61 +1,267 @@
-"""A git worktree and branch for one run. Standard library only."""
+"""A git worktree and branch for one thread: making it ready for work, and removing it. All of it blocks."""
 
+import hashlib
 import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
 
-from acptree.state.files import make_private_folder, state_folder
-from acptree.supervision.process.brief import brief
+from acptree.project.user_git import GitFailed, answer, git, listed, run_shown, run_to_its_end
+from acptree.state.files import make_private_folder
+from acptree.state.worktrees import Record, beside, record_of, worktrees_folder
+from acptree.supervision.process.holds import is_held, take_hold
+
+INCLUDE = ".worktreeinclude"
+GITLINK = "160000"
 
 
-class GitFailed(Exception):
+class SetupFailed(Exception):
     pass
 
 
-def _git(folder: str, *arguments: str) -> str:
-    # A hook that calls us has variables that would point git at the hook's own worktree.
-    env = {
-        name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE")
-    }
-    try:
-        with brief(["git", *arguments], folder, env) as process:
-            output, complaint = process.communicate()
-    except OSError as error:
-        raise GitFailed(f"git could not be run: {error}") from None
-    if process.returncode:
-        raise GitFailed(complaint.decode(errors="replace").strip())
-    return os.fsdecode(output).removesuffix("\n")
+def lock(path: Path) -> AbstractContextManager[object]:
+    from filelock import FileLock
+
+    make_private_folder(path.parent)
+    return FileLock(path, mode=0o600)
+
+
+def repository_lock(top: str, purpose: str) -> AbstractContextManager[object]:
+    return lock(beside(f"repository-{hashlib.sha256(os.fsencode(top)).hexdigest()[:16]}", f".{purpose}.lock"))
 
 
 class Worktree:
-    """A worktree in the state folder, made by `check_out` from the last commit. Making it may raise GitFailed."""
+    """A worktree in the state folder, which may not be there at present. Its methods may raise GitFailed or OSError."""
 
-    def __init__(self, project: str) -> None:
-        self._top = _git(project, "rev-parse", "--show-toplevel")
-        name = os.urandom(4).hex()
-        self._base = _git(project, "rev-parse", "--verify", "HEAD")
-        self.leaves_out_changes = bool(_git(project, "--no-optional-locks", "status", "--porcelain"))
-        home = state_folder() / "worktrees"
-        make_private_folder(home)
-        self.path = os.path.realpath(home / f"{os.path.basename(self._top)}-{name}")
-        self.branch = f"acptree/{name}"
-        self.cwd = os.path.normpath(os.path.join(self.path, _git(project, "rev-parse", "--show-prefix")))
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.path = record.path
+        self.branch = record.branch
+        self._hold: int | None = None
 
-    def check_out(self) -> None:
-        _git(self._top, "worktree", "add", "--quiet", "-b", self.branch, self.path, self._base)
-        os.makedirs(self.cwd, exist_ok=True)
+    @classmethod
+    def holding(cls, folder: str) -> "Worktree | None":
+        record = record_of(folder)
+        return cls(record) if record else None
 
-    def remove_if_unchanged(self) -> bool:
-        """Remove the worktree and its branch if nothing has changed, and return whether the worktree is gone.
+    @classmethod
+    def planned(cls, project: str, name: str | None) -> "Worktree":
+        """Return the worktree of this name for the repository that holds `project`. Nothing is made yet."""
+        top = os.path.realpath(git(project, "rev-parse", "--show-toplevel"))
+        git(project, "rev-parse", "--verify", "HEAD")
+        name = name or os.urandom(4).hex()
+        digest = hashlib.sha256(os.fsencode(f"{top}\0{name}")).hexdigest()[:8]
+        readable = re.sub(r"[^\w.-]+", "-", f"{os.path.basename(top)}-{name}")[:60]
+        path = str(worktrees_folder() / f"{readable}-{digest}")
+        return cls.holding(path) or cls(Record(path, top, f"acptree/{name}"))
 
-        Any file that git ignores counts as a change, and so does any doubt.
-        """
+    @property
+    def exists(self) -> bool:
+        return os.path.exists(os.path.join(self.path, ".git"))
+
+    def folder_for(self, project: str) -> str:
+        """Return the folder of the worktree that stands for one of the user's checkout."""
+        return os.path.normpath(os.path.join(self.path, os.path.relpath(os.path.realpath(project), self.record.top)))
+
+    def locked(self) -> AbstractContextManager[object]:
+        """Keep every other acptree from making, landing or removing it, and take in what they have done."""
+        return lock(beside(self.path, ".lock"))
+
+    def reread(self) -> None:
+        self.record = record_of(self.path) or self.record
+
+    def save(self, **changes: object) -> None:
+        self.record = self.record._replace(**changes)  # type: ignore[arg-type]
+        self.record.save()
+
+    # Who uses it
+
+    def hold(self) -> None:
+        """Keep it from being removed as untouched, until `release` or the end of this process."""
+        make_private_folder(beside(self.path, ".hold").parent)
+        self._hold = take_hold(beside(self.path, ".hold"))
+
+    def release(self) -> None:
+        if self._hold is not None:
+            os.close(self._hold)
+            self._hold = None
+
+    @property
+    def is_in_use(self) -> bool:
+        return is_held(beside(self.path, ".hold"))
+
+    # Making it
+
+    def make_ready(self, setup: str | None, folder: str) -> bool:
+        """Check it out unless it is there, and run `setup` in one of its folders. Return whether it is new."""
+        with self.locked():
+            self.reread()
+            is_new = not self.exists
+            is_unfinished = self.record.prepared is None
+            if is_new:
+                self._check_out()
+            if is_new or is_unfinished:
+                os.makedirs(folder, exist_ok=True)
+                _add_submodules(self.record.top, self.path)
+                self._copy_included()
+            if is_new or is_unfinished or setup not in (None, self.record.setup):
+                self._set_up(setup or self.record.setup, folder, is_fresh=is_new or is_unfinished)
+        return is_new
+
+    def _check_out(self) -> None:
+        top = self.record.top
+        make_private_folder(worktrees_folder())
+        with repository_lock(top, "worktrees"):
+            tip = answer(top, "rev-parse", "--quiet", "--verify", f"refs/heads/{self.branch}")
+            if tip and self.record.base:
+                # Somebody has deleted the folder, and the branch may still have the thread's commits.
+                self.save(prepared=None)
+                git(top, "worktree", "add", "--quiet", "--force", self.path, self.branch)
+            elif tip:
+                raise GitFailed(f"The branch {self.branch} exists, and is not acptree's. Choose another name.")
+            else:
+                git(top, "check-ref-format", "--branch", self.branch)
+                self.save(base=git(top, "rev-parse", "HEAD"), prepared=None)
+                git(top, "worktree", "add", "--quiet", "--force", "-b", self.branch, self.path, self.record.base)
+
+    def _copy_included(self) -> None:
+        """Copy in the files that git ignores and that the project's INCLUDE names."""
+        top = self.record.top
+        if not os.path.isfile(os.path.join(top, INCLUDE)):
+            return
+        named = listed(top, "ls-files", "-z", "--others", "--ignored", f"--exclude-from={INCLUDE}")
+        ignored = ""
         try:
-            if os.path.exists(self.path):  # A checkout that was cut short may have made only the branch.
-                commits = _git(self.path, "rev-parse", "HEAD", self.branch).split()
-                files = _git(self.path, "status", "--porcelain", "--ignored", "--untracked-files=normal")
-                if files or set(commits) != {self._base}:
+            ignored = git(top, "check-ignore", "-z", "--stdin", given="".join(f"{each}\0" for each in named))
+        except GitFailed as failure:
+            if failure.status != 1:  # which says that none is
+                raise
+        for name in ignored.split("\0")[:-1]:
+            source = Path(top, name)
+            target = Path(self.path, name)
+            if not os.path.lexists(target):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if source.is_dir() and not source.is_symlink():
+                    shutil.copytree(source, target, symlinks=True)
+                else:
+                    shutil.copy2(source, target, follow_symlinks=False)
+
+    def _set_up(self, setup: str | None, folder: str, *, is_fresh: bool) -> None:
+        before = self.status()
+        status = run_shown(setup, folder) if setup else 0
+        if status:
+            raise SetupFailed(f"--setup exited with {status}")
+        after = self.status()
+        # In a worktree that has had work, what was there before is the thread's.
+        prepared = {name: each for name, each in after.items() if is_fresh or name not in before}
+        self.save(setup=setup, prepared={**(self.record.prepared or {}), **prepared})
+
+    # What is in it
+
+    def status(self) -> dict[str, list[str]]:
+        """Return all that differs from its last commit, ignored files too, as a record's `prepared` has it."""
+        return dict(_status(self.path, ""))
+
+    def own_changes(self) -> list[str]:
+        """Return the entries of the status that are not as they were made ready."""
+        prepared = self.record.prepared or {}
+        return [name for name, each in self.status().items() if each != prepared.get(name)]
+
+    @property
+    def is_untouched(self) -> bool:
+        """Whether removing it loses nothing. Any new file counts as work, even one that git ignores."""
+        commits = git(self.path, "rev-parse", "HEAD", f"refs/heads/{self.branch}").split()
+        return set(commits) == {self.record.base} and not self.own_changes()
+
+    # Removing it
+
+    def remove_if_untouched(self) -> bool:
+        """Remove the worktree and its branch, unless it has work or a user. Return whether it is gone."""
+        self.release()
+        with suppress(GitFailed, OSError), self.locked():  # Any doubt keeps it.
+            self.reread()
+            # A checkout that was cut short may have made only the branch.
+            if self.record.base and not self.is_in_use and (not os.path.exists(self.path) or self.is_untouched):
+                self.remove(self.record.base)
+        return not os.path.exists(self.path)
+
+    def remove(self, kept_in: str | None) -> bool:
+        """Remove it whatever it holds, under its lock. Return whether its branch has gone too.
+
+        With `kept_in`, the branch goes only if that commit has all of it.
+        """
+        top = self.record.top
+        # Moved first, so that a kill cannot leave a worktree that seems to have deleted half the project.
+        trash = beside(self.path, ".removed")
+        shutil.rmtree(trash, ignore_errors=True)
+        with suppress(FileNotFoundError):
+            os.rename(self.path, trash)
+        try:
+            with repository_lock(top, "worktrees"):
+                with suppress(GitFailed):  # git may not know it.
+                    run_to_its_end(top, "worktree", "remove", "--force", "--force", self.path)
+                tip = answer(top, "rev-parse", "--quiet", "--verify", f"refs/heads/{self.branch}")
+                if tip and kept_in and answer(top, "merge-base", "--is-ancestor", tip, kept_in) is None:
                     return False
-                _git(self._top, "worktree", "remove", self.path)
-            _git(self._top, "update-ref", "-d", f"refs/heads/{self.branch}", self._base)
-        except GitFailed:
-            return not os.path.exists(self.path)
-        return True
+                if tip:
+                    run_to_its_end(top, "branch", "--quiet", "-D", self.branch)
+                self.save(base="", prepared=None)
+                return True
+        finally:
+            shutil.rmtree(trash, ignore_errors=True)
+
+    def forget(self) -> None:
+        for suffix in (".json", ".hold", ".lock"):
+            beside(self.path, suffix).unlink(missing_ok=True)
+
+
+def submodules(folder: str) -> list[str]:
+    """Return the paths of a checkout's submodules."""
+    if not os.path.exists(os.path.join(folder, ".gitmodules")):
+        return []
+    entries = (each.partition("\t") for each in listed(folder, "ls-files", "-z", "--stage"))
+    return [name for about, _, name in entries if about.startswith(GITLINK)]
+
+
+def _add_submodules(source: str, target: str) -> None:
+    """Check out the submodules that the user has, from the user's own copies, which needs no network."""
+    paths = [each for each in submodules(target) if os.path.exists(os.path.join(source, each, ".git"))]
+    settings = listed(target, "config", "-z", "--file=.gitmodules", "--get-regexp", r"\.path$") if paths else []
+    for setting, _, path in (each.partition("\n") for each in settings):
+        if path in paths:
+            own = os.path.join(source, path)
+            name = setting.removesuffix(".path")
+            local = ("-c", "protocol.file.allow=always", "-c", f"{name}.url={own}", "-c", f"{name}.active=true")
+            git(target, *local, "submodule", "--quiet", "update", "--checkout", "--", path)
+            origin = answer(own, "config", "remote.origin.url")
+            if origin:
+                git(os.path.join(target, path), "config", "remote.origin.url", origin)
+            _add_submodules(own, os.path.join(target, path))
+
+
+def _status(top: str, prefix: str) -> Iterator[tuple[str, list[str]]]:
+    options = (
+        "--porcelain",
+        "-z",
+        "--ignored",
+        "--no-renames",
+        "--untracked-files=normal",
+        "--ignore-submodules=dirty",
+    )
+    for entry in listed(top, "--no-optional-locks", "status", *options):
+        yield prefix + entry[3:], [entry[:2], _times_digest(os.path.join(top, entry[3:]))]
+    for path in submodules(top):
+        if os.path.exists(os.path.join(top, path, ".git")):
+            yield from _status(os.path.join(top, path), f"{prefix}{path}/")
+
+
+def _times_digest(top: str) -> str:
+    below = (os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names)
+    digest = hashlib.sha256()
+    for path in sorted([*below] or [top]):
+        with suppress(FileNotFoundError):
+            status = os.lstat(path)
+            digest.update(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_mode}\0"))
+    return digest.hexdigest()[:16]

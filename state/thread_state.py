@@ -27,6 +27,8 @@ class Kind(enum.Enum):
     SUBAGENTS = ("subagents", ".d", True)
     IDEMPOTENCY_KEYS = ("receipts", ".jsonl", False)
     NEWS = ("news", ".json", False)
+    TURNS = ("turns", ".jsonl", True)
+    SUMMARY = ("summaries", ".json", False)
     # A thread is found by its note, so that goes last.
     UNSAVED_TITLE = ("named", ".json", False)
     NOTE = ("threads", ".json", False)

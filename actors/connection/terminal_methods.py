@@ -148,7 +148,9 @@ class TerminalMethods:
         request.answer_with(stopped)
 
     def _report(self, request: Request) -> None:
-        _, subscription = self._named(request)
+        session, subscription = self._named(request)
+        if request.params.get("hasRefused") is True:
+            session.features.summaries.refused()
         request.answer_with(partial(subscription.report, with_files=request.params.get("files") is True))
 
     def _wait(self, request: Request) -> None:

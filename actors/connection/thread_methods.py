@@ -22,6 +22,7 @@ from acptree.protocol.jsonrpc.peer import Request
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.state import writes
 from acptree.state.folders import keep_folders, with_folders
+from acptree.state.worktrees import is_gone_worktree
 from acptree.supervision.blocking import off_loop
 
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ class ThreadMethods:
         async def page() -> Json:
             await writes.done_or_late()
             threads, cursor = await self._sessions.runtime.threads(cwd, asked.cursor)
+            threads = await off_loop(lambda: [each for each in threads if not is_gone_worktree(each.cwd)])
             threads = await off_loop(with_folders, self._sessions.runtime.name, threads)
             return render.present(sessions=[render.thread_info(thread) for thread in threads], nextCursor=cursor)
 

@@ -35,6 +35,8 @@ class SessionConfig:
     allow: tuple[Rule, ...] = ()
     deny: tuple[Rule, ...] = ()
     sandbox: bool = False
+    until: str | None = None  # the check that must pass before a turn ends
+    max_turns: int = 10
     limits: Limits = attrs.Factory(Limits)
     notify: Launch | None = attrs.field(default=None, repr=False)
     env: Mapping[str, str] = attrs.field(default=os.environ, repr=False)  # in a host, that of the thread's entry

@@ -97,7 +97,7 @@ class Registry(OpenThreads):
 
     async def delete(self, thread_id: str) -> None:
         await once_free(self.runtime.id_space, thread_id, partial(self.runtime.delete, thread_id))
-        await writes.now(thread_id, partial(_delete, ThreadState(self.runtime.name, thread_id)))
+        await writes.now(thread_id, partial(delete_state, ThreadState(self.runtime.name, thread_id)))
 
     async def settled(self, thread_id: str) -> None:
         """Wait until no session of this thread is still closing, and so until its processes are gone."""
@@ -126,7 +126,7 @@ class Registry(OpenThreads):
         return session
 
 
-def _delete(stored: ThreadState) -> None:
+def delete_state(stored: ThreadState) -> None:
     from acptree.project import journal, tidy  # Like a session's code, these must not delay `initialize`.
     from acptree.project.places import Places
 

@@ -17,6 +17,7 @@ from acptree.actors.session.subscribers import Subscribers
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.interface.delegation import Delegation
 from acptree.runtimes.interface.engine import Engine
+from acptree.state.summaries import Summary
 from acptree.state.thread_state import ThreadState
 from acptree.supervision.actor import Actor
 from acptree.supervision.watched import Watched
@@ -44,6 +45,7 @@ class Thread:
         self.delegation: Delegation | None = None  # once this life of the engine has delegated
         self.opened = time.time()
         self.updated = self.opened
+        self.last = Summary()  # how it stood after its last turn
         self.changes = Watched()  # of the machine's state, of the open questions, and of who has come or left
         self.news = News(lambda: self.stored if self.subscribers.ever_shown else None)
         self.subscribers = Subscribers(self.news, durable=self.config.durable)
@@ -93,10 +95,13 @@ class Thread:
         return {
             "id": self.id,
             "state": self.activity,
-            "title": self.snapshot.title and self.snapshot.title.title,
+            "title": self.snapshot.title.title if self.snapshot.title else self.last.title,
             "engine": self.runtime.features.title if self.runtime.speaks_acp else self.runtime.name,
             "project": self.engine.workspace.cwd if self.is_claimed else None,
-            "cost": self.snapshot.usage and self.snapshot.usage.cost,
+            "cost": self.snapshot.usage.cost if self.snapshot.usage else self.last.cost,
+            "outcome": self.last.outcome,
+            "error": self.last.error,
+            "files": self.last.files,
             "updated": self.updated,
             "durable": self.config.durable,
             "editors": len(self.subscribers),

@@ -19,6 +19,7 @@ from acptree.actors.session import inputs as on
 from acptree.actors.session.commands import RESTART, Commands, Source
 from acptree.actors.session.engine_actor import EngineActor
 from acptree.actors.session.features.features import Features
+from acptree.actors.session.further_prompts import further_prompt
 from acptree.actors.session.idempotency import IdempotencyKeys
 from acptree.actors.session.messages import Prompt
 from acptree.actors.session.queue import QueuedPrompt, ended_badly, left_unfinished, never_ran
@@ -290,6 +291,23 @@ class Turns:
             await self._store_key(opened)
         if row and row.own and await self._commands.run(row.own, turn):
             return ev.StopReason.END_TURN
+        reason = await self._prompt_engine(turn)
+        while reason is ev.StopReason.END_TURN and not self._thread.is_stopping:
+            further = await self._follow_up(turn)
+            if further is None:
+                break
+            await self._features.limits.before_prompt(further)
+            reason = await self._prompt_engine(further)
+        return reason
+
+    async def _follow_up(self, turn: Turn) -> Turn | None:
+        for feature in self._features.all:
+            text = await feature.follow_up(turn)
+            if text:
+                return further_prompt(self._thread, turn, text)
+        return None
+
+    async def _prompt_engine(self, turn: Turn) -> ev.StopReason:
         engine = self._thread.engine
         # A command would take the remarks for its arguments.
         is_command = turn.command_with_mentions or turn.text.startswith("/")

@@ -17,8 +17,11 @@ from acptree.protocol.jsonrpc.framing import Json
 class Attached(View):
     """The view of `threads attach`. A typed line answers the open question if there is one, or else is a prompt."""
 
+    takes_output = True
+
     def __init__(self, console: TextConsole) -> None:
         self._console = console
+        self._console.explains_failures = True
         self._answer: TypedAnswer | None = None
         self._state = ""
         self._caught_up = trio.Event()

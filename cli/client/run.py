@@ -12,8 +12,9 @@ import trio
 from acptree.actors.connection.actor import POLICY, Connection
 from acptree.actors.root import STOP_SIGNALS, adapter, until_signal
 from acptree.actors.session.config import SessionConfig
-from acptree.actors.session.features.limits import COST, TIME, slow_start
+from acptree.actors.session.features.limits import TIME, slow_start
 from acptree.actors.session.features.permissions.gate import strictest
+from acptree.actors.session.features.summary import outcome_of_error
 from acptree.actors.session.registry import Registry
 from acptree.cli.client import links, run_turn
 from acptree.cli.client import run_options as statuses
@@ -29,6 +30,7 @@ from acptree.protocol.questions import Approval
 from acptree.protocol.transport.lines import Transport
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.runtime import Runtime
+from acptree.state.summaries import Outcome
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.process.spawn import Spawned
 
@@ -85,9 +87,9 @@ class Run:
         result = self.result
         error = result.error
         kind = error.data.get("errorType") if error and isinstance(error.data, dict) else None
-        if kind in (TIME, COST) or result.limited:
+        if outcome_of_error(kind) is Outcome.LIMIT or result.limited:
             return statuses.LIMIT
-        if kind == "needsAnswer":
+        if outcome_of_error(kind) is Outcome.REFUSED:
             return statuses.REFUSED
         if kind in ("misuse", "ambiguous"):
             return statuses.MISUSE

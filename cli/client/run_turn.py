@@ -48,7 +48,7 @@ async def _report(terminal: Terminal, console: TextConsole, result: Result, answ
     # All of the turn is in the view by now, and the report must not wait behind that.
     terminal.wait_for_view_until(-math.inf)
     with trio.move_on_after(seconds, shield=seconds < math.inf), suppress(RpcError):
-        report = await terminal.call(terminals.REPORT, files=console.lists_files)
+        report = await terminal.call(terminals.REPORT, files=console.lists_files, hasRefused=result.refused)
         result.cost = report["cost"]
         result.files = report["files"]
         result.limited = report["limited"]

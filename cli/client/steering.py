@@ -4,7 +4,7 @@ import math
 
 import trio
 
-from acptree.actors.durable.listing import by_prefix, live_threads
+from acptree.actors.durable.listing import live_threads
 from acptree.cli.client.answers import lines_of, plain_answer, read_question, where_to_answer
 from acptree.cli.client.attached import Attached
 from acptree.cli.client.links import NOT_DURABLE, as_guest
@@ -15,11 +15,11 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import printable
 
 
-def steer(verb: str, prefix: str, prompt: str, *, wait: bool) -> None:
+def steer(verb: str, row: Json, prompt: str, *, wait: bool) -> None:
     console = TextConsole()
     deadline = -math.inf  # After Ctrl-C, a reader that does not read is not waited for.
     try:
-        trio.run(_steer, verb, prefix, prompt, wait, console)
+        trio.run(_steer, verb, row, prompt, wait, console)
         deadline = math.inf
     except* RpcError:
         deadline = math.inf
@@ -31,18 +31,20 @@ def steer(verb: str, prefix: str, prompt: str, *, wait: bool) -> None:
         raise as_failure(console.output.error)
 
 
-async def _steer(verb: str, prefix: str, prompt: str, wait: bool, console: TextConsole) -> None:
-    row = by_prefix(await live_threads(), prefix)
-    if row is None:
-        advice = "`acptree threads` lists them, and `acptree run ENGINE --session ID` continues a stored one."
-        raise Failure("notFound", f"No open thread has an id that begins with {prefix}. {advice}")
+async def _steer(verb: str, row: Json, prompt: str, wait: bool, console: TextConsole) -> None:
+    if row["state"] == "stored":
+        words = f"Thread {row['id']} is not open. `acptree run ENGINE PROMPT --session {row['id']}` continues it."
+        if verb != "attach":
+            raise Failure("notFound", words)
+        console.remark(words)
+        return
     match verb:
         case "attach":
             await Attached(console).follow(row)
         case "send" if wait:
             await _send(row, prompt, console)
         case "close":
-            await _close(row)
+            await _close_and_say(row)
         case _:
             async with as_guest(row, View()) as terminal:
                 if verb == "send":
@@ -91,24 +93,28 @@ async def _answer(terminal: Terminal, *, yes: bool) -> None:
     print("Allowed once." if yes else "Rejected.")
 
 
-async def _close(row: Json) -> None:
+async def close(row: Json) -> None:
     async with as_guest(row, View()) as terminal:
         await terminal.call("session/close")
+
+
+async def _close_and_say(row: Json) -> None:
+    await close(row)
     print(f"Closed {printable(row['id'])}.")
 
 
 async def close_all() -> None:
     failures = []
 
-    async def close(row: Json) -> None:
+    async def close_one(row: Json) -> None:
         try:
-            await _close(row)
+            await _close_and_say(row)
         except RpcError as error:
             if error.code != NOT_FOUND:
                 failures.append(error)
 
     async with trio.open_nursery() as nursery:
         for row in await live_threads():
-            nursery.start_soon(close, row)
+            nursery.start_soon(close_one, row)
     if failures:
         raise failures[0]

@@ -19,10 +19,13 @@ from acptree.protocol.transport.lines import Transport
 
 HOLDER_ENDED = "The acptree that held this thread has ended."
 CANCEL_SECONDS = 3
+_OUTPUT = {"_meta": {"terminal_output": True}}
 
 
 class View:
     """What a command does with all that a terminal hears. Each overrides what it needs."""
+
+    takes_output = False  # whether it is sent the output and the exit status of commands apart from their cards
 
     def opened(self, thread_id: str) -> None:
         """The thread is open, and its updates follow."""
@@ -111,7 +114,7 @@ class Terminal:
         params = {
             "protocolVersion": 1,
             "clientInfo": {"name": f"{NAME} terminal", "version": VERSION},
-            "clientCapabilities": {"session": {"notices": {}}},
+            "clientCapabilities": {"session": {"notices": {}}, **(_OUTPUT if self._view.takes_output else {})},
             "_meta": terminals.mark(approval),
         }
         self.capabilities = (await self._request("initialize", params))["agentCapabilities"]

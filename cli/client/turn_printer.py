@@ -6,14 +6,17 @@ from typing import Any
 
 import trio
 
-from acptree.actors.delegation.progress import Activity
+from acptree.actors.delegation.progress import Activity, details
 from acptree.cli.client.output import Output
 from acptree.cli.client.run_options import Result
 from acptree.protocol import events as ev
 from acptree.protocol.acp import parse, render
+from acptree.protocol.conversation import OUTPUT_KEPT
 from acptree.protocol.diffs import named_patch
 from acptree.protocol.jsonrpc.framing import Json, encode, whole_characters
 from acptree.protocol.text import printable
+
+LINES_SHOWN = 10
 
 
 class TextConsole:
@@ -26,6 +29,8 @@ class TextConsole:
         self._message: object = None
         self._line_open = False
         self._edited: set[str] = set()
+        self.explains_failures = False  # whether a failed command's status and last output are shown
+        self._outputs: dict[str, str] = {}  # the end of each open command's
 
     def until_reader_leaves(self) -> trio.CancelScope:
         """A scope that is cancelled when whoever reads our output, such as `head`, has had enough."""
@@ -61,6 +66,21 @@ class TextConsole:
         for event in self._parser.parse(update).meaning:
             self._note(event)
             self._show(event)
+            if self.explains_failures:
+                self._explain(event)
+
+    def _explain(self, event: ev.Event) -> None:
+        match event:
+            case ev.TerminalOutput(call_id, text):
+                self._outputs[call_id] = (self._outputs.get(call_id, "") + text)[-OUTPUT_KEPT:]
+            case ev.TerminalExit(call_id, code):
+                lines = self._outputs.pop(call_id, "").strip("\n").split("\n")[-LINES_SHOWN:]
+                if code:
+                    self.remark("\n  ".join([f"! exit status {code}", *filter(None, lines)]))
+            case ev.ToolCall(status=ev.ToolStatus.FAILED):  # Another agent has both in its card.
+                lines = "\n".join(details(event)).strip("\n").split("\n")[-LINES_SHOWN:]
+                for line in filter(None, lines):
+                    self.remark(f"  {line}")
 
     def _note(self, event: ev.Event) -> None:
         if isinstance(event, ev.ToolCall):

@@ -4,11 +4,8 @@ import argparse
 import gc
 import os
 import re
-import signal
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING
+from contextlib import ExitStack
 
 from acptree.cli import flags
 from acptree.cli.client.piped import PipedInput
@@ -22,9 +19,6 @@ from acptree.runtimes.interface.spec import Serving
 from acptree.runtimes.registry import ENGINES, spec_of
 from acptree.supervision.process.spawn import adopt_orphans
 
-if TYPE_CHECKING:
-    from acptree.project.worktrees import Worktree
-
 DESCRIPTION = """Sends one prompt to an agent, together with whatever is piped in.
 The answer goes to standard output, and tool activity to standard error.
 The exit status is 0 for a normal end, 1 for a failure, 2 for a mistake in the command, 3 for a limit,
@@ -37,7 +31,7 @@ EXAMPLE = """git diff | acptree run pi "Review this"
 # The pairs of flags that make no sense together.
 CLASHES = {
     "session": ("name", "worktree", "no_save"),
-    "name": ("worktree", "no_save"),
+    "name": ("no_save",),
     "detach": ("no_save",),
     "json": ("quiet",),
 }
@@ -55,7 +49,8 @@ def _parser() -> Parser:
     add("--name", help="make or continue the project's thread of this name")
     add("--detach", action="store_true", help="leave the turn to the host, and print the thread's id")
     add("--no-save", action="store_true", help="delete the thread afterwards, so that no history shows it")
-    add("--worktree", action="store_true", help="work in a new git worktree and branch")
+    add("--worktree", action="store_true", help="work in a new git worktree and branch, which --name names")
+    add("--setup", type=flags.command_line, metavar="COMMAND", help="run this in the new worktree first, in a shell")
     add("--quiet", action="store_true", help="print the final answer alone")
     add("--json", action="store_true", help="print one JSON object per line instead of text")
     add("--permission", type=word, choices=[mode.value for mode in Mode], help="the permission mode to run in")
@@ -83,6 +78,7 @@ def _passed_on(options: argparse.Namespace) -> list[str]:
     """The flags of the run that are the engine's too."""
     memory = options.max_memory and f"{options.max_memory / 2**20:f}M"
     limits = {"memory": memory, "processes": options.max_processes, "time": options.max_time, "cost": options.max_cost}
+    limits["turns"] = options.max_turns
     passed = [f"--{name}={each}" for name in ("deny", "allow", "keep") for each in getattr(options, name)]
     passed += [f"--max-{name}={value}" for name, value in limits.items() if value]
     modes = {"permission": options.permission, "asking-mode": options.asking_mode}
@@ -91,6 +87,8 @@ def _passed_on(options: argparse.Namespace) -> list[str]:
         passed.append("--reap=all")
     if options.sandbox:
         passed.append("--sandbox")
+    if options.until:
+        passed.append(f"--until={options.until}")
     return passed
 
 
@@ -166,32 +164,6 @@ def _run_options(parser: Parser, options: argparse.Namespace) -> RunOptions:
     )
 
 
-@contextmanager
-def _worktree(parser: Parser, project: str) -> Iterator["Worktree"]:
-    """Make a worktree for a run that a block prepares. If that fails or is interrupted, remove it or else name it."""
-    from acptree.project.worktrees import GitFailed, Worktree
-
-    try:
-        worktree = Worktree(project)
-    except (GitFailed, OSError) as error:
-        parser.error(f"--worktree needs a git repository with a commit: {error}")
-    for number in signal.Signals:
-        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, lambda received, _: sys.exit(128 + received))
-    try:
-        try:
-            worktree.check_out()
-        except (GitFailed, OSError) as error:
-            parser.error(f"--worktree could not be checked out: {error}")
-        if worktree.leaves_out_changes:
-            remark("the worktree starts from the last commit, without your uncommitted changes.")
-        yield worktree
-    except BaseException:
-        if not worktree.remove_if_unchanged():
-            remark(f"the worktree {worktree.path} and its branch {worktree.branch} are left.")
-        raise
-
-
 def run(argv: list[str]) -> int:
     gc.disable()  # Starting up makes many objects. Its garbage is left to `reclaim_once`.
     parser = _parser()
@@ -208,7 +180,15 @@ def run(argv: list[str]) -> int:
         parser.error(f"{wanted.name} is a command of `acptree {asked.engine}`, and takes no prompt.")
     flags.start_trace(parser, settings.trace, asked.engine)
     adopt_orphans()
-    with _worktree(parser, asked.cwd) if options.worktree else nullcontext() as worktree:
+    worktree = None
+    with ExitStack() as preparing:
+        if options.worktree or options.setup or asked.name or asked.session:
+            from acptree.cli.client import run_worktree
+
+            worktree, cwd = run_worktree.choose(parser, options, asked) or (None, asked.cwd)
+            asked = asked._replace(cwd=cwd)
+            if worktree:
+                preparing.enter_context(run_worktree.made_ready(parser, worktree, cwd, options.setup, remark))
         early = None if asked.detach else stdio.start_early(wanted)
         flags.start_logging(level)
         # Only now, so that the engine's start-up overlaps our own.
@@ -229,9 +209,9 @@ def run(argv: list[str]) -> int:
         console: TextConsole = JsonConsole()
     else:
         console = QuietConsole() if options.quiet else TextConsole()
-    work = Run(asked._replace(prompt=prompt, cwd=worktree.cwd if worktree else asked.cwd), console)
+    work = Run(asked._replace(prompt=prompt), console)
     status = trio.run(work.carry_out, runtime, config, early, clock=AwakeClock())
-    if worktree and (work.result.stop_reason == "detached" or not worktree.remove_if_unchanged()):
+    if worktree and (work.result.stop_reason == "detached" or not worktree.remove_if_untouched()):
         work.result.worktree = {"path": worktree.path, "branch": worktree.branch}
     console.ended(work.result)
     if piped and piped.came_late:

@@ -40,7 +40,7 @@ def configure(
     spec.add_flags(parser)
     flags.add_session_flags(parser)
     options, rest = parser.parse_with_rest(argv)
-    flags.check_sandbox(parser, options, spec)
+    flags.check_guards(parser, options, spec)
     call = Invocation(
         parser, options, tuple(rest), flags.exempt_programs(options), (*own_command(), name, *argv), machine
     )
@@ -72,6 +72,8 @@ def session_config(options: argparse.Namespace) -> "SessionConfig":
         allow=tuple(options.allow),
         deny=tuple(options.deny),
         sandbox=options.sandbox,
+        until=options.until,
+        max_turns=options.max_turns or flags.MAX_TURNS,
         limits=Limits(options.max_memory, options.max_processes, options.max_time, options.max_cost),
     )
 

@@ -1,7 +1,8 @@
 """The rules that a project's user has stored.
 
-They are in our state folder, under the project's real path, so that no file of a repository can add one. The deny rules
-have a file of their own, because an acptree that knows only allow rules would drop them when it writes its file.
+They are in our state folder, under the project's real path, so that no file of a repository can add one. A
+worktree of `run` has those of its project. The deny rules have a file of their own, because an acptree that knows only
+allow rules would drop them when it writes its file.
 """
 
 import hashlib
@@ -15,6 +16,7 @@ from acptree.project.rules.rule import Rule, rule
 from acptree.protocol.json_files import ABSENT, read_record
 from acptree.protocol.jsonrpc.framing import encode
 from acptree.state.files import make_private_folder, state_folder, write_private
+from acptree.state.worktrees import project_of
 
 VERSION = 1
 LOCK_SECONDS = 5
@@ -24,7 +26,7 @@ class StoredRules:
     """A project's allow rules, or its deny rules. Any thread of the project can change them at any time."""
 
     def __init__(self, project: str, effect: Literal["allow", "deny"]) -> None:
-        self._project = os.path.realpath(project)
+        self._project = os.path.realpath(project_of(project))
         self._effect = effect
         digest = hashlib.sha256(os.fsencode(self._project)).hexdigest()[:32]
         self.file = state_folder() / "rules" / (f"{digest}.json" if effect == "allow" else f"{digest}.deny.json")

@@ -15,7 +15,8 @@ QUESTIONS = "_acptree/questions"  # the open ones, each as the `method` and `par
 ANSWER = "_acptree/answer"  # with a `questionId`, and as the `answer` an option's id, a form's content or null
 CANCEL_OWN = "_acptree/cancel_own"  # as `session/cancel`, for the terminal's own prompts alone
 STOP = "_acptree/stop"  # as `session/cancel`, and answered once the turn has ended
-REPORT = "_acptree/report"  # what the terminal's last turn has cost and, if `files` is true, changed
+# What the terminal's last turn has cost and, if `files` is true, changed. With `hasRefused`, its outcome says so.
+REPORT = "_acptree/report"
 WAIT = "_acptree/wait"  # answered once the thread has no turn and no queue, or with the failure of a later turn
 DISCARD = "_acptree/discard"  # closes and deletes the thread
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from acptree.protocol.acp.initialize import AuthState, ClientCapabilities, Features
 from acptree.protocol.events import ThreadInfo
@@ -15,6 +15,9 @@ from acptree.supervision.actor import Actor
 from acptree.supervision.policy import Policy
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, Spawned
+
+if TYPE_CHECKING:
+    from acptree.runtimes.interface.conversations import Conversations
 
 # Starts a named process under a parent. The simulation has one of its own.
 Spawn = Callable[[Actor, str, Launch | Spawned], ChildProcess]
@@ -38,6 +41,11 @@ class Runtime(ABC):
 
     # An engine that speaks ACP itself has this. It is given a connection's actor, and its editor.
     start_sessionless: Callable[[Actor, Client], Sessionless] | None = None
+
+    @property
+    def conversations(self) -> "Conversations | None":
+        """The engine's own files, if they can be read. Otherwise each session stores what is said in it."""
+        return None
 
     @property
     def speaks_acp(self) -> bool:

@@ -91,5 +91,6 @@ class EngineSpec(NamedTuple):
     finder: Finder | None = None  # None if there is no install to find
     asks_by_default: bool = False  # whether its threads start in `ask` mode with no flag
     known_as: KnownAgent | None = None
+    has_readable_threads: bool = False  # whether its runtime has `conversations`
     # Reports a mistake in the command line and returns the exit status, if the usual way will not do.
     refuse: Callable[[str], int] | None = None

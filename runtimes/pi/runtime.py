@@ -1,6 +1,7 @@
 """pi as a kind of engine: its policy, its features and its stored threads."""
 
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from acptree.protocol.acp.initialize import AuthState, Features, Login
 from acptree.protocol.events import ThreadInfo
@@ -20,6 +21,9 @@ from acptree.state.notes import Note
 from acptree.state.thread_state import ThreadState
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Policy, Restart
+
+if TYPE_CHECKING:
+    from acptree.runtimes.pi.conversations import PiConversations
 
 POLICY = Policy(restart=Restart.ON_REQUEST, stop_seconds=5)
 
@@ -43,6 +47,12 @@ class PiRuntime(Runtime):
         self._store = Store(config)
         self._pages = Pages(lambda cwd: off_loop(self._store.threads, cwd))
         self._first = True
+
+    @cached_property
+    def conversations(self) -> "PiConversations":
+        from acptree.runtimes.pi.conversations import PiConversations
+
+        return PiConversations(self._config, self._store)
 
     def _engine(
         self, session: Session, workspace: Workspace, thread: Note | None = None, fork_of: Note | None = None

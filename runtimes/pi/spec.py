@@ -47,4 +47,4 @@ def _configure(call: Invocation) -> Serving | OtherCommand:
     return Serving(runtime, None if call.options.no_spare else lambda: held_launch(config))
 
 
-SPEC = shared_spec(PI, _add_flags, _configure)
+SPEC = shared_spec(PI, _add_flags, _configure)._replace(has_readable_threads=True)

@@ -3,6 +3,7 @@
 import os
 from typing import NamedTuple
 
+from acptree.protocol.json_files import read_object
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.discovery.npm import Package, Program, find_program
 from acptree.runtimes.interface.permission_modes import Mode
@@ -54,9 +55,23 @@ class PiConfig(NamedTuple):
             extension += ["-e", HOOK]
             if len(program.argv) == 1:  # It may be one compiled file.
                 extension += ["-e", CLASSES_BY_NAME]
-        argv = (*program.argv, "--mode", "rpc", "--no-themes", *extension, *session, *self.arguments)
+        trust = ["--approve"] if self._inherits_trust(cwd) else []
+        argv = (*program.argv, "--mode", "rpc", "--no-themes", *extension, *session, *trust, *self.arguments)
         env = program.environment(self.machine) | ({GATE_VARIABLE: "1"} if self.guarded else {})
         return Launch(argv, os.path.realpath(cwd), env, self.keep)
+
+    def _inherits_trust(self, cwd: str) -> bool:
+        """Return whether `cwd` is in a worktree of ours, whose project the user has told the engine to trust."""
+        from pathlib import PurePath  # The first start does not wait for these.
+
+        from acptree.state.worktrees import project_of
+
+        project = project_of(cwd)
+        if project == cwd or {"--no-approve", "-na"} & set(self.arguments):
+            return False
+        decisions = read_object(os.path.join(self.agent_folder, "trust.json"))
+        nearest_first = (decisions.get(str(each)) for each in (PurePath(project), *PurePath(project).parents))
+        return next((each for each in nearest_first if isinstance(each, bool)), False)
 
     def argument(self, flag: str) -> str | None:
         """Return the value that the user's own arguments give one of the engine's flags."""

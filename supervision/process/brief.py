@@ -18,21 +18,23 @@ _KILL_AT_OUR_DEATH = ("/bin/sh", "-c", 'read -r group || exit; read -r line || k
 
 
 @contextmanager
-def brief(argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> Iterator[subprocess.Popen[bytes]]:
-    """Start a process with all three pipes. Its tree is killed if it outlasts the block, or this program."""
+def brief(
+    argv: Sequence[str], cwd: str, env: Mapping[str, str], output: int = subprocess.PIPE
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Start a process with pipes, or with another `output`. Its tree is killed if it outlasts the block, or us."""
     pipe = subprocess.PIPE
     if sys.platform == "win32":
         from acptree.supervision.process.windows_job import Job
 
         job = Job()
-        with closing(job), job.start(argv, cwd, env, (pipe, pipe, pipe)) as process, closing(job):
+        with closing(job), job.start(argv, cwd, env, (pipe, output, output)) as process, closing(job):
             yield process
     else:
         null = subprocess.DEVNULL
         # The shell starts first, since we could die in the time that this takes.
         with (
             _group(_KILL_AT_OUR_DEATH, cwd="/", env={}, stdin=pipe, stdout=null, stderr=null, bufsize=0) as shell,
-            _group(argv, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe) as process,
+            _group(argv, cwd=cwd, env=env, stdin=pipe, stdout=output, stderr=output) as process,
         ):
             assert shell.stdin
             shell.stdin.write(b"%d\n" % process.pid)

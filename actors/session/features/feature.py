@@ -32,6 +32,10 @@ class Feature:
     async def before_prompt(self, turn: Turn) -> None:
         """Prepare for a prompt that the engine is about to get. Raise a Failure to refuse the prompt."""
 
+    async def follow_up(self, turn: Turn) -> str | None:
+        """Return a further prompt for the turn that the engine has just answered. Raise a Failure to fail the turn."""
+        return None
+
     def event_passes(self, event: ev.Event) -> Sequence[ev.Event]:
         """Return what is to be shown of an event, which the snapshot does not have yet. Tokens do not pass here."""
         return (event,)

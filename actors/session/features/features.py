@@ -13,8 +13,11 @@ from acptree.actors.session.features.permissions.gate import Permissions
 from acptree.actors.session.features.settings import Settings
 from acptree.actors.session.features.sleep import Sleep
 from acptree.actors.session.features.spare import Spare
+from acptree.actors.session.features.summary import Summaries
 from acptree.actors.session.features.transcripts import Transcripts
 from acptree.actors.session.features.undo.commands import Undo
+from acptree.actors.session.features.until import Until
+from acptree.actors.session.features.worktree import InWorktree
 from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
 
@@ -32,8 +35,11 @@ class Features:
         self.undo = Undo(thread, self.files, self.permissions)
         self.jobs = Jobs(thread)
         self.grace = Grace(thread)
-        # Features are called in this order. Transcripts adds the subagents' cost, so it must come before Limits.
+        self.summaries = Summaries(thread, self.limits, self.undo.changed_between)
+        # Features are called in this order. Summaries must hear of a prompt that another refuses. Transcripts adds the
+        # subagents' cost, so it must come before Limits.
         self.all: list[Feature] = [
+            self.summaries,
             self.settings,
             self.transcripts,
             self.limits,
@@ -47,6 +53,8 @@ class Features:
             Spare(thread),
             Notify(thread),
             *filter(None, [self.permissions.sandbox]),
+            Until(thread, self.permissions, self.files.command),
+            InWorktree(thread),
         ]
 
     def show(self, event: ev.Event) -> None:

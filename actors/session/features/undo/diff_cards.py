@@ -43,11 +43,11 @@ def _as_file(version: Version | None) -> Version | None:
     return version
 
 
-def diff_cards(undoer: Undoer, changes: list[Change], name: Callable[[str], str]) -> Shown:
+def diff_cards(undoer: Undoer, changes: list[Change], name: Callable[[str], str], *, is_limited: bool = True) -> Shown:
     shown = Shown([], {})
     size = 0
     for path, runs in net_changes(changes).items():
-        is_full = len(shown.cards) >= MOST_CARDS or size > MOST_BYTES
+        is_full = is_limited and (len(shown.cards) >= MOST_CARDS or size > MOST_BYTES)
         diffs = "too much to show" if is_full else _diffs(undoer, runs)
         if isinstance(diffs, str):
             shown.unshown[path] = diffs

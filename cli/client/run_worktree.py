@@ -1,0 +1,73 @@
+"""The worktree of a run: a new one for `--worktree`, or that of the thread which it continues."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from acptree.cli.client.run_options import FAILED, RunOptions
+from acptree.cli.parser import Parser
+from acptree.project.user_git import GitFailed, git
+from acptree.project.worktrees import SetupFailed, Worktree
+
+
+def _earlier_folder(asked: RunOptions) -> str | None:
+    """Return the folder of the thread that the run continues, as far as that is stored."""
+    if asked.name:
+        from acptree.cli.client.names import ThreadName
+
+        return ThreadName(asked).folder
+    if asked.session:
+        from acptree.state.summaries import summaries
+
+        folders = {summary.cwd for _, summary in summaries(asked.session)}
+        return folders.pop() if len(folders) == 1 else None
+    return None
+
+
+def choose(parser: Parser, options: argparse.Namespace, asked: RunOptions) -> tuple[Worktree, str] | None:
+    """Return the run's worktree, which may have to be made, and its folder there. None if it works in the project."""
+    earlier = _earlier_folder(asked)
+    worktree = Worktree.holding(earlier) if earlier else None
+    if earlier and worktree:
+        places = (earlier, os.path.join(worktree.record.top, os.path.relpath(earlier, worktree.path)))
+        is_elsewhere = asked.is_cwd_given and os.path.realpath(asked.cwd) not in map(os.path.realpath, places)
+        return None if is_elsewhere else (worktree, earlier)
+    if not options.worktree:
+        if options.setup:
+            parser.error("--setup goes with --worktree.")
+        return None
+    if earlier:
+        parser.error(f"the thread {asked.name} works in the project itself, so --worktree would not hold.")
+    try:
+        worktree = Worktree.planned(asked.cwd, asked.name)
+    except (GitFailed, OSError) as error:
+        parser.error(f"--worktree needs a git repository with a commit: {error}")
+    return worktree, worktree.folder_for(asked.cwd)
+
+
+@contextmanager
+def made_ready(
+    parser: Parser, worktree: Worktree, folder: str, setup: str | None, say: Callable[[str], None]
+) -> Iterator[None]:
+    """Make a worktree for a run that a block prepares. If that fails or is interrupted, remove it or else name it."""
+    for number in signal.Signals:
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        try:
+            worktree.hold()
+            is_new = worktree.make_ready(setup, folder)
+            if is_new and git(worktree.record.top, "--no-optional-locks", "status", "--porcelain"):
+                say("the worktree starts from the last commit, without your uncommitted changes.")
+        except SetupFailed as error:
+            parser.exit(FAILED, f"{parser.prog}: {error}, so the prompt was not sent.\n")
+        except (GitFailed, OSError) as error:
+            parser.error(f"--worktree could not be checked out: {error}")
+        yield
+    except BaseException:
+        if not worktree.remove_if_untouched():
+            say(f"the worktree {worktree.path} and its branch {worktree.branch} are left.")
+        raise

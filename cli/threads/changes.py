@@ -1,0 +1,140 @@
+"""`acptree threads diff` and `land`."""
+
+import json
+import os
+import sys
+from contextlib import closing, suppress
+
+import trio
+
+from acptree.actors.session.features.undo.diff_cards import diff_cards
+from acptree.cli.client import steering
+from acptree.cli.threads import rows
+from acptree.project import journal, landing
+from acptree.project.git import Git
+from acptree.project.paths import true_path
+from acptree.project.places import Places
+from acptree.project.scope import Scope
+from acptree.project.tidy import FORGOTTEN
+from acptree.project.undo import Undoer
+from acptree.project.user_git import GitFailed, git
+from acptree.project.worktrees import Worktree
+from acptree.protocol import events as ev
+from acptree.protocol.diffs import named_patch
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.text import printable
+from acptree.runtimes.discovery.node import Machine, chosen_program
+from acptree.state.files import state_folder
+
+LEAVING_SECONDS = 5  # for which a closed thread may still hold its worktree
+
+
+def _say(text: str) -> None:
+    print(printable(f"acptree threads: {text}"), file=sys.stderr)
+
+
+def diff(row: Json, *, as_json: bool) -> int:
+    worktree = Worktree.holding(row["project"])
+    try:
+        patch, left_out = (_patch_of_worktree(worktree), {}) if worktree else _patch_from_journal(row)
+    except (GitFailed, *journal.FAILURES) as error:
+        raise Failure("checkpoint", f"The changes could not be read: {error}") from None
+    if as_json:
+        print(json.dumps({"id": row["id"], "patch": patch, "leftOut": left_out}))
+    else:
+        sys.stdout.buffer.write(os.fsencode(printable(patch) if sys.stdout.isatty() else patch))
+    for name, why in left_out.items():
+        _say(f"not in the patch: {name} ({why}).")
+    if not (patch or left_out):
+        _say("no change of this thread's is on record.")
+    return 0
+
+
+def _patch_of_worktree(worktree: Worktree) -> str:
+    ends = landing.patch_range(worktree)
+    patch = git(worktree.record.top, "diff-tree", "--patch", "--binary", "--find-renames", *ends) if ends else ""
+    return patch and f"{patch}\n"
+
+
+def _patch_from_journal(row: Json) -> tuple[str, dict[str, str]]:
+    """Return the changes that have not been undone, and what cannot be shown of them, with the reason."""
+    places = Places(state_folder())
+    if not places.database.exists():
+        return "", {}
+    machine = Machine()
+    project = true_path(row["project"])
+    scope = Scope.of([project], machine.home, [str(state_folder())])
+    runner = Git(chosen_program("git", machine), machine.env, places.journal)
+    with closing(journal.Journal(places, rows.state_of(row).journal_name, scope, runner)) as opened:
+        undoer = Undoer(opened)
+        work = undoer.work_of([turn for turn in undoer.turns() if turn.undo is None and not turn.undone])
+        shown = diff_cards(undoer, work.changes, lambda path: os.path.relpath(path, project), is_limited=False)
+        left_out = shown.unshown | dict.fromkeys(work.unkept, "not kept")
+        if undoer.fact(FORGOTTEN):
+            left_out["its earliest turns"] = "no longer kept"
+    pieces = []
+    for card in shown.cards:
+        title = card.title or ""
+        for each in card.content or ():
+            assert isinstance(each, ev.Diff)
+            pieces.append(named_patch(each, title.removesuffix(ev.DELETED), deleted=title.endswith(ev.DELETED)))
+    return "".join(pieces), left_out
+
+
+async def close_all_in(worktree: Worktree, verb: str) -> None:
+    """Close the threads that have a worktree open. Raises a Failure, and closes none, if one is at work."""
+    using = [row for row in await rows.open_rows() if rows.is_in_project(row, worktree.path)]
+    for row in using:
+        if row["state"] in ("working", "waiting"):
+            advice = f"Wait for it with `acptree threads wait`, or cancel its turn, and then {verb} it."
+            raise Failure("busy", f"Thread {row['id']} is still {row['state']}. {advice}")
+    for row in using:
+        await steering.close(row)
+    with trio.move_on_after(LEAVING_SECONDS if using else 0):
+        while worktree.is_in_use:
+            await trio.sleep(0.02)
+
+
+def land(row: Json, check: str | None, *, as_json: bool) -> int:
+    worktree = Worktree.holding(row["project"])
+    if worktree is None:
+        raise Failure("misuse", f"This thread works in {row['project']} itself, so its changes are there already.")
+    if not worktree.exists:
+        # A landing may have been killed before it had removed the branch.
+        with worktree.locked(), suppress(GitFailed):
+            worktree.remove(git(worktree.record.top, "rev-parse", "HEAD"))
+        why = "Its work has been landed." if worktree.record.landed else "It had no changes."
+        raise Failure("misuse", f"This thread has no worktree any more. {why}")
+    message = row["title"] or f"Work of {worktree.branch}"
+    try:
+        if row["state"] in ("idle", "asleep", "down"):  # What cannot be landed leaves the thread open.
+            landing.require_room(worktree.record.top, landing.plan(worktree, message))
+        trio.run(close_all_in, worktree, "land")
+        if not worktree.exists:
+            _say("the thread had changed nothing, and its worktree has been removed.")
+            return 0
+        landed = landing.land(worktree, message, check, row["project"])
+    except (landing.NotLanded, GitFailed, OSError) as error:
+        files = error.files if isinstance(error, landing.NotLanded) else []
+        if as_json:
+            print(json.dumps({"id": row["id"], "landed": False, "error": str(error), "files": files}))
+        _say("\n  ".join([f"nothing was landed. {error}{':' if files else ''}", *files]))
+        return 1
+    _report(row, landed, as_json=as_json)
+    return 0
+
+
+def _report(row: Json, landed: landing.Landed, *, as_json: bool) -> None:
+    if as_json:
+        facts = {"branch": landed.branch, "commit": landed.commit, "files": landed.files, "keptIn": landed.set_aside_in}
+        print(json.dumps({"id": row["id"], "landed": True, **facts}))
+    elif landed.files:
+        files = "1 file" if len(landed.files) == 1 else f"{len(landed.files)} files"
+        print(printable(f"Landed {files} on {landed.branch}, as {landed.commit[:12]}."))
+    else:
+        print(printable(f"{landed.branch} has all of this work already."))
+    if landed.set_aside:
+        _say("\n  ".join([f"these were not landed, and are kept in {landed.set_aside_in}:", *landed.set_aside]))
+    if landed.branch_left:
+        _say(f"the branch {landed.branch_left} is left, since it has commits that were not landed.")

@@ -1,0 +1,116 @@
+"""`acptree threads delete`."""
+
+import sys
+
+import trio
+
+from acptree.actors.connection.actor import POLICY, Connection
+from acptree.actors.root import adapter
+from acptree.actors.session.config import SessionConfig
+from acptree.actors.session.registry import delete_state
+from acptree.cli.client import links, steering
+from acptree.cli.client.names import all_names
+from acptree.cli.client.terminal import View
+from acptree.cli.threads import engines, rows
+from acptree.cli.threads.changes import close_all_in
+from acptree.project import landing
+from acptree.project.user_git import GitFailed, listed
+from acptree.project.worktrees import Worktree
+from acptree.protocol.jsonrpc.errors import METHOD_NOT_FOUND, Failure, RpcError
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.protocol.questions import Approval
+from acptree.protocol.text import printable
+from acptree.protocol.transport.lines import Transport
+from acptree.state.summaries import summaries
+from acptree.supervision.actor import ChildSpec
+
+MOST_NAMED = 20
+
+
+def _own_worktree(row: Json) -> Worktree | None:
+    """Return the thread's worktree, unless another thread works in it too."""
+    worktree = Worktree.holding(row["project"])
+    others = (summary.cwd for stored, summary in summaries() if stored.id != row["id"])
+    is_shared = worktree and any(rows.is_in_project({"project": cwd}, worktree.path) for cwd in others)
+    return None if is_shared else worktree
+
+
+def _not_landed(worktree: Worktree | None) -> list[str]:
+    if not (worktree and worktree.exists):
+        return []
+    try:
+        ends = landing.patch_range(worktree) or []
+        changed = listed(worktree.path, "diff-tree", "-z", "-r", "--name-only", *ends)
+        return [*changed, *landing.leftovers(worktree, ends[1])]
+    except GitFailed:
+        return [f"all of {worktree.path}, which git cannot read"]
+
+
+def _confirm(row: Json, lost: list[str], *, yes: bool) -> bool:
+    if lost:
+        more = [f"and {len(lost) - MOST_NAMED} more"] if len(lost) > MOST_NAMED else []
+        lines = ["This work has not been landed, and goes with the thread:", *lost[:MOST_NAMED], *more]
+        print(printable("\n  ".join(lines)), file=sys.stderr)
+    if yes:
+        return True
+    if not sys.stdin.isatty():
+        raise Failure("question", "Nothing was deleted. Run this again with --yes to delete the thread.")
+    print(printable(f"Delete {row['title'] or row['id']} for good? [y/N] "), end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+async def _delete_in_engine(row: Json) -> bool:
+    """Have a thread deleted as an editor would. Return False if its agent keeps it."""
+    runtime = engines.runtime_for(row["engine"])
+    if runtime is None:
+        return False
+    async with adapter(runtime, SessionConfig()) as (root, sessions):
+
+        def serve(transport: Transport) -> None:
+            root.start(
+                ChildSpec("terminal", "of this command", Connection(transport, sessions, local=True).run, POLICY)
+            )
+
+        async with links.in_this_process(serve, View(), Approval.ASK) as terminal:
+            terminal.thread_id = row["id"]
+            try:
+                await terminal.call("session/delete")
+            except RpcError as error:
+                if error.code != METHOD_NOT_FOUND:
+                    raise
+                await sessions.delete(row["id"])
+                return False
+    return True
+
+
+async def _delete(row: Json, worktree: Worktree | None) -> bool:
+    if row["state"] != "stored":
+        await steering.close(row)
+    if worktree:
+        await close_all_in(worktree, "delete")
+    return await _delete_in_engine(row)
+
+
+def delete(row: Json, *, yes: bool) -> int:
+    worktree = _own_worktree(row)
+    if not _confirm(row, _not_landed(worktree), yes=yes):
+        print("Nothing was deleted.", file=sys.stderr)
+        return 1
+    is_gone = trio.run(_delete, row, worktree)
+    if worktree:
+        try:
+            with worktree.locked():
+                worktree.reread()
+                if worktree.record.base:
+                    worktree.remove(None)
+        except GitFailed as error:
+            print(printable(f"acptree threads: its branch {worktree.branch} is left: {error}"), file=sys.stderr)
+        worktree.forget()
+    delete_state(rows.state_of(row))
+    for named in all_names():
+        if named.thread == row["id"]:
+            named.file.unlink(missing_ok=True)
+    print(printable(f"Deleted {row['id']}."))
+    if not is_gone:
+        print(printable(f"acptree threads: {row['engine']} may still have it in its own history."), file=sys.stderr)
+    return 0

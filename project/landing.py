@@ -1,0 +1,229 @@
+"""Merging a worktree's work into the user's branch. All of it blocks.
+
+The merge is worked out among git's objects, where it changes nothing. The user's checkout then takes one fast-forward,
+which git refuses whole if it would touch their uncommitted work, and which a kill of ours does not cut short.
+"""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from acptree.project.ignores import is_made_by_a_tool
+from acptree.project.user_git import GitFailed, answer, git, listed, run_shown, run_to_its_end
+from acptree.project.worktrees import GITLINK, Worktree, repository_lock, submodules
+from acptree.state.files import make_private_folder
+from acptree.state.worktrees import beside
+
+UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+BAD_USAGE = 129
+
+
+class NotLanded(Exception):
+    """The project is as it was. `files` are those that stand in the way."""
+
+    def __init__(self, message: str, files: list[str] | None = None) -> None:
+        super().__init__(message)
+        self.files = files or []
+
+
+class Merge(NamedTuple):
+    branch: str
+    before: str
+    after: str
+
+
+class Landed(NamedTuple):
+    branch: str
+    commit: str
+    files: list[str]
+    set_aside: list[str]  # what the worktree held besides, such as a changed `.env`
+    set_aside_in: str | None
+    branch_left: str | None  # the worktree's, if it has commits that were not landed
+
+
+def whole_tree(worktree: Worktree) -> str:
+    """Return the tree of all that the worktree holds now, less what was only put there to make it ready."""
+    prepared = worktree.record.prepared or {}
+    changed = set(worktree.own_changes()) if prepared else set()
+    inner = tuple(f"{path}/" for path in submodules(worktree.path))
+    left_out = [
+        name
+        for name, (letters, _) in prepared.items()
+        if letters != "!!" and not name.startswith(inner) and (letters == "??" or name not in changed)
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        index = {"GIT_INDEX_FILE": os.path.join(scratch, "index")}
+        own_index = git(worktree.path, "rev-parse", "--git-path", "index")
+        shutil.copy2(os.path.join(worktree.path, own_index), index["GIT_INDEX_FILE"])
+        git(
+            worktree.path,
+            "add",
+            "--all",
+            "--",
+            ".",
+            *(f":(exclude,literal){each}" for each in left_out),
+            variables=index,
+        )
+        return git(worktree.path, "write-tree", variables=index)
+
+
+def patch_range(worktree: Worktree) -> list[str] | None:
+    """Return the two trees between which the thread's work lies, or None if it has none."""
+    if not worktree.exists:
+        return worktree.record.landed
+    return [_fork_point(worktree), whole_tree(worktree)]
+
+
+def _fork_point(worktree: Worktree) -> str:
+    """Return the commit that the work is built on, which moves on if the agent merges the user's branch."""
+    project = git(worktree.record.top, "rev-parse", "HEAD")
+    return git(worktree.path, "merge-base", *_parents(worktree)[-1:], project, worktree.record.base)
+
+
+def _parents(worktree: Worktree) -> list[str]:
+    merging = answer(worktree.path, "rev-parse", "--quiet", "--verify", "MERGE_HEAD")
+    return [git(worktree.path, "rev-parse", "HEAD"), *filter(None, [merging])]
+
+
+def _commit(folder: str, tree: str, parents: list[str], message: str) -> str:
+    signing = ["-S"] if answer(folder, "config", "--type=bool", "commit.gpgSign") == "true" else []
+    return git(folder, "commit-tree", *signing, *(f"-p{each}" for each in parents), tree, given=message)
+
+
+def _is_ancestor(folder: str, older: str, newer: str) -> bool:
+    return answer(folder, "merge-base", "--is-ancestor", older, newer) is not None
+
+
+def _work_as_commit(worktree: Worktree, message: str) -> str:
+    unmerged = listed(worktree.path, "diff", "-z", "--name-only", "--diff-filter=U")
+    if unmerged:
+        raise NotLanded("The worktree has conflicts that are not resolved and added", unmerged)
+    tree = whole_tree(worktree)
+    entries = listed(worktree.path, "diff-tree", "-z", "-r", "--no-renames", _fork_point(worktree), tree)
+    moved = [name for about, name in zip(entries[::2], entries[1::2], strict=True) if about.split()[1] == GITLINK]
+    inner = tuple(f"{path}/" for path in submodules(worktree.path))
+    status = worktree.status() if inner else {}
+    moved += [name for name, (letters, _) in status.items() if name.startswith(inner) and letters != "!!"]
+    if moved:
+        # Their commits and changes are in the worktree alone, and would go with it.
+        raise NotLanded(
+            f"Changes in a submodule or a nested repository must be merged by hand, from {worktree.path}", moved
+        )
+    parents = _parents(worktree)
+    if len(parents) == 1 and tree == git(worktree.path, "rev-parse", "HEAD^{tree}"):
+        return parents[0]
+    return _commit(worktree.path, tree, parents, message)
+
+
+def _current_branch(top: str) -> str:
+    for name in UNDER_WAY:
+        if os.path.exists(os.path.join(top, git(top, "rev-parse", "--git-path", name))):
+            raise NotLanded(f"A merge, a rebase or the like is under way in {top}. Finish that first.")
+    branch = answer(top, "symbolic-ref", "--quiet", "--short", "HEAD")
+    if branch is None:
+        raise NotLanded(f"{top} is on no branch.")
+    return branch
+
+
+def plan(worktree: Worktree, message: str) -> Merge:
+    """Work out the merge, and change nothing. Raises NotLanded or GitFailed."""
+    top = worktree.record.top
+    branch = _current_branch(top)
+    before = git(top, "rev-parse", "HEAD")
+    work = _work_as_commit(worktree, message)
+    base = worktree.record.base
+    if _is_ancestor(top, base, work) and not _is_ancestor(top, base, before):
+        raise NotLanded(
+            f"The worktree began from the commit {base[:12]}, which {branch} does not have, so other work would be "
+            f"merged with it. Switch to the branch that it was made from, or have the agent rebase it onto {branch}."
+        )
+    if _is_ancestor(top, work, before):
+        return Merge(branch, before, before)
+    if _is_ancestor(top, before, work):
+        return Merge(branch, before, work)
+    try:
+        tree = git(top, "merge-tree", "--write-tree", "-z", "--name-only", "--no-messages", before, work).strip("\0")
+    except GitFailed as failure:
+        if failure.status == BAD_USAGE or "unknown rev --write-tree" in str(failure):
+            raise NotLanded("Merging into a branch that has moved on needs git 2.38 or newer.") from None
+        if failure.status != 1 or not failure.output:
+            raise
+        raise NotLanded(f"The work conflicts with {branch}", failure.output.split("\0")[1:-1]) from None
+    if tree == git(top, "rev-parse", "HEAD^{tree}"):  # An earlier landing was killed before it could tidy up.
+        return Merge(branch, before, before)
+    return Merge(branch, before, _commit(top, tree, [before, work], f"Merge branch '{worktree.branch}'"))
+
+
+def _changed_files(top: str, merge: Merge) -> list[str]:
+    return listed(top, "diff-tree", "-z", "-r", "--name-only", "--no-renames", merge.before, merge.after)
+
+
+def require_room(top: str, merge: Merge) -> None:
+    """Raise NotLanded if the user has uncommitted work in a file that the merge changes."""
+    entries = listed(top, "--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    in_the_way = sorted({entry[3:] for entry in entries} & set(_changed_files(top, merge)))
+    if in_the_way:
+        raise NotLanded("You have uncommitted changes in files that the work changes too", in_the_way)
+
+
+def land(worktree: Worktree, message: str, check: str | None, folder: str) -> Landed:
+    """Land a worktree that nobody is using. `check` must pass in its `folder`. Raises NotLanded or GitFailed."""
+    top = worktree.record.top
+    with repository_lock(top, "landing"), worktree.locked():
+        worktree.reread()
+        if worktree.is_in_use or not worktree.exists:
+            raise NotLanded(f"Another command is using {worktree.path}, or has just removed it.")
+        merge = plan(worktree, message)
+        require_room(top, merge)
+        landed_tree = whole_tree(worktree)
+        if check:
+            _check(worktree, merge, landed_tree, check, folder)
+        if (_current_branch(top), git(top, "rev-parse", "HEAD")) != (merge.branch, merge.before):
+            raise NotLanded(f"{merge.branch} has changed meanwhile. Run this again.")
+        if merge.after != merge.before:
+            worktree.save(landed=[merge.before, merge.after])
+            quiet = ("-c", "merge.autoStash=false", "-c", "submodule.recurse=false", "merge", "--quiet")
+            run_to_its_end(top, *quiet, "--ff-only", "--no-overwrite-ignore", merge.after)
+        others = leftovers(worktree, merge.after if check else landed_tree)
+        place = _set_aside(worktree, others)
+        is_branch_gone = worktree.remove(merge.after)
+    branch_left = None if is_branch_gone else worktree.branch
+    return Landed(merge.branch, merge.after, _changed_files(top, merge), others, place, branch_left)
+
+
+def _check(worktree: Worktree, merge: Merge, tree: str, command: str, folder: str) -> None:
+    """Run a check on the merged result, in the worktree, since that has what the check needs."""
+    path = worktree.path
+    # Only the files in which the result differs are written, so what made the worktree ready stays.
+    git(path, "read-tree", "--reset", tree)
+    answer(path, "update-index", "-q", "--refresh")
+    run_to_its_end(path, "read-tree", "-m", "-u", tree, merge.after)
+    git(path, "merge", "--quit")
+    run_to_its_end(path, "update-ref", "HEAD", merge.after)
+    status = run_shown(command, folder)
+    if status:
+        raise NotLanded(f"The check exited with {status}. The merged result is in {path}, where the agent can go on.")
+
+
+def leftovers(worktree: Worktree, landed: str) -> list[str]:
+    """Return what the worktree has besides what was landed, and that no tool would make again."""
+    in_tree = set(listed(worktree.path, "ls-tree", "-z", "-r", "-t", "--name-only", landed))
+    differing = listed(worktree.path, "diff-tree", "-z", "-r", "--name-only", landed, whole_tree(worktree))
+    others = (name for name in worktree.own_changes() if name.rstrip("/") not in in_tree)
+    names = (name.rstrip("/") for name in (*others, *differing))
+    there = (name for name in dict.fromkeys(names) if os.path.lexists(os.path.join(worktree.path, name)))
+    return [name for name in there if not is_made_by_a_tool(worktree.path, name)]
+
+
+def _set_aside(worktree: Worktree, names: list[str]) -> str | None:
+    if not names:
+        return None
+    place = beside(worktree.path, f"-{os.urandom(2).hex()}.kept")
+    for name in names:
+        source = Path(worktree.path, name)
+        if os.path.lexists(source):  # It has not gone with its folder.
+            make_private_folder((place / name).parent)
+            source.rename(place / name)
+    return str(place)

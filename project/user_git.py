@@ -1,0 +1,84 @@
+"""git as the user would run it, with their settings and hooks. Standard library only."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from acptree.supervision.process.brief import brief
+
+
+class GitFailed(Exception):
+    """The message is git's own reason."""
+
+    def __init__(self, message: str, status: int = -1, output: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.output = output
+
+
+def environment() -> dict[str, str]:
+    # A hook that calls us has variables that would point git at the hook's own worktree.
+    pointers = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_PREFIX")
+    return {name: value for name, value in os.environ.items() if name not in pointers}
+
+
+def git(folder: str, *arguments: str, given: str = "", variables: Mapping[str, str] = {}) -> str:
+    """Return what git prints, less its last newline. Raises GitFailed."""
+    try:
+        with brief(["git", *arguments], folder, {**environment(), **variables}) as process:
+            output, complaint = process.communicate(os.fsencode(given))
+    except OSError as error:
+        raise GitFailed(f"git could not be run in {folder}: {error}") from None
+    text = os.fsdecode(output)
+    if process.returncode:
+        reason = complaint.decode(errors="replace").strip() or f"`git {arguments[0]}` exited with {process.returncode}."
+        raise GitFailed(reason, process.returncode, text)
+    return text.removesuffix("\n")
+
+
+def answer(folder: str, *arguments: str) -> str | None:
+    """Return what a git command prints, or None if it says no, as some do with the status 1."""
+    try:
+        return git(folder, *arguments)
+    except GitFailed as failure:
+        if failure.status != 1:
+            raise
+    return None
+
+
+def listed(folder: str, *arguments: str) -> list[str]:
+    """Return the entries of a command that has `-z`."""
+    return git(folder, *arguments).split("\0")[:-1]
+
+
+def shell_words(command: str) -> list[str]:
+    """Return the command line that runs a command of the user's, with both its outputs on one pipe."""
+    if sys.platform == "win32":
+        return [os.environ.get("COMSPEC", "cmd.exe"), "/d", "/c", command, "<NUL", "2>&1"]
+    return ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", f"exec </dev/null 2>&1\n{command}"]
+
+
+def run_shown(command: str, folder: str) -> int:
+    """Run a command of the user's with its output on our standard error, and return its exit status.
+
+    Whatever it leaves running in its group is ended with it.
+    """
+    with brief(shell_words(command), folder, environment(), output=sys.stderr.fileno()) as process:
+        if sys.platform != "win32":
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # Unreaped, it keeps the id of its group.
+        else:
+            process.wait()
+    return process.returncode
+
+
+def run_to_its_end(folder: str, *arguments: str) -> None:
+    """Run git so that it finishes even if we are killed, for a step that must not leave half its work, or a lock."""
+    import tempfile
+
+    with tempfile.TemporaryFile() as said:
+        options = {"stdin": subprocess.DEVNULL, "stdout": said, "stderr": said, "cwd": folder, "env": environment()}
+        status = subprocess.Popen(["git", *arguments], start_new_session=True, **options).wait()  # type: ignore[call-overload]
+        said.seek(0)
+        if status:
+            raise GitFailed(said.read().decode(errors="replace").strip(), status)

@@ -1,0 +1,390 @@
+"""Parallel jobs from start to merge, and the commands for threads that are no longer open."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from acptree.conformance.model import Fail
+from tests.support.agents import Agent
+from tests.support.lab import ACPTREE, eventually
+from tests.support.projects import bash, contents, git, repository, texts
+
+GUIDE = Path(__file__).parents[2] / "docs/guide/jobs.md"
+FILES = {
+    ".gitignore": ".env\n.venv\n__pycache__\n",
+    "greet.py": "def greet():\n    return 'helo'\n",
+    "test_greet.py": "import unittest, greet\nclass T(unittest.TestCase):\n"
+    "    def test(self):\n        self.assertEqual(greet.greet(), 'hello')\n",
+    "notes.txt": "one\ntwo\nthree\nfour\nfive\n",
+}
+full = pytest.mark.full
+
+
+@pytest.fixture
+def acptree(lab, threads):
+    """Runs a command in a repository, and returns its result if that has the expected status."""
+    repository(lab.project, FILES)
+    lab.write(lab.home / ".gitconfig", "[user]\nname = Tests\nemail = tests@example.invalid\n")
+
+    def run(command, *words, status=0, **options):
+        options = {"cwd": lab.project, "input": "", **options}
+        return threads(*words, command=command, status=status, **options)
+
+    return run
+
+
+@pytest.fixture
+def job(lab, acptree):
+    """Has a job with this name run one command, and returns its worktree."""
+
+    def run(name, command, *flags):
+        lab.script[f"Job {name}"] = [[bash(command)], f"Did {name}"]
+        done = acptree("run", "pi", f"Job {name}", "--worktree", "--name", name, "--json", *flags)
+        return Path(json.loads(done.stdout.splitlines()[-1]).get("worktree", {}).get("path", "/gone"))
+
+    return run
+
+
+def whole_state(project):
+    return contents(project), *(git(project, *words.split()) for words in ("rev-parse HEAD", "ls-files --stage"))
+
+
+def branches(project):
+    return git(project, "branch", "--list", "acptree/*", "--format=%(refname:short)").decode().split()
+
+
+def rows(acptree, *flags):
+    return {row["name"]: row for row in json.loads(acptree("threads", "--json", *flags).stdout)}
+
+
+@pytest.mark.parametrize("engine", ["pi", pytest.param("claude", marks=[full, pytest.mark.offline])])
+def test_the_guide_from_start_to_merge(lab, acptree, engine):
+    agent = Agent(lab, engine)
+    lab.env["PATH"] += f":{ACPTREE.parent}"
+    lab.teach(
+        {
+            "Add a --loud flag": [[agent.shell("echo LOUD = True > loud.py")], "Added."],
+            "Write the README": [[agent.shell("echo Hi > README")], "Written."],
+            "Fix the failing test": ["It looks fine to me."],
+            "Make it pass": [[agent.shell("sed -i s/helo/hello/ greet.py")], "Now it is fixed."],
+            "Also document the flag": [[agent.shell("cp loud.py loud.md")], "Documented."],
+        }
+    )
+    lab.write(lab.project / "notes.txt", "mine\n")
+    printed = {}
+    for line in re.findall(r"^\$ (.*)", GUIDE.read_text(), re.MULTILINE):
+        typed = line.replace("run pi", f"run {engine} --approve all")
+        options = {"env": lab.env, "cwd": lab.project, "input": "", "capture_output": True, "text": True}
+        done = subprocess.run(typed, shell=True, **options)
+        assert done.returncode == 0, (line, done.stderr)
+        printed[line.split()[2]] = done.stdout
+    assert printed["wait"].split("\n")[:3] == ["loud: finished.", "readme: finished.", "fix: finished."]
+    assert len(re.findall(r"(loud|readme|fix) .* idle +finished +1 ", printed["--project"])) == 3
+    assert "AssertionError" in printed["show"]
+    assert "\nNow it is fixed.\n" in printed["show"]
+    assert re.findall(r"^[-+][^-+].*", printed["diff"], re.MULTILINE) == ["-    return 'helo'", "+    return 'hello'"]
+    assert "Fix the failing test" in printed["search"]
+    assert git(lab.project, "ls-files").decode().split() == sorted([*FILES, "loud.py"])
+    assert git(lab.project, "status", "--porcelain") == b" M notes.txt\n"
+    assert "hello" in texts(lab.project)["greet.py"]
+    assert branches(lab.project) == ["acptree/loud"]
+    assert "+++ b/loud.md" in acptree("threads", "diff", "loud").stdout
+    assert set(rows(acptree, "--all")) == {"loud", "fix"}
+
+
+# A worktree that works
+
+
+@full
+def test_a_worktree_has_submodules_included_files_stored_rules_and_trust(lab, acptree, job):
+    library = repository(lab.folder / "library", {"lib.txt": "lib\n"})
+    git(lab.project, "submodule", "add", "-q", str(library), "deps/a lib")
+    lab.write(lab.project / ".pi/APPEND_SYSTEM.md", "The project's own words.")
+    lab.write(lab.project / ".worktreeinclude", ".env\r\nuntracked\r\n")
+    git(lab.project, "add", "-A")
+    git(lab.project, "commit", "-qm", "More")
+    shutil.rmtree(library)
+    for name in (".env", "untracked", ".venv/x"):
+        lab.write(lab.project / name, "here\n")
+    lab.write(lab.agent_folder / "trust.json", json.dumps({str(lab.project): True}))
+    acptree("run", "pi", "/rules add deny run:touch")
+    worktree = job("a", "ls -A . deps/* > seen")
+    assert {".env", "lib.txt"} <= set((worktree / "seen").read_text().split("\n"))
+    assert not (worktree / "untracked").exists()
+    assert not (worktree / ".venv").exists()
+    assert "The project's own words." in lab.model.requests[-1].messages[0].text
+    assert not job("b", "touch denied").exists()
+    acptree("threads", "land", "a")
+    assert "seen" in texts(lab.project)
+
+
+@full
+def test_a_setup_that_fails_is_shown_and_stops_the_run(lab, acptree):
+    done = acptree("run", "pi", "hello", "--worktree", "--setup", "echo no such package; exit 7", status=1)
+    assert "no such package" in done.stderr
+    assert "exited with 7" in done.stderr
+    assert lab.model.requests == []
+    assert branches(lab.project) == []
+
+
+@full
+@pytest.mark.parametrize(("name", "reason"), [("taken", "exists, and is not acptree's"), ("a b", "not a valid branch")])
+def test_a_name_that_cannot_be_a_new_branch_is_refused_and_no_branch_is_touched(lab, acptree, name, reason):
+    git(lab.project, "branch", "acptree/taken")
+    assert reason in acptree("run", "pi", "hello", "--worktree", "--name", name, status=2).stderr
+    assert branches(lab.project) == ["acptree/taken"]
+
+
+@full
+def test_an_untouched_worktree_goes_when_its_detached_thread_closes_and_no_editor_is_offered_that(lab, acptree):
+    acptree("run", "pi", "hello", "--worktree", "--detach", "--name=a", "--setup=mkdir .venv; touch .venv/x made")
+    acptree("threads", "wait", "a")
+    acptree("threads", "close", "a")
+    eventually(lambda: not branches(lab.project), "the branch to go")
+    assert lab.editor().request("session/list").result()["sessions"] == []
+    assert "hello" in acptree("threads", "show", "a").stdout
+
+
+@full
+def test_a_thread_is_continued_by_its_id_from_its_repository_after_its_worktree_has_gone(lab, acptree, job):
+    job("a", "touch first")
+    acptree("threads", "land", "a")
+    lab.script["Go on"] = [[bash("cp first second")], "done"]
+    acptree("run", "pi", "Go on", "--session", rows(acptree, "--all")["a"]["id"])
+    assert any("Job a" in message.text for message in lab.model.requests[-1].messages)
+    assert "second" not in texts(lab.project)
+    acptree("threads", "land", "a")
+    assert "second" in texts(lab.project)
+
+
+# Landing
+
+OBSTACLES = {
+    "a conflict": ("echo theirs > notes.txt; git commit -qam Theirs", "notes.txt"),
+    "uncommitted work in the same file": ("echo mine >> notes.txt", "notes.txt"),
+    "an untracked file of the same name": ("echo mine > new", "new"),
+    "an ignored file of the same name": ("echo new >> .gitignore; echo mine > new", "new"),
+    "no branch": ("git checkout -q --detach", "no branch"),
+    "a branch without the job's start": ("git commit -q --amend -m Other", "does not have"),
+}
+
+
+@full
+@pytest.mark.parametrize(("obstacle", "named"), OBSTACLES.values(), ids=OBSTACLES)
+def test_landing_changes_nothing_and_names_the_cause_with(lab, acptree, job, obstacle, named):
+    worktree = job("a", "echo ours > notes.txt; echo ours > new")
+    subprocess.run(obstacle, shell=True, cwd=lab.project, env=lab.env, check=True)
+    before = whole_state(lab.project), whole_state(worktree)
+    assert named in acptree("threads", "land", "a", status=1).stderr
+    assert (whole_state(lab.project), whole_state(worktree)) == before
+
+
+@full
+def test_a_conflict_that_the_agent_has_resolved_lands(lab, acptree, job):
+    job("a", "echo ours > notes.txt")
+    lab.write(lab.project / "notes.txt", "theirs\n")
+    git(lab.project, "commit", "-qam", "Theirs")
+    lab.script["Merge"] = [[bash("git commit -qam Ours; git merge master; echo both > notes.txt; git add .")], "ok"]
+    acptree("run", "pi", "Merge", "--name", "a")
+    acptree("threads", "land", "a")
+    assert texts(lab.project)["notes.txt"] == "both\n"
+
+
+@full
+def test_a_check_sees_the_merged_result_and_its_failure_lands_nothing(lab, acptree, job):
+    job("a", "touch ours", "--setup=touch prepared")
+    lab.write(lab.project / "theirs", "")
+    git(lab.project, "add", "theirs")
+    git(lab.project, "commit", "-qm", "Theirs")
+    before = whole_state(lab.project)
+    assert "exited with 3" in acptree("threads", "land", "a", "--check", "exit 3", status=1).stderr
+    assert whole_state(lab.project) == before
+    acptree("threads", "land", "a", "--check", "ls ours theirs prepared")
+    assert texts(lab.project).keys() - FILES.keys() == {"ours", "theirs"}
+    assert branches(lab.project) == []
+
+
+@full
+def test_an_ignored_file_that_the_job_has_changed_is_kept_and_named(lab, acptree, job):
+    job("a", "echo KEY=new > .env; mkdir __pycache__; touch __pycache__/x.pyc made")
+    done = acptree("threads", "land", "a", "--json")
+    assert texts(Path(json.loads(done.stdout)["keptIn"])) == {".env": "KEY=new\n"}
+    assert ".env" in done.stderr
+
+
+@full
+def test_a_repository_that_the_job_has_made_is_not_landed_or_removed(lab, acptree, job):
+    worktree = job("a", "git init -q inner; cd inner; touch f; git add f; git commit -qm Inner")
+    assert "inner" in acptree("threads", "land", "a", status=1).stderr
+    assert (worktree / "inner/f").exists()
+
+
+@full
+def test_a_thread_at_work_is_not_landed(lab, acptree):
+    lab.script["Go"] = [[bash("touch made; sleep 100")], "done"]
+    acptree("run", "pi", "Go", "--worktree", "--detach", "--name=a")
+    assert "still working" in acptree("threads", "land", "a", status=1).stderr
+    assert acptree("threads", "wait", "a", "--timeout=0.1", status=3).stdout == "a: working.\n"
+
+
+@full
+@pytest.mark.parametrize("calls", range(1, 60, 4))
+def test_a_kill_at_any_moment_of_landing_leaves_the_project_as_it_was_or_landed(lab, acptree, job, calls):
+    """A stand-in for git kills the command at its nth call, and then does its work."""
+    job("a", "echo six >> notes.txt; mkdir new; seq 300 | sed s,^,new/, | xargs touch")
+    lab.write(lab.project / "theirs", "")
+    git(lab.project, "add", "theirs")
+    git(lab.project, "commit", "-qm", "Theirs")
+    lab.write(lab.project / "greet.py", "mine\n")
+    before = whole_state(lab.project)
+    counter = lab.folder / "calls"
+    killer = f'echo >> {counter}; case "$(wc -l < {counter}) $*" in "{calls} "*|*--ff-only*) kill -9 $PPID;; esac'
+    if calls > 50:
+        killer = f'case "$*" in *"{"worktree remove" if calls > 55 else "branch --quiet"}"*) kill -9 $PPID;; esac'
+    script = f'#!/bin/sh\n{killer}\nexec /usr/bin/git "$@"\n'
+    lab.write(lab.folder / "bin/git", script).chmod(0o755)
+    env = {**lab.env, "PATH": f"{lab.folder}/bin:{lab.env['PATH']}"}
+    assert subprocess.run([ACPTREE, "threads", "land", "a"], env=env, cwd=lab.project).returncode == -signal.SIGKILL
+    eventually(lambda: not [each for each in lab.processes() if "git" in " ".join(each.cmdline())], "git to end")
+    if whole_state(lab.project) != before:
+        assert git(lab.project, "status", "--porcelain") == b" M greet.py\n"
+    subprocess.run([ACPTREE, "threads", "land", "a"], env=lab.env, cwd=lab.project)
+    assert len(os.listdir(lab.project / "new")) == 300
+    assert git(lab.project, "status", "--porcelain") == b" M greet.py\n"
+    assert branches(lab.project) == []
+
+
+# Outcomes
+
+ENDINGS = {
+    "failed": ([[Fail(400, "no such model")]], [], 1, "no such model"),
+    "limit": ([[bash("sleep 100")]], ["--max-time=4"], 3, "--max-time"),
+    "refused": ([[bash("true")], "done"], ["--approve=none"], 5, "did not allow"),
+}
+
+
+@full
+@pytest.mark.parametrize(("outcome", "ending"), ENDINGS.items(), ids=ENDINGS)
+def test_a_stored_thread_has_its_outcome_and_its_cause(lab, acptree, outcome, ending):
+    lab.script["Go"], flags, status, cause = ending
+    acptree("run", "pi", "Go", "--name=a", *flags, status=status)
+    assert rows(acptree, "--since=1h")["a"]["outcome"] == outcome
+    acptree("threads", "wait", "a", status=status)
+    assert acptree("threads", "show", "a").stdout.count(cause) == 1
+
+
+@full
+def test_a_thread_whose_host_was_killed_has_failed(lab, acptree, threads):
+    lab.script["Go"] = [[bash("echo $$ > pid; sleep 100")], "done"]
+    acptree("run", "pi", "Go", "--detach", "--name=a")
+    lab.process_in("pid")
+    waiting = threads.start("wait", "a")
+    threads.hosts()[0].kill()
+    assert waiting.process.wait(20) == 1
+    waiting.shows("acptree was ended before this turn did")
+
+
+@full
+def test_wait_returns_when_a_thread_needs_a_person(lab, acptree):
+    lab.script["Go"] = [[bash("true")], "done"]
+    acptree("run", "pi", "Go", "--detach", "--name=a", "--permission=ask")
+    assert acptree("threads", "wait", "a", status=5).stdout == "a: waiting.\n"
+    acptree("threads", "allow", "a")
+    acptree("threads", "wait", "a")
+
+
+@full
+def test_the_list_is_narrowed_and_totals_the_cost(lab, acptree):
+    other = lab.folder / "other"
+    other.mkdir()
+    acptree("run", "pi", "hello", "--name=here")
+    acptree("run", "pi", "hello", "--name=there", cwd=other)
+    acptree("run", "pi", "/jobs", "--name=here")
+    assert [(row["outcome"], row["cost"] > 0) for row in rows(acptree, "--all").values()] == [("finished", True)] * 2
+    assert list(rows(acptree, "--project", str(other))) == ["there"]
+    assert rows(acptree, "--since", time.strftime("%Y-%m-%d", time.localtime(time.time() + 2 * 86400))) == {}
+    assert "in all" in acptree("threads", "--all").stdout
+
+
+@full
+def test_attach_shows_the_last_turn_of_a_sleeping_thread_with_a_failed_commands_status_and_output(
+    lab, acptree, threads
+):
+    lab.script["Go"] = [[bash("echo last $((1 + 1)); exit 4")], "It broke."]
+    acptree("run", "pi --sleep-after=0.1", "Go", "--detach", "--name=a")
+    eventually(lambda: "asleep" in threads.states().values(), "the thread to sleep")
+    shown = acptree("threads", "attach", "a").stdout
+    for part in ("exit status 4", "last 2", "It broke."):
+        assert part in shown
+
+
+@full
+def test_attach_shows_a_failed_commands_status_and_output_in_a_thread_that_is_awake(lab, acptree):
+    lab.script["Go"] = [[bash("echo last $((1 + 1)); exit 4")], "It broke."]
+    acptree("run", "pi", "Go", "--detach", "--name=a")
+    acptree("threads", "wait", "a")
+    assert "! exit status 4\n  last 2" in acptree("threads", "attach", "a").stderr
+
+
+@full
+def test_every_engines_stored_thread_is_shown_found_and_deleted(lab, rig, threads):
+    editor = rig.editor()
+    thread = editor.new()
+    thread.say(rig.answers("The Größe of it"))
+    editor.close()
+    assert "The Größe of it" in threads("show", thread.id).stdout
+    assert [row["id"] for row in json.loads(threads("search", "GRÖSSE", "the", "--json").stdout)] == [thread.id]
+    threads("search", "nowhere", status=1)
+    threads("delete", thread.id, status=1, input="")
+    threads("delete", thread.id, "--yes")
+    threads("show", thread.id, status=1)
+    assert [path for path in threads.state.rglob(f"*{thread.id}*") if path.suffix in (".json", ".jsonl")] == []
+
+
+@full
+def test_diff_of_a_thread_without_a_worktree_is_a_patch_of_its_own_changes(lab, acptree):
+    lab.script["Go"] = [[bash("echo six >> notes.txt; rm greet.py; echo new > new")], "done"]
+    acptree("run", "pi", "Go", "--name=a")
+    lab.write(lab.project / "mine", "mine\n")
+    lab.write(lab.folder / "patch", acptree("threads", "diff", "a").stdout)
+    git(lab.project, "apply", "--reverse", str(lab.folder / "patch"))
+    assert texts(lab.project) == {**FILES, "mine": "mine\n"}
+
+
+@full
+def test_delete_names_the_work_that_was_not_landed_and_removes_it_only_when_told(lab, acptree, job):
+    worktree = job("a", "touch made")
+    assert "made" in acptree("threads", "delete", "a", status=1).stderr
+    assert (worktree / "made").exists()
+    acptree("threads", "delete", "a", "--yes")
+    assert not worktree.exists()
+    assert branches(lab.project) == []
+
+
+# Work until it passes
+
+
+def test_a_check_that_never_passes_ends_at_the_limit_on_turns(lab, acptree):
+    done = acptree("run", "pi", "hello", "--until", "echo still $((1 + 1)); false", "--max-turns=2", status=3)
+    assert "after 2 turns" in done.stderr
+    assert len(lab.model.requests) == 2
+    assert "still 2" in lab.model.requests[-1].messages[-1].text
+
+
+@full
+def test_the_time_limit_ends_a_check(lab, acptree):
+    acptree("run", "pi", "hello", "--until", "sleep 100", "--max-time=4", status=3)
+
+
+@full
+def test_a_check_runs_in_the_threads_sandbox(lab, acptree):
+    acptree("run", "pi", "hello", "--sandbox", "--until", "touch made ~/made", "--max-turns=1", status=3)
+    assert (lab.project / "made").exists()
+    assert not (lab.home / "made").exists()
