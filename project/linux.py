@@ -1,7 +1,8 @@
-"""What Linux can tell about files and Python cannot: when a file was made, and which entries have changed."""
+"""What Linux can tell about files and Python cannot: when a file was made, whether it is open, and what has changed."""
 
 import ctypes
 import os
+import signal
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
@@ -43,6 +44,40 @@ def birth_time(path: str) -> float | None:
     return float(seconds + nanoseconds / 1e9) or None
 
 
+def is_open_for_writing(path: str) -> bool:
+    """Return whether any process is known to have a file open for writing.
+
+    The kernel refuses a lease on such a file. It answers only the file's owner, and a shared disk refuses any lease.
+    """
+    import fcntl
+
+    if _file_system(path) not in _LOCAL_FILE_SYSTEMS:
+        return False
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    except OSError:
+        return False
+    try:
+        # A writer that comes during the lease causes a signal. SIGIO would end us, while SIGURG is ignored.
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    finally:
+        os.close(descriptor)
+    return False
+
+
+def _file_system(path: str) -> int | None:
+    """Return the number of the type of a path's file system, or None if the path has gone."""
+    about = ctypes.create_string_buffer(256)
+    if _libc().statfs(os.fsencode(path), about) != 0:
+        return None
+    number: int = struct.unpack_from("I", about)[0]
+    return number
+
+
 class Watcher:
     """Watches folders through inotify, which has queued a change by the time that the call which made it returns.
 
@@ -63,10 +98,10 @@ class Watcher:
     def add(self, folder: str) -> None:
         """Watch the entries of one folder. A folder that has moved keeps its watch, under its new path."""
         path = os.fsencode(folder)
-        about = ctypes.create_string_buffer(256)
-        if _libc().statfs(path, about) != 0:
+        file_system = _file_system(folder)
+        if file_system is None:
             return  # The folder has gone, which its parent's watch reports.
-        if struct.unpack_from("I", about)[0] not in _LOCAL_FILE_SYSTEMS or len(self._folders) >= self._most:
+        if file_system not in _LOCAL_FILE_SYSTEMS or len(self._folders) >= self._most:
             raise OSError(f"{folder} is on a shared disk, or is one folder too many")
         watch = _libc().inotify_add_watch(self._descriptor, path, _CHANGES | _ONLY_REAL_FOLDERS | _NOT_DELETED_FILES)
         if watch >= 0:

@@ -21,6 +21,8 @@ class Reason(enum.Enum):
     IN_THE_WAY = enum.auto()
     NO_GIT = enum.auto()
     UNSAVED = enum.auto()
+    OPEN = enum.auto()
+    PART_OF_DATABASE = enum.auto()
     NOT_CHOSEN = enum.auto()
     NOT_LISTED = enum.auto()
     CHANGED_JUST_NOW = enum.auto()

@@ -12,6 +12,7 @@ import attrs
 from acptree.project import history, versions
 from acptree.project.feasibility import Feasibility
 from acptree.project.git import Git, GitFailed
+from acptree.project.in_use import files_in_use
 from acptree.project.moves import as_renamed_folders, likely_moves, moves
 from acptree.project.only_copies import doubtful_arrivals
 from acptree.project.paths import folders_of
@@ -24,15 +25,16 @@ from acptree.project.versions import Kind, Version, same_bytes
 
 
 def make_plan(store: Store, git: Git, changes: list[Change], held: Mapping[str, Reason]) -> Plan:
-    """Plan to take out `changes`, which are oldest first. The paths in `held` stay as they are."""
+    """Plan to take out `changes`, which are oldest first. Files in use and the paths in `held` stay as they are."""
     holding: dict[str, Reason] = {}
     while True:
         plan = _plan(store, git, changes, holding)
         # Only paths that would change are held. Holding any other would stop the moves that pass through it.
-        in_the_way = (plan.paths & held.keys()) - holding.keys()
+        reasons = {**files_in_use(plan), **held}
+        in_the_way = (plan.paths & reasons.keys()) - holding.keys()
         if not in_the_way:
             return plan
-        holding |= {path: held[path] for path in in_the_way}
+        holding |= {path: reasons[path] for path in in_the_way}
 
 
 def _plan(store: Store, git: Git, changes: list[Change], held: Mapping[str, Reason]) -> Plan:

@@ -36,6 +36,8 @@ BECAUSE = {
     Reason.IN_THE_WAY: "something else is now in the way",
     Reason.NO_GIT: "they have since been changed, and git could not be run to merge them",
     Reason.UNSAVED: "they have unsaved edits in the editor",
+    Reason.OPEN: "a running program has them open for writing",
+    Reason.PART_OF_DATABASE: "they are parts of a database whose other files stay as they are",
     Reason.NOT_CHOSEN: "you chose to keep them",
     Reason.NOT_LISTED: "the question did not list them",
     Reason.CHANGED_JUST_NOW: "they have changed in the last moments",
