@@ -13,6 +13,7 @@ class Reason(enum.Enum):
     """Why a file is left as it is."""
 
     COLLIDES = enum.auto()
+    COPIED = enum.auto()
     CHANGED = enum.auto()  # The file has changed since, and cannot be merged as text or would have to be deleted.
     GONE = enum.auto()
     NOT_KEPT = enum.auto()

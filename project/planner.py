@@ -10,6 +10,7 @@ from itertools import pairwise
 import attrs
 
 from acptree.project import history, versions
+from acptree.project.copied_lines import is_ambiguous
 from acptree.project.feasibility import Feasibility
 from acptree.project.git import Git, GitFailed
 from acptree.project.in_use import files_in_use
@@ -307,6 +308,8 @@ class _Planner:
             return Reason.NO_GIT
         if merged is None:
             return Reason.CHANGED if any(b"\0" in text for text in present) else Reason.COLLIDES
+        if is_ambiguous(before=present[1], after=present[0], current=present[2]):
+            return Reason.COPIED
         self.merged[versions.digest_of(merged)] = merged
         return Version(Kind.FILE, _mode(base, wanted, current, current), versions.digest_of(merged))
 

@@ -28,6 +28,7 @@ GONE_AGAIN = (
 
 BECAUSE = {
     Reason.COLLIDES: "somebody has since changed the same lines, or those next to them",
+    Reason.COPIED: "somebody has since copied the changed lines within them, and it is unclear which are the copy",
     Reason.CHANGED: "somebody has since changed them",
     Reason.GONE: "they have since been moved or deleted",
     Reason.NOT_KEPT: "no copy of them could be kept",
