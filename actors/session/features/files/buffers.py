@@ -117,8 +117,7 @@ class Buffers:
         give_up = trio.current_time() + RELOAD_SECONDS + 2 * POLL_SECONDS
         while True:
             disk = await self._disk.read(path)
-            may_ask = to_edit or trio.current_time() >= self._silent_until
-            editor = self.editor() if ask and may_ask else None
+            editor = self._editor_to_ask(to_edit=to_edit) if ask else None
             try:
                 held = await self._held(editor, path) if editor else None
             except trio.TooSlowError:
@@ -139,6 +138,10 @@ class Buffers:
                 # The file keeps changing, as a log does, so the buffer cannot be judged.
                 return Current(disk, held, disk and disk.text, State.CONFLICT)
             await trio.sleep(POLL_SECONDS)
+
+    def _editor_to_ask(self, *, to_edit: bool) -> EditorFiles | None:
+        may_ask = to_edit or trio.current_time() >= self._silent_until
+        return self.editor() if may_ask else None
 
     def _judged(self, now: Current, *, reloads: bool) -> Current | None:
         """Correct a buffer's state by the editor's habits. Returns None while the editor may be about to reload it."""
@@ -260,16 +263,20 @@ class Buffers:
             return held != then.held or await self._disk.read(path) != then.disk
         return False
 
-    async def may_be_unsaved(self, path: str) -> bool:
-        """Return whether the buffer of exactly this name differs from a file that cannot be read as text."""
-        editor = self.editor()
-        if editor is None:
+    async def may_be_unsaved(self, path: str, *, to_edit: bool = False) -> bool | None:
+        """Return whether the buffer of exactly this name differs from a file that cannot be read as text.
+
+        Return None if the editor does not answer.
+        """
+        editor = self._editor_to_ask(to_edit=to_edit)
+        if editor is None or not await off_loop(_is_comparable, path):
             return False
-        if await off_loop(_is_comparable, path):
-            with suppress(trio.TooSlowError):
-                held = await self._held(editor, path)
-                return bool(held) and await off_loop(text_files.differs_in_ascii, path, held or "")
-        return False
+        try:
+            held = await self._held(editor, path)
+        except trio.TooSlowError:
+            self._went_silent(path, to_edit=False)
+            return None
+        return bool(held) and await off_loop(text_files.differs_in_ascii, path, held or "")
 
 
 def _is_comparable(path: str) -> bool:

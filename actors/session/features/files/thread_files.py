@@ -167,9 +167,9 @@ class ThreadFiles(Feature):
                 now = None
                 with suppress(NotText):  # An undo changes a link itself, so the buffer of its target does not count.
                     now = await self._edits.buffers.under_name(name, to_edit=True)
-                if now and now.silent:
+                is_unsaved = now.unsaved if now else await self._edits.buffers.may_be_unsaved(name, to_edit=True)
+                if is_unsaved is None or (now and now.silent):
                     return found, False
-                is_unsaved = now.unsaved if now else await self._edits.buffers.may_be_unsaved(name)
                 if is_unsaved:
                     found.append(path)
                     break

@@ -193,6 +193,28 @@ def test_an_undo_says_if_the_editor_does_not_tell_of_unsaved_edits(lab, file, th
     assert "could be checked for unsaved edits" in asked(thread)
 
 
+IMAGES = "for n in 1 2 3; do head -c 9 /dev/zero > $n.png; done"
+
+
+def reads_of_editor(thread):
+    return sum(message.get("method") == "fs/read_text_file" for message in thread.editor.messages)
+
+
+def test_an_undo_of_binary_files_waits_only_once_for_a_silent_editor(lab, thread):
+    work(lab, thread, bash(IMAGES))
+    thread.editor.buffers.silent = True
+    command(thread, "/undo", "no")
+    assert reads_of_editor(thread) == 1
+    assert "could be checked for unsaved edits" in asked(thread)
+
+
+def test_a_command_that_names_binary_files_waits_only_once_for_a_silent_editor(lab, thread):
+    work(lab, thread, bash(IMAGES))
+    thread.editor.buffers.silent = True
+    work(lab, thread, bash("rm *.png"))
+    assert reads_of_editor(thread) == 1
+
+
 def test_a_journal_that_is_deleted_in_a_turn_leaves_a_gap(lab, file, thread):
     def delete():
         shutil.rmtree(next(lab.home.glob("**/journal/journal.sqlite")).parent)
