@@ -45,6 +45,14 @@ def moves(changes: Iterable[Change]) -> dict[Change, Change]:
     return found
 
 
+def folder_moves(changes: Iterable[Change]) -> dict[Change, Change]:
+    """Return the same as `moves`, for the folders whose files are followed."""
+    folders = [each for each in changes if each.is_of_folder]
+    gone = {(each.span, each.old_inode): each for each in folders if each.after is None}
+    arrivals = (each for each in folders if each.arrived and each.new_inode and each.before is None)
+    return {each: gone[each.span, each.new_inode] for each in arrivals if (each.span, each.new_inode) in gone}
+
+
 def as_renamed_folders(changes: list[Change]) -> list[Change]:
     """Return the changes, with a single one for each ignored folder that only got a name which is not ignored."""
     ignored = {

@@ -73,8 +73,7 @@ def _named_by(program: str, arguments: list[str], cwd: str) -> Iterator[str]:
         case "mv", [*sources, target]:
             for source in _existing(sources):
                 yield true_name(source)
-                if not _is_folder(source):
-                    yield true_name(_place_in(target, source))
+                yield true_name(_place_in(target, source))
             yield from map(true_name, _replaced(sources, target))
 
 

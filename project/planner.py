@@ -14,7 +14,8 @@ from acptree.project.copied_lines import is_ambiguous
 from acptree.project.feasibility import Feasibility
 from acptree.project.git import Git, GitFailed
 from acptree.project.in_use import files_in_use
-from acptree.project.moves import as_renamed_folders, likely_moves, moves
+from acptree.project.moved_modes import MovedModes
+from acptree.project.moves import as_renamed_folders, folder_moves, likely_moves, moves
 from acptree.project.only_copies import doubtful_arrivals
 from acptree.project.paths import folders_of
 from acptree.project.plan import Plan, Reason
@@ -137,6 +138,7 @@ class _Planner:
         sources = moves(changes)
         targets = {source.id: target for target, source in sources.items()}
         doubtful = doubtful_arrivals(self._store, changes, sources, self.needs)
+        moved_modes = MovedModes({**folder_moves(changes), **sources})
         done: set[int] = set()
         for change in reversed(changes):
             target = change if change in sources else targets.get(change.id)
@@ -153,7 +155,10 @@ class _Planner:
                 self.stranded.add(change.path)
             else:
                 done.add(change.id)
+                found = self.then[change.path]
                 self._reverse(change)
+                for source, mode in moved_modes.after_reversing(change, found):
+                    self._carry_mode(source, mode)
         self._leave_other_names(changes)
         by_path: dict[str, list[Change]] = {}
         for change in changes:
@@ -233,6 +238,13 @@ class _Planner:
         self.then[target.path] = target.before
         self.needs.setdefault(source.path, set()).add(target.path)
         return True
+
+    def _carry_mode(self, source: Change, mode: int) -> None:
+        """Give a file that has moved back the mode that somebody had set under its new name."""
+        back = self.then[source.path]
+        if back and same_bytes(back, source.before) and back.mode != mode:
+            self.then[source.path] = back._replace(mode=mode)
+            self.carried.add(source.path)
 
     def _reverse(self, change: Change) -> None:
         current = self.then[change.path]
