@@ -122,7 +122,7 @@ def _carry_out(verb: str, words: list[str], options: argparse.Namespace) -> int:
         case "search":
             from acptree.cli.threads import reading
 
-            found = list(reading.Search(" ".join(words).split()).matches())
+            found = list({row["id"]: row for row in reading.Search(" ".join(words).split()).matches()}.values())
             return reading.print_matches(rows.narrowed(found, options.since, options.project), as_json=options.json)
     from acptree.cli.client import steering
 
