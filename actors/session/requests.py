@@ -23,6 +23,10 @@ from acptree.supervision.actor import root_cause
 
 EXIT_SECONDS = 3  # in which an engine whose output has ended says why
 PING_SECONDS = 1
+KEPT_FOR_JOBS = (
+    "This thread was opened with other folders, MCP servers or instructions, and its agent may still have those.\n"
+    "Type /restart to give it this editor's. That ends the jobs that /jobs lists."
+)
 
 
 class Requests:
@@ -137,7 +141,11 @@ class Requests:
         require_folder(self._thread.actor.name, engine.workspace.cwd, workspace)
         before = engine.workspace
         engine.workspace = attrs.evolve(workspace, cwd=before.cwd)
-        self._thread.send(on.Reloaded(changed=engine.workspace != before))
+        changed = engine.workspace != before
+        if changed and isinstance(self._thread.state, Idle) and self._features.jobs.are_running:
+            self._thread.news.keep(ev.warning(KEPT_FOR_JOBS), lasting=False)
+            return
+        self._thread.send(on.Reloaded(changed=changed))
 
     async def _set_option(self, request: SetOption) -> None:
         await self._started()

@@ -57,6 +57,10 @@ class Jobs(Feature):
     def commands(self) -> Sequence[OwnCommand]:
         return [OwnCommand(COMMAND, self._jobs)]
 
+    @property
+    def are_running(self) -> bool:
+        return bool(self._listed)
+
     def event_passes(self, event: ev.Event) -> Sequence[ev.Event]:
         # A delegate's jobs are listed by the thread that called it.
         if isinstance(event, ev.ToolCall) and not self.thread.config.delegated:
