@@ -29,6 +29,8 @@ def main(argv: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if argv is None else argv
     if len(arguments) == 2 and arguments[0] == "help":
         arguments = [arguments[1], "--help"]
+    if sys.stdout is None:  # It was closed, as by `>&-`.
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     try:
         sys.exit(_run(arguments))
     except KeyboardInterrupt:

@@ -66,3 +66,10 @@ def test_a_reader_that_comes_late_gets_all_of_it(lab):
             process.wait(2)
         lines = [json.loads(line) for line in process.stdout]
         assert sum(len(line["update"]["content"]["text"]) for line in lines if "update" in line) == 100 * 65536
+
+
+@pytest.mark.full
+def test_a_run_ends_though_its_output_is_closed(lab):
+    command = ["sh", "-c", 'exec "$0" run pi hello >&-', ACPTREE]
+    done = subprocess.run(command, env=lab.env, cwd=lab.project, stdin=subprocess.DEVNULL, timeout=40)
+    assert done.returncode == 0
