@@ -37,7 +37,8 @@ def reopen(note: Note) -> Reopened:
         repair.put_header(path, session_files.new_header(note.id, note.cwd), [])
         found.warnings.append(BEGINNING_LOST.format(path))
     tree = session_files.links(path)
-    if repair.bridge_gaps(path, tree):
+    repair.bridge_gaps(path, tree)
+    if repair.has_new_gap(tree, note.leaf) and not found.warnings:
         found.warnings.append(GAPS.format(path))
     # A thread that has a file and is still noted as unused was cut off in its first turn.
     first = next(iter(tree), None) if note.unused else None

@@ -18,6 +18,7 @@ from acptree.state.files import write_private
 
 Tree = dict[str, Json]
 
+LOST = f"{NAME}-lost"  # the type of an entry that stands in for one which cannot be read
 _ENTRY_START = re.compile(rb'\{"type":"')
 
 
@@ -47,14 +48,13 @@ def restore(path: str, header: Json, held: list[Json], leaf: str) -> bool:
     return True
 
 
-def bridge_gaps(path: str, tree: Tree) -> int:
-    """Join each entry whose parent cannot be read to the one before it. Returns how many entries are lost for good."""
+def bridge_gaps(path: str, tree: Tree) -> None:
+    """Join each entry whose parent cannot be read to the one before it, if there is one."""
     if not any(_lacks_parent(link, tree) for link in tree.values()):
-        return 0
+        return
     newest = next(reversed(tree))
     salvaged = by_id(list(_glued_entries(path)))
     added: list[Json] = []
-    lost = 0
     previous = None
     for key, link in list(tree.items()):
         entry = link
@@ -63,25 +63,36 @@ def bridge_gaps(path: str, tree: Tree) -> int:
             tree[entry["id"]] = entry
             added.append(entry)
         # pi would follow a circle for ever.
-        if _lacks_parent(entry, tree) and previous and entry not in branch_to(tree, previous):
+        if _lacks_parent(entry, tree) and entry not in branch_to(tree, previous):
             stand_in = _stand_in(entry["parentId"], previous)
             tree[stand_in["id"]] = stand_in
             added += [stand_in, *_orphaned_results(path, tree, entry)]
-            lost += 1
         previous = key
     if added:
         marker = session_files.marker(newest)
         session_files.append(path, [*added, marker])
         tree[marker["id"]] = marker
-    return lost
+
+
+def has_new_gap(tree: Tree, leaf: str | None) -> bool:
+    """Return whether a gap has been bridged since the thread stood at `leaf`, or else since its last message.
+
+    That may have been done for a fork, or for a load that then failed, and neither has told this thread.
+    """
+    for key, link in reversed(tree.items()):
+        if link.get("customType") == LOST:
+            return True
+        if key == leaf or (leaf not in tree and link.get("type") == "message"):
+            break
+    return False
 
 
 def _lacks_parent(link: Json, tree: Tree) -> bool:
     return isinstance(link.get("parentId"), str) and link["parentId"] not in tree
 
 
-def _stand_in(key: str, parent: str) -> Json:
-    return {**session_files.marker(parent), "id": key, "customType": f"{NAME}-lost"}
+def _stand_in(key: str, parent: str | None) -> Json:
+    return {**session_files.marker(parent), "id": key, "customType": LOST}
 
 
 def _orphaned_results(path: str, tree: Tree, first: Json) -> Iterator[Json]:

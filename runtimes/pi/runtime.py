@@ -4,7 +4,7 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from acptree.protocol.acp.initialize import AuthState, Features, Login
-from acptree.protocol.events import ThreadInfo
+from acptree.protocol.events import ThreadInfo, warning
 from acptree.protocol.jsonrpc.errors import invalid_params, unknown_thread
 from acptree.runtimes.interface.bridge import TRANSPORTS
 from acptree.runtimes.interface.engine import Engine
@@ -87,8 +87,11 @@ class PiRuntime(Runtime):
 
     async def fork_at(self, session: Session, thread_id: str, workspace: Workspace, cursor: str) -> Engine:
         from acptree.runtimes.pi.conversation import before_cursor
+        from acptree.runtimes.pi.reopening import reopen
 
         source = await self._require(thread_id, workspace.cwd)
+        for text in (await off_loop(reopen, source)).warnings:
+            session.send(warning(text))
         kept = await off_loop(before_cursor, source.file, cursor)
         if kept is None:
             raise invalid_params(f"Thread {thread_id} has no cursor {cursor!r:.100}.")

@@ -242,7 +242,7 @@ def append_name(path: str, name: str) -> None:
     append(path, [{"type": "session_info", **place, "name": name, "timestamp": _now()}])
 
 
-def marker(parent: str) -> Json:
+def marker(parent: str | None) -> Json:
     """Return an entry that adds nothing to the conversation."""
     return {"type": "custom", "customType": NAME, "id": os.urandom(4).hex(), "parentId": parent, "timestamp": _now()}
 

@@ -176,3 +176,75 @@ def test_a_load_keeps_the_turns_on_both_sides_of_a_line_that_cannot_be_read(lab)
     loaded.say("fourth")
     assert conversation(lab) == ["first", "third", "fourth"]
     assert "could not be read" in Thread(thread.editor, thread.id).updates().notices[0]
+
+
+def closed_after_three_turns(lab, version=1):
+    thread = lab.editor("pi", "--no-spare", version=version).new()
+    for prompt in ("first", "second", "third"):
+        thread.say(prompt)
+    thread.close()
+    return thread
+
+
+def spoil(lab, text):
+    file_of(lab).write_bytes(file_of(lab).read_bytes().replace(f'"{text}"'.encode(), f'"{text}'.encode()))
+
+
+def gaps_told(editor, thread_id):
+    """Take a turn, and count the notices of unreadable lines that the thread has given this editor."""
+    thread = Thread(editor, thread_id)
+    thread.say("fourth")
+    return sum("could not be read" in notice for notice in thread.updates().notices)
+
+
+@pytest.mark.full
+def test_a_load_says_that_the_first_entries_cannot_be_read(lab):
+    thread = closed_after_three_turns(lab)
+    header, *lines = file_of(lab).read_bytes().splitlines(keepends=True)
+    second = next(number for number, line in enumerate(lines) if b'"second"' in line)
+    file_of(lab).write_bytes(b"".join([header, b"\0" * 512 + b"\n", *lines[second:]]))
+    thread.editor.load(thread.id)
+    assert gaps_told(thread.editor, thread.id) == 1
+
+
+@pytest.mark.full
+def test_a_load_tells_of_a_gap_that_a_failed_load_has_found(lab):
+    thread = closed_after_three_turns(lab)
+    spoil(lab, "second")
+    settings = lab.agent_folder / "settings.json"
+    good = settings.read_text()
+    settings.write_text("{")
+    thread.editor.start_load(thread.id).refusal()
+    settings.write_text(good)
+    thread.editor.load(thread.id)
+    assert gaps_told(thread.editor, thread.id) == 1
+
+
+@pytest.mark.full
+def test_a_gap_is_no_longer_told_after_a_turn(lab):
+    thread = closed_after_three_turns(lab)
+    spoil(lab, "second")
+    thread.editor.load(thread.id).say("go on")
+    reloaded(thread)
+    assert gaps_told(thread.editor, thread.id) == 1
+
+
+@pytest.fixture
+def fork_after_a_gap(lab):
+    """A fork at the third prompt of a thread whose second cannot be read."""
+    thread = closed_after_three_turns(lab, version=2)
+    cursor = thread.updates().of("cursor_update")[-1]["cursorId"]
+    spoil(lab, "second")
+    opened = thread.editor.open("session/fork", sessionId=thread.id, cursorId=cursor).result()
+    return Thread(thread.editor, opened["sessionId"])
+
+
+@pytest.mark.full
+def test_a_fork_at_a_prompt_keeps_the_turns_before_a_gap(lab, fork_after_a_gap):
+    fork_after_a_gap.say("fourth")
+    assert conversation(lab) == ["first", "fourth"]
+
+
+@pytest.mark.full
+def test_a_fork_at_a_prompt_tells_of_a_gap(fork_after_a_gap):
+    assert gaps_told(fork_after_a_gap.editor, fork_after_a_gap.id) == 1
