@@ -105,6 +105,8 @@ class AcpEngine(Engine):
         except AgentError as error:
             await self._open_after(error)
         await self._settings.finish_start(agent, self.thread_id or "")
+        if not self._ever_open.is_set():
+            await self._settings.put_back(self._note.choices)
         if start is Start.LOAD and config.notes:
             await self._show_title()
         if not self._ever_open.is_set():
@@ -224,6 +226,7 @@ class AcpEngine(Engine):
             self._turn = None
             self._unconfirmed = False
             failure = self._work.prompt_ends()
+            self._keep_choices()  # The agent can change them too, as when it leaves its plan mode.
         if failure:
             raise failure
         given = result if isinstance(result, dict) else {}
@@ -264,6 +267,12 @@ class AcpEngine(Engine):
 
     async def set_option(self, option_id: str, value: str) -> None:
         await self._settings.set_option(option_id, value)
+        self._keep_choices(option_id)
+
+    def _keep_choices(self, *newly_chosen: str) -> None:
+        choices = self._settings.values_of({*self._note.choices, *newly_chosen})
+        if choices != self._note.choices:
+            self._keep(choices=choices)
 
     @property
     def is_outdated(self) -> bool:

@@ -47,6 +47,9 @@ class Pickers:
     def mode(self) -> str | None:
         return next((option.value for option in self._all() if _is_of_mode(option)), None)
 
+    def is_mode(self, option_id: str) -> bool:
+        return any(option.id == option_id for option in filter(_is_of_mode, self._all()))
+
     def has_older_model(self, value: str) -> bool:
         return any(choice.value == value for option in self._older if option.id == "model" for choice in option.choices)
 

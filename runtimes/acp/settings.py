@@ -1,6 +1,7 @@
 """The settings of one thread of an ACP agent: its options, its budget, its guard, and the mode that this needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 
 from acptree.protocol import events as ev
@@ -141,6 +142,25 @@ class AgentSettings:
             self._pickers.chosen(option_id, value)
         self._pickers.listed(result)
         self._session.send(self._pickers.event())
+
+    def values_of(self, option_ids: Collection[str]) -> dict[str, str]:
+        """Return the present values of these options in the agent's order, in which a model precedes its efforts."""
+        return {option.id: option.value for option in self._pickers.event().options if option.id in option_ids}
+
+    async def put_back(self, choices: Mapping[str, str]) -> None:
+        """Choose again what a stored thread had chosen, since an agent may go on with its defaults instead."""
+        for option_id, value in choices.items():
+            has_given_mode = self._pickers.hides_mode or self._config.guarding.mode
+            if (has_given_mode and self._pickers.is_mode(option_id)) or self._has(option_id, value):
+                continue
+            with suppress(AgentError):
+                await self.set_option(option_id, value)
+            if not self._has(option_id, value):
+                text = f"This thread had {value} as its {option_id}, and {self._config.title} no longer takes that."
+                self._session.send(ev.warning(text))
+
+    def _has(self, option_id: str, value: str) -> bool:
+        return self.values_of([option_id]) == {option_id: value}
 
     async def set_unlisted_model(self, value: str) -> bool:
         """Choose a model that the agent lists only in the older way, as Codex does each with its effort."""

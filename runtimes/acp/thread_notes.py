@@ -28,6 +28,7 @@ class Note:
     used: int = 0  # tokens of its context
     size: int = 0
     alias: str | None = None  # the agent's id for the thread, if that is not ours
+    choices: dict[str, str] = attrs.Factory(dict)  # the options that the user has chosen, as they last stood
 
 
 @attrs.frozen
