@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -120,12 +120,12 @@ class Run:
             if waiting.cancelled_caught:
                 raise Failure(TIME, f"The other run of {self._options.name} took longer than --max-time.")
         if stored:
-            row = await _live(stored)
-            if row:
-                await self._as_guest(row)
+            live = await _live_threads()
+            if not (self._name or stored in live):
+                stored = await self._whole_id(stored, live)
+            if stored in live:
+                await self._as_guest(live[stored])
                 return
-            if not self._name:
-                stored = await self._whole_id(stored)
         begin = self._in_the_host if self._options.detach else self._in_this_process
         try:
             await begin(stored)
@@ -135,16 +135,17 @@ class Run:
             self._console.warn(f"the thread named {self._options.name} is gone, so a new one takes that name.")
             await begin(None)
 
-    async def _whole_id(self, prefix: str) -> str:
+    async def _whole_id(self, prefix: str, open_ids: Iterable[str]) -> str:
+        """Return the id that begins with `prefix`, among the open threads and the project's stored ones."""
         from acptree.actors.durable.listing import by_prefix
 
-        rows: list[Json] = []
+        ids = set(open_ids)
         cursor = None
         while True:
             page, cursor = await self._sessions.runtime.threads(self._options.cwd, cursor)
-            rows += ({"id": each.id} for each in page)
-            if cursor is None or {"id": prefix} in rows:
-                row = by_prefix(rows, prefix)
+            ids.update(each.id for each in page)
+            if cursor is None or prefix in ids:
+                row = by_prefix(({"id": each} for each in ids), prefix)
                 return str(row["id"]) if row else prefix
 
     # Where it is
@@ -195,11 +196,11 @@ class Run:
             with self._limited_start():
                 self._warn_if_stricter(await terminal.open(options.cwd, stored))
                 await run_turn.configure(terminal, options, is_new=stored is None)
-            await terminal.queue(options.prompt)
+            await terminal.queue_or_stop(options.prompt)
         self.result.thread_id = terminal.thread_id
         self.result.stop_reason = "detached"
         if self._name:
-            await self._name.give(terminal.thread_id, await _live(terminal.thread_id))
+            await self._name.give(terminal.thread_id, (await _live_threads()).get(terminal.thread_id))
 
     async def _as_guest(self, row: Json) -> None:
         options = self._options
@@ -210,7 +211,7 @@ class Run:
         if options.detach:
             async with links.as_guest(row, Notices(self._console), self._approval) as terminal:
                 await self._join(terminal, row)
-                await terminal.queue(options.prompt)
+                await terminal.queue_or_stop(options.prompt)
             if not row["durable"]:
                 self._console.warn(links.NOT_DURABLE)
             self.result.stop_reason = "detached"
@@ -279,7 +280,8 @@ def _mode_of(opened: Json) -> Mode | None:
     return next((mode for mode in Mode if mode.value == current), None)
 
 
-async def _live(prefix: str) -> Json | None:
-    from acptree.actors.durable.listing import by_prefix, live_threads  # A new thread's start does not wait for it.
+async def _live_threads() -> dict[str, Json]:
+    """Return the summary of each open thread, by its id."""
+    from acptree.actors.durable.listing import live_threads  # A new thread's start does not wait for it.
 
-    return by_prefix(await live_threads(), prefix)
+    return {row["id"]: row for row in await live_threads()}

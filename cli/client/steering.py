@@ -78,7 +78,12 @@ class _Sent(View):
 async def _send(row: Json, prompt: str, console: TextConsole) -> None:
     async with as_guest(row, _Sent(console, row["id"])) as terminal:
         await terminal.open(row["project"], row["id"])
-        stop_reason = (await terminal.prompt(prompt))["stopReason"]
+        try:
+            stop_reason = (await terminal.prompt(prompt))["stopReason"]
+        except (KeyboardInterrupt, trio.Cancelled):
+            if terminal.is_listening:
+                console.remark(f"The turn goes on. To stop it, run `acptree threads cancel {row['id']}`.")
+            raise
     if stop_reason != "end_turn":
         raise Failure("stopped", f"The turn ended with {stop_reason}.")
 

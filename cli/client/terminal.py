@@ -141,6 +141,15 @@ class Terminal:
         """Leave a prompt in the thread's queue, to run whether or not this terminal stays."""
         await self.call(terminals.QUEUE, isFollowing=self.is_listening, **self._prompt_of(text))
 
+    async def queue_or_stop(self, text: str) -> None:
+        """Queue a prompt as `queue` does. Cancelling takes it back, or stops its turn if that has begun."""
+        try:
+            await self.queue(text)
+        except trio.Cancelled:
+            with trio.move_on_after(CANCEL_SECONDS, shield=True), suppress(RpcError):
+                await self.call(terminals.CANCEL_OWN)
+            raise
+
     async def prompt(self, text: str) -> Json:
         """Take a turn, and return its result. The view gets its updates. Cancelling withdraws a prompt that waits."""
 

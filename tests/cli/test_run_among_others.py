@@ -330,3 +330,13 @@ def test_piped_input_is_never_a_command(lab):
     command = [ACPTREE, "run", PI, "Which routes?"]
     subprocess.run(command, cwd=lab.project, env=lab.env, input=b"/session\n/users\n", capture_output=True, check=True)
     assert prompts(lab) == ["Which routes? \n\n/session\n/users"]
+
+
+@pytest.mark.full
+def test_a_start_of_an_id_that_fits_an_open_and_a_stored_thread_is_refused(lab):
+    editor = lab.editor(*PI.split())
+    stored = editor.new()
+    stored.say("first")
+    stored.close()
+    shared = editor.new().id[:3]  # pi's ids begin with the time.
+    assert run(lab, PI, "second", "--session", shared).returncode == 2
