@@ -33,6 +33,8 @@ _SIGNALS = [known for known in signal.Signals if known.name in ("SIGINT", "SIGTE
 STOP_SIGNALS = [known for known in _SIGNALS if known.name != "SIGHUP" or signal.getsignal(known) != signal.SIG_IGN]
 # Long enough for the first thread's start to come first.
 SWEEP_DELAY = 0.3
+# A stop waits this long for the sweep. The records of an unfinished one stay, so the next acptree sweeps again.
+SWEEP_SECONDS = 3
 # By then the first thread's engine is starting, and we would only be waiting for it.
 LISTEN_DELAY = 0.02
 
@@ -52,8 +54,8 @@ async def _sweep_abandoned(actor: Actor) -> None:
     try:
         await trio.sleep(SWEEP_DELAY)
     finally:
-        with trio.CancelScope(shield=True):
-            await off_loop(sweep_abandoned)
+        with trio.move_on_after(SWEEP_SECONDS, shield=True):
+            await off_loop(sweep_abandoned, abandon=True)
 
 
 async def _serve_terminals(sessions: Registry, actor: Actor) -> None:

@@ -1,7 +1,10 @@
 """Real pi: a disk that stalls under a thread's file, or under the adapter's own, holds up no cancel or stop."""
 
+import os
+
 import pytest
 
+from acptree.supervision.process.record import TREE
 from tests.support.lab import assert_gone, eventually
 
 pytestmark = pytest.mark.full
@@ -47,4 +50,13 @@ def test_a_cancel_is_answered(thread):
 def test_a_stop_leaves_nothing_running(lab, thread):
     processes = lab.processes()
     thread.editor.adapter.terminate()
+    assert_gone(processes)
+
+
+def test_a_stop_does_not_wait_for_a_sweep_that_cannot_read_its_records(lab, threads):
+    (threads.state / "trees").mkdir(parents=True)
+    os.mkfifo(threads.state / f"trees/stalled{TREE}")  # Opening it never returns.
+    editor = lab.editor("pi", "--no-spare")
+    processes = lab.processes()
+    editor.adapter.terminate()
     assert_gone(processes)
