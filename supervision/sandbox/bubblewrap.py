@@ -54,6 +54,8 @@ class Bubblewrap(BackEnd):
         self._nsenter = shutil.which("nsenter", path=f"{os.defpath}:{env.get('PATH', '')}")
         if self._nsenter is None:
             raise Unavailable("nsenter was not found. Install util-linux.")
+        for name in mounts.TEMPORARY.values():
+            (folder / name).mkdir(exist_ok=True)
         self._enter = self.copy_tool(Path(enter.__file__))
         self._shown = mounts.still_shown(env.get("HOME") or "/")
         self._caches: dict[str, str] = {}  # the overlay of each

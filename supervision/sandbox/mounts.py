@@ -10,8 +10,9 @@ from pathlib import Path
 
 from acptree.supervision.sandbox.policy import Policy, deepest
 
-# A command has its own of these. They are where most sockets are, to which a read-only mount would let it connect.
-TEMPORARY = ("/tmp", "/var/tmp")
+# A thread has its own of these. They are where most sockets are, to which a read-only mount would let it connect.
+# Each is a folder of the thread's, under this name.
+TEMPORARY = {"/tmp": "tmp", "/var/tmp": "var-tmp", "/dev/shm": "shm"}
 EMPTY = ("/run", "/var/run")
 # NixOS keeps its programs here.
 _STILL_NEEDED = ("/run/current-system", "/run/opengl-driver")
@@ -33,7 +34,8 @@ def still_shown(home: str) -> list[str]:
 def arguments(policy: Policy, folder: Path, caches: Mapping[str, str]) -> list[str]:
     """Return the options for a command of the sandbox in `folder`. `caches` has the overlay for each cache."""
     mounts: list[Mount] = [("/", ("--ro-bind", "/")), ("/dev", ("--dev",)), ("/proc", ("--proc",))]
-    mounts += [(each, ("--bind", str(folder / "tmp")) if each in TEMPORARY else ("--tmpfs",)) for each in _private()]
+    for each in _private():
+        mounts.append((each, ("--bind", str(folder / TEMPORARY[each])) if each in TEMPORARY else ("--tmpfs",)))
     mounts += [(each, ("--ro-bind", each)) for each in policy.shown if os.path.exists(each)]
     mounts += [(place, ("--bind", overlay)) for place, overlay in caches.items()]
     mounts += [(each, ("--bind", each)) for each in _writable(policy, folder)]
@@ -54,7 +56,8 @@ def arguments(policy: Policy, folder: Path, caches: Mapping[str, str]) -> list[s
                 mounts.append((path, ("--ro-bind", _stand_in(folder, policy.stand_ins.get(path)))))
     mounts.sort(key=lambda mount: mount[0].rstrip("/").count("/"))
     words = [word for place, options in mounts for word in (*options, place)]
-    return words + [word for path in masked for word in ("--remount-ro", path)]
+    # A file that was moved into /dev would be gone with the command.
+    return words + [word for path in ("/dev", *masked) for word in ("--remount-ro", path)]
 
 
 def _writable(policy: Policy, folder: Path) -> Iterator[str]:

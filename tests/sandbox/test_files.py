@@ -111,6 +111,8 @@ ORDINARY = {
     "mkfifo pipe; cat pipe & echo piped > pipe; wait; rm pipe": "piped",
     "(echo out > /dev/stdout; echo err > /dev/stderr) 2>&1 | cat; tee >(cat) <<< fd > /dev/null": "out\nerr\nfd",
     "mkdir -p /tmp/t/.git; touch /tmp/t/.envrc /dev/shm/s; echo $TMPDIR": "/tmp",
+    "for t in /tmp /var/tmp /dev/shm; do echo $t > $t/which; done; mv h /dev/ 2> /dev/null || cat h": "1",
+    "cat {/tmp,/var/tmp,/dev/shm}/which": "/tmp\n/var/tmp\n/dev/shm",
     "mkdir -p .pytest_cache node_modules/.bin t; mv t target; touch .gitignore .coverage; echo made": "made",
     "yes | head -1": "y",
     "script -qc 'echo terminal > /dev/tty' /dev/null": "terminal",
