@@ -146,6 +146,14 @@ def test_a_linked_worktree_can_commit_and_cannot_change_the_repositorys_settings
     assert [each.read_text() for each in pointers] == before
 
 
+@pytest.mark.full
+def test_git_does_not_prune_a_worktree_in_a_folder_that_commands_cannot_see(lab, project):
+    worktree = lab.home / ".local/state/acptree/worktrees/other"
+    git(project, "worktree", "add", "-q", "--detach", str(worktree))
+    [told] = run(lab, sandboxed(lab), f"git worktree prune -v; git gc -q; test -e {worktree}/a.txt || echo hidden")
+    assert told == "hidden\n"
+
+
 KEYS = (
     ".ssh/id_ed25519",
     ".aws/credentials",

@@ -44,6 +44,7 @@ def default_policy(around: Surroundings) -> Policy:
     keys = (*_in_home(defaults.KEYS, machine), *filter(os.path.isabs, named_keys))
     stand_ins = dict(_without_keys(_real(_in_home(defaults.SETTINGS_WITH_KEYS, machine))))
     harmless = (os.path.join(folder, name) for folder in engines for name in defaults.OF_AN_ENGINE)
+    pointers = (each for each in _worktree_pointers(git_folders) if not deepest(workspace, each))
     return Policy(
         workspace=workspace,
         git_folders=git_folders,
@@ -54,7 +55,7 @@ def default_policy(around: Surroundings) -> Policy:
         temporary=(around.temporary,),
         caches=dict(_caches(machine, workspace)),
         hidden=_real((*keys, *stand_ins, *engines, state_path())),
-        shown=(around.tools, *(each for each in harmless if not os.path.islink(each))),
+        shown=(around.tools, *(each for each in harmless if not os.path.islink(each)), *pointers),
         stand_ins=stand_ins,
         secret_variable=defaults.SECRET_VARIABLE,
     )
@@ -164,6 +165,15 @@ def _without_keys(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
             rest = without_passwords(re.sub(defaults.SECRET_LINE, "", text))
             if rest != text:
                 yield path, rest
+
+
+def _worktree_pointers(git_folders: Iterable[str]) -> Iterator[str]:
+    """Yield the `.git` file of each linked worktree. git prunes a worktree's index and logs if it cannot see that."""
+    for record in (each for folder in git_folders for each in Path(folder).glob("worktrees/*/gitdir")):
+        with suppress(OSError, ValueError):
+            pointer = Path(os.path.realpath(record.parent / os.fsdecode(record.read_bytes()).rstrip("\n")))
+            if pointer.name == ".git" and pointer.is_file():
+                yield str(pointer)
 
 
 def _caches(machine: Machine, workspace: Sequence[str]) -> Iterator[tuple[str, str]]:
