@@ -137,6 +137,15 @@ def test_claude_remembers_its_folder_and_is_told_what_was_refused(lab, project):
     assert "sub/.envrc could make git" in sent
 
 
+@pytest.mark.parametrize("name", [each for each in CONFINED if each != "pi"])
+def test_an_agents_own_input_does_not_stop_a_command_outside(lab, project, name):
+    agent = Agent(lab, name)
+    editor = agent.editor("--sandbox")
+    editor.answer = answering("allow_once")
+    agent.work(editor.new(), agent.shell(f"cat <<E\ntext\nE\n{ASK} outside 'touch ~/made'"))
+    assert made(lab) == ["../home/made"]
+
+
 def test_a_delegates_commands_are_confined(lab, project):
     claude = Agent(lab, "claude")
     lab.env["PI_ACP_EXTRA_AGENTS"] = json.dumps({"claude_code": {"permissions": "allow", "stripEnv": []}})

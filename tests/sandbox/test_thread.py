@@ -45,6 +45,24 @@ def test_one_command_runs_outside_once_the_user_has_seen_it(lab):
     assert [name for name in ("first", "second") if (lab.home / name).exists()] == ["first"]
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("line", "remark"),
+    [
+        (f"echo new | {ASK} outside 'cat > ~/file'", "gets no input"),
+        (f"{ASK} outside 'seq 200000' > saved", "its start is left out"),
+        (f"{ASK} outside 'cat /bin/true' > saved", "not UTF-8"),
+        (f"{ASK} write ~/missing", "does not exist"),
+    ],
+)
+def test_a_request_says_what_it_cannot_do(lab, line, remark):
+    lab.write(lab.home / "file", "old")
+    thread = sandboxed(lab)
+    thread.editor.answer = choose("allow_once" if "outside" in line else "allow_always")
+    assert remark in run(lab, thread, line)[0]
+    assert (lab.home / "file").read_text() == "old"
+
+
 def test_a_request_that_is_rejected_or_denied_gives_nothing(lab):
     thread = sandboxed(lab, "--deny=run:mkdir")
     thread.editor.answer = choose("reject")

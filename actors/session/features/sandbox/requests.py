@@ -6,6 +6,7 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import trio
 from attrs import frozen
@@ -26,9 +27,20 @@ from acptree.supervision.process.spawn import Launch
 USAGE = "Give `write PATH`, `read PATH`, or `outside 'COMMAND'` with the whole command as one argument.\n"
 REFUSED = "The user did not allow this. Do not try to do it in another way.\n"
 OUTSIDE = "Run this command outside the sandbox?\n{}\nIt runs in {}, with all your files, keys and network."
+ALTERED = "[The output is not exact: {}. To keep all of it, redirect it inside the command.]\n"
+MISSING = (
+    "Allowed, but {} does not exist, and a command cannot make it unless it can write the folder above. "
+    "Make a file with your file tool, or ask for a folder with a slash at the end of its path.\n"
+)
 _VERBS = {"write": "edit", "read": "read"}
 
-Result = tuple[str, int]  # what the program prints, and its exit status
+
+class Result(NamedTuple):
+    """What the program prints, and its exit status."""
+
+    output: str
+    status: int
+    remark: str = ""  # for standard error, so that it is seen although the output goes to a file
 
 
 @frozen
@@ -54,7 +66,7 @@ class Requests:
             try:
                 result = await self._answer(request)
             except (RpcError, OSError) as error:
-                result = f"{error.message if isinstance(error, RpcError) else error}\n", 1
+                result = Result(f"{error.message if isinstance(error, RpcError) else error}\n", 1)
             with suppress(trio.BrokenResourceError):
                 await lines.send([json.dumps(result).encode()])
             answering.cancel_scope.cancel()
@@ -63,12 +75,12 @@ class Requests:
         match request:
             # The user must see exactly what is asked for.
             case {"words": [_, str(text)], "cwd": str(cwd)} if printable(text + cwd) != text + cwd:
-                return "The request has control characters, so it was not shown.\n", 1
+                return Result("The request has control characters, so it was not shown.\n", 1)
             case {"words": ["outside", str(command)], "cwd": str(cwd)} if command.strip():
                 return await self._outside(command, cwd)
             case {"words": ["write" | "read" as verb, str(path)], "cwd": str(cwd)} if path and is_path(path + cwd):
                 return await self._path(verb, await off_loop(os.path.realpath, os.path.join(cwd, path)), path)
-        return USAGE, 2
+        return Result(USAGE, 2)
 
     async def _require_no_denial(self, call: Call) -> None:
         denial = await self._rules.denial(call)
@@ -77,26 +89,29 @@ class Requests:
 
     async def _path(self, verb: str, path: str, typed: str) -> Result:
         if re.search(r"[*?\n]|\s\Z", path):
-            return "Name one file or folder, with no wildcard.\n", 2
+            return Result("Name one file or folder, with no wildcard.\n", 2)
         paths = {"writes" if verb == "write" else "reads": (path,)}
         await self._require_no_denial(Call(verb, ev.ToolCall(""), **paths))  # type: ignore[arg-type]
         text = f"Let the sandbox {verb} {path}?\n{fenced(path)}\nFor a folder, that covers what is in it."
         if not await self._grants.ask(text, (Answer.THREAD, Answer.PROJECT), Rule(_VERBS[verb], path)):
             self._grants.note_refusal(f"The request to {verb} {path}", "was not allowed")
-            return REFUSED, 1
+            return Result(REFUSED, 1)
         if verb == "write" and typed.endswith("/"):
             await off_loop(lambda: Path(path).mkdir(parents=True, exist_ok=True))
         await self._refresh()
-        return f"Allowed. Your next command can {verb} {path}.\n", 0
+        is_outside = self._thread.engine.workspace.within(path) is None
+        if verb == "write" and is_outside and not await off_loop(os.path.exists, path):
+            return Result(MISSING.format(path), 0)
+        return Result(f"Allowed. Your next command can {verb} {path}.\n", 0)
 
     async def _outside(self, command: str, cwd: str) -> Result:
         workspace = self._thread.engine.workspace
         if workspace.within(cwd) is None:
-            return f"Ask from a folder of the workspace, and not from {cwd}.\n", 2
+            return Result(f"Ask from a folder of the workspace, and not from {cwd}.\n", 2)
         await self._require_no_denial(Call("bash", ev.ToolCall(""), command=command, folder=cwd))
         if not await self._grants.ask(OUTSIDE.format(fenced(command), cwd), [Answer.ONCE]):
             self._grants.note_refusal("The request to run a command outside", "was not allowed")
-            return REFUSED, 1
+            return Result(REFUSED, 1)
         launch = Launch((), cwd, self._thread.config.env)
         terminals = LocalServices(self._thread.engine_actor, launch).services()
         terminal = await terminals.request("terminal/create", {"command": command})
@@ -105,5 +120,9 @@ class Requests:
             output = await terminals.request("terminal/output", terminal)
         finally:
             await terminals.request("terminal/release", terminal)
-        cut = "[The start of the output is left out.]\n" if output["truncated"] else ""
-        return cut + output["output"], 1 if status["exitCode"] is None else status["exitCode"]
+        remark = ""
+        if output["truncated"]:
+            remark = ALTERED.format("its start is left out")
+        elif "\N{REPLACEMENT CHARACTER}" in output["output"]:
+            remark = ALTERED.format("bytes that are not UTF-8 were replaced")
+        return Result(output["output"], 1 if status["exitCode"] is None else status["exitCode"], remark)
