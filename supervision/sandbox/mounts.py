@@ -21,7 +21,8 @@ Mount = tuple[str, tuple[str, ...]]  # a place, and the options that come before
 
 
 def _private() -> list[str]:
-    return sorted({os.path.realpath(each) for each in (*TEMPORARY, *EMPTY) if os.path.isdir(each)})
+    present = {os.path.realpath(each) for each in (*TEMPORARY, *EMPTY) if os.path.isdir(each)}
+    return sorted({*present, "/dev/shm"})  # A command's /dev has that folder, whatever the machine's has.
 
 
 def still_shown(home: str) -> list[str]:
