@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from acptree.supervision.sandbox.policy import Policy, deepest
+from acptree.supervision.sandbox.policy import Policy, deepest, is_within
 
 # A thread has its own of these. They are where most sockets are, to which a read-only mount would let it connect.
 # Each is a folder of the thread's, under this name.
@@ -46,15 +46,26 @@ def arguments(policy: Policy, folder: Path, caches: Mapping[str, str]) -> list[s
         return in_view[deepest(in_view, path) or "/"]
 
     masked: list[str] = []
+
+    def mask(path: str) -> None:
+        if not os.path.isdir(path):
+            mounts.append((path, ("--ro-bind", _stand_in(folder, policy.stand_ins.get(path)))))
+            return
+        masked.append(path)
+        # git would commit the removal of a file that seems to be missing, but not of one that is refused to it.
+        must_refuse = deepest(policy.checkouts, path) is not None
+        is_passed_through = any(is_within(place, path) for place, _ in mounts if place != path)
+        mounts.append((path, ("--perms", "0000" if must_refuse and not is_passed_through else "0111", "--tmpfs")))
+        if must_refuse and is_passed_through:
+            for entry in sorted(map(str, Path(path).iterdir())):
+                if not in_view.get(entry):
+                    mask(entry)
+
     for path in sorted({*policy.hidden, *_sockets()}):
         # A mount on a missing path would create it. The user's own sockets in the workspace are out of reach too.
         if os.path.exists(path) and is_in_view(path):
             in_view[path] = False
-            if os.path.isdir(path):
-                masked.append(path)
-                mounts.append((path, ("--perms", "0111", "--tmpfs")))
-            else:
-                mounts.append((path, ("--ro-bind", _stand_in(folder, policy.stand_ins.get(path)))))
+            mask(path)
     mounts.sort(key=lambda mount: mount[0].rstrip("/").count("/"))
     words = [word for place, options in mounts for word in (*options, place)]
     # A file that was moved into /dev would be gone with the command.

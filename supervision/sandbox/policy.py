@@ -40,6 +40,7 @@ class Zone(enum.Enum):
 class Policy(NamedTuple):
     workspace: tuple[str, ...] = ()  # These can be written, but for what is protected in them.
     git_folders: tuple[str, ...] = ()  # those of the workspace's repositories, wherever they are
+    checkouts: tuple[str, ...] = ()  # the tops of those repositories
     granted: tuple[str, ...] = ()  # The user has opened these, so their own names are not judged.
     allowed_edits: str = NOTHING  # a regular expression for further paths that the user has opened
     allowed_within: tuple[str, ...] = ()  # the folders that hold those

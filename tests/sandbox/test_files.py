@@ -210,6 +210,26 @@ def test_rules_widen_and_narrow_it_also_for_a_script(lab, project):
     assert [name for name in made if (project / name).exists()] == ["../home/out/made", ".vscode/made"]
 
 
+@pytest.mark.full
+def test_a_commit_does_not_remove_the_files_of_a_hidden_folder(lab):
+    names = ["a.txt", "claude/agents/a.md", "claude/hooks/deep/h", "secrets/key", "zed/settings.json"]
+    repository(lab.project, dict.fromkeys(names, "hush\n"))
+    (lab.home / ".config").mkdir(exist_ok=True)
+    (lab.home / ".config/zed").symlink_to(lab.project / "zed")
+    (lab.home / ".claude").symlink_to(lab.project / "claude")
+    lab.write(lab.home / "search.sh", f"grep hush {' '.join(names)}")
+    told = run(lab, sandboxed(lab, "--deny=read:secrets"), f"echo b > a.txt; {COMMIT}", "sh ~/search.sh")
+    assert git(lab.project, "show", "--name-status", "--format=") == b"M\ta.txt\n"
+    assert [name for name in names if f"{name}:hush" in told[1]] == ["claude/agents/a.md"]
+
+
+@pytest.mark.full
+def test_the_user_is_told_of_a_file_that_git_would_commit_without_its_keys(lab, project):
+    (lab.home / ".npmrc").symlink_to(lab.write(project / "npmrc", "//npm.example/:_authToken=hush\n"))
+    thread = sandboxed(lab)
+    thread.wait(lambda updates: any(f"see {project}/npmrc without its keys" in each for each in updates.notices))
+
+
 def test_a_granted_folder_that_has_become_a_link_grants_nothing(lab, project):
     lab.write(lab.home / "granted/file", "")
     (lab.home / "other").mkdir()

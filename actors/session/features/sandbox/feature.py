@@ -52,6 +52,7 @@ class ThreadSandbox(Feature):
         self._refreshing = trio.StrictFIFOLock()
         self._ended = 0  # how many commands have been said to have run, in this life of the engine
         self._trusted_tools: set[str] = set()  # of which the user has been told
+        self._altered: set[str] = set()  # likewise, the files of the repository that commands see without their keys
 
     @property
     def commands(self) -> Sequence[OwnCommand]:
@@ -84,6 +85,10 @@ class ThreadSandbox(Feature):
         if self._policy.hides(project):
             advice = f"Open another folder, or pass `--allow read:{project}` and no rule that denies it."
             raise Failure("noSandbox", f"The sandbox hides {project}, which {Why.HIDDEN.value}. {advice}")
+        for path in self._policy.stand_ins.keys() - self._altered:
+            if self._policy.hides(path) and deepest(self._policy.checkouts, path):
+                self._altered.add(path)
+                self._warn(words.ALTERED.format(path))
         await self._back_end.start(actor, self._policy, Proxy(self._grants, env, self._requests.serve).serve)
 
     def _write_ask(self) -> None:

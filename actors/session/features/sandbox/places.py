@@ -48,6 +48,7 @@ def default_policy(around: Surroundings) -> Policy:
     return Policy(
         workspace=workspace,
         git_folders=git_folders,
+        checkouts=_real(sorted(tops)),
         in_use=tuple(_in_use(workspace, git_folders, engines, machine)),
         protected_name=sensitive.NAME,
         generated_name=defaults.GENERATED,

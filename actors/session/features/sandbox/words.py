@@ -13,6 +13,10 @@ from acptree.supervision.sandbox.policy import Policy
 
 MOST_IN_A_NOTE = 8
 UNCONFINED = "A command has run outside the sandbox, so its turn was stopped. Check what it has done."
+ALTERED = (
+    "Commands in the sandbox see {} without its keys, and that file is in your repository.\n"
+    "If the agent commits it, those lines are left out. `--allow read:PATH` shows it whole."
+)
 TRUSTED = (
     "The tool `{}` runs outside the sandbox.\n"
     "Extensions and MCP servers stay trusted, with whatever they start. `--deny tool:{}` refuses this one."
