@@ -54,7 +54,6 @@ _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0
 _ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _GO_ON = 1
-_AND_SEND = 2
 _WAKE_ON_THIS_CPU = 1
 _IN_ROOT = 0x10
 
@@ -95,8 +94,8 @@ class Call(NamedTuple):
     name: str
     arguments: tuple[int, ...]
 
-    def succeed(self) -> None:
-        fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", self.id, 0, 0, 0))
+    def succeed(self, result: int = 0) -> None:
+        fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", self.id, result, 0, 0))
 
     def fail(self, number: int) -> None:
         fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", self.id, 0, -number, 0))
@@ -105,9 +104,16 @@ class Call(NamedTuple):
         fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", self.id, 0, 0, _GO_ON))
 
     def give(self, descriptor: int, flags: int) -> None:
-        """Answer with a copy of one of our descriptors."""
-        request = struct.pack("QIIII", self.id, _AND_SEND, descriptor, 0, flags & os.O_CLOEXEC)
-        fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request)
+        """Answer with one of our descriptors, which is closed here before the caller goes on.
+
+        While we had a copy, the caller's `close` would not free its lock, nor let it run the file that it has written.
+        """
+        request = bytearray(struct.pack("QIIII", self.id, 0, descriptor, 0, flags & os.O_CLOEXEC))
+        try:
+            number = fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request)
+        finally:
+            os.close(descriptor)
+        self.succeed(number)
 
 
 def hasten(listener: int) -> None:

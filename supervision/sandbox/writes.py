@@ -220,11 +220,7 @@ def _as_typed(entry: Entry, path: str) -> str:
 
 
 def _give(call: seccomp.Call, path: str, flags: int, mode: int, folder: int | None = None) -> None:
-    descriptor = os.open(path, flags | os.O_NOCTTY, mode & 0o7777, dir_fd=folder)
-    try:
-        call.give(descriptor, flags)
-    finally:
-        os.close(descriptor)
+    call.give(os.open(path, flags | os.O_NOCTTY, mode & 0o7777, dir_fd=folder), flags)
 
 
 def _give_pipe(call: seccomp.Call, handle: int, flags: int) -> None:

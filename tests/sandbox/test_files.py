@@ -104,6 +104,13 @@ for _ in range(500):
     assert not (project / ".envrc").exists()
 
 
+RUN_AT_ONCE = """import os, shutil
+for name in map(str, range(20)):
+    with open(os.open(name, os.O_WRONLY | os.O_CREAT), "wb") as made, open("/bin/true", "rb") as program:
+        shutil.copyfileobj(program, made)
+    os.waitpid(os.posix_spawn(name, [name], {}), 0)
+print("ran")"""
+
 ORDINARY = {
     "umask 027; mkdir made; touch made/f; stat -c %a made made/f": "750\n640",
     "echo 1 > f; mv f g; ln g h; rm g; ln -s h l; cat l; chmod 700 l; stat -c %a h": "1\n700",
@@ -114,6 +121,7 @@ ORDINARY = {
     "for t in /tmp /var/tmp /dev/shm; do echo $t > $t/which; done; mv h /dev/ 2> /dev/null || cat h": "1",
     "cat {/tmp,/var/tmp,/dev/shm}/which": "/tmp\n/var/tmp\n/dev/shm",
     "mkdir -p .pytest_cache node_modules/.bin t; mv t target; touch .gitignore .coverage; echo made": "made",
+    f"{PYTHON} -c '{RUN_AT_ONCE}'": "ran",
     "yes | head -1": "y",
     "script -qc 'echo terminal > /dev/tty' /dev/null": "terminal",
     f"""{PYTHON} -c 'import multiprocessing as m; print(m.Manager().list([3]), m.Pool(1).map(abs, [-4]))'""": "[3] [4]",
