@@ -73,6 +73,15 @@ class Caller(ExitStack):
         status = self._read("status", 256)
         os.umask(int(status.partition(b"\nUmask:")[2][:5], 8))
 
+    def has_signal(self) -> bool:
+        """Return whether a signal waits for this thread. One for its whole process goes to the first thread."""
+        lines = self._read("status", 1 << 16).splitlines()
+        status = {name: value for name, _, value in (line.partition(b":") for line in lines)}
+        pending = int(status[b"SigPnd"], 16)
+        if status[b"Pid"] == status[b"Tgid"]:
+            pending |= int(status[b"ShdPnd"], 16)
+        return bool(pending & ~int(status[b"SigBlk"], 16))
+
     def absolute(self, folder: int, path: str) -> str:
         """Return a path that may be relative to one of the caller's descriptors as one from its root."""
         if not path:

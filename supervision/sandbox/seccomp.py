@@ -53,6 +53,7 @@ _X32_CALLS = 0x40000000
 _LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _ALLOW, _NOTIFY, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
+_IS_WAITING = 0x40082102
 _GO_ON = 1
 _WAKE_ON_THIS_CPU = 1
 _IN_ROOT = 0x10
@@ -93,6 +94,9 @@ class Call(NamedTuple):
     pid: int
     name: str
     arguments: tuple[int, ...]
+
+    def require_waiting(self) -> None:
+        fcntl.ioctl(self.listener, _IS_WAITING, struct.pack("Q", self.id))
 
     def succeed(self, result: int = 0) -> None:
         fcntl.ioctl(self.listener, _SEND, struct.pack("QqiI", self.id, result, 0, 0))

@@ -8,11 +8,9 @@ in its view of the mounts. It serves one call at a time, so nothing is renamed b
 import errno
 import os
 import stat
-import threading
 from collections.abc import Callable
-from contextlib import suppress
 
-from acptree.supervision.sandbox import seccomp
+from acptree.supervision.sandbox import pipes, seccomp
 from acptree.supervision.sandbox.caller import HERE, Caller, Entry, File
 from acptree.supervision.sandbox.policy import NOTHING, Policy, Why, Zone
 
@@ -108,8 +106,7 @@ class Write:
         elif is_exclusive:
             raise OSError(errno.EEXIST, "")
         elif isinstance(found, File) and stat.S_ISFIFO(found.status.st_mode):
-            kept = os.open(self._changeable(found).handle, os.O_PATH)
-            threading.Thread(target=_give_pipe, args=(self._call, kept, flags), daemon=True).start()
+            pipes.answer_when_open(self._call, self._changeable(found).handle, flags)
         else:
             _give(self._call, self._changeable(found).handle, flags & ~os.O_NOFOLLOW, mode)
 
@@ -221,13 +218,3 @@ def _as_typed(entry: Entry, path: str) -> str:
 
 def _give(call: seccomp.Call, path: str, flags: int, mode: int, folder: int | None = None) -> None:
     call.give(os.open(path, flags | os.O_NOCTTY, mode & 0o7777, dir_fd=folder), flags)
-
-
-def _give_pipe(call: seccomp.Call, handle: int, flags: int) -> None:
-    """Open a named pipe, which waits until some process has opened its other end."""
-    with suppress(OSError):
-        try:
-            _give(call, f"/proc/self/fd/{handle}", flags & ~os.O_NOFOLLOW, 0)
-        except OSError as error:
-            call.fail(error.errno or errno.EIO)
-    os.close(handle)

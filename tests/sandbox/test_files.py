@@ -138,6 +138,23 @@ def test_ordinary_work_is_done_as_it_would_be_outside_with_no_question(lab, proj
     assert thread.editor.questions == []
 
 
+@pytest.mark.full
+@pytest.mark.parametrize("ending", ["TERM", "KILL"])
+def test_a_signal_ends_the_wait_for_a_pipes_reader_and_the_next_writer_is_heard(lab, ending):
+    # The holder has a second thread for as long as it waits in a writer's place.
+    holder_waits = "[ $(ls /proc/1/task | wc -l) -gt 1 ]"
+    lab.write(
+        lab.project / "go.sh",
+        f"""mkfifo pipe
+        bash -c 'trap : EXIT; echo first > pipe' &
+        until {holder_waits}; do :; done
+        kill -{ending} $!; wait
+        while {holder_waits}; do :; done
+        echo second > pipe & cat pipe""",
+    )
+    assert run(lab, sandboxed(lab), "bash go.sh 2> /dev/null") == ["second\n"]
+
+
 def test_the_sandbox_leaves_no_file_in_the_project(lab, project):
     before = contents(project, without="")
     run(lab, sandboxed(lab), "true")
