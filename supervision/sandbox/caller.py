@@ -21,6 +21,8 @@ _FIRST_TERMINAL = 136  # the major number of /dev/pts
 
 # These mean something else to each process, so we must not look them up as they are.
 _OWN_LINK = re.compile(r"(?:/dev|/proc/(?:self|thread-self))/(fd/\d+|cwd)(/.*)?", re.DOTALL)
+# The text of such a link is no path if it stands for a pipe, or for a file that has been removed.
+_DESCRIPTOR = re.compile(r"(/proc/\d+)(?:/task/\d+)?/fd/\d+")
 _OWN_SETTING = re.compile(r"/proc/(?:self|thread-self)/((?:task/\d+/)?(?:comm|oom_score_adj))")
 
 
@@ -98,6 +100,8 @@ class Caller(ExitStack):
             raise OSError(errno.EBADF, "") from None
         if not folder.startswith("/"):
             raise OSError(errno.ENOTDIR, "")
+        if folder.endswith(" (deleted)") and not os.stat(f"{self._proc}/{link}").st_nlink:
+            raise OSError(errno.ENOENT, "")
         return folder
 
     def entry(self, path: str) -> Entry:
@@ -127,8 +131,17 @@ class Caller(ExitStack):
                 return entry
             if not (follow and stat.S_ISLNK(found.status.st_mode)):
                 return found
+            descriptor = _DESCRIPTOR.fullmatch(entry.path)
+            if descriptor:
+                self._require_same_command(descriptor[1])
+                return self._file(os.open(entry.name, os.O_PATH, dir_fd=entry.folder))
             path = os.path.join(os.path.dirname(entry.path), os.readlink(entry.name, dir_fd=entry.folder))
         raise OSError(errno.ELOOP, "")
+
+    def _require_same_command(self, process: str) -> None:
+        """The holder can open the descriptors of every process, also its own. The caller could not."""
+        if os.readlink(f"{process}/ns/user") != os.readlink(f"{self._proc}/ns/user"):
+            raise OSError(errno.EACCES, "")
 
     def behind(self, link: str) -> File:
         """Return what one of the caller's own links in /proc stands for, such as `fd/1`."""
