@@ -81,7 +81,7 @@ class Ports:
             return
         with suppress(OSError):
             listeners.append(await _listening(trio.socket.socket(socket.AF_INET6), port))
-        self._inward[port] = self._serve(listeners, partial(self._pass_in, port))
+        self._inward[port] = self._serve(listeners, partial(self._pass_in, port), lets_finish=True)
 
     async def _pass_in(self, port: int, user: trio.SocketStream) -> None:
         server = self._servers.get(port)
@@ -101,18 +101,24 @@ class Ports:
                 with suppress(OSError):  # A command serves that port itself.
                     listeners.append(await self.listen_inside(port, family))
             if listeners:
-                self._outward[port] = self._serve(listeners, partial(_pass_out, port))
+                self._outward[port] = self._serve(listeners, partial(_pass_out, port), lets_finish=False)
 
     def _serve(
-        self, listeners: list[trio.socket.SocketType], serve: Callable[[trio.SocketStream], Awaitable[None]]
+        self,
+        listeners: list[trio.socket.SocketType],
+        serve: Callable[[trio.SocketStream], Awaitable[None]],
+        *,
+        lets_finish: bool,
     ) -> trio.CancelScope:
+        """Return a scope whose cancel closes the listeners, and also their connections unless it `lets_finish`."""
         scope = trio.CancelScope()
 
         async def run() -> None:
-            with scope:
-                async with trio.open_nursery() as serving:
-                    for listener in listeners:
-                        serving.start_soon(serve_each, listener, serve)
+            async with trio.open_nursery() as lasting:
+                with scope:
+                    async with trio.open_nursery() as serving:
+                        for listener in listeners:
+                            serving.start_soon(serve_each, listener, serve, lasting if lets_finish else None)
 
         self._beside(run)
         return scope

@@ -3,13 +3,14 @@
 import socket
 from argparse import ArgumentTypeError
 
+import psutil
 import pytest
 
 from acptree.project.rules.hosts import HostPattern
 from acptree.project.rules.rule import rule
 from tests.support.lab import eventually
 from tests.support.projects import asked, bash, begin_work, choose, start
-from tests.support.sandboxes import free_port, page_at, run, sandboxed, serve, server
+from tests.support.sandboxes import PYTHON, free_port, page_at, run, sandboxed, serve, server
 
 
 def fetch(place, *options):
@@ -91,6 +92,33 @@ def test_a_dev_server_is_reached_by_the_next_command_and_by_the_user_until_it_is
             return probe.connect_ex(("127.0.0.1", port))
 
     eventually(is_free, "the port to close")
+
+
+@pytest.mark.full
+def test_a_connection_outlasts_its_servers_listener_and_breaks_if_the_server_breaks_it(lab):
+    port = free_port()
+    script = f"""import socket, struct
+with socket.create_server(("127.0.0.1", {port})) as listener:
+    user, _ = listener.accept()
+user.send(user.recv(1))
+user.recv(1)
+user.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+user.close()
+"""
+    lab.write(lab.project / "once.py", script)
+    run(lab, sandboxed(lab), f"{PYTHON} once.py &> /dev/null &")
+
+    def is_open():
+        return any(each.laddr.port == port and each.status == "LISTEN" for each in psutil.net_connections())
+
+    eventually(is_open, "the port to open")
+    with socket.create_connection(("127.0.0.1", port)) as user:
+        eventually(lambda: not is_open(), "the port to close")
+        user.send(b"1")
+        assert user.recv(1) == b"1"
+        user.send(b"2")
+        with pytest.raises(ConnectionResetError):
+            user.recv(1)
 
 
 def test_the_user_is_told_if_a_dev_servers_port_is_taken_outside(lab):
