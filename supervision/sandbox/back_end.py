@@ -55,6 +55,10 @@ class BackEnd(ABC):
     async def let_out(self, ports: set[int]) -> None:  # noqa: B027
         """Let commands reach these ports of the user's loopback, and no others, under their own numbers."""
 
+    def layers(self) -> Mapping[str, Path]:
+        """Return the places at which commands have files of their own, each with the folder that holds those."""
+        return {}
+
     def write_script(self, path: Path, lines: str) -> None:
         self.replace_file(path, f"#!/bin/sh\n{lines}\n")
 

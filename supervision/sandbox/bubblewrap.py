@@ -175,5 +175,9 @@ class Bubblewrap(BackEnd):
         answer, _ = await self._ask({"report": True})
         return Report({path: Why[why] for path, why in answer["refused"].items()}, answer["entered"])
 
+    def layers(self) -> Mapping[str, Path]:
+        temporary = {place: self.folder / name for place, name in mounts.TEMPORARY.items()}
+        return temporary | {place: Path(merged).with_name("upper") for place, merged in self._caches.items()}
+
     async def let_out(self, ports: set[int]) -> None:
         await self._ports.let_out(ports)

@@ -272,9 +272,12 @@ def test_a_granted_folder_that_has_become_a_link_grants_nothing(lab, project):
 
 def test_a_cache_can_be_read_and_written_and_the_users_own_stays_as_it_is(lab, project):
     lab.write(lab.home / ".npm/old", "the user's\n")
-    told = run(lab, sandboxed(lab), "cat ~/.npm/old; echo ours | tee ~/.npm/old > ~/.npm/new", "cat ~/.npm/{old,new}")
+    thread = sandboxed(lab)
+    told = run(lab, thread, "cat ~/.npm/old; echo ours | tee ~/.npm/old > ~/.npm/new", "cat ~/.npm/{old,new}")
     assert told == ["the user's\n", "ours\nours\n"]
     assert contents(lab.home / ".npm") == {"old": (b"the user's\n", False)}
+    [card] = work(lab, thread, read(str(lab.home / ".npm/old")))
+    assert "can be read only by a command" in card["told"]
 
 
 @pytest.mark.parametrize("flags", [["--sandbox"], pytest.param([], marks=pytest.mark.full)], ids=["with", "without"])

@@ -1,7 +1,7 @@
 """The feature that keeps a thread's sandbox, and holds its file tools to the same policy."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -177,7 +177,7 @@ class ThreadSandbox(Feature):
         """Return the reason for which the policy refuses a call, if it does. Nobody is asked."""
         if call.unconfinable or not (call.reads or call.writes):
             return call.unconfinable
-        found = await off_loop(_first_refused, await self._with_rules(), call, abandon=True)
+        found = await off_loop(_first_refused, await self._with_rules(), self._back_end.layers(), call, abandon=True)
         if found is None:
             return None
         reason = self._grants.note_refusal(*found)
@@ -213,7 +213,18 @@ class ThreadSandbox(Feature):
         return await off_loop(words.summary, self._defaults, allow, deny, self._grants.refused, abandon=True)
 
 
-def _first_refused(policy: Policy, call: Call) -> tuple[str, str] | None:
+def _commands_own(path: str, layers: Mapping[str, Path]) -> str | None:
+    """Return what commands have in the place of a path, if that is not what a file tool would find there."""
+    place = deepest(layers, path)
+    if place is None:
+        return None
+    twin = os.path.normpath(layers[place] / os.path.relpath(path, place))
+    # A layer also has the folders that lead to a changed file, or to a mount.
+    is_same_folder = os.path.isdir(twin) and os.path.isdir(path)
+    return twin if os.path.lexists(twin) and not is_same_folder else None
+
+
+def _first_refused(policy: Policy, layers: Mapping[str, Path], call: Call) -> tuple[str, str] | None:
     """Return a path of a file tool's call that the policy refuses, with the reason."""
     for path in (each for typed in call.writes for each in sorted(real_places(typed))):
         # A tool makes the folders above its file, which no check of the file's own name would see.
@@ -227,8 +238,10 @@ def _first_refused(policy: Policy, call: Call) -> tuple[str, str] | None:
         for path in sorted({os.path.normpath(typed), *real_places(typed)}):
             if deepest(NOT_FOR_TOOLS, path):
                 return path, "can be read only by a command"
-            twin = os.path.join(policy.temporary[0], os.path.relpath(path, "/tmp"))
-            if is_within(path, "/tmp") and os.path.isfile(twin):
+            twin = _commands_own(path, layers)
+            if twin and policy.hides(twin):
+                return path, "has been changed for commands alone, so it can be read only by a command"
+            if twin:
                 return path, f"is another file than a command's, which is {twin}"
             if policy.hides(path):
                 return path, Why.HIDDEN.value
