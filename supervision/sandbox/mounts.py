@@ -45,6 +45,7 @@ def arguments(policy: Policy, folder: Path, caches: Mapping[str, str]) -> list[s
     def is_in_view(path: str) -> bool:
         return in_view[deepest(in_view, path) or "/"]
 
+    needed = (*in_view, *policy.landmarks)
     masked: list[str] = []
 
     def mask(path: str) -> None:
@@ -54,7 +55,7 @@ def arguments(policy: Policy, folder: Path, caches: Mapping[str, str]) -> list[s
         masked.append(path)
         # git would commit the removal of a file that seems to be missing, but not of one that is refused to it.
         must_refuse = deepest(policy.checkouts, path) is not None
-        is_passed_through = any(is_within(place, path) for place, _ in mounts if place != path)
+        is_passed_through = any(is_within(place, path) for place in needed if place != path)
         mounts.append((path, ("--perms", "0000" if must_refuse and not is_passed_through else "0111", "--tmpfs")))
         if must_refuse and is_passed_through:
             for entry in sorted(map(str, Path(path).iterdir())):
@@ -65,6 +66,9 @@ def arguments(policy: Policy, folder: Path, caches: Mapping[str, str]) -> list[s
         # A mount on a missing path would create it. The user's own sockets in the workspace are out of reach too.
         if os.path.exists(path) and is_in_view(path):
             in_view[path] = False
+            mask(path)
+    for path in policy.landmarks:
+        if os.path.isfile(path) and not is_in_view(path):
             mask(path)
     mounts.sort(key=lambda mount: mount[0].rstrip("/").count("/"))
     words = [word for place, options in mounts for word in (*options, place)]

@@ -54,6 +54,7 @@ class Policy(NamedTuple):
     caches: Mapping[str, str] = {}  # each with the variable that moves it
     hidden: tuple[str, ...] = ()
     shown: tuple[str, ...] = ()  # what can be read although a hidden folder holds it
+    landmarks: tuple[str, ...] = ()  # files that must be seen to exist, even where they cannot be read
     stand_ins: Mapping[str, str] = {}  # the text that is read in the place of a hidden file
     secret_variable: str = NOTHING  # a regular expression for the start of `NAME=value`
     variables: Mapping[str, str] = {}  # to be set

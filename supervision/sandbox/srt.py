@@ -76,7 +76,9 @@ def settings(policy: Policy, temporary: str, proxy_port: int) -> dict[str, objec
             "allowWrite": literal(writable),
             "denyWrite": [*literal(protected), *policy.protected_globs],
             "denyRead": literal(list(policy.hidden)),
-            "allowRead": literal([*policy.shown, *(each for each in writable if not policy.hides(each))]),
+            "allowRead": literal(
+                [*policy.shown, *policy.landmarks, *(each for each in writable if not policy.hides(each))]
+            ),
         },
         "network": {
             "allowedDomains": [],

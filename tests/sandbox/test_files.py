@@ -178,8 +178,9 @@ def test_a_linked_worktree_can_commit_and_cannot_change_the_repositorys_settings
 def test_git_does_not_prune_a_worktree_in_a_folder_that_commands_cannot_see(lab, project):
     worktree = lab.home / ".local/state/acptree/worktrees/other"
     git(project, "worktree", "add", "-q", "--detach", str(worktree))
-    [told] = run(lab, sandboxed(lab), f"git worktree prune -v; git gc -q; test -e {worktree}/a.txt || echo hidden")
-    assert told == "hidden\n"
+    told = run(lab, sandboxed(lab), "git worktree prune -v && git gc -q && echo kept", f"cd {worktree} && {COMMIT}")
+    assert told[0] == "kept\n"
+    assert git(worktree, "log", "--format=%s") == b"Begin\n"
 
 
 KEYS = (

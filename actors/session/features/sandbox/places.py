@@ -44,7 +44,6 @@ def default_policy(around: Surroundings) -> Policy:
     keys = (*_in_home(defaults.KEYS, machine), *filter(os.path.isabs, named_keys))
     stand_ins = dict(_without_keys(_real(_in_home(defaults.SETTINGS_WITH_KEYS, machine))))
     harmless = (os.path.join(folder, name) for folder in engines for name in defaults.OF_AN_ENGINE)
-    pointers = (each for each in _worktree_pointers(git_folders) if not deepest(workspace, each))
     return Policy(
         workspace=workspace,
         git_folders=git_folders,
@@ -56,7 +55,8 @@ def default_policy(around: Surroundings) -> Policy:
         temporary=(around.temporary,),
         caches=dict(_caches(machine, workspace)),
         hidden=_real((*keys, *stand_ins, *engines, state_path())),
-        shown=(around.tools, *(each for each in harmless if not os.path.islink(each)), *pointers),
+        shown=(around.tools, *(each for each in harmless if not os.path.islink(each))),
+        landmarks=tuple(_worktree_pointers(git_folders)),
         stand_ins=stand_ins,
         secret_variable=defaults.SECRET_VARIABLE,
     )
