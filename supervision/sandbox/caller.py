@@ -91,9 +91,10 @@ class Caller(ExitStack):
         if path.startswith("/"):
             return path
         folder = ctypes.c_int(folder).value
-        return f"{self._folder_behind('cwd' if folder == HERE else f'fd/{folder}')}/{path}"
+        return self._from_link("cwd" if folder == HERE else f"fd/{folder}", path)
 
-    def _folder_behind(self, link: str) -> str:
+    def _from_link(self, link: str, path: str) -> str:
+        """Return a path that begins at the folder behind one of the caller's links in /proc as one from its root."""
         try:
             folder = os.readlink(f"{self._proc}/{link}")
         except FileNotFoundError:
@@ -101,14 +102,18 @@ class Caller(ExitStack):
         if not folder.startswith("/"):
             raise OSError(errno.ENOTDIR, "")
         if folder.endswith(" (deleted)") and not os.stat(f"{self._proc}/{link}").st_nlink:
-            raise OSError(errno.ENOENT, "")
-        return folder
+            # Nothing is in a folder that has been removed, but a path can still lead out of it.
+            first, _, rest = path.partition("/")
+            if first != "..":
+                raise OSError(errno.ENOENT, "")
+            return f"{os.path.dirname(folder)}/{rest}"
+        return f"{folder}/{path}"
 
     def entry(self, path: str) -> Entry:
         """Look up an absolute path, all but its last name."""
         own = _OWN_LINK.fullmatch(path)
         if own and own[2]:
-            path = self._folder_behind(own[1]) + own[2]
+            path = self._from_link(own[1], own[2][1:])
         above, _, name = path.rstrip("/").rpartition("/")
         root = self._kept(os.open(f"{self._proc}/root", os.O_PATH))
         folder = self._kept(seccomp.find_folder(root, above or "/"))

@@ -125,6 +125,7 @@ ORDINARY = {
     "exec 7> gone; rm gone; echo kept > /proc/$$/fd/7; cat /dev/fd/7 gone* 2> /dev/null | cat": "kept",
     "(echo piped > /proc/$BASHPID/fd/1) | cat; (echo > /proc/1/fd/1) 2> /dev/null || echo no": "piped\nno",
     "mkdir d 'd (deleted)'; cd d; rmdir ../d; touch f 2> /dev/null || echo missing": "missing",
+    "mkdir old; cd old; rm -r ../old; mkdir ../old && echo again": "again",
     "yes | head -1": "y",
     "script -qc 'echo terminal > /dev/tty' /dev/null": "terminal",
     f"""{PYTHON} -c 'import multiprocessing as m; print(m.Manager().list([3]), m.Pool(1).map(abs, [-4]))'""": "[3] [4]",
