@@ -9,6 +9,7 @@ import socket
 import struct
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -130,15 +131,16 @@ class Bubblewrap(BackEnd):
         raise OSError(f"The sandbox {status}, and its commands with it. {self._holder.stderr_tail}".strip())
 
     async def _ask(self, request: object) -> tuple[Any, list[int]]:
-        async with self._asking:
-            await self._channel.send(json.dumps(request).encode())
-            # An answer that was left unread would be taken for the next request's.
-            with trio.move_on_after(START_SECONDS, shield=True):
-                packet, extras, _, _ = await self._channel.recvmsg(
-                    enter.LARGEST_PACKET, socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC
-                )
-                if packet:
-                    return json.loads(packet), [each for _, _, data in extras for each in array.array("i", data)]
+        with suppress(ConnectionError):  # The holder has ended.
+            async with self._asking:
+                await self._channel.send(json.dumps(request).encode())
+                # An answer that was left unread would be taken for the next request's.
+                with trio.move_on_after(START_SECONDS, shield=True):
+                    packet, extras, _, _ = await self._channel.recvmsg(
+                        enter.LARGEST_PACKET, socket.CMSG_SPACE(4), socket.MSG_CMSG_CLOEXEC
+                    )
+                    if packet:
+                        return json.loads(packet), [each for _, _, data in extras for each in array.array("i", data)]
         self._holder.kill()
         raise OSError("The sandbox has stopped answering.")
 
