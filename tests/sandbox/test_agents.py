@@ -138,7 +138,7 @@ def test_claude_remembers_its_folder_and_is_told_what_was_refused(lab, project):
 
 
 @pytest.mark.parametrize("name", [each for each in CONFINED if each != "pi"])
-def test_an_agents_own_input_does_not_stop_a_command_outside(lab, project, name):
+def test_an_agents_own_input_does_not_stop_a_command_outside(lab, project, as_a_user, name):
     agent = Agent(lab, name)
     editor = agent.editor("--sandbox")
     editor.answer = answering("allow_once")
