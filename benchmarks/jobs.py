@@ -44,14 +44,12 @@ def from_start_to_merge(jobs: int) -> float:
         for name in names:
             place.script[name] = [[Call("bash", {"command": f"echo {name} > {name}"})], "done"]
 
+        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+
         def together(*commands: list[str]) -> None:
-            options = {
-                "env": place.env,
-                "cwd": place.project,
-                "stdin": subprocess.DEVNULL,
-                "stdout": subprocess.DEVNULL,
-            }
-            running = [subprocess.Popen([ACPTREE, *words], **options) for words in commands]
+            running = [
+                subprocess.Popen([ACPTREE, *words], env=place.env, cwd=place.project, **quiet) for words in commands
+            ]
             assert [each.wait() for each in running] == [0] * len(running)
 
         started = time.perf_counter()

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections.abc import Mapping
 
+from acptree.state.worktrees import worktrees_folder
 from acptree.supervision.process.brief import brief
 
 
@@ -20,7 +21,10 @@ class GitFailed(Exception):
 def environment() -> dict[str, str]:
     # A hook that calls us has variables that would point git at the hook's own worktree.
     pointers = ("GIT_DIR", "GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_COMMON_DIR", "GIT_PREFIX")
-    return {name: value for name, value in os.environ.items() if name not in pointers}
+    env = {name: value for name, value in os.environ.items() if name not in pointers}
+    # In a worktree that has lost its `.git`, git must not find a repository of the home folder instead.
+    ceilings = filter(None, (str(worktrees_folder()), env.get("GIT_CEILING_DIRECTORIES")))
+    return {**env, "GIT_CEILING_DIRECTORIES": os.pathsep.join(ceilings)}
 
 
 def git(folder: str, *arguments: str, given: str = "", variables: Mapping[str, str] = {}) -> str:

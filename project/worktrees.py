@@ -59,7 +59,7 @@ class Worktree:
 
     @property
     def exists(self) -> bool:
-        return os.path.exists(os.path.join(self.path, ".git"))
+        return os.path.lexists(self.path)
 
     def folder_for(self, project: str) -> str:
         """Return the folder of the worktree that stands for one of the user's checkout."""
@@ -183,9 +183,9 @@ class Worktree:
         with suppress(GitFailed, OSError), self.locked():  # Any doubt keeps it.
             self.reread()
             # A checkout that was cut short may have made only the branch.
-            if self.record.base and not self.is_in_use and (not os.path.exists(self.path) or self.is_untouched):
+            if self.record.base and not self.is_in_use and (not self.exists or self.is_untouched):
                 self.remove(self.record.base)
-        return not os.path.exists(self.path)
+        return not self.exists
 
     def remove(self, kept_in: str | None) -> bool:
         """Remove it whatever it holds, under its lock. Return whether its branch has gone too.

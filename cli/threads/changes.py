@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 
 import trio
 
@@ -96,16 +96,25 @@ async def close_all_in(worktree: Worktree, verb: str) -> None:
             await trio.sleep(0.02)
 
 
+def _finish_removal(worktree: Worktree) -> str:
+    """Remove what a kill has left of a worktree that has gone, and return what has become of its work."""
+    try:
+        with worktree.locked():
+            worktree.reread()
+            is_left = worktree.record.base and not worktree.exists
+            if is_left and not worktree.remove(git(worktree.record.top, "rev-parse", "HEAD")):
+                return f"Its branch {worktree.branch} has commits that are not landed. Merge that with git."
+    except GitFailed as error:
+        return str(error)
+    return "Its work has been landed." if worktree.record.landed else "It had no changes, or they were deleted with it."
+
+
 def land(row: Json, check: str | None, *, as_json: bool) -> int:
     worktree = Worktree.holding(row["project"])
     if worktree is None:
         raise Failure("misuse", f"This thread works in {row['project']} itself, so its changes are there already.")
     if not worktree.exists:
-        # A landing may have been killed before it had removed the branch.
-        with worktree.locked(), suppress(GitFailed):
-            worktree.remove(git(worktree.record.top, "rev-parse", "HEAD"))
-        why = "Its work has been landed." if worktree.record.landed else "It had no changes."
-        raise Failure("misuse", f"This thread has no worktree any more. {why}")
+        raise Failure("misuse", f"This thread has no worktree any more. {_finish_removal(worktree)}")
     message = row["title"] or f"Work of {worktree.branch}"
     try:
         if row["state"] in ("idle", "asleep", "down"):  # What cannot be landed leaves the thread open.

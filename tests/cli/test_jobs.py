@@ -388,3 +388,12 @@ def test_a_check_runs_in_the_threads_sandbox(lab, acptree):
     acptree("run", "pi", "hello", "--sandbox", "--until", "touch made ~/made", "--max-turns=1", status=3)
     assert (lab.project / "made").exists()
     assert not (lab.home / "made").exists()
+
+
+@full
+def test_a_worktree_that_has_lost_its_git_file_is_neither_landed_nor_removed(lab, acptree, job):
+    repository(lab.home, {"dotfile": ""})
+    worktree = job("a", "touch made; rm .git")
+    assert "not a git repository" in acptree("threads", "land", "a", status=1).stderr
+    assert "git cannot read" in acptree("threads", "delete", "a", status=1).stderr
+    assert (worktree / "made").exists()

@@ -21,11 +21,12 @@ from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.text import fenced, is_path, printable
 from acptree.protocol.transport.lines import Lines
 from acptree.runtimes.acp.local_services import LocalServices
+from acptree.runtimes.interface.gate import NOT_ALLOWED
 from acptree.supervision.blocking import off_loop
 from acptree.supervision.process.spawn import Launch
 
 USAGE = "Give `write PATH`, `read PATH`, or `outside 'COMMAND'` with the whole command as one argument.\n"
-REFUSED = "The user did not allow this. Do not try to do it in another way.\n"
+REFUSED = f"{NOT_ALLOWED}\n"
 OUTSIDE = "Run this command outside the sandbox?\n{}\nIt runs in {}, with all your files, keys and network."
 ALTERED = "[The output is not exact: {}. To keep all of it, redirect it inside the command.]\n"
 MISSING = (
