@@ -97,7 +97,7 @@ def _is_ancestor(folder: str, older: str, newer: str) -> bool:
 
 
 def _work_as_commit(worktree: Worktree, message: str) -> str:
-    unmerged = listed(worktree.path, "diff", "-z", "--name-only", "--diff-filter=U")
+    unmerged = listed(worktree.path, "diff-files", "-z", "--name-only", "--diff-filter=U")
     if unmerged:
         raise NotLanded("The worktree has conflicts that are not resolved and added", unmerged)
     tree = whole_tree(worktree)

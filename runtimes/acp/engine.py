@@ -106,7 +106,7 @@ class AcpEngine(Engine):
             await self._open_after(error)
         await self._settings.finish_start(agent, self.thread_id or "")
         if not self._ever_open.is_set():
-            await self._settings.put_back(self._note.choices)
+            await self._settings.put_back(self._note.now.choices)
         if start is Start.LOAD and config.notes:
             await self._show_title()
         if not self._ever_open.is_set():
@@ -270,9 +270,9 @@ class AcpEngine(Engine):
         self._keep_choices(option_id)
 
     def _keep_choices(self, *newly_chosen: str) -> None:
-        choices = self._settings.values_of({*self._note.choices, *newly_chosen})
-        if choices != self._note.choices:
-            self._keep(choices=choices)
+        choices = self._settings.values_of({*self._note.now.choices, *newly_chosen})
+        if choices != self._note.now.choices:
+            self._note.keep(choices=choices)
 
     @property
     def is_outdated(self) -> bool:
