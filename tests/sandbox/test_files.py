@@ -159,12 +159,14 @@ def test_a_signal_ends_the_wait_for_a_pipes_reader_and_the_next_writer_is_heard(
     assert run(lab, sandboxed(lab), "bash go.sh 2> /dev/null") == ["second\n"]
 
 
+@pytest.mark.full
 def test_the_sandbox_leaves_no_file_in_the_project(lab, project):
     before = contents(project, without="")
     run(lab, sandboxed(lab), "true")
     assert contents(project, without="") == before
 
 
+@pytest.mark.full
 def test_a_linked_worktree_can_commit_and_cannot_change_the_repositorys_settings(lab):
     main = repository(lab.folder / "main", FILES)
     git(main, "worktree", "add", "-qb", "side", str(lab.project))
@@ -212,6 +214,7 @@ def test_keys_and_secret_variables_are_out_of_reach(lab, project, flags):
         assert kept in told
 
 
+@pytest.mark.full
 def test_a_key_that_the_user_adds_or_replaces_later_is_hidden_from_the_next_command(lab, project):
     thread = sandboxed(lab)
     run(lab, thread, "true")
@@ -260,6 +263,7 @@ def test_the_user_is_told_of_a_file_that_git_would_commit_without_its_keys(lab, 
     thread.wait(lambda updates: any(f"see {project}/npmrc without its keys" in each for each in updates.notices))
 
 
+@pytest.mark.full
 def test_a_granted_folder_that_has_become_a_link_grants_nothing(lab, project):
     lab.write(lab.home / "granted/file", "")
     (lab.home / "other").mkdir()
@@ -272,6 +276,7 @@ def test_a_granted_folder_that_has_become_a_link_grants_nothing(lab, project):
     assert os.listdir(lab.home / "other") == []
 
 
+@pytest.mark.full
 def test_a_cache_can_be_read_and_written_and_the_users_own_stays_as_it_is(lab, project):
     lab.write(lab.home / ".npm/old", "the user's\n")
     thread = sandboxed(lab)

@@ -32,6 +32,7 @@ def test_a_connection_waits_for_the_answer_and_then_goes_on(lab):
     ("answer", "questions", "requests"),
     [("allow_once", 3, 4), ("allow_always", 2, 4), ("allow_in_project", 1, 4), ("reject", 2, 0)],
 )
+@pytest.mark.full
 def test_an_answer_lasts_as_long_as_it_says(lab, answer, questions, requests):
     first = sandboxed(lab)
     first.editor.answer = choose(answer)
@@ -59,6 +60,7 @@ def test_rules_allow_and_deny_hosts_with_no_question(lab):
     assert thread.editor.questions == []
 
 
+@pytest.mark.full
 def test_an_allowed_name_does_not_lead_to_a_private_address(lab):
     with server("127.0.0.1") as local:
         thread = sandboxed(lab, "--allow=host:local*")
@@ -67,6 +69,7 @@ def test_an_allowed_name_does_not_lead_to_a_private_address(lab):
     assert local.requests == []
 
 
+@pytest.mark.full
 def test_the_users_own_proxy_is_used_and_its_password_stays_outside(lab):
     with server(text="proxied") as upstream:
         env = {"http_proxy": f"http://me:hush@{upstream.place}", "no_proxy": "127.0.0.1"}
@@ -121,6 +124,7 @@ user.close()
             user.recv(1)
 
 
+@pytest.mark.full
 def test_the_user_is_told_if_a_dev_servers_port_is_taken_outside(lab):
     thread = sandboxed(lab)
     with server("127.0.0.1") as local:

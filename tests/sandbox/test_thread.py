@@ -63,6 +63,7 @@ def test_a_request_says_what_it_cannot_do(lab, line, remark):
     assert (lab.home / "file").read_text() == "old"
 
 
+@pytest.mark.full
 def test_a_request_that_is_rejected_or_denied_gives_nothing(lab):
     thread = sandboxed(lab, "--deny=run:mkdir")
     thread.editor.answer = choose("reject")
@@ -73,6 +74,7 @@ def test_a_request_that_is_rejected_or_denied_gives_nothing(lab):
     assert len(thread.editor.questions) == 2
 
 
+@pytest.mark.full
 def test_a_cancel_ends_a_command_that_runs_outside(lab):
     thread = sandboxed(lab)
     thread.editor.answer = choose("allow_once")
@@ -83,11 +85,13 @@ def test_a_cancel_ends_a_command_that_runs_outside(lab):
     assert_gone(sleeping)
 
 
+@pytest.mark.full
 def test_the_model_is_told_of_the_sandbox_before_its_first_call(lab):
     run(lab, sandboxed(lab), "true")
     assert "Your commands run in a sandbox" in lab.model.requests[0].messages[0].text
 
 
+@pytest.mark.full
 def test_the_command_shows_the_policy_and_what_was_refused(lab):
     thread = sandboxed(lab, "--allow=host:docs.example")
     run(lab, thread, "touch .envrc")
@@ -108,12 +112,14 @@ def test_with_nobody_to_ask_the_answer_is_no_whatever_is_approved(lab):
     assert not (lab.home / "made").exists()
 
 
+@pytest.mark.full
 def test_an_allow_rule_does_not_make_a_run_in_the_sandbox_ask(lab):
     lab.script["Go"] = [[bash("touch made")], "done"]
     assert acptree(lab, "run", "pi", "Go", "--sandbox", "--allow=host:docs.example").returncode == 0
     assert (lab.project / "made").exists()
 
 
+@pytest.mark.full
 def test_the_permission_mode_still_asks(lab):
     thread = sandboxed(lab, "--permission=ask")
     thread.editor.answer = choose("reject")
@@ -124,6 +130,7 @@ def test_the_permission_mode_still_asks(lab):
 # Extensions
 
 
+@pytest.mark.full
 def test_an_extensions_own_shell_tool_is_confined(lab):
     lab.extension(
         """pi.registerTool({ name: "process", label: "p", description: "p", parameters: { type: "object" },
@@ -138,6 +145,7 @@ def test_an_extensions_own_shell_tool_is_confined(lab):
     assert not (lab.home / "made").exists()
 
 
+@pytest.mark.full
 def test_the_user_is_told_once_of_a_tool_that_runs_outside(lab):
     lab.extension(
         """pi.registerTool({ name: "other", label: "o", description: "o", parameters: { type: "object" },
@@ -184,10 +192,12 @@ def test_nothing_is_left_running_not_even_a_spared_program(lab, ending):
     assert_gone(processes)
 
 
+@pytest.mark.full
 def test_a_command_cannot_end_the_sandbox(lab):
     assert run(lab, sandboxed(lab), "kill -KILL 1; kill -INT 1", "echo still > f; cat f")[1] == "still\n"
 
 
+@pytest.mark.full
 def test_the_end_of_the_sandbox_is_a_failure_that_a_restart_mends(lab):
     thread = sandboxed(lab)
     turn = begin_work(lab, thread, bash("sleep 100"))
@@ -200,6 +210,7 @@ def test_the_end_of_the_sandbox_is_a_failure_that_a_restart_mends(lab):
     assert run(lab, thread, "echo again") == ["again\n"]
 
 
+@pytest.mark.full
 def test_a_daemon_counts_once_towards_a_limit_and_is_ended_there(lab):
     thread = sandboxed(lab, "--max-processes=6")
     run(lab, thread, "for i in 1 2; do sleep 100 & setsid sleep 100 & done &> /dev/null")
@@ -210,6 +221,7 @@ def test_a_daemon_counts_once_towards_a_limit_and_is_ended_there(lab):
     assert len(named(lab, "sleep")) == 4
 
 
+@pytest.mark.full
 def test_an_idle_thread_sleeps_with_its_sandbox_and_keeps_its_temporary_files(lab):
     thread = sandboxed(lab, "--sleep-after=0.1")
     run(lab, thread, "echo kept > /tmp/file")
@@ -217,6 +229,7 @@ def test_an_idle_thread_sleeps_with_its_sandbox_and_keeps_its_temporary_files(la
     assert run(lab, thread, "cat /tmp/file") == ["kept\n"]
 
 
+@pytest.mark.full
 def test_a_closed_thread_leaves_no_files(lab):
     thread = sandboxed(lab)
     run(lab, thread, "mkdir -p /tmp/a/b; chmod 0 /tmp/a")
@@ -224,6 +237,7 @@ def test_a_closed_thread_leaves_no_files(lab):
     assert os.listdir(lab.home / ".local/state/acptree/sandboxes") == []
 
 
+@pytest.mark.full
 def test_a_confined_commands_work_can_be_undone(lab):
     repository(lab.project, {"a.txt": "a\n"})
     thread = start(lab, "--sandbox")
@@ -274,6 +288,7 @@ def test_a_flag_that_would_not_hold_stops_start_up(lab, words, cause):
     assert cause in done.stderr
 
 
+@pytest.mark.full
 def test_doctor_says_whether_the_sandbox_works(lab):
     assert "The sandbox works" in acptree(lab, "doctor", "pi").stdout
     assert "was not found" in acptree(lab, "doctor", "pi", env={"ACPTREE_BWRAP": "missing"}).stdout

@@ -154,5 +154,5 @@ def test_a_long_day_leaves_memory_descriptors_and_tasks_flat(turns, threads):
     # What stays is ids: of an open thread's messages and calls, and of each closed thread.
     assert late["objects"] - early["objects"] < 3 * turns / 2 + 100
     assert last["objects"] - opening["objects"] < 3 * threads / 2 + 50
-    assert last["files"] - opening["files"] == threads / 2  # the note by which a thread is found again
+    assert last["files"] - opening["files"] == 2 * threads / 2  # the note that finds a thread again, and its summary
     assert last["MB"] - early["MB"] < 3
