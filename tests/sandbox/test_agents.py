@@ -128,6 +128,18 @@ def test_claudes_first_command_has_the_users_aliases(lab, project):
     assert "from the profile" in agent.told
 
 
+def test_claude_can_read_a_long_output_that_it_has_saved_but_not_another_threads(lab, project):
+    agent = Agent(lab, "claude")
+    thread = agent.editor("--sandbox").new()
+    agent.work(thread, agent.shell("seq 100001 130000"))
+    [saved] = lab.home.rglob("tool-results/*")
+    another = lab.write(saved.parents[2] / "another/tool-results/output.txt", "hush\n")
+    saved.write_text("the whole output\n")
+    agent.work(thread, agent.read(saved), agent.read(another))
+    assert "the whole output" in agent.told
+    assert "hush" not in agent.told
+
+
 def test_claude_remembers_its_folder_and_is_told_what_was_refused(lab, project):
     agent = Agent(lab, "claude")
     agent.run(["--sandbox"], *map(agent.shell, ("mkdir sub; cd sub", "touch here .envrc")))

@@ -177,7 +177,9 @@ class ThreadSandbox(Feature):
         """Return the reason for which the policy refuses a call, if it does. Nobody is asked."""
         if call.unconfinable or not (call.reads or call.writes):
             return call.unconfinable
-        found = await off_loop(_first_refused, await self._with_rules(), self._back_end.layers(), call, abandon=True)
+        policy = await self._with_rules()
+        layers = self._back_end.layers()
+        found = await off_loop(_first_refused, policy, layers, call, self.thread.stored.id, abandon=True)
         if found is None:
             return None
         reason = self._grants.note_refusal(*found)
@@ -224,7 +226,7 @@ def _commands_own(path: str, layers: Mapping[str, Path]) -> str | None:
     return twin if os.path.lexists(twin) and not is_same_folder else None
 
 
-def _first_refused(policy: Policy, layers: Mapping[str, Path], call: Call) -> tuple[str, str] | None:
+def _first_refused(policy: Policy, layers: Mapping[str, Path], call: Call, thread_id: str) -> tuple[str, str] | None:
     """Return a path of a file tool's call that the policy refuses, with the reason."""
     for path in (each for typed in call.writes for each in sorted(real_places(typed))):
         # A tool makes the folders above its file, which no check of the file's own name would see.
@@ -243,7 +245,8 @@ def _first_refused(policy: Policy, layers: Mapping[str, Path], call: Call) -> tu
                 return path, "has been changed for commands alone, so it can be read only by a command"
             if twin:
                 return path, f"is another file than a command's, which is {twin}"
-            if policy.hides(path):
+            # Claude saves a long output among its own hidden files, and tells the model to read it from there.
+            if policy.hides(path) and Path(path).parts[-3:-1] != (thread_id, "tool-results"):
                 return path, Why.HIDDEN.value
             hidden = (each for each in policy.hidden if is_within(each, path) and os.path.exists(each))
             if call.card.kind is ev.ToolKind.SEARCH and any(hidden):
