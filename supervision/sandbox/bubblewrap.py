@@ -33,7 +33,7 @@ START_SECONDS = 30
 
 def find_bubblewrap(env: Mapping[str, str]) -> str:
     """Return the user's choice, or else the one that came with acptree, or else the system's."""
-    bundled = (os.path.join(prefix, "bin") for prefix in (sys.prefix, sys.base_prefix))
+    bundled = map(os.path.dirname, (sys.executable, os.path.realpath(sys.executable)))
     chosen = env.get(VARIABLE, "").strip()
     found = shutil.which(chosen or "bwrap", path=os.pathsep.join([*bundled, env.get("PATH", os.defpath)]))
     if found is None:

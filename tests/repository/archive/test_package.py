@@ -17,6 +17,8 @@ from acptree.protocol.identity import VERSION
 from scripts.archive import launchers, lock, project
 from scripts.archive.platforms import PLATFORMS
 from tests.support.archives import HERE, built, package, unpacked
+from tests.support.projects import choose
+from tests.support.sandboxes import ASK, run, sandboxed
 
 ADDRESSES = ("--download-url=https://example.com/v1/", "--license-url=https://example.com/terms")
 LINUX = f"acptree-{VERSION}-linux-x86_64.tar.gz"
@@ -148,3 +150,17 @@ def test_the_readmes_command_installs_it_and_replaces_nothing_of_the_users(tmp_p
     assert subprocess.check_output([commands / "acptree-pi", "--version"], text=True) == f"v{VERSION}\n"
     report = json.loads(subprocess.check_output([commands / "acptree-zcode", "runtime-info"]))
     assert os.access(report["cliPath"], os.X_OK)
+
+
+@pytest.mark.full
+@pytest.mark.timeout(600)
+@pytest.mark.skipif(HERE != "linux-x86_64", reason="No other archive has bubblewrap.")
+def test_the_sandbox_works_with_the_bubblewrap_that_it_brings(lab, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr("tests.support.lab.ACPTREE", unpacked(HERE, tmp_path_factory) / "acptree")
+    folders = lab.env["PATH"].split(os.pathsep)
+    lab.env["PATH"] = os.pathsep.join(each for each in folders if not shutil.which("bwrap", path=each))
+    thread = sandboxed(lab)
+    thread.editor.answer = choose("allow_always")
+    run(lab, thread, f"{ASK} write ~/new/", "touch ~/new/made ~/other")
+    assert os.listdir(lab.home / "new") == ["made"]
+    assert not (lab.home / "other").exists()
