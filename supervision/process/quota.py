@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from functools import lru_cache
 
 import psutil
@@ -15,6 +16,8 @@ from acptree.supervision.process.jobs import Job, Program, programs, survey
 from acptree.supervision.process.local import local_system
 
 TICK_SECONDS = 0.4
+# An argument of our hook in another agent. No limit may end it, since the call that it holds back would then run.
+HOOK_MARK = "--acptree-hook"
 
 _system = None if sys.platform == "win32" else local_system()
 
@@ -43,12 +46,23 @@ async def excesses(actor: Actor) -> AsyncIterator[Excess]:
         seen = _pids(tick)
         if not _may_be_ours(seen - before, running, jobs) and not _may_exceed(jobs, limits):
             if any(process.pid not in seen for job in jobs for process in job.processes):
-                jobs = await off_loop(survey, running, abandon=True)
+                jobs = await off_loop(_limited_jobs, running, abandon=True)
             continue
-        jobs = await off_loop(survey, running, abandon=True)
+        jobs = await off_loop(_limited_jobs, running, abandon=True)
         while excess := await off_loop(_excess, jobs, limits, abandon=True):
             yield excess
             jobs = [job for job in jobs if job not in excess.jobs]
+
+
+def _limited_jobs(running: list[Program]) -> list[Job]:
+    return [job for job in survey(running) if not _is_hook(job)]
+
+
+def _is_hook(job: Job) -> bool:
+    """Return whether a job is our hook, or the shell that has the hook's command line as its last argument."""
+    with suppress(psutil.Error):
+        return any(HOOK_MARK in last.split() for last in job.processes[0].cmdline()[-1:])
+    return False
 
 
 @lru_cache(maxsize=1)

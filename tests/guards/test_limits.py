@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from acptree.conformance.model import Finish, Pause, Text
-from tests.support.agents import AGENTS, Agent
+from tests.support.agents import AGENTS, Agent, answering
 
 pytestmark = [pytest.mark.full, pytest.mark.offline]
 
@@ -42,6 +42,21 @@ def test_a_command_past_the_limit_on_processes_is_ended(agent):
     done = agent.run(["--max-processes=8", "--approve=all"], agent.shell(forks))
     assert not (agent.lab.project / "survived").exists()
     assert done.returncode == 3
+
+
+def test_a_limit_does_not_end_the_hook_that_holds_a_call_back(lab):
+    agent = Agent(lab, "codex")
+    kept = lab.write(lab.project / "kept", "kept")
+    lab.script["Work"] = [[agent.shell("rm kept"), agent.shell("sleep 60 & sleep 60 & wait")], "done"]
+    editor = agent.editor("--permission=ask", "--allow=run:sleep", "--allow=run:wait", "--max-processes=1")
+    thread = editor.new()
+    turn = thread.start("Work")
+    question = editor.question()
+    thread.wait(lambda updates: any("--max-processes" in each for each in updates.notices), "the limit")
+    editor.answer = answering("reject_once")
+    editor.reply(question, editor.answer(question))
+    assert not any("hook_command" in each for each in turn.end().updates.notices)
+    assert kept.exists()
 
 
 def test_a_turn_past_the_time_limit_is_stopped(agent):

@@ -22,6 +22,7 @@ import trio
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.transport.lines import Lines
 from acptree.supervision.actor import Actor
+from acptree.supervision.process.quota import HOOK_MARK
 
 VARIABLE = "ACPTREE_HOOK"
 # An agent runs a call whose hook has timed out, so the hook must outlast any question.
@@ -47,7 +48,7 @@ class HookCall:
 
 def command_hook() -> Json:
     """Return the entry for our hook in the settings of Claude Code or Codex. Only the exit status 2 stops a call."""
-    command = shlex.join([Path(sys.executable).as_posix(), "-I", "-S", SCRIPT])
+    command = shlex.join([Path(sys.executable).as_posix(), "-I", "-S", SCRIPT, HOOK_MARK])
     return {"type": "command", "command": f"{command} || exit 2", "timeout": HOOK_SECONDS}
 
 
