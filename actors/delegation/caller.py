@@ -14,6 +14,7 @@ from acptree.protocol import events as ev
 from acptree.protocol.calls import Call
 from acptree.protocol.questions import Approval, Form, Permission, Subject, Verdict
 from acptree.protocol.text import fenced, printable, title_from
+from acptree.runtimes.interface.delegation import callers_offer
 from acptree.runtimes.interface.gate import Gate
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.sandbox import Sandbox
@@ -83,7 +84,9 @@ class Caller:
         self.peer = services
         self._entry = task.entry
         self.has_forms = (task.parent or task.person) is not None and task.entry.permissions == "ask"
+        self.began_guarded = task.parent is not None and task.parent.gate.guarded
         self.offers = {
+            **callers_offer(is_guarded=self.began_guarded),
             "fs": {"readTextFile": True, "writeTextFile": True},
             "terminal": True,
             "session": {"notices": {}},

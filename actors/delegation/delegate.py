@@ -80,6 +80,8 @@ class Delegate:
         """Whether the delegate is free for a further task."""
         if not self.task.outcome or self.actor.stop_reason or self._session.actor.failure:
             return False
+        if self.task.parent and self.task.parent.gate.guarded and not self._caller.began_guarded:
+            return False  # An agent hears of its caller's guard only as it starts.
         if self._budget() is not None:
             return False  # An agent takes a budget only as it starts, and the next task has less.
         return not (self._session.thread.is_claimed and self._session.thread.engine.is_outdated)

@@ -8,6 +8,18 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.interface.gate import Gate
 
 
+def callers_offer(*, is_guarded: bool) -> Json:
+    """Return the client capabilities that tell an acptree that it is a delegate, and whether its caller has a guard."""
+    return {"_meta": {"acptree": {"caller": {"guarded": is_guarded}}}}
+
+
+def has_guarded_caller(offers: Mapping[str, Any]) -> bool:
+    match offers:
+        case {"_meta": {"acptree": {"caller": {"guarded": True}}}}:
+            return True
+    return False
+
+
 class Handover(NamedTuple):
     """One call of a delegation tool."""
 

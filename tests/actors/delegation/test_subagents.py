@@ -188,3 +188,17 @@ def test_a_deny_rule_does_not_approve_what_a_delegates_entry_would_ask(lab):
     editor.answer = choosing("reject")
     editor.new().say("Get help")
     assert not (lab.project / "made.txt").exists()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("task", ["The task", "Pass it on"], ids=["delegate", "nested"])
+def test_a_stored_allow_rule_does_not_take_a_delegates_call_past_the_threads_deny_rule(lab, task):
+    set_up(lab)
+    kept = lab.write(lab.project / "kept", "kept")
+    lab.script["Get help"] = [[Call("helper", {"prompt": task})], "All done"]
+    lab.script["Pass it on"] = [[Call("helper", {"prompt": "The task"})], "Passed on"]
+    lab.script["The task"] = [[Call("bash", {"command": "rm kept"})], "Tried"]
+    thread = lab.editor("pi", "--no-spare", "--deny=run:rm kept", env=ENV).new()
+    thread.say("/rules add allow run:rm")
+    assert thread.say("Get help").text == "All done"
+    assert kept.exists()

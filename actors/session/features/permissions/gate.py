@@ -21,6 +21,7 @@ from acptree.protocol.calls import Call, call_shown_as, with_all_known
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.questions import COMMAND_CARD, Approval, Form, Permission, PermissionOption, Subject, Verdict
 from acptree.runtimes.interface.commands import OwnCommand
+from acptree.runtimes.interface.delegation import has_guarded_caller
 from acptree.runtimes.interface.gate import NOT_ALLOWED
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.state import writes
@@ -195,7 +196,15 @@ class Permissions(Feature):
             return True
         if self.mode is Mode.ACCEPT_EDITS and await off_loop(call.edits_workspace, abandon=True):
             return True
-        return self._grant_for(call) in self._granted or await self._rules.allows(call)
+        if self._grant_for(call) in self._granted:
+            return True
+        return not self._caller_decides and await self._rules.allows(call)
+
+    @property
+    def _caller_decides(self) -> bool:
+        """Whether this is a guarded thread's delegate, whose allow rules would keep a call from that thread's gate."""
+        controller = self.thread.subscribers.controller
+        return controller is not None and has_guarded_caller(controller.offers)
 
     def _grant_for(self, call: Call) -> tuple[str | None, ...]:
         # In this mode an edit asks because of where it is, so a yes for one place says nothing of another.
@@ -228,7 +237,8 @@ class Permissions(Feature):
         call = attrs.evolve(call_shown_as(self._whole(question).tool, engine.workspace.cwd), shell=engine.shell)
         # With no mode of ours, a call that stays in the sandbox needs no question.
         is_confined = bool(self.sandbox and (call.command or call.writes) and not await self.sandbox.refusal(call))
-        return await self._rules.answer(question, call, permit, planning=planning, is_confined=is_confined)
+        must_ask = planning or self._caller_decides
+        return await self._rules.answer(question, call, permit, must_ask=must_ask, is_confined=is_confined)
 
     # What no rule and no mode decides
 

@@ -118,7 +118,7 @@ class ThreadRules:
         return question.yes
 
     async def answer(
-        self, question: Permission, call: Call, permit: Permit, *, planning: bool, is_confined: bool
+        self, question: Permission, call: Call, permit: Permit, *, must_ask: bool, is_confined: bool
     ) -> str | None:
         """Answer an agent's own request about a call. Only what no rule decides is asked."""
         card = call.card
@@ -129,7 +129,7 @@ class ThreadRules:
             return question.no
         # A rule allows a call this once. It answers no question, and never says yes for good.
         is_for_rules = question.subject is Subject.CALL and question.ids_of(Verdict.ALLOW_ONCE)
-        if planning or not is_for_rules or card.kind is ev.ToolKind.SWITCH_MODE:
+        if must_ask or not is_for_rules or card.kind is ev.ToolKind.SWITCH_MODE:
             return await permit(question)
         if is_confined or await self.allows(call):
             return question.yes
