@@ -10,6 +10,7 @@ from acptree.actors.session.features.features import Features
 from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
 from acptree.runtimes.interface.commands import OwnCommand
+from acptree.runtimes.interface.delegation import is_a_caller
 from acptree.runtimes.interface.turn import Turn
 
 RESTART = ev.Command("restart", "Start the agent again on this thread, keeping its history")
@@ -50,6 +51,9 @@ class Commands:
         """Return the row of the command that a prompt invokes, if acptree runs that command itself."""
         if turn.command_with_mentions is None:
             return None
+        controller = self._thread.subscribers.controller
+        if controller and is_a_caller(controller.offers):
+            return None  # A model must not change the mode, the rules or a limit.
         fitting = (row for row in self._rows() if turn.command or row.own is None or row.own.takes_mentions)
         row = _rows_that_run(fitting).get(turn.command_with_mentions[0])
         return row if row and row.own else None

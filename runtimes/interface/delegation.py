@@ -13,6 +13,14 @@ def callers_offer(*, is_guarded: bool) -> Json:
     return {"_meta": {"acptree": {"caller": {"guarded": is_guarded}}}}
 
 
+def is_a_caller(offers: Mapping[str, Any]) -> bool:
+    """Return whether the client with these capabilities is a delegate's caller, whose prompts a model writes."""
+    match offers:
+        case {"_meta": {"acptree": {"caller": dict()}}}:
+            return True
+    return False
+
+
 def has_guarded_caller(offers: Mapping[str, Any]) -> bool:
     match offers:
         case {"_meta": {"acptree": {"caller": {"guarded": True}}}}:

@@ -202,3 +202,13 @@ def test_a_stored_allow_rule_does_not_take_a_delegates_call_past_the_threads_den
     thread.say("/rules add allow run:rm")
     assert thread.say("Get help").text == "All done"
     assert kept.exists()
+
+
+@pytest.mark.full
+def test_a_model_cannot_remove_a_rule_through_a_delegate(lab):
+    set_up(lab)
+    lab.script["Get help"] = [[Call("helper", {"prompt": "/rules remove 1"})], "All done"]
+    thread = lab.editor("pi", "--no-spare", env=ENV).new()
+    thread.say("/rules add deny run:rm")
+    assert thread.say("Get help").text == "All done"
+    assert "1. run:rm" in thread.say("/rules").text
