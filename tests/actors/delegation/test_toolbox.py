@@ -90,6 +90,15 @@ def test_permission_is_refused_without_a_clear_yes_unless_configured(lab):
     assert len(client.questions) == 3
 
 
+@pytest.mark.full
+def test_a_stored_deny_rule_answers_a_request_that_the_entry_would_allow(lab):
+    lab.editor("pi", "--no-spare").new().say("/rules add deny run:rm")
+    card = {"toolCallId": "t", "title": "rm kept", "kind": "execute", "rawInput": {"command": "rm kept"}}
+    client = McpClient(lab, bold={**PUPPET, "permissions": "allow", "askingMode": "careful"})
+    [answer] = client.do([ASK[0], {"toolCall": card, "options": OPTIONS}], tool="bold")
+    assert answer["outcome"]["optionId"] == "reject_once"
+
+
 def test_leave_to_act_does_not_answer_a_question(lab):
     options = [{"optionId": name, "name": name, "kind": "allow_once"} for name in ("production", "staging")]
     choice = [ASK[0], {"toolCall": {"toolCallId": "t", "title": "Wipe which?"}, "options": options}]

@@ -229,7 +229,8 @@ class Permissions(Feature):
 
     async def answer(self, question: Permission, permit: Permit) -> str | None:
         """Answer a request that the engine makes by itself. The thread that has called a delegate applies the rules."""
-        if self.keeps_mode or self.thread.config.delegated:
+        consent = self._consent_of(self.sender) if self.sender else None
+        if self.keeps_mode or (consent and consent.judge):
             return await permit(question)
         options = self.thread.snapshot.options.options
         planning = any(each.category == "mode" and each.value == Mode.PLAN.value for each in options)
@@ -237,7 +238,7 @@ class Permissions(Feature):
         call = attrs.evolve(call_shown_as(self._whole(question).tool, engine.workspace.cwd), shell=engine.shell)
         # With no mode of ours, a call that stays in the sandbox needs no question.
         is_confined = bool(self.sandbox and (call.command or call.writes) and not await self.sandbox.refusal(call))
-        must_ask = planning or self._caller_decides
+        must_ask = planning or self.thread.config.delegated or self._caller_decides
         return await self._rules.answer(question, call, permit, must_ask=must_ask, is_confined=is_confined)
 
     # What no rule and no mode decides
