@@ -173,7 +173,7 @@ def run(argv: list[str]) -> int:
     _, settings, wanted = stdio.configure(asked.engine, list(asked.arguments))
     # With full access nothing would ask, and so there would be nothing to refuse. The engine's own flag comes later.
     asks = options.approve in ("reads", "none") or (options.allow and not (options.approve or settings.sandbox))
-    if asks and not spec_of(asked.engine).asks_by_default:
+    if asks and not (spec_of(asked.engine).takes_permission_once and settings.permission):
         asked = asked._replace(arguments=("--permission=ask", *asked.arguments))
         _, settings, wanted = stdio.configure(asked.engine, list(asked.arguments))
     if not isinstance(wanted, Serving):

@@ -89,7 +89,7 @@ class EngineSpec(NamedTuple):
     configure: Callable[[Invocation], Serving | OtherCommand]
     guards: Guards
     finder: Finder | None = None  # None if there is no install to find
-    asks_by_default: bool = False  # whether its threads start in `ask` mode with no flag
+    takes_permission_once: bool = False  # whether it refuses a second `--permission`
     known_as: KnownAgent | None = None
     has_readable_threads: bool = False  # whether its runtime has `conversations`
     # Reports a mistake in the command line and returns the exit status, if the usual way will not do.

@@ -107,7 +107,7 @@ SPEC = EngineSpec(
     usage="[command] [options] [-- engine arguments]",
     example="acptree zcode --permission=accept-edits",
     guards=GUARDS,
-    asks_by_default=True,
+    takes_permission_once=True,
     add_flags=_add_flags,
     configure=_configure,
     finder=Finder(

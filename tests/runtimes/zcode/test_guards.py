@@ -89,3 +89,14 @@ def test_a_limit_on_cost_is_refused(zcode):
     refusal = zcode.open("--max-cost=1").open("session/new").refusal()
     assert refusal.data["errorType"] == "unguardable"
     assert "--max-time" in refusal.message
+
+
+@pytest.mark.full
+def test_a_run_that_approves_nothing_asks_in_a_thread_that_was_accepting_edits(zcode):
+    thread = zcode.open().new()
+    thread.choose("mode", "edit")
+    thread.say("hello")
+    thread.close()
+    done = zcode.run(zcode.calls(Write={"file_path": "made", "content": "x"}), "--session", thread.id, "--approve=none")
+    assert done.returncode == 5
+    assert not (zcode.lab.project / "made").exists()
