@@ -60,7 +60,9 @@ class CallingThread:
             for each in (self._parser.parse(self._hide(event.update)) if self._secrets else event).meaning:
                 self.show(each)
         elif not self._begun:
-            return
+            # Before its task, the agent is no subagent yet. This is when it says how far the guards hold.
+            if isinstance(event, ev.Notice) and event.severity is ev.Severity.WARNING:
+                self.warn(self._hide(event.text))
         elif isinstance(event, ev.Usage):  # What a cancelled turn has cost is told after its end.
             self._emit(event)
         elif self._over or (isinstance(event, ev.Chunk) and event.role is ev.Role.USER):

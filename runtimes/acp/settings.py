@@ -21,6 +21,7 @@ from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.process.spawn import Launch
 
 LEAST_BUDGET = 0.0001  # An agent may take 0 for no limit.
+OTHER_MODE = "{} is in its mode `{}`, which the thread's guard needs, and not in `{}`, which its entry names."
 
 
 class AgentSettings:
@@ -106,6 +107,8 @@ class AgentSettings:
         mode = self._config.guarding.mode
         if self.guard:
             await self.guard.confirm(agent, mode or self._pickers.mode)
+            if mode and self.guard.fixed_mode not in (None, mode):
+                self._session.send(ev.warning(OTHER_MODE.format(self._config.title, self.guard.fixed_mode, mode)))
             mode = self.guard.fixed_mode or mode or self.guard.plain_mode
             self._pickers.hides_mode |= self.guard.fixed_mode is not None
         if mode:

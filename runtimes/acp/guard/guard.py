@@ -109,7 +109,10 @@ class Guard:
         if self.asking_mode is None:
             unknown = f"acptree does not know how to make {self._title} ask, so {GUARDS} would not hold."
             raise Failure("unguardable", f"{unknown} {NAME_A_MODE}")
-        self._session.send(ev.warning(IN_PART.format(self._title)))
+        # In these modes an acptree only reads unasked, which nothing but a deny rule or the sandbox would stop.
+        only_reads_unasked = agent.is_acptree and self.asking_mode in (Mode.PLAN.value, Mode.ASK.value)
+        if not only_reads_unasked or self._gate.sandbox or await self._gate.deny_rules():
+            self._session.send(ev.warning(IN_PART.format(self._title)))
 
     @property
     def plain_mode(self) -> str | None:

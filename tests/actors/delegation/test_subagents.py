@@ -212,3 +212,21 @@ def test_a_model_cannot_remove_a_rule_through_a_delegate(lab):
     thread.say("/rules add deny run:rm")
     assert thread.say("Get help").text == "All done"
     assert "1. run:rm" in thread.say("/rules").text
+
+
+def notices_of_a_guarded_puppet(lab, **entry):
+    set_up(lab)
+    lab.script["Go"] = [[Call("puppet", {"prompt": "[]"})], "Done"]
+    agents = {"puppet": {**AGENTS["puppet"], "askingMode": "careful", **entry}}
+    thread = lab.editor("pi", "--no-spare", "--deny=read:.env", env={"PI_ACP_EXTRA_AGENTS": json.dumps(agents)}).new()
+    return "\n".join(thread.say("Go").updates.notices)
+
+
+@pytest.mark.full
+def test_a_thread_says_that_a_delegate_is_guarded_only_in_part(lab):
+    assert "puppet is guarded only where it asks" in notices_of_a_guarded_puppet(lab)
+
+
+@pytest.mark.full
+def test_a_thread_says_that_its_guard_has_replaced_a_delegates_mode(lab):
+    assert "not in `bold`" in notices_of_a_guarded_puppet(lab, mode="bold")
