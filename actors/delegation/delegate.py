@@ -1,6 +1,7 @@
 """The delegate actor: the parent of one session of another agent, kept for a while in case that is continued."""
 
 import math
+import time
 from collections.abc import Mapping
 from functools import partial
 
@@ -24,9 +25,10 @@ from acptree.runtimes.acp.runtime import AcpRuntime
 from acptree.runtimes.interface.guards import Cost
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.actor import Actor, ChildSpec
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Policy, Restart
 from acptree.supervision.process.actor import ChildProcess
-from acptree.supervision.process.jobs import programs
+from acptree.supervision.process.jobs import programs, survey
 from acptree.supervision.process.spawn import Launch, Spawned
 from acptree.supervision.watched import Watched
 
@@ -36,12 +38,15 @@ POLICY = Policy(restart=Restart.NEVER, stop_seconds=CANCEL_SECONDS)
 MAX_DEPTH = 3
 KEPT_SECONDS = 600
 MAX_KEPT = 4
+JOB_POLL_SECONDS = 5
+START_TIME_ERROR = 1  # Linux gives a process's start from a boot time in whole seconds.
 CANCEL_NOTICE_SECONDS = 0.5
 
 LATE_TURN = (
     "The delegate {} began more work after its task had ended, so that work was stopped.\n"
     "Its first step may have run, and is not shown. To have it go on, give it another task."
 )
+JOBS_ENDED = "The delegate {} had to be started again for this task, which has ended the jobs that it had left running."
 
 
 @attrs.frozen
@@ -70,6 +75,8 @@ class Delegate:
         levers = levers_for(launch.argv)
         self._cost = levers.cost if levers else Cost.UNKNOWN
         self._has_told_of_late_turn = False  # since the latest task began
+        self._is_wanted = True  # while it has no task
+        self._first_task_began = math.inf
         self.changes = Watched()
         spec = ChildSpec("delegate", task.entry.name, self._run, POLICY, self._failed, (RpcError, OSError))
         self.actor = parent.start(spec)
@@ -104,12 +111,29 @@ class Delegate:
             await self._open(caller)
             while not self.task.outcome:
                 await self._turn(caller)
-                with trio.move_on_after(KEPT_SECONDS if self.usable else 0):
-                    await self.changes.until(lambda: not self.task.outcome)
+                await self._rest()
             actor.stop_reason = "its session was not continued"
         except trio.Cancelled:
             self._finish(self.task, ev.StopReason.CANCELLED)
             raise
+
+    async def _rest(self) -> None:
+        """Wait for a further task for a while, and for as long as a job runs, since that would end with the agent."""
+        with trio.move_on_after(KEPT_SECONDS if self.usable else 0):
+            await self.changes.until(lambda: not (self.task.outcome and self._is_wanted))
+        while self.task.outcome and not self._session.actor.failure and await self.has_jobs():
+            with trio.move_on_after(JOB_POLL_SECONDS):
+                await self.changes.until(lambda: not self.task.outcome)
+
+    async def has_jobs(self) -> bool:
+        found = await off_loop(survey, programs(self.actor), abandon=True)
+        # What is older than the first task is the agent's own, such as an MCP server.
+        return any(not job.helper and job.started >= self._first_task_began - START_TIME_ERROR for job in found)
+
+    def retire(self) -> None:
+        """Have the delegate end once it has no job left, unless it is given another task."""
+        self._is_wanted = False
+        self.changes.changed()
 
     async def _open(self, caller: Caller) -> None:
         entry = self.task.entry
@@ -159,6 +183,8 @@ class Delegate:
     async def _turn(self, caller: Caller) -> None:
         task = caller.task = self.task
         task.delivered = True
+        self._is_wanted = True
+        self._first_task_began = min(self._first_task_began, time.time())
         self._has_told_of_late_turn = False
         if task.parent:
             self._warn_of_cost(task.parent)
@@ -213,7 +239,7 @@ class Delegates:
     async def carry_out(self, task: Task) -> None:
         delegate = self._holder(task)
         while delegate and not delegate.usable:
-            await self._make_way(delegate)
+            await self._make_way(delegate, task)
             delegate = self._holder(task)
         delegate = delegate or Delegate(self._parent, task, self._place.launch(task.entry))
         self._all = [*(each for each in self._all if each is not delegate), delegate]
@@ -221,7 +247,7 @@ class Delegates:
             await delegate.carry_out(task)
         finally:
             for each in [each for each in self._all if each.usable][:-MAX_KEPT]:
-                each.actor.cancel("newer sessions took its place")
+                each.retire()
 
     def abandon(self, task: Task) -> None:
         for delegate in self._all:
@@ -243,9 +269,14 @@ class Delegates:
                 slow = Failure("unresponsive", f"{delegate.task.entry.label} did not take on the thread's new mode.")
                 delegate.actor.fail(error if isinstance(error, RpcError) else slow)
 
-    async def _make_way(self, delegate: Delegate) -> None:
+    async def _make_way(self, delegate: Delegate, task: Task) -> None:
         earlier = delegate.task
         if earlier.outcome:
+            if await delegate.has_jobs():
+                text = JOBS_ENDED.format(task.entry.label)
+                task.notes.append(text)
+                if task.parent:
+                    task.parent.warn(text)
             await delegate.actor.stop("its agent has exited")
             return
         # A cancel that came just before this call needs a moment to take hold.

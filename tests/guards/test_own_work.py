@@ -200,6 +200,29 @@ def test_a_turn_that_a_delegate_begins_after_its_task_is_stopped(lab):
     assert thread.say("Again").stop == "end_turn"
 
 
+def thread_with_a_delegates_job(lab):
+    agent = Agent(lab, "claude")
+    background = agent.profile.tools["background"].call(COMMAND=f"{UNTIL_GO}; touch survived; sleep 600")
+    lab.script["Help me"] = [[background], "started"]
+    thread = thread_with_delegate(lab, "claude-agent-acp", limit="--max-cost=5")
+    thread.say("Delegate")
+    return thread, re.search(r"session: (\S+)", agent.told)[1]
+
+
+def test_a_delegates_job_outlives_its_task_under_a_cost_limit(lab):
+    thread, _ = thread_with_a_delegates_job(lab)
+    lab.script["Another"] = [[Call("helper", {"prompt": "More"})], "done"]
+    thread.say("Another")
+    (lab.project / "go").touch()
+    eventually((lab.project / "survived").exists, "the job to go on")
+
+
+def test_a_thread_says_that_continuing_a_delegate_has_ended_its_job(lab):
+    thread, session = thread_with_a_delegates_job(lab)
+    lab.script["Again"] = [[Call("helper", {"prompt": "More", "session": session})], "done"]
+    assert any("has ended the jobs" in each for each in thread.say("Again").updates.notices)
+
+
 def test_opencode_as_a_delegate_does_not_wait_for_a_command_that_a_limit_has_ended(lab):
     agent = Agent(lab, "opencode")
     hog = f"{sys.executable} -c 'import signal; held = b\"x\" * 400_000_000; signal.pause()' && touch survived"
