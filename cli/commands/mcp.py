@@ -2,6 +2,8 @@
 
 import json
 import os
+from argparse import ArgumentTypeError
+from contextlib import suppress
 
 from acptree.actors.delegation.agents import DEPTH, read_depth, read_roster
 from acptree.cli import flags
@@ -11,6 +13,16 @@ from acptree.supervision.process.spawn import adopt_orphans
 DESCRIPTION = """Offers other ACP agents as tools, as an MCP server on standard input and output.
 They are claude_code, codex, and one for each entry of PI_ACP_EXTRA_AGENTS."""
 EXAMPLE = """PI_ACP_EXTRA_AGENTS='{"opencode": {"command": "opencode", "args": ["acp"]}}' acptree mcp"""
+
+
+def _depth_above() -> int:
+    """Return the depth of the nearest delegate above us, or 0. Codex passes few variables on to an MCP server."""
+    import psutil
+
+    for process in psutil.Process().parents():
+        with suppress(psutil.Error, OSError, KeyError, ArgumentTypeError):
+            return read_depth(process.environ()[DEPTH])
+    return 0
 
 
 def run(argv: list[str]) -> int:
@@ -27,7 +39,7 @@ def run(argv: list[str]) -> int:
     cwd = os.path.abspath(os.path.expanduser(options.cwd))
     if not os.path.isdir(cwd):
         parser.error(f"--cwd: there is no folder {cwd}.")
-    depth = parser.variable(DEPTH, read_depth, 0) + 1
+    depth = (parser.variable(DEPTH, read_depth, 0) or _depth_above()) + 1
     flags.start_trace(parser, options.trace, "mcp")
     flags.start_logging(flags.log_level(parser))
     adopt_orphans()

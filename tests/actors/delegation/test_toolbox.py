@@ -22,9 +22,9 @@ ASK = [
 
 
 class McpClient(Editor):
-    def __init__(self, lab, env=None, forms=False, **agents):
+    def __init__(self, lab, env=None, forms=False, through=(), **agents):
         env = {**lab.env, "PI_ACP_EXTRA_AGENTS": json.dumps({"puppet": PUPPET, **agents}), **(env or {})}
-        super().__init__(Stdio([ACPTREE, "mcp"], env, lab.project, lab.log), lab.project)
+        super().__init__(Stdio([*through, ACPTREE, "mcp"], env, lab.project, lab.log), lab.project)
         self.problems = lambda: self.faults  # It speaks MCP, which the ACP schema knows nothing of.
         lab.editors.append(self)
         capabilities = {"elicitation": {}} if forms else {}
@@ -279,6 +279,12 @@ def test_claude_code_falls_back_to_the_newer_wrapper(lab):
         script = f'#!/bin/sh\nexec "{sys.executable}" "{PUPPET["args"][1]}" {name}\n'
         lab.write(lab.folder / "bin" / name, script).chmod(0o755)
         assert client.do(FACTS, tool="claude_code")[0]["argv"] == [name]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS hides the environment of its own shell.")
+def test_the_depth_is_limited_below_an_agent_that_drops_the_variable(lab):
+    client = McpClient(lab, {"ACPTREE_DEPTH": "3"}, through=["sh", "-c", 'env -u ACPTREE_DEPTH "$@"; exit', "sh"])
+    assert "limited to 3 levels" in client.failure()
 
 
 def test_a_call_that_cannot_work_says_why(lab):
