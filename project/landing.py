@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 from acptree.project.ignores import is_made_by_a_tool
 from acptree.project.user_git import GitFailed, answer, git, listed, run_shown, run_to_its_end
-from acptree.project.worktrees import GITLINK, Worktree, repository_lock, submodules
+from acptree.project.worktree_status import GITLINK, IGNORED, UNSEEN, submodules
+from acptree.project.worktrees import Worktree, repository_lock
 from acptree.state.files import make_private_folder
 from acptree.state.worktrees import beside
 
 UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 BAD_USAGE = 129
+DIFF_TREE = ("diff-tree", "-r", "--ignore-submodules=none")  # A `.gitmodules` can have git pass over a submodule.
 
 
 class NotLanded(Exception):
@@ -101,11 +103,11 @@ def _work_as_commit(worktree: Worktree, message: str) -> str:
     if unmerged:
         raise NotLanded("The worktree has conflicts that are not resolved and added", unmerged)
     tree = whole_tree(worktree)
-    entries = listed(worktree.path, "diff-tree", "-z", "-r", "--no-renames", _fork_point(worktree), tree)
+    entries = listed(worktree.path, *DIFF_TREE, "-z", _fork_point(worktree), tree)
     moved = [name for about, name in zip(entries[::2], entries[1::2], strict=True) if about.split()[1] == GITLINK]
     inner = tuple(f"{path}/" for path in submodules(worktree.path))
-    status = worktree.status() if inner else {}
-    moved += [name for name, (letters, _) in status.items() if name.startswith(inner) and letters != "!!"]
+    changes = worktree.own_changes() if inner else {}
+    moved += [name for name, letters in changes.items() if name.startswith(inner) and letters != IGNORED]
     if moved:
         # Their commits and changes are in the worktree alone, and would go with it.
         raise NotLanded(
@@ -156,14 +158,14 @@ def plan(worktree: Worktree, message: str) -> Merge:
     return Merge(branch, before, _commit(top, tree, [before, work], f"Merge branch '{worktree.branch}'"))
 
 
-def _changed_files(top: str, merge: Merge) -> list[str]:
-    return listed(top, "diff-tree", "-z", "-r", "--name-only", "--no-renames", merge.before, merge.after)
+def changed_files(folder: str, old: str, new: str) -> list[str]:
+    return listed(folder, *DIFF_TREE, "-z", "--name-only", old, new)
 
 
 def require_room(top: str, merge: Merge) -> None:
     """Raise NotLanded if the user has uncommitted work in a file that the merge changes."""
     entries = listed(top, "--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
-    in_the_way = sorted({entry[3:] for entry in entries} & set(_changed_files(top, merge)))
+    in_the_way = sorted({entry[3:] for entry in entries} & set(changed_files(top, merge.before, merge.after)))
     if in_the_way:
         raise NotLanded("You have uncommitted changes in files that the work changes too", in_the_way)
 
@@ -190,7 +192,8 @@ def land(worktree: Worktree, message: str, check: str | None, folder: str) -> La
         place = _set_aside(worktree, others)
         is_branch_gone = worktree.remove(merge.after)
     branch_left = None if is_branch_gone else worktree.branch
-    return Landed(merge.branch, merge.after, _changed_files(top, merge), others, place, branch_left)
+    files = changed_files(top, merge.before, merge.after)
+    return Landed(merge.branch, merge.after, files, others, place, branch_left)
 
 
 def _check(worktree: Worktree, merge: Merge, tree: str, command: str, folder: str) -> None:
@@ -210,8 +213,9 @@ def _check(worktree: Worktree, merge: Merge, tree: str, command: str, folder: st
 def leftovers(worktree: Worktree, landed: str) -> list[str]:
     """Return what the worktree has besides what was landed, and that no tool would make again."""
     in_tree = set(listed(worktree.path, "ls-tree", "-z", "-r", "-t", "--name-only", landed))
-    differing = listed(worktree.path, "diff-tree", "-z", "-r", "--name-only", landed, whole_tree(worktree))
-    others = (name for name in worktree.own_changes() if name.rstrip("/") not in in_tree)
+    differing = changed_files(worktree.path, landed, whole_tree(worktree))
+    changes = worktree.own_changes()
+    others = (name for name, letters in changes.items() if letters == UNSEEN or name.rstrip("/") not in in_tree)
     names = (name.rstrip("/") for name in (*others, *differing))
     there = (name for name in dict.fromkeys(names) if os.path.lexists(os.path.join(worktree.path, name)))
     return [name for name in there if not is_made_by_a_tool(worktree.path, name)]

@@ -4,17 +4,16 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
 from acptree.project.user_git import GitFailed, answer, git, listed, run_shown, run_to_its_end
+from acptree.project.worktree_status import status_of, submodules
 from acptree.state.files import make_private_folder
 from acptree.state.worktrees import Record, beside, record_of, worktrees_folder
 from acptree.supervision.process.holds import is_held, take_hold
 
 INCLUDE = ".worktreeinclude"
-GITLINK = "160000"
 
 
 class SetupFailed(Exception):
@@ -162,12 +161,12 @@ class Worktree:
 
     def status(self) -> dict[str, list[str]]:
         """Return all that differs from its last commit, ignored files too, as a record's `prepared` has it."""
-        return dict(_status(self.path, ""))
+        return dict(status_of(self.path))
 
-    def own_changes(self) -> list[str]:
-        """Return the entries of the status that are not as they were made ready."""
+    def own_changes(self) -> dict[str, str]:
+        """Return the entries of the status that are not as they were made ready, each with its letters."""
         prepared = self.record.prepared or {}
-        return [name for name, each in self.status().items() if each != prepared.get(name)]
+        return {name: each[0] for name, each in self.status().items() if each != prepared.get(name)}
 
     @property
     def is_untouched(self) -> bool:
@@ -217,14 +216,6 @@ class Worktree:
             beside(self.path, suffix).unlink(missing_ok=True)
 
 
-def submodules(folder: str) -> list[str]:
-    """Return the paths of a checkout's submodules."""
-    if not os.path.exists(os.path.join(folder, ".gitmodules")):
-        return []
-    entries = (each.partition("\t") for each in listed(folder, "ls-files", "-z", "--stage"))
-    return [name for about, _, name in entries if about.startswith(GITLINK)]
-
-
 def _add_submodules(source: str, target: str) -> None:
     """Check out the submodules that the user has, from the user's own copies, which needs no network."""
     paths = [each for each in submodules(target) if os.path.exists(os.path.join(source, each, ".git"))]
@@ -239,29 +230,3 @@ def _add_submodules(source: str, target: str) -> None:
             if origin:
                 git(os.path.join(target, path), "config", "remote.origin.url", origin)
             _add_submodules(own, os.path.join(target, path))
-
-
-def _status(top: str, prefix: str) -> Iterator[tuple[str, list[str]]]:
-    options = (
-        "--porcelain",
-        "-z",
-        "--ignored",
-        "--no-renames",
-        "--untracked-files=normal",
-        "--ignore-submodules=dirty",
-    )
-    for entry in listed(top, "--no-optional-locks", "status", *options):
-        yield prefix + entry[3:], [entry[:2], _times_digest(os.path.join(top, entry[3:]))]
-    for path in submodules(top):
-        if os.path.exists(os.path.join(top, path, ".git")):
-            yield from _status(os.path.join(top, path), f"{prefix}{path}/")
-
-
-def _times_digest(top: str) -> str:
-    below = (os.path.join(folder, name) for folder, _, names in os.walk(top) for name in names)
-    digest = hashlib.sha256()
-    for path in sorted([*below] or [top]):
-        with suppress(FileNotFoundError):
-            status = os.lstat(path)
-            digest.update(os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_mode}\0"))
-    return digest.hexdigest()[:16]

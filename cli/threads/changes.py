@@ -53,7 +53,7 @@ def diff(row: Json, *, as_json: bool) -> int:
 
 def _patch_of_worktree(worktree: Worktree) -> str:
     ends = landing.patch_range(worktree)
-    patch = git(worktree.record.top, "diff-tree", "--patch", "--binary", "--find-renames", *ends) if ends else ""
+    patch = git(worktree.record.top, *landing.DIFF_TREE, "--patch", "--binary", "--find-renames", *ends) if ends else ""
     return patch and f"{patch}\n"
 
 

@@ -14,7 +14,7 @@ from acptree.cli.client.terminal import View
 from acptree.cli.threads import engines, rows
 from acptree.cli.threads.changes import close_all_in
 from acptree.project import landing
-from acptree.project.user_git import GitFailed, listed
+from acptree.project.user_git import GitFailed
 from acptree.project.worktrees import Worktree
 from acptree.protocol.jsonrpc.errors import METHOD_NOT_FOUND, Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
@@ -40,7 +40,7 @@ def _not_landed(worktree: Worktree | None) -> list[str]:
         return []
     try:
         ends = landing.patch_range(worktree) or []
-        changed = listed(worktree.path, "diff-tree", "-z", "-r", "--name-only", *ends)
+        changed = landing.changed_files(worktree.path, *ends)
         return [*changed, *landing.leftovers(worktree, ends[1])]
     except GitFailed:
         return [f"all of {worktree.path}, which git cannot read"]

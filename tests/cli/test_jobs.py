@@ -226,6 +226,54 @@ def test_a_repository_that_the_job_has_made_is_not_landed_or_removed(lab, acptre
     assert (worktree / "inner/f").exists()
 
 
+def add_submodule(lab):
+    library = repository(lab.folder / "library", {"lib.txt": "lib\n"})
+    git(lab.project, "submodule", "add", "-q", str(library), "lib")
+    git(lab.project, "commit", "-qm", "Add a library")
+
+
+def shell(lab, command):
+    subprocess.run(command, shell=True, cwd=lab.project, env=lab.env, check=True)
+
+
+# What the user has done to the submodule, and what the job does in it.
+IN_A_SUBMODULE = {
+    "one that git is told to ignore": (
+        "git config -f .gitmodules submodule.lib.ignore all; git commit -qam Ignore",
+        "git commit -q --allow-empty -m Work",
+    ),
+    "one that is not checked out": ("git submodule -q deinit lib", "touch new"),
+    "a branch": ("true", "git checkout -qb work; git commit -q --allow-empty -m Work; git checkout -q -"),
+    "a stash": ("true", "echo work > lib.txt; git stash"),
+}
+
+
+@full
+@pytest.mark.parametrize(("before", "work"), IN_A_SUBMODULE.values(), ids=IN_A_SUBMODULE)
+def test_work_in_a_submodule_that_git_does_not_show_is_not_removed(lab, acptree, job, before, work):
+    add_submodule(lab)
+    shell(lab, before)
+    worktree = job("a", f"cd lib; {work}")
+    assert "by hand" in acptree("threads", "land", "a", status=1).stderr
+    assert "\n  lib" in acptree("threads", "delete", "a", status=1).stderr
+    assert worktree.exists()
+
+
+@full
+@pytest.mark.parametrize("mark", ["--assume-unchanged", "--skip-worktree"])
+def test_a_changed_file_that_git_is_told_to_pass_over_is_kept(acptree, job, mark):
+    job("a", f"git update-index {mark} notes.txt; echo work > notes.txt")
+    done = acptree("threads", "land", "a", "--json")
+    assert texts(Path(json.loads(done.stdout)["keptIn"])) == {"notes.txt": "work\n"}
+
+
+@full
+def test_an_ignored_file_in_a_new_folder_is_kept(acptree, job):
+    job("a", "mkdir -p new/inner; touch new/inner/made; echo KEY=new > new/inner/.env")
+    done = acptree("threads", "land", "a", "--json")
+    assert texts(Path(json.loads(done.stdout)["keptIn"])) == {"new/inner/.env": "KEY=new\n"}
+
+
 @full
 def test_a_thread_at_work_is_not_landed(lab, acptree):
     lab.script["Go"] = [[bash("touch made; sleep 100")], "done"]
