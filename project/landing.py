@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from acptree.project.ignores import is_made_by_a_tool
-from acptree.project.user_git import GitFailed, answer, git, listed, run_shown, run_to_its_end
-from acptree.project.worktree_status import GITLINK, IGNORED, UNSEEN, submodules
+from acptree.project.user_git import GitFailed, answer, ended, git, listed, run_shown, run_to_its_end
+from acptree.project.worktree_status import GITLINK, IGNORED, UNSEEN, UNTRACKED, submodules
 from acptree.project.worktrees import Worktree, repository_lock
 from acptree.state.files import make_private_folder
 from acptree.state.worktrees import beside
@@ -47,28 +47,21 @@ class Landed(NamedTuple):
 
 def whole_tree(worktree: Worktree) -> str:
     """Return the tree of all that the worktree holds now, less what was only put there to make it ready."""
+    path = worktree.path
     prepared = worktree.record.prepared or {}
-    changed = set(worktree.own_changes()) if prepared else set()
-    inner = tuple(f"{path}/" for path in submodules(worktree.path))
-    left_out = [
-        name
-        for name, (letters, _) in prepared.items()
-        if letters != "!!" and not name.startswith(inner) and (letters == "??" or name not in changed)
-    ]
+    made = tuple(os.path.join(name, "") for name, (letters, _) in prepared.items() if letters in (UNTRACKED, IGNORED))
+    edited = [name for name, (letters, _) in prepared.items() if letters not in (UNTRACKED, IGNORED, UNSEEN)]
+    changed = worktree.own_changes() if edited else {}
+    inner = tuple(f"{each}/" for each in submodules(path))
+    left_out = [f":(exclude,literal){name}" for name in edited if name not in changed and not name.startswith(inner)]
     with tempfile.TemporaryDirectory() as scratch:
         index = {"GIT_INDEX_FILE": os.path.join(scratch, "index")}
-        own_index = git(worktree.path, "rev-parse", "--git-path", "index")
-        shutil.copy2(os.path.join(worktree.path, own_index), index["GIT_INDEX_FILE"])
-        git(
-            worktree.path,
-            "add",
-            "--all",
-            "--",
-            ".",
-            *(f":(exclude,literal){each}" for each in left_out),
-            variables=index,
-        )
-        return git(worktree.path, "write-tree", variables=index)
+        shutil.copy2(os.path.join(path, git(path, "rev-parse", "--git-path", "index")), index["GIT_INDEX_FILE"])
+        git(path, "add", "--update", "--", *left_out, variables=index)
+        others = git(path, "ls-files", "-z", "--others", "--exclude-standard", variables=index).split("\0")[:-1]
+        new = (name.rstrip("/") for name in others if not os.path.join(name, "").startswith(made))
+        git(path, "update-index", "--add", "--replace", "-z", "--stdin", given=ended(new), variables=index)
+        return git(path, "write-tree", variables=index)
 
 
 def patch_range(worktree: Worktree) -> list[str] | None:

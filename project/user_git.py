@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from acptree.state.worktrees import worktrees_folder
 from acptree.supervision.process.brief import brief
@@ -54,6 +54,11 @@ def answer(folder: str, *arguments: str) -> str | None:
 def listed(folder: str, *arguments: str) -> list[str]:
     """Return the entries of a command that has `-z`."""
     return git(folder, *arguments).split("\0")[:-1]
+
+
+def ended(names: Iterable[str]) -> str:
+    """Return the input for a command that has `-z --stdin`."""
+    return "".join(f"{name}\0" for name in names)
 
 
 def shell_words(command: str) -> list[str]:

@@ -7,7 +7,7 @@ import shutil
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from acptree.project.user_git import GitFailed, answer, git, listed, run_shown, run_to_its_end
+from acptree.project.user_git import GitFailed, answer, ended, git, listed, run_shown, run_to_its_end
 from acptree.project.worktree_status import status_of, submodules
 from acptree.state.files import make_private_folder
 from acptree.state.worktrees import Record, beside, record_of, worktrees_folder
@@ -133,7 +133,7 @@ class Worktree:
         named = listed(top, "ls-files", "-z", "--others", "--ignored", f"--exclude-from={INCLUDE}")
         ignored = ""
         try:
-            ignored = git(top, "check-ignore", "-z", "--stdin", given="".join(f"{each}\0" for each in named))
+            ignored = git(top, "check-ignore", "-z", "--stdin", given=ended(named))
         except GitFailed as failure:
             if failure.status != 1:  # which says that none is
                 raise

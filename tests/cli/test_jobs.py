@@ -226,6 +226,20 @@ def test_a_repository_that_the_job_has_made_is_not_landed_or_removed(lab, acptre
     assert (worktree / "inner/f").exists()
 
 
+@full
+def test_a_file_of_the_setups_that_the_job_has_committed_lands_with_its_later_changes(lab, acptree, job):
+    job("a", "git add -A; git commit -qm Work; echo later >> lock", "--setup=echo first > lock")
+    acptree("threads", "land", "a")
+    assert texts(lab.project)["lock"] == "first\nlater\n"
+
+
+@full
+def test_what_the_setup_has_made_is_not_landed_even_if_the_job_stops_ignoring_it(lab, acptree, job):
+    job("a", "echo dist > .gitignore", "--setup=echo KEY=secret > .env; echo six >> notes.txt")
+    acptree("threads", "land", "a")
+    assert texts(lab.project) == {**FILES, ".gitignore": "dist\n"}
+
+
 def add_submodule(lab):
     library = repository(lab.folder / "library", {"lib.txt": "lib\n"})
     git(lab.project, "submodule", "add", "-q", str(library), "lib")
