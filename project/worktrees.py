@@ -98,15 +98,12 @@ class Worktree:
         with self.locked():
             self.reread()
             is_new = not self.exists
-            is_unfinished = self.record.prepared is None
             if is_new:
                 self._check_out()
-            if is_new or is_unfinished:
-                os.makedirs(folder, exist_ok=True)
-                _add_submodules(self.record.top, self.path)
-                self._copy_included()
-            if is_new or is_unfinished or setup not in (None, self.record.setup):
-                self._set_up(setup or self.record.setup, folder, is_fresh=is_new or is_unfinished)
+            if self.record.prepared is None:
+                self.save(prepared=self.status(), is_ready=False)
+            if not self.record.is_ready or setup not in (None, self.record.setup):
+                self._set_up(setup or self.record.setup, folder)
         return is_new
 
     def _check_out(self) -> None:
@@ -147,15 +144,21 @@ class Worktree:
                 else:
                     shutil.copy2(source, target, follow_symlinks=False)
 
-    def _set_up(self, setup: str | None, folder: str, *, is_fresh: bool) -> None:
-        before = self.status()
-        status = run_shown(setup, folder) if setup else 0
+    def _set_up(self, setup: str | None, folder: str) -> None:
+        work = self.own_changes()
+        try:
+            if not self.record.is_ready:
+                os.makedirs(folder, exist_ok=True)
+                add_submodules(self.record.top, self.path)
+                self._copy_included()
+            status = run_shown(setup, folder) if setup else 0
+        finally:
+            # Also after a failure, so that what is done in the worktree afterwards is not taken for the setup's.
+            made = {name: each for name, each in self.status().items() if name not in work}
+            self.save(prepared={**(self.record.prepared or {}), **made})
         if status:
             raise SetupFailed(f"--setup exited with {status}")
-        after = self.status()
-        # In a worktree that has had work, what was there before is the thread's.
-        prepared = {name: each for name, each in after.items() if is_fresh or name not in before}
-        self.save(setup=setup, prepared={**(self.record.prepared or {}), **prepared})
+        self.save(setup=setup, is_ready=True)
 
     # What is in it
 
@@ -216,7 +219,7 @@ class Worktree:
             beside(self.path, suffix).unlink(missing_ok=True)
 
 
-def _add_submodules(source: str, target: str) -> None:
+def add_submodules(source: str, target: str) -> None:
     """Check out the submodules that the user has, from the user's own copies, which needs no network."""
     paths = [each for each in submodules(target) if os.path.exists(os.path.join(source, each, ".git"))]
     settings = listed(target, "config", "-z", "--file=.gitmodules", "--get-regexp", r"\.path$") if paths else []
@@ -229,4 +232,4 @@ def _add_submodules(source: str, target: str) -> None:
             origin = answer(own, "config", "remote.origin.url")
             if origin:
                 git(os.path.join(target, path), "config", "remote.origin.url", origin)
-            _add_submodules(own, os.path.join(target, path))
+            add_submodules(own, os.path.join(target, path))

@@ -32,6 +32,7 @@ class Record(NamedTuple):
     # What git's status listed once it was ready, each with its two letters and a digest of its files' times.
     prepared: dict[str, list[str]] | None = None
     landed: list[str] | None = None  # the project's commits before and after its last landing
+    is_ready: bool = True  # False from its checkout until its setup has passed
 
     def save(self) -> None:
         write_private(beside(self.path, ".json"), json.dumps({"version": VERSION, **self._asdict()}).encode())
@@ -44,7 +45,7 @@ def record_of(folder: str) -> Record | None:
     if home not in real.parents:
         return None
     stored = read_record(str(beside(real.relative_to(home).parts[0], ".json")))
-    if stored.pop("version", None) != VERSION or stored.keys() != set(Record._fields):
+    if stored.pop("version", None) != VERSION or {*stored, "is_ready"} != set(Record._fields):
         return None
     return Record(**stored)  # type: ignore[arg-type]
 

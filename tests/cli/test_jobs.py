@@ -135,6 +135,23 @@ def test_a_setup_that_fails_is_shown_and_stops_the_run(lab, acptree):
 
 
 @full
+def test_what_a_failed_setup_has_made_does_not_keep_its_worktree(lab, acptree):
+    acptree("run", "pi", "hello", "--worktree", "--setup", "touch half; false", status=1)
+    assert branches(lab.project) == []
+
+
+@full
+def test_an_edit_in_a_worktree_whose_setup_did_not_end_is_not_taken_for_the_next_setups(lab, acptree, threads, job):
+    command = [ACPTREE, "run", "pi", "hello", "--worktree", "--name=a", "--setup=kill -9 $PPID"]
+    subprocess.run(command, env=lab.env, cwd=lab.project, stdin=subprocess.DEVNULL)
+    [worktree] = (threads.state / "worktrees").iterdir()
+    lab.write(worktree / "notes.txt", "mended by hand\n")
+    job("a", "cp prepared made", "--setup=touch prepared")
+    acptree("threads", "land", "a")
+    assert texts(lab.project) == {**FILES, "notes.txt": "mended by hand\n", "made": ""}
+
+
+@full
 @pytest.mark.parametrize(("name", "reason"), [("taken", "exists, and is not acptree's"), ("a b", "not a valid branch")])
 def test_a_name_that_cannot_be_a_new_branch_is_refused_and_no_branch_is_touched(lab, acptree, name, reason):
     git(lab.project, "branch", "acptree/taken")
