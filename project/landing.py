@@ -66,9 +66,23 @@ def whole_tree(worktree: Worktree) -> str:
 
 def patch_range(worktree: Worktree) -> list[str] | None:
     """Return the two trees between which the thread's work lies, or None if it has none."""
-    if not worktree.exists:
-        return worktree.record.landed
-    return [_fork_point(worktree), whole_tree(worktree)]
+    if worktree.exists:
+        return [_fork_point(worktree), whole_tree(worktree)]
+    if commits_only_on_branch(worktree):
+        tip = f"refs/heads/{worktree.branch}"
+        return [git(worktree.record.top, "merge-base", tip, "HEAD", worktree.record.base), tip]
+    return worktree.record.landed
+
+
+def commits_only_on_branch(worktree: Worktree) -> list[str]:
+    """Return a line for each commit of the worktree's branch that neither it nor the project has checked out."""
+    record = worktree.record
+    tip = f"refs/heads/{worktree.branch}"
+    if not (record.base and answer(record.top, "rev-parse", "--quiet", "--verify", tip)):
+        return []
+    others = ["HEAD", record.base, *(_parents(worktree) if worktree.exists else [])]
+    lines = git(record.top, "rev-list", "--oneline", tip, "--not", *others, "--")
+    return lines.splitlines()
 
 
 def _fork_point(worktree: Worktree) -> str:

@@ -36,12 +36,14 @@ def _own_worktree(row: Json) -> Worktree | None:
 
 
 def _not_landed(worktree: Worktree | None) -> list[str]:
-    if not (worktree and worktree.exists):
+    if worktree is None:
         return []
     try:
-        ends = landing.patch_range(worktree) or []
-        changed = landing.changed_files(worktree.path, *ends)
-        return [*changed, *landing.leftovers(worktree, ends[1])]
+        commits = [f"the commit {line}" for line in landing.commits_only_on_branch(worktree)]
+        if not worktree.exists:
+            return commits
+        start, tree = landing.patch_range(worktree) or []
+        return [*commits, *landing.changed_files(worktree.path, start, tree), *landing.leftovers(worktree, tree)]
     except GitFailed:
         return [f"all of {worktree.path}, which git cannot read"]
 
@@ -83,20 +85,29 @@ async def _delete_in_engine(row: Json) -> bool:
     return True
 
 
-async def _delete(row: Json, worktree: Worktree | None) -> bool:
+async def _close(row: Json, worktree: Worktree | None) -> None:
     if row["state"] != "stored":
         await steering.close(row)
     if worktree:
         await close_all_in(worktree, "delete")
-    return await _delete_in_engine(row)
+
+
+def _close_if_confirmed(row: Json, worktree: Worktree | None, *, yes: bool) -> bool:
+    named = _not_landed(worktree)
+    if not _confirm(row, named, yes=yes):
+        return False
+    trio.run(_close, row, worktree)
+    # The agent may have worked on while the question was open.
+    newer = sorted(set(_not_landed(worktree)) - set(named))
+    return not newer or _confirm(row, newer, yes=yes)
 
 
 def delete(row: Json, *, yes: bool) -> int:
     worktree = _own_worktree(row)
-    if not _confirm(row, _not_landed(worktree), yes=yes):
+    if not _close_if_confirmed(row, worktree, yes=yes):
         print("Nothing was deleted.", file=sys.stderr)
         return 1
-    is_gone = trio.run(_delete, row, worktree)
+    is_gone = trio.run(_delete_in_engine, row)
     if worktree:
         try:
             with worktree.locked():
@@ -111,6 +122,9 @@ def delete(row: Json, *, yes: bool) -> int:
         if named.thread == row["id"]:
             named.file.unlink(missing_ok=True)
     print(printable(f"Deleted {row['id']}."))
+    shared = Worktree.holding(row["project"]) if worktree is None else None
+    if shared and shared.exists:
+        print(printable(f"acptree threads: {shared.path} is left, since another thread has it too."), file=sys.stderr)
     if not is_gone:
         print(printable(f"acptree threads: {row['engine']} may still have it in its own history."), file=sys.stderr)
     return 0

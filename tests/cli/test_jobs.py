@@ -447,6 +447,45 @@ def test_delete_names_the_work_that_was_not_landed_and_removes_it_only_when_told
     assert branches(lab.project) == []
 
 
+@full
+@pytest.mark.parametrize("then", ["git checkout -q --detach master", 'rm -rf "$PWD"'])
+def test_delete_names_a_commit_that_only_the_branch_has(acptree, job, then):
+    job("a", f"touch made; git add made; git commit -qm Precious; {then}")
+    assert "Precious" in acptree("threads", "delete", "a", status=1).stderr
+
+
+@full
+def test_diff_shows_the_branch_of_a_worktree_whose_folder_was_deleted(acptree, job):
+    shutil.rmtree(job("a", "echo work > made; git add made; git commit -qm Work"))
+    assert "+++ b/made" in acptree("threads", "diff", "a").stdout
+
+
+@full
+def test_delete_asks_again_about_work_that_was_done_while_it_asked(lab, acptree):
+    go = lab.folder / "go"
+    lab.script["Go"] = [[bash(f"until [ -e {go} ]; do sleep 0.02; done; touch late")], "done"]
+    acptree("run", "pi", "Go", "--worktree", "--detach", "--name=a")
+    keyboard, terminal = os.openpty()
+    options = {"env": lab.env, "cwd": lab.project, "stdin": terminal, "stderr": subprocess.PIPE}
+    with subprocess.Popen([ACPTREE, "threads", "delete", "a"], **options) as deleting:
+        deleting.stderr.read(len("Delete"))
+        go.touch()
+        acptree("threads", "wait", "a")
+        os.write(keyboard, b"y\nn\n")
+        said = deleting.stderr.read()
+    os.close(keyboard)
+    os.close(terminal)
+    assert b"\n  late" in said
+    assert branches(lab.project) == ["acptree/a"]
+
+
+@full
+def test_delete_says_that_it_leaves_a_worktree_which_another_thread_has_too(acptree, job):
+    worktree = job("a", "touch made")
+    acptree("run", "pi", "hello", "--name=b", cwd=worktree)
+    assert "another thread" in acptree("threads", "delete", "a", "--yes").stderr
+
+
 # Work until it passes
 
 
