@@ -5,20 +5,34 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from acptree.cli.client.run_options import FAILED, RunOptions
 from acptree.cli.parser import Parser
 from acptree.project.user_git import GitFailed, git
 from acptree.project.worktrees import SetupFailed, Worktree
+from acptree.state.worktrees import project_of
+
+
+def _folder_of_name(asked: RunOptions) -> str | None:
+    """Return the folder of the thread with the run's name. One in a worktree is found from all of its repository."""
+    from acptree.cli.client.names import ThreadName, all_names
+
+    folder = ThreadName(asked).folder
+    if folder:
+        return folder
+    for named in all_names():
+        worktree = Worktree.holding(named.folder) if named.name == asked.name else None
+        with suppress(GitFailed):  # The run is in no repository.
+            if worktree and Worktree.planned(project_of(asked.cwd), asked.name).path == worktree.path:
+                folder = folder or ThreadName(asked._replace(cwd=named.folder)).folder  # if its agent is the same
+    return folder
 
 
 def _earlier_folder(asked: RunOptions) -> str | None:
     """Return the folder of the thread that the run continues, as far as that is stored."""
     if asked.name:
-        from acptree.cli.client.names import ThreadName
-
-        return ThreadName(asked).folder
+        return _folder_of_name(asked)
     if asked.session:
         from acptree.state.summaries import summaries
 
@@ -34,7 +48,7 @@ def choose(parser: Parser, options: argparse.Namespace, asked: RunOptions) -> tu
     if earlier and worktree:
         places = (earlier, os.path.join(worktree.record.top, os.path.relpath(earlier, worktree.path)))
         is_elsewhere = asked.is_cwd_given and os.path.realpath(asked.cwd) not in map(os.path.realpath, places)
-        return None if is_elsewhere else (worktree, earlier)
+        return None if is_elsewhere and asked.session else (worktree, earlier)
     if not options.worktree:
         if options.setup:
             parser.error("--setup goes with --worktree.")

@@ -129,7 +129,7 @@ def _carry_out(verb: str, words: list[str], options: argparse.Namespace) -> int:
     if not words:
         trio.run(steering.close_all)
         return 0
-    row = trio.run(rows.find, words[0])
+    row = trio.run(lambda: rows.find(words[0], is_strict=verb in ("land", "delete")))
     match verb:
         case "show":
             from acptree.cli.threads import reading

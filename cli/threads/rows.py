@@ -13,6 +13,7 @@ from acptree.state.worktrees import project_of, record_of
 
 # What only the commands need of a row. `store` is the name under which the state folder has its engine.
 PRIVATE = ("socket", "opened", "runtime", "store")
+SHORTEST_STRICT_ID = 8
 # Scripts may read `relayed`, which no thread has any more. An older acptree's rows lack the others.
 _DEFAULTS: Json = {"relayed": False, "name": None, "outcome": None, "error": None, "files": None, "cost": None}
 
@@ -80,11 +81,21 @@ def narrowed(rows: list[Json], since: float | None, project: str | None) -> list
     return [row for row in recent if project is None or is_in_project(row, project)]
 
 
-def _id_of_name(word: str) -> str | None:
+def _is_near(named: Named, here: str) -> bool:
+    record = record_of(named.folder)
+    project = record.top if record else named.project
+    return os.path.commonpath([project, here]) == project
+
+
+def _id_of_name(word: str, *, is_strict: bool) -> str | None:
     """Return the thread with this name. One of the project that we are in comes before one of another."""
     named = [each for each in all_names(word) if each.name == word]
     here = os.path.realpath(project_of(os.getcwd()))
-    near: list[Named] = [each for each in named if os.path.commonpath([each.project, here]) == each.project]
+    near = [each for each in named if _is_near(each, here)]
+    if is_strict and named and not near:
+        some = ", ".join(f"{each.thread} in {each.project}" for each in named[:5])
+        message = f"No thread of this project has the name {word}. For one of another, give its id: {some}."
+        raise Failure("notFound", message, code=NOT_FOUND)
     found = near or named
     # Agents to which work has been handed on can share a worktree, and with it a name.
     if len({each.folder for each in found}) == 1 and record_of(found[0].folder):
@@ -95,9 +106,12 @@ def _id_of_name(word: str) -> str | None:
     return found[0].thread if found else None
 
 
-async def find(word: str, open_ones: list[Json] | None = None) -> Json:
-    """Return the row of the thread with this name, or whose id begins with it. Raises a Failure."""
-    prefix = _id_of_name(word) or word
+async def find(word: str, open_ones: list[Json] | None = None, *, is_strict: bool = False) -> Json:
+    """Return the row of the thread with this name, or whose id begins with it. Raises a Failure.
+
+    With `is_strict`, a name that is mistyped or no longer in use does not come to mean some other thread.
+    """
+    prefix = _id_of_name(word, is_strict=is_strict) or word
     live = await open_rows() if open_ones is None else open_ones
     row = by_prefix(live, prefix)
     if row and row["id"] == prefix:
@@ -108,4 +122,7 @@ async def find(word: str, open_ones: list[Json] | None = None) -> Json:
     if row is None:
         advice = "`acptree threads --all` lists them."
         raise Failure("notFound", f"No thread has the name {word}, or an id that begins so. {advice}", code=NOT_FOUND)
+    if is_strict and row["id"] != prefix and len(prefix) < SHORTEST_STRICT_ID:
+        advice = f"If you mean {row['id']}, give at least {SHORTEST_STRICT_ID} characters of that id."
+        raise Failure("notFound", f"No thread has the name {word}. {advice}", code=NOT_FOUND)
     return row

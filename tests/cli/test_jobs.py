@@ -181,6 +181,24 @@ def test_a_thread_is_continued_by_its_id_from_its_repository_after_its_worktree_
     assert "second" in texts(lab.project)
 
 
+@full
+def test_a_thread_is_continued_by_its_name_from_another_folder_of_its_repository(lab, acptree, job):
+    worktree = job("a", "touch first")
+    (lab.project / "inner").mkdir()
+    lab.script["Go on"] = [[bash("touch second")], "done"]
+    acptree("run", "pi", "Go on", "--name=a", cwd=lab.project / "inner")
+    assert (worktree / "second").exists()
+
+
+@full
+@pytest.mark.parametrize("words", [("land",), ("delete", "--yes")])
+def test_a_name_that_the_project_does_not_have_removes_no_other_thread(lab, acptree, job, words):
+    worktree = job("a", "touch made")
+    acptree("threads", *words, rows(acptree, "--all")["a"]["id"][:2], status=1)
+    acptree("threads", *words, "a", status=1, cwd=repository(lab.folder / "other", FILES))
+    assert worktree.exists()
+
+
 # Landing
 
 OBSTACLES = {
