@@ -13,7 +13,7 @@ from typing import NamedTuple
 from acptree.project.ignores import is_made_by_a_tool
 from acptree.project.user_git import GitFailed, answer, ended, git, listed, run_shown, run_to_its_end
 from acptree.project.worktree_status import GITLINK, IGNORED, UNSEEN, UNTRACKED, submodules
-from acptree.project.worktrees import Worktree, repository_lock
+from acptree.project.worktrees import Worktree, add_submodules, repository_lock
 from acptree.state.files import make_private_folder
 from acptree.state.worktrees import beside
 
@@ -145,7 +145,7 @@ def plan(worktree: Worktree, message: str) -> Merge:
     base = worktree.record.base
     if _is_ancestor(top, base, work) and not _is_ancestor(top, base, before):
         raise NotLanded(
-            f"The worktree began from the commit {base[:12]}, which {branch} does not have, so other work would be "
+            f"The worktree is built on the commit {base[:12]}, which {branch} does not have, so other work would be "
             f"merged with it. Switch to the branch that it was made from, or have the agent rebase it onto {branch}."
         )
     if _is_ancestor(top, work, before):
@@ -206,15 +206,29 @@ def land(worktree: Worktree, message: str, check: str | None, folder: str) -> La
 def _check(worktree: Worktree, merge: Merge, tree: str, command: str, folder: str) -> None:
     """Run a check on the merged result, in the worktree, since that has what the check needs."""
     path = worktree.path
+    written = changed_files(path, tree, merge.after)
+    in_the_way = [name for name in leftovers(worktree, tree) if any(_replaces(path, each, name) for each in written)]
+    if in_the_way:
+        raise NotLanded(f"The merged result would replace files in {path} that git does not have", in_the_way)
+    # From now on the worktree has the project's commits, which must not pass for its own if the project drops them.
+    worktree.save(base=merge.before)
     # Only the files in which the result differs are written, so what made the worktree ready stays.
     git(path, "read-tree", "--reset", tree)
     answer(path, "update-index", "-q", "--refresh")
     run_to_its_end(path, "read-tree", "-m", "-u", tree, merge.after)
     git(path, "merge", "--quit")
     run_to_its_end(path, "update-ref", "HEAD", merge.after)
+    if set(written) & set(submodules(path)):
+        add_submodules(worktree.record.top, path)
     status = run_shown(command, folder)
     if status:
         raise NotLanded(f"The check exited with {status}. The merged result is in {path}, where the agent can go on.")
+
+
+def _replaces(top: str, written: str, name: str) -> bool:
+    """Return whether writing one path would replace another, or something in it."""
+    is_nested = Path(written).is_relative_to(name) or Path(name).is_relative_to(written)
+    return is_nested and os.path.lexists(os.path.join(top, written))
 
 
 def leftovers(worktree: Worktree, landed: str) -> list[str]:

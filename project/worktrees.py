@@ -227,6 +227,9 @@ def add_submodules(source: str, target: str) -> None:
         if path in paths:
             own = os.path.join(source, path)
             name = setting.removesuffix(".path")
+            if os.path.exists(os.path.join(target, path, ".git")):
+                with suppress(GitFailed):  # If the user's copy lacks the commit, the update asks its origin.
+                    git(os.path.join(target, path), "fetch", "--quiet", own, git(target, "rev-parse", f":0:{path}"))
             local = ("-c", "protocol.file.allow=always", "-c", f"{name}.url={own}", "-c", f"{name}.active=true")
             git(target, *local, "submodule", "--quiet", "update", "--checkout", "--", path)
             origin = answer(own, "config", "remote.origin.url")

@@ -247,6 +247,32 @@ def test_a_check_sees_the_merged_result_and_its_failure_lands_nothing(lab, acptr
 
 
 @full
+def test_a_commit_that_the_user_drops_after_a_failed_check_does_not_come_back_with_the_job(lab, acptree, job):
+    job("a", "touch good")
+    shell(lab, "touch bad; git add bad; git commit -qm Bad")
+    acptree("threads", "land", "a", "--check", "test ! -e bad", status=1)
+    git(lab.project, "reset", "--hard", "HEAD~")
+    assert "bad" not in acptree("threads", "diff", "a").stdout
+    assert "does not have" in acptree("threads", "land", "a", status=1).stderr
+
+
+@full
+def test_a_check_does_not_write_over_an_ignored_file_of_the_jobs(lab, acptree, job):
+    worktree = job("a", "touch made; echo KEY=new > .env")
+    shell(lab, "touch .env; git add -f .env; git commit -qm Theirs")
+    assert ".env" in acptree("threads", "land", "a", "--check", "true", status=1).stderr
+    assert (worktree / ".env").read_text() == "KEY=new\n"
+
+
+@full
+def test_a_check_sees_a_submodule_as_the_merged_result_has_it(lab, acptree, job):
+    add_submodule(lab)
+    job("a", "touch made")
+    shell(lab, "echo newer > lib/lib.txt; git -C lib commit -qam Newer; git commit -qam Newer")
+    acptree("threads", "land", "a", "--check", "grep newer lib/lib.txt")
+
+
+@full
 def test_an_ignored_file_that_the_job_has_changed_is_kept_and_named(lab, acptree, job):
     job("a", "echo KEY=new > .env; mkdir __pycache__; touch __pycache__/x.pyc made")
     done = acptree("threads", "land", "a", "--json")
