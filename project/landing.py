@@ -7,9 +7,11 @@ which git refuses whole if it would touch their uncommitted work, and which a ki
 import os
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from acptree.project.fast_forward import fast_forward, uncommitted
 from acptree.project.ignores import is_made_by_a_tool
 from acptree.project.user_git import GitFailed, answer, ended, git, listed, run_shown, run_to_its_end
 from acptree.project.worktree_status import GITLINK, IGNORED, UNSEEN, UNTRACKED, submodules
@@ -40,9 +42,10 @@ class Landed(NamedTuple):
     branch: str
     commit: str
     files: list[str]
-    set_aside: list[str]  # what the worktree held besides, such as a changed `.env`
-    set_aside_in: str | None
-    branch_left: str | None  # the worktree's, if it has commits that were not landed
+    set_aside: Sequence[str] = ()  # what the worktree held besides, such as a changed `.env`
+    set_aside_in: str | None = None
+    branch_left: str | None = None  # the worktree's, if it has commits that were not landed
+    not_removed: str | None = None  # why the worktree is still there
 
 
 def whole_tree(worktree: Worktree) -> str:
@@ -71,7 +74,7 @@ def patch_range(worktree: Worktree) -> list[str] | None:
     if commits_only_on_branch(worktree):
         tip = f"refs/heads/{worktree.branch}"
         return [git(worktree.record.top, "merge-base", tip, "HEAD", worktree.record.base), tip]
-    return worktree.record.landed
+    return worktree.record.landed and worktree.record.landed[-2:]
 
 
 def commits_only_on_branch(worktree: Worktree) -> list[str]:
@@ -171,8 +174,7 @@ def changed_files(folder: str, old: str, new: str) -> list[str]:
 
 def require_room(top: str, merge: Merge) -> None:
     """Raise NotLanded if the user has uncommitted work in a file that the merge changes."""
-    entries = listed(top, "--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
-    in_the_way = sorted({entry[3:] for entry in entries} & set(changed_files(top, merge.before, merge.after)))
+    in_the_way = sorted(uncommitted(top) & set(changed_files(top, merge.before, merge.after)))
     if in_the_way:
         raise NotLanded("You have uncommitted changes in files that the work changes too", in_the_way)
 
@@ -191,16 +193,31 @@ def land(worktree: Worktree, message: str, check: str | None, folder: str) -> La
             _check(worktree, merge, landed_tree, check, folder)
         if (_current_branch(top), git(top, "rev-parse", "HEAD")) != (merge.branch, merge.before):
             raise NotLanded(f"{merge.branch} has changed meanwhile. Run this again.")
+        files = changed_files(top, merge.before, merge.after)
         if merge.after != merge.before:
-            worktree.save(landed=[merge.before, merge.after])
-            quiet = ("-c", "merge.autoStash=false", "-c", "submodule.recurse=false", "merge", "--quiet")
-            run_to_its_end(top, *quiet, "--ff-only", "--no-overwrite-ignore", merge.after)
-        others = leftovers(worktree, merge.after if check else landed_tree)
-        place = _set_aside(worktree, others)
-        is_branch_gone = worktree.remove(merge.after)
-    branch_left = None if is_branch_gone else worktree.branch
-    files = changed_files(top, merge.before, merge.after)
-    return Landed(merge.branch, merge.after, files, others, place, branch_left)
+            _move_project(worktree, merge, files)
+        landed = Landed(merge.branch, merge.after, files)
+        try:
+            others = leftovers(worktree, merge.after if check else landed_tree)
+            if others:
+                place = beside(worktree.path, f"-{os.urandom(2).hex()}.kept")
+                landed = landed._replace(set_aside=others, set_aside_in=str(place))
+                _set_aside(worktree, others, place)
+            if not worktree.remove(merge.after):
+                return landed._replace(branch_left=worktree.branch)
+        except (GitFailed, OSError) as error:
+            return landed._replace(not_removed=f"{worktree.path} could not be cleared away: {error}")
+        return landed
+
+
+def _move_project(worktree: Worktree, merge: Merge, files: list[str]) -> None:
+    earlier = worktree.record.landed
+    worktree.save(landed=[*(earlier or []), merge.before, merge.after])  # First, since git outlives a kill of ours.
+    try:
+        fast_forward(worktree.record.top, merge.after, files)
+    except GitFailed:
+        worktree.save(landed=earlier)
+        raise
 
 
 def _check(worktree: Worktree, merge: Merge, tree: str, command: str, folder: str) -> None:
@@ -242,13 +259,9 @@ def leftovers(worktree: Worktree, landed: str) -> list[str]:
     return [name for name in there if not is_made_by_a_tool(worktree.path, name)]
 
 
-def _set_aside(worktree: Worktree, names: list[str]) -> str | None:
-    if not names:
-        return None
-    place = beside(worktree.path, f"-{os.urandom(2).hex()}.kept")
+def _set_aside(worktree: Worktree, names: list[str], place: Path) -> None:
     for name in names:
         source = Path(worktree.path, name)
         if os.path.lexists(source):  # It has not gone with its folder.
             make_private_folder((place / name).parent)
             source.rename(place / name)
-    return str(place)

@@ -197,7 +197,7 @@ class Worktree:
         top = self.record.top
         # Moved first, so that a kill cannot leave a worktree that seems to have deleted half the project.
         trash = beside(self.path, ".removed")
-        shutil.rmtree(trash, ignore_errors=True)
+        _delete_folder(trash)
         with suppress(FileNotFoundError):
             os.rename(self.path, trash)
         try:
@@ -212,11 +212,20 @@ class Worktree:
                 self.save(base="", prepared=None)
                 return True
         finally:
-            shutil.rmtree(trash, ignore_errors=True)
+            _delete_folder(trash)
 
     def forget(self) -> None:
         for suffix in (".json", ".hold", ".lock"):
             beside(self.path, suffix).unlink(missing_ok=True)
+
+
+def _delete_folder(top: Path) -> None:
+    """Delete as much as can be, also of folders that are read-only, as Go leaves its modules."""
+    shutil.rmtree(top, ignore_errors=True)
+    for folder, _, _ in os.walk(top):
+        with suppress(OSError):
+            os.chmod(folder, 0o700)
+    shutil.rmtree(top, ignore_errors=True)
 
 
 def add_submodules(source: str, target: str) -> None:

@@ -31,7 +31,7 @@ class Record(NamedTuple):
     setup: str | None = None
     # What git's status listed once it was ready, each with its two letters and a digest of its files' times.
     prepared: dict[str, list[str]] | None = None
-    landed: list[str] | None = None  # the project's commits before and after its last landing
+    landed: list[str] | None = None  # the project's commits before and after each of its landings
     is_ready: bool = True  # False from its checkout until its setup has passed
 
     def save(self) -> None:

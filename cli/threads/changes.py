@@ -147,3 +147,5 @@ def _report(row: Json, landed: landing.Landed, *, as_json: bool) -> None:
         _say("\n  ".join([f"these were not landed, and are kept in {landed.set_aside_in}:", *landed.set_aside]))
     if landed.branch_left:
         _say(f"the branch {landed.branch_left} is left, since it has commits that were not landed.")
+    if landed.not_removed:
+        _say(landed.not_removed)

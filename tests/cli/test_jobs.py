@@ -222,6 +222,49 @@ def test_landing_changes_nothing_and_names_the_cause_with(lab, acptree, job, obs
 
 
 @full
+def test_a_merge_that_git_gives_up_halfway_is_taken_back(lab, acptree, job):
+    job("a", "echo more >> greet.py; rm notes.txt; touch made; echo data > z.bin")
+    lab.write(lab.project / ".git/info/attributes", "*.bin filter=large\n")
+    for setting in ("clean cat", "smudge false", "required true"):
+        shell(lab, f"git config filter.large.{setting}")
+    before = whole_state(lab.project)
+    assert "smudge filter" in acptree("threads", "land", "a", status=1).stderr
+    assert whole_state(lab.project) == before
+
+
+@full
+def test_work_is_committed_on_a_branch_that_is_set_to_squash(lab, acptree, job):
+    git(lab.project, "config", "branch.master.mergeOptions", "--squash")
+    job("a", "touch made")
+    acptree("threads", "land", "a")
+    assert b"made" in git(lab.project, "ls-tree", "HEAD")
+
+
+def land_without_privileges(lab, name):
+    """Root would read and delete any folder."""
+    launcher = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] if os.geteuid() == 0 else []
+    command = [*launcher, ACPTREE, "threads", "land", name]
+    return subprocess.run(command, env=lab.env, cwd=lab.project, capture_output=True, text=True, check=True)
+
+
+@full
+def test_a_read_only_folder_goes_with_its_worktree(lab, threads, job):
+    job("a", "mkdir __pycache__; touch made __pycache__/cached; chmod a-w __pycache__")
+    land_without_privileges(lab, "a")
+    assert list(threads.state.rglob("cached")) == []
+
+
+@full
+def test_a_folder_that_cannot_be_read_stays_and_the_rest_is_said_to_have_landed(lab, job):
+    worktree = job("a", "mkdir closed; touch made closed/work; chmod 0 closed")
+    done = land_without_privileges(lab, "a")
+    (worktree / "closed").chmod(0o700)
+    assert "Landed 1 file" in done.stdout
+    assert "could not be cleared away" in done.stderr
+    assert (worktree / "closed/work").exists()
+
+
+@full
 def test_a_conflict_that_the_agent_has_resolved_lands(lab, acptree, job):
     job("a", "echo ours > notes.txt")
     lab.write(lab.project / "notes.txt", "theirs\n")
