@@ -37,7 +37,7 @@ def _say(text: str) -> None:
 def diff(row: Json, *, as_json: bool) -> int:
     worktree = Worktree.holding(row["project"])
     try:
-        patch, left_out = (_patch_of_worktree(worktree), {}) if worktree else _patch_from_journal(row)
+        patch, left_out = _patch_of_worktree(worktree) if worktree else _patch_from_journal(row)
     except (GitFailed, *journal.FAILURES) as error:
         raise Failure("checkpoint", f"The changes could not be read: {error}") from None
     if as_json:
@@ -51,10 +51,21 @@ def diff(row: Json, *, as_json: bool) -> int:
     return 0
 
 
-def _patch_of_worktree(worktree: Worktree) -> str:
+def _patch_of_worktree(worktree: Worktree) -> tuple[str, dict[str, str]]:
+    """Return the newest work, and what else the thread has changed, with the reason why it is not shown."""
     ends = landing.patch_range(worktree)
-    patch = git(worktree.record.top, *landing.DIFF_TREE, "--patch", "--binary", "--find-renames", *ends) if ends else ""
-    return patch and f"{patch}\n"
+    if not ends:
+        return "", {}
+    patch = git(worktree.record.top, *landing.DIFF_TREE, "--patch", "--binary", "--find-renames", *ends)
+    left_out = {}
+    if worktree.exists:
+        left_out |= dict.fromkeys(landing.leftovers(worktree, ends[1]), "it would be set aside, and not landed")
+        for line in landing.commits_only_on_branch(worktree):
+            left_out[f"the commit {line}"] = f"only {worktree.branch} has it"
+    earlier = [commit[:12] for commit in (worktree.record.landed or [])[1::2] if commit != ends[1]]
+    if earlier:
+        left_out["its earlier work"] = f"landed as {', '.join(earlier)}"
+    return patch and f"{patch}\n", left_out
 
 
 def _patch_from_journal(row: Json) -> tuple[str, dict[str, str]]:

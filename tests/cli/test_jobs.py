@@ -542,6 +542,17 @@ def test_delete_names_a_commit_that_only_the_branch_has(acptree, job, then):
 
 
 @full
+def test_diff_names_what_its_patch_leaves_out(acptree, job):
+    job("a", "touch first", "--setup=mkdir generated; touch generated/code")
+    acptree("threads", "land", "a")
+    job("a", "touch generated/mine")
+    assert list(json.loads(acptree("threads", "diff", "a", "--json").stdout)["leftOut"]) == [
+        "generated",
+        "its earlier work",
+    ]
+
+
+@full
 def test_diff_shows_the_branch_of_a_worktree_whose_folder_was_deleted(acptree, job):
     shutil.rmtree(job("a", "echo work > made; git add made; git commit -qm Work"))
     assert "+++ b/made" in acptree("threads", "diff", "a").stdout
