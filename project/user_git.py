@@ -41,6 +41,19 @@ def git(folder: str, *arguments: str, given: str = "", variables: Mapping[str, s
     return text.removesuffix("\n")
 
 
+def run_with_hooks(folder: str, *arguments: str) -> None:
+    """Run git for its effect. It has no pipe, which a job that a hook leaves running would keep open."""
+    import tempfile
+
+    with tempfile.TemporaryFile() as said:
+        with brief(["git", *arguments], folder, environment(), output=said.fileno()) as process:
+            process.communicate()
+        said.seek(0)
+        if process.returncode:
+            reason = said.read().decode(errors="replace").strip() or f"git exited with {process.returncode}."
+            raise GitFailed(reason, process.returncode)
+
+
 def answer(folder: str, *arguments: str) -> str | None:
     """Return what a git command prints, or None if it says no, as some do with the status 1."""
     try:

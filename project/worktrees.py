@@ -7,7 +7,7 @@ import shutil
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from acptree.project.user_git import GitFailed, answer, ended, git, listed, run_shown, run_to_its_end
+from acptree.project.user_git import GitFailed, answer, ended, git, listed, run_shown, run_to_its_end, run_with_hooks
 from acptree.project.worktree_status import status_of, submodules
 from acptree.state.files import make_private_folder
 from acptree.state.worktrees import Record, beside, record_of, worktrees_folder
@@ -114,13 +114,15 @@ class Worktree:
             if tip and self.record.base:
                 # Somebody has deleted the folder, and the branch may still have the thread's commits.
                 self.save(prepared=None)
-                git(top, "worktree", "add", "--quiet", "--force", self.path, self.branch)
+                run_with_hooks(top, "worktree", "add", "--quiet", "--force", self.path, self.branch)
             elif tip:
                 raise GitFailed(f"The branch {self.branch} exists, and is not acptree's. Choose another name.")
             else:
                 git(top, "check-ref-format", "--branch", self.branch)
                 self.save(base=git(top, "rev-parse", "HEAD"), prepared=None)
-                git(top, "worktree", "add", "--quiet", "--force", "-b", self.branch, self.path, self.record.base)
+                run_with_hooks(
+                    top, "worktree", "add", "--quiet", "--force", "-b", self.branch, self.path, self.record.base
+                )
 
     def _copy_included(self) -> None:
         """Copy in the files that git ignores and that the project's INCLUDE names."""
@@ -240,7 +242,7 @@ def add_submodules(source: str, target: str) -> None:
                 with suppress(GitFailed):  # If the user's copy lacks the commit, the update asks its origin.
                     git(os.path.join(target, path), "fetch", "--quiet", own, git(target, "rev-parse", f":0:{path}"))
             local = ("-c", "protocol.file.allow=always", "-c", f"{name}.url={own}", "-c", f"{name}.active=true")
-            git(target, *local, "submodule", "--quiet", "update", "--checkout", "--", path)
+            run_with_hooks(target, *local, "submodule", "--quiet", "update", "--checkout", "--", path)
             origin = answer(own, "config", "remote.origin.url")
             if origin:
                 git(os.path.join(target, path), "config", "remote.origin.url", origin)

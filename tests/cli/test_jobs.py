@@ -135,6 +135,14 @@ def test_a_setup_that_fails_is_shown_and_stops_the_run(lab, acptree):
 
 
 @full
+def test_a_job_that_a_checkout_hook_leaves_running_does_not_hold_up_the_run(lab, job):
+    done = lab.folder / "done"
+    hook = f"#!/bin/sh\nuntil [ -e '{done}' ]; do sleep 0.02; done &\n"
+    lab.write(lab.project / ".git/hooks/post-checkout", hook).chmod(0o755)
+    assert job("a", f"touch made '{done}'").exists()
+
+
+@full
 def test_what_a_failed_setup_has_made_does_not_keep_its_worktree(lab, acptree):
     acptree("run", "pi", "hello", "--worktree", "--setup", "touch half; false", status=1)
     assert branches(lab.project) == []
