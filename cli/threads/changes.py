@@ -57,7 +57,7 @@ def _patch_of_worktree(worktree: Worktree) -> tuple[str, dict[str, str]]:
     if not ends:
         return "", {}
     patch = git(worktree.record.top, *landing.DIFF_TREE, "--patch", "--binary", "--find-renames", *ends)
-    left_out = {}
+    left_out: dict[str, str] = {}
     if worktree.exists:
         left_out |= dict.fromkeys(landing.leftovers(worktree, ends[1]), "it would be set aside, and not landed")
         for line in landing.commits_only_on_branch(worktree):
