@@ -3,7 +3,7 @@
 import enum
 from collections.abc import Iterable, Iterator
 
-from attrs import define
+from attrs import define, field
 
 from acptree.protocol import events as ev
 from acptree.protocol.text import coded, fenced, quoted
@@ -23,7 +23,7 @@ class Entry:
     who: Who
     text: str  # of a tool, its title
     failed: bool = False
-    exit_status: int | None = None
+    exit_status: int | None = field(default=None, metadata={"json": "exit_status"})
     output: str = ""
 
 

@@ -36,7 +36,8 @@ class Summary:
     cost: float | None = None
     files: int | None = None  # how many it has changed
     updated: float = 0
-    is_whole: bool = False  # whether its stored turns go back to its first
+    # Whether its stored turns go back to its first.
+    is_whole: bool = attrs.field(default=False, metadata={"json": "is_whole"})
 
     @classmethod
     def of(cls, stored: ThreadState) -> "Summary | None":

@@ -523,6 +523,17 @@ def test_every_engines_stored_thread_is_shown_found_and_deleted(lab, rig, thread
 
 
 @full
+@pytest.mark.offline
+def test_a_turn_that_acptree_has_stored_itself_is_shown_whole(lab, acptree):
+    lab.script["Go"] = ["Done."]
+    Agent(lab, "claude")
+    acptree("run", "claude", "Go", "--name=a", "--until=exit 4", "--max-turns=1", status=3)
+    done = acptree("threads", "show", "a")
+    assert "exit status 4" in done.stdout
+    assert "left out" not in done.stderr
+
+
+@full
 def test_diff_of_a_thread_without_a_worktree_is_a_patch_of_its_own_changes(lab, acptree):
     lab.script["Go"] = [[bash("echo six >> notes.txt; rm greet.py; echo new > new")], "done"]
     acptree("run", "pi", "Go", "--name=a")
