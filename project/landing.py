@@ -57,10 +57,11 @@ def whole_tree(worktree: Worktree) -> str:
     changed = worktree.own_changes() if edited else {}
     inner = tuple(f"{each}/" for each in submodules(path))
     left_out = [f":(exclude,literal){name}" for name in edited if name not in changed and not name.startswith(inner)]
+    sparse = ["--sparse"] if answer(path, "config", "--type=bool", "core.sparseCheckout") == "true" else []
     with tempfile.TemporaryDirectory() as scratch:
         index = {"GIT_INDEX_FILE": os.path.join(scratch, "index")}
         shutil.copy2(os.path.join(path, git(path, "rev-parse", "--git-path", "index")), index["GIT_INDEX_FILE"])
-        git(path, "add", "--update", "--", *left_out, variables=index)
+        git(path, "add", "--update", *sparse, "--", *left_out, variables=index)
         others = git(path, "ls-files", "-z", "--others", "--exclude-standard", variables=index).split("\0")[:-1]
         new = (name.rstrip("/") for name in others if not os.path.join(name, "").startswith(made))
         git(path, "update-index", "--add", "--replace", "-z", "--stdin", given=ended(new), variables=index)

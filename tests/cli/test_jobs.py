@@ -352,6 +352,14 @@ def test_what_the_setup_has_made_is_not_landed_even_if_the_job_stops_ignoring_it
     assert texts(lab.project) == {**FILES, ".gitignore": "dist\n"}
 
 
+@full
+def test_work_outside_a_sparse_checkout_lands(lab, acptree, job):
+    shell(lab, "mkdir near far; touch near/f far/f; git add .; git commit -qm More; git sparse-checkout set near")
+    job("a", "mkdir far; echo work > far/f; touch made")
+    acptree("threads", "land", "a")
+    assert git(lab.project, "show", "HEAD:far/f") == b"work\n"
+
+
 def add_submodule(lab):
     library = repository(lab.folder / "library", {"lib.txt": "lib\n"})
     git(lab.project, "submodule", "add", "-q", str(library), "lib")
