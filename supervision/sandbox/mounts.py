@@ -28,7 +28,7 @@ def _private() -> list[str]:
 def still_shown(home: str) -> list[str]:
     """Return what commands need of the folders of which they have their own."""
     private = _private()
-    python = Path(sys.executable).resolve().parents[1]  # In an archive, `sys.base_prefix` is only the folder `bin`.
+    python = str(Path(sys.executable).resolve().parents[1])  # In an archive, `sys.base_prefix` is only its `bin`.
     needed = (*map(os.path.realpath, (home, sys.base_prefix, python)), *_STILL_NEEDED)
     return [each for each in needed if deepest(private, each) not in (None, each)]
 

@@ -517,6 +517,7 @@ def test_attach_shows_a_failed_commands_status_and_output_in_a_thread_that_is_aw
 
 @full
 def test_every_engines_stored_thread_is_shown_found_and_deleted(lab, rig, threads):
+    lab.env |= rig.env
     editor = rig.editor()
     thread = editor.new()
     thread.say(rig.answers("The Größe of it"))

@@ -186,9 +186,8 @@ class Pi(Process):
 
     def _store(self, message):
         entries = self.world.stored[self.thread]
-        entries.append(
-            {"type": "message", "id": str(len(entries)), "parentId": str(len(entries) - 1), "message": message}
-        )
+        parent = str(len(entries) - 1) if entries else None
+        entries.append({"type": "message", "id": str(len(entries)), "parentId": parent, "message": message})
         header = [{"type": "session", "id": self.thread, "cwd": self.launch.cwd}] * (len(entries) == 1)
         with open(self.file, "a") as file:
             file.writelines(json.dumps(entry) + "\n" for entry in (*header, entries[-1]))

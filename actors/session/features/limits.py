@@ -209,7 +209,8 @@ class Limits(Feature):
             used = f"It used {size(excess.share)}, which took the thread's jobs to {size(excess.total)}"
             limit = f"{size(self._limits.memory or 0)} (--max-memory)"
         else:
-            used = f"It had {excess.share} processes, which took the thread's jobs to {excess.total}"
+            share = "1 process" if excess.share == 1 else f"{excess.share} processes"
+            used = f"It had {share}, which took the thread's jobs to {excess.total}"
             limit = f"{self._limits.processes} (--max-processes)"
         job = excess.jobs[0]
         return f"The job {named(job)} (pid {job.pid}) was ended.\n{used}, and their limit is {limit}."

@@ -33,6 +33,7 @@ class JournalAccess:
         self.lost_at = 0.0  # when the journal was last found to have been deleted or set aside
         self._thread = thread
         self._opened: Journal | None = None
+        self._is_closed = False  # for good, so that work which comes late opens nothing that would stay open
         self._opening = threading.Lock()
         self._workers: set[object] = set()
 
@@ -78,6 +79,8 @@ class JournalAccess:
     def _journal(self) -> Journal:
         with self._opening:
             self.git.raise_if_stopped()
+            if self._is_closed:
+                raise Stopped
             if self._opened and self._opened.store.is_gone:
                 self._close()
                 self.lost_at = time.time()
@@ -114,9 +117,11 @@ class JournalAccess:
 
         def close() -> None:
             with self._opening:
+                self._is_closed = True
                 self._close()
 
         if not (self._opened or self._workers):
+            self._is_closed = True
             return
         with trio.move_on_after(seconds, shield=True), suppress(Failure):
             await off_loop(self._guarded, close, abandon=True)
