@@ -99,6 +99,7 @@ def test_a_template_is_expanded_with_what_is_piped_in(lab):
     assert lab.model.requests[-1].prompt == "Find faults in: the-diff"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("late", "status"), [(b"", 0), (b"a diff", 1)])
 def test_an_inherited_pipe_does_not_hold_the_prompt_and_late_input_is_a_failure(lab, late, status):
     command = [ACPTREE, "run", "pi --no-spare", "hello"]

@@ -13,15 +13,15 @@ from tests.simulation.hosted import Hosted
 from tests.simulation.storm import play
 
 
-@pytest.mark.parametrize("first", range(0, 360, 120))
+@pytest.mark.parametrize("first", [0, *(pytest.param(each, marks=pytest.mark.full) for each in (120, 240))])
 def test_the_promises_hold(first):
     for storm in map(play, range(first, first + 120)):
         assert storm.faults == [], "\n".join(storm.log)
 
 
-@pytest.mark.parametrize("count", [45, pytest.param(600, marks=pytest.mark.full)])
-def test_they_hold_in_a_host_with_terminals(count):
-    for storm in (play(seed, Hosted) for seed in range(count)):
+@pytest.mark.full
+def test_they_hold_in_a_host_with_terminals():
+    for storm in (play(seed, Hosted) for seed in range(600)):
         assert storm.faults == [], "\n".join(storm.log)
 
 

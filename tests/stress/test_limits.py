@@ -68,6 +68,7 @@ def test_waiting_prompts_are_refused_at_100(editor):
     thread.editor.adapter.kill()  # This engine would not notice the end of its input.
 
 
+@pytest.mark.full
 def test_simulated_threads_are_refused_at_256():
     async def scene(stage, editor):
         opening = [editor.request("session/new", None, cwd=str(stage.folder)) for _ in range(256)]

@@ -109,6 +109,7 @@ def test_a_full_disk(rig, mounted):
     assert_whole(rig, editor, thread, "first", *([] if turn.error else ["long"]))
 
 
+@pytest.mark.full
 def test_a_read_only_home(rig, mounted):
     thread = saved_thread(rig, rig.editor())
     thread.editor.close()

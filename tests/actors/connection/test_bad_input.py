@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from acptree.protocol.jsonrpc.framing import MAX_MESSAGE_BYTES
 from tests.support.editor import Thread
 
@@ -98,6 +100,7 @@ def test_a_request_before_initialize_is_refused(rig):
     assert editor.initialize().agent["protocolVersion"] == 1
 
 
+@pytest.mark.full
 def test_the_queue_has_a_limit(rig):
     editor = rig.editor()
     thread = editor.new()

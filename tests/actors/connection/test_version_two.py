@@ -1,5 +1,7 @@
 """For every engine: the rules that only ACP v2 has."""
 
+import pytest
+
 from acptree.conformance.model import Call
 from tests.support.editor import Thread
 
@@ -80,6 +82,7 @@ def test_a_retry_with_the_same_key_is_not_a_second_prompt_even_after_a_restart(r
         assert again.start(prompt, idempotencyKey=key).call.refusal().code == -32602
 
 
+@pytest.mark.full
 def test_the_key_of_a_prompt_that_was_never_sent_can_be_used_again(rig):
     editor = rig.editor(version=2)
     thread = editor.new()

@@ -79,6 +79,7 @@ def test_pi_delegates_to_acptree_pi_and_nothing_outlives_it(lab):
     assert_gone([each for each in lab.processes() if each.pid != editor.wire.process.pid])
 
 
+@pytest.mark.full
 def test_a_delegate_s_question_reaches_the_editor_and_a_cancel_withdraws_it(lab):
     set_up(lab)
     lab.extension("""pi.registerCommand("who", {
@@ -99,6 +100,7 @@ def test_a_delegate_s_question_reaches_the_editor_and_a_cancel_withdraws_it(lab)
     assert turn.end().stop == "cancelled"
 
 
+@pytest.mark.full
 def test_pi_alone_refuses_for_lack_of_a_person_and_ends_with_its_delegates(lab):
     set_up(lab)
     lab.script["Get help"] = [[Call("helper", {"prompt": "The task"})], lambda request: [Text(request.results[0].text)]]
@@ -110,6 +112,7 @@ def test_pi_alone_refuses_for_lack_of_a_person_and_ends_with_its_delegates(lab):
     assert_gone(lab.processes())
 
 
+@pytest.mark.full
 def test_a_malformed_variable_is_shown_in_pi_which_works_all_the_same(lab):
     set_up(lab)
     turn = lab.editor("pi", "--no-spare", env={"PI_ACP_EXTRA_AGENTS": "{oops"}).new().say("hello")
@@ -117,6 +120,7 @@ def test_a_malformed_variable_is_shown_in_pi_which_works_all_the_same(lab):
     assert "PI_ACP_EXTRA_AGENTS: not JSON at line 1, column 2" in turn.updates.notices[0]
 
 
+@pytest.mark.full
 def test_setup_installs_updates_and_removes_only_its_own_file(lab):
     everywhere, here = (
         folder / "extensions/acptree-delegation.js" for folder in (lab.agent_folder, lab.project / ".pi")

@@ -45,7 +45,8 @@ def delegate_a_write(lab):
     lab.script["The task"] = [[Call("write", {"path": "made.txt", "content": "new\n"})], "Written"]
 
 
-@pytest.mark.parametrize("version", [1, pytest.param(2, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_delegate_is_a_child_session_that_is_confined_costed_and_replayed(lab, version):
     delegate_a_write(lab)
     capabilities = {**SUBAGENTS, "session": {"cursors": {}}} if version == 1 else None
@@ -91,6 +92,7 @@ def test_a_delegate_is_a_child_session_that_is_confined_costed_and_replayed(lab,
     assert not list(lab.home.rglob("subagents/*"))
 
 
+@pytest.mark.full
 def test_cancelling_a_child_stops_it_alone_and_cancelling_its_thread_stops_it_too(lab):
     set_up(lab)
     lab.script["Wait"] = [[Call("helper", {"prompt": "Stall"})], "Went on"]

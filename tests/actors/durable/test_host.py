@@ -150,6 +150,7 @@ class Install:
         os.replace(shutil.copy2(identity, self.folder), identity)
 
 
+@pytest.mark.full
 def test_after_an_upgrade_the_editor_gets_its_running_thread_back_and_new_ones_start_in_a_new_host(lab, threads):
     lab.teach({"job": ([Call("bash", {"command": JOB})], "done"), "stall": [[Text("stalling"), Pause()]]})
     install = Install(lab)

@@ -50,9 +50,8 @@ def test_an_agent_runs_its_own_commands_and_has_the_disk_once_the_editor_has_gon
     assert "terminal" not in facts["offered"]
 
 
-@pytest.mark.parametrize(
-    ("verb", "outcome"), [("close --all", "pass"), pytest.param("--all", "fail", marks=pytest.mark.full)]
-)
+@pytest.mark.full
+@pytest.mark.parametrize(("verb", "outcome"), [("close --all", "pass"), ("--all", "fail")])
 def test_conform_demands_that_the_declared_command_leaves_nothing(lab, threads, verb, outcome):
     report = lab.folder / "report.json"
     ending = f"--end-threads={shlex.quote(str(ACPTREE))} threads {verb}"

@@ -35,6 +35,7 @@ def runs(command):
     return [Call("bash", {"command": command})], "done"
 
 
+@pytest.mark.full
 def test_a_terminal_sees_answers_prompts_and_closes_a_thread_that_its_editor_keeps(lab, threads):
     lab.teach({"first": runs("touch first"), "second": runs("touch second"), "hello": ["hi there"]})
     editor = lab.editor(*ASKING)

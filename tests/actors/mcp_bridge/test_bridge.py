@@ -159,6 +159,7 @@ def test_a_bad_server_costs_only_itself_and_no_secret_gets_out(lab, version):
     assert [each.cmdline()[1] for each in holders] == [str(SERVERS / "lean.py")] * 2
 
 
+@pytest.mark.full
 def test_servers_outlive_the_engine_follow_a_load_and_end_with_the_thread(lab):
     lab.extension('pi.registerCommand("again", { handler: (_, ctx) => ctx.reload() });')
     editor = lab.editor("pi", "--mcp", "--no-spare")
@@ -188,6 +189,7 @@ def test_a_schema_with_nulls_reaches_the_model_without_them(lab):
     assert sent["mcp__lean__whoami"]["parameters"] == {"type": "object", "properties": {}}
 
 
+@pytest.mark.full
 def test_a_server_that_keeps_failing_is_given_up_on_until_a_restart(lab):
     thread = lab.editor("pi", "--mcp", "--no-spare").new(mcpServers=[stdio("lean")])
     assert "exited with code 4" in call(lab, thread, "lean__die")
@@ -199,6 +201,7 @@ def test_a_server_that_keeps_failing_is_given_up_on_until_a_restart(lab):
     assert call(lab, thread, "lean__whoami").isdecimal()
 
 
+@pytest.mark.full
 def test_a_slow_server_holds_up_one_prompt_and_joins_later(lab):
     thread = lab.editor("pi", "--mcp", "--no-spare").new(mcpServers=[stdio("slow", "lean.py", "slow"), stdio("quick")])
     assert call(lab, thread, "quick__whoami").isdecimal()

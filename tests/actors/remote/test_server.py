@@ -129,6 +129,7 @@ def test_sigterm_lets_running_turns_finish_and_takes_no_new_work(lab):
     assert_gone(engines, seconds=0)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("transport", ["stdio", "websocket"])
 def test_the_official_typescript_client_completes_a_turn(lab, transport, version):
     lab.script["work"] = [[Call("write", {"path": "a", "content": "b"}), Call("bash", {"command": "echo hi"})], "Dône"]

@@ -116,6 +116,7 @@ def test_an_engine_that_dies_fails_its_turn_and_the_prompt_is_not_sent_again(rig
     assert rig.times_seen(unsent) == 0
 
 
+@pytest.mark.full
 def test_an_idle_thread_sleeps_and_wakes_on_its_next_prompt(rig):
     editor = rig.editor("--idle-timeout", "1")
     thread = editor.new()

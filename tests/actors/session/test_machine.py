@@ -269,7 +269,8 @@ class World:
         return repr((machine.state, machine.waiting, machine.active, machine.outdated, self.prompts, known))
 
 
-@pytest.mark.parametrize("restarts", [False, pytest.param(True, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("restarts", [False, True])
 def test_in_every_reachable_state_no_prompt_is_written_twice_or_lost_and_every_turn_has_a_time_limit(restarts):
     machine = Machine("pi", Timeouts(idle=60, silence=600, abort=5), steer=True)
     unexplored = [World(machine, [QueuedPrompt("a", restarts=restarts), QueuedPrompt("b")])]

@@ -4,6 +4,7 @@ import threading
 import time
 
 import psutil
+import pytest
 
 from acptree.conformance.model import Pause, Text
 from tests.support.lab import eventually
@@ -65,6 +66,7 @@ def test_time_in_which_the_whole_tree_was_suspended_is_no_silence(lab):
     assert turn.text == "ab"
 
 
+@pytest.mark.full
 def test_a_suspension_during_a_cancel_does_not_get_the_engine_killed(lab):
     lab.extension(
         """pi.on("agent_end", async () => {
@@ -87,6 +89,7 @@ def test_a_suspension_during_a_cancel_does_not_get_the_engine_killed(lab):
     assert thread.say("hello").text == "ok"
 
 
+@pytest.mark.full
 def test_a_command_may_outlast_the_silence_limit_and_an_engine_that_freezes_under_it_may_not(lab):
     rig = PiRig(lab)
     editor = rig.editor("--silence-limit=1.5")

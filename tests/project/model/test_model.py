@@ -21,10 +21,10 @@ def cases(driver, seeds, size, marks=()):
 @pytest.mark.parametrize(
     ("driver", "seeds"),
     [
-        *cases("journal", range(60), 20),
+        *cases("journal", range(20), 20),
         *cases("journal", [943, 1198], 2),  # an edit that avante saves unseen, and a swap over a killed edit
         *cases("pi", range(2), 1),
-        *cases("journal", range(60, 1560), 100, pytest.mark.full),
+        *cases("journal", range(20, 1560), 110, pytest.mark.full),
         *cases("pi", range(2, 32), 3, pytest.mark.full),
     ],
 )

@@ -189,7 +189,7 @@ def test_a_line_that_the_rules_cover_does_nothing_else(tmp_path, lines):
     assert [form for form in forms if not any(form in line for line in working)] == []
 
 
-@sizes(3_000, 20_000)
+@sizes(1_000, 20_000)
 def test_a_line_that_the_rules_do_not_deny_runs_nothing_that_they_name(tmp_path, lines):
     bash = Bash(tmp_path)
     denied = Denied(DENIED, str(bash.project))

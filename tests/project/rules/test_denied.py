@@ -124,6 +124,7 @@ def test_a_path_is_relative_to_the_folder_of_the_call(denies, tmp_path):
     assert denies("read:conf/key", "cat key", folder=str(tmp_path / "conf"))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("part", ["a ", "$(", "'\"", "{a,b}", "eval ", "x=$x$x; ", "cd a; ", "cat <<E\n", "\\"])
 def test_a_very_long_line_is_judged_soon(denies, part):
     started = time.process_time()

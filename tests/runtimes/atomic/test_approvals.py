@@ -1,5 +1,7 @@
 """What permission modes add for Atomic. Real pi stands in, with an extension for the commands and tools."""
 
+import pytest
+
 from acptree.conformance.model import Call
 from acptree.runtimes.atomic.hashline import tag_of
 from acptree.runtimes.atomic.tools import AtomicTool
@@ -41,6 +43,7 @@ SESSIONS = f"""
     process.getBuiltinModule("fs").watch(".", (_, name) => name === "stop" && globalThis.child.abort()).unref();"""
 
 
+@pytest.mark.full
 def test_stages_and_subagents_ask_in_the_thread_and_use_its_servers(lab, version):
     lab.extension(SESSIONS)
     lab.write(lab.project / "a.txt", "one")

@@ -298,6 +298,7 @@ def test_a_mode_that_is_chosen_during_a_turn_holds_for_its_next_call(lab):
     assert runs(lab) == 0
 
 
+@pytest.mark.full
 def test_a_spare_and_a_thread_that_a_bare_prompt_restores_are_guarded(lab):
     first = lab.editor("pi", "--permission=ask")
     first.answer = lambda _: chose("reject")

@@ -16,6 +16,7 @@ def edit_models(lab, change):
     path.write_text(json.dumps({"providers": providers}))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("where", ["global", "project"])
 def test_settings_that_pi_cannot_read_keep_the_thread_from_opening_until_they_are_mended(lab, where):
     path = lab.agent_folder / "settings.json" if where == "global" else lab.project / ".pi/settings.json"
@@ -92,6 +93,7 @@ def test_a_pi_that_cannot_see_our_extension_opens_in_full_mode_and_says_what_is_
         lab.editor("pi", "--command", str(wrapper), "--permission=ask").new()
 
 
+@pytest.mark.full
 def test_a_thread_keeps_its_mode_when_it_is_opened_again_and_never_gets_one_above_the_flag(lab, rig):
     def reopened(flag):
         editor = lab.editor(rig.arguments[0], f"--permission={flag}", env=rig.env)

@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import pytest
+
 from acptree.conformance.model import Call, Fail
 from tests.support.editor import Thread
 from tests.support.lab import PI, eventually
@@ -117,6 +119,7 @@ def test_the_engine_of_a_killed_adapter_has_finished_writing_before_the_thread_g
     assert heir.load(thread.id).history.said("user_message") == ["first", "second"]
 
 
+@pytest.mark.full
 def test_a_thread_opens_once_an_owner_that_is_leaving_has_left(lab, rig):
     leaving = rig.editor()
     heir = rig.editor()
@@ -126,6 +129,7 @@ def test_a_thread_opens_once_an_owner_that_is_leaving_has_left(lab, rig):
     assert heir.load(thread.id).say(rig.answers("here")).text == "here"
 
 
+@pytest.mark.full
 def test_a_failed_or_interrupted_turn_replays_with_its_cause_and_one_that_was_retried_does_not(lab, version):
     rig = PiRig(lab)
     attempts = iter([[Fail(500, "a passing fault")]])

@@ -1,5 +1,7 @@
 """Real pi: what the user sends reaches the model, whole and with its meaning."""
 
+import pytest
+
 from tests.support.editor import PLAIN
 
 RULES = "Project rules:\n  - say 'please'\n"
@@ -31,6 +33,7 @@ def test_embedded_context_is_offered_unless_the_variable_turns_it_off(lab):
     assert not offered(PI_ACP_ENABLE_EMBEDDED_CONTEXT="false")
 
 
+@pytest.mark.full
 def test_separate_blocks_stay_apart_and_a_sentence_around_a_mention_stays_one(lab, version):
     thread = lab.editor("pi", "--no-spare", version=version).new()
     assert (

@@ -119,6 +119,7 @@ def test_a_cd_within_the_workspace_needs_no_rule(lab):
     assert attempt(lab, thread, "bash", command="cd .. && ls") == "asked, refused"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("name", ["dash", "fish"])
 def test_a_shell_that_is_not_bash_gets_no_allow_rules(lab, name):
     shell = shutil.which(name) or pytest.skip(f"{name} is not installed")

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from acptree.conformance.model import Call, Finish, Text
 from tests.runtimes.pi.test_history import conversation, in_terminal, left_open_in_terminal
@@ -78,6 +79,7 @@ def test_a_thread_that_has_had_no_prompt_keeps_its_model_through_a_sleep_or_says
     assert any("lab/org/plain is no longer available" in each for each in thread.say("again").updates.notices)
 
 
+@pytest.mark.full
 def test_what_happens_to_the_file_of_a_sleeping_thread_is_shown_when_it_wakes(lab):
     editor = lab.editor("pi", SOON)
     thread = editor.new()
@@ -119,6 +121,7 @@ def test_a_wake_does_not_start_a_broken_mcp_server_again(lab):
     assert (lab.project / "starts").read_text() == "\n"
 
 
+@pytest.mark.full
 def test_a_thread_stays_awake_for_a_job_an_extension_a_server_of_pis_or_a_cache_that_pi_keeps_warm(lab):
     models = json.loads((lab.agent_folder / "models.json").read_text())
     models["providers"]["lab"]["models"][0] |= {"promptCache": {"short": 300}, "contextWindow": 2_000_000}

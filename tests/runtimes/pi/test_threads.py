@@ -132,6 +132,7 @@ def test_the_list_is_paged_newest_first_and_has_threads_from_pis_terminal(lab):
     assert editor.load(first["sessions"][0]["sessionId"]).history.text == "ok"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("way", ["variable", "setting", "argument"])
 def test_a_custom_session_folder_is_used_though_it_mixes_projects(lab, way):
     folder = lab.home / "my sessions"

@@ -102,6 +102,7 @@ def test_cancel_during_a_retry_delay_is_no_error(lab):
     assert turn.end().stop == "cancelled"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("capabilities", [None, PLAIN], ids=["zed", "plain"])
 def test_an_overflow_is_compacted_and_the_turn_goes_on(lab, capabilities):
     lab.script["overflow"] = [in_turn([Fail(400, "context_length_exceeded")], [Text("room again")])]

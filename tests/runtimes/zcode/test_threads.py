@@ -300,6 +300,7 @@ def assert_recovers(zcode, prompts):
     return set(outcomes)
 
 
+@pytest.mark.full
 def test_killed_before_each_change_to_its_files(zcode):
     prompts = []
     for step in itertools.count(1):
@@ -313,6 +314,7 @@ def test_killed_before_each_change_to_its_files(zcode):
     assert assert_recovers(zcode, prompts) >= {"badFile", "opens"}
 
 
+@pytest.mark.full
 def test_killed_at_each_request_to_the_engine(zcode):
     opening = ["session/create", "session/setMode", "session/setModel", "session/subscribe"]
     steps = [

@@ -277,6 +277,7 @@ def test_an_engine_that_is_always_busy_is_given_up_on(zcode):
     assert error.data["delivered"] is False
 
 
+@pytest.mark.full
 def test_an_engine_that_freezes_during_a_tool_is_noticed(zcode):
     editor = zcode.editor("--silence-limit=2")
     thread = editor.new()
@@ -305,6 +306,7 @@ def test_plan_and_goal_still_count_when_they_mention_a_file(zcode):
     assert [each["objective"] for each in zcode.sent("session/goal")] == ["finish \n[Context] file:///notes.md"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("fault", [None, "guidesComeLate", "rejectsGuides"])
 def test_a_steered_prompt_runs_once_however_the_engine_takes_it(zcode, version, fault):
     go_on = threading.Event()

@@ -32,6 +32,7 @@ ENDINGS = {
     "session/close": lambda lab, editor, thread: thread.request("session/close"),
 }
 OF_ONE_THREAD = ("SIGKILL to the engine", "SIGKILL to the keeper", "session/close")
+LIKE_ANOTHER = ("SIGHUP", "SIGKILL to the group")
 
 
 @pytest.fixture(autouse=True, params=["sighted", pytest.param("blindfolded", marks=pytest.mark.full)])
@@ -61,7 +62,9 @@ def leave_jobs(rig, thread):
     return [lab.process_in(f"{name}.pid") for name in ("nohup", "setsid", "bare")], spared
 
 
-@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize(
+    "ending", [pytest.param(each, marks=pytest.mark.full) if each in LIKE_ANOTHER else each for each in ENDINGS]
+)
 def test_nothing_is_left_and_nothing_else_is_touched(rig, ending, bystander):
     lab = rig.lab
     editor = rig.editor()
@@ -101,6 +104,7 @@ def test_a_broken_stdout_ends_the_adapter_and_its_tree(rig):
     assert_gone(jobs)
 
 
+@pytest.mark.full
 def test_reap_all_spares_only_what_keep_names(rig):
     lab = rig.lab
     editor = rig.editor("--reap=all", "--keep", "My-Daemon")

@@ -20,6 +20,7 @@ def with_git(lab, script):
     return {"PATH": os.pathsep.join(map(str, (folder, PI.parent, NODE.parent)))}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("script", "cause"),
     [

@@ -33,6 +33,7 @@ def job(lab, script):
     return bash(f"(until [ -e {lab.folder}/go ]; do sleep 0.02; done; {script}; sleep 600) >/dev/null 2>&1 &")
 
 
+@pytest.mark.full
 def test_a_jobs_work_during_another_threads_command_is_named_in_both_threads(lab):
     project = repository(lab.project, {"a": "a\n"})
     first = start(lab)
@@ -70,6 +71,7 @@ def test_a_jobs_file_in_an_ignored_folder_is_named(lab):
     assert listed(command(thread, "/undo").text, "a background job") == ["out/report"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("script", "named"), [("echo job > out/report", "out/report"), ("git tag v1", ".git/refs/tags/v1")]
 )
@@ -116,6 +118,7 @@ def delegate_to(lab, program, arguments, task):
     return thread
 
 
+@pytest.mark.full
 def test_a_delegates_edit_outside_the_project_is_undone(lab):
     outside = lab.write(lab.folder / "outside", "mine\n")
     lab.script["The task"] = [[edit(str(outside), "mine", "theirs")], "Written"]
