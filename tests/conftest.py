@@ -49,10 +49,10 @@ def pytest_generate_tests(metafunc):
     """A test that takes `rig` runs for each engine, and over WebSocket too if its module sets OVER_WEBSOCKET."""
     definitions = metafunc._arg2fixturedefs.get("rig", ())
     if definitions and definitions[-1].func.__module__ == __name__:
-        cases = [pytest.param((name, False), id=name) for name in RIGS]
+        # Atomic's rig is real pi again, so it adds least.
+        cases = [pytest.param((name, False), id=name, marks=[pytest.mark.full] * (name == "atomic")) for name in RIGS]
         if getattr(metafunc.module, "OVER_WEBSOCKET", False):
-            marks = {name: () if name == "pi" else pytest.mark.full for name in RIGS}
-            cases += [pytest.param((name, True), id=f"{name}-websocket", marks=marks[name]) for name in RIGS]
+            cases += [pytest.param((name, True), id=f"{name}-websocket", marks=pytest.mark.full) for name in RIGS]
         metafunc.parametrize("rig", cases, indirect=True)
 
 
@@ -62,7 +62,7 @@ def rig(request, lab):
     return pkgutil.resolve_name(RIGS[name])(lab)
 
 
-@pytest.fixture(params=[1, 2], ids=["v1", "v2"])
+@pytest.fixture(params=[1, pytest.param(2, marks=pytest.mark.full)], ids=["v1", "v2"])
 def version(request):
     return request.param
 

@@ -8,6 +8,7 @@ from base64 import b64encode
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from acptree.cli.commands import ps
 from acptree.conformance.model import Call, Fail, Pause, Text
@@ -16,6 +17,8 @@ from acptree.protocol.trace.redact import HIDDEN, Redactor, map_texts
 from tests.support.fakes.zcode.desktop import providers, write
 from tests.support.fakes.zcode.rig import ZCodeRig
 from tests.support.lab import ACPTREE, eventually
+
+pytestmark = pytest.mark.full
 
 
 def acptree(lab, *arguments, **env):

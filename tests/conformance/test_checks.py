@@ -34,7 +34,9 @@ async def test_the_reference_agent_passes_over_websocket():
     assert not_passed(report) == {}
 
 
-@pytest.mark.parametrize("id", [check.id for check in all_checks()])
+@pytest.mark.parametrize(
+    "id", [pytest.param(check.id, marks=[pytest.mark.full] * (at % 4 > 0)) for at, check in enumerate(all_checks())]
+)
 async def test_a_seeded_defect_fails_its_check(id, unstretched):
     env = {"EVERYTHING": "1"} if id.startswith(("title.", "auth.status")) else {}
     timeout = 2 if id in NEVER_ANSWERED else 30

@@ -10,6 +10,8 @@ from acptree.runtimes.atomic.translate import AtomicTranslator
 from tests.support.editor import ZED, Thread, values
 from tests.support.fakes.atomic.rig import HERE, Fake, cards, run_id
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture
 def play(lab, request):

@@ -3,8 +3,12 @@
 import json
 import threading
 
+import pytest
+
 from acptree.conformance.model import Call, Pause, Text
 from tests.support.editor import PLAIN, values
+
+pytestmark = pytest.mark.full
 
 DIALOGS = """
 pi.registerCommand("ask", { handler: async (_, { ui }) => ui.notify(JSON.stringify([

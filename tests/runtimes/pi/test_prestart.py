@@ -9,6 +9,8 @@ import pytest
 from tests.support.editor import values
 from tests.support.lab import assert_gone, eventually
 
+pytestmark = pytest.mark.full
+
 
 def waiting(lab, editor, beside=()):
     """The process that waits for the next thread, once it has loaded pi's code."""
@@ -85,7 +87,6 @@ def test_code_that_node_is_told_to_preload_does_not_run_ahead_of_time(lab):
     assert preload.with_suffix(".cjs.ran").read_text() == "x"
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["dead", "frozen"])
 def test_a_process_that_has_died_or_frozen_while_it_waited_is_replaced_in_silence(lab, fault):
     editor = lab.editor(env={"PI_ACP_RPC_TIMEOUT_SECS": "600"})

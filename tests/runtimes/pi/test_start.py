@@ -10,6 +10,8 @@ from acptree.protocol.identity import VERSION
 from tests.support.editor import PLAIN
 from tests.support.lab import ACPTREE, NODE, PI, assert_gone
 
+pytestmark = pytest.mark.full
+
 
 def program(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)

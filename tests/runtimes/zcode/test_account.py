@@ -7,6 +7,8 @@ from tests.support.fakes.zcode import account_service as paths
 from tests.support.fakes.zcode.account_service import KEY_ID, PROJECT_TOKEN, balance
 from tests.support.fakes.zcode.desktop import CODING_PROVIDER, JWT, TOKEN, sha256, tree, write
 
+pytestmark = pytest.mark.full
+
 HEADERS = "interaction/requestProviderRuntimeHeaders"
 OFFICIAL_MCP = "interaction/requestOfficialMcpAuthHeaders"
 DEBUG = {"ACPTREE_LOG": "debug"}

@@ -11,6 +11,8 @@ from tests.support.editor import Thread
 from tests.support.lab import eventually
 from tests.support.projects import in_journal, listed, texts
 
+pytestmark = pytest.mark.full
+
 WRITE = Call("Write", {"file_path": "made.txt", "content": "made\n"})
 # The parent's own turn is over by the end of this.
 LATER = Pause(0.7)
@@ -162,7 +164,6 @@ def test_a_reloaded_card_leaves_out_what_was_meant_for_the_model(zcode):
     assert "internal ID" not in str(editor.load(thread.id).history)
 
 
-@pytest.mark.full
 def test_a_subagents_command_that_names_a_file_with_unsaved_edits_gives_a_notice(zcode):
     file = zcode.lab.write(zcode.lab.project / "a", "one\n")
     thread = zcode.editor().new()
@@ -171,7 +172,6 @@ def test_a_subagents_command_that_names_a_file_with_unsaved_edits_gives_a_notice
     thread.wait(lambda updates: any("has unsaved edits" in notice for notice in updates.notices), "the notice")
 
 
-@pytest.mark.full
 def test_an_undo_names_a_file_outside_the_project_that_a_subagents_command_changed(zcode):
     outside = zcode.lab.write(zcode.lab.folder / "elsewhere/a", "one\n")
     thread = zcode.open().new()
@@ -180,7 +180,6 @@ def test_an_undo_names_a_file_outside_the_project_that_a_subagents_command_chang
     assert listed(thread.say("/undo").text, "outside the project") == [str(outside)]
 
 
-@pytest.mark.full
 def test_an_undo_leaves_what_was_saved_while_a_subagents_question_waited(zcode):
     file = zcode.lab.write(zcode.lab.project / "a", "one\n")
     thread = zcode.open().new()

@@ -8,6 +8,8 @@ import pytest
 from tests.support.lab import NODE, PI, assert_gone
 from tests.support.projects import bash, begin_work, command, edit, lines, listed, repository, start, texts, work
 
+pytestmark = pytest.mark.full
+
 
 def with_git(lab, script):
     """The variables under which `git` is this script, or is missing."""
@@ -20,7 +22,6 @@ def with_git(lab, script):
     return {"PATH": os.pathsep.join(map(str, (folder, PI.parent, NODE.parent)))}
 
 
-@pytest.mark.full
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
