@@ -71,7 +71,7 @@ async def adapter(
     runtime: Runtime, config: SessionConfig, *, spare: bool = False, early: Spawned | None = None
 ) -> AsyncIterator[tuple[Actor, Registry]]:
     """The root actor, under which connections are started, and its sessions. All of it is stopped after the block."""
-    async with root_actor(runtime.name) as root:
+    async with root_actor(runtime.label) as root:
         runtime.spawn = partial(ChildProcess, root)
         sessions = Registry(
             root,

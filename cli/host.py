@@ -19,7 +19,7 @@ def _start_early() -> dict[str, Spawned]:
     # Whatever is wrong will be reported when the entry comes.
     with suppress(ValueError, SystemExit):
         hello = json.loads(sys.stdin.buffer.readline())
-        *_, wanted = stdio.configure(hello["engine"], hello["argv"], Machine(hello["env"], folder=hello["folder"]))
+        wanted = stdio.configure(hello["engine"], hello["argv"], Machine(hello["env"], folder=hello["folder"])).wanted
         early = stdio.start_early(wanted) if isinstance(wanted, Serving) else None
         if early:
             return {hello["engine"]: early}

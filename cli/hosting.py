@@ -6,14 +6,12 @@ import os
 from contextlib import suppress
 from functools import partial
 
-import attrs
 import trio
 
 from acptree.actors.connection.admission import PrivateListener
 from acptree.actors.connection.terminal_socket import serve_terminals
 from acptree.actors.durable.host import Entry, Host
 from acptree.actors.root import root_actor, until_signal
-from acptree.actors.session.config import durable
 from acptree.cli import flags
 from acptree.cli.commands import stdio
 from acptree.cli.parser import Parser
@@ -32,13 +30,14 @@ def configure(name: str, argv: list[str], machine: Machine) -> Entry:
     if name not in ENGINES:
         raise refusal
     try:
-        _, options, wanted = stdio.configure(name, argv, machine)
+        engine = stdio.configure(name, argv, machine)
     except SystemExit:  # The entry has read the same words, so a file must have changed since.
         raise refusal from None
+    wanted = engine.wanted
     if not isinstance(wanted, Serving):
         raise refusal
     runtime = wanted.runtime()
-    config = attrs.evolve(durable(stdio.session_config(options)), grace=options.grace, env=machine.env)
+    config = stdio.session_config(engine, lingers=True, is_durable=True)
     # Other agents are told apart by their command.
     command = argv[argv.index("--") :] if runtime.speaks_acp and "--" in argv else ()
     return Entry(runtime, config, (name, *command), wanted.early)

@@ -6,23 +6,40 @@ import sys
 from importlib import import_module
 
 from acptree.protocol.identity import NAME, VERSION
-from acptree.runtimes.interface.settings import suggestion
+from acptree.runtimes.interface.settings import BadSetting, suggestion
 from acptree.runtimes.registry import ENGINES, spec_of
 
-# Each is a module in `commands/` with `run(argv: list[str]) -> int`. Each engine is a command too.
-COMMANDS = {
-    "agent": "Relay any other ACP agent under the same supervision",
-    "serve": "Serve an engine, or any agent, over WebSocket",
-    "connect": "Join an editor to a WebSocket server",
-    "run": "Send one prompt to an agent from a terminal or a script",
-    "mcp": "Offer other ACP agents as tools, as an MCP server",
-    "setup": "Set an editor up to use the installed engines",
-    "doctor": "Check the installed engines, and say how to fix what is wrong",
-    "threads": "List, follow and steer the threads of every running adapter",
-    "ps": "Show what each running adapter has under it",
-    "trace": "Show a recorded trace as a timeline",
-    "conform": "Judge any ACP agent against the specification",
+# Each is a module in `commands/` with `make_parser()` and `run(argv: list[str]) -> int`. Each engine is a command too.
+GROUPS = {
+    "Every day": {
+        "run": "Send one prompt to an agent from a terminal or a script",
+        "threads": "List, follow, steer and land your threads",
+        "ps": "Show what each running adapter has under it",
+    },
+    "Setting up": {
+        "setup": "Set an editor up to use the installed engines",
+        "doctor": "Check the installed engines, and say how to fix what is wrong",
+        "config": "Show each setting in force, and where it came from",
+        "completion": "Print the script that completes commands in bash, zsh or fish",
+    },
+    "Started by an editor": {"agent": "Relay any other ACP agent under the same supervision"},
+    "Other machines and other agents": {
+        "serve": "Serve an engine, or any agent, over WebSocket",
+        "connect": "Join an editor to a WebSocket server",
+        "mcp": "Offer other ACP agents as tools, as an MCP server",
+    },
+    "Finding faults": {
+        "trace": "Show a recorded trace as a timeline",
+        "conform": "Judge any ACP agent against the specification",
+    },
 }
+COMMANDS = {name: summary for group in GROUPS.values() for name, summary in group.items()}
+
+
+def _groups() -> dict[str, dict[str, str]]:
+    """Return every command by its job, the engines too."""
+    engines = {name: spec_of(name).summary for name in ENGINES}
+    return {title: (engines | group if "agent" in group else group) for title, group in GROUPS.items()}
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -33,6 +50,9 @@ def main(argv: list[str] | None = None) -> None:
         sys.stdout = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     try:
         sys.exit(_run(arguments))
+    except BadSetting as error:
+        print(f"{NAME} {arguments[0]}: {error}", file=sys.stderr)
+        sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:
@@ -44,6 +64,10 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _run(argv: list[str]) -> int:
+    if "_ARGCOMPLETE" in os.environ and not argv:
+        from acptree.cli.commands import completion
+
+        completion.answer({name: summary for group in _groups().values() for name, summary in group.items()})
     name = argv[0] if argv else None
     if name in ENGINES:
         from acptree.cli.commands import stdio
@@ -60,12 +84,13 @@ def _overview(argv: list[str]) -> int:
         print(f"{NAME} {VERSION}")
         return 0
     if not argv or argv[0] in ("--help", "-h", "help"):
-        summaries = {name: spec_of(name).summary for name in ENGINES} | COMMANDS
-        rows = "".join(f"  {name:<9}{summary}\n" for name, summary in summaries.items())
+        listing = ""
+        for title, group in _groups().items():
+            listing += f"{title}:\n" + "".join(f"  {name:<12}{summary}\n" for name, summary in group.items()) + "\n"
         print(
             f"usage: {NAME} COMMAND [options]\n\n"
             "Runs coding agents for editors that speak the Agent Client Protocol (ACP).\n\n"
-            f"commands:\n{rows}\n"
+            f"{listing}"
             f'example:\n  {NAME} run {ENGINES[0]} "What does this project do?"\n\n'
             f"`{NAME} COMMAND --help` describes one command.",
             file=sys.stdout if argv else sys.stderr,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from acptree.protocol.identity import NAME
-from acptree.runtimes.interface.settings import SettingsParser, suggestion
+from acptree.runtimes.interface.settings import BadSetting, SettingsParser, suggestion
 
 
 class Parser(SettingsParser):
@@ -33,11 +33,19 @@ class Parser(SettingsParser):
             sys.exit(self._refuse(message))
         self.exit(2, f"{self.prog}: {message}\n`{self.prog} --help` describes the options.\n")
 
+    @property
+    def actions(self) -> list[argparse.Action]:
+        return self._actions
+
+    def adopt(self, action: argparse.Action, group: str, description: str | None = None) -> None:
+        """Show another parser's flag as one of ours."""
+        self.group(group, description)._add_action(action)
+
     def parse(self, argv: list[str]) -> argparse.Namespace:
         options, unknown = self.parse_known_args(argv)
         if unknown:
             flag = unknown[0].partition("=")[0]
-            self.error(f"{flag} is not an option.{suggestion(flag, self._option_string_actions)}")
+            self.error(f"{flag} is not an option.{suggestion(flag, self.flags)}")
         return options
 
     def parse_with_rest(self, argv: list[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -46,15 +54,17 @@ class Parser(SettingsParser):
         return self.parse(argv[:end]), argv[end + 1 :]
 
 
-def split_command(parser: Parser, what: str, line: str) -> list[str]:
-    """The words of a command line that is run without a shell."""
+def split_command(what: str, line: str) -> list[str]:
+    """The words of a command line that is run without a shell. Raises BadSetting."""
     import shlex
 
     try:
         words = shlex.split(line.replace("\\", "\\\\") if sys.platform == "win32" else line)
     except ValueError as error:
-        parser.error(f"{what} is not a command line: {error}.")
-    return words or parser.error(f"{what} is empty.")
+        raise BadSetting(f"{what} is not a command line: {error}.") from None
+    if not words:
+        raise BadSetting(f"{what} is empty.")
+    return words
 
 
 def own_command() -> tuple[str, ...]:

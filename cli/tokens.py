@@ -1,6 +1,5 @@
 """The bearer token that `serve` and `connect` share, and which addresses are this machine's own."""
 
-import argparse
 import ipaddress
 import os
 import re
@@ -8,15 +7,15 @@ import secrets
 from pathlib import Path
 
 from acptree.cli.parser import Parser
+from acptree.runtimes.interface.settings import AT_START, Options
 from acptree.state.files import state_folder, write_private
 
 VARIABLE = "ACPTREE_TOKEN"
 
 
 def add_token_flag(parser: Parser) -> None:
-    parser.add_argument(
-        "--token-file", metavar="FILE", help=f"the file that holds the bearer token (default: {VARIABLE})"
-    )
+    about = f"the file that holds the bearer token (default: {VARIABLE})"
+    parser.setting("token-file", about, str, "FILE", not_per_project=AT_START)
 
 
 def own_token_file() -> Path:
@@ -36,10 +35,10 @@ def _checked(parser: Parser, text: str, source: str) -> str:
     return text.strip()
 
 
-def given_token(parser: Parser, options: argparse.Namespace) -> str | None:
+def given_token(parser: Parser, options: Options) -> str | None:
     # Taken out of the environment, where every command that an engine runs would find it.
     variable = os.environ.pop(VARIABLE, "")
-    if options.token_file:
+    if options.token_file and (options.source("token-file") == "flag" or not variable.strip()):
         return read_token(parser, options.token_file)
     return _checked(parser, variable, VARIABLE) if variable.strip() else None
 

@@ -15,6 +15,9 @@ from tests.support.lab import Lab
 from tests.support.rigs import RIGS
 from tests.support.terminal import Threads
 
+# No test reads the user's own settings. A scratch home has none, and this is for whatever inherits our variables.
+os.environ["ACPTREE_CONFIG"] = os.devnull
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

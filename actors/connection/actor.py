@@ -108,8 +108,7 @@ class Connection:
             # A session that still waits for its claim may never get the thread.
             sessions = self._sessions.open_ones()
             threads = (each.thread for each in sessions if each.thread.id and each.thread.is_claimed)
-            rows = [{**each.summary(), "opened": each.opened, "runtime": each.runtime.id_space} for each in threads]
-            request.respond(rows)
+            request.respond([each.summary() | each.for_commands() for each in threads])
         elif self._only_looks and request.method != terminals.QUESTIONS:
             raise Failure("refused", self._only_looks)
         else:

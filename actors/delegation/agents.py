@@ -1,17 +1,23 @@
-"""The agents that work can be handed to, from the PI_ACP_* variables, and how each looks as a tool."""
+"""The agents that work can be handed to, from the settings file and the variables, and how each looks as a tool."""
 
 import json
 import re
 from argparse import ArgumentTypeError
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.trace.redact import keys_among
 from acptree.runtimes.discovery.node import Machine, chosen_program
-from acptree.runtimes.interface.settings import suggestion
+from acptree.runtimes.interface.settings import BadSetting, name_in_use, suggestion
 
-EXTRA = "PI_ACP_EXTRA_AGENTS"
+if TYPE_CHECKING:
+    from acptree.runtimes.interface.settings_file import Line, SettingsFile
+
+TABLE = "delegate"
+EXTRA = "ACPTREE_DELEGATES"
 DEPTH = "ACPTREE_DEPTH"
 PERMISSIONS = ("ask", "allow", "reject")
 
@@ -43,6 +49,7 @@ class Entry(NamedTuple):
     permissions: str = "ask"
     mode: str | None = None  # the agent's own session mode, if it is to be set
     asking_mode: str | None = None  # its mode in which it asks first, if acptree does not know the agent
+    set_by: object = None  # the line or the variable that has last changed it
 
     def secrets(self) -> list[str]:
         """The keys in its settings, which the agent can repeat and the caller's model must not read."""
@@ -75,7 +82,7 @@ BUILT_IN = {
         "Claude Code",
         _about("Claude Code"),
         ("claude-code-acp", "claude-agent-acp"),
-        "Run `npm install --global @agentclientprotocol/claude-agent-acp`, or set PI_ACP_CLAUDE_CMD.",
+        "Run `npm install --global @agentclientprotocol/claude-agent-acp`, or set ACPTREE_CLAUDE_COMMAND.",
         # With one of these set, Claude bills the API instead of the user's subscription.
         strip_env=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
     ),
@@ -84,7 +91,7 @@ BUILT_IN = {
         "Codex",
         _about("Codex"),
         ("codex-acp",),
-        "Run `npm install --global @agentclientprotocol/codex-acp`, or set PI_ACP_CODEX_CMD.",
+        "Run `npm install --global @agentclientprotocol/codex-acp`, or set ACPTREE_CODEX_COMMAND.",
     ),
 }
 _STRINGS = tuple[str, ...]
@@ -120,27 +127,45 @@ def _read(kind: Any, value: Any, place: str) -> Any:
     return read
 
 
-def _entry(name: str, settings: Any, built_in: Entry | None) -> Entry:
+def _changed(entry: Entry, key: str, value: Any, place: str) -> Entry:
+    """Return an entry with one of its settings given. `place` names that setting in an error."""
+    value = _read(SETTINGS[key], value, place)
+    match key:
+        case "command":
+            return entry._replace(commands=(value,))
+        case "env":
+            return entry._replace(env={name: _read(str, text, f"{place}.{name}") for name, text in value.items()})
+        case "permissions" if value.strip().lower() not in PERMISSIONS:
+            raise ArgumentTypeError(f"{place} must be one of {', '.join(PERMISSIONS)}.")
+        case "permissions":
+            return entry._replace(permissions=value.strip().lower())
+    return entry._replace(**{_spelt(key, "_"): value})
+
+
+def _spelt(key: str, joint: str) -> str:
+    return re.sub("[A-Z]", lambda capital: joint + capital[0].lower(), key)
+
+
+def _entry(
+    name: str,
+    settings: Any,
+    earlier: Entry | None,
+    keys: Mapping[str, str],
+    about_key: Callable[[str], AbstractContextManager[object]] = nullcontext,
+) -> Entry:
+    """Return an entry with these settings. `keys` has each key of SETTINGS by its spelling there."""
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise ArgumentTypeError(f"{name!r:.100} cannot name a tool. Use up to 64 letters, digits, _ and -.")
-    for key in _read(_OBJECT, settings, name).keys() - SETTINGS:
-        advice = suggestion(key, SETTINGS) or f" The settings are {', '.join(SETTINGS)}."
-        raise ArgumentTypeError(f"{name}.{key} is not a setting.{advice}")
-    given = {key: _read(SETTINGS[key], value, f"{name}.{key}") for key, value in settings.items()}
-    base = built_in or Entry(name, name, _about(given.get("label", name)), (), f"Correct {name}.command in {EXTRA}.")
-    entry = base._replace(
-        commands=(given.pop("command"),) if "command" in given else base.commands,
-        env={key: _read(str, text, f"{name}.env.{key}") for key, text in given.pop("env", {}).items()},
-        strip_env=given.pop("stripEnv", base.strip_env),
-        asking_mode=given.pop("askingMode", base.asking_mode),
-        permissions=given.pop("permissions", base.permissions).strip().lower(),
-        **given,
-    )
+    entry = earlier or Entry(name, name, "", (), f"Correct the command of the delegate {name}.")
+    for key, value in _read(_OBJECT, settings, name).items():
+        with about_key(key):
+            if key not in keys:
+                advice = suggestion(key, keys) or f" The settings are {', '.join(keys)}."
+                raise ArgumentTypeError(f"{name}.{key} is not a setting.{advice}")
+            entry = _changed(entry, keys[key], value, f"{name}.{key}")
     if not "".join(entry.commands).strip():
         raise ArgumentTypeError(f"{name}.command is missing.")
-    if entry.permissions not in PERMISSIONS:
-        raise ArgumentTypeError(f"{name}.permissions must be one of {', '.join(PERMISSIONS)}.")
-    return entry
+    return entry._replace(description=entry.description or _about(entry.label))
 
 
 def read_depth(text: str) -> int:
@@ -149,26 +174,58 @@ def read_depth(text: str) -> int:
     return int(text)
 
 
+@contextmanager
+def _about_place(place: object) -> Iterator[None]:
+    try:
+        yield
+    except ArgumentTypeError as error:
+        raise BadSetting(f"{place}: {error}") from None
+
+
+def roster_in_file(file: "SettingsFile | None") -> dict[str, Entry]:
+    """The built-in agents and those of the settings file, by tool name. Raises BadSetting."""
+    roster = {entry.name: entry for entry in BUILT_IN.values()}
+    tables = file.data.get(TABLE) if file else None
+    if file and isinstance(tables, dict):
+        from acptree.runtimes.interface.settings_file import Line, require_fixed_program
+
+        keys = {_spelt(key, "-"): key for key in SETTINGS}
+        for name, table in tables.items():
+            line = Line(file, (TABLE, name))
+            if not isinstance(table, dict):
+                raise line.fault(f"each delegate has a table of its own, as in [{TABLE}.NAME].")
+            with _about_place(line):
+                entry = _entry(name, table, roster.get(name), keys, partial(_about_key, line))
+            if "command" in table:
+                require_fixed_program(line.below("command"), table["command"])
+            roster[name] = entry._replace(set_by=line)
+    return roster
+
+
+def _about_key(table: "Line", key: str) -> AbstractContextManager[None]:
+    return _about_place(table.below(key))
+
+
 def roster_in(env: Mapping[str, str]) -> dict[str, Entry]:
-    """The agents that an environment sets up. Raises ArgumentTypeError."""
+    """The agents by tool name. A variable changes only the settings that it gives. Raises BadSetting."""
+    machine = Machine(env)
+    file = None
+    if machine.may_have_settings_file():
+        from acptree.runtimes.interface.settings_file import SettingsFile
 
-    def variable(name: str, read: Callable[[str], Any], default: Any) -> Any:
-        text = env.get(name, "").strip()
-        return read(text) if text else default
-
-    return read_roster(variable)
-
-
-def read_roster(variable: Callable[[str, Callable[[str], Any], Any], Any]) -> dict[str, Entry]:
-    """The agents by tool name. An extra entry with a built-in name changes only the settings that it gives."""
-    roster = {}
-    for word, entry in BUILT_IN.items():
-        commands = variable(f"PI_ACP_{word}_CMD", lambda text: (text,), entry.commands)
-        args = variable(f"PI_ACP_{word}_ARGS", lambda text: _read(_STRINGS, _parsed(text), "the value"), entry.args)
-        roster[entry.name] = entry._replace(commands=commands, args=args)
-
-    def with_extra(text: str) -> dict[str, Entry]:
-        listed = _read(_OBJECT, _parsed(text), "the value").items()
-        return roster | {name: _entry(name, given, roster.get(name)) for name, given in listed}
-
-    return dict(variable(EXTRA, with_extra, roster))
+        file = SettingsFile(machine)
+    roster = roster_in_file(file)
+    for word, (name, *_) in BUILT_IN.items():
+        for variable, key, read in (f"{word}_COMMAND", "command", str), (f"{word}_DELEGATE_ARGS", "args", _parsed):
+            place = name_in_use(f"ACPTREE_{variable}", env)
+            if machine.setting(place):
+                with _about_place(place):
+                    changed = _changed(roster[name], key, read(machine.setting(place)), "the value")
+                roster[name] = changed._replace(set_by=place)
+    place = name_in_use(EXTRA, env)
+    text = machine.setting(place)
+    with _about_place(place):
+        for name, given in _read(_OBJECT, _parsed(text), "the value").items() if text else ():
+            entry = _entry(name, given, roster.get(name), {key: key for key in SETTINGS})
+            roster[name] = entry._replace(set_by=place)
+    return roster

@@ -57,6 +57,9 @@ class Place:
     env: Mapping[str, str] = attrs.field(repr=False)
     keep: frozenset[str]
     depth: int
+    guards: SessionConfig = attrs.Factory(
+        SessionConfig
+    )  # of `acptree mcp`. A thread's delegates have its gate instead.
 
     def launch(self, entry: Entry) -> Launch:
         if self.depth > MAX_DEPTH:
@@ -69,10 +72,11 @@ class Delegate:
     _session: Session
     _caller: Caller
 
-    def __init__(self, parent: Actor, task: Task, launch: Launch) -> None:
+    def __init__(self, parent: Actor, task: Task, place: Place) -> None:
         self.task = task  # the latest
-        self._launch = launch
-        levers = levers_for(launch.argv)
+        self._launch = place.launch(task.entry)
+        self._guards = place.guards
+        levers = levers_for(self._launch.argv)
         self._cost = levers.cost if levers else Cost.UNKNOWN
         self._has_told_of_late_turn = False  # since the latest task began
         self._is_wanted = True  # while it has no task
@@ -142,7 +146,7 @@ class Delegate:
         gate = CallersGate(caller) if self.task.parent else None
         guarding = Guarding(asking_mode=entry.asking_mode, mode=entry.mode, gate=gate, budget=self._budget())
         runtime = AcpRuntime(entry.label, self._launch, guarding, POLICY, delegated=True)
-        config = SessionConfig(silence_limit=math.inf, delegated=True)
+        config = attrs.evolve(self._guards, silence_limit=math.inf, delegated=True)
         prestart = Prestart(self.actor, enabled=False)
         self._session = Session(
             self.actor,
@@ -241,7 +245,7 @@ class Delegates:
         while delegate and not delegate.usable:
             await self._make_way(delegate, task)
             delegate = self._holder(task)
-        delegate = delegate or Delegate(self._parent, task, self._place.launch(task.entry))
+        delegate = delegate or Delegate(self._parent, task, self._place)
         self._all = [*(each for each in self._all if each is not delegate), delegate]
         try:
             await delegate.carry_out(task)

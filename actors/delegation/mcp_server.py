@@ -87,7 +87,7 @@ async def serve_stdio(roster: Mapping[str, Entry], place: Place) -> int:
     async def work() -> None:
         async with root_actor("mcp") as root:
             server = DelegationServer(traced(Lines(*take_stdio()), "client"), roster, Delegates(root, place))
-            root.start(ChildSpec("connection", "stdio", lambda _: server.peer.run(), TEMPORARY))
+            root.start(ChildSpec("caller", "on stdio", lambda _: server.peer.run(), TEMPORARY))
             await server.peer.ended.wait()
 
     number = await until_dismissed(work)

@@ -14,6 +14,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import fenced
 from acptree.runtimes.interface.delegation import Handover
 from acptree.runtimes.interface.session import Session as EngineSession
+from acptree.runtimes.interface.settings import BadSetting
 
 
 class ThreadDelegates:
@@ -28,7 +29,7 @@ class ThreadDelegates:
         try:
             entry = roster_in(handover.env).get(handover.tool)
             depth = read_depth(handover.env.get(DEPTH, "").strip() or "0") + 1
-        except ArgumentTypeError as error:
+        except (ArgumentTypeError, BadSetting) as error:
             return tool_call.result(str(error), failed=True)
         if entry is None:
             return tool_call.result(f"No agent is set up under the name {handover.tool}.", failed=True)

@@ -115,8 +115,13 @@ class Session:
     def _narrow_to(self, subscriber: Subscriber) -> Narrowed | None:
         """Take on whatever is stricter in the entry of a new subscriber. Only in a host do entries differ."""
         entry = subscriber.config
-        if entry is None or entry is self.thread.config or subscriber in self.thread.subscribers:
+        own = self.thread.config
+        if entry is None or subscriber in self.thread.subscribers:
             return None
+        if entry is own or (entry.by_folder and entry.by_folder is own.by_folder):
+            return None
+        thread = self.thread
+        entry = entry.in_folder(thread.engine.workspace.cwd if thread.is_claimed else thread.context.folder)
         caveat = self.features.limits.caveat(entry.limits)
         flags = self.features.permissions.narrow(entry, self._turns.senders)
         flags += self.features.limits.narrow(entry.limits)
@@ -188,10 +193,18 @@ class Session:
             thread.engine = await open_engine(self._engine_side)
             self._engine.start()
             thread.is_claimed = True
+            self._require_project_settings()
             if thread.engine.thread_id:
                 self._engine_side.writes(thread.engine.thread_id)
         except (RpcError, OSError) as error:
             self._give_up(as_failure(error))
+
+    def _require_project_settings(self) -> None:
+        """Raise a Failure if the thread's folder was not known in time for that project's settings."""
+        thread = self.thread
+        if thread.context.folder is None and thread.config.in_folder(thread.engine.workspace.cwd) != thread.config:
+            message = f"Thread {thread.id} is in a project with settings of its own. Load or resume it first."
+            raise Failure("badSetting", message)
 
     def _crashed(self, error: BaseException) -> None:
         self._failure = as_failure(error)

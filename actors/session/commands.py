@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Iterable, Iterator
+from textwrap import shorten
 from typing import NamedTuple
 
 from attrs import define, field
@@ -14,12 +15,14 @@ from acptree.runtimes.interface.delegation import is_a_caller
 from acptree.runtimes.interface.turn import Turn
 
 RESTART = ev.Command("restart", "Start the agent again on this thread, keeping its history")
+HELP = ev.Command("help", "List this thread's commands")
+LONGEST_DESCRIPTION = 120  # That of a skill can fill a screen.
 
 
 class Source(enum.IntEnum):
     """Where a command comes from. Of two commands with one name, the one from the earlier source runs."""
 
-    SESSION = enum.auto()  # /restart and the pickers, which the user needs whatever the engine does
+    SESSION = enum.auto()  # /help, /restart and the pickers, which the user needs whatever the engine does
     FOR_ENGINE = enum.auto()  # what we run in the engine's place
     ENGINE = enum.auto()  # what the engine offers, the user's own commands among them
     FEATURE = enum.auto()
@@ -44,8 +47,10 @@ class Commands:
         self.show_menu()
 
     def show_menu(self) -> None:
-        listed = (row.command for row in _rows_that_run(self._rows()).values() if row.source is not Source.UNLISTED)
-        self._thread.subscribers.emit(ev.Commands(tuple(listed)))
+        self._thread.subscribers.emit(ev.Commands(tuple(row.command for row in self._listed())))
+
+    def _listed(self) -> list[Row]:
+        return [row for row in _rows_that_run(self._rows()).values() if row.source is not Source.UNLISTED]
 
     def find(self, turn: Turn) -> Row | None:
         """Return the row of the command that a prompt invokes, if acptree runs that command itself."""
@@ -81,12 +86,30 @@ class Commands:
         for feature in self._features.all:
             for own in feature.commands:
                 yield Row(own.command, Source.FEATURE, own)
-        for own in (OwnCommand(RESTART, self._restarted), *self._features.settings.pickers):
+        listing = OwnCommand(HELP, self._help, takes_mentions=True)
+        for own in (listing, OwnCommand(RESTART, self._restarted), *self._features.settings.pickers):
             yield Row(own.command, Source.SESSION, own)
+
+    async def _help(self, turn: Turn) -> str:
+        """Answer /help with the menu, in which acptree's commands come before the engine's."""
+        rows = sorted(self._listed(), key=lambda row: row.command.name)
+        sections = {
+            "acptree's commands": [row.command for row in rows if row.own],
+            f"{self._thread.runtime.features.title}'s commands": [row.command for row in rows if not row.own],
+        }
+        listed = ((title, "\n".join(map(_in_a_list, commands))) for title, commands in sections.items())
+        return "\n\n".join(f"{title}:\n\n{lines}" for title, lines in listed if lines)
 
     async def _restarted(self, turn: Turn) -> str:
         """Answer /restart, which the machine has carried out before this turn."""
         return f"{self._thread.runtime.features.title} was started again."
+
+
+def _in_a_list(command: ev.Command) -> str:
+    hint = command.hint or ""
+    typed = f"/{command.name} {f'[{hint}]' if hint[:1].isalnum() else hint}".rstrip()
+    about = shorten(command.description, LONGEST_DESCRIPTION, placeholder=" …")
+    return f"- `{typed.replace('`', '')}` {about}".rstrip()
 
 
 def _rows_that_run(rows: Iterable[Row]) -> dict[str, Row]:

@@ -8,6 +8,7 @@ import attrs
 
 from acptree.actors.prestart import Prestart
 from acptree.project.rules.rule import Rule
+from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.interface.delegation import Delegation
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.runtime import Runtime, Spawn
@@ -40,6 +41,28 @@ class SessionConfig:
     limits: Limits = attrs.Factory(Limits)
     notify: Launch | None = attrs.field(default=None, repr=False)
     env: Mapping[str, str] = attrs.field(default=os.environ, repr=False)  # in a host, that of the thread's entry
+    # Reads the settings for a thread in one folder, with that project's table. Raises a Failure.
+    by_folder: "Callable[[str], SessionConfig] | None" = attrs.field(default=None, repr=False, eq=False)
+
+    def in_folder(self, folder: str | None) -> "SessionConfig":
+        """Return the settings of a thread that opens in this folder now. Raises a Failure if they cannot hold."""
+        if folder is None or self.by_folder is None:
+            return self
+        return attrs.evolve(self.by_folder(folder), waits_for_exit=self.waits_for_exit, by_folder=self.by_folder)
+
+    def guards(self) -> Json:
+        """Return the guards that narrow what a thread may do, by the key of each."""
+        limits = self.limits
+        return {
+            "permission": self.permission and self.permission.value,
+            "deny": list(map(str, self.deny)),
+            "sandbox": self.sandbox,
+            "max-memory": limits.memory,
+            "max-processes": limits.processes,
+            "max-time": limits.seconds,
+            "max-cost": limits.cost,
+            "until": self.until,
+        }
 
 
 def durable(config: SessionConfig) -> SessionConfig:
@@ -54,3 +77,4 @@ class SessionContext:
     prestart: Prestart
     spawn: Spawn
     delegation: Callable[[EngineSession], Delegation] | None = None  # None where a session can have no delegates
+    folder: str | None = None  # for which `config` was read, if it is one thread's

@@ -30,7 +30,7 @@ class EngineActor:
 
     def start(self) -> None:
         runtime = self._thread.runtime
-        spec = ChildSpec("engine", runtime.name, self._run, runtime.policy, self._failed, (RpcError, OSError))
+        spec = ChildSpec("engine", runtime.label, self._run, runtime.policy, self._failed, (RpcError, OSError))
         self._thread.engine_actor = self._thread.actor.start(spec)
 
     def wake(self) -> None:

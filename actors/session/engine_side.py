@@ -94,7 +94,7 @@ class EngineSide:
 
     def spawn(self, launch: Launch | Spawned) -> ChildProcess:
         require_own_files()
-        process = self._thread.context.spawn(self.actor, self._thread.runtime.name, launch)
+        process = self._thread.context.spawn(self.actor, self._thread.runtime.label, launch)
         self._engine.process = process
         self.held.cover(process)
         return process
@@ -122,6 +122,10 @@ class EngineSide:
         return thread.delegation
 
     # Its questions
+
+    @property
+    def permission(self) -> Mode | None:
+        return self._thread.config.permission
 
     def gate(self, widest: Mode | None, stored_as: str | None, *, attended: bool = True) -> Gate:
         self._features.permissions.open_gate(widest, stored_as, self._ask if attended else None)

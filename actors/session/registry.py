@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+import attrs
 import trio
 
 from acptree.actors.own_files import require_own_files
@@ -17,7 +19,7 @@ from acptree.runtimes.interface.workspace import Workspace
 from acptree.state import writes
 from acptree.state.claims import once_free
 from acptree.state.files import state_folder
-from acptree.state.thread_state import ThreadState
+from acptree.state.thread_state import Kind, ThreadState
 from acptree.supervision.actor import Actor, stop_together
 from acptree.supervision.leftovers import reclaim_once
 
@@ -70,12 +72,14 @@ class Registry(OpenThreads):
         self._all = [] if shared is None else shared
 
     def create(self, workspace: Workspace) -> Session:
-        return self._start(None, lambda session: self.runtime.create(session, workspace))
+        return self._start(None, workspace.cwd, lambda session: self.runtime.create(session, workspace))
 
     def fork(self, thread_id: str, workspace: Workspace, cursor: str | None = None) -> Session:
         if cursor is not None:
-            return self._start(None, lambda session: self.runtime.fork_at(session, thread_id, workspace, cursor))
-        fork = self._start(None, lambda session: self.runtime.fork(session, thread_id, workspace))
+            return self._start(
+                None, workspace.cwd, lambda session: self.runtime.fork_at(session, thread_id, workspace, cursor)
+            )
+        fork = self._start(None, workspace.cwd, lambda session: self.runtime.fork(session, thread_id, workspace))
         fork.thread.forked_from = ThreadState(self.runtime.name, thread_id)
         return fork
 
@@ -88,7 +92,15 @@ class Registry(OpenThreads):
                 self.runtime.id_space, thread_id, partial(self.runtime.reopen, session, thread_id, workspace)
             )
 
-        return self.find(thread_id) or self._start(thread_id, claim)
+        found = self.find(thread_id)
+        return found or self._start(thread_id, workspace.cwd if workspace else self._folder_of(thread_id), claim)
+
+    def _folder_of(self, thread_id: str) -> str | None:
+        """The folder of a stored thread, if we have a summary of it."""
+        with suppress(OSError):
+            folder = ThreadState(self.runtime.name, thread_id).read(Kind.SUMMARY).get("cwd")
+            return folder if isinstance(folder, str) and folder else None
+        return None
 
     async def rename(self, thread_id: str, title: str) -> bool:
         """Name a thread that is not open here. False if it must be opened for that."""
@@ -112,7 +124,9 @@ class Registry(OpenThreads):
     def _forget_stopped(self) -> None:
         self._all[:] = [session for session in self._all if not session.actor.stopped.is_set()]
 
-    def _start(self, thread_id: str | None, open_engine: Callable[[EngineSession], Awaitable[Engine]]) -> Session:
+    def _start(
+        self, thread_id: str | None, folder: str | None, open_engine: Callable[[EngineSession], Awaitable[Engine]]
+    ) -> Session:
         require_own_files()
         self._forget_stopped()
         if len(self.open_ones()) >= MAX_OPEN:
@@ -120,7 +134,8 @@ class Registry(OpenThreads):
         reclaim_once()
         from acptree.actors.session.actor import Session  # Only now, so that `initialize` does not wait for it.
 
-        session = Session(self._parent, self._context, thread_id, open_engine)
+        context = attrs.evolve(self._context, config=self.config.in_folder(folder), folder=folder)
+        session = Session(self._parent, context, thread_id, open_engine)
         self._all.append(session)
         self.used.set()
         return session

@@ -96,7 +96,7 @@ class Thread:
             "id": self.id,
             "state": self.activity,
             "title": self.snapshot.title.title if self.snapshot.title else self.last.title,
-            "engine": self.runtime.features.title if self.runtime.speaks_acp else self.runtime.name,
+            "engine": self.runtime.label,
             "project": self.engine.workspace.cwd if self.is_claimed else None,
             "cost": self.snapshot.usage.cost if self.snapshot.usage else self.last.cost,
             "outcome": self.last.outcome,
@@ -106,3 +106,7 @@ class Thread:
             "durable": self.config.durable,
             "editors": len(self.subscribers),
         }
+
+    def for_commands(self) -> Json:
+        """What acptree's own commands need to know beside the summary."""
+        return {"opened": self.opened, "runtime": self.runtime.id_space, "guards": self.config.guards()}

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import trio
 
@@ -245,17 +245,23 @@ class Run:
         """Refuse flags that would not hold in a thread which somebody else has opened."""
         runtime = self._sessions.runtime
         # An agent that has a name here is the same one, by whichever path it was found.
-        is_named_alike = self._options.engine != "acp" and row["engine"] == runtime.features.title
+        is_named_alike = self._options.engine != "acp" and row["engine"] == runtime.label
         if row.get("runtime") not in (None, runtime.id_space) and not is_named_alike:
             raise Failure("misuse", f"Thread {row['id']} is a thread of {row['engine']}, which is another agent.")
         if self._options.is_cwd_given and os.path.realpath(self._options.cwd) != os.path.realpath(row["project"]):
             raise Failure("misuse", f"Thread {row['id']} is open in {row['project']}, so --cwd would not hold.")
-        lost = list(self._options.settings)
-        if self._options.detach and self._options.seconds:
-            lost.append("--max-time")
-        if lost and not (self._name and self._name.has_our_settings(row)):
+        lost = [] if self._name and self._name.has_our_settings(row) else list(self._options.settings)
+        advice = "Leave that out"
+        if not lost:
+            ours = self._sessions.config.in_folder(row["project"]).guards()
+            if not self._options.detach:
+                del ours["max-time"]  # A guest that stays keeps its own time.
+            theirs = row.get("guards", {})
+            lost = [f"your setting `{key}`" for key in ours if not _is_kept(key, ours[key], theirs.get(key))]
+            advice = "Use `acptree threads send`, which takes it as it is"
+        if lost:
             message = f"Thread {row['id']} is open elsewhere with settings of its own, so {lost[0]} would not hold."
-            raise Failure("misuse", f"{message} Leave that out, or run `acptree threads close {row['id']}`.")
+            raise Failure("misuse", f"{message} {advice}, or run `acptree threads close {row['id']}`.")
 
     @contextmanager
     def _limited_start(self) -> Iterator[None]:
@@ -272,6 +278,19 @@ class Run:
         self.deadline = time.monotonic() + (seconds or math.inf)
         self._time_left.deadline = trio.current_time() + (seconds or math.inf)
         return self._time_left.deadline
+
+
+def _is_kept(key: str, ours: Any, theirs: Any) -> bool:
+    """Return whether an open thread has one of our guards, or a stricter one."""
+    if not ours or ours == theirs:
+        return True
+    match key:
+        case "permission":
+            kept = Mode(theirs or "full")
+            return strictest(Mode(ours), kept) is kept
+        case "deny":
+            return set(ours) <= set(theirs or ())
+    return bool(key.startswith("max-") and theirs and theirs <= ours)
 
 
 def _mode_of(opened: Json) -> Mode | None:

@@ -22,10 +22,10 @@ class RunOptions(NamedTuple):
     name: str | None
     model: str | None
     approve: str | None
-    settings: tuple[str, ...]  # the flags that were given and that hold only in a thread which they have opened
-    seconds: float | None
     detach: bool
     save: bool
+    settings: tuple[str, ...] = ()  # the flags that were given and that hold only in a thread which they have opened
+    seconds: float | None = None
 
 
 class Result:

@@ -1,6 +1,5 @@
 """`acptree agent`."""
 
-import argparse
 import os
 import sys
 from itertools import takewhile
@@ -10,44 +9,61 @@ from acptree.cli import flags
 from acptree.cli.parser import Parser
 from acptree.runtimes.acp.spec import launch_of
 from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.interface.settings import Options
 from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
 
 DESCRIPTION = """Relays another ACP agent unchanged. Nothing that it starts is left running, its stray output
 is kept off the protocol, and if it dies every open request is answered with the reason.
-With --durable it is served as by `acptree acp`, and takes that command's options too, such as --grace and --notify."""
+With --durable it is served as by `acptree acp`, and takes that command's options too, such as --grace and --notify.
+The same goes if the settings file or a variable sets a guard, `until` or `notify`, which a relay could not keep."""
 
 
 class Plan(NamedTuple):
     parser: Parser
-    options: argparse.Namespace
+    options: Options
     launch: Launch
 
 
-def plan(argv: list[str]) -> Plan:
+def make_parser() -> Parser:
     parser = Parser("agent", DESCRIPTION, "acptree agent -- opencode acp", "[options] -- COMMAND ...")
     flags.add_durable_flag(parser)
     flags.add_sweep_flags(parser)
     flags.add_trace_flag(parser)
+    return parser
+
+
+def plan(argv: list[str], command: str | None = None) -> Plan:
+    parser = make_parser()
     if "--" not in argv and not {"-h", "--help"} & set(argv):
         parser.error("the agent's command goes after --.")
     for word in takewhile(lambda word: word != "--", argv):
         flag = word.partition("=")[0]
         if flag in ("--grace", "--notify"):
             parser.error(f"{flag} needs --durable, since without it the agent is only relayed.")
-    options, command = parser.parse_with_rest(argv)
-    return Plan(parser, options, launch_of(parser, command, flags.exempt_programs(options), Machine()))
+    given, words = parser.parse_with_rest(argv)
+    with flags.at_start(parser):
+        options = flags.in_force(parser, given, engine="acp", command=command)
+    return Plan(parser, options, launch_of(parser, words, flags.exempt_programs(options), Machine()))
 
 
-def is_durable(argv: list[str]) -> bool:
-    """Whether threads are to be durable. The agent is then served as an engine, so that acptree knows them."""
-    parser = Parser("agent", DESCRIPTION, "")
-    flags.add_durable_flag(parser)
-    own = argv[: argv.index("--")] if "--" in argv else ["--help"]
-    return not {"-h", "--help"} & set(own) and bool(parser.parse_known_args(own)[0].durable)
+def needs_threads(argv: list[str], command: str | None = None) -> bool:
+    """Whether the agent must be served as an engine. A relay knows no threads, so it cannot keep or guard any."""
+    words = argv[: argv.index("--")] if "--" in argv else ["--help"]
+    if {"-h", "--help"} & set(words):
+        return False
+    parser = make_parser()
+    given, _ = parser.parse_known_args(words)
+    engine = flags.engine_parser("acp")
+    with flags.at_start(parser):
+        tables = flags.settings_tables()
+        folders = {None, *(table.project for table in tables.all)} if tables else {None}
+        everywhere = [flags.in_force(engine, given, engine="acp", command=command, folder=each) for each in folders]
+    guards = (each.action.dest for each in engine.settings.values() if each.is_guard)
+    return any(getattr(options, name) for name in ("durable", "until", "notify", *guards) for options in everywhere)
 
 
 def run(argv: list[str]) -> int:
-    if is_durable(argv) and not os.isatty(0):
+    if needs_threads(argv) and not os.isatty(0):
         from acptree.cli.commands import stdio
 
         return stdio.run("acp", argv)
@@ -58,7 +74,7 @@ def run(argv: list[str]) -> int:
         import subprocess
 
         return subprocess.call(launch.argv)
-    flags.start_trace(parser, options.trace, "agent")
+    flags.start_trace(parser, options, "agent")
     adopt_orphans()
     early = Spawned(launch)
     flags.start_logging(level)

@@ -1,6 +1,5 @@
 """`acptree conform`: judge any ACP agent against the specification."""
 
-import argparse
 import os
 import signal
 import sys
@@ -21,12 +20,12 @@ from acptree.conformance.reports.stored import read_report, to_json
 from acptree.conformance.results import Report
 from acptree.conformance.runner import run_suite
 from acptree.conformance.selection import read_baseline, select
-from acptree.runtimes.interface.settings import seconds
+from acptree.runtimes.interface.settings import Options, seconds
 
 T = TypeVar("T")
 
 
-def _parser() -> Parser:
+def make_parser() -> Parser:
     parser = Parser(
         "conform",
         "Judge any ACP agent against versions 1 and 2 of the specification.\n"
@@ -70,7 +69,7 @@ def _parser() -> Parser:
         metavar="FILE",
         help="set these --json reports side by side in --html",
     )
-    add("--timeout", type=seconds, default=30.0, metavar="SECONDS", help="the longest wait for one answer (default 30)")
+    add("--timeout", type=seconds, default=30.0, metavar="TIME", help="the longest wait for one answer (default 30)")
     add(
         "--jobs",
         type=int,
@@ -82,8 +81,9 @@ def _parser() -> Parser:
 
 
 def run(argv: list[str]) -> int:
-    parser = _parser()
-    options, command = parser.parse_with_rest(argv)
+    parser = make_parser()
+    given, command = parser.parse_with_rest(argv)
+    options = parser.in_force(given, ())
     console = terminal.open_console()
     try:
         plan = select([name.strip() for names in options.only for name in names.split(",") if name.strip()] or ["*"])
@@ -138,7 +138,7 @@ async def _until_stopped(work: Callable[[], Awaitable[Report]]) -> Report | int:
     return outcome[0]
 
 
-def _target(parser: Parser, options: argparse.Namespace, command: list[str]) -> Target:
+def _target(parser: Parser, options: Options, command: list[str]) -> Target:
     misuses = {
         "Name the agent: its command after --, or --url.": not (command or options.url),
         "--url must begin with ws:// or wss://.": options.url
@@ -172,7 +172,7 @@ def _target(parser: Parser, options: argparse.Namespace, command: list[str]) -> 
         options.cwd,
         options.timeout,
         options.jobs,
-        tuple(split_command(parser, "--end-threads", options.end_threads)) if options.end_threads else (),
+        tuple(split_command("--end-threads", options.end_threads)) if options.end_threads else (),
     )
 
 

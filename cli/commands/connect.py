@@ -2,6 +2,7 @@
 
 import ssl
 import sys
+from functools import partial
 from os.path import expanduser
 from urllib.parse import urlsplit
 
@@ -14,26 +15,29 @@ from acptree.cli.parser import Parser
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.transport.lines import Lines
 from acptree.protocol.transport.websocket import trusted_roots
-from acptree.runtimes.interface.settings import seconds
+from acptree.runtimes.interface.settings import AT_START, seconds
 from acptree.supervision.process.pipes import take_stdio
 
 DESCRIPTION = """Joins an editor, on standard input and output, to an ACP server over WebSocket.
 With `acptree serve` at the other end it reconnects by itself, and the editor sees one unbroken turn."""
 
 
-def run(argv: list[str]) -> int:
+def make_parser() -> Parser:
     parser = Parser("connect", DESCRIPTION, "acptree connect wss://build.example.com/acp --token-file ~/.acptree-token")
     parser.add_argument("url", metavar="URL", help="ws://… or wss://…")
     tokens.add_token_flag(parser)
-    parser.add_argument(
-        "--ca", type=expanduser, metavar="FILE", help="trust this certificate authority, or self-signed certificate"
-    )
-    parser.add_argument("--allow-plain", action="store_true", help="allow ws:// beyond loopback, as inside a VPN")
-    parser.add_argument(
-        "--retry", type=seconds, default=900, metavar="SECONDS", help="how long to try after a dropped link (900)"
-    )
+    add = partial(parser.setting, not_per_project=AT_START)
+    add("ca", "trust this certificate authority, or self-signed certificate", expanduser, "FILE")
+    add("allow-plain", "allow ws:// beyond loopback, as inside a VPN")
+    add("retry", "how long to try after a dropped link (default: 15m)", seconds, "TIME", 900)
     flags.add_trace_flag(parser)
-    options = parser.parse(argv)
+    return parser
+
+
+def run(argv: list[str]) -> int:
+    parser = make_parser()
+    with flags.at_start(parser):
+        options = flags.in_force(parser, parser.parse(argv), command="connect")
     try:
         url = urlsplit(options.url.strip())
         valid = url.scheme in ("ws", "wss") and url.hostname and url.port != 0
@@ -57,7 +61,7 @@ def run(argv: list[str]) -> int:
     except OSError as error:
         parser.error(f"{f'--ca {options.ca}' if options.ca else 'SSL_CERT_FILE'} cannot be used: {error}.")
     flags.start_logging(flags.log_level(parser))
-    flags.start_trace(parser, options.trace, "connect")
+    flags.start_trace(parser, options, "connect")
     failure: Failure | None = None
 
     async def work() -> None:

@@ -11,6 +11,7 @@ import trio
 from acptree.actors.root import until_signal
 from acptree.cli.client.screen import console
 from acptree.cli.parser import Parser, own_command
+from acptree.cli.settings.finders import finders
 from acptree.cli.setup import installed, jsonc, places
 from acptree.cli.setup.sandbox import takes_sandbox, try_sandbox
 from acptree.protocol.acp import parse
@@ -22,7 +23,7 @@ from acptree.protocol.trace.redact import Redactor, keys_among, without
 from acptree.runtimes.acp.process import AgentProcess, Services
 from acptree.runtimes.discovery.node import Machine, NotInstalled, chosen_program
 from acptree.runtimes.interface.spec import Finder, Found, Place
-from acptree.runtimes.registry import finders, spec_of
+from acptree.runtimes.registry import spec_of
 from acptree.supervision.actor import Actor, supervising
 from acptree.supervision.process.actor import ChildProcess
 from acptree.supervision.process.spawn import Launch, adopt_orphans
@@ -162,12 +163,17 @@ def show(findings: list[Finding]) -> None:
         screen.out("")
 
 
-def run(argv: list[str]) -> int:
+def make_parser() -> Parser:
     parser = Parser("doctor", DESCRIPTION, "acptree doctor pi")
     parser.add_argument(
         "engines", nargs="*", type=installed.engine_name, metavar="ENGINE", help="only these, installed or not"
     )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    return parser
+
+
+def run(argv: list[str]) -> int:
+    parser = make_parser()
     options = parser.parse(argv)
     installed.print_in_utf8()
     adopt_orphans()

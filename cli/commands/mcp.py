@@ -5,14 +5,15 @@ import os
 from argparse import ArgumentTypeError
 from contextlib import suppress
 
-from acptree.actors.delegation.agents import DEPTH, read_depth, read_roster
+from acptree.actors.delegation.agents import DEPTH, read_depth, roster_in
 from acptree.cli import flags
 from acptree.cli.parser import Parser
+from acptree.runtimes.interface.spec import add_permission
 from acptree.supervision.process.spawn import adopt_orphans
 
 DESCRIPTION = """Offers other ACP agents as tools, as an MCP server on standard input and output.
-They are claude_code, codex, and one for each entry of PI_ACP_EXTRA_AGENTS."""
-EXAMPLE = """PI_ACP_EXTRA_AGENTS='{"opencode": {"command": "opencode", "args": ["acp"]}}' acptree mcp"""
+They are claude_code, codex, and one for each table [delegate.NAME] of the settings file."""
+EXAMPLE = "acptree mcp --deny 'run:git push'"
 
 
 def _depth_above() -> int:
@@ -25,28 +26,44 @@ def _depth_above() -> int:
     return 0
 
 
-def run(argv: list[str]) -> int:
+def make_parser() -> Parser:
     parser = Parser("mcp", DESCRIPTION, EXAMPLE)
     parser.add_argument("--cwd", metavar="DIR", default=".", help="the project (default: this folder)")
-    parser.add_argument("--list", action="store_true", help="check the variables, print the tools as JSON, and end")
+    parser.add_argument("--list", action="store_true", help="check the settings, print the tools as JSON, and end")
+    parser.prefix = flags.PREFIX
+    flags.add_guard_flags(parser)
+    add_permission(parser, "have acptree decide what each delegate asks, by this mode (default: its own mode decides)")
     flags.add_sweep_flags(parser)
     flags.add_trace_flag(parser)
-    options = parser.parse(argv)
-    roster = read_roster(parser.variable)
-    if options.list:
-        print(json.dumps([entry.tool() for entry in roster.values()], indent=2))
-        return 0
-    cwd = os.path.abspath(os.path.expanduser(options.cwd))
-    if not os.path.isdir(cwd):
-        parser.error(f"--cwd: there is no folder {cwd}.")
+    return parser
+
+
+def run(argv: list[str]) -> int:
+    parser = make_parser()
+    given = parser.parse(argv)
+    cwd = flags.project_folder(parser, given.cwd)
+    with flags.at_start(parser):
+        options = flags.in_force(parser, given, command="mcp", folder=cwd)
+        roster = roster_in(os.environ)
+        if options.list:
+            print(json.dumps([entry.tool() for entry in roster.values()], indent=2))
+            return 0
+        flags.check_host_rules(options)
+    if options.permission not in (None, "full"):
+        # As in an editor's thread, the mode wins over a delegate's own settings.
+        trusted = (entry for entry in roster.values() if entry.permissions == "allow")
+        roster |= {entry.name: entry._replace(permissions="ask") for entry in trusted}
     depth = (parser.variable(DEPTH, read_depth, 0) or _depth_above()) + 1
-    flags.start_trace(parser, options.trace, "mcp")
+    flags.start_trace(parser, options, "mcp")
     flags.start_logging(flags.log_level(parser))
     adopt_orphans()
     import trio
 
     from acptree.actors.delegation.delegate import Place
     from acptree.actors.delegation.mcp_server import serve_stdio
+    from acptree.cli.commands.stdio import guarded_config
 
-    place = Place(cwd, {**os.environ, DEPTH: str(depth)}, flags.exempt_programs(options), depth)
+    place = Place(
+        cwd, {**os.environ, DEPTH: str(depth)}, flags.exempt_programs(options), depth, guarded_config(options)
+    )
     return trio.run(serve_stdio, roster, place)

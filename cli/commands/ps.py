@@ -16,10 +16,15 @@ SAMPLE_SECONDS = 0.1
 WATCH_SECONDS = 1.0
 
 
-def run(argv: list[str]) -> int:
+def make_parser() -> Parser:
     parser = Parser("ps", "Shows what each of your running adapters has under it.", "acptree ps --watch")
     parser.add_argument("--watch", action="store_true", help="keep it up to date, until Ctrl-C")
     parser.add_argument("--json", action="store_true", help="print a JSON array; with --watch, one a second")
+    return parser
+
+
+def run(argv: list[str]) -> int:
+    parser = make_parser()
     options = parser.parse(argv)
     if sys.platform != "win32":
         sweep_abandoned()  # Or it would say that nothing runs while a dead adapter's jobs do.

@@ -1,6 +1,5 @@
 """`acptree run`."""
 
-import argparse
 import gc
 import os
 import re
@@ -8,88 +7,17 @@ import sys
 from contextlib import ExitStack
 
 from acptree.cli import flags
+from acptree.cli.client import run_flags
 from acptree.cli.client.piped import PipedInput
+from acptree.cli.client.run_flags import make_parser
 from acptree.cli.client.run_options import FAILED, LIMIT, RunOptions
 from acptree.cli.commands import stdio
-from acptree.cli.parser import Parser, split_command
-from acptree.runtimes.discovery import node
-from acptree.runtimes.interface.permission_modes import Mode
-from acptree.runtimes.interface.settings import word
+from acptree.cli.parser import Parser
+from acptree.runtimes.interface.settings import Options
 from acptree.runtimes.interface.spec import Serving
-from acptree.runtimes.registry import ENGINES, spec_of
 from acptree.supervision.process.spawn import adopt_orphans
 
-DESCRIPTION = """Sends one prompt to an agent, together with whatever is piped in.
-The answer goes to standard output, and tool activity to standard error.
-The exit status is 0 for a normal end, 1 for a failure, 2 for a mistake in the command, 3 for a limit,
-4 if there is no such thread, 5 if something was refused for want of a person, and 130 for an interrupt."""
-
-EXAMPLE = """git diff | acptree run pi "Review this"
-  acptree run pi "Fix the tests" --allow run:pytest --allow "edit:src/**" --max-time 900
-  acptree run "gemini --acp" "Explain main.py\""""
-
-# The pairs of flags that make no sense together.
-CLASHES = {
-    "session": ("name", "worktree", "no_save"),
-    "name": ("no_save",),
-    "detach": ("no_save",),
-    "json": ("quiet",),
-}
-
-
-def _parser() -> Parser:
-    parser = Parser("run", DESCRIPTION, EXAMPLE)
-    add = parser.add_argument
-    add("agent", metavar="AGENT", help="an engine's name, or the quoted command line of any ACP agent")
-    add("prompt", metavar="PROMPT", help="what to ask, or - to read it from standard input")
-    add("--cwd", metavar="DIR", help="the project (default: this folder)")
-    add("--model", help="the model, by its id or its name")
-    add("--approve", type=word, choices=("all", "reads", "none"), help="which tool calls to allow without a person")
-    add("--session", metavar="ID", help="continue the thread whose id is, or begins with, this")
-    add("--name", help="make or continue the project's thread of this name")
-    add("--detach", action="store_true", help="leave the turn to the host, and print the thread's id")
-    add("--no-save", action="store_true", help="delete the thread afterwards, so that no history shows it")
-    add("--worktree", action="store_true", help="work in a new git worktree and branch, which --name names")
-    add("--setup", type=flags.command_line, metavar="COMMAND", help="run this in the new worktree first, in a shell")
-    add("--quiet", action="store_true", help="print the final answer alone")
-    add("--json", action="store_true", help="print one JSON object per line instead of text")
-    add("--permission", type=word, choices=[mode.value for mode in Mode], help="the permission mode to run in")
-    add("--asking-mode", metavar="ID", help="the mode in which an agent that acptree does not know asks first")
-    flags.add_guard_flags(parser)
-    flags.add_sweep_flags(parser)
-    return parser
-
-
-def _engine(parser: Parser, line: str) -> tuple[str, list[str]]:
-    """An engine's name and its options, also for the command line of any ACP agent."""
-    name, *rest = split_command(parser, "AGENT", line)
-    # An agent's program can have the name of its engine, as in `opencode acp`.
-    known = spec_of(name.lower()).known_as if name.lower() in ENGINES else None
-    is_command_line = known and known.command == name and rest and not rest[0].startswith("-")
-    if name.lower() in ENGINES and not is_command_line:
-        return name.lower(), rest
-    program = node.chosen_program(name, node.Machine())
-    if program is None:
-        parser.error(f"{name} is neither an engine ({', '.join(ENGINES)}) nor a program that can be run.")
-    return "acp", ["--", program, *rest]
-
-
-def _passed_on(options: argparse.Namespace) -> list[str]:
-    """The flags of the run that are the engine's too."""
-    memory = options.max_memory and f"{options.max_memory / 2**20:f}M"
-    limits = {"memory": memory, "processes": options.max_processes, "time": options.max_time, "cost": options.max_cost}
-    limits["turns"] = options.max_turns
-    passed = [f"--{name}={each}" for name in ("deny", "allow", "keep") for each in getattr(options, name)]
-    passed += [f"--max-{name}={value}" for name, value in limits.items() if value]
-    modes = {"permission": options.permission, "asking-mode": options.asking_mode}
-    passed += [f"--{name}={value}" for name, value in modes.items() if value]
-    if options.reap == "all":
-        passed.append("--reap=all")
-    if options.sandbox:
-        passed.append("--sandbox")
-    if options.until:
-        passed.append(f"--until={options.until}")
-    return passed
+NARROW = ("reads", "none")  # the values of --approve that refuse something
 
 
 def remark(text: str) -> None:
@@ -111,45 +39,19 @@ def joined(piped: bytes, prompt: str) -> str:
     return f"{prompt} \n\n{text}" if is_prompt_first else f"{text}\n\n{prompt}"
 
 
-def _check(parser: Parser, options: argparse.Namespace) -> None:
-    for one, others in CLASHES.items():
-        for other in others:
-            if getattr(options, one) and getattr(options, other):
-                parser.error(f"--{one} cannot be used with --{other.replace('_', '-')}.")
-    # A script's unset variable must not quietly start a new thread.
-    for name in ("session", "name", "model"):
-        if getattr(options, name) == "":
-            parser.error(f"--{name} is empty.")
-
-
-def _run_options(parser: Parser, options: argparse.Namespace) -> RunOptions:
-    _check(parser, options)
-    engine, own = _engine(parser, options.agent)
-    cwd = os.path.abspath(os.path.expanduser(options.cwd or "."))
-    if not os.path.isdir(cwd):
-        parser.error(f"--cwd: there is no folder {cwd}.")
+def _asked(parser: Parser, options: Options, line: run_flags.CommandLine, cwd: str) -> RunOptions:
     try:
         prompt = sys.stdin.buffer.read().decode("utf-8-sig") if options.prompt == "-" else options.prompt
     except UnicodeDecodeError as error:
         parser.error(f"the prompt on standard input is not UTF-8 (at byte {error.start}).")
     if not prompt.strip():
         parser.error("the prompt is empty.")
-    passed = _passed_on(options)
-    narrow = options.approve in ("reads", "none")
-    # The words of another agent are its command, and those of our own engines are flags.
-    is_other_agent = engine == "acp"
-    given = [each for each in passed if not each.startswith("--max-time")]  # A guest keeps its own time.
-    if not is_other_agent:
-        given += [each for each in own if each not in ("--", "--no-spare")]
-    settings = [each.partition("=")[0] for each in given]
-    if options.model:
-        settings.append("--model")
-    if narrow:
-        settings.append(f"--approve {options.approve}")
+    # Other agents are told apart by their command.
+    has_command = line.engine == "acp" and "--" in line.arguments
     return RunOptions(
-        engine,
-        arguments=(*passed, *own),
-        agent=(engine, *own) if is_other_agent else (engine,),
+        line.engine,
+        arguments=("--settings-of=run", *line.arguments),
+        agent=(line.engine, *(line.arguments[line.arguments.index("--") :] if has_command else ())),
         cwd=cwd,
         is_cwd_given=options.cwd is not None,
         prompt=prompt,
@@ -157,38 +59,70 @@ def _run_options(parser: Parser, options: argparse.Namespace) -> RunOptions:
         name=options.name,
         model=options.model,
         approve=options.approve,
-        settings=tuple(settings),
-        seconds=options.max_time,
         detach=options.detach,
-        save=not options.no_save,
+        save=options.save,
     )
+
+
+def _needs_asking(approve: str | None, settings: Options) -> bool:
+    """Whether the run is to start in `ask`. With full access nothing would ask, so there would be nothing to refuse."""
+    if settings.source("permission") == "flag" or settings.permission in ("plan", "ask"):
+        return False
+    if approve or settings.sandbox or not settings.allow:
+        return approve in NARROW
+    return settings.source("permission") == "default" or (
+        settings.permission in ("full", None) and settings.source("allow") == "flag"
+    )
+
+
+def _configured(asked: RunOptions, project: str) -> tuple[RunOptions, stdio.Configured]:
+    """Read the engine's settings for the run's project, and add to `asked` what follows from them."""
+    engine = stdio.configure(asked.engine, list(asked.arguments), folder=project)
+    settings = engine.options
+    free = ("spare",) if asked.detach else ("spare", "max-time")  # A guest that stays keeps its own time.
+    binding = [f"--{key}" for key in settings.given if settings.source(key) == "flag" and key not in free]
+    if getattr(settings, "bb_permission", None):
+        binding.append("--bb-permission")
+    if asked.engine != "acp" and "--" in asked.arguments:
+        binding += (word.partition("=")[0] for word in asked.arguments[asked.arguments.index("--") + 1 :][:1])
+    if asked.model:
+        binding.append("--model")
+    if asked.approve in NARROW:
+        binding.append(f"--approve {asked.approve}")
+    asked = asked._replace(settings=tuple(binding), seconds=settings.max_time)
+    if _needs_asking(asked.approve, settings):
+        asked = asked._replace(arguments=("--permission=ask", *asked.arguments))
+        engine = stdio.configure(asked.engine, list(asked.arguments), folder=project)
+    return asked, engine
 
 
 def run(argv: list[str]) -> int:
     gc.disable()  # Starting up makes many objects. Its garbage is left to `reclaim_once`.
-    parser = _parser()
-    options = parser.parse(argv)
+    parser = make_parser()
+    with flags.at_start(parser):
+        line = run_flags.read(parser, argv)
+        project = flags.project_folder(parser, line.given.cwd or ".")
+        options = flags.in_force(parser, line.given, command="run", folder=project)
+        run_flags.settle_clashes(options)
     level = flags.log_level(parser)
-    asked = _run_options(parser, options)
-    _, settings, wanted = stdio.configure(asked.engine, list(asked.arguments))
-    # With full access nothing would ask, and so there would be nothing to refuse. The engine's own flag comes later.
-    asks = options.approve in ("reads", "none") or (options.allow and not (options.approve or settings.sandbox))
-    if asks and not (spec_of(asked.engine).takes_permission_once and settings.permission):
-        asked = asked._replace(arguments=("--permission=ask", *asked.arguments))
-        _, settings, wanted = stdio.configure(asked.engine, list(asked.arguments))
+    asked = _asked(parser, options, line, project)
+    worktree = None
+    if options.worktree or options.setup or asked.name or asked.session:
+        from acptree.cli.client import run_worktree
+
+        worktree, cwd = run_worktree.choose(parser, options, asked) or (None, asked.cwd)
+        asked = asked._replace(cwd=cwd)
+        if worktree:
+            project = os.path.normpath(os.path.join(worktree.record.top, os.path.relpath(cwd, worktree.path)))
+    asked, engine = _configured(asked, project)
+    wanted = engine.wanted
     if not isinstance(wanted, Serving):
         parser.error(f"{wanted.name} is a command of `acptree {asked.engine}`, and takes no prompt.")
-    flags.start_trace(parser, settings.trace, asked.engine)
+    flags.start_trace(parser, engine.options, asked.engine)
     adopt_orphans()
-    worktree = None
     with ExitStack() as preparing:
-        if options.worktree or options.setup or asked.name or asked.session:
-            from acptree.cli.client import run_worktree
-
-            worktree, cwd = run_worktree.choose(parser, options, asked) or (None, asked.cwd)
-            asked = asked._replace(cwd=cwd)
-            if worktree:
-                preparing.enter_context(run_worktree.made_ready(parser, worktree, cwd, options.setup, remark))
+        if worktree:
+            preparing.enter_context(run_worktree.made_ready(parser, worktree, asked.cwd, options.setup, remark))
         early = None if asked.detach else stdio.start_early(wanted)
         flags.start_logging(level)
         # Only now, so that the engine's start-up overlaps our own.
@@ -200,7 +134,7 @@ def run(argv: list[str]) -> int:
         from acptree.supervision.clock import AwakeClock
 
         runtime = wanted.runtime()
-        config = attrs.evolve(stdio.session_config(settings), waits_for_exit=True)
+        config = attrs.evolve(stdio.session_config(engine), waits_for_exit=True)
         gc.freeze()
         gc.enable()
         piped = None if options.prompt == "-" else PipedInput()

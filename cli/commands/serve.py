@@ -9,18 +9,16 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from os.path import expanduser
 
-import attrs
 import trio
 
 from acptree.actors.connection.services import EngineService
 from acptree.actors.remote.listener import POLICY, Listener, Service
 from acptree.actors.root import STOP_SIGNALS, adapter, relay
-from acptree.actors.session.config import durable
 from acptree.cli import flags, tokens
 from acptree.cli.commands import agent, stdio
 from acptree.cli.parser import Parser
 from acptree.protocol.transport.http_auth import ACP_PATH, AccessPolicy
-from acptree.runtimes.interface.settings import seconds, suggestion
+from acptree.runtimes.interface.settings import AT_START, Options, seconds, suggestion
 from acptree.runtimes.interface.spec import OtherCommand, Serving
 from acptree.runtimes.registry import ENGINES
 from acptree.supervision.actor import Actor, ChildFailed, ChildSpec, root_cause
@@ -29,6 +27,7 @@ from acptree.supervision.process.spawn import adopt_orphans
 
 DESCRIPTION = f"""Serves ACP over WebSocket, and prints its URL. Whoever has the token can run commands as you.
 ENGINE is one of {", ".join(ENGINES)} with any of its own options, or `agent -- COMMAND` to relay another ACP agent."""
+LISTEN = "127.0.0.1:7423"
 
 Opener = Callable[[], AbstractAsyncContextManager[tuple[Actor, Service]]]
 
@@ -40,23 +39,23 @@ def address(text: str) -> tuple[str, int]:
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
-def _parser() -> Parser:
+def _checked_address(text: str) -> str:
+    address(text)
+    return text
+
+
+def make_parser() -> Parser:
     parser = Parser("serve", DESCRIPTION, "acptree serve pi --listen 127.0.0.1:0", "ENGINE [options] [-- arguments]")
-    add = parser.add_argument
-    add(
-        "--listen",
-        type=address,
-        default="127.0.0.1:7423",
-        metavar="HOST:PORT",
-        help="default: %(default)s; port 0 picks one",
-    )
+    add = partial(parser.setting, not_per_project=AT_START)
+    add("listen", f"default: {LISTEN}; port 0 picks one", _checked_address, "HOST:PORT", LISTEN)
     tokens.add_token_flag(parser)
-    add("--cert", type=expanduser, metavar="FILE", help="serve TLS with this certificate chain")
-    add("--key", type=expanduser, metavar="FILE", help="its private key, unless the same file holds it")
-    add("--behind-proxy", action="store_true", help="state that a proxy provides TLS, to listen beyond loopback")
-    add("--allow-origin", action="append", default=[], metavar="ORIGIN", help="admit requests with this Origin")
-    add("--grace", type=seconds, default=900, metavar="SECONDS", help="how long work outlives a dropped link (900)")
-    add("--drain", type=seconds, default=30, metavar="SECONDS", help="how long SIGTERM waits for running turns (30)")
+    add("cert", "serve TLS with this certificate chain", expanduser, "FILE")
+    add("key", "its private key, unless the same file holds it", expanduser, "FILE")
+    add("behind-proxy", "state that a proxy provides TLS, to listen beyond loopback")
+    add("allow-origin", "admit requests with this Origin", str, "ORIGIN", adds_up=True)
+    about = "how long work outlives a dropped link (default: 15m)"
+    add("grace", about, seconds, "TIME", 900, variable=f"{flags.PREFIX}GRACE")
+    add("drain", "how long SIGTERM waits for running turns (default: 30s)", seconds, "TIME", 30)
     return parser
 
 
@@ -72,7 +71,7 @@ def _tls(parser: Parser, options: argparse.Namespace) -> ssl.SSLContext | None:
 
 
 def _listen(parser: Parser, options: argparse.Namespace) -> socket.socket:
-    host, port = options.listen
+    host, port = address(options.listen)
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         family, *_, place = min(found, key=lambda each: each[0] != socket.AF_INET)
@@ -84,24 +83,24 @@ def _listen(parser: Parser, options: argparse.Namespace) -> socket.socket:
 
 
 @asynccontextmanager
-async def _engine(engine: Serving, own: argparse.Namespace, grace: float) -> AsyncIterator[tuple[Actor, Service]]:
-    config = attrs.evolve(stdio.session_config(own), grace=grace)
-    config = durable(config) if own.durable else config
-    async with adapter(engine.runtime(), config, spare=engine.early is not None) as (root, sessions):
+async def _engine(engine: stdio.Configured, wanted: Serving) -> AsyncIterator[tuple[Actor, Service]]:
+    config = stdio.session_config(engine, lingers=True, is_durable=engine.options.durable)
+    async with adapter(wanted.runtime(), config, spare=wanted.early is not None) as (root, sessions):
         yield root, EngineService(root, sessions)
 
 
-def _opener(name: str, argv: list[str], grace: float) -> tuple[Opener, str | None]:
-    """What to serve, and the folder for its trace."""
-    if name == "agent" and agent.is_durable(argv):
+def _opener(name: str, argv: list[str], own: Options) -> tuple[Opener, Options]:
+    """What to serve, and its settings."""
+    if name == "agent" and agent.needs_threads(argv, "serve"):
         name = "acp"
     if name == "agent":
-        plan = agent.plan(argv)
-        return partial(relay, plan.launch), plan.options.trace
-    parser, own, wanted = stdio.configure(name, argv)
-    if isinstance(wanted, OtherCommand):
-        parser.error(f"{wanted.name} is a command of `{parser.prog}`, and serves no editor.")
-    return partial(_engine, wanted, own, grace), own.trace
+        plan = agent.plan(argv, "serve")
+        return partial(relay, plan.launch), plan.options
+    grace = [f"--grace={own.grace}"] if own.source("grace") == "flag" else []
+    engine = stdio.configure(name, [*grace, *argv], command="serve")
+    if isinstance(engine.wanted, OtherCommand):
+        engine.parser.error(f"{engine.wanted.name} is a command of `{engine.parser.prog}`, and serves no editor.")
+    return partial(_engine, engine, engine.wanted), engine.options
 
 
 async def _serve(
@@ -124,16 +123,18 @@ async def _serve(
 
 
 def run(argv: list[str]) -> int:
-    parser = _parser()
+    parser = make_parser()
     end = argv.index("--") if "--" in argv else len(argv)
-    options, rest = parser.parse_known_args(argv[:end])
+    own, rest = parser.parse_known_args(argv[:end])
     name = rest[0].lower() if rest else ""
     if name not in (*ENGINES, "agent"):
         parser.error(f"the first word must be {', '.join(ENGINES)} or agent.{suggestion(name, [*ENGINES, 'agent'])}")
+    with flags.at_start(parser):
+        options = flags.in_force(parser, own, engine="acp" if name == "agent" else name, command="serve")
     given = tokens.given_token(parser, options)
-    opener, trace = _opener(name, rest[1:] + argv[end:], options.grace)
+    opener, settings = _opener(name, rest[1:] + argv[end:], options)
     flags.start_logging(flags.log_level(parser))
-    flags.start_trace(parser, trace, name)
+    flags.start_trace(parser, settings, name)
     tls = _tls(parser, options)
     bound = _listen(parser, options)
     origins = frozenset(origin.strip().rstrip("/").lower() for origin in options.allow_origin)

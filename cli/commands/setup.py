@@ -9,6 +9,7 @@ from pathlib import Path
 
 from acptree.cli.client.screen import console
 from acptree.cli.parser import Parser
+from acptree.cli.settings.finders import file_settings, finders
 from acptree.cli.setup import installed, jsonc, pi_extension
 from acptree.cli.setup.sandbox import takes_sandbox, tried_sandbox
 from acptree.cli.setup.user_files import write_users_file
@@ -18,7 +19,7 @@ from acptree.protocol.trace.redact import keys_among, without
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface.settings import suggestion
 from acptree.runtimes.interface.spec import Place
-from acptree.runtimes.registry import finders, spec_of
+from acptree.runtimes.registry import spec_of
 
 DESCRIPTION = """Sets an editor up to use the engines that are installed, or pi to use other agents.
 
@@ -27,10 +28,11 @@ targets:
   jetbrains      prints the block for ~/.jetbrains/acp.json
   neovim         prints the blocks for CodeCompanion and avante.nvim
   emacs          prints the block for agent-shell
-  pi-extension   gives pi the tools claude_code, codex and those of PI_ACP_EXTRA_AGENTS"""
+  pi-extension   gives pi the tools claude_code, codex and the delegates of the settings file"""
 
-OFFER = """A thread ends when its editor quits or restarts. Run this again with --durable to let threads work on in the
-background instead, until they have been idle for 15 minutes. `acptree threads` shows and ends them."""
+OFFER = """A thread ends when its editor quits or restarts, and some editors end it when you only switch to another
+thread. Run this again with --durable to let threads work on in the background instead, until they have been idle for
+15 minutes. `acptree threads` shows and ends them."""
 
 MEANING = """Threads now work on in the background when the editor quits, until they have been idle for 15 minutes.
 `acptree threads` shows and ends them."""
@@ -171,6 +173,11 @@ def apply(parser: Parser, path: Path, before: str, after: str, *, yes: bool) -> 
         parser.exit(1, f"{parser.prog}: {path} could not be written: {error}\n")
 
 
+def _is_set(key: str, engine: str) -> bool:
+    """Return whether the settings file turns something on for an engine, so that it need not be offered."""
+    return any(each.value for each in file_settings(engine).get(key, ()))
+
+
 def _flags_for(engine: str, flags: list[str]) -> list[str]:
     return [name for name in flags if name != "sandbox" or takes_sandbox(engine)]
 
@@ -180,7 +187,7 @@ def _tell_of_sandbox(without: list[str], flags: list[str]) -> None:
     if without and "sandbox" in flags:
         titles = " and ".join(spec_of(engine).title for engine in without)
         print(f"{titles} cannot be put into the sandbox, and will run without it.", file=sys.stderr)
-    elif any(map(takes_sandbox, without)) and tried_sandbox().works:
+    elif any(takes_sandbox(each) and not _is_set("sandbox", each) for each in without) and tried_sandbox().works:
         print(SANDBOX_OFFER, file=sys.stderr)
 
 
@@ -207,7 +214,8 @@ def zed(parser: Parser, path: Path, commands: Commands, only: Sequence[str], fla
         print(f"Done. In Zed's agent panel, choose {working} from the + menu." if working else f"Changed {path}.")
     elif working:
         print(f"{path} already has {working}.")
-    if working and not any("--durable" in entry.arguments or "ACPTREE_DURABLE" in entry.env for entry in entries):
+    is_durable = any("--durable" in entry.arguments or "ACPTREE_DURABLE" in entry.env for entry in entries)
+    if working and not (is_durable or any(_is_set("durable", entry.engine) for entry in entries)):
         print(OFFER, file=sys.stderr)
     elif working and "durable" in flags:
         print(MEANING, file=sys.stderr)
@@ -218,7 +226,7 @@ def zed(parser: Parser, path: Path, commands: Commands, only: Sequence[str], fla
     return int(bool(faults) and after == before)
 
 
-def run(argv: list[str]) -> int:
+def make_parser() -> Parser:
     parser = Parser("setup", DESCRIPTION, "acptree setup zed", "TARGET [options]")
     parser.add_argument("target", metavar="TARGET", help="one of the above")
     parser.add_argument("--yes", "-y", action="store_true", help="apply the change without asking")
@@ -231,6 +239,11 @@ def run(argv: list[str]) -> int:
     group = parser.add_argument_group("pi-extension")
     group.add_argument("--project", action="store_true", help="for this folder's project, and not for every one")
     group.add_argument("--remove", action="store_true", help="take the extension away")
+    return parser
+
+
+def run(argv: list[str]) -> int:
+    parser = make_parser()
     options = parser.parse(argv)
     installed.print_in_utf8()
     target = options.target.lower()
@@ -258,7 +271,7 @@ def run(argv: list[str]) -> int:
         if not commands:
             parser.exit(1, f"{parser.prog}: {NO_ENGINE}\n")
         print(BLOCKS[target](commands))
-        if not options.durable:
+        if not (options.durable or any(_is_set("durable", engine) for engine in commands)):
             print(OFFER, file=sys.stderr)
         _tell_of_sandbox([engine for engine, words in commands.items() if "--sandbox" not in words], flags)
         return 0

@@ -1,17 +1,17 @@
 """`acptree ENGINE`, for every engine: from its command line to an adapter on standard input and output."""
 
-import argparse
 import gc
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from acptree.cli import flags
 from acptree.cli.parser import Parser, own_command, split_command
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine, chosen_program
+from acptree.runtimes.interface.settings import BadSetting, Options
 from acptree.runtimes.interface.spec import Invocation, OtherCommand, Serving
 from acptree.runtimes.registry import spec_of
 from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 WANTED_FILES = 8192
 # By then `initialize`, which an editor sends at once, has been answered.
 PREPARE_DELAY = 0.02
-HERE = Machine()
 # The host's own copy of the code comes first in PYTHONPATH, which an archive's Python ignores.
 _FROM_THE_COPY = (
     "import os, runpy, sys; sys.path.insert(0, os.environ['PYTHONPATH'].partition(os.pathsep)[0]); "
@@ -31,51 +30,104 @@ _FROM_THE_COPY = (
 HOST_COMMAND = (sys.executable, "-P", "-c", _FROM_THE_COPY, "acptree.cli.host")
 
 
+class Configured(NamedTuple):
+    """An engine's command line, with the variables and the settings file."""
+
+    parser: Parser
+    options: Options
+    wanted: Serving | OtherCommand
+    machine: Machine
+    options_in: Callable[[str], Options]  # for a thread in this folder, by the file as it is now. Raises BadSetting.
+
+
 def configure(
-    name: str, argv: list[str], machine: Machine = HERE
-) -> tuple[Parser, argparse.Namespace, Serving | OtherCommand]:
+    name: str,
+    argv: list[str],
+    machine: Machine = flags.HERE,
+    *,
+    command: str | None = None,
+    folder: str | None = None,
+    opens_threads: bool = True,
+) -> Configured:
+    """`command` is the one that starts the engine, if it has a table. `folder` is given if all threads work in one."""
     spec = spec_of(name)
-    parser = Parser(name, spec.description, spec.example, spec.usage, spec.refuse)
-    parser.env = machine.env
-    spec.add_flags(parser)
-    flags.add_session_flags(parser)
-    options, rest = parser.parse_with_rest(argv)
-    flags.check_guards(parser, options, spec)
-    call = Invocation(
-        parser, options, tuple(rest), flags.exempt_programs(options), (*own_command(), name, *argv), machine
-    )
-    if options.notify is not None:
-        program, *arguments = split_command(parser, "--notify", options.notify)
-        found = chosen_program(program, machine) or parser.error(
-            f"--notify: {program} was not found, or cannot be run."
+    parser = flags.engine_parser(name, machine)
+    given, rest = parser.parse_with_rest(argv)
+
+    def options_in(folder: str | None) -> Options:
+        options = flags.in_force(
+            parser, given, machine, engine=name, command=given.settings_of or command, folder=folder
         )
-        options.notify = Launch((found, *arguments), machine.expand("."), dict(machine.env), call.keep)
-    return parser, options, spec.configure(call)
+        if opens_threads:
+            flags.check_guards(options, name, spec)
+            options.notify = _notifier(options, machine)
+        return options
+
+    with flags.at_start(parser):
+        options = options_in(folder)
+    again = (*own_command(), name, *argv)
+    call = Invocation(parser, options, tuple(rest), flags.exempt_programs(options), again, machine)
+    return Configured(parser, options, spec.configure(call), machine, options_in)
 
 
-def session_config(options: argparse.Namespace) -> "SessionConfig":
+def _notifier(options: Options, machine: Machine) -> Launch | None:
+    if options.notify is None:
+        return None
+    what = f"{options.where('notify')}--notify"
+    program, *arguments = split_command(what, options.notify)
+    found = chosen_program(program, machine)
+    if found is None:
+        raise BadSetting(f"{what}: {program} was not found, or cannot be run.")
+    return Launch((found, *arguments), machine.expand("."), dict(machine.env), flags.exempt_programs(options))
+
+
+def guarded_config(options: Options) -> "SessionConfig":
+    """Return the settings of a thread that has these guards, and nothing else."""
     from acptree.actors.session.config import SessionConfig
     from acptree.runtimes.interface.permission_modes import Mode
     from acptree.supervision.policy import Limits
 
-    # Not every engine has these flags, and the one that has both lets the first win.
-    permission = getattr(options, "bb_permission", None) or getattr(options, "permission", None)
+    # The one engine that has both flags lets the first win.
+    permission = getattr(options, "bb_permission", None) or options.permission
     return SessionConfig(
-        silence_limit=options.silence_limit or float("inf"),
-        idle_timeout=options.idle_timeout or float("inf"),
-        sleep_after=options.sleep_after or float("inf"),
-        steer=options.when_busy == "steer",
-        editor_files=options.editor_files,
-        checkpoints=options.checkpoints,
-        notify=options.notify,
         permission=Mode(permission) if permission else None,
-        allow=tuple(options.allow),
-        deny=tuple(options.deny),
+        allow=options.allow,
+        deny=options.deny,
         sandbox=options.sandbox,
-        until=options.until,
-        max_turns=options.max_turns or flags.MAX_TURNS,
         limits=Limits(options.max_memory, options.max_processes, options.max_time, options.max_cost),
     )
+
+
+def session_config(engine: Configured, *, lingers: bool = False, is_durable: bool = False) -> "SessionConfig":
+    """Return the settings of an entry's threads. Those that `linger` outlive their editor by `--grace`."""
+    import attrs
+
+    from acptree.actors.session.config import durable
+
+    def config_for(options: Options) -> "SessionConfig":
+        config = attrs.evolve(
+            guarded_config(options),
+            silence_limit=options.silence_limit or float("inf"),
+            idle_timeout=options.idle_timeout or float("inf"),
+            sleep_after=options.sleep_after or float("inf"),
+            steer=options.when_busy == "steer",
+            editor_files=options.editor_files,
+            checkpoints=options.checkpoints,
+            grace=options.grace if lingers else float("inf"),
+            notify=options.notify,
+            until=options.until,
+            max_turns=options.max_turns,
+            env=engine.machine.env,
+        )
+        return durable(config) if is_durable else config
+
+    def in_folder(folder: str) -> "SessionConfig":
+        try:
+            return config_for(engine.options_in(folder))
+        except BadSetting as error:
+            raise Failure("badSetting", str(error)) from None
+
+    return attrs.evolve(config_for(engine.options), by_folder=in_folder)
 
 
 def allow_many_files() -> None:
@@ -127,13 +179,14 @@ def _finish(work: Callable[[], Awaitable[int]], level: int) -> int:
 
 def run(name: str, argv: list[str]) -> int:
     gc.disable()  # Starting up makes many objects. Its garbage is left to `reclaim_once`.
-    parser, options, wanted = configure(name, argv)
+    engine = configure(name, argv)
+    parser, options, wanted, *_ = engine
     if isinstance(wanted, OtherCommand):
         done = wanted.run()
         gc.enable()
         return done if isinstance(done, int) else _finish(done, flags.log_level(parser))
     level = flags.log_level(parser)
-    flags.start_trace(parser, options.trace, name)
+    flags.start_trace(parser, options, name)
     if options.durable:
         from acptree.actors.durable.entry import pipe_to_host
 
@@ -150,7 +203,7 @@ def run(name: str, argv: list[str]) -> int:
     from acptree.supervision.clock import AwakeClock
 
     runtime = wanted.runtime()
-    config = session_config(options)
+    config = session_config(engine)
     spare = wanted.early is not None
     gc.freeze()
     gc.enable()

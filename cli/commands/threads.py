@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import sys
 import time
 from contextlib import suppress
@@ -16,7 +15,7 @@ from acptree.cli.parser import Parser
 from acptree.cli.threads import rows
 from acptree.protocol.jsonrpc.errors import NOT_FOUND, RpcError
 from acptree.protocol.text import printable
-from acptree.runtimes.interface.settings import amount, suggestion
+from acptree.runtimes.interface.settings import seconds, suggestion, time_limit
 from acptree.supervision.actor import root_cause
 
 DESCRIPTION = """Lists, steers and lands your threads. An ID is a thread's name, or any unique start of its id.
@@ -52,13 +51,13 @@ VERBS = {
     "delete": ("ID", {"yes"}),
 }
 WITH_A_VALUE = ("--since", "--project", "--timeout", "--check")
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 def _moment(text: str) -> float:
-    ago = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip().lower())
-    if ago:
-        return time.time() - float(ago[1]) * _UNITS[ago[2]]
+    # A bare number could be a year, or an age in any unit.
+    if text.strip()[-1:].isalpha():
+        with suppress(argparse.ArgumentTypeError):
+            return time.time() - seconds(text)
     with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(text.strip()).timestamp()
     raise argparse.ArgumentTypeError(
@@ -66,7 +65,7 @@ def _moment(text: str) -> float:
     )
 
 
-def _parser() -> Parser:
+def make_parser() -> Parser:
     parser = Parser("threads", DESCRIPTION, "acptree threads allow 019b7a3e", "[VERB [WORD ...]] [options]")
     add = parser.add_argument
     add("--all", action="store_true", help="also list stored threads; with close, close every thread")
@@ -75,14 +74,14 @@ def _parser() -> Parser:
     add("--watch", action="store_true", help="keep the list up to date, until Ctrl-C")
     add("--json", action="store_true", help="print JSON; with --watch, one array a second")
     add("--no-wait", action="store_true", help="with send, return once the prompt is queued")
-    add("--timeout", type=amount, metavar="SECONDS", help="with wait, give up after this long, with the status 3")
+    add("--timeout", type=time_limit, metavar="TIME", help="with wait, give up after this long, with the status 3")
     add("--check", type=flags.command_line, metavar="COMMAND", help="with land, this must pass on the merged result")
     add("--yes", "-y", action="store_true", help="with delete, do not ask")
     return parser
 
 
 def _read(argv: list[str]) -> tuple[Parser, argparse.Namespace, str, list[str]]:
-    parser = _parser()
+    parser = make_parser()
     end = argv.index("--") if "--" in argv else len(argv)
     # A flag may stand between the words, which argparse does not allow.
     given: list[str] = []

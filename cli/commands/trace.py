@@ -82,10 +82,15 @@ def _joined(streams: dict[tuple[str, str], tuple[float, list[str]]]) -> Iterator
     streams.clear()
 
 
-def run(argv: list[str]) -> int:
+def make_parser() -> Parser:
     parser = Parser("trace", DESCRIPTION, "acptree trace ~/traces/pi-20270101-120000-4242.jsonl")
     parser.add_argument("file", metavar="FILE")
     parser.add_argument("--full", action="store_true", help="do not cut lines to the width of the screen")
+    return parser
+
+
+def run(argv: list[str]) -> int:
+    parser = make_parser()
     options = parser.parse(argv)
     screen = console()
     try:

@@ -13,12 +13,15 @@ from acptree.cli.listing import SHORT_ID, STYLES, age, one_line, short_path
 from acptree.protocol.jsonrpc.framing import Json
 
 FAILURE_LINES = 8
+# The glossary's words, for the kinds that the code calls otherwise.
+LABELS = {"acptree": "adapter ", "connection": "editor ", "agent": "engine ", "command": "", "process": ""}
+READERS = ("client", "output")  # of a program's output, which mean nothing to a person
 
 
 def _rows(node: Json, branch: str, stem: str, width: int) -> Iterator[list[Text | str]]:
     name = f'{node["name"][:SHORT_ID]} "{node["title"]}"' if "title" in node else str(node.get("editor", node["name"]))
     name += f" in {short_path(node['project'])}" if "project" in node else ""
-    label = "" if node["kind"] == "command" else f"{node['kind']} "
+    label = "" if name == "host" and not branch else LABELS.get(node["kind"], f"{node['kind']} ")
     supervised = node["pid"] and branch and node["kind"] not in ("command", "spare")
     yield [
         Text.assemble(
@@ -31,13 +34,14 @@ def _rows(node: Json, branch: str, stem: str, width: int) -> Iterator[list[Text 
         age(time.time() - node["started"]),
         ("never" if node["policy"].startswith("never") else "on next use") if supervised else "",
     ]
+    children = [child for child in node["children"] if child["kind"] not in READERS or child.get("failure")]
     if node.get("failure"):
-        bar = "│  " if node["children"] else "   "
+        bar = "│  " if children else "   "
         words = f"last failure: {one_line(node['failure'])}"
         for line in textwrap.wrap(words, max(10, width - len(stem + bar)), max_lines=FAILURE_LINES, placeholder=" …"):
             yield [Text.assemble((stem + bar, "dim"), (line, "red"))]
-    for child in node["children"]:
-        last = child is node["children"][-1]
+    for child in children:
+        last = child is children[-1]
         yield from _rows(child, stem + ("└─ " if last else "├─ "), stem + ("   " if last else "│  "), width)
 
 

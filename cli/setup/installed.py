@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from acptree.cli.parser import own_command
+from acptree.cli.settings.finders import finders
 from acptree.cli.setup import jsonc, places
 from acptree.protocol.identity import NAME
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.runtimes.interface.spec import Finder, Found, Place
-from acptree.runtimes.registry import finders
 
 
 def find_engine(finder: Finder, machine: Machine, choice: Place) -> Found | Failure:

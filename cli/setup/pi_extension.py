@@ -4,7 +4,7 @@ import json
 import os
 from pathlib import Path
 
-from acptree.actors.delegation.agents import Entry, read_roster
+from acptree.actors.delegation.agents import Entry, roster_in
 from acptree.cli.parser import Parser
 from acptree.cli.setup import installed
 from acptree.cli.setup.user_files import write_users_file
@@ -33,7 +33,7 @@ def set_up(parser: Parser, *, project: bool, remove: bool) -> int:
     """
     folder = (Path.cwd() / ".pi" if project else Path(PiConfig().agent_folder)) / "extensions"
     path = folder / DELEGATION_FILE
-    roster = {} if remove else read_roster(parser.variable)
+    roster = {} if remove else roster_in(os.environ)
     try:
         if path.exists() and SIGNATURE not in path.read_bytes():
             parser.exit(1, f"{parser.prog}: {path} is not acptree's, and was left as it is.\n")

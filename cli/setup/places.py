@@ -6,9 +6,14 @@ from contextlib import suppress
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.interface.settings import REPLACED
 from acptree.runtimes.interface.spec import Finder, Place
 
 BARE_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+
+def _variables_of(finder: Finder) -> list[str | None]:
+    return [*finder.variables, *(REPLACED.get(name or "") for name in finder.variables)]
 
 
 def desktop(finder: Finder, shell: Machine, variables: Mapping[str, str]) -> Machine:
@@ -17,7 +22,7 @@ def desktop(finder: Finder, shell: Machine, variables: Mapping[str, str]) -> Mac
     On Windows it has all that the user has set.
     """
     if shell.platform == "win32":
-        env = {name: value for name, value in shell.env.items() if name not in finder.variables}
+        env = {name: value for name, value in shell.env.items() if name not in _variables_of(finder)}
     else:
         env = {"PATH": BARE_PATH, **{name: shell.env[name] for name in ("HOME", "USER") if name in shell.env}}
     return shell._replace(env={**env, **variables})
@@ -28,7 +33,7 @@ def editor_environment(finder: Finder, shell: Machine, variables: Mapping[str, s
 
     It has the shell's keys, which Zed reads too, but not its help in finding the engine.
     """
-    kept = {name: value for name, value in shell.env.items() if name not in finder.variables}
+    kept = {name: value for name, value in shell.env.items() if name not in _variables_of(finder)}
     return {**kept, **desktop(finder, shell, variables).env}
 
 

@@ -5,12 +5,13 @@ from contextlib import suppress
 from functools import cache, partial
 
 from acptree.cli.commands import stdio
+from acptree.cli.settings.finders import finders
 from acptree.protocol.events import ThreadInfo
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface.runtime import Runtime
 from acptree.runtimes.interface.spec import Place, Serving
-from acptree.runtimes.registry import ENGINES, finders, spec_of
+from acptree.runtimes.registry import ENGINES, spec_of
 from acptree.supervision.actor import supervising
 from acptree.supervision.process.actor import ChildProcess
 
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 
 def engine_named(label: str) -> str | None:
     """Return the name of the engine that a list shows with this label, unless it is an agent without one."""
-    return next((name for name in ENGINES if name != "acp" and label in (name, spec_of(name).title)), None)
+    return label if label in ENGINES and label != "acp" else None
 
 
 def runtime_for(label: str) -> Runtime | None:
@@ -32,7 +33,7 @@ def runtime_of(name: str) -> Runtime | None:
     """Return an engine's runtime, or None if it cannot be made because the engine is not installed."""
     if spec_of(name).known_as and not is_installed(name):
         return None
-    wanted = stdio.configure(name, [])[2]
+    wanted = stdio.configure(name, [], opens_threads=False).wanted
     assert isinstance(wanted, Serving)
     return wanted.runtime()
 

@@ -12,7 +12,7 @@ from acptree.state.thread_state import ThreadState
 from acptree.state.worktrees import project_of, record_of
 
 # What only the commands need of a row. `store` is the name under which the state folder has its engine.
-PRIVATE = ("socket", "opened", "runtime", "store")
+PRIVATE = ("socket", "opened", "runtime", "guards", "store")
 SHORTEST_STRICT_ID = 8
 # Scripts may read `relayed`, which no thread has any more. An older acptree's rows lack the others.
 _DEFAULTS: Json = {"relayed": False, "name": None, "outcome": None, "error": None, "files": None, "cost": None}

@@ -8,7 +8,6 @@ from attrs import frozen
 from acptree.runtimes.acp.sign_in import SignIn
 from acptree.runtimes.acp.thread_notes import ThreadNotes
 from acptree.runtimes.interface.gate import Gate
-from acptree.runtimes.interface.permission_modes import Mode
 from acptree.state.claims import Claim
 from acptree.supervision.process.spawn import Launch
 
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
 class Guarding:
     """How the user wants an agent's calls to be decided."""
 
-    permission: Mode | None = None  # None leaves that to the agent's own mode
     asking_mode: str | None = None  # the user's word for it goes before any levers
     mode: str | None = None  # the agent's own mode to start in, where no guard needs another
     levers: Callable[[], "Levers"] | None = None  # if the agent is known by its name, and not by its command line

@@ -43,16 +43,28 @@ class AcpRuntime(Runtime):
     name = "acp"
 
     def __init__(
-        self, title: str, launch: Launch, guarding: Guarding, policy: Policy = POLICY, *, delegated: bool = False
+        self,
+        title: str,
+        launch: Launch,
+        guarding: Guarding,
+        policy: Policy = POLICY,
+        *,
+        delegated: bool = False,
+        label: str | None = None,
     ) -> None:
         self.features = Features(title)
         self.policy = policy
+        self._label = label or title
         self._agent = f"{zlib.crc32(repr(launch.argv).encode()):08x}"  # Different agents can use the same id.
         self._notes = ThreadNotes(state_folder() / self.name / "threads" / self._agent)
         claim = None if delegated else self._claim
         notes = None if delegated else self._notes
         self._config = AgentConfig(title, launch, SignIn(), claim, notes, guarding)
-        self.start_sessionless = partial(SessionlessAgent, self._config)
+        self.start_sessionless = partial(SessionlessAgent, self._config, self._label)
+
+    @property
+    def label(self) -> str:
+        return self._label
 
     @property
     def id_space(self) -> str:
@@ -104,18 +116,18 @@ class _ToEditor(NamedTuple):
 class SessionlessAgent:
     """The process that greets one editor, signs it in and lists its threads. It implements `Sessionless`."""
 
-    def __init__(self, config: AgentConfig, parent: Actor, editor: Client) -> None:
+    def __init__(self, config: AgentConfig, label: str, parent: Actor, editor: Client) -> None:
         self._config = config
         self._editor = editor
         self._state: AgentProcess | Failure | None = None
         self._changes = Watched()
         self._version = 1
-        spec = ChildSpec("agent", config.title, self._run, SESSIONLESS_POLICY, self._failed, (RpcError, OSError))
+        spec = ChildSpec("agent", label, self._run, SESSIONLESS_POLICY, self._failed, (RpcError, OSError))
         self._actor = parent.start(spec)
 
     async def _run(self, actor: Actor) -> None:
         title = self._config.title
-        child = ChildProcess(actor, title, self._config.launch)
+        child = ChildProcess(actor, actor.name, self._config.launch)
         try:
             agent = AgentProcess(actor, title, child, _ToEditor(self._editor.peer, self._config.sign_in))
             await agent.initialize(self._editor.offers)

@@ -35,7 +35,7 @@ class AgentSettings:
         self.guard: Guard | None = None  # of the present process
         self._session = session
         self._config = config
-        self._gate = config.guarding.gate or session.gate(config.guarding.permission, stored)
+        self._gate = config.guarding.gate or session.gate(session.permission, stored)
         self._pickers = Pickers()
         self._thread_id: str | None = None  # once the present process has opened the thread
         self._budget: float | None = None  # with which that process was started

@@ -11,15 +11,26 @@ from acptree.protocol.identity import LOGIN_FLAG
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.runtimes.discovery.npm import Package, find_program
-from acptree.runtimes.discovery.npm_flags import add_place_flags, find_install
+from acptree.runtimes.discovery.npm_flags import add_place_flags, find_install, place_variables
 from acptree.runtimes.interface.guards import Asks, Cost, Guards, Sandboxing
-from acptree.runtimes.interface.permission_modes import Mode
-from acptree.runtimes.interface.settings import SettingsParser, word
-from acptree.runtimes.interface.spec import EngineSpec, Finder, Invocation, KnownAgent, OtherCommand, Place, Serving
+from acptree.runtimes.interface.settings import AT_START, SettingsParser
+from acptree.runtimes.interface.spec import (
+    GUARD_FLAGS,
+    EngineSpec,
+    Finder,
+    Invocation,
+    KnownAgent,
+    OtherCommand,
+    Place,
+    Serving,
+    add_permission,
+)
 from acptree.supervision.process.spawn import Launch
 
 if TYPE_CHECKING:
     from acptree.runtimes.interface.runtime import Runtime
+
+UNUSED = ("sleep-after", "when-busy")
 
 
 def launch_of(parser: SettingsParser, command: Sequence[str], keep: frozenset[str], machine: Machine) -> Launch:
@@ -38,22 +49,22 @@ def _configure(call: Invocation) -> Serving | OtherCommand:
 
 
 def _add_mode_flags(parser: SettingsParser) -> None:
-    parser.add_argument(
-        "--permission",
-        type=word,
-        choices=[mode.value for mode in Mode],
-        help="have acptree decide what is asked, starting in this mode (default: the agent's own mode decides)",
-    )
-    parser.add_argument(
-        "--asking-mode",
-        type=str.strip,
-        metavar="ID",
-        help="the agent's own mode in which it asks first; an agent that acptree does not know needs it for a guard",
+    about = "have acptree decide what is asked, starting in this mode (default: the agent's own mode decides)"
+    add_permission(parser, about)
+    about = "the agent's own mode in which it asks first; an agent that acptree does not know needs it for a guard"
+    parser.setting(
+        "asking-mode", about, str.strip, "ID", group=GUARD_FLAGS, not_per_project=AT_START, names_an_engine=True
     )
 
 
 def _served(
-    call: Invocation, title: str, launch: Launch, *, login: bool, known_as: KnownAgent | None = None
+    call: Invocation,
+    title: str,
+    launch: Launch,
+    *,
+    login: bool,
+    name: str | None = None,
+    known_as: KnownAgent | None = None,
 ) -> Serving | OtherCommand:
     def sign_in() -> int:
         import subprocess
@@ -64,13 +75,9 @@ def _served(
         from acptree.runtimes.acp.config import Guarding
         from acptree.runtimes.acp.runtime import AcpRuntime
 
-        options = call.options
-        guarding = Guarding(
-            permission=Mode(options.permission) if options.permission else None,
-            asking_mode=options.asking_mode or None,
-            levers=known_as.levers if known_as else None,
-        )
-        return AcpRuntime(title, launch, guarding)
+        levers = known_as.levers if known_as else None
+        guarding = Guarding(asking_mode=call.options.asking_mode or None, levers=levers)
+        return AcpRuntime(title, launch, guarding, label=name)
 
     # An editor signs in by running our command again in a terminal, with this flag and the agent's own arguments.
     return OtherCommand(LOGIN_FLAG, sign_in) if login else Serving(runtime)
@@ -106,7 +113,7 @@ def known_agent(
         first = (options.login or ()) if login else serve
         argv = (*program.argv, *first, *(each for each in call.rest if each != LOGIN_FLAG))
         launch = Launch(argv, machine.expand("."), program.environment(machine), call.keep)
-        return _served(call, package.title, launch, login=login, known_as=known_as)
+        return _served(call, package.title, launch, login=login, name=name, known_as=known_as)
 
     return EngineSpec(
         package.title,
@@ -117,7 +124,8 @@ def known_agent(
         add_flags=add_flags,
         configure=configure,
         guards=Guards(Asks.EVERY_CALL, cost, sandbox),
-        finder=Finder(partial(find_install, package), Place("--command", "--node"), Place(package.variable), sign_in),
+        finder=Finder(partial(find_install, package), Place("--command", "--node"), place_variables(package), sign_in),
+        unused=UNUSED,
         known_as=known_as,
     )
 
@@ -132,4 +140,5 @@ SPEC = EngineSpec(
     add_flags=_add_mode_flags,
     configure=_configure,
     guards=Guards(Asks.IF_NAMED, Cost.UNKNOWN, Sandboxing.IF_KNOWN),
+    unused=UNUSED,
 )

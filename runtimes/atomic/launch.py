@@ -7,7 +7,7 @@ from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.discovery.npm import Package
 from acptree.runtimes.pi_rpc import launch
 
-ATOMIC = Package("atomic", "Atomic", "@bastani/atomic", (20,), "ATOMIC_ACP_ATOMIC_COMMAND")
+ATOMIC = Package("atomic", "Atomic", "@bastani/atomic", (20,), "ACPTREE_ATOMIC_COMMAND")
 EXTENSION = os.path.join(os.path.dirname(__file__), "extension.mjs")
 
 MANAGED_FLAGS = launch.MANAGED_FLAGS | {

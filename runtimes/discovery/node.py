@@ -10,11 +10,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from acptree.protocol.jsonrpc.errors import Failure, is_shortage
+from acptree.runtimes.interface.settings import name_in_use
 from acptree.supervision.process.brief import brief
 
 Version = tuple[int, ...]
 
 VERSION_SECONDS = 5
+SETTINGS_VARIABLE = "ACPTREE_CONFIG"
 
 # What each Node without headers has said of its version, by its path and the time of its file.
 _ANSWERS: dict[tuple[str, int], Version] = {}
@@ -56,8 +58,29 @@ class Machine(NamedTuple):
         return [folder for folder in folders if os.path.isabs(folder)]
 
     def setting(self, variable: str | None) -> str:
-        """Return a variable's value, where blank counts as unset."""
-        return self.env.get(variable, "").strip() if variable else ""
+        """Return a variable's value, under either of its names. Blank counts as unset."""
+        return self.env.get(name_in_use(variable, self.env), "").strip() if variable else ""
+
+    @property
+    def usual_settings_file(self) -> str:
+        chosen = self.setting("APPDATA" if self.platform == "win32" else "XDG_CONFIG_HOME")
+        usual = os.path.join(self.home, *(("AppData", "Roaming") if self.platform == "win32" else (".config",)))
+        return os.path.join(chosen if os.path.isabs(chosen) else usual, "acptree", "config.toml")
+
+    @property
+    def settings_file(self) -> str:
+        named = self.setting(SETTINGS_VARIABLE)
+        return self.expand(named) if named else self.usual_settings_file
+
+    def may_have_settings_file(self) -> bool:
+        """Return False if there is certainly none. Any other fault is for its reader to report."""
+        try:
+            os.lstat(self.settings_file)
+        except OSError as error:
+            return bool(self.setting(SETTINGS_VARIABLE)) or not isinstance(
+                error, FileNotFoundError | NotADirectoryError
+            )
+        return True
 
     def expand(self, path: str) -> str:
         """Return a path as a person typed it into a setting, made absolute."""

@@ -10,6 +10,7 @@ from acptree.protocol.json_files import read_object
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery import node
 from acptree.runtimes.discovery.node import Machine, Node, NotInstalled, Version
+from acptree.runtimes.interface.settings import name_in_use
 
 # The script behind a launcher that npm or pnpm wrote. Going through cmd.exe would have it parse our arguments.
 _LAUNCHED_SCRIPT = re.compile(r"""["](?:%dp0%|%~dp0|\$basedir(?:_abs)?)(?:"/'|[\\/]?)([^"]+\.[cm]?js)["']""")
@@ -22,7 +23,7 @@ class Package(NamedTuple):
     title: str
     npm_name: str
     minimum_node: Version  # unless its package.json says otherwise
-    variable: str  # the one that overrides the search
+    variable: str  # of its setting `command`
     oldest: Version = ()  # that works, if that is known
 
 
@@ -105,7 +106,8 @@ def _locate(package: Package, machine: Machine, command: str | None) -> tuple[st
         path = node.chosen_program(command, machine)
         if path:
             return path, "chosen"
-        advice = f"Correct --command or {package.variable}, which name one executable, or leave them out."
+        variable = name_in_use(package.variable, machine.env)
+        advice = f"Correct --command, {variable} or `command` in the settings file. Each names one executable."
         raise Failure(kind, f"The chosen {package.title}, {command}, was not found or cannot be run. {advice}")
     for source, folders in (("PATH", machine.path), ("installed", node.install_folders(machine))):
         for folder in folders:

@@ -53,6 +53,11 @@ class Runtime(ABC):
         return self.start_sessionless is not None
 
     @property
+    def label(self) -> str:
+        """What `acptree ps` and `acptree threads` call the engine."""
+        return self.name
+
+    @property
     def id_space(self) -> str:
         """The name of the set of threads among which an id is unique, for the claims on them."""
         return self.name

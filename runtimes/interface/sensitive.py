@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 
 from acptree.protocol.json_files import read_object
+from acptree.runtimes.discovery.node import Machine
 
 # A regular expression for such a name, in lower case.
 NAME = r"""(?sx:
@@ -29,7 +30,7 @@ _MOST_ENTRIES = 2_000
 _HOOKS_SETTING = re.compile(r'^\s*(?:\[core\]\s*)?hookspath\s*=\s*"?([^"\n#;]+)', re.IGNORECASE | re.MULTILINE)
 
 
-def runs_code_later(path: str, roots: Iterable[str], agent_folder: str, home: str) -> bool:
+def runs_code_later(path: str, roots: Iterable[str], agent_folder: str, machine: Machine) -> bool:
     """Return whether a file can make a program run code later.
 
     `path` is absolute, and in one of `roots`, the folders of the workspace.
@@ -40,7 +41,7 @@ def runs_code_later(path: str, roots: Iterable[str], agent_folder: str, home: st
         return True
     passed = {Path(os.path.realpath(folder)) for folder in Path(path).parents} | set(real.parents)
     folders = {*real_roots, *(folder for folder in passed if any(map(folder.is_relative_to, real_roots)))}
-    used = places_in_use(map(str, folders), [agent_folder], home)
+    used = places_in_use(map(str, folders), [agent_folder], machine)
     # Compared in one case, since the file system may not tell them apart.
     target = _folded(real)
     tops = [_folded(root) for root in real_roots]
@@ -50,9 +51,14 @@ def runs_code_later(path: str, roots: Iterable[str], agent_folder: str, home: st
     return any(map(target.is_relative_to, {*places, _folded(os.path.realpath(agent_folder))}))
 
 
-def places_in_use(folders: Iterable[str], agent_folders: Iterable[str], home: str) -> list[str]:
-    """Return the paths, many of them links, from which the settings in these folders have code run."""
-    used = [place for folder in agent_folders for place in (*_links_below(folder), *_extensions(folder))]
+def places_in_use(folders: Iterable[str], agent_folders: Iterable[str], machine: Machine) -> list[str]:
+    """Return the paths, many of them links, from which the settings in these folders have code run.
+
+    acptree's own settings file is among them, since it can also widen what an agent may do.
+    """
+    home = machine.home
+    used = [machine.settings_file, machine.usual_settings_file]
+    used += [place for folder in agent_folders for place in (*_links_below(folder), *_extensions(folder))]
     used += [entry.path for entry in _entries(os.path.join(home, ".config")) if entry.is_symlink()]
     used += [entry.path for entry in _entries(home) if entry.is_symlink() and _named(entry.name)]
     used += [place for folder in folders for place in _used_from(folder)]

@@ -129,6 +129,10 @@ class Session(Protocol):
     def delegation(self) -> Delegation:
         """Return the thread's delegates. They are stopped when `Engine.run` ends."""
 
+    @property
+    def permission(self) -> Mode | None:
+        """The thread's setting `permission`, which may depend on its folder."""
+
     def gate(self, widest: Mode | None, stored_as: str | None, *, attended: bool = True) -> Gate:
         """Have the session keep the thread's permission mode, which starts as the stored thread `stored_as` left it.
 

@@ -4,24 +4,35 @@ An engine's process is started before Trio and attrs are imported, so that its s
 each `spec.py`, and whatever they import at the top use the standard library alone.
 """
 
-import argparse
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface.guards import Guards
-from acptree.runtimes.interface.settings import SettingsParser
+from acptree.runtimes.interface.permission_modes import Mode
+from acptree.runtimes.interface.settings import OneOf, Options, SettingsParser
 
 if TYPE_CHECKING:
     from acptree.runtimes.interface.runtime import Runtime
     from acptree.supervision.process.spawn import Launch
+
+GUARD_FLAGS = "guards"  # their section of the help
+MODES = OneOf(*(mode.value for mode in Mode))
+
+
+def add_permission(parser: SettingsParser, help: str, default: Mode | None = None, **how: Any) -> None:
+    """Add `--permission`, whose default is each engine's own."""
+    value = default and default.value
+    parser.setting(
+        "permission", help, MODES, None, value, group=GUARD_FLAGS, variable="ACPTREE_PERMISSION", is_guard=True, **how
+    )
 
 
 class Invocation(NamedTuple):
     """One command line, parsed."""
 
     parser: SettingsParser  # reads variables, and reports a mistake
-    options: argparse.Namespace
+    options: Options
     rest: tuple[str, ...]  # the words after `--`
     keep: frozenset[str]  # the programs that a sweep spares
     own_command: tuple[str, ...]  # the command that runs this invocation again
@@ -89,7 +100,7 @@ class EngineSpec(NamedTuple):
     configure: Callable[[Invocation], Serving | OtherCommand]
     guards: Guards
     finder: Finder | None = None  # None if there is no install to find
-    takes_permission_once: bool = False  # whether it refuses a second `--permission`
+    unused: tuple[str, ...] = ()  # the keys of those settings of every engine that do nothing for this one
     known_as: KnownAgent | None = None
     has_readable_threads: bool = False  # whether its runtime has `conversations`
     # Reports a mistake in the command line and returns the exit status, if the usual way will not do.

@@ -101,7 +101,7 @@ def _ordinary(tool: Tool, typed: str, workspace: Workspace, config: PiConfig) ->
     # the real working directory.
     readings = {path, tool.placed(typed), attrs.evolve(tool, cwd=os.path.realpath(tool.cwd)).absolute(typed)}
     return all(
-        workspace.within(each) and not runs_code_later(each, roots, config.agent_folder, config.machine.home)
+        workspace.within(each) and not runs_code_later(each, roots, config.agent_folder, config.machine)
         for each in readings
     )
 

@@ -10,7 +10,7 @@ from acptree.runtimes.interface.permission_modes import Mode
 from acptree.supervision.process.exempt import EXEMPT
 from acptree.supervision.process.spawn import Launch
 
-PI = Package("pi", "pi", "@earendil-works/pi-coding-agent", (22, 19), "PI_ACP_PI_COMMAND", oldest=(0, 81))
+PI = Package("pi", "pi", "@earendil-works/pi-coding-agent", (22, 19), "ACPTREE_PI_COMMAND", oldest=(0, 81))
 HOOK = os.path.join(os.path.dirname(__file__), "extension", "hook.mjs")
 CLASSES_BY_NAME = os.path.join(os.path.dirname(HOOK), "classes_by_name.mjs")
 # The extension that `acptree setup pi-extension` installs.
@@ -35,7 +35,7 @@ class PiConfig(NamedTuple):
     embedded_context: bool = True
     version_check: bool = False
     machine: Machine = Machine()
-    permission: Mode = Mode.FULL
+    permission: Mode = Mode.FULL  # the thread's, as a process starts
     guarded: bool = False  # whether any call might be stopped, in whichever mode
     mcp: bool = False  # whether the editor's MCP servers are started
     extension: bool = True  # whether ours is loaded

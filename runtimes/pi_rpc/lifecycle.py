@@ -15,6 +15,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.interface.engine import Engine, Start
 from acptree.runtimes.interface.failures import last_output
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi_rpc import dialogs, messages, missing_patches
@@ -70,7 +71,7 @@ class ProcessLifecycle(Engine):
         self.notes = notes
         self.title = config.package.title
         self.translator = self.translator_class(workspace.cwd)
-        self.gate = session.gate(config.permission, thread_id or fork_of, attended=attended)
+        self.gate = session.gate(session.permission or Mode.FULL, thread_id or fork_of, attended=attended)
         self.titled = False
         self.ready = False  # whether a process takes prompts
         self.blocked_tools: dict[str, str] = {}  # each with the reason that the model is given

@@ -14,7 +14,7 @@ from acptree.runtimes.interface.session import Session
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.pi_rpc.launch import PiConfig
 
-HOW_TO_ALLOW = "To allow them, add --mcp to the agent's arguments in your editor, or set PI_ACP_ENABLE_MCP=true there."
+HOW_TO_ALLOW = "To allow them, add --mcp to the agent's arguments in your editor, or `mcp = true` to the settings."
 
 
 def _plain(name: str) -> str:

@@ -8,11 +8,11 @@ from functools import partial
 from acptree.protocol.identity import LOGIN_FLAG, NAME, VERSION
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.npm import Package
-from acptree.runtimes.discovery.npm_flags import add_place_flags, find_install
+from acptree.runtimes.discovery.npm_flags import add_place_flags, find_install, place_variables
 from acptree.runtimes.interface.guards import Asks, Cost, Guards, Sandboxing
 from acptree.runtimes.interface.permission_modes import Mode
-from acptree.runtimes.interface.settings import SettingsParser, word
-from acptree.runtimes.interface.spec import EngineSpec, Finder, Invocation, OtherCommand, Place, Serving
+from acptree.runtimes.interface.settings import AT_START, SettingsParser, seconds, string_list
+from acptree.runtimes.interface.spec import EngineSpec, Finder, Invocation, OtherCommand, Place, Serving, add_permission
 from acptree.runtimes.pi_rpc.launch import PiConfig
 
 
@@ -24,7 +24,10 @@ def shared_spec(
     command = f"{NAME} {package.command}"
     title = package.title
     finder = Finder(
-        partial(find_install, package), Place("--command", "--node"), Place(package.variable), f"{command} {LOGIN_FLAG}"
+        partial(find_install, package),
+        Place("--command", "--node"),
+        place_variables(package),
+        f"{command} {LOGIN_FLAG}",
     )
     return EngineSpec(
         title,
@@ -44,24 +47,28 @@ def add_shared_flags(parser: SettingsParser, package: Package) -> None:
     parser.add_argument("-v", "--version", action="version", version=f"v{VERSION}")
     parser.add_argument(LOGIN_FLAG, dest="login", action="store_true", help=f"run {title} in this terminal, to sign in")
     add_place_flags(parser, package)
-    parser.add_argument(
-        "--permission",
-        type=word,
-        choices=[mode.value for mode in Mode],
-        default=Mode.FULL.value,
-        help="the mode that threads start in; an editor can choose `full` only if this is (default: full)",
-    )
+    about = f"a JSON array of arguments for {title}, which go before those after --"
+    parser.setting("args", about, string_list, "JSON", (), not_per_project=AT_START, names_an_engine=True)
+    about = f"the limit for {title}'s start and each control request (default: 30s)"
+    parser.setting("start-timeout", about, seconds, "TIME", PiConfig().rpc_timeout, not_per_project=AT_START)
+    about = "let the editor put the text of files and selections into a prompt (default: yes)"
+    parser.setting("embedded-context", about, default=True, not_per_project=AT_START)
+    about = "the mode that threads start in; an editor can choose `full` only if this is (default: full)"
+    add_permission(parser, about, Mode.FULL)
 
 
-def shared_config(call: Invocation, package: Package, managed: frozenset[str], first: tuple[str, ...] = ()) -> PiConfig:
+def shared_config(call: Invocation, package: Package, managed: frozenset[str]) -> PiConfig:
     options = call.options
-    arguments = (*first, *(each for each in call.rest if each != LOGIN_FLAG))
+    arguments = (*options.args, *(each for each in call.rest if each != LOGIN_FLAG))
     for argument in arguments:
         flag = argument.partition("=")[0]
         if flag in managed:
-            call.parser.error(f"{flag} cannot be passed to {package.title}: acptree chooses the mode and the session.")
+            where = options.where("args") if argument in options.args else ""
+            why = "acptree chooses the mode and the session"
+            call.parser.error(f"{where}{flag} cannot be passed to {package.title}: {why}.")
     config = PiConfig(package, options.command, options.node, arguments, call.keep, machine=call.machine)
-    return config._replace(permission=Mode(options.permission))
+    timeout = options.start_timeout or config.rpc_timeout
+    return config._replace(rpc_timeout=timeout, embedded_context=options.embedded_context)
 
 
 def sign_in(call: Invocation, config: PiConfig) -> OtherCommand | None:

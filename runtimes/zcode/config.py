@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface.guards import Asks, Cost, Guards
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.zcode.install.locate import Install, NativeRuntime, find_install
-from acptree.runtimes.zcode.modes import Permissions
 from acptree.supervision.process.exempt import EXEMPT
 
 # The picker's group for a selected model that has gone.
@@ -23,7 +23,7 @@ class ZCodeConfig(NamedTuple):
     machine: Machine
     entry: str | None = None
     node: str | None = None
-    permissions: Permissions = Permissions()
+    native_mode: Mode | None = None  # as ZCODE_NATIVE_MODE has it
     memory: bool = False
     arguments: tuple[str, ...] = ()
     keep: frozenset[str] = EXEMPT

@@ -18,7 +18,6 @@ from acptree.runtimes.interface.workspace import Workspace
 from acptree.runtimes.zcode.account.account import CODING, START
 from acptree.runtimes.zcode.config import ZCodeConfig
 from acptree.runtimes.zcode.engine import ZCodeEngine
-from acptree.runtimes.zcode.modes import Permissions
 from acptree.runtimes.zcode.store import Binding
 from acptree.supervision.actor import Actor, root_cause, supervising
 from acptree.supervision.blocking import off_loop
@@ -83,6 +82,10 @@ class _Unattended:
     def delegation(self) -> NoReturn:
         raise NotImplementedError("ZCode delegates through `acptree mcp`")
 
+    @property
+    def permission(self) -> Mode:
+        return Mode.PLAN
+
     def gate(self, widest: Mode | None, stored_as: str | None, *, attended: bool = True) -> _Unguarded:
         return _Unguarded()
 
@@ -103,8 +106,7 @@ async def examine(config: ZCodeConfig, cwd: str) -> Json:
             binding = Binding.create(Path(scratch), cwd)
             try:
                 async with supervising("doctor", "zcode") as actor, trio.open_nursery() as nursery:
-                    planning = config._replace(permissions=Permissions(Mode.PLAN))
-                    engine = ZCodeEngine(_Unattended(actor), planning, binding, Workspace(cwd))
+                    engine = ZCodeEngine(_Unattended(actor), config, binding, Workspace(cwd))
                     await nursery.start(engine.run, Start.NEW)
                     process = engine.running()
                     nursery.cancel_scope.cancel()

@@ -24,7 +24,7 @@ from acptree.runtimes.zcode.client import BUSY, NO_MODEL, Refused
 from acptree.runtimes.zcode.config import GUARDS, ZCodeConfig
 from acptree.runtimes.zcode.guard import Guard
 from acptree.runtimes.zcode.install.locate import providers_file
-from acptree.runtimes.zcode.modes import BY_NATIVE_NAME
+from acptree.runtimes.zcode.modes import BY_NATIVE_NAME, Permissions
 from acptree.runtimes.zcode.process import ZCodeProcess
 from acptree.runtimes.zcode.records import Answer, StoredMessage
 from acptree.runtimes.zcode.servers import Servers, with_the_users
@@ -53,6 +53,7 @@ class ZCodeEngine(Engine):
         self._session = session
         self._config = config
         self._binding = binding
+        self._permissions = Permissions(session.permission, config.native_mode)
         self._guard = Guard(session, session.gate(None, None), workspace.cwd)
         self._has_opened = False
         self._crashed = False
@@ -63,7 +64,7 @@ class ZCodeEngine(Engine):
         binding = self._binding
         cwd = self.workspace.cwd
         self._crashed = False
-        mode = config.permissions.restored(binding.kept.mode)
+        mode = self._permissions.restored(binding.kept.mode)
         # A restart is never refused, or the user could not change the mode or the rules. Its prompts are instead.
         if not self._has_opened:
             if self._session.spending.budget is not None:
@@ -78,7 +79,7 @@ class ZCodeEngine(Engine):
         argv = (runtime.executable, install.entry, "app-server", "--stdio", "--cwd", cwd, *config.arguments)
         child = self._session.spawn(Launch(argv, cwd, env, config.keep))
         process = ZCodeProcess(
-            self._session, child, binding, Account(install), config.permissions, self._guard, memory=config.memory
+            self._session, child, binding, Account(install), self._permissions, self._guard, memory=config.memory
         )
         try:
             async with trio.open_nursery() as nursery:
@@ -189,7 +190,7 @@ class ZCodeEngine(Engine):
     async def set_option(self, option_id: str, value: str) -> None:
         process = self.running()
         mode = BY_NATIVE_NAME.get(value) if option_id == "mode" else None
-        if mode and mode is not process.options.mode and mode in self._config.permissions.offered:
+        if mode and mode is not process.options.mode and mode in self._permissions.offered:
             await self._guard.require_mode(mode)
         await process.retried(partial(process.options.choose, option_id, value))
 

@@ -7,11 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface.permission_modes import Mode
-from acptree.runtimes.interface.settings import SettingsParser, boolean, suggestion, word
-from acptree.runtimes.interface.spec import EngineSpec, Finder, Found, Invocation, OtherCommand, Place, Serving
+from acptree.runtimes.interface.settings import AT_START, SettingsParser, name_in_use, suggestion, word
+from acptree.runtimes.interface.spec import (
+    GUARD_FLAGS,
+    MODES,
+    EngineSpec,
+    Finder,
+    Found,
+    Invocation,
+    OtherCommand,
+    Place,
+    Serving,
+    add_permission,
+)
 from acptree.runtimes.zcode import reports
 from acptree.runtimes.zcode.config import GONE_MODELS, GUARDS, ZCodeConfig
-from acptree.runtimes.zcode.install.locate import ELECTRON, find_install
+from acptree.runtimes.zcode.install.locate import ELECTRON, ENTRY_VARIABLE, NODE_VARIABLE, find_install
 from acptree.runtimes.zcode.modes import BY_NATIVE_NAME, Permissions
 
 if TYPE_CHECKING:
@@ -30,25 +41,28 @@ COMMANDS = {
 
 class _Once(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, options: argparse.Namespace, value: Any, *_: Any) -> None:
-        if getattr(options, self.dest) is not None:
+        if getattr(options, self.dest, None) is not None:
             raise argparse.ArgumentError(self, "is given twice")
-        if not value.strip():
+        if value is not None and not value.strip():
             raise argparse.ArgumentError(self, "is empty")
         setattr(options, self.dest, value)
 
 
 def _add_flags(parser: SettingsParser) -> None:
     add = parser.add_argument
-    modes = [mode.value for mode in Mode]
     add("command", nargs="?", help=argparse.SUPPRESS)
     add("--version", action="append_const", dest="flagged", const="version", default=[], help="print it as JSON")
     add("--doctor", action="append_const", dest="flagged", const="doctor", help="the same as the command")
-    add("--native-entry", action=_Once, metavar="PATH", help="ZCode's glm/zcode.cjs (default: ZCODE_NATIVE_ENTRY)")
-    add("--node", action=_Once, metavar="PATH", help="what runs it (default: ZCODE_NODE, its Electron, or Node 24+)")
-    add("--permission", action=_Once, type=word, choices=modes, help="the starting mode (default: ask)")
-    add("--bb-permission", action=_Once, type=word, choices=modes, metavar="MODE", help="the same, and it wins")
+    setting = partial(parser.setting, not_per_project=AT_START)
+    setting("native-entry", "ZCode's glm/zcode.cjs (default: searched for)", str, "PATH", action=_Once)
+    setting("node", "what runs it (default: its Electron, or Node 24+)", str, "PATH", action=_Once)
+    setting("memory", "turn on ZCode's memory (default: no)")
+    add_permission(parser, "the starting mode (default: ask)", action=_Once)
+    parser.group(GUARD_FLAGS).add_argument(
+        "--bb-permission", action=_Once, type=MODES, metavar="MODE", help="the same as --permission, and it wins"
+    )
     add("--plan", action=_Once, type=word, choices=("coding", "start"), help="which plan `usage` reports on")
-    add("--json", "--stdio", action="store_true", help="accepted, and without effect")
+    add("--json", "--stdio", action="store_true", help=argparse.SUPPRESS)  # accepted, and without effect
 
 
 def _native_mode(text: str) -> Mode:
@@ -68,14 +82,17 @@ def _configure(call: Invocation) -> Serving | OtherCommand:
         parser.error(f"Only one command can be given, not {' and '.join(commands)}.")
     if commands == ["usage"] and not options.plan:
         parser.error("usage needs --plan coding or --plan start.")
-    config = ZCodeConfig(call.machine, options.native_entry, options.node, arguments=call.rest, keep=call.keep)
+    # The search reads the variables itself, so that its reports and errors can name them.
+    entry = None if options.source("native-entry") == "variable" else options.native_entry
+    node = None if options.source("node") == "variable" else options.node
+    config = ZCodeConfig(call.machine, entry, node, arguments=call.rest, keep=call.keep)
     if commands:
         return OtherCommand(commands[0], partial(reports.report, commands[0], config, options.plan))
     flag = options.bb_permission or options.permission
     permissions = Permissions(Mode(flag) if flag else None, parser.variable("ZCODE_NATIVE_MODE", _native_mode, None))
     if permissions.variable and permissions.variable not in permissions.offered:
         print(f"{parser.prog}: ZCODE_NATIVE_MODE=yolo is ignored without --permission=full.", file=sys.stderr)
-    config = config._replace(permissions=permissions, memory=parser.variable("ZCODE_NATIVE_MEMORY", boolean, False))
+    config = config._replace(native_mode=permissions.variable, memory=options.memory)
 
     def runtime() -> "Runtime":
         from acptree.runtimes.zcode.runtime import ZCodeRuntime
@@ -89,10 +106,10 @@ def _find(machine: Machine, choice: Place) -> Found:
     install = find_install(machine, choice.program)
     runtime = install.checked(install.runtime(choice.node))
     bundled = runtime.kind == ELECTRON and runtime.source == "bundle"
-    named = machine.setting("ZCODE_NATIVE_ENTRY")
+    named = machine.setting(ENTRY_VARIABLE) and name_in_use(ENTRY_VARIABLE, machine.env)
     return Found(
         Place(install.entry, None if bundled else runtime.executable),
-        "ZCODE_NATIVE_ENTRY names it" if named else "it is where ZCode's installer puts it",
+        f"{named} names it" if named else "it is where ZCode's installer puts it",
         install.version(),
         f"{runtime.kind}, {runtime.executable} ({runtime.source})",
     )
@@ -107,11 +124,9 @@ SPEC = EngineSpec(
     usage="[command] [options] [-- engine arguments]",
     example="acptree zcode --permission=accept-edits",
     guards=GUARDS,
-    takes_permission_once=True,
+    unused=("sleep-after",),
     add_flags=_add_flags,
     configure=_configure,
-    finder=Finder(
-        _find, Place("--native-entry", "--node"), Place("ZCODE_NATIVE_ENTRY", "ZCODE_NODE"), SIGN_IN, GONE_MODELS
-    ),
+    finder=Finder(_find, Place("--native-entry", "--node"), Place(ENTRY_VARIABLE, NODE_VARIABLE), SIGN_IN, GONE_MODELS),
     refuse=reports.fail,
 )

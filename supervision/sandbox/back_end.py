@@ -90,4 +90,4 @@ def proxy_variables(port: int) -> dict[str, str]:
     variables = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), address)
     variables["no_proxy"] = "localhost,127.0.0.1,::1,0.0.0.0"
     variables |= {name.upper(): value for name, value in variables.items()}
-    return {**variables, "NODE_USE_ENV_PROXY": "1", "ACPTREE_SANDBOX": address}
+    return {**variables, "NODE_USE_ENV_PROXY": "1", "ACPTREE_SANDBOX_PROXY": address}

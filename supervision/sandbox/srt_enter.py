@@ -6,7 +6,7 @@ import signal
 
 from acptree.supervision.sandbox.policy import Policy
 
-_INSIDE = 'export ACPTREE_SANDBOX="$https_proxy" PATH="$0"; exec "$@"'
+_INSIDE = 'export ACPTREE_SANDBOX_PROXY="$https_proxy" PATH="$0"; exec "$@"'
 
 
 def main(folder: str, srt: str, *command: str) -> None:

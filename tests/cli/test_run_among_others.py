@@ -169,7 +169,7 @@ def test_a_stricter_entry_ends_the_approval_of_a_queued_prompt(lab, threads):
     assert editor.question()["params"]["toolCall"]["title"] == "touch made"
 
 
-@pytest.mark.parametrize("words", [("pi -- -nt",), ("pi --max-time 5",), (PI, "--cwd", "..")], ids=str)
+@pytest.mark.parametrize("words", [("pi -- -nt",), ("pi --max-cost 5",), (PI, "--cwd", "..")], ids=str)
 def test_what_would_not_hold_in_an_open_thread_is_refused(lab, words):
     thread = lab.editor("pi", "--no-spare").new()
     assert run(lab, words[0], "hello", *words[1:], "--session", thread.id).returncode == 2

@@ -73,15 +73,16 @@ def test_every_json_block_and_link_is_sound():
 
 
 @pytest.mark.parametrize("command", [*ENGINES, *COMMANDS])
-def test_each_command_has_help_with_an_example_and_its_flags_are_in_the_reference(command):
-    text = subprocess.check_output([ACPTREE, command, "--help"], text=True, env={"COLUMNS": "200"})
+def test_each_command_has_help_with_an_example_and_its_flags_are_in_the_reference(tmp_path, command):
+    env = {"HOME": str(tmp_path), "COLUMNS": "200"}
+    text = subprocess.check_output([ACPTREE, command, "--help"], text=True, env=env)
     assert re.search(rf"example:\n.*acptree {command}", text)
     flags = set(re.findall(r"(?:^  |, )(--[a-z][\w-]*)", text, re.MULTILINE)) - {"--help"}
-    assert flags
+    assert flags or command == "completion"
     reference = (ROOT / "docs/reference/conformance.md").read_text() if command == "conform" else REFERENCE
     assert [flag for flag in flags if not re.search(rf"`{flag}[ `]", reference)] == []
 
-    wrong = subprocess.run([ACPTREE, command, "--hlep"], input="", capture_output=True, text=True, env={})
+    wrong = subprocess.run([ACPTREE, command, "--hlep"], input="", capture_output=True, text=True, env=env)
     assert wrong.returncode in (1, 2)
     assert "--help" in wrong.stdout + wrong.stderr
     assert "Traceback" not in wrong.stderr

@@ -109,6 +109,10 @@ class Lab:
         path = self.agent_folder / "settings.json"
         path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
 
+    def configure(self, text):
+        """Write the user's settings file for acptree."""
+        return self.write(self.home / ".config/acptree/config.toml", text)
+
     def times_asked(self, prompt):
         """How many turns the model has begun for this prompt."""
         return sum(each.messages[-1].role == "user" and prompt in each.prompt for each in self.model.requests)

@@ -75,7 +75,7 @@ def _edits_workspace(paths: tuple[str, ...], workspace: Workspace, machine: Mach
     def is_ordinary(path: str) -> bool:
         if not workspace.within(path) or (os.path.isfile(path) and os.stat(path).st_nlink > 1):
             return False
-        return not any(runs_code_later(path, roots, folder, machine.home) for folder in folders)
+        return not any(runs_code_later(path, roots, folder, machine) for folder in folders)
 
     try:
         return bool(paths) and all(map(is_ordinary, readings))

@@ -5,10 +5,13 @@ from typing import NamedTuple
 
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.discovery.node import Machine, NotInstalled, chosen_program, find_node
+from acptree.runtimes.interface.settings import name_in_use
 from acptree.runtimes.zcode.install.asar import packed_version
 from acptree.runtimes.zcode.install.json_files import BadFile, read_bytes, read_object
 
 MINIMUM_NODE = (24,)
+ENTRY_VARIABLE = "ACPTREE_ZCODE_NATIVE_ENTRY"
+NODE_VARIABLE = "ACPTREE_ZCODE_NODE"
 ELECTRON = "zcode-electron"
 MARKER = ".node-bundle-meta.json"
 
@@ -53,7 +56,7 @@ class Install(NamedTuple):
 
     def runtime(self, flag: str | None = None) -> NativeRuntime:
         """Return the runtime that the files and settings choose, given the value of --node."""
-        choice = flag or self.machine.setting("ZCODE_NODE")
+        choice = flag or self.machine.setting(NODE_VARIABLE)
         electron = self._electron()
         if choice:
             path = chosen_program(choice, self.machine) or choice
@@ -141,12 +144,12 @@ def standard_entries(machine: Machine) -> list[str]:
 
 def find_install(machine: Machine, flag: str | None = None) -> Install:
     """Return the engine, given the value of --native-entry. No search follows a miss of a file that the user named."""
-    choice = flag or machine.setting("ZCODE_NATIVE_ENTRY")
+    choice = flag or machine.setting(ENTRY_VARIABLE)
     if choice:
         entry = machine.expand(choice)
         if os.path.isfile(entry):
             return Install(entry, machine)
-        setting = "--native-entry" if flag else "ZCODE_NATIVE_ENTRY"
+        setting = "--native-entry" if flag else name_in_use(ENTRY_VARIABLE, machine.env)
         problem = "is a folder" if os.path.isdir(entry) else "does not exist"
         raise Failure("zcodeMissing", f"{setting} names {entry}, which {problem}. Point it at glm/zcode.cjs in ZCode.")
     places = standard_entries(machine)

@@ -265,7 +265,7 @@ def test_the_variables_choose_programs_and_keys_never_reach_claude(lab):
     assert seen == [None, None, "1"]
     assert facts["argv"] == ["a b"]
     assert client.do(*look, tool="own") == ["own", None, "1"]
-    assert "PI_ACP_CODEX_CMD" in client.failure(tool="codex")
+    assert "ACPTREE_CODEX_COMMAND" in client.failure(tool="codex")
     assert McpClient(lab, keys | {"ACPTREE_DEPTH": "2"}, claude_code=PUPPET).do(*look, tool="claude_code") == [
         None,
         None,
@@ -310,8 +310,9 @@ def test_a_call_that_cannot_work_says_why(lab):
         ("CODEX_ARGS", '"5ecret"', "must be an array"),
     ],
 )
-def test_a_malformed_variable_is_named_with_the_place(name, value, place):
-    done = subprocess.run([ACPTREE, "mcp"], env={f"PI_ACP_{name}": value}, input="", capture_output=True, text=True)
+def test_a_malformed_variable_is_named_with_the_place(tmp_path, name, value, place):
+    env = {"HOME": str(tmp_path), f"PI_ACP_{name}": value}
+    done = subprocess.run([ACPTREE, "mcp"], env=env, input="", capture_output=True, text=True)
     assert done.returncode == 2
     assert done.stdout == ""
     assert "5ecret" not in done.stderr

@@ -16,10 +16,10 @@ REFUSED = """-- --mode -p --print --session --session-id --session-dir --session
 
 
 @pytest.fixture
-def refusal(capsys):
+def refusal(capsys, tmp_path):
     def refusal(*argv, **env):
         with pytest.raises(SystemExit) as stop:
-            configure("atomic", list(argv), Machine(env))
+            configure("atomic", list(argv), Machine({"HOME": str(tmp_path), **env}))
         assert stop.value.code == 2
         return capsys.readouterr().err
 

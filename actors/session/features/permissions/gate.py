@@ -238,7 +238,8 @@ class Permissions(Feature):
         call = attrs.evolve(call_shown_as(self._whole(question).tool, engine.workspace.cwd), shell=engine.shell)
         # With no mode of ours, a call that stays in the sandbox needs no question.
         is_confined = bool(self.sandbox and (call.command or call.writes) and not await self.sandbox.refusal(call))
-        must_ask = planning or self.thread.config.delegated or self._caller_decides
+        config = self.thread.config
+        must_ask = planning or (config.delegated and not config.allow) or self._caller_decides
         return await self._rules.answer(question, call, permit, must_ask=must_ask, is_confined=is_confined)
 
     # What no rule and no mode decides

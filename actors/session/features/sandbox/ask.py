@@ -21,12 +21,12 @@ def _has_input() -> bool:
 
 
 def main() -> int:
-    if "ACPTREE_SANDBOX" not in os.environ:
+    if "ACPTREE_SANDBOX_PROXY" not in os.environ:
         sys.exit("This command is not in acptree's sandbox, so acptree cannot give it more.")
     # The question would not show it, and a command such as `cat > file` would empty its file without it.
     if sys.argv[1:2] == ["outside"] and _has_input():
         sys.exit(NO_INPUT)
-    port = int(os.environ["ACPTREE_SANDBOX"].rpartition(":")[2])
+    port = int(os.environ["ACPTREE_SANDBOX_PROXY"].rpartition(":")[2])
     with socket.create_connection(("127.0.0.1", port)) as proxy:
         proxy.sendall(b"CONNECT acptree.invalid:443 HTTP/1.1\r\nHost: acptree.invalid\r\n\r\n")
         lines = proxy.makefile("rb")

@@ -60,7 +60,8 @@ SECRET_VARIABLE = (
     r"(?i:[^=]*(?:(?:key|token|secret|credential|cookie)s?(?![a-z])|passw|passphrase|webhook)[^=]*="
     r"|(?:[^=]*[^a-z=])?(?:auth|pass|pat|dsn|headers)(?:[^a-z=][^=]*)?=)"
     rf"|[^=]*={KEY_PREFIX}[\w.-]{{16}}"
-    r"|(?:ACPTREE_HOOK|PI_ACP_\w+|CODEX_CONFIG|OPENCODE_CONFIG_CONTENT|MYSQL_PWD|BW_SESSION|OP_SESSION\w*)="
+    r"|(?:ACPTREE_(?:HOOK|DELEGATES|\w+_ARGS)|PI_ACP_\w+|ATOMIC_ACP_ATOMIC_ARGS)="
+    r"|(?:CODEX_CONFIG|OPENCODE_CONFIG_CONTENT|MYSQL_PWD|BW_SESSION|OP_SESSION\w*)="
 )
 
 # Each with the variable that moves it.

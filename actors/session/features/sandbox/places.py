@@ -42,6 +42,10 @@ def default_policy(around: Surroundings) -> Policy:
     git_folders = _real(each for pair in repositories for each in pair if os.path.isfile(os.path.join(each, "HEAD")))
     named_keys = (each for name in defaults.KEY_VARIABLES for each in machine.env.get(name, "").split(os.pathsep))
     keys = (*_in_home(defaults.KEYS, machine), *filter(os.path.isabs, named_keys))
+    # A delegate's variables can be keys. In the project, git would take a hidden file for a deleted one.
+    settings = os.path.realpath(machine.settings_file)
+    if os.path.isfile(settings) and not deepest(workspace, settings):
+        keys += (settings,)
     stand_ins = dict(_without_keys(_real(_in_home(defaults.SETTINGS_WITH_KEYS, machine))))
     harmless = (os.path.join(folder, name) for folder in engines for name in defaults.OF_AN_ENGINE)
     return Policy(
@@ -190,7 +194,7 @@ def _in_use(workspace: Sequence[str], git: Sequence[str], engines: Sequence[str]
     """Yield the places from which code is run and whose names do not say so, with each link on the way to them."""
     on_path = (each for each in _real(machine.path) if deepest(workspace, each))
     yield from (os.path.join(folder, name) for folder in on_path for name in defaults.RUN_BY_NAME)
-    for place in sensitive.places_in_use(workspace, engines, machine.home):
+    for place in sensitive.places_in_use(workspace, engines, machine):
         if re.fullmatch(defaults.GENERATED, os.path.basename(place).lower()):
             continue
         for _ in range(MOST_LINKS):
