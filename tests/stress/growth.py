@@ -26,6 +26,8 @@ FAKE = ["pi", "--no-spare", "--command", str(FAKES / "pi.py")]
 REAL = [ACPTREE, "pi", "--no-spare"]
 PROBED = [sys.executable, "-P", str(Path(__file__).with_name("probed.py"))]
 
+STANDING = 4  # the readings in a row that must agree
+
 Cost = dict[str, float]
 
 
@@ -142,12 +144,21 @@ def growth(only: str) -> Iterator[str]:
 
 
 def census(client: Client, place: World) -> Json:
-    """What a quiet adapter holds."""
-    time.sleep(ALIVE_SECONDS + 0.5)  # The journal tidies up after a thread's first turn.
+    """What a quiet adapter holds. Work in the background holds more for a moment, so the counts must first stand."""
+    time.sleep(ALIVE_SECONDS)  # The journal tidies up after a thread's first turn.
+    counts = []
+    while len(counts) < STANDING or len(set(counts[-STANDING:])) > 1:
+        time.sleep(0.1)
+        held = holdings(client, place)
+        counts.append((held["descriptors"], held["tasks"], held["children"], held["files"]))
+    return held
+
+
+def holdings(client: Client, place: World) -> Json:
     file = place.project / "census.json"
     file.unlink(missing_ok=True)
     os.kill(client.process.pid, signal.SIGUSR1)
-    while not (file.exists() and file.read_text().endswith("}")):
+    while not file.exists():
         time.sleep(0.02)
     adapter = psutil.Process(client.process.pid)
     held = {"descriptors": adapter.num_fds(), "children": len(adapter.children(recursive=True))}

@@ -19,7 +19,10 @@ def census(*_: object) -> None:
     # Each connection of sqlite3's keeps references to up to 200 dead cursors.
     dead = sum(type(each) is weakref.ref and each() is None for each in gc.get_objects())
     counts = {"tasks": trio.lowlevel.current_statistics().tasks_living, "objects": sys.getallocatedblocks() - dead}
-    Path("census.json").write_text(json.dumps(counts))
+    # The file is closed before it has its name, or it would be among the descriptors that are then counted.
+    draft = Path("census.draft")
+    draft.write_text(json.dumps(counts))
+    draft.rename("census.json")
 
 
 signal.signal(signal.SIGUSR1, census)
