@@ -9,6 +9,7 @@ from benchmarks.table import HEADER_WITH_GOALS
 SUITES = [
     "pi",
     "memory",
+    "everyday",
     "large",
     "atomic",
     "zcode",

@@ -55,11 +55,15 @@ def with_extensions(name: str, place: World) -> dict[str, float]:
         return figures | {"next": since(started)}
 
 
+def with_popular_extensions(place: World) -> None:
+    settings = place.home / ".pi/agent/settings.json"
+    packages = [str(CACHE / "popular/node_modules" / name) for name in POPULAR]
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"packages": packages}))
+
+
 def extensions(rounds: int) -> Iterator[Row]:
     with world() as place:
-        settings = place.home / ".pi/agent/settings.json"
-        packages = [str(CACHE / "popular/node_modules" / name) for name in POPULAR]
-        settings.write_text(json.dumps(json.loads(settings.read_text()) | {"packages": packages}))
+        with_popular_extensions(place)
         sides = {name: partial(with_extensions, name, place) for name in (OURS, PI_ACP)}
         found = take_turns(rounds, sides | {"bare pi": partial(bare_pi, place)})
         assert "subagent" in place.model.requests[-1].tools

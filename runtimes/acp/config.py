@@ -1,18 +1,16 @@
 """What the threads of one ACP agent share."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from functools import cached_property
 
 from attrs import frozen
 
+from acptree.runtimes.acp.guard.levers import Levers, levers_for
 from acptree.runtimes.acp.sign_in import SignIn
 from acptree.runtimes.acp.thread_notes import ThreadNotes
 from acptree.runtimes.interface.gate import Gate
 from acptree.state.claims import Claim
 from acptree.supervision.process.spawn import Launch
-
-if TYPE_CHECKING:
-    from acptree.runtimes.acp.guard.levers import Levers
 
 
 @frozen(kw_only=True)
@@ -21,7 +19,7 @@ class Guarding:
 
     asking_mode: str | None = None  # the user's word for it goes before any levers
     mode: str | None = None  # the agent's own mode to start in, where no guard needs another
-    levers: Callable[[], "Levers"] | None = None  # if the agent is known by its name, and not by its command line
+    levers: Callable[[], Levers] | None = None  # if the agent is known by its name, and not by its command line
     gate: Gate | None = None  # a delegate's, which is that of its caller
     budget: float | None = None  # a delegate's, which is what its caller has left
 
@@ -35,3 +33,8 @@ class AgentConfig:
     claim: Callable[[str], Claim] | None
     notes: ThreadNotes | None
     guarding: Guarding
+
+    @cached_property
+    def levers(self) -> Levers | None:
+        """What is known of the agent, if anything."""
+        return self.guarding.levers() if self.guarding.levers else levers_for(self.launch.argv)

@@ -15,6 +15,8 @@ from acptree.protocol.jsonrpc.peer import CLIENT, Peer, Request
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.trace.recorder import traced
 from acptree.protocol.transport.lines import Lines
+from acptree.protocol.transport.tokens import JoinedTokens
+from acptree.runtimes.acp.tokens import around_text
 from acptree.runtimes.interface.failures import exit_failure, within
 from acptree.runtimes.interface.session import Channel
 from acptree.supervision.actor import Actor, ChildSpec
@@ -67,7 +69,8 @@ class AgentProcess:
     def __init__(self, parent: Actor, name: str, child: ChildProcess, client: Channel) -> None:
         self.name = name
         self.child = child
-        self.peer = Peer(traced(Lines(child.stdout, child.stdin), "agent"), self, CLIENT)
+        lines = traced(Lines(child.stdout, child.stdin), "agent")
+        self.peer = Peer(JoinedTokens(lines, around_text), self, CLIENT)
         self.greeting: Json = {}  # the result of initialize
         self._client = client
         self._their_id: dict[str, str] = {}

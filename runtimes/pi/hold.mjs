@@ -67,6 +67,9 @@ loaded.then(warmUp).catch(() => {}); // pi reports it, if it needs that part.
 const order = await nextOrder();
 process.chdir(order.cwd);
 Object.assign(process.env, order.env);
+// How this process was tuned is nothing to those that pi starts, and `fork` would hand them Node's flags.
+for (const name of order.unset) delete process.env[name];
+process.execArgv.length = 0;
 process.argv.splice(1, Infinity, script, ...order.arguments);
 // A pi whose start waits for something that cannot come must still run out of work and exit, as it does by itself.
 process.stdin.unref().on("newListener", (event) => {

@@ -37,8 +37,9 @@ async def start(session: Session, config: PiConfig, cwd: str, *which_thread: str
         with trio.move_on_after(config.rpc_timeout):
             await _ask(child)
     added = {name: value for name, value in launch.env.items() if held.env.get(name) != value}
+    unset = list(held.env.keys() - launch.env.keys())
     with suppress(trio.BrokenResourceError):
-        await _order(child, encode({"cwd": launch.cwd, "env": added, "arguments": launch.argv[2:]}))
+        await _order(child, encode({"cwd": launch.cwd, "env": added, "unset": unset, "arguments": launch.argv[2:]}))
     return child
 
 

@@ -1,13 +1,9 @@
 """pi's RPC: commands and their responses, and the stream of records between them."""
 
 import logging
-import math
 import re
-import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from itertools import islice, takewhile
-from operator import itemgetter, methodcaller
 from types import GenericAlias
 from typing import Any, TypeVar
 
@@ -18,17 +14,13 @@ from acptree.protocol.jsonrpc.framing import BadFrame, Json, Oversized, decode, 
 from acptree.protocol.jsonrpc.pending import PendingCalls
 from acptree.protocol.structure import lenient
 from acptree.protocol.transport.lines import Outbox, Transport
+from acptree.protocol.transport.tokens import JoinedTokens
 from acptree.runtimes.interface.failures import within
 from acptree.runtimes.pi_rpc.records import State
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-# While tokens come faster than this, they are read in batches. A lone one is never delayed.
-BUSY_GAP = 0.001
-# Elsewhere a pipe cannot be widened, and pi would wait for us.
-BATCH_SECONDS, FULL_BATCH = (0.008, 800) if sys.platform == "linux" else (0.003, 200)
 
 _DELTA = b',"delta":"'
 _END = b'"}}'
@@ -48,29 +40,17 @@ def rows(data: Json, key: str) -> list[Json]:
     return [row for row in listed if isinstance(row, dict)] if isinstance(listed, list) else []
 
 
-def merge_deltas(frames: list[bytes]) -> Iterator[bytes]:
-    """Join neighbouring records that differ only in their `delta`, so that a flood of tokens is parsed once."""
-    at = 0
-    while at < len(frames):
-        group = [frames[at]]
-        start = group[0].rfind(_DELTA) if group[0].startswith(b'{"type":"message_update"') else -1
-        if start > 0:
-            head = group[0][: start + len(_DELTA)]
-            group = list(takewhile(methodcaller("startswith", head), islice(frames, at, None)))
-        at += len(group)
-        if len(group) > 1 and set(map(itemgetter(slice(-len(_END), None)), group)) == {_END}:
-            text = b"".join(map(itemgetter(slice(len(head), -len(_END))), group))
-            # A bare quote means that something follows the delta, and joining would lose it.
-            if b'"' not in text.replace(b"\\\\", b"").replace(b'\\"', b""):
-                group = [head + text + _END]
-        yield from group
+def around_text(frame: bytes) -> tuple[bytes, bytes] | None:
+    """Return what precedes and what follows a token in its record."""
+    start = frame.rfind(_DELTA) if frame.startswith(b'{"type":"message_update"') else -1
+    return (frame[: start + len(_DELTA)], _END) if start > 0 else None
 
 
 class PiClient:
     def __init__(self, transport: Transport, title: str, time_limit: float) -> None:
         self.outbox = Outbox(transport)
         self.stray = b""  # the last line that was not a record
-        self._transport = transport
+        self._transport = JoinedTokens(transport, around_text)
         self.title = title
         self._time_limit = time_limit
         self._calls = PendingCalls()
@@ -108,10 +88,9 @@ class PiClient:
         self, on_record: Callable[[Json], Awaitable[None] | None], on_batch: Callable[[], Awaitable[None]]
     ) -> None:
         """Hand over records until the stream ends, or `on_record` raises. A line that is no record is skipped."""
-        previous = -math.inf
         try:
             while frames := await self._transport.receive():
-                for frame in merge_deltas(frames):
+                for frame in frames:
                     waiting = self._receive(frame, on_record)
                     if waiting:
                         await waiting
@@ -119,11 +98,6 @@ class PiClient:
                 if self._has_records:
                     self._has_records = False
                     await on_batch()
-                now = trio.current_time()
-                busy = 1 < len(frames) < FULL_BATCH or now - previous < BUSY_GAP
-                previous = now
-                if busy and b'_delta"' in frames[-1][:400] and b'_delta"' in frames[0][:400]:
-                    await trio.sleep(BATCH_SECONDS)
         finally:
             self._calls.close()
 

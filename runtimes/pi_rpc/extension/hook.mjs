@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 
 import { ask, begin, callId, CHANNEL, isRoot, root, shared, tellIfAborted } from "./channel.mjs";
 import "./children.mjs";
+import collectWhenIdle from "./collect.mjs";
 import guardCalls, { judgeLast } from "./gate.mjs";
 import keepLimits from "./limits.mjs";
 import { reportPatches } from "./patches.mjs";
@@ -77,6 +78,7 @@ export default function relay(pi) {
   recordTrust(pi);
   keepLimits(pi);
   reportMemory(pi);
+  collectWhenIdle(pi);
 
   // It fetches the settings instead of taking them as an argument, so that typing it can change nothing.
   pi.registerCommand(`${CHANNEL}-relay`, {

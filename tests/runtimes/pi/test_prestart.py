@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.editor import values
 from tests.support.lab import assert_gone, eventually
+from tests.support.projects import bash
 
 pytestmark = pytest.mark.full
 
@@ -127,3 +128,22 @@ def test_a_lock_that_pi_is_killed_with_is_removed_and_one_that_it_gave_up_is_lef
     assert_gone([keeper])
     assert not ours.exists()
     assert theirs.exists()
+
+
+def tuning(lab, env):
+    """What a command and a forked Node are given of the settings by which pi is kept small."""
+    lab.extension(
+        """pi.registerCommand("flags", { handler: async (_, ctx) => ctx.ui.notify(`[${process.execArgv}]`) });"""
+    )
+    lab.script["work"] = [bash("env | grep ^MALLOC_ > seen")], "done"
+    thread = lab.editor(env=env).new()
+    thread.say("work")
+    return (lab.project / "seen").read_text(), thread.say("/flags").text
+
+
+def test_what_keeps_pi_small_is_not_handed_on_to_its_programs(lab):
+    assert tuning(lab, {}) == ("", "[]")
+
+
+def test_the_users_own_tuning_is_handed_on(lab):
+    assert tuning(lab, {"MALLOC_ARENA_MAX": "4"}) == ("MALLOC_ARENA_MAX=4\n", "[]")

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acptree.protocol.jsonrpc.framing import Oversized
-from acptree.runtimes.pi_rpc.client import merge_deltas
+from acptree.protocol.transport.tokens import joined
+from acptree.runtimes.pi_rpc.client import around_text
 
 EVENTS = st.fixed_dictionaries(
     {"contentIndex": st.integers(0, 1), "delta": st.text('a"\\}\n,:delta', max_size=12)},
@@ -25,12 +26,12 @@ def characters(frames):
 @given(st.lists(EVENTS, max_size=8))
 def test_merging_deltas_loses_and_reorders_nothing(events):
     frames = list(map(frame, events))
-    assert characters(merge_deltas(frames)) == characters(frames)
+    assert characters(joined(frames, around_text)) == characters(frames)
 
 
 def test_a_flood_becomes_one_record_and_other_lines_pass_untouched():
     token = frame({"contentIndex": 0, "delta": "a"})
     oversized = Oversized(b"{")
-    merged = list(merge_deltas([token] * 100 + [oversized, oversized]))
+    merged = list(joined([token] * 100 + [oversized, oversized], around_text))
     assert merged[0] == frame({"contentIndex": 0, "delta": "a" * 100})
     assert list(map(type, merged[1:])) == [Oversized, Oversized]

@@ -1,0 +1,132 @@
+"""The process of an ACP agent that serves an editor's requests about no thread."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from acptree.protocol.acp.initialize import ClientCapabilities, Features
+from acptree.protocol.jsonrpc.errors import (
+    METHOD_NOT_FOUND,
+    Failure,
+    RpcError,
+    as_failure,
+)
+from acptree.protocol.jsonrpc.framing import Json
+from acptree.runtimes.acp.config import AgentConfig
+from acptree.runtimes.acp.greeting import relayed_greeting
+from acptree.runtimes.acp.process import AgentError, AgentProcess
+from acptree.runtimes.acp.sign_in import SignIn
+from acptree.runtimes.interface.session import Channel, Client
+from acptree.supervision.actor import Actor, ChildSpec
+from acptree.supervision.policy import Intensity, Policy, Restart
+from acptree.supervision.process.actor import ChildProcess
+from acptree.supervision.timer import Timer
+from acptree.supervision.watched import Watched
+
+# It holds no conversation, so nothing is lost or repeated when it starts again.
+POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(failures=5, seconds=60))
+IDLE_SECONDS = 10
+# After any other request, such as a login, the process may hold something in its memory alone.
+LEAVE_NOTHING = ("session/list", "session/delete")
+
+
+class _ToEditor(NamedTuple):
+    """A `Channel` that passes an agent's messages on to an editor."""
+
+    editor: Channel
+    sign_in: SignIn
+
+    async def request(self, method: str, params: Any) -> Any:
+        return await self.editor.request(method, params)
+
+    def notify(self, method: str, params: Any) -> None:
+        self.sign_in.pass_on(self.editor, method, params)
+
+
+class SessionlessAgent:
+    """The process that greets one editor, signs it in and lists its threads. It implements `Sessionless`.
+
+    A known agent's is given up when idle. Another's may have started a daemon in which the threads run.
+    """
+
+    def __init__(self, config: AgentConfig, label: str, parent: Actor, editor: Client) -> None:
+        self._config = config
+        self._editor = editor
+        self._state: AgentProcess | Failure | None = None
+        self._changes = Watched()
+        self._version = 1
+        self._may_go = config.levers is not None
+        self._requests = 0
+        self._idle = Timer(parent.beside, self._give_up_if_idle)
+        spec = ChildSpec("agent", label, self._run, POLICY, self._failed, (RpcError, OSError))
+        self._actor = parent.start(spec)
+
+    async def _run(self, actor: Actor) -> None:
+        title = self._config.title
+        child = ChildProcess(actor, actor.name, self._config.launch)
+        try:
+            agent = AgentProcess(actor, title, child, _ToEditor(self._editor.peer, self._config.sign_in))
+            await agent.initialize(self._editor.offers)
+            await self._config.sign_in.prepare(agent)
+            actor.ready()
+            self._become(agent)
+            raise await agent.ended()
+        finally:
+            # Kill it at once: it is stopped after the threads, whose orderly end may have used up all the time.
+            child.kill()
+
+    def _failed(self, error: BaseException) -> None:
+        self._become(as_failure(error))
+
+    def _become(self, state: AgentProcess | Failure) -> None:
+        self._state = state
+        self._changes.changed()
+
+    def _give_up_if_idle(self) -> None:
+        if self._may_go and not self._requests and isinstance(self._state, AgentProcess):
+            self._state = None
+            self._actor.pause()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self._requests += 1
+        try:
+            yield
+        finally:
+            self._requests -= 1
+            self._idle.start(IDLE_SECONDS)
+
+    async def _running(self) -> AgentProcess:
+        if self._actor.wake():
+            self._state = None
+        await self._changes.until(lambda: self._state)
+        agent = self._state
+        if not isinstance(agent, AgentProcess):
+            raise agent or AssertionError()
+        return agent
+
+    async def greet(self, client: ClientCapabilities) -> tuple[Features, Json]:
+        self._version = client.version
+        with self._in_use():
+            agent = await self._running()
+        return relayed_greeting(client, self._config.title, agent.greeting)
+
+    async def request(self, method: str, params: Any) -> Any:
+        try:
+            with self._in_use():
+                agent = await self._running()
+                result = await agent.request(method, params)
+        except AgentError as error:
+            if (self._version, method, error.code) != (2, "logout", METHOD_NOT_FOUND):
+                raise
+            # In version 2 an agent with any sign-in method promises logout. To answer that it worked would be untrue.
+            advice = "Use its own program to do that."
+            raise Failure("unsupported", f"{self._config.title} cannot be signed out by an editor. {advice}") from None
+        if method not in LEAVE_NOTHING:
+            self._may_go = False
+        self._config.sign_in.succeeded(method, params)
+        return result
+
+    def notify(self, method: str, params: Any) -> None:
+        if isinstance(self._state, AgentProcess):
+            self._state.notify(method, params)

@@ -1,0 +1,61 @@
+"""An agent's tokens are joined before they are parsed, and nothing else is."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from acptree.protocol.transport.tokens import joined
+from acptree.runtimes.acp.tokens import around_text
+
+TEXTS = st.text('a"\\}\n,:text é\ud83d', max_size=8)
+UPDATES = st.fixed_dictionaries(
+    {
+        "sessionUpdate": st.sampled_from(["agent_message_chunk", "agent_thought_chunk"]),
+        "content": st.fixed_dictionaries({"type": st.just("text"), "text": TEXTS}),
+    },
+    optional={"messageId": st.sampled_from("ab"), "_meta": st.fixed_dictionaries({"text": TEXTS})},
+)
+
+
+def frame(update, **spelling):
+    message = {"jsonrpc": "2.0", "method": "session/update", "params": {"sessionId": "s", "update": update}}
+    return json.dumps(message, **spelling).encode()
+
+
+def token(text, kind="agent_message_chunk"):
+    return frame({"sessionUpdate": kind, "content": {"type": "text", "text": text}, "messageId": "m"})
+
+
+def letters(frames):
+    updates = [json.loads(each)["params"]["update"] for each in frames]
+    return [(letter, {**each, "content": None}) for each in updates for letter in each["content"]["text"]]
+
+
+@given(st.lists(UPDATES, max_size=8), st.booleans(), st.sampled_from([(",", ":"), (", ", ": ")]))
+def test_joining_loses_and_reorders_nothing(updates, sort_keys, separators):
+    frames = [frame(each, sort_keys=sort_keys, separators=separators) for each in updates]
+    assert letters(joined(frames, around_text)) == letters(frames)
+
+
+def test_a_flood_becomes_one_message():
+    assert list(joined([token("a")] * 100, around_text)) == [token("a" * 100)]
+
+
+@pytest.mark.parametrize(
+    "apart",
+    [
+        token("a", "user_message_chunk"),
+        frame({"sessionUpdate": "agent_message_chunk", "content": {"type": "resource", "resource": {"text": "a"}}}),
+        frame({"sessionUpdate": "tool_call_update", "title": "_chunk", "rawInput": {"text": "a"}}),
+    ],
+    ids=["a user's block", "a resource", "a call"],
+)
+def test_what_is_no_token_stays_apart(apart):
+    assert list(joined([apart] * 3, around_text)) == [apart] * 3
+
+
+def test_a_damaged_token_costs_only_itself():
+    frames = [token("a"), token("b").replace(b'"b"', b'"\xff"'), token("c")]
+    assert list(joined(frames, around_text)) == frames
