@@ -41,10 +41,14 @@ def confirm(journal: Journal, call: Call, report: Report) -> None:
     old_names = {new: old for old, new in named if old not in by_path and not os.path.lexists(old)}
     with journal.store.writing() as database:
         for path, its_diffs in by_path.items():
-            change = _net_change(database, span, path) or _unseen_deletion(database, span, path, its_diffs)
+            its_report = attrs.evolve(report, diffs=its_diffs)
+            change = (
+                _net_change(database, span, path)
+                or _long_before_card(database, span, span.turn.id, path, its_report)
+                or _unseen_deletion(database, span, path, its_diffs)
+            )
             if change is None:
                 continue
-            its_report = attrs.evolve(report, diffs=its_diffs)
             if path in old_names and _went_unseen(database, call, old_names[path]):
                 edits = _unseen_move(database, span, span.turn.id, old_names[path], change, its_report)
             elif path in old_names:
@@ -67,6 +71,32 @@ def _uncertain(changes: list[Change], span: Span) -> list[Change]:
 def _net_change(database: Database, span: Span, path: str) -> Change | None:
     own = _uncertain(history.changes_at(database, path), span)
     return attrs.evolve(own[0], before=own[-1].before) if own else None
+
+
+def _long_before_card(database: Database, span: Span, turn_id: str, path: str, report: Report) -> Change | None:
+    """Return the change that a card shows exactly, if it was put down to nobody because that card came late.
+
+    The bytes of such a change were not kept, so they are taken from the disk and the diffs, and known by their digests.
+    """
+    change = next(iter(history.changes_at(database, path, span.thread)), None)
+    if not (change and change.cause is Cause.MEANWHILE and history.has_change(database, turn_id, change.span, path)):
+        return None
+    earlier = None if report.diffs[-1].new else report.diffs[0].old
+    if change.after:
+        status = versions.status_of(path)
+        data = versions.read(path, status) if status else None
+        if data is None or versions.digest_of(data) != change.after.digest:
+            return None
+        history.keep(database, turn_id, change.after.digest, history.packed(data))
+        earlier = _before(data.decode(errors="surrogateescape"), report)
+    elif change.before is None:  # It only says that the file was found to be missing.
+        if earlier is not None:
+            history.delete_changes(database, [change.id])
+        return None
+    seen = None if change.before == versions.unknown_file() else change.before
+    if seen and (earlier is None or _kept(database, turn_id, earlier, seen.mode) != seen):
+        return None
+    return attrs.evolve(change, during=span.during)
 
 
 def _unseen_deletion(database: Database, span: Span, path: str, diffs: list[Diff]) -> Change | None:

@@ -66,6 +66,43 @@ def test_a_line_that_a_hook_removes_comes_back(open_thread, project, ignored, na
     assert file.read_text() == "mine\n" + lines(20)
 
 
+def report_late(thread, file, action, old, new):
+    """The card of an edit comes long after the edit, as on a busy machine."""
+    cards = Cards(thread)
+    action()
+    time.sleep(0.1)
+    call = cards.call([file], lambda: None)
+    reported_edits.confirm(thread.journal, call, reported_edits.Report([Diff(str(file), old, new)]))
+
+
+@pytest.mark.parametrize("name", ["code", "build/code"])
+def test_a_deletion_whose_card_comes_late_is_undone(open_thread, project, ignored, name):
+    file = project / name
+    file.write_text(lines(20))
+    thread = open_thread()
+    report_late(thread, file, file.unlink, lines(20), "")
+    thread.undo()
+    assert file.read_text() == lines(20)
+
+
+@pytest.mark.parametrize("name", ["code", "build/code"])
+def test_an_edit_whose_card_comes_late_is_undone(open_thread, project, ignored, name):
+    file = project / name
+    file.write_text(lines(20))
+    thread = open_thread()
+    report_late(thread, file, lambda: file.write_text(lines(20, line9="nine")), "line 9.", "nine")
+    thread.undo()
+    assert file.read_text() == lines(20)
+
+
+def test_a_late_card_takes_no_save_that_its_diff_does_not_show(open_thread, project):
+    file = project / "code"
+    file.write_text(lines(20))
+    thread = open_thread()
+    report_late(thread, file, lambda: file.write_text(lines(20, line1="saved")), "line 9.", "nine")
+    assert not thread.work().edits
+
+
 def test_what_a_diff_does_not_explain_is_no_part_of_the_edit(open_thread, project):
     file = project / "code"
     file.write_text(lines(20))
