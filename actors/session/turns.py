@@ -149,14 +149,20 @@ class Turns:
         self._inputs.append(event)
         if len(self._inputs) > 1:
             return  # An effect has caused this input, which waits for the effects before it.
+        faults = []
         try:
             while self._inputs:
                 for effect in self._thread.machine.handle(self._inputs[0]):
-                    self._perform(effect)
+                    try:
+                        self._perform(effect)
+                    except Exception as fault:  # The machine has moved on, and a later effect may be a prompt's answer.
+                        faults.append(fault)
                 self._inputs.popleft()
         finally:
             self._inputs.clear()
             self._thread.changes.changed()
+        if faults:
+            raise faults[0]
 
     # What goes out
 

@@ -65,8 +65,12 @@ class Features:
                 self._passed(meaning)
             self._thread.subscribers.relay(event)
         else:
-            for each in self._passed(event):
-                self._thread.subscribers.emit(each)
+            events: Sequence[ev.Event] = (event,)
+            try:
+                events = self._passed(event)
+            finally:  # Even a feature's fault must not hide the end of a turn.
+                for each in events:
+                    self._thread.subscribers.emit(each)
 
     def _passed(self, event: ev.Event) -> Sequence[ev.Event]:
         events = [event]

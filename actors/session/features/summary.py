@@ -40,6 +40,7 @@ class Summaries(Feature):
         super().__init__(thread)
         self._limits = limits
         self._changed_between = changed_between
+        self._has_own_files = thread.runtime.conversations is not None
         self._is_read = False
         self._is_counting = False  # whether the turn under way is the engine's
         self._jobs_ended = 0  # before that turn
@@ -105,7 +106,7 @@ class Summaries(Feature):
         if word is Outcome.FINISHED and (self._limits.is_overspent or self._limits.jobs_ended > self._jobs_ended):
             word = Outcome.LIMIT
         thread.last.outcome = word.value
-        if thread.runtime.conversations:  # Its own files have the rest, and a failure is found by its prompt.
+        if self._has_own_files:  # They have the rest, and a failure is found by its prompt.
             entries = [each for each in entries if each.who is Who.USER][-1:] if thread.last.error else []
         if thread.last.error:
             entries.append(Entry(Who.FAILURE, thread.last.error))

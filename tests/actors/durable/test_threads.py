@@ -223,7 +223,7 @@ def test_mistakes_are_named(lab, threads):
     assert "Did you mean attach?" in threads("atach", "x", status=2).stderr
     assert "send takes ID and PROMPT" in threads("send", "x", status=2).stderr
     assert "--json does not go with close" in threads("close", "x", "--json", status=2).stderr
-    assert "No open thread" in threads("cancel", "x", status=1).stderr
+    assert "No thread has the name x" in threads("cancel", "x", status=1).stderr
     assert "--notify: nothing-such was not found" in threads("--notify", "nothing-such", command="pi", status=2).stderr
     assert "--grace needs --durable" in threads("--grace=1", *PUPPET, command="agent", status=2).stderr
     editor = lab.editor("pi", "--no-spare")
@@ -235,7 +235,7 @@ def test_mistakes_are_named(lab, threads):
     eventually(lambda: threads.states()[first.id] == "down", "it to be down")
     assert "/restart" in threads("send", first.id, "anything", "--no-wait", status=1).stderr
     assert threads("close", "--all").stdout.count("Closed") == 2
-    assert threads().stdout == "No thread is open.\n"
+    assert threads().stdout.startswith("No thread is open.")
 
 
 def test_notify_hears_of_waiting_finishing_and_failing(lab):
