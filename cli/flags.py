@@ -166,10 +166,15 @@ def command_line(text: str) -> str:
 
 def check_guards(options: Options, name: str, spec: EngineSpec) -> None:
     """Raise BadSetting for a guard that would not hold."""
+    advice = " To go without it, pass --{} or put `{} = false` in [{}]."
     if options.sandbox and spec.guards.sandbox is Sandboxing.NEVER:
         where = options.where("sandbox")
-        advice = f" To go without it, pass --no-sandbox or put `sandbox = false` in [{name}]." if where else ""
-        raise BadSetting(f"{where}{spec.guards.sandbox.in_words(spec.title)}{advice}")
+        way_out = advice.format("no-sandbox", "sandbox", name) if where else ""
+        raise BadSetting(f"{where}{spec.guards.sandbox.in_words(spec.title)}{way_out}")
+    # The thread would refuse this as it opens, but could not say where it was set.
+    if options.max_cost and spec.guards.cost is Cost.NEVER and options.where("max-cost"):
+        way_out = advice.format("max-cost=off", "max-cost", name)
+        raise BadSetting(f"{options.where('max-cost')}For {spec.title}, --max-cost {Cost.NEVER.value}.{way_out}")
     if options.source("max-turns") == "flag" and not options.until:
         raise BadSetting("--max-turns goes with --until.")
     check_host_rules(options)

@@ -120,8 +120,8 @@ class RuleBook:
         sections = {
             "Always allowed in this project": rows_of(self._stored_allow),
             "Always denied in this project": rows_of(self._stored_deny),
-            "Allowed by `--allow`": list(map(str, self._allow)),
-            "Denied by `--deny`": list(map(str, self._deny)),
+            "Allowed by `--allow` or your settings": list(map(str, self._allow)),
+            "Denied by `--deny` or your settings": list(map(str, self._deny)),
         }
         shown = [f"{title}:\n\n" + fenced("\n".join(rows)) for title, rows in sections.items() if rows]
         if not shown:

@@ -39,7 +39,8 @@ _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 def name_in_use(variable: str, env: Mapping[str, str]) -> str:
     """Return the name under which a variable is set, or else our own name for it."""
-    return next((name for name in (variable, REPLACED.get(variable, "")) if env.get(name, "").strip()), variable)
+    theirs = REPLACED.get(variable)
+    return theirs if theirs and env.get(theirs, "").strip() and not env.get(variable, "").strip() else variable
 
 
 class BadSetting(Exception):
@@ -96,6 +97,10 @@ class SettingsParser(argparse.ArgumentParser):
         super().__init__(**arguments)
         self.settings: dict[str, Setting] = {}
         self._groups: dict[str, argparse._ArgumentGroup] = {}
+
+    def add_argument(self, *names: str, **how: Any) -> argparse.Action:
+        # The parser itself would make a formatter for each, and the imports for that would delay the engine's start.
+        return (self._optionals if names[0].startswith("-") else self._positionals).add_argument(*names, **how)
 
     @property
     def flags(self) -> Mapping[str, argparse.Action]:

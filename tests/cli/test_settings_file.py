@@ -123,6 +123,7 @@ def test_a_file_reads_the_same_as_windows_saves_it(user, form):
         ('[pi]\npermission = "aks"', 2, "Did you mean ask?"),
         ('#\ndeny = [\n"run:a",\n"rm"]', 2, "'rm' is not run:WORDS"),
         ('[claude]\nmax-time = "soon"', 2, "such as 90s"),
+        ('deny = "run:git\xa0push"', 1, "non-breaking space"),
         ("max-time = true", 1, "not true or false"),
         ('sandbox = "maybe"', 1, "true/false"),
         ('until = ["make"]', 1, "no list"),
@@ -169,6 +170,12 @@ def test_a_guard_that_an_engine_cannot_keep_is_refused_with_the_way_out(user, ca
     assert "line 1: For OpenCode, --sandbox is refused" in capsys.readouterr().err
     text = 'sandbox = true\nallow = ["host:example.com"]\n[opencode]\nsandbox = false\ncommand = "/bin/true"'
     assert user.options(text, engine="opencode").sandbox is False
+
+
+def test_a_limit_on_cost_that_cannot_hold_is_refused_with_its_line(user, capsys):
+    with pytest.raises(SystemExit):
+        user.options("max-cost = 5", engine="codex")
+    assert "line 1: For Codex, --max-cost is refused" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["missing.toml", "~/missing.toml"])
