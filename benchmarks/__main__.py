@@ -40,5 +40,5 @@ for suite in options.suites or SUITES:
         found[suite].append(row)
     if options.write:
         page.write_table(suite, found[suite])
-if options.write and {"pi", "memory"} <= found.keys():
-    page.write_headline(found["pi"] + found["memory"])
+if options.write and {"pi", "memory", "everyday"} <= found.keys():
+    page.write_headline(found["pi"] + found["memory"] + found["everyday"])

@@ -16,7 +16,7 @@ import psutil
 from acptree.conformance.model import Call, Pause, Text
 from acptree.conformance.profile import load_profile
 from benchmarks.large import with_popular_extensions
-from benchmarks.peers import OURS, PI_ACP, launch
+from benchmarks.peers import OURS, PEERS, PI_ACP, launch
 from benchmarks.pi import READING_SECONDS, TOKENS, bare_pi
 from benchmarks.table import Row, take_turns
 from tests.support.agents import PROGRAMS
@@ -42,9 +42,9 @@ def _is_waiting(message: object) -> bool:
     return '"waiting"' in json.dumps(message)
 
 
-def our_threads(place: World, count: int) -> tuple[float, float]:
+def adapted_threads(name: str, place: World, count: int) -> tuple[float, float]:
     go_on = _waiting(place)
-    with launch(OURS, place, "--no-spare") as client:
+    with launch(name, place, "--no-spare") as client:
         for number in range(count):
             params = {"sessionId": client.new(), "prompt": [{"type": "text", "text": "wait"}]}
             client.send({"jsonrpc": "2.0", "id": f"turn {number}", "method": "session/prompt", "params": params})
@@ -76,7 +76,7 @@ def bare_threads(place: World, count: int) -> tuple[float, float]:
 
 
 def one_more_thread(name: str, place: World) -> dict[str, float]:
-    threads = our_threads if name == OURS else bare_threads
+    threads = bare_threads if name == BARE_PI else partial(adapted_threads, name)
     one = threads(place, 1)
     more = threads(place, 1 + MORE_THREADS)
     return {"working": (more[0] - one[0]) / MORE_THREADS, "idle": (more[1] - one[1]) / MORE_THREADS}
@@ -86,10 +86,12 @@ def memory_with_extensions() -> Iterator[Row]:
     with world() as place:
         with_popular_extensions(place)
         bare_pi(place)  # The first start compiles the extensions.
-        found = take_turns(1, {name: partial(one_more_thread, name, place) for name in (OURS, BARE_PI)}, warm_up=False)
+        sides = {name: partial(one_more_thread, name, place) for name in (OURS, BARE_PI, *PEERS)}
+        found = take_turns(1, sides, warm_up=False)
     for state in ("working", "idle"):
         measure = f"Memory of one more {state} thread, five extensions"
         yield Row(measure, "MB", found[OURS][state], BARE_PI, found[BARE_PI][state], "at most 0.75", 0.75)
+        yield from (Row(measure, "MB", found[OURS][state], peer, found[peer][state]) for peer in PEERS)
 
 
 def reading(name: str, place: World) -> dict[str, float]:

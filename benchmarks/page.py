@@ -24,6 +24,7 @@ HEADLINE = (
     "Memory of the whole tree just after one turn",
     "Memory of the whole tree, 8 threads at work",
     "Memory of the whole tree, 8 threads asleep",
+    "Memory of one more working thread, five extensions",
 )
 
 
