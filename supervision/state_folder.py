@@ -8,15 +8,19 @@ from functools import cache
 @cache
 def state_path() -> str:
     """Return the state folder of this process, which is worked out once."""
-    chosen = os.environ.get("ACPTREE_STATE_DIR", "").strip()
-    return os.path.abspath(os.path.expanduser(chosen or _usual_path()))
+    return os.path.abspath(state_path_in(os.environ))
 
 
-def _usual_path() -> str:
+def state_path_in(env: "os._Environ[str] | dict[str, str]") -> str:
+    """Return the state folder of a process with this environment. It may be relative to that process's folder."""
+    return os.path.expanduser(env.get("ACPTREE_STATE_DIR", "").strip() or _usual_path(env.get("XDG_STATE_HOME", "")))
+
+
+def _usual_path(state_home: str) -> str:
     if sys.platform == "win32":
         import platformdirs
 
         return platformdirs.user_state_dir("acptree", appauthor=False)
     usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
-    chosen = os.environ.get("XDG_STATE_HOME", "").strip()
+    chosen = state_home.strip()
     return os.path.join(chosen if os.path.isabs(chosen) else usual, "acptree")

@@ -24,7 +24,7 @@ from acptree.protocol.jsonrpc.errors import (
     invalid_params,
 )
 from acptree.protocol.jsonrpc.framing import Json, besides
-from acptree.protocol.jsonrpc.peer import Peer, Request
+from acptree.protocol.jsonrpc.peer import Handler, Peer, Request
 from acptree.protocol.questions import Approval
 from acptree.protocol.transport.lines import Transport
 from acptree.runtimes.interface.runtime import Sessionless
@@ -48,9 +48,19 @@ class Connection:
     """One ACP client. If it is given only `OpenThreads` and no `Registry`, it opens none, and is a guest in those."""
 
     def __init__(
-        self, transport: Transport, sessions: OpenThreads, *, local: bool = False, only_looks: str | None = None
+        self,
+        transport: Transport,
+        sessions: OpenThreads,
+        *,
+        local: bool = False,
+        only_looks: str | None = None,
+        delegates: Callable[[], Handler] | None = None,
     ) -> None:
-        """Only a `local` editor has the same files as we do. `only_looks` is why the client may change nothing."""
+        """Only a `local` editor has the same files as we do. `only_looks` is why the client may change nothing.
+
+        `delegates` returns what serves a client that is an `acptree mcp`.
+        """
+        self._delegates = delegates
         self.peer = Peer(transport, self)
         self._local = local
         self._only_looks = only_looks
@@ -109,6 +119,8 @@ class Connection:
             sessions = self._sessions.open_ones()
             threads = (each.thread for each in sessions if each.thread.id and each.thread.is_claimed)
             request.respond([each.summary() | each.for_commands() for each in threads])
+        elif request.method == terminals.DELEGATES and self._delegates:
+            self._delegates().on_request(request)
         elif self._only_looks and request.method != terminals.QUESTIONS:
             raise Failure("refused", self._only_looks)
         else:
@@ -128,6 +140,8 @@ class Connection:
         serve(request)
 
     def on_notification(self, method: str, raw: Any) -> None:
+        if method == terminals.DELEGATES and self._delegates:
+            self._delegates().on_notification(method, raw)
         if self._only_looks:
             return
         if method == "session/cancel" and self._editor:

@@ -34,8 +34,6 @@ class ParentThread(Protocol):
     def money_left(self) -> float | None:
         """What is left of the thread's limit on cost, if it has one."""
 
-    def warn(self, text: str) -> None: ...
-
     def begin(self) -> None:
         """The agent is about to be given the task."""
 
@@ -59,6 +57,7 @@ class Task:
     session: str | None
     person: Person | None  # None if there is nobody to ask
     parent: ParentThread | None = None
+    warn: Callable[[str], None] = lambda text: None  # tells the caller's user, also after the task has ended
     delivered: bool = False
     abandoned: bool = False
     outcome: ev.Outcome | None = None

@@ -1,6 +1,7 @@
 """The delegate actor: the parent of one session of another agent, kept for a while in case that is continued."""
 
 import math
+import re
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -22,6 +23,7 @@ from acptree.runtimes.acp.guard.levers import levers_for
 from acptree.runtimes.acp.local_services import LocalServices
 from acptree.runtimes.acp.process import CANCEL_SECONDS
 from acptree.runtimes.acp.runtime import AcpRuntime
+from acptree.runtimes.interface.delegation import Kill
 from acptree.runtimes.interface.guards import Cost
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.actor import Actor, ChildSpec
@@ -46,6 +48,9 @@ LATE_TURN = (
     "The delegate {} began more work after its task had ended, so that work was stopped.\n"
     "Its first step may have run, and is not shown. To have it go on, give it another task."
 )
+# An acptree tells a person to type this, which a model cannot do.
+RESTART_BY_HAND = re.compile(r"type /restart\b[^.]*\.", re.IGNORECASE)
+RESTART_BY_CALL = "Call this tool with the session to start the agent again."
 JOBS_ENDED = "The delegate {} had to be started again for this task, which has ended the jobs that it had left running."
 
 
@@ -80,6 +85,7 @@ class Delegate:
         self._cost = levers.cost if levers else Cost.UNKNOWN
         self._has_told_of_late_turn = False  # since the latest task began
         self._is_wanted = True  # while it has no task
+        self._needs_restart = False
         self._first_task_began = math.inf
         self.changes = Watched()
         spec = ChildSpec("delegate", task.entry.name, self._run, POLICY, self._failed, (RpcError, OSError))
@@ -89,7 +95,7 @@ class Delegate:
     @property
     def usable(self) -> bool:
         """Whether the delegate is free for a further task."""
-        if not self.task.outcome or self.actor.stop_reason or self._session.actor.failure:
+        if not self.task.outcome or self.actor.stop_reason or self._session.actor.failure or self._needs_restart:
             return False
         if self.task.parent and self.task.parent.gate.guarded and not self._caller.began_guarded:
             return False  # An agent hears of its caller's guard only as it starts.
@@ -106,7 +112,7 @@ class Delegate:
         if parent.money_left is None or self._cost is Cost.OWN_BUDGET:
             return
         why = "It reports no cost." if self._cost is Cost.NEVER else "What it reports counts once its task has ended."
-        parent.warn(f"--max-cost does not stop the delegate {self.task.entry.label}.\n{why}")
+        self.task.warn(f"--max-cost does not stop the delegate {self.task.entry.label}.\n{why}")
 
     async def _run(self, actor: Actor) -> None:
         caller = Caller(self.task, LocalServices(actor, self._launch).services(), self._stop_late_turn)
@@ -160,9 +166,15 @@ class Delegate:
         """Have the agent ask before it acts, if its caller must. Raises if it cannot be made to."""
         await self._session.thread.engine.enforce_mode()
 
-    def command_killed(self, program: int, verdict: Failure) -> None:
-        if any(each.pid == program for each in programs(self.actor)):
-            self._session.features.limits.command_killed(program, verdict)
+    def command_killed(self, kill: Kill) -> bool:
+        is_own = any(each.pid == kill.program for each in programs(self.actor))
+        if is_own:
+            self._session.features.limits.command_killed(kill)
+        return is_own
+
+    @property
+    def is_at_work_on_own_budget(self) -> bool:
+        return self._cost is Cost.OWN_BUDGET and not self.task.outcome
 
     def abandon(self) -> None:
         self.task.abandoned = True
@@ -175,9 +187,9 @@ class Delegate:
         """Stop a turn that belongs to no task, since nobody would see it, limit it or record it."""
         task = self._caller.task
         self._session.post(Cancel(self._caller))
-        if task.parent and not self._has_told_of_late_turn:
+        if not self._has_told_of_late_turn:
             self._has_told_of_late_turn = True
-            task.parent.warn(LATE_TURN.format(task.entry.label))
+            task.warn(LATE_TURN.format(task.entry.label))
 
     def _spawn(self, parent: Actor, name: str, program: Launch | Spawned) -> ChildProcess:
         child = ChildProcess(parent, self.task.entry.label, program, kind="agent")
@@ -204,6 +216,9 @@ class Delegate:
         self._finish(self.task, as_failure(error))
 
     def _finish(self, task: Task, outcome: ev.Outcome) -> None:
+        if isinstance(outcome, Failure) and RESTART_BY_HAND.search(outcome.message):
+            self._needs_restart = True
+            outcome = Failure(outcome.kind, RESTART_BY_HAND.sub(RESTART_BY_CALL, outcome.message))
         task.outcome = task.outcome or outcome
         self.actor.touch()
         self.changes.changed()
@@ -258,9 +273,12 @@ class Delegates:
             if delegate.task is task:
                 delegate.abandon()
 
-    def command_killed(self, program: int, verdict: Failure) -> None:
-        for delegate in self._all:
-            delegate.command_killed(program, verdict)
+    def command_killed(self, kill: Kill) -> bool:
+        return any(delegate.command_killed(kill) for delegate in self._all)
+
+    @property
+    def at_work_on_own_budget(self) -> str | None:
+        return next((each.task.entry.label for each in self._all if each.is_at_work_on_own_budget), None)
 
     async def confine(self) -> None:
         """Confine the delegates at work, and end any that cannot be. An idle one is confined before its next task."""
@@ -279,8 +297,7 @@ class Delegates:
             if await delegate.has_jobs():
                 text = JOBS_ENDED.format(task.entry.label)
                 task.notes.append(text)
-                if task.parent:
-                    task.parent.warn(text)
+                task.warn(text)
             await delegate.actor.stop("its agent has exited")
             return
         # A cancel that came just before this call needs a moment to take hold.

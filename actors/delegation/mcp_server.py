@@ -1,4 +1,4 @@
-"""The MCP server that offers delegates as tools. It needs five methods, and not the SDK's second of start-up."""
+"""The MCP server that offers delegates as tools. It needs six methods, and not the SDK's second of start-up."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -10,6 +10,8 @@ from acptree.actors.delegation.agents import Entry
 from acptree.actors.delegation.caller import Task
 from acptree.actors.delegation.delegate import Delegates, Place
 from acptree.actors.delegation.elicitation import Person
+from acptree.actors.delegation.enclosing_thread import EnclosingThread
+from acptree.actors.delegation.subagent import CallingThread
 from acptree.actors.root import root_actor, until_dismissed
 from acptree.protocol.identity import NAME, VERSION
 from acptree.protocol.jsonrpc.errors import METHOD_NOT_FOUND, RpcError, invalid_params
@@ -17,11 +19,12 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Peer, Request
 from acptree.protocol.trace.recorder import traced
 from acptree.protocol.transport.lines import Lines, Transport
-from acptree.supervision.actor import ChildSpec
+from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import TEMPORARY
 from acptree.supervision.process.pipes import take_stdio
 
 VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+OFFERS: Json = {"tools": {}, "logging": {}}
 CANCELLED = "notifications/cancelled"
 
 
@@ -31,10 +34,12 @@ class _McpPeer(Peer):
 
 
 class DelegationServer:
-    def __init__(self, transport: Transport, roster: Mapping[str, Entry], delegates: Delegates) -> None:
+    def __init__(self, transport: Transport, roster: Mapping[str, Entry], root: Actor, place: Place) -> None:
         self.peer = _McpPeer(transport, self)
         self._roster = roster
-        self._delegates = delegates
+        self._cwd = place.cwd
+        self._delegates = Delegates(root, place)
+        self._thread = EnclosingThread(self._delegates.confine, root)
         self._person: Person | None = None
 
     def on_request(self, request: Request) -> None:
@@ -45,8 +50,8 @@ class DelegationServer:
                         self._person = Person(self.peer)
                 version = params["protocolVersion"] if params.get("protocolVersion") in VERSIONS else VERSIONS[0]
                 info = {"name": NAME, "version": VERSION}
-                request.respond({"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": info})
-            case "ping", _:
+                request.respond({"protocolVersion": version, "capabilities": OFFERS, "serverInfo": info})
+            case "ping" | "logging/setLevel", _:
                 request.respond({})
             case "tools/list", _:
                 request.respond({"tools": [entry.tool() for entry in self._roster.values()]})
@@ -75,7 +80,19 @@ class DelegationServer:
         match params:
             case {"_meta": {"progressToken": int(token) | str(token)}}:
                 progress = partial(self._progress, token, itertools.count(1))
-        return await tool_call.run(self._delegates.carry_out, Task(entry, *arguments, self._person), progress)
+        task = Task(entry, *arguments, self._person, warn=self._warn)
+        return await tool_call.run(self._carry_out, task, progress)
+
+    async def _carry_out(self, task: Task) -> None:
+        """Run a task, within the guards of the thread that has started this server, if one has."""
+        if not await self._thread.is_there():
+            await self._delegates.carry_out(task)
+            return
+        with CallingThread(self._thread, self._thread, task, self._cwd, None):
+            await self._delegates.carry_out(task)
+
+    def _warn(self, text: str) -> None:
+        self.peer.notify("notifications/message", {"level": "warning", "logger": NAME, "data": text})
 
     def _progress(self, token: int | str, count: Iterator[int], text: str) -> None:
         self.peer.notify("notifications/progress", {"progressToken": token, "progress": next(count), "message": text})
@@ -86,7 +103,7 @@ async def serve_stdio(roster: Mapping[str, Entry], place: Place) -> int:
 
     async def work() -> None:
         async with root_actor("mcp") as root:
-            server = DelegationServer(traced(Lines(*take_stdio()), "client"), roster, Delegates(root, place))
+            server = DelegationServer(traced(Lines(*take_stdio()), "client"), roster, root, place)
             root.start(ChildSpec("caller", "on stdio", lambda _: server.peer.run(), TEMPORARY))
             await server.peer.ended.wait()
 

@@ -2,7 +2,7 @@
 
 import json
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from attrs import evolve
 
@@ -13,27 +13,50 @@ from acptree.protocol.calls import Call, call_shown_as
 from acptree.protocol.questions import Form, Permission
 from acptree.protocol.text import title_from
 from acptree.protocol.trace.redact import map_texts, without
-from acptree.runtimes.interface.delegation import Handover
+from acptree.runtimes.interface.gate import Gate
 from acptree.runtimes.interface.permission_modes import Mode
-from acptree.runtimes.interface.session import Session as EngineSession
 
 _SHOWN = ev.Chunk | ev.ToolCall | ev.TerminalOutput | ev.TerminalExit | ev.Plan | ev.Notice | ev.Running
 
 
-class CallingThread:
-    """Implements `ParentThread`, for one task."""
+class Recipient(Protocol):
+    """The session of the calling thread, which may be in another process."""
 
-    def __init__(self, session: EngineSession, handover: Handover, task: Task) -> None:
+    @property
+    def money_left(self) -> float | None: ...
+
+    def send(self, event: ev.Event) -> None: ...
+
+    async def fill(self, question: Form) -> dict[str, Any] | None: ...
+
+    async def permit(self, question: Permission) -> str | None: ...
+
+
+class CallingThread:
+    """Implements `ParentThread`, for one task, which is carried out in its `with` block."""
+
+    def __init__(self, session: Recipient, gate: Gate, task: Task, cwd: str, call: str | None) -> None:
+        """`call` is the id of the thread's card for the task, if that is known."""
         self._session = session
-        self.gate = handover.gate
-        self._call = handover.call
+        self.gate = gate
+        self._call = call
         self._task = task
-        self._cwd = handover.cwd
+        self._cwd = cwd
         self._secrets = task.entry.secrets()
         self._hide = partial(map_texts, partial(without, self._secrets))
         self._parser = Parser()
         self._held: ev.Chunk | None = None
         self._begun = self._over = False
+
+    def __enter__(self) -> None:
+        self._task.parent = self
+        self._task.warn = self.warn
+
+    def __exit__(self, *_: object) -> None:
+        if self._begun:
+            self._release()
+            self._emit(ev.Idle(self._task.outcome or ev.StopReason.CANCELLED))
+        self._over = True
 
     @property
     def subagent(self) -> ev.Subagent:
@@ -44,7 +67,7 @@ class CallingThread:
 
     @property
     def money_left(self) -> float | None:
-        return self._session.spending.left
+        return self._session.money_left
 
     def warn(self, text: str) -> None:
         self._session.send(ev.warning(text))
@@ -72,12 +95,6 @@ class CallingThread:
         elif isinstance(event, _SHOWN):
             self._release()
             self._emit(evolve(event, text=self._hide(event.text)) if isinstance(event, ev.Notice) else event)
-
-    def end(self, outcome: ev.Outcome) -> None:
-        if self._begun and not self._over:
-            self._release()
-            self._emit(ev.Idle(outcome))
-        self._over = True
 
     def _show_unless_secret(self, chunk: ev.Chunk) -> None:
         """A key can arrive in pieces, so text that may be the start of one waits for the next."""

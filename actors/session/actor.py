@@ -63,7 +63,7 @@ class Session:
         commands = Commands(self.thread, self.features)
         self._engine = EngineActor(self.thread, self.features, commands)
         self._turns = Turns(self.thread, self.features, commands, self._engine)
-        self._engine_side = EngineSide(self.thread, self.features, commands, self._engine, self._turns)
+        self.engine_side = EngineSide(self.thread, self.features, commands, self._engine, self._turns)
         self._requests = Requests(self.thread, self.features)
         self._mail = Watched()
         self._owed: set[Reply[Any]] = set()
@@ -190,12 +190,12 @@ class Session:
     async def _claim(self, open_engine: Callable[[EngineSide], Awaitable[Engine]]) -> None:
         thread = self.thread
         try:
-            thread.engine = await open_engine(self._engine_side)
+            thread.engine = await open_engine(self.engine_side)
             self._engine.start()
             thread.is_claimed = True
             self._require_project_settings()
             if thread.engine.thread_id:
-                self._engine_side.writes(thread.engine.thread_id)
+                self.engine_side.writes(thread.engine.thread_id)
         except (RpcError, OSError) as error:
             self._give_up(as_failure(error))
 
@@ -220,12 +220,12 @@ class Session:
         if thread.is_claimed:
             thread.engine_actor.cancel(self.actor.stop_reason or "closed")
         self._answer_everything()
-        self._engine_side.held.leave()
+        self.engine_side.held.leave()
         await self.actor.stop_children()
         if thread.is_claimed:
             for feature in self.features.all:
                 await feature.close()
-            self._engine_side.held.clear()
+            self.engine_side.held.clear()
             thread.news.store()
             thread.engine.release()
             with trio.CancelScope(shield=True):

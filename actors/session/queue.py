@@ -19,6 +19,7 @@ class QueuedPrompt:
     steerable: bool = True  # it is no slash command, and the turn under way has the same approval
     steers: bool = False  # its sender wants it in the turn under way, whatever the thread's setting
     may_begin: bool = True  # it may have a turn of its own
+    seconds_used: float = 0  # of the limit on time, before it came
 
     injected: bool = False  # it has entered the turn of another prompt
     written: bool = False  # the engine may have seen it

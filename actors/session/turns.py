@@ -78,6 +78,7 @@ class Turns:
         )
         prompt.restarts = turn.command is not None and turn.command[0] == RESTART.name
         prompt.steerable = turn.command_with_mentions is None and self._may_join_the_turn(message)
+        prompt.seconds_used = message.terms.used if message.terms else 0
         if message.steering:
             prompt.steers = True
             prompt.may_begin = message.steering.may_begin

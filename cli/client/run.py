@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 class Run:
     _root: Actor
     _sessions: Registry
+    _began: float  # on Trio's clock. `--max-time` counts from then, for all that the run does.
 
     def __init__(self, options: RunOptions, console: TextConsole) -> None:
         self.result = Result()
@@ -52,6 +53,7 @@ class Run:
 
     async def carry_out(self, runtime: Runtime, config: SessionConfig, early: Spawned | None) -> int:
         """Take the turn, and return the exit status once all that was started is gone."""
+        self._began = trio.current_time()
 
         async def work() -> None:
             async with (
@@ -159,7 +161,6 @@ class Run:
         view = RunView(self._console, self.result, self._approval, is_guest=False)
         async with links.in_this_process(self._serve, view, self._approval) as terminal:
             view.terminal = terminal
-            terminal.terms = terminals.Terms()
             with self._limited_start():
                 opened = await terminal.open(options.cwd, stored)
             self.result.thread_id = terminal.thread_id
@@ -169,6 +170,7 @@ class Run:
                     await self._name.give(terminal.thread_id)
                 with self._limited_start():
                     await run_turn.configure(terminal, options, is_new=stored is None)
+                terminal.terms = terminals.Terms(used=self._seconds_used)
                 terminal.wait_for_view_until(self._start_clock(self._sessions.config.limits.seconds))
                 await run_turn.take_turn(terminal, options.prompt, self._console, self.result)
                 await self._wait_for_later_turns(terminal)
@@ -196,6 +198,7 @@ class Run:
             with self._limited_start():
                 self._warn_if_stricter(await terminal.open(options.cwd, stored))
                 await run_turn.configure(terminal, options, is_new=stored is None)
+            terminal.terms = terminals.Terms(used=self._seconds_used)
             await terminal.queue_or_stop(options.prompt)
         self.result.thread_id = terminal.thread_id
         self.result.stop_reason = "detached"
@@ -265,9 +268,9 @@ class Run:
 
     @contextmanager
     def _limited_start(self) -> Iterator[None]:
-        """Give a step that comes before the prompt as much time as `--max-time` gives the turn."""
+        """End a step that comes before the prompt once `--max-time` is over."""
         seconds = self._sessions.config.limits.seconds
-        with trio.move_on_after(seconds or math.inf) as limit:
+        with trio.move_on_at(self._began + (seconds or math.inf)) as limit:
             yield
         if limit.cancelled_caught:
             self._root.interrupted.set()  # Its exit hooks are not waited for either.
@@ -275,9 +278,13 @@ class Run:
 
     def _start_clock(self, seconds: float | None) -> float:
         """Note when `--max-time` is over, and return that moment on Trio's clock."""
-        self.deadline = time.monotonic() + (seconds or math.inf)
-        self._time_left.deadline = trio.current_time() + (seconds or math.inf)
+        self.deadline = time.monotonic() + (seconds or math.inf) - self._seconds_used
+        self._time_left.deadline = self._began + (seconds or math.inf)
         return self._time_left.deadline
+
+    @property
+    def _seconds_used(self) -> float:
+        return trio.current_time() - self._began
 
 
 def _is_kept(key: str, ours: Any, theirs: Any) -> bool:

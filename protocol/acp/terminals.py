@@ -8,6 +8,8 @@ from acptree.protocol.questions import Approval
 # A private socket answers this before `initialize`. Every version of acptree asks every other for its threads, so
 # neither the name nor the meaning of a row's fields may change.
 LIST = "threads/list"
+# What an `acptree mcp` below a thread asks and tells that thread. It needs no `initialize` either.
+DELEGATES = "_acptree/delegates"
 
 # Requests, each with a `sessionId`
 QUEUE = "_acptree/queue"  # as `session/prompt`, and answered once the prompt is in the queue
@@ -45,6 +47,7 @@ class Terms(NamedTuple):
 
     model: str | None = None
     mode: str | None = None  # the widest permission mode in which it may run
+    used: float = 0  # the seconds of its limit on time that the run has spent on getting this far
 
     @property
     def meta(self) -> Json:
@@ -55,6 +58,7 @@ class Terms(NamedTuple):
 def terms_in(params: Any) -> Terms | None:
     """The terms in the params of a prompt, if it has any."""
     match params:
-        case {"_meta": {"acptree": {"terms": {"model": str() | None as model, "mode": str() | None as mode}}}}:
-            return Terms(model, mode)
+        case {"_meta": {"acptree": {"terms": {"model": str() | None as model, "mode": str() | None as mode, **rest}}}}:
+            used = rest.get("used")
+            return Terms(model, mode, used if isinstance(used, float) and used > 0 else 0)
     return None

@@ -109,7 +109,8 @@ class SessionlessAgent:
         self._version = client.version
         with self._in_use():
             agent = await self._running()
-        return relayed_greeting(client, self._config.title, agent.greeting)
+        has_mode = self._config.guarding.permission is not None
+        return relayed_greeting(client, self._config.title, agent.greeting, has_mode=has_mode)
 
     async def request(self, method: str, params: Any) -> Any:
         try:

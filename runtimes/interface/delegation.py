@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
-from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.runtimes.interface.gate import Gate
 
@@ -40,6 +39,13 @@ class Handover(NamedTuple):
     keep: frozenset[str]
 
 
+class Kill(NamedTuple):
+    """A command that a limit has ended."""
+
+    program: int  # the process that we started, and below which it ran
+    is_awaited: bool  # whether it was run by an agent that would go on waiting for it
+
+
 class Delegation(Protocol):
     """A thread's delegates. They last as long as one life of the engine."""
 
@@ -49,8 +55,12 @@ class Delegation(Protocol):
     def cancel(self, subagent_id: str) -> None:
         """Stop that delegate's turn, and nothing else."""
 
-    def command_killed(self, program: int, verdict: Failure) -> None:
-        """End the task of the delegate that has the process `program`, if it would wait for its killed command."""
+    def command_killed(self, kill: Kill) -> bool:
+        """Return whether the command was a delegate's, and end that one's task if it would wait for the command."""
+
+    @property
+    def at_work_on_own_budget(self) -> str | None:
+        """The name of a delegate that is at work, and takes a budget only as it starts."""
 
     async def confine(self) -> None:
         """Leave no delegate with a wider permission mode than the thread's, which has just changed."""

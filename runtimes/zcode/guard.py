@@ -36,6 +36,7 @@ class Guard:
     _gate: Gate
     _cwd: str
     _named: set[str] = Factory(set)  # the rules of which the user has been warned
+    granted: set[str] = Factory(set)  # the calls that are allowed for as long as the thread is open
 
     @property
     def has_rules(self) -> bool:

@@ -1,5 +1,6 @@
 """The engine's questions for a person. It repeats each under new ids until answered; the person is asked once."""
 
+import json
 from collections.abc import Awaitable, Callable
 
 import trio
@@ -20,11 +21,13 @@ REMEMBERED = 64
 # The only option of an MCP server's question that takes free text.
 FREE_TEXT = "__zcode_free_text__"
 
-# ZCode calls this answer "Always allow in this project". It stores it in its database, which here is one thread's.
+# ZCode calls this answer "Always allow in this project". It would store it in the thread's database, and then not
+# ask even in a later run that approves nothing. So we remember it ourselves, and ZCode is only ever told "once".
 LASTING = "allow_project"
 
 # With no reason, the model gets ZCode's own instruction to stop.
 DENY = {"decision": "deny"}
+ALLOW = {"decision": "allow"}
 DECLINE = {"action": "decline"}
 
 _VERDICTS = {"allow_once": Verdict.ALLOW_ONCE, "allow_always": Verdict.ALLOW_ALWAYS, "deny": Verdict.REJECT_ONCE}
@@ -97,8 +100,11 @@ class Questions:
             request.answer_with(run)
 
     async def _permit(self, asked: Asked) -> Json:
-        # After a lasting answer ZCode no longer asks about calls like this one, and so no deny rule could stop them.
-        offers = [offer for offer in asked.options if offer.kind != "allow_always" or not self._guard.has_rules]
+        once = next((offer.response for offer in asked.options if offer.kind == "allow_once"), ALLOW)
+        may_last = not self._guard.has_rules  # A call that is not put to the gate meets no deny rule.
+        if may_last and _grant(asked) in self._guard.granted:
+            return once
+        offers = [offer for offer in asked.options if offer.kind != "allow_always" or may_last]
         offered = {offer.option_id: offer for offer in offers}
         options = list(map(_option, offered.values()))
         if all(option.kind is not Verdict.REJECT_ONCE for option in options):
@@ -109,7 +115,12 @@ class Questions:
         if why:
             call = evolve(call, content=(*(call.content or ()), why))
         chosen = await self._session.permit(Permission(call, tuple(options)))
-        return offered[chosen].response if chosen in offered else DENY
+        if chosen not in offered:
+            return DENY
+        if offered[chosen].kind != "allow_always":
+            return offered[chosen].response
+        self._guard.granted.add(_grant(asked))
+        return once
 
     async def _approve_plan(self, asked: Asked) -> Json:
         choices = (Choice("approve", "Approve and start"), Choice("reject", "Keep planning"))
@@ -142,6 +153,13 @@ class Questions:
             if answer:
                 content[f"answer_{n}"] = answer
         return {"action": "accept", "content": content} if content else DECLINE
+
+
+def _grant(asked: Asked) -> str:
+    """Return what a lasting answer covers: the rule that ZCode proposes, and for a shell only that exact command."""
+    proposed = [offer.response.get("permissionUpdates") for offer in asked.options if offer.kind == "allow_always"]
+    command = asked.input.get("command") if isinstance(asked.input, dict) else None
+    return json.dumps([asked.tool_name, proposed, command], sort_keys=True)
 
 
 def _card_of_form(asked: Asked) -> str | None:

@@ -59,3 +59,27 @@ def test_max_time_fails_a_prompt_that_waits_for_a_start(lab):
     thread = lab.editor(*PI.split(), "--max-time=1").new()
     lab.extension(HOLDS_THE_START)
     assert "--max-time" in thread.say("/restart").error.message
+
+
+# Each limit on time is noted as its clock starts.
+NOTES_THE_CLOCK = """
+from acptree.supervision.timer import Timer
+start = Timer.start
+def noting(self, *seconds):
+    if seconds and 1000 < seconds[0] <= 5000:
+        with open({!r}, "a") as file:
+            print(seconds[0], file=file)
+    start(self, *seconds)
+Timer.start = noting
+"""
+
+
+@pytest.mark.parametrize("flags", [(), ("--detach",)], ids=["attached", "detached"])
+def test_the_turn_of_a_run_gets_only_the_time_that_its_start_has_left(lab, threads, flags):
+    clocks = lab.folder / "clocks"
+    patch = lab.write(lab.folder / "patch/sitecustomize.py", NOTES_THE_CLOCK.format(str(clocks)))
+    lab.env["PYTHONPATH"] = str(patch.parent)
+    lab.extension("return new Promise((done) => setTimeout(done, 1000));")
+    run(lab, PI, "hello", "--max-time=5000", *flags)
+    eventually(lambda: lab.times_asked("hello"), "the prompt to run")
+    assert float(clocks.read_text().split()[-1]) < 4999.5

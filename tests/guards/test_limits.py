@@ -106,12 +106,32 @@ def test_a_live_thread_of_codex_is_not_loaded_with_a_cost_limit(lab, threads):
     assert "reports no cost" in refusal.message
 
 
-@pytest.mark.parametrize(("name", "words"), [("claude", "from the next prompt"), ("opencode", "at the end of a turn")])
-def test_a_turn_under_way_says_how_far_the_cost_limit_of_a_load_holds(lab, threads, name, words):
-    agent = Agent(lab, name)
+def stalling(lab, agent):
     lab.script["Stall"] = [[Text("stalling"), Pause()]]
     thread = agent.editor("--durable").new()
     thread.start("Stall")
     thread.wait(lambda updates: "stalling" in updates.text)
-    loaded = agent.editor("--durable", "--max-cost=0.25").load(thread.id)
-    loaded.wait(lambda updates: any(words in each for each in updates.notices), "the warning")
+    return thread
+
+
+def test_a_turn_of_opencode_says_how_far_the_cost_limit_of_a_load_holds(lab, threads):
+    agent = Agent(lab, "opencode")
+    loaded = agent.editor("--durable", "--max-cost=0.25").load(stalling(lab, agent).id)
+    loaded.wait(lambda updates: any("at the end of a turn" in each for each in updates.notices), "the warning")
+
+
+def test_a_load_with_a_cost_limit_that_would_not_bind_claudes_turn_is_refused(lab, threads):
+    agent = Agent(lab, "claude")
+    refusal = agent.editor("--durable", "--max-cost=0.25").start_load(stalling(lab, agent).id).refusal()
+    assert refusal.data["errorType"] == "unguardable"
+
+
+def test_a_turn_that_claude_begins_with_a_budget_that_has_since_been_lowered_is_stopped(lab, threads):
+    agent = Agent(lab, "claude")
+    background = agent.profile.tools["background"].call(COMMAND="until [ -e go ]; do sleep 0.1; done")
+    lab.teach({"Begin": [[background], "started"], "task-notification": [[Pause()]]})
+    thread = agent.editor("--durable", "--permission=full").new()
+    thread.say("Begin")
+    loaded = agent.editor("--durable", "--permission=full", "--max-cost=5").load(thread.id)
+    (lab.project / "go").touch()
+    loaded.wait(lambda updates: any("the lower limit on cost" in each for each in updates.notices), "the stop")

@@ -177,8 +177,8 @@ def test_the_time_limit_of_a_run_covers_a_whole_goal_of_codex(lab):
 # Delegates
 
 
-def thread_with_delegate(lab, command, *args, limit="--max-cost=0.25"):
-    lab.env["PI_ACP_EXTRA_AGENTS"] = json.dumps({"helper": {"command": command, "args": args}})
+def thread_with_delegate(lab, command, *args, limit="--max-cost=0.25", **others):
+    lab.env["PI_ACP_EXTRA_AGENTS"] = json.dumps({"helper": {"command": command, "args": args}, **others})
     subprocess.run([ACPTREE, "setup", "pi-extension"], env=lab.env, check=True, capture_output=True)
     lab.script["Delegate"] = [[Call("helper", {"prompt": "Help me"})], "done"]
     editor = lab.editor("pi", "--no-spare", limit)
@@ -221,6 +221,38 @@ def test_a_thread_says_that_continuing_a_delegate_has_ended_its_job(lab):
     thread, session = thread_with_a_delegates_job(lab)
     lab.script["Again"] = [[Call("helper", {"prompt": "More", "session": session})], "done"]
     assert any("has ended the jobs" in each for each in thread.say("Again").updates.notices)
+
+
+def test_opencode_as_a_delegates_delegate_does_not_wait_for_a_command_that_a_limit_has_ended(lab):
+    agent = Agent(lab, "opencode")
+    hog = f"{sys.executable} -c 'import signal; held = b\"x\" * 900_000_000; signal.pause()' && touch survived"
+    lab.script["Help me"] = [[Call("inner", {"prompt": "The task"})], "passed on"]
+    lab.script["The task"] = [[agent.shell(hog)], "helped"]
+    inner = {"command": "opencode", "args": ["acp"]}
+    thread = thread_with_delegate(lab, str(ACPTREE), "pi", "--no-spare", limit="--max-memory=700M", inner=inner)
+    assert thread.say("Delegate").stop == "end_turn"
+    assert "a limit has ended its command" in agent.told
+
+
+def test_a_guarded_thread_takes_an_acptree_that_makes_claude_ask_as_its_delegate(lab):
+    agent = Agent(lab, "claude")
+    kept = lab.write(lab.project / "kept", "kept")
+    lab.script["Help me"] = [[agent.shell("rm kept")], [agent.shell("touch made")], "helped"]
+    thread_with_delegate(lab, str(ACPTREE), "claude", "--permission=ask", limit="--deny=run:rm").say("Delegate")
+    assert (lab.project / "made").exists()
+    assert kept.exists()
+
+
+def test_a_crashed_delegate_gives_no_advice_for_a_person_and_can_be_continued(lab):
+    lab.script["Help me"] = [[Call("bash", {"command": "kill -KILL $PPID"})]]
+    thread = thread_with_delegate(lab, str(ACPTREE), "pi", "--no-spare")
+    thread.say("Delegate")
+    told = lab.model.requests[-1].results[-1].text
+    assert "/restart" not in told
+    lab.script["Again"] = [[Call("helper", {"prompt": "More", "session": told.split()[-1]})], "done"]
+    lab.script["More"] = ["went on"]
+    thread.say("Again")
+    assert "went on" in lab.model.requests[-1].results[-1].text
 
 
 def test_opencode_as_a_delegate_does_not_wait_for_a_command_that_a_limit_has_ended(lab):

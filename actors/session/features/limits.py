@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 import attrs
+import psutil
 import trio
 
 from acptree.actors.session import inputs as on
@@ -15,11 +17,12 @@ from acptree.actors.session.thread import Thread
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, invalid_params
 from acptree.runtimes.interface.commands import OwnCommand
+from acptree.runtimes.interface.delegation import Kill
 from acptree.runtimes.interface.guards import Cost
 from acptree.runtimes.interface.turn import Turn
 from acptree.supervision import policy
 from acptree.supervision.blocking import off_loop
-from acptree.supervision.process.jobs import end
+from acptree.supervision.process.jobs import Job, end
 from acptree.supervision.process.quota import Excess, excesses
 from acptree.supervision.timer import Timer
 
@@ -32,6 +35,14 @@ JOB = "jobLimit"
 FLAGS = {"memory": "--max-memory", "processes": "--max-processes", "seconds": "--max-time", "cost": "--max-cost"}
 # The model is told before its job is ended, so that it knows why its command fails. This bounds the wait for that.
 TELLING_SECONDS = 0.2
+BUDGET_IS_TAKEN = (
+    "{0} is at work, and takes a budget only as it starts, so this entry's lower --max-cost would not hold. Load the "
+    "thread once its turn has ended, or run `acptree threads cancel {1}`. `acptree threads attach {1}` shows the turn."
+)
+BEGAN_ON_OLD_BUDGET = (
+    "{} began a turn by itself, in which the lower limit on cost would not hold, so that turn was stopped. "
+    "Your next prompt starts it again with that limit."
+)
 
 
 class Limits(Feature):
@@ -41,6 +52,7 @@ class Limits(Feature):
         super().__init__(thread)
         self._limits = thread.actor.policy.limits
         self.budget = self._limits.cost
+        self._budget_at_start = self.budget
         self.jobs_ended = 0
         self._cost: float | None = None
         self._clock = Timer(thread.actor.beside, self._out_of_time)
@@ -61,8 +73,11 @@ class Limits(Feature):
             return None
         title = self.thread.runtime.features.title
         cost = self.thread.engine.cost
-        if cost is Cost.OWN_BUDGET and isinstance(self.thread.state, Working):
-            return f"{title} takes a budget only as it starts, so this --max-cost holds from the next prompt."
+        delegation = self.thread.delegation
+        is_at_work = cost is Cost.OWN_BUDGET and isinstance(self.thread.state, Working)
+        unbound = title if is_at_work else delegation and delegation.at_work_on_own_budget
+        if unbound and (self._cost or 0) < other.cost:
+            raise Failure("unguardable", BUDGET_IS_TAKEN.format(unbound, self.thread.id))
         return cost.caveat(title)
 
     def narrow(self, other: policy.Limits) -> list[str]:
@@ -77,6 +92,8 @@ class Limits(Feature):
         self.thread.actor.policy = attrs.evolve(self.thread.actor.policy, limits=self._limits)
         if "cost" in lower:
             self.budget = min(lower["cost"], self.budget or math.inf)
+            if isinstance(self.thread.state, Working):
+                self.may_spend()
         if "seconds" in lower and isinstance(self.thread.state, Working):
             self._clock.start(lower["seconds"])
         if "memory" in lower or "processes" in lower:
@@ -86,10 +103,11 @@ class Limits(Feature):
     # Time
 
     def turn_began(self) -> None:
-        self._clock.start(self._limits.seconds or math.inf)
+        used = max((each.seconds_used for each in self.thread.machine.active), default=0)
+        self._clock.start(max((self._limits.seconds or math.inf) - used, 0))
         state = self.thread.state
-        if isinstance(state, Working) and state.call is None:
-            self.may_spend()  # The engine has begun this turn by itself.
+        if isinstance(state, Working) and state.call is None and self.may_spend():
+            self._require_present_budget()  # The engine has begun this turn by itself.
 
     def turn_ended(self) -> None:
         self._clock.start()
@@ -116,6 +134,14 @@ class Limits(Feature):
         self.thread.send(on.Overdue(slow_start(self.thread.runtime.features.title, self._limits.seconds)))
 
     # Cost
+
+    async def before_start(self) -> None:
+        self._budget_at_start = self.budget
+
+    def _require_present_budget(self) -> None:
+        is_lowered = (self.budget or math.inf) < (self._budget_at_start or math.inf)
+        if is_lowered and self.thread.engine.cost is Cost.OWN_BUDGET:
+            self.thread.send(on.Halted(Failure(COST, BEGAN_ON_OLD_BUDGET.format(self.thread.runtime.features.title))))
 
     async def before_prompt(self, turn: Turn) -> None:
         if self._overspent:
@@ -193,16 +219,16 @@ class Limits(Feature):
             text = self._in_words(excess)
             self.thread.subscribers.emit(ev.warning(text))
             await self._tell_model(f"{text} The user set that limit. Do not run it again as it is.")
+            is_awaited = await off_loop(_would_be_awaited, excess.jobs, abandon=True)
             await off_loop(lambda jobs: end(jobs, 0, whole_command=True), excess.jobs, abandon=True)
-            verdict = Failure(JOB, "The turn was stopped, since a limit has ended its command.")
-            self.command_killed(excess.jobs[0].program.pid, verdict)
+            self.command_killed(Kill(excess.jobs[0].program.pid, is_awaited))
 
-    def command_killed(self, program: int, verdict: Failure) -> None:
-        """Stop the turn of an agent that would wait for a killed command, which was below the process `program`."""
-        if self.thread.snapshot.tool_running and not self.thread.engine.notices_kills:
-            self.thread.send(on.Halted(verdict))
-        if self.thread.delegation:
-            self.thread.delegation.command_killed(program, verdict)
+    def command_killed(self, kill: Kill) -> None:
+        """Stop the turn of this thread, or of its delegate, if an agent in that would wait for a killed command."""
+        if self.thread.delegation and self.thread.delegation.command_killed(kill):
+            return
+        if self.thread.snapshot.tool_running and (kill.is_awaited or not self.thread.engine.notices_kills):
+            self.thread.send(on.Halted(Failure(JOB, "The turn was stopped, since a limit has ended its command.")))
 
     def _in_words(self, excess: Excess) -> str:
         if excess.of_memory:
@@ -221,6 +247,19 @@ class Limits(Feature):
                 await self.thread.remarks.tell_now(text, self.thread.engine)
         else:
             self.thread.remarks.put(text, text)
+
+
+def _would_be_awaited(jobs: list[Job]) -> bool:
+    """Return whether a command is that of an agent which notices no kill, however deep below us. This blocks."""
+    from acptree.runtimes.acp.guard.levers import levers_for
+
+    for job in jobs:
+        with suppress(psutil.Error):
+            parent = job.processes[0].parent()
+            levers = parent and levers_for([parent.name().lstrip(".")])
+            if levers and not levers.notices_kills:
+                return True
+    return False
 
 
 def slow_start(title: str, seconds: float | None) -> Failure:

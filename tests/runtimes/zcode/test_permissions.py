@@ -111,7 +111,7 @@ def test_the_mode_follows_the_engine_except_to_where_it_may_not_go(zcode):
     eventually(lambda: not zcode.lab.engines(thread.editor), "the engine to be killed")
 
 
-def test_one_dialog_however_often_it_is_sent_and_allow_always_is_passed_on(zcode, version):
+def test_one_dialog_however_often_it_is_sent_and_allow_always_is_remembered(zcode, version):
     editor = zcode.open(version=version)
     thread = editor.new()
     command = "echo 'a\nb' > made"
@@ -124,6 +124,17 @@ def test_one_dialog_however_often_it_is_sent_and_allow_always_is_passed_on(zcode
     assert turn.end().updates.tools[0]["status"] == "completed"
     assert thread.say(zcode.runs(command)).stop == "end_turn"
     assert len(editor.questions) == 1
+
+
+@pytest.mark.full
+def test_an_answer_for_the_thread_does_not_reach_a_later_run_that_approves_nothing(zcode):
+    editor = zcode.open()
+    editor.answer = lambda _: pick("allow_project")
+    thread = editor.new()
+    thread.say(zcode.runs("echo >> lines"))
+    thread.close()
+    assert zcode.run(zcode.runs("echo >> lines"), "--session", thread.id, "--approve=none").returncode == 5
+    assert (zcode.lab.project / "lines").read_text() == "\n"
 
 
 def test_each_lasting_answer_says_how_long_it_lasts(zcode):
