@@ -53,7 +53,7 @@ PROGRAMS = {
 
 # What the adapter itself imports on Windows.
 WINDOWS_PACKAGES = ["attrs", "cattrs", "cffi", "filelock", "msgspec", "pathspec", "platformdirs", "psutil", "trio"]
-WINDOWS_PACKAGES += ["tree-sitter", "tree-sitter-bash", "xxhash"]
+WINDOWS_PACKAGES += ["stringzilla", "tree-sitter", "tree-sitter-bash", "xxhash"]
 
 
 async def install_conda(folder: Path, packages: list[str], platform: str | None = None) -> None:

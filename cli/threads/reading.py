@@ -20,6 +20,8 @@ from acptree.state.summaries import UNFINISHED, Summary, summarised, turn_in, tu
 from acptree.state.thread_state import Kind
 
 AROUND_A_MATCH = 80  # characters
+_UNESCAPED = re.compile(r'[^\x00- "\\/\ud800-\udfff]+')
+_ESCAPED_LETTER = re.compile(rb"\\u(?!00[01])")
 NOT_WHOLE = "turns of this thread are left out, since only its agent has those from before acptree stored them."
 
 
@@ -85,24 +87,41 @@ class Search:
     """Finds a line that has all of some words, in any letter case."""
 
     def __init__(self, words: list[str]) -> None:
+        import stringzilla  # type: ignore[import-not-found]  # `show` and `land` do not wait for it.
+
         self._words = [word.casefold() for word in words]
-        # The longest part that is spelt in a file as it is typed, by which most files and lines can be passed over.
-        plain = " ".join(self._words).replace("ss", " ")  # That also stands for ß.
-        self._clue = max(re.findall(r"[a-z\d]*", plain, re.ASCII), key=len).encode()
+        # The longest part that JSON does not escape, by which most files and records are passed over unparsed.
+        self._clue = max(_UNESCAPED.findall(" ".join(self._words)), key=len, default="").encode()
+        self._find = stringzilla.find
+        self._find_in_any_case = stringzilla.utf8_uncased_search
+
+    def _next_clue(self, data: bytes, start: int) -> int:
+        return int(self._find_in_any_case(data, self._clue, start)) if self._clue else start
+
+    def _next_escape(self, data: bytes, start: int) -> int:
+        """Find a character that is spelt by its number, as a program other than pi may have written any letter."""
+        first = self._find(data, b"\\u", start)
+        found = _ESCAPED_LETTER.search(data, first) if first >= 0 else None
+        return found.start() if found else -1
+
+    def _records(self, data: bytes) -> Iterator[bytes]:
+        """Yield the records that may have the words."""
+        for find in (self._next_clue, self._next_escape):
+            at = find(data, 0)
+            while 0 <= at < len(data):
+                end = data.find(b"\n", at)
+                end = len(data) if end < 0 else end
+                yield data[data.rfind(b"\n", 0, at) + 1 : end]
+                at = find(data, end + 1)
 
     def line_in(self, file: str | Path, said_in: Callable[[bytes], Iterable[Entry]]) -> str | None:
         with open(file, "rb", buffering=0) as opened:
             data = opened.readall()
-        lowered = data.lower()
-        at = lowered.find(self._clue)
-        while 0 <= at < len(data):
-            end = data.find(b"\n", at)
-            end = len(data) if end < 0 else end
-            for entry in said_in(data[data.rfind(b"\n", 0, at) + 1 : end]):
+        for record in self._records(data):
+            for entry in said_in(record):
                 for line in entry.text.split("\n") if entry.who in (Who.USER, Who.AGENT) else ():
                     if all(word in line.casefold() for word in self._words):
                         return self._excerpt(line)
-            at = lowered.find(self._clue, end + 1)
         return None
 
     def _excerpt(self, line: str) -> str:
