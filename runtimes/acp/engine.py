@@ -27,6 +27,7 @@ from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.acp.client_side import pass_to_editor
 from acptree.runtimes.acp.config import AgentConfig
 from acptree.runtimes.acp.costs import ThreadCost
+from acptree.runtimes.acp.damage import damage_in
 from acptree.runtimes.acp.guard.guard import Guard
 from acptree.runtimes.acp.guard.hook_server import SCRIPT
 from acptree.runtimes.acp.habits import Activity
@@ -39,6 +40,7 @@ from acptree.runtimes.interface.engine import Engine, Start
 from acptree.runtimes.interface.session import Halted, Session
 from acptree.runtimes.interface.turn import Turn
 from acptree.runtimes.interface.workspace import Workspace
+from acptree.supervision.blocking import off_loop
 
 # Version 1 never confirms a prompt. One counts as taken at the first sign of work, or if it is not refused this soon.
 ACCEPT_SECONDS = 0.25
@@ -56,6 +58,7 @@ class AcpEngine(Engine):
 
     _agent: AgentProcess
     _work: AgentWork
+    _damage: str | None = None  # the latest warning about the agent's own file
     helpers = (SCRIPT,)
 
     def __init__(
@@ -98,6 +101,7 @@ class AcpEngine(Engine):
         self.channel = agent
         agent.peer.pace = session.pace
         offers = session.controller.offers if session.controller else {}
+        await self._warn_of_damage()
         await agent.initialize(offers, child_sessions=habits.has_child_sessions)
         await config.sign_in.prepare(agent)
         try:
@@ -120,6 +124,15 @@ class AcpEngine(Engine):
                 if agent.can("close"):
                     await agent.call("session/close", {"sessionId": self.thread_id})
             raise
+
+    async def _warn_of_damage(self) -> None:
+        about = self.thread_id or self._source
+        if about:
+            files = self._settings.habits.thread_files(self._config.launch.env, self._note.now.alias or about)
+            damage = await off_loop(damage_in, files, self._config.title, about, abandon=True)
+            if damage and damage != self._damage:
+                self._session.send(ev.warning(damage))
+            self._damage = damage
 
     @property
     def _guard(self) -> Guard | None:
@@ -209,6 +222,7 @@ class AcpEngine(Engine):
         self._turn = turn
         self._unconfirmed = True
         self._work.prompt_begins()
+        self._settings.relay.prompt_begins()
         self._session.actor.beside(partial(self._confirm_unless_refused, turn))
         try:
             result = await self._agent.call("session/prompt", params)
@@ -232,7 +246,7 @@ class AcpEngine(Engine):
         given = result if isinstance(result, dict) else {}
         turn.original.extra.update(besides(given, "stopReason"))
         try:
-            return ev.StopReason(given.get("stopReason"))
+            return await self._settings.relay.true_ending(ev.StopReason(given.get("stopReason")))
         except ValueError:
             raise Failure(
                 "stopped", f"{self._config.title} ended its turn with {given.get('stopReason')!r:.100}."

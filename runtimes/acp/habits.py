@@ -1,7 +1,7 @@
 """What an agent says and does beyond ACP v1, by which its work and its cost can be followed."""
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from acptree.protocol.jsonrpc.framing import Json
@@ -39,6 +39,10 @@ class Habits:
     def spent(self, method: str, params: Any) -> float | None:
         """Return what the process has spent, if a notification other than a usage update says so."""
         return None
+
+    def thread_files(self, env: Mapping[str, str], session_id: str) -> Iterable[str]:
+        """Return the files, with one JSON object to a line, from which it continues a thread. Going through blocks."""
+        return ()
 
     def shell(self, env: Mapping[str, str]) -> str:
         """Return the program that runs the agent's commands."""

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 import attrs
 
-from acptree.protocol.events import ToolCall
+from acptree.protocol.events import StopReason, ToolCall
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Permission
 from acptree.runtimes.interface.session import Session
@@ -23,6 +23,13 @@ class Relay:
     async def prepare(self, launch: Launch) -> Launch:
         """Return what to start."""
         return launch
+
+    def prompt_begins(self) -> None:
+        """Forget how the last turn has ended."""
+
+    async def true_ending(self, given: StopReason) -> StopReason:
+        """Return how a prompt's turn has really ended, given what the agent has answered."""
+        return given
 
     async def calls_in(self, prompt: list[Json]) -> list[ToolCall]:
         """Return the calls that the agent would make unasked on taking a prompt. Warn of what the guard cannot see."""

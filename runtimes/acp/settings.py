@@ -28,7 +28,7 @@ class AgentSettings:
     """The settings of a thread, through all its processes. `stored` is the thread whose permission mode it takes."""
 
     _agent: AgentProcess
-    _relay: Relay
+    relay: Relay
     _workspace: Workspace
 
     def __init__(self, session: Session, config: AgentConfig, stored: str | None) -> None:
@@ -79,8 +79,8 @@ class AgentSettings:
         self._pickers.hides_mode = self._gate.keeps_mode
         self.guard = self._new_guard() if self._gate.guarded or self._gate.keeps_mode else None
         launch = await self.guard.prepare() if self.guard else self._config.launch._replace(cwd=workspace.cwd)
-        self._relay = self.habits.relay(self._session, self.permit, add_cost)
-        return await self._relay.prepare(launch)
+        self.relay = self.habits.relay(self._session, self.permit, add_cost)
+        return await self.relay.prepare(launch)
 
     def _take_budget(self) -> None:
         """Take note of the thread's limit on cost. Say how far it holds, or raise a Failure if it cannot."""
@@ -123,7 +123,7 @@ class AgentSettings:
     async def check_prompt(self, prompt: list[Json]) -> None:
         """Raise a Failure if a prompt would make the agent do what the gate refuses."""
         if self.guard and self._gate.guarded:
-            for card in await self._relay.calls_in(prompt):
+            for card in await self.relay.calls_in(prompt):
                 await self.guard.refuse_unless_allowed(card)
 
     # Changes

@@ -1,9 +1,10 @@
 """What is known of Claude Code. It puts every tool call to our gate by a hook in the settings of one session."""
 
+import glob
 import os
 import shlex
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -90,7 +91,7 @@ class ClaudeLevers(Levers):
         lines = CONFINED_SHELL.format(shell=shlex.quote(shell), program=shlex.quote(str(sandbox.program)))
         confined = sandbox.script(os.path.basename(shell), lines)
         # Claude makes this only as its first command begins, which is too late for that command's mounts.
-        snapshots = os.path.join(Machine(env).expand(env.get("CLAUDE_CONFIG_DIR") or "~/.claude"), "shell-snapshots")
+        snapshots = os.path.join(_folder(env), "shell-snapshots")
         os.makedirs(snapshots, exist_ok=True)
         # A command writes its last folder to a file, which Claude then reads.
         return {"CLAUDE_CODE_SHELL": str(confined), "CLAUDE_CODE_TMPDIR": str(sandbox.temporary)}
@@ -99,6 +100,9 @@ class ClaudeLevers(Levers):
         settings = (*META, "options", "settings")
         params = _changed(params, (*settings, "sandbox", "enabled"), lambda _: False)  # Ours cannot run inside its own.
         return _changed(params, (*settings, "env"), lambda env: {**(env or {}), **variables})
+
+    def thread_files(self, env: Mapping[str, str], session_id: str) -> Iterable[str]:
+        return glob.iglob(os.path.join(glob.escape(_folder(env)), "projects", "*", f"{glob.escape(session_id)}.jsonl"))
 
     def card(self, call: HookCall) -> ev.ToolCall:
         notebook = call.input.get("notebook_path")
@@ -112,6 +116,10 @@ class ClaudeLevers(Levers):
         chosen = (env.get(variable, "") for variable in ("CLAUDE_CODE_SHELL", "SHELL"))
         otherwise = shutil.which("zsh", path=f"{env.get('PATH', '')}{os.pathsep}{os.defpath}") or "bash"
         return next((shell for shell in chosen if "bash" in shell or "zsh" in shell), otherwise)
+
+
+def _folder(env: Mapping[str, str]) -> str:
+    return Machine(env).expand(env.get("CLAUDE_CONFIG_DIR") or "~/.claude")
 
 
 def _changed(holder: Any, path: tuple[str, ...], change: Callable[[Any], Any]) -> Json:

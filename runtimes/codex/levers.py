@@ -1,11 +1,12 @@
 """What is known of Codex. It puts every tool call to our gate by a hook in the settings of one process."""
 
+import glob
 import hashlib
 import json
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +20,7 @@ from acptree.runtimes.acp.guard.levers import Levers, object_in
 from acptree.runtimes.acp.habits import Activity
 from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.codex.spec import SPEC
+from acptree.runtimes.discovery.node import Machine
 from acptree.supervision.process.spawn import Launch
 
 VARIABLE = "CODEX_CONFIG"
@@ -71,6 +73,10 @@ class CodexLevers(Levers):
             ours = (each for each in listed if each.get("command") == command_hook()["command"])
             return any(each["enabled"] and each["trustStatus"] == "trusted" for each in ours)
         return False
+
+    def thread_files(self, env: Mapping[str, str], session_id: str) -> Iterable[str]:
+        folder = glob.escape(Machine(env).expand(env.get("CODEX_HOME") or "~/.codex"))
+        return glob.iglob(os.path.join(folder, "sessions", "*", "*", "*", f"rollout-*{glob.escape(session_id)}*.jsonl"))
 
     def card(self, call: HookCall) -> ev.ToolCall:
         text = str(call.input.get("command"))

@@ -10,6 +10,8 @@ export default async function ({ client, worktree }) {
   const tell = ask.bind(null, address);
   /** @type {Map<string, AbortController>} */
   const requests = new Map();
+  /** @type {Map<string, string>} Why the latest answer of each session that is at work has ended. */
+  const endings = new Map();
   let costsTold = Promise.resolve();
 
   async function isSubagent(id) {
@@ -31,6 +33,12 @@ export default async function ({ client, worktree }) {
     if (await isSubagent(sessionID)) await tell({ cost });
   }
 
+  async function passEnding(sessionID) {
+    const ending = endings.get(sessionID) ?? null;
+    endings.delete(sessionID);
+    if (!(await isSubagent(sessionID))) await tell({ ending });
+  }
+
   async function passSettings(plugins) {
     const { data } = await client.command.list();
     await tell({ settings: { plugins, commands: data, worktree } });
@@ -48,7 +56,10 @@ export default async function ({ client, worktree }) {
         requests.get(properties.requestID)?.abort();
         requests.delete(properties.requestID);
       } else if (type === "message.part.updated" && properties.part.type === "step-finish") {
+        endings.set(properties.part.sessionID, properties.part.reason);
         costsTold = costsTold.then(() => passCost(properties.part)).catch(console.error);
+      } else if (type === "session.idle") {
+        await passEnding(properties.sessionID).catch(console.error);
       }
     },
     // What has been spent is known before the model is called again, and so before the turn ends.

@@ -1,6 +1,7 @@
 """What OpenCode tells no ACP client: the requests and the cost of its subagents, and what its commands run.
 
-The plugin `relay.mjs` passes it on, whether or not the thread is guarded.
+Nor does it tell that an answer was cut off. The plugin `relay.mjs` passes it all on, whether or not the
+thread is guarded.
 """
 
 import json
@@ -32,6 +33,9 @@ OPTIONS = (
     PermissionOption("always", "Always allow", Verdict.ALLOW_ALWAYS),
     PermissionOption("reject", "Reject", Verdict.REJECT_ONCE),
 )
+# OpenCode answers `end_turn` for these too.
+ENDINGS: dict[str | None, ev.StopReason] = {"length": ev.StopReason.MAX_TOKENS, "content-filter": ev.StopReason.REFUSAL}
+IDLE_SECONDS = 3  # for which the plugin's word may lag behind the answer to a prompt
 NO_SUBAGENTS = (
     "OpenCode cannot start subagents in this thread.\n"
     f"Their requests reach you only through acptree's plugin, which needs OPENCODE_PURE to be off and {plugins.CONFIG} "
@@ -90,6 +94,8 @@ class OpenCodeRelay(Relay):
     _settled: trio.Event = attrs.Factory(trio.Event)  # set once the settings have come, or cannot
     _has_named_plugins: bool = False
     _cwd: str = ""
+    _ending: str | None = None  # why the model's last answer of the turn has ended, in OpenCode's words
+    _is_idle: trio.Event = attrs.Factory(trio.Event)
 
     async def prepare(self, launch: Launch) -> Launch:
         self._cwd = launch.cwd
@@ -112,12 +118,26 @@ class OpenCodeRelay(Relay):
             case {"cost": int(cost) | float(cost)}:
                 if cost > 0:
                     self.add_cost(cost)
+            case {"ending": str() | None as ending}:
+                self._ending = ending or self._ending
+                self._is_idle.set()
             case {"settings": dict(settings)}:
                 self._settings = lenient(_Settings, settings)
                 self._settled.set()
             case _:
                 return UNREADABLE
         return None
+
+    def prompt_begins(self) -> None:
+        self._ending = None
+        self._is_idle = trio.Event()
+
+    async def true_ending(self, given: ev.StopReason) -> ev.StopReason:
+        if given is not ev.StopReason.END_TURN or self._settings is None:
+            return given
+        with trio.move_on_after(IDLE_SECONDS):
+            await self._is_idle.wait()
+        return ENDINGS.get(self._ending, given)
 
     async def _decide(self, request: _Request) -> Json | str:
         """Return the reply that allows a request, or the reason for a refusal. A subagent's call has no card."""
