@@ -21,7 +21,7 @@ from acptree.project import history, known, restore, spans, tidy, users, version
 from acptree.project.git import Git
 from acptree.project.moves import as_renamed_folders, moves
 from acptree.project.observer import Observer
-from acptree.project.paths import folders_of, is_within, is_within_any, true_path
+from acptree.project.paths import folders_of, is_within_any, true_path
 from acptree.project.places import Places
 from acptree.project.records import Cause, HeadStep, Span, Turn
 from acptree.project.repository import Head, Repository
@@ -32,6 +32,7 @@ from acptree.project.steps import forget_stale_texts, name_other_changes, record
 from acptree.project.surroundings import Sight
 from acptree.project.users import User
 from acptree.project.versions import Version
+from acptree.supervision.paths import is_within
 
 # What can go wrong with the journal. Any of it costs at most an undo.
 FAILURES = (OSError, sqlite3.Error, TooManyFiles)

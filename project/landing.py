@@ -19,7 +19,16 @@ from acptree.project.worktrees import Worktree, add_submodules, repository_lock
 from acptree.state.files import make_private_folder
 from acptree.state.worktrees import beside
 
-UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+# By the file that git keeps for it, what can be under way in a checkout.
+UNDER_WAY = {
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase, or a `git am`,",
+    "MERGE_HEAD": "merge",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick or revert",
+    "BISECT_START": "bisection",
+}
 BAD_USAGE = 129
 DIFF_TREE = ("diff-tree", "-r", "--ignore-submodules=none")  # A `.gitmodules` can have git pass over a submodule.
 
@@ -112,7 +121,8 @@ def _is_ancestor(folder: str, older: str, newer: str) -> bool:
 def _work_as_commit(worktree: Worktree, message: str) -> str:
     unmerged = listed(worktree.path, "diff-files", "-z", "--name-only", "--diff-filter=U")
     if unmerged:
-        raise NotLanded("The worktree has conflicts that are not resolved and added", unmerged)
+        raise NotLanded("The worktree has conflicts that are not resolved and committed", unmerged)
+    _require_nothing_under_way(worktree.path, "Have the agent finish or abort that first.")
     tree = whole_tree(worktree)
     entries = listed(worktree.path, *DIFF_TREE, "-z", _fork_point(worktree), tree)
     moved = [name for about, name in zip(entries[::2], entries[1::2], strict=True) if about.split()[1] == GITLINK]
@@ -124,16 +134,21 @@ def _work_as_commit(worktree: Worktree, message: str) -> str:
         raise NotLanded(
             f"Changes in a submodule or a nested repository must be merged by hand, from {worktree.path}", moved
         )
-    parents = _parents(worktree)
-    if len(parents) == 1 and tree == git(worktree.path, "rev-parse", "HEAD^{tree}"):
-        return parents[0]
-    return _commit(worktree.path, tree, parents, message)
+    head, committed = git(worktree.path, "rev-parse", "HEAD", "HEAD^{tree}").split()
+    return head if tree == committed else _commit(worktree.path, tree, [head], message)
+
+
+def _require_nothing_under_way(folder: str, advice: str) -> None:
+    own = git(folder, "rev-parse", "--absolute-git-dir")
+    has_reftable = os.path.isdir(os.path.join(own, "reftable"))
+    for name, what in UNDER_WAY.items():
+        is_a_ref = has_reftable and name.endswith("_HEAD") and answer(folder, "rev-parse", "--quiet", "--verify", name)
+        if is_a_ref or os.path.exists(os.path.join(own, name)):
+            raise NotLanded(f"A {what} is under way in {folder}. {advice}")
 
 
 def _current_branch(top: str) -> str:
-    for name in UNDER_WAY:
-        if os.path.exists(os.path.join(top, git(top, "rev-parse", "--git-path", name))):
-            raise NotLanded(f"A merge, a rebase or the like is under way in {top}. Finish that first.")
+    _require_nothing_under_way(top, "Finish that first.")
     branch = answer(top, "symbolic-ref", "--quiet", "--short", "HEAD")
     if branch is None:
         raise NotLanded(f"{top} is on no branch.")
@@ -143,6 +158,8 @@ def _current_branch(top: str) -> str:
 def plan(worktree: Worktree, message: str) -> Merge:
     """Work out the merge, and change nothing. Raises NotLanded or GitFailed."""
     top = worktree.record.top
+    if not os.path.isdir(top):
+        raise NotLanded(f"The repository is no longer at {top}. If it has moved, run this in its new place.")
     branch = _current_branch(top)
     before = git(top, "rev-parse", "HEAD")
     work = _work_as_commit(worktree, message)
@@ -234,7 +251,6 @@ def _check(worktree: Worktree, merge: Merge, tree: str, command: str, folder: st
     git(path, "read-tree", "--reset", tree)
     answer(path, "update-index", "-q", "--refresh")
     run_to_its_end(path, "read-tree", "-m", "-u", tree, merge.after)
-    git(path, "merge", "--quit")
     run_to_its_end(path, "update-ref", "HEAD", merge.after)
     if set(written) & set(submodules(path)):
         add_submodules(worktree.record.top, path)

@@ -7,12 +7,13 @@ import attrs
 
 from acptree.project.ignores import belongs_to_a_tool
 from acptree.project.moves import EMPTY, likely_moves, moves
-from acptree.project.paths import folders_of, is_within
+from acptree.project.paths import folders_of
 from acptree.project.plan import Plan, Reason
 from acptree.project.records import Cause, Change, Turn
 from acptree.project.restore import Step
 from acptree.project.saves import Contents
 from acptree.project.versions import Kind, same_bytes
+from acptree.supervision.paths import is_within
 
 
 @attrs.frozen

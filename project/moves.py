@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 import attrs
 
-from acptree.project.paths import is_within
 from acptree.project.records import Change
 from acptree.project.versions import Version, digest_of, same_bytes, unknown_file
+from acptree.supervision.paths import is_within
 
 EMPTY = digest_of(b"")
 # A line that has left more files than this says nothing of where it went.

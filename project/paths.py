@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from acptree.supervision.paths import is_within
+
 # How the name begins under which an undo writes a file, before it takes the place of the old one.
 TEMPORARY = ".acptree-restoring"
 
@@ -52,11 +54,6 @@ def folders_of(path: str) -> Iterator[str]:
         yield folder
         path = folder
         folder = os.path.dirname(path)
-
-
-def is_within(path: str, folder: str) -> bool:
-    """Return whether `path` is `folder`, or lies below it."""
-    return path == folder or path.startswith(os.path.join(folder, ""))
 
 
 def is_within_any(path: str, folders: Iterable[str]) -> bool:

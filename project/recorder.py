@@ -14,7 +14,7 @@ from acptree.project import history, known, spans, versions
 from acptree.project.git import Git, GitFailed
 from acptree.project.hard_links import other_names
 from acptree.project.known import Entry, Kept
-from acptree.project.paths import folders_of, is_within, true_path
+from acptree.project.paths import folders_of, true_path
 from acptree.project.records import Cause, Change, Span
 from acptree.project.repository import Repository, top_above
 from acptree.project.spans import Authors
@@ -22,6 +22,7 @@ from acptree.project.steps import store_change
 from acptree.project.store import Database, Store
 from acptree.project.versions import Kind
 from acptree.protocol.text import coded
+from acptree.supervision.paths import is_within
 
 # One transaction takes at most this much.
 BATCH_FILES = 1000

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 import attrs
 
-from acptree.project.paths import folders_of, is_within, is_within_any, true_path
+from acptree.project.paths import folders_of, is_within_any, true_path
 from acptree.project.repository import is_repository
+from acptree.supervision.paths import is_within
 
 
 @attrs.frozen

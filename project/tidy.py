@@ -10,9 +10,10 @@ from pathlib import Path
 from acptree.project import history, known, spans, users
 from acptree.project.git import Git
 from acptree.project.known import Kept
-from acptree.project.paths import is_within, is_within_any
+from acptree.project.paths import is_within_any
 from acptree.project.places import Places
 from acptree.project.store import Database, Store, below
+from acptree.supervision.paths import is_within
 
 MOST_TURNS = 100  # for one thread
 KEPT_SECONDS = 30 * 24 * 3600

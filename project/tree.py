@@ -13,11 +13,11 @@ from acptree.project import known, versions
 from acptree.project.budget import Budget
 from acptree.project.git import Git, GitFailed
 from acptree.project.ignores import RULES, Ignores, belongs_to_a_tool, package_folders
-from acptree.project.paths import is_within
 from acptree.project.recorder import Recorder
 from acptree.project.repository import Head, Repository, is_repository, top_of
 from acptree.project.scan import Scan, TooManyFiles
 from acptree.project.surroundings import IgnoredFolders, Sight, stamps_of
+from acptree.supervision.paths import is_within
 
 if TYPE_CHECKING:
     from acptree.project.linux import Watcher

@@ -17,7 +17,6 @@ from acptree.project.git import GitFailed
 from acptree.project.journal import Call, Journal
 from acptree.project.losses import Losses, discarding, leaves_anything_gone
 from acptree.project.moves import likely_moves, moves
-from acptree.project.paths import is_within
 from acptree.project.plan import Plan, Reason
 from acptree.project.planner import make_plan, read_if_still
 from acptree.project.records import Cause, Change, HeadStep, RefStep, Span, Turn, Undo, new_id
@@ -25,6 +24,7 @@ from acptree.project.repository import BRANCHES, Head
 from acptree.project.restore import Outcome
 from acptree.project.store import Database
 from acptree.project.versions import Kind, Version
+from acptree.supervision.paths import is_within
 from acptree.supervision.process.brief import brief
 
 _MOST_RESCUED = 100

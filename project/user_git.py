@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from acptree.state.worktrees import worktrees_folder
 from acptree.supervision.process.brief import brief
@@ -36,22 +36,48 @@ def git(folder: str, *arguments: str, given: str = "", variables: Mapping[str, s
         raise GitFailed(f"git could not be run in {folder}: {error}") from None
     text = os.fsdecode(output)
     if process.returncode:
-        reason = complaint.decode(errors="replace").strip() or f"`git {arguments[0]}` exited with {process.returncode}."
-        raise GitFailed(reason, process.returncode, text)
+        raise GitFailed(_reason(complaint, arguments, process.returncode), process.returncode, text)
     return text.removesuffix("\n")
 
 
 def run_with_hooks(folder: str, *arguments: str) -> None:
     """Run git for its effect. It has no pipe, which a job that a hook leaves running would keep open."""
+
+    def run(output: int) -> int:
+        with brief(["git", *arguments], folder, environment(), output=output) as process:
+            process.communicate()
+        return process.returncode
+
+    _for_effect(run, arguments)
+
+
+def run_to_its_end(folder: str, *arguments: str) -> None:
+    """Run git so that it finishes even if we are killed, for a step that must not leave half its work, or a lock."""
+
+    def run(output: int) -> int:
+        null = subprocess.DEVNULL
+        argv = ["git", *arguments]
+        return subprocess.Popen(
+            argv, stdin=null, stdout=output, stderr=output, cwd=folder, env=environment(), start_new_session=True
+        ).wait()
+
+    _for_effect(run, arguments)
+
+
+def _for_effect(run: Callable[[int], int], arguments: Sequence[str]) -> None:
+    """Give `run` a file for git's output, and raise GitFailed unless it returns the status 0."""
     import tempfile
 
     with tempfile.TemporaryFile() as said:
-        with brief(["git", *arguments], folder, environment(), output=said.fileno()) as process:
-            process.communicate()
+        status = run(said.fileno())
         said.seek(0)
-        if process.returncode:
-            reason = said.read().decode(errors="replace").strip() or f"git exited with {process.returncode}."
-            raise GitFailed(reason, process.returncode)
+        if status:
+            raise GitFailed(_reason(said.read(), arguments, status), status)
+
+
+def _reason(complaint: bytes, arguments: Sequence[str], status: int) -> str:
+    verb = next(word for word in arguments if not word.startswith("-") and "=" not in word)
+    return complaint.decode(errors="replace").strip() or f"`git {verb}` exited with {status}."
 
 
 def answer(folder: str, *arguments: str) -> str | None:
@@ -92,15 +118,3 @@ def run_shown(command: str, folder: str) -> int:
         else:
             process.wait()
     return process.returncode
-
-
-def run_to_its_end(folder: str, *arguments: str) -> None:
-    """Run git so that it finishes even if we are killed, for a step that must not leave half its work, or a lock."""
-    import tempfile
-
-    with tempfile.TemporaryFile() as said:
-        options = {"stdin": subprocess.DEVNULL, "stdout": said, "stderr": said, "cwd": folder, "env": environment()}
-        status = subprocess.Popen(["git", *arguments], start_new_session=True, **options).wait()  # type: ignore[call-overload]
-        said.seek(0)
-        if status:
-            raise GitFailed(said.read().decode(errors="replace").strip(), status)

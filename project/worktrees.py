@@ -9,7 +9,7 @@ from pathlib import Path
 
 from acptree.project.user_git import GitFailed, answer, ended, git, listed, run_shown, run_to_its_end, run_with_hooks
 from acptree.project.worktree_status import status_of, submodules
-from acptree.state.files import make_private_folder
+from acptree.state.files import make_private_folder, scan
 from acptree.state.worktrees import Record, beside, record_of, worktrees_folder
 from acptree.supervision.process.holds import is_held, take_hold
 
@@ -219,6 +219,24 @@ class Worktree:
     def forget(self) -> None:
         for suffix in (".json", ".hold", ".lock"):
             beside(self.path, suffix).unlink(missing_ok=True)
+
+
+def follow_move(folder: str) -> None:
+    """If the repository that holds `folder` has been moved, tie our worktrees to its new place."""
+    for entry in scan(worktrees_folder()):
+        with suppress(GitFailed, OSError):
+            link = Path(entry, ".git")
+            former = Path(entry, link.read_text(errors="surrogateescape").removeprefix("gitdir: ").rstrip("\n"))
+            worktree = None if former.exists() else Worktree.holding(entry.path)
+            if worktree is None:
+                continue
+            top = os.path.realpath(git(folder, "rev-parse", "--show-toplevel"))
+            present = Path(top, git(top, "rev-parse", "--git-common-dir"), "worktrees", former.name)
+            if Path(present, (present / "gitdir").read_text(errors="surrogateescape").rstrip("\n")).samefile(link):
+                with worktree.locked():
+                    worktree.reread()
+                    worktree.save(top=top)
+                    link.write_bytes(b"gitdir: %s\n" % os.fsencode(present))  # `git worktree repair` needs git 2.29.
 
 
 def _delete_folder(top: Path) -> None:

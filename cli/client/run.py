@@ -263,7 +263,8 @@ class Run:
             lost = [f"your setting `{key}`" for key in ours if not _is_kept(key, ours[key], theirs.get(key))]
             advice = "Use `acptree threads send`, which takes it as it is"
         if lost:
-            message = f"Thread {row['id']} is open elsewhere with settings of its own, so {lost[0]} would not hold."
+            named = " and ".join(dict.fromkeys(lost))
+            message = f"Thread {row['id']} is open elsewhere with settings of its own, so {named} would not hold."
             raise Failure("misuse", f"{message} {advice}, or run `acptree threads close {row['id']}`.")
 
     @contextmanager

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from acptree.cli.client.run_options import FAILED, RunOptions
 from acptree.cli.parser import Parser
 from acptree.project.user_git import GitFailed, git
-from acptree.project.worktrees import SetupFailed, Worktree
+from acptree.project.worktrees import SetupFailed, Worktree, follow_move
 from acptree.state.worktrees import project_of
 
 
@@ -43,6 +43,7 @@ def _earlier_folder(asked: RunOptions) -> str | None:
 
 def choose(parser: Parser, options: argparse.Namespace, asked: RunOptions) -> tuple[Worktree, str] | None:
     """Return the run's worktree, which may have to be made, and its folder there. None if it works in the project."""
+    follow_move(asked.cwd)
     earlier = _earlier_folder(asked)
     worktree = Worktree.holding(earlier) if earlier else None
     if earlier and worktree:

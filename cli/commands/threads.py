@@ -128,6 +128,10 @@ def _carry_out(verb: str, words: list[str], options: argparse.Namespace) -> int:
     if not words:
         trio.run(steering.close_all)
         return 0
+    if verb in ("diff", "land", "delete"):
+        from acptree.project.worktrees import follow_move
+
+        follow_move(".")
     row = trio.run(lambda: rows.find(words[0], is_strict=verb in ("land", "delete")))
     match verb:
         case "show":

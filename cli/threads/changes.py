@@ -8,8 +8,9 @@ from contextlib import closing
 import trio
 
 from acptree.actors.session.features.undo.diff_cards import diff_cards
+from acptree.actors.session.features.until import is_from_a_check
 from acptree.cli.client import steering
-from acptree.cli.threads import rows
+from acptree.cli.threads import reading, rows
 from acptree.project import journal, landing
 from acptree.project.git import Git
 from acptree.project.paths import true_path
@@ -20,10 +21,11 @@ from acptree.project.undo import Undoer
 from acptree.project.user_git import GitFailed, git
 from acptree.project.worktrees import Worktree
 from acptree.protocol import events as ev
+from acptree.protocol.conversation import Who
 from acptree.protocol.diffs import named_patch
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.text import printable
+from acptree.protocol.text import printable, title_from
 from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.state.files import state_folder
 
@@ -120,13 +122,25 @@ def _finish_removal(worktree: Worktree) -> str:
     return "Its work has been landed." if worktree.record.landed else "It had no changes, or they were deleted with it."
 
 
+def _commit_message(row: Json, worktree: Worktree) -> str:
+    """Return the thread's title, unless that is only the job's name or is about work that has been landed already."""
+    is_further_work = bool(worktree.record.landed)
+    if row["title"] and f"acptree/{row['title']}" != worktree.branch and not is_further_work:
+        return str(row["title"])
+    prompts = [each.text.strip() for each in reading.conversation(row) if each.who is Who.USER]
+    tasks = [each for each in prompts if not (each.startswith("/") or is_from_a_check(each))]
+    if not tasks:
+        return f"Work of {worktree.branch}"
+    return title_from(tasks[-1 if is_further_work else 0].partition("\n")[0])
+
+
 def land(row: Json, check: str | None, *, as_json: bool) -> int:
     worktree = Worktree.holding(row["project"])
     if worktree is None:
         raise Failure("misuse", f"This thread works in {row['project']} itself, so its changes are there already.")
     if not worktree.exists:
         raise Failure("misuse", f"This thread has no worktree any more. {_finish_removal(worktree)}")
-    message = row["title"] or f"Work of {worktree.branch}"
+    message = _commit_message(row, worktree)
     try:
         if row["state"] in ("idle", "asleep", "down"):  # What cannot be landed leaves the thread open.
             landing.require_room(worktree.record.top, landing.plan(worktree, message))

@@ -10,6 +10,7 @@ from acptree.protocol.jsonrpc.framing import Json, besides
 from acptree.state.summaries import Summary, summaries
 from acptree.state.thread_state import ThreadState
 from acptree.state.worktrees import project_of, record_of
+from acptree.supervision.paths import is_within
 
 # What only the commands need of a row. `store` is the name under which the state folder has its engine.
 PRIVATE = ("socket", "opened", "runtime", "guards", "store")
@@ -73,7 +74,7 @@ def is_in_project(row: Json, folder: str) -> bool:
     """Return whether a thread works in a folder or below it, or in a worktree of that."""
     places = (os.path.realpath(each) for each in (row["project"] or "", project_of(row["project"] or "")))
     top = os.path.realpath(folder)
-    return bool(row["project"]) and any(os.path.commonpath([each, top]) == top for each in places)
+    return bool(row["project"]) and any(is_within(each, top) for each in places)
 
 
 def narrowed(rows: list[Json], since: float | None, project: str | None) -> list[Json]:
@@ -84,7 +85,7 @@ def narrowed(rows: list[Json], since: float | None, project: str | None) -> list
 def _is_near(named: Named, here: str) -> bool:
     record = record_of(named.folder)
     project = record.top if record else named.project
-    return os.path.commonpath([project, here]) == project
+    return is_within(here, project)
 
 
 def _id_of_name(word: str, *, is_strict: bool) -> str | None:

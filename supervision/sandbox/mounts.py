@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from acptree.supervision.sandbox.policy import Policy, deepest, is_within
+from acptree.supervision.paths import is_within
+from acptree.supervision.sandbox.policy import Policy, deepest
 
 # A thread has its own of these. They are where most sockets are, to which a read-only mount would let it connect.
 # Each is a folder of the thread's, under this name.

@@ -4,11 +4,12 @@ Every path here is absolute and real. Of two places that hold a path, the deeper
 """
 
 import enum
-import os
 import re
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import NamedTuple
+
+from acptree.supervision.paths import is_within
 
 NOTHING = "(?!)"
 
@@ -143,10 +144,6 @@ class Policy(NamedTuple):
 
 def without_passwords(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s:@]*:[^/\s@]+@|(?:(?<=https://)|(?<=http://))[^/\s:@]+@", "", text)
-
-
-def is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(os.path.join(folder, ""))
 
 
 def deepest(folders: Iterable[str], path: str) -> str | None:

@@ -273,11 +273,81 @@ def test_a_folder_that_cannot_be_read_stays_and_the_rest_is_said_to_have_landed(
 
 
 @full
+@pytest.mark.parametrize(
+    ("begun", "named"),
+    [
+        ("GIT_SEQUENCE_EDITOR='sed -i 1s/pick/edit/' git rebase -i HEAD~2", "rebase"),
+        ("git checkout -q --detach HEAD~2 && git merge --no-ff --no-commit @{-1}~1", "merge"),
+        ("git checkout -q --detach HEAD~2 && git cherry-pick @{-1}~1 @{-1}~1 @{-1}~1^ @{-1}", "cherry-pick"),
+        ("git revert --no-commit HEAD", "revert"),
+        ("git bisect start HEAD HEAD~2", "bisection"),
+    ],
+    ids=lambda value: value if " " not in value else "",
+)
+def test_work_in_the_middle_of_a_git_operation_is_not_landed(lab, acptree, job, begun, named):
+    job("half", f"for name in a b; do touch $name; git add $name; git commit -qm $name; done; {begun}")
+    before = whole_state(lab.project)
+    assert named in acptree("threads", "land", "half", status=1).stderr
+    assert whole_state(lab.project) == before
+
+
+@full
+def test_a_job_lands_after_its_repository_has_moved(lab, acptree, job):
+    job("moved", "echo new > made")
+    place = lab.project.rename(lab.project.with_name("elsewhere"))
+    lab.project.mkdir()
+    acptree("threads", "land", "moved", cwd=place)
+    assert (place / "made").read_text() == "new\n"
+    assert branches(place) == []
+
+
+@full
+def test_a_copy_of_a_repository_does_not_take_its_jobs(lab, acptree, job):
+    job("mine", "touch made")
+    copy = shutil.copytree(lab.project, lab.project.with_name("copy"))
+    acptree("threads", "land", "mine", cwd=copy, status=1)
+    acptree("threads", "land", "mine")
+    assert (lab.project / "made").exists()
+
+
+@full
+def test_a_landed_commit_says_what_was_asked_for(lab, acptree, job):
+    job("one", "touch one")
+    acptree("threads", "land", "one")
+    assert git(lab.project, "log", "-1", "--format=%s").decode().strip() == "Job one"
+    lab.script["More"] = [[bash("touch two")], "done"]
+    acptree("run", "pi", "More, please\n\nIn detail.", "--name", "one")
+    acptree("threads", "land", "one")
+    assert git(lab.project, "log", "-1", "--format=%s").decode().strip() == "More, please"
+
+
+@full
+def test_a_git_that_fails_in_silence_is_named(lab, acptree, job):
+    job("quiet", "touch made")
+    wrapper = f'#!/bin/sh\ncase "$*" in *--ff-only*) exit 9;; esac\nexec {shutil.which("git")} "$@"\n'
+    lab.write(lab.folder / "silent/git", wrapper).chmod(0o755)
+    lab.env["PATH"] = f"{lab.folder / 'silent'}:{lab.env['PATH']}"
+    assert "`git merge` exited with 9" in acptree("threads", "land", "quiet", status=1).stderr
+
+
+@full
+@pytest.mark.parametrize("more", [(), ("--max-turns=2",)])
+def test_a_new_check_for_an_open_thread_is_named_as_what_would_not_hold(acptree, more):
+    acptree("run", "pi", "hello", "--detach", "--name=open", "--until=true", *more)
+    refusal = acptree("run", "pi", "hello", "--name=open", "--until=false", *more, status=2).stderr
+    assert "--until" in refusal
+    assert ("--max-turns" in refusal) == bool(more)
+
+
+@full
 def test_a_conflict_that_the_agent_has_resolved_lands(lab, acptree, job):
     job("a", "echo ours > notes.txt")
     lab.write(lab.project / "notes.txt", "theirs\n")
     git(lab.project, "commit", "-qam", "Theirs")
-    lab.script["Merge"] = [[bash("git commit -qam Ours; git merge master; echo both > notes.txt; git add .")], "ok"]
+    lab.script["Merge"] = [
+        [bash("git commit -qam Ours; git merge master; echo both > notes.txt; git commit -qam Both")],
+        "ok",
+    ]
     acptree("run", "pi", "Merge", "--name", "a")
     acptree("threads", "land", "a")
     assert texts(lab.project)["notes.txt"] == "both\n"

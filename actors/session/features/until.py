@@ -26,6 +26,10 @@ OUTPUT_SENT = 8_000  # bytes
 FAILED = "The check {} {}. Make it pass. This is the end of its output:\n\n{}"
 
 
+def is_from_a_check(prompt: str) -> bool:
+    return prompt.startswith("The check ") and FAILED.split("{}")[2] in prompt
+
+
 class Until(Feature):
     """`recording` has the journal record what a command changes."""
 

@@ -25,8 +25,9 @@ from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface.commands import OwnCommand
 from acptree.runtimes.interface.turn import Turn
 from acptree.supervision.blocking import off_loop, tidy_up
+from acptree.supervision.paths import is_within
 from acptree.supervision.sandbox.back_end import BackEnd, Unavailable
-from acptree.supervision.sandbox.policy import Policy, Why, deepest, is_within
+from acptree.supervision.sandbox.policy import Policy, Why, deepest
 from acptree.supervision.sandbox.proxy import Proxy, place_in
 
 COMMAND = ev.Command("sandbox", "Show what the sandbox allows, and what it has refused")
