@@ -16,6 +16,7 @@ from acptree.actors.connection.turn_methods import TurnMethods
 from acptree.actors.session.registry import OpenThreads, Registry
 from acptree.protocol.acp import initialize, requests, terminals
 from acptree.protocol.acp.initialize import ClientCapabilities, Features
+from acptree.protocol.identity import NAME, VERSION
 from acptree.protocol.jsonrpc.errors import (
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
@@ -27,6 +28,7 @@ from acptree.protocol.jsonrpc.framing import Json, besides
 from acptree.protocol.jsonrpc.peer import Handler, Peer, Request
 from acptree.protocol.questions import Approval
 from acptree.protocol.transport.lines import Transport
+from acptree.runtimes.interface.delegation import is_a_caller
 from acptree.runtimes.interface.runtime import Sessionless
 from acptree.runtimes.interface.session import Client
 from acptree.supervision.actor import Actor
@@ -191,6 +193,10 @@ class Connection:
             await self._actor.stop_children()  # the sessionless process of an earlier `initialize`
             sessionless = start(self._actor, Subscription(self.peer, client, []))
             self._features, greeting = await sessionless.greet(client)
+            config = self._sessions.config
+            if config and config.permission and is_a_caller(client.offers):
+                # Its threads have our permission modes, which a delegate's caller knows by our name.
+                greeting["agentInfo"] = {"name": NAME, "version": VERSION}
             self._greet_editor(request, client, greeting, sessionless)
         finally:
             early = self._early or []

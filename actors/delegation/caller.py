@@ -165,6 +165,7 @@ class CallersGate:
     """Implements `Gate` for a delegate, by the gate of the thread that has given it its present task."""
 
     _caller: Caller
+    _sees_every_call: bool  # even in a thread with no guard, so that none runs between two tasks
 
     @property
     def _thread(self) -> ParentThread:
@@ -186,7 +187,7 @@ class CallersGate:
 
     @property
     def guarded(self) -> bool:
-        return self._thread.gate.guarded
+        return self._sees_every_call or self._thread.gate.guarded
 
     async def judge(self, call: Call, before_asking: Callable[[], None] = lambda: None) -> str | None:
         task = self._caller.task

@@ -11,9 +11,11 @@ import trio
 
 from acptree.actors.delegation.agents import Entry
 from acptree.actors.delegation.caller import Caller, CallersGate, ParentThread, Task
+from acptree.actors.delegation.gates import BothGates
 from acptree.actors.prestart import Prestart
 from acptree.actors.session.actor import Session
 from acptree.actors.session.config import SessionConfig, SessionContext
+from acptree.actors.session.engine_side import EngineSide
 from acptree.actors.session.messages import Attach, Cancel, Past, Prompt
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure, RpcError, as_failure
@@ -24,6 +26,8 @@ from acptree.runtimes.acp.local_services import LocalServices
 from acptree.runtimes.acp.process import CANCEL_SECONDS
 from acptree.runtimes.acp.runtime import AcpRuntime
 from acptree.runtimes.interface.delegation import Kill
+from acptree.runtimes.interface.engine import Engine
+from acptree.runtimes.interface.gate import Gate
 from acptree.runtimes.interface.guards import Cost
 from acptree.runtimes.interface.workspace import Workspace
 from acptree.supervision.actor import Actor, ChildSpec
@@ -62,9 +66,7 @@ class Place:
     env: Mapping[str, str] = attrs.field(repr=False)
     keep: frozenset[str]
     depth: int
-    guards: SessionConfig = attrs.Factory(
-        SessionConfig
-    )  # of `acptree mcp`. A thread's delegates have its gate instead.
+    guards: SessionConfig = attrs.Factory(SessionConfig)  # those of `acptree mcp` itself
 
     def launch(self, entry: Entry) -> Launch:
         if self.depth > MAX_DEPTH:
@@ -77,12 +79,14 @@ class Delegate:
     _session: Session
     _caller: Caller
 
-    def __init__(self, parent: Actor, task: Task, place: Place) -> None:
+    def __init__(self, parent: Actor, task: Task, place: Place, *, may_hook: bool) -> None:
+        """With `may_hook`, an agent that wakes itself gets our hook even if its caller has no guard."""
         self.task = task  # the latest
         self._launch = place.launch(task.entry)
         self._guards = place.guards
         levers = levers_for(self._launch.argv)
         self._cost = levers.cost if levers else Cost.UNKNOWN
+        self.has_spare_hook = may_hook and bool(levers and levers.wakes_itself) and not task.entry.asking_mode
         self._has_told_of_late_turn = False  # since the latest task began
         self._is_wanted = True  # while it has no task
         self._needs_restart = False
@@ -106,7 +110,8 @@ class Delegate:
     def _budget(self) -> float | None:
         """Return what the calling thread has left to spend, if the agent can take that as its own budget."""
         parent = self.task.parent
-        return parent.money_left if parent and self._cost is Cost.OWN_BUDGET else None
+        left = parent.money_left if parent and self._cost is Cost.OWN_BUDGET else None
+        return None if left is None else min(left, self._guards.limits.cost or math.inf)
 
     def _warn_of_cost(self, parent: ParentThread) -> None:
         if parent.money_left is None or self._cost is Cost.OWN_BUDGET:
@@ -149,17 +154,20 @@ class Delegate:
         entry = self.task.entry
         stored = self.task.session
         workspace = Workspace(self._launch.cwd)
-        gate = CallersGate(caller) if self.task.parent else None
+        gate: Gate | None = CallersGate(caller, self.has_spare_hook) if self.task.parent else None
+        if gate and (self._guards.permission or self._guards.deny or self._guards.sandbox):
+            gate = BothGates(gate)
         guarding = Guarding(asking_mode=entry.asking_mode, mode=entry.mode, gate=gate, budget=self._budget())
         runtime = AcpRuntime(entry.label, self._launch, guarding, POLICY, delegated=True)
         config = attrs.evolve(self._guards, silence_limit=math.inf, delegated=True)
         prestart = Prestart(self.actor, enabled=False)
-        self._session = Session(
-            self.actor,
-            SessionContext(runtime, config, prestart, self._spawn),
-            stored,
-            lambda side: runtime.reopen(side, stored, workspace) if stored else runtime.create(side, workspace),
-        )
+
+        async def open_engine(side: EngineSide) -> Engine:
+            if isinstance(gate, BothGates):
+                gate.own = side.gate(side.permission, None)
+            return await (runtime.reopen(side, stored, workspace) if stored else runtime.create(side, workspace))
+
+        self._session = Session(self.actor, SessionContext(runtime, config, prestart, self._spawn), stored, open_engine)
         self.task.session, _ = await self._session.request(partial(Attach, caller, Past.NOTHING))
 
     async def confine(self) -> None:
@@ -247,6 +255,7 @@ class Delegates:
         self._parent = parent
         self._place = place
         self._all: list[Delegate] = []  # in the order of their latest tasks
+        self._without_hooks: set[str] = set()  # the entries whose agents have turned out to run none
 
     def _holder(self, task: Task) -> Delegate | None:
         self._all = [each for each in self._all if not each.actor.stopped.is_set()]
@@ -260,10 +269,19 @@ class Delegates:
         while delegate and not delegate.usable:
             await self._make_way(delegate, task)
             delegate = self._holder(task)
-        delegate = delegate or Delegate(self._parent, task, self._place)
+        may_hook = bool(task.parent and not task.parent.gate.guarded) and task.entry.name not in self._without_hooks
+        delegate = delegate or Delegate(self._parent, task, self._place, may_hook=may_hook)
         self._all = [*(each for each in self._all if each is not delegate), delegate]
         try:
             await delegate.carry_out(task)
+        except Failure as failure:
+            if task.delivered or not (delegate.has_spare_hook and failure.kind == "unguardable"):
+                raise
+            # Its settings turn hooks off. If a guard needs one, the second try is refused too.
+            await delegate.actor.stop("it runs no hook")
+            self._without_hooks.add(task.entry.name)
+            task.outcome = None
+            await self.carry_out(task)
         finally:
             for each in [each for each in self._all if each.usable][:-MAX_KEPT]:
                 each.retire()

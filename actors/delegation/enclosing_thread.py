@@ -33,7 +33,7 @@ from acptree.supervision.policy import TEMPORARY
 from acptree.supervision.state_folder import state_path, state_path_in
 
 UNREACHABLE = "The thread that runs this server does not answer, so its guards would not hold for a delegate."
-NO_SANDBOX = "This thread has --sandbox, which would not hold for a delegate that is called through `acptree mcp`."
+NO_SANDBOX = "This thread has --sandbox, which would not hold for a delegate. Give `acptree mcp` that flag too."
 
 
 def _sockets_above() -> Iterator[str]:
@@ -52,7 +52,7 @@ def _sockets_above() -> Iterator[str]:
 class EnclosingThread:
     """Implements `Gate` and `Recipient`. `confine` is called when the thread's mode or rules have changed."""
 
-    sandbox = None  # A thread that has one is refused.
+    sandbox = None  # The server needs one of its own.
     _peer: Peer
 
     def __init__(self, confine: Callable[[], Awaitable[None]], parent: Actor) -> None:
@@ -64,7 +64,7 @@ class EnclosingThread:
 
     # The link
 
-    async def is_there(self) -> bool:
+    async def is_there(self, *, has_own_sandbox: bool) -> bool:
         """Find the thread, and learn how it stands. Raises a Failure if its guards cannot hold for a delegate."""
         async with self._joining:
             if self._guards is None:
@@ -77,7 +77,7 @@ class EnclosingThread:
         self._left = standing["left"]
         if standing["guards"] != self._guards:
             await self._take_on(standing["guards"])
-        if standing["hasSandbox"]:
+        if standing["hasSandbox"] and not has_own_sandbox:
             raise Failure("unguardable", NO_SANDBOX)
         return True
 

@@ -37,7 +37,7 @@ class DelegationServer:
     def __init__(self, transport: Transport, roster: Mapping[str, Entry], root: Actor, place: Place) -> None:
         self.peer = _McpPeer(transport, self)
         self._roster = roster
-        self._cwd = place.cwd
+        self._place = place
         self._delegates = Delegates(root, place)
         self._thread = EnclosingThread(self._delegates.confine, root)
         self._person: Person | None = None
@@ -85,10 +85,10 @@ class DelegationServer:
 
     async def _carry_out(self, task: Task) -> None:
         """Run a task, within the guards of the thread that has started this server, if one has."""
-        if not await self._thread.is_there():
+        if not await self._thread.is_there(has_own_sandbox=self._place.guards.sandbox):
             await self._delegates.carry_out(task)
             return
-        with CallingThread(self._thread, self._thread, task, self._cwd, None):
+        with CallingThread(self._thread, self._thread, task, self._place.cwd, None):
             await self._delegates.carry_out(task)
 
     def _warn(self, text: str) -> None:

@@ -6,10 +6,9 @@ from attrs import Factory, frozen
 
 from acptree.protocol.acp.initialize import ClientCapabilities, Features, greeting
 from acptree.protocol.acp.render import present
-from acptree.protocol.identity import LOGIN_FLAG, NAME, VERSION
+from acptree.protocol.identity import LOGIN_FLAG
 from acptree.protocol.jsonrpc.framing import Json, besides
 from acptree.protocol.structure import lenient
-from acptree.runtimes.interface.delegation import is_a_caller
 
 
 @frozen
@@ -24,10 +23,7 @@ def _members(holder: Json, name: str) -> Json:
     return members if isinstance(members, dict) else {}
 
 
-def relayed_greeting(client: ClientCapabilities, title: str, result: Json, *, has_mode: bool) -> tuple[Features, Json]:
-    """`has_mode` says that the threads will have our permission modes, which a delegate's caller knows by our name."""
-    if has_mode and is_a_caller(client.offers):
-        result = {**result, "agentInfo": {"name": NAME, "version": VERSION}}
+def relayed_greeting(client: ClientCapabilities, title: str, result: Json) -> tuple[Features, Json]:
     agent = lenient(_Greeting, result)
     can = agent.agent_capabilities
     features = _features(title, agent.agent_capabilities)

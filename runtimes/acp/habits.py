@@ -22,6 +22,7 @@ class Habits:
 
     cost = Cost.UNKNOWN
     notices_kills = True  # as `Engine.notices_kills`
+    wakes_itself = False  # whether it begins a turn when one of its background commands ends
     calls_outlive_turns = False  # whether a command that is open when its turn ends is still running
     has_child_sessions = False  # whether its subagents can only be followed and stopped as sessions of their own
     pause_seconds = 0.0  # how long it may be idle in the middle of work that it then goes on with

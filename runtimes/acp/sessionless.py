@@ -109,8 +109,7 @@ class SessionlessAgent:
         self._version = client.version
         with self._in_use():
             agent = await self._running()
-        has_mode = self._config.guarding.permission is not None
-        return relayed_greeting(client, self._config.title, agent.greeting, has_mode=has_mode)
+        return relayed_greeting(client, self._config.title, agent.greeting)
 
     async def request(self, method: str, params: Any) -> Any:
         try:

@@ -50,6 +50,7 @@ class ClaudeLevers(Levers):
     no_hook = "Check that none of its settings has disableAllHooks or allowManagedHooksOnly."
     cost = SPEC.guards.cost
     sandbox = SPEC.guards.sandbox
+    wakes_itself = True
     cost_command = "/usage"
 
     def reporting(self, params: Json, budget: float | None) -> Json:

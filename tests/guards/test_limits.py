@@ -135,3 +135,9 @@ def test_a_turn_that_claude_begins_with_a_budget_that_has_since_been_lowered_is_
     loaded = agent.editor("--durable", "--permission=full", "--max-cost=5").load(thread.id)
     (lab.project / "go").touch()
     loaded.wait(lambda updates: any("the lower limit on cost" in each for each in updates.notices), "the stop")
+
+
+def test_a_thread_says_that_its_limits_do_not_reach_into_tmux(lab):
+    agent = Agent(lab, "pi")
+    done = agent.run(["--max-processes=50"], agent.shell("false && tmux new -d make"))
+    assert "tmux may escape --max-processes" in done.stderr

@@ -200,6 +200,34 @@ def test_a_turn_that_a_delegate_begins_after_its_task_is_stopped(lab):
     assert thread.say("Again").stop == "end_turn"
 
 
+# The cancel is held back, as it is on a machine that is very busy.
+SLOW_TO_CANCEL = """
+from acptree.actors.delegation import delegate
+delegate.Delegate._stop_late_turn = lambda self: None
+"""
+
+
+def test_a_late_turn_of_a_delegates_takes_no_step_before_its_cancel(lab):
+    agent = Agent(lab, "claude")
+    background = agent.profile.tools["background"].call(COMMAND=UNTIL_GO)
+    lab.teach({"Help me": [[background], "started"], "task-notification": [[agent.shell("touch late")], "done"]})
+    lab.env["PYTHONPATH"] = str(lab.write(lab.folder / "patch/sitecustomize.py", SLOW_TO_CANCEL).parent)
+    thread_with_delegate(lab, "claude-agent-acp", limit="--max-time=60").say("Delegate")
+    before = len(lab.model.requests)
+    (lab.project / "go").touch()
+    eventually(lambda: sum(bool(each.tools) for each in lab.model.requests[before:]) >= 2, "the step to end")
+    assert not (lab.project / "late").exists()
+
+
+def test_a_delegate_whose_hooks_are_off_still_works_for_a_thread_with_no_guard(lab):
+    agent = Agent(lab, "claude")
+    lab.write(lab.home / ".claude/settings.json", '{"disableAllHooks": true}')
+    lab.script["Help me"] = [[agent.shell("touch made")], "helped"]
+    turn = thread_with_delegate(lab, "claude-agent-acp", limit="--max-time=100").start("Delegate")
+    eventually((lab.project / "made").exists, "the second try", seconds=90)
+    assert turn.end().stop == "end_turn"
+
+
 def thread_with_a_delegates_job(lab):
     agent = Agent(lab, "claude")
     background = agent.profile.tools["background"].call(COMMAND=f"{UNTIL_GO}; touch survived; sleep 600")

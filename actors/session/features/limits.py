@@ -1,6 +1,7 @@
 """A thread's limits on memory, processes, time and cost, and what is done and said when one is passed."""
 
 import math
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -22,6 +23,7 @@ from acptree.runtimes.interface.guards import Cost
 from acptree.runtimes.interface.turn import Turn
 from acptree.supervision import policy
 from acptree.supervision.blocking import off_loop
+from acptree.supervision.process.exempt import TERMINALS
 from acptree.supervision.process.jobs import Job, end
 from acptree.supervision.process.quota import Excess, excesses
 from acptree.supervision.timer import Timer
@@ -35,6 +37,11 @@ JOB = "jobLimit"
 FLAGS = {"memory": "--max-memory", "processes": "--max-processes", "seconds": "--max-time", "cost": "--max-cost"}
 # The model is told before its job is ended, so that it knows why its command fails. This bounds the wait for that.
 TELLING_SECONDS = 0.2
+_RUNS_A_TERMINAL = re.compile(rf"(?:^|[;&|(\n]) *(?:[\w/.-]*/)?({'|'.join(sorted(TERMINALS))}) ")
+IN_A_TERMINAL = (
+    "What runs in {0} may escape {1}.\n"
+    "Your own work can be there too, so acptree ends nothing in it. To keep the agent out, pass --deny run:{0}."
+)
 BUDGET_IS_TAKEN = (
     "{0} is at work, and takes a budget only as it starts, so this entry's lower --max-cost would not hold. Load the "
     "thread once its turn has ended, or run `acptree threads cancel {1}`. `acptree threads attach {1}` shows the turn."
@@ -60,6 +67,7 @@ class Limits(Feature):
         self._first_waiting: QueuedPrompt | None = None  # the prompt that has waited longest for the engine's start
         self._prompt: Turn | None = None  # the prompt of the turn under way
         self._has_warned = False
+        self._has_warned_of_terminal = False
         self._watching = trio.CancelScope()
         self._start_watching()
 
@@ -75,7 +83,9 @@ class Limits(Feature):
         cost = self.thread.engine.cost
         delegation = self.thread.delegation
         is_at_work = cost is Cost.OWN_BUDGET and isinstance(self.thread.state, Working)
-        unbound = title if is_at_work else delegation and delegation.at_work_on_own_budget
+        # Those without a card are the delegates of an `acptree mcp`.
+        remote = next((each.title for each in self.thread.snapshot.subagents.values() if each.call is None), None)
+        unbound = title if is_at_work else remote or (delegation and delegation.at_work_on_own_budget)
         if unbound and (self._cost or 0) < other.cost:
             raise Failure("unguardable", BUDGET_IS_TAKEN.format(unbound, self.thread.id))
         return cost.caveat(title)
@@ -152,6 +162,9 @@ class Limits(Feature):
         match event:
             case ev.ToolCall():
                 self.may_spend()
+                self._notice_terminal(event)
+            case ev.FromSubagent(_, ev.ToolCall() as call):
+                self._notice_terminal(call)
             case ev.Usage():
                 self._cost = event.cost
                 # Stop only if a tool call or a subagent is at work, since another call of the model would follow.
@@ -201,6 +214,15 @@ class Limits(Feature):
         return f"{spent}. {limit}"
 
     # Memory and processes
+
+    def _notice_terminal(self, call: ev.ToolCall) -> None:
+        """Say that these limits do not reach into a terminal, where the agent's work cannot be told from the user's."""
+        flags = [FLAGS[name] for name in ("memory", "processes") if getattr(self._limits, name)]
+        command = call.input.get("command") if flags and isinstance(call.input, dict) else None
+        found = command and _RUNS_A_TERMINAL.search(str(command))
+        if found and not self._has_warned_of_terminal:
+            self._has_warned_of_terminal = True
+            self.thread.subscribers.emit(ev.warning(IN_A_TERMINAL.format(found[1], " and ".join(flags))))
 
     def _start_watching(self) -> None:
         self._watching.cancel()

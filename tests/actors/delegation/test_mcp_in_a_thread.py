@@ -5,28 +5,29 @@ import shlex
 
 import pytest
 
-from acptree.conformance.model import Call, Finish, Pause, Text
+from acptree.conformance.model import Call, Finish
 from tests.support.agents import Agent, answering
 from tests.support.lab import ACPTREE, eventually
 
 pytestmark = [pytest.mark.full, pytest.mark.offline]
+TOOLS = {"opencode": "agents_claude_code", "codex": "mcp__agents/claude_code"}
 
 
 class Caller:
     """A thread of one agent, whose model hands "The task" to Claude Code."""
 
-    def __init__(self, lab, name, *flags, **entry):
+    def __init__(self, lab, name, *flags, own=(), **entry):
         self.lab = lab
         self.delegate = Agent(lab, "claude")
         agents = {"claude_code": {"stripEnv": [], "permissions": "allow", **entry}}
         env = {**lab.env, "PI_ACP_EXTRA_AGENTS": json.dumps(agents)}
         env.pop("ACPTREE_STATE_DIR", None)  # As Codex leaves it out.
         variables = [{"name": key, "value": value} for key, value in env.items()]
-        server = {"name": "agents", "command": str(ACPTREE), "args": ["mcp"], "env": variables}
+        server = {"name": "agents", "command": str(ACPTREE), "args": ["mcp", *own], "env": variables}
         self.editor = Agent(lab, name).editor(*flags, *(["--mcp"] if name == "pi" else []))
         self.editor.answer = answering("allow_once")
         self.thread = self.editor.new(mcpServers=[server])
-        tool = "agents_claude_code" if name == "opencode" else "mcp__agents__claude_code"
+        tool = TOOLS.get(name, "mcp__agents__claude_code")
         lab.script["Get help"] = [[Call(tool, {"prompt": "The task"})], "All done"]
 
     def start(self, *commands):
@@ -34,9 +35,10 @@ class Caller:
         return self.thread.start("Get help")
 
 
-@pytest.mark.parametrize("name", ["pi", "claude", "opencode"])
+@pytest.mark.parametrize("name", ["pi", "claude", "codex", "opencode"])
 def test_a_deny_rule_of_the_thread_stops_a_delegates_call(lab, name):
     kept = lab.write(lab.project / "kept", "kept")
+    lab.env["ACPTREE_STATE_DIR"] = str(lab.folder / "other-state")
     Caller(lab, name, "--deny=run:rm").start("rm kept", "touch made").end()
     assert (lab.project / "made").exists()
     assert kept.exists()
@@ -57,14 +59,42 @@ def test_a_delegates_own_request_is_put_to_the_threads_user(lab):
     assert (lab.project / "made").exists()
 
 
-def test_a_delegate_that_began_unguarded_is_ended_when_the_mode_narrows(lab):
+def test_the_servers_own_rules_hold_beside_the_threads(lab):
+    Caller(lab, "pi", "--deny=run:touch a", own=["--deny=run:touch b"]).start("touch a", "touch b", "touch c").end()
+    assert [each.name for each in lab.project.iterdir()] == ["c"]
+
+
+@pytest.mark.parametrize("mode", ["ask", "full"])
+def test_a_server_with_a_mode_of_its_own_asks_once(lab, mode):
+    flags = [f"--permission={mode}", "--allow=tool:mcp__agents__claude_code"]
+    caller = Caller(lab, "pi", *flags, own=["--permission=ask"])
+    caller.start("touch made").end()
+    assert len(caller.editor.questions) == 1
+    assert (lab.project / "made").exists()
+
+
+def test_a_mode_that_narrows_reaches_a_delegate_at_work(lab):
     caller = Caller(lab, "pi")
-    lab.script["The task"] = [[Text("stalling"), Pause()]]
-    turn = caller.thread.start("Get help")
-    eventually(lambda: any("The task" in each.prompt for each in lab.model.requests), "the delegate to begin")
+    turn = caller.start("touch begun; until [ -e go ]; do sleep 0.1; done", "touch made")
+    eventually((lab.project / "begun").exists, "the delegate to begin")
     caller.thread.request("session/set_mode", modeId="plan").result()
+    (lab.project / "go").touch()
     turn.end()
-    assert "cannot be made to ask" in caller.delegate.told
+    assert not (lab.project / "made").exists()
+
+
+def test_a_load_with_a_lower_cost_limit_is_refused_while_a_delegate_works(lab, threads):
+    caller = Caller(lab, "pi", "--durable")
+    caller.start("touch begun; until [ -e go ]; do sleep 0.1; done")
+    eventually((lab.project / "begun").exists, "the delegate to begin")
+    refusal = Agent(lab, "pi").editor("--durable", "--max-cost=1").start_load(caller.thread.id).refusal()
+    assert refusal.data["errorType"] == "unguardable"
+
+
+def test_a_thread_with_a_sandbox_refuses_a_server_that_has_none(lab):
+    caller = Caller(lab, "pi", "--sandbox")
+    caller.start("touch made").end()
+    assert "--sandbox, which would not hold" in caller.delegate.told
 
 
 @pytest.mark.parametrize("name", ["pi", "claude"])

@@ -230,7 +230,7 @@ class Permissions(Feature):
     async def answer(self, question: Permission, permit: Permit) -> str | None:
         """Answer a request that the engine makes by itself. The thread that has called a delegate applies the rules."""
         consent = self._consent_of(self.sender) if self.sender else None
-        if self.keeps_mode or (consent and consent.judge):
+        if self.keeps_mode or (consent and consent.judge and not self.thread.config.deny):
             return await permit(question)
         options = self.thread.snapshot.options.options
         planning = any(each.category == "mode" and each.value == Mode.PLAN.value for each in options)
