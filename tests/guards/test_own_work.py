@@ -258,8 +258,10 @@ def test_opencode_as_a_delegates_delegate_does_not_wait_for_a_command_that_a_lim
     lab.script["The task"] = [[agent.shell(hog)], "helped"]
     inner = {"command": "opencode", "args": ["acp"]}
     thread = thread_with_delegate(lab, str(ACPTREE), "pi", "--no-spare", limit="--max-memory=700M", inner=inner)
-    assert thread.say("Delegate").stop == "end_turn"
-    assert "a limit has ended its command" in agent.told
+    turn = thread.start("Delegate")
+    # Three agents start in this time. OpenCode itself would wait for two minutes.
+    eventually(lambda: "a limit has ended its command" in agent.told, "the task to be stopped", seconds=90)
+    assert turn.end().stop == "end_turn"
 
 
 def test_a_guarded_thread_takes_an_acptree_that_makes_claude_ask_as_its_delegate(lab):

@@ -27,8 +27,14 @@ class Caller:
         self.editor = Agent(lab, name).editor(*flags, *(["--mcp"] if name == "pi" else []))
         self.editor.answer = answering("allow_once")
         self.thread = self.editor.new(mcpServers=[server])
+        if name == "codex":  # It does not wait for its servers.
+            eventually(self._has_the_tool, "Codex to offer the tool", seconds=60)
         tool = TOOLS.get(name, "mcp__agents__claude_code")
         lab.script["Get help"] = [[Call(tool, {"prompt": "The task"})], "All done"]
+
+    def _has_the_tool(self):
+        self.thread.say("hello")
+        return any("mcp__agents" in each.tools for each in self.lab.model.requests)
 
     def start(self, *commands):
         self.lab.script["The task"] = [*([self.delegate.shell(each)] for each in commands), "Tried"]
@@ -39,7 +45,8 @@ class Caller:
 def test_a_deny_rule_of_the_thread_stops_a_delegates_call(lab, name):
     kept = lab.write(lab.project / "kept", "kept")
     lab.env["ACPTREE_STATE_DIR"] = str(lab.folder / "other-state")
-    Caller(lab, name, "--deny=run:rm").start("rm kept", "touch made").end()
+    mode = ["--permission=full"] if name == "codex" else []  # In its own mode a model would review the call.
+    Caller(lab, name, "--deny=run:rm", *mode).start("rm kept", "touch made").end()
     assert (lab.project / "made").exists()
     assert kept.exists()
 
