@@ -5,6 +5,8 @@ from contextlib import AbstractAsyncContextManager
 from itertools import accumulate
 from typing import NamedTuple, Protocol
 
+from acptree.protocol.events import ToolKind
+
 # The variable that names the threads for which an acptree works as a delegate, so that their undo covers its work.
 CALLERS = "ACPTREE_CALLERS"
 # No read shows more than this, so a longer line cannot be read.
@@ -44,6 +46,15 @@ class Files(Protocol):
     @property
     def author(self) -> str:
         """The thread's name in the journal."""
+
+    def started(self, call: str, kind: ToolKind) -> None:
+        """Report a read, an edit or a shell command as the engine starts it, in the order of the model's message."""
+
+    async def wait_for_earlier(self, call: str, kind: ToolKind) -> None:
+        """Wait for the earlier calls whose work this one must see. The other methods do that by themselves."""
+
+    def returned(self, call: str) -> None:
+        """Report that a call which has `started` is over, whether or not it came to any file."""
 
     async def begin_command(self, call: str, title: str, shell: tuple[str, str] | None = None) -> None:
         """Announce a call that may change any file, just before it runs. `shell` has its command line and folder."""

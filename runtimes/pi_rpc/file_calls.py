@@ -5,12 +5,19 @@ from collections.abc import Callable
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import RpcError
 from acptree.runtimes.interface.files import MOST_READ_BYTES, Excerpt, Files
-from acptree.runtimes.pi_rpc.messages import BeginCall, BeginHooks, End, FileAnswer, FileQuestion, Read, Write
+from acptree.runtimes.pi_rpc.messages import BeginCall, BeginHooks, End, FileAnswer, FileQuestion, Read, Wait, Write
 from acptree.runtimes.pi_rpc.tools import SHELLS, Tool, whole_or_excerpts
 from acptree.runtimes.pi_rpc.translate import Translator
 
 # pi cuts the result of a read off here, or at MOST_READ_BYTES.
 MOST_LINES = 2000
+# The tools whose calls are kept in the order of their message.
+ORDERED = {
+    "read": ev.ToolKind.READ,
+    "edit": ev.ToolKind.EDIT,
+    "write": ev.ToolKind.EDIT,
+    **dict.fromkeys(SHELLS, ev.ToolKind.EXECUTE),
+}
 
 
 async def answer(
@@ -23,6 +30,8 @@ async def answer(
                 return FileAnswer(open=await _begin(files, tool, builtin=question.builtin, routed=question.routed))
             case BeginHooks():
                 await files.begin_hooks(question.id, last=question.last)
+            case Wait():
+                await files.wait_for_earlier(question.id, ORDERED[question.name])
             case End():
                 await files.end(question.id, question.path)
             case Read():

@@ -30,6 +30,10 @@ class HookCalls:
 
     def hear(self, report: messages.Report) -> None:
         match report:
+            case messages.ToolStarted(call, name) if name in file_calls.ORDERED:
+                self._services.session.files.started(call, file_calls.ORDERED[name])
+            case messages.ToolReturned(call):
+                self._services.session.files.returned(call)
             case messages.TextBefore():
                 tool = self._open_call(report.id)
                 if tool:

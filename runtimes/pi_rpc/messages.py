@@ -103,6 +103,19 @@ class Memory:
 
 
 @_message
+class ToolStarted:
+    """A tool has been started. The calls of one message are reported in their order."""
+
+    id: str
+    name: str
+
+
+@_message
+class ToolReturned:
+    id: str
+
+
+@_message
 class TextBefore:
     """The text of the file that a call is about to change. It is None if there is no such file."""
 
@@ -169,6 +182,8 @@ Report = (
     | Steps
     | PatchTried
     | Memory
+    | ToolStarted
+    | ToolReturned
     | TextBefore
     | TextsAfter
     | CallEnded
@@ -185,6 +200,8 @@ REPORTS: Mapping[str, type[Report]] = {
     "steps": Steps,
     "patch": PatchTried,
     "memory": Memory,
+    "started": ToolStarted,
+    "returned": ToolReturned,
     "before": TextBefore,
     "after": TextsAfter,
     "result": CallEnded,
@@ -275,6 +292,13 @@ class BeginHooks(AboutCall):
 
 
 @_message
+class Wait(AboutCall):
+    """A tool has not found its file, and will look again after the calls that come before it."""
+
+    name: str
+
+
+@_message
 class End(AboutCall):
     """A call has ended, or its write of `path` has."""
 
@@ -295,7 +319,7 @@ class Write(AboutCall):
     text: str
 
 
-FileQuestion = BeginCall | BeginHooks | End | Read | Write
+FileQuestion = BeginCall | BeginHooks | Wait | End | Read | Write
 Question = AskSettings | AskTrust | AskSpend | AskPlace | AboutCall
 
 # What it is answered
@@ -344,6 +368,7 @@ QUESTIONS: Mapping[str, tuple[type[Question], Any]] = {
     "delegate": (Delegate, Json),
     "begin": (BeginCall, FileAnswer),
     "hooks": (BeginHooks, FileAnswer),
+    "wait": (Wait, FileAnswer),
     "end": (End, FileAnswer),
     "read": (Read, FileAnswer),
     "write": (Write, FileAnswer),

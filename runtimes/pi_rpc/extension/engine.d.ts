@@ -18,7 +18,7 @@ export type Asked<Event> = { event: Event } & Extract<Question, { event: Event }
 type Without<Each, Keys extends string> = Each extends unknown ? Omit<Each, Keys> : never;
 
 /** A question about files, before it has been given its call. */
-export type AboutFiles = Without<Asked<"begin" | "hooks" | "end" | "read" | "write">, "key" | "id">;
+export type AboutFiles = Without<Asked<"begin" | "hooks" | "wait" | "end" | "read" | "write">, "key" | "id">;
 
 export type News = Without<Extract<Report, { event: "subagent" }>, "event" | "id">;
 

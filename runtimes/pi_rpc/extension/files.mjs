@@ -5,7 +5,7 @@ import { constants } from "node:fs";
 import { access, mkdir } from "node:fs/promises";
 import { dirname } from "node:path";
 
-import { ask, callId, isRoot, lasting, root, shared, tellIfAborted } from "./channel.mjs";
+import { ask, callId, isRoot, lasting, root, shared, tell, tellIfAborted } from "./channel.mjs";
 import { exported } from "./classes.mjs";
 import { canDivert, diverting } from "./disk.mjs";
 import { disk, patchHooks, patchTool, quietDialogs, sessionOf, usersListenFor } from "./patches.mjs";
@@ -83,8 +83,14 @@ async function runBuiltin(name, create, own, values) {
   const [id, , signal, , ctx] = values;
   const files = throughAdapter(name, values);
   const onDisk = new Error("The disk has the file as it is.");
+  const mode = name === "edit" ? constants.R_OK | constants.W_OK : constants.R_OK;
   const operations = {
-    access: (path) => access(path, name === "edit" ? constants.R_OK | constants.W_OK : constants.R_OK),
+    // An earlier call of the same message may have yet to make the file.
+    access: (path) =>
+      access(path, mode).catch(async () => {
+        await askAbout(ctx, id, { event: "wait", name }, signal);
+        await access(path, mode);
+      }),
     mkdir: async () => {},
     writeFile: files.write,
     async readFile(path) {
@@ -134,10 +140,18 @@ export async function prepare({ toolName: name, toolCallId, input }, ctx, engine
   if (isRoot(ctx)) shared.quiet = quietDialogs(session);
   if (name !== "read") await patchHooks(aroundHooks);
   const create = builtin && !shared.keepsTools && (await exported())[MAKERS[name]];
-  function watched(own, values) {
-    if (!values[4]?.sessionManager) return own();
-    if (create) return runBuiltin(name, create, own, values);
-    return runOther(name, builtin, confined(values[4], values[0], name, own), values);
+  async function watched(own, values) {
+    const context = values[4];
+    if (!context?.sessionManager) return own();
+    const line = { ui: root(context).ui };
+    const id = callId(context, values[0]);
+    tell(line, { event: "started", id, name });
+    try {
+      if (create) return await runBuiltin(name, create, own, values);
+      return await runOther(name, builtin, confined(context, values[0], name, own), values);
+    } finally {
+      tell(line, { event: "returned", id });
+    }
   }
   const isWrapped = patchTool(session, name, name in MAKERS && !shared.keepsTools, watched);
   if (program && !(isWrapped && confine(ctx, toolCallId, program))) return { block: true, reason: NOT_CONFINED };

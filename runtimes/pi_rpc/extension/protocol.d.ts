@@ -27,6 +27,8 @@ export type Report =
   | { event: "steps"; count?: number }
   | { event: "patch"; name: Patch; installed: boolean }
   | { event: "memory"; extensions?: string[] | null; tools?: Record<string, string>; warming?: boolean }
+  | { event: "started"; id: string; name: string }
+  | { event: "returned"; id: string }
   | { event: "before"; id: string; text?: string | null }
   | { event: "after"; id: string; files: { path: string; before?: string | null; after?: string | null }[]; builtin?: boolean }
   | { event: "result"; key: string; result: Record<string, any> }
@@ -44,6 +46,7 @@ export type Question =
   | { event: "delegate"; key: string; id: string; name: string; input: Record<string, any> }
   | { event: "begin"; key: string; id: string; name: string; cwd: string; builtin: boolean; input?: any; routed?: boolean }
   | { event: "hooks"; key: string; id: string; last: boolean }
+  | { event: "wait"; key: string; id: string; name: string }
   | { event: "end"; key: string; id: string; path?: string | null }
   | { event: "read"; key: string; id: string; name: string; path: string; input?: any }
   | { event: "write"; key: string; id: string; name: string; path: string; text: string };
@@ -59,6 +62,7 @@ export interface Answers {
   delegate: Record<string, any>;
   begin: { reason: string | null; open: boolean; text: string | null; written: boolean };
   hooks: { reason: string | null; open: boolean; text: string | null; written: boolean };
+  wait: { reason: string | null; open: boolean; text: string | null; written: boolean };
   end: { reason: string | null; open: boolean; text: string | null; written: boolean };
   read: { reason: string | null; open: boolean; text: string | null; written: boolean };
   write: { reason: string | null; open: boolean; text: string | null; written: boolean };

@@ -100,9 +100,18 @@ class ThreadFiles(Feature):
 
     # What an engine that waits for us asks
 
+    def started(self, call: str, kind: ev.ToolKind) -> None:
+        self._order.expect(call, kind)
+
+    async def wait_for_earlier(self, call: str, kind: ev.ToolKind) -> None:
+        await self._order.begin(call, kind)
+
+    def returned(self, call: str) -> None:
+        self._order.end(call)
+
     async def begin_command(self, call: str, title: str, shell: tuple[str, str] | None = None) -> None:
         if shell:
-            await self._order.begin(call, is_edit=False)
+            await self._order.begin(call, ev.ToolKind.EXECUTE)
         named = await off_loop(named_files, *shell, self._variables, abandon=True) if shell else Named()
         await self.recording.wait_for_edits(named.files | named.further)
         await self._warn_of_unsaved(named)
@@ -135,7 +144,7 @@ class ThreadFiles(Feature):
 
     async def begin_edit(self, call: str, paths: Sequence[str], *, whole: bool, routed: bool) -> None:
         await self._note_sight()
-        await self._order.begin(call, is_edit=True)
+        await self._order.begin(call, ev.ToolKind.EDIT)
         await self._edits.begin(call, paths, whole=whole, routed=routed)
 
     async def end(self, call: str, path: str | None = None) -> None:
@@ -177,13 +186,12 @@ class ThreadFiles(Feature):
 
     async def read(self, call: str, path: str, shown: Excerpt | None) -> str | None:
         await self._note_sight()
-        if shown is None:
-            await self._order.begin(call, is_edit=True)
+        await self._order.begin(call, ev.ToolKind.READ if shown else ev.ToolKind.EDIT)
         return await self._edits.read(call, path, shown)
 
     async def write(self, call: str, path: str, text: str, *, edited: bool = False) -> Written | None:
         await self._note_sight()
-        await self._order.begin(call, is_edit=True)
+        await self._order.begin(call, ev.ToolKind.EDIT)
         written = await self._edits.write(call, path, text, edited=edited)
         if written:
             self._order.end(call)

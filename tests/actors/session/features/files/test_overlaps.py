@@ -251,3 +251,31 @@ def test_the_model_is_told_again_what_it_was_told_with_a_prompt_that_is_undone(l
     command(thread, "/undo")
     assert "[" not in listed(asked(thread), "The prompt was")[0]
     assert next_prompt(lab, thread) == told
+
+
+def told_of_one_message(lab, thread, *calls):
+    lab.script["all at once"] = [list(calls), "done"]
+    thread.say("all at once")
+    return [message.text for message in lab.model.requests[-1].messages if message.role == "tool"]
+
+
+@pytest.mark.parametrize("flags", [(), ("--no-editor-files",)])
+def test_a_command_sees_every_earlier_edit_of_its_message(lab, file, flags):
+    edits = [edit("a.txt", "line 1.", "one"), edit("a.txt", "line 9.", "two"), write("new.txt", "three\n")]
+    told = told_of_one_message(lab, start(lab, *flags), *edits, bash("cat a.txt new.txt"))
+    assert told[-1] == lines(20, line1="one", line9="two") + "three\n"
+
+
+def test_a_read_sees_a_file_that_its_message_has_made(lab, thread):
+    told = told_of_one_message(lab, thread, write("new.txt", "one\n"), edit("new.txt", "one", "two"), read("new.txt"))
+    assert told[-1] == "two\n"
+
+
+def test_an_edit_that_fails_holds_up_no_command(lab, thread):
+    told = told_of_one_message(lab, thread, *[edit("missing", "a", "b")] * 3, bash("echo ran"))
+    assert told[-1] == "ran\n"
+
+
+def test_an_edit_finds_a_file_that_an_earlier_command_of_its_message_makes(lab, thread):
+    told_of_one_message(lab, thread, bash("cp a.txt b.txt"), edit("b.txt", "line 1.", "one"))
+    assert texts(lab.project)["b.txt"] == lines(20, line1="one")
