@@ -33,7 +33,7 @@ class JournalAccess:
         self.lost_at = 0.0  # when the journal was last found to have been deleted or set aside
         self._thread = thread
         self._opened: Journal | None = None
-        self._is_closed = False  # for good, so that work which comes late opens nothing that would stay open
+        self._stop = threading.Event()  # set for good, so that work which comes late opens nothing that would stay open
         self._opening = threading.Lock()
         self._workers: set[object] = set()
 
@@ -43,7 +43,8 @@ class JournalAccess:
 
     @cached_property
     def git(self) -> Git:
-        return Git(chosen_program("git", self.machine), self._thread.config.env, Places(state_folder()).journal)
+        scratch = Places(state_folder()).journal
+        return Git(chosen_program("git", self.machine), self._thread.config.env, scratch, stop=self._stop)
 
     @property
     def may_have_turns(self) -> bool:
@@ -79,8 +80,6 @@ class JournalAccess:
     def _journal(self) -> Journal:
         with self._opening:
             self.git.raise_if_stopped()
-            if self._is_closed:
-                raise Stopped
             if self._opened and self._opened.store.is_gone:
                 self._close()
                 self.lost_at = time.time()
@@ -117,15 +116,15 @@ class JournalAccess:
 
         def close() -> None:
             with self._opening:
-                self._is_closed = True
-                self._close()
+                try:
+                    self._close()
+                finally:
+                    self._stop.set()
 
-        if not (self._opened or self._workers):
-            self._is_closed = True
-            return
-        with trio.move_on_after(seconds, shield=True), suppress(Failure):
-            await off_loop(self._guarded, close, abandon=True)
-        self.git.stop.set()
+        if self._opened or self._workers:
+            with trio.move_on_after(seconds, shield=True), suppress(Failure):
+                await off_loop(self._guarded, close, abandon=True)
+        self._stop.set()
         with trio.move_on_after(STOP_SECONDS, shield=True):
             while self._workers:
                 await trio.sleep(0.01)
