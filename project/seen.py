@@ -16,7 +16,7 @@ from pathlib import Path
 
 from acptree.project import versions
 from acptree.project.text_files import plain
-from acptree.protocol.json_files import read_object
+from acptree.protocol.json_files import read_record
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.state.files import write_private
 
@@ -63,7 +63,8 @@ def mark_of_bytes(data: bytes) -> str:
 class Seen:
     """The marks of the files that a thread has read or written.
 
-    `file` gives the place where they are stored, which is read when first needed.
+    `file` gives the place where they are stored, which is read when first needed. Until it has been read, any
+    method that needs it can raise OSError, and the next one tries again.
     """
 
     def __init__(self, file: Callable[[], Path]) -> None:
@@ -77,7 +78,7 @@ class Seen:
 
     @cached_property
     def _stored(self) -> Json:
-        stored = read_object(str(self._file()))
+        stored = read_record(str(self._file()))
         return stored if stored.get("version") == 1 and isinstance(stored.get("files"), dict) else {"files": {}}
 
     @cached_property
@@ -170,7 +171,10 @@ class Seen:
             self._begun = {path: (mark, 0) for path, (mark, _) in self._begun.items()}
 
     def forget_files(self) -> None:
-        self._marks.clear()
+        try:
+            self._marks.clear()
+        except OSError:
+            self._stored = {"files": {}}  # What cannot be read must not count later either.
         self._unreceived.clear()
         self._begun.clear()
         self._edited.clear()

@@ -121,7 +121,8 @@ class ThreadFiles(Feature):
             command.further = named.further
             self._commands[call] = command
             await self.recording.begin(command)
-        await self._note_sight()
+        with suppress(OSError):
+            await self._note_sight()
 
     @asynccontextmanager
     async def command(self, title: str) -> AsyncIterator[None]:
@@ -200,7 +201,8 @@ class ThreadFiles(Feature):
     async def _note_sight(self) -> None:
         """Note what git has checked out, and which folders are in place, once, before the model is shown any file.
 
-        It is stored at once, since a turn that is killed stores nothing of what it has seen.
+        It is stored at once, since a turn that is killed stores nothing of what it has seen. Raises OSError if the
+        thread's record cannot be read. That stops the file tools, which depend on it, and nothing else.
         """
         if self._seen.first_commits is not None:
             return
@@ -231,7 +233,8 @@ class ThreadFiles(Feature):
         self._first_prompt = self._first_prompt or time.time()
         self._links.search_again()
         if not all(isinstance(block, str) for block in turn.content):
-            await self._note_sight()  # The prompt may have files attached.
+            with suppress(OSError):
+                await self._note_sight()  # The prompt may have files attached.
         self.recording.begin_turn(title_from(turn.text), time.time())
         if self.recording.keeps_turns and not self.thread.engine.announces_calls:
             self._follows_cards = True
