@@ -145,6 +145,20 @@ def mend(path: str, old: TextFile | None, wanted: str) -> str:
     return text
 
 
+def put_back_if_cut(path: str, old: TextFile, wanted: str) -> None:
+    """Give a file its old text again if a failed write has left only the start of `wanted` in it."""
+    data = old.text.encode()
+    try:
+        found = Path(path).read_bytes()
+    except OSError:
+        return
+    start = plain(found.decode(errors="ignore")).removesuffix("\r")
+    if found != data and start != plain(wanted) and plain(wanted).startswith(start):
+        with open(path, "r+b") as file:  # On a full disk, the file must not give up the room that it has.
+            file.write(data)
+            file.truncate()
+
+
 def is_cut_or_padded(saved: str, wanted: str) -> bool:
     """Return whether a saved text has nothing that the wanted one lacks, apart from blank lines at its end."""
     return plain(wanted).startswith(plain(saved).rstrip("\n"))

@@ -46,6 +46,7 @@ MERGED = (
     "{} had unsaved edits, and seems to have changed on disk since. Both were merged.\nThe unsaved text is kept in {}"
 )
 OVERWRITTEN = "{} changed on disk while the editor was saving an edit of it, and that save has overwritten it.\n{}"
+CUT = "A write that failed has left {} cut short, and its text could not be put back.\n{}\n/undo can restore it."
 RESCUED = (
     "The unsaved text of {} lacked some lines of the saved file, and has replaced it.\nThe saved text is kept in {}"
 )
@@ -58,6 +59,7 @@ class _RoutedEdit:
     call: Call
     built_on: Current | None = None
     was_read: bool = False
+    replacing: tuple[TextFile, str] | None = None  # the old file and the new text, while the tool writes to the disk
 
 
 @attrs.define
@@ -188,6 +190,8 @@ class Edits:
             # A cancel cannot call the editor's save back, so the span and its lock last until that has ended.
             del self._routed[call_id, path]
             written = await self.recording.regardless(partial(self._save, editor, edit.call, path, now, text))
+        elif now and now.disk:
+            edit.replacing = (now.disk, text)
         self.overwrites.note_written(path, mark, text, written.after if written else text, edited=edited)
         on_disk = self._on_disk.get(call_id)
         if on_disk:
@@ -198,6 +202,8 @@ class Edits:
         try:
             saved = await self.buffers.write(editor, path, now, text)
         except (Failure, OSError):
+            if now.disk:
+                await self._put_back_if_cut(path, now.disk, text)
             await self.recording.end(call)
             raise
         await self.recording.end(call, None if saved.text == text else text.encode(errors="replace"))
@@ -208,6 +214,12 @@ class Edits:
                 kept = "No copy of the changed text could be kept."
             self.tell(ev.warning(OVERWRITTEN.format(path, kept)))
         return Written(now.text, saved.text)
+
+    async def _put_back_if_cut(self, path: str, old: TextFile, wanted: str) -> None:
+        try:
+            await off_loop(text_files.put_back_if_cut, path, old, wanted)
+        except OSError as error:
+            self.tell(ev.warning(CUT.format(path, error)))
 
     def _refuse_if_conflicting(self, path: str, now: Current) -> None:
         if now.state is State.CONFLICT:
@@ -271,13 +283,17 @@ class Edits:
 
     async def end(self, call_id: str, path: str | None) -> None:
         """End the edits of a call. With a `path`, end only the tool's write of that file through us."""
-        ending = []
+        ending = {}
         for its_call_id, its_path in list(self._routed):
             if its_call_id == call_id and path in (None, its_path):
-                ending.append(self._routed.pop((its_call_id, its_path)).call)
+                ending[its_path] = self._routed.pop((its_call_id, its_path))
         edit = None if path else self._on_disk.pop(call_id, None)
-        for call in ending:
-            await self.recording.end(call)
+        for its_path, routed in ending.items():
+            try:
+                if routed.replacing and not path:  # A write that succeeds is ended by its path.
+                    await self._put_back_if_cut(its_path, *routed.replacing)
+            finally:
+                await self.recording.end(routed.call)
         if edit is None:
             return
         try:
