@@ -12,7 +12,9 @@ import stat
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,6 +29,9 @@ from acptree.project.store import Database, Store
 from acptree.project.versions import Kind, Version, same_bytes
 
 WAIT_SECONDS = 60  # for another process that is carrying the same order out
+# Replacing a file waits for the disk, since file systems first write the new bytes out. Several can wait together.
+_WRITERS = 8
+_MANY_STEPS = 100
 
 Contents = Callable[[str], bytes]  # gives the bytes that have a digest
 
@@ -165,21 +170,34 @@ def _apply(steps: list[Step], contents: Contents, *, strict: bool) -> None:
     """
     downwards = sorted(steps, key=lambda step: step.path)
     upwards = downwards[::-1]
-    parts: list[tuple[Callable[[Step], None], list[Step]]] = [
-        (_prepare, downwards),
-        (_remove_file, upwards),
-        (_remove_folder, upwards),
-        (_make_folder, downwards),
-        (_move_back, downwards),
-        (_remove_folder, upwards),  # Some have only now been emptied.
-        (lambda step: _write(step, contents), downwards),
-        (_set_mode, upwards),
-    ]
     tolerated = () if strict else (OSError,)
-    for part, ordered in parts:
+
+    def each(part: Callable[[Step], None], ordered: list[Step]) -> None:
         for step in ordered:
             with suppress(*tolerated):
                 part(step)
+
+    each(_prepare, downwards)
+    each(_remove_file, upwards)
+    each(_remove_folder, upwards)
+    each(_make_folder, downwards)
+    each(_move_back, downwards)
+    each(_remove_folder, upwards)  # Some have only now been emptied.
+    write = partial(_write, contents=contents)
+    each(write, [step for step in downwards if step.in_place])  # Several of these are one file.
+    _in_shares(partial(each, write), [step for step in downwards if not step.in_place])
+    each(_set_mode, upwards)
+
+
+def _in_shares(work: Callable[[list[Step]], None], steps: list[Step]) -> None:
+    """Have several threads do many steps. An error is raised only once all of them have ended."""
+    if len(steps) < _MANY_STEPS:
+        work(steps)
+        return
+    with ThreadPoolExecutor(_WRITERS) as writers:
+        shares = [writers.submit(work, steps[first::_WRITERS]) for first in range(_WRITERS)]
+    for share in shares:
+        share.result()
 
 
 def _temporary(path: str) -> str:
