@@ -86,6 +86,22 @@ def paths_of(database: Database, numbers: Iterable[int]) -> dict[int, str]:
     return {row[0]: os.fsdecode(row[1]) for number in numbers for row in database.execute(query, (number,))}
 
 
+def undone_changes(database: Database, numbers: Iterable[int]) -> dict[Change, str]:
+    """Return those of these changes that have been undone, each with the id of its turn."""
+    query = "SELECT id, span, path, about, turn FROM changes WHERE id = ? AND undone"
+    return {Change.decode(*row[:4]): row[4] for number in numbers for row in database.execute(query, (number,))}
+
+
+def later_own_work(database: Database, thread: str, change: Change) -> list[Change]:
+    """Return the changes of a change's path that its thread has made since, and has not undone, oldest first."""
+    query = (
+        "SELECT changes.id, span, path, changes.about, turns.about FROM changes JOIN turns ON turn = turns.id "
+        "WHERE path = ? AND changes.id > ? AND NOT undone AND thread = ? ORDER BY changes.id"
+    )
+    rows = database.execute(query, (os.fsencode(change.path), change.id, thread))
+    return [Change.decode(*row[:4]) for row in rows if Turn.decode(row[4]).undo is None]
+
+
 def changes_at(database: Database, path: str, thread: str | None = None) -> list[Change]:
     """Return the latest changes of one path, by one thread or by any, newest first."""
     query = (

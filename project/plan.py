@@ -1,6 +1,7 @@
 """What an undo is going to do, and what it leaves."""
 
 import enum
+from functools import cached_property
 
 import attrs
 
@@ -42,9 +43,10 @@ class Plan:
     carried: list[str]  # files that move back with changes that somebody has made in them since
     lingering: list[str]  # files that keep lines of the changes, since somebody has moved those
     wiped: list[tuple[str, Version]]  # texts of somebody else's that the changes destroyed, and that do not return
+    absent: list[Change]  # those of `settled` that are not in their files now, and so need no step
     has_losses: bool = False  # Something may not come back, so what the steps discard is to be copied first.
 
-    @property
+    @cached_property
     def paths(self) -> set[str]:
         return {step.path for step in self.steps}
 

@@ -10,6 +10,7 @@ from itertools import pairwise
 import attrs
 
 from acptree.project import history, versions
+from acptree.project.absent_changes import are_in, by_path
 from acptree.project.copied_lines import is_ambiguous
 from acptree.project.feasibility import Feasibility
 from acptree.project.git import Git, GitFailed
@@ -63,10 +64,14 @@ def _plan(store: Store, git: Git, changes: list[Change], held: Mapping[str, Reas
 
     outcome = planner.now | {step.path: step.then for step in steps}
     changed_under_all_names = in_place & planner.linked
+    settled = list(filter(is_settled, changes))
+    stepped = {step.path for step in steps}
+    idle = by_path(each for each in settled if each.path in planner.now and each.path not in stepped)
+    absent = [own for path, own in idle.items() if not are_in(own, planner.now[path], planner.data)]
     return Plan(
         steps=steps,
         left=planner.left | dict.fromkeys(doubted, Reason.ONLY_COPY),
-        settled=list(filter(is_settled, changes)),
+        settled=settled,
         merged=planner.merged,
         on_disk=planner.on_disk,
         unlinked=[step.path for step in steps if step.path in changed_under_all_names and not step.in_place],
@@ -75,6 +80,7 @@ def _plan(store: Store, git: Git, changes: list[Change], held: Mapping[str, Reas
         carried=[step.path for step in steps if step.path in planner.carried],
         lingering=sorted(planner.lingering - planner.left.keys()),
         wiped=list(wiped_saves(changes_as_read, outcome.get, planner.data)),
+        absent=[each for own in absent for each in own],
     )
 
 
@@ -160,10 +166,7 @@ class _Planner:
                 for source, mode in moved_modes.after_reversing(change, found):
                     self._carry_mode(source, mode)
         self._leave_other_names(changes)
-        by_path: dict[str, list[Change]] = {}
-        for change in changes:
-            by_path.setdefault(change.path, []).append(change)
-        for path, its_changes in by_path.items():
+        for path, its_changes in by_path(changes).items():
             if self._is_back_already(path, its_changes):
                 # A move that was to be taken back by way of this path stops here.
                 was_left = self.left.pop(path, None)
@@ -313,7 +316,8 @@ class _Planner:
         texts = [self.data(each) for each in (base, wanted, current)]
         present = [text for text in texts if text is not None]
         if len(present) < len(texts):
-            return Reason.NOT_KEPT
+            has_just_changed = texts[-1] is None and current.digest in self.on_disk
+            return Reason.CHANGED_JUST_NOW if has_just_changed else Reason.NOT_KEPT
         try:
             merged = self._git.merge(*present)
         except GitFailed:
@@ -329,7 +333,9 @@ class _Planner:
         if version.digest in self.merged:
             return self.merged[version.digest]
         if version.digest in self.on_disk:
-            return read_if_still(self.on_disk[version.digest], version.digest)
+            data = read_if_still(self.on_disk[version.digest], version.digest)
+            if data is not None:
+                return data
         with self._store.reading() as database:
             return history.contents(database, version.digest)
 

@@ -134,6 +134,7 @@ class Undo:
     changes: list[int]
     place: str | None = None  # where the conversation stood, if that went back
     note: str | None = None  # what the model had yet to be told before it
+    absent: list[int] = attrs.Factory(list)  # those of the changes that were not in their files
 
 
 @attrs.frozen

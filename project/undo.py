@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from acptree.project import history, restore, versions
+from acptree.project import absent_changes, history, restore, versions
 from acptree.project.buffers import rescue
 from acptree.project.git import GitFailed
 from acptree.project.journal import Call, Journal
@@ -132,6 +132,10 @@ class Undoer:
 
     def _end_abandoned(self) -> None:
         self.journal.end_abandoned(Span(new_id(), self.journal.thread, Cause.EDIT, None), self.journal.git)
+
+    def revive(self) -> None:
+        """Have the changes stand again that an undo did not find in their files, and that have come back."""
+        absent_changes.revive(self.journal.store, self.journal.thread)
 
     def settled_fact(self, name: str) -> Any:
         """Return a fact, after finishing any undo that was interrupted."""

@@ -87,15 +87,7 @@ def excerpts(path: str, hunks: list[Hunk]) -> list[Diff]:
 def git_patch(diff: Diff) -> str:
     path = _quoted(diff.path)
     header = f"new file mode 100644\n--- /dev/null\n+++ {path}\n" if diff.old is None else f"--- {path}\n+++ {path}\n"
-    return f"diff --git {path} {path}\n{header}" + "".join(_hunks(diff))
-
-
-def named_patch(diff: Diff, name: str, *, deleted: bool) -> str:
-    """Return a unified diff as `git apply` and `patch -p1` take it."""
-    ending = "\t" if " " in name else ""
-    old = "/dev/null" if diff.old is None else _quoted(f"a/{name}") + ending
-    new = "/dev/null" if deleted and not diff.new else _quoted(f"b/{name}") + ending
-    return f"--- {old}\n+++ {new}\n" + "".join(_hunks(diff))
+    return f"diff --git {path} {path}\n{header}" + "".join(hunks_of(diff))
 
 
 def _quoted(path: str) -> str:
@@ -109,7 +101,8 @@ class _Change(NamedTuple):
     new: range
 
 
-def _hunks(diff: Diff) -> Iterator[str]:
+def hunks_of(diff: Diff) -> Iterator[str]:
+    """Yield the lines of a unified diff that follow its header."""
     old = lines_of(diff.old or "")
     new = lines_of(diff.new)
     groups: list[list[_Change]] = []

@@ -157,9 +157,9 @@ class SessionLink:
 
 # The prefix of the id of a card that is a question of ours, and no tool call.
 QUESTION_CARD = "question-"
-# The prefix of the id of a card that /diff shows. Its title is the file's name, and may end in DELETED.
+# The prefix of the id of a card that /diff shows. Its input has the file's patch, whose bytes need not be text.
 DIFF_CARD = "diff-"
-DELETED = " (deleted)"
+PATCH = "patchBase64"
 
 ToolContent = tuple[Block | Diff | SessionLink, ...]
 

@@ -1,6 +1,7 @@
 """One turn of an agent, shown in a terminal or printed for a script."""
 
 import sys
+from base64 import b64decode
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +13,6 @@ from acptree.cli.client.run_options import Result
 from acptree.protocol import events as ev
 from acptree.protocol.acp import parse, render
 from acptree.protocol.conversation import OUTPUT_KEPT
-from acptree.protocol.diffs import named_patch
 from acptree.protocol.jsonrpc.framing import Json, encode, whole_characters
 from acptree.protocol.text import printable
 
@@ -98,11 +98,12 @@ class TextConsole:
             self._say(event.id, event.text)
 
     def _show_diff(self, card: ev.ToolCall) -> None:
-        title = card.title or ""
-        for diff in card.content or ():
-            if isinstance(diff, ev.Diff):
-                TextConsole._say(
-                    self, card.id, named_patch(diff, title.removesuffix(ev.DELETED), deleted=title.endswith(ev.DELETED))
+        match card.input:
+            case {ev.PATCH: str(encoded)}:
+                patch = b64decode(encoded)
+                self.end_line()
+                self.write(
+                    printable(patch.decode(errors="backslashreplace")).encode() if sys.stdout.isatty() else patch
                 )
 
     def _show_activity(self, line: str) -> None:

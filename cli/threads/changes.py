@@ -20,9 +20,7 @@ from acptree.project.tidy import FORGOTTEN
 from acptree.project.undo import Undoer
 from acptree.project.user_git import GitFailed, git
 from acptree.project.worktrees import Worktree
-from acptree.protocol import events as ev
 from acptree.protocol.conversation import Who
-from acptree.protocol.diffs import named_patch
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import printable, title_from
@@ -82,17 +80,11 @@ def _patch_from_journal(row: Json) -> tuple[str, dict[str, str]]:
     with closing(journal.Journal(places, rows.state_of(row).journal_name, scope, runner)) as opened:
         undoer = Undoer(opened)
         work = undoer.work_of([turn for turn in undoer.turns() if turn.undo is None and not turn.undone])
-        shown = diff_cards(undoer, work.changes, lambda path: os.path.relpath(path, project), is_limited=False)
+        shown = diff_cards(undoer, work.changes, os.path.basename, project, is_limited=False)
         left_out = shown.unshown | dict.fromkeys(work.unkept, "not kept")
         if undoer.fact(FORGOTTEN):
             left_out["its earliest turns"] = "no longer kept"
-    pieces = []
-    for card in shown.cards:
-        title = card.title or ""
-        for each in card.content or ():
-            assert isinstance(each, ev.Diff)
-            pieces.append(named_patch(each, title.removesuffix(ev.DELETED), deleted=title.endswith(ev.DELETED)))
-    return "".join(pieces), left_out
+    return os.fsdecode(b"".join(shown.patches)), left_out
 
 
 async def close_all_in(worktree: Worktree, verb: str) -> None:

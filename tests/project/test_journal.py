@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from acptree.project import budget, restore, scan, versions
+from acptree.project import budget, planner, restore, scan, versions
 from acptree.project.plan import Reason
 from acptree.project.scan import TooManyFiles
 from acptree.project.undo import NothingChanged
@@ -194,3 +194,39 @@ def test_a_file_that_git_has_pruned_in_an_earlier_turn_comes_back(open_thread, p
     thread.turn("rm a")
     thread.undo()
     assert (project / "a").read_text() == "a\n"
+
+
+@pytest.mark.full
+def test_an_undo_of_many_files_is_all_or_nothing_too(open_thread, project, monkeypatch):
+    thread = open_thread()
+    thread.turn("for name in $(seq 150); do echo old $name > $name; done")
+    before = contents(project)
+    thread.turn("for name in $(seq 150); do echo new $name > $name; done")
+    after = contents(project)
+    replace = os.replace
+
+    def fail_for_one(source, target):
+        if target == str(project / "77"):
+            raise OSError("No space left on device")
+        replace(source, target)
+
+    with monkeypatch.context() as patched, pytest.raises(NothingChanged):
+        patched.setattr(os, "replace", fail_for_one)
+        thread.undo()
+    assert contents(project) == after
+    thread.undo()
+    assert contents(project) == before
+
+
+def test_a_file_that_is_saved_while_an_undo_is_planned_is_not_said_to_have_no_copy(open_thread, project, monkeypatch):
+    thread = open_thread()
+    thread.turn("echo agent >> a")
+    (project / "a").write_text("mine\na\nagent\n")
+    find_moves = planner.moves
+
+    def save_meanwhile(changes):
+        (project / "a").write_text("mine too\na\nagent\n")
+        return find_moves(changes)
+
+    monkeypatch.setattr(planner, "moves", save_meanwhile)
+    assert thread.plan().left == {str(project / "a"): Reason.CHANGED_JUST_NOW}

@@ -88,7 +88,7 @@ class Undo(Feature):
         words = self._words
         if not chosen.count:
             return joined("No turn has changed a file yet.", *words.remarks(chosen, ()))
-        shown = await self._use(lambda undoer: diff_cards(undoer, chosen.work.changes, words.name))
+        shown = await self._use(lambda undoer: diff_cards(undoer, chosen.work.changes, words.name, words.cwd))
         for card in shown.cards:
             self.thread.subscribers.emit(card)
         paths = list(net_changes(chosen.work.changes))
@@ -102,7 +102,6 @@ class Undo(Feature):
         return joined(summary or f"{subject} has no recorded change to a file.", remarks)
 
     async def undo(self, argument: str) -> str:
-        await self._writer.move_conversation()
         chosen = await self._choose("undo", argument)
         words = self._words
         work = chosen.work
@@ -139,6 +138,7 @@ class Undo(Feature):
             return joined(
                 f"Undid {words.subject(chosen)}. /redo takes that back.",
                 *words.done(done, "Not undone"),
+                words.absent(done),
                 words.listed(WIPED_COPIED, wiped),
                 words.listed(COPIED, [copies] if copies else []),
                 words.named("What changed in these while a command ran stays, as you chose", net_changes(kept)),
@@ -156,7 +156,8 @@ class Undo(Feature):
             forgotten = await self._use(partial(notes.told_since, moment=chosen.first.time))
             place = await self.conversation.place() if self.conversation else None
         turns = [] if chosen.path else [turn.id for turn in chosen.work.turns]
-        undo = records.Undo(turns, [change.id for change in plan.settled], place, untold)
+        absent = [change.id for change in plan.absent]
+        undo = records.Undo(turns, [change.id for change in plan.settled], place, untold, absent)
         earlier = await self._use(
             partial(notes.without_redos, text=joined(forgotten, untold), undone=set(undo.changes))
         )
@@ -214,6 +215,8 @@ class Undo(Feature):
     # What the commands share
 
     async def _choose(self, name: str, argument: str) -> Chosen:
+        await self._writer.move_conversation()
+        await self._use(Undoer.revive)
         if not argument or argument.isdecimal():
             if argument and not (len(argument) < 9 and int(argument)):
                 raise invalid_params(f"/{name} takes a number of turns from 1, or a file, not {argument!r:.100}.")

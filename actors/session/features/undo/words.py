@@ -21,6 +21,7 @@ MOST_COMMANDS = 20
 
 NO_FILES = "This changes no file."
 WIPED = "The agent has wiped out what somebody saved in these. That text is copied"
+ABSENT = "The changes are not in these now, as after `git stash`. If they come back, a later /undo can take them out"
 GONE_AGAIN = (
     "Somebody had moved or deleted these, and the agent brought them back, so they go again. "
     "Any that were moved keep the agent's earlier changes"
@@ -109,6 +110,7 @@ class Words:
             *self._by_cause(chosen.work.changes, plan),
             "" if plan.steps else NO_FILES,
             *self._left(plan, "Not undone"),
+            self.absent(plan),
             *self.remarks(chosen, plan.paths, staged, plan.wiped_paths),
             "The conversation goes back too." if chosen.first else "",
         )
@@ -141,6 +143,10 @@ class Words:
             yield NO_FILES
         yield from self._left(plan, left_heading)
         yield self.named("These had further hard links, which keep the text that was taken back", plan.unlinked)
+
+    def absent(self, plan: Plan) -> str:
+        paths = {each.path for each in plan.absent if not each.is_of_folder}
+        return self.named(ABSENT, paths.difference(plan.vanished))
 
     def _left(self, plan: Plan, heading: str) -> Iterator[str]:
         gone_again = plan.gone_again

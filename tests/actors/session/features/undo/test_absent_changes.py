@@ -1,0 +1,65 @@
+"""Real pi: an undo does not use up the changes that it does not find in their files."""
+
+import pytest
+
+from tests.support.projects import bash, command, edit, git, lines, listed, repository, start, texts, work, write
+
+pytestmark = pytest.mark.full
+
+NOTHING = "There is nothing to undo."
+
+
+@pytest.fixture
+def project(lab):
+    return repository(lab.project, {"a.txt": lines(20), "b.txt": "b\n"})
+
+
+@pytest.mark.parametrize("again", ["/undo", "/undo ."])
+@pytest.mark.parametrize("flags", [(), ("--include-untracked",)])
+def test_stashed_changes_can_be_undone_once_they_are_back(lab, project, flags, again):
+    lab.write(project / "a.txt", lines(20, line18="mine"))
+    before = texts(project)
+    thread = start(lab)
+    work(lab, thread, edit("a.txt", "line 3.", "agent"), write("new/c.txt", "c\n"), bash("rm b.txt"))
+    git(project, "stash", *flags)
+    assert listed(command(thread, "/undo").text, "git stash") == ["a.txt", "b.txt"]
+    assert command(thread, "/undo").text == NOTHING
+    git(project, "stash", "pop")
+    command(thread, again)
+    assert texts(project) == before
+    assert not (project / "new").exists()
+
+
+def test_turns_that_were_undone_together_come_back_one_by_one(lab, project):
+    thread = start(lab)
+    work(lab, thread, edit("a.txt", "line 3.", "first"))
+    work(lab, thread, edit("a.txt", "first", "second"))
+    git(project, "stash")
+    command(thread, "/undo 2")
+    git(project, "stash", "pop")
+    command(thread, "/undo")
+    assert texts(project)["a.txt"] == lines(20, line3="first")
+    command(thread, "/undo")
+    assert texts(project)["a.txt"] == lines(20)
+
+
+def test_changes_that_were_committed_on_another_branch_can_be_undone_there(lab, project):
+    thread = start(lab)
+    work(lab, thread, edit("a.txt", "line 3.", "agent"))
+    git(project, "switch", "-c", "feature")
+    git(project, "commit", "-am", "Keep it")
+    git(project, "switch", "-")
+    command(thread, "/undo")
+    git(project, "switch", "feature")
+    command(thread, "/undo .")
+    assert texts(project)["a.txt"] == lines(20)
+
+
+def test_a_rejected_edit_that_the_agent_makes_again_counts_once(lab, project):
+    thread = start(lab)
+    work(lab, thread, edit("a.txt", "line 3.", "agent"))
+    git(project, "checkout", ".")
+    command(thread, "/undo")
+    work(lab, thread, edit("a.txt", "line 3.", "agent"))
+    command(thread, "/undo")
+    assert command(thread, "/undo").text == NOTHING
