@@ -7,11 +7,12 @@ import subprocess
 import pytest
 
 from tests.support.editor import values
-from tests.support.lab import ACPTREE, eventually
+from tests.support.lab import ACPTREE, assert_gone, eventually
 from tests.support.projects import (
     GIT_ENV,
     asked,
     bash,
+    choose,
     command,
     edit,
     git,
@@ -310,3 +311,18 @@ def test_only_the_edits_does_not_say_that_an_untouched_file_has_just_changed(lab
     thread = start(lab)
     work(lab, thread, bash("sed -i s/1/x/ a; echo >> c"), edit("a", "line x", "line 1"), edit("b", "b", "B"))
     assert "in the last moments" not in command(thread, "/undo", "edits").updates.text
+
+
+def test_a_diff_after_a_killed_undo_shows_the_turn_before(lab):
+    project = repository(lab.project, {f"old/{number}": f"{number}\n" for number in range(200)})
+    thread = start(lab)
+    work(lab, thread, write("first.txt", "first\n"))
+    work(lab, thread, bash("mv old new"))
+    thread.editor.answer = choose("yes")
+    thread.start("/undo")
+    eventually((project / "old").exists, "the undo to begin", 60)
+    processes = lab.processes()
+    thread.editor.adapter.kill()
+    assert_gone(processes, 60)
+    thread = lab.editor("pi", "--no-spare").load(thread.id)
+    assert listed(command(thread, "/diff").text, "changed 1 file") == ["first.txt"]
