@@ -16,13 +16,12 @@ import psutil
 from acptree.conformance.model import Call, Pause, Text
 from acptree.conformance.profile import load_profile
 from benchmarks.large import with_popular_extensions
-from benchmarks.peers import OURS, PEERS, PI_ACP, launch
+from benchmarks.peers import BARE_PI, OURS, PI_ACP, launch
 from benchmarks.pi import READING_SECONDS, TOKENS, bare_pi
 from benchmarks.table import Row, take_turns
 from tests.support.agents import PROGRAMS
 from tests.support.world import ACPTREE, PI, Client, Program, World, pss_mb, world
 
-BARE_PI = "bare pi"
 MORE_THREADS = 3
 READS = 200
 # By then a thread has given back what it can without sleeping.
@@ -42,9 +41,9 @@ def _is_waiting(message: object) -> bool:
     return '"waiting"' in json.dumps(message)
 
 
-def adapted_threads(name: str, place: World, count: int) -> tuple[float, float]:
+def our_threads(place: World, count: int) -> tuple[float, float]:
     go_on = _waiting(place)
-    with launch(name, place, "--no-spare") as client:
+    with launch(OURS, place, "--no-spare") as client:
         for number in range(count):
             params = {"sessionId": client.new(), "prompt": [{"type": "text", "text": "wait"}]}
             client.send({"jsonrpc": "2.0", "id": f"turn {number}", "method": "session/prompt", "params": params})
@@ -76,7 +75,7 @@ def bare_threads(place: World, count: int) -> tuple[float, float]:
 
 
 def one_more_thread(name: str, place: World) -> dict[str, float]:
-    threads = bare_threads if name == BARE_PI else partial(adapted_threads, name)
+    threads = our_threads if name == OURS else bare_threads
     one = threads(place, 1)
     more = threads(place, 1 + MORE_THREADS)
     return {"working": (more[0] - one[0]) / MORE_THREADS, "idle": (more[1] - one[1]) / MORE_THREADS}
@@ -86,12 +85,11 @@ def memory_with_extensions() -> Iterator[Row]:
     with world() as place:
         with_popular_extensions(place)
         bare_pi(place)  # The first start compiles the extensions.
-        sides = {name: partial(one_more_thread, name, place) for name in (OURS, BARE_PI, *PEERS)}
+        sides = {name: partial(one_more_thread, name, place) for name in (OURS, BARE_PI)}
         found = take_turns(1, sides, warm_up=False)
     for state in ("working", "idle"):
         measure = f"Memory of one more {state} thread, five extensions"
         yield Row(measure, "MB", found[OURS][state], BARE_PI, found[BARE_PI][state], "at most 0.75", 0.75)
-        yield from (Row(measure, "MB", found[OURS][state], peer, found[peer][state]) for peer in PEERS)
 
 
 def reading(name: str, place: World) -> dict[str, float]:

@@ -5,7 +5,7 @@ import re
 from html import escape
 from pathlib import Path
 
-from benchmarks.peers import PEERS
+from benchmarks.peers import BARE_PI, PEERS
 from benchmarks.table import HEADER, Row
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -41,14 +41,17 @@ def write_table(suite: str, rows: list[Row]) -> None:
 
 
 def write_headline(rows: list[Row]) -> None:
-    lines = [f"| | acptree | {' | '.join(PEERS)} |", "|---|--:|--:|--:|"]
+    others = (*PEERS, BARE_PI)
+    lines = [f"| | acptree | {' | '.join(others)} |", "|---|--:|--:|--:|--:|"]
     ratios = []
     for measure in HEADLINE:
-        beside = {row.beside: row for row in rows if row.measure == measure and row.beside in PEERS}
+        beside = {row.beside: row for row in rows if row.measure == measure and row.beside in others}
         ours = next(iter(beside.values()))
-        theirs = (ours.figure(beside[peer].other) if peer in beside else "" for peer in PEERS)
+        theirs = (ours.figure(beside[peer].other) if peer in beside else "" for peer in others)
         lines.append(f"| {measure} | {ours.figure(ours.ours)} | {' | '.join(theirs)} |")
-        ratios.append((measure, min(row.other for row in beside.values()) / ours.ours))
+        peers = [beside[peer].other for peer in PEERS if peer in beside]
+        if peers:
+            ratios.append((measure, min(peers) / ours.ours))
     _replace_table(ROOT / "README.md", "headline", lines)
     write_chart(ratios)
 

@@ -10,6 +10,7 @@ from tests.support.world import ACPTREE, CACHE, PEER, Client, World
 OURS = "acptree"
 PI_ACP = "pi-acp"
 IN_PROCESS = "in-process peer"
+BARE_PI = "bare pi"
 PEERS = (PI_ACP, IN_PROCESS)
 
 _BUN = str(CACHE / "bun/bin/bun")
