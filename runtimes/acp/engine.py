@@ -11,7 +11,6 @@ from attrs import evolve
 from acptree.protocol import events as ev
 from acptree.protocol import forms
 from acptree.protocol.acp import parse, render
-from acptree.protocol.event_log import EventLog
 from acptree.protocol.jsonrpc.errors import (
     AUTH_REQUIRED,
     INTERNAL_ERROR,
@@ -26,6 +25,7 @@ from acptree.protocol.jsonrpc.framing import Json, besides
 from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.runtimes.acp.client_side import pass_to_editor
 from acptree.runtimes.acp.config import AgentConfig
+from acptree.runtimes.acp.conversation import AgentConversation
 from acptree.runtimes.acp.costs import ThreadCost
 from acptree.runtimes.acp.damage import damage_in
 from acptree.runtimes.acp.guard.guard import Guard
@@ -46,7 +46,6 @@ from acptree.supervision.blocking import off_loop
 ACCEPT_SECONDS = 0.25
 REFUSALS = (AUTH_REQUIRED, INVALID_PARAMS, METHOD_NOT_FOUND, NOT_FOUND)
 CLOSE_SECONDS = 1
-HISTORY_BATCH = 200
 BEGAN_UNGUARDED = (
     "{} began a turn by itself, in which the new deny rule would not hold, so that turn was stopped. "
     "Your next prompt starts it again with the rule."
@@ -74,19 +73,17 @@ class AcpEngine(Engine):
         earlier = stored or source
         note = config.notes.read(earlier) if config.notes and earlier else Note()
         self._note = KeptNote(note, config.notes, lambda: self.thread_id, workspace.cwd)
-        self._parser = parse.Parser(frozenset(self._note.now.prompts))
         self._settings = AgentSettings(session, config, earlier)
         self.shell = self._settings.habits.shell(config.launch.env)
         self.notices_kills = self._settings.habits.notices_kills
         self.cost = self._settings.habits.cost
         self._may_be_unstored = earlier is None
-        # The agent replays only when it opens a thread, and an editor can load one that is open.
-        self._history = EventLog()
         self._ever_open = trio.Event()
         self._replaying = False
         self._turn: Turn | None = None
         self._unconfirmed = False
         self._thread_cost = ThreadCost(session, self._note)
+        self._conversation = AgentConversation(session.send, self._note, self._thread_cost, is_kept=bool(config.claim))
 
     # The process
 
@@ -156,7 +153,7 @@ class AcpEngine(Engine):
             agent.rename(about, self._note.now.alias or about)
         self._replaying = about is not None
         if about and method != "session/load" and not self._ever_open.is_set():
-            self._parser.missed_history()
+            self._conversation.parser.missed_history()
         result = await agent.control(method, params, self._opened)
         self.workspace.original.extra.update(besides(result, "sessionId", "configOptions", "modes"))
         if self.thread_id is None:
@@ -198,9 +195,8 @@ class AcpEngine(Engine):
 
     async def history(self) -> AsyncGenerator[Iterable[ev.Event]]:
         await self._ever_open.wait()
-        events = list(self._history)
-        for start in range(0, len(events), HISTORY_BATCH):
-            yield events[start : start + HISTORY_BATCH]
+        for batch in self._conversation.history():
+            yield batch
 
     def release(self) -> None:
         if self._claim:
@@ -269,10 +265,7 @@ class AcpEngine(Engine):
         turn = self._turn
         if self._unconfirmed and turn:
             self._unconfirmed = False
-            message_id = self._parser.prompt_id(turn.content[0])
-            self._remember(ev.Message(ev.Role.USER, message_id, turn.content))
-            self._note.keep(prompts=(*self._note.now.prompts, parse.digest(turn.content[0])))
-            turn.accept(message_id)
+            turn.accept(self._conversation.add_prompt(turn.content))
 
     async def abort(self) -> None:
         if not self._work.is_told_to_stop:
@@ -340,42 +333,17 @@ class AcpEngine(Engine):
             case _ if not self._replaying:
                 self._show(update)
             case _:
-                # A later process replays what the history has already.
-                first = not self._ever_open.is_set()
-                parser = self._parser if first else parse.Parser()
-                self._replayed(parser.parse(update), keep=first)
+                self._conversation.replayed(update, is_first_process=not self._ever_open.is_set())
 
     def _show(self, update: Json) -> None:
         if self._unconfirmed and str(update.get("sessionUpdate")).startswith(("agent_", "tool_call", "plan")):
             self._confirm()
-        event = self._parser.parse(update)
+        event = self._conversation.parser.parse(update)
         if self._guard:
             self._guard.observe(event.meaning)
         for meaning in event.meaning:
             self._work.saw(meaning)
-        match event:
-            case ev.Relayed(_, (ev.Commands() as menu,)):
-                self._session.send(menu)
-            case ev.Relayed(_, (ev.Title(title),)):
-                self._note.keep(title=title)
-                self._session.send(event)
-            case ev.Relayed(_, (ev.Usage() as usage,)):
-                self._session.send(ev.Relayed(update, (self._thread_cost.counted(usage),)))
-            case ev.Relayed(_, (ev.Plan() | ev.Notice(),)):
-                self._session.send(event)
-            case _:
-                self._remember(event)
-                self._session.send(event)
-
-    def _replayed(self, event: ev.Relayed, *, keep: bool) -> None:
-        if event.meaning and isinstance(event.meaning[0], ev.Commands | ev.Title | ev.Usage | ev.Plan):
-            self._session.send(event.meaning[0])
-        elif keep:
-            self._remember(event)
-
-    def _remember(self, event: ev.Event) -> None:
-        if self._config.claim:
-            self._history.append(event)
+        self._conversation.show(event)
 
     async def request(self, method: str, params: Any) -> Any:
         subagent = None
