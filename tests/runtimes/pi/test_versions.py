@@ -66,6 +66,7 @@ def test_a_thread_works_with_every_patch_in(lab, name):
     editor.close()
     assert (project / "answer").read_text() == "false"
     wanted = set(Patch) - ATOMICS - {Patch.EXIT}  # That goes in too late to be reported, and shows in the answer.
+    wanted.remove(Patch.SPAWN)  # It is of Node, and goes in only with the sandbox.
     if name == "pi-oldest":
         wanted.remove(Patch.LOCKS)  # It is not laid out so that it can be held, and so is started as it is.
     assert patches_in(lab.folder / "traces") == {(patch, "true") for patch in wanted}
