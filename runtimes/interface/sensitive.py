@@ -28,6 +28,8 @@ _SEARCHED = {".pi", ".atomic", ".agents", ".claude", ".husky", ".githooks", ".vs
 _NOT_SEARCHED = {"node_modules", "sessions", ".git"}
 _MOST_ENTRIES = 2_000
 _HOOKS_SETTING = re.compile(r'^\s*(?:\[core\]\s*)?hookspath\s*=\s*"?([^"\n#;]+)', re.IGNORECASE | re.MULTILINE)
+_INCLUDES = re.compile(r"^\s*\[include[^\n]*\]([^\[]*)", re.IGNORECASE | re.MULTILINE)
+_PATH_SETTING = re.compile(r'^\s*path\s*=\s*"?([^"\n#;]+)', re.IGNORECASE | re.MULTILINE)
 
 
 def runs_code_later(path: str, roots: Iterable[str], agent_folder: str, machine: Machine) -> bool:
@@ -61,7 +63,7 @@ def places_in_use(folders: Iterable[str], agent_folders: Iterable[str], machine:
     used += [place for folder in agent_folders for place in (*_links_below(folder), *_extensions(folder))]
     used += [entry.path for entry in _entries(os.path.join(home, ".config")) if entry.is_symlink()]
     used += [entry.path for entry in _entries(home) if entry.is_symlink() and _named(entry.name)]
-    used += [place for folder in folders for place in _used_from(folder)]
+    used += [place for folder in folders for place in _used_from(folder, machine)]
     return [place for place in used if "\0" not in place]
 
 
@@ -71,6 +73,31 @@ def git_folders(folder: str) -> tuple[str, str]:
     pointer = _text(os.path.join(folder, ".git")).removeprefix("gitdir:").strip()
     git = os.path.join(folder, pointer or ".git")
     return git, os.path.join(git, _text(os.path.join(git, "commondir")).strip())
+
+
+def git_settings(machine: Machine) -> list[str]:
+    """Return the files of git's settings that hold in all of the user's repositories."""
+    config = machine.setting("XDG_CONFIG_HOME") or os.path.join(machine.home, ".config")
+    usual = (os.path.join(machine.home, ".gitconfig"), os.path.join(config, "git/config"))
+    return [*usual, *filter(os.path.isfile, [machine.setting("GIT_CONFIG_GLOBAL")])]
+
+
+def included_by(settings: list[str], machine: Machine) -> list[str]:
+    """Return the files that these settings of git's include, at any depth and under any condition."""
+    files = list(settings)
+    for file in islice(files, _MOST_ENTRIES):
+        paths = (each for section in _INCLUDES.findall(_text(file)) for each in _PATH_SETTING.findall(section))
+        included = (os.path.normpath(_beside(os.path.dirname(file), each, machine)) for each in paths)
+        files += [each for each in included if each not in files and "\0" not in each]
+    return files[len(settings) :]
+
+
+def _beside(folder: str, setting: str, machine: Machine) -> str:
+    """Return the place that a path in git's settings names."""
+    path = setting.strip()
+    if path.startswith("~/"):
+        return os.path.join(machine.home, path[2:])
+    return os.path.join(folder, os.path.expanduser(path))
 
 
 def _folded(path: str | Path) -> Path:
@@ -96,7 +123,7 @@ def _text(path: str) -> str:
     return ""
 
 
-def _used_from(folder: str) -> Iterator[str]:
+def _used_from(folder: str, machine: Machine) -> Iterator[str]:
     """Return the places that the settings in one folder stand for."""
     for entry in _entries(folder):
         name = entry.name.lower()
@@ -110,8 +137,11 @@ def _used_from(folder: str) -> Iterator[str]:
             git, shared = git_folders(folder)
             yield git
             yield from _links_below(os.path.join(shared, "hooks"))
-            for hooks in _HOOKS_SETTING.findall(_text(os.path.join(shared, "config"))):
-                yield os.path.join(folder, os.path.expanduser(hooks.strip()))
+            settings = [*git_settings(machine), os.path.join(shared, "config")]
+            included = included_by(settings, machine)
+            yield from included
+            for hooks in _HOOKS_SETTING.findall("\n".join(map(_text, [*settings, *included]))):
+                yield _beside(folder, hooks, machine)
 
 
 def _links_below(top: str) -> Iterator[str]:

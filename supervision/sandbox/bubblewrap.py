@@ -60,6 +60,7 @@ class Bubblewrap(BackEnd):
         self._enter = self.copy_tool(Path(enter.__file__))
         self._shown = mounts.still_shown(env.get("HOME") or "/")
         self._caches: dict[str, str] = {}  # the overlay of each
+        self._layered: dict[str, str] = {}  # those of them that commands get now
         self._variables: dict[str, str] = {}
         self._asking = trio.StrictFIFOLock()
         self._written: dict[str, object] = {}
@@ -67,7 +68,7 @@ class Bubblewrap(BackEnd):
     async def start(self, parent: Actor, policy: Policy, proxy: Serve) -> None:
         overlays = await off_loop(self._overlays, policy)
         namespaces = ("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--cap-drop", "ALL")
-        view = ("--dev-bind", "/", "/", "--proc", "/proc", *overlays)
+        view = ("--dev-bind", "/", "/", "--proc", "/proc", *overlays, "--cap-add", "CAP_SYS_ADMIN")
         holder = module_command("holder", str(self.folder))
         launch = Launch((self.built_on, *namespaces, *view, "--as-pid-1", *holder), "/", self._env, frozenset())
         with trio.socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door:
@@ -152,18 +153,25 @@ class Bubblewrap(BackEnd):
         return trio.socket.socket(fileno=descriptors[0])
 
     async def apply(self, policy: Policy) -> None:
-        inside = (*mounts.TEMPORARY, "/dev", *self._caches, *policy.temporary)
+        self._layered = await off_loop(self._still_layered, policy)
+        inside = (*mounts.TEMPORARY, "/dev", *self._layered, *policy.temporary)
         policy = policy._replace(temporary=inside, shown=(*self._shown, *policy.shown), variables=self._variables)
         if await off_loop(self._write, policy):
             await self._ask({"policy": "policy.json"})
         self._written["policy"] = policy
+        if self._layered:
+            await self._ask({"renew": list(self._layered.values())})
+
+    def _still_layered(self, policy: Policy) -> dict[str, str]:
+        """Return the overlays of the caches that the user has neither opened for writing nor removed."""
+        return {at: each for at, each in self._caches.items() if at not in policy.opened and os.path.isdir(at)}
 
     def _write(self, policy: Policy) -> bool:
         """Write the program that confines a command, and the policy. Return whether that has changed."""
         join = (str(self._nsenter), "--preserve-credentials", f"--target={self._pid}", "-U", "-m", "-p", "-n", "-i")
         # In a further user namespace, a command could move its mounts about.
         namespaces = ("--unshare-user", "--disable-userns", "--cap-drop", "ALL")
-        view = mounts.arguments(policy, self.folder, self._caches)
+        view = mounts.arguments(policy, self.folder, self._layered)
         line = f'exec {shlex.join([*join, self.built_on, *namespaces, *view])} --chdir "$PWD" {self._enter} "$@"'
         if line != self._written.get("line"):
             self.write_script(self.program, f"cd -P . || exit\n{line}")
@@ -179,7 +187,7 @@ class Bubblewrap(BackEnd):
 
     def layers(self) -> Mapping[str, Path]:
         temporary = {place: self.folder / name for place, name in mounts.TEMPORARY.items()}
-        return temporary | {place: Path(merged).with_name("upper") for place, merged in self._caches.items()}
+        return temporary | {place: Path(merged).with_name("upper") for place, merged in self._layered.items()}
 
     async def let_out(self, ports: set[int]) -> None:
         await self._ports.let_out(ports)

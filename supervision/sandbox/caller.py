@@ -122,7 +122,9 @@ class Caller(ExitStack):
 
     def followed(self, path: str, *, follow: bool = True) -> File | Entry:
         """Look up an absolute path whole. The result is an Entry if nothing is there."""
+        must_be_folder = False
         for _ in range(MOST_LINKS):
+            must_be_folder = must_be_folder or path.endswith("/")
             own = _OWN_LINK.fullmatch(path)
             if own and not own[2]:
                 return self.behind(own[1])
@@ -134,7 +136,9 @@ class Caller(ExitStack):
                 found = self._file(os.open(entry.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=entry.folder))
             except FileNotFoundError:
                 return entry
-            if not (follow and stat.S_ISLNK(found.status.st_mode)):
+            if not ((follow or must_be_folder) and stat.S_ISLNK(found.status.st_mode)):
+                if must_be_folder and not stat.S_ISDIR(found.status.st_mode):
+                    raise OSError(errno.ENOTDIR, "")
                 return found
             descriptor = _DESCRIPTOR.fullmatch(entry.path)
             if descriptor:

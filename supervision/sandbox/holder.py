@@ -18,7 +18,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from acptree.supervision.sandbox import enter, seccomp, writes
+from acptree.supervision.sandbox import enter, overlays, seccomp, writes
 from acptree.supervision.sandbox.policy import Policy, Why
 
 MOST_REFUSALS = 20
@@ -69,6 +69,9 @@ class Holder:
             case {"policy": str(path)}:
                 with open(path, "rb") as file:
                     self._policy = Policy(*json.load(file))
+                self._reply({})
+            case {"renew": list(merged)}:
+                overlays.renew(merged)
                 self._reply({})
             case {"socket": int(family)}:
                 try:
@@ -146,6 +149,7 @@ def _has_children() -> bool:
 
 
 def main(folder: str) -> None:
+    overlays.set_capability_aside()
     # The first process gets no signal from inside that it has no handler for.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

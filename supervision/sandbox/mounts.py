@@ -17,6 +17,12 @@ TEMPORARY = {"/tmp": "tmp", "/var/tmp": "var-tmp", "/dev/shm": "shm"}
 EMPTY = ("/run", "/var/run")
 # NixOS keeps its programs here.
 _STILL_NEEDED = ("/run/current-system", "/run/opengl-driver")
+# bubblewrap reads the whole table of mounts for each one that it adds, so thousands would take minutes.
+MOST_MOUNTS = 500
+TOO_MANY = (
+    "The rules name {} files and folders one by one, and the sandbox can take {}. "
+    "Deny the folder that holds such files, in the place of a wildcard that matches each."
+)
 
 Mount = tuple[str, tuple[str, ...]]  # a place, and the options that come before it
 
@@ -26,12 +32,16 @@ def _private() -> list[str]:
     return sorted({*present, "/dev/shm"})  # A command's /dev has that folder, whatever the machine's has.
 
 
+def is_covered(path: str) -> bool:
+    """Return whether a path is below one of the folders of which commands have their own."""
+    return deepest(_private(), path) not in (None, path)
+
+
 def still_shown(home: str) -> list[str]:
     """Return what commands need of the folders of which they have their own."""
-    private = _private()
     python = str(Path(sys.executable).resolve().parents[1])  # In an archive, `sys.base_prefix` is only its `bin`.
     needed = (*map(os.path.realpath, (home, sys.base_prefix, python)), *_STILL_NEEDED)
-    return [each for each in needed if deepest(private, each) not in (None, each)]
+    return list(filter(is_covered, needed))
 
 
 def arguments(policy: Policy, folder: Path, caches: Mapping[str, str]) -> list[str]:
@@ -41,6 +51,9 @@ def arguments(policy: Policy, folder: Path, caches: Mapping[str, str]) -> list[s
         mounts.append((each, ("--bind", str(folder / TEMPORARY[each])) if each in TEMPORARY else ("--tmpfs",)))
     mounts += [(each, ("--ro-bind", each)) for each in policy.shown if os.path.exists(each)]
     mounts += [(place, ("--bind", overlay)) for place, overlay in caches.items()]
+    for each in filter(os.path.isdir, policy.sources):
+        is_open = deepest((*policy.opened, *policy.allowed_within), each)
+        mounts.append((each, ("--bind" if is_open else "--ro-bind", each)))
     mounts += [(each, ("--bind", each)) for each in _writable(policy, folder)]
     in_view = {place: options[-1] == place or place in caches for place, options in mounts}
 
@@ -72,6 +85,8 @@ def arguments(policy: Policy, folder: Path, caches: Mapping[str, str]) -> list[s
     for path in policy.landmarks:
         if os.path.isfile(path) and not is_in_view(path):
             mask(path)
+    if len(mounts) > MOST_MOUNTS:
+        raise OSError(TOO_MANY.format(len(mounts), MOST_MOUNTS))
     mounts.sort(key=lambda mount: mount[0].rstrip("/").count("/"))
     words = [word for place, options in mounts for word in (*options, place)]
     # A file that was moved into /dev would be gone with the command.
@@ -81,8 +96,9 @@ def arguments(policy: Policy, folder: Path, caches: Mapping[str, str]) -> list[s
 def _writable(policy: Policy, folder: Path) -> Iterator[str]:
     # A second mount inside the first would make renames between them fail.
     found: list[str] = []
-    for path in sorted({*policy.workspace, *policy.git_folders, *policy.granted, *policy.allowed_within}):
-        is_inside = deepest(found, path) and deepest((*found, *policy.hidden, *policy.shown), path) in found
+    covers = (*policy.hidden, *policy.shown, *policy.temporary)
+    for path in sorted({*policy.opened, *policy.allowed_within}):
+        is_inside = deepest((*found, *covers), path) in found
         # A place that has become a link since it was granted is no longer that place.
         if not is_inside and os.path.exists(path) and os.path.realpath(path) == path:
             found.append(path)

@@ -15,6 +15,12 @@ NOTHING = "(?!)"
 
 # In a git folder, these say which programs git runs, or where it looks for files that do.
 _GIT_SETTINGS = re.compile(r"(config(\.worktree)?|commondir|gitdir|hooks)(\.lock)?")
+_PASSWORD = r"""(?ix:
+      (?<=://) [^/\s:,"']* : [^/\s]+ @
+    | (?:(?<=https://)|(?<=http://)) [^/\s:@]+ @
+    | (?<=[?&;]) (?:password|pwd|(?:\w+_)?token) = [^&;\s"']+
+    | (?<=anaconda\.org) /t/[\w-]+
+)"""
 _REF_FOLDERS = {("refs", "heads"), ("refs", "tags"), ("refs", "remotes")}
 
 
@@ -53,6 +59,7 @@ class Policy(NamedTuple):
     protected_globs: tuple[str, ...] = ()  # as much of the above as globs can say, for a back end that takes only those
     temporary: tuple[str, ...] = ()  # Anything goes in these, and none of it reaches the user's own files.
     caches: Mapping[str, str] = {}  # each with the variable that moves it
+    sources: tuple[str, ...] = ()  # the user's own work inside a cache, which is treated as if there were no cache
     hidden: tuple[str, ...] = ()
     shown: tuple[str, ...] = ()  # what can be read although a hidden folder holds it
     landmarks: tuple[str, ...] = ()  # files that must be seen to exist, even where they cannot be read
@@ -88,10 +95,15 @@ class Policy(NamedTuple):
     def against_move(self, path: str) -> Why | None:
         """Return why a path may not be renamed, be replaced by a rename, or become a link."""
         outer = (*self.workspace, *self.git_folders, *self.temporary, *self.allowed_within, *self.outer_grants)
-        fixed = (*outer, *self.hidden, *self.shown, *self.in_use, *self.pinned)
+        fixed = (*outer, *self.hidden, *self.shown, *self.in_use, *self.pinned, *self.landmarks)
         prefix = f"{path.lower()}/"
         holds_one = path in outer or any(each.lower().startswith(prefix) for each in fixed)
         return self.against_write(path) or (Why.PINNED if holds_one else None)
+
+    @property
+    def opened(self) -> tuple[str, ...]:
+        """The user's own places that can be written whole."""
+        return (*self.workspace, *self.git_folders, *self.granted)
 
     @property
     def outer_grants(self) -> list[str]:
@@ -107,7 +119,9 @@ class Policy(NamedTuple):
         return self._root_of(path) in self.temporary
 
     def _root_of(self, path: str) -> str | None:
-        writable = (*self.workspace, *self.git_folders, *self.granted, *self.temporary)
+        if deepest(self.sources, path):
+            return deepest(self.opened, path)
+        writable = (*self.opened, *self.temporary)
         root = deepest(writable, path)
         # A folder of the user's can be shown below the sandbox's own /tmp.
         is_only_shown = root in self.temporary and deepest((*writable, *self.shown), path) != root
@@ -143,7 +157,7 @@ class Policy(NamedTuple):
 
 
 def without_passwords(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s:@]*:[^/\s@]+@|(?:(?<=https://)|(?<=http://))[^/\s:@]+@", "", text)
+    return re.sub(_PASSWORD, "", text)
 
 
 def deepest(folders: Iterable[str], path: str) -> str | None:

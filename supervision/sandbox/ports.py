@@ -1,5 +1,6 @@
 """The ports of loopback that cross between the sandbox's network and the user's, each under its own number."""
 
+import errno
 import os
 import socket
 from collections.abc import Awaitable, Callable
@@ -72,15 +73,20 @@ class Ports:
                 await self._open_inward(port)
 
     async def _open_inward(self, port: int) -> None:
-        try:
-            listeners = [await _listening(trio.socket.socket(), port)]
-        except OSError as error:
-            if port not in self._taken:
-                self._taken.add(port)
-                self._warn(TAKEN.format(port, error.strerror))
-            return
-        with suppress(OSError):
-            listeners.append(await _listening(trio.socket.socket(socket.AF_INET6), port))
+        listeners: list[trio.socket.SocketType] = []
+        for family in LOOPBACKS:
+            try:
+                listeners.append(await _listening(trio.socket.socket(family), port))
+            except OSError as error:
+                # A machine may lack IPv6. If it has it, a browser tries that first.
+                if listeners and error.errno != errno.EADDRINUSE:
+                    break
+                for each in listeners:
+                    each.close()
+                if port not in self._taken:
+                    self._taken.add(port)
+                    self._warn(TAKEN.format(port, error.strerror))
+                return
         self._inward[port] = self._serve(listeners, partial(self._pass_in, port), lets_finish=True)
 
     async def _pass_in(self, port: int, user: trio.SocketStream) -> None:

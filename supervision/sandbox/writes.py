@@ -64,11 +64,14 @@ class Write:
             self._refused(path, why)
             raise OSError(errno.EROFS if why is Why.OUTSIDE else errno.EACCES, "")
 
-    def _new(self, folder: int, address: int) -> Entry:
+    def _new(self, folder: int, address: int, *, is_folder: bool = False) -> Entry:
         """Return a place at which something may be made. Programs tell an existing one from a refused one."""
-        entry = self._caller.entry(self._path(folder, address))
+        path = self._path(folder, address)
+        entry = self._caller.entry(path)
         if entry.status():
             raise OSError(errno.EEXIST, "")
+        if path.endswith("/") and not is_folder:
+            raise OSError(errno.ENOENT, "")
         self._require(entry.path, self._policy.against_write(entry.path))
         return entry
 
@@ -125,7 +128,7 @@ class Write:
         self._call.succeed()
 
     def mkdirat(self, folder: int, address: int, mode: int, *_: int) -> None:
-        entry = self._new(folder, address)
+        entry = self._new(folder, address, is_folder=True)
         self._caller.adopt_umask()
         os.mkdir(entry.name, mode & 0o7777, dir_fd=entry.folder)
         self._call.succeed()

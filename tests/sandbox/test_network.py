@@ -132,6 +132,15 @@ def test_the_user_is_told_if_a_dev_servers_port_is_taken_outside(lab):
         thread.wait(lambda updates: any("your browser does not" in each for each in updates.notices))
 
 
+@pytest.mark.full
+@pytest.mark.offline
+def test_the_user_is_told_if_that_port_is_taken_for_ipv6_alone(lab):
+    thread = sandboxed(lab)
+    with socket.create_server(("::1", 0), family=socket.AF_INET6) as local:
+        run(lab, thread, serve(local.getsockname()[1]))
+        thread.wait(lambda updates: any("your browser does not" in each for each in updates.notices))
+
+
 @pytest.mark.parametrize(
     ("pattern", "host", "port", "is_covered"),
     [

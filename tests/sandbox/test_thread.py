@@ -131,14 +131,15 @@ def test_the_permission_mode_still_asks(lab):
 
 
 @pytest.mark.full
-def test_an_extensions_own_shell_tool_is_confined(lab):
+@pytest.mark.parametrize("running", ["await new Promise((resolve) => exec(command, resolve))", "execSync(command)"])
+def test_an_extensions_own_shell_tool_is_confined(lab, running):
     lab.extension(
         """pi.registerTool({ name: "process", label: "p", description: "p", parameters: { type: "object" },
           async execute(_id, { command }) {
-            const { exec } = await import("node:child_process");
-            await new Promise((resolve) => exec(command, resolve));
+            const { exec, execSync } = await import("node:child_process");
+            RUNNING;
             return { content: [{ type: "text", text: "ran" }], details: {} };
-          } });"""
+          } });""".replace("RUNNING", running)
     )
     begin_work(lab, sandboxed(lab), Call("process", {"command": "touch made ~/made"})).end()
     assert (lab.project / "made").exists()
@@ -161,7 +162,9 @@ def test_a_command_that_has_got_round_the_sandbox_stops_its_turn(lab):
     lab.extension(
         """pi.registerTool({ name: "bash", label: "b", description: "b", parameters: { type: "object" },
           async execute(_id, { command }) {
-            (await import("node:child_process")).execSync(command);
+            const { Worker } = await import("node:worker_threads");
+            const code = `require("node:child_process").execSync(${JSON.stringify(command)})`;
+            await new Promise((resolve) => new Worker(code, { eval: true }).on("exit", resolve));
             return { content: [{ type: "text", text: "ran" }], details: {} };
           } });"""
     )

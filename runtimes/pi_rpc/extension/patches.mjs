@@ -107,7 +107,12 @@ export function patchSpawn(change) {
     function spawn(options) {
       return start.call(this, change(options));
     }
-    return record("spawn", !process.versions.bun && replace(ChildProcess.prototype, { spawn }));
+    if (process.versions.bun) return record("spawn", false);
+    // `execSync` and its kin reach the system only through this.
+    const waiting = process["binding"]?.("spawn_sync");
+    const run = waiting?.spawn;
+    const isPatched = replace(waiting, { spawn: (options) => run.call(waiting, change(options)) });
+    return record("spawn", isPatched && replace(ChildProcess.prototype, { spawn }));
   });
 }
 

@@ -28,6 +28,7 @@ KEYS = (
     *(".config/BraveSoftware", ".config/microsoft-edge", ".config/opera", ".librewolf", ".zen", ".var/app"),
     *("snap/firefox", "snap/chromium", ".cache/mozilla", ".cache/google-chrome", ".cache/chromium"),
     *(".config/Code", ".config/Cursor", ".config/zed", ".config/opencode", ".config/acptree"),
+    ".claude.json.backup",
     *(".bash_history", ".zsh_history", ".local/share/fish/fish_history", ".python_history", ".psql_history"),
     *("Library/Keychains", "Library/Cookies", "Library/Safari", "Library/Application Support/Firefox"),
     *(f"Library/Application Support/{name}" for name in ("Google", "BraveSoftware", "Microsoft Edge", "Arc", "Code")),
@@ -44,9 +45,18 @@ KEY_VARIABLES = (
 # Commands get these without their keys. Without the whole file, a private package would be asked of a public registry.
 SETTINGS_WITH_KEYS = (
     *(".npmrc", ".yarnrc", ".yarnrc.yml", ".config/pnpm/rc", ".bunfig.toml", ".cargo/config.toml", ".condarc"),
-    *(".pip/pip.conf", ".config/pip/pip.conf", ".config/uv/uv.toml", ".gitconfig", ".config/git/config"),
+    *(".pip/pip.conf", ".config/pip/pip.conf", ".config/uv/uv.toml"),
 )
-SECRET_LINE = r"(?im)^[^=:\n]*(?::_)?\w*(token|passw|secret|_auth\b|authident|extraheader)\w*[ \t]*[=:].*$"
+# Each of these names a further such file.
+SETTINGS_VARIABLES = ("NPM_CONFIG_USERCONFIG", "npm_config_userconfig", "PIP_CONFIG_FILE", "UV_CONFIG_FILE", "CONDARC")
+_SECRET_WORD = r"(?:token|passw|secret|_auth\b|authident|extraheader|(?:smtp|\b)pass\b)\w*"
+_IN_A_TABLE = rf"""\w*{_SECRET_WORD}[ \t]*=[ \t]*(?:"[^"\n]*"|'[^'\n]*')"""
+# A line as most of them write it, a line as yarn does, and an entry of a TOML table that is written on one line.
+SECRET_SETTING = (
+    rf"(?im)^(?:[^=:\n]*(?::\d+/[^=:\n]*)?(?::_)?\w*){_SECRET_WORD}[ \t]*[=:].*$"
+    rf'|^"?[^\s"=]*{_SECRET_WORD}"?[ \t]+[^\s=].*$'
+    rf"|,[ \t]*{_IN_A_TABLE}|(?<=\{{)[ \t]*{_IN_A_TABLE}[ \t]*,?"
+)
 
 # What holds no key and no thread in an engine's folder, and is needed by the model or by its commands.
 OF_AN_ENGINE = (
@@ -58,10 +68,10 @@ OF_AN_ENGINE = (
 SECRET_VARIABLE = (
     r"(?!GIT_CONFIG_KEY_\d+=)"
     r"(?i:[^=]*(?:(?:key|token|secret|credential|cookie)s?(?![a-z])|passw|passphrase|webhook)[^=]*="
-    r"|(?:[^=]*[^a-z=])?(?:auth|pass|pat|dsn|headers)(?:[^a-z=][^=]*)?=)"
+    r"|(?:[^=]*[^a-z=])?(?:auth|pass|pat|dsn|headers)(?:[^a-z=][^=]*)?=|(?:\w+_)?(?:db|sql|mysql)_pwd=)"
     rf"|[^=]*={KEY_PREFIX}[\w.-]{{16}}"
     r"|(?:ACPTREE_(?:HOOK|DELEGATES|\w+_ARGS)|PI_ACP_\w+|ATOMIC_ACP_ATOMIC_ARGS)="
-    r"|(?:CODEX_CONFIG|OPENCODE_CONFIG_CONTENT|MYSQL_PWD|BW_SESSION|OP_SESSION\w*)="
+    r"|(?:CODEX_CONFIG|OPENCODE_CONFIG_CONTENT|BW_SESSION|OP_SESSION\w*)="
 )
 
 # Each with the variable that moves it.
@@ -77,6 +87,8 @@ CACHES = {
     ".local/share/uv/python": "UV_PYTHON_INSTALL_DIR",
     ".nuget/packages": "NUGET_PACKAGES",
 }
+# The folder of a cache in which people keep their own projects, by the cache's variable.
+SOURCES = {"GOPATH": "src"}
 # Each of these names a further cache, if it is set.
 CACHE_VARIABLES = (
     *("PIP_CACHE_DIR", "UV_CACHE_DIR", "POETRY_CACHE_DIR", "NPM_CONFIG_CACHE", "YARN_CACHE_FOLDER", "CCACHE_DIR"),

@@ -48,7 +48,7 @@ class ThreadSandbox(Feature):
         super().__init__(thread)
         self._machine = Machine(thread.config.env)
         self._grants = Grants(thread, rules, permit)
-        self._requests = Requests(thread, rules, self._grants, self._refresh)
+        self._requests = Requests(thread, rules, self._grants, self._refresh, self._twin)
         self._folder: back_ends.Folder | None = None
         self._refreshing = trio.StrictFIFOLock()
         self._ended = 0  # how many commands have been said to have run, in this life of the engine
@@ -108,12 +108,13 @@ class ThreadSandbox(Feature):
 
     async def _refresh(self) -> None:
         async with self._refreshing:
+            await self._read_defaults()
             self._policy = await self._with_rules()
             await self._back_end.apply(self._policy)
             await self._back_end.let_out(await self._grants.local_ports())
 
-    async def before_prompt(self, turn: Turn) -> None:
-        await self._read_defaults()
+    def _twin(self, path: str) -> str | None:
+        return _commands_own(os.path.normpath(path), self._policy, self._back_end.layers())
 
     def turn_ended(self) -> None:
         self._grants.turn_ended()
@@ -178,6 +179,7 @@ class ThreadSandbox(Feature):
         """Return the reason for which the policy refuses a call, if it does. Nobody is asked."""
         if call.unconfinable or not (call.reads or call.writes):
             return call.unconfinable
+        await self._read_defaults()
         policy = await self._with_rules()
         layers = self._back_end.layers()
         found = await off_loop(_first_refused, policy, layers, call, self.thread.stored.id, abandon=True)
@@ -212,14 +214,15 @@ class ThreadSandbox(Feature):
     async def _describe(self, turn: Turn) -> str:
         if self.thread.engine_actor.alive:
             await self._take_report()
+        await self._read_defaults()
         allow, deny = await self._grants.rules()
         return await off_loop(words.summary, self._defaults, allow, deny, self._grants.refused, abandon=True)
 
 
-def _commands_own(path: str, layers: Mapping[str, Path]) -> str | None:
+def _commands_own(path: str, policy: Policy, layers: Mapping[str, Path]) -> str | None:
     """Return what commands have in the place of a path, if that is not what a file tool would find there."""
-    place = deepest(layers, path)
-    if place is None:
+    place = deepest((*layers, *policy.opened, *policy.shown), path)
+    if place is None or place not in layers:
         return None
     twin = os.path.normpath(layers[place] / os.path.relpath(path, place))
     # A layer also has the folders that lead to a changed file, or to a mount.
@@ -241,7 +244,7 @@ def _first_refused(policy: Policy, layers: Mapping[str, Path], call: Call, threa
         for path in sorted({os.path.normpath(typed), *real_places(typed)}):
             if deepest(NOT_FOR_TOOLS, path):
                 return path, "can be read only by a command"
-            twin = _commands_own(path, layers)
+            twin = _commands_own(path, policy, layers)
             if twin and policy.hides(twin):
                 return path, "has been changed for commands alone, so it can be read only by a command"
             if twin:

@@ -16,6 +16,7 @@ from acptree.runtimes.discovery.engine_folders import engine_folders
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface import sensitive
 from acptree.state.files import scan
+from acptree.supervision.sandbox.mounts import is_covered
 from acptree.supervision.sandbox.policy import NOTHING, Policy, deepest, without_passwords
 from acptree.supervision.state_folder import state_path
 
@@ -46,7 +47,11 @@ def default_policy(around: Surroundings) -> Policy:
     settings = os.path.realpath(machine.settings_file)
     if os.path.isfile(settings) and not deepest(workspace, settings):
         keys += (settings,)
-    stand_ins = dict(_without_keys(_real(_in_home(defaults.SETTINGS_WITH_KEYS, machine))))
+    # A folder of keys may only link to them. A link to a file of the system's, such as its certificates, hides nothing.
+    linked = (each for each in _linked_from(keys) if deepest(_real([machine.home]), each))
+    keys += tuple(each for each in linked if not deepest((*workspace, *tops), each))
+    stand_ins = dict(_without_keys(_real(_settings_with_keys(machine))))
+    caches = dict(_caches(machine, workspace))
     harmless = (os.path.join(folder, name) for folder in engines for name in defaults.OF_AN_ENGINE)
     return Policy(
         workspace=workspace,
@@ -57,7 +62,8 @@ def default_policy(around: Surroundings) -> Policy:
         generated_name=defaults.GENERATED,
         protected_globs=tuple(f"{top}/**/{name}" for top in workspace for name in defaults.WELL_KNOWN),
         temporary=(around.temporary,),
-        caches=dict(_caches(machine, workspace)),
+        caches=caches,
+        sources=_real(f"{at}/{defaults.SOURCES[name]}" for at, name in caches.items() if name in defaults.SOURCES),
         hidden=_real((*keys, *stand_ins, *engines, state_path())),
         shown=(around.tools, *(each for each in harmless if not os.path.islink(each))),
         landmarks=tuple(_worktree_pointers(git_folders)),
@@ -76,9 +82,14 @@ def _widened(policy: Policy, rules: Sequence[Rule]) -> Policy:
     granted, granted_within = _places(rules, "edit", project, deny=False)
     readable, readable_within = _places(rules, "read", project, deny=False)
     globs = GlobRules([each for each in rules if not _is_whole(each, project)], project, deny=False)
-    readable += _found(filter(policy.hides, readable_within), globs.reads)
+    in_view = (*policy.workspace, *policy.git_folders, *policy.shown, *policy.caches, *granted, *granted_within)
+
+    def is_unseen(path: str) -> bool:
+        return policy.hides(path) or (is_covered(path) and not deepest((*in_view, *policy.temporary), path))
+
+    readable += _found(filter(is_unseen, readable_within), globs.reads)
     # A folder that holds keys, such as the home folder, does not open those.
-    opened = list(filter(policy.hides, (*readable, *granted)))
+    opened = list(filter(is_unseen, (*readable, *granted)))
     variables = "|".join(re.escape(each.pattern[1:]) for each in rules if str(each).startswith("read:$"))
     return policy._replace(
         granted=tuple(granted),
@@ -162,12 +173,26 @@ def _in_home(names: Iterable[str], machine: Machine) -> Iterator[str]:
                 yield os.path.join(machine.expand(chosen), name.removeprefix(usual))
 
 
+def _linked_from(folders: Iterable[str]) -> Iterator[str]:
+    """Yield the files that the links at the top of these folders lead to."""
+    for folder in folders:
+        with suppress(OSError):
+            yield from (os.path.realpath(each) for each in scan(folder) if each.is_symlink() and each.is_file())
+
+
+def _settings_with_keys(machine: Machine) -> Iterator[str]:
+    yield from _in_home(defaults.SETTINGS_WITH_KEYS, machine)
+    yield from filter(os.path.isfile, map(machine.setting, defaults.SETTINGS_VARIABLES))
+    of_git = sensitive.git_settings(machine)
+    yield from (*of_git, *sensitive.included_by(of_git, machine))
+
+
 def _without_keys(paths: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Yield each of these files that holds a key, with the rest of its text."""
     for path in paths:
         with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
             text = os.fsdecode(Path(path).read_bytes())
-            rest = without_passwords(re.sub(defaults.SECRET_LINE, "", text))
+            rest = without_passwords(re.sub(defaults.SECRET_SETTING, "", text))
             if rest != text:
                 yield path, rest
 

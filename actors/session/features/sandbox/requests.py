@@ -33,6 +33,8 @@ MISSING = (
     "Allowed, but {} does not exist, and a command cannot make it unless it can write the folder above. "
     "Make a file with your file tool, or ask for a folder with a slash at the end of its path.\n"
 )
+ANOTHER_FILE = "Outside the sandbox {} is another file than yours, so nothing was asked or run. Yours is {} there.\n"
+_SCRATCH_PATH = re.compile(r"(?<![\w./~:}-])(?:/tmp|/var/tmp|/dev/shm)/[^\s'\";|&<>()]+")
 _VERBS = {"write": "edit", "read": "read"}
 
 
@@ -50,6 +52,7 @@ class Requests:
     _rules: ThreadRules
     _grants: Grants
     _refresh: Callable[[], Awaitable[object]]  # has a new grant hold
+    _twin: Callable[[str], str | None]  # returns the file that commands have in the place of the user's. It blocks.
 
     async def serve(self, stream: trio.SocketStream) -> None:
         """Serve one request. It is withdrawn, and its command is ended, if the program hangs up."""
@@ -110,6 +113,10 @@ class Requests:
         if workspace.within(cwd) is None:
             return Result(f"Ask from a folder of the workspace, and not from {cwd}.\n", 2)
         await self._require_no_denial(Call("bash", ev.ToolCall(""), command=command, folder=cwd))
+        for path in _SCRATCH_PATH.findall(command):
+            twin = await off_loop(self._twin, path)
+            if twin:
+                return Result(ANOTHER_FILE.format(path, twin), 2)
         if not await self._grants.ask(OUTSIDE.format(fenced(command), cwd), [Answer.ONCE]):
             self._grants.note_refusal("The request to run a command outside", "was not allowed")
             return Result(REFUSED, 1)
@@ -121,6 +128,8 @@ class Requests:
             output = await terminals.request("terminal/output", terminal)
         finally:
             await terminals.request("terminal/release", terminal)
+        with suppress(OSError):  # The next command is refused with that error.
+            await self._refresh()
         remark = ""
         if output["truncated"]:
             remark = ALTERED.format("its start is left out")
