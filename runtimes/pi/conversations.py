@@ -12,6 +12,8 @@ from acptree.runtimes.pi import session_files
 from acptree.runtimes.pi.store import Store
 from acptree.runtimes.pi_rpc.content import as_typed, text_in
 from acptree.runtimes.pi_rpc.launch import PiConfig
+from acptree.state.files import passing_over_unreadable
+from acptree.state.summaries import summarised
 
 
 @attrs.frozen
@@ -37,7 +39,17 @@ class PiConversations:
         return entries
 
     def files(self) -> Iterable[str]:
-        return (entry.path for entry in session_files.sessions_in(session_files.folders(self._config, None)))
+        listed = set()
+        for entry in session_files.sessions_in(session_files.folders(self._config, None)):
+            listed.add(entry.name.removesuffix(".jsonl").partition("_")[2])
+            yield entry.path
+        # A run or a project can have chosen another folder.
+        for stored in summarised():
+            with passing_over_unreadable():
+                is_missed = stored.engine == "pi" and stored.id not in listed
+                note = self._store.notes.find(stored.id) if is_missed else None
+                if note and note.saved:
+                    yield note.file
 
     def said_in(self, line: bytes) -> Iterable[Entry]:
         match session_files.parsed(line):

@@ -155,7 +155,8 @@ class PiEngine(PiRpcEngine):
     def is_on(self, session_id: str, state: State, *, moved: bool) -> None:
         if state.session_file is None or "\0" in state.session_file:
             raise Failure("protocol", "pi did not say which session it is on.")
-        self._stored.is_on(session_id, self.workspace.cwd, state.session_file, moved=moved, inherited=self._inherited)
+        file = os.path.join(self.workspace.cwd, state.session_file)  # It is relative if `sessionDir` is.
+        self._stored.is_on(session_id, self.workspace.cwd, file, moved=moved, inherited=self._inherited)
         self._stored.store_soon(self.session.actor.fail)
 
     async def stored_choices(self) -> Mapping[str, str]:
