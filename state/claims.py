@@ -95,8 +95,13 @@ def _lock_file(engine: str, thread_id: str, suffix: str) -> Path:
     return state_folder() / engine / "claims" / file_name(thread_id, suffix)
 
 
+def is_open(engine: str, thread_id: str) -> bool:
+    """Return whether some acptree has the thread open, whether or not it answers."""
+    return is_held(_lock_file(engine, thread_id, STAYING))
+
+
 def _is_leaving(engine: str, thread_id: str) -> bool:
-    return is_held(_lock_file(engine, thread_id, WRITING)) and not is_held(_lock_file(engine, thread_id, STAYING))
+    return is_held(_lock_file(engine, thread_id, WRITING)) and not is_open(engine, thread_id)
 
 
 class HeldThreads:

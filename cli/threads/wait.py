@@ -11,12 +11,24 @@ from acptree.cli.client import run_options as statuses
 from acptree.cli.listing import one_line
 from acptree.cli.threads import rows
 from acptree.protocol.jsonrpc.framing import Json
+from acptree.state import claims
 from acptree.state.summaries import UNFINISHED, Outcome, Summary
 
 POLL_SECONDS = 0.1
 # Of several threads' statuses, the first of these is the command's.
 WORST_FIRST = (statuses.FAILED, statuses.LIMIT, statuses.REFUSED, statuses.NORMAL)
 _STATUSES = {Outcome.FINISHED: statuses.NORMAL, Outcome.LIMIT: statuses.LIMIT, Outcome.REFUSED: statuses.REFUSED}
+
+
+def _unless_still_open(row: Json) -> Json:
+    """A turn whose acptree does not answer, as after Ctrl-Z, is stored as unfinished, but it has not ended."""
+    if row["state"] == "stored" and row["error"] == UNFINISHED:
+        from acptree.cli.threads import engines  # Any other wait need not load the engines' code.
+
+        runtime = engines.runtime_for(row["engine"])
+        if runtime and claims.is_open(runtime.id_space, row["id"]):
+            return row | {"state": "working", "outcome": None, "error": None}
+    return row
 
 
 async def _as_they_stand(wanted: list[Json]) -> list[Json]:
@@ -30,7 +42,7 @@ async def _as_they_stand(wanted: list[Json]) -> list[Json]:
             return row
         return rows.summary_row(rows.state_of(row), summary) if summary else row | {"state": "stored"}
 
-    return [live.get(row["id"]) or stored(row) for row in wanted]
+    return [live.get(row["id"]) or _unless_still_open(stored(row)) for row in wanted]
 
 
 def _status(row: Json) -> int:
@@ -43,7 +55,7 @@ def _status(row: Json) -> int:
 
 async def wait(words: list[str], seconds: float | None, *, as_json: bool) -> int:
     live = await rows.open_rows()
-    found = [await rows.find(word, live) for word in words]
+    found = [_unless_still_open(await rows.find(word, live)) for word in words]
     with trio.move_on_after(seconds or math.inf) as limit:
         while any(row["state"] == "working" for row in found) and all(row["state"] != "waiting" for row in found):
             await trio.sleep(POLL_SECONDS)
