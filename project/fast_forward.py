@@ -19,6 +19,8 @@ def fast_forward(top: str, commit: str, files: list[str]) -> None:
         written = [name for name in files if _stamp(top, name) != stamps[name]]
         if not written:
             raise
+        with suppress(GitFailed):  # If only the branch could not be moved, the index has the commit already.
+            git(top, "read-tree", "-i", "-m", commit, "HEAD")
         with suppress(GitFailed, OSError):
             _put_back(top, commit, written)
         left = sorted(uncommitted(top) & set(written))

@@ -1,7 +1,7 @@
 """Which folders the journal stays out of, and which files the project ignores."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
@@ -72,10 +72,11 @@ def _has_marker(folder: str) -> bool:
     return any(os.path.lexists(os.path.join(folder, marker)) for marker in _MARKERS)
 
 
-def is_made_by_a_tool(top: str, name: str) -> bool:
-    """Return whether a path below `top` is, or lies in, a folder that a tool can make again."""
+def is_made_by_a_tool(top: str, name: str, tracked: Container[str]) -> bool:
+    """Return whether a path below `top` is, or lies in, a folder that a tool can make again. No `tracked` one is."""
     parts = name.split("/")
-    folders = (os.path.join(top, *parts[: count + 1]) for count in range(len(parts)))
+    names = ("/".join(parts[: count + 1]) for count in range(len(parts)))
+    folders = (os.path.join(top, each) for each in names if each not in tracked)
     return any(os.path.basename(each) in GENERATED or _has_marker(each) for each in folders)
 
 

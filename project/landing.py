@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from acptree.project.fast_forward import fast_forward, uncommitted
 from acptree.project.ignores import is_made_by_a_tool
+from acptree.project.left_commits import branch_with
 from acptree.project.user_git import GitFailed, answer, ended, git, listed, run_shown, run_to_its_end
 from acptree.project.worktree_status import GITLINK, IGNORED, UNSEEN, UNTRACKED, submodules
 from acptree.project.worktrees import Worktree, add_submodules, repository_lock
@@ -53,7 +54,7 @@ class Landed(NamedTuple):
     files: list[str]
     set_aside: Sequence[str] = ()  # what the worktree held besides, such as a changed `.env`
     set_aside_in: str | None = None
-    branch_left: str | None = None  # the worktree's, if it has commits that were not landed
+    branches_left: Sequence[str] = ()  # those with commits of the worktree's that were not landed
     not_removed: str | None = None  # why the worktree is still there
 
 
@@ -65,12 +66,16 @@ def whole_tree(worktree: Worktree) -> str:
     edited = [name for name, (letters, _) in prepared.items() if letters not in (UNTRACKED, IGNORED, UNSEEN)]
     changed = worktree.own_changes() if edited else {}
     inner = tuple(f"{each}/" for each in submodules(path))
-    left_out = [f":(exclude,literal){name}" for name in edited if name not in changed and not name.startswith(inner)]
+    as_prepared = [name for name in edited if name not in changed and not name.startswith(inner)]
+    made += tuple(f"{name}/" for name in as_prepared)
+    left_out = [f":(exclude,literal){name}" for name in as_prepared]
     sparse = ["--sparse"] if answer(path, "config", "--type=bool", "core.sparseCheckout") == "true" else []
     with tempfile.TemporaryDirectory() as scratch:
         index = {"GIT_INDEX_FILE": os.path.join(scratch, "index")}
         shutil.copy2(os.path.join(path, git(path, "rev-parse", "--git-path", "index")), index["GIT_INDEX_FILE"])
         git(path, "add", "--update", *sparse, "--", *left_out, variables=index)
+        if as_prepared:  # The setup may have staged them.
+            git(path, "--literal-pathspecs", "reset", "--quiet", "HEAD", "--", *as_prepared, variables=index)
         others = git(path, "ls-files", "-z", "--others", "--exclude-standard", variables=index).split("\0")[:-1]
         new = (name.rstrip("/") for name in others if not os.path.join(name, "").startswith(made))
         git(path, "update-index", "--add", "--replace", "-z", "--stdin", given=ended(new), variables=index)
@@ -96,6 +101,34 @@ def commits_only_on_branch(worktree: Worktree) -> list[str]:
     others = ["HEAD", record.base, *(_parents(worktree) if worktree.exists else [])]
     lines = git(record.top, "rev-list", "--oneline", tip, "--not", *others, "--")
     return lines.splitlines()
+
+
+def commits_on_no_branch(worktree: Worktree) -> list[str]:
+    """Return a line for each commit that only the worktree's own history has."""
+    return [_line_of(worktree, each) for each in worktree.left_commits() if not branch_with(worktree.path, each)]
+
+
+def _line_of(worktree: Worktree, commit: str) -> str:
+    return git(worktree.path, "rev-list", "--oneline", "-1", commit, "--")
+
+
+def stashes(worktree: Worktree) -> list[str]:
+    """Return the name of each stash that was made on the worktree's branch. They outlast it."""
+    lines = git(worktree.record.top, "stash", "list", "--format=%gd %gs").splitlines()
+    return [line.split()[0] for line in lines if f" on {worktree.branch}: ".lower() in line.lower()]
+
+
+def left_out_by_git(worktree: Worktree) -> dict[str, str]:
+    """Return the work that git has somewhere else than in the worktree's files, each with the reason."""
+    found = dict.fromkeys(stashes(worktree), "it is stashed")
+    if worktree.exists:
+        for line in commits_only_on_branch(worktree):
+            found[f"the commit {line}"] = f"only {worktree.branch} has it"
+        for commit in worktree.left_commits():
+            found[f"the commit {_line_of(worktree, commit)}"] = (
+                f"it is on {branch_with(worktree.path, commit) or 'no branch'}"
+            )
+    return found
 
 
 def _fork_point(worktree: Worktree) -> str:
@@ -169,6 +202,11 @@ def plan(worktree: Worktree, message: str) -> Merge:
             f"The worktree is built on the commit {base[:12]}, which {branch} does not have, so other work would be "
             f"merged with it. Switch to the branch that it was made from, or have the agent rebase it onto {branch}."
         )
+    if _is_ancestor(top, base, before) and not _is_ancestor(top, base, work):
+        raise NotLanded(
+            f"The worktree no longer has the commit {base[:12]}, from which it was made, and a merge would keep "
+            f"whatever the agent has taken out of that. Have the agent put its work on top of {branch}."
+        )
     if _is_ancestor(top, work, before):
         return Merge(branch, before, before)
     if _is_ancestor(top, before, work):
@@ -218,11 +256,12 @@ def land(worktree: Worktree, message: str, check: str | None, folder: str) -> La
         try:
             others = leftovers(worktree, merge.after if check else landed_tree)
             if others:
-                place = beside(worktree.path, f"-{os.urandom(2).hex()}.kept")
+                place = _place_to_keep(worktree)
                 landed = landed._replace(set_aside=others, set_aside_in=str(place))
                 _set_aside(worktree, others, place)
+            landed = landed._replace(branches_left=worktree.keep_left_commits())
             if not worktree.remove(merge.after):
-                return landed._replace(branch_left=worktree.branch)
+                return landed._replace(branches_left=[worktree.branch, *landed.branches_left])
         except (GitFailed, OSError) as error:
             return landed._replace(not_removed=f"{worktree.path} could not be cleared away: {error}")
         return landed
@@ -256,7 +295,17 @@ def _check(worktree: Worktree, merge: Merge, tree: str, command: str, folder: st
         add_submodules(worktree.record.top, path)
     status = run_shown(command, folder)
     if status:
-        raise NotLanded(f"The check exited with {status}. The merged result is in {path}, where the agent can go on.")
+        message = f"The check exited with {status}. The merged result is in {path}, where the agent can go on."
+        # They would be landed the next time, as if they were the agent's work.
+        by_check = changed_files(path, "HEAD", whole_tree(worktree))
+        if by_check:
+            place = _place_to_keep(worktree)
+            _set_aside(worktree, by_check, place)
+            git(path, "read-tree", "--reset", "HEAD")
+            missing = set(listed(path, "ls-files", "-z", "--deleted")) & set(by_check)
+            git(path, "checkout-index", "--index", "-z", "--stdin", given=ended(missing))
+            message += f" What changed during the check has been taken back, and is kept in {place}"
+        raise NotLanded(message, by_check)
 
 
 def _replaces(top: str, written: str, name: str) -> bool:
@@ -273,7 +322,11 @@ def leftovers(worktree: Worktree, landed: str) -> list[str]:
     others = (name for name, letters in changes.items() if letters == UNSEEN or name.rstrip("/") not in in_tree)
     names = (name.rstrip("/") for name in (*others, *differing))
     there = (name for name in dict.fromkeys(names) if os.path.lexists(os.path.join(worktree.path, name)))
-    return [name for name in there if not is_made_by_a_tool(worktree.path, name)]
+    return [name for name in there if not is_made_by_a_tool(worktree.path, name, in_tree)]
+
+
+def _place_to_keep(worktree: Worktree) -> Path:
+    return beside(worktree.path, f"-{os.urandom(2).hex()}.kept")
 
 
 def _set_aside(worktree: Worktree, names: list[str], place: Path) -> None:

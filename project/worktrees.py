@@ -4,9 +4,11 @@ import hashlib
 import os
 import re
 import shutil
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
+from acptree.project.left_commits import branch_with, left_commits
 from acptree.project.user_git import GitFailed, answer, ended, git, listed, run_shown, run_to_its_end, run_with_hooks
 from acptree.project.worktree_status import status_of, submodules
 from acptree.state.files import make_private_folder, scan
@@ -93,7 +95,7 @@ class Worktree:
 
     # Making it
 
-    def make_ready(self, setup: str | None, folder: str) -> bool:
+    def make_ready(self, setup: str | None, folder: str, say: Callable[[str], None]) -> bool:
         """Check it out unless it is there, and run `setup` in one of its folders. Return whether it is new."""
         with self.locked():
             self.reread()
@@ -102,9 +104,24 @@ class Worktree:
                 self._check_out()
             if self.record.prepared is None:
                 self.save(prepared=self.status(), is_ready=False)
-            if not self.record.is_ready or setup not in (None, self.record.setup):
+            elif not self.record.is_ready and (doubtful := self.own_changes()):
+                say(f"an earlier setup did not end, and these count as the job's work: {', '.join(doubtful)}")
+            is_other_setup = setup not in (None, self.record.setup)
+            if self.record.is_ready and is_other_setup:
+                self._require_no_other_user()
+            if not self.record.is_ready or is_other_setup:
                 self._set_up(setup or self.record.setup, folder)
         return is_new
+
+    def _require_no_other_user(self) -> None:
+        """What an agent wrote during a setup would pass for the setup's, and go with the worktree."""
+        self.release()
+        is_shared = self.is_in_use
+        self.hold()
+        if is_shared:
+            raise SetupFailed(
+                "a new --setup cannot run while a thread has the worktree open (see `acptree threads close`)"
+            )
 
     def _check_out(self) -> None:
         top = self.record.top
@@ -113,6 +130,7 @@ class Worktree:
             tip = answer(top, "rev-parse", "--quiet", "--verify", f"refs/heads/{self.branch}")
             if tip and self.record.base:
                 # Somebody has deleted the folder, and the branch may still have the thread's commits.
+                self._require_branch_free()
                 self.save(prepared=None)
                 run_with_hooks(top, "worktree", "add", "--quiet", "--force", self.path, self.branch)
             elif tip:
@@ -123,6 +141,14 @@ class Worktree:
                 run_with_hooks(
                     top, "worktree", "add", "--quiet", "--force", "-b", self.branch, self.path, self.record.base
                 )
+
+    def _require_branch_free(self) -> None:
+        """Commits on a branch that is checked out twice would show as undone in the other checkout."""
+        for entry in git(self.record.top, "worktree", "list", "--porcelain").split("\n\n"):
+            first, *facts = entry.split("\n")
+            place = first.removeprefix("worktree ")
+            if f"branch refs/heads/{self.branch}" in facts and os.path.isdir(place):
+                raise GitFailed(f"The branch {self.branch} is checked out in {place}. Switch to another there.")
 
     def _copy_included(self) -> None:
         """Copy in the files that git ignores and that the project's INCLUDE names."""
@@ -141,10 +167,17 @@ class Worktree:
             target = Path(self.path, name)
             if not os.path.lexists(target):
                 target.parent.mkdir(parents=True, exist_ok=True)
-                if source.is_dir() and not source.is_symlink():
+                if source.is_symlink():
+                    target.symlink_to(self._leading_from_here(source))
+                elif source.is_dir():
                     shutil.copytree(source, target, symlinks=True)
                 else:
-                    shutil.copy2(source, target, follow_symlinks=False)
+                    shutil.copy2(source, target)
+
+    def _leading_from_here(self, link: Path) -> str:
+        """Return the text for a link's copy, which leads into the worktree or else to the same place outside."""
+        end = Path(os.path.normpath(link.parent / link.readlink()))
+        return os.path.relpath(end, link.parent) if end.is_relative_to(self.record.top) else str(end)
 
     def _set_up(self, setup: str | None, folder: str) -> None:
         work = self.own_changes()
@@ -173,11 +206,28 @@ class Worktree:
         prepared = self.record.prepared or {}
         return {name: each[0] for name, each in self.status().items() if each != prepared.get(name)}
 
+    def left_commits(self) -> list[str]:
+        """Return the commits that were made in it and then left, on another branch or on none."""
+        project = git(self.record.top, "rev-parse", "HEAD")
+        own = answer(self.path, "rev-parse", "--quiet", "--verify", f"refs/heads/{self.branch}")
+        return left_commits(self.path, project, *filter(None, [own]))
+
+    def keep_left_commits(self) -> list[str]:
+        """See that a branch has each of those, and return the branches."""
+        branches = []
+        for commit in self.left_commits():
+            branch = branch_with(self.path, commit)
+            if branch is None:
+                branch = f"{self.branch}-{commit[:8]}"
+                run_to_its_end(self.path, "branch", branch, commit)
+            branches.append(branch)
+        return list(dict.fromkeys(branches))
+
     @property
     def is_untouched(self) -> bool:
         """Whether removing it loses nothing. Any new file counts as work, even one that git ignores."""
         commits = git(self.path, "rev-parse", "HEAD", f"refs/heads/{self.branch}").split()
-        return set(commits) == {self.record.base} and not self.own_changes()
+        return set(commits) == {self.record.base} and not self.own_changes() and not self.left_commits()
 
     # Removing it
 

@@ -29,7 +29,7 @@ class Record(NamedTuple):
     branch: str
     base: str = ""  # the commit at which it began
     setup: str | None = None
-    # What git's status listed once it was ready, each with its two letters and a digest of its files' times.
+    # What git's status listed once it was ready, each with its two letters and a digest of its files.
     prepared: dict[str, list[str]] | None = None
     landed: list[str] | None = None  # the project's commits before and after each of its landings
     is_ready: bool = True  # False from its checkout until its setup has passed

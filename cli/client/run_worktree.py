@@ -74,7 +74,7 @@ def made_ready(
     try:
         try:
             worktree.hold()
-            is_new = worktree.make_ready(setup, folder)
+            is_new = worktree.make_ready(setup, folder, say)
             if is_new and git(worktree.record.top, "--no-optional-locks", "status", "--porcelain"):
                 say("the worktree starts from the last commit, without your uncommitted changes.")
         except SetupFailed as error:

@@ -3,7 +3,8 @@
 import json
 import os
 import sys
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 
 import trio
 
@@ -17,7 +18,7 @@ from acptree.project.paths import true_path
 from acptree.project.places import Places
 from acptree.project.scope import Scope
 from acptree.project.tidy import FORGOTTEN
-from acptree.project.undo import Undoer
+from acptree.project.undo import Undoer, Work
 from acptree.project.user_git import GitFailed, git
 from acptree.project.worktrees import Worktree
 from acptree.protocol.conversation import Who
@@ -26,6 +27,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.text import printable, title_from
 from acptree.runtimes.discovery.node import Machine, chosen_program
 from acptree.state.files import state_folder
+from acptree.supervision.paths import is_within
 
 LEAVING_SECONDS = 5  # for which a closed thread may still hold its worktree
 
@@ -38,6 +40,8 @@ def diff(row: Json, *, as_json: bool) -> int:
     worktree = Worktree.holding(row["project"])
     try:
         patch, left_out = _patch_of_worktree(worktree) if worktree else _patch_from_journal(row)
+        if worktree:
+            left_out |= _elsewhere(row, worktree)
     except (GitFailed, *journal.FAILURES) as error:
         raise Failure("checkpoint", f"The changes could not be read: {error}") from None
     if as_json:
@@ -60,26 +64,41 @@ def _patch_of_worktree(worktree: Worktree) -> tuple[str, dict[str, str]]:
     left_out: dict[str, str] = {}
     if worktree.exists:
         left_out |= dict.fromkeys(landing.leftovers(worktree, ends[1]), "it would be set aside, and not landed")
-        for line in landing.commits_only_on_branch(worktree):
-            left_out[f"the commit {line}"] = f"only {worktree.branch} has it"
     earlier = [commit[:12] for commit in (worktree.record.landed or [])[1::2] if commit != ends[1]]
     if earlier:
         left_out["its earlier work"] = f"landed as {', '.join(earlier)}"
     return patch and f"{patch}\n", left_out
 
 
-def _patch_from_journal(row: Json) -> tuple[str, dict[str, str]]:
-    """Return the changes that have not been undone, and what cannot be shown of them, with the reason."""
+def _elsewhere(row: Json, worktree: Worktree) -> dict[str, str]:
+    """Return the thread's work that is not in its worktree's files, each with the reason."""
+    found = landing.left_out_by_git(worktree)
+    if Places(state_folder()).database.exists():
+        with _journal_of(row) as (_, work):
+            outside = (each.path for each in work.changes if not is_within(each.path, worktree.path))
+            found |= dict.fromkeys(outside, "it was changed outside the worktree")
+    return found
+
+
+@contextmanager
+def _journal_of(row: Json) -> Iterator[tuple[Undoer, Work]]:
+    """Open a thread's journal, and give with it the changes that have not been undone."""
     places = Places(state_folder())
-    if not places.database.exists():
-        return "", {}
     machine = Machine()
     project = true_path(row["project"])
     scope = Scope.of([project], machine.home, [str(state_folder())])
     runner = Git(chosen_program("git", machine), machine.env, places.journal)
     with closing(journal.Journal(places, rows.state_of(row).journal_name, scope, runner)) as opened:
         undoer = Undoer(opened)
-        work = undoer.work_of([turn for turn in undoer.turns() if turn.undo is None and not turn.undone])
+        yield undoer, undoer.work_of([turn for turn in undoer.turns() if turn.undo is None and not turn.undone])
+
+
+def _patch_from_journal(row: Json) -> tuple[str, dict[str, str]]:
+    """Return the changes that have not been undone, and what cannot be shown of them, with the reason."""
+    if not Places(state_folder()).database.exists():
+        return "", {}
+    project = true_path(row["project"])
+    with _journal_of(row) as (undoer, work):
         shown = diff_cards(undoer, work.changes, os.path.basename, project, is_limited=False)
         left_out = shown.unshown | dict.fromkeys(work.unkept, "not kept")
         if undoer.fact(FORGOTTEN):
@@ -131,6 +150,7 @@ def land(row: Json, check: str | None, *, as_json: bool) -> int:
     if worktree is None:
         raise Failure("misuse", f"This thread works in {row['project']} itself, so its changes are there already.")
     if not worktree.exists:
+        _name_work_elsewhere(row, worktree)
         raise Failure("misuse", f"This thread has no worktree any more. {_finish_removal(worktree)}")
     message = _commit_message(row, worktree)
     try:
@@ -138,7 +158,8 @@ def land(row: Json, check: str | None, *, as_json: bool) -> int:
             landing.require_room(worktree.record.top, landing.plan(worktree, message))
         trio.run(close_all_in, worktree, "land")
         if not worktree.exists:
-            _say("the thread had changed nothing, and its worktree has been removed.")
+            _say("the thread had changed nothing in its worktree, which has been removed.")
+            _name_work_elsewhere(row, worktree)
             return 0
         landed = landing.land(worktree, message, check, row["project"])
     except (landing.NotLanded, GitFailed, OSError) as error:
@@ -148,7 +169,14 @@ def land(row: Json, check: str | None, *, as_json: bool) -> int:
         _say("\n  ".join([f"nothing was landed. {error}{':' if files else ''}", *files]))
         return 1
     _report(row, landed, as_json=as_json)
+    _name_work_elsewhere(row, worktree)
     return 0
+
+
+def _name_work_elsewhere(row: Json, worktree: Worktree) -> None:
+    with suppress(GitFailed, *journal.FAILURES):
+        for name, why in _elsewhere(row, worktree).items():
+            _say(f"not landed: {name} ({why}).")
 
 
 def _report(row: Json, landed: landing.Landed, *, as_json: bool) -> None:
@@ -162,7 +190,7 @@ def _report(row: Json, landed: landing.Landed, *, as_json: bool) -> None:
         print(printable(f"{landed.branch} has all of this work already."))
     if landed.set_aside:
         _say("\n  ".join([f"these were not landed, and are kept in {landed.set_aside_in}:", *landed.set_aside]))
-    if landed.branch_left:
-        _say(f"the branch {landed.branch_left} is left, since it has commits that were not landed.")
+    for branch in landed.branches_left:
+        _say(f"the branch {branch} is left, since it has commits that were not landed.")
     if landed.not_removed:
         _say(landed.not_removed)

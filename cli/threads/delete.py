@@ -42,6 +42,7 @@ def _not_landed(worktree: Worktree | None) -> list[str]:
         commits = [f"the commit {line}" for line in landing.commits_only_on_branch(worktree)]
         if not worktree.exists:
             return commits
+        commits += [f"the commit {line}" for line in landing.commits_on_no_branch(worktree)]
         start, tree = landing.patch_range(worktree) or []
         return [*commits, *landing.changed_files(worktree.path, start, tree), *landing.leftovers(worktree, tree)]
     except GitFailed:
@@ -62,7 +63,7 @@ def _confirm(row: Json, lost: list[str], *, yes: bool) -> bool:
 
 
 async def _delete_in_engine(row: Json) -> bool:
-    """Have a thread deleted as an editor would. Return False if its agent keeps it."""
+    """Have a thread deleted as an editor would. Return False if its agent may keep it."""
     runtime = engines.runtime_for(row["engine"])
     if runtime is None:
         return False
@@ -82,7 +83,7 @@ async def _delete_in_engine(row: Json) -> bool:
                     raise
                 await sessions.delete(row["id"])
                 return False
-    return True
+    return not runtime.speaks_acp  # Such an agent is not started for a terminal, so it has not been asked.
 
 
 async def _close(row: Json, worktree: Worktree | None) -> None:

@@ -71,6 +71,8 @@ def show(row: Json, *, as_json: bool) -> int:
         sys.stdout.buffer.write((printable(text) if sys.stdout.isatty() else whole_characters(text)).encode())
     if not (_conversations(row["engine"]) or (summary and summary.is_whole)):
         print(f"acptree threads: {'earlier' if entries else 'all'} {NOT_WHOLE}", file=sys.stderr)
+    elif not entries:
+        print("acptree threads: no conversation of this thread's could be found.", file=sys.stderr)
     if row["state"] in ("working", "waiting"):
         print("acptree threads: a turn is under way, and may not be shown whole.", file=sys.stderr)
     return 0 if entries else 1

@@ -430,6 +430,110 @@ def test_work_outside_a_sparse_checkout_lands(lab, acptree, job):
     assert git(lab.project, "show", "HEAD:far/f") == b"work\n"
 
 
+@full
+def test_a_new_setup_is_refused_while_a_thread_has_the_worktree_open(acptree):
+    acptree("run", "pi", "hello", "--worktree", "--detach", "--name=a", "--setup=true")
+    assert "worktree open" in acptree("run", "pi", "hello", "--name=a", "--setup=touch more", status=1).stderr
+
+
+@full
+def test_an_ignored_file_is_kept_in_a_tracked_folder_that_looks_like_a_tools(lab, acptree, job):
+    shell(lab, "mkdir node_modules; touch node_modules/fixture; git add .; git commit -qm Fixture")
+    job("a", "echo KEY=new > node_modules/.env")
+    done = acptree("threads", "land", "a", "--json")
+    assert texts(Path(json.loads(done.stdout)["keptIn"])) == {"node_modules/.env": "KEY=new\n"}
+
+
+@full
+@pytest.mark.parametrize("place", ["--detach", "-b other"])
+def test_a_commit_that_the_job_has_switched_away_from_is_named_and_kept(lab, acptree, job, place):
+    job("a", f"git checkout -q {place}; touch made; git add made; git commit -qm Precious; git checkout -q -")
+    assert "Precious" in acptree("threads", "diff", "a").stderr
+    assert ("Precious" in acptree("threads", "delete", "a", status=1).stderr) == (place == "--detach")
+    assert "commits that were not landed" in acptree("threads", "land", "a").stderr
+    assert b"Precious" in git(lab.project, "log", "--branches")
+
+
+@full
+def test_a_commit_that_the_job_has_returned_to_and_amended_is_not_kept(lab, acptree, job):
+    away = "git checkout -q --detach master; git checkout -q -"
+    job("a", f"touch made; git add made; git commit -qm First; {away}; git commit -q --amend -m Second")
+    acptree("threads", "land", "a")
+    assert branches(lab.project) == []
+
+
+@full
+def test_a_stash_and_a_change_outside_the_worktree_are_named(lab, acptree, job):
+    job("a", f"echo work >> notes.txt; git stash; echo stray >> '{lab.project}/greet.py'")
+    left_out = json.loads(acptree("threads", "diff", "a", "--json").stdout)["leftOut"]
+    assert list(left_out) == ["stash@{0}", str(lab.project / "greet.py")]
+    assert "greet.py" in acptree("threads", "land", "a", status=1).stderr
+
+
+@full
+@pytest.mark.parametrize(("more", "work"), [("touch new; git add -A", "true"), ("true", "git stash; git stash pop")])
+def test_an_edit_of_the_setups_that_is_staged_or_written_again_is_not_landed(lab, acptree, job, more, work):
+    job("a", f"{work}; touch made", f"--setup=echo local >> notes.txt; {more}")
+    acptree("threads", "land", "a")
+    assert texts(lab.project) == {**FILES, "made": ""}
+
+
+@full
+def test_what_a_killed_setup_has_left_is_named(lab, acptree):
+    acptree("run", "pi", "hello", "--worktree", "--name=a", "--setup=touch half; kill -9 $PPID", status=-9)
+    assert "work: half" in acptree("run", "pi", "hello", "--worktree", "--name=a", "--setup=true").stderr
+
+
+@full
+def test_what_a_failed_check_has_changed_is_kept_and_never_landed(lab, acptree, threads, job):
+    job("a", "touch made")
+    acptree("threads", "land", "a", "--check", "touch report; echo x >> notes.txt; rm greet.py; false", status=1)
+    acptree("threads", "land", "a")
+    assert texts(lab.project) == {**FILES, "made": ""}
+    assert len(list(threads.state.rglob("*.kept/report"))) == 1
+
+
+@full
+def test_a_job_that_has_amended_the_commit_it_was_made_from_is_not_landed(lab, acptree, job):
+    shell(lab, "touch debug; git add debug; git commit -qm Unfinished")
+    job("a", "git mv debug made; git commit -q --amend -m Finished")
+    assert "no longer has the commit" in acptree("threads", "land", "a", status=1).stderr
+
+
+@full
+def test_a_branch_that_the_user_has_checked_out_is_not_checked_out_again(lab, acptree, job):
+    git(lab.project, "worktree", "remove", str(job("a", "git commit -q --allow-empty -m Work")))
+    git(lab.project, "checkout", "-q", "acptree/a")
+    assert "is checked out in" in acptree("run", "pi", "hello", "--name=a", status=2).stderr
+
+
+@full
+def test_an_included_link_leads_into_the_worktree_or_to_the_same_place_outside(lab, job):
+    lab.write(lab.project / ".worktreeinclude", ".env\n.venv\n")
+    (lab.project / ".env").symlink_to("../secrets")
+    (lab.project / ".venv").symlink_to(lab.project / "notes.txt")
+    worktree = job("a", "touch made")
+    assert (worktree / ".env").resolve() == lab.folder / "secrets"
+    assert (worktree / ".venv").resolve() == worktree / "notes.txt"
+
+
+@full
+def test_a_merge_whose_branch_cannot_be_moved_is_taken_back(lab, acptree, job):
+    job("a", "echo more >> greet.py; rm notes.txt; touch made")
+    shell(lab, "touch staged; git add staged; touch .git/refs/heads/master.lock")
+    before = whole_state(lab.project)
+    acptree("threads", "land", "a", status=1)
+    assert whole_state(lab.project) == before
+
+
+@full
+@pytest.mark.offline
+def test_delete_says_that_an_acp_agent_may_still_have_the_thread(lab, acptree):
+    Agent(lab, "claude")
+    acptree("run", "claude", "Go", "--name=a")
+    assert "its own history" in acptree("threads", "delete", "a", "--yes").stderr
+
+
 def add_submodule(lab):
     library = repository(lab.folder / "library", {"lib.txt": "lib\n"})
     git(lab.project, "submodule", "add", "-q", str(library), "lib")
@@ -448,6 +552,7 @@ IN_A_SUBMODULE = {
     ),
     "one that is not checked out": ("git submodule -q deinit lib", "touch new"),
     "a branch": ("true", "git checkout -qb work; git commit -q --allow-empty -m Work; git checkout -q -"),
+    "a commit that it has left": ("true", "git commit -q --allow-empty -m Work; git checkout -q HEAD~"),
     "a stash": ("true", "echo work > lib.txt; git stash"),
 }
 
@@ -544,6 +649,20 @@ def test_a_thread_whose_host_was_killed_has_failed(lab, acptree, threads):
 
 
 @full
+def test_wait_does_not_take_a_suspended_run_for_one_that_has_failed(lab, acptree):
+    lab.script["Go"] = [[bash("touch begun; sleep 100")], "done"]
+    command = [ACPTREE, "run", "pi", "Go", "--name=a"]
+    with subprocess.Popen(command, env=lab.env, cwd=lab.project, stdin=subprocess.DEVNULL) as run:
+        try:
+            eventually((lab.project / "begun").exists, "the command")
+            run.send_signal(signal.SIGSTOP)
+            assert acptree("threads", "wait", "a", "--timeout=0.1", status=3).stdout == "a: working.\n"
+        finally:
+            run.send_signal(signal.SIGCONT)
+            run.terminate()
+
+
+@full
 def test_wait_returns_when_a_thread_needs_a_person(lab, acptree):
     lab.script["Go"] = [[bash("true")], "done"]
     acptree("run", "pi", "Go", "--detach", "--name=a", "--permission=ask")
@@ -610,6 +729,21 @@ def test_a_turn_that_acptree_has_stored_itself_is_shown_whole(lab, acptree):
     done = acptree("threads", "show", "a")
     assert "exit status 4" in done.stdout
     assert "left out" not in done.stderr
+
+
+@full
+def test_search_finds_a_thread_that_pi_has_stored_in_another_folder(lab, acptree):
+    acptree("run", "pi", "A needle", "--", "--session-dir", str(lab.folder / "sessions"))
+    assert "A needle" in acptree("threads", "search", "needle").stdout
+
+
+@full
+def test_a_job_is_shown_if_its_project_has_pi_store_threads_in_a_relative_folder(lab, acptree, job):
+    lab.write(lab.project / ".pi/settings.json", '{"sessionDir": ".pi/sessions"}')
+    shell(lab, "git add .; git commit -qm Settings")
+    lab.write(lab.agent_folder / "trust.json", json.dumps({str(lab.project): True}))
+    job("a", "touch made")
+    assert "Did a" in acptree("threads", "show", "a").stdout
 
 
 @full
