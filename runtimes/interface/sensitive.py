@@ -25,6 +25,7 @@ NAME = r"""(?sx:
 )"""
 # People link single files and folders into these, at any depth.
 _SEARCHED = {".pi", ".atomic", ".agents", ".claude", ".husky", ".githooks", ".vscode", ".zed", ".cargo", ".github"}
+_SEARCHED_IN_CONFIG = ("fish", "zsh", "git", "direnv", "mise", "nvim", "zed")
 _NOT_SEARCHED = {"node_modules", "sessions", ".git"}
 _MOST_ENTRIES = 2_000
 _HOOKS_SETTING = re.compile(r'^\s*(?:\[core\]\s*)?hookspath\s*=\s*"?([^"\n#;]+)', re.IGNORECASE | re.MULTILINE)
@@ -62,6 +63,7 @@ def places_in_use(folders: Iterable[str], agent_folders: Iterable[str], machine:
     used = [machine.settings_file, machine.usual_settings_file]
     used += [place for folder in agent_folders for place in (*_links_below(folder), *_extensions(folder))]
     used += [entry.path for entry in _entries(os.path.join(home, ".config")) if entry.is_symlink()]
+    used += [place for name in _SEARCHED_IN_CONFIG for place in _links_below(os.path.join(home, ".config", name))]
     used += [entry.path for entry in _entries(home) if entry.is_symlink() and _named(entry.name)]
     used += [place for folder in folders for place in _used_from(folder, machine)]
     return [place for place in used if "\0" not in place]

@@ -135,6 +135,8 @@ class Caller(ExitStack):
             try:
                 found = self._file(os.open(entry.name, os.O_PATH | os.O_NOFOLLOW, dir_fd=entry.folder))
             except FileNotFoundError:
+                if must_be_folder:
+                    raise
                 return entry
             if not ((follow or must_be_folder) and stat.S_ISLNK(found.status.st_mode)):
                 if must_be_folder and not stat.S_ISDIR(found.status.st_mode):

@@ -109,7 +109,12 @@ def _writable(policy: Policy, folder: Path) -> Iterator[str]:
 def _sockets() -> Iterator[str]:
     """Yield the paths of the sockets outside. Those of the sandbox are in its own network, so they are not listed."""
     with open("/proc/net/unix", "rb") as table:
-        listed = {os.fsdecode(line[line.index(b" /") + 1 : -1]) for line in table if b" /" in line}
+        rows = [line.removesuffix(b"\n").split(None, 7) for line in table][1:]
+    names = {os.fsdecode(name) for row in rows for name in row[7:] if not name.startswith(b"@")}
+    listed = set(filter(os.path.isabs, names))
+    # A relative path is listed as it was given, so it is tried from the folder of each process.
+    for name in names - listed:
+        listed |= {f"/proc/{pid}/cwd/{name}" for pid in os.listdir("/proc") if pid.isdigit()}
     for path in listed:
         with suppress(OSError):
             if stat.S_ISSOCK(os.stat(path).st_mode):

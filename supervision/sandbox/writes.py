@@ -97,13 +97,13 @@ class Write:
             self._call.go_on()
             return
         path = self._path(folder, address)
+        if flags & os.O_CREAT and path.endswith("/"):
+            raise OSError(errno.EISDIR, "")
         is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
         found = self._caller.followed(path, follow=not (is_exclusive or flags & os.O_NOFOLLOW))
         if flags & (os.O_CREAT | os.O_TMPFILE):
             self._caller.adopt_umask()
         if isinstance(found, Entry) and flags & os.O_CREAT:
-            if path.endswith("/"):
-                raise OSError(errno.EISDIR, "")
             self._require(found.path, self._policy.against_write(found.path))
             _give(self._call, found.name, flags | os.O_NOFOLLOW, mode, found.folder)
         elif is_exclusive:

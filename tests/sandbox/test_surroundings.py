@@ -1,6 +1,7 @@
 """The sandbox among the user's own caches, scratch files, worktrees and settings, which change while it runs."""
 
 import os
+import socket
 import tempfile
 import tomllib
 from pathlib import Path
@@ -178,6 +179,20 @@ def test_what_the_users_own_and_included_settings_of_git_name_is_protected(tmp_p
     assert policy_of(tmp_path).against_write(str(project / name))
 
 
+def test_a_file_that_a_shells_folder_of_settings_links_to_is_protected(tmp_path):
+    (tmp_path / ".config/fish").mkdir(parents=True)
+    (tmp_path / ".config/fish/config.fish").symlink_to(tmp_path / "project/config.fish")
+    assert policy_of(tmp_path).against_write(str(tmp_path / "project/config.fish"))
+
+
+@pytest.mark.full
+def test_a_socket_that_was_bound_by_a_relative_path_is_out_of_reach(lab, monkeypatch):
+    monkeypatch.chdir(lab.project)
+    connect = f"""{PYTHON} -c 'import socket; socket.socket(socket.AF_UNIX).connect("users.sock")'"""
+    with socket.create_server("users.sock", family=socket.AF_UNIX):
+        assert "PermissionError" in run(lab, sandboxed(lab), connect)[0]
+
+
 @pytest.mark.full
 def test_a_token_that_is_added_during_a_turn_is_hidden_from_the_next_command(lab):
     steps = (bash("true"), lambda: lab.write(lab.home / ".npmrc", "fund=false\n_authToken=hush\n"))
@@ -195,7 +210,11 @@ def test_a_rule_that_hides_too_many_files_refuses_a_command_and_does_not_stall_i
 @pytest.mark.full
 def test_a_path_that_ends_in_a_slash_names_no_file(lab):
     kept = lab.write(lab.project / "kept", "kept\n")
-    attempts = ("echo x > kept/", f"""{PYTHON} -c 'import os; os.symlink("kept", "link/")'""", "mkdir made/")
+    attempts = (
+        "echo x > kept/; ln -s new/ to; echo x > to; rm to",
+        f"""{PYTHON} -c 'import os; os.symlink("kept", "link/")'""",
+        "mkdir made/",
+    )
     run(lab, sandboxed(lab), *attempts)
     assert kept.read_text() == "kept\n"
     assert sorted(os.listdir(lab.project)) == ["kept", "made"]
