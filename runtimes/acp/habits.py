@@ -22,6 +22,7 @@ class Habits:
 
     cost = Cost.UNKNOWN
     notices_kills = True  # as `Engine.notices_kills`
+    greets_without_state = False  # whether a process that has only greeted and listed can be killed at any time
     wakes_itself = False  # whether it begins a turn when one of its background commands ends
     calls_outlive_turns = False  # whether a command that is open when its turn ends is still running
     has_child_sessions = False  # whether its subagents can only be followed and stopped as sessions of their own

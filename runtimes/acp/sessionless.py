@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import psutil
+
 from acptree.protocol.acp.initialize import ClientCapabilities, Features
 from acptree.protocol.jsonrpc.errors import (
     METHOD_NOT_FOUND,
@@ -18,8 +20,10 @@ from acptree.runtimes.acp.process import AgentError, AgentProcess
 from acptree.runtimes.acp.sign_in import SignIn
 from acptree.runtimes.interface.session import Channel, Client
 from acptree.supervision.actor import Actor, ChildSpec
+from acptree.supervision.blocking import off_loop
 from acptree.supervision.policy import Intensity, Policy, Restart
 from acptree.supervision.process.actor import ChildProcess
+from acptree.supervision.process.jobs import Program, is_alone, programs
 from acptree.supervision.timer import Timer
 from acptree.supervision.watched import Watched
 
@@ -46,7 +50,7 @@ class _ToEditor(NamedTuple):
 class SessionlessAgent:
     """The process that greets one editor, signs it in and lists its threads. It implements `Sessionless`.
 
-    A known agent's is given up when idle. Another's may have started a daemon in which the threads run.
+    It is given up when idle, if it is known to hold nothing and to serve no other process.
     """
 
     def __init__(self, config: AgentConfig, label: str, parent: Actor, editor: Client) -> None:
@@ -55,9 +59,12 @@ class SessionlessAgent:
         self._state: AgentProcess | Failure | None = None
         self._changes = Watched()
         self._version = 1
-        self._may_go = config.levers is not None
+        # A command line that only seems to start a known agent proves nothing.
+        self._may_go = bool(config.guarding.levers and config.levers and config.levers.greets_without_state)
+        self._unsent: list[tuple[str, Any]] = []  # the notifications that have come while it was starting
+        self._idle_seconds = IDLE_SECONDS
         self._requests = 0
-        self._idle = Timer(parent.beside, self._give_up_if_idle)
+        self._idle = Timer(parent.beside, lambda: parent.beside(self._give_up_if_idle, OSError))
         spec = ChildSpec("agent", label, self._run, POLICY, self._failed, (RpcError, OSError))
         self._actor = parent.start(spec)
 
@@ -69,6 +76,8 @@ class SessionlessAgent:
             await agent.initialize(self._editor.offers)
             await self._config.sign_in.prepare(agent)
             actor.ready()
+            while self._unsent:
+                agent.notify(*self._unsent.pop(0))
             self._become(agent)
             raise await agent.ended()
         finally:
@@ -82,10 +91,19 @@ class SessionlessAgent:
         self._state = state
         self._changes.changed()
 
-    def _give_up_if_idle(self) -> None:
-        if self._may_go and not self._requests and isinstance(self._state, AgentProcess):
+    async def _give_up_if_idle(self) -> None:
+        agent = self._state
+        if not (self._may_go and isinstance(agent, AgentProcess)):
+            return
+        is_spare = await off_loop(_serves_nobody_else, programs(self._actor), abandon=True)
+        if not self._may_go or self._requests or self._state is not agent:
+            return
+        if is_spare:
             self._state = None
             self._actor.pause()
+        else:
+            self._idle_seconds *= 2
+            self._idle.start(self._idle_seconds)
 
     @contextmanager
     def _in_use(self) -> Iterator[None]:
@@ -128,5 +146,22 @@ class SessionlessAgent:
         return result
 
     def notify(self, method: str, params: Any) -> None:
+        self._may_go = False
+        if self._actor.wake():
+            self._state = None
         if isinstance(self._state, AgentProcess):
             self._state.notify(method, params)
+        elif self._state is None:
+            self._unsent.append((method, params))
+
+
+def _serves_nobody_else(started: list[Program]) -> bool:
+    """Return whether a program has started no other and has bound no socket. This blocks.
+
+    The first process of an agent owns whatever a wrapper shares among all of them, such as a gateway or an ssh master.
+    """
+    try:
+        sockets = [socket for each in started for socket in psutil.Process(each.pid).net_connections("all")]
+    except psutil.Error:
+        return False
+    return bool(started) and not any(socket.laddr for socket in sockets) and all(map(is_alone, started))

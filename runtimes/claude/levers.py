@@ -51,6 +51,7 @@ class ClaudeLevers(Levers):
     cost = SPEC.guards.cost
     sandbox = SPEC.guards.sandbox
     wakes_itself = True
+    greets_without_state = True
     cost_command = "/usage"
 
     def reporting(self, params: Json, budget: float | None) -> Json:

@@ -2,6 +2,7 @@
 // Usage: node hold.mjs PI_SCRIPT PI_VERSION. An order on standard input is a length of ten digits and that much JSON.
 import { createRequire, enableCompileCache } from "node:module";
 
+import "./frugal.mjs";
 import "./locks.mjs";
 
 enableCompileCache();
@@ -67,9 +68,7 @@ loaded.then(warmUp).catch(() => {}); // pi reports it, if it needs that part.
 const order = await nextOrder();
 process.chdir(order.cwd);
 Object.assign(process.env, order.env);
-// How this process was tuned is nothing to those that pi starts, and `fork` would hand them Node's flags.
 for (const name of order.unset) delete process.env[name];
-process.execArgv.length = 0;
 process.argv.splice(1, Infinity, script, ...order.arguments);
 // A pi whose start waits for something that cannot come must still run out of work and exit, as it does by itself.
 process.stdin.unref().on("newListener", (event) => {

@@ -7,9 +7,8 @@ from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.supervision.process.spawn import Launch
 
 HOLD = os.path.join(os.path.dirname(__file__), "hold.mjs")
-# Together these halve a working pi. `hold.mjs` keeps them from the programs that pi starts.
-SMALL_YOUNG_HEAP = "--max-semi-space-size=1"
-FRUGAL_MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": str(1 << 20)}  # Only glibc reads these.
+# These have glibc give freed memory back. `hold.mjs` keeps them from the programs that pi starts.
+FRUGAL_MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
 
 
 def held_launch(config: PiConfig) -> Launch | None:
@@ -26,11 +25,9 @@ def held_launch(config: PiConfig) -> Launch | None:
     if not (bundled and os.path.isfile(script.removesuffix(".js") + "-runtime.js")):
         return None
     # These run code of the user's before ours, and a version manager's shim picks its Node by the folder.
-    users_flags = env.get("NODE_OPTIONS", "")
-    preloads = re.search(r"(^|\s)(-r|--require|--import|--(experimental-)?loader)\b", users_flags)
+    preloads = re.search(r"(^|\s)(-r|--require|--import|--(experimental-)?loader)\b", env.get("NODE_OPTIONS", ""))
     if preloads or not os.path.realpath(program.node.path).endswith(("bin/node", "node.exe")):
         return None
-    flags = ["--expose-gc"] if re.search("semi.space", users_flags) else ["--expose-gc", SMALL_YOUNG_HEAP]
     # With the version in it, one that was started before an upgrade no longer fits.
-    argv = (program.node.path, *flags, HOLD, script, str(program.version))
+    argv = (program.node.path, HOLD, script, str(program.version))
     return Launch(argv, os.path.dirname(script), FRUGAL_MALLOC | env, config.keep)

@@ -106,6 +106,11 @@ def survey(running: list[Program]) -> list[Job]:
     return sorted(by_pid.values(), key=lambda job: (job.started, job.pid))
 
 
+def is_alone(program: Program) -> bool:
+    """Return whether a program is the only process of its tree. Unlike `survey`, this overlooks none."""
+    return _tree(program).keys() == {program.pid}
+
+
 def _jobs(program: Program) -> Iterator[Job]:
     tree = _tree(program)
     processes: dict[int, psutil.Process] = {}

@@ -1,37 +1,73 @@
 """The process that greets an editor and lists its threads is given up only where that loses nothing."""
 
+import shlex
+import sys
 import time
 
 import pytest
 
 from acptree.runtimes.acp.sessionless import IDLE_SECONDS
 from tests.runtimes.acp.test_engine import PUPPET
-from tests.support.agents import ACP_AGENTS, Agent
-from tests.support.lab import assert_gone
+from tests.support.agents import Agent
+from tests.support.lab import FAKES, alive, assert_gone, eventually
 
 pytestmark = [pytest.mark.full, pytest.mark.offline]
 
+PUPPET_ALONE = shlex.join(PUPPET[2:])
+WITH_A_SOCKET = f"""import runpy, socket
+master = socket.create_server(("127.0.0.1", 0))
+runpy.run_path({str(FAKES / "acp_agent.py")!r})"""
 
-@pytest.mark.parametrize("name", ACP_AGENTS)
-def test_a_known_agents_goes_when_idle_and_comes_back_for_a_list(lab, name):
-    editor = Agent(lab, name).editor()
+
+def as_claude(lab, script):
+    wrapper = lab.write(lab.folder / "wrapper", f"#!/bin/sh\n{script}\n")
+    wrapper.chmod(0o755)
+    return lab.editor("claude", f"--command={wrapper}")
+
+
+def stays(lab, editor):
+    [greeter] = lab.keepers(editor)
+    time.sleep(IDLE_SECONDS + 3)
+    return alive(greeter)
+
+
+def test_claudes_goes_when_idle_and_comes_back_for_a_list(lab):
+    editor = Agent(lab, "claude").editor()
     greeter = lab.keepers(editor)
     thread = editor.new()
     thread.say("hello")
-    assert_gone(greeter, IDLE_SECONDS + 20)
-    assert thread.id in [each["sessionId"] for each in editor.request("session/list").result()["sessions"]]
+    assert_gone(greeter, 4 * IDLE_SECONDS)
+    assert thread.id in [each["sessionId"] for each in editor.threads()]
     assert thread.say("again").text == "ok"
 
 
-def test_it_stays_for_an_agent_that_is_not_known(lab):
-    editor = lab.editor(*PUPPET)
-    [greeter] = lab.engines(editor)
-    time.sleep(IDLE_SECONDS + 2)
-    assert editor.request("_puppet/echo").result()["pid"] == greeter.pid
+def test_it_stays_for_an_agent_that_only_seems_to_be_claude(lab):
+    assert stays(lab, lab.editor(*PUPPET, "claude-agent-acp"))
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"sleep 600 >/dev/null 2>&1 &\nexec {PUPPET_ALONE}",
+        f"(setsid sleep 600 >/dev/null 2>&1 &)\nexec {PUPPET_ALONE}",
+        f"exec {shlex.join([sys.executable, '-c', WITH_A_SOCKET])}",
+    ],
+    ids=["a gateway", "a daemon", "a socket"],
+)
+def test_it_stays_with_what_the_threads_may_share(lab, script):
+    assert stays(lab, as_claude(lab, script))
 
 
 def test_it_stays_once_it_may_hold_something(lab):
-    editor = lab.editor(*PUPPET, "codex-acp")  # By that word it is taken for Codex.
-    first = editor.request("_puppet/echo").result()["pid"]
-    time.sleep(IDLE_SECONDS + 2)
-    assert editor.request("_puppet/echo").result()["pid"] == first
+    editor = as_claude(lab, f"exec {PUPPET_ALONE}")
+    editor.request("_puppet/echo").result()
+    assert stays(lab, editor)
+
+
+def test_a_notification_starts_it_again(lab):
+    heard = lab.folder / "heard"
+    script = f"[ -e {heard} ] || {{ touch {heard}; exec {PUPPET_ALONE}; }}\ntee {heard} | {PUPPET_ALONE}"
+    editor = as_claude(lab, script)
+    assert_gone(lab.keepers(editor), 4 * IDLE_SECONDS)
+    editor.notify("_puppet/wave")
+    eventually(lambda: "_puppet/wave" in heard.read_text(), "the notification")

@@ -130,11 +130,16 @@ def test_a_lock_that_pi_is_killed_with_is_removed_and_one_that_it_gave_up_is_lef
     assert theirs.exists()
 
 
+FLAGS_OF_A_WORKER = """pi.registerCommand("flags", { handler: async (_, ctx) => {
+  const { Worker } = process.getBuiltinModule("worker_threads");
+  const worker = new Worker("require('worker_threads').parentPort.postMessage(process.execArgv)", { eval: true });
+  ctx.ui.notify(`[${await new Promise((done) => worker.on("message", done))}]`);
+} });"""
+
+
 def tuning(lab, env):
-    """What a command and a forked Node are given of the settings by which pi is kept small."""
-    lab.extension(
-        """pi.registerCommand("flags", { handler: async (_, ctx) => ctx.ui.notify(`[${process.execArgv}]`) });"""
-    )
+    """What a command and a worker are given of the settings by which pi is kept small."""
+    lab.extension(FLAGS_OF_A_WORKER)
     lab.script["work"] = [bash("env | grep ^MALLOC_ > seen")], "done"
     thread = lab.editor(env=env).new()
     thread.say("work")
