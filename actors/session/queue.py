@@ -37,7 +37,7 @@ def never_ran(content: tuple[ev.Block, ...], outcome: ev.Outcome) -> ev.Notice:
 def ended_badly(content: tuple[ev.Block, ...], outcome: ev.Outcome) -> ev.Notice | None:
     """Return the notice about a turn that has failed or stopped short, and None for one that needs none."""
     if isinstance(outcome, Failure):
-        return ev.Notice(outcome.message, ev.Severity.ERROR)
+        return ev.Notice(f"A prompt failed: {_title(content)}\n{outcome.message}", ev.Severity.ERROR)
     if outcome in (ev.StopReason.END_TURN, ev.StopReason.CANCELLED):
         return None
     return ev.warning(f"A prompt did not get a whole answer: {_title(content)}\nIts turn ended with {outcome.value}.")

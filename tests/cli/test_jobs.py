@@ -663,6 +663,16 @@ def test_wait_does_not_take_a_suspended_run_for_one_that_has_failed(lab, acptree
 
 
 @full
+def test_attach_says_which_prompt_an_earlier_failure_is_about(lab, acptree):
+    lab.script["First"] = [[Fail(400, "no such model")]]
+    acptree("run", "pi", "First", "--detach", "--name=a")
+    acptree("threads", "wait", "a", status=1)
+    acptree("threads", "send", "a", "Second", "--no-wait")
+    acptree("threads", "wait", "a")
+    assert "A prompt failed: First" in acptree("threads", "attach", "a").stderr
+
+
+@full
 def test_wait_returns_when_a_thread_needs_a_person(lab, acptree):
     lab.script["Go"] = [[bash("true")], "done"]
     acptree("run", "pi", "Go", "--detach", "--name=a", "--permission=ask")
