@@ -271,7 +271,7 @@ def test_ps_shows_a_run_once_with_its_project_and_a_link_that_has_dropped(lab, t
     run.process.stdin.close()
     run.shows("stalling")
     shown = eventually(lambda: "working" in (text := threads(command="ps").stdout) and text, "the thread")
-    assert (shown.count("\nacptree "), shown.count(f"in {lab.project}")) == (1, 1), shown
+    assert (shown.count("\nadapter "), shown.count(f"in {lab.project}")) == (1, 1), shown
 
     lab.env |= ENV
     editor = lab.editor("connect", lab.serve("pi", "--no-spare").url)
