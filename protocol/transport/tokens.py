@@ -21,9 +21,13 @@ AroundText = Callable[[bytes], tuple[bytes, bytes] | None]
 
 
 class JoinedTokens:
-    """A transport that receives neighbouring frames as one, if they differ only in the text of their tokens."""
+    """A transport that receives neighbouring frames as one, if they differ only in the text of their tokens.
 
-    def __init__(self, transport: Transport, around_text: AroundText) -> None:
+    Only if it `may_wait` does it pause for more of a flood, since that also delays whatever follows the tokens.
+    """
+
+    def __init__(self, transport: Transport, around_text: AroundText, *, may_wait: bool) -> None:
+        self._may_wait = may_wait
         self.send = transport.send
         self._transport = transport
         self._around_text = around_text
@@ -37,7 +41,7 @@ class JoinedTokens:
         if is_busy:
             await trio.sleep(BATCH_SECONDS)
         frames = await self._transport.receive()
-        has_tokens = frames and self._around_text(frames[0]) and self._around_text(frames[-1])
+        has_tokens = self._may_wait and frames and self._around_text(frames[0]) and self._around_text(frames[-1])
         self._batch = len(frames) if has_tokens else 0
         return list(joined(frames, self._around_text))
 

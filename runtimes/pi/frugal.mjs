@@ -6,13 +6,15 @@ const v8 = process.getBuiltinModule("v8");
 // The heap of young objects would otherwise grow to as much as all the rest of a working pi.
 if (!/semi.space/.test(process.env.NODE_OPTIONS ?? "")) v8.setFlagsFromString("--semi-space-growth-factor=1");
 
-function collector() {
+const exposed = () => process.getBuiltinModule("vm").runInNewContext("globalThis.gc");
+
+function exposeForAMoment() {
   v8.setFlagsFromString("--expose-gc");
   try {
-    return process.getBuiltinModule("vm").runInNewContext("gc");
+    return exposed();
   } finally {
     v8.setFlagsFromString("--no-expose-gc");
   }
 }
 
-shared.collect = () => (globalThis.gc ?? collector())({ type: "major", flavor: "last-resort" });
+shared.collect = () => (exposed() ?? exposeForAMoment())({ type: "major", flavor: "last-resort" });

@@ -50,7 +50,7 @@ class PiClient:
     def __init__(self, transport: Transport, title: str, time_limit: float) -> None:
         self.outbox = Outbox(transport)
         self.stray = b""  # the last line that was not a record
-        self._transport = JoinedTokens(transport, around_text)
+        self._transport = JoinedTokens(transport, around_text, may_wait=True)
         self.title = title
         self._time_limit = time_limit
         self._calls = PendingCalls()

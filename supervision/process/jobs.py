@@ -107,8 +107,12 @@ def survey(running: list[Program]) -> list[Job]:
 
 
 def is_alone(program: Program) -> bool:
-    """Return whether a program is the only process of its tree. Unlike `survey`, this overlooks none."""
-    return _tree(program).keys() == {program.pid}
+    """Return whether a program is the only process of its tree. Unlike `survey`, this counts spared ones too."""
+    try:
+        below = psutil.Process(program.spawned.process.pid).children(recursive=True)
+    except psutil.Error:
+        return False
+    return {*_tree(program), *(each.pid for each in below)} == {program.pid}
 
 
 def _jobs(program: Program) -> Iterator[Job]:

@@ -19,10 +19,10 @@ master = socket.create_server(("127.0.0.1", 0))
 runpy.run_path({str(FAKES / "acp_agent.py")!r})"""
 
 
-def as_claude(lab, script):
+def as_claude(lab, script, *flags):
     wrapper = lab.write(lab.folder / "wrapper", f"#!/bin/sh\n{script}\n")
     wrapper.chmod(0o755)
-    return lab.editor("claude", f"--command={wrapper}")
+    return lab.editor("claude", f"--command={wrapper}", *flags)
 
 
 def stays(lab, editor):
@@ -56,6 +56,15 @@ def test_it_stays_for_an_agent_that_only_seems_to_be_claude(lab):
 )
 def test_it_stays_with_what_the_threads_may_share(lab, script):
     assert stays(lab, as_claude(lab, script))
+
+
+def test_it_stays_with_a_program_that_is_spared(lab):
+    editor = as_claude(lab, f"sleep 600 >/dev/null &\necho $! > spared\nexec {PUPPET_ALONE}", "--keep=sleep")
+    spared = lab.process_in("spared")
+    try:
+        assert stays(lab, editor)
+    finally:
+        spared.kill()
 
 
 def test_it_stays_once_it_may_hold_something(lab):

@@ -3,10 +3,13 @@
 import json
 
 import pytest
+import trio
+import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
 
-from acptree.protocol.transport.tokens import joined
+from acptree.protocol.transport.lines import Lines
+from acptree.protocol.transport.tokens import JoinedTokens, joined
 from acptree.runtimes.acp.tokens import around_text
 
 TEXTS = st.text('a"\\}\n,:text é\ud83d', max_size=8)
@@ -59,3 +62,17 @@ def test_what_is_no_token_stays_apart(apart):
 def test_a_damaged_token_costs_only_itself():
     frames = [token("a"), token("b").replace(b'"b"', b'"\xff"'), token("c")]
     assert list(joined(frames, around_text)) == frames
+
+
+@pytest.mark.parametrize("may_wait", [False, True])
+def test_what_follows_a_flood_is_delayed_only_where_waiting_is_allowed(may_wait):
+    async def is_delayed():
+        sink, source = trio.testing.memory_stream_one_way_pair()
+        transport = JoinedTokens(Lines(source, sink), around_text, may_wait=may_wait)
+        began = trio.current_time()
+        for frames in ([token("a"), token("b")], [b"{}"]):
+            await transport.send(frames)
+            await transport.receive()
+        return trio.current_time() > began
+
+    assert trio.run(is_delayed, clock=trio.testing.MockClock(autojump_threshold=0)) is may_wait
