@@ -22,7 +22,7 @@ from benchmarks.table import Row, take_turns
 from tests.support.agents import PROGRAMS
 from tests.support.world import ACPTREE, PI, Client, Program, World, pss_mb, world
 
-MORE_THREADS = 3
+THREADS = 2  # so that Node's own code is shared
 READS = 200
 # By then a thread has given back what it can without sleeping.
 IDLE_SECONDS = 15
@@ -41,51 +41,53 @@ def _is_waiting(message: object) -> bool:
     return '"waiting"' in json.dumps(message)
 
 
-def our_threads(place: World, count: int) -> tuple[float, float]:
+def _private_mb(processes: list[psutil.Process]) -> float:
+    return sum(each.memory_full_info().uss for each in processes) / 2**20
+
+
+def our_thread(place: World) -> dict[str, float]:
     go_on = _waiting(place)
     with launch(OURS, place, "--no-spare") as client:
-        for number in range(count):
+        for number in range(THREADS):
             params = {"sessionId": client.new(), "prompt": [{"type": "text", "text": "wait"}]}
             client.send({"jsonrpc": "2.0", "id": f"turn {number}", "method": "session/prompt", "params": params})
             client.until(_is_waiting)
         time.sleep(READING_SECONDS)
-        busy = pss_mb(client.tree())
+        keeper = max(client.own()[1:], key=psutil.Process.create_time)
+        newest = [keeper, *keeper.children(recursive=True)]
+        working = _private_mb(newest)
         go_on.set()
-        for _ in range(count):
+        for _ in range(THREADS):
             assert client.until(lambda message: str(message.get("id")).startswith("turn"))["result"]
         time.sleep(IDLE_SECONDS)
-        return busy, pss_mb(client.tree())
+        return {"working": working, "idle": _private_mb(newest)}
 
 
-def bare_threads(place: World, count: int) -> tuple[float, float]:
+def bare_thread(place: World) -> dict[str, float]:
     go_on = _waiting(place)
     with ExitStack() as stack:
         programs = []
-        for _ in range(count):
+        for _ in range(THREADS):
             programs.append(stack.enter_context(Program([PI, "--mode", "rpc", "--no-themes"], place)))
             programs[-1].send({"type": "prompt", "message": "wait"})
             programs[-1].until(_is_waiting)
         time.sleep(READING_SECONDS)
-        busy = sum(pss_mb(pi.tree()) for pi in programs)
+        working = _private_mb(programs[-1].tree())
         go_on.set()
         for pi in programs:
             pi.until(lambda record: record["type"] == "agent_settled")
         time.sleep(IDLE_SECONDS)
-        return busy, sum(pss_mb(pi.tree()) for pi in programs)
-
-
-def one_more_thread(name: str, place: World) -> dict[str, float]:
-    threads = our_threads if name == OURS else bare_threads
-    one = threads(place, 1)
-    more = threads(place, 1 + MORE_THREADS)
-    return {"working": (more[0] - one[0]) / MORE_THREADS, "idle": (more[1] - one[1]) / MORE_THREADS}
+        return {"working": working, "idle": _private_mb(programs[-1].tree())}
 
 
 def memory_with_extensions() -> Iterator[Row]:
     with world() as place:
         with_popular_extensions(place)
-        bare_pi(place)  # The first start compiles the extensions.
-        sides = {name: partial(one_more_thread, name, place) for name in (OURS, BARE_PI)}
+        # The first start of each side compiles the extensions, which takes far more memory.
+        bare_pi(place)
+        with launch(OURS, place, "--no-spare") as client:
+            client.prompt(client.new(), "hello")
+        sides = {OURS: partial(our_thread, place), BARE_PI: partial(bare_thread, place)}
         found = take_turns(1, sides, warm_up=False)
     for state in ("working", "idle"):
         measure = f"Memory of one more {state} thread, five extensions"

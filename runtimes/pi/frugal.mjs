@@ -1,14 +1,10 @@
-// Keeps pi's Node small. Flags on the command line would be handed on to workers and to the programs that they fork.
+// Lets the extension collect pi's garbage. A flag on the command line would be handed on to workers and their forks.
 import { shared } from "../pi_rpc/extension/channel.mjs";
-
-const v8 = process.getBuiltinModule("v8");
-
-// The heap of young objects would otherwise grow to as much as all the rest of a working pi.
-if (!/semi.space/.test(process.env.NODE_OPTIONS ?? "")) v8.setFlagsFromString("--semi-space-growth-factor=1");
 
 const exposed = () => process.getBuiltinModule("vm").runInNewContext("globalThis.gc");
 
 function exposeForAMoment() {
+  const v8 = process.getBuiltinModule("v8");
   v8.setFlagsFromString("--expose-gc");
   try {
     return exposed();

@@ -7,7 +7,9 @@ from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.supervision.process.spawn import Launch
 
 HOLD = os.path.join(os.path.dirname(__file__), "hold.mjs")
-# These have glibc give freed memory back. `hold.mjs` keeps them from the programs that pi starts.
+# These halve a working pi, and `hold.mjs` keeps them from the programs that it starts. The flag is in NODE_OPTIONS,
+# since workers hand on those of the command line, and one that is set later spoils Node's compile cache.
+SMALL_YOUNG_HEAP = "--max-semi-space-size=1"
 FRUGAL_MALLOC = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": str(1 << 20)}
 
 
@@ -25,9 +27,13 @@ def held_launch(config: PiConfig) -> Launch | None:
     if not (bundled and os.path.isfile(script.removesuffix(".js") + "-runtime.js")):
         return None
     # These run code of the user's before ours, and a version manager's shim picks its Node by the folder.
-    preloads = re.search(r"(^|\s)(-r|--require|--import|--(experimental-)?loader)\b", env.get("NODE_OPTIONS", ""))
+    users_flags = env.get("NODE_OPTIONS", "")
+    preloads = re.search(r"(^|\s)(-r|--require|--import|--(experimental-)?loader)\b", users_flags)
     if preloads or not os.path.realpath(program.node.path).endswith(("bin/node", "node.exe")):
         return None
+    env = FRUGAL_MALLOC | env
+    if not re.search("semi.space|heap.size", users_flags):
+        env["NODE_OPTIONS"] = f"{SMALL_YOUNG_HEAP} {users_flags}"
     # With the version in it, one that was started before an upgrade no longer fits.
     argv = (program.node.path, HOLD, script, str(program.version))
-    return Launch(argv, os.path.dirname(script), FRUGAL_MALLOC | env, config.keep)
+    return Launch(argv, os.path.dirname(script), env, config.keep)

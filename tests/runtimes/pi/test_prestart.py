@@ -140,7 +140,7 @@ FLAGS_OF_A_WORKER = """pi.registerCommand("flags", { handler: async (_, ctx) => 
 def tuning(lab, env):
     """What a command and a worker are given of the settings by which pi is kept small."""
     lab.extension(FLAGS_OF_A_WORKER)
-    lab.script["work"] = [bash("env | grep ^MALLOC_ > seen")], "done"
+    lab.script["work"] = [bash("env | grep -e ^MALLOC_ -e ^NODE_OPTIONS | sort > seen")], "done"
     thread = lab.editor(env=env).new()
     thread.say("work")
     return (lab.project / "seen").read_text(), thread.say("/flags").text
@@ -151,4 +151,5 @@ def test_what_keeps_pi_small_is_not_handed_on_to_its_programs(lab):
 
 
 def test_the_users_own_tuning_is_handed_on(lab):
-    assert tuning(lab, {"MALLOC_ARENA_MAX": "4"}) == ("MALLOC_ARENA_MAX=4\n", "[]")
+    own = {"MALLOC_ARENA_MAX": "4", "NODE_OPTIONS": "--no-warnings"}
+    assert tuning(lab, own) == ("MALLOC_ARENA_MAX=4\nNODE_OPTIONS=--no-warnings\n", "[]")
