@@ -76,7 +76,7 @@ def _last_newlines(text: str) -> int:
 
 def has_odd_line_ends(text: str) -> bool:
     """Return whether an editor would change some of a text's line ends, as it does lone CRs and a mixture."""
-    return text.count("\r") != text.count("\r\n") or 0 < text.count("\r\n") < text.count("\n")
+    return "\r" in text and not text.count("\r") == text.count("\r\n") == text.count("\n")
 
 
 def differs_in_ascii(path: str, held: str) -> bool:

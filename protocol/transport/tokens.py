@@ -20,14 +20,10 @@ BATCH_SECONDS, FULL_BATCH = (0.008, 800) if sys.platform == "linux" else (0.003,
 AroundText = Callable[[bytes], tuple[bytes, bytes] | None]
 
 
-class JoinedTokens:
-    """A transport that receives neighbouring frames as one, if they differ only in the text of their tokens.
+class InBatches:
+    """A transport that pauses for more of a flood of tokens. That also delays whatever follows the tokens."""
 
-    Only if it `may_wait` does it pause for more of a flood, since that also delays whatever follows the tokens.
-    """
-
-    def __init__(self, transport: Transport, around_text: AroundText, *, may_wait: bool) -> None:
-        self._may_wait = may_wait
+    def __init__(self, transport: Transport, around_text: AroundText) -> None:
         self.send = transport.send
         self._transport = transport
         self._around_text = around_text
@@ -41,9 +37,21 @@ class JoinedTokens:
         if is_busy:
             await trio.sleep(BATCH_SECONDS)
         frames = await self._transport.receive()
-        has_tokens = self._may_wait and frames and self._around_text(frames[0]) and self._around_text(frames[-1])
+        has_tokens = frames and self._around_text(frames[0]) and self._around_text(frames[-1])
         self._batch = len(frames) if has_tokens else 0
-        return list(joined(frames, self._around_text))
+        return frames
+
+
+class JoinedTokens:
+    """A transport that receives neighbouring frames as one, if they differ only in the text of their tokens."""
+
+    def __init__(self, transport: Transport, around_text: AroundText) -> None:
+        self.send = transport.send
+        self._transport = transport
+        self._around_text = around_text
+
+    async def receive(self) -> list[bytes]:
+        return list(joined(await self._transport.receive(), self._around_text))
 
 
 def joined(frames: list[bytes], around_text: AroundText) -> Iterator[bytes]:
@@ -63,12 +71,9 @@ def joined(frames: list[bytes], around_text: AroundText) -> Iterator[bytes]:
 
 def _as_one(group: list[bytes], head: bytes, tail: bytes) -> list[bytes]:
     """Return a group as one frame, or as it is if that would lose anything."""
-    text = b"".join(map(itemgetter(slice(len(head), -len(tail))), group))
-    # A bare quote means that something follows a text.
-    if b'"' in text.replace(b"\\\\", b"").replace(b'\\"', b""):
-        return group
+    texts = list(map(itemgetter(slice(len(head), -len(tail))), group))
     try:
-        decode(b'"%b"' % text)
+        strings = decode(b'["%b"]' % b'","'.join(texts))
     except BadFrame:
-        return group  # A damaged frame must cost only itself.
-    return [head + text + tail]
+        return group  # A frame is damaged, or has more than a text between its head and its tail.
+    return [head + b"".join(texts) + tail] if len(strings) == len(texts) else group

@@ -1,11 +1,10 @@
 """What the threads of one ACP agent share."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 from attrs import frozen
 
-from acptree.runtimes.acp.guard.levers import Levers, levers_for
+from acptree.runtimes.acp.guard.levers import Levers
 from acptree.runtimes.acp.sign_in import SignIn
 from acptree.runtimes.acp.thread_notes import ThreadNotes
 from acptree.runtimes.interface.gate import Gate
@@ -33,8 +32,3 @@ class AgentConfig:
     claim: Callable[[str], Claim] | None
     notes: ThreadNotes | None
     guarding: Guarding
-
-    @cached_property
-    def levers(self) -> Levers | None:
-        """What is known of the agent, if anything."""
-        return self.guarding.levers() if self.guarding.levers else levers_for(self.launch.argv)

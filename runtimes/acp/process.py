@@ -71,7 +71,7 @@ class AgentProcess:
         self.child = child
         lines = traced(Lines(child.stdout, child.stdin), "agent")
         # The agent's tools do not wait for us, so a card that is read late can cost the copy of its file.
-        self.peer = Peer(JoinedTokens(lines, around_text, may_wait=False), self, CLIENT)
+        self.peer = Peer(JoinedTokens(lines, around_text), self, CLIENT)
         self.greeting: Json = {}  # the result of initialize
         self._client = client
         self._their_id: dict[str, str] = {}

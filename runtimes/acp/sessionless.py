@@ -60,7 +60,8 @@ class SessionlessAgent:
         self._changes = Watched()
         self._version = 1
         # A command line that only seems to start a known agent proves nothing.
-        self._may_go = bool(config.guarding.levers and config.levers and config.levers.greets_without_state)
+        known = config.guarding.levers
+        self._may_go = known is not None and known().greets_without_state
         self._unsent: list[tuple[str, Any]] = []  # the notifications that have come while it was starting
         self._idle_seconds = IDLE_SECONDS
         self._requests = 0
@@ -114,9 +115,12 @@ class SessionlessAgent:
             self._requests -= 1
             self._idle.start(IDLE_SECONDS)
 
-    async def _running(self) -> AgentProcess:
+    def _wake(self) -> None:
         if self._actor.wake():
             self._state = None
+
+    async def _running(self) -> AgentProcess:
+        self._wake()
         await self._changes.until(lambda: self._state)
         agent = self._state
         if not isinstance(agent, AgentProcess):
@@ -147,8 +151,7 @@ class SessionlessAgent:
 
     def notify(self, method: str, params: Any) -> None:
         self._may_go = False
-        if self._actor.wake():
-            self._state = None
+        self._wake()
         if isinstance(self._state, AgentProcess):
             self._state.notify(method, params)
         elif self._state is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 
 from acptree.protocol import events as ev
 from acptree.protocol.jsonrpc.errors import Failure
@@ -10,7 +10,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Permission
 from acptree.runtimes.acp.config import AgentConfig
 from acptree.runtimes.acp.guard.guard import Guard
-from acptree.runtimes.acp.guard.levers import Levers
+from acptree.runtimes.acp.guard.levers import Levers, levers_for
 from acptree.runtimes.acp.habits import Habits
 from acptree.runtimes.acp.options import Pickers
 from acptree.runtimes.acp.process import AgentError, AgentProcess
@@ -40,9 +40,11 @@ class AgentSettings:
         self._thread_id: str | None = None  # once the present process has opened the thread
         self._budget: float | None = None  # with which that process was started
 
-    @property
+    @cached_property
     def levers(self) -> Levers | None:
-        return self._config.levers
+        """What is known of the agent, if anything."""
+        known = self._config.guarding.levers
+        return known() if known else levers_for(self._config.launch.argv)
 
     @property
     def habits(self) -> Habits:

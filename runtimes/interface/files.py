@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from itertools import accumulate
 from typing import NamedTuple, Protocol
 
 from acptree.protocol.events import ToolKind
@@ -32,8 +31,7 @@ class Excerpt(NamedTuple):
         lines = text.removesuffix("\n").split("\n")
         first = max(self.first_line, 1) - 1
         asked_for = lines[first : first + max(self.lines, 0)]
-        sizes = accumulate(len(line.encode(errors="replace")) + 1 for line in asked_for)
-        count = sum(size <= self.size for size in sizes)
+        count = "\n".join([*asked_for, ""]).encode(errors="replace").count(b"\n", 0, self.size)
         return range(first, first + count), len(lines)
 
 

@@ -2,7 +2,7 @@
 // Usage: node hold.mjs PI_SCRIPT PI_VERSION. An order on standard input is a length of ten digits and that much JSON.
 import { createRequire, enableCompileCache } from "node:module";
 
-import "./frugal.mjs";
+import "./expose_gc.mjs";
 import "./locks.mjs";
 
 enableCompileCache();

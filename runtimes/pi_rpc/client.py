@@ -14,7 +14,7 @@ from acptree.protocol.jsonrpc.framing import BadFrame, Json, Oversized, decode, 
 from acptree.protocol.jsonrpc.pending import PendingCalls
 from acptree.protocol.structure import lenient
 from acptree.protocol.transport.lines import Outbox, Transport
-from acptree.protocol.transport.tokens import JoinedTokens
+from acptree.protocol.transport.tokens import InBatches, JoinedTokens
 from acptree.runtimes.interface.failures import within
 from acptree.runtimes.pi_rpc.records import State
 
@@ -50,7 +50,7 @@ class PiClient:
     def __init__(self, transport: Transport, title: str, time_limit: float) -> None:
         self.outbox = Outbox(transport)
         self.stray = b""  # the last line that was not a record
-        self._transport = JoinedTokens(transport, around_text, may_wait=True)
+        self._transport = JoinedTokens(InBatches(transport, around_text), around_text)
         self.title = title
         self._time_limit = time_limit
         self._calls = PendingCalls()

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from acptree.protocol.transport.lines import Lines
-from acptree.protocol.transport.tokens import JoinedTokens, joined
+from acptree.protocol.transport.tokens import InBatches, JoinedTokens, joined
 from acptree.runtimes.acp.tokens import around_text
 
 TEXTS = st.text('a"\\}\n,:text é\ud83d', max_size=8)
@@ -64,15 +64,20 @@ def test_a_damaged_token_costs_only_itself():
     assert list(joined(frames, around_text)) == frames
 
 
-@pytest.mark.parametrize("may_wait", [False, True])
-def test_what_follows_a_flood_is_delayed_only_where_waiting_is_allowed(may_wait):
+def test_a_token_that_ends_in_half_an_escape_does_not_alter_the_next():
+    frames = [token("a").replace(b'"a"', b'"a\\"'), token("now")]
+    assert list(joined(frames, around_text)) == frames
+
+
+@pytest.mark.parametrize("kind", [JoinedTokens, InBatches])
+def test_what_follows_a_flood_is_delayed_only_by_batches(kind):
     async def is_delayed():
         sink, source = trio.testing.memory_stream_one_way_pair()
-        transport = JoinedTokens(Lines(source, sink), around_text, may_wait=may_wait)
+        transport = kind(Lines(source, sink), around_text)
         began = trio.current_time()
         for frames in ([token("a"), token("b")], [b"{}"]):
             await transport.send(frames)
             await transport.receive()
         return trio.current_time() > began
 
-    assert trio.run(is_delayed, clock=trio.testing.MockClock(autojump_threshold=0)) is may_wait
+    assert trio.run(is_delayed, clock=trio.testing.MockClock(autojump_threshold=0)) is (kind is InBatches)
