@@ -22,6 +22,7 @@ SUITES = [
     "unattended",
     "sandbox",
     "jobs",
+    "terminal",
     "commands",
 ]
 
