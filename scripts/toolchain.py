@@ -126,3 +126,4 @@ if __name__ == "__main__":
             install_program(name)
         else:
             install_set(name)
+    os._exit(0)  # One of rattler's threads may still be at work, and would abort a Python that is shutting down.
