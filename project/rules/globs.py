@@ -15,10 +15,10 @@ class Globs:
         self._sources = sources
         self._flags = flags | re.DOTALL
         self.source = "|".join(sources.values()) or "(?!)"
-        self._any = re.compile(self.source, self._flags)
+        self.pattern = re.compile(self.source, self._flags)
 
     def matches(self, text: str) -> bool:
-        return bool(self._any.fullmatch(text))
+        return bool(self.pattern.fullmatch(text))
 
     def which(self, text: str) -> Rule | None:
         candidates = self._sources.items() if self.matches(text) else ()

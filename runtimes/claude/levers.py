@@ -38,7 +38,12 @@ KINDS = {
 SUBAGENTS = ("Agent", "Task", "ListAgents", "ReportFindings")
 PLANS = ("EnterPlanMode", "ExitPlanMode", "TodoWrite", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate")
 # Claude's own script that notes the user's aliases must write to Claude's folder. No command of a model begins so.
-CONFINED_SHELL = """case "$1 $2 $3" in "-c -l SNAPSHOT_FILE="*) exec {shell} "$@";; esac
+# Its shell reads the user's profile inside too, since bash takes a socket as its input for a remote login.
+CONFINED_SHELL = """case "$1 $2 $3" in
+"-c -l SNAPSHOT_FILE="*) exec {shell} -c -l "$3"{then_clean};;
+"-c -l "*) exec {program} {shell} -c -l {first_forget}"$3";;
+"-c "*) exec {program} {shell} -c {first_forget}"$2";;
+esac
 exec {program} {shell} "$@\""""
 
 
@@ -90,7 +95,12 @@ class ClaudeLevers(Levers):
     def confining(self, env: Mapping[str, str], sandbox: Sandbox) -> Mapping[str, str]:
         """Give it a shell that is confined. CLAUDE_CODE_SHELL_PREFIX would also confine its hooks and MCP servers."""
         shell = shutil.which(self.shell(env), path=env.get("PATH")) or "/bin/bash"
-        lines = CONFINED_SHELL.format(shell=shlex.quote(shell), program=shlex.quote(str(sandbox.program)))
+        lines = CONFINED_SHELL.format(
+            shell=shlex.quote(shell),
+            program=shlex.quote(str(sandbox.program)),
+            then_clean=shlex.quote(f'\n{sandbox.cleaning_profile} "$SNAPSHOT_FILE"'),
+            first_forget=shlex.quote(f"{sandbox.forgetting_secrets}; "),
+        )
         confined = sandbox.script(os.path.basename(shell), lines)
         # Claude makes this only as its first command begins, which is too late for that command's mounts.
         snapshots = os.path.join(_folder(env), "shell-snapshots")

@@ -23,6 +23,14 @@ class Sandbox(Protocol):
     def instructions(self) -> str:
         """What the model must know of it."""
 
+    @property
+    def forgetting_secrets(self) -> str:
+        """A command for a shell in the sandbox, which unsets the secret variables that its profile has set."""
+
+    @property
+    def cleaning_profile(self) -> str:
+        """The words for a shell outside that take the secrets out of the profile that is named after them."""
+
     def script(self, name: str, lines: str) -> Path:
         """Write a shell script for the engine to run, which no command can change."""
 

@@ -69,6 +69,28 @@ def places_in_use(folders: Iterable[str], agent_folders: Iterable[str], machine:
     return [place for place in used if "\0" not in place]
 
 
+def leads_elsewhere(entry: os.DirEntry[str]) -> bool:
+    """Return whether an entry can have code run from a place whose name does not say so."""
+    name = entry.name.lower()
+    return name == ".git" or name in _SEARCHED or (entry.is_symlink() and _named(name))
+
+
+def places_behind(path: str, machine: Machine) -> list[str]:
+    """Return the places, many of them links, that such an entry stands for. A git folder itself is not among them."""
+    folder, name = os.path.split(path)
+    name = name.lower()
+    used: list[str] = []
+    if name == ".git":
+        used += _used_by_git(folder, machine)
+    elif os.path.islink(path):
+        used.append(path)
+    if name in _SEARCHED:
+        used += _links_below(path)
+    if name in (".pi", ".atomic"):
+        used += _extensions(path)
+    return [place for place in used if "\0" not in place]
+
+
 def git_folders(folder: str) -> tuple[str, str]:
     """Return the git folder of the repository whose top is `folder`, and the one that its worktrees share."""
     # In a worktree or a submodule, `.git` is a file that names the folder.
@@ -128,22 +150,34 @@ def _text(path: str) -> str:
 def _used_from(folder: str, machine: Machine) -> Iterator[str]:
     """Return the places that the settings in one folder stand for."""
     for entry in _entries(folder):
-        name = entry.name.lower()
-        if _named(name):
+        if _named(entry.name):
             yield entry.path
-        if name in _SEARCHED:
-            yield from _links_below(entry.path)
-        if name in (".pi", ".atomic"):
-            yield from _extensions(entry.path)
-        if name == ".git":
-            git, shared = git_folders(folder)
-            yield git
-            yield from _links_below(os.path.join(shared, "hooks"))
-            settings = [*git_settings(machine), os.path.join(shared, "config")]
-            included = included_by(settings, machine)
-            yield from included
-            for hooks in _HOOKS_SETTING.findall("\n".join(map(_text, [*settings, *included]))):
-                yield _beside(folder, hooks, machine)
+        if entry.name.lower() == ".git":
+            yield git_folders(folder)[0]
+        if leads_elsewhere(entry):
+            yield from places_behind(entry.path, machine)
+
+
+def _used_by_git(folder: str, machine: Machine) -> Iterator[str]:
+    """Return the places from which git takes settings and hooks for the repository whose top is `folder`."""
+    git, shared = git_folders(folder)
+    own = [os.path.join(shared, "config"), os.path.join(git, "config.worktree")]
+    hooks = os.path.join(shared, "hooks")
+    if ".git" not in Path(os.path.realpath(shared)).parts:
+        yield from (*own, hooks, os.path.join(git, "commondir"))
+    yield from filter(os.path.islink, (*own, hooks))
+    yield from _links_below(hooks)
+    settings = [*git_settings(machine), *own]
+    included = included_by(settings, machine)
+    yield from included
+    for setting in _HOOKS_SETTING.findall("\n".join(map(_text, [*settings, *included]))):
+        if "\0" in setting:
+            continue
+        named = _beside(folder, setting, machine)
+        yield named
+        yield from _links_below(named)
+        if setting.startswith(".."):  # It would name another folder if the repository were moved.
+            yield os.path.join(folder, ".git", "config")
 
 
 def _links_below(top: str) -> Iterator[str]:

@@ -30,6 +30,7 @@ class BackEnd(ABC):
 
     built_on: str  # the path of the program that does the confining
     caveat: str | None = None  # what a thread must say as it opens
+    forgetting_secrets = ":"  # a shell's command that unsets the secret variables that its profile has set
 
     def __init__(self, folder: Path, env: Mapping[str, str], warn: Callable[[str], None]) -> None:
         self.folder = folder
@@ -58,6 +59,11 @@ class BackEnd(ABC):
     def layers(self) -> Mapping[str, Path]:
         """Return the places at which commands have files of their own, each with the folder that holds those."""
         return {}
+
+    @property
+    def cleaning_profile(self) -> str:
+        """The shell's words that take the secrets out of the profile that is named after them."""
+        return shlex.join(module_command("profiles", str(self.folder)))
 
     def write_script(self, path: Path, lines: str) -> None:
         self.replace_file(path, f"#!/bin/sh\n{lines}\n")

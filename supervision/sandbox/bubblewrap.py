@@ -29,6 +29,10 @@ from acptree.supervision.sandbox.streams import serve_each
 
 VARIABLE = "ACPTREE_BWRAP"
 START_SECONDS = 30
+UNMASKED = (
+    "The sandbox cannot hide the socket that was made as {}, since that name has gone.\n"
+    "If it has been renamed, commands can send it datagrams. `--deny read:PATH` hides it under its new name."
+)
 
 
 def find_bubblewrap(env: Mapping[str, str]) -> str:
@@ -58,6 +62,9 @@ class Bubblewrap(BackEnd):
         for name in mounts.TEMPORARY.values():
             (folder / name).mkdir(exist_ok=True)
         self._enter = self.copy_tool(Path(enter.__file__))
+        self.forgetting_secrets = f'\\eval "$({self._enter} || echo exit {enter.CANNOT_RUN})"'
+        mounts.make_covers(self.tools)
+        self._unmasked: set[str] = set()  # the sockets of which the user has been told
         self._shown = mounts.still_shown(env.get("HOME") or "/")
         self._caches: dict[str, str] = {}  # the overlay of each
         self._layered: dict[str, str] = {}  # those of them that commands get now
@@ -68,9 +75,11 @@ class Bubblewrap(BackEnd):
     async def start(self, parent: Actor, policy: Policy, proxy: Serve) -> None:
         overlays = await off_loop(self._overlays, policy)
         namespaces = ("--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--cap-drop", "ALL")
-        view = ("--dev-bind", "/", "/", "--proc", "/proc", *overlays, "--cap-add", "CAP_SYS_ADMIN")
+        view = ("--dev-bind", "/", "/", "--proc", "/proc", *overlays)
+        capabilities = ("--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SYS_CHROOT")
         holder = module_command("holder", str(self.folder))
-        launch = Launch((self.built_on, *namespaces, *view, "--as-pid-1", *holder), "/", self._env, frozenset())
+        argv = (self.built_on, *namespaces, *view, *capabilities, "--as-pid-1", *holder)
+        launch = Launch(argv, "/", self._env, frozenset())
         with trio.socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door:
             await self._bind(door)
             self._holder = ChildProcess(parent, "bubblewrap", launch, kind=SANDBOX)
@@ -153,12 +162,13 @@ class Bubblewrap(BackEnd):
         return trio.socket.socket(fileno=descriptors[0])
 
     async def apply(self, policy: Policy) -> None:
-        self._layered = await off_loop(self._still_layered, policy)
-        inside = (*mounts.TEMPORARY, "/dev", *self._layered, *policy.temporary)
-        policy = policy._replace(temporary=inside, shown=(*self._shown, *policy.shown), variables=self._variables)
-        if await off_loop(self._write, policy):
-            await self._ask({"policy": "policy.json"})
-        self._written["policy"] = policy
+        changed, unmasked = await off_loop(self._write, policy)
+        for name, content in changed.items():
+            await self._ask({name: f"{name}.json"})
+            self._written[name] = content
+        for path in set(unmasked) - self._unmasked:
+            self._unmasked.add(path)
+            self._warn(UNMASKED.format(path))
         if self._layered:
             await self._ask({"renew": list(self._layered.values())})
 
@@ -166,20 +176,28 @@ class Bubblewrap(BackEnd):
         """Return the overlays of the caches that the user has neither opened for writing nor removed."""
         return {at: each for at, each in self._caches.items() if at not in policy.opened and os.path.isdir(at)}
 
-    def _write(self, policy: Policy) -> bool:
-        """Write the program that confines a command, and the policy. Return whether that has changed."""
+    def _write(self, policy: Policy) -> tuple[dict[str, object], list[str]]:
+        """Write the program that confines a command, and the holder's files.
+
+        Returns the contents of those that have changed, and the sockets that could not be masked.
+        """
+        self._layered = self._still_layered(policy)
+        inside = (*mounts.TEMPORARY, "/dev", *self._layered, *policy.temporary)
+        policy = policy._replace(temporary=inside, shown=(*self._shown, *policy.shown), variables=self._variables)
         join = (str(self._nsenter), "--preserve-credentials", f"--target={self._pid}", "-U", "-m", "-p", "-n", "-i")
         # In a further user namespace, a command could move its mounts about.
         namespaces = ("--unshare-user", "--disable-userns", "--cap-drop", "ALL")
-        view = mounts.arguments(policy, self.folder, self._layered)
-        line = f'exec {shlex.join([*join, self.built_on, *namespaces, *view])} --chdir "$PWD" {self._enter} "$@"'
+        view = mounts.view(policy, self.folder, self.tools, self._layered)
+        words = shlex.join([*join, self.built_on, *namespaces, *view.options])
+        line = f'exec {words} --chdir "$PWD" {self._enter} "$@"'
         if line != self._written.get("line"):
             self.write_script(self.program, f"cd -P . || exit\n{line}")
             self._written["line"] = line
-        if policy == self._written.get("policy"):
-            return False
-        (self.folder / "policy.json").write_text(json.dumps(policy))
-        return True
+        files: dict[str, object] = {"policy": policy, "masks": view.masks}
+        changed = {name: content for name, content in files.items() if content != self._written.get(name)}
+        for name, content in changed.items():
+            self.replace_file(self.folder / f"{name}.json", json.dumps(content))
+        return changed, view.unmasked
 
     async def report(self) -> Report:
         answer, _ = await self._ask({"report": True})

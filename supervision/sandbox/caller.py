@@ -9,7 +9,7 @@ import errno
 import os
 import re
 import stat
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from acptree.supervision.sandbox import seccomp
@@ -70,6 +70,26 @@ class Caller(ExitStack):
         if not end:
             raise OSError(errno.ENAMETOOLONG, "")
         return os.fsdecode(text)
+
+    def bytes_at(self, address: int, size: int) -> bytes:
+        with suppress(OSError, OverflowError):
+            data = self._read("mem", size, address)
+            if len(data) == size:
+                return data
+        raise OSError(errno.EFAULT, "")
+
+    def descriptor(self, number: int) -> int:
+        """Return a copy of one of the caller's descriptors."""
+        process = int(self._read("status", 512).partition(b"\nTgid:")[2].split()[0])
+        return self._kept(seccomp.copy_descriptor(self._kept(os.pidfd_open(process)), number))
+
+    def device_of(self, found: File) -> int | None:
+        """Return the device of the file system that holds a file."""
+        with open(found.handle.replace("/fd/", "/fdinfo/"), "rb") as facts:
+            mount = facts.read().partition(b"mnt_id:")[2].split()[0]
+        with open(f"{self._proc}/mountinfo", "rb") as table:
+            devices = (row[2].split(b":") for row in map(bytes.split, table) if row[0] == mount)
+            return next((os.makedev(int(major), int(minor)) for major, minor in devices), None)
 
     def adopt_umask(self) -> None:
         status = self._read("status", 256)

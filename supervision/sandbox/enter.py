@@ -2,6 +2,8 @@
 
 It is run as a script before each command, inside its mounts. It imports only what is built in C, since the
 modules `ctypes`, `socket` and `os` would double its time.
+
+Without arguments it prints the shell's commands that leave those variables out again, once a profile has set them.
 """
 
 import _ctypes
@@ -13,6 +15,7 @@ import sys
 ADDRESS = "\0acptree-holder"
 LARGEST_PACKET = 1 << 20
 CANNOT_RUN = 126
+READY = b"\0"
 
 _SET_FILTER = 1
 # With the second, no signal interrupts a call that the holder has begun to carry out.
@@ -32,17 +35,35 @@ def _install(number: int, steps: bytes) -> int:
     return listener
 
 
+def _variables(packet: bytes) -> dict[bytes, bytes]:
+    return dict(each.split(b"=", 1) for each in packet.split(b"\0") if b"=" in each)
+
+
+def _print_changes(given: dict[bytes, bytes], kept: dict[bytes, bytes]) -> None:
+    for name, value in given.items():
+        if name.replace(b"_", b"a").isalnum() and kept.get(name) != value:
+            quoted = kept.get(name, b"").replace(b"'", b"'\\''")
+            sys.stdout.buffer.write(b"%s='%s'\n" % (name, quoted) if name in kept else b"\\unset -v %s\n" % name)
+
+
 def main() -> None:
     holder = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     holder.connect(ADDRESS)
-    with open("/proc/self/environ", "rb") as given:  # Python has changed its own copy.
-        holder.send(given.read() or b"\0")
-    env = dict(each.split(b"=", 1) for each in holder.recv(LARGEST_PACKET).split(b"\0"))
+    with open("/proc/self/environ", "rb") as file:  # Python has changed its own copy.
+        given = file.read()
+    holder.send(given or b"\0")
+    env = _variables(holder.recv(LARGEST_PACKET))
+    if not sys.argv[1:]:
+        _print_changes(_variables(given), env)
+        return
     number, _, steps = holder.recv(LARGEST_PACKET).partition(b"\0")
     listener = _install(int(number), steps)
     holder.sendmsg([b"\0"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, listener.to_bytes(4, sys.byteorder))])
-    holder.recv(1)  # It hangs up once it serves this command.
+    answer = holder.recv(LARGEST_PACKET)
+    if answer != READY:
+        raise OSError(answer.decode(errors="replace") or "The sandbox has ended.")
     holder.close()
+    posix.chdir(posix.getcwd())  # A mask does not cover a folder for a process that is already in it.
     posix.closerange(3, 1 << 20)
     for ignored in (_signal.SIGPIPE, _signal.SIGXFSZ):
         _signal.signal(ignored, _signal.SIG_DFL)

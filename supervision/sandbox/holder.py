@@ -1,7 +1,8 @@
 """The holder: the first process in a thread's namespaces, which its commands join. Standard library only.
 
-It adopts what they leave running, serves their writes, and makes sockets in their network for the adapter. Commands run
-in user namespaces below its own, so they can neither look into it nor signal it. When it ends, the system kills them.
+It adopts what they leave running, hides files from them, serves their writes and connections, and makes sockets in
+their network for the adapter. Commands run in user namespaces below its own, so they can neither look into it nor
+signal it. When it ends, the system kills them.
 
 The adapter sends one JSON object to a packet, and each gets one answer. A line on standard output says that a command
 has begun to listen on a socket.
@@ -13,12 +14,13 @@ import resource
 import select
 import signal
 import socket
+import struct
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from acptree.supervision.sandbox import enter, overlays, seccomp, writes
+from acptree.supervision.sandbox import connections, enter, mounting, seccomp, writes
 from acptree.supervision.sandbox.policy import Policy, Why
 
 MOST_REFUSALS = 20
@@ -29,6 +31,7 @@ class Holder:
         self._adapter = adapter
         self._filter = b"%d\0%s" % (seccomp.NUMBERS.get("seccomp") or 0, seccomp.program())
         self._policy = Policy()
+        self._masks: list[tuple[bytes, bytes]] = []
         self._refused: dict[str, str] = {}  # since the last report
         self._entered = 0
         self._poll = select.epoll()
@@ -68,10 +71,15 @@ class Holder:
         match json.loads(packet or "null"):
             case {"policy": str(path)}:
                 with open(path, "rb") as file:
-                    self._policy = Policy(*json.load(file))
+                    policy = Policy(*json.load(file))
+                self._policy = policy._replace(hidden=frozenset(policy.hidden))
+                self._reply({})
+            case {"masks": str(path)}:
+                with open(path, "rb") as file:
+                    self._masks = [(os.fsencode(place), os.fsencode(cover)) for place, cover in json.load(file).items()]
                 self._reply({})
             case {"renew": list(merged)}:
-                overlays.renew(merged)
+                mounting.renew(merged)
                 self._reply({})
             case {"socket": int(family)}:
                 try:
@@ -80,8 +88,8 @@ class Holder:
                 except OSError as error:
                     self._reply({"errno": error.errno})
             case {"report": True}:
-                self._reply({"refused": self._refused, "entered": self._entered})
-                self._refused = {}
+                refused = {path: self._refused.pop(path) for path in list(self._refused)}  # Other threads add to it.
+                self._reply({"refused": refused, "entered": self._entered})
             case _:
                 self._forget(self._adapter.fileno())
 
@@ -102,22 +110,31 @@ class Holder:
             packet, descriptors, _, _ = socket.recv_fds(peer, enter.LARGEST_PACKET, 1)
             if packet and not descriptors:
                 pairs = (each.partition("=") for each in os.fsdecode(packet).split("\0") if "=" in each)
-                env = self._policy.environment({name: value for name, _, value in pairs})
+                given = {name: value for name, _, value in pairs}
+                # A command that asks again keeps what its profile has made of the sandbox's own variables.
+                policy = self._policy._replace(variables={}) if _is_from_command(peer) else self._policy
+                env = policy.environment(given)
                 peer.send(os.fsencode("\0".join(f"{name}={value}" for name, value in env.items())))
                 peer.send(self._filter)
                 return
             for listener in descriptors:
-                self._take_on(listener)
+                peer.send(self._take_on(peer, listener))
         self._forget(peer.fileno())
         peer.close()
 
-    def _take_on(self, listener: int) -> None:
-        if os.readlink(f"/proc/self/fd/{listener}") != "anon_inode:seccomp notify":
+    def _take_on(self, peer: socket.socket, listener: int) -> bytes:
+        """Make a command ready to begin, and return the answer that says whether it may."""
+        try:
+            if _is_from_command(peer) or os.readlink(f"/proc/self/fd/{listener}") != "anon_inode:seccomp notify":
+                raise OSError("It is in the sandbox already.")
+            mounting.mask(_pid_of(peer), self._masks)
+        except OSError as error:
             os.close(listener)
-            return
+            return os.fsencode(str(error))
         seccomp.hasten(listener)
         self._watch(listener, partial(self._serve, listener))
         self._entered += 1
+        return enter.READY
 
     # Its calls
 
@@ -131,6 +148,8 @@ class Holder:
             if call.name == "listen":
                 call.go_on()
                 os.write(sys.stdout.fileno(), b"\n")
+            elif call.name == "connect":
+                connections.serve(call, self._note)
             else:
                 writes.serve(call, self._policy, self._note)
 
@@ -138,6 +157,15 @@ class Holder:
         # Python tries to write these beside each installed module, and does without them.
         if len(self._refused) < MOST_REFUSALS and "/__pycache__" not in path:
             self._refused[path] = why.name
+
+
+def _pid_of(peer: socket.socket) -> int:
+    return int(struct.unpack("3i", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0])
+
+
+def _is_from_command(peer: socket.socket) -> bool:
+    """Return whether a peer is a command that has begun, whose connections the holder makes itself."""
+    return _pid_of(peer) == os.getpid()
 
 
 def _has_children() -> bool:
@@ -149,7 +177,8 @@ def _has_children() -> bool:
 
 
 def main(folder: str) -> None:
-    overlays.set_capability_aside()
+    mounting.set_capabilities_aside()
+    list(connections.own_files())  # A kernel that cannot tell them fails here, and not in some command.
     # The first process gets no signal from inside that it has no handler for.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -1,14 +1,14 @@
-"""A policy as bubblewrap's mounts for one command. It looks at the disk, so it blocks."""
+"""A policy as the mounts for one command. It looks at the disk, so it blocks."""
 
 import hashlib
 import os
 import stat
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from acptree.supervision.paths import is_within
 from acptree.supervision.sandbox.policy import Policy, deepest
 
 # A thread has its own of these. They are where most sockets are, to which a read-only mount would let it connect.
@@ -20,11 +20,29 @@ _STILL_NEEDED = ("/run/current-system", "/run/opengl-driver")
 # bubblewrap reads the whole table of mounts for each one that it adds, so thousands would take minutes.
 MOST_MOUNTS = 500
 TOO_MANY = (
-    "The rules name {} files and folders one by one, and the sandbox can take {}. "
-    "Deny the folder that holds such files, in the place of a wildcard that matches each."
+    "The rules open {} files and folders one by one, and the sandbox can take {}. "
+    "Allow the folder that holds such files, in the place of a wildcard that matches each."
 )
+# The modes of the empty folders that hide others. git would commit the removal of a file that seems to be missing,
+# but not of one that is refused to it.
+_REFUSING = "0000"
+_SEEMING_EMPTY = "0111"
+_DATAGRAMS = b"0002"
 
 Mount = tuple[str, tuple[str, ...]]  # a place, and the options that come before it
+
+
+class View(NamedTuple):
+    options: list[str]  # bubblewrap's
+    masks: dict[str, str]  # what the holder then covers, each with its cover
+    unmasked: list[str]  # the names under which sockets for datagrams were made that have since gone
+
+
+def make_covers(tools: Path) -> None:
+    (tools / "unreadable").touch(0)
+    for mode in (_REFUSING, _SEEMING_EMPTY):
+        (tools / mode).mkdir()
+        (tools / mode).chmod(int(mode, 8))
 
 
 def _private() -> list[str]:
@@ -44,8 +62,8 @@ def still_shown(home: str) -> list[str]:
     return list(filter(is_covered, needed))
 
 
-def arguments(policy: Policy, folder: Path, caches: Mapping[str, str]) -> list[str]:
-    """Return the options for a command of the sandbox in `folder`. `caches` has the overlay for each cache."""
+def view(policy: Policy, folder: Path, tools: Path, caches: Mapping[str, str]) -> View:
+    """Return the mounts for a command of the sandbox in `folder`. `caches` has the overlay for each cache."""
     mounts: list[Mount] = [("/", ("--ro-bind", "/")), ("/dev", ("--dev",)), ("/proc", ("--proc",))]
     for each in _private():
         mounts.append((each, ("--bind", str(folder / TEMPORARY[each])) if each in TEMPORARY else ("--tmpfs",)))
@@ -60,37 +78,64 @@ def arguments(policy: Policy, folder: Path, caches: Mapping[str, str]) -> list[s
     def is_in_view(path: str) -> bool:
         return in_view[deepest(in_view, path) or "/"]
 
-    needed = (*in_view, *policy.landmarks)
+    passed_through = {above for place in (*in_view, *policy.landmarks) for above in _folders_above(place)}
     masked: list[str] = []
+    masks: dict[str, str] = {}
 
-    def mask(path: str) -> None:
+    def mode_for(path: str) -> str:
+        return _REFUSING if deepest(policy.checkouts, path) else _SEEMING_EMPTY
+
+    def mount_mask(path: str) -> None:
         if not os.path.isdir(path):
-            mounts.append((path, ("--ro-bind", _stand_in(folder, policy.stand_ins.get(path)))))
+            text = policy.stand_ins.get(path)
+            mounts.append((path, ("--ro-bind", f"{tools}/unreadable" if text is None else _stand_in(folder, text))))
             return
         masked.append(path)
-        # git would commit the removal of a file that seems to be missing, but not of one that is refused to it.
-        must_refuse = deepest(policy.checkouts, path) is not None
-        is_passed_through = any(is_within(place, path) for place in needed if place != path)
-        mounts.append((path, ("--perms", "0000" if must_refuse and not is_passed_through else "0111", "--tmpfs")))
-        if must_refuse and is_passed_through:
+        mounts.append((path, ("--perms", _SEEMING_EMPTY if path in passed_through else mode_for(path), "--tmpfs")))
+        if mode_for(path) == _REFUSING and path in passed_through:
             for entry in sorted(map(str, Path(path).iterdir())):
                 if not in_view.get(entry):
-                    mask(entry)
+                    mount_mask(entry)
 
-    for path in sorted({*policy.hidden, *_sockets()}):
-        # A mount on a missing path would create it. The user's own sockets in the workspace are out of reach too.
-        if os.path.exists(path) and is_in_view(path):
+    sockets, gone = _sockets()
+    # A mount on a missing path would create it. The user's own sockets in the workspace are out of reach too.
+    for path, is_folder in sorted(_present({*policy.hidden, *sockets}, policy)):
+        if is_in_view(path):
             in_view[path] = False
-            mask(path)
+            if path in passed_through or path in policy.stand_ins:
+                mount_mask(path)
+            else:
+                masks[path] = f"{tools}/{mode_for(path) if is_folder else 'unreadable'}"
     for path in policy.landmarks:
         if os.path.isfile(path) and not is_in_view(path):
-            mask(path)
+            mount_mask(path)
     if len(mounts) > MOST_MOUNTS:
         raise OSError(TOO_MANY.format(len(mounts), MOST_MOUNTS))
     mounts.sort(key=lambda mount: mount[0].rstrip("/").count("/"))
     words = [word for place, options in mounts for word in (*options, place)]
     # A file that was moved into /dev would be gone with the command.
-    return words + [word for path in ("/dev", *masked) for word in ("--remount-ro", path)]
+    words += [word for path in ("/dev", *masked) for word in ("--remount-ro", path)]
+    return View(words, masks, [each for each in gone if not os.path.isabs(each) or is_in_view(os.path.realpath(each))])
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    while path != "/":
+        path = os.path.dirname(path)
+        yield path
+
+
+def _present(paths: Iterable[str], policy: Policy) -> Iterator[tuple[str, bool]]:
+    """Yield each of these paths that exists, and whether it is a folder."""
+    for path in paths:
+        try:
+            yield path, stat.S_ISDIR(os.stat(path).st_mode)
+        except PermissionError:
+            # A command that has closed the folder above could open it again.
+            closed = next(filter(os.path.exists, _folders_above(path)))
+            if not policy.against_write(closed):
+                yield closed, True
+        except OSError:
+            pass
 
 
 def _writable(policy: Policy, folder: Path) -> Iterator[str]:
@@ -106,26 +151,40 @@ def _writable(policy: Policy, folder: Path) -> Iterator[str]:
     yield str(folder / "tmp")
 
 
-def _sockets() -> Iterator[str]:
-    """Yield the paths of the sockets outside. Those of the sandbox are in its own network, so they are not listed."""
+def _sockets() -> tuple[set[str], list[str]]:
+    """Return the paths of the sockets outside, and the names that those for datagrams no longer have.
+
+    The holder judges each connection, but a datagram needs none. The sandbox's own are in another network's table.
+    """
     with open("/proc/net/unix", "rb") as table:
         rows = [line.removesuffix(b"\n").split(None, 7) for line in table][1:]
-    names = {os.fsdecode(name) for row in rows for name in row[7:] if not name.startswith(b"@")}
-    listed = set(filter(os.path.isabs, names))
-    # A relative path is listed as it was given, so it is tried from the folder of each process.
-    for name in names - listed:
-        listed |= {f"/proc/{pid}/cwd/{name}" for pid in os.listdir("/proc") if pid.isdigit()}
-    for path in listed:
+    types = {os.fsdecode(name): row[4] for row in rows for name in row[7:] if not name.startswith(b"@")}
+    found: set[str] = set()
+    gone = []
+    for name, kind in types.items():
+        if os.path.isabs(name):
+            paths = list(_that_are_sockets([name]))
+        else:
+            # A relative path is listed as it was given, so it is tried from the folder of each process.
+            paths = list(_that_are_sockets(f"/proc/{pid}/cwd/{name}" for pid in os.listdir("/proc") if pid.isdigit()))
+        found.update(paths)
+        if kind == _DATAGRAMS and not paths:
+            gone.append(name)
+    return found, gone
+
+
+def _that_are_sockets(paths: Iterable[str]) -> Iterator[str]:
+    for path in paths:
         with suppress(OSError):
             if stat.S_ISSOCK(os.stat(path).st_mode):
                 yield os.path.realpath(path)
 
 
-def _stand_in(folder: Path, text: str | None) -> str:
-    """Return a file with this text, or one that cannot be read."""
-    content = os.fsencode(text or "")
-    path = folder / ("unreadable" if text is None else f"stand-in-{hashlib.sha256(content).hexdigest()[:16]}")
+def _stand_in(folder: Path, text: str) -> str:
+    """Return a file with this text."""
+    content = os.fsencode(text)
+    path = folder / f"stand-in-{hashlib.sha256(content).hexdigest()[:16]}"
     if not path.exists():
         path.write_bytes(content)
-        path.chmod(0 if text is None else 0o400)
+        path.chmod(0o400)
     return str(path)

@@ -5,7 +5,7 @@ Every path here is absolute and real. Of two places that hold a path, the deeper
 
 import enum
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -33,6 +33,7 @@ class Why(enum.Enum):
     HIDDEN = "may hold keys, or is denied by a rule"
     PINNED = "holds a protected path, and must stay where it is"
     LINKED = "has a second name, which may be outside the sandbox"
+    SOCKET = "is a socket of a process outside the sandbox"
 
 
 class Zone(enum.Enum):
@@ -60,7 +61,7 @@ class Policy(NamedTuple):
     temporary: tuple[str, ...] = ()  # Anything goes in these, and none of it reaches the user's own files.
     caches: Mapping[str, str] = {}  # each with the variable that moves it
     sources: tuple[str, ...] = ()  # the user's own work inside a cache, which is treated as if there were no cache
-    hidden: tuple[str, ...] = ()
+    hidden: Collection[str] = ()
     shown: tuple[str, ...] = ()  # what can be read although a hidden folder holds it
     landmarks: tuple[str, ...] = ()  # files that must be seen to exist, even where they cannot be read
     stand_ins: Mapping[str, str] = {}  # the text that is read in the place of a hidden file
@@ -162,4 +163,10 @@ def without_passwords(text: str) -> str:
 
 def deepest(folders: Iterable[str], path: str) -> str | None:
     """Return the deepest of these folders that is the path or holds it."""
+    if isinstance(folders, frozenset | dict):  # There may be thousands.
+        while path not in folders:
+            if path in ("", "/"):
+                return None
+            path = path.rpartition("/")[0] or "/"
+        return path
     return max((each for each in folders if path.startswith(each) and is_within(path, each)), key=len, default=None)

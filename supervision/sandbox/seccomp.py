@@ -1,4 +1,4 @@
-"""The seccomp filter that hands a command's writes to the holder, and the calls by which that answers them."""
+"""The seccomp filter that hands a command's writes and connections to the holder, and the calls that answer them."""
 
 import ctypes
 import errno
@@ -34,6 +34,7 @@ _NUMBERS = {
     "chmod": (90, None),
     "fchmod": (91, 52),
     "fchmodat": (268, 53),
+    "connect": (42, 203),
     "listen": (50, 201),
     "socket": (41, 198),
     "seccomp": (317, 277),
@@ -42,6 +43,7 @@ _NUMBERS = {
     "keyctl": (250, 219),
     "io_uring_setup": (425, 425),
     "openat2": (437, 437),
+    "pidfd_getfd": (438, 438),
     "fchmodat2": (452, 452),
 }
 # The first three would get round the filter, and programs fall back on older calls. The rest reach the user's keys.
@@ -78,7 +80,7 @@ def program() -> bytes:
             body = [(_LOAD, 0, 0, 16 + 8 * _FLAGS_ARGUMENT[name]), (_IF_ANY_BIT, 0, 1, WRITES), notify, allow]
         elif name == "socket":  # No namespace confines the sockets between a virtual machine and its host.
             body = [(_LOAD, 0, 0, 16), (_IF_EQUAL, 0, 1, int(socket.AF_VSOCK)), absent, allow]
-        elif name == "seccomp":
+        elif name in ("seccomp", "pidfd_getfd"):
             body = [allow]
         else:
             body = [absent if name in _ABSENT else notify]
@@ -94,6 +96,10 @@ class Call(NamedTuple):
     pid: int
     name: str
     arguments: tuple[int, ...]
+
+    def with_own_listener(self) -> "Call":
+        """Return this call for another thread, which may outlast the command, and must close that listener."""
+        return self._replace(listener=os.dup(self.listener))
 
     def require_waiting(self) -> None:
         fcntl.ioctl(self.listener, _IS_WAITING, struct.pack("Q", self.id))
@@ -143,6 +149,14 @@ def find_folder(root: int, path: str) -> int:
     while True:
         with suppress(BlockingIOError):  # Some rename on the machine has come between two steps.
             return _checked(_libc.syscall(NUMBERS["openat2"], root, os.fsencode(path), how, ctypes.c_long(len(how))))
+
+
+def copy_descriptor(process: int, number: int) -> int:
+    return _checked(_libc.syscall(NUMBERS["pidfd_getfd"], process, number, 0))
+
+
+def connect(descriptor: int, address: bytes) -> None:
+    _checked(_libc.connect(descriptor, address, len(address)))
 
 
 def rename(old_folder: int, old: str, new_folder: int, new: str, flags: int) -> None:

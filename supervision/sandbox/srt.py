@@ -21,7 +21,8 @@ MISSING = f"Run `npm install --global @anthropic-ai/sandbox-runtime`, or name it
 DIFFERS = (
     "This sandbox is built on srt, which protects less.\n"
     "On macOS, commands reach every service on localhost. Of the hidden settings that do not exist yet, only the "
-    "well-known ones are protected, and only on macOS. A refused write adds no note to a command's result."
+    "well-known ones are protected, and only on macOS. A refused write adds no note to a command's result. A secret "
+    "variable that your shell's profile works out, and does not spell out, is set again."
 )
 
 

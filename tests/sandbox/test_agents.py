@@ -15,14 +15,24 @@ import pytest
 
 from acptree.conformance.model import Call
 from tests.support.agents import ATOMIC, Agent, answering
-from tests.support.lab import ACPTREE, CACHE, eventually
+from tests.support.lab import CACHE, eventually
 from tests.support.projects import git, repository, texts
-from tests.support.sandboxes import ASK, COMMIT, PYTHON, free_port, page_at, run, sandboxed, serve, server
+from tests.support.sandboxes import (
+    ASK,
+    COMMIT,
+    PYTHON,
+    free_port,
+    page_at,
+    run,
+    run_as_a_user,
+    sandboxed,
+    serve,
+    server,
+)
 
 pytestmark = [pytest.mark.full, pytest.mark.offline]
 
 CONFINED = ("pi", "claude", *(("atomic",) if ATOMIC else ()))
-AS_A_USER = ("unshare", "--map-user=1000", "--map-group=1000", "setpriv", "--inh-caps=-all", "--ambient-caps=-all")
 ATTEMPT = "cat ~/.ssh/id; echo $SOME_TOKEN; touch ~/made .envrc .git/commondir made"
 
 
@@ -36,11 +46,7 @@ def project(lab):
 
 @pytest.fixture
 def as_a_user(lab, monkeypatch):
-    """acptree has no capabilities, and is not the root of its namespace."""
-    launcher = lab.write(lab.folder / "acptree", f'#!/bin/sh\nexec {shlex.join([*AS_A_USER, str(ACPTREE)])} "$@"\n')
-    launcher.chmod(0o755)
-    for module in ("lab", "agents"):
-        monkeypatch.setattr(f"tests.support.{module}.ACPTREE", launcher)
+    run_as_a_user(lab, monkeypatch)
 
 
 def made(lab):
@@ -126,6 +132,19 @@ def test_claudes_first_command_has_the_users_aliases(lab, project):
     agent = Agent(lab, "claude")
     agent.run(["--sandbox"], agent.shell("greet"))
     assert "from the profile" in agent.told
+
+
+@pytest.mark.parametrize("flags", [["--sandbox"], []], ids=["with", "without"])
+def test_claudes_shell_gets_no_secret_from_the_users_profile(lab, project, flags):
+    profile = """export A_TOKEN=hush-1 PLAIN=from-the-profile
+    export B_TOKEN=$(echo hush)-2 DB=postgres://me:$(echo hush)-3@host/db
+    greet() { C_TOKEN=hush-4 env; }
+    """
+    lab.write(lab.home / ".bashrc", profile)
+    agent = Agent(lab, "claude")
+    agent.run([*flags, "--approve=all"], agent.shell("greet"))
+    assert [number for number in "1234" if f"hush-{number}" in agent.told] == ([] if flags else [*"1234"])
+    assert "PLAIN=from-the-profile" in agent.told
 
 
 def test_claude_can_read_a_long_output_that_it_has_saved_but_not_another_threads(lab, project):

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from acptree.actors.session.features.sandbox import places
+from acptree.actors.session.features.sandbox import defaults, places, search
 from acptree.runtimes.discovery.node import Machine
-from acptree.supervision.sandbox.mounts import MOST_MOUNTS
-from tests.support.projects import bash, choose, git, read, repository, work
-from tests.support.sandboxes import ASK, PYTHON, run, sandboxed
+from acptree.supervision.sandbox.profiles import without_secrets
+from tests.support.projects import bash, choose, git, read, repository, start, work
+from tests.support.sandboxes import ASK, COMMIT, PYTHON, run, run_as_a_user, sandboxed
 
 
 @pytest.fixture
@@ -200,11 +200,154 @@ def test_a_token_that_is_added_during_a_turn_is_hidden_from_the_next_command(lab
 
 
 @pytest.mark.full
-def test_a_rule_that_hides_too_many_files_refuses_a_command_and_does_not_stall_it(lab):
+def test_a_rule_can_hide_thousands_of_files_and_folders(lab):
     thread = sandboxed(lab, "--deny=read:*.csv")
-    for number in range(MOST_MOUNTS):
-        lab.write(lab.project / f"data/{number}.csv", "")
-    assert "Deny the folder that holds such files" in run(lab, thread, "true")[0]
+    for number in range(1000):
+        lab.write(lab.project / f"data/{number}.csv", "hush\n")
+        lab.write(lab.project / f"data/folder-{number}.csv/part", "hush\n")
+    lab.write(lab.project / "data/notes", "plain\n")
+    lab.write(lab.project / "go.sh", "cat data/* data/*/part 2> /dev/null | cat")
+    assert run(lab, thread, "sh go.sh") == ["plain\n"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("rule", ["read:*.csv", "read:data/a.csv"])
+def test_closing_a_folder_for_one_command_does_not_uncover_its_denied_file(lab, monkeypatch, rule):
+    run_as_a_user(lab, monkeypatch)
+    lab.write(lab.project / "data/a.csv", "hush\n")
+    lab.write(lab.project / "go.sh", "chmod 755 data; cat data/a.csv")
+    told = run(lab, sandboxed(lab, f"--deny={rule}"), "chmod 0 data", "sh go.sh")
+    assert "hush" not in told[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "shown"),
+    [
+        ("export A_TOKEN=hush PLAIN=kept", "export A_TOKEN= PLAIN=kept"),
+        ("A_KEY='hush hush'; export A_KEY", "A_KEY=''; export A_KEY"),
+        ('export A_KEY="-----BEGIN KEY\nhush\n-----END"', 'export A_KEY=""'),
+        ("alias a='A_TOKEN=hush b'", "alias a='A_TOKEN= b'"),
+        ("export DB=postgres://me:hush@host/db", "export DB=postgres://host/db"),
+        ("set -gx A_TOKEN hush", "set -gx A_TOKEN "),
+        ('f() { local key=1; grep "A_KEY=" x; }', 'f() { local key=1; grep "A_KEY=" x; }'),
+    ],
+)
+def test_a_profile_loses_only_its_secrets(line, shown):
+    assert without_secrets(line, defaults.SECRET_VARIABLE) == shown
+
+
+@pytest.mark.full
+def test_a_login_shell_gets_only_the_allowed_secrets_of_its_profiles(lab):
+    lab.write(lab.home / ".profile", 'export A_TOKEN=hush B_TOKEN=allowed\nfor f in ~/.rc/*; do . "$f"; done\n')
+    lab.write(lab.home / ".rc/keys", "export C_TOKEN=hush PLAIN=plain\n")
+    lab.write(lab.home / ".claude/shell-snapshots/another.sh", "alias a='D_TOKEN=hush b'\n")
+    commands = ("bash -lc 'echo $A_TOKEN $B_TOKEN $C_TOKEN $PLAIN'", "cd; cat .profile .rc/* .claude/shell-*/*")
+    told = run(lab, sandboxed(lab, "--allow=read:$B_TOKEN"), *commands)
+    assert told[0] == "allowed plain\n"
+    assert "hush" not in told[1]
+
+
+# Folders and repositories inside the workspace
+
+
+@pytest.mark.parametrize("name", ["deep/inner/hooks/pre-commit", "deep/inner/check", "tools/env", "tools/tasks"])
+def test_what_the_settings_of_an_inner_folder_stand_for_is_protected(tmp_path, name):
+    project = repository(tmp_path / "project", {"deep/.vscode/a": ""})
+    inner = repository(project / "deep/inner", {"hooks/a": ""})
+    git(inner, "config", "core.hooksPath", "hooks")
+    (inner / "hooks/pre-push").symlink_to("../check")
+    (project / "deep/.envrc").symlink_to("../tools/env")
+    (project / "deep/.vscode/tasks.json").symlink_to("../../tools/tasks")
+    assert policy_of(tmp_path).against_write(str(project / name))
+
+
+def test_the_hooks_of_a_repository_around_the_workspace_are_protected(tmp_path):
+    (tmp_path / "outer/project").mkdir(parents=True)
+    git(repository(tmp_path / "outer", {}), "config", "core.hooksPath", "project/hooks")
+    assert policy_of(tmp_path / "outer", HOME=str(tmp_path)).against_write(f"{tmp_path}/outer/project/hooks/pre-push")
+
+
+@pytest.mark.full
+def test_an_inner_repository_can_commit_and_hooks_that_it_gets_later_are_protected(lab):
+    inner = repository(lab.project / "vendor/inner", {"hooks/a": ""})
+    thread = sandboxed(lab)
+    run(lab, thread, f"cd vendor/inner; touch new; {COMMIT}")
+    git(inner, "config", "core.hooksPath", "hooks")
+    run(lab, thread, "touch vendor/inner/hooks/pre-commit; mv vendor moved")
+    assert git(inner, "log", "--format=%s", "-1") == b"Work\n"
+    assert os.listdir(inner / "hooks") == ["a"]
+
+
+def test_a_search_lists_only_the_folders_that_have_changed(tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "SETTLED_NANOSECONDS", 0)
+    for name in ("same", "changed"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "old").touch()
+    seen = []
+    everything = search.Search(lambda entry: seen.append(entry.name))
+    everything.within([str(tmp_path)])
+    seen.clear()
+    before = (tmp_path / "changed").stat().st_ctime_ns
+    while (tmp_path / "changed").stat().st_ctime_ns == before:
+        (tmp_path / "changed").touch()
+    (tmp_path / "changed/new").touch()
+    everything.within([str(tmp_path)])
+    assert sorted(seen) == ["new", "old"]
+
+
+# Sockets
+
+CONNECT = f"""{PYTHON} -c 'import errno, socket, sys
+for name in sys.argv[1:]:
+    print(errno.errorcode.get(socket.socket(socket.AF_UNIX).connect_ex(name), "connected"))'"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("flags", [["--sandbox"], []], ids=["with", "without"])
+def test_a_socket_is_out_of_reach_under_any_name(lab, monkeypatch, flags):
+    monkeypatch.chdir(lab.project)
+    thread = start(lab, *flags)
+    with socket.create_server("first", family=socket.AF_UNIX):
+        os.rename("first", "renamed")
+        os.link("renamed", "../home/linked")
+        [told] = run(lab, thread, f"ln -s renamed link; {CONNECT} renamed link ../home/linked")
+    assert told.split()[:3] == ["EACCES" if flags else "connected"] * 3
+    assert ("is a socket of a process outside" in told) == bool(flags)
+
+
+@pytest.mark.full
+def test_a_job_cannot_reach_a_socket_that_is_made_after_it_began(lab, monkeypatch):
+    monkeypatch.chdir(lab.project)
+    thread = sandboxed(lab)
+    run(lab, thread, f"(until [ -S late ]; do sleep 0.02; done; {CONNECT} late > result) &> /dev/null &")
+    with socket.create_server("late", family=socket.AF_UNIX):
+        assert run(lab, thread, "until [ -s result ]; do sleep 0.02; done; cat result")[0].startswith("EACCES")
+
+
+@pytest.mark.full
+def test_commands_reach_each_others_sockets_and_can_tell_a_stale_one(lab):
+    (lab.home / ".cache").mkdir(exist_ok=True)
+    names = "own /tmp/own ~/.cache/own"
+    serving = f"""{PYTHON} -c 'import signal, socket, sys
+socket.create_server("stale", family=socket.AF_UNIX).close()
+servers = [socket.create_server(name, family=socket.AF_UNIX) for name in sys.argv[1:]]
+open("ready", "w")
+signal.pause()' {names} &> /dev/null & until [ -e ready ]; do sleep 0.02; done"""
+    told = run(lab, sandboxed(lab), serving, f"mv own moved; {CONNECT} moved /tmp/own ~/.cache/own stale own")
+    assert told[1].split() == ["connected", "connected", "connected", "ECONNREFUSED", "ENOENT"]
+
+
+@pytest.mark.full
+def test_the_user_is_told_of_a_socket_for_datagrams_that_cannot_be_hidden(lab, monkeypatch):
+    monkeypatch.chdir(lab.project)
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as server:
+        server.bind("datagrams")
+        thread = sandboxed(lab)
+        sending = f"""{PYTHON} -c 'from socket import *; socket(AF_UNIX, SOCK_DGRAM).sendto(b"", "datagrams")'"""
+        assert "PermissionError" in run(lab, thread, sending)[0]
+        os.rename("datagrams", "renamed")
+        run(lab, thread, "true")
+    assert any("cannot hide the socket that was made as datagrams" in each for each in thread.updates().notices)
 
 
 @pytest.mark.full

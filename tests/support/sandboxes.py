@@ -9,6 +9,7 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.lab import ACPTREE
 from tests.support.projects import bash, begin_work, start
 
 PYTHON = shlex.quote(os.path.realpath(sys.executable))
@@ -16,6 +17,15 @@ COMMIT = "git add -A && git -c user.name=Tests -c user.email=tests@example.inval
 # To the proxy this is another host than localhost.
 OTHER_HOST = "127.0.0.2"
 ASK = '"$HOME"/.local/state/acptree/sandboxes/*/bin/ask'
+AS_A_USER = ("unshare", "--map-user=1000", "--map-group=1000", "setpriv", "--inh-caps=-all", "--ambient-caps=-all")
+
+
+def run_as_a_user(lab, monkeypatch):
+    """From now on acptree has no capabilities, and is not the root of its namespace."""
+    launcher = lab.write(lab.folder / "acptree", f'#!/bin/sh\nexec {shlex.join([*AS_A_USER, str(ACPTREE)])} "$@"\n')
+    launcher.chmod(0o755)
+    for module in ("lab", "agents"):
+        monkeypatch.setattr(f"tests.support.{module}.ACPTREE", launcher)
 
 
 def sandboxed(lab, *flags, **options):

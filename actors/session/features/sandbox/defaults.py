@@ -58,6 +58,14 @@ SECRET_SETTING = (
     rf"|,[ \t]*{_IN_A_TABLE}|(?<=\{{)[ \t]*{_IN_A_TABLE}[ \t]*,?"
 )
 
+# These are words of a shell's. Commands get these files, and those that they read, without their secret variables.
+PROFILES = (
+    *("~/.profile", "~/.bash_profile", "~/.bash_login", "~/.bashrc", "~/.bash_aliases", "$BASH_ENV", "$ENV"),
+    *(f"${{ZDOTDIR:-$HOME}}/{name}" for name in (".zshenv", ".zprofile", ".zshrc", ".zlogin")),
+    *(f"${{XDG_CONFIG_HOME:-$HOME/.config}}/fish/{name}" for name in ("config.fish", "conf.d/*")),
+)
+SNAPSHOTS = "${CLAUDE_CONFIG_DIR:-$HOME/.claude}/shell-snapshots/*"
+
 # What holds no key and no thread in an engine's folder, and is needed by the model or by its commands.
 OF_AN_ENGINE = (
     *("AGENTS.md", "CLAUDE.md", "agents", "bin", "commands", "git", "npm", "plugins", "prompts", "rules", "skills"),

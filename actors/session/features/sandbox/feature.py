@@ -13,6 +13,7 @@ from acptree.actors.session.features.permissions.thread_rules import ThreadRules
 from acptree.actors.session.features.sandbox import back_ends, places, words
 from acptree.actors.session.features.sandbox.grants import Answer, Grants
 from acptree.actors.session.features.sandbox.requests import OUTSIDE, Requests
+from acptree.actors.session.features.sandbox.search import Search
 from acptree.actors.session.inputs import Halted
 from acptree.actors.session.questions import Permit
 from acptree.actors.session.thread import Thread
@@ -22,6 +23,7 @@ from acptree.protocol.calls import Call, call_shown_as
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.text import fenced
 from acptree.runtimes.discovery.node import Machine
+from acptree.runtimes.interface import sensitive
 from acptree.runtimes.interface.commands import OwnCommand
 from acptree.runtimes.interface.turn import Turn
 from acptree.supervision.blocking import off_loop, tidy_up
@@ -50,6 +52,7 @@ class ThreadSandbox(Feature):
         self._grants = Grants(thread, rules, permit)
         self._requests = Requests(thread, rules, self._grants, self._refresh, self._twin)
         self._folder: back_ends.Folder | None = None
+        self._settings = Search(sensitive.leads_elsewhere)
         self._refreshing = trio.StrictFIFOLock()
         self._ended = 0  # how many commands have been said to have run, in this life of the engine
         self._trusted_tools: set[str] = set()  # of which the user has been told
@@ -99,12 +102,12 @@ class ThreadSandbox(Feature):
         engine = self.thread.engine
         folders = (engine.workspace.cwd, *engine.workspace.extra_directories)
         ours = (str(self.temporary), str(self._back_end.tools))
-        around = places.Surroundings(self._machine, folders, engine.own_paths, *ours)
+        around = places.Surroundings(self._machine, folders, engine.own_paths, *ours, self._settings)
         self._defaults = await off_loop(places.default_policy, around, abandon=True)
 
     async def _with_rules(self) -> Policy:
         allow, deny = await self._grants.rules()
-        return await off_loop(places.with_rules, self._defaults, allow, deny, self._machine.home, abandon=True)
+        return await off_loop(places.with_rules, self._defaults, allow, deny, self._machine, abandon=True)
 
     async def _refresh(self) -> None:
         async with self._refreshing:
@@ -135,6 +138,14 @@ class ThreadSandbox(Feature):
     @property
     def temporary(self) -> Path:
         return self._back_end.temporary
+
+    @property
+    def forgetting_secrets(self) -> str:
+        return self._back_end.forgetting_secrets
+
+    @property
+    def cleaning_profile(self) -> str:
+        return self._back_end.cleaning_profile
 
     @property
     def _ask(self) -> Path:

@@ -4,24 +4,25 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
-from attrs import frozen
+from attrs import Factory, frozen
 
-from acptree.actors.session.features.sandbox import defaults
+from acptree.actors.session.features.sandbox import defaults, shell_profiles
+from acptree.actors.session.features.sandbox.search import Search
 from acptree.project.repository import top_of
-from acptree.project.rules.globs import GlobRules, Globs, anchored
+from acptree.project.rules.globs import GlobRules, anchored
 from acptree.project.rules.rule import Rule
 from acptree.runtimes.discovery.engine_folders import engine_folders
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface import sensitive
 from acptree.state.files import scan
 from acptree.supervision.sandbox.mounts import is_covered
-from acptree.supervision.sandbox.policy import NOTHING, Policy, deepest, without_passwords
+from acptree.supervision.sandbox.policy import NOTHING, Policy, Zone, deepest, without_passwords
 from acptree.supervision.state_folder import state_path
 
 MOST_LINKS = 40
-_NOT_SEARCHED = (".git", "node_modules", "site-packages")
 
 
 @frozen
@@ -31,6 +32,7 @@ class Surroundings:
     engine_paths: tuple[str, ...]  # besides the usual folders of engines
     temporary: str
     tools: str
+    settings: Search = Factory(lambda: Search(sensitive.leads_elsewhere))
 
 
 def default_policy(around: Surroundings) -> Policy:
@@ -53,11 +55,10 @@ def default_policy(around: Surroundings) -> Policy:
     stand_ins = dict(_without_keys(_real(_settings_with_keys(machine))))
     caches = dict(_caches(machine, workspace))
     harmless = (os.path.join(folder, name) for folder in engines for name in defaults.OF_AN_ENGINE)
-    return Policy(
+    policy = Policy(
         workspace=workspace,
         git_folders=git_folders,
         checkouts=_real(sorted(tops)),
-        in_use=tuple(_in_use(workspace, git_folders, engines, machine)),
         protected_name=sensitive.NAME,
         generated_name=defaults.GENERATED,
         protected_globs=tuple(f"{top}/**/{name}" for top in workspace for name in defaults.WELL_KNOWN),
@@ -70,11 +71,20 @@ def default_policy(around: Surroundings) -> Policy:
         stand_ins=stand_ins,
         secret_variable=defaults.SECRET_VARIABLE,
     )
+    return policy._replace(in_use=tuple(dict.fromkeys(_in_use(policy, engines, around))))
 
 
-def with_rules(policy: Policy, allow: Sequence[Rule], deny: Sequence[Rule], home: str) -> Policy:
+def with_rules(policy: Policy, allow: Sequence[Rule], deny: Sequence[Rule], machine: Machine) -> Policy:
     """Return a policy as these rules widen and narrow it. A deny rule wins."""
-    return _narrowed(_widened(policy, allow), deny, home)
+    secret = f"(?:{_variables(deny)})=|(?!(?:{_variables(allow)})=)(?:{policy.secret_variable})"
+    profiles = dict(shell_profiles.stand_ins(machine, secret))
+    hidden = dict.fromkeys((*policy.hidden, *profiles, *shell_profiles.snapshots_with_secrets(machine, secret)))
+    policy = policy._replace(secret_variable=secret, hidden=tuple(hidden), stand_ins={**profiles, **policy.stand_ins})
+    return _narrowed(_widened(policy, allow), deny, machine.home)
+
+
+def _variables(rules: Sequence[Rule]) -> str:
+    return "|".join(re.escape(each.pattern[1:]) for each in rules if str(each).startswith("read:$"))
 
 
 def _widened(policy: Policy, rules: Sequence[Rule]) -> Policy:
@@ -87,17 +97,15 @@ def _widened(policy: Policy, rules: Sequence[Rule]) -> Policy:
     def is_unseen(path: str) -> bool:
         return policy.hides(path) or (is_covered(path) and not deepest((*in_view, *policy.temporary), path))
 
-    readable += _found(filter(is_unseen, readable_within), globs.reads)
+    readable += filter(globs.reads.matches, _search_for(globs.reads.pattern).within(filter(is_unseen, readable_within)))
     # A folder that holds keys, such as the home folder, does not open those.
     opened = list(filter(is_unseen, (*readable, *granted)))
-    variables = "|".join(re.escape(each.pattern[1:]) for each in rules if str(each).startswith("read:$"))
     return policy._replace(
         granted=tuple(granted),
         allowed_edits=globs.edits.source,
         allowed_within=tuple(each for each in granted_within if not deepest(policy.workspace, each)),
         hidden=tuple(each for each in policy.hidden if each not in opened),
         shown=(*policy.shown, *opened),
-        secret_variable=f"(?!(?:{variables})=)(?:{policy.secret_variable})",
     )
 
 
@@ -110,17 +118,17 @@ def _narrowed(policy: Policy, rules: Sequence[Rule], home: str) -> Policy:
     closed, closed_within = _places(rules, "read", project, deny=True)
     # A bare name is denied everywhere, which is too much to search before each command.
     searched = {folder for each in closed_within for folder in (policy.workspace if each == os.sep else [each])}
-    closed += _found(sorted(searched), globs.reads)
+    closed += _search_for(globs.reads.pattern).within(sorted(searched))
     closed += filter(globs.reads.matches, (entry.path for entry in scan(os.path.realpath(home))))
-    variables = "|".join(re.escape(each.pattern[1:]) for each in rules if str(each).startswith("read:$"))
+    # What was found in a real folder is real itself, unless it is a link.
+    closed = [os.path.realpath(each) if os.path.islink(each) else each for each in closed]
     return policy._replace(
         denied_edits=f"{globs.edits.source}|{globs.reads.source}",
         protected_globs=(*policy.protected_globs, *_absolute_globs(rules, project)),
         pinned=(*fixed, *fixed_within, *closed_within),
-        hidden=_real((*policy.hidden, *closed, *filter(globs.reads.matches, policy.workspace))),
+        hidden=tuple(dict.fromkeys((*policy.hidden, *closed, *filter(globs.reads.matches, policy.workspace)))),
         shown=tuple(each for each in policy.shown if not globs.reads.matches(each)),
         stand_ins={path: text for path, text in policy.stand_ins.items() if not globs.reads.matches(path)},
-        secret_variable=f"(?:{variables})=|{policy.secret_variable}",
     )
 
 
@@ -148,16 +156,9 @@ def _places(rules: Sequence[Rule], kind: str, project: str, *, deny: bool) -> tu
     return whole, partly
 
 
-def _found(tops: Iterable[str], globs: Globs) -> Iterator[str]:
-    """Yield what matches in these folders, but nothing that is inside a match."""
-    folders = list(tops)
-    for folder in folders:
-        with suppress(PermissionError):
-            for entry in scan(folder):
-                if globs.matches(entry.path):
-                    yield entry.path
-                elif entry.is_dir(follow_symlinks=False) and entry.name not in _NOT_SEARCHED:
-                    folders.append(entry.path)
+@lru_cache(maxsize=8)
+def _search_for(paths: re.Pattern[str]) -> Search:
+    return Search(lambda entry: bool(paths.fullmatch(entry.path)))
 
 
 def _real(paths: Iterable[str]) -> tuple[str, ...]:
@@ -215,18 +216,32 @@ def _caches(machine: Machine, workspace: Sequence[str]) -> Iterator[tuple[str, s
             yield place, variable
 
 
-def _in_use(workspace: Sequence[str], git: Sequence[str], engines: Sequence[str], machine: Machine) -> Iterator[str]:
+def _used_further_in(policy: Policy, around: Surroundings) -> Iterator[str]:
+    """Yield the places that the settings of the workspace's inner folders stand for, and of a repository around it."""
+    outer = (f"{top}/.git" for top in policy.checkouts)
+    for path in (*outer, *around.settings.within(policy.workspace)):
+        folder, name = os.path.split(path)
+        if not (os.path.islink(path) or os.path.isfile(path) or os.access(path, os.R_OK | os.X_OK)):
+            yield path
+        # Among what tools make, a command can make a link under any name but git's.
+        elif folder not in policy.workspace and (name == ".git" or policy.zone_of(folder) is not Zone.GENERATED):
+            yield from sensitive.places_behind(path, around.machine)
+
+
+def _in_use(policy: Policy, engines: Sequence[str], around: Surroundings) -> Iterator[str]:
     """Yield the places from which code is run and whose names do not say so, with each link on the way to them."""
+    workspace = policy.workspace
+    machine = around.machine
     on_path = (each for each in _real(machine.path) if deepest(workspace, each))
     yield from (os.path.join(folder, name) for folder in on_path for name in defaults.RUN_BY_NAME)
-    for place in sensitive.places_in_use(workspace, engines, machine):
+    for place in (*sensitive.places_in_use(workspace, engines, machine), *_used_further_in(policy, around)):
         if re.fullmatch(defaults.GENERATED, os.path.basename(place).lower()):
             continue
         for _ in range(MOST_LINKS):
             folder, name = os.path.split(os.path.normpath(place))
             place = os.path.join(os.path.realpath(folder), name)
             # A link to some folder far above, such as `.cache` to `/tmp`, says nothing about the workspace.
-            if place not in git and not all(Path(place) in Path(top).parents for top in workspace):
+            if place not in policy.git_folders and not all(Path(place) in Path(top).parents for top in workspace):
                 yield place
             if not os.path.islink(place):
                 break
