@@ -28,11 +28,38 @@ UNTIL_GO = [Call("bash", {"command": "touch began; until [ -e go ]; do sleep 0.0
 ASKS_FOR_TEXT = 'pi.on("before_agent_start", async (_, ctx) => { await ctx.ui.input("Which branch?"); });'
 ASKS_AT_THE_START = """pi.on("before_agent_start", async (event, ctx) => {
     if (event.prompt === "ask") await ctx.ui.confirm("Begin?", ""); });"""
+# Once a file is there, an hour has passed on the clock of each turn. A turn with a longer limit, or none, goes on.
+SKIPS_AN_HOUR = """
+import os, trio
+from acptree.actors.session.features.limits import Limits
+turn_began = Limits.turn_began
+def skipping(self):
+    async def skip():
+        while not os.path.exists({!r}):
+            await trio.sleep(0.02)
+        self._clock.start(max(self._clock._due - trio.current_time() - 3600, 0))
+    turn_began(self)
+    self.thread.actor.beside(skip)
+Limits.turn_began = skipping
+"""
 
 
 def detached(lab, threads, prompt, *flags, state="idle"):
     thread_id = run(lab, PI, prompt, "--detach", *flags).stdout.strip()
     eventually(lambda: threads.states() == {thread_id: state}, f"the thread to be {state}")
+    return thread_id
+
+
+def stopped_at_its_limit(lab, threads):
+    """Return the id of a detached thread whose turn has passed `--max-time`, however long its start took."""
+    lab.script["stall"] = STALL
+    patch = lab.write(lab.folder / "patch/sitecustomize.py", SKIPS_AN_HOUR.format(str(lab.folder / "later")))
+    lab.env["PYTHONPATH"] = str(patch.parent)
+    thread_id = detached(lab, threads, "stall", "--max-time=1h", state="working")
+    eventually(lambda: lab.times_asked("stall"), "the model to stall")
+    (lab.folder / "later").touch()
+    eventually(lambda: threads.states() == {thread_id: "idle"}, "the limit to stop the turn")
+    (lab.folder / "later").unlink()
     return thread_id
 
 
@@ -81,8 +108,7 @@ def test_a_run_of_another_agent_is_refused_in_an_open_thread(lab):
 
 
 def test_a_detached_turn_that_a_limit_stopped_says_so_to_the_next_editor(lab, threads):
-    lab.script["stall"] = STALL
-    thread_id = detached(lab, threads, "stall", "--max-time=4")
+    thread_id = stopped_at_its_limit(lab, threads)
     lab.editor(*DURABLE).load(thread_id).wait(lambda updates: "--max-time" in str(updates))
 
 
@@ -309,8 +335,7 @@ def test_a_detached_run_warns_of_a_thread_that_is_not_durable(lab):
 
 
 def test_only_the_next_run_is_told_how_a_detached_turn_failed(lab, threads):
-    lab.script["stall"] = STALL
-    thread_id = detached(lab, threads, "stall", "--max-time=4")
+    thread_id = stopped_at_its_limit(lab, threads)
     told = ["--max-time" in run(lab, PI, "hello", "--session", thread_id).stderr for _ in range(2)]
     assert told == [True, False]
 
