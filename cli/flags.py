@@ -4,7 +4,7 @@ import argparse
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from importlib import import_module
@@ -17,6 +17,7 @@ from acptree.runtimes.interface.guards import Cost, Sandboxing
 from acptree.runtimes.interface.settings import (
     AT_START,
     BadSetting,
+    Given,
     OneOf,
     Options,
     amount,
@@ -88,10 +89,14 @@ def in_force(
     engine: str | None = None,
     command: str | None = None,
     folder: str | None = None,
+    earlier: Mapping[str, list[Given]] = {},
 ) -> Options:
-    """Return the flags that were `given`, with the variables and the settings file filled in. Raises BadSetting."""
+    """Return the flags that were `given`, with the variables and the settings file filled in. Raises BadSetting.
+
+    `earlier` has the settings that a stored thread brings with it.
+    """
     tables = settings_tables(machine)
-    options = parser.in_force(given, tables.in_force(engine, command, folder) if tables else ())
+    options = parser.in_force(given, [*(tables.in_force(engine, command, folder) if tables else ()), earlier])
     # Whatever we start finds the same variable and the same file, and must still end with us.
     if options.source("durable") in ("variable", "file") and any(name.startswith(MARKER_PREFIX) for name in parser.env):
         options.durable = False

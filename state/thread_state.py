@@ -22,6 +22,7 @@ class Kind(enum.Enum):
 
     # The folder, the ending of the thread's name in it, and whether a fork gets a copy.
     MODE = ("modes", ".json", True)
+    GUARDS = ("guards", ".json", True)
     FOLDERS = ("folders", ".json", True)
     SEEN_FILES = ("seen", ".json", True)
     SUBAGENTS = ("subagents", ".d", True)

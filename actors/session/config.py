@@ -13,6 +13,7 @@ from acptree.runtimes.interface.delegation import Delegation
 from acptree.runtimes.interface.permission_modes import Mode
 from acptree.runtimes.interface.runtime import Runtime, Spawn
 from acptree.runtimes.interface.session import Session as EngineSession
+from acptree.state.guards import GivenGuards
 from acptree.supervision.policy import Limits
 from acptree.supervision.process.spawn import Launch
 
@@ -41,14 +42,28 @@ class SessionConfig:
     limits: Limits = attrs.Factory(Limits)
     notify: Launch | None = attrs.field(default=None, repr=False)
     env: Mapping[str, str] = attrs.field(default=os.environ, repr=False)  # in a host, that of the thread's entry
+    earlier_guards: GivenGuards = attrs.Factory(GivenGuards)  # those with which a stored thread was left
+    entry_guards: tuple[tuple[str, str], ...] = ()  # those that the entry itself was given
+    given_guards: GivenGuards = attrs.Factory(GivenGuards)  # what holds of both
     # Reads the settings for a thread in one folder, with that project's table. Raises a Failure.
-    by_folder: "Callable[[str], SessionConfig] | None" = attrs.field(default=None, repr=False, eq=False)
+    by_folder: "Callable[[str | None, GivenGuards], SessionConfig] | None" = attrs.field(
+        default=None, repr=False, eq=False
+    )
+
+    def continuing(self, earlier: GivenGuards) -> "SessionConfig":
+        """Return settings whose `in_folder` takes up a stored thread's guards.
+
+        Between editors the entry alone decides, since its user edits that to change the guards of all its threads.
+        """
+        is_taken_up = earlier.is_of_a_run or self.given_guards.is_of_a_run
+        return attrs.evolve(self, earlier_guards=earlier) if is_taken_up else self
 
     def in_folder(self, folder: str | None) -> "SessionConfig":
         """Return the settings of a thread that opens in this folder now. Raises a Failure if they cannot hold."""
-        if folder is None or self.by_folder is None:
+        if self.by_folder is None or (folder is None and not self.earlier_guards.texts):
             return self
-        return attrs.evolve(self.by_folder(folder), waits_for_exit=self.waits_for_exit, by_folder=self.by_folder)
+        config = self.by_folder(folder, self.earlier_guards)
+        return attrs.evolve(config, waits_for_exit=self.waits_for_exit, by_folder=self.by_folder)
 
     def guards(self) -> Json:
         """Return the guards that narrow what a thread may do, by the key of each."""

@@ -19,6 +19,7 @@ from acptree.runtimes.interface.workspace import Workspace
 from acptree.state import writes
 from acptree.state.claims import once_free
 from acptree.state.files import state_folder
+from acptree.state.guards import GivenGuards
 from acptree.state.thread_state import Kind, ThreadState
 from acptree.supervision.actor import Actor, stop_together
 from acptree.supervision.leftovers import reclaim_once
@@ -77,9 +78,14 @@ class Registry(OpenThreads):
     def fork(self, thread_id: str, workspace: Workspace, cursor: str | None = None) -> Session:
         if cursor is not None:
             return self._start(
-                None, workspace.cwd, lambda session: self.runtime.fork_at(session, thread_id, workspace, cursor)
+                None,
+                workspace.cwd,
+                lambda session: self.runtime.fork_at(session, thread_id, workspace, cursor),
+                thread_id,
             )
-        fork = self._start(None, workspace.cwd, lambda session: self.runtime.fork(session, thread_id, workspace))
+        fork = self._start(
+            None, workspace.cwd, lambda session: self.runtime.fork(session, thread_id, workspace), thread_id
+        )
         fork.thread.forked_from = ThreadState(self.runtime.name, thread_id)
         return fork
 
@@ -125,7 +131,11 @@ class Registry(OpenThreads):
         self._all[:] = [session for session in self._all if not session.actor.stopped.is_set()]
 
     def _start(
-        self, thread_id: str | None, folder: str | None, open_engine: Callable[[EngineSession], Awaitable[Engine]]
+        self,
+        thread_id: str | None,
+        folder: str | None,
+        open_engine: Callable[[EngineSession], Awaitable[Engine]],
+        fork_of: str | None = None,
     ) -> Session:
         require_own_files()
         self._forget_stopped()
@@ -134,7 +144,11 @@ class Registry(OpenThreads):
         reclaim_once()
         from acptree.actors.session.actor import Session  # Only now, so that `initialize` does not wait for it.
 
-        context = attrs.evolve(self._context, config=self.config.in_folder(folder), folder=folder)
+        config = self.config
+        earlier = thread_id or fork_of
+        if earlier:
+            config = config.continuing(GivenGuards.of(ThreadState(self.runtime.name, earlier)))
+        context = attrs.evolve(self._context, config=config.in_folder(folder), folder=folder)
         session = Session(self._parent, context, thread_id, open_engine)
         self._all.append(session)
         self.used.set()

@@ -4,6 +4,7 @@ import gc
 import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,6 +19,7 @@ from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
 
 if TYPE_CHECKING:
     from acptree.actors.session.config import SessionConfig
+    from acptree.state.guards import GivenGuards
 
 WANTED_FILES = 8192
 # By then `initialize`, which an editor sends at once, has been answered.
@@ -37,7 +39,8 @@ class Configured(NamedTuple):
     options: Options
     wanted: Serving | OtherCommand
     machine: Machine
-    options_in: Callable[[str], Options]  # for a thread in this folder, by the file as it is now. Raises BadSetting.
+    # For a thread in this folder and with these earlier guards, by the file as it is now. Raises BadSetting.
+    options_in: Callable[[str | None, "GivenGuards"], Options]
 
 
 def configure(
@@ -54,10 +57,17 @@ def configure(
     parser = flags.engine_parser(name, machine)
     given, rest = parser.parse_with_rest(argv)
 
-    def options_in(folder: str | None) -> Options:
-        options = flags.in_force(
-            parser, given, machine, engine=name, command=given.settings_of or command, folder=folder
+    def options_in(folder: str | None, earlier: "GivenGuards | None" = None) -> Options:
+        read = partial(
+            flags.in_force, parser, given, machine, engine=name, command=given.settings_of or command, folder=folder
         )
+        if earlier and earlier.texts:
+            from acptree.cli.settings import earlier_guards
+
+            options = read(earlier=earlier_guards.as_table(parser, earlier))
+            earlier_guards.drop_unneeded_rules(options)
+        else:
+            options = read()
         if opens_threads:
             flags.check_guards(options, name, spec)
             options.notify = _notifier(options, machine)
@@ -103,8 +113,10 @@ def session_config(engine: Configured, *, lingers: bool = False, is_durable: boo
     import attrs
 
     from acptree.actors.session.config import durable
+    from acptree.cli.settings.earlier_guards import to_store
+    from acptree.state.guards import GivenGuards
 
-    def config_for(options: Options) -> "SessionConfig":
+    def config_for(options: Options, earlier: GivenGuards) -> "SessionConfig":
         config = attrs.evolve(
             guarded_config(options),
             silence_limit=options.silence_limit or float("inf"),
@@ -118,16 +130,19 @@ def session_config(engine: Configured, *, lingers: bool = False, is_durable: boo
             until=options.until,
             max_turns=options.max_turns,
             env=engine.machine.env,
+            earlier_guards=earlier,
+            entry_guards=to_store(engine.options),
+            given_guards=GivenGuards(to_store(options), earlier.is_of_a_run or options.settings_of == "run"),
         )
         return durable(config) if is_durable else config
 
-    def in_folder(folder: str) -> "SessionConfig":
+    def in_folder(folder: str | None, earlier: GivenGuards) -> "SessionConfig":
         try:
-            return config_for(engine.options_in(folder))
+            return config_for(engine.options_in(folder, earlier), earlier)
         except BadSetting as error:
             raise Failure("badSetting", str(error)) from None
 
-    return attrs.evolve(config_for(engine.options), by_folder=in_folder)
+    return attrs.evolve(config_for(engine.options, GivenGuards()), by_folder=in_folder)
 
 
 def allow_many_files() -> None:

@@ -51,7 +51,7 @@ class Given(NamedTuple):
     """A value that the user has given to a setting."""
 
     value: Any
-    source: str  # "flag", "variable" or "file"
+    source: str  # "flag", "variable", "file", or "thread" for a stored thread's guard
     place: object  # as a string, it names the flag, the variable or the line
 
 

@@ -7,6 +7,7 @@ from acptree.actors.session.features.files.thread_files import ThreadFiles
 from acptree.actors.session.features.fork import Fork
 from acptree.actors.session.features.grace import Grace
 from acptree.actors.session.features.jobs import Jobs
+from acptree.actors.session.features.kept_guards import KeptGuards
 from acptree.actors.session.features.limits import Limits
 from acptree.actors.session.features.notify import Notify
 from acptree.actors.session.features.permissions.gate import Permissions
@@ -49,6 +50,7 @@ class Features:
             self.permissions,
             self.grace,
             Fork(thread),
+            KeptGuards(thread),
             Sleep(thread),
             Spare(thread),
             Notify(thread),
