@@ -126,6 +126,7 @@ class PiEngine(PiRpcEngine):
             self._inherited = self._fork_of.choices | choices.changes(found.added)
             for text in found.warnings:
                 self.warn(text)
+        config = await off_loop(session_files.outside_worktrees, config, self.workspace.cwd, abandon=True)
         self._stored.process_starts()
         return await hold.start(self.session, config, self.workspace.cwd, *self._session_arguments())
 

@@ -21,6 +21,7 @@ from acptree.runtimes.pi_rpc.content import as_typed, text_in
 from acptree.runtimes.pi_rpc.entries import branch
 from acptree.runtimes.pi_rpc.launch import PiConfig
 from acptree.state.files import scan, write_private
+from acptree.state.worktrees import record_of
 
 BLOCK = 2**18
 LAST_BLOCK = 2**13
@@ -37,14 +38,29 @@ class _Link(TypedDict, total=False):
 _read_link = msgspec.json.Decoder(_Link).decode
 
 
-def folders(config: PiConfig, cwd: str | None) -> list[str]:
-    """Return where the sessions of one project are, or of all. A folder can hold other projects' sessions too."""
+def _chosen_folder(config: PiConfig, cwd: str | None) -> str | None:
     places = [os.path.join(cwd, ".pi")] if cwd else []
     configured = (read_object(f"{place}/settings.json").get("sessionDir") for place in [*places, config.agent_folder])
     chosen = config.argument("--session-dir") or config.machine.env.get("PI_CODING_AGENT_SESSION_DIR")
     chosen = chosen or next((value for value in configured if value and isinstance(value, str)), None)
-    if chosen:
-        return [config.machine.expand(chosen if chosen.startswith("~") else os.path.join(cwd or "", chosen))]
+    if not chosen:
+        return None
+    return config.machine.expand(chosen if chosen.startswith("~") else os.path.join(cwd or "", chosen))
+
+
+def outside_worktrees(config: PiConfig, cwd: str) -> PiConfig:
+    """Have pi use its default folder if the chosen one is in a job's worktree, to be landed or removed with that."""
+    chosen = _chosen_folder(config, cwd)
+    if chosen and record_of(chosen):
+        return config._replace(arguments=(*config.arguments, "--session-dir", folders(config, cwd)[0]))
+    return config
+
+
+def folders(config: PiConfig, cwd: str | None) -> list[str]:
+    """Return where the sessions of one project are, or of all. A folder can hold other projects' sessions too."""
+    chosen = _chosen_folder(config, cwd)
+    if chosen and not record_of(chosen):
+        return [chosen]
     root = os.path.join(config.agent_folder, "sessions")
     if cwd is None:
         return [entry.path for entry in scan(root) if entry.is_dir()]
