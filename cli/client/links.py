@@ -18,7 +18,7 @@ NOT_DURABLE = "this thread is not durable, so the prompt is dropped if the edito
 
 @asynccontextmanager
 async def in_this_process(
-    serve: Callable[[Transport], object], view: View, approval: Approval
+    serve: Callable[[Transport], object], view: View, approval: Approval | None
 ) -> AsyncIterator[Terminal]:
     """A terminal of the connection that `serve` starts on the other end of a link in memory."""
     with memory_link() as (ours, theirs):

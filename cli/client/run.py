@@ -176,7 +176,7 @@ class Run:
                 await self._wait_for_later_turns(terminal)
             finally:
                 if not options.save:
-                    await run_turn.discard(terminal, self._console)
+                    await run_turn.discard(terminal, options.engine, self._console)
                     self.result.thread_id = None
 
     async def _wait_for_later_turns(self, terminal: Terminal) -> None:

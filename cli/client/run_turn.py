@@ -64,9 +64,13 @@ def _tokens(counted: Json | None, reported: object) -> dict[str, int] | None:
     return None
 
 
-async def discard(terminal: Terminal, console: TextConsole) -> None:
+async def discard(terminal: Terminal, engine: str, console: TextConsole) -> None:
     """Close and delete the thread, even while the run is being interrupted."""
+    from acptree.cli.client.kept_by_agent import kept_after_delete  # Other runs do not wait for it.
+
     terminal.wait_for_view_until(-math.inf)
     with trio.CancelScope(shield=True):
         if not (await terminal.call(terminals.DISCARD))["deleted"]:
             console.warn("--no-save: the agent did not delete the thread, so it may still be in its history.")
+        elif kept := kept_after_delete(engine, terminal.thread_id):
+            console.warn(f"--no-save: {kept}")

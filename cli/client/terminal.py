@@ -110,12 +110,12 @@ class Terminal:
         """Make a request about the terminal's thread."""
         return await self._request(method, {"sessionId": self.thread_id, **params})
 
-    async def initialize(self, approval: Approval) -> None:
+    async def initialize(self, approval: Approval | None) -> None:
         params = {
             "protocolVersion": 1,
             "clientInfo": {"name": f"{NAME} terminal", "version": VERSION},
             "clientCapabilities": {"session": {"notices": {}}, **(_OUTPUT if self._view.takes_output else {})},
-            "_meta": terminals.mark(approval),
+            **({"_meta": terminals.mark(approval)} if approval else {}),
         }
         self.capabilities = (await self._request("initialize", params))["agentCapabilities"]
 
@@ -214,7 +214,9 @@ class Terminal:
 
 
 @asynccontextmanager
-async def terminal_on(transport: Transport, view: View, approval: Approval = Approval.ASK) -> AsyncIterator[Terminal]:
+async def terminal_on(
+    transport: Transport, view: View, approval: Approval | None = Approval.ASK
+) -> AsyncIterator[Terminal]:
     """A terminal that has been greeted."""
     terminal = Terminal(transport, view)
     async with running(terminal.peer):

@@ -9,6 +9,7 @@ from acptree.actors.root import adapter
 from acptree.actors.session.config import SessionConfig
 from acptree.actors.session.registry import delete_state
 from acptree.cli.client import links, steering
+from acptree.cli.client.kept_by_agent import kept_after_delete, still_kept
 from acptree.cli.client.names import all_names
 from acptree.cli.client.terminal import View
 from acptree.cli.threads import engines, rows
@@ -16,15 +17,15 @@ from acptree.cli.threads.changes import close_all_in
 from acptree.project import landing
 from acptree.project.user_git import GitFailed
 from acptree.project.worktrees import Worktree
-from acptree.protocol.jsonrpc.errors import METHOD_NOT_FOUND, Failure, RpcError
+from acptree.protocol.jsonrpc.errors import Failure, RpcError
 from acptree.protocol.jsonrpc.framing import Json
-from acptree.protocol.questions import Approval
 from acptree.protocol.text import printable
 from acptree.protocol.transport.lines import Transport
 from acptree.state.summaries import summaries
 from acptree.supervision.actor import ChildSpec
 
 MOST_NAMED = 20
+AGENT_SECONDS = 60
 
 
 def _own_worktree(row: Json) -> Worktree | None:
@@ -62,28 +63,35 @@ def _confirm(row: Json, lost: list[str], *, yes: bool) -> bool:
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-async def _delete_in_engine(row: Json) -> bool:
-    """Have a thread deleted as an editor would. Return False if its agent may keep it."""
-    runtime = engines.runtime_for(row["engine"])
+async def _delete_in_engine(row: Json) -> str | None:
+    """Have a thread deleted as an editor would. Return what its agent keeps of it, if anything."""
+    engine = row["engine"]
+    in_doubt = f"{engine} may still have the conversation in its own history, since"
+    runtime = engines.runtime_for(engine)
     if runtime is None:
-        return False
+        return f"{in_doubt} acptree cannot start it to ask."
     async with adapter(runtime, SessionConfig()) as (root, sessions):
+        await sessions.delete(row["id"])
+        if not runtime.speaks_acp:
+            return None
 
         def serve(transport: Transport) -> None:
             root.start(
                 ChildSpec("terminal", "of this command", Connection(transport, sessions, local=True).run, POLICY)
             )
 
-        async with links.in_this_process(serve, View(), Approval.ASK) as terminal:
-            terminal.thread_id = row["id"]
+        # With no approval it is greeted as an editor, for which the agent is started.
+        with trio.move_on_after(AGENT_SECONDS):
             try:
-                await terminal.call("session/delete")
+                async with links.in_this_process(serve, View(), None) as terminal:
+                    if terminal.capabilities.get("sessionCapabilities", {}).get("delete") is None:
+                        return still_kept(engine, row["id"], "it offers acptree no way to delete one")
+                    terminal.thread_id = row["id"]
+                    await terminal.call("session/delete")
+                    return kept_after_delete(engine, row["id"])
             except RpcError as error:
-                if error.code != METHOD_NOT_FOUND:
-                    raise
-                await sessions.delete(row["id"])
-                return False
-    return not runtime.speaks_acp  # Such an agent is not started for a terminal, so it has not been asked.
+                return f"{in_doubt} asking it to delete that failed: {error}"
+    return f"{in_doubt} it did not answer within {AGENT_SECONDS} s."
 
 
 async def _close(row: Json, worktree: Worktree | None) -> None:
@@ -108,7 +116,7 @@ def delete(row: Json, *, yes: bool) -> int:
     if not _close_if_confirmed(row, worktree, yes=yes):
         print("Nothing was deleted.", file=sys.stderr)
         return 1
-    is_gone = trio.run(_delete_in_engine, row)
+    kept = trio.run(_delete_in_engine, row)
     if worktree:
         try:
             with worktree.locked():
@@ -126,6 +134,6 @@ def delete(row: Json, *, yes: bool) -> int:
     shared = Worktree.holding(row["project"]) if worktree is None else None
     if shared and shared.exists:
         print(printable(f"acptree threads: {shared.path} is left, since another thread has it too."), file=sys.stderr)
-    if not is_gone:
-        print(printable(f"acptree threads: {row['engine']} may still have it in its own history."), file=sys.stderr)
+    if kept:
+        print(printable(f"acptree threads: {kept}"), file=sys.stderr)
     return 0

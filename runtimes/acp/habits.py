@@ -28,6 +28,8 @@ class Habits:
     has_child_sessions = False  # whether its subagents can only be followed and stopped as sessions of their own
     pause_seconds = 0.0  # how long it may be idle in the middle of work that it then goes on with
     cost_command: str | None = None  # a prompt that calls no model, and has it report what it has spent
+    only_archives = False  # whether its `session/delete` hides a thread, and keeps all of it
+    delete_command: str | None = None  # with a thread's id after it, this does what `session/delete` does not
     relay: type[Relay] = Relay
 
     def reporting(self, params: Json, budget: float | None) -> Json:

@@ -40,6 +40,8 @@ class CodexLevers(Levers):
     reads_by_shell = True
     no_hook = "Check that codex-acp is up to date, and that none of Codex's settings turns hooks off."
     cost = SPEC.guards.cost
+    only_archives = True
+    delete_command = "codex delete"
     sandbox = SPEC.guards.sandbox
     calls_outlive_turns = True
     has_child_sessions = True

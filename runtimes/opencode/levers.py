@@ -29,6 +29,7 @@ class OpenCodeLevers(Levers):
     harmless = frozenset({"invalid", "question", "skill", "task", "todowrite"})  # A task's calls come one by one.
     no_hook = "Check that it is OpenCode 1, which can load plugins from files."
     cost = SPEC.guards.cost
+    delete_command = "opencode session delete"
     notices_kills = False  # It waits for the command's time limit.
     relay = OpenCodeRelay
 
