@@ -7,7 +7,7 @@ which git refuses whole if it would touch their uncommitted work, and which a ki
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,8 +17,6 @@ from acptree.project.left_commits import branch_with
 from acptree.project.user_git import GitFailed, answer, ended, git, listed, run_shown, run_to_its_end
 from acptree.project.worktree_status import GITLINK, IGNORED, UNSEEN, UNTRACKED, submodules
 from acptree.project.worktrees import Worktree, add_submodules, repository_lock
-from acptree.state.files import make_private_folder
-from acptree.state.worktrees import beside
 
 # By the file that git keeps for it, what can be under way in a checkout.
 UNDER_WAY = {
@@ -59,12 +57,13 @@ class Landed(NamedTuple):
 
 
 def whole_tree(worktree: Worktree) -> str:
-    """Return the tree of all that the worktree holds now, less what was only put there to make it ready."""
+    """Return the tree of all that the worktree holds now, less what a setup or a check has put there."""
     path = worktree.path
-    prepared = worktree.record.prepared or {}
+    by_command = worktree.changes_by_command()
+    prepared = {**(worktree.record.prepared or {}), **{name: [letters, ""] for name, letters in by_command.items()}}
     made = tuple(os.path.join(name, "") for name, (letters, _) in prepared.items() if letters in (UNTRACKED, IGNORED))
     edited = [name for name, (letters, _) in prepared.items() if letters not in (UNTRACKED, IGNORED, UNSEEN)]
-    changed = worktree.own_changes() if edited else {}
+    changed = worktree.own_changes().keys() - by_command.keys() if edited else set()
     inner = tuple(f"{each}/" for each in submodules(path))
     as_prepared = [name for name in edited if name not in changed and not name.startswith(inner)]
     made += tuple(f"{name}/" for name in as_prepared)
@@ -192,7 +191,9 @@ def plan(worktree: Worktree, message: str) -> Merge:
     """Work out the merge, and change nothing. Raises NotLanded or GitFailed."""
     top = worktree.record.top
     if not os.path.isdir(top):
-        raise NotLanded(f"The repository is no longer at {top}. If it has moved, run this in its new place.")
+        raise NotLanded(
+            f"The repository is no longer at {top}. Run this in its new place, or in another of its checkouts."
+        )
     branch = _current_branch(top)
     before = git(top, "rev-parse", "HEAD")
     work = _work_as_commit(worktree, message)
@@ -235,30 +236,38 @@ def require_room(top: str, merge: Merge) -> None:
         raise NotLanded("You have uncommitted changes in files that the work changes too", in_the_way)
 
 
-def land(worktree: Worktree, message: str, check: str | None, folder: str) -> Landed:
+def land(worktree: Worktree, message: str, check: str | None, folder: str, say: Callable[[str], None]) -> Landed:
     """Land a worktree that nobody is using. `check` must pass in its `folder`. Raises NotLanded or GitFailed."""
     top = worktree.record.top
     with repository_lock(top, "landing"), worktree.locked():
         worktree.reread()
         if worktree.is_in_use or not worktree.exists:
             raise NotLanded(f"Another command is using {worktree.path}, or has just removed it.")
+        worktree.recover(say)
         merge = plan(worktree, message)
         require_room(top, merge)
         landed_tree = whole_tree(worktree)
-        if check:
-            _check(worktree, merge, landed_tree, check, folder)
-        if (_current_branch(top), git(top, "rev-parse", "HEAD")) != (merge.branch, merge.before):
-            raise NotLanded(f"{merge.branch} has changed meanwhile. Run this again.")
-        files = changed_files(top, merge.before, merge.after)
-        if merge.after != merge.before:
-            _move_project(worktree, merge, files)
+        try:
+            if check:
+                _check(worktree, merge, landed_tree, check, folder)
+            if (_current_branch(top), git(top, "rev-parse", "HEAD")) != (merge.branch, merge.before):
+                raise NotLanded(f"{merge.branch} has changed meanwhile. Run this again.")
+            files = changed_files(top, merge.before, merge.after)
+            if merge.after != merge.before:
+                _move_project(worktree, merge, files)
+        except BaseException:
+            # Now, so that they are not mixed with what the user goes on to edit there.
+            by_check, place = worktree.take_back_command()
+            if by_check:
+                say(f"what changed during the check is taken back, and kept in {place}: {', '.join(by_check)}")
+            raise
         landed = Landed(merge.branch, merge.after, files)
         try:
             others = leftovers(worktree, merge.after if check else landed_tree)
             if others:
-                place = _place_to_keep(worktree)
+                place = worktree.place_to_keep()
                 landed = landed._replace(set_aside=others, set_aside_in=str(place))
-                _set_aside(worktree, others, place)
+                worktree.set_aside(others, place)
             landed = landed._replace(branches_left=worktree.keep_left_commits())
             if not worktree.remove(merge.after):
                 return landed._replace(branches_left=[worktree.branch, *landed.branches_left])
@@ -293,19 +302,10 @@ def _check(worktree: Worktree, merge: Merge, tree: str, command: str, folder: st
     run_to_its_end(path, "update-ref", "HEAD", merge.after)
     if set(written) & set(submodules(path)):
         add_submodules(worktree.record.top, path)
+    worktree.begin_command()
     status = run_shown(command, folder)
     if status:
-        message = f"The check exited with {status}. The merged result is in {path}, where the agent can go on."
-        # They would be landed the next time, as if they were the agent's work.
-        by_check = changed_files(path, "HEAD", whole_tree(worktree))
-        if by_check:
-            place = _place_to_keep(worktree)
-            _set_aside(worktree, by_check, place)
-            git(path, "read-tree", "--reset", "HEAD")
-            missing = set(listed(path, "ls-files", "-z", "--deleted")) & set(by_check)
-            git(path, "checkout-index", "--index", "-z", "--stdin", given=ended(missing))
-            message += f" What changed during the check has been taken back, and is kept in {place}"
-        raise NotLanded(message, by_check)
+        raise NotLanded(f"The check exited with {status}. The merged result is in {path}, where the agent can go on.")
 
 
 def _replaces(top: str, written: str, name: str) -> bool:
@@ -320,18 +320,6 @@ def leftovers(worktree: Worktree, landed: str) -> list[str]:
     differing = changed_files(worktree.path, landed, whole_tree(worktree))
     changes = worktree.own_changes()
     others = (name for name, letters in changes.items() if letters == UNSEEN or name.rstrip("/") not in in_tree)
-    names = (name.rstrip("/") for name in (*others, *differing))
+    names = (name.rstrip("/") for name in (*others, *differing, *worktree.changes_by_command()))
     there = (name for name in dict.fromkeys(names) if os.path.lexists(os.path.join(worktree.path, name)))
     return [name for name in there if not is_made_by_a_tool(worktree.path, name, in_tree)]
-
-
-def _place_to_keep(worktree: Worktree) -> Path:
-    return beside(worktree.path, f"-{os.urandom(2).hex()}.kept")
-
-
-def _set_aside(worktree: Worktree, names: list[str], place: Path) -> None:
-    for name in names:
-        source = Path(worktree.path, name)
-        if os.path.lexists(source):  # It has not gone with its folder.
-            make_private_folder((place / name).parent)
-            source.rename(place / name)

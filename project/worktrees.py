@@ -10,9 +10,9 @@ from pathlib import Path
 
 from acptree.project.left_commits import branch_with, left_commits
 from acptree.project.user_git import GitFailed, answer, ended, git, listed, run_shown, run_to_its_end, run_with_hooks
-from acptree.project.worktree_status import status_of, submodules
+from acptree.project.worktree_status import IGNORED, UNSEEN, UNTRACKED, status_of, submodules
 from acptree.state.files import make_private_folder, scan
-from acptree.state.worktrees import Record, beside, record_of, worktrees_folder
+from acptree.state.worktrees import Record, all_records, beside, record_of, worktrees_folder
 from acptree.supervision.process.holds import is_held, take_hold
 
 INCLUDE = ".worktreeinclude"
@@ -56,7 +56,10 @@ class Worktree:
         digest = hashlib.sha256(os.fsencode(f"{top}\0{name}")).hexdigest()[:8]
         readable = re.sub(r"[^\w.-]+", "-", f"{os.path.basename(top)}-{name}")[:60]
         path = str(worktrees_folder() / f"{readable}-{digest}")
-        return cls.holding(path) or cls(Record(path, top, f"acptree/{name}"))
+        branch = f"acptree/{name}"
+        # One that was made from another place has another path.
+        taken_over = (each for each in all_records() if (each.top, each.branch) == (top, branch))
+        return cls.holding(path) or cls(next(taken_over, Record(path, top, branch)))
 
     @property
     def exists(self) -> bool:
@@ -103,9 +106,8 @@ class Worktree:
             if is_new:
                 self._check_out()
             if self.record.prepared is None:
-                self.save(prepared=self.status(), is_ready=False)
-            elif not self.record.is_ready and (doubtful := self.own_changes()):
-                say(f"an earlier setup did not end, and these count as the job's work: {', '.join(doubtful)}")
+                self.save(prepared=self.status(), is_ready=False, work_before=None)
+            self.recover(say)
             is_other_setup = setup not in (None, self.record.setup)
             if self.record.is_ready and is_other_setup:
                 self._require_no_other_user()
@@ -127,6 +129,7 @@ class Worktree:
         top = self.record.top
         make_private_folder(worktrees_folder())
         with repository_lock(top, "worktrees"):
+            self.record = self.record._replace(repository=_repository_of(top))
             tip = answer(top, "rev-parse", "--quiet", "--verify", f"refs/heads/{self.branch}")
             if tip and self.record.base:
                 # Somebody has deleted the folder, and the branch may still have the thread's commits.
@@ -180,7 +183,7 @@ class Worktree:
         return os.path.relpath(end, link.parent) if end.is_relative_to(self.record.top) else str(end)
 
     def _set_up(self, setup: str | None, folder: str) -> None:
-        work = self.own_changes()
+        work = self.begin_command()
         try:
             if not self.record.is_ready:
                 os.makedirs(folder, exist_ok=True)
@@ -190,10 +193,78 @@ class Worktree:
         finally:
             # Also after a failure, so that what is done in the worktree afterwards is not taken for the setup's.
             made = {name: each for name, each in self.status().items() if name not in work}
-            self.save(prepared={**(self.record.prepared or {}), **made})
+            made |= {name: [UNTRACKED, ""] for name in self._added_to(work)}
+            self.save(prepared={**(self.record.prepared or {}), **made}, work_before=None)
         if status:
             raise SetupFailed(f"--setup exited with {status}")
         self.save(setup=setup, is_ready=True)
+
+    # A setup or a check, whose changes are not the job's work
+
+    def begin_command(self) -> list[str]:
+        """Note what is work so far, in a way that outlasts a kill, and return that."""
+        work = list(self.own_changes())
+        work += self._files_in_new_folders(work)
+        self.save(work_before=work)
+        return work
+
+    def _files_in_new_folders(self, work: list[str]) -> list[str]:
+        """Return the untracked files in the job's new folders, each of which is one entry of the status."""
+        prepared = self.record.prepared or {}
+        folders = tuple(name for name in work if name.endswith("/") and name not in prepared)
+        files = listed(self.path, "ls-files", "-z", "--others", "--exclude-standard") if folders else []
+        return [name for name in files if name.startswith(folders)]
+
+    def _added_to(self, work: list[str]) -> set[str]:
+        """Return the files that have come into the job's new folders since `begin_command`."""
+        return set(self._files_in_new_folders(work)) - set(work) - set(self.record.prepared or {})
+
+    def changes_by_command(self) -> dict[str, str]:
+        """Return what would be landed and has changed since a command that is not accounted for began."""
+        if self.record.work_before is None:
+            return {}
+        work = set(self.record.work_before)
+        prepared = self.record.prepared or {}
+        inner = tuple(f"{each}/" for each in submodules(self.path))  # A change in these stops a landing.
+        return dict.fromkeys(sorted(self._added_to(self.record.work_before)), UNTRACKED) | {
+            name: letters
+            for name, letters in self.own_changes().items()
+            if not (name in work or letters in (IGNORED, UNSEEN) or f"{name}/".startswith(inner))
+            and not (letters == UNTRACKED and name in prepared)
+        }
+
+    def take_back_command(self) -> tuple[list[str], Path]:
+        """Undo those changes, under its lock. Return them, and the folder that keeps them."""
+        names = [name.rstrip("/") for name in self.changes_by_command()]
+        place = self.place_to_keep()
+        if names:
+            self.set_aside(names, place)
+            reset = ("reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul", "HEAD")
+            git(self.path, "--literal-pathspecs", *reset, given=ended(names))
+            missing = set(listed(self.path, "ls-files", "-z", "--deleted")) & set(names)
+            git(self.path, "checkout-index", "--index", "-z", "--stdin", given=ended(missing))
+        if self.record.work_before is not None:
+            self.save(work_before=None)
+        return names, place
+
+    def recover(self, say: Callable[[str], None]) -> None:
+        """Take back what a command that was cut short has left. An edit by hand since then looks the same."""
+        names, place = self.take_back_command()
+        if names:
+            say(
+                "a --setup or a --check did not end. What has changed in the worktree since it began is taken back, "
+                f"and kept in {place}: {', '.join(names)}"
+            )
+
+    def place_to_keep(self) -> Path:
+        return beside(self.path, f"-{os.urandom(2).hex()}.kept")
+
+    def set_aside(self, names: list[str], place: Path) -> None:
+        for name in names:
+            source = Path(self.path, name)
+            if os.path.lexists(source):  # It has not gone with its folder.
+                make_private_folder((place / name).parent)
+                source.rename(place / name)
 
     # What is in it
 
@@ -261,7 +332,7 @@ class Worktree:
                     return False
                 if tip:
                     run_to_its_end(top, "branch", "--quiet", "-D", self.branch)
-                self.save(base="", prepared=None)
+                self.save(base="", prepared=None, work_before=None)
                 return True
         finally:
             _delete_folder(trash)
@@ -269,6 +340,25 @@ class Worktree:
     def forget(self) -> None:
         for suffix in (".json", ".hold", ".lock"):
             beside(self.path, suffix).unlink(missing_ok=True)
+
+
+def _repository_of(top: str) -> str:
+    return os.path.realpath(os.path.join(top, git(top, "rev-parse", "--git-common-dir")))
+
+
+def take_over(folder: str, is_meant: Callable[[Record], bool], say: Callable[[str], None]) -> None:
+    """If a job that a command means was made from a linked checkout that has gone, tie it to that of `folder`."""
+    for record in all_records():
+        if os.path.lexists(os.path.join(record.top, ".git")) or not is_meant(record):
+            continue
+        with suppress(GitFailed, OSError):
+            top = os.path.realpath(git(folder, "rev-parse", "--show-toplevel"))
+            if record_of(top) is None and _repository_of(top) == record.repository:
+                worktree = Worktree(record)
+                with worktree.locked():
+                    worktree.reread()
+                    worktree.save(top=top)
+                say(f"{record.top} has gone, so {record.branch} now belongs to {top}, and has its rules and settings.")
 
 
 def follow_move(folder: str) -> None:
@@ -285,7 +375,7 @@ def follow_move(folder: str) -> None:
             if Path(present, (present / "gitdir").read_text(errors="surrogateescape").rstrip("\n")).samefile(link):
                 with worktree.locked():
                     worktree.reread()
-                    worktree.save(top=top)
+                    worktree.save(top=top, repository=_repository_of(top))
                     link.write_bytes(b"gitdir: %s\n" % os.fsencode(present))  # `git worktree repair` needs git 2.29.
 
 

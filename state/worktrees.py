@@ -5,11 +5,13 @@ A record outlasts its worktree, so that the thread can be continued in a new one
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from acptree.protocol.json_files import read_record
-from acptree.state.files import state_folder, write_private
+from acptree.state.files import matching, state_folder, write_private
 
 VERSION = 1
 
@@ -33,6 +35,9 @@ class Record(NamedTuple):
     prepared: dict[str, list[str]] | None = None
     landed: list[str] | None = None  # the project's commits before and after each of its landings
     is_ready: bool = True  # False from its checkout until its setup has passed
+    # From the start of a setup or a check until its changes are accounted for: the entries that were work before it.
+    work_before: list[str] | None = None
+    repository: str = ""  # the folder that all checkouts of the repository share, which outlasts a linked `top`
 
     def save(self) -> None:
         write_private(beside(self.path, ".json"), json.dumps({"version": VERSION, **self._asdict()}).encode())
@@ -45,9 +50,17 @@ def record_of(folder: str) -> Record | None:
     if home not in real.parents:
         return None
     stored = read_record(str(beside(real.relative_to(home).parts[0], ".json")))
-    if stored.pop("version", None) != VERSION or {*stored, "is_ready"} != set(Record._fields):
+    if stored.pop("version", None) != VERSION or {*stored, *Record._field_defaults} != set(Record._fields):
         return None
     return Record(**stored)  # type: ignore[arg-type]
+
+
+def all_records() -> Iterator[Record]:
+    for file in matching(state_folder() / "worktree-records", "*.json"):
+        with suppress(OSError):
+            record = record_of(str(worktrees_folder() / file.stem))
+            if record:
+                yield record
 
 
 def project_of(folder: str) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +38,13 @@ class Named(NamedTuple):
     @property
     def written(self) -> float:
         return self.file.stat().st_mtime
+
+    def follow_project(self, agent: tuple[str, ...]) -> None:
+        """If this is the agent's, and its worktree has been tied to another checkout, make it a name of that one."""
+        present = _file_of(project_of(self.folder), agent, self.name)
+        if self.file == _file_of(self.project, agent, self.name) and not present.exists():
+            with suppress(FileNotFoundError):  # Another run has done so.
+                self.file.rename(present)
 
 
 def all_names(guess: str | None = None) -> Iterator[Named]:

@@ -7,10 +7,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from acptree.cli.client.moved_jobs import follow
 from acptree.cli.client.run_options import FAILED, RunOptions
 from acptree.cli.parser import Parser
 from acptree.project.user_git import GitFailed, git
-from acptree.project.worktrees import SetupFailed, Worktree, follow_move
+from acptree.project.worktrees import SetupFailed, Worktree
 from acptree.state.worktrees import project_of
 
 
@@ -25,6 +26,7 @@ def _folder_of_name(asked: RunOptions) -> str | None:
         worktree = Worktree.holding(named.folder) if named.name == asked.name else None
         with suppress(GitFailed):  # The run is in no repository.
             if worktree and Worktree.planned(project_of(asked.cwd), asked.name).path == worktree.path:
+                named.follow_project(asked.agent)
                 folder = folder or ThreadName(asked._replace(cwd=named.folder)).folder  # if its agent is the same
     return folder
 
@@ -41,9 +43,11 @@ def _earlier_folder(asked: RunOptions) -> str | None:
     return None
 
 
-def choose(parser: Parser, options: argparse.Namespace, asked: RunOptions) -> tuple[Worktree, str] | None:
+def choose(
+    parser: Parser, options: argparse.Namespace, asked: RunOptions, say: Callable[[str], None]
+) -> tuple[Worktree, str] | None:
     """Return the run's worktree, which may have to be made, and its folder there. None if it works in the project."""
-    follow_move(asked.cwd)
+    follow(asked.cwd, asked.name, asked.session, say)
     earlier = _earlier_folder(asked)
     worktree = Worktree.holding(earlier) if earlier else None
     if earlier and worktree:

@@ -110,7 +110,7 @@ def run(argv: list[str]) -> int:
     if options.worktree or options.setup or asked.name or asked.session:
         from acptree.cli.client import run_worktree
 
-        worktree, cwd = run_worktree.choose(parser, options, asked) or (None, asked.cwd)
+        worktree, cwd = run_worktree.choose(parser, options, asked, remark) or (None, asked.cwd)
         asked = asked._replace(cwd=cwd)
         if worktree:
             project = os.path.normpath(os.path.join(worktree.record.top, os.path.relpath(cwd, worktree.path)))

@@ -129,9 +129,9 @@ def _carry_out(verb: str, words: list[str], options: argparse.Namespace) -> int:
         trio.run(steering.close_all)
         return 0
     if verb in ("diff", "land", "delete"):
-        from acptree.project.worktrees import follow_move
+        from acptree.cli.client.moved_jobs import follow
 
-        follow_move(".")
+        follow(".", words[0], words[0], lambda text: print(printable(f"acptree threads: {text}"), file=sys.stderr))
     row = trio.run(lambda: rows.find(words[0], is_strict=verb in ("land", "delete")))
     match verb:
         case "show":

@@ -161,7 +161,7 @@ def land(row: Json, check: str | None, *, as_json: bool) -> int:
             _say("the thread had changed nothing in its worktree, which has been removed.")
             _name_work_elsewhere(row, worktree)
             return 0
-        landed = landing.land(worktree, message, check, row["project"])
+        landed = landing.land(worktree, message, check, row["project"], _say)
     except (landing.NotLanded, GitFailed, OSError) as error:
         files = error.files if isinstance(error, landing.NotLanded) else []
         if as_json:

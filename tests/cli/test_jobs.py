@@ -24,6 +24,7 @@ FILES = {
     "    def test(self):\n        self.assertEqual(greet.greet(), 'hello')\n",
     "notes.txt": "one\ntwo\nthree\nfour\nfive\n",
 }
+LITTER = "touch report staged; git add staged; echo x >> notes.txt; rm greet.py"
 full = pytest.mark.full
 
 
@@ -149,14 +150,12 @@ def test_what_a_failed_setup_has_made_does_not_keep_its_worktree(lab, acptree):
 
 
 @full
-def test_an_edit_in_a_worktree_whose_setup_did_not_end_is_not_taken_for_the_next_setups(lab, acptree, threads, job):
-    command = [ACPTREE, "run", "pi", "hello", "--worktree", "--name=a", "--setup=kill -9 $PPID"]
-    subprocess.run(command, env=lab.env, cwd=lab.project, stdin=subprocess.DEVNULL)
+def test_an_edit_in_a_worktree_whose_setup_did_not_end_is_kept_and_named(lab, acptree, threads):
+    acptree("run", "pi", "hello", "--worktree", "--name=a", "--setup=kill -9 $PPID", status=-9)
     [worktree] = (threads.state / "worktrees").iterdir()
     lab.write(worktree / "notes.txt", "mended by hand\n")
-    job("a", "cp prepared made", "--setup=touch prepared")
-    acptree("threads", "land", "a")
-    assert texts(lab.project) == {**FILES, "notes.txt": "mended by hand\n", "made": ""}
+    assert ".kept: notes.txt" in acptree("run", "pi", "hello", "--worktree", "--name=a", "--setup=true").stderr
+    assert [each.read_text() for each in threads.state.rglob("*.kept/notes.txt")] == ["mended by hand\n"]
 
 
 @full
@@ -479,9 +478,89 @@ def test_an_edit_of_the_setups_that_is_staged_or_written_again_is_not_landed(lab
 
 
 @full
-def test_what_a_killed_setup_has_left_is_named(lab, acptree):
-    acptree("run", "pi", "hello", "--worktree", "--name=a", "--setup=touch half; kill -9 $PPID", status=-9)
-    assert "work: half" in acptree("run", "pi", "hello", "--worktree", "--name=a", "--setup=true").stderr
+def test_what_a_killed_setup_has_left_is_not_landed(lab, acptree, job):
+    setup = f"--setup={LITTER}; git init -q cloned; kill -9 $PPID"
+    acptree("run", "pi", "hello", "--worktree", "--name=a", setup, status=-9)
+    job("a", "touch made")
+    acptree("threads", "land", "a")
+    assert texts(lab.project) == {**FILES, "made": ""}
+
+
+@full
+@pytest.mark.parametrize(("ending", "status"), [("kill -9 $PPID", -9), ("true", 0)])
+def test_a_later_setup_is_told_from_the_work_before_it(lab, acptree, job, ending, status):
+    job("a", "mkdir new; touch new/made")
+    acptree("run", "pi", "hello", "--name=a", f"--setup=touch half new/half; {ending}", status=status)
+    acptree("threads", "land", "a")
+    assert texts(lab.project) == {**FILES, "new/made": ""}
+
+
+@full
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [
+        ("kill -INT $PPID; sleep 60", 130),
+        ("kill -9 $PPID", -9),
+        ('git -C "$PROJECT" commit -q --allow-empty -m Meanwhile', 1),
+    ],
+)
+def test_what_a_check_has_changed_is_not_landed_after_a_landing_that_was_cut_short(lab, acptree, job, ending, status):
+    lab.env["PROJECT"] = str(lab.project)
+    job("a", "touch made")
+    acptree("threads", "land", "a", "--check", f"{LITTER}; {ending}", status=status)
+    assert re.findall(r"diff --git a/(\S+)", acptree("threads", "diff", "a").stdout) == ["made"]
+    acptree("threads", "land", "a")
+    assert texts(lab.project) == {**FILES, "made": ""}
+
+
+@full
+def test_an_editors_work_after_a_killed_check_is_landed_without_the_checks(lab, acptree, job):
+    worktree = job("a", "touch made")
+    acptree("threads", "land", "a", "--check", f"{LITTER}; kill -9 $PPID", status=-9)
+    lab.script["Go on"] = [[bash("touch more")], "done"]
+    editor = lab.editor("pi", "--no-spare")
+    thread = editor.load(rows(acptree, "--all")["a"]["id"], cwd=str(worktree))
+    thread.say("Go on")
+    assert "did not end" in str(thread.updates())
+    editor.close()
+    acptree("threads", "land", "a")
+    assert texts(lab.project) == {**FILES, "made": "", "more": ""}
+
+
+@pytest.fixture
+def orphan(lab, acptree):
+    """A job named `a`, made from a linked worktree that has since been removed."""
+    linked = lab.folder / "linked"
+    git(lab.project, "worktree", "add", "-q", str(linked))
+    lab.script["Job a"] = [[bash("touch made")], "Did a"]
+    acptree("run", "pi", "Job a", "--worktree", "--name=a", cwd=linked)
+    git(lab.project, "worktree", "remove", str(linked))
+
+
+@full
+@pytest.mark.parametrize("by", ["name", "id"])
+def test_a_job_lands_after_the_linked_worktree_that_it_was_made_from_has_gone(lab, acptree, orphan, by):
+    assert "now belongs to" in acptree("threads", "land", rows(acptree, "--all")["a"][by]).stderr
+    assert "made" in texts(lab.project)
+    assert branches(lab.project) == []
+
+
+@full
+def test_such_a_job_is_continued_by_its_name(lab, acptree, orphan):
+    lab.script["Go on"] = [[bash("cp made more")], "done"]
+    acptree("run", "pi", "Go on", "--name=a")
+    assert any("Job a" in message.text for message in lab.model.requests[-1].messages)
+    acptree("threads", "land", "a")
+    assert "more" in texts(lab.project)
+
+
+@full
+def test_another_repository_does_not_take_such_a_job(lab, acptree, orphan):
+    other = repository(lab.folder / "other", FILES)
+    assert (
+        "another of its checkouts"
+        in acptree("threads", "land", rows(acptree, "--all")["a"]["id"], cwd=other, status=1).stderr
+    )
 
 
 @full
@@ -528,10 +607,33 @@ def test_a_merge_whose_branch_cannot_be_moved_is_taken_back(lab, acptree, job):
 
 @full
 @pytest.mark.offline
-def test_delete_says_that_an_acp_agent_may_still_have_the_thread(lab, acptree):
-    Agent(lab, "claude")
-    acptree("run", "claude", "Go", "--name=a")
-    assert "its own history" in acptree("threads", "delete", "a", "--yes").stderr
+def test_delete_removes_claudes_own_transcript_of_a_landed_job(lab, acptree):
+    lab.script["Go"] = [[Agent(lab, "claude").shell("touch made")], "done"]
+    acptree("run", "claude", "Go", "--worktree", "--name=a", "--approve=all")
+    acptree("threads", "land", "a")
+    assert list(lab.home.glob(".claude/projects/*/*.jsonl"))
+    assert acptree("threads", "delete", "a", "--yes").stderr == ""
+    assert not list(lab.home.glob(".claude/projects/*/*.jsonl"))
+
+
+@full
+@pytest.mark.offline
+@pytest.mark.parametrize(("engine", "reason"), [("codex", "only archives"), ("opencode", "no way to delete")])
+def test_delete_says_what_an_agent_keeps_and_how_to_remove_that(lab, acptree, engine, reason):
+    Agent(lab, engine)
+    acptree("run", engine, "Go", "--name=a")
+    said = acptree("threads", "delete", "a", "--yes").stderr
+    assert reason in said
+    command = said.split("`")[1].split() + (["--force"] if engine == "codex" else [])  # It would ask.
+    subprocess.run(command, env=lab.env, cwd=lab.project, stdin=subprocess.DEVNULL, check=True, timeout=60)
+    assert not list(lab.home.glob(".codex/*sessions/**/*.jsonl"))
+
+
+@full
+@pytest.mark.offline
+def test_a_run_that_is_not_to_be_saved_says_that_codex_has_archived_it(lab, acptree):
+    Agent(lab, "codex")
+    assert "only archives" in acptree("run", "codex", "Go", "--no-save").stderr
 
 
 def add_submodule(lab):
@@ -748,12 +850,22 @@ def test_search_finds_a_thread_that_pi_has_stored_in_another_folder(lab, acptree
 
 
 @full
-def test_a_job_is_shown_if_its_project_has_pi_store_threads_in_a_relative_folder(lab, acptree, job):
-    lab.write(lab.project / ".pi/settings.json", '{"sessionDir": ".pi/sessions"}')
-    shell(lab, "git add .; git commit -qm Settings")
-    lab.write(lab.agent_folder / "trust.json", json.dumps({str(lab.project): True}))
-    job("a", "touch made")
+@pytest.mark.parametrize("way", ["project", "user", "variable", "argument"])
+def test_a_job_keeps_its_history_after_landing_if_pi_is_to_store_threads_in_the_repository(lab, acptree, job, way):
+    flags = ("--", "--session-dir", "chats") if way == "argument" else ()
+    if way == "project":
+        lab.write(lab.project / ".pi/settings.json", '{"sessionDir": "chats"}')
+        shell(lab, "git add .; git commit -qm Settings")
+        lab.write(lab.agent_folder / "trust.json", json.dumps({str(lab.project): True}))
+    elif way == "user":
+        lab.settings(sessionDir="chats")
+    elif way == "variable":
+        lab.env["PI_CODING_AGENT_SESSION_DIR"] = "chats"
+    job("a", "touch made", *flags)
+    assert "Landed 1 file" in acptree("threads", "land", "a").stdout
     assert "Did a" in acptree("threads", "show", "a").stdout
+    acptree("run", "pi", "Go on", "--name=a", *flags)
+    assert any("Job a" in message.text for message in lab.model.requests[-1].messages)
 
 
 @full
