@@ -24,10 +24,6 @@ class Cause(enum.StrEnum):
     MEANWHILE = "meanwhile"  # not at all: it is the user's or a background job's, and is only ever named
 
 
-# The `during` of an edit whose earlier text is known only from the diff that its engine has reported.
-FROM_DIFF = "an edit was reported"
-
-
 @attrs.frozen
 class Change:
     """What became of one path during one span."""
@@ -134,7 +130,7 @@ class Undo:
     changes: list[int]
     place: str | None = None  # where the conversation stood, if that went back
     note: str | None = None  # what the model had yet to be told before it
-    absent: list[int] = attrs.Factory(list)  # those of the changes that were not in their files
+    absent: list[int] = attrs.Factory(list)  # the changes that it, or its redo, did not find in their files
 
 
 @attrs.frozen

@@ -48,21 +48,18 @@ def record_unseen_edit(database: Database, span: Span, turn_id: str) -> None:
 def forget_stale_texts(database: Database, span: Span, paths: Iterable[str]) -> dict[str, Version | None]:
     """Mark the earlier text as unknown wherever a late span's first look found a change that nobody was following.
 
-    Return what had last been seen at each such path. Anybody may have changed it between then and the span's tool.
+    Return what had last been seen at each such path. Anybody may have changed or made the file between then and the
+    span's tool, and the look may have found it half written.
     """
     last_seen = {}
     for path in paths:
         own = [each for each in history.changes_at(database, path) if each.span == span.id]
-        own = [each for each in own if each.cause is Cause.COMMAND and not each.is_of_folder]
+        own = [each for each in own if not each.is_of_folder]
         if not own or known.is_listed(database, os.path.dirname(path)):
             continue
         first = own[-1]
         last_seen[path] = first.before
-        status = versions.status_of(path)
-        # Only a birth time tells a new file from an overwritten one.
-        is_new = first.before is None and status is not None and versions.born_at(path, status) is not None
-        if not is_new:
-            history.replace_change(database, attrs.evolve(first, before=versions.unknown_file()))
+        history.replace_change(database, attrs.evolve(first, before=versions.unknown_file(), cause=Cause.COMMAND))
     return last_seen
 
 

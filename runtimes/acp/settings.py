@@ -9,6 +9,7 @@ from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Permission
 from acptree.runtimes.acp.config import AgentConfig
+from acptree.runtimes.acp.edit_hook import EditHook
 from acptree.runtimes.acp.guard.guard import Guard
 from acptree.runtimes.acp.guard.levers import Levers, levers_for
 from acptree.runtimes.acp.habits import Habits
@@ -38,6 +39,7 @@ class AgentSettings:
         self._gate = config.guarding.gate or session.gate(session.permission, stored)
         self._pickers = Pickers()
         self._thread_id: str | None = None  # once the present process has opened the thread
+        self._edit_hook: EditHook | None = None
         self._budget: float | None = None  # with which that process was started
 
     @cached_property
@@ -81,6 +83,11 @@ class AgentSettings:
         self._pickers.hides_mode = self._gate.keeps_mode
         self.guard = self._new_guard() if self._gate.guarded or self._gate.keeps_mode else None
         launch = await self.guard.prepare() if self.guard else self._config.launch._replace(cwd=workspace.cwd)
+        self._edit_hook = None
+        levers = self._hooked_by
+        if levers and levers.takes_hook(launch) and self._session.files.expect_edit_hook() and not self.guard:
+            self._edit_hook = EditHook(self._session, levers)
+            launch = await self._edit_hook.prepare(launch)
         self.relay = self.habits.relay(self._session, self.permit, add_cost)
         return await self.relay.prepare(launch)
 
@@ -96,7 +103,8 @@ class AgentSettings:
         """Return the params that open the thread, with what its limits and its guard need."""
         left = None if self._budget is None else max(self._budget - spent, LEAST_BUDGET)
         params = self.habits.reporting(params, left)
-        return self.guard.opening(params) if self.guard else params
+        hook = self.guard or self._edit_hook
+        return hook.opening(params) if hook else params
 
     def opened(self, result: Json) -> None:
         self._pickers.opened(result)

@@ -92,6 +92,12 @@ class ClaudeLevers(Levers):
             params = _changed(params, place, lambda groups: [*(groups or ()), {"hooks": [command_hook()]}])
         return params
 
+    def edit_opening(self, params: Json) -> Json:
+        editing = "|".join(name for name, kind in KINDS.items() if kind is ev.ToolKind.EDIT)
+        group = {"matcher": editing, "hooks": [command_hook(guards=False)]}
+        place = (*META, "options", "settings", "hooks", "PreToolUse")
+        return _changed(params, place, lambda groups: [*(groups or ()), group])
+
     def confining(self, env: Mapping[str, str], sandbox: Sandbox) -> Mapping[str, str]:
         """Give it a shell that is confined. CLAUDE_CODE_SHELL_PREFIX would also confine its hooks and MCP servers."""
         shell = shutil.which(self.shell(env), path=env.get("PATH")) or "/bin/bash"

@@ -54,20 +54,16 @@ class CodexLevers(Levers):
         return None
 
     def environment(self, launch: Launch) -> Mapping[str, str]:
-        if sys.platform == "win32":
-            raise Failure("unguardable", f"acptree has no hook for Codex on Windows. {NAME_A_MODE}")
-        config = object_in(launch.env, VARIABLE)
-        hooks = config.get("hooks") or {}
-        group = {"hooks": [command_hook()]}
-        groups = [*(each for each in hooks.get("PreToolUse", ()) if each != group), group]
-        # Codex runs only the hooks that it has been told to trust, by their place and their digest.
-        trust = {f"/<session-flags>/config.toml:pre_tool_use:{len(groups) - 1}:0": _trust_in(command_hook())}
-        config["hooks"] = hooks | {"PreToolUse": groups, "state": hooks.get("state", {}) | trust}
+        config = _config_with(launch, {"hooks": [command_hook()]})
         # What the model types into a command's terminal would come to no hook.
         # The adapter adds a table of features, which Codex applies before or after a dotted key, by chance.
         config.pop("features.unified_exec_tty", None)
         config["features"] = (config.get("features") or {}) | {"unified_exec_tty": False}
         return {VARIABLE: json.dumps(config)}
+
+    def edit_environment(self, launch: Launch) -> Mapping[str, str]:
+        group = {"matcher": "apply_patch", "hooks": [command_hook(guards=False)]}
+        return {VARIABLE: json.dumps(_config_with(launch, group))}
 
     async def has_hook(self, agent: AgentProcess, server: HookServer, cwd: str) -> bool:
         with suppress(AgentError, *MALFORMED):
@@ -99,8 +95,21 @@ class CodexLevers(Levers):
         return "sh"
 
 
-def _trust_in(hook: Json) -> Json:
-    identity = {"event_name": "pre_tool_use", "hooks": [{**hook, "async": False}]}
+def _config_with(launch: Launch, group: Json) -> Json:
+    """Return the settings of a process, with a group of hooks that run before a call."""
+    if sys.platform == "win32":
+        raise Failure("unguardable", f"acptree has no hook for Codex on Windows. {NAME_A_MODE}")
+    config = object_in(launch.env, VARIABLE)
+    hooks = config.get("hooks") or {}
+    groups = [*(each for each in hooks.get("PreToolUse", ()) if each != group), group]
+    # Codex runs only the hooks that it has been told to trust, by their place and their digest.
+    trust = {f"/<session-flags>/config.toml:pre_tool_use:{len(groups) - 1}:0": _trust_in(group)}
+    config["hooks"] = hooks | {"PreToolUse": groups, "state": hooks.get("state", {}) | trust}
+    return config
+
+
+def _trust_in(group: Json) -> Json:
+    identity = {**group, "event_name": "pre_tool_use", "hooks": [{**hook, "async": False} for hook in group["hooks"]]}
     spelled = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
     return {"enabled": True, "trusted_hash": f"sha256:{hashlib.sha256(spelled.encode()).hexdigest()}"}
 

@@ -72,6 +72,12 @@ class Files(Protocol):
         `whole` says that the tool replaces its files, whatever they hold.
         """
 
+    def expect_edit_hook(self) -> bool:
+        """Say that an engine whose cards are followed can call `before_edit`. Return whether that is of any use."""
+
+    async def before_edit(self, call: str, tool: str, paths: Sequence[str]) -> None:
+        """Have these files copied while a tool waits to edit them. `call` is the id of its card, which ends it."""
+
     async def end(self, call: str, path: str | None = None) -> None:
         """Report at once that a call has ended, or that its write of `path` has, even if it was refused."""
 

@@ -12,7 +12,7 @@ from acptree.runtimes.acp.guard.calls import patch_card
 from acptree.runtimes.acp.guard.hook_server import HookCall
 from acptree.runtimes.acp.guard.levers import Levers, object_in
 from acptree.runtimes.opencode.commands import mentioned_paths
-from acptree.runtimes.opencode.plugins import CONFIG, PERMISSION, loads_plugins, with_hook
+from acptree.runtimes.opencode.plugins import CONFIG, PERMISSION, loads_plugins, with_edit_hook, with_hook
 from acptree.runtimes.opencode.relay import OpenCodeRelay
 from acptree.runtimes.opencode.spec import SPEC
 from acptree.runtimes.opencode.tools import KINDS, mcp_names
@@ -44,6 +44,9 @@ class OpenCodeLevers(Levers):
         config["experimental"] = {**config.get("experimental", {}), "continue_loop_on_deny": True}
         rules = object_in(launch.env, PERMISSION) | ASK_ABOUT_EVERYTHING
         return {CONFIG: json.dumps(config), PERMISSION: json.dumps(rules)}
+
+    def edit_environment(self, launch: Launch) -> Mapping[str, str]:
+        return with_edit_hook(launch.env)
 
     def other_forms(self, call: HookCall) -> Iterator[HookCall]:
         written = call.details.get("written")

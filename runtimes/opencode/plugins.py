@@ -14,6 +14,7 @@ PERMISSION = "OPENCODE_PERMISSION"
 FIRST_CONFIG = Path(__file__).with_name("first.json")
 FIRST = Path(__file__).with_name("first.mjs").as_uri()
 HOOK = Path(__file__).with_name("plugin.mjs").as_uri()
+EDIT_HOOK = Path(__file__).with_name("edits.mjs").as_uri()
 RELAY = Path(__file__).with_name("relay.mjs").as_uri()
 
 
@@ -25,6 +26,13 @@ def with_relay(env: Mapping[str, str]) -> dict[str, str]:
     """Return the variables that add the relay. Raises a Failure if the user's own cannot be added to."""
     config = object_in(env, CONFIG)
     config["plugin"] = [*config.get("plugin", ()), RELAY]
+    return {CONFIG: json.dumps(config)}
+
+
+def with_edit_hook(env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that add the hook of an unguarded process. Raises a Failure as `with_relay` does."""
+    config = object_in(env, CONFIG)
+    config["plugin"] = [*config.get("plugin", ()), EDIT_HOOK]
     return {CONFIG: json.dumps(config)}
 
 

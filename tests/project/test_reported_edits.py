@@ -11,7 +11,7 @@ from acptree.project.journal import Call
 from acptree.project.plan import Reason
 from acptree.project.records import Cause, Span, Turn, new_id
 from acptree.protocol.events import Diff
-from tests.support.projects import lines, listed, texts
+from tests.support.projects import lines, listed
 
 
 class Cards:
@@ -39,10 +39,9 @@ class Cards:
         journal.end(call)
         return call
 
-    def edit(self, file, text, old, new, *, in_time=True, **options):
+    def edit(self, file, text, old, new, *, in_time=True):
         call = self.call([file], lambda: file.write_text(text), in_time=in_time)
-        report = reported_edits.Report([Diff(str(file), old, new)], **options)
-        reported_edits.confirm(self.thread.journal, call, report)
+        reported_edits.confirm(self.thread.journal, [call], [Diff(str(file), old, new)])
 
     def remarks(self):
         chosen = last_turns(self.thread.undoer, [], 1)
@@ -72,12 +71,11 @@ def report_late(thread, file, action, old, new):
     action()
     time.sleep(0.1)
     call = cards.call([file], lambda: None)
-    reported_edits.confirm(thread.journal, call, reported_edits.Report([Diff(str(file), old, new)]))
+    reported_edits.confirm(thread.journal, [call], [Diff(str(file), old, new)])
 
 
-@pytest.mark.parametrize("name", ["code", "build/code"])
-def test_a_deletion_whose_card_comes_late_is_undone(open_thread, project, ignored, name):
-    file = project / name
+def test_a_deletion_whose_card_comes_late_is_undone(open_thread, project):
+    file = project / "code"
     file.write_text(lines(20))
     thread = open_thread()
     report_late(thread, file, file.unlink, lines(20), "")
@@ -85,9 +83,30 @@ def test_a_deletion_whose_card_comes_late_is_undone(open_thread, project, ignore
     assert file.read_text() == lines(20)
 
 
-@pytest.mark.parametrize("name", ["code", "build/code"])
-def test_an_edit_whose_card_comes_late_is_undone(open_thread, project, ignored, name):
-    file = project / name
+def test_an_unseen_deletion_is_named(open_thread, ignored):
+    thread = open_thread()
+    report_late(thread, ignored, ignored.unlink, lines(20), "")
+    assert thread.undo().left.keys() == {str(ignored)}
+
+
+def test_no_earlier_text_is_made_from_a_diff(open_thread, ignored):
+    ignored.write_bytes(b"caf\xe9\r\n")
+    thread = open_thread()
+    Cards(thread).edit(ignored, "new\n", "caf\ufffd\n", "new\n", in_time=False)
+    assert thread.undo().left.keys() == {str(ignored)}
+
+
+def test_a_save_before_an_edit_is_kept_if_the_diff_vouches_for_its_copy(open_thread, ignored):
+    thread = open_thread()
+    cards = Cards(thread)
+    ignored.write_text(lines(20, line1="mine"))
+    cards.edit(ignored, lines(20, line1="mine", line9="nine"), "line 9.", "nine")
+    thread.undo()
+    assert ignored.read_text() == lines(20, line1="mine")
+
+
+def test_an_edit_whose_card_comes_late_is_undone(open_thread, project):
+    file = project / "code"
     file.write_text(lines(20))
     thread = open_thread()
     report_late(thread, file, lambda: file.write_text(lines(20, line9="nine")), "line 9.", "nine")
@@ -103,43 +122,12 @@ def test_a_late_card_takes_no_save_that_its_diff_does_not_show(open_thread, proj
     assert not thread.work().edits
 
 
-def test_what_a_diff_does_not_explain_is_no_part_of_the_edit(open_thread, project):
-    file = project / "code"
-    file.write_text(lines(20))
-    thread = open_thread()
-    Cards(thread).edit(file, lines(20, line1="saved", line9="nine"), "line 9.", "nine")
-    [step] = thread.undoer.plan(thread.work().edits, {}).steps
-    assert thread.undoer.contents(step.then.digest).decode() == lines(20, line1="saved")
-
-
 def test_an_old_copy_of_an_ignored_file_is_not_taken_for_its_text_before_an_edit(open_thread, ignored):
     thread = open_thread()
     thread.turn("echo more >> build/code")
     ignored.write_text(lines(20, line1="mine"))
     Cards(thread).edit(ignored, lines(20, line1="mine", line9="nine"), "line 9.", "nine", in_time=False)
-    thread.undo()
-    assert ignored.read_text() == lines(20, line1="mine")
-
-
-def test_a_text_that_is_taken_from_a_diff_is_named(open_thread, ignored):
-    cards = Cards(open_thread())
-    cards.edit(ignored, lines(20, line9="nine"), "line 9.", "nine", in_time=False)
-    assert listed(cards.remarks(), "from the agent's diff") == ["build/code"]
-
-
-def test_spaces_that_may_have_been_tabs_are_not_written(open_thread, ignored):
-    ignored.write_text("all:\n\techo\n")
-    thread = open_thread()
-    Cards(thread).edit(ignored, "new\n", "all:\n  echo", "new", in_time=False, hides_tabs=True)
-    assert thread.undo().left == {str(ignored): Reason.NOT_KEPT}
-
-
-def test_an_indent_is_taken_from_a_diff_that_is_exact(open_thread, ignored):
-    ignored.write_text("all:\n  echo\n")
-    thread = open_thread()
-    Cards(thread).edit(ignored, "new\n", "all:\n  echo", "new", in_time=False)
-    thread.undo()
-    assert ignored.read_text() == "all:\n  echo\n"
+    assert thread.undo().left.keys() == {str(ignored)}
 
 
 def test_an_edit_in_an_ignored_folder_that_is_undone_exactly_needs_no_remark(open_thread, ignored):
@@ -162,24 +150,15 @@ def move(thread, source, target, old, new):
         source.unlink()
 
     call = Cards(thread).call([source, target], patch, in_time=False)
-    report = reported_edits.Report([Diff(str(target), old, new)], paths=[str(source), str(target)])
-    reported_edits.confirm(thread.journal, call, report)
+    reported_edits.confirm(thread.journal, [call], [Diff(str(target), old, new)])
 
 
 @pytest.mark.parametrize("target", ["new", "a", "build/new"])
 @pytest.mark.parametrize(("old", "new"), [("line 9.", "nine"), ("", "")])
-def test_a_file_that_a_patch_moves_from_an_ignored_folder_moves_back(open_thread, project, ignored, target, old, new):
-    before = texts(project)
+def test_a_file_that_a_patch_moves_unseen_stays(open_thread, project, ignored, target, old, new):
     thread = open_thread()
     move(thread, ignored, project / target, old, new)
-    thread.undo()
-    assert texts(project) == before
-
-
-def test_a_moved_file_stays_if_its_earlier_text_is_in_doubt(open_thread, project, ignored):
-    thread = open_thread()
-    move(thread, ignored, project / "new", "line 9.", "line 8.")
-    assert thread.undo().left == {str(project / "new"): Reason.NOT_KEPT}
+    assert thread.undo().left.keys() == {str(ignored), str(project / target)}
 
 
 @pytest.fixture
@@ -195,20 +174,13 @@ def stale(open_thread, ignored):
 def test_an_overwritten_file_whose_earlier_text_is_not_known_is_left(stale, ignored, reported):
     call = Cards(stale).call([ignored], lambda: ignored.write_text("new\n"), in_time=False)
     diffs = [Diff(str(ignored), old, new) for old, new in reported]
-    reported_edits.confirm(stale.journal, call, reported_edits.Report(diffs))
-    assert stale.undo().left == {str(ignored): Reason.NOT_KEPT}
-
-
-def test_a_deleted_file_comes_back_from_its_diff_and_not_from_an_old_copy(stale, ignored):
-    call = Cards(stale).call([ignored], ignored.unlink, in_time=False)
-    reported_edits.confirm(stale.journal, call, reported_edits.Report([Diff(str(ignored), "old\nmine\n", "")]))
-    stale.undo()
-    assert ignored.read_text() == "old\nmine\n"
+    reported_edits.confirm(stale.journal, [call], diffs)
+    assert stale.undo().left.keys() == {str(ignored)}
 
 
 def test_a_deleted_file_with_no_diff_does_not_come_back_from_an_old_copy(stale, ignored):
     Cards(stale).call([ignored], ignored.unlink, in_time=False)
-    assert stale.undo().left == {str(ignored): Reason.NOT_KEPT}
+    assert stale.undo().left.keys() == {str(ignored)}
 
 
 def test_an_ignored_file_that_another_is_moved_over_is_left(open_thread, project, ignored):
@@ -218,7 +190,26 @@ def test_an_ignored_file_that_another_is_moved_over_is_left(open_thread, project
     assert thread.undo().left[str(ignored)] is Reason.NOT_KEPT
 
 
-def test_a_move_from_a_file_with_an_old_copy_goes_back_to_its_last_text(stale, project, ignored):
+def test_a_move_from_a_file_with_an_old_copy_does_not_go_back_to_that_copy(stale, project, ignored):
     move(stale, ignored, project / "new", "old", "new")
-    stale.undo()
-    assert ignored.read_text() == "old\nmine\n"
+    assert stale.undo().left.keys() == {str(ignored), str(project / "new")}
+
+
+@pytest.mark.parametrize("name", ["code", "build/code"])
+def test_a_copy_from_the_middle_of_a_write_is_not_put_back(open_thread, project, ignored, name):
+    file = project / name
+    file.write_text(lines(20))
+    thread = open_thread()
+    cards = Cards(thread)
+    file.write_text("")
+    time.sleep(0.1)
+    cards.edit(file, lines(20, line9="nine"), "line 9.", "nine")
+    assert thread.undo().left.keys() == {str(file)}
+
+
+@pytest.mark.parametrize("name", ["new", "build/new"])
+def test_a_file_that_was_made_just_before_its_edit_is_not_removed(open_thread, project, ignored, name):
+    file = project / name
+    thread = open_thread()
+    Cards(thread).edit(file, "mine\nagent\n", "mine\n", "mine\nagent\n", in_time=False)
+    assert thread.undo().left.keys() == {str(file)}

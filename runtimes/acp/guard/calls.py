@@ -34,9 +34,7 @@ def patch_card(call: HookCall, patch: str) -> ev.ToolCall:
 
 def from_hook(asked: HookCall, levers: Levers, workspace: Workspace, machine: Machine) -> Call:
     card = levers.card(asked)
-    # The card of a patch has no input to say where it is applied.
-    cwd = asked.cwd if card.input else os.path.join(asked.cwd, str(asked.input.get("workdir") or ""))
-    call = _described(card, cwd, workspace, machine)
+    call = _described(card, asked.folder_of(card), workspace, machine)
     reads = levers.reads_by_shell and only_reads(call.command or "")
     paths = call.writes or call.reads
     title = call.command or " ".join([call.name, *paths])

@@ -18,6 +18,7 @@ from acptree.protocol.calls import Call, with_all_known
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Permission, Subject
+from acptree.runtimes.acp.edit_hook import announce_edit
 from acptree.runtimes.acp.guard import calls
 from acptree.runtimes.acp.guard.confinement import Confinement
 from acptree.runtimes.acp.guard.hook_server import HookCall, HookServer
@@ -151,6 +152,8 @@ class Guard:
         else:
             refusal = await self._judge_on_own_card(call)
         _remember(self._verdicts, asked.id, refusal is None)
+        if refusal is None:
+            await announce_edit(self._session, self._levers, asked)
         return refusal
 
     async def _judge_on_own_card(self, call: Call) -> str | None:

@@ -1,6 +1,6 @@
 """The command that Claude Code and Codex run around a tool call. It passes the call to acptree's `HookServer`.
 
-It is run as a script, so it imports nothing of acptree's. The command line around it turns any failure into a refusal.
+It is run as a script, so it imports nothing of acptree's. A guard's command line turns any failure into a refusal.
 """
 
 import json
@@ -10,7 +10,7 @@ import sys
 
 
 def main() -> None:
-    port, _, token = os.environ["ACPTREE_HOOK"].partition(":")
+    port, _, token = os.environ[sys.argv[1]].partition(":")
     event = json.loads(sys.stdin.buffer.read())
     event.pop("tool_response", None)
     with socket.create_connection(("127.0.0.1", int(port))) as server:

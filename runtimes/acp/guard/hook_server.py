@@ -19,12 +19,15 @@ from typing import Any
 import attrs
 import trio
 
+from acptree.protocol.events import ToolCall
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.transport.lines import Lines
 from acptree.supervision.actor import Actor
 from acptree.supervision.process.quota import HOOK_MARK
 
 VARIABLE = "ACPTREE_HOOK"
+# The hook before an unguarded agent's edits has its own, since that agent may have inherited the hook of a guard.
+EDIT_VARIABLE = "ACPTREE_EDIT_HOOK"
 # An agent runs a call whose hook has timed out, so the hook must outlast any question.
 HOOK_SECONDS = 20 * 86400
 SCRIPT = Path(__file__).with_name("hook_command.py").as_posix()
@@ -45,11 +48,17 @@ class HookCall:
     has_run: bool = False
     has_failed: bool = False
 
+    def folder_of(self, card: ToolCall) -> str:
+        """Return where the call's paths start from. The card of a patch has no input to say where it is applied."""
+        return self.cwd if card.input else os.path.join(self.cwd, str(self.input.get("workdir") or ""))
 
-def command_hook() -> Json:
+
+def command_hook(*, guards: bool = True) -> Json:
     """Return the entry for our hook in the settings of Claude Code or Codex. Only the exit status 2 stops a call."""
-    command = shlex.join([Path(sys.executable).as_posix(), "-I", "-S", SCRIPT, HOOK_MARK])
-    return {"type": "command", "command": f"{command} || exit 2", "timeout": HOOK_SECONDS}
+    variable = VARIABLE if guards else EDIT_VARIABLE
+    command = shlex.join([Path(sys.executable).as_posix(), "-I", "-S", SCRIPT, variable, HOOK_MARK])
+    on_failure = 2 if guards else 0
+    return {"type": "command", "command": f"{command} || exit {on_failure}", "timeout": HOOK_SECONDS}
 
 
 class EventServer:
@@ -95,8 +104,13 @@ class EventServer:
 class HookServer(EventServer):
     """Serves the hook of one process. `judge` returns the reason for a refusal, or a note on a call that has run."""
 
-    def __init__(self, judge: Callable[[HookCall], Awaitable[str | None]], instructions: str | None = None) -> None:
-        super().__init__(VARIABLE, self._answer)
+    def __init__(
+        self,
+        judge: Callable[[HookCall], Awaitable[str | None]],
+        instructions: str | None = None,
+        variable: str = VARIABLE,
+    ) -> None:
+        super().__init__(variable, self._answer)
         self.greeted = trio.Event()  # set once the hook has shown that it is installed
         self._judge = judge
         self._instructions = instructions

@@ -39,6 +39,14 @@ class Levers(Habits):
         """Return the variables to set for the agent's process."""
         return {}
 
+    def edit_environment(self, launch: Launch) -> Mapping[str, str]:
+        """Return the variables that give an unguarded process a hook before its edits."""
+        return {}
+
+    def edit_opening(self, params: Json) -> Json:
+        """Return the params that open a session, with what the hook of `edit_environment` needs."""
+        return params
+
     def confining(self, env: Mapping[str, str], sandbox: Sandbox) -> Mapping[str, str]:
         """Return the variables that have the agent run its commands in our sandbox."""
         return {}

@@ -1,7 +1,9 @@
 """Spans for an engine that does not wait for us, taken from the cards of its tool calls as they arrive."""
 
+import math
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -24,6 +26,8 @@ from acptree.supervision.timer import Timer
 
 # A tool may have been at work for this long when its card arrives.
 LAG_SECONDS = 0.5
+# An edit that a hook has announced counts for this long without a card. One that fails early never gets any.
+CARD_SECONDS = 2
 # Between two tools the files are looked at this often, or less often if that would take more than this share of time.
 LOOK_SECONDS = 0.2
 LOOKING_SHARE = 0.05
@@ -51,6 +55,8 @@ class _OpenCard:
     # A command that has outlived its turn. A span of it would take in the user's saves and the later turns.
     is_job: bool = False
     hides_calls: bool = False  # It stands for a subagent's calls, so any question may be one of theirs.
+    announced: Sequence[str] = ()  # the files that the agent's hook has named before the edit
+    card_due: float | None = None  # It is set for as long as only that hook has told of the call.
 
     @property
     def has_started(self) -> bool:
@@ -62,6 +68,7 @@ class Cards:
     def __init__(
         self, session: Actor, access: JournalAccess, recording: Recording, named_by: Callable[[ev.ToolCall], Named]
     ) -> None:
+        self.has_edit_hook = False  # whether an edit is announced before it runs, so that its card begins no span
         self._named_by = named_by
         self._access = access
         self._recording = recording
@@ -83,18 +90,40 @@ class Cards:
         """
         began = time.monotonic()
         until = time.time() - LAG_SECONDS
+        self._pause_cardless(due_by=began)
         if self._in_turn and not any(opened.current for opened in self._open.values()):
             await self._recording.catch_up(until)
         if self._in_turn:
             self._next_look.start(max(LOOK_SECONDS, (time.monotonic() - began) / LOOKING_SHARE))
+
+    async def before_edit(self, card_id: str, tool: str, paths: Sequence[str]) -> None:
+        """Begin the span of an edit at exactly the right moment. The engine waits for this method."""
+        self.has_edit_hook = True
+        card = ev.ToolCall(card_id, title=tool, kind=ev.ToolKind.EDIT)
+        opened = self._open.setdefault(card_id, _OpenCard(card, card_due=math.inf))
+        opened.announced = paths
+        self._begin(opened, None)
+        try:
+            await self.drained()
+        finally:
+            if opened.card_due:
+                opened.card_due = time.monotonic() + CARD_SECONDS
+
+    def _pause_cardless(self, due_by: float) -> None:
+        for opened in self._open.values():
+            if opened.card_due and opened.card_due <= due_by:
+                self._pause(opened)
 
     def observe(self, card: ev.ToolCall) -> None:
         """Begin or end a call's span according to its card. `card` is the whole card as it now stands."""
         final = card.status is not None and card.status.final
         if card.id in self._open or not _is_harmless(card):
             opened = self._open.setdefault(card.id, _OpenCard(card, hides_calls=_hides_calls(card)))
-            is_news = _scope(opened.card) != _scope(card)
+            is_news = not opened.announced and _scope(opened.card) != _scope(card)
             opened.card = card
+            opened.card_due = None
+            if card.status is ev.ToolStatus.COMPLETED and self._awaits_hook(opened):
+                self.has_edit_hook = False  # The agent's settings have turned hooks off.
             if (opened.current is None or is_news) and self._may_be_at_work(opened):
                 self._begin(opened, time.time() - LAG_SECONDS)
             if final:
@@ -113,9 +142,15 @@ class Cards:
         card = opened.card
         final = card.status is not None and card.status.final
         # The files of an edit are often named only in a later update.
-        awaits_files = card.kind is ev.ToolKind.EDIT and not edited_paths(card) and not final
+        awaits_files = card.kind is ev.ToolKind.EDIT and not (edited_paths(card) or opened.announced or final)
+        is_early = awaits_files or self._awaits_hook(opened)
         is_queued = bool(self._asking) and (opened.hides_calls or not opened.has_started)
-        return not (awaits_files or is_queued or opened.is_job or card.id in self._asking)
+        return not (is_early or is_queued or opened.is_job or card.id in self._asking)
+
+    def _awaits_hook(self, opened: _OpenCard) -> bool:
+        return (
+            self.has_edit_hook and opened.card.kind is ev.ToolKind.EDIT and not (opened.announced or opened.is_answered)
+        )
 
     def asking(self, card_id: str) -> None:
         """Pause the span of a call that waits for the user, and of those behind it. What changes now is not theirs."""
@@ -140,7 +175,7 @@ class Cards:
 
     def _resume(self, since: float | None) -> None:
         for opened in self._open.values():
-            if opened.current is None and self._may_be_at_work(opened):
+            if opened.current is None and not opened.card_due and self._may_be_at_work(opened):
                 self._begin(opened, since)
 
     def end_turn(self, *, everything: bool, hooks: bool) -> None:
@@ -167,6 +202,7 @@ class Cards:
 
     def _begin(self, opened: _OpenCard, since: float | None) -> None:
         during, paths = _scope(opened.card)
+        paths += opened.announced
         whole_tree = opened.card.kind is not ev.ToolKind.EDIT or not paths
         call = self._recording.new_call(Cause.COMMAND, during, whole_tree=whole_tree, since=since)
 
@@ -191,16 +227,23 @@ class Cards:
     def _end(self, opened: _OpenCard) -> None:
         async def confirm() -> None:
             with suppress(Failure):
-                for call in opened.calls:
-                    await self._access.use(partial(reported_edits.confirm, call=call, report=report))
+                await self._access.use(partial(reported_edits.confirm, calls=opened.calls, diffs=diffs))
 
+        if opened.hides_calls:
+            self._pause_cardless(due_by=math.inf)
         self._pause(opened)
-        diffs = [each for each in opened.card.content or () if isinstance(each, ev.Diff) and is_path(each.path)]
-        # Claude's tools for edits, which take a `file_path`, are those whose diffs show tabs as spaces.
-        hides_tabs = isinstance(opened.card.input, dict) and "file_path" in opened.card.input
-        report = reported_edits.Report(diffs, hides_tabs, edited_paths(opened.card))
+        diffs = _diffs(opened.card)
         if diffs and opened.card.status is ev.ToolStatus.COMPLETED:
             self._in_order.put(confirm)
+
+
+def _diffs(card: ev.ToolCall) -> list[ev.Diff]:
+    """Return what a card says it has changed. OpenCode's `write` has no diff, but its input has the whole text."""
+    diffs = [each for each in card.content or () if isinstance(each, ev.Diff) and is_path(each.path)]
+    match card.input:
+        case {"filePath": str(path), "content": str(text)} if not diffs and is_path(path) and os.path.isabs(path):
+            return [ev.Diff(path, None, text)]
+    return diffs
 
 
 def _is_harmless(card: ev.ToolCall) -> bool:

@@ -101,6 +101,11 @@ class Edits:
                 _, edit = edits.popitem()
                 self.recording.end_soon(edit.call)
 
+    def put_back_cut_files(self) -> None:
+        """End the edits of an engine that has died. A file that it was writing gets its old text back."""
+        for call_id, path in list(self._routed):
+            self.recording.beside(partial(self._end_routed, path, self._routed.pop((call_id, path)), has_failed=True))
+
     async def current(self, path: str, *, to_edit: bool = False, ask: bool = True) -> Current | None:
         with suppress(NotText):
             return await self.buffers.current(path, to_edit=to_edit, ask=ask)
@@ -289,16 +294,19 @@ class Edits:
                 ending[its_path] = self._routed.pop((its_call_id, its_path))
         edit = None if path else self._on_disk.pop(call_id, None)
         for its_path, routed in ending.items():
-            try:
-                if routed.replacing and not path:  # A write that succeeds is ended by its path.
-                    await self._put_back_if_cut(its_path, *routed.replacing)
-            finally:
-                await self.recording.end(routed.call)
+            await self._end_routed(its_path, routed, has_failed=not path)  # A write that succeeds is ended by its path.
         if edit is None:
             return
         try:
             if edit.call.span.began is not None or not edit.call.stored:
                 await self._check_disk(edit)
+        finally:
+            await self.recording.end(edit.call)
+
+    async def _end_routed(self, path: str, edit: _RoutedEdit, *, has_failed: bool) -> None:
+        try:
+            if edit.replacing and has_failed:
+                await self._put_back_if_cut(path, *edit.replacing)
         finally:
             await self.recording.end(edit.call)
 

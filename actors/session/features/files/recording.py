@@ -252,6 +252,10 @@ class Recording:
         self._background.start(run)
         return ended
 
+    def beside(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Start work that only `settled` waits for."""
+        self._background.start(work)
+
     async def regardless(self, work: Callable[[], Awaitable[T]]) -> T:
         """Wait for work that goes on if the wait is cancelled. `settled` waits for that work too."""
         return await self._background.finish(work)

@@ -18,7 +18,7 @@ from acptree.actors.session.features.files.link_names import LinkNames
 from acptree.actors.session.features.files.overwrites import Overwrites
 from acptree.actors.session.features.files.recording import Recording
 from acptree.actors.session.features.files.subagent_cards import SubagentCards
-from acptree.actors.session.states import Idle, State, Working
+from acptree.actors.session.states import Down, Idle, State, Working
 from acptree.actors.session.subscribers import EditorFiles
 from acptree.actors.session.thread import Thread
 from acptree.project import buffers
@@ -147,6 +147,14 @@ class ThreadFiles(Feature):
         await self._note_sight()
         await self._order.begin(call, ev.ToolKind.EDIT)
         await self._edits.begin(call, paths, whole=whole, routed=routed)
+
+    def expect_edit_hook(self) -> bool:
+        self._cards.has_edit_hook = True
+        return self.recording.keeps_turns
+
+    async def before_edit(self, call: str, tool: str, paths: Sequence[str]) -> None:
+        if self.recording.keeps_turns and paths:
+            await self._cards.before_edit(call, tool, paths)
 
     async def end(self, call: str, path: str | None = None) -> None:
         try:
@@ -313,6 +321,8 @@ class ThreadFiles(Feature):
     def _end_turn(self, *, everything: bool) -> None:
         """End the spans of a turn. With `everything`, the engine has gone, and so has its work in the background."""
         self._end_cards(everything=everything)
+        if isinstance(self.thread.state, Down):  # An engine that is only being stopped may still be writing.
+            self._edits.put_back_cut_files()
         self._edits.end_turn(everything=everything)
         self._order.end_all()
         self._subagent_cards.forget()

@@ -8,7 +8,7 @@ import attrs
 from acptree.actors.session.features.undo.chosen_turns import Chosen
 from acptree.project.paths import folders_of
 from acptree.project.plan import Plan, Reason
-from acptree.project.records import FROM_DIFF, Cause, Change, HeadStep, RefStep
+from acptree.project.records import Cause, Change, HeadStep, RefStep
 from acptree.project.rejections import Rejection
 from acptree.project.repository import BRANCHES, STAGED, TAGS, Head
 from acptree.project.restore import Step
@@ -22,6 +22,7 @@ MOST_COMMANDS = 20
 NO_FILES = "This changes no file."
 WIPED = "The agent has wiped out what somebody saved in these. That text is copied"
 ABSENT = "The changes are not in these now, as after `git stash`. If they come back, a later /undo can take them out"
+UNDO_ABSENT = "The undo is not in these now, as after `git stash`. If it comes back, a later /redo can take it back"
 GONE_AGAIN = (
     "Somebody had moved or deleted these, and the agent brought them back, so they go again. "
     "Any that were moved keep the agent's earlier changes"
@@ -144,9 +145,9 @@ class Words:
         yield from self._left(plan, left_heading)
         yield self.named("These had further hard links, which keep the text that was taken back", plan.unlinked)
 
-    def absent(self, plan: Plan) -> str:
+    def absent(self, plan: Plan, heading: str = ABSENT) -> str:
         paths = {each.path for each in plan.absent if not each.is_of_folder}
-        return self.named(ABSENT, paths.difference(plan.vanished))
+        return self.named(heading, paths.difference(plan.vanished))
 
     def _left(self, plan: Plan, heading: str) -> Iterator[str]:
         gone_again = plan.gone_again
@@ -182,10 +183,6 @@ class Words:
             yield "Earlier turns are no longer kept."
         for during in dict.fromkeys(gap for turn in work.turns for gap in turn.gaps):
             yield f"There is no full record of what changed while {during}."
-        yield self.named(
-            "These were edited before a copy could be made, so their earlier text is taken from the agent's diff",
-            (each.path for each in work.changes if each.during == FROM_DIFF),
-        )
         # A folder that came or went needs no line beside its files.
         parents = {os.path.dirname(each.path) for each in (*work.meanwhile, *work.changes)}
         named = (each for each in work.meanwhile if not (each.path in parents and _folder_came_or_went(each)))
