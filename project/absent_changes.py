@@ -1,4 +1,4 @@
-"""Changes that an undo did not find in their files, as after `git stash`. They stand again if they come back."""
+"""Changes that an undo or a redo did not find in their files, as after `git stash`. They stand again once back."""
 
 from collections.abc import Iterable
 from functools import partial

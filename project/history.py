@@ -81,6 +81,10 @@ def has_work(database: Database, turn_id: str) -> bool:
     return any(Change.decode(*row).cause is not Cause.MEANWHILE for row in rows.fetchall())
 
 
+def undone_ids(database: Database, turn_id: str) -> list[int]:
+    return [number for (number,) in database.execute("SELECT id FROM changes WHERE turn = ? AND undone", (turn_id,))]
+
+
 def paths_of(database: Database, numbers: Iterable[int]) -> dict[int, str]:
     query = "SELECT id, path FROM changes WHERE id = ?"
     return {row[0]: os.fsdecode(row[1]) for number in numbers for row in database.execute(query, (number,))}

@@ -66,6 +66,7 @@ class Outcome:
     as_of_now: bool = False  # The turns count as the newest, since the conversation has gone on.
     spent_changes: list[int] = attrs.Factory(list)  # the changes of an undo that this redo has taken back
     spent_undo: str | None = None
+    absent_changes: list[int] = attrs.Factory(list)  # the changes of that undo that were not in their files
 
 
 def order(database: Database, span_id: str, steps: list[Step], outcome: Outcome) -> None:
@@ -118,10 +119,6 @@ def _record(database: Database, outcome: Outcome, *, failed: bool) -> None:
             turn = attrs.evolve(turn, began=time.time(), ended=time.time(), title=turn.title or "")
         return attrs.evolve(turn, undone=outcome.undone)
 
-    def partly_redone(turn: Turn) -> Turn:
-        assert turn.undo is not None
-        return attrs.evolve(turn, undone=True, undo=attrs.evolve(turn.undo, turns=[], place=None))
-
     if failed or not outcome.undone:
         history.delete_turn(database, outcome.holder)
     if failed:
@@ -132,10 +129,23 @@ def _record(database: Database, outcome: Outcome, *, failed: bool) -> None:
     for name, value in outcome.facts.items():
         history.set_fact(database, outcome.thread, name, value)
     history.delete_changes(database, outcome.spent_changes)
-    if outcome.spent_undo and history.has_work(database, outcome.spent_undo):
-        history.change_turn(database, outcome.spent_undo, partly_redone)
-    elif outcome.spent_undo:
-        history.delete_turn(database, outcome.spent_undo)
+    history.mark(database, outcome.absent_changes, undone=True)
+    if outcome.spent_undo:
+        _spend(database, outcome.spent_undo)
+
+
+def _spend(database: Database, undo_id: str) -> None:
+    """Delete an undo that has been redone, or keep the part of it that was left or was not in its files."""
+
+    def remainder(turn: Turn) -> Turn:
+        assert turn.undo is not None
+        return attrs.evolve(turn, undone=True, undo=attrs.evolve(turn.undo, turns=[], place=None, absent=absent))
+
+    absent = history.undone_ids(database, undo_id)
+    if absent or history.has_work(database, undo_id):
+        history.change_turn(database, undo_id, remainder)
+    else:
+        history.delete_turn(database, undo_id)
 
 
 def apply_all_or_none(steps: list[Step], contents: Contents) -> str | None:

@@ -173,7 +173,9 @@ class Undoer:
 
         What is left of an undo that was redone in part comes last, so that it holds up no other.
         """
-        undos = [turn for turn in self.turns() if turn.undo]
+        turns = self.turns()
+        with self.journal.store.reading() as database:
+            undos = [turn for turn in turns if turn.undo and (not turn.undone or history.has_work(database, turn.id))]
         return max(undos, key=lambda turn: (not turn.undone, turn.ended), default=None)
 
     def fact(self, name: str) -> Any:
@@ -286,6 +288,7 @@ class Undoer:
         assert of.undo is not None
         with self.journal.store.reading() as database:
             paths = history.paths_of(database, of.undo.changes)
+        absent = {change.id for change in plan.absent}
         holder = Turn(new_id(), None, time.time(), undone=True)
         outcome = Outcome(
             self.journal.thread,
@@ -295,8 +298,9 @@ class Undoer:
             turns=of.undo.turns,
             facts=facts,
             as_of_now=as_of_now,
-            spent_changes=[change.id for change in plan.settled],
+            spent_changes=[change.id for change in plan.settled if change.id not in absent],
             spent_undo=of.id,
+            absent_changes=sorted(absent),
         )
         return self._write(plan, holder, outcome)
 

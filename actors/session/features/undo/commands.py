@@ -170,6 +170,7 @@ class Undo(Feature):
             raise invalid_params("/redo takes no argument. It takes back the last /undo.")
         await self._writer.move_conversation()
         words = self._words
+        await self._use(Undoer.revive)
         last = await self._use(Undoer.last_undo)
         if last is None or last.undo is None:
             return "There is nothing to redo."
@@ -205,6 +206,7 @@ class Undo(Feature):
                 "Took the undo back." if plan.steps or returns or not plan.left else "Nothing could be redone.",
                 *words.done(plan, "Not redone"),
                 "A later /redo tries these again." if planned.left else "",
+                words.absent(plan, undo_words.UNDO_ABSENT),
                 words.listed("The texts from before the undo are kept in", copies),
                 "The conversation has gone on since, and stays as it is." if as_of_now else "",
                 warning,

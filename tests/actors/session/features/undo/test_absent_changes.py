@@ -63,3 +63,19 @@ def test_a_rejected_edit_that_the_agent_makes_again_counts_once(lab, project):
     work(lab, thread, edit("a.txt", "line 3.", "agent"))
     command(thread, "/undo")
     assert command(thread, "/undo").text == NOTHING
+
+
+def test_an_undo_that_was_stashed_can_be_redone_once_it_is_back(lab, project):
+    thread = start(lab)
+    work(lab, thread, edit("a.txt", "line 3.", "agent"))
+    git(project, "commit", "-am", "Keep it")
+    command(thread, "/undo")
+    git(project, "stash")
+    answer = command(thread, "/redo").text
+    assert command(thread, "/redo").text == "There is nothing to redo."
+    git(project, "stash", "pop")
+    command(thread, "/redo")
+    assert texts(project)["a.txt"] == lines(20, line3="agent")
+    assert listed(answer, "git stash") == ["a.txt"]
+    command(thread, "/undo")
+    assert texts(project)["a.txt"] == lines(20)
