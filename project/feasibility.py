@@ -7,7 +7,7 @@ from contextlib import suppress
 import attrs
 
 from acptree.project import versions
-from acptree.project.paths import folders_of, true_name, true_path
+from acptree.project.paths import folders_of, is_true, true_name
 from acptree.project.plan import Reason
 from acptree.project.restore import Step
 from acptree.project.versions import Kind, Version, same_bytes
@@ -120,7 +120,7 @@ class Feasibility:
 
     def _has_room(self, path: str) -> bool:
         parent = os.path.dirname(path)
-        is_there = true_path(parent) == parent and os.path.isdir(parent)
+        is_there = is_true(parent) and os.path.isdir(parent)
         if parent in self._steps:
             then = self._steps[parent].then
             if then and then.kind is not Kind.FOLDER:

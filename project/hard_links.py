@@ -11,23 +11,23 @@ from acptree.project.store import Store
 
 def other_names(store: Store, paths: Collection[str]) -> dict[str, str]:
     """Map each further name that the journal has seen of these files to the name that the file has in `paths`."""
-    found: dict[str, str] = {}
+    linked: dict[int, list[tuple[str, os.stat_result]]] = {}  # by inode
     for path in paths:
         with suppress(OSError):
             status = os.lstat(path)
             if stat.S_ISREG(status.st_mode) and status.st_nlink > 1:
-                found |= {name: path for name in _names_of(store, status) if name not in paths}
+                linked.setdefault(versions.inode_of(status), []).append((path, status))
+    if not linked:
+        return {}
+    with store.reading() as database:  # No index has the inodes, so all of them are sought in one pass.
+        inodes = ",".join(map(str, linked))
+        rows = database.execute(f"SELECT folder, name, inode FROM files WHERE inode IN ({inodes})").fetchall()
+    found: dict[str, str] = {}
+    for folder, name, inode in rows:
+        other = os.fsdecode(os.path.join(folder, name))
+        with suppress(OSError):
+            now = None if other in paths else versions.status_of(other)
+            for path, status in linked[inode]:
+                if now and os.path.samestat(now, status):
+                    found[other] = path
     return found
-
-
-def _names_of(store: Store, status: os.stat_result) -> list[str]:
-    with store.reading() as database:
-        query = "SELECT folder, name FROM files WHERE inode = ?"
-        rows = database.execute(query, (versions.inode_of(status),)).fetchall()
-    names = []
-    for folder, name in rows:
-        path = os.fsdecode(os.path.join(folder, name))
-        now = versions.status_of(path)
-        if now and os.path.samestat(now, status):
-            names.append(path)
-    return names

@@ -1,6 +1,7 @@
 """Paths as the journal names them: absolute, with no link among their folders, and spelt as the disk spells them."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
@@ -13,6 +14,19 @@ TEMPORARY = ".acptree-restoring"
 def true_path(path: str) -> str:
     """Follow every link, and correct the letter case on a disk that ignores it."""
     return _respelled(os.path.realpath(path))
+
+
+def is_true(path: str) -> bool:
+    """Return whether a path is its own `true_path`. An undo asks this many times for each file."""
+    if sys.platform == "win32" or path != os.path.abspath(path):
+        return true_path(path) == path
+    folder = os.sep
+    for name in filter(None, path.split(os.sep)):
+        below = child(folder, name)
+        if os.path.islink(below) or stored_name(folder, name) != name:
+            return False
+        folder = below
+    return True
 
 
 def true_name(path: str) -> str:

@@ -77,7 +77,7 @@ class Authors:
     def of(self, path: str, changed: Callable[[], float], *, listed: bool, is_gone: bool) -> list[Span]:
         """Return one span for each turn that has a part in a change. `listed` says that the path's past is known."""
         near = (each for each in self._spans if _covers(each.span, path, listed=listed))
-        covering = [self._as_of(each, changed(), is_gone=is_gone) for each in near]
+        covering = [self._as_of(each, changed, is_gone=is_gone) for each in near]
         edits = [span for span in covering if span.cause is Cause.EDIT]
         commands = [span for span in covering if span.cause is Cause.COMMAND]
         if edits:
@@ -105,15 +105,15 @@ class Authors:
         begun = (each.span for each in self._spans if each.span.began is not None and each.user not in self._dead)
         return [span for span in begun if span.cause is Cause.COMMAND and span.thread in callers]
 
-    def _as_of(self, each: OpenSpan, changed: float, *, is_gone: bool) -> Span:
-        """Return a span as it counts for a change at the moment `changed`.
+    def _as_of(self, each: OpenSpan, changed: Callable[[], float], *, is_gone: bool) -> Span:
+        """Return a span as it counts for a change at the moment that `changed` gives.
 
         A span has no claim on a change from before its tool began, or from after its thread was killed.
         A deleted file has only the time of its folder's last change, so a killed command may have deleted it earlier.
         """
         span = each.span
-        too_early = span.late and span.began is not None and changed < span.began
-        too_late = each.user in self._dead and changed > each.alive + AFTERMATH_SECONDS
+        too_early = span.late and span.began is not None and changed() < span.began
+        too_late = each.user in self._dead and changed() > each.alive + AFTERMATH_SECONDS
         if too_late and is_gone and span.cause is Cause.COMMAND:
             return attrs.evolve(span, during=span.during + OR_SINCE)
         if too_early or (too_late and span.turn):

@@ -9,7 +9,7 @@ import time
 from functools import partial
 from typing import NamedTuple
 
-from acptree.project.paths import child, stored_name, true_path
+from acptree.project.paths import child, is_true, stored_name
 
 LARGEST_FILE = 8 << 20
 DIGEST_LENGTH = 40
@@ -144,7 +144,7 @@ def status_of(path: str) -> os.stat_result | None:
     The result is also None for a path that leads through a link, or that the disk spells in another letter case.
     """
     folder, name = os.path.split(path)
-    return status_in(folder, name) if true_path(folder) == folder else None
+    return status_in(folder, name) if is_true(folder) else None
 
 
 def status_in(folder: str, name: str) -> os.stat_result | None:
