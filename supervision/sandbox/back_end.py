@@ -1,10 +1,12 @@
 """What a way of confining commands offers. Each takes the same `Policy`."""
 
+import marshal
 import os
 import shlex
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from acptree.supervision.actor import Actor
 from acptree.supervision.sandbox.policy import Policy, Why
 
 Serve = Callable[[trio.SocketStream], Awaitable[None]]
+_HEADER_BYTES = 16  # of a compiled script
 
 
 class Unavailable(Exception):
@@ -77,8 +80,9 @@ class BackEnd(ABC):
 
     def copy_tool(self, source: Path) -> str:
         """Put a script of ours where commands can read it, and return the shell's words that run it."""
-        copy = self.tools / source.name
-        copy.write_bytes(source.read_bytes())
+        copy = self.tools / f"{source.stem}.pyc"  # Python would compile a script each time that it runs.
+        code = compile(source.read_bytes(), source.name, "exec", dont_inherit=True, optimize=2)
+        copy.write_bytes(MAGIC_NUMBER.ljust(_HEADER_BYTES, b"\0") + marshal.dumps(code))
         return shlex.join([os.path.realpath(sys.executable), "-I", "-S", str(copy)])
 
 

@@ -6,6 +6,7 @@ import stat
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +46,7 @@ def make_covers(tools: Path) -> None:
         (tools / mode).chmod(int(mode, 8))
 
 
+@cache
 def _private() -> list[str]:
     present = {os.path.realpath(each) for each in (*TEMPORARY, *EMPTY) if os.path.isdir(each)}
     return sorted({*present, "/dev/shm"})  # A command's /dev has that folder, whatever the machine's has.

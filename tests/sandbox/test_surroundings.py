@@ -164,6 +164,15 @@ def test_a_variable_loses_its_password(tmp_path, name, value, given):
     assert policy_of(tmp_path).environment({name: value}).get(name) == given
 
 
+def test_keys_are_hidden_behind_a_link_at_any_level(tmp_path):
+    (tmp_path / "dotfiles").mkdir()
+    (tmp_path / ".config").symlink_to("dotfiles")
+    (tmp_path / "dotfiles/gh").symlink_to("../elsewhere")
+    policy = policy_of(tmp_path)
+    assert policy.hides(str(tmp_path / "dotfiles/gcloud/key"))
+    assert policy.hides(str(tmp_path / "elsewhere/key"))
+
+
 def test_a_key_that_its_folder_only_links_to_is_hidden(tmp_path):
     (tmp_path / "key").touch()
     (tmp_path / ".ssh").mkdir()

@@ -11,13 +11,14 @@ import trio
 from acptree.actors.session.features.feature import Feature
 from acptree.actors.session.features.permissions.thread_rules import ThreadRules
 from acptree.actors.session.features.sandbox import back_ends, places, words
-from acptree.actors.session.features.sandbox.grants import Answer, Grants
+from acptree.actors.session.features.sandbox.grants import Answer, Grants, local_ports
 from acptree.actors.session.features.sandbox.requests import OUTSIDE, Requests
 from acptree.actors.session.features.sandbox.search import Search
 from acptree.actors.session.inputs import Halted
 from acptree.actors.session.questions import Permit
 from acptree.actors.session.thread import Thread
 from acptree.project.rules.globs import real_places
+from acptree.project.rules.rule import Rule
 from acptree.protocol import events as ev
 from acptree.protocol.calls import Call, call_shown_as
 from acptree.protocol.jsonrpc.errors import Failure
@@ -43,7 +44,6 @@ class ThreadSandbox(Feature):
     """Implements `Sandbox`. The gate calls `refusal` before the user's consent to a call, and `before` after that."""
 
     _back_end: BackEnd
-    _defaults: Policy
     _policy: Policy
 
     def __init__(self, thread: Thread, rules: ThreadRules, permit: Permit) -> None:
@@ -83,8 +83,7 @@ class ThreadSandbox(Feature):
             if self._back_end.caveat:
                 self._warn(self._back_end.caveat)
         self._ended = 0
-        await self._read_defaults()
-        self._policy = await self._with_rules()
+        self._policy = await self._read_policy(*await self._grants.rules())
         project = self._policy.workspace[0]
         if self._policy.hides(project):
             advice = f"Open another folder, or pass `--allow read:{project}` and no rule that denies it."
@@ -98,23 +97,26 @@ class ThreadSandbox(Feature):
     def _write_ask(self) -> None:
         self.script(self._ask.name, f'exec {self._back_end.copy_tool(Path(__file__).with_name("ask.py"))} "$@"')
 
-    async def _read_defaults(self) -> None:
+    def _surroundings(self, *, for_writes: bool) -> places.Surroundings:
         engine = self.thread.engine
         folders = (engine.workspace.cwd, *engine.workspace.extra_directories)
         ours = (str(self.temporary), str(self._back_end.tools))
-        around = places.Surroundings(self._machine, folders, engine.own_paths, *ours, self._settings)
-        self._defaults = await off_loop(places.default_policy, around, abandon=True)
+        return places.Surroundings(
+            self._machine, folders, engine.own_paths, *ours, self._settings if for_writes else None
+        )
 
-    async def _with_rules(self) -> Policy:
-        allow, deny = await self._grants.rules()
-        return await off_loop(places.with_rules, self._defaults, allow, deny, self._machine, abandon=True)
+    async def _read_policy(self, allow: Sequence[Rule], deny: Sequence[Rule], *, for_writes: bool = True) -> Policy:
+        around = self._surroundings(for_writes=for_writes)
+        return await off_loop(
+            lambda: places.with_rules(places.default_policy(around), allow, deny, self._machine), abandon=True
+        )
 
     async def _refresh(self) -> None:
         async with self._refreshing:
-            await self._read_defaults()
-            self._policy = await self._with_rules()
+            allow, deny = await self._grants.rules()
+            self._policy = await self._read_policy(allow, deny)
             await self._back_end.apply(self._policy)
-            await self._back_end.let_out(await self._grants.local_ports())
+            await self._back_end.let_out(local_ports(allow, deny))
 
     def _twin(self, path: str) -> str | None:
         return _commands_own(os.path.normpath(path), self._policy, self._back_end.layers())
@@ -190,8 +192,7 @@ class ThreadSandbox(Feature):
         """Return the reason for which the policy refuses a call, if it does. Nobody is asked."""
         if call.unconfinable or not (call.reads or call.writes):
             return call.unconfinable
-        await self._read_defaults()
-        policy = await self._with_rules()
+        policy = await self._read_policy(*await self._grants.rules(), for_writes=bool(call.writes))
         layers = self._back_end.layers()
         found = await off_loop(_first_refused, policy, layers, call, self.thread.stored.id, abandon=True)
         if found is None:
@@ -225,9 +226,9 @@ class ThreadSandbox(Feature):
     async def _describe(self, turn: Turn) -> str:
         if self.thread.engine_actor.alive:
             await self._take_report()
-        await self._read_defaults()
+        defaults = await off_loop(places.default_policy, self._surroundings(for_writes=False), abandon=True)
         allow, deny = await self._grants.rules()
-        return await off_loop(words.summary, self._defaults, allow, deny, self._grants.refused, abandon=True)
+        return await off_loop(words.summary, defaults, allow, deny, self._grants.refused, abandon=True)
 
 
 def _commands_own(path: str, policy: Policy, layers: Mapping[str, Path]) -> str | None:

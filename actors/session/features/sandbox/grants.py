@@ -91,12 +91,6 @@ class Grants:
 
     # Hosts
 
-    async def local_ports(self) -> set[int]:
-        """Return the ports of the user's own services that commands may reach."""
-        allow, deny = map(_patterns, await self.rules())
-        ports = {each.port for each in allow if each.host == LOCALHOST and each.port}
-        return {port for port in ports if not any(each.covers(LOCALHOST, port) for each in deny)}
-
     async def against(self, place: Place) -> str | None:
         is_usual = place.port in WEB_PORTS and canonical(place.host) != LOCALHOST
         wanted = HostPattern(canonical(place.host), None if is_usual else place.port)
@@ -148,6 +142,12 @@ class Grants:
         needed = HostPattern(canonical(addresses[0]), place.port)
         why = f"leads to {addresses[0]}, which needs `--allow host:{needed}` and no rule against it"
         return kept or self.note_refusal(f"The host {place.host}", why)
+
+
+def local_ports(allow: Sequence[Rule], deny: Sequence[Rule]) -> set[int]:
+    """Return the ports of the user's own services that commands may reach."""
+    ports = {each.port for each in _patterns(allow) if each.host == LOCALHOST and each.port}
+    return {port for port in ports if not any(each.covers(LOCALHOST, port) for each in _patterns(deny))}
 
 
 def _patterns(rules: Sequence[Rule]) -> list[HostPattern]:

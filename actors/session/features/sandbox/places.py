@@ -32,7 +32,8 @@ class Surroundings:
     engine_paths: tuple[str, ...]  # besides the usual folders of engines
     temporary: str
     tools: str
-    settings: Search = Factory(lambda: Search(sensitive.leads_elsewhere))
+    # A policy by which only reads are judged needs none.
+    settings: Search | None = Factory(lambda: Search(sensitive.leads_elsewhere))
 
 
 def default_policy(around: Surroundings) -> Policy:
@@ -120,13 +121,11 @@ def _narrowed(policy: Policy, rules: Sequence[Rule], home: str) -> Policy:
     searched = {folder for each in closed_within for folder in (policy.workspace if each == os.sep else [each])}
     closed += _search_for(globs.reads.pattern).within(sorted(searched))
     closed += filter(globs.reads.matches, (entry.path for entry in scan(os.path.realpath(home))))
-    # What was found in a real folder is real itself, unless it is a link.
-    closed = [os.path.realpath(each) if os.path.islink(each) else each for each in closed]
     return policy._replace(
         denied_edits=f"{globs.edits.source}|{globs.reads.source}",
         protected_globs=(*policy.protected_globs, *_absolute_globs(rules, project)),
         pinned=(*fixed, *fixed_within, *closed_within),
-        hidden=tuple(dict.fromkeys((*policy.hidden, *closed, *filter(globs.reads.matches, policy.workspace)))),
+        hidden=tuple(dict.fromkeys((*policy.hidden, *_real(closed), *filter(globs.reads.matches, policy.workspace)))),
         shown=tuple(each for each in policy.shown if not globs.reads.matches(each)),
         stand_ins={path: text for path, text in policy.stand_ins.items() if not globs.reads.matches(path)},
     )
@@ -162,21 +161,41 @@ def _search_for(paths: re.Pattern[str]) -> Search:
 
 
 def _real(paths: Iterable[str]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(map(os.path.realpath, paths)))
+    return tuple(dict.fromkeys(_each_real(paths)))
+
+
+def _each_real(paths: Iterable[str]) -> Iterator[str]:
+    """Yield these as real paths. Most of them share their folders, so each of those is looked up only once."""
+    known: dict[str, str] = {}
+
+    def real(path: str) -> str:
+        if path not in known:
+            folder, _, name = path.rpartition("/")
+            if folder and name not in ("", ".", ".."):
+                place = f"{real(folder).rstrip('/')}/{name}"
+                is_link = os.access(place, os.F_OK, follow_symlinks=False) and os.path.islink(place)
+                known[path] = os.path.realpath(place) if is_link else place
+            else:
+                known[path] = os.path.realpath(path)
+        return known[path]
+
+    return map(real, paths)
 
 
 def _in_home(names: Iterable[str], machine: Machine) -> Iterator[str]:
     moved = {f"{usual}/": machine.setting(variable) for usual, variable in defaults.MOVABLE.items()}
+    moved = {usual: chosen for usual, chosen in moved.items() if chosen}
+    home = os.path.join(machine.home, "")
     for name in names:
-        yield os.path.join(machine.home, name)
+        yield home + name
         for usual, chosen in moved.items():
-            if chosen and name.startswith(usual):
+            if name.startswith(usual):
                 yield os.path.join(machine.expand(chosen), name.removeprefix(usual))
 
 
 def _linked_from(folders: Iterable[str]) -> Iterator[str]:
     """Yield the files that the links at the top of these folders lead to."""
-    for folder in folders:
+    for folder in (each for each in folders if os.access(each, os.R_OK)):
         with suppress(OSError):
             yield from (os.path.realpath(each) for each in scan(folder) if each.is_symlink() and each.is_file())
 
@@ -209,17 +228,19 @@ def _worktree_pointers(git_folders: Iterable[str]) -> Iterator[str]:
 
 def _caches(machine: Machine, workspace: Sequence[str]) -> Iterator[tuple[str, str]]:
     further = [("", variable) for variable in defaults.CACHE_VARIABLES if os.path.isabs(machine.setting(variable))]
-    for name, variable in (*defaults.CACHES.items(), *further):
-        chosen = machine.setting(variable).partition(os.pathsep)[0]
-        place = os.path.realpath(machine.expand(chosen or f"~/{name}"))
-        if not (chosen and deepest(workspace, place)):
+    caches = (*defaults.CACHES.items(), *further)
+    chosen = {variable: machine.setting(variable).partition(os.pathsep)[0] for _, variable in caches}
+    real = _each_real(machine.expand(chosen[variable] or f"~/{name}") for name, variable in caches)
+    for place, (_, variable) in zip(real, caches, strict=True):
+        if not (chosen[variable] and deepest(workspace, place)):
             yield place, variable
 
 
 def _used_further_in(policy: Policy, around: Surroundings) -> Iterator[str]:
     """Yield the places that the settings of the workspace's inner folders stand for, and of a repository around it."""
     outer = (f"{top}/.git" for top in policy.checkouts)
-    for path in (*outer, *around.settings.within(policy.workspace)):
+    inner = around.settings.within(policy.workspace) if around.settings else []
+    for path in (*outer, *inner):
         folder, name = os.path.split(path)
         if not (os.path.islink(path) or os.path.isfile(path) or os.access(path, os.R_OK | os.X_OK)):
             yield path
