@@ -22,17 +22,17 @@ _ASSIGNMENT = re.compile(
 
 def without_secrets(text: str, secret_variable: str) -> str:
     is_secret = re.compile(secret_variable, re.DOTALL).match
-
-    def cleaned(match: re.Match[str]) -> str:
+    at = 0
+    while match := _ASSIGNMENT.search(text, at):
         name = match["name"] or match["fish"]
         value = match["single"] or match["double"] or match["bare"]
-        start = match[0].removesuffix(value)
         # A function's own `key=1` is no variable of the environment.
-        if is_secret(f"{name if match['export'] or name.isupper() else '_'}={value}"):
-            return start
-        return start + without_passwords(_ASSIGNMENT.sub(cleaned, value))
-
-    return _ASSIGNMENT.sub(cleaned, text)
+        is_variable = match["export"] or name.isupper()
+        kept = "" if is_secret(f"{name if is_variable else '_'}={value}") else without_passwords(value)
+        at = match.end() - len(value)  # An alias has further assignments in its value.
+        if kept != value:
+            text = text[:at] + kept + text[match.end() :]
+    return text
 
 
 def main(folder: str, profile: str) -> None:
