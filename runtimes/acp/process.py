@@ -16,7 +16,7 @@ from acptree.protocol.jsonrpc.pending import Disconnected
 from acptree.protocol.trace.recorder import traced
 from acptree.protocol.transport.lines import Lines
 from acptree.protocol.transport.tokens import JoinedTokens
-from acptree.runtimes.acp.tokens import around_text
+from acptree.runtimes.acp.tokens import SplitCharacters, around_text
 from acptree.runtimes.interface.failures import exit_failure, within
 from acptree.runtimes.interface.session import Channel
 from acptree.supervision.actor import Actor, ChildSpec
@@ -74,6 +74,7 @@ class AgentProcess:
         self.peer = Peer(JoinedTokens(lines, around_text), self, CLIENT)
         self.greeting: Json = {}  # the result of initialize
         self._client = client
+        self._characters = SplitCharacters()
         self._their_id: dict[str, str] = {}
         self._our_id: dict[str, str] = {}
         self.reader = parent.start(ChildSpec("client", name, lambda _: self.peer.run(), READER_POLICY))
@@ -93,6 +94,8 @@ class AgentProcess:
         request.answer_with(serve, withdrawable=True)
 
     def on_notification(self, method: str, params: Any) -> None:
+        if method == "session/update":
+            self._characters.mend(params)
         self._client.notify(method, _renamed(params, self._our_id))
 
     def notify(self, method: str, params: Any) -> None:

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from acptree.protocol.transport.lines import Lines
 from acptree.protocol.transport.tokens import InBatches, JoinedTokens, joined
-from acptree.runtimes.acp.tokens import around_text
+from acptree.runtimes.acp.tokens import SplitCharacters, around_text
+from tests.runtimes.acp.test_engine import PUPPET
 
 TEXTS = st.text('a"\\}\n,:text é\ud83d', max_size=8)
 UPDATES = st.fixed_dictionaries(
@@ -81,3 +82,27 @@ def test_what_follows_a_flood_is_delayed_only_by_batches(kind):
         return trio.current_time() > began
 
     assert trio.run(is_delayed, clock=trio.testing.MockClock(autojump_threshold=0)) is (kind is InBatches)
+
+
+def test_a_character_that_two_tokens_split_reaches_the_editor_whole(lab, version):
+    thread = lab.editor(*PUPPET, version=version).new()
+    between = ["update", {"sessionUpdate": "usage_update", "used": 1, "size": 2}]
+    turn = thread.say(json.dumps([["think", "a\ud83d"], between, ["think", "\ude00b"]]))
+    assert turn.updates.said("agent_thought") == ["a😀b"]
+
+
+def mended(*tokens):
+    characters = SplitCharacters()
+    for session, text in tokens:
+        params = json.loads(token(text))["params"] | {"sessionId": session}
+        characters.mend(params)
+        yield params["update"]["content"]["text"]
+
+
+def test_each_session_gets_its_own_half_of_a_character():
+    tokens = [("a", "\ud83d"), ("b", "\ud83e"), ("a", ""), ("a", "\ude00"), ("b", "\udd14")]
+    assert list(mended(*tokens)) == ["", "", "", "😀", "🤔"]
+
+
+def test_a_half_without_a_partner_does_not_alter_the_next_token():
+    assert list(mended(("a", "one\ud83d"), ("a", "two"))) == ["one", "two"]
