@@ -1,10 +1,13 @@
 """The process of an ACP agent that serves an editor's requests about no thread."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import psutil
+import trio
 
 from acptree.protocol.acp.initialize import ClientCapabilities, Features
 from acptree.protocol.jsonrpc.errors import (
@@ -56,13 +59,14 @@ class SessionlessAgent:
     def __init__(self, config: AgentConfig, label: str, parent: Actor, editor: Client) -> None:
         self._config = config
         self._editor = editor
+        self._beside = parent.beside
         self._state: AgentProcess | Failure | None = None
         self._changes = Watched()
         self._version = 1
         # A command line that only seems to start a known agent proves nothing.
         known = config.guarding.levers
         self._may_go = known is not None and known().greets_without_state
-        self._unsent: list[tuple[str, Any]] = []  # the notifications that have come while it was starting
+        self._queue: deque[trio.Event] = deque()  # a place for each unsent message, of which the first is set
         self._idle_seconds = IDLE_SECONDS
         self._requests = 0
         self._idle = Timer(parent.beside, lambda: parent.beside(self._give_up_if_idle, OSError))
@@ -77,8 +81,6 @@ class SessionlessAgent:
             await agent.initialize(self._editor.offers)
             await self._config.sign_in.prepare(agent)
             actor.ready()
-            while self._unsent:
-                agent.notify(*self._unsent.pop(0))
             self._become(agent)
             raise await agent.ended()
         finally:
@@ -115,13 +117,23 @@ class SessionlessAgent:
             self._requests -= 1
             self._idle.start(IDLE_SECONDS)
 
-    def _wake(self) -> None:
+    def _take_place(self) -> trio.Event:
+        """Start the process if it is down, and return a message's place behind those that wait for it."""
         if self._actor.wake():
             self._state = None
+        self._queue.append(trio.Event())
+        self._queue[0].set()
+        return self._queue[-1]
 
-    async def _running(self) -> AgentProcess:
-        self._wake()
-        await self._changes.until(lambda: self._state)
+    async def _running(self, place: trio.Event) -> AgentProcess:
+        """Wait for the process and for a place's turn. The caller must send before it lets another task run."""
+        try:
+            await place.wait()
+            await self._changes.until(lambda: self._state)
+        finally:
+            self._queue.remove(place)
+            if self._queue:
+                self._queue[0].set()
         agent = self._state
         if not isinstance(agent, AgentProcess):
             raise agent or AssertionError()
@@ -130,13 +142,13 @@ class SessionlessAgent:
     async def greet(self, client: ClientCapabilities) -> tuple[Features, Json]:
         self._version = client.version
         with self._in_use():
-            agent = await self._running()
+            agent = await self._running(self._take_place())
         return relayed_greeting(client, self._config.title, agent.greeting)
 
     async def request(self, method: str, params: Any) -> Any:
         try:
             with self._in_use():
-                agent = await self._running()
+                agent = await self._running(self._take_place())
                 result = await agent.request(method, params)
         except AgentError as error:
             if (self._version, method, error.code) != (2, "logout", METHOD_NOT_FOUND):
@@ -151,11 +163,11 @@ class SessionlessAgent:
 
     def notify(self, method: str, params: Any) -> None:
         self._may_go = False
-        self._wake()
-        if isinstance(self._state, AgentProcess):
-            self._state.notify(method, params)
-        elif self._state is None:
-            self._unsent.append((method, params))
+        self._beside(partial(self._notify, self._take_place(), method, params), Failure)
+
+    async def _notify(self, place: trio.Event, method: str, params: Any) -> None:
+        agent = await self._running(place)
+        agent.notify(method, params)
 
 
 def _serves_nobody_else(started: list[Program]) -> bool:

@@ -1,5 +1,6 @@
 """The process that greets an editor and lists its threads is given up only where that loses nothing."""
 
+import re
 import shlex
 import sys
 import time
@@ -80,3 +81,18 @@ def test_a_notification_starts_it_again(lab):
     assert_gone(lab.keepers(editor), 4 * IDLE_SECONDS)
     editor.notify("_puppet/wave")
     eventually(lambda: "_puppet/wave" in heard.read_text(), "the notification")
+
+
+def test_messages_that_wait_for_its_start_keep_their_order(lab):
+    heard = lab.folder / "heard"
+    go = lab.folder / "go"
+    first = f"[ -e {heard} ] || {{ touch {heard}; exec {PUPPET_ALONE}; }}"
+    editor = as_claude(lab, f"{first}\nuntil [ -e {go} ]; do sleep 0.02; done\ntee {heard} | {PUPPET_ALONE}")
+    assert_gone(lab.keepers(editor), 4 * IDLE_SECONDS)
+    for number in range(6):
+        send = editor.notify if number % 3 == 2 else editor.request
+        send("_puppet/echo", number=number)
+        editor.request("session/close", sessionId="none").result()  # acptree answers this, and so has read that.
+    go.touch()
+    eventually(lambda: heard.read_text().count('"number"') == 6, "the messages")
+    assert re.findall(r'"number":(\d)', heard.read_text()) == list("012345")
