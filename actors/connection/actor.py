@@ -214,7 +214,7 @@ class Connection:
 
     def _greet(self, request: Request, editor: Editor, greeting: Json, sessionless: Sessionless | None = None) -> None:
         self._editor = editor
-        self._relay = Relay(sessionless, self._sessions.find, editor.controls) if sessionless else None
+        self._relay = Relay(self.peer, sessionless, self._sessions.find, editor.controls) if sessionless else None
         self._turns = TurnMethods(editor, self._sessions, self._features)
         self._methods = self._turns.offered()
         if self._registry:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from acptree.actors.session.messages import Reach, Reply
 from acptree.protocol.jsonrpc.errors import Failure
-from acptree.protocol.jsonrpc.peer import Request
+from acptree.protocol.jsonrpc.peer import Peer, Request
 from acptree.runtimes.interface.session import Channel
 
 if TYPE_CHECKING:
@@ -21,8 +21,13 @@ class Relay:
     """A message goes to the process of the open thread that it names, or else to the sessionless process."""
 
     def __init__(
-        self, sessionless: Channel, find: Callable[[str], Session | None], controls: Callable[[Session], bool]
+        self,
+        peer: Peer,
+        sessionless: Channel,
+        find: Callable[[str], Session | None],
+        controls: Callable[[Session], bool],
     ) -> None:
+        self._peer = peer
         self.sessionless = sessionless
         self._find = find
         self._controls = controls
@@ -35,7 +40,11 @@ class Relay:
         self._route(request.params, Reply(send, request.fail))
 
     def notify(self, method: str, params: Any) -> None:
-        self._route(params, Reply(lambda channel: channel.notify(method, params), lambda _: None))
+        async def send(channel: Channel) -> None:
+            channel.notify(method, params)
+
+        # It takes a task as a request does, so that it overtakes none.
+        self._route(params, Reply(lambda channel: self._peer.beside(partial(send, channel)), lambda _: None))
 
     def _route(self, params: Any, reply: Reply[Channel]) -> None:
         thread_id = params.get("sessionId") if isinstance(params, dict) else None

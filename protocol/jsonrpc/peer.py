@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
@@ -116,6 +117,7 @@ class Peer:
         self._envelope: Json = {"jsonrpc": "2.0"} if quirks.versioned else {}
         self._calls = PendingCalls()
         self._tasks: trio.Nursery | None = None
+        self._not_begun: deque[Callable[[], Awaitable[None]]] = deque()
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Read and write until cancelled. `ended` is set once the input ends or the output breaks.
@@ -135,9 +137,16 @@ class Peer:
                 self.ended.set()
 
     def beside(self, work: Callable[[], Awaitable[None]]) -> None:
-        """Run `work` for as long as this peer runs, and so not at all if it has stopped."""
+        """Run `work` for as long as this peer runs, and so not at all if it has stopped.
+
+        Works begin in the order in which they were given, although Trio starts its tasks in any order.
+        """
         if self._tasks:
-            self._tasks.start_soon(work)
+            self._not_begun.append(work)
+            self._tasks.start_soon(self._begin_oldest)
+
+    async def _begin_oldest(self) -> None:
+        await self._not_begun.popleft()()
 
     def send(self, message: Json) -> None:
         self.outbox.put(encode(self._envelope | message, ascii_only=self._quirks.ascii_only))
