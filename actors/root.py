@@ -11,6 +11,7 @@ import trio
 from acptree.actors.connection.services import AgentService, EngineService
 from acptree.actors.own_files import guard_imports
 from acptree.actors.prestart import Prestart
+from acptree.actors.remote.passthrough import Admit
 from acptree.actors.session.config import SessionConfig, SessionContext
 from acptree.actors.session.registry import Registry
 from acptree.actors.status import publish
@@ -87,10 +88,12 @@ async def adapter(
 
 
 @asynccontextmanager
-async def relay(launch: Launch, early: Spawned | None = None) -> AsyncIterator[tuple[Actor, AgentService]]:
+async def relay(
+    launch: Launch, admit: Admit, early: Spawned | None = None
+) -> AsyncIterator[tuple[Actor, AgentService]]:
     """The root actor of an adapter that only relays another agent, and what its editors are served."""
     async with root_actor("agent") as root:
-        yield root, AgentService(root, launch, early)
+        yield root, AgentService(root, launch, admit, early)
 
 
 async def until_signal(work: Callable[[], Awaitable[object]], ending: Sequence[int] = _SIGNALS) -> int | None:
@@ -141,13 +144,13 @@ async def serve_stdio(
     return 0 if number is None else 128 + number
 
 
-async def relay_stdio(agent: Spawned) -> tuple[int, Failure | None]:
+async def relay_stdio(agent: Spawned, admit: Admit) -> tuple[int, Failure | None]:
     """Relay another agent to the editor on standard input and output. Returns the exit status, and any failure."""
     failure = None
 
     async def work() -> None:
         nonlocal failure
-        async with relay(agent.launch, agent) as (_, service):
+        async with relay(agent.launch, admit, agent) as (_, service):
             await service.attend(Lines(*take_stdio()), "stdio", lambda: True)
             failure = service.failure
 

@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from acptree.cli.parser import Parser
-from acptree.project.rules.rule import rule
+from acptree.project.rules.rule import KINDS, Rule, rule
 from acptree.runtimes.discovery.node import Machine
 from acptree.runtimes.interface.guards import Cost, Sandboxing
 from acptree.runtimes.interface.settings import (
@@ -154,13 +154,24 @@ def add_durable_flag(parser: Parser) -> None:
 def add_guard_flags(parser: Parser) -> None:
     parser.group(GUARD_FLAGS, ABOUT_GUARDS)
     add = partial(parser.setting, group=GUARD_FLAGS, is_guard=True)
-    add("allow", "never ask about what this covers; repeatable", rule, "RULE", adds_up=True)
-    add("deny", "refuse what this covers, in every mode; repeatable", rule, "RULE", adds_up=True)
+    add("allow", "never ask about what this covers; repeatable", one_rule, "RULE", adds_up=True)
+    add("deny", "refuse what this covers, in every mode; repeatable", one_rule, "RULE", adds_up=True)
     add("sandbox", "keep commands to the project, away from keys, and to the hosts that a rule host:NAME allows")
     add("max-memory", "end the largest job when a thread's jobs use more", memory_size, "SIZE")
     add("max-processes", "end the largest job when a thread's jobs have more", count, "N")
     add("max-time", "stop a turn that takes longer", time_limit, "TIME")
     add("max-cost", "call the model no more once a thread has cost this much", amount, "USD")
+
+
+def one_rule(text: str) -> Rule:
+    """Read a rule, unless it was pasted or listed in such a way that it would never match."""
+    if re.search("[\xa0\xad\u200b\u2060\ufeff]", text):
+        raise argparse.ArgumentTypeError(f"{text!r} holds a non-breaking space or an invisible character. Type it anew")
+    found = rule(text)
+    if re.search(rf"[,;\s](?:{'|'.join(KINDS)}):", found.pattern):
+        advice = "Repeat the flag or give an array, or put a word of a command in quotes"
+        raise argparse.ArgumentTypeError(f"{text!r} looks like several rules. {advice}")
+    return found
 
 
 def command_line(text: str) -> str:

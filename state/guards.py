@@ -1,6 +1,7 @@
 """The guards that a thread was given by flags or variables, which hold again when it is continued.
 
-Those of the settings file are left out, since that is read whenever a thread opens.
+Those of the settings file are left out, since that is read whenever a thread opens. An editor does not read the
+tables of `run`, so theirs are stored for it.
 """
 
 import attrs
@@ -28,6 +29,7 @@ KEYS = (
 class GivenGuards:
     texts: tuple[tuple[str, str], ...] = ()  # each key with a value, as its flag would take that
     is_of_a_run: bool = False
+    of_run_tables: tuple[tuple[str, str], ...] = ()  # those of the `texts` that a run reads from the file again
 
     @classmethod
     def of(cls, stored: ThreadState) -> "GivenGuards":
@@ -41,12 +43,15 @@ class GivenGuards:
             record = {}
         match record:
             case {"version": 1, "guards": list(pairs), "ofRun": bool(is_of_a_run)} if all(map(_is_guard, pairs)):
-                return cls(tuple(map(tuple, pairs)), is_of_a_run)
+                of_tables = record.get("ofRunTables")
+                marked = [pair for pair in pairs if isinstance(of_tables, list) and pair in of_tables]
+                return cls(tuple(map(tuple, pairs)), is_of_a_run, tuple(map(tuple, marked)))
         advice = "Delete that file to go on without them."
         raise Failure("badSetting", f"The guards of thread {stored.id} cannot be read from {path}. {advice}")
 
     def store(self, stored: ThreadState) -> None:
-        stored.write(Kind.GUARDS, {"guards": self.texts, "ofRun": self.is_of_a_run} if self.texts else None)
+        record = {"guards": self.texts, "ofRun": self.is_of_a_run, "ofRunTables": self.of_run_tables}
+        stored.write(Kind.GUARDS, record if self.texts else None)
 
 
 def _is_guard(pair: object) -> bool:

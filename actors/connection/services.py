@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from acptree.actors.connection.actor import POLICY, Connection
-from acptree.actors.remote.passthrough import Passthrough
+from acptree.actors.remote.passthrough import Admit, Passthrough
 from acptree.actors.session.registry import Registry
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.trace.recorder import traced
@@ -45,10 +45,11 @@ class AgentService:
 
     resumable = False
 
-    def __init__(self, root: Actor, launch: Launch, early: Spawned | None = None) -> None:
+    def __init__(self, root: Actor, launch: Launch, admit: Admit, early: Spawned | None = None) -> None:
         self.failure: Failure | None = None  # why the last agent ended, if that was not its editor's doing
         self._root = root
         self._launch = launch
+        self._admit = admit
         self._early = early
         self._relays: set[Passthrough] = set()
 
@@ -59,7 +60,7 @@ class AgentService:
             child = ChildProcess(actor, self._launch.argv[0], program, kind="agent")
             child.on_stderr = _pass_on
             agent = traced(Lines(child.stdout, child.stdin), "agent")
-            relay = Passthrough(traced(transport, "editor"), agent)
+            relay = Passthrough(traced(transport, "editor"), agent, self._admit)
             self._relays.add(relay)
             try:
                 self.failure = await relay.run(

@@ -83,7 +83,7 @@ class Delegate:
         """With `may_hook`, an agent that wakes itself gets our hook even if its caller has no guard."""
         self.task = task  # the latest
         self._launch = place.launch(task.entry)
-        self._guards = place.guards
+        self._guards = attrs.evolve(place.guards.in_folder(place.cwd), by_folder=None)
         levers = levers_for(self._launch.argv)
         self._cost = levers.cost if levers else Cost.UNKNOWN
         self.has_spare_hook = may_hook and bool(levers and levers.wakes_itself) and not task.entry.asking_mode

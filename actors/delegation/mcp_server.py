@@ -19,6 +19,7 @@ from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.jsonrpc.peer import Peer, Request
 from acptree.protocol.trace.recorder import traced
 from acptree.protocol.transport.lines import Lines, Transport
+from acptree.runtimes.interface.permission_modes import Mode
 from acptree.supervision.actor import Actor, ChildSpec
 from acptree.supervision.policy import TEMPORARY
 from acptree.supervision.process.pipes import take_stdio
@@ -85,7 +86,11 @@ class DelegationServer:
 
     async def _carry_out(self, task: Task) -> None:
         """Run a task, within the guards of the thread that has started this server, if one has."""
-        if not await self._thread.is_there(has_own_sandbox=self._place.guards.sandbox):
+        guards = self._place.guards.in_folder(self._place.cwd)
+        # As in an editor's thread, the mode wins over a delegate's own settings.
+        if guards.permission not in (None, Mode.FULL) and task.entry.permissions == "allow":
+            task.entry = task.entry._replace(permissions="ask")
+        if not await self._thread.is_there(has_own_sandbox=guards.sandbox):
             await self._delegates.carry_out(task)
             return
         with CallingThread(self._thread, self._thread, task, self._place.cwd, None):

@@ -7,7 +7,7 @@ import trio
 
 from acptree.protocol.jsonrpc import errors
 from acptree.protocol.jsonrpc.errors import Failure, RpcError
-from acptree.protocol.jsonrpc.framing import MAX_MESSAGE_BYTES, BadFrame, Oversized, decode, encode, without_noise
+from acptree.protocol.jsonrpc.framing import MAX_MESSAGE_BYTES, BadFrame, Json, Oversized, decode, encode, without_noise
 from acptree.protocol.jsonrpc.peer import leading_id
 from acptree.protocol.transport.lines import Outbox, Transport
 
@@ -17,16 +17,21 @@ log = logging.getLogger(__name__)
 FIRST_REQUEST_SECONDS = 2
 FLUSH_SECONDS = 0.5
 LEAVE_SECONDS = 4
+OPENERS = ("session/new", "session/load", "session/resume", "session/fork")
+
+# Given the params of a request that opens a thread, it raises a Failure if that thread must not be relayed.
+Admit = Callable[[Json], None]
 
 
 class Passthrough:
     """A relay that keeps stray lines from the editor, and answers its open requests when the agent has gone."""
 
-    def __init__(self, editor: Transport, agent: Transport) -> None:
+    def __init__(self, editor: Transport, agent: Transport, admit: Admit | None = None) -> None:
         self.open: set[int | str] = set()
         self.editor_left = False
         self._editor = editor
         self._agent = agent
+        self._admit = admit
         self._to_editor = Outbox(editor)
         self._to_agent = Outbox(agent)
         self._heard_editor = trio.Event()
@@ -69,13 +74,26 @@ class Passthrough:
         self.open.discard(request_id)
         self._to_editor.put(encode({"jsonrpc": "2.0", "id": request_id, "error": error.to_json()}))
 
+    def _is_admitted(self, request: Json) -> bool:
+        """Return whether a request may go on to the agent. Otherwise it has had its answer."""
+        params = request.get("params")
+        if self._admit and request["method"] in OPENERS and isinstance(params, dict):
+            try:
+                self._admit(params)
+            except Failure as refusal:
+                self._fail(request["id"], refusal)
+                return False
+        return True
+
     async def _from_editor(self) -> None:
         while frames := await self._editor.receive():
             for frame in frames:
                 try:
                     match decode(frame):
-                        case {"id": int(request_id) | str(request_id), "method": _}:
+                        case {"id": int(request_id) | str(request_id), "method": _} as request:
                             self.open.add(request_id)
+                            if not self._is_admitted(request):
+                                continue
                 except BadFrame as error:
                     if isinstance(frame, Oversized):
                         self._refuse(frame, error, self._to_editor, self._to_agent)

@@ -125,6 +125,7 @@ class Session:
         caveat = self.features.limits.caveat(entry.limits)
         flags = self.features.permissions.narrow(entry, self._turns.senders)
         flags += self.features.limits.narrow(entry.limits)
+        self.features.kept_guards.narrow(entry.given_guards, flags)
         return Narrowed(subscriber, flags, self.features.permissions.mode, caveat) if flags else None
 
     async def request(self, make: Callable[[Reply[Any]], Request]) -> Any:

@@ -37,6 +37,8 @@ from acptree.supervision.process.spawn import Spawned
 if TYPE_CHECKING:
     from acptree.cli.client.names import ThreadName
 
+AS_IT_IS = "Use `acptree threads send`, which takes it as it is"
+
 
 class Run:
     _root: Actor
@@ -232,8 +234,13 @@ class Run:
 
     async def _join(self, terminal: Terminal, row: Json) -> None:
         """Resume an open thread. One that a run with our flags has opened may have another mode or model by now."""
-        self._warn_if_stricter(await terminal.open(self._options.cwd, row["id"]))
-        mode = self._sessions.config.permission if self._options.settings else None
+        opened = await terminal.open(self._options.cwd, row["id"])
+        self._warn_if_stricter(opened)
+        mode = self._sessions.config.in_folder(row["project"]).permission
+        current = _mode_of(opened)
+        if mode and current and not self._options.settings and strictest(mode, current) is not current:
+            message = f"Thread {row['id']} is in the mode {current.value}, so your setting `permission` would not hold."
+            raise Failure("misuse", f"{message} {AS_IT_IS}, or run `acptree threads close {row['id']}`.")
         terminal.terms = terminals.Terms(self._options.model, mode and mode.value)
 
     def _warn_if_stricter(self, opened: Json) -> None:
@@ -261,7 +268,7 @@ class Run:
                 del ours["max-time"]  # A guest that stays keeps its own time.
             theirs = row.get("guards", {})
             lost = [f"your setting `{key}`" for key in ours if not _is_kept(key, ours[key], theirs.get(key))]
-            advice = "Use `acptree threads send`, which takes it as it is"
+            advice = AS_IT_IS
         if lost:
             named = " and ".join(dict.fromkeys(lost))
             message = f"Thread {row['id']} is open elsewhere with settings of its own, so {named} would not hold."

@@ -1,6 +1,5 @@
 """The worktree of a run: a new one for `--worktree`, or that of the thread which it continues."""
 
-import argparse
 import os
 import signal
 import sys
@@ -12,6 +11,7 @@ from acptree.cli.client.run_options import FAILED, RunOptions
 from acptree.cli.parser import Parser
 from acptree.project.user_git import GitFailed, git
 from acptree.project.worktrees import SetupFailed, Worktree
+from acptree.runtimes.interface.settings import Options
 from acptree.state.worktrees import project_of
 
 
@@ -31,8 +31,9 @@ def _folder_of_name(asked: RunOptions) -> str | None:
     return folder
 
 
-def _earlier_folder(asked: RunOptions) -> str | None:
+def earlier_folder(asked: RunOptions, say: Callable[[str], None]) -> str | None:
     """Return the folder of the thread that the run continues, as far as that is stored."""
+    follow(asked.cwd, asked.name, asked.session, say)
     if asked.name:
         return _folder_of_name(asked)
     if asked.session:
@@ -43,14 +44,12 @@ def _earlier_folder(asked: RunOptions) -> str | None:
     return None
 
 
-def choose(
-    parser: Parser, options: argparse.Namespace, asked: RunOptions, say: Callable[[str], None]
-) -> tuple[Worktree, str] | None:
+def choose(parser: Parser, options: Options, asked: RunOptions, earlier: str | None) -> tuple[Worktree, str] | None:
     """Return the run's worktree, which may have to be made, and its folder there. None if it works in the project."""
-    follow(asked.cwd, asked.name, asked.session, say)
-    earlier = _earlier_folder(asked)
     worktree = Worktree.holding(earlier) if earlier else None
     if earlier and worktree:
+        if options.source("setup") == "file" and worktree.record.setup and worktree.record.is_ready:
+            options.setup = None  # The job keeps its own.
         places = (earlier, os.path.join(worktree.record.top, os.path.relpath(earlier, worktree.path)))
         is_elsewhere = asked.is_cwd_given and os.path.realpath(asked.cwd) not in map(os.path.realpath, places)
         return None if is_elsewhere and asked.session else (worktree, earlier)

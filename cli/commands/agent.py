@@ -1,15 +1,18 @@
 """`acptree agent`."""
 
+import argparse
 import os
 import sys
+from functools import partial
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from acptree.cli import flags
 from acptree.cli.parser import Parser
+from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.acp.spec import launch_of
 from acptree.runtimes.discovery.node import Machine
-from acptree.runtimes.interface.settings import Options
+from acptree.runtimes.interface.settings import BadSetting, Options
 from acptree.supervision.process.spawn import Launch, Spawned, adopt_orphans
 
 DESCRIPTION = """Relays another ACP agent unchanged. Nothing that it starts is left running, its stray output
@@ -58,8 +61,34 @@ def needs_threads(argv: list[str], command: str | None = None) -> bool:
         tables = flags.settings_tables()
         folders = {None, *(table.project for table in tables.all)} if tables else {None}
         everywhere = [flags.in_force(engine, given, engine="acp", command=command, folder=each) for each in folders]
-    guards = (each.action.dest for each in engine.settings.values() if each.is_guard)
-    return any(getattr(options, name) for name in ("durable", "until", "notify", *guards) for options in everywhere)
+    return any(options.durable or _beyond_a_relay(engine, options) for options in everywhere)
+
+
+def _beyond_a_relay(engine: Parser, options: Options) -> list[str]:
+    """Return the keys of the settings in force that only a thread of ours could keep."""
+    wanted = (each for each in engine.settings.values() if each.is_guard or each.key in ("until", "notify"))
+    return [each.key for each in wanted if getattr(options, each.action.dest)]
+
+
+def admit(command: str | None, params: dict[str, Any]) -> None:
+    """Raise a Failure for a thread that has guards, from a file that has since changed or from a run."""
+    from acptree.state.guards import GivenGuards
+    from acptree.state.thread_state import ThreadState
+
+    engine = flags.engine_parser("acp")
+    folder = params["cwd"] if isinstance(params.get("cwd"), str) and "\0" not in params["cwd"] else None
+    try:
+        options = flags.in_force(engine, argparse.Namespace(), engine="acp", command=command, folder=folder)
+    except BadSetting as error:
+        raise Failure("badSetting", str(error)) from None
+    for key in _beyond_a_relay(engine, options):
+        message = f"{options.where(key)}`{key}` was set after this agent had started. Restart it, so that this holds."
+        raise Failure("badSetting", message)
+    thread_id = params.get("sessionId")
+    earlier = GivenGuards.of(ThreadState("acp", thread_id)) if isinstance(thread_id, str) else GivenGuards()
+    if earlier.is_of_a_run:
+        message = f"Thread {thread_id} has guards from a run, which `acptree agent` cannot keep."
+        raise Failure("badSetting", f"{message} Open it through `acptree acp`, or through its engine's own entry.")
 
 
 def run(argv: list[str]) -> int:
@@ -82,7 +111,7 @@ def run(argv: list[str]) -> int:
 
     from acptree.actors.root import relay_stdio
 
-    status, failure = trio.run(relay_stdio, early)
+    status, failure = trio.run(relay_stdio, early, partial(admit, None))
     if failure:
         print(f"{parser.prog}: {failure.message.partition(' Its last output')[0]}", file=sys.stderr)
     return status

@@ -3,6 +3,8 @@
 import argparse
 import json
 import os
+import re
+import shlex
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,7 +16,8 @@ from acptree.cli.settings.tables import COMMANDS, WITH_AN_ENGINE
 from acptree.cli.setup.installed import print_in_utf8
 from acptree.protocol.trace.redact import keys_among, without
 from acptree.runtimes.interface import settings
-from acptree.runtimes.interface.settings import Given, OneOf, Options, Setting
+from acptree.runtimes.interface.guards import Cost
+from acptree.runtimes.interface.settings import BadSetting, Given, OneOf, Options, Setting
 from acptree.runtimes.interface.settings_file import Line
 from acptree.runtimes.interface.spec import add_permission
 from acptree.runtimes.registry import ENGINES, spec_of
@@ -54,6 +57,20 @@ def _shown(setting: Setting, value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
 
 
+def _keys_in(words: list[str]) -> list[str]:
+    # curl and its like take a password after the user's name.
+    return [*keys_among(words), *re.findall(r"(?:^| )(?:-[uU] ?|--(?:proxy-)?user[ =])[^ :]*:(\S+)", " ".join(words))]
+
+
+def _without_keys(command: str) -> str:
+    try:
+        words = shlex.split(command)
+    except ValueError:
+        words = []
+    keys = _keys_in(words) + _keys_in(command.split())
+    return without(sorted(keys, key=len, reverse=True), command)
+
+
 def _rows(parser: Parser, options: Options) -> Iterator[Row]:
     for key, setting in sorted(parser.settings.items()):
         given = options.given[key]
@@ -64,9 +81,9 @@ def _rows(parser: Parser, options: Options) -> Iterator[Row]:
         for each in given:
             value: Any = [str(each.value)] if setting.adds_up else each.value
             if setting.read is settings.string_list:
-                value = [without(keys_among(list(value)), word) for word in value]
+                value = [without(_keys_in(list(value)), word) for word in value]
             elif setting.action.metavar == "COMMAND" and value:
-                value = without(keys_among(value.split()), value)
+                value = _without_keys(value)
             yield Row(key, value, _shown(setting, value), each)
 
 
@@ -77,10 +94,16 @@ def _for_every_engine(folder: str) -> Iterator[Row]:
     flags.add_session_flags(shared)
     common = list(_rows(shared, flags.in_force(shared, argparse.Namespace(), folder=folder)))
     yield from common
+    of_engines = {
+        key: setting._replace(variable=None)
+        for name in ENGINES
+        for key, setting in flags.parser_of(name).settings.items()
+        if key not in shared.settings
+    }
     for name in (*ENGINES, *COMMANDS):
         parser = flags.parser_of(name)
         if name in WITH_AN_ENGINE:
-            parser.settings = shared.settings | parser.settings
+            parser.settings = of_engines | shared.settings | parser.settings
         seen = {(row.key, str(row.given.place)) for row in common if row.given}
         for row in _rows(parser, flags.in_force(parser, argparse.Namespace(), engine=name, folder=folder)):
             if row.given and (row.key, str(row.given.place)) not in seen:
@@ -92,7 +115,8 @@ def _delegates() -> Iterator[Row]:
     for name, entry in agents.roster_in(os.environ).items():
         place = entry.set_by
         given = Given(None, "file" if isinstance(place, Line) else "variable", place) if place else None
-        yield Row(f"delegate.{name}", entry.commands[0], json.dumps(entry.commands[0], ensure_ascii=False), given)
+        command = _without_keys(entry.commands[0])
+        yield Row(f"delegate.{name}", command, json.dumps(command, ensure_ascii=False), given)
 
 
 def _origin(given: Given | None) -> dict[str, object]:
@@ -140,6 +164,8 @@ def run(argv: list[str]) -> int:
         if asked.engine:
             engine = flags.engine_parser(asked.engine)
             options = flags.in_force(engine, engine.parse(others), engine=asked.engine, folder=folder)
+            if getattr(options, "bb_permission", None):
+                options.given["permission"] = [Given(options.bb_permission, "flag", "--bb-permission")]
             rows = list(_rows(engine, options))
         else:
             rows = list(_for_every_engine(folder))
@@ -154,5 +180,8 @@ def run(argv: list[str]) -> int:
         else:
             _show(rows, missing)
         if asked.engine:
-            flags.check_guards(options, asked.engine, spec_of(asked.engine))
+            spec = spec_of(asked.engine)
+            flags.check_guards(options, asked.engine, spec)
+            if options.max_cost and spec.guards.cost is Cost.NEVER:
+                raise BadSetting(f"For {spec.title}, --max-cost {Cost.NEVER.value}.")
     return 0

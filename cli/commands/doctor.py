@@ -9,6 +9,7 @@ import attrs
 import trio
 
 from acptree.actors.root import until_signal
+from acptree.cli import flags
 from acptree.cli.client.screen import console
 from acptree.cli.parser import Parser, own_command
 from acptree.cli.settings.finders import finders
@@ -175,6 +176,8 @@ def make_parser() -> Parser:
 def run(argv: list[str]) -> int:
     parser = make_parser()
     options = parser.parse(argv)
+    with flags.at_start(parser):
+        flags.settings_tables()
     installed.print_in_utf8()
     adopt_orphans()
     engines: list[Finding] = []

@@ -8,6 +8,8 @@ from contextlib import suppress
 from acptree.actors.delegation.agents import DEPTH, read_depth, roster_in
 from acptree.cli import flags
 from acptree.cli.parser import Parser
+from acptree.protocol.jsonrpc.errors import Failure
+from acptree.runtimes.interface.settings import BadSetting
 from acptree.runtimes.interface.spec import add_permission
 from acptree.supervision.process.spawn import adopt_orphans
 
@@ -49,21 +51,26 @@ def run(argv: list[str]) -> int:
             print(json.dumps([entry.tool() for entry in roster.values()], indent=2))
             return 0
         flags.check_host_rules(options)
-    if options.permission not in (None, "full"):
-        # As in an editor's thread, the mode wins over a delegate's own settings.
-        trusted = (entry for entry in roster.values() if entry.permissions == "allow")
-        roster |= {entry.name: entry._replace(permissions="ask") for entry in trusted}
     depth = (parser.variable(DEPTH, read_depth, 0) or _depth_above()) + 1
     flags.start_trace(parser, options, "mcp")
     flags.start_logging(flags.log_level(parser))
     adopt_orphans()
+    import attrs
     import trio
 
     from acptree.actors.delegation.delegate import Place
     from acptree.actors.delegation.mcp_server import serve_stdio
+    from acptree.actors.session.config import SessionConfig
     from acptree.cli.commands.stdio import guarded_config
 
-    place = Place(
-        cwd, {**os.environ, DEPTH: str(depth)}, flags.exempt_programs(options), depth, guarded_config(options)
-    )
+    def guards_in(folder: str | None, _: object) -> SessionConfig:
+        try:
+            present = flags.in_force(parser, given, command="mcp", folder=folder)
+            flags.check_host_rules(present)
+        except BadSetting as error:
+            raise Failure("badSetting", str(error)) from None
+        return guarded_config(present)
+
+    guards = attrs.evolve(guarded_config(options), by_folder=guards_in)
+    place = Place(cwd, {**os.environ, DEPTH: str(depth)}, flags.exempt_programs(options), depth, guards)
     return trio.run(serve_stdio, roster, place)

@@ -96,21 +96,32 @@ def _configured(asked: RunOptions, project: str) -> tuple[RunOptions, stdio.Conf
     return asked, engine
 
 
+def _own_settings(parser: Parser, line: run_flags.CommandLine, project: str) -> Options:
+    with flags.at_start(parser):
+        options = flags.in_force(parser, line.given, command="run", folder=project)
+        run_flags.settle_clashes(options)
+    return options
+
+
 def run(argv: list[str]) -> int:
     gc.disable()  # Starting up makes many objects. Its garbage is left to `reclaim_once`.
     parser = make_parser()
     with flags.at_start(parser):
         line = run_flags.read(parser, argv)
-        project = flags.project_folder(parser, line.given.cwd or ".")
-        options = flags.in_force(parser, line.given, command="run", folder=project)
-        run_flags.settle_clashes(options)
+    project = flags.project_folder(parser, line.given.cwd or ".")
+    options = _own_settings(parser, line, project)
     level = flags.log_level(parser)
     asked = _asked(parser, options, line, project)
     worktree = None
     if options.worktree or options.setup or asked.name or asked.session:
         from acptree.cli.client import run_worktree
 
-        worktree, cwd = run_worktree.choose(parser, options, asked, remark) or (None, asked.cwd)
+        earlier = run_worktree.earlier_folder(asked, remark)
+        if earlier:  # The tables that hold are those of the thread's folder, wherever it is continued from.
+            project = earlier
+            options = _own_settings(parser, line, project)
+            asked = asked._replace(model=options.model, approve=options.approve, detach=options.detach)
+        worktree, cwd = run_worktree.choose(parser, options, asked, earlier) or (None, asked.cwd)
         asked = asked._replace(cwd=cwd)
         if worktree:
             project = os.path.normpath(os.path.join(worktree.record.top, os.path.relpath(cwd, worktree.path)))

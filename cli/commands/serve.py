@@ -95,7 +95,7 @@ def _opener(name: str, argv: list[str], own: Options) -> tuple[Opener, Options]:
         name = "acp"
     if name == "agent":
         plan = agent.plan(argv, "serve")
-        return partial(relay, plan.launch), plan.options
+        return partial(relay, plan.launch, partial(agent.admit, "serve")), plan.options
     grace = [f"--grace={own.grace}"] if own.source("grace") == "flag" else []
     engine = stdio.configure(name, [*grace, *argv], command="serve")
     if isinstance(engine.wanted, OtherCommand):

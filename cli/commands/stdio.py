@@ -64,7 +64,7 @@ def configure(
         if earlier and earlier.texts:
             from acptree.cli.settings import earlier_guards
 
-            options = read(earlier=earlier_guards.as_table(parser, earlier))
+            options = read(earlier=earlier_guards.as_table(parser, earlier, is_run=given.settings_of == "run"))
             earlier_guards.drop_unneeded_rules(options)
         else:
             options = read()
@@ -131,8 +131,8 @@ def session_config(engine: Configured, *, lingers: bool = False, is_durable: boo
             max_turns=options.max_turns,
             env=engine.machine.env,
             earlier_guards=earlier,
-            entry_guards=to_store(engine.options),
-            given_guards=GivenGuards(to_store(options), earlier.is_of_a_run or options.settings_of == "run"),
+            entry_guards=to_store(engine.options, GivenGuards()).texts,
+            given_guards=to_store(options, earlier),
         )
         return durable(config) if is_durable else config
 

@@ -150,8 +150,8 @@ def _value(setting: Setting, value: object, line: Line) -> Any:
     text = str(value)
     if not text.strip() or "\0" in text:
         raise argparse.ArgumentTypeError("it is empty, or holds a NUL character")
-    # Text that is copied from a page can have these, and a deny rule with one would never match.
-    if "\xa0" in text and setting.action.metavar in ("RULE", "COMMAND"):
+    # Text that is copied from a page can have these.
+    if "\xa0" in text and setting.action.metavar == "COMMAND":
         raise argparse.ArgumentTypeError("it holds a non-breaking space. Type a plain one in its place")
     read = setting.value_of(text)
     if read is not None:

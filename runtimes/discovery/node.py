@@ -77,9 +77,10 @@ class Machine(NamedTuple):
         try:
             os.lstat(self.settings_file)
         except OSError as error:
-            return bool(self.setting(SETTINGS_VARIABLE)) or not isinstance(
-                error, FileNotFoundError | NotADirectoryError
-            )
+            folder = os.path.dirname(self.settings_file)
+            is_link_broken = os.path.islink(folder) and not os.path.exists(folder)
+            is_missing = isinstance(error, FileNotFoundError | NotADirectoryError)
+            return bool(self.setting(SETTINGS_VARIABLE)) or is_link_broken or not is_missing
         return True
 
     def expand(self, path: str) -> str:

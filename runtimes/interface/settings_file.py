@@ -1,6 +1,7 @@
 """The user's settings file as TOML, and the line on which each of its keys stands. Standard library only."""
 
 import os
+import stat
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -21,6 +22,8 @@ class SettingsFile:
         if named and is_relative(named):
             raise BadSetting(f"{SETTINGS_VARIABLE} must be an absolute path, or each project could supply the file.")
         try:
+            if stat.S_ISFIFO(os.stat(self.path).st_mode):
+                raise BadSetting(f"{self.path} is a pipe, and each thread reads the settings again. Name a file.")
             with open(self.path, encoding="utf-8-sig") as file:
                 self._text = file.read()
             self.data = tomllib.loads(self._text)

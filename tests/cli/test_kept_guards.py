@@ -109,3 +109,41 @@ def test_a_thread_whose_guards_cannot_be_read_is_not_continued(lab, threads):
     record.write_text("{")
     assert str(record) in run(lab, PI, "again", "--name=a").stderr
     assert not lab.times_asked("again")
+
+
+def test_an_editor_has_the_guards_that_a_run_took_from_its_table(lab):
+    lab.script["touch"] = TOUCH
+    lab.configure('[run]\ndeny = "run:touch"')
+    thread_id = run(lab, PI, "hello").stderr.split()[-1]
+    lab.editor(*PI.split()).load(thread_id).say("touch")
+    assert not (lab.project / "made").exists()
+
+
+def test_a_run_follows_its_table_as_that_is_now(lab):
+    lab.configure("[run]\nmax-cost = 50")
+    thread_id = run(lab, PI, "hello").stderr.split()[-1]
+    editor = lab.editor(*PI.split())
+    editor.load(thread_id).say("hello")
+    editor.close()
+    lab.configure("[run]\nmax-cost = 0.0000001")
+    assert run(lab, PI, "again", "--session", thread_id).returncode == 3
+
+
+def test_what_a_durable_thread_has_taken_on_from_a_stricter_entry_is_kept(lab, threads):
+    lab.script["touch"] = TOUCH
+    thread_id = run(lab, PI, "hello", "--name=a", "--detach").stdout.split()[-1]
+    threads("wait", "a")
+    editor = lab.editor(*PI.split(), "--durable", DENY)
+    editor.load(thread_id)
+    editor.close()
+    threads("close", "a")
+    assert "keeps its earlier --deny run:touch" in run(lab, PI, "touch", "--name=a").stderr
+
+
+@pytest.mark.offline
+def test_a_relay_refuses_a_thread_that_has_a_runs_guards(lab):
+    Agent(lab, "claude")
+    thread_id = run(lab, "claude", "hello", DENY).stderr.split()[-1]
+    editor = lab.editor("agent", "--", "claude-agent-acp")
+    editor.problems = editor.faults.copy
+    assert "cannot keep" in editor.open("session/load", sessionId=thread_id).refusal().message

@@ -10,7 +10,7 @@ import pytest
 from acptree.cli import flags
 from acptree.cli.commands import stdio
 from acptree.runtimes.discovery.node import Machine
-from acptree.runtimes.interface.settings import REPLACED, seconds
+from acptree.runtimes.interface.settings import REPLACED, BadSetting, seconds
 from acptree.runtimes.registry import ENGINES
 from tests.support.lab import ACPTREE
 
@@ -252,3 +252,68 @@ def test_doctor_finds_the_engine_that_the_file_names(user):
     user.file.write_text(f'[pi]\ncommand = "{os.path.realpath("/bin/false")}"')
     [pi] = json.loads(user.acptree("doctor", "pi", "--json", PATH="/usr/bin:/bin").stdout)["engines"]
     assert pi["facts"]["why"] == f"{user.file}, line 2, names it"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no FIFOs.")
+def test_a_pipe_is_refused_since_it_can_be_read_only_once(user):
+    reader, writer = os.pipe()
+    os.close(writer)
+    with open(reader), pytest.raises(BadSetting, match="is a pipe"):
+        flags.settings_tables(Machine({"ACPTREE_CONFIG": f"/dev/fd/{reader}"}))
+
+
+def test_a_broken_link_to_the_files_folder_is_not_taken_for_no_settings(user):
+    user.file.parent.rmdir()
+    user.file.parent.symlink_to(user.home / "dotfiles")
+    with pytest.raises(BadSetting, match="cannot be read"):
+        flags.settings_tables(Machine({"HOME": str(user.home)}))
+
+
+@pytest.mark.parametrize("text", ["run:a,run:b", "read:a, read:b", "run:a run:b", "run:a\u200b", "run:git\xa0push"])
+def test_a_rule_that_would_never_match_is_refused(user, text):
+    with pytest.raises(SystemExit):
+        user.options("", ACPTREE_DENY=text)
+
+
+def test_a_quoted_word_of_a_rule_may_look_like_a_rule(user):
+    [rule] = user.options("", "--deny=run:npm run 'run:dev'").deny
+    assert rule.words == ("npm", "run", "run:dev")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "text",
+    [
+        'notify = "curl -u me:hidden example.invalid"',
+        "until = \"check --token 'is hidden'\"",
+        '[delegate.helper]\ncommand = "helper --api-key hidden"',
+    ],
+)
+def test_config_keeps_a_password_in_a_command_to_itself(user, text):
+    user.file.write_text(text)
+    shown = user.acptree("config").stdout
+    assert "[secret]" in shown
+    assert "hidden" not in shown
+
+
+@pytest.mark.full
+def test_config_shows_an_engines_key_in_a_commands_table(user):
+    user.file.write_text("[serve]\nmcp = true")
+    assert "serve.mcp" in user.acptree("config").stdout
+
+
+@pytest.mark.full
+def test_config_shows_the_mode_of_the_flag_that_wins(user):
+    shown = user.acptree("config", "zcode", "--bb-permission=full", "--permission=plan", "--json").stdout
+    assert [row["value"] for row in json.loads(shown)["settings"] if row["key"] == "permission"] == ["full"]
+
+
+@pytest.mark.full
+def test_config_fails_for_a_limit_that_the_engine_would_refuse(user):
+    assert user.acptree("config", "codex", "--max-cost=5").returncode == 2
+
+
+@pytest.mark.full
+def test_doctor_names_a_mistake_in_the_file(user):
+    user.file.write_text("oops")
+    assert user.acptree("doctor", "pi").stderr.startswith(f"acptree doctor: {user.file} is not TOML")

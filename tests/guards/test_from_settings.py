@@ -163,6 +163,50 @@ def test_a_plain_agent_is_not_relayed_past_a_guard(lab):
     assert editor.new(cwd=str(lab.home)).id
 
 
+def test_a_running_relay_refuses_a_thread_once_the_file_has_gained_a_guard(lab):
+    editor = lab.editor("agent", "--", sys.executable, *PUPPET["args"])
+    in_project(lab, DENY)
+    assert "Restart it" in editor.open("session/new").refusal().message
+    assert editor.new(cwd=str(lab.home)).id
+
+
+def test_a_running_mcp_gives_a_new_delegate_what_the_file_has_gained(lab):
+    table = f"[delegate.helper]\ncommand = {json.dumps(PUPPET['command'])}\nargs = {json.dumps(PUPPET['args'])}"
+    lab.configure(table)
+    client = McpClient(lab)
+    assert client.do(FACTS, tool="helper")
+    lab.configure(f"{DENY}\n{table}")
+    assert "asking" in client.failure(FACTS, tool="helper")
+
+
+def test_a_run_does_not_join_a_thread_that_has_left_the_files_mode(lab):
+    lab.configure('permission = "plan"')
+    thread = start(lab)
+    thread.choose("mode", "accept-edits")
+    assert "`permission` would not hold" in acptree(lab, "run", "pi", "hello", "--session", thread.id, status=2).stderr
+
+
+def test_a_run_takes_its_table_from_the_folder_of_the_thread_that_it_continues(lab):
+    other = lab.folder / "other"
+    other.mkdir()
+    lab.configure(f'permission = "ask"\n[project."{lab.project}".run]\napprove = "all"')
+    thread = lab.editor("pi", "--no-spare").new(cwd=str(other))
+    thread.say("hello")
+    thread.editor.answer = answering("reject_once")
+    command = [ACPTREE, "run", "pi", touching(lab), "--session", thread.id]
+    subprocess.run(command, env=lab.env, cwd=lab.project, input=b"", capture_output=True)
+    assert lab.times_asked("Touch it")
+    assert made(lab) == []
+
+
+def test_a_job_keeps_its_own_setup_whatever_the_file_has(lab):
+    repository(lab.project, {"a": "a"})
+    lab.configure('[run]\nworktree = true\nsetup = "echo file >> ~/log"')
+    acptree(lab, "run", "pi", "hello", "--name=a", "--setup=echo own >> ~/log")
+    acptree(lab, "run", "pi", "hello", "--name=a")
+    assert (lab.home / "log").read_text().split() == ["own", "own"]
+
+
 def test_mcp_offers_the_files_delegates_and_refuses_one_that_it_cannot_guard(lab):
     table = f"[delegate.helper]\ncommand = {json.dumps(PUPPET['command'])}\nargs = {json.dumps(PUPPET['args'])}"
     lab.configure(table)

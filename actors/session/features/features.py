@@ -36,6 +36,7 @@ class Features:
         self.undo = Undo(thread, self.files, self.permissions)
         self.jobs = Jobs(thread)
         self.grace = Grace(thread)
+        self.kept_guards = KeptGuards(thread)
         self.summaries = Summaries(thread, self.limits, self.undo.changed_between)
         # Features are called in this order. Summaries must hear of a prompt that another refuses. Transcripts adds the
         # subagents' cost, so it must come before Limits.
@@ -50,7 +51,7 @@ class Features:
             self.permissions,
             self.grace,
             Fork(thread),
-            KeptGuards(thread),
+            self.kept_guards,
             Sleep(thread),
             Spare(thread),
             Notify(thread),
