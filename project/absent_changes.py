@@ -23,7 +23,9 @@ def are_in(changes: list[Change], version: Version | None, contents: Contents) -
     """Return whether a version has what these changes of one path have made of it, taken together."""
     before = changes[0].before
     after = changes[-1].after
-    return same_bytes(before, after) or Save(before, after, contents).is_in(version)
+    if before and same_bytes(before, after):
+        return before == after or (version is not None and version.mode != before.mode)
+    return before == after or Save(before, after, contents).is_in(version)
 
 
 def revive(store: Store, thread: str) -> None:

@@ -79,3 +79,16 @@ def test_an_undo_that_was_stashed_can_be_redone_once_it_is_back(lab, project):
     assert listed(answer, "git stash") == ["a.txt"]
     command(thread, "/undo")
     assert texts(project)["a.txt"] == lines(20)
+
+
+def test_a_stashed_mode_can_be_undone_and_redone_once_it_is_back(lab, project):
+    file = project / "b.txt"
+    thread = start(lab)
+    work(lab, thread, bash("chmod +x b.txt"))
+    for name, is_executable in (("/undo", False), ("/redo", True)):
+        git(project, "stash")
+        assert listed(command(thread, name).text, "git stash") == ["b.txt"]
+        git(project, "stash", "pop")
+        git(project, "commit", "-am", "Keep it")
+        command(thread, name)
+        assert bool(file.stat().st_mode & 0o100) is is_executable
