@@ -28,7 +28,7 @@ from acptree.project.repository import Head, Repository
 from acptree.project.scan import TooManyFiles
 from acptree.project.scope import Scope
 from acptree.project.shared import Shared
-from acptree.project.steps import forget_stale_texts, name_other_changes, record_unseen_edit
+from acptree.project.steps import edited_beside, forget_stale_texts, name_other_changes, record_unseen_edit
 from acptree.project.surroundings import Sight
 from acptree.project.users import User
 from acptree.project.versions import Version
@@ -50,6 +50,7 @@ class Call:
     sight: Sight = attrs.Factory(lambda: Sight({}, {}))
     # The files that nobody was following, and that its tool may have changed before the first look at them.
     missed: Mapping[str, Version | None] = attrs.Factory(dict)  # Each has what was last seen there, which may be stale.
+    looked: float = 0  # when its first look had been made
     stored: bool = False
     busy: threading.Lock = attrs.Factory(threading.Lock)
 
@@ -129,6 +130,7 @@ class Journal:
                     call.missed = forget_stale_texts(database, call.span, named)
             span = self._with_tracked(call, git) if call.whole_tree else call.span
             self._note_surroundings(call, span, git)
+            call.looked = time.time()
             span = attrs.evolve(span, began=span.began or time.time())
             if meant is not None:
                 span = attrs.evolve(span, meant=versions.digest_of(meant))
@@ -207,10 +209,9 @@ class Journal:
         changed = list(call.sight.changed_files(sight, span.paths))
         if not (changed and span.turn):
             return []
-        if span.late:
-            # Its sight is from an earlier look, so the changes include the turn's edits since then.
-            changed = list(call.sight.changed_files(sight, span.paths | self._as_recorded(span.turn, call.sight)))
         with self.store.reading() as database:
+            edited = edited_beside(database, span.turn.id, call.sight, call.looked)
+            changed = list(call.sight.changed_files(sight, span.paths | edited))
             return [path for path in changed if not history.has_change(database, span.turn.id, span.id, path)]
 
     def _moved_folders(self, span: Span, turn: Turn) -> dict[str, str]:
@@ -219,14 +220,6 @@ class Journal:
             changes = [each for each in history.changes(database, [turn.id]) if each.span == span.id]
         moved = moves(as_renamed_folders(changes))
         return {source.path: target.path for target, source in moved.items() if target.is_of_folder}
-
-    def _as_recorded(self, turn: Turn, sight: Sight) -> set[str]:
-        """Return the files in a sight's folders that are still as a turn's recorded changes have left them."""
-        with self.store.reading() as database:
-            changes = history.changes(database, [turn.id])
-        latest = {each.path: each.after for each in changes if each.cause is not Cause.MEANWHILE}
-        inside = (path for path in latest if is_within_any(path, sight.stamps))
-        return {path for path in inside if restore.is_at(path, latest[path])}
 
     def drop(self, call: Call) -> None:
         """Close a span whose end could not be stored. Too much time has passed for another look."""

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 import attrs
 
-from acptree.project import history, known, restore, versions
+from acptree.project import history, known, restore, spans, versions
+from acptree.project.absent_changes import by_path
 from acptree.project.paths import folders_of, is_within_any
 from acptree.project.records import Cause, Change, Span
 from acptree.project.repository import STAGED
@@ -61,6 +62,33 @@ def forget_stale_texts(database: Database, span: Span, paths: Iterable[str]) -> 
         last_seen[path] = first.before
         history.replace_change(database, attrs.evolve(first, before=versions.unknown_file(), cause=Cause.COMMAND))
     return last_seen
+
+
+def edited_beside(database: Database, turn_id: str, sight: Sight, looked: float) -> set[str]:
+    """Return the files in a command's `sight` all of whose changes are on the turn's record, or are about to be.
+
+    The turn's edits can run beside a command that began at `looked`, and the sight can be from before that.
+    """
+    begun = [each.span for each in spans.open_spans(database) if each.span.began is not None]
+    own = (span for span in begun if span.turn and span.turn.id == turn_id and not span.roots)
+    under_way = {path for span in own for path in span.paths}
+    recorded = by_path(each for each in history.changes(database, [turn_id]) if each.cause is not Cause.MEANWHILE)
+    present = {path for stamps in sight.stamps.values() for path in stamps}
+
+    def is_whole(path: str) -> bool:
+        changes = recorded.get(path, [])
+        first = next((each for each in changes if each.noticed > looked), None)
+        if changes and path not in under_way and not restore.is_at(path, changes[-1].after):
+            return False
+        if first:
+            is_next = any(each.after == first.before for each in changes if each.id < first.id)
+            return is_next or (first.old_time < looked if first.before else path not in present)
+        if changes:
+            return True
+        entry = known.entry_at(database, path)
+        return entry.changed < looked if entry else path not in present
+
+    return {path for path in under_way | recorded.keys() if is_within_any(path, sight.stamps) and is_whole(path)}
 
 
 def name_other_changes(database: Database, span: Span, turn_id: str, first: Sight, last: Sight) -> None:

@@ -85,7 +85,8 @@ class AgentSettings:
         launch = await self.guard.prepare() if self.guard else self._config.launch._replace(cwd=workspace.cwd)
         self._edit_hook = None
         levers = self._hooked_by
-        if levers and levers.takes_hook(launch) and self._session.files.expect_edit_hook() and not self.guard:
+        wants_hook = self._session.files.reset_edit_hook()
+        if wants_hook and levers and levers.takes_hook(launch) and not self.guard:
             self._edit_hook = EditHook(self._session, levers)
             launch = await self._edit_hook.prepare(launch)
         self.relay = self.habits.relay(self._session, self.permit, add_cost)
@@ -114,6 +115,8 @@ class AgentSettings:
         """Put the session that has been opened into the mode that its guard needs, or that the user wants."""
         self._agent = agent
         mode = self._config.guarding.mode
+        if self._edit_hook:
+            self._session.actor.beside(partial(self._edit_hook.confirm, agent, self._workspace.cwd))
         if self.guard:
             await self.guard.confirm(agent, mode or self._pickers.mode)
             if mode and self.guard.fixed_mode not in (None, mode):

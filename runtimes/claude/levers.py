@@ -88,15 +88,16 @@ class ClaudeLevers(Levers):
 
     def opening(self, params: Json) -> Json:
         for event in ("SessionStart", "PreToolUse", *AFTER_A_CALL):
-            place = (*META, "options", "settings", "hooks", event)
-            params = _changed(params, place, lambda groups: [*(groups or ()), {"hooks": [command_hook()]}])
+            params = _with_hooks(params, event, {"hooks": [command_hook()]})
         return params
 
     def edit_opening(self, params: Json) -> Json:
         editing = "|".join(name for name, kind in KINDS.items() if kind is ev.ToolKind.EDIT)
-        group = {"matcher": editing, "hooks": [command_hook(guards=False)]}
-        place = (*META, "options", "settings", "hooks", "PreToolUse")
-        return _changed(params, place, lambda groups: [*(groups or ()), group])
+        group = {"hooks": [command_hook(guards=False)]}
+        params = _with_hooks(params, "SessionStart", group)
+        for event in ("PreToolUse", "PostToolUse"):
+            params = _with_hooks(params, event, {"matcher": editing, **group})
+        return params
 
     def confining(self, env: Mapping[str, str], sandbox: Sandbox) -> Mapping[str, str]:
         """Give it a shell that is confined. CLAUDE_CODE_SHELL_PREFIX would also confine its hooks and MCP servers."""
@@ -138,6 +139,10 @@ class ClaudeLevers(Levers):
 
 def _folder(env: Mapping[str, str]) -> str:
     return Machine(env).expand(env.get("CLAUDE_CONFIG_DIR") or "~/.claude")
+
+
+def _with_hooks(params: Json, event: str, group: Json) -> Json:
+    return _changed(params, (*META, "options", "settings", "hooks", event), lambda groups: [*(groups or ()), group])
 
 
 def _changed(holder: Any, path: tuple[str, ...], change: Callable[[Any], Any]) -> Json:

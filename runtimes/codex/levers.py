@@ -68,7 +68,8 @@ class CodexLevers(Levers):
     async def has_hook(self, agent: AgentProcess, server: HookServer, cwd: str) -> bool:
         with suppress(AgentError, *MALFORMED):
             listed = (await agent.control("_codex/hooks/list", {"cwd": cwd}))["hooks"]
-            ours = (each for each in listed if each.get("command") == command_hook()["command"])
+            command = command_hook(guards=server.guards)["command"]
+            ours = (each for each in listed if each.get("command") == command)
             return any(each["enabled"] and each["trustStatus"] == "trusted" for each in ours)
         return False
 
@@ -100,6 +101,9 @@ def _config_with(launch: Launch, group: Json) -> Json:
     if sys.platform == "win32":
         raise Failure("unguardable", f"acptree has no hook for Codex on Windows. {NAME_A_MODE}")
     config = object_in(launch.env, VARIABLE)
+    # Such a setting counts only for the session, so Codex would still list the hook as enabled.
+    if False in (config.get("features.hooks"), (config.get("features") or {}).get("hooks")):
+        raise Failure("unguardable", f"{VARIABLE} turns Codex's hooks off. {NAME_A_MODE}")
     hooks = config.get("hooks") or {}
     groups = [*(each for each in hooks.get("PreToolUse", ()) if each != group), group]
     # Codex runs only the hooks that it has been told to trust, by their place and their digest.

@@ -1,6 +1,6 @@
 """The project's files and the stored conversation, where an engine and its session work on them together."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
@@ -72,11 +72,20 @@ class Files(Protocol):
         `whole` says that the tool replaces its files, whatever they hold.
         """
 
-    def expect_edit_hook(self) -> bool:
-        """Say that an engine whose cards are followed can call `before_edit`. Return whether that is of any use."""
+    def reset_edit_hook(self) -> bool:
+        """Say that a new process is not yet known to call `before_edit`. Return whether that would be of any use."""
+
+    def expect_edit_hook(self) -> None:
+        """Say that an engine whose cards are followed is known to call `before_edit`."""
+
+    def watch_for_stop(self) -> Callable[[], bool]:
+        """Return a function that says whether a turn has been in the course of stopping at any time from now on."""
 
     async def before_edit(self, call: str, tool: str, paths: Sequence[str]) -> None:
         """Have these files copied while a tool waits to edit them. `call` is the id of its card, which ends it."""
+
+    def after_edit(self, call: str, paths: Sequence[str]) -> None:
+        """Report the files that such a tool has edited. A hook of the user's may have sent it to other ones."""
 
     async def end(self, call: str, path: str | None = None) -> None:
         """Report at once that a call has ended, or that its write of `path` has, even if it was refused."""

@@ -8,6 +8,7 @@ delete process.env.ACPTREE_EDIT_HOOK; // An OpenCode that a command starts is a 
 /** @param {{ directory: string }} project */
 export default async function ({ directory }) {
   if (!address) return {};
+  await ask(address, { hook_event_name: "SessionStart" }).catch(console.error);
   return {
     /**
      * @param {{ tool: string, callID: string }} call
@@ -16,7 +17,8 @@ export default async function ({ directory }) {
     async "tool.execute.before"({ tool, callID }, { args }) {
       if (!EDITING.includes(tool)) return;
       const call = { tool_use_id: callID, tool_name: tool, tool_input: args ?? {}, cwd: directory };
-      await ask(address, call).catch(console.error);
+      const refusal = await ask(address, call).catch(console.error);
+      if (refusal) throw new Error(refusal);
     },
   };
 }

@@ -18,7 +18,7 @@ from acptree.protocol.calls import Call, with_all_known
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.protocol.jsonrpc.framing import Json
 from acptree.protocol.questions import Permission, Subject
-from acptree.runtimes.acp.edit_hook import announce_edit
+from acptree.runtimes.acp.edit_hook import announce_edit, unless_stopped
 from acptree.runtimes.acp.guard import calls
 from acptree.runtimes.acp.guard.confinement import Confinement
 from acptree.runtimes.acp.guard.hook_server import HookCall, HookServer
@@ -88,7 +88,8 @@ class Guard:
             return launch
         variables = {**self._levers.environment(launch), **confining}
         if self._levers.takes_hook(launch):
-            self._server = HookServer(self._judge_hooked, self._confinement.instructions if self._confinement else None)
+            judge = partial(unless_stopped, self._session, self._judge_hooked)
+            self._server = HookServer(judge, self._confinement.instructions if self._confinement else None)
             variables |= await self._server.listen(self._session.actor)
         return launch._replace(env={**launch.env, **variables})
 
@@ -102,6 +103,7 @@ class Guard:
             if not await self._levers.has_hook(agent, self._server, self._workspace.cwd):
                 lack = f"{self._title} does not run acptree's hook, so {GUARDS} would not hold."
                 raise Failure("unguardable", f"{lack} {self._levers.no_hook} {NAME_A_MODE}")
+            self._session.files.expect_edit_hook()
             return
         if self._levers:
             self.asking_mode = self._levers.plain_mode
@@ -138,6 +140,7 @@ class Guard:
         call = calls.from_hook(asked, self._levers, self._workspace, self._machine)
         as_judged = (asked.id, hash(json.dumps(asked.input, sort_keys=True)))
         if asked.has_run:
+            await announce_edit(self._session, self._levers, asked)
             if as_judged not in self._judged_inputs:  # A hook of the user's has changed it.
                 self._unasked.check(call.card, partial(self._is_not_denied, call))
                 await self.checked()

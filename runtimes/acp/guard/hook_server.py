@@ -112,6 +112,7 @@ class HookServer(EventServer):
     ) -> None:
         super().__init__(variable, self._answer)
         self.greeted = trio.Event()  # set once the hook has shown that it is installed
+        self.guards = variable == VARIABLE
         self._judge = judge
         self._instructions = instructions
 
@@ -128,4 +129,4 @@ class HookServer(EventServer):
                 details = event.get("details") or {}
                 call = HookCall(call_id, tool, arguments, cwd, parent and str(parent), details, has_run, has_failed)
                 return await self._judge(call)
-        return UNREADABLE
+        return UNREADABLE if self.guards else None

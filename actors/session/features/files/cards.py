@@ -27,6 +27,7 @@ from acptree.supervision.timer import Timer
 # A tool may have been at work for this long when its card arrives.
 LAG_SECONDS = 0.5
 # An edit that a hook has announced counts for this long without a card. One that fails early never gets any.
+# While a subagent runs whose calls have no cards, it counts until that ends.
 CARD_SECONDS = 2
 # Between two tools the files are looked at this often, or less often if that would take more than this share of time.
 LOOK_SECONDS = 0.2
@@ -55,7 +56,10 @@ class _OpenCard:
     # A command that has outlived its turn. A span of it would take in the user's saves and the later turns.
     is_job: bool = False
     hides_calls: bool = False  # It stands for a subagent's calls, so any question may be one of theirs.
+    has_cardless_calls: bool = False  # Those calls have no cards either.
     announced: Sequence[str] = ()  # the files that the agent's hook has named before the edit
+    announced_at: float = 0
+    subagents: Sequence[str] = ()  # the cards with cardless calls that were open then
     card_due: float | None = None  # It is set for as long as only that hook has told of the call.
 
     @property
@@ -102,6 +106,8 @@ class Cards:
         card = ev.ToolCall(card_id, title=tool, kind=ev.ToolKind.EDIT)
         opened = self._open.setdefault(card_id, _OpenCard(card, card_due=math.inf))
         opened.announced = paths
+        opened.announced_at = time.time()
+        opened.subagents = [each.card.id for each in self._open.values() if each.has_cardless_calls]
         self._begin(opened, None)
         try:
             await self.drained()
@@ -109,19 +115,36 @@ class Cards:
             if opened.card_due:
                 opened.card_due = time.monotonic() + CARD_SECONDS
 
+    def take_in_paths(self, card_id: str, paths: Sequence[str]) -> None:
+        """Have an edit's span cover further files than were announced. A hook of the user's has then changed it."""
+        opened = self._open.get(card_id)
+        if not (opened and opened.announced):
+            return
+        known = set(map(os.path.normpath, opened.announced))
+        further = [path for path in paths if os.path.isabs(path) and os.path.normpath(path) not in known]
+        if further:
+            opened.announced = (*opened.announced, *further)
+            if opened.current:
+                self._begin(opened, opened.announced_at)
+
     def _pause_cardless(self, due_by: float) -> None:
         for opened in self._open.values():
-            if opened.card_due and opened.card_due <= due_by:
+            if opened.card_due and opened.card_due <= due_by and not self._may_be_in_subagent(opened):
                 self._pause(opened)
+
+    def _may_be_in_subagent(self, opened: _OpenCard) -> bool:
+        return any(card_id in self._open for card_id in opened.subagents)
 
     def observe(self, card: ev.ToolCall) -> None:
         """Begin or end a call's span according to its card. `card` is the whole card as it now stands."""
         final = card.status is not None and card.status.final
         if card.id in self._open or not _is_harmless(card):
-            opened = self._open.setdefault(card.id, _OpenCard(card, hides_calls=_hides_calls(card)))
+            hides = _hides_calls(card)
+            opened = self._open.setdefault(card.id, _OpenCard(card, hides_calls=hides, has_cardless_calls=hides))
             is_news = not opened.announced and _scope(opened.card) != _scope(card)
             opened.card = card
             opened.card_due = None
+            self.take_in_paths(card.id, edited_paths(card))
             if card.status is ev.ToolStatus.COMPLETED and self._awaits_hook(opened):
                 self.has_edit_hook = False  # The agent's settings have turned hooks off.
             if (opened.current is None or is_news) and self._may_be_at_work(opened):
@@ -175,7 +198,8 @@ class Cards:
 
     def _resume(self, since: float | None) -> None:
         for opened in self._open.values():
-            if opened.current is None and not opened.card_due and self._may_be_at_work(opened):
+            is_over = opened.card_due and not self._may_be_in_subagent(opened)
+            if opened.current is None and not is_over and self._may_be_at_work(opened):
                 self._begin(opened, since)
 
     def end_turn(self, *, everything: bool, hooks: bool) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
@@ -18,7 +18,7 @@ from acptree.actors.session.features.files.link_names import LinkNames
 from acptree.actors.session.features.files.overwrites import Overwrites
 from acptree.actors.session.features.files.recording import Recording
 from acptree.actors.session.features.files.subagent_cards import SubagentCards
-from acptree.actors.session.states import Down, Idle, State, Working
+from acptree.actors.session.states import Down, Idle, State, Stopping, Working
 from acptree.actors.session.subscribers import EditorFiles
 from acptree.actors.session.thread import Thread
 from acptree.project import buffers
@@ -72,6 +72,7 @@ class ThreadFiles(Feature):
         self._first_prompt: float | None = None
         self._follows_cards = False  # whether this turn's spans are taken from cards
         self._known_jobs: set[str] = set()
+        self._stops = 0  # This grows whenever a turn is being stopped.
 
     @property
     def author(self) -> str:
@@ -148,13 +149,24 @@ class ThreadFiles(Feature):
         await self._order.begin(call, ev.ToolKind.EDIT)
         await self._edits.begin(call, paths, whole=whole, routed=routed)
 
-    def expect_edit_hook(self) -> bool:
-        self._cards.has_edit_hook = True
+    def reset_edit_hook(self) -> bool:
+        self._cards.has_edit_hook = False
         return self.recording.keeps_turns
+
+    def expect_edit_hook(self) -> None:
+        self._cards.has_edit_hook = True
+
+    def watch_for_stop(self) -> Callable[[], bool]:
+        stops = self._stops
+        is_stopping = isinstance(self.thread.state, Stopping)
+        return lambda: is_stopping or self._stops != stops
 
     async def before_edit(self, call: str, tool: str, paths: Sequence[str]) -> None:
         if self.recording.keeps_turns and paths:
             await self._cards.before_edit(call, tool, paths)
+
+    def after_edit(self, call: str, paths: Sequence[str]) -> None:
+        self._cards.take_in_paths(call, paths)
 
     async def end(self, call: str, path: str | None = None) -> None:
         try:
@@ -311,6 +323,8 @@ class ThreadFiles(Feature):
         self._end_turn(everything=not isinstance(self.thread.state, Idle | Working))
 
     def changed(self, before: State) -> None:
+        if isinstance(self.thread.state, Stopping):
+            self._stops += 1
         if isinstance(before, Idle) and not isinstance(self.thread.state, Idle | Working):
             self._end_turn(everything=True)
 
