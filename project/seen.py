@@ -157,6 +157,13 @@ class Seen:
         self.is_changed = True
         return not was_begun
 
+    def take_back_read(self, path: str) -> None:
+        """Have the reads of a file that are under way count as a read in part, which has shown no line for certain."""
+        real = os.path.realpath(path)
+        self._unreceived.pop(real, None)
+        self._begun[real] = ("", 0)
+        self.is_changed = True
+
     def take_in_reads(self, call: str | None) -> None:
         """Count the reads whose results the model had when it made this call. None stands for any later call."""
         for path, (mark, open_calls) in list(self._unreceived.items()):

@@ -90,8 +90,11 @@ class Files(Protocol):
     async def end(self, call: str, path: str | None = None) -> None:
         """Report at once that a call has ended, or that its write of `path` has, even if it was refused."""
 
-    async def saw(self, paths: Sequence[str], shown: Excerpt) -> None:
+    async def saw(self, call: str, paths: Sequence[str], shown: Excerpt) -> None:
         """Report that the model is about to read these files from the disk."""
+
+    def read_gave(self, call: str, text: str) -> None:
+        """Report the result of a read, as the model gets it."""
 
     async def unsaved(self, path: str) -> str | None:
         """Return the file's text in the editor, or None unless that differs from the text on the disk."""

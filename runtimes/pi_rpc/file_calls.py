@@ -54,7 +54,7 @@ async def _begin(files: Files, tool: Tool, *, builtin: bool, routed: bool) -> bo
     """Note the start of a call, and return whether its end must be reported."""
     paths = tool.paths()
     if tool.name == "read" and paths:
-        await files.saw(paths, Excerpt(1, 0, 0) if tool.names_a_part() else _shown(tool.arguments))
+        await files.saw(tool.id, paths, Excerpt(1, 0, 0) if tool.names_a_part() else _shown(tool.arguments))
         return False
     if tool.harmless(builtin=builtin):
         return False

@@ -18,6 +18,7 @@ from acptree.protocol.transport.lines import Lines
 from acptree.runtimes.interface.failures import exit_failure
 from acptree.runtimes.pi_rpc import diagnostics, dialogs, hook, messages
 from acptree.runtimes.pi_rpc.client import PiClient
+from acptree.runtimes.pi_rpc.content import text_in
 from acptree.runtimes.pi_rpc.extension_ui import Answer, ExtensionUi
 from acptree.runtimes.pi_rpc.hook_calls import HookCalls
 from acptree.runtimes.pi_rpc.hook_services import HookServices
@@ -115,6 +116,8 @@ class PiProcess:
                     turn.accept(name)
                     self._show(self._translator.cursor(name))
                     return True
+            case {"type": "message_end", "message": {"toolName": "read", "toolCallId": str(call)} as message}:
+                self._session.files.read_gave(call, text_in(message))
             case {"type": "turn_end"}:
                 self._refresh(self.options.refresh_usage)
             case {"type": "compaction_start"}:

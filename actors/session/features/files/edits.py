@@ -94,6 +94,7 @@ class Edits:
     def end_turn(self, *, everything: bool) -> None:
         self.changed = set()
         self._warned = set()
+        self.overwrites.forget_calls()
         if not everything:
             return
         for edits in (self._routed, self._on_disk):
@@ -147,7 +148,7 @@ class Edits:
     async def read(self, call_id: str, path: str, shown: Excerpt | None) -> str | None:
         if shown:
             now = await self.current(path)
-            await self.overwrites.note_read(path, now, shown)
+            await self.overwrites.note_read(call_id, path, now, shown)
             if now and now.state is State.CONFLICT and path not in self._warned:
                 self._warned.add(path)
                 self.tell(ev.warning(READ_FROM_DISK.format(path)))
@@ -260,9 +261,9 @@ class Edits:
 
     # Tools that work on the disk by themselves
 
-    async def saw(self, paths: Sequence[str], shown: Excerpt) -> None:
+    async def saw(self, call_id: str, paths: Sequence[str], shown: Excerpt) -> None:
         for path in paths:
-            await self.overwrites.note_read(path, None, shown)
+            await self.overwrites.note_read(call_id, path, None, shown)
 
     async def begin(self, call_id: str, paths: Sequence[str], *, whole: bool, routed: bool) -> None:
         """Lock and check the files that a tool is about to change, and begin its span.

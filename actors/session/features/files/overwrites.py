@@ -38,13 +38,19 @@ def _can_be_read_whole(path: str, now: Current | None) -> bool:
     return bool(text) and all(len(line) < MOST_READ_BYTES for line in text.encode(errors="replace").split(b"\n"))
 
 
+def _printed(text: str) -> int:
+    """Count a text's characters, less the white space and the byte-order mark that a tool may respell."""
+    return len("".join(text.removeprefix("\ufeff").split()))
+
+
 @attrs.frozen
 class Overwrites:
     seen: Seen
     _access: JournalAccess
     _open_calls: Callable[[], Collection[str]]
+    _due: dict[str, tuple[str, int]] = attrs.Factory(dict)  # by call: a read's path, and how much its result must hold
 
-    async def note_read(self, path: str, now: Current | None, shown: Excerpt) -> None:
+    async def note_read(self, call: str, path: str, now: Current | None, shown: Excerpt) -> None:
         if now and now.text is not None:
             mark: str | None = mark_of(now.text)
             text = now.text
@@ -52,8 +58,18 @@ class Overwrites:
             mark, text = await off_loop(on_disk, path)
         if mark and (text or mark == EMPTY):
             lines, total = shown.lines_of(text)
+            self._due[call] = (path, _printed("".join(text.split("\n", lines.stop)[lines.start : lines.stop])))
             if self.seen.note_read(path, mark, lines, total, self._open_calls()):
                 await off_loop(self.seen.save, abandon=True)
+
+    def note_result(self, call: str, text: str) -> None:
+        """Take a read back if the model gets less than it was to show, as when an extension shortens its result."""
+        path, due = self._due.pop(call, ("", 0))
+        if _printed(text) < due:
+            self.seen.take_back_read(path)
+
+    def forget_calls(self) -> None:
+        self._due.clear()
 
     def note_written(self, path: str, before: str | None, meant: str, saved: str, *, edited: bool) -> None:
         """Note a write or an edit of the text with the mark `before`.

@@ -176,9 +176,12 @@ class ThreadFiles(Feature):
         finally:
             self._order.end(call)
 
-    async def saw(self, paths: Sequence[str], shown: Excerpt) -> None:
+    async def saw(self, call: str, paths: Sequence[str], shown: Excerpt) -> None:
         await self._note_sight()
-        await self._edits.saw(paths, shown)
+        await self._edits.saw(call, paths, shown)
+
+    def read_gave(self, call: str, text: str) -> None:
+        self._edits.overwrites.note_result(call, text)
 
     async def unsaved(self, path: str) -> str | None:
         now = await self._edits.current(path) if self._editor() else None

@@ -407,3 +407,24 @@ def test_an_undo_moves_back_a_file_that_was_moved_for_a_write(lab, unreadable):
     command(thread, "/undo")
     is_back = texts(lab.project) == {"a": text}  # pytest would take minutes to show a difference.
     assert is_back
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("result", "is_written"), [("'FIRST [cut]'", False), ("`1: ${text}`.toUpperCase()", True)])
+def test_a_read_counts_as_whole_unless_an_extension_shortens_it(lab, result, is_written):
+    lab.extension(f"""pi.on("tool_result", ({{ toolName, content: [{{ text }}] }}) =>
+        toolName === "read" ? {{ content: [{{ type: "text", text: {result} }}] }} : undefined)""")
+    thread = lab.editor("pi").new()
+    old = "FIRST\r\nthe second line\r\nthe last line\r\n"
+    (lab.project / "notes").write_bytes(old.encode())
+    work(lab, thread, read("notes"), write("notes", "new\n"))
+    assert ((lab.project / "notes").read_bytes() != old.encode()) is is_written
+
+
+@pytest.mark.full
+def test_a_text_that_pi_takes_for_an_image_does_not_count_as_read(lab):
+    thread = lab.editor("pi").new()
+    old = "GIF89a\n" + "a line that the model never sees\n" * 40
+    (lab.project / "notes").write_text(old)
+    work(lab, thread, read("notes"), write("notes", "new\n"))
+    assert (lab.project / "notes").read_text() == old
