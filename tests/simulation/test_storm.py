@@ -20,6 +20,7 @@ def test_the_promises_hold(first):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(600)  # It takes a minute of CPU time.
 def test_they_hold_in_a_host_with_terminals():
     for storm in (play(seed, Hosted) for seed in range(600)):
         assert storm.faults == [], "\n".join(storm.log)
