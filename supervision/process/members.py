@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 # A session's id is not reissued while it has a member. We take it that within this many milliseconds it is not freed,
 # reissued, made a session again and abandoned by its new leader.
 SESSION_SLACK = 2000
+# For this many milliseconds, a new process may have yet to run the program that gets the marker.
+SETTLED = 2000
 
 
 class Members:
@@ -37,6 +39,7 @@ class Members:
         # For a tree whose owners have died: the adapters and keepers that have not.
         self.other_owners: frozenset[int] | None = None
         self._strangers: frozenset[int] = frozenset()
+        self._unmarked: set[tuple[int, int]] = set()
 
     def note(self, pid: int, seen: int) -> None:
         """Note that the id `pid` was in use by the tree at the time `seen`."""
@@ -56,8 +59,18 @@ class Members:
     def find(self, table: Table) -> list[Process]:
         """Return the members in `table`, zombies too, without the spared programs and what is below them."""
         tied = self._tied(table)
-        marked = {pid for pid in table.keys() - tied if self.system.is_marked(pid, self.marker)}
+        marked = {pid for pid in table.keys() - tied if self._is_marked(table[pid])}
         return self._unsheltered(table, tied, marked - self._lineage(table))
+
+    def _is_marked(self, process: Process) -> bool:
+        """Look at a settled stranger only once. A member that keeps handing over would outrun a look at them all."""
+        if process.identity in self._unmarked:
+            return False
+        is_settled = process.started < self.system.now() - SETTLED
+        is_marked = self.system.is_marked(process.pid, self.marker)
+        if is_settled and not is_marked:
+            self._unmarked.add(process.identity)
+        return is_marked
 
     def _lineage(self, table: Table) -> set[int]:
         """Return the ids of the tree's owner and of all above it.
