@@ -34,7 +34,8 @@ from acptree.supervision.watched import Watched
 POLICY = Policy(restart=Restart.ON_NEXT_MESSAGE, give_up=Intensity(failures=5, seconds=60))
 IDLE_SECONDS = 10
 # After any other request, such as a login, the process may hold something in its memory alone.
-LEAVE_NOTHING = ("session/list", "session/delete")
+LEAVE_NOTHING = ("session/list", "session/delete", "auth/status", "providers/list")
+STATUSES = ("auth/status_update", "_auth/status_update")
 
 
 class _ToEditor(NamedTuple):
@@ -42,11 +43,17 @@ class _ToEditor(NamedTuple):
 
     editor: Channel
     sign_in: SignIn
+    statuses: dict[str, Any]  # the last that this process, or one that it replaces, has given
 
     async def request(self, method: str, params: Any) -> Any:
         return await self.editor.request(method, params)
 
     def notify(self, method: str, params: Any) -> None:
+        if method in STATUSES:
+            # Each start repeats it, which must not replace what a thread has said since of its project's own login.
+            if self.statuses.get(method) == params:
+                return
+            self.statuses[method] = params
         self.sign_in.pass_on(self.editor, method, params)
 
 
@@ -59,6 +66,7 @@ class SessionlessAgent:
     def __init__(self, config: AgentConfig, label: str, parent: Actor, editor: Client) -> None:
         self._config = config
         self._editor = editor
+        self._to_editor = _ToEditor(editor.peer, config.sign_in, {})
         self._beside = parent.beside
         self._state: AgentProcess | Failure | None = None
         self._changes = Watched()
@@ -77,11 +85,12 @@ class SessionlessAgent:
         title = self._config.title
         child = ChildProcess(actor, actor.name, self._config.launch)
         try:
-            agent = AgentProcess(actor, title, child, _ToEditor(self._editor.peer, self._config.sign_in))
+            agent = AgentProcess(actor, title, child, self._to_editor)
             await agent.initialize(self._editor.offers)
             await self._config.sign_in.prepare(agent)
             actor.ready()
             self._become(agent)
+            self._idle.start(IDLE_SECONDS)  # Whoever has waited for it may have given up long ago.
             raise await agent.ended()
         finally:
             # Kill it at once: it is stopped after the threads, whose orderly end may have used up all the time.
@@ -146,20 +155,24 @@ class SessionlessAgent:
         return relayed_greeting(client, self._config.title, agent.greeting)
 
     async def request(self, method: str, params: Any) -> Any:
+        if method in ("authenticate", "logout"):
+            self._to_editor.statuses.clear()
         try:
             with self._in_use():
                 agent = await self._running(self._take_place())
-                result = await agent.request(method, params)
+                return await agent.request(method, params, lambda _: self._succeeded(method, params))
         except AgentError as error:
             if (self._version, method, error.code) != (2, "logout", METHOD_NOT_FOUND):
                 raise
             # In version 2 an agent with any sign-in method promises logout. To answer that it worked would be untrue.
             advice = "Use its own program to do that."
             raise Failure("unsupported", f"{self._config.title} cannot be signed out by an editor. {advice}") from None
+
+    def _succeeded(self, method: str, params: Any) -> None:
+        # This runs in the reader's task, since the tasks of answers that come together can run in any order.
         if method not in LEAVE_NOTHING:
             self._may_go = False
         self._config.sign_in.succeeded(method, params)
-        return result
 
     def notify(self, method: str, params: Any) -> None:
         self._may_go = False

@@ -1,5 +1,6 @@
 """The process that greets an editor and lists its threads is given up only where that loses nothing."""
 
+import json
 import re
 import shlex
 import sys
@@ -96,3 +97,71 @@ def test_messages_that_wait_for_its_start_keep_their_order(lab):
     go.touch()
     eventually(lambda: heard.read_text().count('"number"') == 6, "the messages")
     assert re.findall(r'"number":(\d)', heard.read_text()) == list("012345")
+
+
+@pytest.mark.parametrize(
+    ("method", "then", "asked", "told"),
+    [
+        ("auth/status_update", "nobody", "session/delete", []),
+        ("_auth/status_update", "nobody", "session/delete", []),
+        ("auth/status_update", "another", "session/delete", ["another"]),
+        ("auth/status_update", "nobody", "logout", ["nobody"]),
+    ],
+)
+def test_a_new_start_says_who_is_signed_in_only_if_that_is_news(lab, method, then, asked, told):
+    status = lab.folder / "status"
+
+    def sign_in(who):
+        status.write_text(json.dumps({"jsonrpc": "2.0", "method": method, "params": {"who": who}}) + "\n")
+
+    sign_in("nobody")
+    editor = as_claude(lab, f"cat {status}\nexec {PUPPET_ALONE}")
+    editor.problems = editor.faults.copy
+    greeter = lab.keepers(editor)
+    sign_in("the project")
+    editor.new()
+    assert_gone(greeter, 4 * IDLE_SECONDS)
+    sign_in(then)
+    editor.request(asked, sessionId="none").response()
+    said = [message["params"]["who"] for message in editor.messages if message.get("method") == method]
+    assert said == ["nobody", "the project", *told]
+
+
+def test_it_goes_after_questions_that_change_nothing(lab):
+    editor = Agent(lab, "claude").editor()
+    for method in ("auth/status", "providers/list"):
+        editor.request(method).result()
+    assert_gone(lab.keepers(editor), 4 * IDLE_SECONDS)
+
+
+def test_it_goes_after_a_slow_start_that_nobody_waits_for(lab):
+    go = lab.write(lab.folder / "go", "")
+    editor = as_claude(lab, f"until [ -e {go} ]; do sleep 0.02; done\nexec {PUPPET_ALONE}")
+    assert_gone(lab.keepers(editor), 4 * IDLE_SECONDS)
+    go.unlink()
+    call = editor.request("providers/list")
+    eventually(lambda: lab.keepers(editor), "its start")
+    editor.notify("$/cancel_request", requestId=call.id)
+    call.refusal()
+    assert stays(lab, editor)
+    go.touch()
+    assert_gone(lab.keepers(editor), 4 * IDLE_SECONDS)
+
+
+def test_a_thread_gets_choices_in_the_order_of_answers_that_came_together(lab):
+    heard = lab.folder / "heard"
+    in_pairs = r"""while read -r line; do
+    case $line in *'"result": {}'*) read -r next; line=$(printf '%s\n%s' "$line" "$next");; esac
+    printf '%s\n' "$line"
+done"""
+    first = f"[ -e {heard} ] || {{ touch {heard}; {PUPPET_ALONE} | {in_pairs}; exit; }}"
+    editor = as_claude(lab, f"{first}\ntee {heard} | {PUPPET_ALONE}")
+    editor.problems = editor.faults.copy
+    for number in range(0, 40, 2):
+        earlier = editor.request("providers/set", number=number)
+        editor.request("session/close", sessionId="none").result()  # acptree answers this, and so has read that.
+        editor.request("providers/set", number=number + 1).result()
+        earlier.result()
+    editor.new()
+    eventually(lambda: "session/new" in heard.read_text(), "the thread's messages")
+    assert [int(each) for each in re.findall(r'"number":(\d+)', heard.read_text())] == list(range(40))
