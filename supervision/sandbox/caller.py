@@ -81,7 +81,7 @@ class Caller(ExitStack):
     def descriptor(self, number: int) -> int:
         """Return a copy of one of the caller's descriptors."""
         process = int(self._read("status", 512).partition(b"\nTgid:")[2].split()[0])
-        return self._kept(seccomp.copy_descriptor(self._kept(os.pidfd_open(process)), number))
+        return self._kept(seccomp.copy_descriptor(process, number))
 
     def device_of(self, found: File) -> int | None:
         """Return the device of the file system that holds a file."""

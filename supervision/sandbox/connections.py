@@ -43,6 +43,8 @@ def _answer(call: seccomp.Call, refused: Callable[[str, Why], None]) -> None:
                 _connect(call, caller, refused)
         except OSError as error:
             call.fail(error.errno or errno.EIO)
+        except Exception:  # A call with no answer would wait for ever.
+            call.fail(errno.EIO)
         else:
             call.succeed()
     os.close(call.listener)

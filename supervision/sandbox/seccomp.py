@@ -43,6 +43,7 @@ _NUMBERS = {
     "keyctl": (250, 219),
     "io_uring_setup": (425, 425),
     "openat2": (437, 437),
+    "pidfd_open": (434, 434),
     "pidfd_getfd": (438, 438),
     "fchmodat2": (452, 452),
 }
@@ -80,7 +81,7 @@ def program() -> bytes:
             body = [(_LOAD, 0, 0, 16 + 8 * _FLAGS_ARGUMENT[name]), (_IF_ANY_BIT, 0, 1, WRITES), notify, allow]
         elif name == "socket":  # No namespace confines the sockets between a virtual machine and its host.
             body = [(_LOAD, 0, 0, 16), (_IF_EQUAL, 0, 1, int(socket.AF_VSOCK)), absent, allow]
-        elif name in ("seccomp", "pidfd_getfd"):
+        elif name in ("seccomp", "pidfd_open", "pidfd_getfd"):
             body = [allow]
         else:
             body = [absent if name in _ABSENT else notify]
@@ -151,8 +152,13 @@ def find_folder(root: int, path: str) -> int:
             return _checked(_libc.syscall(NUMBERS["openat2"], root, os.fsencode(path), how, ctypes.c_long(len(how))))
 
 
-def copy_descriptor(process: int, number: int) -> int:
-    return _checked(_libc.syscall(NUMBERS["pidfd_getfd"], process, number, 0))
+def copy_descriptor(pid: int, number: int) -> int:
+    # A Python that is built for old systems, as the archive's is, has no `os.pidfd_open`.
+    process = _checked(_libc.syscall(NUMBERS["pidfd_open"], pid, 0))
+    try:
+        return _checked(_libc.syscall(NUMBERS["pidfd_getfd"], process, number, 0))
+    finally:
+        os.close(process)
 
 
 def connect(descriptor: int, address: bytes) -> None:
