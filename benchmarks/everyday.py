@@ -17,7 +17,7 @@ from acptree.conformance.model import Call, Pause, Text
 from acptree.conformance.profile import load_profile
 from benchmarks.large import with_popular_extensions
 from benchmarks.peers import BARE_PI, OURS, PI_ACP, launch
-from benchmarks.pi import READING_SECONDS, TOKENS, bare_pi
+from benchmarks.pi import READING_SECONDS, TOKENS
 from benchmarks.table import Row, take_turns
 from tests.support.agents import PROGRAMS
 from tests.support.world import ACPTREE, PI, Client, Program, World, pss_mb, world
@@ -83,12 +83,9 @@ def bare_thread(place: World) -> dict[str, float]:
 def memory_with_extensions() -> Iterator[Row]:
     with world() as place:
         with_popular_extensions(place)
-        # The first start of each side compiles the extensions, which takes far more memory.
-        bare_pi(place)
-        with launch(OURS, place, "--no-spare") as client:
-            client.prompt(client.new(), "hello")
         sides = {OURS: partial(our_thread, place), BARE_PI: partial(bare_thread, place)}
-        found = take_turns(1, sides, warm_up=False)
+        # Whichever side goes first compiles the extensions, some of them late, which takes far more memory.
+        found = take_turns(1, sides)
     for state in ("working", "idle"):
         measure = f"Memory of one more {state} thread, five extensions"
         yield Row(measure, "MB", found[OURS][state], BARE_PI, found[BARE_PI][state], "at most 0.75", 0.75)
@@ -143,7 +140,7 @@ def claude() -> Iterator[Row]:
         place = attrs.evolve(place, env=env)
         commands = {OURS: [ACPTREE, "claude"], "alone": [str(PROGRAMS[1] / "claude-agent-acp")]}
         found = take_turns(
-            1, {name: partial(with_claude, each, place) for name, each in commands.items()}, warm_up=False
+            3, {name: partial(with_claude, each, place) for name, each in commands.items()}, warm_up=False
         )
     ours = found[OURS]["memory"]
     yield Row("Memory with one thread of Claude", "MB", ours, "alone", found["alone"]["memory"], "50 MB more", plus=50)
