@@ -11,7 +11,7 @@ from pathlib import Path
 from acptree.project.left_commits import branch_with, left_commits
 from acptree.project.user_git import GitFailed, answer, ended, git, listed, run_shown, run_to_its_end, run_with_hooks
 from acptree.project.worktree_status import IGNORED, UNSEEN, UNTRACKED, status_of, submodules
-from acptree.state.files import make_private_folder, scan
+from acptree.state.files import make_private_folder
 from acptree.state.worktrees import Record, all_records, beside, record_of, worktrees_folder
 from acptree.supervision.process.holds import is_held, take_hold
 
@@ -129,7 +129,7 @@ class Worktree:
         top = self.record.top
         make_private_folder(worktrees_folder())
         with repository_lock(top, "worktrees"):
-            self.record = self.record._replace(repository=_repository_of(top))
+            self.record = self.record._replace(repository=repository_of(top))
             tip = answer(top, "rev-parse", "--quiet", "--verify", f"refs/heads/{self.branch}")
             if tip and self.record.base:
                 # Somebody has deleted the folder, and the branch may still have the thread's commits.
@@ -342,41 +342,8 @@ class Worktree:
             beside(self.path, suffix).unlink(missing_ok=True)
 
 
-def _repository_of(top: str) -> str:
+def repository_of(top: str) -> str:
     return os.path.realpath(os.path.join(top, git(top, "rev-parse", "--git-common-dir")))
-
-
-def take_over(folder: str, is_meant: Callable[[Record], bool], say: Callable[[str], None]) -> None:
-    """If a job that a command means was made from a linked checkout that has gone, tie it to that of `folder`."""
-    for record in all_records():
-        if os.path.lexists(os.path.join(record.top, ".git")) or not is_meant(record):
-            continue
-        with suppress(GitFailed, OSError):
-            top = os.path.realpath(git(folder, "rev-parse", "--show-toplevel"))
-            if record_of(top) is None and _repository_of(top) == record.repository:
-                worktree = Worktree(record)
-                with worktree.locked():
-                    worktree.reread()
-                    worktree.save(top=top)
-                say(f"{record.top} has gone, so {record.branch} now belongs to {top}, and has its rules and settings.")
-
-
-def follow_move(folder: str) -> None:
-    """If the repository that holds `folder` has been moved, tie our worktrees to its new place."""
-    for entry in scan(worktrees_folder()):
-        with suppress(GitFailed, OSError):
-            link = Path(entry, ".git")
-            former = Path(entry, link.read_text(errors="surrogateescape").removeprefix("gitdir: ").rstrip("\n"))
-            worktree = None if former.exists() else Worktree.holding(entry.path)
-            if worktree is None:
-                continue
-            top = os.path.realpath(git(folder, "rev-parse", "--show-toplevel"))
-            present = Path(top, git(top, "rev-parse", "--git-common-dir"), "worktrees", former.name)
-            if Path(present, (present / "gitdir").read_text(errors="surrogateescape").rstrip("\n")).samefile(link):
-                with worktree.locked():
-                    worktree.reread()
-                    worktree.save(top=top, repository=_repository_of(top))
-                    link.write_bytes(b"gitdir: %s\n" % os.fsencode(present))  # `git worktree repair` needs git 2.29.
 
 
 def _delete_folder(top: Path) -> None:

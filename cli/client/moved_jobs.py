@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from acptree.project.worktrees import follow_move, take_over
+from acptree.project.moved_worktrees import follow_move, take_over
 from acptree.state.worktrees import Record
 from acptree.supervision.paths import is_within
 
