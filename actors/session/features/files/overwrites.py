@@ -7,6 +7,7 @@ import attrs
 from acptree.actors.session.features.files.access import JournalAccess
 from acptree.actors.session.features.files.buffers import Current
 from acptree.project.seen import EMPTY, Seen, mark_of, mark_on_disk, on_disk
+from acptree.project.text_files import BOM
 from acptree.project.untouched import is_committed, is_untouched
 from acptree.protocol.jsonrpc.errors import Failure
 from acptree.runtimes.interface.files import MOST_READ_BYTES, Excerpt
@@ -40,7 +41,7 @@ def _can_be_read_whole(path: str, now: Current | None) -> bool:
 
 def _printed(text: str) -> int:
     """Count a text's characters, less the white space and the byte-order mark that a tool may respell."""
-    return len("".join(text.removeprefix("\ufeff").split()))
+    return len("".join(text.removeprefix(BOM).split()))
 
 
 @attrs.frozen
